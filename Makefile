@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+.PHONY: demo install lint test test-all
+
+demo: .venv/.base
+	$(BIN)/lit-rl fit --config cartpole/qrdqn
+
+install: .venv/.test
+
+test: lint
+	$(PYTEST) -m "not exhaustive"
+
+test-all: .venv/.test-all lint
+	$(PYTEST)
+
+# mypy does not follow the package-dir mapping, so it checks a copy laid out as it is installed.
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed
+	cp -Rp lit_rl build/typed && cp -Rp callbacks configs build/typed/lit_rl
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache lit_rl
+
+.venv/.base: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) torch
+	$(PIP) --editable .
+	touch $@
+
+.venv/.test .venv/.test-all: .venv/.%: .venv/.base
+	$(PIP) --editable ".[$*]"
+	touch $@

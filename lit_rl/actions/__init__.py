@@ -1,0 +1,1 @@
+"""Action codecs, exploration and action sequences."""

@@ -1,0 +1,92 @@
+"""How greedy actions are disturbed during training. Schedules count environment steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lit_rl.actions.codecs import Codec
+from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.protocols import Exploring
+from lit_rl.recipes import Part
+
+
+class Exploration(Part):
+    """A way to explore."""
+
+    def check(self, codec: Codec) -> None:
+        """Refuse an action space that this cannot explore."""
+
+    def perturb(self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring) -> np.ndarray:
+        """The flat actions `[B, D]` to take in place of `greedy`."""
+        raise NotImplementedError
+
+    def metrics(self, env_steps: int) -> dict[str, float]:
+        return {}
+
+
+@dataclass(frozen=True)
+class EpsilonGreedy(Exploration):
+    """With probability ε an environment takes a uniformly random legal action.
+
+    Args:
+        start: ε at the first step.
+        end: ε from `decay_steps` on.
+        decay_steps: Environment steps over which ε moves linearly.
+    """
+
+    start: float = 1.0
+    end: float = 0.05
+    decay_steps: int = 10_000
+
+    def __post_init__(self) -> None:
+        check_number("exploration.start", self.start, "[0, 1]")
+        check_number("exploration.end", self.end, "[0, 1]")
+        check_count("exploration.decay_steps", self.decay_steps)
+
+    def perturb(self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring) -> np.ndarray:
+        explores = now.rng.random((len(greedy), 1)) < linear(self.start, self.end, now.env_steps / self.decay_steps)
+        if not np.count_nonzero(explores):
+            return greedy
+        return np.where(explores, codec.sample(now.rng, len(greedy), mask), greedy)
+
+    def metrics(self, env_steps: int) -> dict[str, float]:
+        return {"explore/epsilon": linear(self.start, self.end, env_steps / self.decay_steps)}
+
+
+@dataclass(frozen=True)
+class GaussianNoise(Exploration):
+    """Adds noise to Box actions and clips them to the bounds.
+
+    Args:
+        std: The standard deviation, as a share of half the range of a dimension.
+        end_std: The value from `decay_steps` on. By default `std` stays as it is.
+        decay_steps: Environment steps over which it moves linearly.
+    """
+
+    std: float = 0.2
+    end_std: float | None = None
+    decay_steps: int = 100_000
+
+    def __post_init__(self) -> None:
+        check_number("exploration.std", self.std, "[0, inf)")
+        check_number("exploration.end_std", self.end_std or 0, "[0, inf)")
+        check_count("exploration.decay_steps", self.decay_steps)
+
+    def check(self, codec: Codec) -> None:
+        if codec.layout.discrete:
+            raise ConfigError(f"GaussianNoise needs Box actions, not {codec.layout.space}. Use EpsilonGreedy.")
+
+    def perturb(self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring) -> np.ndarray:
+        low, high = codec.layout.low, codec.layout.high
+        noise = now.rng.standard_normal(greedy.shape, dtype=np.float32) * self._std(now.env_steps)
+        return np.minimum(np.maximum(greedy + noise * (high / 2 - low / 2), low), high)
+
+    def metrics(self, env_steps: int) -> dict[str, float]:
+        return {"explore/std": self._std(env_steps)}
+
+    def _std(self, env_steps: int) -> float:
+        return self.std if self.end_std is None else linear(self.std, self.end_std, env_steps / self.decay_steps)
+
+
+def linear(start: float, end: float, progress: float) -> float:
+    return end if progress >= 1 else start + (end - start) * progress

@@ -1,0 +1,37 @@
+"""Third-party suites, whose ids are registered only when one of them is asked for."""
+
+import os
+import re
+import sys
+import warnings
+
+import gymnasium as gym
+
+from lit_rl.errors import import_extra
+
+_BUILT_IN_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco"}
+
+
+def register_suite(env_id: str, renders: bool) -> None:
+    """Register the suite that `env_id` belongs to, if it is one that an extra provides."""
+    if env_id in gym.registry:
+        return
+    purpose = f"The environment {env_id}"
+    if env_id.startswith("ALE/") or "NoFrameskip-" in env_id:
+        ale = import_extra("ale_py", purpose, "atari")
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+    elif env_id.startswith("MinAtar/"):
+        import_extra("minatar.gym", purpose, "minatar").register_envs()
+    elif env_id.startswith("dm_control/"):
+        if not renders and sys.platform == "linux" and "DISPLAY" not in os.environ:
+            # dm_control picks its OpenGL back end on import, and complains if there is no screen.
+            warnings.filterwarnings("ignore", module="glfw")
+        import_extra("dm_control", purpose, "dmc")
+        import_extra("shimmy", purpose, "dmc")
+
+
+def extra_for(env_id: str) -> str:
+    """The extra that installs what one of Gymnasium's own environments depends on."""
+    spec = gym.registry.get(env_id)
+    family = re.match(r"gymnasium\.envs\.(\w+)", str(spec.entry_point if spec else ""))
+    return _BUILT_IN_EXTRAS.get(family[1] if family else "", "classic")

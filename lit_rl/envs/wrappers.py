@@ -1,0 +1,95 @@
+"""Wrappers for Atari and for control suites. In a config they go by their bare names."""
+
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from lit_rl.envs.slot import LEARNING_REWARD, LEARNING_TERMINATED
+from lit_rl.errors import ConfigError, check_count, import_extra
+
+StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+
+class ActionRepeat(gym.Wrapper):
+    """Holds each action for `repeat` steps and sums the rewards. Step counts then mean agent steps."""
+
+    def __init__(self, env: gym.Env, repeat: int = 2) -> None:
+        super().__init__(env)
+        self.repeat = check_count("repeat", repeat)
+
+    def step(self, action: Any) -> StepResult:
+        total = 0.0
+        for _ in range(self.repeat):
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return obs, total, terminated, truncated, info
+
+
+class AtariPreprocessing(gym.Wrapper):
+    """No-op starts, frame skip with max pooling, and grey 84×84 frames.
+
+    The rewards and episodes that this wrapper returns are the game's own, so every logged score is a raw
+    score of a whole game. Clipping and the loss of a life reach only the learner, through `info`.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env,
+        frame_skip: int = 4,
+        noop_max: int = 30,
+        screen_size: int = 84,
+        clip_rewards: bool = True,
+        terminal_on_life_loss: bool = True,
+    ) -> None:
+        import_extra("cv2", "Atari preprocessing", "atari")
+        if frame_skip > 1 and getattr(env.unwrapped, "_frameskip", 1) != 1:
+            raise ConfigError("AtariPreprocessing skips frames itself. Add `frameskip: 1` to env_kwargs.")
+        super().__init__(gym.wrappers.AtariPreprocessing(env, noop_max, frame_skip, screen_size))
+        self.clip_rewards, self.terminal_on_life_loss = clip_rewards, terminal_on_life_loss
+        self._lives = 0
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(**kwargs)
+        self._lives = info["lives"]
+        return obs, info
+
+    def step(self, action: Any) -> StepResult:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if self.clip_rewards:
+            info[LEARNING_REWARD] = float(np.sign(float(reward)))
+        info[LEARNING_TERMINATED] = self.terminal_on_life_loss and info["lives"] < self._lives
+        self._lives = info["lives"]
+        return obs, reward, terminated, truncated, info
+
+
+class PixelObservation(gym.ObservationWrapper):
+    """Observes a dm_control task through its cameras: `camera0`, `camera1`, ..., each `[size, size, 3]`.
+
+    Args:
+        env: A dm_control environment from shimmy.
+        size: Height and width in pixels.
+        cameras: The ids of the cameras to render.
+        keep: Entries of the original observation to keep beside the images, such as `velocity`.
+    """
+
+    def __init__(
+        self, env: gym.Env, size: int = 84, cameras: tuple[int, ...] = (0,), keep: tuple[str, ...] = ()
+    ) -> None:
+        super().__init__(env)
+        if not hasattr(env.unwrapped, "physics"):
+            raise ConfigError("PixelObservation is for dm_control. Elsewhere use AddRenderObservation.")
+        self.size, self.cameras, self.keep = check_count("size", size), list(cameras), list(keep)
+        original: Any = env.observation_space
+        if unknown := set(self.keep) - set(original.spaces):
+            raise ConfigError(f"keep: {sorted(unknown)} not among the observations {list(original.spaces)}.")
+        image = gym.spaces.Box(0, 255, (self.size, self.size, 3), np.uint8)
+        images = {f"camera{camera}": image for camera in self.cameras}
+        self.observation_space = gym.spaces.Dict({**images, **{key: original[key] for key in self.keep}})
+
+    def observation(self, observation: Any) -> dict[str, Any]:
+        task: Any = self.env.unwrapped
+        images = {f"camera{camera}": task.physics.render(self.size, self.size, camera) for camera in self.cameras}
+        return {**images, **{key: observation[key] for key in self.keep}}

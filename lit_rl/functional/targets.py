@@ -1,0 +1,41 @@
+"""Bellman targets."""
+
+import torch
+from torch import Tensor
+
+from lit_rl.functional.choices import pick
+
+
+def bellman_target(reward: Tensor, discount: Tensor, next_values: Tensor) -> Tensor:
+    """`reward [B] + discount [B] · next_values [B, ...]`. The discount is γⁿ, or 0 after termination."""
+    shape = (-1, *[1] * (next_values.ndim - 1))
+    return torch.addcmul(reward.view(shape), discount.view(shape), next_values)
+
+
+def soft_mixture(
+    atoms: Tensor, weights: Tensor | None, log_policy: Tensor, temperature: float | Tensor
+) -> tuple[Tensor, Tensor]:
+    """The return of following a stochastic policy that is also paid for its entropy.
+
+    Args:
+        atoms: Each action's returns, `[..., K, N]`.
+        weights: Their probabilities, `[..., K, N]`; None for equal ones.
+        log_policy: `[..., K]`, finite.
+        temperature: The reward for one nat of entropy.
+
+    Returns:
+        Atoms and weights, both `[..., K·N]`.
+    """
+    policy = log_policy.exp()
+    entropy = -(policy * log_policy).sum(-1)
+    atoms = atoms + temperature * entropy[..., None, None]
+    weights = policy.unsqueeze(-1) * (1 / atoms.shape[-1] if weights is None else weights)
+    atoms, weights = torch.broadcast_tensors(atoms, weights)
+    return atoms.flatten(-2), weights.flatten(-2)
+
+
+def munchausen_bonus(
+    log_policy: Tensor, actions: Tensor, temperature: float, scale: float = 0.9, floor: float = -1.0
+) -> Tensor:
+    """The extra reward `[...]` for `actions [...]` under `log_policy [..., K]` (Vieillard et al., 2020)."""
+    return scale * (temperature * pick(log_policy, actions)).clamp(floor, 0.0)

@@ -1,0 +1,1 @@
+"""Encoders, critics and return heads."""

@@ -1,0 +1,53 @@
+"""Convolutional encoders. Each takes `[B, C, H, W]`."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+
+def nature(channels: int) -> nn.Sequential:
+    """DQN's network (Mnih et al., 2015), for images of at least 36 pixels."""
+    layers = nn.Sequential()
+    for width, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
+        layers.extend([nn.Conv2d(channels, width, kernel, stride), nn.ReLU()])
+        channels = width
+    return layers
+
+
+def grid(channels: int) -> nn.Sequential:
+    """One small convolution, for boards and MinAtar (Young and Tian, 2019)."""
+    return nn.Sequential(nn.Conv2d(channels, 16, 3), nn.ReLU())
+
+
+def drq(channels: int) -> nn.Sequential:
+    """DrQ's network with group normalisation, as CQN uses it (Seo et al., 2024)."""
+    layers = nn.Sequential()
+    for stride in (2, 1, 1, 1):
+        layers.extend([nn.Conv2d(channels, 32, 3, stride), nn.GroupNorm(1, 32), nn.SiLU()])
+        channels = 32
+    return layers
+
+
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+def impala(channels: int) -> nn.Sequential:
+    """IMPALA's residual network (Espeholt et al., 2018)."""
+    layers = nn.Sequential()
+    for width in (16, 32, 32):
+        layers.extend([nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)])
+        for _ in range(2):
+            first, second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+            layers.append(Residual(nn.ReLU(), first, nn.ReLU(), second))
+        channels = width
+    return layers.append(nn.ReLU())
+
+
+CONVOLUTIONS: dict[str, Callable[[int], nn.Sequential]] = {
+    "nature": nature,
+    "impala": impala,
+    "grid": grid,
+    "drq": drq,
+}

@@ -1,0 +1,103 @@
+"""Critics over bins. Each can search for the best bins, and score the choices along a known path."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from lit_rl.errors import ConfigError
+from lit_rl.networks.layers import Layers
+from lit_rl.networks.readouts import Prediction
+
+Choose = Callable[[Prediction, Tensor | None], Tensor]
+"""Gives the bins `[..., D]` to take, from a prediction and the legal bins."""
+
+MakeReadout = Callable[[int], nn.Module]
+"""Gives the last layer for a hidden width."""
+
+
+class FlatCritic(nn.Module):
+    """Values `[B, D, K, N]` for all bins at once."""
+
+    def __init__(self, features: int, layers: Layers, make_readout: MakeReadout) -> None:
+        super().__init__()
+        self.layers = layers
+        self.trunk, width = layers.trunk(features)
+        self.readout = make_readout(width)
+
+    def forward(self, features: Tensor, legal: Tensor | None, path: Tensor | None, learning: bool) -> Prediction:
+        return self.readout(self.trunk(self.layers.spread(features)), legal, learning)
+
+    def search(
+        self, features: Tensor, legal: Tensor | None, choose: Choose, learning: bool = False
+    ) -> tuple[Tensor, Prediction]:
+        prediction = self.forward(features, legal, None, learning)
+        return choose(prediction, legal), prediction
+
+
+class ZoomCritic(nn.Module):
+    """One network for all levels, told the level and the midpoint reached so far: `[B, L, D, K, N]`.
+
+    For sequences of S actions it is `[B, L, S, D, K, N]`, and a GRU runs over the positions.
+    """
+
+    codes: Tensor
+    half_widths: Tensor
+
+    def __init__(
+        self, features: int, layers: Layers, make_readout: MakeReadout, shape: tuple[int, int, int], length: int | None
+    ) -> None:
+        super().__init__()
+        if not layers.hidden_sizes:
+            raise ConfigError("A coarse-to-fine critic needs at least one hidden layer in hidden_sizes.")
+        if length and layers.members > 1:
+            raise ConfigError("Action sequences cannot have an ensemble: a GRU has no batched form for members.")
+        self.layers, (self.levels, dims, self.bins) = layers, shape
+        self.action_shape = (length, dims) if length else (dims,)
+        codes = torch.eye(self.levels)
+        if length:
+            positions = torch.eye(length).expand(self.levels, -1, -1)
+            codes = torch.cat([codes.unsqueeze(1).expand(-1, length, -1), positions], -1)
+        half_widths = float(self.bins) ** -torch.arange(1, self.levels + 1)
+        self.register_buffer("codes", codes, persistent=False)
+        self.register_buffer("half_widths", half_widths.view(-1, *[1] * len(self.action_shape)), persistent=False)
+        trunk, width = layers.trunk(features)
+        # The first layer is split, so that the features pass through it once for all levels.
+        self.from_features, self.trunk = trunk[0], trunk[1:]
+        self.from_interval = layers.plain(dims + codes.shape[-1], layers.hidden_sizes[0])
+        self.gru = nn.GRU(width, width, batch_first=True) if length else None
+        self.readout = make_readout(width)
+
+    def forward(self, features: Tensor, legal: Tensor | None, path: Tensor, learning: bool) -> Prediction:
+        moves = self._moves(path, self.half_widths)
+        return self._predict(self._embed(features).unsqueeze(self._axis), moves.cumsum(1) - moves, self.codes, learning)
+
+    def search(
+        self, features: Tensor, legal: Tensor | None, choose: Choose, learning: bool = False
+    ) -> tuple[Tensor, Prediction]:
+        embedded, midpoint = self._embed(features), features.new_zeros(len(features), *self.action_shape).float()
+        path, predictions = [], []
+        for code, half_width in zip(self.codes, self.half_widths, strict=True):
+            predictions.append(self._predict(embedded, midpoint, code, learning))
+            path.append(choose(predictions[-1], None))
+            midpoint = midpoint + self._moves(path[-1], half_width)
+        return torch.stack(path, 1), Prediction.stack(predictions, self._axis)
+
+    @property
+    def _axis(self) -> int:
+        return 1 if self.layers.members == 1 else 2
+
+    def _moves(self, bins: Tensor, half_width: Tensor) -> Tensor:
+        """How far choosing `bins` moves the midpoint, where the whole range is [−1, 1]."""
+        return (2 * bins + (1 - self.bins)) * half_width
+
+    def _embed(self, features: Tensor) -> Tensor:
+        embedded = self.from_features(self.layers.spread(features))
+        return embedded if self.gru is None else embedded.unsqueeze(-2)
+
+    def _predict(self, embedded: Tensor, midpoint: Tensor, code: Tensor, learning: bool) -> Prediction:
+        interval = torch.cat([midpoint, code.expand(len(midpoint), *code.shape)], -1)
+        hidden = self.trunk(embedded + self.from_interval(self.layers.spread(interval)))
+        if self.gru is not None:
+            hidden = self.gru(hidden.flatten(0, -3))[0].view(hidden.shape)
+        return self.readout(hidden, None, learning)

@@ -1,0 +1,100 @@
+"""From converted observations to one feature vector a row."""
+
+import copy
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_rl.errors import ConfigError, did_you_mean
+from lit_rl.networks.convolutions import CONVOLUTIONS
+from lit_rl.networks.inputs import Image, Inputs
+from lit_rl.recipes import UNSAVED, to_factory
+from lit_rl.spaces import Spaces
+
+BUILT_IN = ("auto", "flatten", *CONVOLUTIONS)
+DRQ_FEATURES = 64
+
+
+class LeafEncoder(nn.Module):
+    """Gives each image its own convolutions, and joins their features with all other leaves."""
+
+    def __init__(self, inputs: Inputs, kind: str) -> None:
+        super().__init__()
+        self.nested = inputs.nested
+        self.by_name = {
+            name: _convolutions(kind, leaf.shape) if isinstance(leaf, Image) and kind != "flatten" else None
+            for name, leaf in inputs.by_name.items()
+        }
+        self.images = nn.ModuleList(module for module in self.by_name.values() if module is not None)
+
+    def forward(self, obs: Any) -> Tensor:
+        if not self.nested:
+            return _encode(self.by_name[""], obs)
+        return torch.cat([_encode(module, obs[name]) for name, module in self.by_name.items()], dim=1)
+
+
+def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs) -> tuple[nn.Module, int]:
+    """The encoder, and the number of features that it gives."""
+    if isinstance(recipe, str) and "." not in recipe:
+        if recipe not in BUILT_IN:
+            hint = did_you_mean(recipe, BUILT_IN)
+            raise ConfigError(f"encoder must be one of {', '.join(BUILT_IN)}, or a class path.{hint}")
+        if recipe in CONVOLUTIONS and not inputs.has_images:
+            raise ConfigError(f"encoder={recipe} needs images, but observations are {spaces.observation_space}.")
+        encoder: nn.Module = LeafEncoder(inputs, recipe)
+    else:
+        encoder = _users_encoder(recipe, spaces)
+    was_training = encoder.training
+    try:
+        with torch.no_grad():
+            features = encoder.eval()(inputs.example())
+    except (RuntimeError, TypeError, KeyError, ValueError) as error:
+        shapes = {name or "the observation": leaf.shape for name, leaf in inputs.by_name.items()}
+        raise ConfigError(f"The encoder cannot take a batch of {shapes}: {error}") from error
+    encoder.train(was_training)
+    if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
+        raise ConfigError("The encoder must return a tensor of shape [batch, features]. End it with nn.Flatten.")
+    return encoder, features.shape[1]
+
+
+def frozen_copy(module: nn.Module) -> Any:
+    """A copy that no optimizer trains."""
+    return copy.deepcopy(module).requires_grad_(False)
+
+
+def _users_encoder(recipe: Any, spaces: Spaces) -> nn.Module:
+    if isinstance(recipe, nn.Module):
+        return recipe
+    if isinstance(recipe, dict) and UNSAVED in recipe:
+        raise ConfigError(
+            f"This agent's encoder ({recipe[UNSAVED]}) was passed as an object, and a checkpoint holds no code. "
+            "Pass a new one in Python: lit_rl.load(path, encoder=...)."
+        )
+    make = to_factory(recipe, nn.Module, "encoder")
+    wants_space = "observation_space" in inspect.signature(make).parameters
+    try:
+        return make(observation_space=spaces.observation_space) if wants_space else make()
+    except TypeError as error:
+        raise ConfigError(f"encoder: {error}") from error
+
+
+def _convolutions(kind: str, shape: tuple[int, int, int]) -> nn.Sequential:
+    if kind == "auto":
+        kind = "nature" if min(shape[1:]) >= 36 else "grid"
+    layers = CONVOLUTIONS[kind](shape[0]).append(nn.Flatten())
+    try:
+        with torch.no_grad():
+            width = layers(torch.zeros(1, *shape)).shape[1]
+    except RuntimeError as error:
+        raise ConfigError(f"Images of {shape[1]}×{shape[2]} are too small for encoder={kind}. Use grid.") from error
+    if kind == "drq":
+        layers.extend([nn.Linear(width, DRQ_FEATURES), nn.LayerNorm(DRQ_FEATURES), nn.Tanh()])
+    return layers
+
+
+def _encode(convolutions: nn.Module | None, x: Tensor) -> Tensor:
+    if convolutions is not None:
+        return convolutions(x)
+    return x if x.ndim == 2 else x.reshape(len(x), -1)

@@ -1,0 +1,56 @@
+"""Several Q functions, and how their targets are combined."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lit_rl.errors import check_choice, check_count
+from lit_rl.networks.heads import Returns
+from lit_rl.recipes import Part
+
+MIX_SHARE_OF_MIN = 0.75
+
+
+@dataclass(frozen=True)
+class Ensemble(Part):
+    """Q functions that share the encoder and run in one batched pass. Acting uses their mean.
+
+    Args:
+        members: How many.
+        reduction: Which gives the target: the `min` or `max` member by expected return, the `mean` of all, or
+            a `mix` of 0.75 min and 0.25 max.
+    """
+
+    members: int = 2
+    reduction: str = "min"
+
+    def __post_init__(self) -> None:
+        check_count("ensemble.members", self.members)
+        check_choice("ensemble.reduction", self.reduction, ("min", "mean", "max", "mix"))
+
+    def average(self, values: Tensor) -> Tensor:
+        return values if self.members == 1 else values.mean(0)
+
+    def reduce(self, returns: Returns, reduction: str | None = None) -> Returns:
+        """One distribution `[..., N′]` from the members' `[M, ..., N]`. Averages are mixtures."""
+        reduction = reduction or self.reduction
+        if self.members == 1:
+            return returns
+        if reduction in ("min", "max"):
+            return _extreme(returns, lowest=reduction == "min")
+        if reduction == "mean":
+            atoms, weights = (field.movedim(0, -2).flatten(-2) for field in returns.in_full())
+            return Returns(atoms, weights / self.members)
+        (low, low_weights), (high, high_weights) = (_extreme(returns, lowest).in_full() for lowest in (True, False))
+        weights = torch.cat([MIX_SHARE_OF_MIN * low_weights, (1 - MIX_SHARE_OF_MIN) * high_weights], -1)
+        return Returns(torch.cat([low, high], -1), weights)
+
+
+def _extreme(returns: Returns, lowest: bool) -> Returns:
+    if returns.weights is None and returns.atoms.shape[-1] == 1:
+        return Returns(returns.atoms.amin(0) if lowest else returns.atoms.amax(0))
+    means = returns.mean()
+    member = (means.argmin(0, keepdim=True) if lowest else means.argmax(0, keepdim=True)).unsqueeze(-1)
+    atoms, weights = (field.take_along_dim(member, 0).squeeze(0) for field in returns.in_full())
+    return Returns(atoms, None if returns.weights is None else weights)

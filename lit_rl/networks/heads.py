@@ -1,0 +1,205 @@
+"""Return heads: how a critic represents returns, and its loss against a target made of weighted atoms."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lit_rl import functional as maths
+from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.networks.readouts import FixedReadout, ImplicitReadout, Outputs, Prediction, ProposedReadout
+from lit_rl.recipes import Part
+
+
+class Returns(NamedTuple):
+    """A distribution of returns. The two fields broadcast to `[..., N]`; weights of None are equal."""
+
+    atoms: Tensor
+    weights: Tensor | None = None
+
+    def mean(self) -> Tensor:
+        if self.weights is not None:
+            return (self.atoms * self.weights).sum(-1)
+        return self.atoms.squeeze(-1) if self.atoms.shape[-1] == 1 else self.atoms.mean(-1)
+
+    def in_full(self) -> tuple[Tensor, Tensor]:
+        """Atoms and weights of one shape."""
+        count = self.atoms.shape[-1]
+        weights = self.atoms.new_full((count,), 1 / count) if self.weights is None else self.weights
+        atoms, weights = torch.broadcast_tensors(self.atoms, weights)
+        return atoms, weights
+
+
+class ReturnHead(Part):
+    """A representation of returns."""
+
+    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
+        raise NotImplementedError
+
+    def returns(self, prediction: Prediction) -> Returns:
+        return Returns(prediction.values)
+
+    def loss(self, prediction: Prediction, target: Returns) -> Tensor:
+        """The loss `[...]` of a picked prediction."""
+        raise NotImplementedError
+
+    def error(self, prediction: Prediction, target: Returns, loss: Tensor) -> Tensor:
+        """How far off `[...]` the prediction is, for prioritized replay."""
+        return (self.returns(prediction).mean() - target.mean()).abs()
+
+    def stats(self, prediction: Prediction, target: Returns) -> dict[str, Tensor]:
+        return {}
+
+
+@dataclass(frozen=True)
+class MeanHead(ReturnHead):
+    """The expected return alone.
+
+    Args:
+        kappa: The error at which the loss turns from quadratic to linear. None gives the squared error.
+    """
+
+    kappa: float | None = 1.0
+
+    def __post_init__(self) -> None:
+        if self.kappa is not None:
+            check_number("kappa", self.kappa, "(0, inf)")
+
+    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
+        return FixedReadout(outputs, None)
+
+    def loss(self, prediction: Prediction, target: Returns) -> Tensor:
+        predicted, wanted = prediction.values.squeeze(-1), target.mean()
+        if wanted.shape != predicted.shape:
+            wanted = wanted.expand_as(predicted)
+        if self.kappa is None:
+            return F.mse_loss(predicted, wanted, reduction="none")
+        return F.huber_loss(predicted, wanted, reduction="none", delta=self.kappa)
+
+
+@dataclass(frozen=True)
+class CategoricalHead(ReturnHead):
+    """Probabilities on a fixed support (Bellemare et al., 2017).
+
+    Args:
+        atoms: Points in the support.
+        v_min: The lowest discounted return, in the environment's reward units.
+        v_max: The highest.
+    """
+
+    atoms: int = 51
+    v_min: float = -10.0
+    v_max: float = 10.0
+
+    def __post_init__(self) -> None:
+        check_count("atoms", self.atoms, minimum=2)
+        if check_number("v_min", self.v_min) >= check_number("v_max", self.v_max):
+            raise ConfigError(f"v_min must be below v_max; got {self.v_min} and {self.v_max}.")
+
+    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
+        return FixedReadout(outputs, torch.linspace(self.v_min, self.v_max, int(self.atoms)) * reward_scale)
+
+    def returns(self, prediction: Prediction) -> Returns:
+        return Returns(_grid(prediction), prediction.values.softmax(-1))
+
+    def loss(self, prediction: Prediction, target: Returns) -> Tensor:
+        return maths.categorical_loss(prediction.values, maths.project(*target, _grid(prediction)))
+
+    def error(self, prediction: Prediction, target: Returns, loss: Tensor) -> Tensor:
+        return loss.abs()
+
+    def stats(self, prediction: Prediction, target: Returns) -> dict[str, Tensor]:
+        support, (atoms, weights) = _grid(prediction), target.in_full()
+        slack = 1e-4 * (support[1] - support[0])
+        outside = atoms != atoms.clamp(support[0] - slack, support[-1] + slack)
+        return {"outside_support": (weights * outside).sum(-1), "target": target.mean()}
+
+
+@dataclass(frozen=True)
+class QuantileHead(ReturnHead):
+    """Quantiles at fixed fractions (Dabney et al., 2018).
+
+    Args:
+        quantiles: How many.
+        kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+    """
+
+    quantiles: int = 16
+    kappa: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_count("quantiles", self.quantiles)
+        check_number("kappa", self.kappa, "[0, inf)")
+
+    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
+        return FixedReadout(outputs, maths.quantile_fractions(int(self.quantiles)))
+
+    def loss(self, prediction: Prediction, target: Returns) -> Tensor:
+        return maths.quantile_loss(prediction.values, _grid(prediction), *target, kappa=self.kappa)
+
+
+@dataclass(frozen=True)
+class ImplicitQuantileHead(QuantileHead):
+    """A quantile function that is trained at random fractions (IQN).
+
+    Args:
+        quantiles: Evenly spaced fractions used for acting.
+        kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+        samples: Random fractions for each row of a training batch.
+    """
+
+    samples: int = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("samples", self.samples)
+
+    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
+        return ImplicitReadout(outputs, int(self.samples), int(self.quantiles))
+
+
+@dataclass(frozen=True)
+class LearnedFractionHead(QuantileHead):
+    """A quantile function whose fractions are learned too (FQF).
+
+    Args:
+        quantiles: Fractions for each state.
+        kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+        fraction_lr_scale: The learning rate of the fractions, as a share of the agent's.
+        entropy_weight: How strongly the fractions are drawn towards even spacing.
+    """
+
+    fraction_lr_scale: float = 0.01
+    entropy_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("quantiles", self.quantiles, minimum=2)
+        check_number("fraction_lr_scale", self.fraction_lr_scale, "(0, inf)")
+        check_number("entropy_weight", self.entropy_weight, "[0, inf)")
+
+    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
+        return ProposedReadout(outputs, int(self.quantiles), self.fraction_lr_scale)
+
+    def returns(self, prediction: Prediction) -> Returns:
+        assert prediction.edges is not None
+        return Returns(prediction.values, prediction.edges.detach().diff())
+
+    def loss(self, prediction: Prediction, target: Returns) -> Tensor:
+        values, _, edges, edge_values = prediction
+        assert edges is not None
+        loss = super().loss(prediction, target)
+        if edge_values is None:
+            return loss
+        steering = maths.fraction_loss(edges[..., 1:-1], edge_values, values)
+        if self.entropy_weight:
+            widths = edges.diff().clamp(min=1e-12)
+            steering = steering + self.entropy_weight * (widths * widths.log()).sum(-1)
+        return loss + (steering - steering.detach())  # only its gradient means anything
+
+
+def _grid(prediction: Prediction) -> Tensor:
+    assert prediction.grid is not None
+    return prediction.grid

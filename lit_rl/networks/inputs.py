@@ -1,0 +1,164 @@
+"""Raw observations as the floats that an encoder takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from lit_rl.distributed import average_
+from lit_rl.errors import check_count
+from lit_rl.protocols import Observation
+from lit_rl.recipes import Part
+from lit_rl.spaces import ObservationLayout
+
+
+@dataclass(frozen=True)
+class RandomShift(Part):
+    """Moves each training image by a random number of pixels, repeating its border (Kostrikov et al., 2021).
+
+    Args:
+        pixels: The largest shift in each direction.
+    """
+
+    pixels: int = 4
+
+    def __post_init__(self) -> None:
+        check_count("RandomShift: pixels", self.pixels)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Shift `images [B, C, H, W]`, each by its own amount."""
+        for axis, shape in ((2, (-1, 1, images.shape[2], 1)), (3, (-1, 1, 1, images.shape[3]))):
+            size = images.shape[axis]
+            shift = torch.randint(-self.pixels, self.pixels + 1, (len(images), 1), device=images.device)
+            index = (torch.arange(size, device=images.device) + shift).clamp(0, size - 1)
+            images = images.gather(axis, index.view(shape).expand_as(images))
+        return images
+
+
+class OneHot(nn.Module):
+    """Discrete or MultiDiscrete values as one-hot vectors, side by side."""
+
+    offsets: Tensor
+
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+        self.shape = (int(counts.sum()),)
+        offsets = np.cumsum(counts) - counts - np.ravel(space.start).astype(np.int64)
+        self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        index = x.reshape(len(x), -1).long() + self.offsets
+        return torch.zeros(len(x), *self.shape, device=x.device).scatter_(1, index, 1.0)
+
+
+class Floats(nn.Module):
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        self.shape = space.shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.float()
+
+
+class Normalized(nn.Module):
+    """Scales by the mean and variance of all training batches so far, on all ranks, and clips to ±10."""
+
+    mean: Tensor
+    variance: Tensor
+    batches: Tensor
+
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        self.shape = space.shape
+        self.register_buffer("mean", torch.zeros(self.shape))
+        self.register_buffer("variance", torch.ones(self.shape))
+        self.register_buffer("batches", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x.float() - self.mean) * (self.variance + 1e-8).rsqrt()).clamp(-10, 10)
+
+    def observe(self, x: Tensor) -> None:
+        mean = x.float().mean(0)
+        average_([mean])
+        variance = (x.float() - mean).square().mean(0)
+        average_([variance])
+        share = 1 / self.batches.add_(1)
+        self.variance.lerp_(variance + (1 - share) * (mean - self.mean).square(), share)
+        self.mean.lerp_(mean, share)
+
+
+class Image(nn.Module):
+    """Images as `[B, C, H, W]`, with stacked frames among the channels. Integers are scaled to at most 1."""
+
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        self.channels_last = _channels_last(space.shape)
+        height, width = space.shape[-3:-1] if self.channels_last else space.shape[-2:]
+        self.shape = (int(np.prod(space.shape)) // (height * width), height, width)
+        self.scale = 1 / max(float(space.high.max()), 1) if space.dtype == np.uint8 else 1.0
+
+    def forward(self, x: Tensor, augmentation: RandomShift | None = None) -> Tensor:
+        x = (x.movedim(-1, -3) if self.channels_last else x).reshape(len(x), *self.shape)
+        if augmentation is not None:
+            x = augmentation(x)
+        x = x.contiguous(memory_format=torch.channels_last).float()  # convolutions are faster this way
+        return x if self.scale == 1 else x * self.scale
+
+
+class Inputs(nn.Module):
+    """Converts each leaf of an observation. Online and target networks share it."""
+
+    def __init__(self, layout: ObservationLayout, normalize: bool) -> None:
+        super().__init__()
+        self.nested = layout.nested
+        self.by_name: dict[str, Any] = {name: _input_for(leaf, normalize) for name, leaf in layout.leaves.items()}
+        self.leaves = nn.ModuleList(self.by_name.values())
+        self.normalizes = any(isinstance(leaf, Normalized) for leaf in self.leaves)
+        self.has_images = any(isinstance(leaf, Image) for leaf in self.leaves)
+
+    def forward(self, obs: Any, augmentation: RandomShift | None = None) -> Observation:
+        if not self.nested:
+            return _convert(self.by_name[""], obs, augmentation)
+        return {name: _convert(leaf, obs[name], augmentation) for name, leaf in self.by_name.items()}
+
+    def observe(self, obs: Any) -> None:
+        """Move the normalisers towards a training batch. All ranks must call this."""
+        for name, leaf in self.by_name.items():
+            if isinstance(leaf, Normalized):
+                leaf.observe(obs[name] if self.nested else obs)
+
+    def example(self) -> Observation:
+        """A converted batch of two rows."""
+        zeros = {name: torch.zeros(2, *leaf.shape) for name, leaf in self.by_name.items()}
+        return zeros if self.nested else zeros[""]
+
+
+def _convert(leaf: nn.Module, x: Tensor, augmentation: RandomShift | None) -> Tensor:
+    return leaf.forward(x, augmentation) if type(leaf) is Image else leaf.forward(x)
+
+
+def _input_for(space: Any, normalize: bool) -> nn.Module:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return OneHot(space)
+    if _is_image(space):
+        return Image(space)
+    return Normalized(space) if normalize and isinstance(space, spaces.Box) else Floats(space)
+
+
+def _channels_last(shape: tuple[int, ...]) -> bool:
+    if len(shape) < 3:
+        return False
+    if (shape[-3] == shape[-2]) != (shape[-2] == shape[-1]):
+        return shape[-3] == shape[-2]  # a square picture tells, however many channels it has
+    return shape[-3] >= shape[-1]
+
+
+def _is_image(space: Any) -> bool:
+    shape = space.shape
+    if len(shape) < 3:
+        return len(shape) == 2 and space.dtype == np.uint8 and min(shape) >= 32
+    return min(shape[-3:-1] if _channels_last(shape) else shape[-2:]) >= 5

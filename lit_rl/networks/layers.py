@@ -1,0 +1,102 @@
+"""Dense layers that can be noisy, and can hold a whole ensemble."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "gelu": nn.GELU, "elu": nn.ELU, "tanh": nn.Tanh}
+
+
+class NoiseSwitch:
+    """Turns the noise of all an agent's layers on or off at once. Target networks share it."""
+
+    on = True
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "NoiseSwitch":
+        return self
+
+
+class StackedLinear(nn.Module):
+    """M independent linear layers in one batched product: `[M, ..., in]` to `[M, ..., out]`."""
+
+    def __init__(self, members: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(inputs)
+        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 3:
+            return torch.baddbmm(self.bias, x, self.weight)
+        return torch.baddbmm(self.bias, x.flatten(1, -2), self.weight).unflatten(1, x.shape[1:-1])
+
+
+class StackedLayerNorm(nn.Module):
+    """Layer normalisation of `[M, ..., width]`, with a gain and a bias for each member."""
+
+    def __init__(self, members: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(members, width))
+        self.bias = nn.Parameter(torch.zeros(members, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        shape = (x.shape[0], *[1] * (x.ndim - 2), -1)
+        return torch.addcmul(self.bias.view(shape), self.weight.view(shape), F.layer_norm(x, x.shape[-1:]))
+
+
+class NoisyLinear(nn.Module):
+    """A linear layer with learned, factorised Gaussian noise (Fortunato et al., 2018), new at every call."""
+
+    def __init__(self, mean: nn.Module, scale: nn.Module, sizes: tuple[int, int], switch: NoiseSwitch) -> None:
+        super().__init__()
+        self.mean, self.scale, self.sizes, self.switch = mean, scale, sizes, switch
+        for parameter in scale.parameters():
+            nn.init.constant_(parameter, 0.5 / math.sqrt(sizes[0]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.switch.on:
+            return self.mean(x)
+        normal = torch.randn(sum(self.sizes), device=x.device)
+        before, after = normal.abs().sqrt().copysign(normal).split(list(self.sizes))
+        return torch.addcmul(self.mean(x), self.scale(x * before), after)
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Makes the layers of one network. With several members, tensors have a leading member axis."""
+
+    hidden_sizes: Sequence[int]
+    layer_norm: bool = False
+    activation: str = "relu"
+    members: int = 1
+    noisy: bool = False
+    switch: NoiseSwitch = field(default_factory=NoiseSwitch)
+
+    def plain(self, inputs: int, outputs: int) -> nn.Module:
+        return nn.Linear(inputs, outputs) if self.members == 1 else StackedLinear(self.members, inputs, outputs)
+
+    def linear(self, inputs: int, outputs: int) -> nn.Module:
+        layer = self.plain(inputs, outputs)
+        if not self.noisy:
+            return layer
+        return NoisyLinear(layer, self.plain(inputs, outputs), (inputs, outputs), self.switch)
+
+    def trunk(self, inputs: int) -> tuple[nn.Sequential, int]:
+        """The hidden layers, and the width of what they give."""
+        trunk = nn.Sequential()
+        for width in self.hidden_sizes:
+            trunk.append(self.linear(inputs, width))
+            if self.layer_norm:
+                trunk.append(nn.LayerNorm(width) if self.members == 1 else StackedLayerNorm(self.members, width))
+            trunk.append(ACTIVATIONS[self.activation]())
+            inputs = width
+        return trunk, inputs
+
+    def spread(self, x: Tensor) -> Tensor:
+        """Give every member the same input."""
+        return x if self.members == 1 else x.expand(self.members, *x.shape)

@@ -1,0 +1,103 @@
+"""Any action space as a flat vector of D numbers."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from lit_rl.errors import ConfigError
+from lit_rl.spaces.description import walk
+
+
+class ActionLayout:
+    """Flat actions `[D]`: zero-based indices for discrete spaces, the environment's own units for Box.
+
+    A mask is flat too: `[sum(counts)]` booleans, the choices of each dimension in turn.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        leaves = [leaf for _, leaf in walk(space)]
+        boxes = [isinstance(leaf, spaces.Box) for leaf in leaves]
+        if not leaves or any(boxes) != all(boxes):
+            raise ConfigError(f"The action space must be all discrete or all Box; wrap {space} so that it is.")
+        self.discrete = not boxes[0]
+        self.dims = sum(int(np.prod(leaf.shape)) for leaf in leaves)
+        self.dtype: np.dtype = np.dtype(np.int64 if self.discrete else np.float32)
+        self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
+        if self.discrete:
+            self.counts = np.concatenate([np.ravel(_counts(leaf)) for leaf in leaves]).astype(np.int64)
+            self.mask_size = int(self.counts.sum())
+            self.offsets = np.cumsum(self.counts) - self.counts
+        else:
+            self.low = np.concatenate([leaf.low.ravel() for leaf in leaves]).astype(np.float32)
+            self.high = np.concatenate([leaf.high.ravel() for leaf in leaves]).astype(np.float32)
+
+    def one_to_env(self, action: list[Any]) -> Any:
+        """What `env.step` takes, from one flat action."""
+        if self._start is not None:
+            return action[0] + self._start
+        return self.to_env(np.array(action, dtype=self.dtype))
+
+    def to_env(self, actions: np.ndarray) -> Any:
+        """Values of the space from flat actions `[..., D]`. Leading axes stay on every leaf."""
+        return _assemble(self.space, iter(np.moveaxis(actions, -1, 0)), actions.shape[:-1])
+
+    def flatten_mask(self, mask: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
+        """Booleans `[*leading, mask_size]` from a flat mask, or one nested like the space."""
+        if not self.discrete:
+            raise ConfigError(f"Action masks need a discrete action space, not {self.space}.")
+        flat = _flatten_mask(mask, self.space, leading)
+        if flat.shape[-1] != self.mask_size:
+            raise ConfigError(
+                f"The action mask has {flat.shape[-1]} entries, but {self.space} needs {self.mask_size}: "
+                "one for each choice of each dimension."
+            )
+        return flat
+
+    def has_legal_action(self, mask: np.ndarray) -> np.ndarray:
+        """For masks `[..., mask_size]`, whether every dimension has a choice left."""
+        return np.logical_or.reduceat(mask, self.offsets, axis=-1).all(-1)
+
+    def sample(self, rng: np.random.Generator, batch_size: int, mask: np.ndarray | None = None) -> np.ndarray:
+        """Uniformly random legal actions `[B, D]`."""
+        if mask is not None:
+            scores = np.split(np.where(mask, rng.random(mask.shape), -1.0), self.offsets[1:], axis=1)
+            return np.stack([score.argmax(1) for score in scores], axis=1)
+        uniform = rng.random((batch_size, self.dims))
+        if self.discrete:
+            return (uniform * self.counts).astype(np.int64)
+        return (self.low + uniform * (self.high - self.low)).astype(np.float32)
+
+
+def _counts(leaf: Any) -> Any:
+    if isinstance(leaf, spaces.MultiBinary):
+        return np.full(leaf.shape, 2)
+    return leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+
+
+def _assemble(space: Any, columns: Iterator[np.ndarray], leading: tuple[int, ...]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _assemble(child, columns, leading) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_assemble(child, columns, leading) for child in space.spaces)
+    own = [next(columns) for _ in range(int(np.prod(space.shape)))]
+    values = np.stack(own, axis=-1).reshape((*leading, *space.shape))
+    if isinstance(space, spaces.Box):
+        if space.dtype.kind != "f":
+            values = values.round()
+        # float32 rounding can step just outside float64 bounds.
+        return np.asarray(np.clip(values.astype(space.dtype), space.low, space.high))
+    return (values + getattr(space, "start", 0)).astype(space.dtype)[()]
+
+
+def _flatten_mask(mask: Any, space: Any, leading: tuple[int, ...]) -> np.ndarray:
+    if isinstance(mask, Mapping):
+        parts = [_flatten_mask(mask[key], child, leading) for key, child in space.spaces.items()]
+    elif isinstance(mask, tuple) and not isinstance(space, spaces.Discrete) and not np.isscalar(mask[0]):
+        children = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
+        parts = [_flatten_mask(part, child, leading) for part, child in zip(mask, children, strict=True)]
+    else:
+        return np.array(mask, dtype=bool).reshape(*leading, -1)
+    return np.concatenate(parts, axis=-1)

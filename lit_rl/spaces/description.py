@@ -1,0 +1,75 @@
+"""Spaces to plain data and back, and the walk over nested spaces."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from lit_rl.errors import ConfigError
+
+Path = tuple[str | int, ...]
+LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def walk(space: Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield each leaf space with the keys and indices that lead to it."""
+    if isinstance(space, spaces.Dict):
+        for key, child in space.spaces.items():
+            yield from walk(child, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, child in enumerate(space.spaces):
+            yield from walk(child, (*path, index))
+    elif isinstance(space, LEAF_SPACES):
+        yield path, space
+    else:
+        raise ConfigError(
+            f"The space {space} is not supported. Wrap the environment so that it uses Box, Discrete, "
+            "MultiDiscrete, MultiBinary, or a Dict or Tuple of these."
+        )
+
+
+def follow(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def describe(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": [[key, describe(child)] for key, child in space.spaces.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [describe(child) for child in space.spaces]}
+    dtype = str(space.dtype)
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": dtype}
+    if isinstance(space, spaces.MultiDiscrete):
+        nvec, start = space.nvec.tolist(), space.start.tolist()
+        return {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}
+    shape = [int(size) for size in space.shape]
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "shape": shape}
+    low, high = _compact(space.low), _compact(space.high)
+    return {"type": "Box", "shape": shape, "low": low, "high": high, "dtype": dtype}
+
+
+def rebuild(plain: dict[str, Any]) -> Space:
+    kind = plain["type"]
+    if kind == "Dict":
+        return spaces.Dict([(key, rebuild(child)) for key, child in plain["spaces"]])
+    if kind == "Tuple":
+        return spaces.Tuple([rebuild(child) for child in plain["spaces"]])
+    if kind == "Discrete":
+        return spaces.Discrete(plain["n"], start=plain["start"], dtype=plain["dtype"])
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(plain["nvec"], dtype=plain["dtype"], start=plain["start"])
+    shape = tuple(plain["shape"])
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    low, high = (np.full(shape, plain[bound], dtype=plain["dtype"]) for bound in ("low", "high"))
+    return spaces.Box(low, high, shape, dtype=plain["dtype"])
+
+
+def _compact(bound: np.ndarray) -> Any:
+    """One number where all are equal, which keeps an image's description small."""
+    return bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()

@@ -1,0 +1,56 @@
+"""Nested observations as one array for each leaf."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from lit_rl.errors import ConfigError
+from lit_rl.spaces.description import follow, walk
+
+MASK_KEY = "action_mask"
+
+
+class ObservationLayout:
+    """Names the leaves of an observation space by their dotted path; a plain space has the one leaf `""`.
+
+    A top-level `action_mask` entry is no leaf: it travels as the mask.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
+        found = [(path, leaf) for path, leaf in walk(space) if path[:1] != (MASK_KEY,)]
+        self.paths = [path for path, _ in found]
+        self.leaves: dict[str, Any] = {".".join(map(str, path)): leaf for path, leaf in found}
+        if not found or len(self.leaves) < len(found):
+            raise ConfigError(f"The observation space needs at least one leaf, and distinct names: {space}.")
+        self.nested = self.paths != [()]
+
+    def split(self, obs: Any) -> list[Any]:
+        """The leaves of one observation, in order."""
+        return [follow(obs, path) for path in self.paths] if self.nested else [obs]
+
+    def to_batch(self, obs: Any) -> tuple[dict[str, np.ndarray], bool]:
+        """Leaves `[B, ...]` from one raw observation or a batch, and whether it was a batch.
+
+        A batch has a leading axis on every leaf, as vector environments give it.
+        """
+        try:
+            values = zip(self.leaves.items(), self.split(obs), strict=True)
+            arrays = {name: np.array(value, dtype=leaf.dtype) for (name, leaf), value in values}
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise ConfigError(f"The observation does not fit the leaves {self.leaves}: {error!r}.") from error
+        if all(arrays[name].shape == leaf.shape for name, leaf in self.leaves.items()):
+            return {name: array[None] for name, array in arrays.items()}, False
+        size = next(iter(arrays.values())).shape[:1]
+        for name, leaf in self.leaves.items():
+            if arrays[name].shape != (*size, *leaf.shape):
+                raise ConfigError(
+                    f"The observation {name} has shape {arrays[name].shape}; expected {leaf.shape}, "
+                    "or that with a leading batch axis."
+                )
+        return arrays, True
+
+    def pack(self, leaves: dict[str, Any]) -> Any:
+        """The form that networks take: the only leaf of a plain space, else the dictionary."""
+        return leaves if self.nested else leaves[""]
