@@ -8,8 +8,10 @@ import numpy as np
 from lit_rl.envs.slot import Episode
 from lit_rl.envs.vector import Steps, VectorEnv
 from lit_rl.protocols import Leaves, Policy, PolicyState
+from lit_rl.tally import Summary
 
 DEFAULT_STEP_CAP = 30_000  # Atari's standard limit is 27,000 agent steps
+EPISODE_QUANTITIES = ("return", "length", "success")
 
 
 class Played(NamedTuple):
@@ -72,3 +74,24 @@ def begin_episodes(
         mask[rows] = first.mask
     for array in state.values():
         array[rows] = 0
+
+
+def quantities(episodes: Sequence[Episode]) -> dict[str, list[float]]:
+    """Episodes in the form that a `Tally` of `EPISODE_QUANTITIES` takes."""
+    return {
+        "return": [episode.score for episode in episodes],
+        "length": [episode.length for episode in episodes],
+        "success": [float(episode.success) for episode in episodes if episode.success is not None],
+    }
+
+
+def describe_episodes(prefix: str, summaries: dict[str, Summary]) -> dict[str, float]:
+    """The metrics that are logged for some episodes; none if there were none."""
+    if "return" not in summaries:
+        return {}
+    returns = summaries["return"]
+    metrics = {"return_mean": returns.mean, "return_std": returns.std, "length_mean": summaries["length"].mean}
+    metrics["episodes"] = returns.size
+    if "success" in summaries:
+        metrics["success_rate"] = summaries["success"].mean
+    return {f"{prefix}/{name}" if prefix else name: value for name, value in metrics.items()}

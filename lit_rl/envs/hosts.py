@@ -15,7 +15,7 @@ import gymnasium as gym
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from lit_rl.envs.slot import EnvSlot
-from lit_rl.errors import EnvError, LitRLError
+from lit_rl.errors import EnvError, LitRLError, missing_extra
 
 Calls = Iterable[tuple[int, Any]]
 """Pairs of an environment's index and the argument for it; None for no argument."""
@@ -124,6 +124,8 @@ def _serve(make: Callable[[], gym.Env], pipe: Connection, name: str, index: int)
 
 
 def _explain(error: Exception, name: str, index: int, method: str) -> LitRLError:
+    if isinstance(error, gym.error.DependencyNotInstalled):
+        return missing_extra(f"Rendering {name}", "video")
     if isinstance(error, LitRLError):
         return type(error)(f"{name} (copy {index}): {error}")
     frame = traceback.extract_tb(error.__traceback__)[-1]

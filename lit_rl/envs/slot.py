@@ -82,7 +82,13 @@ class EnvSlot:
         return Episode(self._score, self._length)
 
     def render(self) -> Any:
-        return self.env.render()
+        try:
+            return self.env.render()
+        except NotImplementedError:
+            return None
+
+    def frame_rate(self) -> float:
+        return self.env.metadata.get("render_fps") or 30
 
     def close(self) -> None:
         self.env.close()

@@ -19,6 +19,7 @@ class ObservationLayout:
 
     def __init__(self, space: Space) -> None:
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
+        self._mask_shape = space[MASK_KEY].shape if self.holds_mask else None  # type: ignore[index]
         found = [(path, leaf) for path, leaf in walk(space) if path[:1] != (MASK_KEY,)]
         self.paths = [path for path, _ in found]
         self.leaves: dict[str, Any] = {".".join(map(str, path)): leaf for path, leaf in found}
@@ -29,6 +30,13 @@ class ObservationLayout:
     def split(self, obs: Any) -> list[Any]:
         """The leaves of one observation, in order."""
         return [follow(obs, path) for path in self.paths] if self.nested else [obs]
+
+    def current_mask(self, mask: Any, size: int) -> Any:
+        """The mask of `size` entries in an observation's mask entry: under frame stacking, the newest."""
+        shape = self._mask_shape
+        if shape is None or np.prod(shape) == size:
+            return mask
+        return np.take(mask, -1, axis=-len(shape))
 
     def to_batch(self, obs: Any) -> tuple[dict[str, np.ndarray], bool]:
         """Leaves `[B, ...]` from one raw observation or a batch, and whether it was a batch.

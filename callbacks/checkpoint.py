@@ -1,0 +1,126 @@
+"""The checkpoints of a run."""
+
+import math
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+from lightning.pytorch.callbacks import Checkpoint
+
+from lit_rl.callbacks.evaluation import SCORE
+from lit_rl.callbacks.signals import Interrupted, StopSignals, requeue_slurm_job
+from lit_rl.distributed import gather
+from lit_rl.errors import ConfigError, check_choice, check_number
+
+UPDATES_BETWEEN_POLLS = 16  # under DDP, where each poll is a message between the ranks
+
+
+class RunCheckpoint(Checkpoint):
+    """Keeps `last.ckpt`, from which a run resumes exactly, and `best.ckpt`, which has no replay.
+
+    It saves at each epoch's end and by elapsed time. On SIGTERM, Ctrl-C or SLURM's requeue signal, to any rank,
+    it lets the update finish, saves, and exits with 128 plus the signal's number.
+    """
+
+    def __init__(
+        self, dirpath: str | None = None, every_minutes: float = 10.0, monitor: str = SCORE, mode: str = "max"
+    ) -> None:
+        """It takes the place of Lightning's ModelCheckpoint.
+
+        Args:
+            dirpath: The folder for both files. By default `checkpoints` in the run's directory.
+            every_minutes: Save at least this often, also within an epoch.
+            monitor: The metric that picks `best.ckpt`. Of equal scores the later wins.
+            mode: Whether its `max` or its `min` is best.
+        """
+        self.dirpath, self.monitor = dirpath, monitor
+        self.every_minutes = check_number("checkpoint.every_minutes", every_minutes, "(0, inf]")
+        self.mode = check_choice("checkpoint.mode", mode, ("max", "min"))
+        self.best_score: float | None = None
+        self._signals = StopSignals()
+
+    @property
+    def last_path(self) -> Path:
+        return Path(str(self.dirpath)) / "last.ckpt"
+
+    @property
+    def best_path(self) -> Path:
+        return Path(str(self.dirpath)) / "best.ckpt"
+
+    def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
+        self.dirpath = self.dirpath or str(Path(trainer.default_root_dir) / "checkpoints")
+
+    def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        source = trainer.ckpt_path and Path(trainer.ckpt_path).resolve()
+        continues = source in (self.last_path.resolve(), self.last_path.resolve().parents[1])
+        if self.last_path.exists() and not continues:
+            raise ConfigError(
+                f"{self.last_path} would be overwritten. Pass it as ckpt_path to continue that run, "
+                "or choose another dirpath."
+            )
+        if not self.best_path.exists():
+            self.best_score = None
+
+    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        # Not earlier: Lightning installs its own handlers just before this hook.
+        self._cluster = getattr(trainer.strategy, "cluster_environment", None)
+        self._signals.install(getattr(self._cluster, "requeue_signal", None))
+        self._distributed = trainer.world_size > 1
+        self._due = time.monotonic() + 60 * self.every_minutes
+
+    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:  # type: ignore[override]
+        if not self._distributed:
+            received, is_due = self._signals.received, time.monotonic() >= self._due
+        elif trainer.global_step % UPDATES_BETWEEN_POLLS == 0:
+            received, is_due = map(max, zip(*gather((self._signals.received, time.monotonic() >= self._due)), strict=True))
+        else:
+            return
+        if received or is_due:
+            self._save_last(trainer)
+            self._exit_if_asked(trainer)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: L.LightningModule) -> None:
+        data, score = trainer.datamodule, trainer.callback_metrics.get(self.monitor)
+        if data.at_boundary and score is not None and self._is_best(float(score)):
+            self.best_score = float(score)
+            with data.without_replay():
+                trainer.save_checkpoint(self.best_path, weights_only=False)
+        self._save_last(trainer)
+        if not data.finished:
+            self._exit_if_asked(trainer)
+
+    def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self._signals.remove()
+
+    def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
+        self._signals.remove()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"monitor": self.monitor, "mode": self.mode, "best_score": self.best_score}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if (state_dict["monitor"], state_dict["mode"]) == (self.monitor, self.mode):
+            self.best_score = state_dict["best_score"]
+
+    def _is_best(self, score: float) -> bool:
+        if self.best_score is None or math.isnan(score):
+            return not math.isnan(score)
+        return score >= self.best_score if self.mode == "max" else score <= self.best_score
+
+    def _save_last(self, trainer: L.Trainer) -> None:
+        trainer.save_checkpoint(self.last_path, weights_only=False)
+        self._due = time.monotonic() + 60 * self.every_minutes
+
+    def _exit_if_asked(self, trainer: Any) -> None:
+        if not (received := max(gather(self._signals.received))):
+            return
+        if not trainer.is_global_zero:
+            raise Interrupted(0)  # any other code would make Lightning kill rank 0 before it has tidied up
+        name, steps = signal.Signals(received).name, trainer.datamodule.env_steps
+        print(f"\nStopped by {name} at step {steps:,}. Saved {self.last_path}", file=sys.stderr)
+        if received not in (signal.SIGTERM, signal.SIGINT) and getattr(self._cluster, "auto_requeue", True):
+            requeue_slurm_job()
+        raise Interrupted(128 + received)

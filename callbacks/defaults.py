@@ -1,0 +1,23 @@
+"""The callbacks that an agent supplies where the trainer has none of that kind."""
+
+from typing import Any
+
+import lightning as L
+from lightning.pytorch.loggers import WandbLogger
+
+from lit_rl.callbacks.evaluation import Evaluation
+from lit_rl.callbacks.loop import TrainingLoop
+from lit_rl.callbacks.targets import TargetUpdate
+from lit_rl.callbacks.wandb import WandbTracking
+
+
+def missing_callbacks(trainer: L.Trainer) -> list[L.Callback]:
+    """In the order in which they must run. Lightning would let a kind given here replace the user's own."""
+    present: list[Any] = trainer.callbacks  # type: ignore[attr-defined]
+    kinds: list[type[L.Callback]] = [Evaluation, TrainingLoop]
+    if any(isinstance(logger, WandbLogger) for logger in trainer.loggers):
+        kinds.append(WandbTracking)
+    missing = [kind() for kind in kinds if not any(isinstance(callback, kind) for callback in present)]
+    if not any(isinstance(callback, TargetUpdate) for callback in present):
+        missing.insert(0, TargetUpdate())
+    return missing

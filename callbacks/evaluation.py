@@ -1,0 +1,111 @@
+"""Greedy episodes at the end of each epoch."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+import torch
+from lightning.pytorch.utilities.seed import isolate_rng
+
+from lit_rl.distributed import Stream, derive_seed, gather
+from lit_rl.envs.episodes import DEFAULT_STEP_CAP, EPISODE_QUANTITIES, describe_episodes, play_episodes, quantities
+from lit_rl.envs.vector import VectorEnv
+from lit_rl.envs.video import check_can_film, film_episode
+from lit_rl.errors import check_count, check_number
+from lit_rl.protocols import Experience
+from lit_rl.tally import Tally
+
+SCORE = "eval/return_mean"
+
+
+class Evaluation(L.Callback):
+    """Scores the agent on separate environments, with the same seeds each time. Training is not affected."""
+
+    def __init__(
+        self,
+        episodes: int = 10,
+        num_envs: int = 10,
+        max_episode_steps: int = DEFAULT_STEP_CAP,
+        stop_at_return: float | None = None,
+        video_every_epochs: int = 0,
+    ) -> None:
+        """Episodes are split over the ranks.
+
+        Args:
+            episodes: Episodes in each evaluation. 0 turns evaluation off.
+            num_envs: At most this many environments on each rank play them.
+            max_episode_steps: Cut an episode after this many steps, with a warning.
+            stop_at_return: End the run once the mean return reaches this.
+            video_every_epochs: Film one episode this often, and at the end, into `videos/`. 0 is never.
+        """
+        self.episodes = check_count("evaluation.episodes", episodes, minimum=0)
+        self.num_envs = check_count("evaluation.num_envs", num_envs)
+        self.max_episode_steps = check_count("evaluation.max_episode_steps", max_episode_steps)
+        self.stop_at_return = None if stop_at_return is None else check_number("stop_at_return", stop_at_return)
+        self.video_every_epochs = check_count("evaluation.video_every_epochs", video_every_epochs, minimum=0)
+        self.latest_video: Path | None = None
+        self._envs: VectorEnv | None = None
+        self._metrics: dict[str, float] = {}
+        self._evaluations, self._warned = 0, False
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        if self.video_every_epochs and self.episodes:
+            with isolate_rng(include_cuda=False):
+                check_can_film(trainer.datamodule.make_env)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        data: Experience = trainer.datamodule
+        if not (self.episodes and data.at_boundary):
+            return
+        self._evaluations += 1
+        with isolate_rng(include_cuda=False):
+            self._metrics = self._evaluate(trainer, pl_module, data)
+            reached = self.stop_at_return is not None and self._metrics[SCORE] >= self.stop_at_return
+            period = self.video_every_epochs
+            if period and trainer.is_global_zero and (self._evaluations % period == 0 or data.finished or reached):
+                self.latest_video = Path(trainer.default_root_dir) / "videos" / f"step-{data.env_steps}.gif"
+                seed = derive_seed(data.seed, Stream.EVALUATION, 0)
+                film_episode(pl_module, data.make_env, seed, self.max_episode_steps, self.latest_video)
+        # Callbacks that monitor the score may run before the row is logged.
+        trainer.callback_metrics.update({k: torch.tensor(v, dtype=torch.float64) for k, v in self._metrics.items()})
+        trainer.should_stop |= reached
+
+    def take_metrics(self) -> dict[str, float]:
+        metrics, self._metrics = self._metrics, {}
+        return metrics
+
+    def on_train_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+        self._close()
+
+    def on_exception(self, trainer: L.Trainer, pl_module: Any, exception: BaseException) -> None:
+        self._close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"evaluations": self._evaluations}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._evaluations = state_dict["evaluations"]
+
+    def _evaluate(self, trainer: L.Trainer, agent: Any, data: Experience) -> dict[str, float]:
+        share = range(trainer.global_rank, self.episodes, trainer.world_size)
+        seeds = [derive_seed(data.seed, Stream.EVALUATION, episode) for episode in share]
+        if self._envs is None:
+            count = max(min(self.num_envs, len(seeds)), 1)
+            self._envs = VectorEnv(data.make_env, count, data.make_env.name, data.vectorization)
+        episodes, capped = play_episodes(agent, self._envs, seeds, self.max_episode_steps)
+        if (capped := sum(gather(capped))) and not self._warned and trainer.is_global_zero:
+            self._warned = True
+            warnings.warn(
+                f"{capped} evaluation episode(s) were cut at the cap of {self.max_episode_steps:,} steps "
+                "(evaluation.max_episode_steps).",
+                stacklevel=1,
+            )
+        tally = Tally(EPISODE_QUANTITIES)
+        tally.update(quantities(episodes))
+        return describe_episodes("eval", tally.take())
+
+    def _close(self) -> None:
+        if self._envs is not None:
+            self._envs.close()
+            self._envs = None

@@ -1,0 +1,62 @@
+"""Progress in environment steps."""
+
+import sys
+import time
+from typing import Any
+
+import lightning as L
+from lightning.pytorch import callbacks
+from tqdm.auto import tqdm
+
+SHOWN = {"train/return_mean": "return", "eval/return_mean": "eval"}
+
+
+class ProgressBar(callbacks.ProgressBar):
+    """Shows steps, steps a second, the time left and the latest returns."""
+
+    def __init__(self, refresh_seconds: float | None = None) -> None:
+        """It takes the place of Lightning's bar, which counts updates within an epoch.
+
+        Args:
+            refresh_seconds: Time between redraws. By default 0.2 on a terminal, and 30 in a log file.
+        """
+        super().__init__()
+        self.refresh_seconds = refresh_seconds or (0.2 if sys.stderr.isatty() else 30.0)
+        self._enabled, self._next_refresh = True, 0.0
+        self._bar: Any = None
+
+    def disable(self) -> None:
+        self._enabled = False
+
+    def enable(self) -> None:
+        self._enabled = True
+
+    def on_train_start(self, trainer: Any, pl_module: L.LightningModule) -> None:
+        if self._enabled:
+            data = trainer.datamodule
+            options = {"unit": " steps", "unit_scale": True, "dynamic_ncols": True, "smoothing": 0.05}
+            self._bar = tqdm(total=data.total_steps, initial=data.env_steps, mininterval=0, miniters=0, **options)
+            self._next_refresh = time.monotonic() + self.refresh_seconds
+
+    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:  # type: ignore[override]
+        if self._bar is not None and time.monotonic() >= self._next_refresh:
+            self._draw(trainer)
+
+    def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self.on_train_batch_end(trainer)
+
+    def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        if self._bar is not None:
+            self._draw(trainer)
+            self._bar.close()
+            self._bar = None
+
+    def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
+        self.on_train_end(trainer, pl_module)
+
+    def _draw(self, trainer: Any) -> None:
+        metrics = trainer.callback_metrics
+        shown = [f"{label}={float(metrics[name]):.4g}" for name, label in SHOWN.items() if name in metrics]
+        self._bar.set_postfix_str(", ".join(shown), refresh=False)
+        self._bar.update(min(trainer.datamodule.env_steps, self._bar.total) - self._bar.n)
+        self._next_refresh = time.monotonic() + self.refresh_seconds

@@ -1,0 +1,50 @@
+"""Reinforcement learning on PyTorch Lightning.
+
+Names are imported on first use: loading Lightning takes seconds, and `lit-rl --help` should not.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "actions.codecs": ("CoarseToFine", "GriddedBox"),
+    "actions.exploration": ("EpsilonGreedy", "GaussianNoise"),
+    "actions.sequences": ("ActionSequence",),
+    "agents.base": ("Agent",),
+    "agents.loading": ("load",),
+    "agents.presets": ("C51", "CQN", "CQNAS", "DQN", "FQF", "IQN", "QRDQN", "Rainbow"),
+    "agents.q": ("Munchausen", "QAgent"),
+    "agents.sac": ("SAC",),
+    "data.replay": ("ReplayDataModule",),
+    "data.samplers": ("PrioritizedSampler", "UniformSampler"),
+    "data.transition": ("Transition",),
+    "errors": ("CheckpointError", "ConfigError", "DivergenceError", "EnvError", "LitRLError"),
+    "networks.ensembles": ("Ensemble",),
+    "networks.heads": (
+        "CategoricalHead",
+        "ImplicitQuantileHead",
+        "LearnedFractionHead",
+        "MeanHead",
+        "QuantileHead",
+    ),
+    "networks.inputs": ("RandomShift",),
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+_SUBPACKAGES = ("callbacks", "envs", "functional")
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"lit_rl.{name}")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'lit_rl' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"lit_rl.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]

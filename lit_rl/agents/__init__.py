@@ -1,0 +1,1 @@
+"""Agents: LightningModules that hold networks, a loss and a choice of actions."""

@@ -1,0 +1,272 @@
+"""What all agents share: construction from spaces, acting on raw observations, and checkpoints."""
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import lightning as L
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_rl.agents.optimization import Optimization
+from lit_rl.agents.trainer_checks import check_trainer
+from lit_rl.agents.updater import Loss, Updater
+from lit_rl.callbacks.defaults import missing_callbacks
+from lit_rl.data.transition import Transition
+from lit_rl.distributed import Stream, derive_seed, gather
+from lit_rl.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
+from lit_rl.networks.encoders import frozen_copy, make_encoder
+from lit_rl.networks.inputs import Inputs, RandomShift
+from lit_rl.networks.layers import ACTIVATIONS
+from lit_rl.protocols import DataNeeds, Experience, Exploring, Leaves, PolicyState
+from lit_rl.recipes import Recipe, class_path, records_arguments, to_part, to_plain
+from lit_rl.runs.checkpoints import AGENT_KEY, SafeCheckpointIO
+from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, check_format
+from lit_rl.spaces import Spaces
+from lit_rl.spaces.observations import MASK_KEY
+
+if TYPE_CHECKING:
+    EncoderSource = Recipe | nn.Module
+else:
+    EncoderSource = Recipe
+
+
+class Query(NamedTuple):
+    """A caller's raw observation or batch, as a batch."""
+
+    obs: Leaves
+    mask: np.ndarray | None
+    batched: bool
+
+
+class Agent(L.LightningModule):
+    """A subclass makes its networks in `make_networks`, and defines `loss`, `act` and `select_actions`."""
+
+    arguments: dict[str, Any]
+    spaces: Spaces
+    updater: Updater
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls):
+            cls.__init__ = records_arguments(cls.__init__)  # type: ignore[method-assign]
+
+    @records_arguments
+    def __init__(
+        self,
+        gamma: float = 0.99,
+        lr: float = 1e-3,
+        optimizer: Recipe = "Adam",
+        lr_scheduler: Recipe | None = None,
+        max_grad_norm: float | None = None,
+        encoder: EncoderSource = "auto",
+        target_encoder: bool = True,
+        activation: str = "relu",
+        normalize_obs: bool = False,
+        augmentation: RandomShift | None = None,
+        reward_scale: float = 1.0,
+        target_tau: float = 0.02,
+        target_every_updates: int = 1,
+        fast: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        """Options of every agent.
+
+        Args:
+            gamma: The discount for one environment step.
+            lr: The learning rate.
+            optimizer: A name in `torch.optim`, or `class_path` with `init_args`. In Python also a class or a
+                function of the parameters.
+            lr_scheduler: The same for `torch.optim.lr_scheduler`. It is stepped once an update.
+            max_grad_norm: Clip the gradient to this norm.
+            encoder: What turns observations into features: `auto`, `flatten`, `nature`, `impala`, `grid`, `drq`,
+                or a module of your own.
+            target_encoder: Whether the target network has its own copy of the encoder.
+            activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
+            normalize_obs: Scale Box observations, except images, by running statistics that are saved.
+            augmentation: RandomShift, for the images of training batches.
+            reward_scale: Multiplies rewards for learning. Scores and Q-values stay in the environment's units.
+            target_tau: The share of the online weights in a target update. 1 is a hard copy.
+            target_every_updates: Updates between target updates.
+            fast: Compile the whole update, and on CUDA replay it as a graph.
+            threads: CPU threads for torch. By default one for small networks, unless OMP_NUM_THREADS is set.
+        """
+        super().__init__()
+        self.automatic_optimization = False
+        self.gamma = check_number("gamma", gamma, "[0, 1]")
+        self.optimization = Optimization(check_number("lr", lr, "(0, inf)"), optimizer, lr_scheduler)
+        self.max_grad_norm = None if max_grad_norm is None else check_number("max_grad_norm", max_grad_norm, "(0, inf)")
+        self.activation = check_choice("activation", activation, ACTIVATIONS)
+        self.augmentation = None if augmentation is None else to_part(augmentation, RandomShift, "augmentation")
+        self.reward_scale = check_number("reward_scale", reward_scale, "(0, inf)")
+        self.target_tau = check_number("target_tau", target_tau, "(0, 1]")
+        self.target_every_updates = check_count("target_every_updates", target_every_updates)
+        self.fast, self.threads = fast, None if threads is None else check_count("threads", threads)
+        self.env_steps = 0
+        self._encoding = (encoder, target_encoder, normalize_obs)
+        self._resumed: dict[str, Any] | None = None
+        self._rng = np.random.default_rng(torch.initial_seed())
+
+    def make_networks(self, features: int) -> None:
+        """Make all that follows the encoder, which gives `features` numbers a row."""
+        raise NotImplementedError
+
+    def loss(self, batch: Transition) -> Loss:
+        """The loss of a batch. It must not depend on tensor values in Python, so that it can be compiled."""
+        raise NotImplementedError
+
+    def act(self, obs: Any, mask: Tensor | None, exploring: bool) -> Tensor:
+        """Flat actions `[B, D]` from raw observations as tensors."""
+        raise NotImplementedError
+
+    def select_actions(
+        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
+    ) -> tuple[np.ndarray, PolicyState]:
+        raise NotImplementedError
+
+    def initial_state(self, batch_size: int) -> PolicyState:
+        return {}
+
+    def data_needs(self) -> DataNeeds:
+        return DataNeeds(self.gamma, on_device=self.fast)
+
+    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        """Each online network with the target network that follows it."""
+        return [] if self.target_encoder is None else [(self.encoder, self.target_encoder)]
+
+    def build(self, spaces: Spaces) -> None:
+        """Make the networks, once. Training and loading do this for you."""
+        if hasattr(self, "updater"):
+            if not self.spaces.matches(spaces):
+                raise ConfigError(f"This agent was built for {self.spaces}, not for {spaces}.")
+            return
+        encoder, copies_encoder, normalize = self._encoding
+        self.spaces, self.inputs = spaces, Inputs(spaces.observations, normalize)
+        if self.augmentation is not None and not self.inputs.has_images:
+            raise ConfigError(f"augmentation needs images, but observations are {spaces.observation_space}.")
+        self.encoder, features = make_encoder(encoder, spaces, self.inputs)
+        self.target_encoder = frozen_copy(self.encoder) if copies_encoder and self.encoder.state_dict() else None
+        self.make_networks(features)
+        self.hparams.update(to_plain(self.arguments))
+        self.updater = Updater(self)
+
+    def predict(
+        self,
+        obs: Any,
+        state: PolicyState | None = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Any, PolicyState | None]:
+        """Actions for `env.step` and the next state, from one raw observation or a batch.
+
+        Args:
+            obs: As the environment gives it; a batch has a leading axis on every leaf.
+            state: What the last call returned. It is None for agents without memory.
+            episode_start: True where `obs` begins an episode, which clears the state there.
+            deterministic: False explores, as at the end of training.
+            action_masks: The legal actions, unless they are part of `obs`.
+        """
+        leaves, mask, batched = self.query(obs, action_masks)
+        size = len(next(iter(leaves.values())))
+        if state is None:
+            state = self.initial_state(size)
+        elif episode_start is not None:
+            state = {name: array.copy() for name, array in state.items()}
+            for array in state.values():
+                array[np.broadcast_to(np.asarray(episode_start, bool), size)] = 0
+        exploring = None if deterministic else Exploring(self.env_steps, self._rng)
+        actions, state = self.select_actions(leaves, mask, state, exploring)
+        return self.spaces.actions.to_env(actions if batched else actions[0]), state or None
+
+    def query(self, obs: Any, action_masks: Any) -> Query:
+        if not hasattr(self, "updater"):
+            raise ConfigError("This agent has no networks yet. Train it, or use lit_rl.load.")
+        leaves, batched = self.spaces.observations.to_batch(obs)
+        size, actions = len(next(iter(leaves.values()))), self.spaces.actions
+        if action_masks is None and self.spaces.observations.holds_mask:
+            action_masks = self.spaces.observations.current_mask(obs[MASK_KEY], actions.mask_size)
+        if action_masks is None:
+            if self.spaces.masked:
+                warnings.warn("This agent was trained with action masks; pass action_masks.", stacklevel=3)
+            return Query(leaves, None, batched)
+        mask = actions.flatten_mask(action_masks, (size,))
+        if not actions.has_legal_action(mask).all():
+            raise ConfigError("action_masks leaves no legal action.")
+        return Query(leaves, mask, batched)
+
+    def setup(self, stage: str) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if stage != "fit" or not isinstance(data, Experience):
+            raise ConfigError("Train with trainer.fit(agent, ReplayDataModule(...)); score with `lit-rl evaluate`.")
+        check_trainer(self.trainer)
+        SafeCheckpointIO.install(self.trainer)
+        self.build(data.spaces)
+
+    def configure_callbacks(self) -> Sequence[L.Callback]:
+        # Lightning refuses its own clipping under manual optimisation right after this hook, so it is taken here.
+        trainer = self.trainer
+        if trainer.gradient_clip_val:
+            if trainer.gradient_clip_algorithm == "value" or self.max_grad_norm not in (None, trainer.gradient_clip_val):
+                raise ConfigError("Clip gradients with the agent's max_grad_norm, not with the Trainer's options.")
+            self.max_grad_norm, trainer.gradient_clip_val = trainer.gradient_clip_val, None
+        if trainer.accumulate_grad_batches != 1:
+            raise ConfigError("accumulate_grad_batches does not apply. Raise the DataModule's batch_size.")
+        return missing_callbacks(trainer)
+
+    def configure_optimizers(self) -> Any:
+        return self.optimization.configure(self)
+
+    def on_train_start(self) -> None:
+        resumed, self._resumed = self._resumed, None
+        if resumed is not None:
+            self.optimization.apply_changes(resumed["optimization"])
+        self.updater.start(resumed and resumed["statistics"])
+        if resumed is not None and len(resumed["generators"]) == self.trainer.world_size:
+            on_cpu, on_device = resumed["generators"][self.global_rank]
+            torch.set_rng_state(on_cpu)
+            if on_device is not None and self.device.type == "cuda":
+                torch.cuda.set_rng_state(on_device, self.device)
+        elif self.trainer.world_size > 1:
+            torch.manual_seed(derive_seed(torch.initial_seed(), Stream.TORCH, self.global_rank, self.global_step))
+
+    def training_step(self, batch: Transition, batch_idx: int) -> None:
+        self.updater.update(batch)
+
+    def on_train_end(self) -> None:
+        self.env_steps = self.trainer.datamodule.env_steps  # type: ignore[attr-defined]
+        self.updater.stop()
+
+    def take_metrics(self) -> dict[str, float]:
+        self.env_steps = self.trainer.datamodule.env_steps  # type: ignore[attr-defined]
+        return {**self.updater.statistics.take(), "train/lr": self.optimization.current_lr()}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        on_device = torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None
+        checkpoint[FORMAT_KEY] = FORMAT_VERSION
+        checkpoint[AGENT_KEY] = {
+            "class_path": class_path(type(self)),
+            "spaces": self.spaces.to_plain(),
+            "env_steps": self.trainer.datamodule.env_steps,  # type: ignore[attr-defined]
+            "optimization": self.optimization.to_plain(),
+            "statistics": self.updater.statistics.pending(),
+            "generators": gather((torch.get_rng_state(), on_device)),
+        }
+        self.updater.check_weights()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        check_format(checkpoint, "The file", "checkpoint")
+        saved = checkpoint[AGENT_KEY]
+        spaces = Spaces.from_plain(saved["spaces"])
+        if hasattr(self, "updater") and not self.spaces.matches(spaces):
+            raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
+        self.build(spaces)
+        theirs, ours = ({k: v.shape for k, v in d.items()} for d in (checkpoint["state_dict"], self.state_dict()))
+        if different := sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)):
+            raise CheckpointError(
+                f"The checkpoint's networks differ from this agent's, first at {different[0]}. "
+                "Options that shape the networks cannot change once a run has begun."
+            )
+        self.env_steps, self._resumed = saved["env_steps"], saved
+        self.optimization.drop_replaced(checkpoint, saved["optimization"])

@@ -1,0 +1,96 @@
+"""An agent's optimizer and learning-rate schedule, and what a resumed run may change about them."""
+
+import functools
+import inspect
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from lit_rl.errors import ConfigError
+from lit_rl.recipes import to_factory, to_plain
+
+_SCHEDULED = ("params", "lr", "initial_lr")
+
+
+class Optimization:
+    """One optimizer. A module with an `lr_scale` attribute learns at that multiple of the rate."""
+
+    optimizer: Optimizer
+    scheduler: LRScheduler | None = None
+
+    def __init__(self, lr: float, optimizer: Any, scheduler: Any) -> None:
+        self.lr, self._optimizer_recipe, self._scheduler_recipe = lr, optimizer, scheduler
+        self._fresh_groups: list[dict[str, Any]] = []
+
+    def configure(self, agent: nn.Module) -> Any:
+        """The value for `configure_optimizers`."""
+        scales = {p: module.lr_scale for module in agent.modules() if hasattr(module, "lr_scale") for p in module.parameters()}
+        by_scale: dict[Any, list[nn.Parameter]] = {1.0: []}
+        for parameter in agent.parameters():
+            if parameter.requires_grad:
+                by_scale.setdefault(scales.get(parameter, 1.0), []).append(parameter)
+        groups = [{"params": group, "lr": self.lr * scale} for scale, group in by_scale.items()]
+        make = to_factory(self._optimizer_recipe, Optimizer, "optimizer", "torch.optim")
+        given = make.keywords if isinstance(make, functools.partial) else {}
+        if "lr" in given:
+            raise ConfigError("Give the learning rate as the agent's lr, not among the optimizer's arguments.")
+        can_fuse = "fused" in inspect.signature(make).parameters and not {"fused", "foreach"} & set(given)
+        try:
+            self.optimizer = make(groups, **({"fused": True} if can_fuse else {}))
+            self.scheduler = self._make_scheduler()
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"optimizer or lr_scheduler: {error}") from error
+        self._fresh_groups = [dict(group) for group in self.optimizer.param_groups]
+        return self.optimizer if self.scheduler is None else ([self.optimizer], [self.scheduler])
+
+    def current_lr(self) -> float:
+        return float(self.optimizer.param_groups[0]["lr"])
+
+    def to_plain(self) -> dict[str, Any]:
+        return to_plain({"lr": self.lr, "optimizer": self._optimizer_recipe, "scheduler": self._scheduler_recipe})
+
+    def drop_replaced(self, checkpoint: dict[str, Any], saved: dict[str, Any]) -> None:
+        """Keep Lightning from loading the state of an optimizer or schedule that has been replaced."""
+        replaced = self._replaced(saved)
+        if "optimizer" in replaced:
+            checkpoint["optimizer_states"] = []
+        if replaced:
+            checkpoint["lr_schedulers"] = []
+
+    def apply_changes(self, saved: dict[str, Any]) -> None:
+        """Let this run's options win over those that came back with the optimizer's state."""
+        ratio, replaced = self.lr / saved["lr"], self._replaced(saved)
+        changed = saved["optimizer"] != self.to_plain()["optimizer"]
+        for group, fresh in zip(self.optimizer.param_groups, self._fresh_groups, strict=True):
+            if changed:
+                group.update({name: value for name, value in fresh.items() if name not in _SCHEDULED})
+            for name in {"lr", "initial_lr"} & set(fresh):
+                group[name] = fresh[name] if replaced else group[name] * ratio
+        if self.scheduler is not None and not replaced:
+            for scheduler in (self.scheduler, *getattr(self.scheduler, "_schedulers", ())):
+                if hasattr(scheduler, "base_lrs"):
+                    scheduler.base_lrs = [lr * ratio for lr in scheduler.base_lrs]
+
+    def _replaced(self, saved: dict[str, Any]) -> set[str]:
+        now = self.to_plain()
+        same = {
+            "optimizer": _class_name(saved["optimizer"]) == _class_name(now["optimizer"]),
+            "scheduler": saved["scheduler"] == now["scheduler"],
+        }
+        return {name for name, is_same in same.items() if not is_same}
+
+    def _make_scheduler(self) -> LRScheduler | None:
+        if self._scheduler_recipe is None:
+            return None
+        make = to_factory(self._scheduler_recipe, LRScheduler, "lr_scheduler", torch.optim.lr_scheduler.__name__)
+        scheduler = make(self.optimizer)
+        if isinstance(scheduler, ReduceLROnPlateau):
+            raise ConfigError("ReduceLROnPlateau needs a metric, but schedules here are stepped once an update.")
+        return scheduler
+
+
+def _class_name(plain: Any) -> str:
+    return str(plain.get("class_path") if isinstance(plain, dict) else plain).rpartition(".")[2]

@@ -1,0 +1,165 @@
+"""Named settings of `QAgent`. Each also takes all of its other options."""
+
+from typing import Any
+
+from lit_rl.actions.codecs import CoarseToFine
+from lit_rl.actions.exploration import EpsilonGreedy, Exploration, GaussianNoise
+from lit_rl.actions.sequences import ActionSequence
+from lit_rl.agents.q import QAgent
+from lit_rl.networks.heads import (
+    CategoricalHead,
+    ImplicitQuantileHead,
+    LearnedFractionHead,
+    MeanHead,
+    QuantileHead,
+    ReturnHead,
+)
+
+
+class DQN(QAgent):
+    """Deep Q-learning (Mnih et al., 2015)."""
+
+    def __init__(self, kappa: float | None = 1.0, **kwargs: Any) -> None:
+        """Further options are those of `QAgent`.
+
+        Args:
+            kappa: The error at which the loss turns from quadratic to linear. None gives the squared error.
+        """
+        super().__init__(head=MeanHead(kappa), **kwargs)
+
+
+class QRDQN(QAgent):
+    """Q-learning by quantile regression (Dabney et al., 2018)."""
+
+    def __init__(self, quantiles: int = 16, kappa: float = 1.0, **kwargs: Any) -> None:
+        """Further options are those of `QAgent`.
+
+        Args:
+            quantiles: Quantiles for each action.
+            kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+        """
+        super().__init__(head=QuantileHead(quantiles, kappa), **kwargs)
+
+
+class C51(QAgent):
+    """Categorical Q-learning (Bellemare et al., 2017)."""
+
+    def __init__(self, atoms: int = 51, v_min: float = -10.0, v_max: float = 10.0, **kwargs: Any) -> None:
+        """Further options are those of `QAgent`.
+
+        Args:
+            atoms: Points in the support.
+            v_min: The lowest discounted return, in the environment's reward units.
+            v_max: The highest.
+        """
+        super().__init__(head=CategoricalHead(atoms, v_min, v_max), **kwargs)
+
+
+class IQN(QAgent):
+    """Implicit quantile networks (Dabney et al., 2018)."""
+
+    def __init__(self, quantiles: int = 16, kappa: float = 1.0, samples: int = 8, **kwargs: Any) -> None:
+        """Further options are those of `QAgent`.
+
+        Args:
+            quantiles: Evenly spaced fractions used for acting.
+            kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+            samples: Random fractions for each row of a training batch.
+        """
+        super().__init__(head=ImplicitQuantileHead(quantiles, kappa, samples), **kwargs)
+
+
+class FQF(QAgent):
+    """Fully parameterised quantile functions (Yang et al., 2019)."""
+
+    def __init__(
+        self,
+        quantiles: int = 16,
+        kappa: float = 1.0,
+        fraction_lr_scale: float = 0.01,
+        entropy_weight: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        """Further options are those of `QAgent`.
+
+        Args:
+            quantiles: Fractions for each state.
+            kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+            fraction_lr_scale: The learning rate of the fractions, as a share of `lr`.
+            entropy_weight: How strongly the fractions are drawn towards even spacing.
+        """
+        super().__init__(head=LearnedFractionHead(quantiles, kappa, fraction_lr_scale, entropy_weight), **kwargs)
+
+
+class Rainbow(QAgent):
+    """Distributional, double, dueling and n-step, with noisy layers and priorities (Hessel et al., 2018)."""
+
+    def __init__(
+        self,
+        head: ReturnHead = CategoricalHead(),
+        exploration: Exploration = EpsilonGreedy(start=0.0, end=0.0),
+        noisy: bool = True,
+        prioritized: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        """Further options are those of `QAgent`.
+
+        Args:
+            head: How returns are represented. Set a categorical head's v_min and v_max for your task.
+            exploration: On top of the noisy layers; none by default.
+            noisy: Explore with learned noise in the layers after the encoder.
+            prioritized: Ask the DataModule for prioritized replay.
+        """
+        super().__init__(head=head, exploration=exploration, noisy=noisy, prioritized=prioritized, **kwargs)
+
+
+class CQN(QAgent):
+    """Coarse-to-fine Q-networks, for continuous actions (Seo et al., 2024)."""
+
+    def __init__(
+        self,
+        levels: int = 3,
+        bins: int = 5,
+        tie_tolerance: float = 1e-4,
+        head: ReturnHead = MeanHead(kappa=None),
+        exploration: Exploration = GaussianNoise(),
+        activation: str = "silu",
+        target_tau: float = 0.05,
+        **kwargs: Any,
+    ) -> None:
+        """Further options are those of `QAgent`.
+
+        Args:
+            levels: How often each dimension's interval is cut.
+            bins: Into how many parts.
+            tie_tolerance: While exploring, bins whose values are this close to the best are equally likely.
+            head: How returns are represented.
+            exploration: GaussianNoise or EpsilonGreedy.
+            activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
+            target_tau: The share of the online weights in a target update. 1 is a hard copy.
+        """
+        super().__init__(
+            codec=CoarseToFine(levels, bins, tie_tolerance),
+            head=head,
+            exploration=exploration,
+            activation=activation,
+            target_tau=target_tau,
+            **kwargs,
+        )
+
+
+class CQNAS(CQN):
+    """Coarse-to-fine Q-networks over action sequences (Seo and Abbeel, 2024)."""
+
+    def __init__(
+        self, sequence_length: int = 4, temporal_ensemble: bool = True, ensemble_decay: float = 0.01, **kwargs: Any
+    ) -> None:
+        """Further options are those of `CQN`.
+
+        Args:
+            sequence_length: Actions in a plan.
+            temporal_ensemble: Plan at every step, and average all that was planned for now. Otherwise each
+                plan is followed to its end.
+            ensemble_decay: The i-th plan for a step, counted from the oldest, has the weight exp(−decay·i).
+        """
+        super().__init__(sequence=ActionSequence(sequence_length, temporal_ensemble, ensemble_decay), **kwargs)

@@ -1,0 +1,149 @@
+"""The one routine that runs an agent's tensor functions: the update, and acting."""
+
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_rl.agents.statistics import Statistics
+from lit_rl.data.transition import Transition
+from lit_rl.distributed import average_
+from lit_rl.errors import DivergenceError
+from lit_rl.networks.encoders import LeafEncoder
+from lit_rl.protocols import Leaves
+
+if TYPE_CHECKING:
+    from lit_rl.agents.base import Agent
+    from lit_rl.agents.fast import FastPath
+
+
+class Loss(NamedTuple):
+    total: Tensor  # a scalar
+    errors: Tensor | None  # [B], for prioritized replay; None if the batch has no weights
+    stats: dict[str, Tensor]  # of any shape, without gradient; their means are logged
+
+
+class Updater:
+    """Backward, averaging over ranks, clipping, the optimizer's step and the schedule."""
+
+    statistics: Statistics
+
+    def __init__(self, agent: "Agent") -> None:
+        self.agent = agent
+        self.errors: Tensor | None = None
+        self.fast_path: FastPath | None = None
+        # A user's encoder may hold dropout or batch normalisation. Ours do not, so they skip the switching.
+        self._modal: nn.Module | None = None if isinstance(agent.encoder, LeafEncoder) else agent.encoder
+
+    def start(self, pending_statistics: dict[str, Any] | None) -> None:
+        agent = self.agent
+        self.statistics = Statistics(agent.reward_scale, agent.global_step, pending_statistics, agent.global_rank)
+        self.parameters = [p for group in agent.optimization.optimizer.param_groups for p in group["params"]]
+        self._optimizer: Any = agent.optimizers()
+        self._distributed = agent.trainer.world_size > 1
+        if agent.target_encoder is not None:
+            agent.target_encoder.eval()
+        if agent.fast:
+            from lit_rl.agents.fast import FastPath  # importing the compiler takes a second
+
+            self.fast_path = FastPath(self)
+
+    def stop(self) -> None:
+        self.fast_path = None
+
+    def update(self, batch: Transition) -> None:
+        outputs = None if self.fast_path is None else self.fast_path.update(batch)
+        if outputs is None:
+            outputs = self.compute(batch, self._step_eagerly)
+        self.errors = outputs.pop("errors", None)
+        self.statistics.add(outputs)
+        if (scheduler := self.agent.optimization.scheduler) is not None:
+            scheduler.step()
+
+    def compute(self, batch: Transition, step: Callable[[Tensor], None]) -> dict[str, Tensor]:
+        """One whole update, where `step` takes the loss to new weights. The fast path compiles this."""
+        agent = self.agent
+        if agent.inputs.normalizes:
+            agent.inputs.observe(batch.obs)
+        total, errors, stats = agent.loss(batch)
+        step(total)
+        stats["loss"] = total.detach()
+        if errors is not None:
+            stats["errors"] = errors
+        return stats
+
+    def clip_(self, gradients: list[Tensor]) -> None:
+        if (limit := self.agent.max_grad_norm) is not None:
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+            torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1.0))
+
+    def act(self, obs: Leaves, mask: np.ndarray | None, exploring: bool) -> np.ndarray:
+        """The agent's `act`, from arrays to an array."""
+        actions = self.fast_path.act(obs, mask) if exploring and self.fast_path is not None else None
+        if actions is None:
+            actions = self.infer(self.agent.act, obs, mask, exploring)
+        return actions.cpu().numpy()
+
+    def infer(self, function: Callable[..., Any], obs: Leaves, mask: np.ndarray | None, *arguments: Any) -> Any:
+        """Call `function(obs, mask, *arguments)` with tensors, without gradients and in evaluation mode."""
+        modal = self._modal if self._modal is not None and self._modal.training else None
+        if modal is not None:
+            modal.eval()
+        try:
+            with torch.inference_mode():
+                return function(*self.tensors(obs, mask), *arguments)
+        finally:
+            if modal is not None:
+                modal.train()
+
+    def tensors(self, obs: Leaves, mask: np.ndarray | None) -> tuple[Any, Tensor | None]:
+        device = self.agent.device
+        convert: Any = torch.from_numpy if device.type == "cpu" else lambda array: _on_device(array, device)
+        leaves = {name: convert(leaf) for name, leaf in obs.items()}
+        return self.agent.spaces.observations.pack(leaves), None if mask is None else convert(mask)
+
+    def check_weights(self) -> None:
+        weights = [parameter.detach() for parameter in self.agent.parameters()]
+        if not torch.stack([weight.sum() for weight in weights]).isfinite().all():
+            raise DivergenceError(
+                f"The weights are NaN or infinite after update {self.agent.global_step}, so they are not saved. "
+                "The last checkpoint is from before that. Try a lower lr, or max_grad_norm."
+            )
+
+    def fall_back(self, reason: str) -> None:
+        self.fast_path = None
+        if self.agent.global_rank == 0:
+            warnings.warn(f"The fast path does not apply: {reason}. Running the default path.", stacklevel=1)
+
+    def _step_eagerly(self, loss: Tensor) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+        # Not manual_backward: DDP's own averaging refuses networks that are used twice or not at all.
+        loss.backward()
+        if self._distributed or self.agent.max_grad_norm is not None:
+            gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+            if self._distributed:
+                buffers = () if self._modal is None else self._modal.buffers()
+                average_([*gradients, *(buffer for buffer in buffers if buffer.is_floating_point())])
+            self.clip_(gradients)
+        self._optimizer.step()
+
+
+def _on_device(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.as_tensor(array, dtype=torch.float32 if array.dtype == np.float64 else None, device=device)
+
+
+def weighted_mean(losses: Tensor, weight: Tensor | None, members: int = 1) -> Tensor:
+    """The batch's loss from `losses [B, ...]`, or `[M, B, ...]` for an ensemble, whose members' losses add."""
+    mean = losses.mean() if weight is None else (per_row(losses, members) * weight).mean()
+    return mean if members == 1 else mean * members
+
+
+def per_row(values: Tensor, members: int = 1) -> Tensor:
+    """The mean `[B]` of `values [B, ...]`, or `[M, B, ...]` for an ensemble."""
+    if members > 1:
+        values = values.mean(0)
+    return values.reshape(-1) if values.numel() == len(values) else values.flatten(1).mean(1)

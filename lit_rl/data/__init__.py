@@ -1,0 +1,1 @@
+"""Transitions, storage, samplers, the collector and the DataModules."""

@@ -1,0 +1,109 @@
+"""One preallocated ring of rows for all the environments of a rank."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from lit_rl.spaces import Spaces
+
+Columns = dict[str, np.ndarray]
+OBS = "obs/"
+MAX_ENVS = 2**15 - 1  # so that the distance to a row's predecessor fits its column
+
+
+class Storage:
+    """Keeps each observation once.
+
+    A row is an arrival: an observation and its mask, with the action, reward and termination flag that led
+    there, and how far `back` its predecessor lies (0 at the start of an episode). So an episode of T steps
+    has T + 1 rows, and a row never changes once written. Rows have ids that count up for ever; the slot of a
+    row is its id modulo the capacity.
+    """
+
+    def __init__(self, spaces: Spaces, capacity: int, frame_stack: int = 1, num_envs: int = 1) -> None:
+        self.spaces, self.capacity, self.frame_stack = spaces, capacity, frame_stack
+        layout = column_layout(spaces, frame_stack)
+        self.columns = {name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in layout.items()}
+        self.leaves = {name: self.columns[OBS + name] for name in spaces.observations.leaves}
+        self.successor = np.zeros(capacity, np.int32)  # a row without one points to itself
+        self.first = self.written = 0
+        self._reach = 2 * num_envs
+
+    @property
+    def oldest(self) -> int:
+        """The id of the oldest row that is held."""
+        return max(self.first, self.written - self.capacity)
+
+    @property
+    def oldest_usable(self) -> int:
+        """The id from which on no frame of a row's stack can have been overwritten."""
+        oldest = self.oldest
+        return oldest + (self.frame_stack - 1) * self._reach if oldest else 0
+
+    def append(self, rows: Columns, previous: np.ndarray | None = None) -> np.ndarray:
+        """Add rows, each following the row `previous` or starting an episode, and return their ids.
+
+        Columns that `rows` leaves out are zero.
+        """
+        count = len(next(iter(rows.values())))
+        ids = np.arange(self.written, self.written + count)
+        slots = ids % self.capacity
+        start = self.written % self.capacity
+        where: Any = slice(start, start + count) if start + count <= self.capacity else slots
+        if previous is not None:
+            rows["back"] = ids - previous
+            self.successor[previous % self.capacity] = slots
+        for name, column in self.columns.items():
+            column[where] = rows.get(name, 0)
+        self.successor[where] = slots
+        self.written += count
+        return ids
+
+    def restore(self, rows: Columns, first_linked: int) -> None:
+        """Add saved rows. A row whose predecessor would lie before the id `first_linked` starts an episode."""
+        for start in range(0, len(rows["back"]), self.capacity):
+            part = {name: column[start : start + self.capacity] for name, column in rows.items()}
+            ids = np.arange(self.written, self.written + len(part["back"]))
+            previous = ids - part["back"]
+            part["back"] = np.where(previous >= first_linked, part["back"], 0)
+            self.append(part)
+            self._reach = max(self._reach, int(part["back"].max()))
+            linked = (part["back"] > 0) & (previous >= self.oldest)
+            self.successor[previous[linked] % self.capacity] = ids[linked] % self.capacity
+
+    def spans(self, start: int, max_rows: int) -> Iterator[tuple[int, int, slice]]:
+        """Cut the held rows from the id `start` on into runs of adjacent slots: first id, end id, slots."""
+        start = max(start, self.oldest)
+        while start < self.written:
+            slot = start % self.capacity
+            count = min(max_rows, self.written - start, self.capacity - slot)
+            yield start, start + count, slice(slot, slot + count)
+            start += count
+
+    def frames(self, slots: np.ndarray) -> np.ndarray:
+        """The slots `[B, frame_stack]` of each row's stack, oldest first. An episode's first frame repeats."""
+        stack = np.empty((len(slots), self.frame_stack), np.intp)
+        stack[:, -1] = slots
+        for age in range(2, self.frame_stack + 1):
+            stack[:, -age] = slots = (slots - self.columns["back"].take(slots)) % self.capacity
+        return stack
+
+
+def column_layout(spaces: Spaces, frame_stack: int) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """The shape and dtype of one row of each column."""
+    actions = spaces.actions
+    layout = {
+        OBS + name: (leaf.shape[1:] if frame_stack > 1 else leaf.shape, leaf.dtype)
+        for name, leaf in spaces.observations.leaves.items()
+    }
+    layout["action"] = (actions.dims,), np.min_scalar_type(actions.counts.max()) if actions.discrete else actions.dtype
+    layout.update(reward=((), np.dtype(np.float32)), terminated=((), np.dtype(bool)), back=((), np.dtype(np.uint16)))
+    if spaces.masked:
+        layout["mask"] = (actions.mask_size,), np.dtype(bool)
+    return layout
+
+
+def row_bytes(spaces: Spaces, frame_stack: int) -> int:
+    columns = column_layout(spaces, frame_stack).values()
+    return sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in columns) + np.dtype(np.int32).itemsize

@@ -1,0 +1,111 @@
+"""The folder that holds a run's replay, and the removal of files that no checkpoint needs."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import lightning as L
+
+from lit_rl.distributed import gather
+from lit_rl.errors import CheckpointError
+from lit_rl.runs.files import read_file, replacing
+
+USERS = "checkpoints.json"
+
+
+class ReplayFiles(NamedTuple):
+    folder: Path
+    shards: list[dict[str, Any]]  # one manifest for each rank
+
+    def names(self) -> set[str]:
+        chunks = {chunk["file"] for shard in self.shards for chunk in shard["chunks"]}
+        return chunks | {shard["priorities"] for shard in self.shards if shard["priorities"]}
+
+
+class ReplayFolder:
+    """`replay/<id>` beside the checkpoints. A run that was forked from another never writes into that one's."""
+
+    def __init__(self) -> None:
+        self._path: Path | None = None
+
+    def save(self, trainer: L.Trainer, save_shard: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
+        """Have every rank write its shard, and return the entry for the checkpoint. All ranks must call this."""
+        checkpoints = getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.default_root_dir
+        parent = Path(checkpoints).resolve() / "replay"
+        if self._path is None or self._path.parent != parent:
+            self._path = parent / gather(uuid.uuid4().hex[:8])[0]
+        own: Any
+        try:
+            own = save_shard(self._path)
+        except CheckpointError as error:
+            own = error  # so that all ranks fail together
+        shards = gather(own)
+        for shard in shards:
+            if isinstance(shard, CheckpointError):
+                raise shard
+        return {"folder": str(self._path), "shards": shards}
+
+    def open(self, entry: dict[str, Any] | None) -> ReplayFiles | None:
+        """The files of a checkpoint's entry; None if any rank misses one. All ranks must call this."""
+        if entry is None:
+            return None
+        files = ReplayFiles(Path(entry["folder"]), entry["shards"])
+        if not all(gather(all((files.folder / name).exists() for name in files.names()))):
+            return None
+        self._path = files.folder
+        return files
+
+
+def replay_entries(checkpoint: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The replay entries of a checkpoint. Lightning files a DataModule's state under its class name."""
+    for state in checkpoint.values():
+        if isinstance(state, dict) and isinstance(state.get("replay_files"), dict):
+            yield state["replay_files"]
+
+
+class Sweeper:
+    """Deletes replay files once no checkpoint refers to them.
+
+    It consults every checkpoint that was saved with the folder, and every `*.ckpt` beside it, copies included.
+    """
+
+    def __init__(self) -> None:
+        self._needed: dict[tuple[Path, int, int], set[str]] = {}
+
+    def register(self, folder: Path, checkpoint: Path) -> None:
+        """Note, before it is written, a checkpoint that will refer to `folder`."""
+        if checkpoint not in (users := self._users(folder)):
+            kept = [os.path.relpath(user, folder) for user in [*filter(Path.exists, users), checkpoint]]
+            with replacing(folder / USERS) as file:
+                file.write(json.dumps(kept).encode())
+
+    def sweep(self, files: ReplayFiles, saved: Path) -> None:
+        known, self._needed = {**self._needed, _identity(saved): files.names()}, {}
+        for path in {*filter(Path.exists, self._users(files.folder)), *files.folder.parents[1].glob("*.ckpt")}:
+            try:
+                identity = _identity(path)
+                self._needed[identity] = known[identity] if identity in known else _names_in(path)
+            except (CheckpointError, OSError):
+                continue  # what cannot be read cannot be resumed either
+        needed = {USERS}.union(files.names(), *self._needed.values())
+        for path in files.folder.iterdir():
+            if path.name not in needed and path.name.startswith(("rows-", "priorities-")):
+                path.unlink(missing_ok=True)
+
+    def _users(self, folder: Path) -> list[Path]:
+        if not (folder / USERS).exists():
+            return []
+        return [(folder / name).resolve() for name in json.loads((folder / USERS).read_text())]
+
+
+def _identity(path: Path) -> tuple[Path, int, int]:
+    stat = path.stat()
+    return path, stat.st_mtime_ns, stat.st_size
+
+
+def _names_in(path: Path) -> set[str]:
+    entries = replay_entries(read_file(path, "checkpoint"))
+    return set().union(*(ReplayFiles(path, entry["shards"]).names() for entry in entries))
