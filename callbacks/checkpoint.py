@@ -51,7 +51,7 @@ class RunCheckpoint(Checkpoint):
         return Path(str(self.dirpath)) / "best.ckpt"
 
     def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
-        self.dirpath = self.dirpath or str(Path(trainer.default_root_dir) / "checkpoints")
+        self.dirpath = gather(self.dirpath or str(Path(trainer.default_root_dir) / "checkpoints"))[0]
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         source = trainer.ckpt_path and Path(trainer.ckpt_path).resolve()

@@ -34,8 +34,10 @@ class Part:
 
 def class_path(cls: type) -> str:
     """The import path of a class. Ours get their public name, which outlives any move between files."""
-    if cls.__module__.startswith("lit_rl.") and cls.__name__ in lit_rl.__all__:
-        return f"lit_rl.{cls.__name__}"
+    if cls.__module__.startswith("lit_rl."):
+        for home in (lit_rl, lit_rl.envs, lit_rl.callbacks):
+            if cls.__name__ in home.__all__:
+                return f"{home.__name__}.{cls.__name__}"
     return f"{cls.__module__}.{cls.__qualname__}"
 
 

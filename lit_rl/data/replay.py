@@ -297,3 +297,9 @@ class Batches:
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         pass
+
+
+def saved_env(checkpoint: dict[str, Any]) -> dict[str, Any] | None:
+    """The arguments of the `EnvFactory` that a checkpoint was trained with, if they could be stored."""
+    states = (state[STATE_KEY] for state in checkpoint.values() if isinstance(state, dict) and STATE_KEY in state)
+    return next((state["env"] for state in states), None)

@@ -1,0 +1,128 @@
+"""From what follows `lit-rl fit` to arguments for LightningCLI, and the run to continue."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import lit_rl
+from lit_rl.cli.config_files import EXPONENT_FORM, number, read_config
+from lit_rl.cli.configs import find_config
+from lit_rl.errors import ConfigError, did_you_mean
+from lit_rl.runs.directory import CONFIG, LAST_CHECKPOINT
+from lit_rl.runs.files import FORMAT_KEY, check_format
+
+PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir")
+
+
+@dataclass
+class FitRequest:
+    arguments: list[str] = field(default_factory=list)
+    files: dict[Path, dict[str, Any]] = field(default_factory=dict)
+    run_dir: Path | None = None
+    checkpoint: Path | None = None
+    resumes: bool = False  # it continues in `run_dir`, and is no new run
+
+
+def read_request(argv: list[str]) -> FitRequest:
+    """Configs and flags apply from left to right, on top of the saved config of a run that is continued."""
+    flags = _pairs(argv)
+    paths = {flag: Path(value) for flag, value in flags if flag in PATH_FLAGS and value}
+    given = [
+        (flag, find_config(value) if flag in ("--config", "-c") and value is not None else value)
+        for flag, value in flags
+        if flag not in PATH_FLAGS or not value
+    ]
+    request = FitRequest(run_dir=paths.get("--run_dir"), checkpoint=paths.get("--ckpt_path"))
+    for _, value in given:
+        if isinstance(value, Path):
+            request.files[value] = _read_versioned(value)
+            if (run_dir := request.files[value].pop("run_dir", None)) and "--run_dir" not in paths:
+                request.run_dir = Path(str(run_dir))
+    if saved := _find_saved_run(request, paths.get("--resume")):
+        given.insert(0, ("--config", saved))
+        request.files[saved] = _read_versioned(saved)
+    models = []
+    for flag, value in given:
+        if isinstance(value, Path):
+            model = request.files[value].get("model")
+            models.append(model.get("class_path") if isinstance(model, dict) else model)
+            request.arguments.append(f"--config={json.dumps(request.files[value])}")
+        else:
+            models.append(value if flag in ("--model", "--model.class_path") else None)
+            request.arguments.append(flag if value is None else f"{flag}={_normalised(value)}")
+    _check_agents(models := [model for model in models if isinstance(model, str)])
+    # An agent's options are known only once it is named, and an overlay may come before that.
+    request.arguments[:0] = [f"--model={model}" for model in models[:1]]
+    if not models and not any("help" in flag or flag == "-h" for flag, _ in flags):
+        raise ConfigError("Name an agent (--model QRDQN --data.env CartPole-v1) or a config (`lit-rl configs`).")
+    return request
+
+
+def _find_saved_run(request: FitRequest, resume: Path | None) -> Path | None:
+    """Settle where the run continues from, and return that run's config."""
+    if resume is not None and request.checkpoint is not None:
+        raise ConfigError("Give --resume or --ckpt_path, not both.")
+    source = resume or request.checkpoint
+    if source is None:
+        return None
+    if not source.exists():
+        raise ConfigError(f"There is no run or checkpoint at {source}.")
+    home = source if source.is_dir() else source.resolve().parents[min(1, len(source.resolve().parents) - 1)]
+    last = home / LAST_CHECKPOINT
+    request.checkpoint = source if source.is_file() else last
+    if not (home / CONFIG).is_file():
+        if source.is_dir():
+            raise ConfigError(f"{source} is not a run directory: it has no {CONFIG}.")
+        return None
+    # From any other checkpoint, or into another directory, a new run forks off and the old one stays as it is.
+    same_place = request.run_dir is None or request.run_dir.resolve() == home.resolve()
+    if same_place and request.checkpoint.resolve() == last.resolve():
+        request.run_dir, request.resumes = home, True
+    if request.resumes and not last.exists() and not any(last.parent.glob("*.ckpt")):
+        request.checkpoint = None  # it was stopped before its first save
+    return home / CONFIG
+
+
+def requeued_run(run_dir: Path) -> bool:
+    """Whether SLURM has started this job again, and `run_dir` is where it left off."""
+    return os.environ.get("SLURM_RESTART_COUNT", "0") != "0" and (run_dir / CONFIG).is_file()
+
+
+def _read_versioned(path: Path) -> dict[str, Any]:
+    config = read_config(path)
+    if FORMAT_KEY in config:
+        check_format(config, str(path), "config")
+        del config[FORMAT_KEY]
+    return config
+
+
+def _pairs(argv: list[str]) -> list[tuple[str, Any]]:
+    pairs: list[tuple[str, Any]] = []
+    for argument in argv:
+        if argument.startswith("--") or argument in ("-c", "-h"):
+            flag, equals, value = argument.partition("=")
+            pairs.append((flag, value if equals else None))
+        elif pairs and pairs[-1][1] is None:
+            pairs[-1] = (pairs[-1][0], argument)
+        else:
+            raise ConfigError(f"Unexpected argument {argument}. Options look like --data.env CartPole-v1.")
+    return pairs
+
+
+def _normalised(value: str) -> str:
+    """Forms that people and W&B sweeps write, and the parser would refuse."""
+    if EXPONENT_FORM.match(value):
+        return str(number(value))
+    return "null" if value == "None" else value
+
+
+def _check_agents(names: list[str]) -> None:
+    exports = {name: getattr(lit_rl, name) for name in lit_rl.__all__}  # importing them makes short names resolve
+    agents = [name for name, value in exports.items() if isinstance(value, type) and issubclass(value, lit_rl.Agent)]
+    agents.remove("Agent")
+    for name in names:
+        if name.isidentifier() and name not in agents:
+            hint = did_you_mean(name, agents) or f" There are {', '.join(agents)}."
+            raise ConfigError(f"Unknown agent {name}.{hint} For one of your own, give its import path.")

@@ -1,0 +1,73 @@
+"""Reading YAML as people write it."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lit_rl.errors import ConfigError
+
+MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 20
+EXPONENT_FORM = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,3}$")
+
+
+def number(text: str) -> int | float:
+    """`1e6` as an int, which options of either numeric type accept, and `1e-3` as a float."""
+    value = float(text.replace("_", ""))
+    return int(value) if value.is_integer() else value
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice; keep one", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver("!exponent", EXPONENT_FORM, list("-+.0123456789"))
+_Loader.add_constructor("!exponent", lambda _, node: number(node.value))
+_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N"])
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a config.")
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        config = _parse(text, path)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise ConfigError(f"{path} is neither UTF-8 nor UTF-16. Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise ConfigError(f"{path} is nested more than {MAX_DEPTH} levels deep.") from error
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(problem) else ""
+        raise ConfigError(f"{path}{f', line {mark.line + 1}' if mark else ''}: {problem}.{hint}") from error
+    if not isinstance(config, dict | None):
+        raise ConfigError(f"{path} must hold keys such as `model:` and `data:`.")
+    return config or {}
+
+
+def _parse(text: str, path: Path) -> Any:
+    loader = _Loader(text)
+    root = loader.get_single_node()
+    # Counted on the nodes, before any alias is expanded.
+    waiting, count = [(root, 0)], 0
+    while waiting:
+        node, depth = waiting.pop()
+        count += 1
+        if count > MAX_VALUES or depth > MAX_DEPTH:
+            raise ConfigError(f"{path} expands to more than {MAX_VALUES:,} values or {MAX_DEPTH} levels.")
+        if isinstance(node, yaml.CollectionNode):
+            waiting += [(child[1] if isinstance(child, tuple) else child, depth + 1) for child in node.value]
+    return None if root is None else loader.construct_document(root)

@@ -1,0 +1,124 @@
+"""`lit-rl fit`."""
+
+import contextlib
+import logging
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+import torch.distributed as dist
+import yaml
+from lightning.pytorch import callbacks as stock
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
+from lit_rl.callbacks.evaluation import SCORE
+from lit_rl.callbacks.loop import TrainingLoop
+from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
+from lit_rl.cli.loggers import name_wandb_runs, place_loggers
+from lit_rl.cli.parser import FitCLI
+from lit_rl.errors import ConfigError
+from lit_rl.runs.directory import claim, default_directory, write_config
+from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION
+from lit_rl.runs.metrics_file import MetricsFile
+
+RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID")
+NOT_OUR_CONCERN = (
+    ".*LeafSpec.* is deprecated",
+    "The number of training batches",
+    ".*is available on your system but is not used",
+)
+
+
+class _StoreConfig(L.Callback):
+    """Waits until training starts, so that a refused command leaves nothing behind."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self._text = yaml.safe_dump({FORMAT_KEY: FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True)
+
+    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        if trainer.is_global_zero:
+            write_config(Path(trainer.default_root_dir), self._text)
+
+
+def run(argv: list[str]) -> None:
+    _quieten_lightning()
+    request = read_request(argv)
+    cli = FitCLI(request)
+    if cli.config.trainer.default_root_dir is not None:
+        raise ConfigError("Use --run_dir in place of trainer.default_root_dir.")
+    run_dir = request.run_dir or default_directory(cli.config.data.env, cli.config.model.class_path.rpartition(".")[2])
+    if not request.resumes and requeued_run(run_dir):
+        return run(["--resume", str(run_dir)])
+    # Only the first process touches the directory. The others learn from it where checkpoints go.
+    leads = all(os.environ.get(name, "0") == "0" for name in RANK_VARIABLES)
+    holder = claim(run_dir, request.resumes, request.run_dir is None) if leads else contextlib.nullcontext(run_dir)
+    with holder as run_dir:
+        _prepare(cli, request, run_dir, leads)
+        _fit(cli, request)
+        if cli.trainer.is_global_zero:
+            _report(cli.trainer, run_dir)
+
+
+def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, leads: bool) -> None:
+    name_wandb_runs(cli.config, forked=not request.resumes and any(path.name == "config.yaml" for path in request.files))
+    loop = TrainingLoop()
+    loop.config, config = cli.plain_config(), cli.config.clone()
+    place_loggers(config, run_dir, announce=leads)
+
+    def assemble(made: Any) -> dict[str, Any]:
+        options = made.trainer
+        callbacks, loggers = _as_list(options.callbacks), _as_list(options.logger)
+        ours = [(Evaluation, made.evaluation), (TrainingLoop, loop), (_StoreConfig, _StoreConfig(loop.config or {}))]
+        if options.enable_progress_bar is not False:
+            ours.append((stock.ProgressBar, ProgressBar()))
+        if options.enable_checkpointing is not False:
+            ours.append((RunCheckpoint, made.checkpoint))
+        # Ours come first, so that the replay lies beside last.ckpt whatever other checkpoints are kept.
+        added = [callback for kind, callback in ours if not any(isinstance(given, kind) for given in callbacks)]
+        given_first = [callback for callback in callbacks if isinstance(callback, Evaluation)]
+        return {
+            "callbacks": [*given_first, *added, *(callback for callback in callbacks if callback not in given_first)],
+            "logger": options.logger is not False and [MetricsFile(run_dir), *loggers],
+        }
+
+    cli.instantiate(config, assemble, default_root_dir=str(run_dir))
+
+
+def _fit(cli: FitCLI, request: FitRequest) -> None:
+    failed = True
+    try:
+        cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=request.checkpoint, weights_only=True)
+        failed = False
+    except MisconfigurationException as error:
+        raise ConfigError(str(error)) from error
+    finally:
+        if any(isinstance(logger, WandbLogger) for logger in cli.trainer.loggers):
+            import wandb
+
+            wandb.finish(exit_code=int(failed))
+    if dist.is_available() and dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _report(trainer: Any, run_dir: Path) -> None:
+    metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
+    lines = [f"Trained for {trainer.datamodule.env_steps:,} steps in {metrics.get('wall_time', 0):,.0f} s."]
+    if SCORE in metrics:
+        spread, episodes = metrics["eval/return_std"], metrics["eval/episodes"]
+        lines.append(f"Score: {metrics[SCORE]:.2f} ± {spread:.2f} over {episodes:.0f} evaluation episodes.")
+    print(*lines, f"Run: {run_dir}", sep="\n")
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None or isinstance(value, bool) else value if isinstance(value, list) else [value]
+
+
+def _quieten_lightning() -> None:
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in NOT_OUR_CONCERN:
+        warnings.filterwarnings("ignore", message)

@@ -1,0 +1,52 @@
+"""Points the loggers of a config at the run's directory."""
+
+import netrc
+import os
+import sys
+import uuid
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import Namespace
+
+
+def specs_of(config: Any, logger_name: str) -> list[Namespace]:
+    """The arguments of each logger of a class in a parsed config."""
+    loggers = config.trainer.logger
+    specs = loggers if isinstance(loggers, list) else [loggers]
+    return [spec.init_args for spec in specs if getattr(spec, "class_path", "").endswith(f".{logger_name}")]
+
+
+def name_wandb_runs(config: Any, forked: bool) -> None:
+    """Settle each W&B id. It is stored with the config, as the run starts before any checkpoint is read."""
+    for options in specs_of(config, "WandbLogger"):
+        if forked or not (options.id or options.version):
+            options.id, options.version = os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:8], None
+
+
+def place_loggers(config: Any, run_dir: Path, announce: bool) -> None:
+    """Fill in what depends on this place and machine, and so is not stored. A `save_dir` of `.` is the run's."""
+    for options in specs_of(config, "TensorBoardLogger") + specs_of(config, "WandbLogger"):
+        if str(options.save_dir) == ".":
+            options.save_dir = str(run_dir)
+    for options in specs_of(config, "WandbLogger"):
+        options.name = options.name or run_dir.name
+        if not (options.offline or options.get("mode") or os.environ.get("WANDB_MODE") or _has_wandb_login()):
+            options.offline = True
+            if announce:
+                print(
+                    f"W&B has no login, so it runs offline. To upload: wandb login; wandb sync {run_dir}/wandb/offline-*",
+                    file=sys.stderr,
+                )
+
+
+def _has_wandb_login() -> bool:
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    import wandb
+
+    host = wandb.setup().settings.base_url.partition("://")[2].rstrip("/")
+    try:
+        return netrc.netrc(os.environ.get("NETRC")).authenticators(host) is not None
+    except (OSError, netrc.NetrcParseError):
+        return False

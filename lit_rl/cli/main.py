@@ -1,0 +1,43 @@
+"""The entry point. It imports no heavy library until a command needs one."""
+
+import argparse
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import lit_rl
+from lit_rl.errors import LitRLError
+
+COMMANDS = {
+    "fit": ("lit_rl.cli.fit", "Train an agent, or resume a run."),
+    "evaluate": ("lit_rl.cli.evaluate", "Score a run or a checkpoint on fresh episodes."),
+    "play": ("lit_rl.cli.play", "Watch an episode in a window, or save it as a video."),
+    "configs": ("lit_rl.cli.configs", "List the packaged configs, or print one."),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="lit-rl", description="Reinforcement learning on PyTorch Lightning.")
+    parser.add_argument("--version", action="version", version=f"lit_rl {lit_rl.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(argv[:1]).command
+    try:
+        module = importlib.import_module(COMMANDS[command][0])
+        warnings.formatwarning = _one_line  # after the import, as Lightning sets its own
+        module.run(argv[1:])
+    except LitRLError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _one_line(message: Warning | str, *_: Any, **__: Any) -> str:
+    return f"Warning: {message}\n"

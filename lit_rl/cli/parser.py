@@ -1,0 +1,112 @@
+"""The LightningCLI behind `lit-rl fit`."""
+
+import re
+from typing import Any, NoReturn
+
+import yaml
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+import lit_rl
+from lit_rl.callbacks import Evaluation, RunCheckpoint
+from lit_rl.cli.arguments import FitRequest
+from lit_rl.errors import ConfigError, LitRLError, did_you_mean
+from lit_rl.recipes import class_path, import_class
+
+TRAINER_DEFAULTS = {"max_epochs": -1, "devices": 1, "log_every_n_steps": 250, "enable_model_summary": False}
+DESCRIPTION = """Train an agent. --config takes a packaged name or a path and can be repeated; later configs and flags
+win. --model.help QRDQN lists an agent's options, which are set like --model.gamma 0.98."""
+
+
+class _Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise ConfigError(message)
+
+
+class FitCLI(LightningCLI):
+    """Parses a request and makes the agent and the DataModule. The Trainer waits for the run's directory."""
+
+    def __init__(self, request: FitRequest) -> None:
+        self._request = request
+        super().__init__(
+            lit_rl.Agent,
+            lit_rl.ReplayDataModule,
+            subclass_mode_model=True,
+            save_config_callback=None,
+            trainer_defaults=TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            parser_class=_Parser,
+            parser_kwargs={"prog": "lit-rl fit", "description": DESCRIPTION},
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--run_dir", type=str, help="Where the run is kept. By default runs/<task>-<agent>-<time>.")
+        parser.add_argument("--resume", type=str, help="Continue the run in this directory. Other options win over its own.")
+        parser.add_argument("--ckpt_path", type=str, help="Continue from a checkpoint; as a new run, unless it is last.ckpt.")
+        parser.add_class_arguments(Evaluation, "evaluation")
+        parser.add_class_arguments(RunCheckpoint, "checkpoint", skip={"dirpath"})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        try:
+            self.config = parser.parse_args(self._request.arguments)
+        except ConfigError as error:
+            raise ConfigError(self._explain(str(error))) from error
+        if self.config.resume or self.config.ckpt_path:
+            raise ConfigError("resume and ckpt_path are flags. Take them out of the config.")
+        seed = self.config.seed_everything
+        if not isinstance(seed, bool) and not 0 <= seed < 2**32:
+            raise ConfigError(f"seed_everything must be from 0 to {2**32 - 1}; got {seed}.")
+
+    def instantiate_classes(self) -> None:
+        """Left to `instantiate`: the loggers' options depend on the run's directory."""
+
+    def instantiate(self, config: Any, callbacks_for: Any, **trainer_options: Any) -> None:
+        try:
+            self.config_init = made = self.parser.instantiate(config)
+            self.model, self.datamodule = made.model, made.data
+            self.trainer = self.instantiate_trainer(**trainer_options, **callbacks_for(made))
+        except (ValueError, TypeError, MisconfigurationException, ModuleNotFoundError) as error:
+            cause: BaseException | None = error
+            while cause is not None and not isinstance(cause, LitRLError):
+                cause = cause.__cause__
+            raise cause or ConfigError(str(error)) from None
+
+    def plain_config(self) -> dict[str, Any]:
+        """Every option of ours with its value, so that new defaults never change a stored run."""
+        config = yaml.safe_load(self.parser.dump(self.config))
+        stock = self.parser.get_defaults().trainer
+        config["trainer"] = {k: v for k, v in config["trainer"].items() if k in TRAINER_DEFAULTS or v != stock[k]}
+        return _with_public_paths({k: v for k, v in config.items() if k not in ("run_dir", "resume", "ckpt_path")})
+
+    def _explain(self, message: str) -> str:
+        """Add the file that a bad key is in, and the keys that it may have meant."""
+        keys = re.findall(r"""(?:[Kk]ey|[Oo]ption|arguments:) ["']?(?:--)?([\w.+]+)""", message)
+        if not keys:
+            return message
+        name = keys[-1].rstrip(".").rpartition(".")[2]
+        files = [str(path) for path, config in self._request.files.items() if _has_key(config, name)]
+        known = {key.rpartition(".")[2] for key in self.parser.get_defaults().keys()}  # noqa: SIM118
+        for cls in filter(lambda x: isinstance(x, type), (getattr(lit_rl, export) for export in lit_rl.__all__)):
+            known.update(getattr(getattr(cls.__init__, "__wrapped__", cls.__init__), "__annotations__", ()))
+        hint = "" if name in known else did_you_mean(name, known)
+        return f"{files[-1] + ': ' if files else ''}{message.rstrip('.')}.{hint}"
+
+
+def _has_key(config: Any, name: str) -> bool:
+    return isinstance(config, dict) and any(
+        str(key).rpartition(".")[2] == name or _has_key(value, name) for key, value in config.items()
+    )
+
+
+def _with_public_paths(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_public_paths(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    value = {key: _with_public_paths(item) for key, item in value.items()}
+    if str(value.get("class_path")).startswith("lit_rl."):
+        value["class_path"] = class_path(import_class(value["class_path"], object, "class_path"))
+    return value

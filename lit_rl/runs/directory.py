@@ -1,0 +1,75 @@
+"""A run's directory, which one process at a time may use."""
+
+import contextlib
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from lit_rl.errors import ConfigError
+from lit_rl.runs.files import replacing
+
+CONFIG = "config.yaml"
+LAST_CHECKPOINT = "checkpoints/last.ckpt"
+LOCK = ".lock"
+
+
+def default_directory(task: str, agent: str) -> Path:
+    """Under SLURM it is named after the job, so that a requeued job finds it again."""
+    job = os.environ.get("SLURM_JOB_ID")
+    in_batch_job = job and os.environ.get("SLURM_JOB_NAME") not in ("bash", "interactive")
+    name = f"{task.rpartition(':')[2]}-{agent}-{f'job{job}' if in_batch_job else time.strftime('%Y%m%d-%H%M%S')}"
+    return Path("runs") / re.sub(r"[^\w-]+", "-", name).lower()
+
+
+@contextlib.contextmanager
+def claim(directory: Path, resumes: bool, may_rename: bool) -> Iterator[Path]:
+    """Hold the directory for a run. One that the run leaves empty is removed again."""
+    try:
+        if may_rename:
+            directory = _make_new(directory)
+        directory.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(directory / LOCK)
+        lock.acquire(timeout=1)
+    except Timeout:
+        raise ConfigError(f"{directory} is in use by a running process. Choose another --run_dir.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot use {directory} as a run directory: {error.strerror}.") from error
+    try:
+        if not resumes and any((directory / name).exists() for name in (CONFIG, "checkpoints", "metrics.csv")):
+            raise ConfigError(
+                f"{directory} already holds a run. Continue it with --resume {directory}, or choose another --run_dir."
+            )
+        yield directory
+    finally:
+        with contextlib.suppress(OSError):
+            (directory / LOCK).unlink()
+            directory.rmdir()
+        lock.release()
+
+
+def write_config(directory: Path, text: str) -> None:
+    """A config that differs from the stored one moves that to `config.1.yaml`, and so on."""
+    path = directory / CONFIG
+    if path.exists():
+        if (stored := path.read_bytes()) == text.encode():
+            return
+        names = (directory / f"config.{number}.yaml" for number in itertools.count(1))
+        with replacing(next(name for name in names if not name.exists())) as file:
+            file.write(stored)
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def _make_new(directory: Path) -> Path:
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        candidate = directory if number == 1 else directory.with_name(f"{directory.name}-{number}")
+        with contextlib.suppress(FileExistsError):
+            candidate.mkdir()
+            break
+    return candidate
