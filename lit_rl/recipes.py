@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+from collections import UserDict
 from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,11 +20,15 @@ from lit_rl.errors import ConfigError, did_you_mean
 
 T = TypeVar("T")
 
+
+class ClassSpec(UserDict[str, Any]):
+    """A recipe on its way through jsonargparse, which would merge and instantiate it if it were a dict."""
+
+
 if TYPE_CHECKING:
     Recipe = str | dict[str, Any] | Callable[..., Any]
 else:
-    # Shown a Callable, jsonargparse would build the class itself, before the spaces are known.
-    Recipe = str | dict[str, Any]
+    Recipe = ClassSpec | str
 
 UNSAVED = "unsaved_object"
 

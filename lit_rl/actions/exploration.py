@@ -44,10 +44,11 @@ class EpsilonGreedy(Exploration):
         check_count("exploration.decay_steps", self.decay_steps)
 
     def perturb(self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring) -> np.ndarray:
-        explores = now.rng.random((len(greedy), 1)) < linear(self.start, self.end, now.env_steps / self.decay_steps)
-        if not np.count_nonzero(explores):
+        epsilon = linear(self.start, self.end, now.env_steps / self.decay_steps)
+        draws = now.rng.random(len(greedy))
+        if min(draws.tolist()) >= epsilon:
             return greedy
-        return np.where(explores, codec.sample(now.rng, len(greedy), mask), greedy)
+        return np.where(draws[:, None] < epsilon, codec.sample(now.rng, len(greedy), mask), greedy)
 
     def metrics(self, env_steps: int) -> dict[str, float]:
         return {"explore/epsilon": linear(self.start, self.end, env_steps / self.decay_steps)}

@@ -1,5 +1,6 @@
 """What all agents share: construction from spaces, acting on raw observations, and checkpoints."""
 
+import inspect
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -125,6 +126,10 @@ class Agent(L.LightningModule):
     ) -> tuple[np.ndarray, PolicyState]:
         raise NotImplementedError
 
+    def features(self, obs: Any) -> Tensor:
+        """The encoder's output `[B, F]` for raw observations as tensors."""
+        return self.encoder(self.inputs.forward(obs))
+
     def initial_state(self, batch_size: int) -> PolicyState:
         return {}
 
@@ -233,6 +238,15 @@ class Agent(L.LightningModule):
 
     def training_step(self, batch: Transition, batch_idx: int) -> None:
         self.updater.update(batch)
+
+    # Lightning inspects this signature, and sets the attribute below a dozen times, for every update.
+    training_step.__signature__ = inspect.signature(training_step)  # type: ignore[attr-defined]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def on_train_end(self) -> None:
         self.env_steps = self.trainer.datamodule.env_steps  # type: ignore[attr-defined]

@@ -9,6 +9,7 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from lit_rl.agents.adam import LeanAdam, is_plain_adam
 from lit_rl.errors import ConfigError
 from lit_rl.recipes import to_factory, to_plain
 
@@ -40,6 +41,8 @@ class Optimization:
         can_fuse = "fused" in inspect.signature(make).parameters and not {"fused", "foreach"} & set(given)
         try:
             self.optimizer = make(groups, **({"fused": True} if can_fuse else {}))
+            if can_fuse and is_plain_adam(self.optimizer):
+                self.optimizer = LeanAdam(self.optimizer.param_groups, fused=True)
             self.scheduler = self._make_scheduler()
         except (TypeError, ValueError) as error:
             raise ConfigError(f"optimizer or lr_scheduler: {error}") from error

@@ -136,7 +136,7 @@ class QAgent(Agent):
     def loss(self, batch: Transition) -> Loss:
         self.layers.switch.on = True
         head, members, weight = self.head, self.layers.members, batch.weight
-        obs, legal = self.inputs(batch.obs, self.augmentation), self.codec.legal(batch.mask)
+        obs, legal = self.inputs.forward(batch.obs, self.augmentation), self.codec.legal(batch.mask)
         bins = self.codec.encode(batch.action)
         predicted = self.critic(self.encoder(obs), legal, bins, True).pick(bins)
         with torch.no_grad():
@@ -149,7 +149,7 @@ class QAgent(Agent):
 
     def target(self, batch: Transition, obs: Any, legal: Tensor | None, bins: Tensor) -> Returns:
         """The returns that each level and dimension should predict for its own bin: `[B, ..., D, N]`."""
-        next_obs, next_legal = self.inputs(batch.next_obs, self.augmentation), self.codec.legal(batch.next_mask)
+        next_obs, next_legal = self.inputs.forward(batch.next_obs, self.augmentation), self.codec.legal(batch.next_mask)
         encode = self.encoder if self.target_encoder is None else self.target_encoder
         features = encode(next_obs)
         if self.munchausen is not None:
@@ -182,7 +182,7 @@ class QAgent(Agent):
         self.layers.switch.on = exploring
         codec = self.codec
         choose = self._choose_among_ties if exploring and codec.tie_tolerance else self.choose
-        return codec.decode(self.critic.search(self.encoder(self.inputs(obs)), codec.legal(mask), choose)[0])
+        return codec.decode(self.critic.search(self.features(obs), codec.legal(mask), choose)[0])
 
     def initial_state(self, batch_size: int) -> PolicyState:
         return {} if self.sequence is None else self.sequence.initial_state(batch_size, self.codec.dims)
@@ -235,7 +235,7 @@ class QAgent(Agent):
         def look(obs: Any, mask: Tensor | None) -> list[Tensor]:
             self.layers.switch.on = False
             legal = self.codec.legal(mask)
-            _, prediction = self.critic.search(self.encoder(self.inputs(obs)), legal, self.choose)
+            _, prediction = self.critic.search(self.features(obs), legal, self.choose)
             atoms, weights = self.ensemble.reduce(self.head.returns(prediction), "mean").in_full()
             atoms = atoms / self.reward_scale
             return [maths.mask_values((atoms * weights).sum(-1), legal), atoms, weights]

@@ -140,7 +140,7 @@ class SAC(Agent):
             return Loss(total, errors, {name: value.detach() for name, value in stats.items()})
 
     def act(self, obs: Any, mask: Tensor | None, exploring: bool) -> Tensor:
-        features = self.encoder(self.inputs(obs))
+        features = self.features(obs)
         if self.spaces.actions.discrete:
             return self.actor.act(features, self.codec.legal(mask), exploring)
         return self.actor.act(features, exploring)

@@ -1,7 +1,8 @@
 """The one routine that runs an agent's tensor functions: the update, and acting."""
 
+import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from lit_rl.protocols import Leaves
 if TYPE_CHECKING:
     from lit_rl.agents.base import Agent
     from lit_rl.agents.fast import FastPath
+
+_UNCHANGED = contextlib.nullcontext()
 
 
 class Loss(NamedTuple):
@@ -50,6 +53,8 @@ class Updater:
             from lit_rl.agents.fast import FastPath  # importing the compiler takes a second
 
             self.fast_path = FastPath(self)
+            if obstacle := self.fast_path.obstacle():
+                self.fall_back(obstacle)
 
     def stop(self) -> None:
         self.fast_path = None
@@ -77,27 +82,23 @@ class Updater:
 
     def clip_(self, gradients: list[Tensor]) -> None:
         if (limit := self.agent.max_grad_norm) is not None:
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-            torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1.0))
+            flat = torch.cat([gradient.ravel() for gradient in gradients])
+            torch._foreach_div_(gradients, (flat @ flat).sqrt_().div_(limit).clamp_min_(1.0))
 
     def act(self, obs: Leaves, mask: np.ndarray | None, exploring: bool) -> np.ndarray:
         """The agent's `act`, from arrays to an array."""
         actions = self.fast_path.act(obs, mask) if exploring and self.fast_path is not None else None
         if actions is None:
             actions = self.infer(self.agent.act, obs, mask, exploring)
-        return actions.cpu().numpy()
+        return actions.numpy(force=not actions.is_cpu)
 
     def infer(self, function: Callable[..., Any], obs: Leaves, mask: np.ndarray | None, *arguments: Any) -> Any:
         """Call `function(obs, mask, *arguments)` with tensors, without gradients and in evaluation mode."""
-        modal = self._modal if self._modal is not None and self._modal.training else None
-        if modal is not None:
-            modal.eval()
-        try:
-            with torch.inference_mode():
-                return function(*self.tensors(obs, mask), *arguments)
-        finally:
-            if modal is not None:
-                modal.train()
+        with torch.inference_mode(), self.evaluation_mode():
+            return function(*self.tensors(obs, mask), *arguments)
+
+    def evaluation_mode(self) -> contextlib.AbstractContextManager[None]:
+        return _UNCHANGED if self._modal is None or not self._modal.training else _evaluating(self._modal)
 
     def tensors(self, obs: Leaves, mask: np.ndarray | None) -> tuple[Any, Tensor | None]:
         device = self.agent.device
@@ -130,6 +131,17 @@ class Updater:
                 average_([*gradients, *(buffer for buffer in buffers if buffer.is_floating_point())])
             self.clip_(gradients)
         self._optimizer.step()
+
+
+@contextlib.contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
 
 
 def _on_device(array: np.ndarray, device: torch.device) -> Tensor:

@@ -4,6 +4,8 @@ import re
 from typing import Any, NoReturn
 
 import yaml
+from jsonargparse import Namespace
+from jsonargparse.typing import register_type
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -11,11 +13,21 @@ import lit_rl
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.arguments import FitRequest
 from lit_rl.errors import ConfigError, LitRLError, did_you_mean
-from lit_rl.recipes import class_path, import_class
+from lit_rl.recipes import ClassSpec, class_path, import_class
 
 TRAINER_DEFAULTS = {"max_epochs": -1, "devices": 1, "log_every_n_steps": 250, "enable_model_summary": False}
+_NOISE = re.compile(r"Does not validate|Subtypes:|Errors:|Given value type|Given value: Namespace|.*'NoneType'>")
 DESCRIPTION = """Train an agent. --config takes a packaged name or a path and can be repeated; later configs and flags
 win. --model.help QRDQN lists an agent's options, which are set like --model.gamma 0.98."""
+
+
+def _to_spec(value: Any) -> ClassSpec:
+    if not isinstance(value, dict | Namespace):
+        raise TypeError("it is not a mapping")
+    return ClassSpec(value.as_dict() if isinstance(value, Namespace) else value)
+
+
+register_type(ClassSpec, dict, _to_spec)
 
 
 class _Parser(LightningArgumentParser):
@@ -76,13 +88,16 @@ class FitCLI(LightningCLI):
 
     def plain_config(self) -> dict[str, Any]:
         """Every option of ours with its value, so that new defaults never change a stored run."""
-        config = yaml.safe_load(self.parser.dump(self.config))
+        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         stock = self.parser.get_defaults().trainer
         config["trainer"] = {k: v for k, v in config["trainer"].items() if k in TRAINER_DEFAULTS or v != stock[k]}
         return _with_public_paths({k: v for k, v in config.items() if k not in ("run_dir", "resume", "ckpt_path")})
 
     def _explain(self, message: str) -> str:
         """Add the file that a bad key is in, and the keys that it may have meant."""
+        # Of the parser's report on every member of every union, keep the complaints that are about the value.
+        reasons = [line.strip(" -") for line in message.splitlines() if not _NOISE.match(line.strip(" -"))]
+        message = " ".join(reasons)
         keys = re.findall(r"""(?:[Kk]ey|[Oo]ption|arguments:) ["']?(?:--)?([\w.+]+)""", message)
         if not keys:
             return message

@@ -1,15 +1,19 @@
 """Steps the environments with a policy, and hands each arrival to the storage."""
 
+import operator
 import warnings
 from typing import Any
 
 import numpy as np
 
-from lit_rl.data.storage import OBS, Columns, Storage
+from lit_rl.data.storage import OBS, Storage
 from lit_rl.envs.episodes import begin_episodes
 from lit_rl.envs.slot import Episode, Outcome
 from lit_rl.envs.vector import Steps, VectorEnv
-from lit_rl.protocols import Exploring, Policy, PolicyState
+from lit_rl.protocols import Exploring, Leaves, Policy, PolicyState
+
+Arrivals = tuple[Leaves, np.ndarray | None, np.ndarray, Any, Any]  # with actions, rewards and terminations
+MAX_WAITING_ROWS = 64
 
 
 class Collector:
@@ -23,30 +27,50 @@ class Collector:
         self._all = list(range(envs.count))
         self._obs, self._mask, *_ = self._reset(self._all)
         self._state: PolicyState | None = None
-        self._newest = np.zeros(envs.count, np.int64)
+        self._newest = [0] * envs.count  # the id of each environment's latest row
+        self._waiting: list[Arrivals] = []
+        self._back: list[int] = []
 
     def attach(self, storage: Storage) -> None:
         """Store from here on, with the present observations as the first rows."""
         self.storage = storage
-        self._newest = storage.append(self._rows(self._obs, self._mask))
+        self._begin(self._all, self._obs, self._mask)
+        self.flush()
 
     def step(self, policy: Policy, exploring: Exploring) -> None:
-        """Take one step in every environment."""
+        """Take one step in every environment. Its rows may wait for the next `flush`."""
         state = policy.initial_state(self.envs.count) if self._state is None else self._state
         actions, self._state = policy.select_actions(self._obs, self._mask, state, exploring)
         self._obs, self._mask, reward, terminated, episodes = self.envs.step(self._all, actions)
-        rows: dict[str, Any] = self._rows(self._obs, self._mask)
-        rows["action"], rows["reward"], rows["terminated"] = actions, reward, terminated
-        self._newest = self.storage.append(rows, self._newest)
+        self._waiting.append((self._obs, self._mask, actions, reward, terminated))
+        first = self.storage.written + len(self._back)
+        ids = list(range(first, first + self.envs.count))
+        self._back += map(operator.sub, ids, self._newest)
+        self._newest = ids
         if any(episodes):
             self.episodes += filter(None, episodes)
             self._restart([index for index, episode in enumerate(episodes) if episode])
+        if len(self._back) >= min(MAX_WAITING_ROWS, self.storage.capacity // 4):
+            self.flush()
+
+    def flush(self) -> None:
+        """Store the waiting rows. NumPy's cost is per call, so several steps are stored at once."""
+        if not self._waiting:
+            return
+        obs, masks, actions, rewards, terminated = zip(*self._waiting, strict=True)
+        join: Any = np.concatenate if len(obs) > 1 else operator.itemgetter(0)
+        rows = {"action": join(actions), "reward": sum(rewards, ()), "terminated": sum(terminated, ())}
+        for name in obs[0]:
+            rows[OBS + name] = join([step[name][:, -1] if self.envs.frame_stack > 1 else step[name] for step in obs])
+        self.storage.append({**rows, "back": self._back, "mask": None if masks[0] is None else join(masks)})
+        self._waiting, self._back = [], []
 
     def restart_all(self) -> None:
         self._state = None
         self._restart(self._all)
 
     def state_dict(self) -> dict[str, Any]:
+        self.flush()
         slots = self.envs.call("state_dict", self._all)
         for slot in slots:
             if slot["actions"] is not None:
@@ -94,12 +118,15 @@ class Collector:
 
     def _restart(self, indices: list[int]) -> None:
         first = self._reset(indices)
+        self._begin(indices, first.obs, first.mask)
+        # Copies, as the present arrays may be waiting to be stored.
+        self._obs = {name: leaf.copy() for name, leaf in self._obs.items()}
+        self._mask = None if self._mask is None else self._mask.copy()
         begin_episodes(self._obs, self._mask, self._state or {}, indices, first)
-        self._newest[indices] = self.storage.append(self._rows(first.obs, first.mask))
 
-    def _rows(self, obs: Columns, mask: np.ndarray | None) -> Columns:
-        stacked = self.envs.frame_stack > 1
-        rows = {OBS + name: leaf[:, -1] if stacked else leaf for name, leaf in obs.items()}
-        if mask is not None:
-            rows["mask"] = mask
-        return rows
+    def _begin(self, indices: list[int], obs: Leaves, mask: np.ndarray | None) -> None:
+        layout, zeros = self.envs.spaces.actions, (0,) * len(indices)
+        self._waiting.append((obs, mask, np.zeros((len(indices), layout.dims), layout.dtype), zeros, zeros))
+        for index in indices:
+            self._newest[index] = self.storage.written + len(self._back)
+            self._back.append(0)

@@ -235,11 +235,13 @@ class ReplayDataModule(L.LightningDataModule):
         while not pace.update_is_due():
             if pace.env_steps >= pace.epoch_end:
                 pace.end_epoch()
+                self.collector.flush()
                 raise StopIteration
             warming_up = pace.env_steps < pace.warmup_steps
             self.collector.step(self._agent, Exploring(pace.env_steps, self._exploration_rng, warming_up))
             pace.env_steps += self.num_envs * self._ranks
         pace.updates += 1
+        self.collector.flush()
         return self._windows.batch(*self.shard.picker.pick(self._sampling_rng, self.batch_size, pace.env_steps))
 
     def _generator(self, stream: Stream) -> np.random.Generator:

@@ -1,10 +1,11 @@
 """One preallocated ring of rows for all the environments of a rank."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from lit_rl.errors import CheckpointError
 from lit_rl.spaces import Spaces
 
 Columns = dict[str, np.ndarray]
@@ -41,36 +42,30 @@ class Storage:
         oldest = self.oldest
         return oldest + (self.frame_stack - 1) * self._reach if oldest else 0
 
-    def append(self, rows: Columns, previous: np.ndarray | None = None) -> np.ndarray:
-        """Add rows, each following the row `previous` or starting an episode, and return their ids.
-
-        Columns that `rows` leaves out are zero.
-        """
-        count = len(next(iter(rows.values())))
-        ids = np.arange(self.written, self.written + count)
-        slots = ids % self.capacity
-        start = self.written % self.capacity
-        where: Any = slice(start, start + count) if start + count <= self.capacity else slots
-        if previous is not None:
-            rows["back"] = ids - previous
-            self.successor[previous % self.capacity] = slots
+    def append(self, rows: Mapping[str, Any]) -> None:
+        """Add rows, with an entry for every column. Their predecessors must stay in the ring."""
+        count, start = len(rows["back"]), self.written % self.capacity
+        slots = np.arange(start, start + count)
+        where: Any = slice(start, start + count)
+        if start + count > self.capacity:
+            where = slots = slots % self.capacity
         for name, column in self.columns.items():
-            column[where] = rows.get(name, 0)
+            column[where] = rows[name]
         self.successor[where] = slots
+        # A negative index wraps round the ring, and where an index repeats the later row wins.
+        self.successor[slots - self.columns["back"][where]] = slots
         self.written += count
-        return ids
 
     def restore(self, rows: Columns, first_linked: int) -> None:
         """Add saved rows. A row whose predecessor would lie before the id `first_linked` starts an episode."""
-        for start in range(0, len(rows["back"]), self.capacity):
-            part = {name: column[start : start + self.capacity] for name, column in rows.items()}
-            ids = np.arange(self.written, self.written + len(part["back"]))
-            previous = ids - part["back"]
-            part["back"] = np.where(previous >= first_linked, part["back"], 0)
-            self.append(part)
-            self._reach = max(self._reach, int(part["back"].max()))
-            linked = (part["back"] > 0) & (previous >= self.oldest)
-            self.successor[previous[linked] % self.capacity] = ids[linked] % self.capacity
+        self._reach = max(self._reach, int(rows["back"].max()))
+        room = self.capacity - self._reach
+        if room <= self._reach * self.frame_stack:
+            raise CheckpointError(f"capacity={self.capacity} a rank is too small for the saved replay. Raise it.")
+        for start in range(0, len(rows["back"]), room):
+            part = {name: column[start : start + room] for name, column in rows.items()}
+            previous = np.arange(self.written, self.written + len(part["back"])) - part["back"]
+            self.append({**part, "back": np.where(previous >= first_linked, part["back"], 0)})
 
     def spans(self, start: int, max_rows: int) -> Iterator[tuple[int, int, slice]]:
         """Cut the held rows from the id `start` on into runs of adjacent slots: first id, end id, slots."""

@@ -26,7 +26,7 @@ class FlatCritic(nn.Module):
         self.readout = make_readout(width)
 
     def forward(self, features: Tensor, legal: Tensor | None, path: Tensor | None, learning: bool) -> Prediction:
-        return self.readout(self.trunk(self.layers.spread(features)), legal, learning)
+        return self.readout.forward(self.trunk.forward(self.layers.spread(features)), legal, learning)
 
     def search(
         self, features: Tensor, legal: Tensor | None, choose: Choose, learning: bool = False

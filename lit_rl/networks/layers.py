@@ -66,6 +66,15 @@ class NoisyLinear(nn.Module):
         return torch.addcmul(self.mean(x), self.scale(x * before), after)
 
 
+class Trunk(nn.Sequential):
+    """Calls each layer's `forward` itself: at small widths the machinery for hooks costs as much as a layer."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self:
+            x = layer.forward(x)
+        return x
+
+
 @dataclass(frozen=True)
 class Layers:
     """Makes the layers of one network. With several members, tensors have a leading member axis."""
@@ -88,7 +97,7 @@ class Layers:
 
     def trunk(self, inputs: int) -> tuple[nn.Sequential, int]:
         """The hidden layers, and the width of what they give."""
-        trunk = nn.Sequential()
+        trunk = Trunk()
         for width in self.hidden_sizes:
             trunk.append(self.linear(inputs, width))
             if self.layer_norm:

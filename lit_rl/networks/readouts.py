@@ -61,7 +61,7 @@ class BinValues(nn.Module):
         self.linear = outputs.layers.linear(outputs.width, math.prod(self.shape))
 
     def forward(self, hidden: Tensor, legal: Tensor | None) -> Tensor:
-        values = self.linear(hidden).float().view(*hidden.shape[:-1], *self.shape)
+        values = self.linear.forward(hidden).float().view(hidden.shape[:-1] + self.shape)
         if not self.dueling:
             return values
         value, advantage = values.split_with_sizes([1, self.shape[1] - 1], dim=-2)
@@ -79,7 +79,7 @@ class FixedReadout(nn.Module):
         self.register_buffer("grid", grid, persistent=False)
 
     def forward(self, hidden: Tensor, legal: Tensor | None, learning: bool) -> Prediction:
-        return Prediction(self.values(hidden, legal), self.grid)
+        return Prediction(self.values.forward(hidden, legal), self.grid)
 
 
 class QuantileFunction(nn.Module):

@@ -1,0 +1,117 @@
+"""The fast path: `Updater.compute` and the agent's `act`, each as one graph."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from lit_rl.agents.adam import TracedAdam, is_plain_adam
+from lit_rl.agents.graphs import CudaGraph, Function, compile_function
+from lit_rl.agents.updater import Updater
+from lit_rl.data.transition import Transition, fields_of, from_fields
+from lit_rl.protocols import Leaves
+
+
+class FastPath:
+    """Each graph is made at its first use. Where that fails, the updater says why and goes on without."""
+
+    def __init__(self, updater: Updater) -> None:
+        self._updater, self._agent = updater, updater.agent
+        self.compilations, self.compile_seconds = 0, 0.0
+        self._update: Function | None = None
+        self._act: Function | None = None
+        # Lightning counts steps of its optimizer wrapper, and has no public way to count one made elsewhere.
+        self._progress = self._agent.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+
+    def obstacle(self) -> str | None:
+        trainer, optimizer = self._agent.trainer, self._agent.optimization.optimizer
+        if trainer.world_size > 1:
+            return "DDP averages gradients in the middle of the update"
+        if self._agent.device.type not in ("cpu", "cuda"):
+            return f"it runs on CPU and CUDA, not on {self._agent.device.type}"
+        if not is_plain_adam(optimizer):
+            return "it needs plain Adam or AdamW"
+        return None
+
+    def update(self, batch: Transition) -> dict[str, Tensor] | None:
+        fields = fields_of(batch)
+        inputs = _tensors(fields)
+        if self._update is None and not self._prepare_update(fields, inputs):
+            return None
+        assert self._update is not None
+        self._adam.follow_schedule()
+        self._progress.increment_ready()
+        outputs = self._update(inputs)
+        self._progress.increment_completed()
+        return dict(zip(self._names, outputs, strict=True))
+
+    def act(self, obs: Leaves, mask: np.ndarray | None) -> Tensor | None:
+        """Exploring actions for the collector. Batches of any other size are left to the default path."""
+        size = len(next(iter(obs.values())))
+        packed, legal = self._updater.tensors(obs, mask)
+        structure = {"obs": packed, "mask": legal}
+        inputs = _tensors(structure)
+        if self._act is None:
+
+            def act(tensors: Sequence[Tensor]) -> list[Tensor]:
+                with torch.no_grad(), self._updater.evaluation_mode():
+                    return [self._agent.act(**_refill(structure, tensors), exploring=True)]
+
+            self._act, self._act_size = self._make(act, inputs, []), size
+        return self._act(inputs)[0] if self._act is not None and size == self._act_size else None
+
+    def _prepare_update(self, fields: dict[str, Any], inputs: list[Tensor]) -> bool:
+        optimizer = self._agent.optimization.optimizer
+        self._adam = TracedAdam(optimizer, self._agent.device)
+        optimizer._opt_called = True  # type: ignore[attr-defined]  # or schedules warn that it never steps
+
+        def update(tensors: Sequence[Tensor]) -> list[Tensor]:
+            outputs = self._updater.compute(from_fields(_refill(fields, tensors)), self._step)
+            self._names = list(outputs)
+            return list(outputs.values())
+
+        self._update = self._make(update, inputs, self._adam.state())
+        return self._update is not None
+
+    def _step(self, loss: Tensor) -> None:
+        parameters = self._updater.parameters
+        found = zip(parameters, torch.autograd.grad(loss, parameters, allow_unused=True), strict=True)
+        gradients: dict[Tensor, Tensor] = {parameter: gradient for parameter, gradient in found if gradient is not None}
+        with torch.no_grad():
+            self._updater.clip_(list(gradients.values()))
+            self._adam.step(gradients)
+
+    def _make(self, function: Function, inputs: list[Tensor], more_state: list[Tensor]) -> Function | None:
+        agent, started = self._agent, time.perf_counter()
+        state = [*agent.parameters(), *agent.buffers(), *more_state]
+        on_cuda = agent.device.type == "cuda"
+        try:
+            # cuDNN's fused recurrent kernels cannot be traced, but they can be recorded.
+            if not (on_cuda and any(isinstance(module, nn.RNNBase) for module in agent.modules())):
+                function = compile_function(function, inputs, state)
+            if on_cuda:
+                function = CudaGraph(function, inputs, state)
+        except Exception as error:  # a user's module or a missing compiler can fail in any way
+            lines = str(error).strip().splitlines() or [type(error).__name__]
+            self._updater.fall_back(f"compiling failed ({lines[0][:200]})")
+            return None
+        self.compilations += 1
+        self.compile_seconds += time.perf_counter() - started
+        return function
+
+
+def _tensors(fields: dict[str, Any]) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    for value in fields.values():
+        if value is not None:
+            tensors += value.values() if isinstance(value, dict) else (value,)
+    return tensors
+
+
+def _refill(structure: dict[str, Any], tensors: Sequence[Tensor]) -> dict[str, Any]:
+    remaining = iter(tensors)
+    return pytree.tree_map_only(Tensor, lambda _: next(remaining), structure)
