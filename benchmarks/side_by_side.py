@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import lightning as L
 import torch
+from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
 
 import lit_rl
-from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
 from lit_rl.runs.metrics_file import MetricsFile
 
 WARMUP_STEPS = 500

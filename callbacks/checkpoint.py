@@ -9,9 +9,9 @@ from typing import Any
 
 import lightning as L
 from lightning.pytorch.callbacks import Checkpoint
-
 from lit_rl.callbacks.evaluation import SCORE
 from lit_rl.callbacks.signals import Interrupted, StopSignals, requeue_slurm_job
+
 from lit_rl.distributed import gather
 from lit_rl.errors import ConfigError, check_choice, check_number
 
@@ -75,7 +75,9 @@ class RunCheckpoint(Checkpoint):
         if not self._distributed:
             received, is_due = self._signals.received, time.monotonic() >= self._due
         elif trainer.global_step % UPDATES_BETWEEN_POLLS == 0:
-            received, is_due = map(max, zip(*gather((self._signals.received, time.monotonic() >= self._due)), strict=True))
+            received, is_due = map(
+                max, zip(*gather((self._signals.received, time.monotonic() >= self._due)), strict=True)
+            )
         else:
             return
         if received or is_due:
@@ -95,7 +97,9 @@ class RunCheckpoint(Checkpoint):
     def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._signals.remove()
 
-    def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException
+    ) -> None:
         self._signals.remove()
 
     def state_dict(self) -> dict[str, Any]:

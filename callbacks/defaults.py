@@ -4,7 +4,6 @@ from typing import Any
 
 import lightning as L
 from lightning.pytorch.loggers import WandbLogger
-
 from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.callbacks.loop import TrainingLoop
 from lit_rl.callbacks.targets import TargetUpdate

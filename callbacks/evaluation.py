@@ -1,22 +1,31 @@
 """Greedy episodes at the end of each epoch."""
 
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
 
 import lightning as L
 import torch
+from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from lit_rl.distributed import Stream, derive_seed, gather
-from lit_rl.envs.episodes import DEFAULT_STEP_CAP, EPISODE_QUANTITIES, describe_episodes, play_episodes, quantities
+from lit_rl.envs.episodes import (
+    DEFAULT_STEP_CAP,
+    EPISODE_QUANTITIES,
+    describe_episodes,
+    play_episodes,
+    quantities,
+)
 from lit_rl.envs.vector import VectorEnv
 from lit_rl.envs.video import check_can_film, film_episode
-from lit_rl.errors import check_count, check_number
+from lit_rl.errors import LitRLError, check_count, check_number
 from lit_rl.protocols import Experience
 from lit_rl.tally import Tally
 
 SCORE = "eval/return_mean"
+TRACKED_VIDEO_PERIOD = 10
 
 
 class Evaluation(L.Callback):
@@ -28,7 +37,7 @@ class Evaluation(L.Callback):
         num_envs: int = 10,
         max_episode_steps: int = DEFAULT_STEP_CAP,
         stop_at_return: float | None = None,
-        video_every_epochs: int = 0,
+        video_every_epochs: int | None = None,
     ) -> None:
         """Episodes are split over the ranks.
 
@@ -38,21 +47,35 @@ class Evaluation(L.Callback):
             max_episode_steps: Cut an episode after this many steps, with a warning.
             stop_at_return: End the run once the mean return reaches this.
             video_every_epochs: Film one episode this often, and at the end, into `videos/`. 0 is never.
+                By default 10 if W&B is on and the environment can be filmed.
         """
         self.episodes = check_count("evaluation.episodes", episodes, minimum=0)
         self.num_envs = check_count("evaluation.num_envs", num_envs)
         self.max_episode_steps = check_count("evaluation.max_episode_steps", max_episode_steps)
-        self.stop_at_return = None if stop_at_return is None else check_number("stop_at_return", stop_at_return)
-        self.video_every_epochs = check_count("evaluation.video_every_epochs", video_every_epochs, minimum=0)
+        self.stop_at_return = (
+            None if stop_at_return is None else check_number("stop_at_return", stop_at_return)
+        )
+        self.video_every_epochs = video_every_epochs
+        self._video_period = check_count("evaluation.video_every_epochs", video_every_epochs or 0, minimum=0)
         self.latest_video: Path | None = None
         self._envs: VectorEnv | None = None
         self._metrics: dict[str, float] = {}
         self._evaluations, self._warned = 0, False
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        if self.video_every_epochs and self.episodes:
+        tracked = any(isinstance(logger, WandbLogger) for logger in trainer.loggers)
+        if self.video_every_epochs is None and tracked:
+            self._video_period = TRACKED_VIDEO_PERIOD
+        if not (self._video_period and self.episodes and trainer.is_global_zero):
+            return
+        try:
             with isolate_rng(include_cuda=False):
                 check_can_film(trainer.datamodule.make_env)
+        except LitRLError as error:
+            if self.video_every_epochs:
+                raise
+            self._video_period = 0
+            print(f"W&B gets no videos. {error}", file=sys.stderr)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         data: Experience = trainer.datamodule
@@ -62,13 +85,19 @@ class Evaluation(L.Callback):
         with isolate_rng(include_cuda=False):
             self._metrics = self._evaluate(trainer, pl_module, data)
             reached = self.stop_at_return is not None and self._metrics[SCORE] >= self.stop_at_return
-            period = self.video_every_epochs
-            if period and trainer.is_global_zero and (self._evaluations % period == 0 or data.finished or reached):
+            period = self._video_period
+            if (
+                period
+                and trainer.is_global_zero
+                and (self._evaluations % period == 0 or data.finished or reached)
+            ):
                 self.latest_video = Path(trainer.default_root_dir) / "videos" / f"step-{data.env_steps}.gif"
                 seed = derive_seed(data.seed, Stream.EVALUATION, 0)
                 film_episode(pl_module, data.make_env, seed, self.max_episode_steps, self.latest_video)
         # Callbacks that monitor the score may run before the row is logged.
-        trainer.callback_metrics.update({k: torch.tensor(v, dtype=torch.float64) for k, v in self._metrics.items()})
+        trainer.callback_metrics.update(
+            {k: torch.tensor(v, dtype=torch.float64) for k, v in self._metrics.items()}
+        )
         trainer.should_stop |= reached
 
     def take_metrics(self) -> dict[str, float]:

@@ -23,7 +23,11 @@ class StopSignals:
     def install(self, requeue_signal: int | None) -> None:
         self.received = 0
         if threading.current_thread() is threading.main_thread():
-            numbers = {signal.SIGTERM, signal.SIGINT, requeue_signal or getattr(signal, "SIGUSR1", signal.SIGTERM)}
+            numbers = {
+                signal.SIGTERM,
+                signal.SIGINT,
+                requeue_signal or getattr(signal, "SIGUSR1", signal.SIGTERM),
+            }
             self._replaced = {number: signal.signal(number, self._note) for number in numbers}
 
     def remove(self) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 import lightning as L
 from lightning.pytorch.loggers import WandbLogger
-
 from lit_rl.callbacks.checkpoint import RunCheckpoint
 from lit_rl.callbacks.evaluation import Evaluation
 
@@ -28,13 +27,22 @@ class WandbTracking(L.Callback):
         if video is not None and video != self._sent:
             self._sent = video
             for run in _runs(trainer):
-                run.log({"eval/video": wandb.Video(str(video), format="gif"), "env_steps": trainer.datamodule.env_steps})
+                run.log(
+                    {
+                        "eval/video": wandb.Video(str(video), format="gif"),
+                        "env_steps": trainer.datamodule.env_steps,
+                    }
+                )
 
     def on_train_end(self, trainer: Any, pl_module: L.LightningModule) -> None:
         import wandb
 
         saver = trainer.checkpoint_callback
-        best = saver.best_path if isinstance(saver, RunCheckpoint) else Path(getattr(saver, "best_model_path", ""))
+        best = (
+            saver.best_path
+            if isinstance(saver, RunCheckpoint)
+            else Path(getattr(saver, "best_model_path", ""))
+        )
         for run in _runs(trainer) if best.is_file() else ():
             metadata = {"score": getattr(saver, "best_score", None)}
             artifact = wandb.Artifact(f"model-{run.id}", type="model", metadata=metadata)

@@ -108,7 +108,7 @@ class ZoomCodec(_BoxCodec):
         self.levels, self.tie_tolerance = levels, tie_tolerance
 
     def encode(self, actions: Tensor) -> Tensor:
-        return encode_bins(actions, self.low, self.high, self.levels, self.bins).movedim(-2, 1)
+        return encode_bins(actions, self.low, self.high, self.levels, self.bins, check=False).movedim(-2, 1)
 
     def decode(self, indices: Tensor) -> Tensor:
         return decode_bins(indices.movedim(1, -2), self.low, self.high, self.bins)
@@ -138,7 +138,9 @@ class GriddedBox(ActionCodec):
     def bind(self, layout: ActionLayout) -> Codec:
         check_bounded_box(layout, "GriddedBox")
         if np.ndim(self.bins) and np.size(self.bins) != layout.dims:
-            raise ConfigError(f"GriddedBox: bins has {np.size(self.bins)} entries for {layout.dims} dimensions.")
+            raise ConfigError(
+                f"GriddedBox: bins has {np.size(self.bins)} entries for {layout.dims} dimensions."
+            )
         return GridCodec(layout, np.full(layout.dims, self.bins, dtype=np.int64))
 
 
@@ -179,6 +181,10 @@ def make_codec(codec: ActionCodec | None, layout: ActionLayout, agent: str) -> C
 
 def check_bounded_box(layout: ActionLayout, user: str) -> None:
     if layout.discrete:
-        raise ConfigError(f"{user} needs a Box action space, not {layout.space}. Use DQN or QRDQN as they are.")
+        raise ConfigError(
+            f"{user} needs a Box action space, not {layout.space}. Use DQN or QRDQN as they are."
+        )
     if not (np.isfinite(layout.low).all() and np.isfinite(layout.high).all()):
-        raise ConfigError(f"{user} needs finite action bounds, not {layout.space}. Give the Box its real limits.")
+        raise ConfigError(
+            f"{user} needs finite action bounds, not {layout.space}. Give the Box its real limits."
+        )

@@ -71,7 +71,10 @@ class TracedAdam:
                 start_state(optimizer, parameter)
 
     def state(self) -> list[Tensor]:
-        return [self.schedule, *(tensor for state in self.optimizer.state.values() for tensor in state.values())]
+        return [
+            self.schedule,
+            *(tensor for state in self.optimizer.state.values() for tensor in state.values()),
+        ]
 
     def follow_schedule(self) -> None:
         if (values := self._current()) != self._values:
@@ -81,7 +84,11 @@ class TracedAdam:
     def step(self, gradients: dict[Tensor, Tensor]) -> None:
         for group, (lr, beta1, beta2) in zip(self.optimizer.param_groups, self.schedule, strict=True):
             for parameter in filter(gradients.__contains__, group["params"]):
-                gradient, state, decay = gradients[parameter], self.optimizer.state[parameter], group["weight_decay"]
+                gradient, state, decay = (
+                    gradients[parameter],
+                    self.optimizer.state[parameter],
+                    group["weight_decay"],
+                )
                 if decay and group["decoupled_weight_decay"]:
                     parameter.mul_(1 - lr * decay)
                 elif decay:

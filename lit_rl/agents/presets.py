@@ -88,7 +88,9 @@ class FQF(QAgent):
             fraction_lr_scale: The learning rate of the fractions, as a share of `lr`.
             entropy_weight: How strongly the fractions are drawn towards even spacing.
         """
-        super().__init__(head=LearnedFractionHead(quantiles, kappa, fraction_lr_scale, entropy_weight), **kwargs)
+        super().__init__(
+            head=LearnedFractionHead(quantiles, kappa, fraction_lr_scale, entropy_weight), **kwargs
+        )
 
 
 class Rainbow(QAgent):
@@ -152,7 +154,11 @@ class CQNAS(CQN):
     """Coarse-to-fine Q-networks over action sequences (Seo and Abbeel, 2024)."""
 
     def __init__(
-        self, sequence_length: int = 4, temporal_ensemble: bool = True, ensemble_decay: float = 0.01, **kwargs: Any
+        self,
+        sequence_length: int = 4,
+        temporal_ensemble: bool = True,
+        ensemble_decay: float = 0.01,
+        **kwargs: Any,
     ) -> None:
         """Further options are those of `CQN`.
 
@@ -162,4 +168,6 @@ class CQNAS(CQN):
                 plan is followed to its end.
             ensemble_decay: The i-th plan for a step, counted from the oldest, has the weight exp(−decay·i).
         """
-        super().__init__(sequence=ActionSequence(sequence_length, temporal_ensemble, ensemble_decay), **kwargs)
+        super().__init__(
+            sequence=ActionSequence(sequence_length, temporal_ensemble, ensemble_decay), **kwargs
+        )

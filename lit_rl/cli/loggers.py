@@ -6,6 +6,7 @@ import sys
 import uuid
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from jsonargparse import Namespace
 
@@ -43,9 +44,7 @@ def place_loggers(config: Any, run_dir: Path, announce: bool) -> None:
 def _has_wandb_login() -> bool:
     if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
         return True
-    import wandb
-
-    host = wandb.setup().settings.base_url.partition("://")[2].rstrip("/")
+    host = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
     try:
         return netrc.netrc(os.environ.get("NETRC")).authenticators(host) is not None
     except (OSError, netrc.NetrcParseError):

@@ -30,6 +30,7 @@ class Collector:
         self._newest = [0] * envs.count  # the id of each environment's latest row
         self._waiting: list[Arrivals] = []
         self._back: list[int] = []
+        self._final_slots: list[dict[str, Any]] | None = None
 
     def attach(self, storage: Storage) -> None:
         """Store from here on, with the present observations as the first rows."""
@@ -61,7 +62,9 @@ class Collector:
         join: Any = np.concatenate if len(obs) > 1 else operator.itemgetter(0)
         rows = {"action": join(actions), "reward": sum(rewards, ()), "terminated": sum(terminated, ())}
         for name in obs[0]:
-            rows[OBS + name] = join([step[name][:, -1] if self.envs.frame_stack > 1 else step[name] for step in obs])
+            rows[OBS + name] = join(
+                [step[name][:, -1] if self.envs.frame_stack > 1 else step[name] for step in obs]
+            )
         self.storage.append({**rows, "back": self._back, "mask": None if masks[0] is None else join(masks)})
         self._waiting, self._back = [], []
 
@@ -69,9 +72,13 @@ class Collector:
         self._state = None
         self._restart(self._all)
 
+    def finish(self) -> None:
+        """Note where the environments are, so that the run can still be saved once they are closed."""
+        self._final_slots = self.envs.call("state_dict", self._all)
+
     def state_dict(self) -> dict[str, Any]:
         self.flush()
-        slots = self.envs.call("state_dict", self._all)
+        slots = [dict(slot) for slot in self._final_slots or self.envs.call("state_dict", self._all)]
         for slot in slots:
             if slot["actions"] is not None:
                 slot["actions"] = np.array(slot["actions"], self.envs.spaces.actions.dtype)
@@ -111,7 +118,9 @@ class Collector:
             return False
         obs, mask, *_ = self.envs.stack([index], [outcome])
         same_mask = mask is None or self._mask is None or np.array_equal(mask[0], self._mask[index])
-        return same_mask and all(np.array_equal(obs[name][0], leaf[index]) for name, leaf in self._obs.items())
+        return same_mask and all(
+            np.array_equal(obs[name][0], leaf[index]) for name, leaf in self._obs.items()
+        )
 
     def _reset(self, indices: list[int]) -> Steps:
         return self.envs.reset(indices, self.seeds.integers(2**31, size=len(indices)).tolist())

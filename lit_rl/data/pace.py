@@ -51,7 +51,14 @@ class Pace:
         return dict(vars(self))
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        self.env_steps, self.updates, self.last_boundary = saved["env_steps"], saved["updates"], saved["last_boundary"]
+        self.env_steps, self.updates, self.last_boundary = (
+            saved["env_steps"],
+            saved["updates"],
+            saved["last_boundary"],
+        )
         self.anchor = tuple(saved["anchor"])
-        if any(saved[name] != getattr(self, name) for name in ("warmup_steps", "updates_per_step", "collect_steps")):
+        if any(
+            saved[name] != getattr(self, name)
+            for name in ("warmup_steps", "updates_per_step", "collect_steps")
+        ):
             self.anchor = (max(self.env_steps, self.warmup_steps), self.updates)

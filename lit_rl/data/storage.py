@@ -61,7 +61,9 @@ class Storage:
         self._reach = max(self._reach, int(rows["back"].max()))
         room = self.capacity - self._reach
         if room <= self._reach * self.frame_stack:
-            raise CheckpointError(f"capacity={self.capacity} a rank is too small for the saved replay. Raise it.")
+            raise CheckpointError(
+                f"capacity={self.capacity} a rank is too small for the saved replay. Raise it."
+            )
         for start in range(0, len(rows["back"]), room):
             part = {name: column[start : start + room] for name, column in rows.items()}
             previous = np.arange(self.written, self.written + len(part["back"])) - part["back"]
@@ -92,8 +94,13 @@ def column_layout(spaces: Spaces, frame_stack: int) -> dict[str, tuple[tuple[int
         OBS + name: (leaf.shape[1:] if frame_stack > 1 else leaf.shape, leaf.dtype)
         for name, leaf in spaces.observations.leaves.items()
     }
-    layout["action"] = (actions.dims,), np.min_scalar_type(actions.counts.max()) if actions.discrete else actions.dtype
-    layout.update(reward=((), np.dtype(np.float32)), terminated=((), np.dtype(bool)), back=((), np.dtype(np.uint16)))
+    layout["action"] = (
+        (actions.dims,),
+        np.min_scalar_type(actions.counts.max()) if actions.discrete else actions.dtype,
+    )
+    layout.update(
+        reward=((), np.dtype(np.float32)), terminated=((), np.dtype(bool)), back=((), np.dtype(np.uint16))
+    )
     if spaces.masked:
         layout["mask"] = (actions.mask_size,), np.dtype(bool)
     return layout

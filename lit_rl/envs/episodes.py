@@ -90,7 +90,11 @@ def describe_episodes(prefix: str, summaries: dict[str, Summary]) -> dict[str, f
     if "return" not in summaries:
         return {}
     returns = summaries["return"]
-    metrics = {"return_mean": returns.mean, "return_std": returns.std, "length_mean": summaries["length"].mean}
+    metrics = {
+        "return_mean": returns.mean,
+        "return_std": returns.std,
+        "length_mean": summaries["length"].mean,
+    }
     metrics["episodes"] = returns.size
     if "success" in summaries:
         metrics["success_rate"] = summaries["success"].mean

@@ -32,7 +32,9 @@ class VectorEnv:
     Nothing resets by itself, so there is no step that is not a transition.
     """
 
-    def __init__(self, make: Callable[[], gym.Env], count: int, name: str, vectorization: str = "sync") -> None:
+    def __init__(
+        self, make: Callable[[], gym.Env], count: int, name: str, vectorization: str = "sync"
+    ) -> None:
         self.count, self.name = count, name
         self._host = HOSTS[vectorization](make, count, name)
         observation_space, action_space, self.frame_stack = self.call("describe", [0])[0]
@@ -79,7 +81,11 @@ class VectorEnv:
         return Steps(obs, mask, rewards, terminated, episodes)
 
     def _stack_masks(
-        self, indices: Sequence[int], masks: Sequence[Any], terminated: Sequence[bool], episodes: Sequence[Any]
+        self,
+        indices: Sequence[int],
+        masks: Sequence[Any],
+        terminated: Sequence[bool],
+        episodes: Sequence[Any],
     ) -> np.ndarray:
         actions = self.spaces.actions
         stacked = np.zeros((len(masks), actions.mask_size), dtype=bool)

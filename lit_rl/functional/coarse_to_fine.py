@@ -7,8 +7,15 @@ import torch
 from torch import Tensor
 
 
-def encode_bins(actions: Tensor, low: Tensor, high: Tensor, levels: int, bins: int) -> Tensor:
-    """The bins `[..., L, D]`, coarsest first, that hold `actions [..., D]`. Outliers get the outermost."""
+def encode_bins(
+    actions: Tensor, low: Tensor, high: Tensor, levels: int, bins: int, check: bool = True
+) -> Tensor:
+    """The bins `[..., L, D]`, coarsest first, that hold `actions [..., D]`. Outliers get the outermost.
+
+    `check` refuses NaN actions and infinite bounds. It reads the tensors, so turn it off in compiled code.
+    """
+    if check and (actions.isnan().any() or not (low.isfinite() & high.isfinite() & (low <= high)).all()):
+        raise ValueError("encode_bins needs actions without NaN, and finite bounds with low <= high.")
     centre, radius = _centre_and_radius(low, high)
     unit = (actions - centre) / torch.where(radius > 0, radius, 1.0)
     cells = bins**levels

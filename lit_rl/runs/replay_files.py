@@ -84,7 +84,10 @@ class Sweeper:
 
     def sweep(self, files: ReplayFiles, saved: Path) -> None:
         known, self._needed = {**self._needed, _identity(saved): files.names()}, {}
-        for path in {*filter(Path.exists, self._users(files.folder)), *files.folder.parents[1].glob("*.ckpt")}:
+        for path in {
+            *filter(Path.exists, self._users(files.folder)),
+            *files.folder.parents[1].glob("*.ckpt"),
+        }:
             try:
                 identity = _identity(path)
                 self._needed[identity] = known[identity] if identity in known else _names_in(path)

@@ -1,0 +1,17 @@
+# Rainbow on CartPole-v1.
+model:
+  class_path: lit_rl.Rainbow
+  init_args:
+    head:
+      init_args: {atoms: 26, v_min: 0, v_max: 100}
+    hidden_sizes: [64, 64]
+    n_step: 5
+    target_tau: 0.05
+    lr: 2e-3
+    lr_scheduler:
+      class_path: LinearLR
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 6125}
+data:
+  env: CartPole-v1
+  total_steps: 50000
+  updates_per_step: 0.125

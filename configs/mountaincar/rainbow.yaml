@@ -1,0 +1,21 @@
+# Rainbow on MountainCar-v0.
+model:
+  class_path: lit_rl.Rainbow
+  init_args:
+    head:
+      init_args: {atoms: 51, v_min: -100, v_max: 0}
+    hidden_sizes: [64, 64]
+    n_step: 5
+    normalize_obs: true
+    target_tau: 0.05
+    lr: 2e-3
+    lr_scheduler:
+      class_path: LinearLR
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 14875}
+data:
+  env: MountainCar-v0
+  total_steps: 120000
+  steps_per_epoch: 10000
+  capacity: 30000
+  batch_size: 64
+  updates_per_step: 0.125

@@ -1,0 +1,41 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+
+# Set before torch and wandb load. Subprocesses inherit them.
+os.environ.update(
+    OMP_NUM_THREADS="1",
+    PYTHONPATH=str(Path(__file__).parent),
+    MASTER_ADDR="127.0.0.1",
+    SDL_VIDEODRIVER="dummy",
+    WANDB_MODE="offline",
+    WANDB_SILENT="true",
+    WANDB_ERROR_REPORTING="false",
+    WANDB__DISABLE_STATS="true",
+    WANDB__DISABLE_META="true",
+    WANDB__DISABLE_MACHINE_INFO="true",
+)
+if os.uname().sysname == "Linux":
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    import torch
+
+    monkeypatch.chdir(tmp_path)
+    for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "wandb-home"))
+    monkeypatch.delenv("PL_GLOBAL_SEED", raising=False)
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    torch.manual_seed(0)
+
+
+def pytest_configure():
+    from hypothesis import HealthCheck, settings
+
+    quick = {"max_examples": 60, "deadline": None, "suppress_health_check": list(HealthCheck)}
+    settings.register_profile("seeded", derandomize=True, database=None, **quick)
+    settings.load_profile("seeded")

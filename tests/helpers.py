@@ -1,0 +1,195 @@
+import contextlib
+import io
+import itertools
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import lightning as L
+import numpy as np
+import pytest
+import torch
+from lit_rl.callbacks import Evaluation
+
+import lit_rl
+from lit_rl.cli.main import main
+from lit_rl.runs.metrics_file import read_rows
+
+SMALL = {"hidden_sizes": [16]}
+TINY_RUN = [
+    "--model.hidden_sizes=[16]",
+    "--data.total_steps=240",
+    "--data.steps_per_epoch=80",
+    "--data.warmup_steps=40",
+    "--data.num_envs=2",
+    "--data.batch_size=16",
+    "--evaluation.episodes=2",
+    "--trainer.accelerator=cpu",
+    "--trainer.log_every_n_steps=7",
+    "--trainer.enable_progress_bar=false",
+]
+CARTPOLE = ["--model=QRDQN", "--data.env=CartPole-v1", *TINY_RUN]
+
+# Each agent with the parts that make its state hardest to keep. The first of each family is in `make test`.
+AGENTS = {
+    "Rainbow": ("CartPole-v1", {"normalize_obs": True}),
+    "CQNAS": ("Pendulum-v1", {"sequence_length": 2}),
+    "SAC": ("Pendulum-v1", {}),
+    "DQN": ("Taxi-v4", {}),
+    "QRDQN": ("LunarLander-v3", {}),
+    "C51": ("CartPole-v1", {}),
+    "IQN": ("CartPole-v1", {}),
+    "FQF": ("CartPole-v1", {}),
+    "CQN": ("Pendulum-v1", {"prioritized": True}),
+    "SAC-discrete": ("Taxi-v4", {"prioritized": True}),
+}
+
+
+def agent_names(quick):
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.exhaustive) for name in AGENTS]
+
+
+def make_agent(name, **options):
+    torch.manual_seed(0)
+    return getattr(lit_rl, name.partition("-")[0])(**{**SMALL, **AGENTS[name][1], **options})
+
+
+def agent_flags(name):
+    env, options = AGENTS[name]
+    flags = [f"--model.{key}={value}" for key, value in options.items()]
+    return [f"--model={name.partition('-')[0]}", f"--data.env={env}", *flags, *TINY_RUN]
+
+
+def make_trainer(*callbacks, **options):
+    if not any(isinstance(callback, Evaluation) for callback in callbacks):
+        callbacks = (*callbacks, Evaluation(episodes=0))
+    quiet = {
+        "logger": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+        "accelerator": "cpu",
+    }
+    saves = any(isinstance(callback, L.pytorch.callbacks.Checkpoint) for callback in callbacks)
+    return L.Trainer(
+        **{"max_epochs": -1, "enable_checkpointing": saves, **quiet, **options}, callbacks=list(callbacks)
+    )
+
+
+def make_data(env, steps=120, **options):
+    tiny = {"num_envs": 2, "warmup_steps": 40, "batch_size": 16, "capacity": 5000, "seed": 0}
+    return lit_rl.ReplayDataModule(env, total_steps=steps, **{**tiny, **options})
+
+
+def fit(agent, env, steps=120, callbacks=(), **options):
+    """Train, and return the DataModule."""
+    data = make_data(env, steps, **options)
+    make_trainer(*callbacks).fit(agent, data)
+    return data
+
+
+def learn(cls, env, updates=300, lr=1e-2, data=None, **options):
+    """Train a small agent to convergence on a toy task."""
+    decay = {
+        "class_path": "LinearLR",
+        "init_args": {"start_factor": 1, "end_factor": 0.01, "total_iters": updates},
+    }
+    agent = cls(**{"hidden_sizes": [32], "lr": lr, "lr_scheduler": decay, "target_tau": 0.5, **options})
+    fit(
+        agent,
+        env,
+        200 + 2 * updates,
+        **{"warmup_steps": 200, "updates_per_step": 0.5, "batch_size": 64, **(data or {})},
+    )
+    return agent
+
+
+def in_turn(*makers):
+    """A factory whose successive environments differ."""
+    makers = itertools.cycle(makers)
+    return lambda: next(makers)()
+
+
+def all_transitions(data, **needs):
+    """Every stored transition, oldest first."""
+    from lit_rl.data.windows import Windows
+    from lit_rl.protocols import DataNeeds
+
+    storage = getattr(data, "storage", data)
+    slots = np.arange(storage.oldest_usable, storage.written) % storage.capacity
+    windows = Windows(storage, DataNeeds(**{"gamma": 0.5, **needs}), torch.device("cpu"))
+    return windows.batch(slots[storage.successor[slots] != slots])
+
+
+def assert_same_weights(first, second):
+    first, second = (lit_rl.load(x) if isinstance(x, str | Path) else x for x in (first, second))
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+
+
+def metrics(run):
+    """The rows of metrics.csv, without the columns that tell the time."""
+    rows = read_rows(Path(run) / "metrics.csv")
+    return [
+        {k: float(v) for k, v in row.items() if v and k not in ("wall_time", "steps_per_second")}
+        for row in rows
+    ]
+
+
+def cli(*arguments):
+    """Run a command in this process: its status, its output and its errors."""
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+    return status, out.getvalue(), err.getvalue()
+
+
+def succeed(*arguments):
+    status, out, err = cli(*arguments)
+    assert status == 0, err
+    return out
+
+
+def refuse(*arguments):
+    status, _, err = cli(*arguments)
+    assert status == 1 and "Error: " in err, err
+    return err
+
+
+@contextlib.contextmanager
+def started(*arguments, program=("-m", "lit_rl"), **variables):
+    """A command as a process, which is ended with its children if the test leaves it running."""
+    command = [sys.executable, *program, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        command, env={**os.environ, **variables}, start_new_session=True, **pipes
+    ) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, 9)
+
+
+def finish(*arguments, timeout=240, **options):
+    with started(*arguments, **options) as process:
+        out, err = process.communicate(timeout=timeout)
+    assert process.returncode == 0, err
+    return out, err
+
+
+def wait_for(condition, process, timeout=120):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,60 @@
+"""Callbacks and modules that tests name in configs."""
+
+import os
+import signal
+
+import lightning as L
+import torch
+from torch import nn
+
+
+class SendSignal(L.Callback):
+    """Signals its own process at the start of an update, unless the run is already past it."""
+
+    def __init__(self, update: int, name: str = "SIGTERM", rank: int = 0):
+        self.update, self.name, self.rank = update, name, rank
+
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step + 1 == self.update and trainer.global_rank == self.rank:
+            os.kill(os.getpid(), getattr(signal, self.name))
+
+
+class Crash(L.Callback):
+    def __init__(self, update: int):
+        self.update = update
+
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step + 1 == self.update:
+            raise MemoryError
+
+
+class DumpRank(L.Callback):
+    """Writes what each rank saw to `rank<N>.pt`."""
+
+    def on_train_batch_start(self, trainer, agent, batch, index):
+        if trainer.global_step == 0:
+            self.first = {
+                "batch": batch.flat_dict(),
+                "weights": {k: v.clone() for k, v in agent.state_dict().items()},
+            }
+
+    def on_train_batch_end(self, trainer, agent, *_):
+        if trainer.global_step == 1:
+            self.first["gradients"] = {
+                k: p.grad.clone() for k, p in agent.named_parameters() if p.requires_grad
+            }
+
+    def on_train_end(self, trainer, agent):
+        data = trainer.datamodule
+        seen = {
+            "first": getattr(self, "first", None),
+            "weights": agent.state_dict(),
+            "starts": torch.tensor(data.storage.leaves[""][: data.num_envs]),
+            "rows": data.storage.written - data.storage.oldest,
+        }
+        torch.save(seen, f"rank{trainer.global_rank}.pt")
+
+
+class NormEncoder(nn.Sequential):
+    def __init__(self, observation_space, width=8):
+        super().__init__(nn.Linear(observation_space.shape[0], width), nn.BatchNorm1d(width), nn.Dropout(0.2))

@@ -1,0 +1,105 @@
+"""Two real gloo processes on 127.0.0.1."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import CARTPOLE, TINY_RUN, agent_flags, agent_names, finish, free_port, metrics, started, succeed
+from test_resume import assert_same_run
+from test_tracking import wandb_runs
+
+import lit_rl
+from lit_rl.data.transition import from_fields
+
+TWO = ["--config=ddp", "--trainer.devices=2", "--trainer.callbacks+=probes.DumpRank"]
+
+
+def ranks():
+    dumps = [torch.load(f"rank{rank}.pt") for rank in range(2)]
+    torch.testing.assert_close(dumps[0]["weights"], dumps[1]["weights"], rtol=0, atol=0)
+    return dumps
+
+
+def test_uneven_ranks_stay_equal_and_average_their_gradients():
+    task = [
+        "--model=QRDQN",
+        "--data.env=tasks:UnevenRanks-v0",
+        "--model.normalize_obs=true",
+        "--config=wandb",
+    ]
+    finish("fit", *task, *TINY_RUN, *TWO, "--evaluation.episodes=3")
+    (run,) = Path("runs").iterdir()
+    assert len(wandb_runs(run)) == 1
+    dumps = ranks()
+    assert len({start.item() for dump in dumps for start in dump["starts"]}) == 4
+    rows = metrics(run)
+    assert (rows[-1]["env_steps"], rows[-1]["updates"]) == (240, 50)
+    assert rows[-1]["eval/return_mean"] == pytest.approx((3 + 50 + 3) / 3)
+    assert sum(row.get("train/episodes", 0) for row in rows) == 2 * 20 + 2 * 1
+
+    agent = lit_rl.load(run)
+    agent.load_state_dict(dumps[0]["first"]["weights"])
+    halves = [dump["first"]["batch"] for dump in dumps]
+    joined = from_fields({name: torch.cat([half[name] for half in halves]) for name in halves[0]})
+    agent.updater.compute(joined, torch.Tensor.backward)
+    alone = {name: parameter.grad for name, parameter in agent.named_parameters() if parameter.requires_grad}
+    torch.testing.assert_close(dumps[1]["first"]["gradients"], alone, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "SAC")))
+def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(name):
+    flags = [*agent_flags(name), *TWO, "--evaluation.max_episode_steps=5"]
+    finish("fit", *flags, "--run_dir=whole")
+    signal = json.dumps({"class_path": "probes.SendSignal", "init_args": {"update": 13, "rank": 1}})
+    with started("fit", *flags, "--run_dir=parts", f"--trainer.callbacks+={signal}") as process:
+        err = process.communicate(timeout=240)[1]
+    assert process.returncode == 143 and "Traceback" not in err, err
+    assert lit_rl.load("parts").env_steps == 40 + 16 * 4
+    finish("fit", "--resume=parts")
+    held = sum(dump["rows"] for dump in ranks())
+    assert_same_run("whole", "parts")
+
+    with pytest.warns(UserWarning, match=r"had 2 rank\(s\)"):
+        succeed(
+            "fit",
+            "--resume=parts",
+            "--trainer.devices=1",
+            "--trainer.strategy=auto",
+            "--data.total_steps=280",
+        )
+    assert torch.load("rank0.pt")["rows"] >= held + 40 and metrics("parts")[-1]["updates"] == 60
+
+
+def test_two_torchrun_nodes_take_over_a_run_of_one_process():
+    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=80", "--model.encoder=probes.NormEncoder")
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master_addr=127.0.0.1",
+        f"--master_port={free_port()}",
+    ]
+    flags = ["--resume=run", "--data.total_steps=240", *TWO, "--trainer.devices=1", "--trainer.num_nodes=2"]
+
+    def node(rank):
+        return started(
+            "-m",
+            "lit_rl",
+            "fit",
+            *flags,
+            program=[*launcher, "--local_addr=127.0.0.1", f"--node_rank={rank}"],
+        )
+
+    with node(0) as first, node(1) as second:
+        errors = [process.communicate(timeout=240)[1] for process in (first, second)]
+    assert (first.returncode, second.returncode) == (0, 0), errors
+    assert "had 1 rank(s)" in errors[0] and metrics("run")[-1]["env_steps"] == 240
+    ranks()
+
+
+@pytest.mark.exhaustive
+def test_two_ranks_solve_cartpole():
+    halved = ["--data.num_envs=4", "--data.batch_size=64", "--trainer.accelerator=cpu"]
+    finish("fit", "--config=cartpole/qrdqn", *TWO, *halved, "--run_dir=run", timeout=600)
+    assert json.loads(succeed("evaluate", "run", "--json"))["return_mean"] >= 475

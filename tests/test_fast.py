@@ -1,0 +1,116 @@
+"""The fast path does what the default path does."""
+
+import json
+
+import lightning as L
+import pytest
+import torch
+from helpers import (
+    AGENTS,
+    CARTPOLE,
+    agent_names,
+    finish,
+    fit,
+    make_agent,
+    make_data,
+    make_trainer,
+    metrics,
+    succeed,
+)
+from lit_rl.callbacks import Evaluation, RunCheckpoint
+
+import lit_rl
+
+pytestmark = pytest.mark.filterwarnings("error:The fast path")
+
+OPTIONS = {
+    "max_grad_norm": 0.5,
+    "optimizer": {"class_path": "AdamW", "init_args": {"weight_decay": 0.5, "eps": 1e-4}},
+    "lr_scheduler": {"class_path": "OneCycleLR", "init_args": {"max_lr": 3e-3, "total_steps": 30}},
+}
+
+
+def train(name, fast, folder, steps=120, source=None, device="cpu"):
+    """The agent, and how many graphs it had made after each update."""
+    agent, graphs = make_agent(name, fast=fast, **OPTIONS), []
+    count = L.pytorch.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_: graphs.append(fast and agent.updater.fast_path.compilations)
+    )
+    trainer = make_trainer(
+        count, RunCheckpoint(folder), Evaluation(3, max_episode_steps=3), accelerator=device, devices=1
+    )
+    trainer.fit(agent, make_data(AGENTS[name][0], steps, steps_per_epoch=40), ckpt_path=source)
+    return agent, graphs
+
+
+def assert_close(first, second):
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=1e-3, atol=2e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
+@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "SAC")))
+def test_it_matches_the_default_path_and_their_checkpoints_interchange(name):
+    default, _ = train(name, False, "default")
+    train(name, False, "mixed", 40)
+    _, graphs = train(name, True, "mixed", 80, "mixed/last.ckpt")
+    assert graphs == [2] * 10  # one for acting and one for the update, made once
+    mixed, _ = train(name, False, "mixed", 120, "mixed/last.ckpt")
+    assert mixed.global_step == 20
+    assert_close(default, mixed)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
+def test_it_resumes_exactly():
+    whole, _ = train("Rainbow", True, "whole")
+    train("Rainbow", True, "parts", 80)
+    resumed, _ = train("Rainbow", True, "parts", 120, "parts/last.ckpt")
+    torch.testing.assert_close(whole.state_dict(), resumed.state_dict(), rtol=0, atol=0)
+    assert_close(whole, lit_rl.load("parts/last.ckpt"))
+
+
+@pytest.mark.exhaustive
+def test_it_learns_cartpole():
+    succeed("fit", "--config=fast", "--config=cartpole/qrdqn", "--run_dir=run")
+    assert json.loads(succeed("evaluate", "run", "--json"))["return_mean"] >= 475
+
+
+def test_another_optimizer_gets_the_default_path_and_the_reason():
+    agents = [make_agent("DQN", optimizer="SGD", fast=fast) for fast in (False, True)]
+    fit(agents[0], "Taxi-v4")
+    with pytest.warns(UserWarning, match="needs plain Adam"):
+        fit(agents[1], "Taxi-v4")
+    assert_close(*agents)
+
+
+def test_without_a_compiler_it_says_so_and_runs_the_default_path(tmp_path):
+    missing = {"CXX": str(tmp_path / "no-compiler"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    _, err = finish("fit", *CARTPOLE, "--config=fast", "--run_dir=fast", **missing)
+    assert "C++ compiler" in err and "Running the default path" in err
+    succeed("fit", *CARTPOLE, "--run_dir=default")
+    assert metrics("fast") == metrics("default")
+
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@needs_cuda
+@pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
+@pytest.mark.parametrize("name", ["DQN", "QRDQN", "C51"])
+def test_cuda_graphs_match_the_default_path(name):
+    (default, _), (fast, graphs) = (train(name, fast, str(fast), device="cuda") for fast in (False, True))
+    assert set(graphs) == {2} and fast.trainer.datamodule._windows.mirror is not None
+    assert_close(default, fast)
+
+
+@needs_cuda
+@pytest.mark.parametrize("fast", [False, True])
+def test_cartpole_is_learned_on_cuda(fast):
+    succeed(
+        "fit",
+        "--config=cartpole/qrdqn",
+        f"--model.fast={fast}",
+        "--trainer.accelerator=cuda",
+        "--run_dir=run",
+    )
+    assert json.loads(succeed("evaluate", "run", "--json"))["return_mean"] >= 475

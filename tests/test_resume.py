@@ -1,0 +1,211 @@
+"""A stopped and resumed run equals an unbroken one."""
+
+import shutil
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import probes
+import pytest
+import tasks
+import torch
+import yaml
+from helpers import (
+    AGENTS,
+    CARTPOLE,
+    SMALL,
+    agent_flags,
+    agent_names,
+    all_transitions,
+    assert_same_weights,
+    cli,
+    make_agent,
+    make_data,
+    make_trainer,
+    metrics,
+    refuse,
+    succeed,
+)
+from lit_rl.callbacks import Evaluation, RunCheckpoint
+
+import lit_rl
+
+SCHEDULE = '--model.lr_scheduler={"class_path": "CosineAnnealingLR", "init_args": {"T_max": 50}}'
+
+
+def stop_at(update, name="SIGTERM"):
+    return f'--trainer.callbacks={{"class_path": "probes.SendSignal", "init_args": {{"update": {update}, "name": "{name}"}}}}'
+
+
+def assert_same_run(first, second):
+    assert_same_weights(first, second)
+    for ours, theirs in zip(metrics(first), metrics(second), strict=True):
+        assert ours == pytest.approx(theirs)
+
+
+@pytest.mark.filterwarnings("error:.*(resum|replay)")
+@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "CQNAS", "SAC", "DQN", "QRDQN")))
+def test_a_run_resumes_exactly_from_mid_epoch_and_from_a_boundary(name):
+    flags = [*agent_flags(name), SCHEDULE, "--data.capacity=100", "--evaluation.max_episode_steps=5"]
+    succeed("fit", *flags, "--run_dir=whole")
+    assert cli("fit", *flags, "--run_dir=parts", "--data.total_steps=160", stop_at(17))[0] == 143
+    assert lit_rl.load("parts").env_steps == 108
+    succeed("fit", "--resume", "parts")
+    shutil.move("parts", "moved")
+    succeed("fit", "--resume", "moved", "--data.total_steps=240")
+    assert_same_run("whole", "moved")
+
+
+@pytest.mark.parametrize(("update", "name", "status"), [(1, "SIGINT", 130), (10, "SIGUSR1", 138)])
+def test_each_signal_saves_also_at_the_first_and_last_update_of_an_epoch(update, name, status):
+    succeed("fit", *CARTPOLE, "--run_dir=whole")
+    assert cli("fit", *CARTPOLE, "--run_dir=parts", stop_at(update, name))[0] == status
+    succeed("fit", "--ckpt_path", "parts/checkpoints/last.ckpt")
+    assert_same_run("whole", "parts")
+
+
+@pytest.mark.parametrize(("every_minutes", "saved_at"), [(10, 80), (1e-9, 148)])
+def test_a_crash_leaves_no_lost_or_doubled_rows(every_minutes, saved_at):
+    succeed("fit", *CARTPOLE, "--run_dir=whole")
+    crash = '--trainer.callbacks={"class_path": "probes.Crash", "init_args": {"update": 28}}'
+    with pytest.raises(MemoryError):
+        cli("fit", *CARTPOLE, "--run_dir=parts", crash, f"--checkpoint.every_minutes={every_minutes}")
+    assert lit_rl.load("parts").env_steps == saved_at
+    with open("parts/metrics.csv", "a") as file:
+        file.write("15")
+    succeed("fit", "--resume=parts", "--trainer.callbacks=null", "--checkpoint.every_minutes=10")
+    assert_same_run("whole", "parts")
+
+
+def in_two_parts(agent, env, **data):
+    """The agents of an unbroken run and of a resumed one, through the Python interface."""
+    agents = []
+    for folder, updates, source in (
+        ("whole", -1, None),
+        ("parts", 13, None),
+        ("parts", -1, "parts/last.ckpt"),
+    ):
+        torch.manual_seed(int(source is not None))
+        agents.append(agent())
+        trainer = make_trainer(RunCheckpoint(folder), Evaluation(0), max_steps=updates)
+        trainer.fit(agents[-1], make_data(env, 200, **data), ckpt_path=source)
+    return agents[0], agents[2]
+
+
+@pytest.mark.parametrize("vectorization", ["sync", "async"])
+def test_resume_from_python(vectorization):
+    def agent():
+        return lit_rl.IQN(**SMALL, encoder=probes.NormEncoder, prioritized=True)
+
+    assert_same_weights(*in_two_parts(agent, "CartPole-v1", vectorization=vectorization))
+
+
+class Drifting(gym.ObservationWrapper):
+    """Its count of resets outlives an episode."""
+
+    resets = np.int64(0)
+
+    def reset(self, **kwargs):
+        self.resets += 1
+        return super().reset(**kwargs)
+
+    def observation(self, obs):
+        return obs + np.float32(self.resets / 10)
+
+
+class SavedDrifting(Drifting):
+    def state_dict(self):
+        return {"resets": self.resets}
+
+    def load_state_dict(self, state):
+        self.resets = state["resets"]
+
+
+def test_state_that_outlives_an_episode_comes_back_through_state_dict():
+    assert_same_weights(*in_two_parts(lambda: lit_rl.DQN(**SMALL), lambda: SavedDrifting(tasks.Counter())))
+
+
+def test_an_episode_that_cannot_be_replayed_ends_as_truncated():
+    with pytest.warns(UserWarning, match="2 of 2 copies .* not exact"):
+        _, resumed = in_two_parts(lambda: lit_rl.DQN(**SMALL), lambda: Drifting(tasks.Counter()))
+    batch = all_transitions(resumed.trainer.datamodule)
+    assert len(batch) == 200 and not batch.terminated.any()
+    torch.testing.assert_close(batch.next_obs, batch.obs + 1)
+
+
+def test_a_run_saved_after_fit_resumes_with_the_stock_trainer():
+    whole, first, second = (make_agent("DQN") for _ in range(3))
+    make_trainer().fit(whole, make_data("Taxi-v4", 200, steps_per_epoch=100))
+    make_trainer().fit(first, make_data("Taxi-v4", 100))
+    first.trainer.save_checkpoint("elsewhere/agent.pt")
+    make_trainer().fit(second, make_data("Taxi-v4", 200, steps_per_epoch=100), ckpt_path="elsewhere/agent.pt")
+    assert_same_weights(whole, second)
+
+
+@pytest.mark.parametrize("saves", [True, False])
+def test_without_its_replay_a_run_refills_and_owes_no_updates(saves):
+    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=160", f"--data.save_replay={saves}")
+    assert Path("run/checkpoints/replay").exists() == saves
+    shutil.rmtree("run/checkpoints/replay", ignore_errors=True)
+    with pytest.warns(UserWarning, match="refilled"):
+        succeed("fit", "--resume=run", "--data.total_steps=240")
+    assert metrics("run")[-1]["updates"] == (160 - 40) / 4 + (80 - 40) / 4
+
+
+def test_explicit_flags_win_and_the_old_config_is_kept():
+    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=160")
+    changes = [
+        "--model.lr=0.5",
+        "--data.updates_per_step=0.5",
+        "--data.capacity=50",
+        "--data.sampler=PrioritizedSampler",
+    ]
+    succeed("fit", "--resume=run", "--data.total_steps=240", *changes)
+    assert (metrics("run")[-1]["train/lr"], metrics("run")[-1]["updates"]) == (0.5, 30 + 40)
+    rates = [
+        yaml.safe_load(Path("run", name).read_text())["model"]["init_args"]["lr"]
+        for name in ("config.1.yaml", "config.yaml")
+    ]
+    assert rates == [1e-3, 0.5]
+    succeed("fit", "--resume=run", "--data.total_steps=260", "--model.optimizer=SGD", "--model.lr=1e-3")
+    assert "momentum" in torch.load("run/checkpoints/last.ckpt")["optimizer_states"][0]["param_groups"][0]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_finished_run_and_a_forked_run_leave_the_original_alone():
+    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=160")
+    before = contents("run")
+    assert "160 steps" in succeed("fit", "--resume=run")
+    succeed("fit", "--resume=run", "--run_dir=fork", "--data.total_steps=240")
+    assert "networks differ" in refuse("fit", "--resume=run", "--model.hidden_sizes=[4]")
+    assert "The checkpoint is for observations Box" in refuse("fit", "--resume=run", "--data.env=Acrobot-v1")
+    assert contents("run") == before
+    succeed("fit", "--resume=run", "--data.total_steps=240")
+    assert_same_weights("run", "fork")
+
+
+def test_a_requeued_slurm_job_finds_its_run(monkeypatch, tmp_path):
+    succeed("fit", *CARTPOLE, "--run_dir=whole")
+    scontrol = tmp_path / "scontrol"
+    scontrol.write_text('#!/bin/sh\necho "$@" > requeued\n')
+    scontrol.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    for name, value in {"SLURM_JOB_ID": "77", "SLURM_NTASKS": "1", "SLURM_JOB_NAME": "train"}.items():
+        monkeypatch.setenv(name, value)
+    assert cli("fit", *CARTPOLE, stop_at(17, "SIGUSR1"))[0] == 138
+    assert Path("requeued").read_text() == "requeue 77\n"
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    succeed("fit", *CARTPOLE)
+    assert_same_run("whole", "runs/cartpole-v1-qrdqn-job77")
+
+
+def test_every_agent_is_in_the_shared_suites():
+    agents = {
+        name
+        for name in lit_rl.__all__
+        if isinstance(cls := getattr(lit_rl, name), type) and issubclass(cls, lit_rl.Agent)
+    }
+    assert agents - set(AGENTS) == {"Agent", "QAgent"}

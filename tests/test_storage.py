@@ -1,0 +1,200 @@
+"""Storage, windows and samplers, against hand-worked values and a naive twin."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from helpers import all_transitions
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lit_rl
+from lit_rl.data.storage import Storage, row_bytes
+from lit_rl.data.sum_tree import SumTree
+from lit_rl.data.windows import DeviceMirror
+from lit_rl.spaces import Spaces
+
+
+class Writer:
+    """Writes to a storage and to plain lists. Each observation is its row's id."""
+
+    def __init__(self, capacity, envs=1, stack=1):
+        space = gym.spaces.Box(0, np.inf, (stack,) if stack > 1 else ())
+        self.storage = Storage(Spaces(space, gym.spaces.Discrete(200)), capacity, stack, envs)
+        self.episodes, self.current = [], {}
+        for env in range(envs):
+            self.reset(env)
+
+    def reset(self, env=0):
+        self.episodes.append([])
+        self.current[env] = self.episodes[-1]
+        self.step(0, env=env)
+
+    def step(self, reward, terminated=False, env=0):
+        row, episode = self.storage.written, self.current[env]
+        back = row - episode[-1][0] if episode else 0
+        values = {
+            "obs/": row,
+            "action": [row % 200],
+            "reward": reward,
+            "terminated": terminated,
+            "back": back,
+        }
+        self.storage.append({name: [value] for name, value in values.items()})
+        episode.append((row, reward, terminated))
+
+    def expected(self, n_step, length):
+        stack, rows = self.storage.frame_stack, []
+        for episode in self.episodes:
+            ids = [row for row, _, _ in episode]
+            for t in range(len(episode) - 1):
+                total, discount, end = 0.0, 1.0, t
+                while end < min(t + n_step, len(episode) - 1) and discount:
+                    end += 1
+                    total += discount * episode[end][1]
+                    discount *= 0 if episode[end][2] else 0.5
+                frames = [[ids[max(at - age, 0)] for age in reversed(range(stack))] for at in (t, end)]
+                actions = [ids[min(t + 1 + k, len(ids) - 1)] % 200 for k in range(length)]
+                rows.append((ids[t], *frames, actions, total, discount))
+        return [row[1:] for row in sorted(rows) if row[0] >= self.storage.oldest_usable]
+
+
+def random_writer(seed, envs, stack, steps, after_step=lambda writer: None):
+    rng = np.random.default_rng(seed)
+    writer = Writer(2 * envs * (stack + 2) + int(rng.integers(20)), envs, stack)
+    for _ in range(steps):
+        for env in range(envs):
+            writer.step(int(rng.integers(8)), rng.random() < 0.15, env)
+        for env in np.flatnonzero(rng.random(envs) < 0.25):
+            writer.reset(env)
+        after_step(writer)
+    return writer
+
+
+SHAPES = (st.integers(0, 10_000), st.integers(1, 3), st.integers(1, 4), st.integers(1, 40))
+
+
+@given(*SHAPES, st.integers(1, 5), st.integers(1, 4))
+def test_windows_match_a_naive_twin(seed, envs, stack, steps, n_step, length):
+    writer = random_writer(seed, envs, stack, steps)
+    batch = all_transitions(writer.storage, n_step=n_step, action_sequence=length)
+    fields = (
+        batch.obs.view(-1, stack),
+        batch.next_obs.view(-1, stack),
+        batch.action[..., 0],
+        batch.reward,
+        batch.discount,
+    )
+    assert list(zip(*(field.tolist() for field in fields), strict=True)) == writer.expected(n_step, length)
+    assert torch.equal(batch.terminated, batch.discount == 0)
+
+
+@pytest.mark.parametrize("sampler", [lit_rl.UniformSampler(), lit_rl.PrioritizedSampler()])
+@given(*SHAPES)
+def test_a_sampler_draws_exactly_the_usable_transitions(sampler, seed, envs, stack, steps):
+    rng, pickers = np.random.default_rng(seed), []
+
+    def sometimes_sample(writer):
+        pickers[:] = pickers or [sampler.bind(writer.storage)]
+        if rng.random() < 0.3:
+            pickers[0].pick(rng, 4, 0)
+            pickers[0].feed_back(rng.uniform(0.5, 2, 4))
+
+    writer = random_writer(seed, envs, stack, steps, sometimes_sample)
+    slots, _ = pickers[0].pick(rng, 2000, 0)
+    assert set(writer.storage.leaves[""][slots]) == {row[0][-1] for row in writer.expected(1, 1)}
+
+
+@given(*SHAPES)
+def test_a_device_mirror_holds_what_the_storage_holds(seed, envs, stack, steps):
+    mirrors = []
+
+    def compare(writer):
+        storage = writer.storage
+        mirrors[:] = mirrors or [DeviceMirror(storage, torch.device("cpu"))]
+        slots = np.arange(storage.oldest, storage.written) % storage.capacity
+        if storage.written % 3:
+            assert mirrors[0].gather(torch.tensor(slots))[""].tolist() == storage.leaves[""][slots].tolist()
+
+    random_writer(seed, envs, stack, steps, compare)
+
+
+@pytest.mark.parametrize(("terminated", "target"), [(False, 4), (True, 2)])
+def test_a_window_stops_at_the_end_of_its_episode(terminated, target):
+    writer = Writer(20)
+    writer.step(1)
+    writer.step(2, terminated)
+    writer.reset()
+    writer.step(100)
+    first = all_transitions(writer.storage, n_step=3)[0]
+    assert first.reward + first.discount * 8 == target
+
+
+def test_no_window_crosses_the_write_position():
+    writer = Writer(8)
+    for reward in range(11):
+        writer.step(reward)
+    batch = all_transitions(writer.storage, n_step=3)
+    assert batch.reward[3:].tolist() == [13.25, 15, 14, 10]
+    assert batch.discount[3:].tolist() == [0.125, 0.125, 0.25, 0.5]
+
+
+def test_frames_are_stored_once():
+    atari = Spaces(gym.spaces.Box(0, 255, (4, 84, 84), np.uint8), gym.spaces.Discrete(18))
+    storage = Storage(atari, 10_000, frame_stack=4)
+    held = sum(column.nbytes for column in [*storage.columns.values(), storage.successor])
+    assert held == 10_000 * row_bytes(atari, 4) == pytest.approx(71e6, rel=0.01)
+
+
+def two_priorities(**options):
+    writer = Writer(5)
+    writer.step(0)
+    writer.step(0)
+    picker = lit_rl.PrioritizedSampler(alpha=1, epsilon=1e-20, **options).bind(writer.storage)
+    rng = np.random.default_rng(0)
+    assert picker.pick(rng, 2, 0)[0].tolist() == [0, 1]
+    picker.feed_back(np.array([1.0, 3.0]))
+    return writer, picker, rng
+
+
+def test_priorities_set_frequencies_and_annealed_weights():
+    _, picker, rng = two_priorities(beta=0, anneal_steps=100)
+    for step, beta in [(0, 0), (50, 0.5), (500, 1)]:
+        slots, weights = picker.pick(rng, 1000, step)
+        assert np.bincount(slots).tolist() == [250, 750]
+        np.testing.assert_allclose(weights, np.where(slots, 3.0**-beta, 1), rtol=1e-6)
+
+
+def test_a_nan_priority_raises():
+    _, picker, _ = two_priorities()
+    with pytest.raises(lit_rl.DivergenceError):
+        picker.feed_back(np.array([1.0, np.nan]))
+
+
+def test_a_late_error_leaves_the_new_row_in_its_slot_alone():
+    writer, picker, rng = two_priorities()
+    for _ in range(5):
+        writer.step(0)
+    picker.feed_back(np.array([1e-9, 1e-9]))
+    assert np.bincount(picker.pick(rng, 400, 0)[0], minlength=5).tolist() == [100, 100, 0, 100, 100]
+
+
+@given(st.integers(0, 10_000), st.sampled_from([5, 1025, 40_000]))
+def test_the_sum_tree_matches_a_running_sum(seed, size):
+    rng, tree, weights = np.random.default_rng(seed), SumTree(size), np.zeros(size)
+    for _ in range(3):
+        indices = rng.choice(size, min(size, 50), replace=False)
+        weights[indices] = [1, *rng.integers(4, size=len(indices) - 1)]
+        tree.set(indices, weights[indices])
+        shares = np.array([0, 1 - 1e-12, *rng.random(30)])
+        assert (
+            tree.find(shares).tolist()
+            == weights.cumsum().searchsorted(shares * weights.sum(), "right").tolist()
+        )
+
+
+def test_no_empty_slot_is_drawn_after_100_000_changes():
+    rng, tree, used = np.random.default_rng(0), SumTree(50_000), np.arange(7, 50_000, 500)
+    for _ in range(1000):
+        tree.set(used, 10 ** rng.uniform(-9, 9, 100))
+        assert np.isin(tree.find(np.array([0, 1, *rng.random(8)])), used).all()
