@@ -61,9 +61,7 @@ def pong_peer(device, buffer_size=100_000):
 
     gym.register_envs(ale_py)
     env = VecFrameStack(make_atari_env("ALE/Pong-v5", env_kwargs={"frameskip": 1}), 4)
-    return sb3.DQN(
-        "CnnPolicy", env, batch_size=32, train_freq=4, device=device, **{**PEER, "buffer_size": buffer_size}
-    )
+    return sb3.DQN("CnnPolicy", env, batch_size=32, train_freq=4, device=device, **{**PEER, "buffer_size": buffer_size})
 
 
 PONG_DATA = {**ATARI, "num_envs": 1, "batch_size": 32, "updates_per_step": 0.25}
@@ -80,18 +78,14 @@ WORKLOADS = {
     ),
     "pong-dqn": Work(
         "DQN, Pong, Nature CNN, batch 32, 1 update per 4 steps",
-        functools.partial(
-            lit_rl.DQN, hidden_sizes=[512], max_grad_norm=10, target_every_updates=250, **PLAIN
-        ),
+        functools.partial(lit_rl.DQN, hidden_sizes=[512], max_grad_norm=10, target_every_updates=250, **PLAIN),
         PONG_DATA,
         pong_peer,
         60,
     ),
     "pong-rainbow": Work(
         "Rainbow beside the peer's DQN, Pong, as above",
-        functools.partial(
-            lit_rl.Rainbow, hidden_sizes=[512], lr=1e-4, target_tau=1.0, target_every_updates=250
-        ),
+        functools.partial(lit_rl.Rainbow, hidden_sizes=[512], lr=1e-4, target_tau=1.0, target_every_updates=250),
         PONG_DATA,
         pong_peer,
         60,

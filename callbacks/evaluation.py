@@ -52,9 +52,7 @@ class Evaluation(L.Callback):
         self.episodes = check_count("evaluation.episodes", episodes, minimum=0)
         self.num_envs = check_count("evaluation.num_envs", num_envs)
         self.max_episode_steps = check_count("evaluation.max_episode_steps", max_episode_steps)
-        self.stop_at_return = (
-            None if stop_at_return is None else check_number("stop_at_return", stop_at_return)
-        )
+        self.stop_at_return = None if stop_at_return is None else check_number("stop_at_return", stop_at_return)
         self.video_every_epochs = video_every_epochs
         self._video_period = check_count("evaluation.video_every_epochs", video_every_epochs or 0, minimum=0)
         self.latest_video: Path | None = None
@@ -86,18 +84,12 @@ class Evaluation(L.Callback):
             self._metrics = self._evaluate(trainer, pl_module, data)
             reached = self.stop_at_return is not None and self._metrics[SCORE] >= self.stop_at_return
             period = self._video_period
-            if (
-                period
-                and trainer.is_global_zero
-                and (self._evaluations % period == 0 or data.finished or reached)
-            ):
+            if period and trainer.is_global_zero and (self._evaluations % period == 0 or data.finished or reached):
                 self.latest_video = Path(trainer.default_root_dir) / "videos" / f"step-{data.env_steps}.gif"
                 seed = derive_seed(data.seed, Stream.EVALUATION, 0)
                 film_episode(pl_module, data.make_env, seed, self.max_episode_steps, self.latest_video)
         # Callbacks that monitor the score may run before the row is logged.
-        trainer.callback_metrics.update(
-            {k: torch.tensor(v, dtype=torch.float64) for k, v in self._metrics.items()}
-        )
+        trainer.callback_metrics.update({k: torch.tensor(v, dtype=torch.float64) for k, v in self._metrics.items()})
         trainer.should_stop |= reached
 
     def take_metrics(self) -> dict[str, float]:

@@ -34,9 +34,7 @@ class TrainingLoop(L.Callback):
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._data: Experience = trainer.datamodule
-        self._sources = [
-            x for x in (pl_module, self._data, *trainer.callbacks) if isinstance(x, ReportsMetrics)
-        ]
+        self._sources = [x for x in (pl_module, self._data, *trainer.callbacks) if isinstance(x, ReportsMetrics)]
         self._next_row = self._last_row["updates"] + trainer.log_every_n_steps
         config = self.config or {
             "model": to_plain(pl_module.arguments),

@@ -35,9 +35,7 @@ class ProgressBar(callbacks.ProgressBar):
         if self._enabled:
             data = trainer.datamodule
             options = {"unit": " steps", "unit_scale": True, "dynamic_ncols": True, "smoothing": 0.05}
-            self._bar = tqdm(
-                total=data.total_steps, initial=data.env_steps, mininterval=0, miniters=0, **options
-            )
+            self._bar = tqdm(total=data.total_steps, initial=data.env_steps, mininterval=0, miniters=0, **options)
             self._next_refresh = time.monotonic() + self.refresh_seconds
 
     def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:  # type: ignore[override]
@@ -53,9 +51,7 @@ class ProgressBar(callbacks.ProgressBar):
             self._bar.close()
             self._bar = None
 
-    def on_exception(
-        self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException
-    ) -> None:
+    def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
         self.on_train_end(trainer, pl_module)
 
     def _draw(self, trainer: Any) -> None:

@@ -38,11 +38,7 @@ class WandbTracking(L.Callback):
         import wandb
 
         saver = trainer.checkpoint_callback
-        best = (
-            saver.best_path
-            if isinstance(saver, RunCheckpoint)
-            else Path(getattr(saver, "best_model_path", ""))
-        )
+        best = saver.best_path if isinstance(saver, RunCheckpoint) else Path(getattr(saver, "best_model_path", ""))
         for run in _runs(trainer) if best.is_file() else ():
             metadata = {"score": getattr(saver, "best_score", None)}
             artifact = wandb.Artifact(f"model-{run.id}", type="model", metadata=metadata)

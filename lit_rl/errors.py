@@ -65,9 +65,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 def missing_extra(purpose: str, extra: str) -> ConfigError:
     """The error for an optional dependency that is not installed."""
-    return ConfigError(
-        f"{purpose} needs the `{extra}` extra. In the lit_rl checkout: pip install '.[{extra}]'"
-    )
+    return ConfigError(f"{purpose} needs the `{extra}` extra. In the lit_rl checkout: pip install '.[{extra}]'")
 
 
 def import_extra(module: str, purpose: str, extra: str) -> ModuleType:

@@ -51,9 +51,7 @@ class Tally(Metric):
         ):
             if count:
                 mean = total / count
-                summaries[name] = Summary(
-                    int(count), mean, max(squares / count - mean**2, 0) ** 0.5, low, high
-                )
+                summaries[name] = Summary(int(count), mean, max(squares / count - mean**2, 0) ** 0.5, low, high)
         self.reset()
         return summaries
 

@@ -73,9 +73,7 @@ def make_trainer(*callbacks, **options):
         "accelerator": "cpu",
     }
     saves = any(isinstance(callback, L.pytorch.callbacks.Checkpoint) for callback in callbacks)
-    return L.Trainer(
-        **{"max_epochs": -1, "enable_checkpointing": saves, **quiet, **options}, callbacks=list(callbacks)
-    )
+    return L.Trainer(**{"max_epochs": -1, "enable_checkpointing": saves, **quiet, **options}, callbacks=list(callbacks))
 
 
 def make_data(env, steps=120, **options):
@@ -131,10 +129,7 @@ def assert_same_weights(first, second):
 def metrics(run):
     """The rows of metrics.csv, without the columns that tell the time."""
     rows = read_rows(Path(run) / "metrics.csv")
-    return [
-        {k: float(v) for k, v in row.items() if v and k not in ("wall_time", "steps_per_second")}
-        for row in rows
-    ]
+    return [{k: float(v) for k, v in row.items() if v and k not in ("wall_time", "steps_per_second")} for row in rows]
 
 
 def cli(*arguments):
@@ -164,9 +159,7 @@ def started(*arguments, program=("-m", "lit_rl"), **variables):
     """A command as a process, which is ended with its children if the test leaves it running."""
     command = [sys.executable, *program, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(
-        command, env={**os.environ, **variables}, start_new_session=True, **pipes
-    ) as process:
+    with subprocess.Popen(command, env={**os.environ, **variables}, start_new_session=True, **pipes) as process:
         try:
             yield process
         finally:

@@ -60,9 +60,7 @@ class Corridor(gym.Env):
         self.source, self.position = source, 0
         self.observation_space = spaces.Discrete(3)
         if source == "observation":
-            self.observation_space = spaces.Dict(
-                position=spaces.Discrete(3), action_mask=spaces.MultiBinary(3)
-            )
+            self.observation_space = spaces.Dict(position=spaces.Discrete(3), action_mask=spaces.MultiBinary(3))
         if source == "method":
             self.action_masks = lambda: self.MASKS[self.position]
 
@@ -94,9 +92,7 @@ class Noise(gym.Env):
     def view(self):
         if not self.masked:
             return self.observation_space.sample(), {}
-        counts = np.ravel(
-            getattr(self.action_space, "nvec", None) if self.action_space.shape else self.action_space.n
-        )
+        counts = np.ravel(getattr(self.action_space, "nvec", None) if self.action_space.shape else self.action_space.n)
         self.mask = [np.arange(count) != self.np_random.integers(count) for count in counts]
         return self.observation_space.sample(), {"action_mask": np.concatenate(self.mask)}
 

@@ -55,9 +55,7 @@ def test_a_nan_action_cannot_be_encoded():
 def test_snapping_agrees_with_the_codec_and_keeps_a_fixed_dimension(options):
     codec = options.bind(box([-1, 3, 10], [5, 3, 11]))
     actions = np.random.default_rng(0).uniform([-2, 2, 9], [6, 4, 12], (500, 3)).astype(np.float32)
-    np.testing.assert_allclose(
-        codec.snap(actions), codec.decode(codec.encode(torch.tensor(actions))), atol=1e-5
-    )
+    np.testing.assert_allclose(codec.snap(actions), codec.decode(codec.encode(torch.tensor(actions))), atol=1e-5)
     assert (codec.snap(actions)[:, 1] == 3).all()
 
 

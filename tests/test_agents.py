@@ -54,9 +54,7 @@ def test_forgetting_the_masks_is_pointed_out():
 
 
 def test_normalisation_is_learned_saved_and_untouched_by_evaluation():
-    agent = saved(
-        lit_rl.DQN(**SMALL, normalize_obs=True), functools.partial(tasks.Counter, offset=1000), steps=400
-    )
+    agent = saved(lit_rl.DQN(**SMALL, normalize_obs=True), functools.partial(tasks.Counter, offset=1000), steps=400)
     statistics = agent.inputs.leaves[0]
     assert (statistics.mean.item(), statistics.variance.item()) == pytest.approx((1002, 2), abs=0.2)
     assert statistics.batches == agent.global_step
@@ -90,9 +88,7 @@ def test_an_encoder_given_as_an_object_is_asked_for_on_loading():
 
 def test_the_optimizer_and_the_schedule_may_be_functions():
     halving = functools.partial(torch.optim.lr_scheduler.LambdaLR, lr_lambda=lambda update: 0.5**update)
-    agent = lit_rl.DQN(
-        **SMALL, lr=0.8, optimizer=lambda groups: torch.optim.SGD(groups), lr_scheduler=halving
-    )
+    agent = lit_rl.DQN(**SMALL, lr=0.8, optimizer=lambda groups: torch.optim.SGD(groups), lr_scheduler=halving)
     saved(agent, tasks.Noise, steps=52)
     optimizer = agent.trainer.optimizers[0]
     assert (type(optimizer), optimizer.param_groups[0]["lr"]) == (torch.optim.SGD, 0.1)
@@ -120,9 +116,7 @@ def test_the_default_optimizer_steps_as_torchs_own(name):
 def test_gradients_are_clipped(agent_options, trainer_options):
     agent = lit_rl.DQN(**SMALL, **agent_options)
     make_trainer(**trainer_options).fit(agent, make_data(tasks.Noise, 44))
-    assert torch.nn.utils.get_total_norm([p.grad for p in agent.critic.parameters()]).item() == pytest.approx(
-        0.01
-    )
+    assert torch.nn.utils.get_total_norm([p.grad for p in agent.critic.parameters()]).item() == pytest.approx(0.01)
 
 
 @pytest.mark.parametrize(

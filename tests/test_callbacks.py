@@ -103,9 +103,7 @@ def test_best_has_the_best_weights_and_last_the_last_also_after_a_resume():
 
 
 def test_a_run_stops_at_its_target_return():
-    data = fit(
-        lit_rl.DQN(**SMALL), tasks.Noise, 200, [Scripted([1, 9, 2, 5], stop_at_return=9)], steps_per_epoch=50
-    )
+    data = fit(lit_rl.DQN(**SMALL), tasks.Noise, 200, [Scripted([1, 9, 2, 5], stop_at_return=9)], steps_per_epoch=50)
     assert data.env_steps == 100
 
 

@@ -120,9 +120,7 @@ data:
       init_args: {max_episode_steps: 7}
 """
     )
-    succeed(
-        "fit", "--model.gamma=0.1", "--config=mine.yaml", *TINY_RUN, "--run_dir=run", "--data.total_steps=80"
-    )
+    succeed("fit", "--model.gamma=0.1", "--config=mine.yaml", *TINY_RUN, "--run_dir=run", "--data.total_steps=80")
     succeed("fit", "--resume=run", "--data.total_steps=240")
     agent = lit_rl.load("run")
     assert (agent.gamma, agent.head.kappa, agent.encoder[0].out_features) == (0.5, None, 3)
@@ -173,11 +171,7 @@ def needs_an_extra(name):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=[pytest.mark.exhaustive] * needs_an_extra(name))
-        for name in packaged()
-        if "/" in name
-    ],
+    [pytest.param(name, marks=[pytest.mark.exhaustive] * needs_an_extra(name)) for name in packaged() if "/" in name],
 )
 def test_every_packaged_config_trains_and_resumes_exactly(name):
     short = [

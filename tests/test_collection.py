@@ -68,9 +68,7 @@ def test_rebuilt_stacks_equal_those_acted_on():
 )
 def test_updates_keep_their_pace(options, moments):
     seen = []
-    watch = L.pytorch.callbacks.LambdaCallback(
-        on_train_batch_end=lambda t, *_: seen.append(t.datamodule.env_steps)
-    )
+    watch = L.pytorch.callbacks.LambdaCallback(on_train_batch_end=lambda t, *_: seen.append(t.datamodule.env_steps))
     agent = lit_rl.DQN(**SMALL)
     fit(agent, tasks.Counter, 40, [watch], **{"warmup_steps": 20, **options})
     assert seen == moments and agent.global_step == len(moments)

@@ -39,9 +39,7 @@ def check_learns(agent, env, **data):
     )
     fit(agent, env, 16, [note], warmup_steps=8, batch_size=8, **data)
     assert agent.global_step == 2
-    assert all(
-        parameter.isfinite().all() and not torch.equal(parameter, old) for parameter, old in before.items()
-    )
+    assert all(parameter.isfinite().all() and not torch.equal(parameter, old) for parameter, old in before.items())
     task = agent.trainer.datamodule.make_env()
     obs, info = task.reset(seed=0)
     task.step(agent.predict(obs, action_masks=info.get("action_mask"))[0])
@@ -85,9 +83,7 @@ def test_head_by_ensemble_noise_risk_and_munchausen(head):
         (spaces.MultiDiscrete([[2, 3], [4, 2]]), {}),
         (spaces.MultiBinary([2, 2]), {}),
         (
-            spaces.Tuple(
-                [spaces.Discrete(2), spaces.Dict(a=spaces.Box(0, 1, (2,)), b=spaces.MultiBinary(2))]
-            ),
+            spaces.Tuple([spaces.Discrete(2), spaces.Dict(a=spaces.Box(0, 1, (2,)), b=spaces.MultiBinary(2))]),
             {},
         ),
         (picture(3, 36, 36), {"encoder": "nature"}),

@@ -76,11 +76,10 @@ def test_it_learns_cartpole():
 
 
 def test_another_optimizer_gets_the_default_path_and_the_reason():
-    agents = [make_agent("DQN", optimizer="SGD", fast=fast) for fast in (False, True)]
-    fit(agents[0], "Taxi-v4")
+    fit(default := make_agent("DQN", optimizer="SGD"), "Taxi-v4")
     with pytest.warns(UserWarning, match="needs plain Adam"):
-        fit(agents[1], "Taxi-v4")
-    assert_close(*agents)
+        fit(fast := make_agent("DQN", optimizer="SGD", fast=True), "Taxi-v4")
+    assert_close(default, fast)
 
 
 def test_without_a_compiler_it_says_so_and_runs_the_default_path(tmp_path):

@@ -41,9 +41,7 @@ def test_dueling_centres_on_legal_actions():
     assert F.dueling(value, advantage, torch.zeros(3, dtype=bool)).isfinite().all()
 
 
-@pytest.mark.parametrize(
-    ("values", "chosen"), [([1, 1 - 5e-5, 0], {0, 1}), ([0, 0, 0], {0, 1, 2}), ([0, 1, 0], {1})]
-)
+@pytest.mark.parametrize(("values", "chosen"), [([1, 1 - 5e-5, 0], {0, 1}), ([0, 0, 0], {0, 1, 2}), ([0, 1, 0], {1})])
 def test_near_ties_break_at_random(values, chosen):
     assert set(F.near_tie_argmax(tensor(values).float().expand(200, 3)).tolist()) == chosen
 
@@ -115,9 +113,7 @@ def test_the_fraction_gradient_is_that_of_the_wasserstein_error():
 
 @pytest.mark.parametrize(("level", "value"), [(1, 3.6), (0.5, 1.2), (0.2, 0)])
 def test_cvar_by_hand(level, value):
-    assert F.cvar(tensor([6.0, 0, 2]), tensor([0.5, 0.2, 0.3]), level).item() == pytest.approx(
-        value, abs=1e-5
-    )
+    assert F.cvar(tensor([6.0, 0, 2]), tensor([0.5, 0.2, 0.3]), level).item() == pytest.approx(value, abs=1e-5)
 
 
 def test_a_soft_mixture_adds_the_entropy_and_leaves_out_illegal_actions():

@@ -58,9 +58,7 @@ def test_discrete_actions_may_start_anywhere():
 
 def test_each_dimension_of_a_nested_action_space_finds_its_best_choice():
     space = spaces.Dict(a=spaces.MultiDiscrete([2, 4], start=[5, 0]), b=spaces.Tuple([spaces.MultiBinary(2)]))
-    agent = learn(
-        lit_rl.DQN, bandit(space, lambda a, _: sum(a["a"] == [6, 2]) + sum(a["b"][0] == [1, 0])), 150
-    )
+    agent = learn(lit_rl.DQN, bandit(space, lambda a, _: sum(a["a"] == [6, 2]) + sum(a["b"][0] == [1, 0])), 150)
     action = agent.predict(ORIGIN)[0]
     assert (action["a"].tolist(), action["b"][0].tolist()) == ([6, 2], [1, 0])
 
@@ -87,17 +85,13 @@ def test_two_peaks_are_learned_and_cvar_takes_the_safe_arm(head):
 def test_importance_weights_undo_the_bias_of_priorities():
     env = bandit(spaces.Discrete(1), lambda _, rng: rng.random() < 0.1)
     samplers = [lit_rl.PrioritizedSampler(alpha=1, beta=beta, beta_end=beta) for beta in (1, 0)]
-    corrected, biased = (
-        learn(lit_rl.DQN, env, 200, data={"sampler": s}).q_values(ORIGIN).item() for s in samplers
-    )
+    corrected, biased = (learn(lit_rl.DQN, env, 200, data={"sampler": s}).q_values(ORIGIN).item() for s in samplers)
     assert corrected == pytest.approx(0.1, abs=0.04) and biased > 0.2
 
 
 def test_munchausen_widens_the_action_gap_by_the_known_factor():
     options = lit_rl.Munchausen(temperature=0.1, scale=0.5, floor=-10)
-    agent = learn(
-        lit_rl.DQN, bandit(spaces.Discrete(2), lambda a, _: a), 200, munchausen=options, exploration=UNIFORM
-    )
+    agent = learn(lit_rl.DQN, bandit(spaces.Discrete(2), lambda a, _: a), 200, munchausen=options, exploration=UNIFORM)
     assert agent.q_values(ORIGIN) == pytest.approx([-1, 1], abs=0.05)  # a gap of 1 / (1 − scale)
 
 
@@ -164,13 +158,9 @@ def test_sac_finds_the_best_action_and_meets_its_entropy_target(options):
 
 def test_discrete_sac_learns_the_soft_optimum_under_masks():
     agent = learn(lit_rl.SAC, tasks.Corridor, 200, gamma=0.5, temperature=1, learn_temperature=False)
-    actions, _ = agent.predict(
-        np.ones(3000, int), deterministic=False, action_masks=np.tile([1, 0, 1], (3000, 1))
-    )
+    actions, _ = agent.predict(np.ones(3000, int), deterministic=False, action_masks=np.tile([1, 0, 1], (3000, 1)))
     assert np.bincount(actions) / 3000 == pytest.approx([1 / (1 + np.e), 0, np.e / (1 + np.e)], abs=0.04)
-    values = agent.critic(
-        agent.features(agent.updater.tensors({"": np.array([0])}, None)[0]), None, None, False
-    ).values
+    values = agent.critic(agent.features(agent.updater.tensors({"": np.array([0])}, None)[0]), None, None, False).values
     np.testing.assert_allclose(values.detach(), 0.5 * np.log(np.e + np.e**2), atol=0.05)
 
 

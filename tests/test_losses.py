@@ -43,11 +43,7 @@ def test_the_q_loss_matches_its_twin(name, double):
     torch.manual_seed(1)
     atoms, weights, prediction = outputs(agent, agent.critic, batch.obs, batch.mask, True)
     next_atoms, next_weights, _ = outputs(agent, agent.target_critic, batch.next_obs, batch.next_mask, True)
-    judge = (
-        outputs(agent, agent.critic, batch.next_obs, batch.next_mask)
-        if double
-        else (next_atoms, next_weights)
-    )
+    judge = outputs(agent, agent.critic, batch.next_obs, batch.next_mask) if double else (next_atoms, next_weights)
     best = np.where(batch.next_mask, (judge[0] * judge[1]).sum(-1), -np.inf).argmax(-1)
     losses, errors = [], []
     for row, action in enumerate(batch.action[:, 0].tolist()):
@@ -77,13 +73,9 @@ def test_the_munchausen_loss_matches_its_twin():
         return values, 0.5 * np.log(np.exp(values / 0.5).sum(-1))
 
     (values, here), (_, there) = soft(batch.obs, batch.mask), soft(batch.next_obs, batch.next_mask)
-    target = (
-        batch.reward.numpy() + 0.9 * (values[taken] - here).clip(-0.3, 0) + batch.discount.numpy() * there
-    )
+    target = batch.reward.numpy() + 0.9 * (values[taken] - here).clip(-0.3, 0) + batch.discount.numpy() * there
     errors = outputs(agent, agent.critic, batch.obs, batch.mask)[0][..., 0][taken] - target
-    assert agent.loss(batch).total.item() == pytest.approx(
-        np.mean(batch.weight.numpy() * errors**2), rel=1e-4
-    )
+    assert agent.loss(batch).total.item() == pytest.approx(np.mean(batch.weight.numpy() * errors**2), rel=1e-4)
 
 
 def test_the_cqn_loss_matches_a_twin_that_zooms_level_by_level():
@@ -129,9 +121,7 @@ def test_each_part_of_sac_gets_the_gradient_of_its_own_loss_alone():
     alpha = agent.temperature.log.exp().item()
     (action, density), (next_action, next_density) = sample(batch.obs), sample(batch.next_obs)
     future = q(agent.target_critic, batch.next_obs, next_action).amin(0) - alpha * next_density
-    errors = q(agent.critic, batch.obs, batch.action / 2 - 1) - (
-        batch.reward + batch.discount * future.detach()
-    )
+    errors = q(agent.critic, batch.obs, batch.action / 2 - 1) - (batch.reward + batch.discount * future.detach())
     for part, losses in {
         agent.critic: errors.square().sum(0),
         agent.actor: alpha * density - q(agent.critic, batch.obs, action).amin(0),
@@ -145,9 +135,7 @@ def test_truncation_drops_the_highest_pooled_quantiles():
     from lit_rl.networks.readouts import Prediction
 
     agent = lit_rl.SAC(head=lit_rl.QuantileHead(3), dropped_quantiles=1)
-    assert agent._combined(Prediction(torch.tensor([[[1.0, 2, 3]], [[0, 8, 9]]]))).atoms.tolist() == [
-        [0, 1, 2, 3]
-    ]
+    assert agent._combined(Prediction(torch.tensor([[[1.0, 2, 3]], [[0, 8, 9]]]))).atoms.tolist() == [[0, 1, 2, 3]]
 
 
 @pytest.mark.parametrize(("reduction", "mean"), [("min", 2), ("max", 7), ("mean", 4), ("mix", 3.25)])

@@ -1,5 +1,6 @@
 """A stopped and resumed run equals an unbroken one."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -34,7 +35,9 @@ SCHEDULE = '--model.lr_scheduler={"class_path": "CosineAnnealingLR", "init_args"
 
 
 def stop_at(update, name="SIGTERM"):
-    return f'--trainer.callbacks={{"class_path": "probes.SendSignal", "init_args": {{"update": {update}, "name": "{name}"}}}}'
+    return "--trainer.callbacks=" + json.dumps(
+        {"class_path": "probes.SendSignal", "init_args": {"update": update, "name": name}}
+    )
 
 
 def assert_same_run(first, second):
@@ -134,8 +137,8 @@ def test_an_episode_that_cannot_be_replayed_ends_as_truncated():
 
 
 def test_a_run_saved_after_fit_resumes_with_the_stock_trainer():
-    whole, first, second = (make_agent("DQN") for _ in range(3))
-    make_trainer().fit(whole, make_data("Taxi-v4", 200, steps_per_epoch=100))
+    make_trainer().fit(whole := make_agent("DQN"), make_data("Taxi-v4", 200, steps_per_epoch=100))
+    first, second = make_agent("DQN"), make_agent("DQN")
     make_trainer().fit(first, make_data("Taxi-v4", 100))
     first.trainer.save_checkpoint("elsewhere/agent.pt")
     make_trainer().fit(second, make_data("Taxi-v4", 200, steps_per_epoch=100), ckpt_path="elsewhere/agent.pt")

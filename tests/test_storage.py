@@ -187,10 +187,7 @@ def test_the_sum_tree_matches_a_running_sum(seed, size):
         weights[indices] = [1, *rng.integers(4, size=len(indices) - 1)]
         tree.set(indices, weights[indices])
         shares = np.array([0, 1 - 1e-12, *rng.random(30)])
-        assert (
-            tree.find(shares).tolist()
-            == weights.cumsum().searchsorted(shares * weights.sum(), "right").tolist()
-        )
+        assert tree.find(shares).tolist() == weights.cumsum().searchsorted(shares * weights.sum(), "right").tolist()
 
 
 def test_no_empty_slot_is_drawn_after_100_000_changes():

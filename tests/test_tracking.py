@@ -40,25 +40,17 @@ def values(items):
 
 
 def test_wandb_gets_the_config_the_rows_a_video_and_the_best_model_under_one_id():
-    succeed(
-        "fit", "--config=wandb", *CARTPOLE, "--run_dir=run", "--data.total_steps=160", "--model.gamma=0.9"
-    )
+    succeed("fit", "--config=wandb", *CARTPOLE, "--run_dir=run", "--data.total_steps=160", "--model.gamma=0.9")
     (records,) = wandb_runs("run")
     history = [values(row.item) for row in of_kind(records, "history")]
     rows, wanted = [row for row in history if "updates" in row], metrics("run")
     assert [{name: row[name] for name in mine} for row, mine in zip(rows, wanted, strict=True)] == wanted
-    assert {"train/loss", "train/q_max", "explore/epsilon", "steps_per_second", "eval/return_mean"} <= set(
-        rows[-1]
-    )
+    assert {"train/loss", "train/q_max", "explore/epsilon", "steps_per_second", "eval/return_mean"} <= set(rows[-1])
     assert all(isinstance(row["env_steps"], int) for row in history)
-    assert any(
-        metric.glob_name == "*" and metric.step_metric == "env_steps" for metric in of_kind(records, "metric")
-    )
+    assert any(metric.glob_name == "*" and metric.step_metric == "env_steps" for metric in of_kind(records, "metric"))
     config = values(item for record in of_kind(records, "config") for item in record.update)
     assert (config["model"]["init_args"]["gamma"], config["data"]["env"]) == (0.9, "CartPole-v1")
-    assert [row["env_steps"] for row in history if any(name.startswith("eval/video") for name in row)] == [
-        160
-    ]
+    assert [row["env_steps"] for row in history if any(name.startswith("eval/video") for name in row)] == [160]
     assert list(Path("run/wandb").rglob("*.gif"))
     (artifact,) = [artifact for artifact in of_kind(records, "artifact") if artifact.type == "model"]
     assert [entry.path for entry in artifact.manifest.contents] == ["best.ckpt"]
@@ -66,9 +58,7 @@ def test_wandb_gets_the_config_the_rows_a_video_and_the_best_model_under_one_id(
     no_video = "--evaluation.video_every_epochs=0"
     succeed("fit", "--resume=run", "--data.total_steps=240", no_video)
     succeed("fit", "--config=run/config.yaml", "--run_dir=again", no_video)
-    first, resumed, again = (
-        of_kind(run, "run")[0].run_id for run in [*wandb_runs("run"), *wandb_runs("again")]
-    )
+    first, resumed, again = (of_kind(run, "run")[0].run_id for run in [*wandb_runs("run"), *wandb_runs("again")])
     assert first == resumed != again
 
 
@@ -78,9 +68,7 @@ def test_without_a_login_wandb_runs_offline_and_says_so(monkeypatch, capsys):
     from lit_rl.cli.loggers import place_loggers
 
     options = Namespace(save_dir=".", name=None, offline=False)
-    config = Namespace(
-        trainer=Namespace(logger=[Namespace(class_path="loggers.WandbLogger", init_args=options)])
-    )
+    config = Namespace(trainer=Namespace(logger=[Namespace(class_path="loggers.WandbLogger", init_args=options)]))
     for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("NETRC", "netrc")
@@ -109,7 +97,5 @@ def test_tensorboard_is_plotted_against_environment_steps():
 
     assert cli("fit", *CARTPOLE, "--config=tensorboard", "--run_dir=run")[0] == 0
     points = EventAccumulator("run/tensorboard").Reload().Scalars("eval/return_mean")
-    wanted = {
-        row["env_steps"]: row["eval/return_mean"] for row in metrics("run") if "eval/return_mean" in row
-    }
+    wanted = {row["env_steps"]: row["eval/return_mean"] for row in metrics("run") if "eval/return_mean" in row}
     assert {point.step: point.value for point in points} == pytest.approx(wanted)

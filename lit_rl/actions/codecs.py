@@ -65,8 +65,7 @@ class _BoxCodec(Codec):
         resolution = np.maximum(abs(layout.low), abs(layout.high)) * 2.0**-21
         if ((self._spacing > 0) & (self._spacing < resolution)).any():
             raise ConfigError(
-                f"{points.max():,} cells are finer than float32 resolves in {layout.space}. "
-                "Use fewer levels or bins."
+                f"{points.max():,} cells are finer than float32 resolves in {layout.space}. Use fewer levels or bins."
             )
         self.register_buffer("low", torch.tensor(layout.low), persistent=False)
         self.register_buffer("high", torch.tensor(layout.high), persistent=False)
@@ -138,9 +137,7 @@ class GriddedBox(ActionCodec):
     def bind(self, layout: ActionLayout) -> Codec:
         check_bounded_box(layout, "GriddedBox")
         if np.ndim(self.bins) and np.size(self.bins) != layout.dims:
-            raise ConfigError(
-                f"GriddedBox: bins has {np.size(self.bins)} entries for {layout.dims} dimensions."
-            )
+            raise ConfigError(f"GriddedBox: bins has {np.size(self.bins)} entries for {layout.dims} dimensions.")
         return GridCodec(layout, np.full(layout.dims, self.bins, dtype=np.int64))
 
 
@@ -181,10 +178,6 @@ def make_codec(codec: ActionCodec | None, layout: ActionLayout, agent: str) -> C
 
 def check_bounded_box(layout: ActionLayout, user: str) -> None:
     if layout.discrete:
-        raise ConfigError(
-            f"{user} needs a Box action space, not {layout.space}. Use DQN or QRDQN as they are."
-        )
+        raise ConfigError(f"{user} needs a Box action space, not {layout.space}. Use DQN or QRDQN as they are.")
     if not (np.isfinite(layout.low).all() and np.isfinite(layout.high).all()):
-        raise ConfigError(
-            f"{user} needs finite action bounds, not {layout.space}. Give the Box its real limits."
-        )
+        raise ConfigError(f"{user} needs finite action bounds, not {layout.space}. Give the Box its real limits.")

@@ -16,9 +16,7 @@ class Exploration(Part):
     def check(self, codec: Codec) -> None:
         """Refuse an action space that this cannot explore."""
 
-    def perturb(
-        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring
-    ) -> np.ndarray:
+    def perturb(self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring) -> np.ndarray:
         """The flat actions `[B, D]` to take in place of `greedy`."""
         raise NotImplementedError
 
@@ -45,9 +43,7 @@ class EpsilonGreedy(Exploration):
         check_number("exploration.end", self.end, "[0, 1]")
         check_count("exploration.decay_steps", self.decay_steps)
 
-    def perturb(
-        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring
-    ) -> np.ndarray:
+    def perturb(self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring) -> np.ndarray:
         epsilon = linear(self.start, self.end, now.env_steps / self.decay_steps)
         draws = now.rng.random(len(greedy))
         if min(draws.tolist()) >= epsilon:
@@ -79,13 +75,9 @@ class GaussianNoise(Exploration):
 
     def check(self, codec: Codec) -> None:
         if codec.layout.discrete:
-            raise ConfigError(
-                f"GaussianNoise needs Box actions, not {codec.layout.space}. Use EpsilonGreedy."
-            )
+            raise ConfigError(f"GaussianNoise needs Box actions, not {codec.layout.space}. Use EpsilonGreedy.")
 
-    def perturb(
-        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring
-    ) -> np.ndarray:
+    def perturb(self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring) -> np.ndarray:
         low, high = codec.layout.low, codec.layout.high
         noise = now.rng.standard_normal(greedy.shape, dtype=np.float32) * self._std(now.env_steps)
         return np.minimum(np.maximum(greedy + noise * (high / 2 - low / 2), low), high)
@@ -94,9 +86,7 @@ class GaussianNoise(Exploration):
         return {"explore/std": self._std(env_steps)}
 
     def _std(self, env_steps: int) -> float:
-        return (
-            self.std if self.end_std is None else linear(self.std, self.end_std, env_steps / self.decay_steps)
-        )
+        return self.std if self.end_std is None else linear(self.std, self.end_std, env_steps / self.decay_steps)
 
 
 def linear(start: float, end: float, progress: float) -> float:

@@ -97,13 +97,9 @@ class Agent(L.LightningModule):
         self.automatic_optimization = False
         self.gamma = check_number("gamma", gamma, "[0, 1]")
         self.optimization = Optimization(check_number("lr", lr, "(0, inf)"), optimizer, lr_scheduler)
-        self.max_grad_norm = (
-            None if max_grad_norm is None else check_number("max_grad_norm", max_grad_norm, "(0, inf)")
-        )
+        self.max_grad_norm = None if max_grad_norm is None else check_number("max_grad_norm", max_grad_norm, "(0, inf)")
         self.activation = check_choice("activation", activation, ACTIVATIONS)
-        self.augmentation = (
-            None if augmentation is None else to_part(augmentation, RandomShift, "augmentation")
-        )
+        self.augmentation = None if augmentation is None else to_part(augmentation, RandomShift, "augmentation")
         self.reward_scale = check_number("reward_scale", reward_scale, "(0, inf)")
         self.target_tau = check_number("target_tau", target_tau, "(0, 1]")
         self.target_every_updates = check_count("target_every_updates", target_every_updates)
@@ -155,9 +151,7 @@ class Agent(L.LightningModule):
         if self.augmentation is not None and not self.inputs.has_images:
             raise ConfigError(f"augmentation needs images, but observations are {spaces.observation_space}.")
         self.encoder, features = make_encoder(encoder, spaces, self.inputs)
-        self.target_encoder = (
-            frozen_copy(self.encoder) if copies_encoder and self.encoder.state_dict() else None
-        )
+        self.target_encoder = frozen_copy(self.encoder) if copies_encoder and self.encoder.state_dict() else None
         self.make_networks(features)
         self.hparams.update(to_plain(self.arguments))
         self.updater = Updater(self)
@@ -210,9 +204,7 @@ class Agent(L.LightningModule):
     def setup(self, stage: str) -> None:
         data = getattr(self.trainer, "datamodule", None)
         if stage != "fit" or not isinstance(data, Experience):
-            raise ConfigError(
-                "Train with trainer.fit(agent, ReplayDataModule(...)); score with `lit-rl evaluate`."
-            )
+            raise ConfigError("Train with trainer.fit(agent, ReplayDataModule(...)); score with `lit-rl evaluate`.")
         check_trainer(self.trainer)
         SafeCheckpointIO.install(self.trainer)
         self.build(data.spaces)
@@ -225,9 +217,7 @@ class Agent(L.LightningModule):
                 None,
                 trainer.gradient_clip_val,
             ):
-                raise ConfigError(
-                    "Clip gradients with the agent's max_grad_norm, not with the Trainer's options."
-                )
+                raise ConfigError("Clip gradients with the agent's max_grad_norm, not with the Trainer's options.")
             self.max_grad_norm, trainer.gradient_clip_val = trainer.gradient_clip_val, None
         if trainer.accumulate_grad_batches != 1:
             raise ConfigError("accumulate_grad_batches does not apply. Raise the DataModule's batch_size.")
@@ -247,9 +237,7 @@ class Agent(L.LightningModule):
             if on_device is not None and self.device.type == "cuda":
                 torch.cuda.set_rng_state(on_device, self.device)
         elif self.trainer.world_size > 1:
-            torch.manual_seed(
-                derive_seed(torch.initial_seed(), Stream.TORCH, self.global_rank, self.global_step)
-            )
+            torch.manual_seed(derive_seed(torch.initial_seed(), Stream.TORCH, self.global_rank, self.global_step))
 
     def training_step(self, batch: Transition, batch_idx: int) -> None:
         self.updater.update(batch)
@@ -291,9 +279,7 @@ class Agent(L.LightningModule):
         if hasattr(self, "updater") and not self.spaces.matches(spaces):
             raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
         self.build(spaces)
-        theirs, ours = (
-            {k: v.shape for k, v in d.items()} for d in (checkpoint["state_dict"], self.state_dict())
-        )
+        theirs, ours = ({k: v.shape for k, v in d.items()} for d in (checkpoint["state_dict"], self.state_dict()))
         if different := sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)):
             raise CheckpointError(
                 f"The checkpoint's networks differ from this agent's, first at {different[0]}. "

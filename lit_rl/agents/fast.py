@@ -80,9 +80,7 @@ class FastPath:
     def _step(self, loss: Tensor) -> None:
         parameters = self._updater.parameters
         found = zip(parameters, torch.autograd.grad(loss, parameters, allow_unused=True), strict=True)
-        gradients: dict[Tensor, Tensor] = {
-            parameter: gradient for parameter, gradient in found if gradient is not None
-        }
+        gradients: dict[Tensor, Tensor] = {parameter: gradient for parameter, gradient in found if gradient is not None}
         with torch.no_grad():
             self._updater.clip_(list(gradients.values()))
             self._adam.step(gradients)

@@ -29,10 +29,7 @@ class Optimization:
     def configure(self, agent: nn.Module) -> Any:
         """The value for `configure_optimizers`."""
         scales = {
-            p: module.lr_scale
-            for module in agent.modules()
-            if hasattr(module, "lr_scale")
-            for p in module.parameters()
+            p: module.lr_scale for module in agent.modules() if hasattr(module, "lr_scale") for p in module.parameters()
         }
         by_scale: dict[Any, list[nn.Parameter]] = {1.0: []}
         for parameter in agent.parameters():
@@ -42,9 +39,7 @@ class Optimization:
         make = to_factory(self._optimizer_recipe, Optimizer, "optimizer", "torch.optim")
         given = make.keywords if isinstance(make, functools.partial) else {}
         if "lr" in given:
-            raise ConfigError(
-                "Give the learning rate as the agent's lr, not among the optimizer's arguments."
-            )
+            raise ConfigError("Give the learning rate as the agent's lr, not among the optimizer's arguments.")
         can_fuse = "fused" in inspect.signature(make).parameters and not {"fused", "foreach"} & set(given)
         try:
             self.optimizer = make(groups, **({"fused": True} if can_fuse else {}))
@@ -60,9 +55,7 @@ class Optimization:
         return float(self.optimizer.param_groups[0]["lr"])
 
     def to_plain(self) -> dict[str, Any]:
-        return to_plain(
-            {"lr": self.lr, "optimizer": self._optimizer_recipe, "scheduler": self._scheduler_recipe}
-        )
+        return to_plain({"lr": self.lr, "optimizer": self._optimizer_recipe, "scheduler": self._scheduler_recipe})
 
     def drop_replaced(self, checkpoint: dict[str, Any], saved: dict[str, Any]) -> None:
         """Keep Lightning from loading the state of an optimizer or schedule that has been replaced."""
@@ -97,14 +90,10 @@ class Optimization:
     def _make_scheduler(self) -> LRScheduler | None:
         if self._scheduler_recipe is None:
             return None
-        make = to_factory(
-            self._scheduler_recipe, LRScheduler, "lr_scheduler", torch.optim.lr_scheduler.__name__
-        )
+        make = to_factory(self._scheduler_recipe, LRScheduler, "lr_scheduler", torch.optim.lr_scheduler.__name__)
         scheduler = make(self.optimizer)
         if isinstance(scheduler, ReduceLROnPlateau):
-            raise ConfigError(
-                "ReduceLROnPlateau needs a metric, but schedules here are stepped once an update."
-            )
+            raise ConfigError("ReduceLROnPlateau needs a metric, but schedules here are stepped once an update.")
         return scheduler
 
 

@@ -88,9 +88,7 @@ class FQF(QAgent):
             fraction_lr_scale: The learning rate of the fractions, as a share of `lr`.
             entropy_weight: How strongly the fractions are drawn towards even spacing.
         """
-        super().__init__(
-            head=LearnedFractionHead(quantiles, kappa, fraction_lr_scale, entropy_weight), **kwargs
-        )
+        super().__init__(head=LearnedFractionHead(quantiles, kappa, fraction_lr_scale, entropy_weight), **kwargs)
 
 
 class Rainbow(QAgent):
@@ -168,6 +166,4 @@ class CQNAS(CQN):
                 plan is followed to its end.
             ensemble_decay: The i-th plan for a step, counted from the oldest, has the weight exp(−decay·i).
         """
-        super().__init__(
-            sequence=ActionSequence(sequence_length, temporal_ensemble, ensemble_decay), **kwargs
-        )
+        super().__init__(sequence=ActionSequence(sequence_length, temporal_ensemble, ensemble_decay), **kwargs)

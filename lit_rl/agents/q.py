@@ -104,13 +104,9 @@ class QAgent(Agent):
         self._warned_of_support = False
         zooms = isinstance(self._codec_options, CoarseToFine)
         if self.cvar is not None and isinstance(self.head, MeanHead):
-            raise ConfigError(
-                "cvar needs a return distribution. Use QRDQN, C51, IQN, FQF or one of their heads."
-            )
+            raise ConfigError("cvar needs a return distribution. Use QRDQN, C51, IQN, FQF or one of their heads.")
         if self.munchausen is not None and zooms:
-            raise ConfigError(
-                "munchausen needs a softmax over whole actions, which coarse-to-fine never scores."
-            )
+            raise ConfigError("munchausen needs a softmax over whole actions, which coarse-to-fine never scores.")
         if self.sequence is not None and not zooms:
             raise ConfigError("Action sequences need codec=CoarseToFine. Use CQNAS.")
 
@@ -151,9 +147,7 @@ class QAgent(Agent):
         total = weighted_mean(losses, weight, members)
         with torch.no_grad():
             errors = None if weight is None else per_row(head.error(predicted, target, losses), members)
-            return Loss(
-                total, errors, {"q": head.returns(predicted).mean().detach(), **head.stats(predicted, target)}
-            )
+            return Loss(total, errors, {"q": head.returns(predicted).mean().detach(), **head.stats(predicted, target)})
 
     def target(self, batch: Transition, obs: Any, legal: Tensor | None, bins: Tensor) -> Returns:
         """The returns that each level and dimension should predict for its own bin: `[B, ..., D, N]`."""
@@ -173,9 +167,7 @@ class QAgent(Agent):
             there = self.target_critic(features, next_legal, None, True)
             log_here = maths.masked_log_softmax(self.utility(here) / temperature, legal)
             log_there = maths.masked_log_softmax(self.utility(there) / temperature, next_legal)
-            future = maths.soft_mixture(
-                *self.ensemble.reduce(self.head.returns(there)), log_there, temperature
-            )
+            future = maths.soft_mixture(*self.ensemble.reduce(self.head.returns(there)), log_there, temperature)
             atoms, weights = backed_up(Returns(*future), batch, self.reward_scale)
             bonus = maths.munchausen_bonus(log_here, bins, temperature, scale, floor)
             return Returns(atoms + bonus.unsqueeze(-1), weights)
@@ -185,9 +177,7 @@ class QAgent(Agent):
             prediction = self.target_critic(features, next_legal, path, True)
         else:
             path, prediction = self.target_critic.search(features, next_legal, self.choose, True)
-        return backed_up(
-            self.ensemble.reduce(self.head.returns(prediction.pick(path))), batch, self.reward_scale
-        )
+        return backed_up(self.ensemble.reduce(self.head.returns(prediction.pick(path))), batch, self.reward_scale)
 
     def utility(self, prediction: Prediction) -> Tensor:
         """What acting maximises, `[..., D, K]`: the mean or the CVaR, averaged over an ensemble."""

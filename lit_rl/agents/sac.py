@@ -70,9 +70,7 @@ class SAC(Agent):
         sizes = [check_count("Each of hidden_sizes", size) for size in hidden_sizes]
         self.layers = Layers(sizes, layer_norm, self.activation, int(self.ensemble.members))
         self.n_step, self.prioritized = check_count("n_step", n_step), prioritized
-        self.target_entropy = (
-            None if target_entropy is None else check_number("target_entropy", target_entropy)
-        )
+        self.target_entropy = None if target_entropy is None else check_number("target_entropy", target_entropy)
         self._actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
         self.temperature = Temperature(
             check_number("temperature", temperature, "(0, inf)"),
@@ -102,9 +100,7 @@ class SAC(Agent):
         self.critic = FlatCritic(
             inputs,
             self.layers,
-            lambda width: self.head.readout(
-                Outputs(self.layers, width, dims, bins, False), self.reward_scale
-            ),
+            lambda width: self.head.readout(Outputs(self.layers, width, dims, bins, False), self.reward_scale),
         )
         self.target_critic: FlatCritic = frozen_copy(self.critic)
         self._critic_parameters = list(self.critic.parameters())
@@ -139,9 +135,7 @@ class SAC(Agent):
         total = critic_loss + actor_loss + temperature_loss
         with torch.no_grad():
             stats = {"critic_loss": critic_loss, "actor_loss": actor_loss, "entropy": entropy}
-            stats.update(
-                temperature=temperature, q=head.returns(predicted).mean(), **head.stats(predicted, target)
-            )
+            stats.update(temperature=temperature, q=head.returns(predicted).mean(), **head.stats(predicted, target))
             errors = None if weight is None else per_row(head.error(predicted, target, losses), members)
             return Loss(total, errors, {name: value.detach() for name, value in stats.items()})
 
@@ -219,6 +213,4 @@ class SAC(Agent):
 def _score(critic: FlatCritic, features: Tensor, unit_actions: Tensor, learning: bool) -> Prediction:
     """A state-action critic's prediction `[B, 1, N]`: one dimension, whose only bin is picked."""
     prediction = critic(torch.cat([features, unit_actions], -1), None, None, learning)
-    return Prediction(
-        *(field if field is None or field.ndim == 1 else field.squeeze(-2) for field in prediction)
-    )
+    return Prediction(*(field if field is None or field.ndim == 1 else field.squeeze(-2) for field in prediction))

@@ -16,9 +16,7 @@ MAX_WAITING_UPDATES = 500
 class Statistics:
     """Reading a tensor makes the host wait for the device, so none is read after each update."""
 
-    def __init__(
-        self, reward_scale: float, first_update: int, pending: dict[str, Any] | None, rank: int
-    ) -> None:
+    def __init__(self, reward_scale: float, first_update: int, pending: dict[str, Any] | None, rank: int) -> None:
         self._reward_scale, self._counted = reward_scale, first_update
         self._waiting: list[dict[str, Tensor]] = []
         self._tally = None if pending is None else Tally.resumed(pending, rank)

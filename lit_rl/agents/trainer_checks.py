@@ -13,6 +13,4 @@ def check_trainer(trainer: L.Trainer) -> None:
     if trainer.precision not in ("32-true", "bf16-mixed"):
         raise ConfigError(f"precision={trainer.precision} is not supported. Use 32-true or bf16-mixed.")
     if trainer.overfit_batches or (trainer.limit_train_batches != 1.0 and not trainer.fast_dev_run):
-        raise ConfigError(
-            "limit_train_batches and overfit_batches do not apply. Set the DataModule's steps_per_epoch."
-        )
+        raise ConfigError("limit_train_batches and overfit_batches do not apply. Set the DataModule's steps_per_epoch.")

@@ -43,9 +43,7 @@ class Updater:
 
     def start(self, pending_statistics: dict[str, Any] | None) -> None:
         agent = self.agent
-        self.statistics = Statistics(
-            agent.reward_scale, agent.global_step, pending_statistics, agent.global_rank
-        )
+        self.statistics = Statistics(agent.reward_scale, agent.global_step, pending_statistics, agent.global_rank)
         self.parameters = [p for group in agent.optimization.optimizer.param_groups for p in group["params"]]
         self._optimizer: Any = agent.optimizers()
         self._distributed = agent.trainer.world_size > 1
@@ -94,9 +92,7 @@ class Updater:
             actions = self.infer(self.agent.act, obs, mask, exploring)
         return actions.numpy(force=not actions.is_cpu)
 
-    def infer(
-        self, function: Callable[..., Any], obs: Leaves, mask: np.ndarray | None, *arguments: Any
-    ) -> Any:
+    def infer(self, function: Callable[..., Any], obs: Leaves, mask: np.ndarray | None, *arguments: Any) -> Any:
         """Call `function(obs, mask, *arguments)` with tensors, without gradients and in evaluation mode."""
         with torch.inference_mode(), self.evaluation_mode():
             return function(*self.tensors(obs, mask), *arguments)

@@ -56,9 +56,7 @@ def read_request(argv: list[str]) -> FitRequest:
     # An agent's options are known only once it is named, and an overlay may come before that.
     request.arguments[:0] = [f"--model={model}" for model in models[:1]]
     if not models and not any("help" in flag or flag == "-h" for flag, _ in flags):
-        raise ConfigError(
-            "Name an agent (--model QRDQN --data.env CartPole-v1) or a config (`lit-rl configs`)."
-        )
+        raise ConfigError("Name an agent (--model QRDQN --data.env CartPole-v1) or a config (`lit-rl configs`).")
     return request
 
 
@@ -121,12 +119,8 @@ def _normalised(value: str) -> str:
 
 
 def _check_agents(names: list[str]) -> None:
-    exports = {
-        name: getattr(lit_rl, name) for name in lit_rl.__all__
-    }  # importing them makes short names resolve
-    agents = [
-        name for name, value in exports.items() if isinstance(value, type) and issubclass(value, lit_rl.Agent)
-    ]
+    exports = {name: getattr(lit_rl, name) for name in lit_rl.__all__}  # importing them makes short names resolve
+    agents = [name for name, value in exports.items() if isinstance(value, type) and issubclass(value, lit_rl.Agent)]
     agents.remove("Agent")
     for name in names:
         if name.isidentifier() and name not in agents:

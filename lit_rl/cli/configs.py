@@ -29,9 +29,7 @@ def find_config(name: str) -> Path:
 
 
 def run(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="lit-rl configs", description="List the packaged configs, or print one."
-    )
+    parser = argparse.ArgumentParser(prog="lit-rl configs", description="List the packaged configs, or print one.")
     parser.add_argument("name", nargs="?", help="print this config")
     if name := parser.parse_args(argv).name:
         print(find_config(name).read_text(encoding="utf-8"), end="")

@@ -11,9 +11,7 @@ MAX_ENVS = 20
 def run(argv: list[str]) -> None:
     parser = make_parser("evaluate", "Score the greedy policy on episodes that training never saw.")
     parser.add_argument("--episodes", type=count, default=100, help="how many (default: 100)")
-    parser.add_argument(
-        "--json", action="store_true", help="print return_mean, return_std, length_mean and episodes"
-    )
+    parser.add_argument("--json", action="store_true", help="print return_mean, return_std, length_mean and episodes")
     options = parser.parse_args(argv)
     agent, make_env, seeds, cap = open_run(options, options.episodes)
 

@@ -37,9 +37,7 @@ class _StoreConfig(L.Callback):
     """Waits until training starts, so that a refused command leaves nothing behind."""
 
     def __init__(self, config: dict[str, Any]) -> None:
-        self._text = yaml.safe_dump(
-            {FORMAT_KEY: FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True
-        )
+        self._text = yaml.safe_dump({FORMAT_KEY: FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True)
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         if trainer.is_global_zero:
@@ -52,16 +50,12 @@ def run(argv: list[str]) -> None:
     cli = FitCLI(request)
     if cli.config.trainer.default_root_dir is not None:
         raise ConfigError("Use --run_dir in place of trainer.default_root_dir.")
-    run_dir = request.run_dir or default_directory(
-        cli.config.data.env, cli.config.model.class_path.rpartition(".")[2]
-    )
+    run_dir = request.run_dir or default_directory(cli.config.data.env, cli.config.model.class_path.rpartition(".")[2])
     if not request.resumes and requeued_run(run_dir):
         return run(["--resume", str(run_dir)])
     # Only the first process touches the directory. The others learn from it where checkpoints go.
     leads = all(os.environ.get(name, "0") == "0" for name in RANK_VARIABLES)
-    holder = (
-        claim(run_dir, request.resumes, request.run_dir is None) if leads else contextlib.nullcontext(run_dir)
-    )
+    holder = claim(run_dir, request.resumes, request.run_dir is None) if leads else contextlib.nullcontext(run_dir)
     with holder as run_dir:
         _prepare(cli, request, run_dir, leads)
         _fit(cli, request)
@@ -90,9 +84,7 @@ def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, leads: bool) -> No
         if options.enable_checkpointing is not False:
             ours.append((RunCheckpoint, made.checkpoint))
         # Ours come first, so that the replay lies beside last.ckpt whatever other checkpoints are kept.
-        added = [
-            callback for kind, callback in ours if not any(isinstance(given, kind) for given in callbacks)
-        ]
+        added = [callback for kind, callback in ours if not any(isinstance(given, kind) for given in callbacks)]
         given_first = [callback for callback in callbacks if isinstance(callback, Evaluation)]
         return {
             "callbacks": [

@@ -36,7 +36,7 @@ def place_loggers(config: Any, run_dir: Path, announce: bool) -> None:
             options.offline = True
             if announce:
                 print(
-                    f"W&B has no login, so it runs offline. To upload: wandb login; wandb sync {run_dir}/wandb/offline-*",
+                    f"W&B has no login, so it runs offline. Upload with: wandb sync {run_dir}/wandb/offline-*",
                     file=sys.stderr,
                 )
 

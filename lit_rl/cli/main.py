@@ -21,9 +21,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(
-        prog="lit-rl", description="Reinforcement learning on PyTorch Lightning."
-    )
+    parser = argparse.ArgumentParser(prog="lit-rl", description="Reinforcement learning on PyTorch Lightning.")
     parser.add_argument("--version", action="version", version=f"lit_rl {lit_rl.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, summary) in COMMANDS.items():

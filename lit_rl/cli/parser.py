@@ -16,9 +16,7 @@ from lit_rl.errors import ConfigError, LitRLError, did_you_mean
 from lit_rl.recipes import ClassSpec, class_path, import_class
 
 TRAINER_DEFAULTS = {"max_epochs": -1, "devices": 1, "log_every_n_steps": 250, "enable_model_summary": False}
-_NOISE = re.compile(
-    r"Does not validate|Subtypes:|Errors:|Given value type|Given value: Namespace|.*'NoneType'>"
-)
+_NOISE = re.compile(r"Does not validate|Subtypes:|Errors:|Given value type|Given value: Namespace|.*'NoneType'>")
 DESCRIPTION = """Train an agent. --config takes a packaged name or a path and can be repeated; later configs and flags
 win. --model.help QRDQN lists an agent's options, which are set like --model.gamma 0.98."""
 
@@ -50,16 +48,14 @@ class FitCLI(LightningCLI):
             trainer_defaults=TRAINER_DEFAULTS,
             seed_everything_default=0,
             parser_class=_Parser,
-            parser_kwargs={"prog": "lit-rl fit", "description": DESCRIPTION},
+            parser_kwargs={"prog": "lit-rl fit", "description": DESCRIPTION, "allow_abbrev": False},
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument(
-            "--run_dir", type=str, help="Where the run is kept. By default runs/<task>-<agent>-<time>."
-        )
+        parser.add_argument("--run_dir", type=str, help="Where the run is kept. By default runs/<task>-<agent>-<time>.")
         parser.add_argument(
             "--resume", type=str, help="Continue the run in this directory. Other options win over its own."
         )
@@ -98,12 +94,8 @@ class FitCLI(LightningCLI):
         """Every option of ours with its value, so that new defaults never change a stored run."""
         config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         stock = self.parser.get_defaults().trainer
-        config["trainer"] = {
-            k: v for k, v in config["trainer"].items() if k in TRAINER_DEFAULTS or v != stock[k]
-        }
-        return _with_public_paths(
-            {k: v for k, v in config.items() if k not in ("run_dir", "resume", "ckpt_path")}
-        )
+        config["trainer"] = {k: v for k, v in config["trainer"].items() if k in TRAINER_DEFAULTS or v != stock[k]}
+        return _with_public_paths({k: v for k, v in config.items() if k not in ("run_dir", "resume", "ckpt_path")})
 
     def _explain(self, message: str) -> str:
         """Add the file that a bad key is in, and the keys that it may have meant."""
@@ -116,9 +108,7 @@ class FitCLI(LightningCLI):
         name = keys[-1].rstrip(".").rpartition(".")[2]
         files = [str(path) for path, config in self._request.files.items() if _has_key(config, name)]
         known = {key.rpartition(".")[2] for key in self.parser.get_defaults().keys()}  # noqa: SIM118
-        for cls in filter(
-            lambda x: isinstance(x, type), (getattr(lit_rl, export) for export in lit_rl.__all__)
-        ):
+        for cls in filter(lambda x: isinstance(x, type), (getattr(lit_rl, export) for export in lit_rl.__all__)):
             known.update(getattr(getattr(cls.__init__, "__wrapped__", cls.__init__), "__annotations__", ()))
         hint = "" if name in known else did_you_mean(name, known)
         return f"{files[-1] + ': ' if files else ''}{message.rstrip('.')}.{hint}"

@@ -13,9 +13,7 @@ def run(argv: list[str]) -> None:
     parser = make_parser("play", "Play one greedy episode in a window, or into a video.")
     parser.add_argument("--video", type=Path, help="write this new .gif or .mp4 file, and open no window")
     options = parser.parse_args(argv)
-    has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & set(
-        os.environ
-    )
+    has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & set(os.environ)
     if options.video is None and not has_screen:
         raise ConfigError("There is no display for a window. Use --video out.gif.")
     if options.video is not None and options.video.exists():
@@ -38,6 +36,5 @@ def run(argv: list[str]) -> None:
             raise ConfigError(f"Cannot write {options.video}: {error}") from error
     note_cap(capped, cap)
     print(
-        f"Score {episode.score:.2f} in {episode.length} steps"
-        + (f". Video: {options.video}" if options.video else "")
+        f"Score {episode.score:.2f} in {episode.length} steps" + (f". Video: {options.video}" if options.video else "")
     )

@@ -11,9 +11,7 @@ STEP_CAP_HELP = "cut an episode after this many steps (default: 30,000)"
 
 def make_parser(command: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"lit-rl {command}", description=description)
-    parser.add_argument(
-        "run", metavar="RUN_OR_CKPT", help="a checkpoint, or a run directory for its last.ckpt"
-    )
+    parser.add_argument("run", metavar="RUN_OR_CKPT", help="a checkpoint, or a run directory for its last.ckpt")
     parser.add_argument("--seed", type=count, default=0, help="picks the episodes (default: 0)")
     parser.add_argument("--max_episode_steps", type=count, help=STEP_CAP_HELP)
     parser.add_argument("--env", help="an environment id to use in place of the run's own")
@@ -39,16 +37,11 @@ def open_run(options: argparse.Namespace, episodes: int) -> tuple[Any, Any, list
     checkpoint = read_checkpoint(options.run)
     recipe = {**(saved_env(checkpoint) or {}), **({"env": options.env} if options.env else {})}
     if not recipe:
-        raise ConfigError(
-            "This run's environment came from Python code, which a checkpoint cannot hold. Pass --env."
-        )
+        raise ConfigError("This run's environment came from Python code, which a checkpoint cannot hold. Pass --env.")
     agent = agent_from(checkpoint)
     if not agent.inputs.has_images:
         torch.set_num_threads(1)
-    seeds = [
-        derive_seed(options.seed, Stream.TEST, episode)
-        for episode in range(check_count("episodes", episodes))
-    ]
+    seeds = [derive_seed(options.seed, Stream.TEST, episode) for episode in range(check_count("episodes", episodes))]
     return agent, EnvFactory(**recipe), seeds, check_count("max_episode_steps", cap)
 
 

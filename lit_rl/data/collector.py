@@ -62,9 +62,7 @@ class Collector:
         join: Any = np.concatenate if len(obs) > 1 else operator.itemgetter(0)
         rows = {"action": join(actions), "reward": sum(rewards, ()), "terminated": sum(terminated, ())}
         for name in obs[0]:
-            rows[OBS + name] = join(
-                [step[name][:, -1] if self.envs.frame_stack > 1 else step[name] for step in obs]
-            )
+            rows[OBS + name] = join([step[name][:, -1] if self.envs.frame_stack > 1 else step[name] for step in obs])
         self.storage.append({**rows, "back": self._back, "mask": None if masks[0] is None else join(masks)})
         self._waiting, self._back = [], []
 
@@ -118,9 +116,7 @@ class Collector:
             return False
         obs, mask, *_ = self.envs.stack([index], [outcome])
         same_mask = mask is None or self._mask is None or np.array_equal(mask[0], self._mask[index])
-        return same_mask and all(
-            np.array_equal(obs[name][0], leaf[index]) for name, leaf in self._obs.items()
-        )
+        return same_mask and all(np.array_equal(obs[name][0], leaf[index]) for name, leaf in self._obs.items())
 
     def _reset(self, indices: list[int]) -> Steps:
         return self.envs.reset(indices, self.seeds.integers(2**31, size=len(indices)).tolist())

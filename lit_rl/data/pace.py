@@ -57,8 +57,5 @@ class Pace:
             saved["last_boundary"],
         )
         self.anchor = tuple(saved["anchor"])
-        if any(
-            saved[name] != getattr(self, name)
-            for name in ("warmup_steps", "updates_per_step", "collect_steps")
-        ):
+        if any(saved[name] != getattr(self, name) for name in ("warmup_steps", "updates_per_step", "collect_steps")):
             self.anchor = (max(self.env_steps, self.warmup_steps), self.updates)

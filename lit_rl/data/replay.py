@@ -88,9 +88,7 @@ class ReplayDataModule(L.LightningDataModule):
             seed: Seeds episodes, exploration and sampling. By default torch's seed.
         """
         super().__init__()
-        self.make_env = EnvFactory(
-            env, env_kwargs or {}, wrappers or (), check_count("frame_stack", frame_stack)
-        )
+        self.make_env = EnvFactory(env, env_kwargs or {}, wrappers or (), check_count("frame_stack", frame_stack))
         self.total_steps = check_count("total_steps", total_steps)
         self.num_envs = check_count("num_envs", num_envs)
         check_number("num_envs", num_envs, f"[1, {MAX_ENVS}]")
@@ -153,9 +151,7 @@ class ReplayDataModule(L.LightningDataModule):
         except BaseException:
             self.close()
             raise
-        self._exploration_rng, self._sampling_rng = map(
-            self._generator, (Stream.EXPLORATION, Stream.SAMPLING)
-        )
+        self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
         self._allocate()
         self.collector.attach(self.storage)
 
@@ -224,26 +220,20 @@ class ReplayDataModule(L.LightningDataModule):
         self._allocate()
         files = self._folder.open(state_dict["replay_files"])
         if files is None:
-            self._warn(
-                "The checkpoint's replay is missing or was not saved, so it is refilled before updates go on."
-            )
+            self._warn("The checkpoint's replay is missing or was not saved, so it is refilled before updates go on.")
             self.pace.refill()
         else:
             self.shard.load(files, self._rank, self._ranks)
         if before == now:
             own = ranks[self._rank]
-            self._exploration_rng.bit_generator.state, self._sampling_rng.bit_generator.state = own[
-                "generators"
-            ]
+            self._exploration_rng.bit_generator.state, self._sampling_rng.bit_generator.state = own["generators"]
             self.collector.load_state_dict(own["collector"], rows_are_back=files is not None)
             return
         self._warn(
             f"The run had {before[0]} rank(s) of {before[1]} environment(s) and now has {now[0]} of {now[1]}. "
             "It continues with new episodes, so the resume is not exact."
         )
-        self._exploration_rng, self._sampling_rng = map(
-            self._generator, (Stream.EXPLORATION, Stream.SAMPLING)
-        )
+        self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
         self.collector.seeds = self._generator(Stream.EPISODES)
         self.collector.restart_all()
 
@@ -260,17 +250,13 @@ class ReplayDataModule(L.LightningDataModule):
             pace.env_steps += self.num_envs * self._ranks
         pace.updates += 1
         self.collector.flush()
-        return self._windows.batch(
-            *self.shard.picker.pick(self._sampling_rng, self.batch_size, pace.env_steps)
-        )
+        return self._windows.batch(*self.shard.picker.pick(self._sampling_rng, self.batch_size, pace.env_steps))
 
     def _generator(self, stream: Stream) -> np.random.Generator:
         return np.random.default_rng([self.seed, stream, self._rank, self.pace.env_steps])
 
     def _allocate(self) -> None:
-        self.storage = Storage(
-            self.spaces, self.capacity // self._ranks, self._envs.frame_stack, self.num_envs
-        )
+        self.storage = Storage(self.spaces, self.capacity // self._ranks, self._envs.frame_stack, self.num_envs)
         self.shard = Shard(self.storage, self._sampler.bind(self.storage))
         self.collector.storage = self.storage
 
@@ -278,9 +264,7 @@ class ReplayDataModule(L.LightningDataModule):
         assert self.trainer is not None
         least = 2 * self.num_envs * (self._envs.frame_stack + 2) * self._ranks
         if self.capacity < least:
-            raise ConfigError(
-                f"capacity={self.capacity} is too small for num_envs={self.num_envs}; use {least}+."
-            )
+            raise ConfigError(f"capacity={self.capacity} is too small for num_envs={self.num_envs}; use {least}+.")
         # Pages are claimed as they are first written, so a short run never needs all of a large buffer.
         rows = min(self.capacity, 2 * self.total_steps) // self.trainer.num_nodes
         each = row_bytes(self.spaces, self._envs.frame_stack) + self._sampler.bytes_per_row
@@ -327,7 +311,5 @@ class Batches:
 
 def saved_env(checkpoint: dict[str, Any]) -> dict[str, Any] | None:
     """The arguments of the `EnvFactory` that a checkpoint was trained with, if they could be stored."""
-    states = (
-        state[STATE_KEY] for state in checkpoint.values() if isinstance(state, dict) and STATE_KEY in state
-    )
+    states = (state[STATE_KEY] for state in checkpoint.values() if isinstance(state, dict) and STATE_KEY in state)
     return next((state["env"] for state in states), None)

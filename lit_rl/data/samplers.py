@@ -17,9 +17,7 @@ class Picker:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
 
-    def pick(
-        self, rng: np.random.Generator, count: int, env_steps: int
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    def pick(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[np.ndarray, np.ndarray | None]:
         """Slots `[count]` that have a successor, and their weights in the loss."""
         storage = self.storage
         oldest = storage.oldest_usable
@@ -55,9 +53,7 @@ class PrioritizedPicker(Picker):
         self._catch_up()
         self._picked = slots = self.tree.find((np.arange(count) + rng.random(count)) / count)
         weights = self.tree.weights.take(slots)
-        return slots, ((np.minimum.reduce(weights) / weights) ** self.options.beta_at(env_steps)).astype(
-            np.float32
-        )
+        return slots, ((np.minimum.reduce(weights) / weights) ** self.options.beta_at(env_steps)).astype(np.float32)
 
     def feed_back(self, errors: np.ndarray) -> None:
         # Rows that were overwritten since the pick are set right by the next _catch_up.

@@ -52,9 +52,7 @@ class Shard:
             for chunk in manifest["chunks"]:
                 rows = _read(files.folder / chunk["file"])
                 if {name: column.shape[1:] for name, column in rows.items()} != self._shapes():
-                    raise CheckpointError(
-                        f"{files.folder} was stored with another frame_stack or other spaces."
-                    )
+                    raise CheckpointError(f"{files.folder} was stored with another frame_stack or other spaces.")
                 storage.restore(rows, first)
         if len(mine) == 1 and mine[0]["priorities"] is not None:
             self.picker.restore(_read(files.folder / mine[0]["priorities"]))

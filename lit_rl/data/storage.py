@@ -61,9 +61,7 @@ class Storage:
         self._reach = max(self._reach, int(rows["back"].max()))
         room = self.capacity - self._reach
         if room <= self._reach * self.frame_stack:
-            raise CheckpointError(
-                f"capacity={self.capacity} a rank is too small for the saved replay. Raise it."
-            )
+            raise CheckpointError(f"capacity={self.capacity} a rank is too small for the saved replay. Raise it.")
         for start in range(0, len(rows["back"]), room):
             part = {name: column[start : start + room] for name, column in rows.items()}
             previous = np.arange(self.written, self.written + len(part["back"])) - part["back"]
@@ -98,9 +96,7 @@ def column_layout(spaces: Spaces, frame_stack: int) -> dict[str, tuple[tuple[int
         (actions.dims,),
         np.min_scalar_type(actions.counts.max()) if actions.discrete else actions.dtype,
     )
-    layout.update(
-        reward=((), np.dtype(np.float32)), terminated=((), np.dtype(bool)), back=((), np.dtype(np.uint16))
-    )
+    layout.update(reward=((), np.dtype(np.float32)), terminated=((), np.dtype(bool)), back=((), np.dtype(np.uint16)))
     if spaces.masked:
         layout["mask"] = (actions.mask_size,), np.dtype(bool)
     return layout

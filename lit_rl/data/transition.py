@@ -86,6 +86,4 @@ def _map(function: Any, value: Any) -> Any:
 def _flatten(name: str, value: Tensor | Mapping[str, Any]) -> dict[str, Tensor]:
     if isinstance(value, Tensor):
         return {name: value}
-    return {
-        key: leaf for child in value.keys() for key, leaf in _flatten(f"{name}.{child}", value[child]).items()
-    }
+    return {key: leaf for child, inner in value.items() for key, leaf in _flatten(f"{name}.{child}", inner).items()}

@@ -19,9 +19,7 @@ class DeviceMirror:
     def __init__(self, storage: Storage, device: torch.device) -> None:
         self.storage, self._copied = storage, 0
         self._sources = {name: torch.from_numpy(column) for name, column in storage.leaves.items()}
-        self.leaves = {
-            name: torch.empty_like(source, device=device) for name, source in self._sources.items()
-        }
+        self.leaves = {name: torch.empty_like(source, device=device) for name, source in self._sources.items()}
 
     @staticmethod
     def fits(storage: Storage, device: torch.device) -> bool:
@@ -41,9 +39,7 @@ class Windows:
 
     def __init__(self, storage: Storage, needs: DataNeeds, device: torch.device) -> None:
         self.storage, self.needs, self.device = storage, needs, device
-        self.mirror = (
-            DeviceMirror(storage, device) if needs.on_device and DeviceMirror.fits(storage, device) else None
-        )
+        self.mirror = DeviceMirror(storage, device) if needs.on_device and DeviceMirror.fits(storage, device) else None
         self._tensor: Any = torch.from_numpy if device.type == "cpu" else self._transfer
         self._powers = (needs.gamma ** np.arange(needs.n_step + 1)).astype(np.float32)
         self._depth = max(needs.n_step, needs.action_sequence or 1)
@@ -61,9 +57,7 @@ class Windows:
         acted = chain[1 : self.needs.action_sequence + 1].T if self.needs.action_sequence else chain[1]
         fields = {
             "obs": self._observations(slots),
-            "action": tensor(
-                columns["action"].take(acted, 0).astype(self.storage.spaces.actions.dtype, copy=False)
-            ),
+            "action": tensor(columns["action"].take(acted, 0).astype(self.storage.spaces.actions.dtype, copy=False)),
             "reward": tensor(reward),
             "discount": tensor(discount * ~terminated),
             "next_obs": self._observations(last),
@@ -72,9 +66,7 @@ class Windows:
         if weight is not None:
             fields["weight"] = tensor(weight)
         if "mask" in columns:
-            fields["mask"], fields["next_mask"] = (
-                tensor(columns["mask"].take(rows, 0)) for rows in (slots, last)
-            )
+            fields["mask"], fields["next_mask"] = (tensor(columns["mask"].take(rows, 0)) for rows in (slots, last))
         return from_fields(fields)
 
     def _sum_rewards(self, chain: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -103,6 +95,4 @@ class Windows:
     def _transfer(self, array: np.ndarray) -> Tensor:
         if self.device.type == "cuda":
             return torch.from_numpy(array).pin_memory().to(self.device, non_blocking=True)
-        return torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array).to(
-            self.device
-        )
+        return torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array).to(self.device)

@@ -64,9 +64,7 @@ def play_episodes(
     return Played(episodes, capped)
 
 
-def begin_episodes(
-    obs: Leaves, mask: np.ndarray | None, state: PolicyState, rows: list[int], first: Steps
-) -> None:
+def begin_episodes(obs: Leaves, mask: np.ndarray | None, state: PolicyState, rows: list[int], first: Steps) -> None:
     """Put the first observations of new episodes into `rows` of a batch, and clear the policy's state."""
     for name, array in obs.items():
         array[rows] = first.obs[name]

@@ -51,9 +51,7 @@ class EnvFactory:
 
     def _make_unwrapped(self, render_mode: str | None) -> gym.Env:
         kwargs = dict(self.kwargs)
-        if render_mode and (
-            isinstance(self.env, str) or "render_mode" in inspect.signature(self.env).parameters
-        ):
+        if render_mode and (isinstance(self.env, str) or "render_mode" in inspect.signature(self.env).parameters):
             kwargs["render_mode"] = render_mode
         env = _make_by_id(self.env, kwargs) if isinstance(self.env, str) else self.env(**kwargs)
         if not isinstance(env, gym.Env):
@@ -70,9 +68,7 @@ def _make_by_id(full_id: str, kwargs: dict[str, Any]) -> gym.Env:
         try:
             importlib.import_module(module)
         except ImportError as error:
-            raise ConfigError(
-                f"Cannot import {module} for {full_id} ({error}). Is it on PYTHONPATH?"
-            ) from error
+            raise ConfigError(f"Cannot import {module} for {full_id} ({error}). Is it on PYTHONPATH?") from error
     register_suite(env_id, renders="render_mode" in kwargs)
     if env_id not in gym.registry:
         versions = [known for known, spec in gym.registry.items() if known == f"{env_id}-v{spec.version}"]

@@ -44,9 +44,7 @@ class EnvSlot:
         self._observations, self._actions = unmasked.observations, unmasked.actions
         layers: list[Any] = list(_layers(self.env))
         self._stateful = [layer for layer in layers if hasattr(type(layer), "state_dict")]
-        self._mask_method = next(
-            (layer.action_masks for layer in layers if hasattr(layer, "action_masks")), None
-        )
+        self._mask_method = next((layer.action_masks for layer in layers if hasattr(layer, "action_masks")), None)
         self._stacked = isinstance(self.env, gym.wrappers.FrameStackObservation)
         self._seed, self._score, self._length = 0, 0.0, 0
         self._log: list[list[Any]] = []

@@ -32,9 +32,7 @@ class VectorEnv:
     Nothing resets by itself, so there is no step that is not a transition.
     """
 
-    def __init__(
-        self, make: Callable[[], gym.Env], count: int, name: str, vectorization: str = "sync"
-    ) -> None:
+    def __init__(self, make: Callable[[], gym.Env], count: int, name: str, vectorization: str = "sync") -> None:
         self.count, self.name = count, name
         self._host = HOSTS[vectorization](make, count, name)
         observation_space, action_space, self.frame_stack = self.call("describe", [0])[0]

@@ -36,9 +36,7 @@ def film_episode(policy: Policy, make_env: EnvFactory, seed: int, max_steps: int
         if path.suffix.lower() == ".mp4":
             import_extra("imageio_ffmpeg", "MP4 video", "video")
             with imageio.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error") as writer:
-                return play_episodes(
-                    policy, envs, [seed], max_steps, lambda: writer.append_data(_frame(envs))
-                )
+                return play_episodes(policy, envs, [seed], max_steps, lambda: writer.append_data(_frame(envs)))
         reel = _ThinnedReel(envs)
         played = play_episodes(policy, envs, [seed], max_steps, reel.shoot)
     imageio.mimsave(path, reel.frames, duration=max(1000 * reel.stride / fps, 20), loop=0)

@@ -91,7 +91,5 @@ class PixelObservation(gym.ObservationWrapper):
 
     def observation(self, observation: Any) -> dict[str, Any]:
         task: Any = self.env.unwrapped
-        images = {
-            f"camera{camera}": task.physics.render(self.size, self.size, camera) for camera in self.cameras
-        }
+        images = {f"camera{camera}": task.physics.render(self.size, self.size, camera) for camera in self.cameras}
         return {**images, **{key: observation[key] for key in self.keep}}

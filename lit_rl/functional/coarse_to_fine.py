@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 
 
-def encode_bins(
-    actions: Tensor, low: Tensor, high: Tensor, levels: int, bins: int, check: bool = True
-) -> Tensor:
+def encode_bins(actions: Tensor, low: Tensor, high: Tensor, levels: int, bins: int, check: bool = True) -> Tensor:
     """The bins `[..., L, D]`, coarsest first, that hold `actions [..., D]`. Outliers get the outermost.
 
     `check` refuses NaN actions and infinite bounds. It reads the tensors, so turn it off in compiled code.

@@ -25,9 +25,7 @@ class FlatCritic(nn.Module):
         self.trunk, width = layers.trunk(features)
         self.readout = make_readout(width)
 
-    def forward(
-        self, features: Tensor, legal: Tensor | None, path: Tensor | None, learning: bool
-    ) -> Prediction:
+    def forward(self, features: Tensor, legal: Tensor | None, path: Tensor | None, learning: bool) -> Prediction:
         return self.readout.forward(self.trunk.forward(self.layers.spread(features)), legal, learning)
 
     def search(
@@ -58,9 +56,7 @@ class ZoomCritic(nn.Module):
         if not layers.hidden_sizes:
             raise ConfigError("A coarse-to-fine critic needs at least one hidden layer in hidden_sizes.")
         if length and layers.members > 1:
-            raise ConfigError(
-                "Action sequences cannot have an ensemble: a GRU has no batched form for members."
-            )
+            raise ConfigError("Action sequences cannot have an ensemble: a GRU has no batched form for members.")
         self.layers, (self.levels, dims, self.bins) = layers, shape
         self.action_shape = (length, dims) if length else (dims,)
         codes = torch.eye(self.levels)
@@ -69,9 +65,7 @@ class ZoomCritic(nn.Module):
             codes = torch.cat([codes.unsqueeze(1).expand(-1, length, -1), positions], -1)
         half_widths = float(self.bins) ** -torch.arange(1, self.levels + 1)
         self.register_buffer("codes", codes, persistent=False)
-        self.register_buffer(
-            "half_widths", half_widths.view(-1, *[1] * len(self.action_shape)), persistent=False
-        )
+        self.register_buffer("half_widths", half_widths.view(-1, *[1] * len(self.action_shape)), persistent=False)
         trunk, width = layers.trunk(features)
         # The first layer is split, so that the features pass through it once for all levels.
         self.from_features, self.trunk = trunk[0], trunk[1:]
@@ -81,9 +75,7 @@ class ZoomCritic(nn.Module):
 
     def forward(self, features: Tensor, legal: Tensor | None, path: Tensor, learning: bool) -> Prediction:
         moves = self._moves(path, self.half_widths)
-        return self._predict(
-            self._embed(features).unsqueeze(self._axis), moves.cumsum(1) - moves, self.codes, learning
-        )
+        return self._predict(self._embed(features).unsqueeze(self._axis), moves.cumsum(1) - moves, self.codes, learning)
 
     def search(
         self, features: Tensor, legal: Tensor | None, choose: Choose, learning: bool = False

@@ -42,9 +42,7 @@ def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs) -> tuple[nn.Module
             hint = did_you_mean(recipe, BUILT_IN)
             raise ConfigError(f"encoder must be one of {', '.join(BUILT_IN)}, or a class path.{hint}")
         if recipe in CONVOLUTIONS and not inputs.has_images:
-            raise ConfigError(
-                f"encoder={recipe} needs images, but observations are {spaces.observation_space}."
-            )
+            raise ConfigError(f"encoder={recipe} needs images, but observations are {spaces.observation_space}.")
         encoder: nn.Module = LeafEncoder(inputs, recipe)
     else:
         encoder = _users_encoder(recipe, spaces)
@@ -57,9 +55,7 @@ def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs) -> tuple[nn.Module
         raise ConfigError(f"The encoder cannot take a batch of {shapes}: {error}") from error
     encoder.train(was_training)
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
-        raise ConfigError(
-            "The encoder must return a tensor of shape [batch, features]. End it with nn.Flatten."
-        )
+        raise ConfigError("The encoder must return a tensor of shape [batch, features]. End it with nn.Flatten.")
     return encoder, features.shape[1]
 
 
@@ -92,9 +88,7 @@ def _convolutions(kind: str, shape: tuple[int, int, int]) -> nn.Sequential:
         with torch.no_grad():
             width = layers(torch.zeros(1, *shape)).shape[1]
     except RuntimeError as error:
-        raise ConfigError(
-            f"Images of {shape[1]}×{shape[2]} are too small for encoder={kind}. Use grid."
-        ) from error
+        raise ConfigError(f"Images of {shape[1]}×{shape[2]} are too small for encoder={kind}. Use grid.") from error
     if kind == "drq":
         layers.extend([nn.Linear(width, DRQ_FEATURES), nn.LayerNorm(DRQ_FEATURES), nn.Tanh()])
     return layers

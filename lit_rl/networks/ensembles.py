@@ -42,9 +42,7 @@ class Ensemble(Part):
         if reduction == "mean":
             atoms, weights = (field.movedim(0, -2).flatten(-2) for field in returns.in_full())
             return Returns(atoms, weights / self.members)
-        (low, low_weights), (high, high_weights) = (
-            _extreme(returns, lowest).in_full() for lowest in (True, False)
-        )
+        (low, low_weights), (high, high_weights) = (_extreme(returns, lowest).in_full() for lowest in (True, False))
         weights = torch.cat([MIX_SHARE_OF_MIN * low_weights, (1 - MIX_SHARE_OF_MIN) * high_weights], -1)
         return Returns(torch.cat([low, high], -1), weights)
 

@@ -115,9 +115,7 @@ class Inputs(nn.Module):
     def __init__(self, layout: ObservationLayout, normalize: bool) -> None:
         super().__init__()
         self.nested = layout.nested
-        self.by_name: dict[str, Any] = {
-            name: _input_for(leaf, normalize) for name, leaf in layout.leaves.items()
-        }
+        self.by_name: dict[str, Any] = {name: _input_for(leaf, normalize) for name, leaf in layout.leaves.items()}
         self.leaves = nn.ModuleList(self.by_name.values())
         self.normalizes = any(isinstance(leaf, Normalized) for leaf in self.leaves)
         self.has_images = any(isinstance(leaf, Image) for leaf in self.leaves)

@@ -52,9 +52,7 @@ class StackedLayerNorm(nn.Module):
 class NoisyLinear(nn.Module):
     """A linear layer with learned, factorised Gaussian noise (Fortunato et al., 2018), new at every call."""
 
-    def __init__(
-        self, mean: nn.Module, scale: nn.Module, sizes: tuple[int, int], switch: NoiseSwitch
-    ) -> None:
+    def __init__(self, mean: nn.Module, scale: nn.Module, sizes: tuple[int, int], switch: NoiseSwitch) -> None:
         super().__init__()
         self.mean, self.scale, self.sizes, self.switch = mean, scale, sizes, switch
         for parameter in scale.parameters():
@@ -89,9 +87,7 @@ class Layers:
     switch: NoiseSwitch = field(default_factory=NoiseSwitch)
 
     def plain(self, inputs: int, outputs: int) -> nn.Module:
-        return (
-            nn.Linear(inputs, outputs) if self.members == 1 else StackedLinear(self.members, inputs, outputs)
-        )
+        return nn.Linear(inputs, outputs) if self.members == 1 else StackedLinear(self.members, inputs, outputs)
 
     def linear(self, inputs: int, outputs: int) -> nn.Module:
         layer = self.plain(inputs, outputs)
@@ -105,9 +101,7 @@ class Layers:
         for width in self.hidden_sizes:
             trunk.append(self.linear(inputs, width))
             if self.layer_norm:
-                trunk.append(
-                    nn.LayerNorm(width) if self.members == 1 else StackedLayerNorm(self.members, width)
-                )
+                trunk.append(nn.LayerNorm(width) if self.members == 1 else StackedLayerNorm(self.members, width))
             trunk.append(ACTIVATIONS[self.activation]())
             inputs = width
         return trunk, inputs

@@ -39,9 +39,7 @@ class SafeCheckpointIO(TorchCheckpointIO):
         for files in replays:
             self._sweeper.sweep(files, path)
 
-    def load_checkpoint(
-        self, path: Any, map_location: Any = None, weights_only: Any = None
-    ) -> dict[str, Any]:
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
         if "://" in str(path):
             return super().load_checkpoint(path, weights_only=True)
         return read_checkpoint(path)

@@ -22,9 +22,7 @@ def default_directory(task: str, agent: str) -> Path:
     """Under SLURM it is named after the job, so that a requeued job finds it again."""
     job = os.environ.get("SLURM_JOB_ID")
     in_batch_job = job and os.environ.get("SLURM_JOB_NAME") not in ("bash", "interactive")
-    name = (
-        f"{task.rpartition(':')[2]}-{agent}-{f'job{job}' if in_batch_job else time.strftime('%Y%m%d-%H%M%S')}"
-    )
+    name = f"{task.rpartition(':')[2]}-{agent}-{f'job{job}' if in_batch_job else time.strftime('%Y%m%d-%H%M%S')}"
     return Path("runs") / re.sub(r"[^\w-]+", "-", name).lower()
 
 
@@ -42,9 +40,7 @@ def claim(directory: Path, resumes: bool, may_rename: bool) -> Iterator[Path]:
     except OSError as error:
         raise ConfigError(f"Cannot use {directory} as a run directory: {error.strerror}.") from error
     try:
-        if not resumes and any(
-            (directory / name).exists() for name in (CONFIG, "checkpoints", "metrics.csv")
-        ):
+        if not resumes and any((directory / name).exists() for name in (CONFIG, "checkpoints", "metrics.csv")):
             raise ConfigError(
                 f"{directory} already holds a run. Continue it with --resume {directory}, or choose another --run_dir."
             )

@@ -51,9 +51,7 @@ def read_file(path: Path, kind: str, map_location: Any = "cpu") -> dict[str, Any
     try:
         content = torch.load(path, map_location=map_location, weights_only=True)
     except pickle.UnpicklingError as error:
-        raise CheckpointError(
-            f"{path} is not a lit_rl {kind}: it holds more than tensors and plain data."
-        ) from error
+        raise CheckpointError(f"{path} is not a lit_rl {kind}: it holds more than tensors and plain data.") from error
     except PermissionError as error:
         raise CheckpointError(f"Cannot read {path}: {error}.") from error
     except (
@@ -65,9 +63,7 @@ def read_file(path: Path, kind: str, map_location: Any = "cpu") -> dict[str, Any
         ValueError,
         io.UnsupportedOperation,
     ) as error:
-        raise CheckpointError(
-            f"{path} is truncated, damaged or not a {kind}. Restore it from a copy."
-        ) from error
+        raise CheckpointError(f"{path} is truncated, damaged or not a {kind}. Restore it from a copy.") from error
     check_format(content, f"{path}", kind)
     return content
 
@@ -87,9 +83,7 @@ def to_storable(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return {_ARRAY if isinstance(value, np.ndarray) else _SCALAR: torch.from_numpy(np.array(value))}
     if isinstance(value, dict):
-        return {
-            key.item() if isinstance(key, np.generic) else key: to_storable(v) for key, v in value.items()
-        }
+        return {key.item() if isinstance(key, np.generic) else key: to_storable(v) for key, v in value.items()}
     if isinstance(value, list | tuple):
         items = [to_storable(item) for item in value]
         return items if isinstance(value, list) else tuple(items)

@@ -45,9 +45,7 @@ class MetricsFile(Logger):
             with self.path.open("a", newline="", encoding="utf-8") as file:
                 csv.DictWriter(file, self._columns).writerow(metrics)
         except OSError as error:
-            raise CheckpointError(
-                f"Cannot write {self.path}: {error}. What was saved before is intact."
-            ) from error
+            raise CheckpointError(f"Cannot write {self.path}: {error}. What was saved before is intact.") from error
 
     @rank_zero_only
     def rewind(self, env_steps: int) -> None:

@@ -21,9 +21,7 @@ class ActionLayout:
         leaves = [leaf for _, leaf in walk(space)]
         boxes = [isinstance(leaf, spaces.Box) for leaf in leaves]
         if not leaves or any(boxes) != all(boxes):
-            raise ConfigError(
-                f"The action space must be all discrete or all Box; wrap {space} so that it is."
-            )
+            raise ConfigError(f"The action space must be all discrete or all Box; wrap {space} so that it is.")
         self.discrete = not boxes[0]
         self.dims = sum(int(np.prod(leaf.shape)) for leaf in leaves)
         self.dtype: np.dtype = np.dtype(np.int64 if self.discrete else np.float32)
