@@ -71,7 +71,7 @@ class RunCheckpoint(Checkpoint):
         self._distributed = trainer.world_size > 1
         self._due = time.monotonic() + 60 * self.every_minutes
 
-    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:
         if not self._distributed:
             received, is_due = self._signals.received, time.monotonic() >= self._due
         elif trainer.global_step % UPDATES_BETWEEN_POLLS == 0:

@@ -43,13 +43,13 @@ class TrainingLoop(L.Callback):
         for logger in trainer.loggers:
             logger.log_hyperparams(config)
             if isinstance(logger, MetricsFile):
-                logger.rewind(self._last_row["env_steps"])
+                logger.rewind(int(self._last_row["env_steps"]))
         _publish(trainer, self._latest)
         self._tune_cpu(pl_module)
         trainer.should_stop = self._data.finished
         self._started = time.perf_counter()
 
-    def on_train_batch_end(self, trainer: L.Trainer, pl_module: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: L.Trainer, pl_module: Any, *_: Any) -> None:
         if (errors := pl_module.updater.errors) is not None:
             self._data.feed_back(errors)
         # No two rows share a step count, and the epoch's last one is kept for the row with the evaluation.
@@ -78,7 +78,7 @@ class TrainingLoop(L.Callback):
         self._last_row, self._latest = state_dict["last_row"], state_dict["latest"]
         self._earlier_time = state_dict["wall_time"]
 
-    def _log_row(self, trainer: L.Trainer) -> None:
+    def _log_row(self, trainer: Any) -> None:
         before, steps = self._last_row, self._data.env_steps
         self._last_row = {"env_steps": steps, "updates": trainer.global_step, "wall_time": self.wall_time}
         self._next_row = trainer.global_step + trainer.log_every_n_steps

@@ -34,11 +34,11 @@ class ProgressBar(callbacks.ProgressBar):
     def on_train_start(self, trainer: Any, pl_module: L.LightningModule) -> None:
         if self._enabled:
             data = trainer.datamodule
-            options = {"unit": " steps", "unit_scale": True, "dynamic_ncols": True, "smoothing": 0.05}
+            options: dict[str, Any] = {"unit": " steps", "unit_scale": True, "dynamic_ncols": True, "smoothing": 0.05}
             self._bar = tqdm(total=data.total_steps, initial=data.env_steps, mininterval=0, miniters=0, **options)
             self._next_refresh = time.monotonic() + self.refresh_seconds
 
-    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:
         if self._bar is not None and time.monotonic() >= self._next_refresh:
             self._draw(trainer)
 

@@ -56,7 +56,7 @@ class TargetUpdate(L.Callback):
                 else:
                     self._copied.append((follower, source))
 
-    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:
         if self._period > 1 and trainer.global_step % self._period:
             return
         if self._tau == 1:

@@ -100,7 +100,7 @@ def to_factory(recipe: Any, base: type[T], option: str, *homes: str) -> Callable
     """Turn a recipe into something to call with the arguments that are known only later."""
     if callable(recipe):
         return recipe
-    spec = {"class_path": recipe} if isinstance(recipe, str) else recipe
+    spec: Any = {"class_path": recipe} if isinstance(recipe, str) else recipe
     if not isinstance(spec, Mapping) or "class_path" not in spec or set(spec) - {"class_path", "init_args"}:
         raise ConfigError(f"{option} must be a class name, or have class_path and init_args; got {recipe!r}.")
     cls = import_class(spec["class_path"], base, option, *homes)

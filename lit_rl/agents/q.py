@@ -122,7 +122,7 @@ class QAgent(Agent):
         if codec.levels is None:
             self.critic = FlatCritic(features, self.layers, make_readout)
         else:
-            length = self.sequence and int(self.sequence.length)
+            length = self.data_needs().action_sequence
             self.critic = ZoomCritic(
                 features, self.layers, make_readout, (codec.levels, codec.dims, codec.bins), length
             )
@@ -132,7 +132,7 @@ class QAgent(Agent):
         return [*super().target_pairs(), (self.critic, self.target_critic)]
 
     def data_needs(self) -> DataNeeds:
-        length = self.sequence and int(self.sequence.length)
+        length = None if self.sequence is None else int(self.sequence.length)
         return DataNeeds(self.gamma, self.n_step, self.prioritized, length, on_device=self.fast)
 
     def loss(self, batch: Transition) -> Loss:

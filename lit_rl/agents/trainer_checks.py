@@ -1,12 +1,13 @@
 """Trainer settings that would go wrong silently."""
 
-import lightning as L
+from typing import Any
+
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from lit_rl.errors import ConfigError
 
 
-def check_trainer(trainer: L.Trainer) -> None:
+def check_trainer(trainer: Any) -> None:
     strategy = trainer.strategy
     if not isinstance(strategy, SingleDeviceStrategy) and type(strategy) is not DDPStrategy:
         raise ConfigError(f"{type(strategy).__name__} is not supported. Use strategy=ddp, or one device.")

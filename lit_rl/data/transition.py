@@ -8,7 +8,7 @@ from tensordict import TensorClass, TensorDict
 from torch import Tensor
 
 
-class Transition(TensorClass["tensor_only"]):  # type: ignore[misc,name-defined]
+class Transition(TensorClass["tensor_only"]):  # type: ignore[type-arg,name-defined]
     """B windows of up to n steps. Indexing, `.to(device)` and the rest of `tensordict` apply.
 
     Attributes:

@@ -69,7 +69,7 @@ class Windows:
             fields["mask"], fields["next_mask"] = (tensor(columns["mask"].take(rows, 0)) for rows in (slots, last))
         return from_fields(fields)
 
-    def _sum_rewards(self, chain: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _sum_rewards(self, chain: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
         """Each window's last slot, its discounted reward, and γ to its length."""
         n, columns = self.needs.n_step, self.storage.columns
         if n == 1:

@@ -56,7 +56,7 @@ class ActionLayout:
             )
         return flat
 
-    def has_legal_action(self, mask: np.ndarray) -> np.ndarray:
+    def has_legal_action(self, mask: np.ndarray) -> Any:
         """For masks `[..., mask_size]`, whether every dimension has a choice left."""
         return np.logical_or.reduceat(mask, self.offsets, axis=-1).all(-1)
 

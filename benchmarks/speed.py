@@ -1,0 +1,77 @@
+"""Measures lit_rl beside Stable-Baselines3, and rewrites the tables in docs/performance.md.
+
+python benchmarks/speed.py                       # everything, on a quiet machine
+python benchmarks/speed.py throughput --only dqn-64 --device cuda
+
+Tables are rewritten only by a whole section on the CPU. Anything else is just printed.
+"""
+
+import argparse
+import logging
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+
+import costs
+import time_to_score
+import torch
+from report import hardware, markdown, replace_table
+from side_by_side import compare
+from workloads import WORKLOADS
+
+START_UP = {
+    "lit_rl": "import lit_rl.cli.fit, lit_rl; lit_rl.DQN",
+    "peer": "import stable_baselines3 as sb3; sb3.DQN('MlpPolicy', 'CartPole-v1')",
+}
+
+
+def start_up_seconds(script):
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-c", script], check=True)
+    return time.perf_counter() - started
+
+
+def throughput(options):
+    start_up = " / ".join(f"{start_up_seconds(script):.0f}" for script in START_UP.values())
+    rows = []
+    for name in options.only or WORKLOADS:
+        work = WORKLOADS[name]
+        default, fast = (compare(work, is_fast, options.device) for is_fast in (False, True))
+        rows.append([work.name])
+        for timing in (default, fast):
+            ours, peers = (work.slice_steps / statistics.median(side) for side in (timing.ours, timing.peers))
+            rows[-1].append(f"**{timing.ratio:.2f}×** ({ours:,.0f} / {peers:,.0f})")
+        rows[-1] += [start_up, f"{fast.compile_seconds:.0f}"]
+        print(*rows[-1], sep=" | ", flush=True)
+    return ["Work", "Default", "`--config fast`", "Start-up (s)", "Compiling (s)"], rows
+
+
+SECTIONS = {"throughput": throughput, "time-to-score": time_to_score.measure, "costs": costs.measure}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
+    parser.add_argument("--only", nargs="+", help=f"some rows of a section, such as {', '.join(WORKLOADS)}")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--threads", type=int, default=1, help="for both sides")
+    options = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = str(options.threads)
+    torch.set_num_threads(options.threads)
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", ".*LeafSpec")
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that compiling is timed from cold
+        for name in options.sections or SECTIONS:
+            header, rows = SECTIONS[name](options)
+            print(markdown(header, rows), flush=True)
+            if options.device == "cpu" and not options.only:
+                replace_table("performance.md", name, header, rows, f"{hardware()}, {options.threads} thread(s)")
+
+
+if __name__ == "__main__":
+    main()
