@@ -40,7 +40,7 @@ ROWS = {
     "cartpole/fqf": Row(3, 475),
     "cartpole/rainbow": Row(3, 475),
     "mountaincar/rainbow": Row(3, -115),
-    "minatar-breakout/rainbow": Row(1, 12),
+    "minatar-breakout/rainbow": Row(3, 12),
     "pendulum/cqn": Row(3, -200),
     "pendulum/sac": Row(3, -200),
     "cartpole/sac": Row(3, 475),

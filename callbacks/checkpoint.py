@@ -4,6 +4,7 @@ import math
 import signal
 import sys
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from lit_rl.callbacks.evaluation import SCORE
 from lit_rl.callbacks.signals import Interrupted, StopSignals, requeue_slurm_job
 
 from lit_rl.distributed import gather
-from lit_rl.errors import ConfigError, check_choice, check_number
+from lit_rl.errors import ConfigError, check_choice, check_number, did_you_mean
 
 UPDATES_BETWEEN_POLLS = 16  # under DDP, where each poll is a message between the ranks
 
@@ -68,6 +69,7 @@ class RunCheckpoint(Checkpoint):
         # Not earlier: Lightning installs its own handlers just before this hook.
         self._cluster = getattr(trainer.strategy, "cluster_environment", None)
         self._signals.install(getattr(self._cluster, "requeue_signal", None))
+        self._judged, self._warned = trainer.callback_metrics.get(self.monitor), False
         self._distributed = trainer.world_size > 1
         self._due = time.monotonic() + 60 * self.every_minutes
 
@@ -86,7 +88,13 @@ class RunCheckpoint(Checkpoint):
 
     def on_train_epoch_end(self, trainer: Any, pl_module: L.LightningModule) -> None:
         data, score = trainer.datamodule, trainer.callback_metrics.get(self.monitor)
-        if data.at_boundary and score is not None and self._is_best(float(score)):
+        is_new, self._judged = score is not self._judged, score
+        if data.at_boundary and score is None and self.monitor != SCORE and not self._warned:
+            self._warned, hint = True, did_you_mean(self.monitor, trainer.callback_metrics)
+            warnings.warn(
+                f"checkpoint.monitor={self.monitor} is not logged, so there is no best.ckpt.{hint}", stacklevel=1
+            )
+        if data.at_boundary and is_new and self._is_best(float(score)):
             self.best_score = float(score)
             with data.without_replay():
                 trainer.save_checkpoint(self.best_path, weights_only=False)

@@ -6,7 +6,7 @@ import lightning as L
 from lightning.pytorch.loggers import WandbLogger
 from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.callbacks.loop import TrainingLoop
-from lit_rl.callbacks.targets import TargetUpdate
+from lit_rl.callbacks.targets import DefaultTargetUpdate, TargetUpdate
 from lit_rl.callbacks.wandb import WandbTracking
 
 
@@ -17,6 +17,6 @@ def missing_callbacks(trainer: L.Trainer) -> list[L.Callback]:
     if any(isinstance(logger, WandbLogger) for logger in trainer.loggers):
         kinds.append(WandbTracking)
     missing = [kind() for kind in kinds if not any(isinstance(callback, kind) for callback in present)]
-    if not any(isinstance(callback, TargetUpdate) for callback in present):
-        missing.insert(0, TargetUpdate())
+    if not any(isinstance(callback, TargetUpdate) and callback.target is None for callback in present):
+        missing.insert(0, DefaultTargetUpdate())
     return missing

@@ -20,7 +20,7 @@ from lit_rl.envs.episodes import (
 )
 from lit_rl.envs.vector import VectorEnv
 from lit_rl.envs.video import check_can_film, film_episode
-from lit_rl.errors import LitRLError, check_count, check_number
+from lit_rl.errors import ConfigError, LitRLError, check_count, check_number
 from lit_rl.protocols import Experience
 from lit_rl.tally import Tally
 
@@ -53,6 +53,8 @@ class Evaluation(L.Callback):
         self.num_envs = check_count("evaluation.num_envs", num_envs)
         self.max_episode_steps = check_count("evaluation.max_episode_steps", max_episode_steps)
         self.stop_at_return = None if stop_at_return is None else check_number("stop_at_return", stop_at_return)
+        if self.stop_at_return is not None and not self.episodes:
+            raise ConfigError("stop_at_return needs evaluation.episodes above 0.")
         self.video_every_epochs = video_every_epochs
         self._video_period = check_count("evaluation.video_every_epochs", video_every_epochs or 0, minimum=0)
         self.latest_video: Path | None = None

@@ -6,11 +6,13 @@ from typing import Any
 
 import lightning as L
 import torch
+from lit_rl.callbacks.evaluation import SCORE
 
 from lit_rl.protocols import Experience, ReportsMetrics
 from lit_rl.recipes import to_plain
 from lit_rl.runs.metrics_file import MetricsFile
 
+SCORED_AT = "eval/env_steps"
 SMALL_NETWORK_PARAMETERS = 1_000_000
 
 
@@ -88,6 +90,8 @@ class TrainingLoop(L.Callback):
             row.update(source.take_metrics())
         for logger in trainer.loggers:
             logger.log_metrics(row, step=steps)
+        if SCORE in row:
+            row = {**row, SCORED_AT: steps}
         self._latest.update(row)
         _publish(trainer, row)
 

@@ -9,7 +9,51 @@ from torch import Tensor, nn
 from lit_rl.errors import ConfigError, check_count, check_number
 
 
-class TargetUpdate(L.Callback):
+class _Following(L.Callback):
+    tau: float | None = None
+    every_updates: int | None = None
+
+    def pairs(self, trainer: Any, pl_module: Any) -> list[tuple[nn.Module, nn.Module]]:
+        """The agent's own networks, except those that a callback names."""
+        named = [c for c in trainer.callbacks if isinstance(c, TargetUpdate) and c.target is not None]
+        taken = [target for callback in named for _, target in callback.pairs(trainer, pl_module)]
+        return [(online, target) for online, target in pl_module.target_pairs() if target not in taken]
+
+    def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
+        if self.tau is None and self.every_updates is None:
+            self._tau, self._period = pl_module.target_tau, pl_module.target_every_updates
+        else:
+            self._tau, self._period = self.tau or 1.0, self.every_updates or 1
+        self._blended: tuple[list[Tensor], list[Tensor]] = ([], [])
+        self._copied: list[tuple[Tensor, Tensor]] = []
+        for online, target in self.pairs(trainer, pl_module):
+            sources, targets = (module.state_dict(keep_vars=True) for module in (online, target))
+            if [t.shape for t in sources.values()] != [t.shape for t in targets.values()]:
+                raise ConfigError("TargetUpdate: the online and the target network differ in their layers.")
+            # A tied weight is listed once for each use, and must move only once.
+            for follower, source in dict(zip(targets.values(), sources.values(), strict=True)).items():
+                if isinstance(source, nn.Parameter):
+                    self._blended[0].append(follower.detach())
+                    self._blended[1].append(source.detach())
+                else:
+                    self._copied.append((follower, source))
+
+    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:
+        if self._period > 1 and trainer.global_step % self._period:
+            return
+        if self._tau == 1 and self._blended[0]:
+            torch._foreach_copy_(*self._blended)
+        elif self._blended[0]:
+            torch._foreach_lerp_(*self._blended, self._tau)
+        for follower, source in self._copied:
+            follower.copy_(source)
+
+
+class DefaultTargetUpdate(_Following):
+    """What an agent supplies. As a `TargetUpdate` it would make Lightning drop the user's for other modules."""
+
+
+class TargetUpdate(_Following):
     """Moves target networks towards their online networks: `target ← (1 − tau) · target + tau · online`.
 
     Parameters are blended in place. Buffers that are part of the `state_dict`, such as batch-norm statistics,
@@ -37,38 +81,9 @@ class TargetUpdate(L.Callback):
             raise ConfigError("TargetUpdate needs both `online` and `target`, or neither.")
         self.online, self.target = online, target
 
-    def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if self.tau is None and self.every_updates is None:
-            self._tau, self._period = pl_module.target_tau, pl_module.target_every_updates
-        else:
-            self._tau, self._period = self.tau or 1.0, self.every_updates or 1
-        self._blended: tuple[list[Tensor], list[Tensor]] = ([], [])
-        self._copied: list[tuple[Tensor, Tensor]] = []
-        for online, target in self._pairs(pl_module):
-            sources, targets = (module.state_dict(keep_vars=True) for module in (online, target))
-            if [t.shape for t in sources.values()] != [t.shape for t in targets.values()]:
-                raise ConfigError(f"TargetUpdate: {self.online} and {self.target} differ in their layers.")
-            # A tied weight is listed once for each use, and must move only once.
-            for follower, source in dict(zip(targets.values(), sources.values(), strict=True)).items():
-                if isinstance(source, nn.Parameter):
-                    self._blended[0].append(follower.detach())
-                    self._blended[1].append(source.detach())
-                else:
-                    self._copied.append((follower, source))
-
-    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:
-        if self._period > 1 and trainer.global_step % self._period:
-            return
-        if self._tau == 1:
-            torch._foreach_copy_(*self._blended)
-        else:
-            torch._foreach_lerp_(*self._blended, self._tau)
-        for follower, source in self._copied:
-            follower.copy_(source)
-
-    def _pairs(self, pl_module: Any) -> list[tuple[nn.Module, nn.Module]]:
+    def pairs(self, trainer: Any, pl_module: Any) -> list[tuple[nn.Module, nn.Module]]:
         if self.online is None:
-            return pl_module.target_pairs()
+            return super().pairs(trainer, pl_module)
         try:
             return [(pl_module.get_submodule(self.online), pl_module.get_submodule(self.target))]
         except AttributeError as error:

@@ -7,6 +7,7 @@ import lightning as L
 from lightning.pytorch.loggers import WandbLogger
 from lit_rl.callbacks.checkpoint import RunCheckpoint
 from lit_rl.callbacks.evaluation import Evaluation
+from lit_rl.callbacks.signals import Interrupted
 
 
 class WandbTracking(L.Callback):
@@ -33,6 +34,10 @@ class WandbTracking(L.Callback):
                         "env_steps": trainer.datamodule.env_steps,
                     }
                 )
+
+    def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, Interrupted):
+            self.on_train_end(trainer, pl_module)
 
     def on_train_end(self, trainer: Any, pl_module: L.LightningModule) -> None:
         import wandb

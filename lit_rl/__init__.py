@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "actions.codecs": ("CoarseToFine", "GriddedBox"),
-    "actions.exploration": ("EpsilonGreedy", "GaussianNoise"),
+    "actions.exploration": ("EpsilonGreedy", "EpsilonZGreedy", "GaussianNoise"),
     "actions.sequences": ("ActionSequence",),
     "agents.base": ("Agent",),
     "agents.loading": ("load",),
@@ -30,6 +30,7 @@ _EXPORTS = {
         "QuantileHead",
     ),
     "networks.inputs": ("RandomShift",),
+    "runs.metrics_file": ("MetricsFile",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBPACKAGES = ("callbacks", "envs", "functional")

@@ -43,6 +43,8 @@ def test_predict_takes_one_observation_or_a_batch_and_suits_stable_baselines():
     assert returns == lengths and len(returns) == 4
     with pytest.raises(lit_rl.ConfigError, match=r"expected \(4,\)"):
         agent.predict(np.zeros(3))
+    with pytest.raises(lit_rl.ConfigError, match="NaN"):
+        agent.predict(np.full(4, np.nan))
 
 
 def test_forgetting_the_masks_is_pointed_out():
@@ -125,6 +127,8 @@ def test_gradients_are_clipped(agent_options, trainer_options):
         ({"gradient_clip_val": 1, "gradient_clip_algorithm": "value"}, "max_grad_norm"),
         ({"accumulate_grad_batches": 2}, "batch_size"),
         ({"limit_train_batches": 5}, "steps_per_epoch"),
+        ({"check_val_every_n_epoch": 2}, "steps_per_epoch"),
+        ({"min_steps": 1000}, "total_steps"),
         ({"precision": "64-true"}, "bf16-mixed"),
     ],
 )

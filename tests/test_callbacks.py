@@ -40,6 +40,14 @@ def test_tau_outside_its_range_is_refused(tau):
         TargetUpdate(tau)
 
 
+def test_a_callback_for_another_module_leaves_the_agents_targets_moving():
+    agent = lit_rl.DQN(**SMALL, target_every_updates=5)
+    agent.extra, agent.average = nn.Linear(1, 1), nn.Linear(1, 1)
+    fit(agent, tasks.Noise, 60, [TargetUpdate(1, online="extra", target="average")])
+    assert_same_weights(agent.extra, agent.average)
+    assert_same_weights(agent.critic, agent.target_critic)
+
+
 def test_hard_copies_keep_their_rhythm_over_a_resume():
     copies = []
 

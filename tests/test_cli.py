@@ -63,6 +63,10 @@ def test_help_and_configs_load_no_heavy_library():
         ("--data.capacity=1e12", "GB of memory is free"),
         ('--data.env_kwargs={"wind": 1}', "wind"),
         ("--data.wrappers=[TimeLimt]", "Did you mean TimeLimit"),
+        ("--data.wrappers=[NormalizeReward]", "reward_scale"),
+        ("--data.wrappers=[GrayscaleObservation]", "CartPole-v1"),
+        ("--data.batch_size=1e11", "does not fit"),
+        ("--model.optimizer=LBFGS", "first-order"),
         ("--evaluation.episodes=-1", "at least 0"),
         ("--seed_everything=-1", "from 0 to"),
         ("--trainer.accelerator=abacus", "abacus"),
@@ -185,11 +189,11 @@ def test_every_packaged_config_trains_and_resumes_exactly(name):
         name,
         *short,
         "--data.batch_size=4",
-        "--data.updates_per_step=0.05",
+        "--data.updates_per_step=0.0625",
         "--model.fast=false",
     ]
     succeed("fit", *short, "--run_dir=whole", "--data.total_steps=160")
     succeed("fit", *short, "--run_dir=parts", "--data.total_steps=80")
     succeed("fit", "--resume=parts", "--data.total_steps=160")
-    assert metrics("parts")[-1]["updates"] == 4
+    assert metrics("parts")[-1]["updates"] == 6
     assert_same_weights("whole", "parts")

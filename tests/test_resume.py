@@ -174,6 +174,55 @@ def test_explicit_flags_win_and_the_old_config_is_kept():
     assert "momentum" in torch.load("run/checkpoints/last.ckpt")["optimizer_states"][0]["param_groups"][0]
 
 
+def test_a_new_seed_wins_and_a_new_meaning_for_the_weights_is_pointed_out():
+    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=80")
+    succeed("fit", "--resume=run", "--run_dir=same", "--data.total_steps=160")
+    with pytest.warns(UserWarning, match="seed 5"):
+        succeed("fit", "--resume=run", "--run_dir=other", "--data.total_steps=160", "--seed_everything=5")
+    assert metrics("same") != metrics("other")
+    with pytest.warns(UserWarning, match="trained with reward_scale=1"):
+        succeed("fit", "--resume=run", "--model.reward_scale=0.1")
+
+
+def test_a_run_without_a_checkpoint_starts_over_and_keeps_its_metrics():
+    succeed("fit", *CARTPOLE, "--run_dir=run", "--trainer.enable_checkpointing=false")
+    before = Path("run/metrics.csv").read_bytes()
+    with pytest.warns(UserWarning, match="starts over"):
+        succeed("fit", "--resume=run", "--data.total_steps=80")
+    assert Path("run/metrics.1.csv").read_bytes() == before and metrics("run")[-1]["env_steps"] == 80
+
+
+def test_an_old_score_is_not_taken_for_a_new_one():
+    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=80")
+    assert "at step 80" in succeed("fit", "--resume=run", "--data.total_steps=160", "--evaluation.episodes=0")
+    assert lit_rl.load("run/checkpoints/best.ckpt").env_steps == 80
+
+
+def test_a_time_limit_holds_for_each_part_of_a_run():
+    endless = ["--data.total_steps=1e9", '--trainer.max_time={"milliseconds": 300}']
+    assert "of 1,000,000,000 steps" in succeed("fit", *CARTPOLE, "--run_dir=run", *endless)
+    before = lit_rl.load("run").env_steps
+    succeed("fit", "--resume=run")
+    assert lit_rl.load("run").env_steps > before
+
+
+class GlobalDice(tasks.Counter):
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, np.random.randn(), *rest
+
+
+@pytest.mark.parametrize(("vectorization", "length"), [("async", 7), ("sync", 1)])
+def test_numpys_global_generator_differs_between_workers_and_comes_back(vectorization, length):
+    def agent():
+        np.random.seed(0)
+        return lit_rl.DQN(**SMALL)
+
+    whole, resumed = in_two_parts(agent, lambda: GlobalDice(length), vectorization=vectorization)
+    assert_same_weights(whole, resumed)
+    assert len(set(all_transitions(whole.trainer.datamodule).reward.tolist())) == 200
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
@@ -198,11 +247,14 @@ def test_a_requeued_slurm_job_finds_its_run(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     for name, value in {"SLURM_JOB_ID": "77", "SLURM_NTASKS": "1", "SLURM_JOB_NAME": "train"}.items():
         monkeypatch.setenv(name, value)
+    succeed("fit", *CARTPOLE, "--seed_everything=1", "--data.total_steps=44")
+    (other,) = Path("runs").iterdir()
     assert cli("fit", *CARTPOLE, stop_at(17, "SIGUSR1"))[0] == 138
     assert Path("requeued").read_text() == "requeue 77\n"
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
-    succeed("fit", *CARTPOLE)
-    assert_same_run("whole", "runs/cartpole-v1-qrdqn-job77")
+    succeed("fit", *CARTPOLE, stop_at(17, "SIGUSR1"))
+    (requeued,) = set(Path("runs").iterdir()) - {other}
+    assert_same_run("whole", requeued)
 
 
 def test_every_agent_is_in_the_shared_suites():

@@ -56,8 +56,9 @@ def test_wandb_gets_the_config_the_rows_a_video_and_the_best_model_under_one_id(
     assert [entry.path for entry in artifact.manifest.contents] == ["best.ckpt"]
 
     no_video = "--evaluation.video_every_epochs=0"
-    succeed("fit", "--resume=run", "--data.total_steps=240", no_video)
-    succeed("fit", "--config=run/config.yaml", "--run_dir=again", no_video)
+    succeed("fit", "--resume=run", "--config=wandb", "--data.total_steps=240", no_video)
+    Path("mine.yaml").write_text(Path("run/config.yaml").read_text())
+    succeed("fit", "--config=mine.yaml", "--run_dir=again", no_video)
     first, resumed, again = (of_kind(run, "run")[0].run_id for run in [*wandb_runs("run"), *wandb_runs("again")])
     assert first == resumed != again
 
@@ -90,6 +91,11 @@ def test_the_arguments_that_the_sweep_generates_are_accepted():
     used = yaml.safe_load(Path("run/config.yaml").read_text())["model"]["init_args"]
     assert {name: used[name.removeprefix("model.")] for name in drawn} == drawn
     assert sweep["metric"]["name"] in metrics("run")[-1]
+
+
+def test_what_stock_callbacks_log_joins_our_rows():
+    succeed("fit", *CARTPOLE, "--run_dir=run", "--trainer.callbacks+=LearningRateMonitor")
+    assert all("env_steps" in row for row in metrics("run")) and any("lr-Adam" in row for row in metrics("run"))
 
 
 def test_tensorboard_is_plotted_against_environment_steps():

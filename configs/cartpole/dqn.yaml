@@ -4,7 +4,9 @@ model:
   init_args:
     kappa: null
     hidden_sizes: [64, 64]
+    gamma: 0.995
     n_step: 10
+    normalize_obs: true
     lr: 3e-3
     lr_scheduler:
       class_path: LinearLR

@@ -6,7 +6,9 @@ model:
     exploration:
       init_args: {end: 0.05, decay_steps: 5000}
     hidden_sizes: [64, 64]
+    gamma: 0.995
     n_step: 10
+    normalize_obs: true
     reward_scale: 0.1
     target_tau: 0.05
     lr: 3e-3

@@ -2,9 +2,12 @@
 model:
   class_path: lit_rl.QRDQN
   init_args:
+    quantiles: 8
     hidden_sizes: [64, 64]
-    n_step: 5
-    lr: 2e-3
+    gamma: 0.995
+    n_step: 10
+    normalize_obs: true
+    lr: 3e-3
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 6125}

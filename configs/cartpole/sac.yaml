@@ -5,10 +5,12 @@ model:
     layer_norm: true
     temperature: 0.02
     hidden_sizes: [64, 64]
-    n_step: 5
+    gamma: 0.995
+    n_step: 10
+    normalize_obs: true
     reward_scale: 0.1
     target_tau: 0.05
-    lr: 2e-3
+    lr: 3e-3
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 6125}

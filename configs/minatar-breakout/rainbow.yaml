@@ -12,10 +12,10 @@ model:
     lr: 1e-3
     lr_scheduler:
       class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 31000}
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 18593}
 data:
   env: MinAtar/Breakout-v1
-  total_steps: 1000000
+  total_steps: 600000
   steps_per_epoch: 50000
   num_envs: 32
   capacity: 200000

@@ -4,6 +4,9 @@ model:
   init_args:
     head:
       init_args: {atoms: 51, v_min: -100, v_max: 0}
+    exploration:
+      class_path: lit_rl.EpsilonZGreedy  # noise that changes at every step never reaches the flag
+      init_args: {start: 0.3, end: 0.005, decay_steps: 40000, exponent: 1.2, max_hold_steps: 40}
     hidden_sizes: [64, 64]
     n_step: 5
     normalize_obs: true

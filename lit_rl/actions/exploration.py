@@ -6,7 +6,7 @@ import numpy as np
 
 from lit_rl.actions.codecs import Codec
 from lit_rl.errors import ConfigError, check_count, check_number
-from lit_rl.protocols import Exploring
+from lit_rl.protocols import Exploring, PolicyState
 from lit_rl.recipes import Part
 
 
@@ -16,8 +16,13 @@ class Exploration(Part):
     def check(self, codec: Codec) -> None:
         """Refuse an action space that this cannot explore."""
 
-    def perturb(self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring) -> np.ndarray:
-        """The flat actions `[B, D]` to take in place of `greedy`."""
+    def initial_state(self, batch_size: int, codec: Codec) -> PolicyState:
+        return {}
+
+    def perturb(
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+    ) -> np.ndarray:
+        """The flat actions `[B, D]` to take in place of `greedy`. It may replace its own entries in `state`."""
         raise NotImplementedError
 
     def metrics(self, env_steps: int) -> dict[str, float]:
@@ -43,7 +48,9 @@ class EpsilonGreedy(Exploration):
         check_number("exploration.end", self.end, "[0, 1]")
         check_count("exploration.decay_steps", self.decay_steps)
 
-    def perturb(self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring) -> np.ndarray:
+    def perturb(
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+    ) -> np.ndarray:
         epsilon = linear(self.start, self.end, now.env_steps / self.decay_steps)
         draws = now.rng.random(len(greedy))
         if min(draws.tolist()) >= epsilon:
@@ -52,6 +59,45 @@ class EpsilonGreedy(Exploration):
 
     def metrics(self, env_steps: int) -> dict[str, float]:
         return {"explore/epsilon": linear(self.start, self.end, env_steps / self.decay_steps)}
+
+
+@dataclass(frozen=True)
+class EpsilonZGreedy(EpsilonGreedy):
+    """Holds each random action for a while, which reaches far states (Dabney et al., 2021).
+
+    Args:
+        start: ε at the first step.
+        end: ε from `decay_steps` on.
+        decay_steps: Environment steps over which ε moves linearly.
+        exponent: A hold of n steps has a chance proportional to n to the minus this.
+        max_hold_steps: The longest hold. One also ends with its episode, or when its action turns illegal.
+    """
+
+    exponent: float = 2.0
+    max_hold_steps: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("exploration.exponent", self.exponent, "(1, inf)")
+        check_count("exploration.max_hold_steps", self.max_hold_steps)
+
+    def initial_state(self, batch_size: int, codec: Codec) -> PolicyState:
+        held = np.zeros((batch_size, codec.dims), codec.layout.dtype)
+        return {"held": held, "hold_steps": np.zeros((batch_size, 1), np.int64)}
+
+    def perturb(
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+    ) -> np.ndarray:
+        held, steps = state["held"], state["hold_steps"]
+        if mask is not None:
+            steps = steps * np.take_along_axis(mask, held + codec.layout.offsets, 1).all(1, keepdims=True)
+        epsilon = linear(self.start, self.end, now.env_steps / self.decay_steps)
+        begins = (steps == 0) & (now.rng.random(steps.shape) < epsilon)
+        if begins.any():
+            held = np.where(begins, codec.sample(now.rng, len(greedy), mask), held)
+            steps = np.where(begins, np.minimum(now.rng.zipf(self.exponent, steps.shape), self.max_hold_steps), steps)
+        state.update(held=held, hold_steps=np.maximum(steps - 1, 0))
+        return np.where(steps > 0, held, greedy)
 
 
 @dataclass(frozen=True)
@@ -77,7 +123,9 @@ class GaussianNoise(Exploration):
         if codec.layout.discrete:
             raise ConfigError(f"GaussianNoise needs Box actions, not {codec.layout.space}. Use EpsilonGreedy.")
 
-    def perturb(self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring) -> np.ndarray:
+    def perturb(
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+    ) -> np.ndarray:
         low, high = codec.layout.low, codec.layout.high
         noise = now.rng.standard_normal(greedy.shape, dtype=np.float32) * self._std(now.env_steps)
         return np.minimum(np.maximum(greedy + noise * (high / 2 - low / 2), low), high)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 
-class LeanAdam(torch.optim.Adam):
+class Adam(torch.optim.Adam):
     """The arithmetic and state of `Adam(fused=True)`. For small networks torch's bookkeeping costs more."""
 
     @torch.no_grad()
@@ -45,7 +45,7 @@ _ONE = torch.ones(())
 
 def is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
     extras = any(group.get("amsgrad") or group.get("maximize") for group in optimizer.param_groups)
-    return type(optimizer) in (torch.optim.Adam, torch.optim.AdamW, LeanAdam) and not extras
+    return type(optimizer) in (torch.optim.Adam, torch.optim.AdamW, Adam) and not extras
 
 
 def start_state(optimizer: torch.optim.Optimizer, parameter: Tensor) -> dict[str, Tensor]:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.agents.optimization import Optimization
-from lit_rl.agents.trainer_checks import check_trainer
+from lit_rl.agents.resuming import check_weights_fit
+from lit_rl.agents.trainer_checks import check_trainer, take_over_clipping
 from lit_rl.agents.updater import Loss, Updater
 from lit_rl.callbacks.defaults import missing_callbacks
 from lit_rl.data.transition import Transition
@@ -24,6 +25,7 @@ from lit_rl.protocols import DataNeeds, Experience, Exploring, Leaves, PolicySta
 from lit_rl.recipes import Recipe, class_path, records_arguments, to_part, to_plain
 from lit_rl.runs.checkpoints import AGENT_KEY, SafeCheckpointIO
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, check_format
+from lit_rl.runs.generators import global_generators, restore_global_generators, seed_global_generators
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY
 
@@ -67,7 +69,7 @@ class Agent(L.LightningModule):
         normalize_obs: bool = False,
         augmentation: RandomShift | None = None,
         reward_scale: float = 1.0,
-        target_tau: float = 0.02,
+        target_tau: float | None = None,
         target_every_updates: int = 1,
         fast: bool = False,
         threads: int | None = None,
@@ -88,7 +90,8 @@ class Agent(L.LightningModule):
             normalize_obs: Scale Box observations, except images, by running statistics that are saved.
             augmentation: RandomShift, for the images of training batches.
             reward_scale: Multiplies rewards for learning. Scores and Q-values stay in the environment's units.
-            target_tau: The share of the online weights in a target update. 1 is a hard copy.
+            target_tau: The share of the online weights in a target update. By default 0.02, or a hard copy
+                (1) if `target_every_updates` is above 1.
             target_every_updates: Updates between target updates.
             fast: Compile the whole update, and on CUDA replay it as a graph.
             threads: CPU threads for torch. By default one for small networks, unless OMP_NUM_THREADS is set.
@@ -101,8 +104,9 @@ class Agent(L.LightningModule):
         self.activation = check_choice("activation", activation, ACTIVATIONS)
         self.augmentation = None if augmentation is None else to_part(augmentation, RandomShift, "augmentation")
         self.reward_scale = check_number("reward_scale", reward_scale, "(0, inf)")
-        self.target_tau = check_number("target_tau", target_tau, "(0, 1]")
         self.target_every_updates = check_count("target_every_updates", target_every_updates)
+        default_tau = 0.02 if self.target_every_updates == 1 else 1.0
+        self.target_tau = check_number("target_tau", default_tau if target_tau is None else target_tau, "(0, 1]")
         self.fast, self.threads = fast, None if threads is None else check_count("threads", threads)
         self.env_steps = 0
         self._encoding = (encoder, target_encoder, normalize_obs)
@@ -205,23 +209,14 @@ class Agent(L.LightningModule):
         data = getattr(self.trainer, "datamodule", None)
         if stage != "fit" or not isinstance(data, Experience):
             raise ConfigError("Train with trainer.fit(agent, ReplayDataModule(...)); score with `lit-rl evaluate`.")
-        check_trainer(self.trainer)
         SafeCheckpointIO.install(self.trainer)
         self.build(data.spaces)
 
     def configure_callbacks(self) -> Sequence[L.Callback]:
-        # Lightning refuses its own clipping under manual optimisation right after this hook, so it is taken here.
-        trainer = self.trainer
-        if trainer.gradient_clip_val:
-            if trainer.gradient_clip_algorithm == "value" or self.max_grad_norm not in (
-                None,
-                trainer.gradient_clip_val,
-            ):
-                raise ConfigError("Clip gradients with the agent's max_grad_norm, not with the Trainer's options.")
-            self.max_grad_norm, trainer.gradient_clip_val = trainer.gradient_clip_val, None
-        if trainer.accumulate_grad_batches != 1:
-            raise ConfigError("accumulate_grad_batches does not apply. Raise the DataModule's batch_size.")
-        return missing_callbacks(trainer)
+        # The first hook to run: Lightning's own, less helpful checks come before `setup`.
+        check_trainer(self.trainer)
+        self.max_grad_norm = take_over_clipping(self.trainer, self.max_grad_norm)
+        return missing_callbacks(self.trainer)
 
     def configure_optimizers(self) -> Any:
         return self.optimization.configure(self)
@@ -230,14 +225,13 @@ class Agent(L.LightningModule):
         resumed, self._resumed = self._resumed, None
         if resumed is not None:
             self.optimization.apply_changes(resumed["optimization"])
+        elif self.global_step:
+            raise ConfigError("This Trainer has already run. To go on, save a checkpoint and give it to a new one.")
         self.updater.start(resumed and resumed["statistics"])
         if resumed is not None and len(resumed["generators"]) == self.trainer.world_size:
-            on_cpu, on_device = resumed["generators"][self.global_rank]
-            torch.set_rng_state(on_cpu)
-            if on_device is not None and self.device.type == "cuda":
-                torch.cuda.set_rng_state(on_device, self.device)
+            restore_global_generators(resumed["generators"][self.global_rank], self.device)
         elif self.trainer.world_size > 1:
-            torch.manual_seed(derive_seed(torch.initial_seed(), Stream.TORCH, self.global_rank, self.global_step))
+            seed_global_generators(derive_seed(torch.initial_seed(), Stream.TORCH, self.global_rank, self.global_step))
 
     def training_step(self, batch: Transition, batch_idx: int) -> None:
         self.updater.update(batch)
@@ -260,7 +254,6 @@ class Agent(L.LightningModule):
         return {**self.updater.statistics.take(), "train/lr": self.optimization.current_lr()}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        on_device = torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None
         checkpoint[FORMAT_KEY] = FORMAT_VERSION
         checkpoint[AGENT_KEY] = {
             "class_path": class_path(type(self)),
@@ -268,7 +261,7 @@ class Agent(L.LightningModule):
             "env_steps": self.trainer.datamodule.env_steps,  # type: ignore[attr-defined]
             "optimization": self.optimization.to_plain(),
             "statistics": self.updater.statistics.pending(),
-            "generators": gather((torch.get_rng_state(), on_device)),
+            "generators": gather(global_generators(self.device)),
         }
         self.updater.check_weights()
 
@@ -279,11 +272,7 @@ class Agent(L.LightningModule):
         if hasattr(self, "updater") and not self.spaces.matches(spaces):
             raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
         self.build(spaces)
-        theirs, ours = ({k: v.shape for k, v in d.items()} for d in (checkpoint["state_dict"], self.state_dict()))
-        if different := sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)):
-            raise CheckpointError(
-                f"The checkpoint's networks differ from this agent's, first at {different[0]}. "
-                "Options that shape the networks cannot change once a run has begun."
-            )
+        check_weights_fit(checkpoint, self, dict(self.hparams))
+        checkpoint.get("callbacks", {}).pop("Timer", None)  # so that max_time limits each part of a run
         self.env_steps, self._resumed = saved["env_steps"], saved
         self.optimization.drop_replaced(checkpoint, saved["optimization"])

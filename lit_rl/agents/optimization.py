@@ -9,7 +9,7 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from lit_rl.agents.adam import LeanAdam, is_plain_adam
+from lit_rl.agents.adam import Adam, is_plain_adam
 from lit_rl.errors import ConfigError
 from lit_rl.recipes import to_factory, to_plain
 
@@ -44,10 +44,12 @@ class Optimization:
         try:
             self.optimizer = make(groups, **({"fused": True} if can_fuse else {}))
             if can_fuse and is_plain_adam(self.optimizer):
-                self.optimizer = LeanAdam(self.optimizer.param_groups, fused=True)
+                self.optimizer = Adam(self.optimizer.param_groups, fused=True)
             self.scheduler = self._make_scheduler()
         except (TypeError, ValueError) as error:
             raise ConfigError(f"optimizer or lr_scheduler: {error}") from error
+        if isinstance(self.optimizer, torch.optim.LBFGS):
+            raise ConfigError("LBFGS evaluates the loss several times a step. Use a first-order optimizer.")
         self._fresh_groups = [dict(group) for group in self.optimizer.param_groups]
         return self.optimizer if self.scheduler is None else ([self.optimizer], [self.scheduler])
 

@@ -124,7 +124,6 @@ class CQN(QAgent):
         head: ReturnHead = MeanHead(kappa=None),
         exploration: Exploration = GaussianNoise(),
         activation: str = "silu",
-        target_tau: float = 0.05,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `QAgent`.
@@ -136,14 +135,12 @@ class CQN(QAgent):
             head: How returns are represented.
             exploration: GaussianNoise or EpsilonGreedy.
             activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
-            target_tau: The share of the online weights in a target update. 1 is a hard copy.
         """
         super().__init__(
             codec=CoarseToFine(levels, bins, tie_tolerance),
             head=head,
             exploration=exploration,
             activation=activation,
-            target_tau=target_tau,
             **kwargs,
         )
 

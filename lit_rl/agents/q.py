@@ -76,7 +76,7 @@ class QAgent(Agent):
         Args:
             head: How returns are represented.
             codec: How a Box action space is cut into bins: GriddedBox or CoarseToFine.
-            exploration: EpsilonGreedy, or GaussianNoise for Box actions.
+            exploration: EpsilonGreedy, EpsilonZGreedy, or GaussianNoise for Box actions.
             ensemble: Several Q functions.
             munchausen: Munchausen targets, which take the place of double Q-learning.
             sequence: Plan several actions at a time. It needs the CoarseToFine codec.
@@ -194,7 +194,8 @@ class QAgent(Agent):
         return codec.decode(self.critic.search(self.features(obs), codec.legal(mask), choose)[0])
 
     def initial_state(self, batch_size: int) -> PolicyState:
-        return {} if self.sequence is None else self.sequence.initial_state(batch_size, self.codec.dims)
+        plans = {} if self.sequence is None else self.sequence.initial_state(batch_size, self.codec.dims)
+        return {**plans, **self.exploration.initial_state(batch_size, self.codec)}
 
     def select_actions(
         self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
@@ -203,11 +204,13 @@ class QAgent(Agent):
         if exploring is not None and exploring.warming_up:
             return codec.sample(exploring.rng, len(next(iter(obs.values()))), mask), state
         actions = self.updater.act(obs, mask, exploring is not None)
+        state = dict(state)
         if self.sequence is not None:
-            actions, state = self.sequence.follow(actions, state)
+            actions, plans = self.sequence.follow(actions, state)
+            state.update(plans)
         if exploring is None:
             return actions, state
-        actions = self.exploration.perturb(actions, mask, codec, exploring)
+        actions = self.exploration.perturb(actions, mask, codec, exploring, state)
         return actions if self.sequence is not None else codec.snap(actions), state
 
     def q_values(self, obs: Any, action_masks: Any = None) -> np.ndarray:

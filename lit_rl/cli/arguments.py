@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ class FitRequest:
     files: dict[Path, dict[str, Any]] = field(default_factory=dict)
     run_dir: Path | None = None
     checkpoint: Path | None = None
+    from_stored_config: bool = False
     resumes: bool = False  # it continues in `run_dir`, and is no new run
 
 
@@ -37,12 +39,12 @@ def read_request(argv: list[str]) -> FitRequest:
     request = FitRequest(run_dir=paths.get("--run_dir"), checkpoint=paths.get("--ckpt_path"))
     for _, value in given:
         if isinstance(value, Path):
-            request.files[value] = _read_versioned(value)
+            request.files[value] = _read_versioned(value, request)
             if (run_dir := request.files[value].pop("run_dir", None)) and "--run_dir" not in paths:
                 request.run_dir = Path(str(run_dir))
     if saved := _find_saved_run(request, paths.get("--resume")):
         given.insert(0, ("--config", saved))
-        request.files[saved] = _read_versioned(saved)
+        request.files[saved] = _read_versioned(saved, request)
     models = []
     for flag, value in given:
         if isinstance(value, Path):
@@ -81,7 +83,8 @@ def _find_saved_run(request: FitRequest, resume: Path | None) -> Path | None:
     if same_place and request.checkpoint.resolve() == last.resolve():
         request.run_dir, request.resumes = home, True
     if request.resumes and not last.exists() and not any(last.parent.glob("*.ckpt")):
-        request.checkpoint = None  # it was stopped before its first save
+        request.checkpoint = None
+        warnings.warn(f"{home} has no checkpoint, so its run starts over. Its metrics are kept.", stacklevel=1)
     return home / CONFIG
 
 
@@ -90,11 +93,12 @@ def requeued_run(run_dir: Path) -> bool:
     return os.environ.get("SLURM_RESTART_COUNT", "0") != "0" and (run_dir / CONFIG).is_file()
 
 
-def _read_versioned(path: Path) -> dict[str, Any]:
+def _read_versioned(path: Path, request: FitRequest) -> dict[str, Any]:
     config = read_config(path)
     if FORMAT_KEY in config:
         check_format(config, str(path), "config")
         del config[FORMAT_KEY]
+        request.from_stored_config = True
     return config
 
 

@@ -12,11 +12,13 @@ import torch.distributed as dist
 import yaml
 from lightning.pytorch import callbacks as stock
 from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
 from lit_rl.callbacks.evaluation import SCORE
-from lit_rl.callbacks.loop import TrainingLoop
+from lit_rl.callbacks.loop import SCORED_AT, TrainingLoop
+from lit_rl.callbacks.signals import Interrupted
 from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
 from lit_rl.cli.loggers import name_wandb_runs, place_loggers
 from lit_rl.cli.parser import FitCLI
@@ -26,11 +28,6 @@ from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION
 from lit_rl.runs.metrics_file import MetricsFile
 
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID")
-NOT_OUR_CONCERN = (
-    ".*LeafSpec.* is deprecated",
-    "The number of training batches",
-    ".*is available on your system but is not used",
-)
 
 
 class _StoreConfig(L.Callback):
@@ -50,11 +47,12 @@ def run(argv: list[str]) -> None:
     cli = FitCLI(request)
     if cli.config.trainer.default_root_dir is not None:
         raise ConfigError("Use --run_dir in place of trainer.default_root_dir.")
-    run_dir = request.run_dir or default_directory(cli.config.data.env, cli.config.model.class_path.rpartition(".")[2])
+    run_dir = request.run_dir or default_directory(
+        cli.config.data.env, cli.config.model.class_path.rpartition(".")[2], request.arguments
+    )
     if not request.resumes and requeued_run(run_dir):
         return run(["--resume", str(run_dir)])
-    # Only the first process touches the directory. The others learn from it where checkpoints go.
-    leads = all(os.environ.get(name, "0") == "0" for name in RANK_VARIABLES)
+    leads = _leads(cli.config.trainer)
     holder = claim(run_dir, request.resumes, request.run_dir is None) if leads else contextlib.nullcontext(run_dir)
     with holder as run_dir:
         _prepare(cli, request, run_dir, leads)
@@ -63,12 +61,20 @@ def run(argv: list[str]) -> None:
             _report(cli.trainer, run_dir)
 
 
+def _leads(trainer: Any) -> bool:
+    """Only the first process of a run touches its directory. The others learn from it where checkpoints go."""
+    if trainer.strategy == "auto" and trainer.devices == 1 and trainer.num_nodes == 1:
+        rank_zero_only.rank = 0  # one of several separate tasks is no rank, whatever its SLURM_PROCID
+        return True
+    return all(os.environ.get(name, "0") == "0" for name in RANK_VARIABLES)
+
+
 def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, leads: bool) -> None:
-    name_wandb_runs(
-        cli.config, forked=not request.resumes and any(path.name == "config.yaml" for path in request.files)
-    )
+    name_wandb_runs(cli.config, forked=request.from_stored_config and not request.resumes)
     loop = TrainingLoop()
     loop.config, config = cli.plain_config(), cli.config.clone()
+    if config.data.seed is None and config.seed_everything is not False:
+        config.data.seed = config.seed_everything  # explicit, so that a new seed wins on resume
     place_loggers(config, run_dir, announce=leads)
 
     def assemble(made: Any) -> dict[str, Any]:
@@ -103,6 +109,9 @@ def _fit(cli: FitCLI, request: FitRequest) -> None:
     try:
         cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=request.checkpoint, weights_only=True)
         failed = False
+    except Interrupted:
+        failed = False
+        raise
     except MisconfigurationException as error:
         raise ConfigError(str(error)) from error
     finally:
@@ -116,10 +125,15 @@ def _fit(cli: FitCLI, request: FitRequest) -> None:
 
 def _report(trainer: Any, run_dir: Path) -> None:
     metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
-    lines = [f"Trained for {trainer.datamodule.env_steps:,} steps in {metrics.get('wall_time', 0):,.0f} s."]
+    data = trainer.datamodule
+    steps = f"{data.env_steps:,}" + ("" if data.finished else f" of {data.total_steps:,}")
+    lines = [f"Trained for {steps} steps in {metrics.get('wall_time', 0):,.0f} s."]
+    if not trainer.global_step:
+        warnings.warn("The run ended within data.warmup_steps, so the agent has learned nothing.", stacklevel=1)
     if SCORE in metrics:
         spread, episodes = metrics["eval/return_std"], metrics["eval/episodes"]
-        lines.append(f"Score: {metrics[SCORE]:.2f} ± {spread:.2f} over {episodes:.0f} evaluation episodes.")
+        when = "" if metrics[SCORED_AT] == data.env_steps else f", at step {metrics[SCORED_AT]:,.0f}"
+        lines.append(f"Score: {metrics[SCORE]:.2f} ± {spread:.2f} over {episodes:.0f} evaluation episodes{when}.")
     print(*lines, f"Run: {run_dir}", sep="\n")
 
 
@@ -130,5 +144,3 @@ def _as_list(value: Any) -> list[Any]:
 def _quieten_lightning() -> None:
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    for message in NOT_OUR_CONCERN:
-        warnings.filterwarnings("ignore", message)

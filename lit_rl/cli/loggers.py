@@ -20,6 +20,9 @@ def specs_of(config: Any, logger_name: str) -> list[Namespace]:
 
 def name_wandb_runs(config: Any, forked: bool) -> None:
     """Settle each W&B id. It is stored with the config, as the run starts before any checkpoint is read."""
+    if isinstance(loggers := config.trainer.logger, list):  # an overlay may be given again on resume
+        kinds = [spec.class_path for spec in loggers]
+        config.trainer.logger = [spec for at, spec in enumerate(loggers) if spec.class_path not in kinds[:at]]
     for options in specs_of(config, "WandbLogger"):
         if forked or not (options.id or options.version):
             options.id, options.version = os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:8], None

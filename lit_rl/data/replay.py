@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import lightning as L
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
+from lit_rl.data.batches import Batches
 from lit_rl.data.collector import Collector
+from lit_rl.data.memory import check_memory
 from lit_rl.data.pace import Pace
 from lit_rl.data.samplers import PrioritizedSampler, Sampler, UniformSampler
 from lit_rl.data.shards import Shard
@@ -166,7 +167,7 @@ class ReplayDataModule(L.LightningDataModule):
             self._running = False
             self._envs.close()
 
-    def train_dataloader(self) -> "Batches":
+    def train_dataloader(self) -> Batches:
         assert self.trainer is not None
         self._windows = Windows(self.storage, self._needs, self.trainer.strategy.root_device)
         return Batches(self._next_batch, self.pace.most_updates_per_epoch(self.num_envs * self._ranks) + 1)
@@ -214,7 +215,8 @@ class ReplayDataModule(L.LightningDataModule):
         if not self.spaces.matches(theirs := Spaces.from_plain(saved["spaces"])):
             raise CheckpointError(f"The checkpoint is for {theirs}, but {self._envs.name} has {self.spaces}.")
         self.pace.load_state_dict(saved["pace"])
-        self.seed, self._tally = saved["seed"], Tally.resumed(saved["episodes"], self._rank)
+        self.seed = saved["seed"] if self._given_seed is None else self.seed
+        self._tally = Tally.resumed(saved["episodes"], self._rank)
         ranks = from_storable(saved["ranks"])
         before, now = (len(ranks), len(ranks[0]["collector"]["slots"])), (self._ranks, self.num_envs)
         self._allocate()
@@ -224,14 +226,14 @@ class ReplayDataModule(L.LightningDataModule):
             self.pace.refill()
         else:
             self.shard.load(files, self._rank, self._ranks)
-        if before == now:
+        if before == now and self.seed == saved["seed"]:
             own = ranks[self._rank]
             self._exploration_rng.bit_generator.state, self._sampling_rng.bit_generator.state = own["generators"]
             self.collector.load_state_dict(own["collector"], rows_are_back=files is not None)
             return
         self._warn(
-            f"The run had {before[0]} rank(s) of {before[1]} environment(s) and now has {now[0]} of {now[1]}. "
-            "It continues with new episodes, so the resume is not exact."
+            f"The run had {before[0]} rank(s) of {before[1]} environment(s) and seed {saved['seed']}, and now has "
+            f"{now[0]} of {now[1]} and seed {self.seed}. It continues with new episodes, so the resume is not exact."
         )
         self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
         self.collector.seeds = self._generator(Stream.EPISODES)
@@ -265,16 +267,11 @@ class ReplayDataModule(L.LightningDataModule):
         least = 2 * self.num_envs * (self._envs.frame_stack + 2) * self._ranks
         if self.capacity < least:
             raise ConfigError(f"capacity={self.capacity} is too small for num_envs={self.num_envs}; use {least}+.")
-        # Pages are claimed as they are first written, so a short run never needs all of a large buffer.
-        rows = min(self.capacity, 2 * self.total_steps) // self.trainer.num_nodes
-        each = row_bytes(self.spaces, self._envs.frame_stack) + self._sampler.bytes_per_row
-        memory = psutil.virtual_memory()
-        if rows * each > memory.available or self.capacity // self._ranks * each > memory.total:
-            raise ConfigError(
-                f"A replay of capacity {self.capacity:,} needs {self.capacity * each / 1e9:,.1f} GB, but "
-                f"{memory.available / 1e9:,.1f} GB of memory is free. Lower capacity below "
-                f"{memory.available // each:,}."
-            )
+        each, nodes = (
+            row_bytes(self.spaces, self._envs.frame_stack) + self._sampler.bytes_per_row,
+            self.trainer.num_nodes,
+        )
+        check_memory(self.capacity // nodes, 2 * self.total_steps // nodes, self.batch_size, each)
         check_number("capacity for each rank", self.capacity // self._ranks, f"[1, {2**31})")
 
     def _count_episodes(self) -> None:
@@ -284,29 +281,6 @@ class ReplayDataModule(L.LightningDataModule):
     def _warn(self, message: str) -> None:
         if self._rank == 0:
             warnings.warn(message, stacklevel=1)
-
-
-class Batches:
-    """A loader with a length, which keeps Lightning from fetching ahead. An epoch ends before that length."""
-
-    def __init__(self, next_batch: Callable[[], Transition], length: int) -> None:
-        self._next_batch, self._length = next_batch, length
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> "Batches":
-        return self
-
-    def __next__(self) -> Transition:
-        return self._next_batch()
-
-    def state_dict(self) -> dict[str, Any]:
-        """Nothing: the DataModule holds the state. Without this Lightning warns that resuming is unsafe."""
-        return {}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        pass
 
 
 def saved_env(checkpoint: dict[str, Any]) -> dict[str, Any] | None:

@@ -26,7 +26,13 @@ class LocalHost:
 
     def __init__(self, make: Callable[[], gym.Env], count: int, name: str) -> None:
         self._name = name
-        self._slots = [EnvSlot(make) for _ in range(count)]
+        self._slots: list[EnvSlot] = []
+        try:
+            self._slots.extend(EnvSlot(make) for _ in range(count))
+        except LitRLError:
+            raise
+        except Exception as error:
+            raise _explain(error, name, len(self._slots), "construction") from error
 
     def call(self, method: str, calls: Calls) -> list[Any]:
         function, results = getattr(EnvSlot, method), []
@@ -108,7 +114,7 @@ def _serve(make: Callable[[], gym.Env], pipe: Connection, name: str, index: int)
             signal.signal(getattr(signal, signal_name), signal.SIG_IGN)
     parent, method = os.getppid(), "construction"
     try:
-        slot = EnvSlot(make)
+        slot = EnvSlot(make, owns_process=True)
         pipe.send(None)
         while method != "close":
             # Forked siblings hold this pipe open, so a killed trainer gives no end of file.

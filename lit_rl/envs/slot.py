@@ -1,12 +1,14 @@
 """One environment, with all that is needed to bring it back to the middle of an episode."""
 
 import copy
+import random
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from lit_rl.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY
 
@@ -14,6 +16,7 @@ LEARNING_REWARD = "learning_reward"
 LEARNING_TERMINATED = "learning_terminated"
 # Longer episodes are not replayed on resume, so that an endless one does not grow without bound.
 MAX_REPLAYED_STEPS = 200_000
+UNSAVED_STATISTICS = {gym.wrappers.NormalizeObservation: "normalize_obs", gym.wrappers.NormalizeReward: "reward_scale"}
 
 
 class Episode(NamedTuple):
@@ -38,11 +41,17 @@ class EnvSlot:
     Environments are never pickled: Box2D and MuJoCo ones would copy without error and without their state.
     """
 
-    def __init__(self, make: Callable[[], gym.Env]) -> None:
-        self.env = make()
+    def __init__(self, make: Callable[[], gym.Env], owns_process: bool = False) -> None:
+        self.env, self._owns_process = make(), owns_process
         unmasked = Spaces(self.env.observation_space, self.env.action_space)
         self._observations, self._actions = unmasked.observations, unmasked.actions
         layers: list[Any] = list(_layers(self.env))
+        for wrapper, option in UNSAVED_STATISTICS.items():
+            if any(type(layer) is wrapper for layer in layers):
+                raise ConfigError(
+                    f"The statistics of {wrapper.__name__} would not reach evaluation or checkpoints, so scores "
+                    f"would be wrong. Use the agent's {option}."
+                )
         self._stateful = [layer for layer in layers if hasattr(type(layer), "state_dict")]
         self._mask_method = next((layer.action_masks for layer in layers if hasattr(layer, "action_masks")), None)
         self._stacked = isinstance(self.env, gym.wrappers.FrameStackObservation)
@@ -59,6 +68,9 @@ class EnvSlot:
     def reset(self, seed: int) -> Outcome:
         self._seed, self._score, self._length, self._log = seed, 0.0, 0, []
         self._state_at_reset = self._lasting_state()
+        if self._owns_process:  # forked workers would all draw the same global numbers
+            np.random.seed(seed)
+            random.seed(seed)
         obs, info = self.env.reset(seed=seed)
         return Outcome(self._observations.split(obs), self._find_mask(obs, info))
 

@@ -12,6 +12,7 @@ from lit_rl.envs.slot import Episode, Outcome
 from lit_rl.errors import EnvError
 from lit_rl.protocols import Leaves
 from lit_rl.spaces import Spaces
+from lit_rl.spaces.observations import is_usable
 
 HOSTS: dict[str, type[LocalHost | WorkerHost]] = {"sync": LocalHost, "async": WorkerHost}
 
@@ -65,7 +66,7 @@ class VectorEnv:
             values = [row[position] for row in leaves]
             try:
                 obs[name] = array = np.array(values, dtype=space.dtype)
-                fits = array.shape[1:] == space.shape and _in_range(array, space)
+                fits = array.shape[1:] == space.shape and is_usable(array, space)
             except (ValueError, TypeError, OverflowError):
                 fits = False
             if not fits:
@@ -113,13 +114,3 @@ class VectorEnv:
     def _error(self, index: int, what: str) -> EnvError:
         step = self.call("unfinished_episode", [index])[0].length
         return EnvError(f"{self.name} (copy {index}) returned {what}, at step {step} of an episode.")
-
-
-def _in_range(array: np.ndarray, space: Any) -> bool:
-    """Whether a network can take these values. Box bounds are not held against an environment."""
-    if array.dtype.kind == "f":
-        return np.count_nonzero(np.isfinite(array)) == array.size
-    if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
-        count = space.n if isinstance(space, gym.spaces.Discrete) else space.nvec
-        return not np.count_nonzero((array - space.start) // count)
-    return True

@@ -5,24 +5,26 @@ import itertools
 import os
 import re
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from lit_rl.errors import ConfigError
-from lit_rl.runs.files import replacing
+from lit_rl.runs.files import keep_copy, replacing
 
 CONFIG = "config.yaml"
 LAST_CHECKPOINT = "checkpoints/last.ckpt"
 LOCK = ".lock"
 
 
-def default_directory(task: str, agent: str) -> Path:
-    """Under SLURM it is named after the job, so that a requeued job finds it again."""
-    job = os.environ.get("SLURM_JOB_ID")
-    in_batch_job = job and os.environ.get("SLURM_JOB_NAME") not in ("bash", "interactive")
-    name = f"{task.rpartition(':')[2]}-{agent}-{f'job{job}' if in_batch_job else time.strftime('%Y%m%d-%H%M%S')}"
+def default_directory(task: str, agent: str, arguments: list[str]) -> Path:
+    """Under SLURM it is named after the job and the command, so that a requeued job finds it again."""
+    job, suffix = os.environ.get("SLURM_JOB_ID"), time.strftime("%Y%m%d-%H%M%S")
+    if job and os.environ.get("SLURM_JOB_NAME") not in ("bash", "interactive"):
+        suffix = f"job{job}-{zlib.crc32(repr(arguments).encode()):08x}"
+    name = f"{task.rpartition(':')[2]}-{agent}-{suffix}"
     return Path("runs") / re.sub(r"[^\w-]+", "-", name).lower()
 
 
@@ -56,11 +58,9 @@ def write_config(directory: Path, text: str) -> None:
     """A config that differs from the stored one moves that to `config.1.yaml`, and so on."""
     path = directory / CONFIG
     if path.exists():
-        if (stored := path.read_bytes()) == text.encode():
+        if path.read_bytes() == text.encode():
             return
-        names = (directory / f"config.{number}.yaml" for number in itertools.count(1))
-        with replacing(next(name for name in names if not name.exists())) as file:
-            file.write(stored)
+        keep_copy(path)
     with replacing(path) as file:
         file.write(text.encode())
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import pickle
 from collections.abc import Iterator
@@ -37,6 +38,13 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def keep_copy(path: Path) -> None:
+    """Copy `name.ext` to `name.1.ext`, or to the next free number."""
+    names = (path.with_suffix(f".{number}{path.suffix}") for number in itertools.count(1))
+    with replacing(next(name for name in names if not name.exists())) as file:
+        file.write(path.read_bytes())
 
 
 def write_file(path: Path, content: dict[str, Any]) -> None:

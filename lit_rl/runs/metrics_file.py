@@ -10,7 +10,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from lit_rl.errors import CheckpointError
-from lit_rl.runs.files import replacing
+from lit_rl.runs.files import keep_copy, replacing
 
 
 class MetricsFile(Logger):
@@ -20,6 +20,7 @@ class MetricsFile(Logger):
         super().__init__()
         self.path = Path(directory) / "metrics.csv"
         self._columns: list[str] | None = None
+        self._from_others: dict[str, Any] = {}
 
     @property
     def name(self) -> str:
@@ -38,6 +39,10 @@ class MetricsFile(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Any, step: int | None = None) -> None:
+        if "env_steps" not in metrics:  # from a stock callback; it joins the next row
+            self._from_others.update(metrics)
+            return
+        metrics, self._from_others = {**metrics, **self._from_others}, {}
         if self._columns is None or not set(metrics) <= set(self._columns):
             self._rewrite([*read_rows(self.path), metrics])
             return
@@ -52,6 +57,8 @@ class MetricsFile(Logger):
         """Drop the rows after `env_steps`, which a resumed run is about to write again."""
         rows = read_rows(self.path)
         kept = [row for row in rows if float(row.get("env_steps") or 0) <= env_steps]
+        if rows and not env_steps:  # a run that starts over would not write them again
+            keep_copy(self.path)
         if len(kept) < len(rows):
             self._rewrite(kept)
 

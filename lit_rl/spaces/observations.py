@@ -48,8 +48,9 @@ class ObservationLayout:
             arrays = {name: np.array(value, dtype=leaf.dtype) for (name, leaf), value in values}
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise ConfigError(f"The observation does not fit the leaves {self.leaves}: {error!r}.") from error
-        if all(arrays[name].shape == leaf.shape for name, leaf in self.leaves.items()):
-            return {name: array[None] for name, array in arrays.items()}, False
+        batched = any(arrays[name].shape != leaf.shape for name, leaf in self.leaves.items())
+        if not batched:
+            arrays = {name: array[None] for name, array in arrays.items()}
         size = next(iter(arrays.values())).shape[:1]
         for name, leaf in self.leaves.items():
             if arrays[name].shape != (*size, *leaf.shape):
@@ -57,8 +58,20 @@ class ObservationLayout:
                     f"The observation {name} has shape {arrays[name].shape}; expected {leaf.shape}, "
                     "or that with a leading batch axis."
                 )
-        return arrays, True
+            if not is_usable(arrays[name], leaf):
+                raise ConfigError(f"The observation {name} holds NaN, infinity or a value outside {leaf}.")
+        return arrays, batched
 
     def pack(self, leaves: dict[str, Any]) -> Any:
         """The form that networks take: the only leaf of a plain space, else the dictionary."""
         return leaves if self.nested else leaves[""]
+
+
+def is_usable(array: np.ndarray, space: Any) -> bool:
+    """Whether a network can take these values. Box bounds are not held against an environment."""
+    if array.dtype.kind == "f":
+        return np.count_nonzero(np.isfinite(array)) == array.size
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return not np.count_nonzero((array - space.start) // count)
+    return True

@@ -1,0 +1,28 @@
+"""Whether a checkpoint's weights suit the agent that is about to take them."""
+
+import warnings
+from typing import Any
+
+from torch import nn
+
+from lit_rl.errors import CheckpointError
+
+# These change what weights mean, and not their shapes.
+MEANING_OF_WEIGHTS = ("activation", "reward_scale", "head", "v_min", "v_max", "codec")
+
+
+def check_weights_fit(checkpoint: dict[str, Any], agent: nn.Module, options: dict[str, Any]) -> None:
+    theirs, ours = ({k: v.shape for k, v in d.items()} for d in (checkpoint["state_dict"], agent.state_dict()))
+    if different := sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)):
+        raise CheckpointError(
+            f"The checkpoint's networks differ from this agent's, first at {different[0]}. "
+            "Options that shape the networks cannot change once a run has begun."
+        )
+    saved = checkpoint["hyper_parameters"]
+    for name in MEANING_OF_WEIGHTS:
+        if name in saved and name in options and saved[name] != options[name]:
+            warnings.warn(
+                f"The checkpoint's weights were trained with {name}={saved[name]}. With {options[name]} they give "
+                "other values, until they are trained again.",
+                stacklevel=1,
+            )

@@ -1,0 +1,34 @@
+"""The global random generators, which networks and some environments draw from."""
+
+import random
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_rl.runs.files import from_storable, to_storable
+
+
+def global_generators(device: torch.device) -> dict[str, Any]:
+    version, words, gauss = random.getstate()
+    return {
+        "torch": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+        "numpy": to_storable(np.random.get_state()),
+        "python": (version, torch.tensor(words), gauss),
+    }
+
+
+def restore_global_generators(saved: dict[str, Any], device: torch.device) -> None:
+    torch.set_rng_state(saved["torch"].cpu())
+    if saved["cuda"] is not None and device.type == "cuda":
+        torch.cuda.set_rng_state(saved["cuda"].cpu(), device)
+    np.random.set_state(from_storable(saved["numpy"]))
+    version, words, gauss = saved["python"]
+    random.setstate((version, tuple(words.tolist()), gauss))
+
+
+def seed_global_generators(seed: int) -> None:
+    torch.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
