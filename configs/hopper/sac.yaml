@@ -1,4 +1,4 @@
-# SAC on Hopper-v5, with the published settings. It needs the `mujoco` extra.
+# SAC on Hopper-v5. It needs the `mujoco` extra.
 model:
   class_path: lit_rl.SAC
   init_args:

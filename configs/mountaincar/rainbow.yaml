@@ -14,10 +14,10 @@ model:
     lr: 2e-3
     lr_scheduler:
       class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 14875}
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 9875}
 data:
   env: MountainCar-v0
-  total_steps: 120000
+  total_steps: 80000
   steps_per_epoch: 10000
   capacity: 30000
   batch_size: 64

@@ -1,4 +1,4 @@
-# Rainbow on Atari Pong, with the published settings. It needs the `atari` extra and 7.1 GB.
+# Rainbow on Atari Pong. It needs the `atari` extra and 7.1 GB.
 model:
   class_path: lit_rl.Rainbow
   init_args:

@@ -59,45 +59,40 @@ def start_state(optimizer: torch.optim.Optimizer, parameter: Tensor) -> dict[str
 class TracedAdam:
     """Adam's step in plain tensor operations, on the real optimizer's state, so that checkpoints interchange.
 
-    The learning rates and betas are read from a tensor, so schedules need no new graph.
+    All that changes from step to step is worked out on the host and read from a tensor. So schedules need no new
+    graph, and the compiled loop over the weights holds no powers.
     """
 
     def __init__(self, optimizer: torch.optim.Optimizer, device: torch.device) -> None:
         self.optimizer = optimizer
-        self._values = self._current()
-        self.schedule = torch.tensor(self._values, device=device)
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                start_state(optimizer, parameter)
+        states = [start_state(optimizer, p) for group in optimizer.param_groups for p in group["params"]]
+        self._steps = max(int(state["step"]) for state in states)
+        self.schedule = torch.zeros(len(optimizer.param_groups), 5, device=device)
+        self._shared = self.schedule.numpy() if self.schedule.is_cpu else None
 
     def state(self) -> list[Tensor]:
-        return [
-            self.schedule,
-            *(tensor for state in self.optimizer.state.values() for tensor in state.values()),
-        ]
+        return [self.schedule, *(tensor for state in self.optimizer.state.values() for tensor in state.values())]
 
-    def follow_schedule(self) -> None:
-        if (values := self._current()) != self._values:
-            self._values = values
-            self.schedule.copy_(torch.tensor(values), non_blocking=True)
+    def prepare_step(self) -> None:
+        self._steps += 1
+        rows = []
+        for group in self.optimizer.param_groups:
+            lr, (beta1, beta2) = float(group["lr"]), group["betas"]
+            rows.append((lr, 1 - beta1, 1 - beta2, lr / (1 - beta1**self._steps), (1 - beta2**self._steps) ** -0.5))
+        if self._shared is None:
+            self.schedule.copy_(torch.tensor(rows, pin_memory=True), non_blocking=True)
+        else:
+            self._shared[:] = rows
 
     def step(self, gradients: dict[Tensor, Tensor]) -> None:
-        for group, (lr, beta1, beta2) in zip(self.optimizer.param_groups, self.schedule, strict=True):
+        for group, (lr, rate1, rate2, size, scale) in zip(self.optimizer.param_groups, self.schedule, strict=True):
             for parameter in filter(gradients.__contains__, group["params"]):
-                gradient, state, decay = (
-                    gradients[parameter],
-                    self.optimizer.state[parameter],
-                    group["weight_decay"],
-                )
+                gradient, state, decay = gradients[parameter], self.optimizer.state[parameter], group["weight_decay"]
                 if decay and group["decoupled_weight_decay"]:
                     parameter.mul_(1 - lr * decay)
                 elif decay:
                     gradient = gradient + decay * parameter
-                count = state["step"].add_(1)
-                mean = state["exp_avg"].add_((1 - beta1) * (gradient - state["exp_avg"]))
-                square = state["exp_avg_sq"].add_((1 - beta2) * (gradient * gradient - state["exp_avg_sq"]))
-                size, scale = lr / (1 - beta1**count), (1 - beta2**count).rsqrt()
+                state["step"].add_(1)
+                mean = state["exp_avg"].add_(rate1 * (gradient - state["exp_avg"]))
+                square = state["exp_avg_sq"].add_(rate2 * (gradient * gradient - state["exp_avg_sq"]))
                 parameter.sub_(size * mean / (square.sqrt() * scale + group["eps"]))
-
-    def _current(self) -> list[tuple[float, ...]]:
-        return [(float(group["lr"]), *group["betas"]) for group in self.optimizer.param_groups]

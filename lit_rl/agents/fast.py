@@ -43,7 +43,7 @@ class FastPath:
         if self._update is None and not self._prepare_update(fields, inputs):
             return None
         assert self._update is not None
-        self._adam.follow_schedule()
+        self._adam.prepare_step()
         self._progress.increment_ready()
         outputs = self._update(inputs)
         self._progress.increment_completed()
@@ -82,7 +82,7 @@ class FastPath:
         found = zip(parameters, torch.autograd.grad(loss, parameters, allow_unused=True), strict=True)
         gradients: dict[Tensor, Tensor] = {parameter: gradient for parameter, gradient in found if gradient is not None}
         with torch.no_grad():
-            self._updater.clip_(list(gradients.values()))
+            self._updater.clip_(list(gradients.values()), traced=True)
             self._adam.step(gradients)
 
     def _make(self, function: Function, inputs: list[Tensor], more_state: list[Tensor]) -> Function | None:

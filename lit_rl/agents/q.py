@@ -140,7 +140,7 @@ class QAgent(Agent):
         head, members, weight = self.head, self.layers.members, batch.weight
         obs, legal = self.inputs.forward(batch.obs, self.augmentation), self.codec.legal(batch.mask)
         bins = self.codec.encode(batch.action)
-        predicted = self.critic(self.encoder(obs), legal, bins, True).pick(bins)
+        predicted = self.critic.forward(self.encoder(obs), legal, bins, True).pick(bins)
         with torch.no_grad():
             target = self.target(batch, obs, legal, bins)
         losses = head.loss(predicted, target)

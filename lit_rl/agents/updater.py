@@ -38,6 +38,7 @@ class Updater:
         self.agent = agent
         self.errors: Tensor | None = None
         self.fast_path: FastPath | None = None
+        self._probe, self._nested = next(agent.parameters()), agent.spaces.observations.nested
         # A user's encoder may hold dropout or batch normalisation. Ours do not, so they skip the switching.
         self._modal: nn.Module | None = None if isinstance(agent.encoder, LeafEncoder) else agent.encoder
 
@@ -80,10 +81,15 @@ class Updater:
             stats["errors"] = errors
         return stats
 
-    def clip_(self, gradients: list[Tensor]) -> None:
-        if (limit := self.agent.max_grad_norm) is not None:
+    def clip_(self, gradients: list[Tensor], traced: bool = False) -> None:
+        if (limit := self.agent.max_grad_norm) is None:
+            return
+        if traced:  # the compiler fuses these sums, while one by one they cost more than a copy
+            squared = torch.stack([gradient.square().sum() for gradient in gradients]).sum()
+        else:
             flat = torch.cat([gradient.ravel() for gradient in gradients])
-            torch._foreach_div_(gradients, (flat @ flat).sqrt_().div_(limit).clamp_min_(1.0))
+            squared = flat.dot(flat)
+        torch._foreach_mul_(gradients, squared.rsqrt().mul_(limit).clamp_max_(1.0))
 
     def act(self, obs: Leaves, mask: np.ndarray | None, exploring: bool) -> np.ndarray:
         """The agent's `act`, from arrays to an array."""
@@ -101,10 +107,10 @@ class Updater:
         return _UNCHANGED if self._modal is None or not self._modal.training else _evaluating(self._modal)
 
     def tensors(self, obs: Leaves, mask: np.ndarray | None) -> tuple[Any, Tensor | None]:
-        device = self.agent.device
+        device = self._probe.device  # the LightningModule's own property is slow
         convert: Any = torch.from_numpy if device.type == "cpu" else lambda array: _on_device(array, device)
-        leaves = {name: convert(leaf) for name, leaf in obs.items()}
-        return self.agent.spaces.observations.pack(leaves), None if mask is None else convert(mask)
+        packed = {name: convert(leaf) for name, leaf in obs.items()} if self._nested else convert(obs[""])
+        return packed, None if mask is None else convert(mask)
 
     def check_weights(self) -> None:
         weights = [parameter.detach() for parameter in self.agent.parameters()]

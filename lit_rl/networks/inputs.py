@@ -61,7 +61,7 @@ class Floats(nn.Module):
         self.shape = space.shape
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.float()
+        return x if x.dtype is torch.float32 else x.float()
 
 
 class Normalized(nn.Module):

@@ -9,7 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "gelu": nn.GELU, "elu": nn.ELU, "tanh": nn.Tanh}
+
+class ReLU(nn.Module):
+    forward = staticmethod(torch.relu)  # with no Python frames in between
+
+
+ACTIVATIONS = {"relu": ReLU, "silu": nn.SiLU, "gelu": nn.GELU, "elu": nn.ELU, "tanh": nn.Tanh}
 
 
 class NoiseSwitch:

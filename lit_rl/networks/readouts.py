@@ -61,7 +61,9 @@ class BinValues(nn.Module):
         self.linear = outputs.layers.linear(outputs.width, math.prod(self.shape))
 
     def forward(self, hidden: Tensor, legal: Tensor | None) -> Tensor:
-        values = self.linear.forward(hidden).float().view(hidden.shape[:-1] + self.shape)
+        values = self.linear.forward(hidden).view(hidden.shape[:-1] + self.shape)
+        if values.dtype is not torch.float32:
+            values = values.float()
         if not self.dueling:
             return values
         value, advantage = values.split_with_sizes([1, self.shape[1] - 1], dim=-2)
