@@ -160,7 +160,7 @@ def long_run():
     data = lit_rl.ReplayDataModule("CartPole-v1", 500_000, 50_000, num_envs=32, capacity=50_000, updates_per_step=0.02)
     fit(lit_rl.DQN(hidden_sizes=[64, 64]), data, note)
     yield "Process memory at 100k and at 500k CartPole steps, capacity 50k", f"{sizes[1]:.0f} MB, {sizes[-1]:.0f} MB"
-    yield "Bytes a CartPole row, beside 25 for observation, int32 action, reward and flag", row_bytes(CARTPOLE, 1)
+    yield "Bytes a CartPole row, beside 22 for its observation, action, reward and flag", row_bytes(CARTPOLE, 1)
 
 
 def atari_memory():

@@ -23,16 +23,19 @@ from report import hardware, markdown, replace_table
 from side_by_side import compare
 from workloads import WORKLOADS
 
+# From a new process to the end of the first update.
 START_UP = {
-    "lit_rl": "import lit_rl.cli.fit, lit_rl; lit_rl.DQN",
-    "peer": "import stable_baselines3 as sb3; sb3.DQN('MlpPolicy', 'CartPole-v1')",
+    "lit_rl": "from lit_rl.cli.main import main; main(['fit', '--model=DQN', '--data.env=CartPole-v1', "
+    "'--data.warmup_steps=0', '--data.total_steps=4', '--data.num_envs=1', '--evaluation.episodes=0'])",
+    "peer": "import stable_baselines3 as sb3; sb3.DQN('MlpPolicy', 'CartPole-v1', learning_starts=0).learn(4)",
 }
 
 
 def start_up_seconds(script):
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-c", script], check=True)
-    return time.perf_counter() - started
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, cwd=folder)
+        return time.perf_counter() - started
 
 
 def throughput(options):
@@ -45,7 +48,7 @@ def throughput(options):
         for timing in (default, fast):
             ours, peers = (work.slice_steps / statistics.median(side) for side in (timing.ours, timing.peers))
             rows[-1].append(f"**{timing.ratio:.2f}×** ({ours:,.0f} / {peers:,.0f})")
-        rows[-1] += [start_up, f"{fast.compile_seconds:.0f}"]
+        rows[-1] += [start_up, f"{fast.compile_seconds:.0f}" if fast.compile_seconds else "fell back"]
         print(*rows[-1], sep=" | ", flush=True)
     return ["Work", "Default", "`--config fast`", "Start-up (s)", "Compiling (s)"], rows
 
@@ -60,6 +63,8 @@ def main():
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--threads", type=int, default=1, help="for both sides")
     options = parser.parse_args()
+    if options.only and len(options.sections) != 1:
+        parser.error("--only needs one section")
     os.environ["OMP_NUM_THREADS"] = str(options.threads)
     torch.set_num_threads(options.threads)
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)

@@ -42,7 +42,7 @@ def cartpole(name, width, batch, period, slice_steps, quantiles=None):
     ours = {"hidden_sizes": [width, width], "target_every_updates": 1000 // period, **PLAIN}
     network = {"net_arch": [width, width]}
     if quantiles is None:
-        agent, peer = functools.partial(lit_rl.DQN, max_grad_norm=10, **ours), sb3.DQN
+        agent, peer = functools.partial(lit_rl.DQN, kappa=1.0, max_grad_norm=10, **ours), sb3.DQN
     else:
         agent, peer = functools.partial(lit_rl.QRDQN, quantiles=quantiles, **ours), sb3_contrib.QRDQN
         network["n_quantiles"] = quantiles
@@ -78,7 +78,9 @@ WORKLOADS = {
     ),
     "pong-dqn": Work(
         "DQN, Pong, Nature CNN, batch 32, 1 update per 4 steps",
-        functools.partial(lit_rl.DQN, hidden_sizes=[512], max_grad_norm=10, target_every_updates=250, **PLAIN),
+        functools.partial(
+            lit_rl.DQN, kappa=1.0, hidden_sizes=[512], max_grad_norm=10, target_every_updates=250, **PLAIN
+        ),
         PONG_DATA,
         pong_peer,
         60,

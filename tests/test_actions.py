@@ -46,9 +46,13 @@ def test_impossible_codecs_are_refused(make, message):
         make()
 
 
-def test_a_nan_action_cannot_be_encoded():
-    with pytest.raises(ValueError, match="NaN"):
-        lit_rl.functional.encode_bins(torch.tensor([np.nan]), torch.zeros(1), torch.ones(1), 3, 5)
+@pytest.mark.parametrize(
+    ("action", "high", "levels", "message"),
+    [(np.nan, 1.0, 3, "NaN"), (0.0, np.inf, 3, "finite"), (0.0, 1.0, 0, "levels"), (0.0, 1.0, 28, "float32")],
+)
+def test_what_cannot_be_encoded_is_refused(action, high, levels, message):
+    with pytest.raises(ValueError, match=message):
+        lit_rl.functional.encode_bins(torch.tensor([action]), torch.zeros(1), torch.tensor([high]), levels, 5)
 
 
 @pytest.mark.parametrize("options", [lit_rl.CoarseToFine(), lit_rl.GriddedBox(7)])

@@ -149,6 +149,16 @@ def test_bf16_mixed_precision_learns_the_value(name):
     assert trainer.callback_metrics["train/q_mean"] == pytest.approx(2, abs=0.15)
 
 
+def test_scaled_rates_survive_absolute_schedules_and_can_change_on_resume():
+    cycle = {"class_path": "OneCycleLR", "init_args": {"max_lr": 1e-2, "total_steps": 99}}
+    for scale, steps, source in ((1.0, 60, None), (0.1, 80, "run/last.ckpt")):
+        trainer = make_trainer(RunCheckpoint("run"))
+        agent = lit_rl.SAC(**SMALL, lr_scheduler=cycle, actor_lr_scale=scale, temperature_lr_scale=3)
+        trainer.fit(agent, make_data(tasks.Noise, steps), ckpt_path=source)
+        critic, *others = (group["lr"] for group in trainer.optimizers[0].param_groups)
+        assert sorted(others) == pytest.approx([scale * critic, 3 * critic])
+
+
 def test_a_diverging_loss_stops_the_run_and_spares_the_last_checkpoint():
     env = functools.partial(tasks.Faulty, "huge", after=45)
     with pytest.raises(lit_rl.DivergenceError, match=r"at update \d+"):

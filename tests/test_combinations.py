@@ -108,6 +108,7 @@ def test_several_cameras_and_proprioception(cls):
 def test_channels_first_and_last_give_the_same_input():
     frames = torch.randint(256, (2, 4, 3, 20, 20), dtype=torch.uint8)
     wanted = frames.flatten(1, 2) / 255
+    torch.testing.assert_close(Image(picture(4, 3, 20, 20, dtype=np.float32))(frames.float()), wanted)
     torch.testing.assert_close(Image(picture(4, 3, 20, 20))(frames), wanted)
     torch.testing.assert_close(Image(picture(4, 20, 20, 3))(frames.movedim(2, -1)), wanted)
 
@@ -147,8 +148,9 @@ def test_what_has_no_meaning_is_refused(make, message):
         make()
 
 
-def test_a_support_that_is_too_narrow_warns_once_with_the_range():
+@pytest.mark.parametrize("cls", [lit_rl.QAgent, lit_rl.SAC])
+def test_a_support_that_is_too_narrow_warns_once_with_the_range(cls):
     env = functools.partial(tasks.Bandit, spaces.Discrete(2), lambda action, _: 50 + action)
     with pytest.warns(UserWarning, match=r"100% .* \[-10, 10\].* from 50 to 51") as caught:
-        fit(lit_rl.C51(**SMALL), env, 160, steps_per_epoch=50)
+        fit(cls(**SMALL, head=lit_rl.CategoricalHead()), env, 160, steps_per_epoch=50)
     assert sum("support" in str(warning.message) for warning in caught) == 1

@@ -36,13 +36,13 @@ def outputs(agent, critic, obs, mask, learning=False):
 @pytest.mark.parametrize("double", [True, False])
 @pytest.mark.parametrize("name", ["DQN", "QRDQN", "C51", "IQN", "FQF"])
 def test_the_q_loss_matches_its_twin(name, double):
-    agent = getattr(lit_rl, name)(**SMALL, double=double)
+    agent = getattr(lit_rl, name)(**SMALL, double=double, **({"kappa": 1.0} if name == "DQN" else {}))
     batch = trained(agent)
     torch.manual_seed(1)
     loss = agent.loss(batch)
     torch.manual_seed(1)
     atoms, weights, prediction = outputs(agent, agent.critic, batch.obs, batch.mask, True)
-    next_atoms, next_weights, _ = outputs(agent, agent.target_critic, batch.next_obs, batch.next_mask, True)
+    next_atoms, next_weights, _ = outputs(agent, agent.target_critic, batch.next_obs, batch.next_mask, double)
     judge = outputs(agent, agent.critic, batch.next_obs, batch.next_mask) if double else (next_atoms, next_weights)
     best = np.where(batch.next_mask, (judge[0] * judge[1]).sum(-1), -np.inf).argmax(-1)
     losses, errors = [], []
@@ -129,6 +129,23 @@ def test_each_part_of_sac_gets_the_gradient_of_its_own_loss_alone():
     }.items():
         wanted = torch.autograd.grad((losses * batch.weight).mean(), list(part.parameters()))
         torch.testing.assert_close([p.grad for p in part.parameters()], list(wanted), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"ensemble": lit_rl.Ensemble(2)}, {"double": False}, {"munchausen": lit_rl.Munchausen()}]
+)
+def test_no_choice_in_a_target_rests_on_random_fractions(options):
+    agent = lit_rl.IQN(**SMALL, **options)
+    batch = trained(agent)
+    first, second = (agent.target(batch, batch.obs, agent.codec.legal(batch.mask), batch.action) for _ in range(2))
+    assert torch.equal(first.atoms, second.atoms)
+
+
+def test_sac_shows_its_critics_nothing_new_in_a_fixed_dimension():
+    agent = lit_rl.SAC(**SMALL)
+    batch = trained(agent, functools.partial(tasks.Noise, None, spaces.Box(np.float32([0, 3]), np.float32([1, 3]))))
+    assert not agent.actor(batch.obs)[0][:, 1].any() and not agent.actor.to_unit(batch.action)[:, 1].any()
+    assert (batch.action[:, 1] == 3).all() and agent.actor.free_dims == 1
 
 
 def test_truncation_drops_the_highest_pooled_quantiles():

@@ -2,7 +2,6 @@
 model:
   class_path: lit_rl.DQN
   init_args:
-    kappa: null
     hidden_sizes: [64, 64]
     gamma: 0.995
     n_step: 10

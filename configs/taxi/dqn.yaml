@@ -2,6 +2,7 @@
 model:
   class_path: lit_rl.DQN
   init_args:
+    kappa: 1
     hidden_sizes: [64]
     gamma: 0.95
     n_step: 1

@@ -1,8 +1,12 @@
 """The Bellman step that every return head shares."""
 
+import warnings
+
 from lit_rl.data.transition import Transition
 from lit_rl.functional import bellman_target
-from lit_rl.networks.heads import Returns
+from lit_rl.networks.heads import CategoricalHead, ReturnHead, Returns
+
+MAX_MASS_OUTSIDE_SUPPORT = 0.25
 
 
 def backed_up(future: Returns, batch: Transition, reward_scale: float) -> Returns:
@@ -12,3 +16,20 @@ def backed_up(future: Returns, batch: Transition, reward_scale: float) -> Return
         atoms = atoms.view(*[1] * (weights.ndim - 1), -1)
     reward = batch.reward if reward_scale == 1 else batch.reward * reward_scale
     return Returns(bellman_target(reward, batch.discount, atoms), weights)
+
+
+class SupportWatch:
+    """Warns once if a categorical head's targets do not fit its support."""
+
+    warned = False
+
+    def check(self, head: ReturnHead, metrics: dict[str, float], rank: int) -> None:
+        outside = metrics.get("train/outside_support", 0)
+        if isinstance(head, CategoricalHead) and outside > MAX_MASS_OUTSIDE_SUPPORT and not (self.warned or rank):
+            self.warned = True
+            warnings.warn(
+                f"{outside:.0%} of the targets' mass falls outside the support [{head.v_min:g}, {head.v_max:g}]. "
+                f"Targets ranged from {metrics['train/target_min']:.4g} to {metrics['train/target_max']:.4g} even so. "
+                "Widen v_min and v_max, or use a quantile head.",
+                stacklevel=1,
+            )

@@ -46,6 +46,7 @@ class CudaGraph:
     """Records the kernels of `function` and replays them, which takes one launch."""
 
     def __init__(self, function: Function, inputs: Sequence[Tensor], state: Sequence[Tensor]) -> None:
+        self._function = function  # the graph points into its kernels and constants
         self._inputs = [tensor.clone() for tensor in inputs]
         self._graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         with _restoring(state):

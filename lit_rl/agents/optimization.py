@@ -28,14 +28,15 @@ class Optimization:
 
     def configure(self, agent: nn.Module) -> Any:
         """The value for `configure_optimizers`."""
-        scales = {
-            p: module.lr_scale for module in agent.modules() if hasattr(module, "lr_scale") for p in module.parameters()
-        }
-        by_scale: dict[Any, list[nn.Parameter]] = {1.0: []}
-        for parameter in agent.parameters():
-            if parameter.requires_grad:
-                by_scale.setdefault(scales.get(parameter, 1.0), []).append(parameter)
-        groups = [{"params": group, "lr": self.lr * scale} for scale, group in by_scale.items()]
+        scaled: list[Any] = [module for module in agent.modules() if hasattr(module, "lr_scale")]
+        scaled = [module for module in scaled if any(parameter.requires_grad for parameter in module.parameters())]
+        apart = {parameter for module in scaled for parameter in module.parameters()}
+        members = [[p for p in agent.parameters() if p not in apart], *(module.parameters() for module in scaled)]
+        self._scales = [1.0, *(module.lr_scale for module in scaled)]
+        groups = [
+            {"params": [p for p in group if p.requires_grad], "lr": self.lr * scale}
+            for group, scale in zip(members, self._scales, strict=True)
+        ]
         make = to_factory(self._optimizer_recipe, Optimizer, "optimizer", "torch.optim")
         given = make.keywords if isinstance(make, functools.partial) else {}
         if "lr" in given:
@@ -50,8 +51,14 @@ class Optimization:
             raise ConfigError(f"optimizer or lr_scheduler: {error}") from error
         if isinstance(self.optimizer, torch.optim.LBFGS):
             raise ConfigError("LBFGS evaluates the loss several times a step. Use a first-order optimizer.")
+        self._scale_rates()
         self._fresh_groups = [dict(group) for group in self.optimizer.param_groups]
         return self.optimizer if self.scheduler is None else ([self.optimizer], [self.scheduler])
+
+    def step_schedule(self) -> None:
+        if self.scheduler is not None:
+            self.scheduler.step()
+            self._scale_rates()
 
     def current_lr(self) -> float:
         return float(self.optimizer.param_groups[0]["lr"])
@@ -76,10 +83,17 @@ class Optimization:
                 group.update({name: value for name, value in fresh.items() if name not in _SCHEDULED})
             for name in {"lr", "initial_lr"} & set(fresh):
                 group[name] = fresh[name] if replaced else group[name] * ratio
+        self._scale_rates()
         if self.scheduler is not None and not replaced:
             for scheduler in (self.scheduler, *getattr(self.scheduler, "_schedulers", ())):
                 if hasattr(scheduler, "base_lrs"):
                     scheduler.base_lrs = [lr * ratio for lr in scheduler.base_lrs]
+
+    def _scale_rates(self) -> None:
+        """Schedules with absolute rates, such as OneCycleLR, would give every group the same."""
+        groups = self.optimizer.param_groups
+        for group, scale in zip(groups[1:], self._scales[1:], strict=False):
+            group["lr"] = groups[0]["lr"] * scale
 
     def _replaced(self, saved: dict[str, Any]) -> set[str]:
         now = self.to_plain()

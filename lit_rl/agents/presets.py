@@ -19,7 +19,7 @@ from lit_rl.networks.heads import (
 class DQN(QAgent):
     """Deep Q-learning (Mnih et al., 2015)."""
 
-    def __init__(self, kappa: float | None = 1.0, **kwargs: Any) -> None:
+    def __init__(self, kappa: float | None = None, **kwargs: Any) -> None:
         """Further options are those of `QAgent`.
 
         Args:
@@ -121,7 +121,7 @@ class CQN(QAgent):
         levels: int = 3,
         bins: int = 5,
         tie_tolerance: float = 1e-4,
-        head: ReturnHead = MeanHead(kappa=None),
+        head: ReturnHead = MeanHead(),
         exploration: Exploration = GaussianNoise(),
         activation: str = "silu",
         **kwargs: Any,

@@ -1,6 +1,5 @@
 """The one Q learner behind DQN, QR-DQN, C51, IQN, FQF, Rainbow and CQN."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,20 +13,18 @@ from lit_rl.actions.codecs import ActionCodec, CoarseToFine, make_codec
 from lit_rl.actions.exploration import EpsilonGreedy, Exploration
 from lit_rl.actions.sequences import ActionSequence
 from lit_rl.agents.base import Agent
-from lit_rl.agents.bellman import backed_up
+from lit_rl.agents.bellman import SupportWatch, backed_up
 from lit_rl.agents.updater import Loss, per_row, weighted_mean
 from lit_rl.data.transition import Transition
 from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.networks.critics import FlatCritic, ZoomCritic
 from lit_rl.networks.encoders import frozen_copy
 from lit_rl.networks.ensembles import Ensemble
-from lit_rl.networks.heads import CategoricalHead, MeanHead, ReturnHead, Returns
+from lit_rl.networks.heads import MeanHead, ReturnHead, Returns
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Outputs, Prediction
 from lit_rl.protocols import DataNeeds, Exploring, Leaves, PolicyState
 from lit_rl.recipes import Part, to_part
-
-MAX_MASS_OUTSIDE_SUPPORT = 0.25
 
 
 @dataclass(frozen=True)
@@ -101,7 +98,7 @@ class QAgent(Agent):
         self.dueling, self.double_q, self.prioritized = dueling, double, prioritized
         self.n_step = check_count("n_step", n_step)
         self.cvar = None if cvar is None else check_number("cvar", cvar, "(0, 1]")
-        self._warned_of_support = False
+        self._support = SupportWatch()
         zooms = isinstance(self._codec_options, CoarseToFine)
         if self.cvar is not None and isinstance(self.head, MeanHead):
             raise ConfigError("cvar needs a return distribution. Use QRDQN, C51, IQN, FQF or one of their heads.")
@@ -164,7 +161,7 @@ class QAgent(Agent):
                 self.munchausen.floor,
             )
             here = self.target_critic(encode(obs), legal, None, False)
-            there = self.target_critic(features, next_legal, None, True)
+            there = self.target_critic(features, next_legal, None, False)
             log_here = maths.masked_log_softmax(self.utility(here) / temperature, legal)
             log_there = maths.masked_log_softmax(self.utility(there) / temperature, next_legal)
             future = maths.soft_mixture(*self.ensemble.reduce(self.head.returns(there)), log_there, temperature)
@@ -174,9 +171,10 @@ class QAgent(Agent):
         if self.double_q:
             online = features if self.target_encoder is None else self.encoder(next_obs)
             path, _ = self.critic.search(online, next_legal, self.choose)
-            prediction = self.target_critic(features, next_legal, path, True)
+            # Random fractions only where nothing is chosen by them: a minimum over noise would bias the target.
+            prediction = self.target_critic(features, next_legal, path, self.layers.members == 1)
         else:
-            path, prediction = self.target_critic.search(features, next_legal, self.choose, True)
+            path, prediction = self.target_critic.search(features, next_legal, self.choose)
         return backed_up(self.ensemble.reduce(self.head.returns(prediction.pick(path))), batch, self.reward_scale)
 
     def utility(self, prediction: Prediction) -> Tensor:
@@ -228,16 +226,7 @@ class QAgent(Agent):
 
     def take_metrics(self) -> dict[str, float]:
         metrics = {**super().take_metrics(), **self.exploration.metrics(self.env_steps)}
-        outside = metrics.get("train/outside_support", 0)
-        if outside > MAX_MASS_OUTSIDE_SUPPORT and not self._warned_of_support and self.global_rank == 0:
-            assert isinstance(self.head, CategoricalHead)
-            self._warned_of_support = True
-            warnings.warn(
-                f"{outside:.0%} of the targets' mass falls outside the support [{self.head.v_min:g}, "
-                f"{self.head.v_max:g}]. Targets ranged from {metrics['train/target_min']:.4g} to "
-                f"{metrics['train/target_max']:.4g} even so. Widen v_min and v_max, or use a quantile head.",
-                stacklevel=1,
-            )
+        self._support.check(self.head, metrics, self.global_rank)
         return metrics
 
     def _choose_among_ties(self, prediction: Prediction, legal: Tensor | None) -> Tensor:

@@ -19,6 +19,8 @@ def check_weights_fit(checkpoint: dict[str, Any], agent: nn.Module, options: dic
             "Options that shape the networks cannot change once a run has begun."
         )
     saved = checkpoint["hyper_parameters"]
+    if saved.get("learn_temperature") != options.get("learn_temperature"):
+        checkpoint["optimizer_states"] = checkpoint["lr_schedulers"] = []  # they are for other parameters
     for name in MEANING_OF_WEIGHTS:
         if name in saved and name in options and saved[name] != options[name]:
             warnings.warn(

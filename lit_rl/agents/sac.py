@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lit_rl import functional as maths
 from lit_rl.actions.codecs import Codec, check_bounded_box
 from lit_rl.agents.base import Agent
-from lit_rl.agents.bellman import backed_up
+from lit_rl.agents.bellman import SupportWatch, backed_up
 from lit_rl.agents.updater import Loss, per_row, weighted_mean
 from lit_rl.data.transition import Transition
 from lit_rl.errors import ConfigError, DivergenceError, check_count, check_number
@@ -19,7 +19,7 @@ from lit_rl.networks.actors import CategoricalActor, SquashedGaussianActor, Temp
 from lit_rl.networks.critics import FlatCritic
 from lit_rl.networks.encoders import frozen_copy
 from lit_rl.networks.ensembles import Ensemble
-from lit_rl.networks.heads import MeanHead, QuantileHead, ReturnHead, Returns
+from lit_rl.networks.heads import ImplicitQuantileHead, MeanHead, QuantileHead, ReturnHead, Returns
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Outputs, Prediction
 from lit_rl.protocols import DataNeeds, Exploring, Leaves, PolicyState
@@ -33,7 +33,7 @@ class SAC(Agent):
 
     def __init__(
         self,
-        head: ReturnHead = MeanHead(kappa=None),
+        head: ReturnHead = MeanHead(),
         ensemble: Ensemble = Ensemble(),
         dropped_quantiles: int | None = None,
         hidden_sizes: Sequence[int] = (128, 128),
@@ -77,7 +77,7 @@ class SAC(Agent):
             learn_temperature,
             check_number("temperature_lr_scale", temperature_lr_scale, "(0, inf)"),
         )
-        self._kept_quantiles = None
+        self._support, self._kept_quantiles = SupportWatch(), None
         if dropped_quantiles is not None:
             if type(self.head) is not QuantileHead:
                 raise ConfigError("dropped_quantiles needs head=QuantileHead.")
@@ -120,12 +120,14 @@ class SAC(Agent):
             legal = self.codec.legal(batch.mask)
             everything = self.critic(features, None, None, True)
             predicted = everything.pick(batch.action)
+            if isinstance(head, ImplicitQuantileHead):  # a minimum over random fractions would be biased
+                everything = self.critic(features, None, None, False)
             value, entropy = self._discrete_policy_value(features.detach(), legal, everything)
             wanted_entropy = self._discrete_target_entropy(legal)
         else:
             predicted = _score(self.critic, features, self.actor.to_unit(batch.action), True)
             value, entropy = self._continuous_policy_value(features.detach())
-            wanted_entropy = -self.spaces.actions.dims if self.target_entropy is None else self.target_entropy
+            wanted_entropy = -self.actor.free_dims if self.target_entropy is None else self.target_entropy
         with torch.no_grad():
             target = backed_up(self._soft_returns(batch, temperature), batch, self.reward_scale)
         losses = head.loss(predicted, target)
@@ -154,6 +156,11 @@ class SAC(Agent):
         if np.isnan(actions).any():
             raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")
         return actions, state
+
+    def take_metrics(self) -> dict[str, float]:
+        metrics = super().take_metrics()
+        self._support.check(self.head, metrics, self.global_rank)
+        return metrics
 
     def _continuous_policy_value(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """What the critics expect of the policy `[B]`, and its entropy `[B]`. Only the actor gets a gradient."""
@@ -196,10 +203,10 @@ class SAC(Agent):
         features = online if self.target_encoder is None else self.target_encoder(next_obs)
         if self.spaces.actions.discrete:
             log_policy = self.actor(online, self.codec.legal(batch.next_mask))
-            returns = self._combined(self.target_critic(features, None, None, True))
+            returns = self._combined(self.target_critic(features, None, None, False))
             return Returns(*maths.soft_mixture(*returns, log_policy, temperature))
         actions, log_density = self.actor(online)
-        atoms, weights = self._combined(_score(self.target_critic, features, actions, True))
+        atoms, weights = self._combined(_score(self.target_critic, features, actions, False))
         return Returns(atoms - (temperature * log_density).view(-1, 1, 1), weights)
 
     def _combined(self, prediction: Prediction) -> Returns:

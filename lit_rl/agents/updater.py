@@ -66,8 +66,7 @@ class Updater:
             outputs = self.compute(batch, self._step_eagerly)
         self.errors = outputs.pop("errors", None)
         self.statistics.add(outputs)
-        if (scheduler := self.agent.optimization.scheduler) is not None:
-            scheduler.step()
+        self.agent.optimization.step_schedule()
 
     def compute(self, batch: Transition, step: Callable[[Tensor], None]) -> dict[str, Tensor]:
         """One whole update, where `step` takes the loss to new weights. The fast path compiles this."""

@@ -14,7 +14,7 @@ DEVICE_MEMORY_SHARE = 0.7
 
 
 class DeviceMirror:
-    """A copy of the stored observations on an accelerator, so that only indices cross over for a batch."""
+    """A copy of the stored observations on an accelerator, so that a batch sends only its small fields."""
 
     def __init__(self, storage: Storage, device: torch.device) -> None:
         self.storage, self._copied = storage, 0

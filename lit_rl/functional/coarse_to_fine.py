@@ -12,6 +12,8 @@ def encode_bins(actions: Tensor, low: Tensor, high: Tensor, levels: int, bins: i
 
     `check` refuses NaN actions and infinite bounds. It reads the tensors, so turn it off in compiled code.
     """
+    if levels < 1 or bins < 2 or bins**levels > 0.5 / torch.finfo(low.dtype).eps:
+        raise ValueError(f"encode_bins needs 1+ levels of 2+ bins, no finer than {low.dtype} resolves.")
     if check and (actions.isnan().any() or not (low.isfinite() & high.isfinite() & (low <= high)).all()):
         raise ValueError("encode_bins needs actions without NaN, and finite bounds with low <= high.")
     centre, radius = _centre_and_radius(low, high)

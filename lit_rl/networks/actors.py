@@ -18,6 +18,7 @@ class SquashedGaussianActor(nn.Module):
 
     centre: Tensor
     radius: Tensor
+    is_free: Tensor
 
     def __init__(self, features: int, layers: Layers, layout: ActionLayout) -> None:
         super().__init__()
@@ -25,13 +26,18 @@ class SquashedGaussianActor(nn.Module):
         self.last = layers.linear(width, 2 * layout.dims)
         self.register_buffer("centre", torch.tensor(layout.low / 2 + layout.high / 2), persistent=False)
         self.register_buffer("radius", torch.tensor(layout.high / 2 - layout.low / 2), persistent=False)
+        self.register_buffer("is_free", torch.tensor(layout.low < layout.high), persistent=False)
+        self.free_dims = int(self.is_free.sum())
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Sampled unit actions `[B, D]`, and their log-densities `[B]`."""
         raw, noise, log_std = self._sample(features)
         # log(1 − tanh²x) = 2·(log 2 − x − softplus(−2x)), which stays finite where tanh saturates.
         varying = 2 * (raw + F.softplus(-2 * raw)) - torch.addcmul(log_std, noise, noise, value=0.5)
-        return raw.tanh(), varying.sum(-1) - raw.shape[-1] * (2 * math.log(2) + math.log(2 * math.pi) / 2)
+        actions = raw.tanh()
+        if self.free_dims < raw.shape[-1]:  # the critics have only ever seen 0 in a fixed dimension
+            actions, varying = actions * self.is_free, varying * self.is_free
+        return actions, varying.sum(-1) - self.free_dims * (2 * math.log(2) + math.log(2 * math.pi) / 2)
 
     def act(self, features: Tensor, exploring: bool) -> Tensor:
         """Actions `[B, D]` in the environment's units."""
@@ -39,7 +45,7 @@ class SquashedGaussianActor(nn.Module):
         return torch.addcmul(self.centre, self.radius, raw.tanh())
 
     def to_unit(self, actions: Tensor) -> Tensor:
-        return (actions - self.centre) / self.radius.clamp(min=1e-30)
+        return (actions - self.centre) / torch.where(self.is_free, self.radius, 1.0)
 
     def _gaussian(self, features: Tensor) -> tuple[Tensor, ...]:
         return self.last(self.trunk(features)).float().chunk(2, -1)

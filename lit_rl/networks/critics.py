@@ -28,10 +28,8 @@ class FlatCritic(nn.Module):
     def forward(self, features: Tensor, legal: Tensor | None, path: Tensor | None, learning: bool) -> Prediction:
         return self.readout.forward(self.trunk.forward(self.layers.spread(features)), legal, learning)
 
-    def search(
-        self, features: Tensor, legal: Tensor | None, choose: Choose, learning: bool = False
-    ) -> tuple[Tensor, Prediction]:
-        prediction = self.forward(features, legal, None, learning)
+    def search(self, features: Tensor, legal: Tensor | None, choose: Choose) -> tuple[Tensor, Prediction]:
+        prediction = self.forward(features, legal, None, False)
         return choose(prediction, legal), prediction
 
 
@@ -77,16 +75,14 @@ class ZoomCritic(nn.Module):
         moves = self._moves(path, self.half_widths)
         return self._predict(self._embed(features).unsqueeze(self._axis), moves.cumsum(1) - moves, self.codes, learning)
 
-    def search(
-        self, features: Tensor, legal: Tensor | None, choose: Choose, learning: bool = False
-    ) -> tuple[Tensor, Prediction]:
+    def search(self, features: Tensor, legal: Tensor | None, choose: Choose) -> tuple[Tensor, Prediction]:
         embedded, midpoint = (
             self._embed(features),
             features.new_zeros(len(features), *self.action_shape).float(),
         )
         path, predictions = [], []
         for code, half_width in zip(self.codes, self.half_widths, strict=True):
-            predictions.append(self._predict(embedded, midpoint, code, learning))
+            predictions.append(self._predict(embedded, midpoint, code, False))
             path.append(choose(predictions[-1], None))
             midpoint = midpoint + self._moves(path[-1], half_width)
         return torch.stack(path, 1), Prediction.stack(predictions, self._axis)

@@ -61,7 +61,7 @@ class MeanHead(ReturnHead):
         kappa: The error at which the loss turns from quadratic to linear. None gives the squared error.
     """
 
-    kappa: float | None = 1.0
+    kappa: float | None = None
 
     def __post_init__(self) -> None:
         if self.kappa is not None:

@@ -92,14 +92,15 @@ class Normalized(nn.Module):
 
 
 class Image(nn.Module):
-    """Images as `[B, C, H, W]`, with stacked frames among the channels. Integers are scaled to at most 1."""
+    """Images as `[B, C, H, W]`, with stacked frames among the channels. A real upper bound is scaled to 1."""
 
     def __init__(self, space: Any) -> None:
         super().__init__()
         self.channels_last = _channels_last(space.shape)
         height, width = space.shape[-3:-1] if self.channels_last else space.shape[-2:]
         self.shape = (int(np.prod(space.shape)) // (height * width), height, width)
-        self.scale = 1 / max(float(space.high.max()), 1) if space.dtype == np.uint8 else 1.0
+        high = float(np.max(getattr(space, "high", 1)))
+        self.scale = 1 / high if 1 < high < 2**16 else 1.0
 
     def forward(self, x: Tensor, augmentation: RandomShift | None = None) -> Tensor:
         x = (x.movedim(-1, -3) if self.channels_last else x).reshape(len(x), *self.shape)

@@ -99,5 +99,5 @@ def _flatten_mask(mask: Any, space: Any, leading: tuple[int, ...]) -> np.ndarray
         children = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
         parts = [_flatten_mask(part, child, leading) for part, child in zip(mask, children, strict=True)]
     else:
-        return np.array(mask, dtype=bool).reshape(*leading, -1)
+        return np.array(mask, dtype=bool, order="C").reshape(*leading, -1)
     return np.concatenate(parts, axis=-1)

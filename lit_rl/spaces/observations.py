@@ -45,7 +45,7 @@ class ObservationLayout:
         """
         try:
             values = zip(self.leaves.items(), self.split(obs), strict=True)
-            arrays = {name: np.array(value, dtype=leaf.dtype) for (name, leaf), value in values}
+            arrays = {name: np.array(value, dtype=leaf.dtype, order="C") for (name, leaf), value in values}
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise ConfigError(f"The observation does not fit the leaves {self.leaves}: {error!r}.") from error
         batched = any(arrays[name].shape != leaf.shape for name, leaf in self.leaves.items())
