@@ -64,7 +64,8 @@ def run(argv: list[str]) -> None:
 def _leads(trainer: Any) -> bool:
     """Only the first process of a run touches its directory. The others learn from it where checkpoints go."""
     if trainer.strategy == "auto" and trainer.devices == 1 and trainer.num_nodes == 1:
-        rank_zero_only.rank = 0  # one of several separate tasks is no rank, whatever its SLURM_PROCID
+        # One of several separate tasks is no rank, whatever its SLURM_PROCID.
+        rank_zero_only.rank = 0  # type: ignore[attr-defined]
         return True
     return all(os.environ.get(name, "0") == "0" for name in RANK_VARIABLES)
 
