@@ -19,6 +19,7 @@ os.environ.update(
 )
 if os.uname().sysname == "Linux":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ.setdefault("MUJOCO_GL", "osmesa")
 
 
 @pytest.fixture(autouse=True)

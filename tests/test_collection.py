@@ -42,6 +42,11 @@ def test_async_environments_give_the_same_data():
     torch.testing.assert_close(sync.flat_dict(), other.flat_dict())
 
 
+def test_taxi_is_never_given_an_illegal_action():
+    batch = all_transitions(fit(lit_rl.DQN(**SMALL, exploration=lit_rl.EpsilonGreedy(1, 0, 200)), "Taxi-v4", 400))
+    assert len(batch) == 400 and batch.mask.gather(1, batch.action).all() and not batch.mask.all(1).any()
+
+
 def test_rebuilt_stacks_equal_those_acted_on():
     seen = []
 

@@ -28,7 +28,8 @@ def test_uneven_ranks_stay_equal_and_average_their_gradients():
         "--model.normalize_obs=true",
         "--config=wandb",
     ]
-    finish("fit", *task, *TINY_RUN, *TWO, "--evaluation.episodes=3")
+    _, err = finish("fit", *task, *TINY_RUN, *TWO, "--evaluation.episodes=3", "--config=fast")
+    assert err.count("The fast path does not apply: DDP") == 1
     (run,) = Path("runs").iterdir()
     assert len(wandb_runs(run)) == 1
     dumps = ranks()

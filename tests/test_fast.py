@@ -1,10 +1,15 @@
 """The fast path does what the default path does."""
 
+import functools
 import json
 
+import gymnasium as gym
 import lightning as L
+import numpy as np
 import pytest
+import tasks
 import torch
+from gymnasium import spaces
 from helpers import (
     AGENTS,
     CARTPOLE,
@@ -67,6 +72,16 @@ def test_it_resumes_exactly():
     resumed, _ = train("Rainbow", True, "parts", 120, "parts/last.ckpt")
     torch.testing.assert_close(whole.state_dict(), resumed.state_dict(), rtol=0, atol=0)
     assert_close(whole, lit_rl.load("parts/last.ckpt"))
+
+
+@pytest.mark.exhaustive
+def test_it_learns_from_pixels_and_vectors_in_bf16():
+    space = spaces.Dict(image=spaces.Box(0, 255, (8, 8, 3), np.uint8), speed=spaces.Box(0, 1, (2,)))
+    paid = functools.partial(gym.wrappers.TransformReward, func=lambda _: 1.0)
+    agent = lit_rl.QRDQN(hidden_sizes=[16], gamma=0, lr=1e-2, fast=True, augmentation=lit_rl.RandomShift(1))
+    trainer = make_trainer(precision="bf16-mixed")
+    trainer.fit(agent, make_data(lambda: paid(tasks.Noise(space)), 800, steps_per_epoch=700))
+    assert trainer.callback_metrics["train/q_mean"] == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.exhaustive

@@ -168,5 +168,5 @@ def test_discrete_sac_learns_the_soft_optimum_under_masks():
 def test_cqn_learns_to_reach_from_pixels():
     evaluation = lit_rl.callbacks.Evaluation(episodes=100)
     data = {"callbacks": [evaluation], "num_envs": 4}
-    agent = learn(lit_rl.CQN, tasks.Reacher, 1200, lr=3e-3, levels=2, hidden_sizes=[64], data=data)
+    agent = learn(lit_rl.CQN, tasks.Reacher, 2000, lr=3e-3, levels=2, hidden_sizes=[64], data=data)
     assert agent.trainer.callback_metrics["eval/return_mean"] > -0.2

@@ -9,19 +9,19 @@ model:
     n_step: 5
     target_tau: 0.1
     exploration:
-      init_args: {std: 1.0, end_std: 0.2, decay_steps: 30000}
+      init_args: {std: 1.0, end_std: 0.2, decay_steps: 50000}
     lr_scheduler:
       class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 7250}
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 12250}
 data:
   env: dm_control/ball_in_cup-catch-v0
   wrappers:
     - class_path: ActionRepeat
       init_args: {repeat: 2}
-  total_steps: 60000
+  total_steps: 100000
   steps_per_epoch: 20000
   num_envs: 8
-  capacity: 65000
+  capacity: 105000
   batch_size: 128
   warmup_steps: 2000
   updates_per_step: 0.125

@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from lit_rl.envs.suites import extra_for, register_suite
+from lit_rl.envs.suites import extra_for, register_suite, with_lasting_state
 from lit_rl.errors import ConfigError, LitRLError, did_you_mean, missing_extra
 from lit_rl.recipes import is_complete, to_factory, to_plain
 
@@ -78,7 +78,7 @@ def _make_by_id(full_id: str, kwargs: dict[str, Any]) -> gym.Env:
         with warnings.catch_warnings():
             # An older version of a task is a deliberate choice, and MinAtar's differ in their action sets.
             warnings.filterwarnings("ignore", message=".*is out of date")
-            return gym.make(env_id, **{"disable_env_checker": True, **kwargs})
+            return with_lasting_state(env_id, gym.make(env_id, **{"disable_env_checker": True, **kwargs}))
     except gym.error.DependencyNotInstalled as error:
         raise missing_extra(f"The environment {env_id}", extra_for(env_id)) from error
     except LitRLError:

@@ -30,6 +30,21 @@ def register_suite(env_id: str, renders: bool) -> None:
         import_extra("shimmy", purpose, "dmc")
 
 
+class _StickyAction(gym.Wrapper):
+    """MinAtar may repeat the last action even across a reset, so a resumed run needs it back."""
+
+    def state_dict(self) -> dict[str, int]:
+        return {"last_action": int(self.get_wrapper_attr("game").last_action)}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.get_wrapper_attr("game").last_action = state["last_action"]
+
+
+def with_lasting_state(env_id: str, env: gym.Env) -> gym.Env:
+    """Expose what a suite keeps from one episode to the next."""
+    return _StickyAction(env) if env_id.startswith("MinAtar/") else env
+
+
 def extra_for(env_id: str) -> str:
     """The extra that installs what one of Gymnasium's own environments depends on."""
     spec = gym.registry.get(env_id)
