@@ -62,11 +62,12 @@ class _TakeTurns(L.Callback):
         self.since = _now(agent.device)
 
 
-def make_trainer(directory, device, *callbacks):
+def make_trainer(directory, device, *callbacks, precision="32-true"):
     """The Trainer that `lit-rl fit` makes: CSV logging, checkpoints and the progress bar."""
     return L.Trainer(
         accelerator=device,
         devices=1,
+        precision=precision,
         max_epochs=-1,
         default_root_dir=directory,
         logger=MetricsFile(directory),
@@ -76,13 +77,15 @@ def make_trainer(directory, device, *callbacks):
     )
 
 
-def compare(work, fast, device):
+def compare(work, fast, device, precision):
     """Neither side evaluates."""
     turns = _TakeTurns(work.peer(device), work.slice_steps)
     steps = WARMUP_STEPS + 100 + SLICES * work.slice_steps
     data = lit_rl.ReplayDataModule(total_steps=steps, warmup_steps=WARMUP_STEPS, **work.data)
     with tempfile.TemporaryDirectory() as directory:
-        make_trainer(directory, device, turns, Evaluation(episodes=0)).fit(work.agent(fast=fast), data)
+        make_trainer(directory, device, turns, Evaluation(episodes=0), precision=precision).fit(
+            work.agent(fast=fast), data
+        )
     return turns.timing
 
 

@@ -3,7 +3,7 @@
 python benchmarks/speed.py                       # everything, on a quiet machine
 python benchmarks/speed.py throughput --only dqn-64 --device cuda
 
-Tables are rewritten only by a whole section on the CPU. Anything else is just printed.
+Tables are rewritten only by a whole section on the CPU in float32. Anything else is just printed.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def throughput(options):
     rows = []
     for name in options.only or WORKLOADS:
         work = WORKLOADS[name]
-        default, fast = (compare(work, is_fast, options.device) for is_fast in (False, True))
+        default, fast = (compare(work, is_fast, options.device, options.precision) for is_fast in (False, True))
         rows.append([work.name])
         for timing in (default, fast):
             ours, peers = (work.slice_steps / statistics.median(side) for side in (timing.ours, timing.peers))
@@ -61,6 +61,7 @@ def main():
     parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
     parser.add_argument("--only", nargs="+", help=f"some rows of a section, such as {', '.join(WORKLOADS)}")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--precision", default="32-true", help="lit_rl's, in the throughput section")
     parser.add_argument("--threads", type=int, default=1, help="for both sides")
     options = parser.parse_args()
     if options.only and len(options.sections) != 1:
@@ -74,7 +75,7 @@ def main():
         for name in options.sections or SECTIONS:
             header, rows = SECTIONS[name](options)
             print(markdown(header, rows), flush=True)
-            if options.device == "cpu" and not options.only:
+            if (options.device, options.precision) == ("cpu", "32-true") and not options.only:
                 replace_table("performance.md", name, header, rows, f"{hardware()}, {options.threads} thread(s)")
 
 
