@@ -1,6 +1,7 @@
 """What collection, sampling, priorities, memory and saving cost."""
 
 import itertools
+import multiprocessing
 import statistics
 import tempfile
 import threading
@@ -154,11 +155,17 @@ def priorities():
     yield "A step with priorities over one without: 256×256, batch 64, a full 1M buffer", f"{extra:+.0%}"
 
 
-def long_run():
+def _sizes_over_a_long_run():
     sizes = []
     note = L.pytorch.callbacks.LambdaCallback(on_train_epoch_end=lambda *_: sizes.append(resident() / 1e6))
     data = lit_rl.ReplayDataModule("CartPole-v1", 500_000, 50_000, num_envs=32, capacity=50_000, updates_per_step=0.02)
     fit(lit_rl.DQN(hidden_sizes=[64, 64]), data, note)
+    return sizes
+
+
+def long_run():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:  # free of what other measures left behind
+        sizes = pool.apply(_sizes_over_a_long_run)
     yield "Process memory at 100k and at 500k CartPole steps, capacity 50k", f"{sizes[1]:.0f} MB, {sizes[-1]:.0f} MB"
     yield "Bytes a CartPole row, beside 22 for its observation, action, reward and flag", row_bytes(CARTPOLE, 1)
 

@@ -31,6 +31,7 @@ class Row(NamedTuple):
 
 ROWS = {
     "cartpole/dqn": Row(5, 475),
+    "cartpole/dqn-quick": Row(5, 475),
     "cartpole/qrdqn": Row(5, 475),
     "acrobot/qrdqn": Row(3, -90),
     "lunarlander/qrdqn": Row(3, 200),

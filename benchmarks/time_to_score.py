@@ -56,7 +56,7 @@ def default_sac(seed, device):
 
 
 RACES = {
-    "cartpole": Race("cartpole/dqn", "DQN, RL Zoo's settings", zoo_dqn, "CartPole-v1", 475, 1000, 50_000, 5),
+    "cartpole": Race("cartpole/dqn-quick", "DQN, RL Zoo's settings", zoo_dqn, "CartPole-v1", 475, 1000, 50_000, 5),
     "pendulum": Race("pendulum/cqn", "SAC, lr 1e-3", default_sac, "Pendulum-v1", -200, 500, 15_000, 3),
 }
 

@@ -16,7 +16,7 @@ from lit_rl.agents.trainer_checks import check_trainer, take_over_clipping
 from lit_rl.agents.updater import Loss, Updater
 from lit_rl.callbacks.defaults import missing_callbacks
 from lit_rl.data.transition import Transition
-from lit_rl.distributed import Stream, derive_seed, gather
+from lit_rl.distributed import Stream, derive_seed
 from lit_rl.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
 from lit_rl.networks.encoders import frozen_copy, make_encoder
 from lit_rl.networks.inputs import Inputs, RandomShift
@@ -261,7 +261,7 @@ class Agent(L.LightningModule):
             "env_steps": self.trainer.datamodule.env_steps,  # type: ignore[attr-defined]
             "optimization": self.optimization.to_plain(),
             "statistics": self.updater.statistics.pending(),
-            "generators": gather(global_generators(self.device)),
+            "generators": global_generators(self.device),
         }
         self.updater.check_weights()
 

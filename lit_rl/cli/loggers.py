@@ -32,7 +32,7 @@ def place_loggers(config: Any, run_dir: Path, announce: bool) -> None:
     """Fill in what depends on this place and machine, and so is not stored. A `save_dir` of `.` is the run's."""
     for options in specs_of(config, "TensorBoardLogger") + specs_of(config, "WandbLogger"):
         if str(options.save_dir) == ".":
-            options.save_dir = str(run_dir)
+            options.save_dir = str(run_dir.resolve())  # W&B writes from another process
     for options in specs_of(config, "WandbLogger"):
         options.name = options.name or run_dir.name
         if not (options.offline or options.get("mode") or os.environ.get("WANDB_MODE") or _has_wandb_login()):

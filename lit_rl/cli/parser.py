@@ -1,6 +1,7 @@
 """The LightningCLI behind `lit-rl fit`."""
 
 import re
+import warnings
 from typing import Any, NoReturn
 
 import yaml
@@ -67,7 +68,10 @@ class FitCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         try:
-            self.config = parser.parse_args(self._request.arguments)
+            with warnings.catch_warnings():
+                # Naming another agent keeps the options that both have. Only jsonargparse 5 would drop them.
+                warnings.filterwarnings("ignore", category=DeprecationWarning, module="lit_rl.cli.parser")
+                self.config = parser.parse_args(self._request.arguments)
         except ConfigError as error:
             raise ConfigError(self._explain(str(error))) from error
         if self.config.resume or self.config.ckpt_path:

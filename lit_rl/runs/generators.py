@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from lit_rl.distributed import gather
 from lit_rl.runs.files import from_storable, to_storable
 
 
-def global_generators(device: torch.device) -> dict[str, Any]:
+def global_generators(device: torch.device) -> list[dict[str, Any]]:
+    """The states on each rank, ready to be stored. All ranks must call this."""
     version, words, gauss = random.getstate()
-    return {
+    own = {
         "torch": torch.get_rng_state(),
         "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
-        "numpy": to_storable(np.random.get_state()),
+        "numpy": np.random.get_state(),
         "python": (version, torch.tensor(words), gauss),
     }
+    return to_storable(gather(own))  # in this order, as unsigned tensors cannot be sent between ranks
 
 
 def restore_global_generators(saved: dict[str, Any], device: torch.device) -> None:
