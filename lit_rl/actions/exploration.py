@@ -51,14 +51,17 @@ class EpsilonGreedy(Exploration):
     def perturb(
         self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
     ) -> np.ndarray:
-        epsilon = linear(self.start, self.end, now.env_steps / self.decay_steps)
+        epsilon = self._epsilon(now.env_steps)
         draws = now.rng.random(len(greedy))
         if min(draws.tolist()) >= epsilon:
             return greedy
         return np.where(draws[:, None] < epsilon, codec.sample(now.rng, len(greedy), mask), greedy)
 
     def metrics(self, env_steps: int) -> dict[str, float]:
-        return {"explore/epsilon": linear(self.start, self.end, env_steps / self.decay_steps)}
+        return {"explore/epsilon": self._epsilon(env_steps)}
+
+    def _epsilon(self, env_steps: int) -> float:
+        return linear(self.start, self.end, env_steps / self.decay_steps)
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ class EpsilonZGreedy(EpsilonGreedy):
         held, steps = state["held"], state["hold_steps"]
         if mask is not None:
             steps = steps * np.take_along_axis(mask, held + codec.layout.offsets, 1).all(1, keepdims=True)
-        epsilon = linear(self.start, self.end, now.env_steps / self.decay_steps)
+        epsilon = self._epsilon(now.env_steps)
         begins = (steps == 0) & (now.rng.random(steps.shape) < epsilon)
         if begins.any():
             held = np.where(begins, codec.sample(now.rng, len(greedy), mask), held)
