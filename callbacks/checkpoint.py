@@ -89,17 +89,17 @@ class RunCheckpoint(Checkpoint):
     def on_train_epoch_end(self, trainer: Any, pl_module: L.LightningModule) -> None:
         data, score = trainer.datamodule, trainer.callback_metrics.get(self.monitor)
         is_new, self._judged = score is not self._judged, score
-        if data.at_boundary and score is None and self.monitor != SCORE and not self._warned:
+        if data.clock.at_boundary and score is None and self.monitor != SCORE and not self._warned:
             self._warned, hint = True, did_you_mean(self.monitor, trainer.callback_metrics)
             warnings.warn(
                 f"checkpoint.monitor={self.monitor} is not logged, so there is no best.ckpt.{hint}", stacklevel=1
             )
-        if data.at_boundary and is_new and self._is_best(float(score)):
+        if data.clock.at_boundary and is_new and self._is_best(float(score)):
             self.best_score = float(score)
             with data.without_replay():
                 trainer.save_checkpoint(self.best_path, weights_only=False)
         self._save_last(trainer)
-        if not data.finished:
+        if not data.clock.finished:
             self._exit_if_asked(trainer)
 
     def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
@@ -129,7 +129,7 @@ class RunCheckpoint(Checkpoint):
             return
         if not trainer.is_global_zero:
             raise Interrupted(0)  # any other code would make Lightning kill rank 0 before it has tidied up
-        name, steps = signal.Signals(received).name, trainer.datamodule.env_steps
+        name, steps = signal.Signals(received).name, trainer.datamodule.clock.now
         print(f"\nStopped by {name} at step {steps:,}. Saved {self.last_path}", file=sys.stderr)
         if received not in (signal.SIGTERM, signal.SIGINT) and getattr(self._cluster, "auto_requeue", True):
             requeue_slurm_job()

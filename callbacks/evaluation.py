@@ -1,5 +1,6 @@
-"""Greedy episodes at the end of each epoch."""
+"""Episodes at the end of each epoch that only measure the agent."""
 
+import functools
 import sys
 import warnings
 from pathlib import Path
@@ -10,19 +11,13 @@ import torch
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from lit_rl.distributed import Stream, derive_seed, gather
-from lit_rl.envs.episodes import (
-    DEFAULT_STEP_CAP,
-    EPISODE_QUANTITIES,
-    describe_episodes,
-    play_episodes,
-    quantities,
-)
-from lit_rl.envs.vector import VectorEnv
+from lit_rl.data.base import ObjectOrName
+from lit_rl.distributed import Stream, gather
+from lit_rl.envs.base import Envs
+from lit_rl.envs.episodes import DEFAULT_STEP_CAP, Trial, score_episodes
+from lit_rl.envs.opponents import SELF_PLAY, make_opponent
 from lit_rl.envs.video import check_can_film, film_episode
 from lit_rl.errors import ConfigError, LitRLError, check_count, check_number
-from lit_rl.protocols import Experience
-from lit_rl.tally import Tally
 
 SCORE = "eval/return_mean"
 TRACKED_VIDEO_PERIOD = 10
@@ -38,6 +33,8 @@ class Evaluation(L.Callback):
         max_episode_steps: int = DEFAULT_STEP_CAP,
         stop_at_return: float | None = None,
         video_every_epochs: int | None = None,
+        sampled: bool = False,
+        opponents: list[ObjectOrName] | None = None,
     ) -> None:
         """Episodes are split over the ranks.
 
@@ -48,6 +45,9 @@ class Evaluation(L.Callback):
             stop_at_return: End the run once the mean return reaches this.
             video_every_epochs: Film one episode this often, and at the end, into `videos/`. 0 is never.
                 By default 10 if W&B is on and the environment can be filmed.
+            sampled: Draw actions as in training. By default they are greedy.
+            opponents: Whom to play in a turn-based game, each for `episodes` games. The first gives the score.
+                By default the training opponent, or `random` under self-play.
         """
         self.episodes = check_count("evaluation.episodes", episodes, minimum=0)
         self.num_envs = check_count("evaluation.num_envs", num_envs)
@@ -58,11 +58,23 @@ class Evaluation(L.Callback):
         self.video_every_epochs = video_every_epochs
         self._video_period = check_count("evaluation.video_every_epochs", video_every_epochs or 0, minimum=0)
         self.latest_video: Path | None = None
-        self._envs: VectorEnv | None = None
+        self.sampled, self.opponents = sampled, list(opponents or ())
+        if SELF_PLAY in self.opponents:
+            raise ConfigError("evaluation.opponents must be fixed ones; to play a past self, give its checkpoint.")
+        self._envs: dict[str, Envs] = {}
         self._metrics: dict[str, float] = {}
         self._evaluations, self._warned = 0, False
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        data = trainer.datamodule
+        if data.make_env is None:
+            if self.stop_at_return is not None or self.video_every_epochs:
+                raise ConfigError("stop_at_return and videos need an environment. Set data.env.")
+            return
+        self._rivals = self.opponents or [data.opponent]
+        if self.episodes and self.opponents:
+            with isolate_rng(include_cuda=False):
+                self._open(trainer)  # so that a wrong opponent is refused before training
         tracked = any(isinstance(logger, WandbLogger) for logger in trainer.loggers)
         if self.video_every_epochs is None and tracked:
             self._video_period = TRACKED_VIDEO_PERIOD
@@ -78,18 +90,18 @@ class Evaluation(L.Callback):
             print(f"W&B gets no videos. {error}", file=sys.stderr)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        data: Experience = trainer.datamodule
-        if not (self.episodes and data.at_boundary):
+        data, clock = trainer.datamodule, trainer.datamodule.clock
+        if not (self.episodes and clock.at_boundary and data.make_env):
             return
         self._evaluations += 1
+        trial = Trial(pl_module, data.seed, Stream.EVALUATION, self.max_episode_steps, self.sampled)
         with isolate_rng(include_cuda=False):
-            self._metrics = self._evaluate(trainer, pl_module, data)
+            self._metrics = self._evaluate(trainer, trial)
             reached = self.stop_at_return is not None and self._metrics[SCORE] >= self.stop_at_return
             period = self._video_period
-            if period and trainer.is_global_zero and (self._evaluations % period == 0 or data.finished or reached):
-                self.latest_video = Path(trainer.default_root_dir) / "videos" / f"step-{data.env_steps}.gif"
-                seed = derive_seed(data.seed, Stream.EVALUATION, 0)
-                film_episode(pl_module, data.make_env, seed, self.max_episode_steps, self.latest_video)
+            if period and trainer.is_global_zero and (self._evaluations % period == 0 or clock.finished or reached):
+                self.latest_video = Path(trainer.default_root_dir) / "videos" / f"step-{clock.now}.gif"
+                film_episode(functools.partial(trial.play, [0]), data.make_env, self.latest_video, self._rivals[0])
         # Callbacks that monitor the score may run before the row is logged.
         trainer.callback_metrics.update({k: torch.tensor(v, dtype=torch.float64) for k, v in self._metrics.items()})
         trainer.should_stop |= reached
@@ -110,25 +122,30 @@ class Evaluation(L.Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._evaluations = state_dict["evaluations"]
 
-    def _evaluate(self, trainer: L.Trainer, agent: Any, data: Experience) -> dict[str, float]:
-        share = range(trainer.global_rank, self.episodes, trainer.world_size)
-        seeds = [derive_seed(data.seed, Stream.EVALUATION, episode) for episode in share]
-        if self._envs is None:
-            count = max(min(self.num_envs, len(seeds)), 1)
-            self._envs = VectorEnv(data.make_env, count, data.make_env.name, data.vectorization)
-        episodes, capped = play_episodes(agent, self._envs, seeds, self.max_episode_steps)
-        if (capped := sum(gather(capped))) and not self._warned and trainer.is_global_zero:
-            self._warned = True
-            warnings.warn(
-                f"{capped} evaluation episode(s) were cut at the cap of {self.max_episode_steps:,} steps "
-                "(evaluation.max_episode_steps).",
-                stacklevel=1,
-            )
-        tally = Tally(EPISODE_QUANTITIES)
-        tally.update(quantities(episodes))
-        return describe_episodes("eval", tally.take())
+    def _open(self, trainer: Any) -> dict[str, Envs]:
+        data, count = trainer.datamodule, min(self.num_envs, -(-self.episodes // trainer.world_size))
+        for rival in () if self._envs else self._rivals:
+            name = make_opponent(rival).name
+            name += f"-{len(self._envs)}" * (name in self._envs)
+            self._envs[name] = data.make_env.open(count, data.vectorization, rival)
+        return self._envs
+
+    def _evaluate(self, trainer: L.Trainer, trial: Trial) -> dict[str, float]:
+        metrics: dict[str, float] = {}
+        for name, envs in self._open(trainer).items():
+            episodes, capped = trial.play(range(trainer.global_rank, self.episodes, trainer.world_size), envs)
+            if (capped := sum(gather(capped))) and not self._warned and trainer.is_global_zero:
+                self._warned = True
+                warnings.warn(
+                    f"{capped} evaluation episode(s) were cut at the cap of {self.max_episode_steps:,} steps "
+                    "(evaluation.max_episode_steps).",
+                    stacklevel=1,
+                )
+            scores = score_episodes(episodes)
+            for prefix in ["eval"] * (not metrics) + [f"eval/{name}"] * (envs.seats > 1):
+                metrics.update({f"{prefix}/{key}": value for key, value in scores.items()})
+        return metrics
 
     def _close(self) -> None:
-        if self._envs is not None:
-            self._envs.close()
-            self._envs = None
+        while self._envs:
+            self._envs.popitem()[1].close()

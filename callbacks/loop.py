@@ -8,16 +8,16 @@ import lightning as L
 import torch
 from lit_rl.callbacks.evaluation import SCORE
 
-from lit_rl.protocols import Experience, ReportsMetrics
+from lit_rl.protocols import ReportsMetrics
 from lit_rl.recipes import to_plain
 from lit_rl.runs.metrics_file import MetricsFile
 
-SCORED_AT = "eval/env_steps"
+SCORED_AT = "eval/scored_at"
 SMALL_NETWORK_PARAMETERS = 1_000_000
 
 
 class TrainingLoop(L.Callback):
-    """Logs one row every `log_every_n_steps` updates and one at each epoch's end, against environment steps.
+    """Logs one row every `log_every_n_steps` updates and one at each epoch's end, against the run's clock.
 
     The latest value of each metric is also in `trainer.callback_metrics`, for callbacks that monitor one.
     """
@@ -35,7 +35,7 @@ class TrainingLoop(L.Callback):
         return self._earlier_time + time.perf_counter() - self._started
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self._data: Experience = trainer.datamodule
+        self._data, self._clock = trainer.datamodule, trainer.datamodule.clock
         self._sources = [x for x in (pl_module, self._data, *trainer.callbacks) if isinstance(x, ReportsMetrics)]
         self._next_row = self._last_row["updates"] + trainer.log_every_n_steps
         config = self.config or {
@@ -45,10 +45,10 @@ class TrainingLoop(L.Callback):
         for logger in trainer.loggers:
             logger.log_hyperparams(config)
             if isinstance(logger, MetricsFile):
-                logger.rewind(int(self._last_row["env_steps"]))
+                logger.rewind(self._clock.unit, int(self._last_row[self._clock.unit]))
         _publish(trainer, self._latest)
         self._tune_cpu(pl_module)
-        trainer.should_stop = self._data.finished
+        trainer.should_stop = self._clock.finished
         self._started = time.perf_counter()
 
     def on_train_batch_end(self, trainer: L.Trainer, pl_module: Any, *_: Any) -> None:
@@ -56,13 +56,13 @@ class TrainingLoop(L.Callback):
             self._data.feed_back(errors)
         # No two rows share a step count, and the epoch's last one is kept for the row with the evaluation.
         is_due = trainer.global_step >= self._next_row
-        if is_due and self._last_row["env_steps"] < self._data.env_steps < self._data.epoch_end:
+        if is_due and self._last_row[self._clock.unit] < self._clock.now < self._clock.epoch_end:
             self._log_row(trainer)
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if self._data.at_boundary:
+        if self._clock.at_boundary:
             self._log_row(trainer)
-        if self._data.finished:
+        if self._clock.finished:
             trainer.should_stop = True
 
     def on_train_end(self, trainer: L.Trainer, pl_module: Any) -> None:
@@ -81,11 +81,15 @@ class TrainingLoop(L.Callback):
         self._earlier_time = state_dict["wall_time"]
 
     def _log_row(self, trainer: Any) -> None:
-        before, steps = self._last_row, self._data.env_steps
-        self._last_row = {"env_steps": steps, "updates": trainer.global_step, "wall_time": self.wall_time}
+        before, steps, unit = self._last_row, self._clock.now, self._clock.unit
+        self._last_row = {
+            "env_steps": self._data.env_steps,
+            "updates": trainer.global_step,
+            "wall_time": self.wall_time,
+        }
         self._next_row = trainer.global_step + trainer.log_every_n_steps
-        speed = (steps - before["env_steps"]) / max(self._last_row["wall_time"] - before["wall_time"], 1e-9)
-        row = {**self._last_row, "steps_per_second": speed}
+        speed = (steps - before[unit]) / max(self._last_row["wall_time"] - before["wall_time"], 1e-9)
+        row = {**self._last_row, f"{self._clock.noun}_per_second": speed}
         for source in self._sources:
             row.update(source.take_metrics())
         for logger in trainer.loggers:

@@ -1,4 +1,4 @@
-"""Progress in environment steps."""
+"""Progress in environment steps, or in updates for an offline run."""
 
 import sys
 import time
@@ -33,9 +33,11 @@ class ProgressBar(callbacks.ProgressBar):
 
     def on_train_start(self, trainer: Any, pl_module: L.LightningModule) -> None:
         if self._enabled:
-            data = trainer.datamodule
-            options: dict[str, Any] = {"unit": " steps", "unit_scale": True, "dynamic_ncols": True, "smoothing": 0.05}
-            self._bar = tqdm(total=data.total_steps, initial=data.env_steps, mininterval=0, miniters=0, **options)
+            clock = trainer.datamodule.clock
+            options: dict[str, Any] = {"unit_scale": True, "dynamic_ncols": True, "smoothing": 0.05}
+            self._bar = tqdm(
+                total=clock.total, initial=clock.now, unit=f" {clock.noun}", mininterval=0, miniters=0, **options
+            )
             self._next_refresh = time.monotonic() + self.refresh_seconds
 
     def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:
@@ -58,5 +60,5 @@ class ProgressBar(callbacks.ProgressBar):
         metrics = trainer.callback_metrics
         shown = [f"{label}={float(metrics[name]):.4g}" for name, label in SHOWN.items() if name in metrics]
         self._bar.set_postfix_str(", ".join(shown), refresh=False)
-        self._bar.update(min(trainer.datamodule.env_steps, self._bar.total) - self._bar.n)
+        self._bar.update(min(trainer.datamodule.clock.now, self._bar.total) - self._bar.n)
         self._next_refresh = time.monotonic() + self.refresh_seconds

@@ -20,7 +20,7 @@ class _Following(L.Callback):
         return [(online, target) for online, target in pl_module.target_pairs() if target not in taken]
 
     def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if self.tau is None and self.every_updates is None:
+        if self.tau is None and self.every_updates is None and hasattr(pl_module, "target_tau"):
             self._tau, self._period = pl_module.target_tau, pl_module.target_every_updates
         else:
             self._tau, self._period = self.tau or 1.0, self.every_updates or 1

@@ -11,29 +11,24 @@ from lit_rl.callbacks.signals import Interrupted
 
 
 class WandbTracking(L.Callback):
-    """Puts environment steps on the x-axis, and logs evaluation videos and the best checkpoint."""
+    """Puts the run's clock on the x-axis, and logs evaluation videos and the best checkpoint."""
 
     def __init__(self) -> None:
         self._sent: Path | None = None
 
-    def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+    def on_fit_start(self, trainer: Any, pl_module: L.LightningModule) -> None:
         for run in _runs(trainer):
-            run.define_metric("env_steps")
-            run.define_metric("*", step_metric="env_steps")
+            run.define_metric(trainer.datamodule.clock.unit)
+            run.define_metric("*", step_metric=trainer.datamodule.clock.unit)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: L.LightningModule) -> None:
         import wandb
 
         video = next((c.latest_video for c in trainer.callbacks if isinstance(c, Evaluation)), None)
         if video is not None and video != self._sent:
-            self._sent = video
+            self._sent, clock = video, trainer.datamodule.clock
             for run in _runs(trainer):
-                run.log(
-                    {
-                        "eval/video": wandb.Video(str(video), format="gif"),
-                        "env_steps": trainer.datamodule.env_steps,
-                    }
-                )
+                run.log({"eval/video": wandb.Video(str(video), format="gif"), clock.unit: clock.now})
 
     def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
         if isinstance(exception, Interrupted):

@@ -10,17 +10,25 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "actions.codecs": ("CoarseToFine", "GriddedBox"),
-    "actions.exploration": ("EpsilonGreedy", "EpsilonZGreedy", "GaussianNoise"),
+    "actions.exploration": ("EpsilonGreedy", "EpsilonLadder", "EpsilonZGreedy", "GaussianNoise"),
     "actions.sequences": ("ActionSequence",),
     "agents.base": ("Agent",),
+    "agents.bellman": ("Munchausen",),
+    "agents.ic3net": ("IC3Net",),
     "agents.loading": ("load",),
-    "agents.presets": ("C51", "CQN", "CQNAS", "DQN", "FQF", "IQN", "QRDQN", "Rainbow"),
-    "agents.q": ("Munchausen", "QAgent"),
+    "agents.off_policy": ("OffPolicyAgent",),
+    "agents.ppo": ("PPO",),
+    "agents.presets": ("BCQ", "C51", "CQL", "CQN", "CQNAS", "DQN", "FQF", "IQN", "QRDQN", "R2D2", "Rainbow"),
+    "agents.q": ("QAgent",),
     "agents.sac": ("SAC",),
+    "agents.terms": ("BatchConstraint", "Conservative", "Imitation"),
+    "agents.updater": ("Loss",),
+    "data.batches": ("Rollout", "Sequences", "Transition"),
+    "data.demonstrations": ("Demonstrations",),
     "data.replay": ("ReplayDataModule",),
+    "data.rollouts": ("RolloutDataModule",),
     "data.samplers": ("PrioritizedSampler", "UniformSampler"),
-    "data.transition": ("Transition",),
-    "errors": ("CheckpointError", "ConfigError", "DivergenceError", "EnvError", "LitRLError"),
+    "errors": ("CheckpointError", "ConfigError", "DatasetError", "DivergenceError", "EnvError", "LitRLError"),
     "networks.ensembles": ("Ensemble",),
     "networks.heads": (
         "CategoricalHead",
@@ -30,6 +38,7 @@ _EXPORTS = {
         "QuantileHead",
     ),
     "networks.inputs": ("RandomShift",),
+    "networks.recurrence": ("Recurrence",),
     "runs.metrics_file": ("MetricsFile",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -25,6 +25,10 @@ class CheckpointError(LitRLError, RuntimeError):
     """A checkpoint or replay file cannot be written or read."""
 
 
+class DatasetError(LitRLError, ValueError):
+    """A data set cannot be found, or holds something unusable."""
+
+
 class DivergenceError(LitRLError, FloatingPointError):
     """The loss or the weights stopped being finite."""
 
@@ -35,6 +39,10 @@ def check_count(name: str, value: Any, minimum: int = 1) -> int:
     if isinstance(value, bool) or not whole or value < minimum:
         raise ConfigError(f"{name} must be a whole number, at least {minimum}; got {value!r}.")
     return int(value)
+
+
+def check_sizes(sizes: Iterable[Any]) -> list[int]:
+    return [check_count("Each of hidden_sizes", size) for size in sizes]
 
 
 def check_number(name: str, value: Any, interval: str = "(-inf, inf)") -> float:

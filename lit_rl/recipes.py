@@ -31,6 +31,7 @@ else:
     Recipe = ClassSpec | str
 
 UNSAVED = "unsaved_object"
+MAX_PLAIN_ARRAY = 1000  # anything larger is data, not an option
 
 
 class Part:
@@ -49,7 +50,7 @@ def class_path(cls: type) -> str:
 def to_plain(value: Any) -> Any:
     """Turn a value into lists, dicts and scalars. What has no such form becomes `{UNSAVED: name}`."""
     if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
+        return value.tolist() if value.size <= MAX_PLAIN_ARRAY else {UNSAVED: "array"}
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, PurePath):
@@ -114,10 +115,16 @@ def to_factory(recipe: Any, base: type[T], option: str, *homes: str) -> Callable
 
 def to_part(value: Any, base: type[T], option: str) -> T:
     """Accept a part itself, or its recipe."""
+    if isinstance(value, Mapping) and "class_path" not in value and dataclasses.is_dataclass(base):
+        value = {"class_path": class_path(base), "init_args": value}
     part = value if isinstance(value, Part) else to_factory(value, base, option, "lit_rl")()
     if not isinstance(part, base):
         raise ConfigError(f"{option} must be a {base.__name__}; got {value!r}.")
     return part
+
+
+def optional_part(value: Any, base: type[T], option: str) -> T | None:
+    return None if value is None else to_part(value, base, option)
 
 
 def records_arguments(init: Callable[..., None]) -> Callable[..., None]:

@@ -9,6 +9,8 @@ from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.protocols import Exploring, PolicyState
 from lit_rl.recipes import Part
 
+STATE_PREFIX = "explore_"  # of the entries that greedy acting does without
+
 
 class Exploration(Part):
     """A way to explore."""
@@ -51,11 +53,7 @@ class EpsilonGreedy(Exploration):
     def perturb(
         self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
     ) -> np.ndarray:
-        epsilon = self._epsilon(now.env_steps)
-        draws = now.rng.random(len(greedy))
-        if min(draws.tolist()) >= epsilon:
-            return greedy
-        return np.where(draws[:, None] < epsilon, codec.sample(now.rng, len(greedy), mask), greedy)
+        return _sometimes_random(greedy, mask, codec, now, self._epsilon(now.env_steps))
 
     def metrics(self, env_steps: int) -> dict[str, float]:
         return {"explore/epsilon": self._epsilon(env_steps)}
@@ -86,12 +84,12 @@ class EpsilonZGreedy(EpsilonGreedy):
 
     def initial_state(self, batch_size: int, codec: Codec) -> PolicyState:
         held = np.zeros((batch_size, codec.dims), codec.layout.dtype)
-        return {"held": held, "hold_steps": np.zeros((batch_size, 1), np.int64)}
+        return {"explore_action": held, "explore_steps": np.zeros((batch_size, 1), np.int64)}
 
     def perturb(
         self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
     ) -> np.ndarray:
-        held, steps = state["held"], state["hold_steps"]
+        held, steps = state["explore_action"], state["explore_steps"]
         if mask is not None:
             steps = steps * np.take_along_axis(mask, held + codec.layout.offsets, 1).all(1, keepdims=True)
         epsilon = self._epsilon(now.env_steps)
@@ -99,8 +97,31 @@ class EpsilonZGreedy(EpsilonGreedy):
         if begins.any():
             held = np.where(begins, codec.sample(now.rng, len(greedy), mask), held)
             steps = np.where(begins, np.minimum(now.rng.zipf(self.exponent, steps.shape), self.max_hold_steps), steps)
-        state.update(held=held, hold_steps=np.maximum(steps - 1, 0))
+        state.update(explore_action=held, explore_steps=np.maximum(steps - 1, 0))
         return np.where(steps > 0, held, greedy)
+
+
+@dataclass(frozen=True)
+class EpsilonLadder(Exploration):
+    """Each environment of each rank keeps its own ε, from `highest` down to `lowest` (Horgan et al., 2018).
+
+    Args:
+        highest: ε in the first environment, and in a run that has only one.
+        lowest: ε in the last, and in `predict`. Those between are evenly spaced on a log scale.
+    """
+
+    highest: float = 0.4
+    lowest: float = 0.01
+
+    def __post_init__(self) -> None:
+        check_number("exploration.highest", self.highest, "(0, 1]")
+        check_number("exploration.lowest", self.lowest, f"(0, {self.highest}]")
+
+    def perturb(
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+    ) -> np.ndarray:
+        places = 1.0 if now.places is None else now.places
+        return _sometimes_random(greedy, mask, codec, now, self.highest * (self.lowest / self.highest) ** places)
 
 
 @dataclass(frozen=True)
@@ -138,6 +159,15 @@ class GaussianNoise(Exploration):
 
     def _std(self, env_steps: int) -> float:
         return self.std if self.end_std is None else linear(self.std, self.end_std, env_steps / self.decay_steps)
+
+
+def _sometimes_random(
+    greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, epsilon: float | np.ndarray
+) -> np.ndarray:
+    random = now.rng.random(len(greedy)) < epsilon
+    if not np.count_nonzero(random):
+        return greedy
+    return np.where(random[:, None], codec.sample(now.rng, len(greedy), mask), greedy)
 
 
 def linear(start: float, end: float, progress: float) -> float:

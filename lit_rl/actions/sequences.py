@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lit_rl.errors import check_count, check_number
 from lit_rl.protocols import PolicyState
@@ -33,14 +35,14 @@ class ActionSequence(Part):
         shapes = {"plan": dims, "weight": 1, "count": 1}
         return {name: np.zeros((batch_size, self.length, size), np.float32) for name, size in shapes.items()}
 
-    def follow(self, plan: np.ndarray, state: PolicyState) -> tuple[np.ndarray, PolicyState]:
+    def follow(self, plan: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         """The actions `[B, D]` for now and the next state, given a new `plan [B, S, D]`."""
         if self.temporal_ensemble:
-            weight = np.exp(-self.decay * state["count"])
+            weight = torch.exp(-self.decay * state["count"])
         else:
-            weight = (state["weight"][:, :1] == 0).astype(np.float32)
+            weight = (state["weight"][:, :1] == 0).float()
         total = state["weight"] + weight
-        average = state["plan"] + (plan - state["plan"]) * (weight / np.maximum(total, 1))
+        average = state["plan"] + (plan - state["plan"]) * (weight / total.clamp(min=1))
         merged = {"plan": average, "weight": total, "count": state["count"] + 1}
-        shifted = {name: np.concatenate([a[:, 1:], np.zeros_like(a[:, :1])], 1) for name, a in merged.items()}
+        shifted = {name: torch.cat([a[:, 1:], torch.zeros_like(a[:, :1])], 1) for name, a in merged.items()}
         return average[:, 0], shifted

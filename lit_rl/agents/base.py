@@ -1,9 +1,9 @@
 """What all agents share: construction from spaces, acting on raw observations, and checkpoints."""
 
+import copy
 import inspect
-import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import lightning as L
 import numpy as np
@@ -11,23 +11,23 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.agents.optimization import Optimization
+from lit_rl.agents.queries import Query, read_query
 from lit_rl.agents.resuming import check_weights_fit
 from lit_rl.agents.trainer_checks import check_trainer, take_over_clipping
 from lit_rl.agents.updater import Loss, Updater
 from lit_rl.callbacks.defaults import missing_callbacks
-from lit_rl.data.transition import Transition
+from lit_rl.data.base import RunData
 from lit_rl.distributed import Stream, derive_seed
-from lit_rl.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
-from lit_rl.networks.encoders import frozen_copy, make_encoder
-from lit_rl.networks.inputs import Inputs, RandomShift
+from lit_rl.errors import CheckpointError, ConfigError, DivergenceError, check_choice, check_count, check_number
+from lit_rl.networks.encoders import make_encoder
+from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
-from lit_rl.protocols import DataNeeds, Experience, Exploring, Leaves, PolicyState
-from lit_rl.recipes import Recipe, class_path, records_arguments, to_part, to_plain
+from lit_rl.protocols import Exploring, Leaves, PolicyState, rows_in
+from lit_rl.recipes import Recipe, class_path, records_arguments, to_plain
 from lit_rl.runs.checkpoints import AGENT_KEY, SafeCheckpointIO
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, check_format
 from lit_rl.runs.generators import global_generators, restore_global_generators, seed_global_generators
 from lit_rl.spaces import Spaces
-from lit_rl.spaces.observations import MASK_KEY
 
 if TYPE_CHECKING:
     EncoderSource = Recipe | nn.Module
@@ -35,20 +35,13 @@ else:
     EncoderSource = Recipe
 
 
-class Query(NamedTuple):
-    """A caller's raw observation or batch, as a batch."""
-
-    obs: Leaves
-    mask: np.ndarray | None
-    batched: bool
-
-
 class Agent(L.LightningModule):
-    """A subclass makes its networks in `make_networks`, and defines `loss`, `act` and `select_actions`."""
+    """A subclass makes its networks in `make_networks`, and defines `loss` and `act`."""
 
     arguments: dict[str, Any]
     spaces: Spaces
     updater: Updater
+    usual_data: str  # the DataModule that `lit-rl fit` trains it with
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -64,13 +57,9 @@ class Agent(L.LightningModule):
         lr_scheduler: Recipe | None = None,
         max_grad_norm: float | None = None,
         encoder: EncoderSource = "auto",
-        target_encoder: bool = True,
         activation: str = "relu",
         normalize_obs: bool = False,
-        augmentation: RandomShift | None = None,
         reward_scale: float = 1.0,
-        target_tau: float | None = None,
-        target_every_updates: int = 1,
         fast: bool = False,
         threads: int | None = None,
     ) -> None:
@@ -85,14 +74,9 @@ class Agent(L.LightningModule):
             max_grad_norm: Clip the gradient to this norm.
             encoder: What turns observations into features: `auto`, `flatten`, `nature`, `impala`, `grid`, `drq`,
                 or a module of your own.
-            target_encoder: Whether the target network has its own copy of the encoder.
             activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
             normalize_obs: Scale Box observations, except images, by running statistics that are saved.
-            augmentation: RandomShift, for the images of training batches.
             reward_scale: Multiplies rewards for learning. Scores and Q-values stay in the environment's units.
-            target_tau: The share of the online weights in a target update. By default 0.02, or a hard copy
-                (1) if `target_every_updates` is above 1.
-            target_every_updates: Updates between target updates.
             fast: Compile the whole update, and on CUDA replay it as a graph.
             threads: CPU threads for torch. By default one for small networks, unless OMP_NUM_THREADS is set.
         """
@@ -102,14 +86,10 @@ class Agent(L.LightningModule):
         self.optimization = Optimization(check_number("lr", lr, "(0, inf)"), optimizer, lr_scheduler)
         self.max_grad_norm = None if max_grad_norm is None else check_number("max_grad_norm", max_grad_norm, "(0, inf)")
         self.activation = check_choice("activation", activation, ACTIVATIONS)
-        self.augmentation = None if augmentation is None else to_part(augmentation, RandomShift, "augmentation")
         self.reward_scale = check_number("reward_scale", reward_scale, "(0, inf)")
-        self.target_every_updates = check_count("target_every_updates", target_every_updates)
-        default_tau = 0.02 if self.target_every_updates == 1 else 1.0
-        self.target_tau = check_number("target_tau", default_tau if target_tau is None else target_tau, "(0, 1]")
         self.fast, self.threads = fast, None if threads is None else check_count("threads", threads)
         self.env_steps = 0
-        self._encoding = (encoder, target_encoder, normalize_obs)
+        self._encoder_source, self._normalizes = encoder, normalize_obs
         self._resumed: dict[str, Any] | None = None
         self._rng = np.random.default_rng(torch.initial_seed())
 
@@ -117,18 +97,34 @@ class Agent(L.LightningModule):
         """Make all that follows the encoder, which gives `features` numbers a row."""
         raise NotImplementedError
 
-    def loss(self, batch: Transition) -> Loss:
-        """The loss of a batch. It must not depend on tensor values in Python, so that it can be compiled."""
+    def loss(self, batch: Any) -> Loss:
+        """The loss of a batch. For the fast path it must not depend on tensor values in Python."""
         raise NotImplementedError
 
     def act(self, obs: Any, mask: Tensor | None, exploring: bool) -> Tensor:
         """Flat actions `[B, D]` from raw observations as tensors."""
         raise NotImplementedError
 
+    def advance(
+        self, obs: Any, mask: Tensor | None, state: dict[str, Tensor], exploring: bool
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Actions and the next state. An agent with memory defines this and `initial_state` in place of `act`."""
+        return self.act(obs, mask, exploring), state
+
     def select_actions(
         self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
     ) -> tuple[np.ndarray, PolicyState]:
-        raise NotImplementedError
+        actions, state = self.updater.act(obs, mask, state, exploring is not None)
+        if actions.dtype.kind == "f" and np.isnan(actions).any():
+            raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")
+        return actions, state
+
+    def add_targets(self) -> None:
+        """Make the target networks, if the agent has any."""
+
+    def observe(self, batch: Any) -> None:
+        """Move the statistics of `normalize_obs` towards a batch."""
+        self.inputs.observe(batch.obs)
 
     def features(self, obs: Any) -> Tensor:
         """The encoder's output `[B, F]` for raw observations as tensors."""
@@ -137,12 +133,12 @@ class Agent(L.LightningModule):
     def initial_state(self, batch_size: int) -> PolicyState:
         return {}
 
-    def data_needs(self) -> DataNeeds:
-        return DataNeeds(self.gamma, on_device=self.fast)
+    def data_needs(self) -> Any:
+        raise NotImplementedError
 
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
         """Each online network with the target network that follows it."""
-        return [] if self.target_encoder is None else [(self.encoder, self.target_encoder)]
+        return []
 
     def build(self, spaces: Spaces) -> None:
         """Make the networks, once. Training and loading do this for you."""
@@ -150,13 +146,10 @@ class Agent(L.LightningModule):
             if not self.spaces.matches(spaces):
                 raise ConfigError(f"This agent was built for {self.spaces}, not for {spaces}.")
             return
-        encoder, copies_encoder, normalize = self._encoding
-        self.spaces, self.inputs = spaces, Inputs(spaces.observations, normalize)
-        if self.augmentation is not None and not self.inputs.has_images:
-            raise ConfigError(f"augmentation needs images, but observations are {spaces.observation_space}.")
-        self.encoder, features = make_encoder(encoder, spaces, self.inputs)
-        self.target_encoder = frozen_copy(self.encoder) if copies_encoder and self.encoder.state_dict() else None
+        self.spaces, self.inputs = spaces, Inputs(spaces.observations, self._normalizes)
+        self.encoder, features = make_encoder(self._encoder_source, spaces, self.inputs)
         self.make_networks(features)
+        self.add_targets()
         self.hparams.update(to_plain(self.arguments))
         self.updater = Updater(self)
 
@@ -167,8 +160,11 @@ class Agent(L.LightningModule):
         episode_start: Any = None,
         deterministic: bool = True,
         action_masks: Any = None,
+        reward: Any = None,
     ) -> tuple[Any, PolicyState | None]:
         """Actions for `env.step` and the next state, from one raw observation or a batch.
+
+        An agent for a team also takes dictionaries by player, as PettingZoo gives them, and then returns one.
 
         Args:
             obs: As the environment gives it; a batch has a leading axis on every leaf.
@@ -176,39 +172,33 @@ class Agent(L.LightningModule):
             episode_start: True where `obs` begins an episode, which clears the state there.
             deterministic: False explores, as at the end of training.
             action_masks: The legal actions, unless they are part of `obs`.
+            reward: What the last action earned, for an agent that was trained with `last_reward`.
         """
-        leaves, mask, batched = self.query(obs, action_masks)
-        size = len(next(iter(leaves.values())))
-        if state is None:
-            state = self.initial_state(size)
-        elif episode_start is not None:
-            state = {name: array.copy() for name, array in state.items()}
-            for array in state.values():
-                array[np.broadcast_to(np.asarray(episode_start, bool), size)] = 0
+        query = self.query(obs, action_masks)
+        state = self.initial_state(rows_in(query.obs)) if state is None else query.resume(state, episode_start, reward)
         exploring = None if deterministic else Exploring(self.env_steps, self._rng)
-        actions, state = self.select_actions(leaves, mask, state, exploring)
-        return self.spaces.actions.to_env(actions if batched else actions[0]), state or None
+        actions, state = self.select_actions(query.obs, query.mask, state, exploring)
+        return query.answer(self.spaces, actions), state or None
 
     def query(self, obs: Any, action_masks: Any) -> Query:
         if not hasattr(self, "updater"):
             raise ConfigError("This agent has no networks yet. Train it, or use lit_rl.load.")
-        leaves, batched = self.spaces.observations.to_batch(obs)
-        size, actions = len(next(iter(leaves.values()))), self.spaces.actions
-        if action_masks is None and self.spaces.observations.holds_mask:
-            action_masks = self.spaces.observations.current_mask(obs[MASK_KEY], actions.mask_size)
-        if action_masks is None:
-            if self.spaces.masked:
-                warnings.warn("This agent was trained with action masks; pass action_masks.", stacklevel=3)
-            return Query(leaves, None, batched)
-        mask = actions.flatten_mask(action_masks, (size,))
-        if not actions.has_legal_action(mask).all():
-            raise ConfigError("action_masks leaves no legal action.")
-        return Query(leaves, mask, batched)
+        return read_query(self.spaces, obs, action_masks)
+
+    def snapshot(self, weights: dict[str, Tensor] | None = None) -> "Agent":
+        """A frozen twin on the CPU, with the present weights or the given ones."""
+        with torch.random.fork_rng(devices=[]):
+            twin = type(self)(**copy.deepcopy(self.arguments))
+            twin.build(self.spaces)
+        twin.load_state_dict(weights or self.state_dict())
+        return twin.cpu().requires_grad_(False)
 
     def setup(self, stage: str) -> None:
         data = getattr(self.trainer, "datamodule", None)
-        if stage != "fit" or not isinstance(data, Experience):
-            raise ConfigError("Train with trainer.fit(agent, ReplayDataModule(...)); score with `lit-rl evaluate`.")
+        if stage != "fit" or not isinstance(data, RunData):
+            raise ConfigError(
+                "Train with trainer.fit(agent, data), where data is one of our DataModules; score with `lit-rl evaluate`."
+            )
         SafeCheckpointIO.install(self.trainer)
         self.build(data.spaces)
 
@@ -216,7 +206,7 @@ class Agent(L.LightningModule):
         # The first hook to run: Lightning's own, less helpful checks come before `setup`.
         check_trainer(self.trainer)
         self.max_grad_norm = take_over_clipping(self.trainer, self.max_grad_norm)
-        return missing_callbacks(self.trainer)
+        return missing_callbacks(self.trainer, hasattr(self, "target_tau"))
 
     def configure_optimizers(self) -> Any:
         return self.optimization.configure(self)
@@ -233,7 +223,7 @@ class Agent(L.LightningModule):
         elif self.trainer.world_size > 1:
             seed_global_generators(derive_seed(torch.initial_seed(), Stream.TORCH, self.global_rank, self.global_step))
 
-    def training_step(self, batch: Transition, batch_idx: int) -> None:
+    def training_step(self, batch: Any, batch_idx: int) -> None:
         self.updater.update(batch)
 
     # Lightning inspects this signature, and sets the attribute below a dozen times, for every update.

@@ -1,10 +1,9 @@
-"""The fast path: `Updater.compute` and the agent's `act`, each as one graph."""
+"""The fast path: `Updater.compute` and the agent's `advance`, each as one graph."""
 
 import time
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
@@ -12,8 +11,7 @@ from torch.utils import _pytree as pytree
 from lit_rl.agents.adam import TracedAdam, is_plain_adam
 from lit_rl.agents.graphs import CudaGraph, Function, compile_function
 from lit_rl.agents.updater import Updater
-from lit_rl.data.transition import Transition, fields_of, from_fields
-from lit_rl.protocols import Leaves
+from lit_rl.data.batches import Batch, fields_of, from_fields
 
 
 class FastPath:
@@ -33,14 +31,16 @@ class FastPath:
             return "DDP averages gradients in the middle of the update"
         if self._agent.device.type not in ("cpu", "cuda"):
             return f"it runs on CPU and CUDA, not on {self._agent.device.type}"
+        if self._agent.data_needs().whole_episodes:
+            return "batches of whole episodes differ in length"
         if not is_plain_adam(optimizer):
             return "it needs plain Adam or AdamW"
         return None
 
-    def update(self, batch: Transition) -> dict[str, Tensor] | None:
+    def update(self, batch: Batch) -> dict[str, Tensor] | None:
         fields = fields_of(batch)
         inputs = _tensors(fields)
-        if self._update is None and not self._prepare_update(fields, inputs):
+        if self._update is None and not self._prepare_update(type(batch), fields, inputs):
             return None
         assert self._update is not None
         self._adam.prepare_step()
@@ -49,28 +49,31 @@ class FastPath:
         self._progress.increment_completed()
         return dict(zip(self._names, outputs, strict=True))
 
-    def act(self, obs: Leaves, mask: np.ndarray | None) -> Tensor | None:
+    def act(self, obs: Any, mask: Tensor | None, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]] | None:
         """Exploring actions for the collector. Batches of any other size are left to the default path."""
-        size = len(next(iter(obs.values())))
-        packed, legal = self._updater.tensors(obs, mask)
-        structure = {"obs": packed, "mask": legal}
+        structure = {"obs": obs, "mask": mask, "state": dict(sorted(state.items()))}
         inputs = _tensors(structure)
         if self._act is None:
 
             def act(tensors: Sequence[Tensor]) -> list[Tensor]:
                 with torch.no_grad(), self._updater.evaluation_mode():
-                    return [self._agent.act(**_refill(structure, tensors), exploring=True)]
+                    actions, after = self._agent.advance(**_refill(structure, tensors), exploring=True)
+                self._state_names = list(after)
+                return [actions, *after.values()]
 
-            self._act, self._act_size = self._make(act, inputs, []), size
-        return self._act(inputs)[0] if self._act is not None and size == self._act_size else None
+            self._act, self._act_size = self._make(act, inputs, []), len(inputs[0])
+        if self._act is None or len(inputs[0]) != self._act_size:
+            return None
+        actions, *after = self._act(inputs)
+        return actions, dict(zip(self._state_names, after, strict=True))
 
-    def _prepare_update(self, fields: dict[str, Any], inputs: list[Tensor]) -> bool:
+    def _prepare_update(self, kind: type, fields: dict[str, Any], inputs: list[Tensor]) -> bool:
         optimizer = self._agent.optimization.optimizer
         self._adam = TracedAdam(optimizer, self._agent.device)
         optimizer._opt_called = True  # type: ignore[attr-defined]  # or schedules warn that it never steps
 
         def update(tensors: Sequence[Tensor]) -> list[Tensor]:
-            outputs = self._updater.compute(from_fields(_refill(fields, tensors)), self._step)
+            outputs = self._updater.compute(from_fields(kind, _refill(fields, tensors)), self._step)
             self._names = list(outputs)
             return list(outputs.values())
 

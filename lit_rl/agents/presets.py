@@ -1,11 +1,13 @@
 """Named settings of `QAgent`. Each also takes all of its other options."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from lit_rl.actions.codecs import CoarseToFine
-from lit_rl.actions.exploration import EpsilonGreedy, Exploration, GaussianNoise
+from lit_rl.actions.exploration import EpsilonGreedy, EpsilonLadder, Exploration, GaussianNoise
 from lit_rl.actions.sequences import ActionSequence
 from lit_rl.agents.q import QAgent
+from lit_rl.agents.terms import BatchConstraint, Conservative
 from lit_rl.networks.heads import (
     CategoricalHead,
     ImplicitQuantileHead,
@@ -14,6 +16,7 @@ from lit_rl.networks.heads import (
     QuantileHead,
     ReturnHead,
 )
+from lit_rl.networks.recurrence import Recurrence
 
 
 class DQN(QAgent):
@@ -150,7 +153,7 @@ class CQNAS(CQN):
 
     def __init__(
         self,
-        sequence_length: int = 4,
+        plan_length: int = 4,
         temporal_ensemble: bool = True,
         ensemble_decay: float = 0.01,
         **kwargs: Any,
@@ -158,9 +161,73 @@ class CQNAS(CQN):
         """Further options are those of `CQN`.
 
         Args:
-            sequence_length: Actions in a plan.
+            plan_length: Actions in a plan.
             temporal_ensemble: Plan at every step, and average all that was planned for now. Otherwise each
                 plan is followed to its end.
             ensemble_decay: The i-th plan for a step, counted from the oldest, has the weight exp(−decay·i).
         """
-        super().__init__(sequence=ActionSequence(sequence_length, temporal_ensemble, ensemble_decay), **kwargs)
+        super().__init__(action_sequence=ActionSequence(plan_length, temporal_ensemble, ensemble_decay), **kwargs)
+
+
+class R2D2(QAgent):
+    """Recurrent Q-learning from prioritized sequences (Kapturowski et al., 2019)."""
+
+    def __init__(
+        self,
+        recurrence: Recurrence = Recurrence(),
+        exploration: Exploration = EpsilonLadder(),
+        hidden_sizes: Sequence[int] = (64,),
+        n_step: int = 5,
+        prioritized: bool = True,
+        value_rescaling: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        """Further options are those of `QAgent`.
+
+        Args:
+            recurrence: The memory, and the sequences that it is learned from.
+            exploration: By default each environment has its own ε.
+            hidden_sizes: The widths of the layers between the memory and the head.
+            n_step: Environment steps in a return.
+            prioritized: Ask the DataModule for prioritized replay.
+            value_rescaling: Learn roughly the square root of returns, which suits rewards of very mixed sizes.
+        """
+        super().__init__(
+            recurrence=recurrence,
+            exploration=exploration,
+            hidden_sizes=hidden_sizes,
+            n_step=n_step,
+            prioritized=prioritized,
+            value_rescaling=value_rescaling,
+            **kwargs,
+        )
+
+
+class CQL(QAgent):
+    """Conservative Q-learning from a data set, for discrete actions (Kumar et al., 2020)."""
+
+    usual_data = "OfflineDataModule"
+
+    def __init__(self, conservative: Conservative = Conservative(), n_step: int = 1, **kwargs: Any) -> None:
+        """Further options are those of `QAgent`.
+
+        Args:
+            conservative: The penalty on actions that the data lacks.
+            n_step: Environment steps in a return. Longer ones follow the data's policy, not the learned one.
+        """
+        super().__init__(conservative=conservative, n_step=n_step, **kwargs)
+
+
+class BCQ(QAgent):
+    """Batch-constrained Q-learning from a data set, for discrete actions (Fujimoto et al., 2019)."""
+
+    usual_data = "OfflineDataModule"
+
+    def __init__(self, constraint: BatchConstraint = BatchConstraint(), n_step: int = 1, **kwargs: Any) -> None:
+        """Further options are those of `QAgent`.
+
+        Args:
+            constraint: The limit to actions that the data makes likely.
+            n_step: Environment steps in a return. Longer ones follow the data's policy, not the learned one.
+        """
+        super().__init__(constraint=constraint, n_step=n_step, **kwargs)

@@ -1,7 +1,7 @@
-"""The one Q learner behind DQN, QR-DQN, C51, IQN, FQF, Rainbow and CQN."""
+"""The one Q learner behind DQN, QR-DQN, C51, IQN, FQF, Rainbow, CQN, R2D2, CQL and BCQ."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,42 +12,26 @@ from lit_rl import functional as maths
 from lit_rl.actions.codecs import ActionCodec, CoarseToFine, make_codec
 from lit_rl.actions.exploration import EpsilonGreedy, Exploration
 from lit_rl.actions.sequences import ActionSequence
-from lit_rl.agents.base import Agent
-from lit_rl.agents.bellman import SupportWatch, backed_up
-from lit_rl.agents.updater import Loss, per_row, weighted_mean
-from lit_rl.data.transition import Transition
-from lit_rl.errors import ConfigError, check_count, check_number
-from lit_rl.networks.critics import FlatCritic, ZoomCritic
-from lit_rl.networks.encoders import frozen_copy
+from lit_rl.agents.bellman import Munchausen, SupportWatch
+from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.agents.q_checks import check_combination
+from lit_rl.agents.q_loss import q_loss
+from lit_rl.agents.steps import of_sequences, of_transitions
+from lit_rl.agents.terms import BatchConstraint, Conservative, Imitation
+from lit_rl.agents.updater import Loss
+from lit_rl.errors import ConfigError, check_number, check_sizes
+from lit_rl.networks.actors import CategoricalActor
+from lit_rl.networks.critics import Choose, FlatCritic, ZoomCritic
 from lit_rl.networks.ensembles import Ensemble
-from lit_rl.networks.heads import MeanHead, ReturnHead, Returns
+from lit_rl.networks.heads import MeanHead, ReturnHead, Returns, ValueScale
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Outputs, Prediction
-from lit_rl.protocols import DataNeeds, Exploring, Leaves, PolicyState
-from lit_rl.recipes import Part, to_part
+from lit_rl.networks.recurrence import Recurrence, RecurrentCore
+from lit_rl.protocols import DataNeeds, Exploring, Leaves, PolicyState, rows_in
+from lit_rl.recipes import optional_part, to_part
 
 
-@dataclass(frozen=True)
-class Munchausen(Part):
-    """Bootstraps from a softmax policy, and adds its log-probability to the reward (Vieillard et al., 2020).
-
-    Args:
-        temperature: Of the softmax over Q-values, in scaled reward units.
-        scale: The weight of the added log-probability.
-        floor: The lowest value of temperature × log-probability.
-    """
-
-    temperature: float = 0.03
-    scale: float = 0.9
-    floor: float = -1.0
-
-    def __post_init__(self) -> None:
-        check_number("munchausen.temperature", self.temperature, "(0, inf)")
-        check_number("munchausen.scale", self.scale, "[0, 1]")
-        check_number("munchausen.floor", self.floor, "(-inf, 0]")
-
-
-class QAgent(Agent):
+class QAgent(OffPolicyAgent):
     """Q-learning from parts: any return head, action codec, exploration and ensemble combine."""
 
     def __init__(
@@ -57,192 +41,200 @@ class QAgent(Agent):
         exploration: Exploration = EpsilonGreedy(),
         ensemble: Ensemble | None = None,
         munchausen: Munchausen | None = None,
-        sequence: ActionSequence | None = None,
+        action_sequence: ActionSequence | None = None,
+        recurrence: Recurrence | None = None,
+        imitation: Imitation | None = None,
+        conservative: Conservative | None = None,
+        constraint: BatchConstraint | None = None,
         hidden_sizes: Sequence[int] = (128, 128),
         layer_norm: bool = True,
         dueling: bool = True,
         noisy: bool = False,
         double: bool = True,
         n_step: int = 3,
-        prioritized: bool = False,
         cvar: float | None = None,
+        value_rescaling: bool = False,
+        vdn: bool = False,
         **kwargs: Any,
     ) -> None:
-        """Further options are those of `Agent`.
+        """Further options are those of `OffPolicyAgent`.
 
         Args:
             head: How returns are represented.
             codec: How a Box action space is cut into bins: GriddedBox or CoarseToFine.
-            exploration: EpsilonGreedy, EpsilonZGreedy, or GaussianNoise for Box actions.
+            exploration: EpsilonGreedy, EpsilonZGreedy, EpsilonLadder, or GaussianNoise for Box actions.
             ensemble: Several Q functions.
             munchausen: Munchausen targets, which take the place of double Q-learning.
-            sequence: Plan several actions at a time. It needs the CoarseToFine codec.
+            action_sequence: Plan several actions at a time. It needs the CoarseToFine codec.
+            recurrence: A memory, learned from sequences.
+            imitation: Losses that favour demonstrated actions.
+            conservative: CQL's penalty on actions that the data lacks.
+            constraint: BCQ's limit to actions that the data makes likely.
             hidden_sizes: The widths of the layers between the encoder and the head.
             layer_norm: Normalise each hidden layer.
             dueling: Split the last layer into a state value and advantages.
             noisy: Explore with learned noise in the layers after the encoder.
             double: The online network picks the next action, and the target network scores it.
             n_step: Environment steps in a return.
-            prioritized: Ask the DataModule for prioritized replay.
             cvar: Act on the mean of this worst share of returns, not on the mean of all.
+            value_rescaling: Learn roughly the square root of returns, which suits rewards of very mixed sizes.
+            vdn: In a team, learn the sum of the players' values against their mean reward. Otherwise each player
+                learns from its own.
         """
-        super().__init__(**kwargs)
+        super().__init__(n_step=n_step, **kwargs)
         self.head = to_part(head, ReturnHead, "head")
         self.exploration = to_part(exploration, Exploration, "exploration")
         self.ensemble = Ensemble(1) if ensemble is None else to_part(ensemble, Ensemble, "ensemble")
-        self.munchausen = None if munchausen is None else to_part(munchausen, Munchausen, "munchausen")
-        self.sequence = None if sequence is None else to_part(sequence, ActionSequence, "sequence")
-        self._codec_options = None if codec is None else to_part(codec, ActionCodec, "codec")
-        sizes = [check_count("Each of hidden_sizes", size) for size in hidden_sizes]
-        self.layers = Layers(sizes, layer_norm, self.activation, int(self.ensemble.members), noisy)
-        self.dueling, self.double_q, self.prioritized = dueling, double, prioritized
-        self.n_step = check_count("n_step", n_step)
+        self.munchausen = optional_part(munchausen, Munchausen, "munchausen")
+        self.action_sequence = optional_part(action_sequence, ActionSequence, "action_sequence")
+        self.recurrence = optional_part(recurrence, Recurrence, "recurrence")
+        self.imitation = optional_part(imitation, Imitation, "imitation")
+        self.conservative = optional_part(conservative, Conservative, "conservative")
+        self.constraint = optional_part(constraint, BatchConstraint, "constraint")
+        self._codec_options = optional_part(codec, ActionCodec, "codec")
+        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, int(self.ensemble.members), noisy)
+        self.dueling, self.double_q, self.vdn = dueling, double, vdn
+        self.scale = ValueScale(self.reward_scale, value_rescaling)
         self.cvar = None if cvar is None else check_number("cvar", cvar, "(0, 1]")
         self._support = SupportWatch()
-        zooms = isinstance(self._codec_options, CoarseToFine)
-        if self.cvar is not None and isinstance(self.head, MeanHead):
-            raise ConfigError("cvar needs a return distribution. Use QRDQN, C51, IQN, FQF or one of their heads.")
-        if self.munchausen is not None and zooms:
-            raise ConfigError("munchausen needs a softmax over whole actions, which coarse-to-fine never scores.")
-        if self.sequence is not None and not zooms:
-            raise ConfigError("Action sequences need codec=CoarseToFine. Use CQNAS.")
+        check_combination(self, zooms=isinstance(self._codec_options, CoarseToFine))
 
     def make_networks(self, features: int) -> None:
         self.codec = codec = make_codec(self._codec_options, self.spaces.actions, type(self).__name__)
         self.exploration.check(codec)
+        if self.vdn and not self.spaces.players:
+            raise ConfigError("vdn needs a team: a PettingZoo Parallel environment, or a game with data.cooperative.")
+        if self.recurrence is not None:
+            self.core = RecurrentCore(
+                self.recurrence, features, self.spaces.actions, self.activation, self.reward_scale
+            )
+            self.followed, features = ("critic", "core"), self.core.size
 
         def make_readout(width: int) -> nn.Module:
-            outputs = Outputs(self.layers, width, codec.dims, codec.bins, self.dueling)
-            return self.head.readout(outputs, self.reward_scale)
+            return self.head.readout(Outputs(self.layers, width, codec.dims, codec.bins, self.dueling), self.scale)
 
         self.critic: FlatCritic | ZoomCritic
         if codec.levels is None:
             self.critic = FlatCritic(features, self.layers, make_readout)
         else:
-            length = self.data_needs().action_sequence
-            self.critic = ZoomCritic(
-                features, self.layers, make_readout, (codec.levels, codec.dims, codec.bins), length
-            )
-        self.target_critic: FlatCritic | ZoomCritic = frozen_copy(self.critic)
-
-    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
-        return [*super().target_pairs(), (self.critic, self.target_critic)]
+            shape, length = (codec.levels, codec.dims, codec.bins), self.data_needs().action_sequence
+            self.critic = ZoomCritic(features, self.layers, make_readout, shape, length)
+        if self.constraint is not None:
+            plain = dataclasses.replace(self.layers, members=1, noisy=False)
+            self.behaviour = CategoricalActor(features, plain, codec.dims, codec.bins)
 
     def data_needs(self) -> DataNeeds:
-        length = None if self.sequence is None else int(self.sequence.length)
-        return DataNeeds(self.gamma, self.n_step, self.prioritized, length, on_device=self.fast)
-
-    def loss(self, batch: Transition) -> Loss:
-        self.layers.switch.on = True
-        head, members, weight = self.head, self.layers.members, batch.weight
-        obs, legal = self.inputs.forward(batch.obs, self.augmentation), self.codec.legal(batch.mask)
-        bins = self.codec.encode(batch.action)
-        predicted = self.critic.forward(self.encoder(obs), legal, bins, True).pick(bins)
-        with torch.no_grad():
-            target = self.target(batch, obs, legal, bins)
-        losses = head.loss(predicted, target)
-        total = weighted_mean(losses, weight, members)
-        with torch.no_grad():
-            errors = None if weight is None else per_row(head.error(predicted, target, losses), members)
-            return Loss(total, errors, {"q": head.returns(predicted).mean().detach(), **head.stats(predicted, target)})
-
-    def target(self, batch: Transition, obs: Any, legal: Tensor | None, bins: Tensor) -> Returns:
-        """The returns that each level and dimension should predict for its own bin: `[B, ..., D, N]`."""
-        next_obs, next_legal = (
-            self.inputs.forward(batch.next_obs, self.augmentation),
-            self.codec.legal(batch.next_mask),
+        return dataclasses.replace(
+            super().data_needs(),
+            action_sequence=None if self.action_sequence is None else int(self.action_sequence.length),
+            sequences=None if self.recurrence is None else self.recurrence.needs(),
+            whole_teams=self.vdn,
+            demonstrations=self.imitation is not None,
         )
-        encode = self.encoder if self.target_encoder is None else self.target_encoder
-        features = encode(next_obs)
-        if self.munchausen is not None:
-            temperature, scale, floor = (
-                self.munchausen.temperature,
-                self.munchausen.scale,
-                self.munchausen.floor,
-            )
-            here = self.target_critic(encode(obs), legal, None, False)
-            there = self.target_critic(features, next_legal, None, False)
-            log_here = maths.masked_log_softmax(self.utility(here) / temperature, legal)
-            log_there = maths.masked_log_softmax(self.utility(there) / temperature, next_legal)
-            future = maths.soft_mixture(*self.ensemble.reduce(self.head.returns(there)), log_there, temperature)
-            atoms, weights = backed_up(Returns(*future), batch, self.reward_scale)
-            bonus = maths.munchausen_bonus(log_here, bins, temperature, scale, floor)
-            return Returns(atoms + bonus.unsqueeze(-1), weights)
-        if self.double_q:
-            online = features if self.target_encoder is None else self.encoder(next_obs)
-            path, _ = self.critic.search(online, next_legal, self.choose)
-            # Random fractions only where nothing is chosen by them: a minimum over noise would bias the target.
-            prediction = self.target_critic(features, next_legal, path, self.layers.members == 1)
-        else:
-            path, prediction = self.target_critic.search(features, next_legal, self.choose)
-        return backed_up(self.ensemble.reduce(self.head.returns(prediction.pick(path))), batch, self.reward_scale)
+
+    def observe(self, batch: Any) -> None:
+        counted = None
+        if self.recurrence is not None:
+            steps = torch.arange(batch.started.shape[1], device=batch.length.device).flip(0)
+            steps = batch.reward.shape[1] - steps  # 0 at the first step after the burn-in
+            counted = (steps >= 0) & (steps < batch.length.unsqueeze(1))
+        self.inputs.observe(batch.obs, counted)
+
+    def loss(self, batch: Any) -> Loss:
+        self.layers.switch.on = True
+        return q_loss(self, (of_transitions if self.recurrence is None else of_sequences)(batch, self))
+
+    def returns(self, prediction: Prediction) -> Returns:
+        """A prediction as returns of scaled rewards."""
+        returns = self.head.returns(prediction)
+        return Returns(self.scale.from_network(returns.atoms), returns.weights) if self.scale.rescales else returns
 
     def utility(self, prediction: Prediction) -> Tensor:
         """What acting maximises, `[..., D, K]`: the mean or the CVaR, averaged over an ensemble."""
-        returns = self.head.returns(prediction)
+        returns = self.returns(prediction)
         return self.ensemble.average(returns.mean() if self.cvar is None else maths.cvar(*returns, self.cvar))
 
-    def choose(self, prediction: Prediction, legal: Tensor | None) -> Tensor:
-        return maths.masked_argmax(self.utility(prediction), legal)
-
-    def act(self, obs: Any, mask: Tensor | None, exploring: bool) -> Tensor:
-        self.layers.switch.on = exploring
-        codec = self.codec
-        choose = self._choose_among_ties if exploring and codec.tie_tolerance else self.choose
-        return codec.decode(self.critic.search(self.features(obs), codec.legal(mask), choose)[0])
+    def chooser(self, features: Tensor, legal: Tensor | None, tie_tolerance: float = 0.0) -> Choose:
+        """How to pick bins for these features. With a tolerance, near ties are broken at random."""
+        if self.constraint is not None:
+            legal = self.constraint.allowed(self.behaviour(features, legal))
+        if tie_tolerance:
+            return lambda prediction: maths.near_tie_argmax(self.utility(prediction), legal, tie_tolerance)
+        return lambda prediction: maths.masked_argmax(self.utility(prediction), legal)
 
     def initial_state(self, batch_size: int) -> PolicyState:
-        plans = {} if self.sequence is None else self.sequence.initial_state(batch_size, self.codec.dims)
-        return {**plans, **self.exploration.initial_state(batch_size, self.codec)}
+        plans = {} if self.action_sequence is None else self.action_sequence.initial_state(batch_size, self.codec.dims)
+        memory = {} if self.recurrence is None else self.core.initial_state(batch_size)
+        return {**plans, **memory, **self.exploration.initial_state(batch_size, self.codec)}
+
+    def advance(
+        self, obs: Any, mask: Tensor | None, state: dict[str, Tensor], exploring: bool
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        path, _, state = self._search(obs, mask, state, exploring)
+        actions = self.codec.decode(path)
+        if self.action_sequence is not None:
+            actions, plans = self.action_sequence.follow(actions, state)
+            state = {**state, **plans}
+        if "last_action" in state:
+            state = {**state, "last_action": actions.clone(), "started": torch.ones_like(state["started"])}
+        return actions, state
 
     def select_actions(
         self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
     ) -> tuple[np.ndarray, PolicyState]:
         codec = self.codec
-        if exploring is not None and exploring.warming_up:
-            return codec.sample(exploring.rng, len(next(iter(obs.values()))), mask), state
-        actions = self.updater.act(obs, mask, exploring is not None)
-        state = dict(state)
-        if self.sequence is not None:
-            actions, plans = self.sequence.follow(actions, state)
-            state.update(plans)
         if exploring is None:
-            return actions, state
-        actions = self.exploration.perturb(actions, mask, codec, exploring, state)
-        return actions if self.sequence is not None else codec.snap(actions), state
+            return self.updater.act(obs, mask, state, False)
+        if not exploring.warming_up or self.recurrence is not None:  # a memory is stored from the first step
+            actions, state = self.updater.act(obs, mask, state, True)
+        if exploring.warming_up:
+            actions = codec.sample(exploring.rng, rows_in(obs), mask)
+        else:
+            actions = self.exploration.perturb(actions, mask, codec, exploring, state)
+            actions = actions if self.action_sequence is not None else codec.snap(actions)
+        return actions, {**state, "last_action": actions.copy()} if "last_action" in state else state
 
-    def q_values(self, obs: Any, action_masks: Any = None) -> np.ndarray:
+    def q_values(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
         """Expected returns in the environment's reward units, with −inf for illegal actions.
 
         The shape is `[K]` for a Discrete space and `[D, K]` for others. Coarse-to-fine agents give `[L, D, K]`
         along the greedy path, or `[L, S, D, K]` for sequences. A batch of observations adds a leading axis.
+        For a recurrent agent, `state` is what `predict` returned a step before; None starts an episode.
         """
-        return self._inspect(obs, action_masks)[0]
+        return self._inspect(obs, action_masks, state)[0]
 
-    def return_distribution(self, obs: Any, action_masks: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def return_distribution(
+        self, obs: Any, action_masks: Any = None, state: PolicyState | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Atoms in the environment's reward units, and their weights: `q_values`' shape plus an atom axis."""
-        _, atoms, weights = self._inspect(obs, action_masks)
+        _, atoms, weights = self._inspect(obs, action_masks, state)
         return atoms, weights
 
     def take_metrics(self) -> dict[str, float]:
-        metrics = {**super().take_metrics(), **self.exploration.metrics(self.env_steps)}
+        metrics = super().take_metrics()
         self._support.check(self.head, metrics, self.global_rank)
-        return metrics
+        return {**metrics, **(self.exploration.metrics(self.env_steps) if self.env_steps else {})}
 
-    def _choose_among_ties(self, prediction: Prediction, legal: Tensor | None) -> Tensor:
-        return maths.near_tie_argmax(self.utility(prediction), legal, self.codec.tie_tolerance)
+    def _search(
+        self, obs: Any, mask: Tensor | None, state: dict[str, Tensor], exploring: bool
+    ) -> tuple[Tensor, Prediction, dict[str, Tensor]]:
+        self.layers.switch.on = exploring
+        features, legal = self.features(obs), self.codec.legal(mask)
+        if self.recurrence is not None:
+            features, memory = self.core.step(self.core.inputs(features, state), state)
+            state = {**state, **memory}
+        choose = self.chooser(features, legal, self.codec.tie_tolerance if exploring else 0.0)
+        return (*self.critic.search(features, legal, choose), state)
 
-    def _inspect(self, raw_obs: Any, action_masks: Any) -> list[np.ndarray]:
-        def look(obs: Any, mask: Tensor | None) -> list[Tensor]:
-            self.layers.switch.on = False
-            legal = self.codec.legal(mask)
-            _, prediction = self.critic.search(self.features(obs), legal, self.choose)
-            atoms, weights = self.ensemble.reduce(self.head.returns(prediction), "mean").in_full()
+    def _inspect(self, raw_obs: Any, action_masks: Any, state: PolicyState | None) -> list[np.ndarray]:
+        query = self.query(raw_obs, action_masks)
+        obs, mask, memory = self.updater.tensors(query.obs, query.mask, state or self.initial_state(rows_in(query.obs)))
+        with torch.inference_mode(), self.updater.evaluation_mode():
+            prediction = self._search(obs, mask, memory, False)[1]
+            atoms, weights = self.ensemble.reduce(self.returns(prediction), "mean").in_full()
             atoms = atoms / self.reward_scale
-            return [maths.mask_values((atoms * weights).sum(-1), legal), atoms, weights]
-
-        obs, mask, batched = self.query(raw_obs, action_masks)
-        arrays = [tensor.cpu().numpy().copy() for tensor in self.updater.infer(look, obs, mask)]
+            values = maths.mask_values((atoms * weights).sum(-1), self.codec.legal(mask))
+        arrays = [tensor.cpu().numpy().copy() for tensor in (values, atoms, weights)]
         if self.spaces.action_space.shape == () and self.codec.levels is None:
             arrays = [array[:, 0] for array in arrays]
-        return arrays if batched else [array[0] for array in arrays]
+        return arrays if query.batched else [array[0] for array in arrays]

@@ -8,7 +8,7 @@ from torch import nn
 from lit_rl.errors import CheckpointError
 
 # These change what weights mean, and not their shapes.
-MEANING_OF_WEIGHTS = ("activation", "reward_scale", "head", "v_min", "v_max", "codec")
+MEANING_OF_WEIGHTS = ("activation", "reward_scale", "head", "v_min", "v_max", "codec", "value_rescaling", "vdn")
 
 
 def check_weights_fit(checkpoint: dict[str, Any], agent: nn.Module, options: dict[str, Any]) -> None:

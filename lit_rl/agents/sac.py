@@ -6,29 +6,27 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_rl import functional as maths
 from lit_rl.actions.codecs import Codec, check_bounded_box
-from lit_rl.agents.base import Agent
 from lit_rl.agents.bellman import SupportWatch, backed_up
+from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.agents.updater import Loss, per_row, weighted_mean
-from lit_rl.data.transition import Transition
-from lit_rl.errors import ConfigError, DivergenceError, check_count, check_number
+from lit_rl.data.batches import Transition
+from lit_rl.errors import ConfigError, check_count, check_number, check_sizes
 from lit_rl.networks.actors import CategoricalActor, SquashedGaussianActor, Temperature
 from lit_rl.networks.critics import FlatCritic
-from lit_rl.networks.encoders import frozen_copy
 from lit_rl.networks.ensembles import Ensemble
-from lit_rl.networks.heads import ImplicitQuantileHead, MeanHead, QuantileHead, ReturnHead, Returns
+from lit_rl.networks.heads import ImplicitQuantileHead, MeanHead, QuantileHead, ReturnHead, Returns, ValueScale
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Outputs, Prediction
-from lit_rl.protocols import DataNeeds, Exploring, Leaves, PolicyState
 from lit_rl.recipes import to_part
 
 DISCRETE_ENTROPY_SHARE = 0.5  # of the uniform policy's entropy
 
 
-class SAC(Agent):
+class SAC(OffPolicyAgent):
     """Soft actor-critic (Haarnoja et al., 2018). Actor, critics and temperature take one joint step."""
 
     def __init__(
@@ -38,8 +36,6 @@ class SAC(Agent):
         dropped_quantiles: int | None = None,
         hidden_sizes: Sequence[int] = (128, 128),
         layer_norm: bool = False,
-        n_step: int = 1,
-        prioritized: bool = False,
         temperature: float = 0.2,
         learn_temperature: bool = True,
         target_entropy: float | None = None,
@@ -47,7 +43,7 @@ class SAC(Agent):
         temperature_lr_scale: float = 1.0,
         **kwargs: Any,
     ) -> None:
-        """Further options are those of `Agent`.
+        """Further options are those of `OffPolicyAgent`.
 
         Args:
             head: How the critics represent returns.
@@ -56,8 +52,6 @@ class SAC(Agent):
                 each critic from the top, in place of the ensemble's reduction. It needs a QuantileHead.
             hidden_sizes: The widths of the hidden layers of the actor and of each critic.
             layer_norm: Normalise each hidden layer.
-            n_step: Environment steps in a return.
-            prioritized: Ask the DataModule for prioritized replay.
             temperature: The reward for one nat of entropy, at the start, in scaled reward units.
             learn_temperature: Steer the temperature so that the policy's entropy meets its target.
             target_entropy: In nats. By default −1 for each Box dimension, or half the entropy of a uniform
@@ -67,9 +61,7 @@ class SAC(Agent):
         """
         super().__init__(**kwargs)
         self.head, self.ensemble = to_part(head, ReturnHead, "head"), to_part(ensemble, Ensemble, "ensemble")
-        sizes = [check_count("Each of hidden_sizes", size) for size in hidden_sizes]
-        self.layers = Layers(sizes, layer_norm, self.activation, int(self.ensemble.members))
-        self.n_step, self.prioritized = check_count("n_step", n_step), prioritized
+        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, int(self.ensemble.members))
         self.target_entropy = None if target_entropy is None else check_number("target_entropy", target_entropy)
         self._actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
         self.temperature = Temperature(
@@ -97,19 +89,13 @@ class SAC(Agent):
             inputs, dims, bins = features + layout.dims, 1, 1
             self.actor = SquashedGaussianActor(features, single, layout)
         self.actor.lr_scale = self._actor_lr_scale
+        scale = ValueScale(self.reward_scale)
         self.critic = FlatCritic(
             inputs,
             self.layers,
-            lambda width: self.head.readout(Outputs(self.layers, width, dims, bins, False), self.reward_scale),
+            lambda width: self.head.readout(Outputs(self.layers, width, dims, bins, False), scale),
         )
-        self.target_critic: FlatCritic = frozen_copy(self.critic)
         self._critic_parameters = list(self.critic.parameters())
-
-    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
-        return [*super().target_pairs(), (self.critic, self.target_critic)]
-
-    def data_needs(self) -> DataNeeds:
-        return DataNeeds(self.gamma, self.n_step, self.prioritized, on_device=self.fast)
 
     def loss(self, batch: Transition) -> Loss:
         head, members, weight = self.head, self.layers.members, batch.weight
@@ -146,16 +132,6 @@ class SAC(Agent):
         if self.spaces.actions.discrete:
             return self.actor.act(features, self.codec.legal(mask), exploring)
         return self.actor.act(features, exploring)
-
-    def select_actions(
-        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
-    ) -> tuple[np.ndarray, PolicyState]:
-        if exploring is not None and exploring.warming_up:
-            return self.spaces.actions.sample(exploring.rng, len(next(iter(obs.values()))), mask), state
-        actions = self.updater.act(obs, mask, exploring is not None)
-        if np.isnan(actions).any():
-            raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")
-        return actions, state
 
     def take_metrics(self) -> dict[str, float]:
         metrics = super().take_metrics()

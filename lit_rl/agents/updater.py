@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.agents.statistics import Statistics
-from lit_rl.data.transition import Transition
+from lit_rl.data.batches import Batch, converter, map_fields
 from lit_rl.distributed import average_
 from lit_rl.errors import DivergenceError
 from lit_rl.networks.encoders import LeafEncoder
-from lit_rl.protocols import Leaves
+from lit_rl.protocols import Leaves, PolicyState
 
 if TYPE_CHECKING:
     from lit_rl.agents.base import Agent
@@ -24,9 +24,11 @@ _UNCHANGED = contextlib.nullcontext()
 
 
 class Loss(NamedTuple):
+    """What an agent's `loss` returns."""
+
     total: Tensor  # a scalar
-    errors: Tensor | None  # [B], for prioritized replay; None if the batch has no weights
-    stats: dict[str, Tensor]  # of any shape, without gradient; their means are logged
+    errors: Tensor | None = None  # [B], for prioritized replay
+    stats: Mapping[str, Tensor] = {}  # of any shape, without gradient; their means are logged
 
 
 class Updater:
@@ -39,6 +41,7 @@ class Updater:
         self.errors: Tensor | None = None
         self.fast_path: FastPath | None = None
         self._probe, self._nested = next(agent.parameters()), agent.spaces.observations.nested
+        self._leaves = list(agent.spaces.observations.leaves)
         # A user's encoder may hold dropout or batch normalisation. Ours do not, so they skip the switching.
         self._modal: nn.Module | None = None if isinstance(agent.encoder, LeafEncoder) else agent.encoder
 
@@ -48,8 +51,6 @@ class Updater:
         self.parameters = [p for group in agent.optimization.optimizer.param_groups for p in group["params"]]
         self._optimizer: Any = agent.optimizers()
         self._distributed = agent.trainer.world_size > 1
-        if agent.target_encoder is not None:
-            agent.target_encoder.eval()
         if agent.fast:
             from lit_rl.agents.fast import FastPath  # importing the compiler takes a second
 
@@ -60,7 +61,7 @@ class Updater:
     def stop(self) -> None:
         self.fast_path = None
 
-    def update(self, batch: Transition) -> None:
+    def update(self, batch: Batch) -> None:
         outputs = None if self.fast_path is None else self.fast_path.update(batch)
         if outputs is None:
             outputs = self.compute(batch, self._step_eagerly)
@@ -68,17 +69,17 @@ class Updater:
         self.statistics.add(outputs)
         self.agent.optimization.step_schedule()
 
-    def compute(self, batch: Transition, step: Callable[[Tensor], None]) -> dict[str, Tensor]:
+    def compute(self, batch: Batch, step: Callable[[Tensor], None]) -> dict[str, Tensor]:
         """One whole update, where `step` takes the loss to new weights. The fast path compiles this."""
         agent = self.agent
         if agent.inputs.normalizes:
-            agent.inputs.observe(batch.obs)
+            agent.observe(batch)
         total, errors, stats = agent.loss(batch)
         step(total)
-        stats["loss"] = total.detach()
+        outputs = {**stats, "loss": total.detach()}
         if errors is not None:
-            stats["errors"] = errors
-        return stats
+            outputs["errors"] = errors.detach()
+        return outputs
 
     def clip_(self, gradients: list[Tensor], traced: bool = False) -> None:
         if (limit := self.agent.max_grad_norm) is None:
@@ -90,26 +91,26 @@ class Updater:
             squared = flat.dot(flat)
         torch._foreach_mul_(gradients, squared.rsqrt().mul_(limit).clamp_max_(1.0))
 
-    def act(self, obs: Leaves, mask: np.ndarray | None, exploring: bool) -> np.ndarray:
-        """The agent's `act`, from arrays to an array."""
-        actions = self.fast_path.act(obs, mask) if exploring and self.fast_path is not None else None
-        if actions is None:
-            actions = self.infer(self.agent.act, obs, mask, exploring)
-        return actions.numpy(force=not actions.is_cpu)
-
-    def infer(self, function: Callable[..., Any], obs: Leaves, mask: np.ndarray | None, *arguments: Any) -> Any:
-        """Call `function(obs, mask, *arguments)` with tensors, without gradients and in evaluation mode."""
-        with torch.inference_mode(), self.evaluation_mode():
-            return function(*self.tensors(obs, mask), *arguments)
+    def act(
+        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: bool
+    ) -> tuple[np.ndarray, PolicyState]:
+        """The agent's `advance`, from arrays to arrays."""
+        tensors = self.tensors(obs, mask, state)
+        result = self.fast_path.act(*tensors) if exploring and self.fast_path is not None else None
+        if result is None:
+            with torch.inference_mode(), self.evaluation_mode():
+                result = self.agent.advance(*tensors, exploring)
+        return _to_array(result[0]), map_fields(_to_array, result[1]) if result[1] else {}
 
     def evaluation_mode(self) -> contextlib.AbstractContextManager[None]:
         return _UNCHANGED if self._modal is None or not self._modal.training else _evaluating(self._modal)
 
-    def tensors(self, obs: Leaves, mask: np.ndarray | None) -> tuple[Any, Tensor | None]:
-        device = self._probe.device  # the LightningModule's own property is slow
-        convert: Any = torch.from_numpy if device.type == "cpu" else lambda array: _on_device(array, device)
-        packed = {name: convert(leaf) for name, leaf in obs.items()} if self._nested else convert(obs[""])
-        return packed, None if mask is None else convert(mask)
+    def tensors(
+        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState
+    ) -> tuple[Any, Tensor | None, dict[str, Tensor]]:
+        convert = converter(self._probe.device)  # the LightningModule's own property is slow
+        packed = {name: convert(obs[name]) for name in self._leaves} if self._nested else convert(obs[""])
+        return packed, None if mask is None else convert(mask), {name: convert(array) for name, array in state.items()}
 
     def check_weights(self) -> None:
         weights = [parameter.detach() for parameter in self.agent.parameters()]
@@ -149,8 +150,8 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
             part.training = training
 
 
-def _on_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.as_tensor(array, dtype=torch.float32 if array.dtype == np.float64 else None, device=device)
+def _to_array(tensor: Tensor) -> np.ndarray:
+    return tensor.numpy(force=not tensor.is_cpu)
 
 
 def weighted_mean(losses: Tensor, weight: Tensor | None, members: int = 1) -> Tensor:

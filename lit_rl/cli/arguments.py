@@ -11,6 +11,7 @@ import lit_rl
 from lit_rl.cli.config_files import EXPONENT_FORM, number, read_config
 from lit_rl.cli.configs import find_config
 from lit_rl.errors import ConfigError, did_you_mean
+from lit_rl.recipes import import_class
 from lit_rl.runs.directory import CONFIG, LAST_CHECKPOINT
 from lit_rl.runs.files import FORMAT_KEY, check_format
 
@@ -24,6 +25,7 @@ class FitRequest:
     run_dir: Path | None = None
     checkpoint: Path | None = None
     from_stored_config: bool = False
+    data_class: str = "ReplayDataModule"
     resumes: bool = False  # it continues in `run_dir`, and is no new run
 
 
@@ -57,9 +59,19 @@ def read_request(argv: list[str]) -> FitRequest:
     _check_agents(models := [model for model in models if isinstance(model, str)])
     # An agent's options are known only once it is named, and an overlay may come before that.
     request.arguments[:0] = [f"--model={model}" for model in models[:1]]
+    request.data_class = _data_class(models, given, request)
     if not models and not any("help" in flag or flag == "-h" for flag, _ in flags):
         raise ConfigError("Name an agent (--model QRDQN --data.env CartPole-v1) or a config (`lit-rl configs`).")
     return request
+
+
+def _data_class(models: list[str], given: list[tuple[str, Any]], request: FitRequest) -> str:
+    """A run with a data set is offline. Any other has the DataModule that suits its agent."""
+    sections = [section for config in request.files.values() if isinstance(section := config.get("data"), dict)]
+    if any("dataset" in section for section in sections) or any(flag == "--data.dataset" for flag, _ in given):
+        return "OfflineDataModule"
+    agent = import_class(models[-1], lit_rl.Agent, "model", "lit_rl") if models else None
+    return getattr(agent, "usual_data", request.data_class)
 
 
 def _find_saved_run(request: FitRequest, resume: Path | None) -> Path | None:
@@ -125,7 +137,7 @@ def _normalised(value: str) -> str:
 def _check_agents(names: list[str]) -> None:
     exports = {name: getattr(lit_rl, name) for name in lit_rl.__all__}  # importing them makes short names resolve
     agents = [name for name, value in exports.items() if isinstance(value, type) and issubclass(value, lit_rl.Agent)]
-    agents.remove("Agent")
+    agents = [name for name in agents if name not in ("Agent", "OffPolicyAgent")]
     for name in names:
         if name.isidentifier() and name not in agents:
             hint = did_you_mean(name, agents) or f" There are {', '.join(agents)}."

@@ -48,7 +48,9 @@ def run(argv: list[str]) -> None:
     if cli.config.trainer.default_root_dir is not None:
         raise ConfigError("Use --run_dir in place of trainer.default_root_dir.")
     run_dir = request.run_dir or default_directory(
-        cli.config.data.env, cli.config.model.class_path.rpartition(".")[2], request.arguments
+        cli.config.data.env or Path(cli.config.data.dataset).stem,
+        cli.config.model.class_path.rpartition(".")[2],
+        request.arguments,
     )
     if not request.resumes and requeued_run(run_dir):
         return run(["--resume", str(run_dir)])
@@ -126,14 +128,14 @@ def _fit(cli: FitCLI, request: FitRequest) -> None:
 
 def _report(trainer: Any, run_dir: Path) -> None:
     metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
-    data = trainer.datamodule
-    steps = f"{data.env_steps:,}" + ("" if data.finished else f" of {data.total_steps:,}")
-    lines = [f"Trained for {steps} steps in {metrics.get('wall_time', 0):,.0f} s."]
+    clock = trainer.datamodule.clock
+    steps = f"{clock.now:,}" + ("" if clock.finished else f" of {clock.total:,}")
+    lines = [f"Trained for {steps} {clock.noun} in {metrics.get('wall_time', 0):,.0f} s."]
     if not trainer.global_step:
         warnings.warn("The run ended within data.warmup_steps, so the agent has learned nothing.", stacklevel=1)
     if SCORE in metrics:
         spread, episodes = metrics["eval/return_std"], metrics["eval/episodes"]
-        when = "" if metrics[SCORED_AT] == data.env_steps else f", at step {metrics[SCORED_AT]:,.0f}"
+        when = "" if metrics[SCORED_AT] == clock.now else f", at step {metrics[SCORED_AT]:,.0f}"
         lines.append(f"Score: {metrics[SCORE]:.2f} ± {spread:.2f} over {episodes:.0f} evaluation episodes{when}.")
     print(*lines, f"Run: {run_dir}", sep="\n")
 

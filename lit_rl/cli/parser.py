@@ -19,7 +19,8 @@ from lit_rl.recipes import ClassSpec, class_path, import_class
 TRAINER_DEFAULTS = {"max_epochs": -1, "devices": 1, "log_every_n_steps": 250, "enable_model_summary": False}
 _NOISE = re.compile(r"Does not validate|Subtypes:|Errors:|Given value type|Given value: Namespace|.*'NoneType'>")
 DESCRIPTION = """Train an agent. --config takes a packaged name or a path and can be repeated; later configs and flags
-win. --model.help QRDQN lists an agent's options, which are set like --model.gamma 0.98."""
+win. --model.help QRDQN lists an agent's options, which are set like --model.gamma 0.98. The data options
+below are those that suit the agent: try --model PPO --help, or --model CQL --help."""
 
 
 def _to_spec(value: Any) -> ClassSpec:
@@ -43,7 +44,7 @@ class FitCLI(LightningCLI):
         self._request = request
         super().__init__(
             lit_rl.Agent,
-            lit_rl.ReplayDataModule,
+            getattr(lit_rl, request.data_class),
             subclass_mode_model=True,
             save_config_callback=None,
             trainer_defaults=TRAINER_DEFAULTS,

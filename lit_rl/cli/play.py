@@ -1,40 +1,53 @@
 """`lit-rl play`."""
 
-import contextlib
+import functools
 import os
 import sys
+import time
 from pathlib import Path
+from typing import Any
 
-from lit_rl.cli.saved_policy import check_fit, make_parser, note_cap, open_run
+from lit_rl.cli.saved_policy import make_parser, note_cap, open_envs, open_run
 from lit_rl.errors import ConfigError
+
+RESULTS = {1: ", a win", 0: ", a draw", -1: ", a loss"}
 
 
 def run(argv: list[str]) -> None:
-    parser = make_parser("play", "Play one greedy episode in a window, or into a video.")
-    parser.add_argument("--video", type=Path, help="write this new .gif or .mp4 file, and open no window")
+    parser = make_parser("play", "Play one episode in a window, as text, or into a video.")
+    parser.add_argument("--video", type=Path, help="write this new .gif or .mp4 file, and show nothing")
     options = parser.parse_args(argv)
-    has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & set(os.environ)
-    if options.video is None and not has_screen:
-        raise ConfigError("There is no display for a window. Use --video out.gif.")
     if options.video is not None and options.video.exists():
         raise ConfigError(f"{options.video} exists. Delete it, or choose another name.")
-    agent, make_env, seeds, cap = open_run(options, 1)
+    trial, make_env = open_run(options)
 
-    from lit_rl.envs.episodes import play_episodes
-    from lit_rl.envs.vector import VectorEnv
     from lit_rl.envs.video import film_episode, rendering
 
-    with contextlib.closing(VectorEnv(make_env, 1, make_env.name)) as envs:
-        check_fit(agent, envs)
-    if options.video is None:
-        with rendering(make_env, "human") as envs:
-            (episode,), capped = play_episodes(agent, envs, seeds, cap)
-    else:
+    with open_envs(trial, make_env, options) as envs:
+        modes = envs.render_modes
+    play = functools.partial(trial.play, [0])
+    has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & set(os.environ)
+    if options.video is not None:
         try:
-            (episode,), capped = film_episode(agent, make_env, seeds[0], cap, options.video)
+            (episode,), capped = film_episode(play, make_env, options.video, options.opponent)
         except OSError as error:
             raise ConfigError(f"Cannot write {options.video}: {error}") from error
-    note_cap(capped, cap)
-    print(
-        f"Score {episode.score:.2f} in {episode.length} steps" + (f". Video: {options.video}" if options.video else "")
-    )
+    elif "ansi" in modes and not (has_screen and "human" in modes):
+        with rendering(make_env, "ansi", options.opponent) as envs:
+            (episode,), capped = play(envs, functools.partial(_print_frame, envs))
+    elif has_screen:
+        with rendering(make_env, "human", options.opponent) as envs:
+            (episode,), capped = play(envs)
+    else:
+        raise ConfigError("There is no display for a window. Use --video out.gif.")
+    note_cap(capped, trial.max_steps)
+    video = f". Video: {options.video}" if options.video else ""
+    print(f"Score {episode.score:.2f} in {episode.length} steps{RESULTS.get(episode.result, '')}{video}")
+
+
+def _print_frame(envs: Any, actions: Any, steps: Any, state: dict[str, Any]) -> None:
+    from lit_rl.protocols import TALKING
+
+    print(envs.render(state.get(TALKING)), end="\n\n", flush=True)
+    if sys.stdout.isatty():
+        time.sleep(1 / envs.frame_rate)

@@ -1,29 +1,179 @@
-"""The loader that Lightning iterates."""
+"""The batches that agents learn from. Indexing, `.to(device)` and the rest of `tensordict` apply to all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lit_rl.data.transition import Transition
+import numpy as np
+import torch
+from tensordict import TensorClass, TensorDict
+from torch import Tensor
+
+NESTED = ("obs", "next_obs", "state")
 
 
-class Batches:
-    """A loader with a length, which keeps Lightning from fetching ahead. An epoch ends before that length."""
+class Batch(TensorClass["tensor_only"]):  # type: ignore[type-arg,name-defined]
+    """Every field is batch-first. An observation of a Dict or Tuple space has one entry for each dotted leaf."""
 
-    def __init__(self, next_batch: Callable[[], Transition], length: int) -> None:
-        self._next_batch, self._length = next_batch, length
+    @classmethod
+    def collate(cls, items: Sequence[Any], dim: int = 0) -> Any:
+        """Stack batches of one kind, or plain (nested) dictionaries of tensors, along the new axis `dim`."""
+        if not isinstance(items[0], Batch):
+            return map_fields(lambda *tensors: torch.stack(tensors, dim), *items)
+        rows, size = [fields_of(item) for item in items], list(items[0].batch_size)
+        if any("weight" in row for row in rows):
+            rows = [{"weight": torch.ones(size, device=row["reward"].device), **row} for row in rows]
+        size.insert(dim % (len(size) + 1), len(items))
+        return from_fields(type(items[0]), cls.collate(rows, dim), size)
 
-    def __len__(self) -> int:
-        return self._length
+    def padding(self) -> Any:
+        """An element of this shape that adds nothing to a loss: zeros, terminated, and of weight 0."""
+        zeros = map_fields(torch.zeros_like, fields_of(self))
+        zeros.update(terminated=~zeros["terminated"], weight=zeros["reward"].new_zeros(self.batch_size))
+        return from_fields(type(self), zeros, self.batch_size)
 
-    def __iter__(self) -> "Batches":
-        return self
+    def flat_dict(self) -> dict[str, Tensor]:
+        """One tensor for each name. A leaf is named like `obs.position`, so it never hides a field."""
+        flat = {}
+        for field, value in fields_of(self).items():
+            flat.update({field: value} if isinstance(value, Tensor) else {f"{field}.{k}": v for k, v in value.items()})
+        return flat
 
-    def __next__(self) -> Transition:
-        return self._next_batch()
 
-    def state_dict(self) -> dict[str, Any]:
-        """Nothing: the DataModule holds the state. Without this Lightning warns that resuming is unsafe."""
-        return {}
+class Transition(Batch):
+    """B windows of up to n steps.
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        pass
+    Attributes:
+        obs: `[B, ...]` in the space's own dtype.
+        action: `[B, D]`: zero-based indices, or Box actions. `[B, S, D]` for action sequences.
+        reward: `[B]`, the discounted sum over the window.
+        discount: `[B]`, the weight of the value of `next_obs`: γ to the window's length, 0 if it terminated.
+        next_obs: What followed the window. At the end of an episode, its true last observation.
+        terminated: `[B]`. False at a time limit.
+        weight: `[B]`, each row's share in the loss: an importance weight, or 0 for padding. None means 1.
+        mask: `[B, choices]`, the legal actions at `obs`, one dimension after another. None if all are.
+        next_mask: The same for `next_obs`.
+        demonstrated: `[B]`, whether the row comes from a demonstration. None if none does.
+    """
+
+    obs: Tensor | TensorDict
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_obs: Tensor | TensorDict
+    terminated: Tensor
+    weight: Tensor | None = None
+    mask: Tensor | None = None
+    next_mask: Tensor | None = None
+    demonstrated: Tensor | None = None
+
+
+class Sequences(Batch):
+    """B runs of up to T steps within one episode each, after room for U steps of burn-in.
+
+    Steps past a run's length are padding: terminated, without bootstrap or reward. Its observations there repeat
+    the last real one.
+
+    Attributes:
+        obs: `[B, U + T + 1, ...]`. Step t acts on entry U + t.
+        last_action: `[B, U + T + 1, D]`, the action that led to each observation.
+        last_reward: `[B, U + T + 1]`, its reward.
+        started: `[B, U + T + 1]`, False for an episode's first observation, to which nothing led.
+        action: `[B, T, D]`, or `[B, T, S, D]` for action sequences.
+        reward: `[B, T]`, the discounted sum over n steps, or over as many as the run has left.
+        discount: `[B, T]`, the weight of the value that follows those steps; 0 without a bootstrap.
+        ahead: `[B, T]`, the step, from 1 to T, whose value that is.
+        terminated: `[B, T]`, whether the step itself ended the episode. False at a time limit.
+        bootstrap: `[B, T]`, whether the episode outlasts those n steps, or was only cut.
+        length: `[B]`, the true number of steps.
+        burn_in: `[B]`, U, or 0 where the episode has fewer steps before the run.
+        state: The policy's recurrent state `[B, ...]` at the first real observation. None means zeros.
+        weight: `[B]`, each run's share in the loss. None means 1.
+        mask: `[B, T + 1, choices]`, the legal actions at each step. None if all are.
+        demonstrated: `[B]`, whether the run comes from a demonstration. None if none does.
+    """
+
+    obs: Tensor | TensorDict
+    last_action: Tensor
+    last_reward: Tensor
+    started: Tensor
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    ahead: Tensor
+    terminated: Tensor
+    bootstrap: Tensor
+    length: Tensor
+    burn_in: Tensor
+    state: TensorDict | None = None
+    weight: Tensor | None = None
+    mask: Tensor | None = None
+    demonstrated: Tensor | None = None
+
+
+class Rollout(Batch):
+    """T steps of B environments with P players each. Every field is `[B, T, P, ...]`, until an agent flattens it.
+
+    Attributes:
+        obs: In the space's own dtype.
+        choice: The policy's raw sample `[..., D]`: bins, or a Gaussian draw before it is mapped to the bounds.
+        reward: For that step.
+        terminated: Whether the player's part ended for good. False at a time limit.
+        ended: Whether its part ended in any way, so that the next step belongs to another player or episode.
+        weight: 1 where a player acted, 0 in an empty place or after a whole episode's end.
+        running: False after a whole episode's end.
+        next_obs: What followed: at an end, the true last observation. None for whole episodes.
+        mask: The legal actions. None if all are.
+        returns: Filled in by the agent, like the next two.
+        advantage: How much better than expected the step went.
+        log_prob: Of `choice`, before any update.
+    """
+
+    obs: Tensor | TensorDict
+    choice: Tensor
+    reward: Tensor
+    terminated: Tensor
+    ended: Tensor
+    weight: Tensor
+    running: Tensor
+    next_obs: Tensor | TensorDict | None = None
+    mask: Tensor | None = None
+    returns: Tensor | None = None
+    advantage: Tensor | None = None
+    log_prob: Tensor | None = None
+
+
+def fields_of(batch: Batch) -> dict[str, Any]:
+    """The fields that are set, with nested ones as plain dictionaries."""
+    values = {name: getattr(batch, name) for name in batch.__dataclass_fields__}
+    return {
+        name: value if isinstance(value, Tensor) else dict(value.items())
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def from_fields(kind: Any, fields: dict[str, Any], size: Sequence[int] | None = None) -> Any:
+    """The inverse of `fields_of`. It skips tensordict's checks, which cost as much as sampling does."""
+    size = fields["reward"].shape[:1] if size is None else torch.Size(size)
+    if nested := [name for name in NESTED if type(fields.get(name)) is dict]:
+        fields = {**fields, **{name: TensorDict(fields[name], size) for name in nested}}
+    return kind._from_tensordict(TensorDict._new_unsafe(fields, batch_size=size))
+
+
+def map_fields(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Apply a function to each tensor or array of a (nested) dictionary, and to its like in the `others`."""
+    if not isinstance(first, Mapping):
+        return function(first, *others)
+    return {key: map_fields(function, value, *(other[key] for other in others)) for key, value in first.items()}
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    if device.type == "cuda":
+        return torch.from_numpy(np.ascontiguousarray(array)).pin_memory().to(device, non_blocking=True)
+    if device.type != "cpu" and array.dtype == np.float64:  # which other accelerators lack
+        array = array.astype(np.float32)
+    return torch.from_numpy(array).to(device)
+
+
+def converter(device: torch.device) -> Callable[[np.ndarray], Tensor]:
+    return torch.from_numpy if device.type == "cpu" else lambda array: to_device(array, device)

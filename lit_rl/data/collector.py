@@ -1,108 +1,96 @@
-"""Steps the environments with a policy, and hands each arrival to the storage."""
+"""Steps the environments with a policy, and tells a recorder what happened."""
 
-import operator
 import warnings
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from lit_rl.data.storage import OBS, Storage
-from lit_rl.envs.episodes import begin_episodes
-from lit_rl.envs.slot import Episode, Outcome
-from lit_rl.envs.vector import Steps, VectorEnv
-from lit_rl.protocols import Exploring, Leaves, Policy, PolicyState
+from lit_rl.envs.base import Envs, Steps
+from lit_rl.envs.episodes import begin_episodes, keep_rows
+from lit_rl.envs.slot import Episode
+from lit_rl.protocols import Exploring, Leaves, Policy, PolicyState, rows_in
 
-Arrivals = tuple[Leaves, np.ndarray | None, np.ndarray, Any, Any]  # with actions, rewards and terminations
-MAX_WAITING_ROWS = 64
+
+class Recorder(Protocol):
+    """It may keep the observations and masks that it is given, but must copy a state."""
+
+    def begin(self, rows: list[int], obs: Leaves, mask: np.ndarray | None) -> None:
+        """New episodes start in these rows."""
+
+    def record(self, collector: "Collector", actions: np.ndarray, steps: Steps, state: PolicyState) -> None:
+        """The collector's active environments took `actions` on its `obs`, which led to `steps` and `state`."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None: ...
 
 
 class Collector:
     """Every episode gets its own seed, so that its seed and actions are enough to bring it back."""
 
-    storage: Storage
+    recorder: Recorder
 
-    def __init__(self, envs: VectorEnv, seeds: np.random.Generator) -> None:
+    def __init__(self, envs: Envs, seeds: np.random.Generator) -> None:
         self.envs, self.seeds = envs, seeds
         self.episodes: list[Episode] = []
-        self._all = list(range(envs.count))
-        self._obs, self._mask, *_ = self._reset(self._all)
+        self.active = list(range(envs.count))
+        self._seats = list(self.active)  # for each environment's next game
+        self.obs, self.mask, *_ = self._reset(self.active)
         self._state: PolicyState | None = None
-        self._newest = [0] * envs.count  # the id of each environment's latest row
-        self._waiting: list[Arrivals] = []
-        self._back: list[int] = []
-        self._final_slots: list[dict[str, Any]] | None = None
+        self._final_envs: Any = None
 
-    def attach(self, storage: Storage) -> None:
-        """Store from here on, with the present observations as the first rows."""
-        self.storage = storage
-        self._begin(self._all, self._obs, self._mask)
-        self.flush()
+    def attach(self, recorder: Recorder) -> None:
+        """Record from here on, starting with the present observations."""
+        self.recorder = recorder
+        recorder.begin(self.envs.rows(self.active), self.obs, self.mask)
 
-    def step(self, policy: Policy, exploring: Exploring) -> None:
-        """Take one step in every environment. Its rows may wait for the next `flush`."""
-        state = policy.initial_state(self.envs.count) if self._state is None else self._state
-        actions, self._state = policy.select_actions(self._obs, self._mask, state, exploring)
-        self._obs, self._mask, reward, terminated, episodes = self.envs.step(self._all, actions)
-        self._waiting.append((self._obs, self._mask, actions, reward, terminated))
-        first = self.storage.written + len(self._back)
-        ids = list(range(first, first + self.envs.count))
-        self._back += map(operator.sub, ids, self._newest)
-        self._newest = ids
-        if any(episodes):
-            self.episodes += filter(None, episodes)
-            self._restart([index for index, episode in enumerate(episodes) if episode])
-        if len(self._back) >= min(MAX_WAITING_ROWS, self.storage.capacity // 4):
-            self.flush()
-
-    def flush(self) -> None:
-        """Store the waiting rows. NumPy's cost is per call, so several steps are stored at once."""
-        if not self._waiting:
+    def step(self, policy: Policy, exploring: Exploring, restart: bool = True) -> None:
+        """Take one step in every active environment. Without `restart`, one whose episode ends drops out."""
+        state = policy.initial_state(rows_in(self.obs)) if self._state is None else self._state
+        actions, state = policy.select_actions(self.obs, self.mask, state, exploring)
+        steps = self.envs.step(self.active, actions)
+        self.recorder.record(self, actions, steps, state)
+        self.obs, self.mask, self._state = steps.obs, steps.mask, steps.carry(state)
+        if not any(steps.episodes):
             return
-        obs, masks, actions, rewards, terminated = zip(*self._waiting, strict=True)
-        join: Any = np.concatenate if len(obs) > 1 else operator.itemgetter(0)
-        rows = {"action": join(actions), "reward": sum(rewards, ()), "terminated": sum(terminated, ())}
-        for name in obs[0]:
-            rows[OBS + name] = join([step[name][:, -1] if self.envs.frame_stack > 1 else step[name] for step in obs])
-        self.storage.append({**rows, "back": self._back, "mask": None if masks[0] is None else join(masks)})
-        self._waiting, self._back = [], []
+        self.episodes += filter(None, steps.episodes)
+        if restart:
+            self._restart([index for index, episode in enumerate(steps.episodes) if episode])
+            return
+        keep = [place for place, episode in enumerate(steps.episodes) if not episode]
+        self.active = [self.active[place] for place in keep]
+        self.obs, self.mask, self._state = keep_rows(self.obs, self.mask, self._state, self.envs.rows(keep))
 
     def restart_all(self) -> None:
-        self._state = None
-        self._restart(self._all)
+        self.active, self._state = list(range(self.envs.count)), None
+        self.obs, self.mask, *_ = self._reset(self.active)
+        self.attach(self.recorder)
 
     def finish(self) -> None:
         """Note where the environments are, so that the run can still be saved once they are closed."""
-        self._final_slots = self.envs.call("state_dict", self._all)
+        self._final_envs = self.envs.state_dict()
 
     def state_dict(self) -> dict[str, Any]:
-        self.flush()
-        slots = [dict(slot) for slot in self._final_slots or self.envs.call("state_dict", self._all)]
-        for slot in slots:
-            if slot["actions"] is not None:
-                slot["actions"] = np.array(slot["actions"], self.envs.spaces.actions.dtype)
         return {
-            "slots": slots,
-            "obs": self._obs,
-            "mask": self._mask,
+            "envs": self._final_envs or self.envs.state_dict(),
+            "obs": self.obs,
+            "mask": self.mask,
             "policy": self._state,
-            "newest": self._newest,
+            "recorder": self.recorder.state_dict(),
             "seeds": self.seeds.bit_generator.state,
+            "seats": list(self._seats),
         }
 
-    def load_state_dict(self, saved: dict[str, Any], rows_are_back: bool) -> None:
+    def load_state_dict(self, saved: dict[str, Any], with_recorder: bool) -> None:
         """Play the saved episodes again. Where that leads elsewhere, they end as truncated."""
-        slots = [
-            {**slot, "actions": None if slot["actions"] is None else slot["actions"].tolist()}
-            for slot in saved["slots"]
-        ]
-        outcomes = self.envs.call("restore", self._all, slots)
-        self.seeds.bit_generator.state = saved["seeds"]
-        self._obs, self._mask, self._state = saved["obs"], saved["mask"], saved["policy"]
-        if rows_are_back:
-            self._newest = saved["newest"]
+        shown = self.envs.restore(saved["envs"])
+        self.seeds.bit_generator.state, self._seats = saved["seeds"], saved["seats"]
+        self.obs, self.mask, self._state = saved["obs"], saved["mask"], saved["policy"]
+        if with_recorder:
+            self.recorder.load_state_dict(saved["recorder"])
         else:
-            self.attach(self.storage)
-        if lost := [index for index, outcome in enumerate(outcomes) if not self._is_current(index, outcome)]:
+            self.attach(self.recorder)
+        if lost := [index for index, steps in enumerate(shown) if not self._is_current(index, steps)]:
             warnings.warn(
                 f"{len(lost)} of {self.envs.count} copies of {self.envs.name} did not return to the saved "
                 "observation, so their episodes end as truncated and the resume is not exact. State that "
@@ -111,27 +99,25 @@ class Collector:
             )
             self._restart(lost)
 
-    def _is_current(self, index: int, outcome: Outcome | None) -> bool:
-        if outcome is None:
+    def _is_current(self, index: int, steps: Steps | None) -> bool:
+        if steps is None:
             return False
-        obs, mask, *_ = self.envs.stack([index], [outcome])
-        same_mask = mask is None or self._mask is None or np.array_equal(mask[0], self._mask[index])
-        return same_mask and all(np.array_equal(obs[name][0], leaf[index]) for name, leaf in self._obs.items())
+        obs, mask, _ = keep_rows(self.obs, self.mask, {}, self.envs.rows([index]))
+        same_mask = mask is None or steps.mask is None or np.array_equal(mask, steps.mask)
+        return same_mask and all(np.array_equal(steps.obs[name], leaf) for name, leaf in obs.items())
 
     def _reset(self, indices: list[int]) -> Steps:
-        return self.envs.reset(indices, self.seeds.integers(2**31, size=len(indices)).tolist())
+        seeds = self.seeds.integers(2**31, size=len(indices)).tolist()
+        if self.envs.seats > 1:
+            for place, index in enumerate(indices):
+                seeds[place] = self.envs.seated(seeds[place], self._seats[index])
+                self._seats[index] += 1
+        return self.envs.reset(indices, seeds)
 
     def _restart(self, indices: list[int]) -> None:
-        first = self._reset(indices)
-        self._begin(indices, first.obs, first.mask)
-        # Copies, as the present arrays may be waiting to be stored.
-        self._obs = {name: leaf.copy() for name, leaf in self._obs.items()}
-        self._mask = None if self._mask is None else self._mask.copy()
-        begin_episodes(self._obs, self._mask, self._state or {}, indices, first)
-
-    def _begin(self, indices: list[int], obs: Leaves, mask: np.ndarray | None) -> None:
-        layout, zeros = self.envs.spaces.actions, (0,) * len(indices)
-        self._waiting.append((obs, mask, np.zeros((len(indices), layout.dims), layout.dtype), zeros, zeros))
-        for index in indices:
-            self._newest[index] = self.storage.written + len(self._back)
-            self._back.append(0)
+        first, rows = self._reset(indices), self.envs.rows(indices)
+        self.recorder.begin(rows, first.obs, first.mask)
+        # Copies, as the recorder may hold the present arrays.
+        self.obs = {name: leaf.copy() for name, leaf in self.obs.items()}
+        self.mask = None if self.mask is None else self.mask.copy()
+        begin_episodes(self.obs, self.mask, self._state or {}, rows, first)

@@ -7,7 +7,7 @@ import numpy as np
 
 from lit_rl.data.storage import Storage
 from lit_rl.data.sum_tree import SumTree
-from lit_rl.errors import DivergenceError, check_count, check_number
+from lit_rl.errors import ConfigError, DivergenceError, check_count, check_number
 from lit_rl.recipes import Part
 
 
@@ -18,15 +18,18 @@ class Picker:
         self.storage = storage
 
     def pick(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """Slots `[count]` that have a successor, and their weights in the loss."""
+        """Slots `[count]` at which windows may start, and their weights in the loss."""
         storage = self.storage
-        oldest = storage.oldest_usable
+        oldest, draws = storage.oldest_usable, count + count // 4 + 4
         found = np.empty(0, np.intp)
         while len(found) < count:
-            slots = (rng.random(count + count // 4 + 4) * (storage.written - oldest)).astype(np.intp)
+            slots = (rng.random(draws) * (storage.written - oldest)).astype(np.intp)
             slots = (slots + oldest) % storage.capacity
-            slots = slots[storage.successor.take(slots) != slots]
+            slots = slots[storage.can_start(slots)]
             found = np.concatenate([found, slots]) if len(found) else slots
+            if not len(found) and draws > 32 * storage.capacity:
+                raise _nothing_to_sample()
+            draws *= 2 if len(found) < count else 1  # sequences start at few rows
         return found[:count], None
 
     def feed_back(self, errors: np.ndarray) -> None:
@@ -51,6 +54,8 @@ class PrioritizedPicker(Picker):
 
     def pick(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[np.ndarray, np.ndarray]:
         self._catch_up()
+        if self.storage.sequences is not None and not self.tree.total():
+            raise _nothing_to_sample()
         self._picked = slots = self.tree.find((np.arange(count) + rng.random(count)) / count)
         weights = self.tree.weights.take(slots)
         return slots, ((np.minimum.reduce(weights) / weights) ** self.options.beta_at(env_steps)).astype(np.float32)
@@ -89,8 +94,13 @@ class PrioritizedPicker(Picker):
         if storage.frame_stack > 1 and usable > self._seen_usable:
             self.tree.set(np.arange(max(self._seen_usable, storage.oldest), usable) % capacity, 0.0)
         previous = ids - storage.columns["back"].take(slots)
-        self.tree.set(previous[(previous < ids) & (previous >= usable)] % capacity, self._highest)
+        previous = previous[(previous < ids) & (previous >= usable)] % capacity
+        self.tree.set(previous if storage.sequences is None else previous[storage.can_start(previous)], self._highest)
         self._seen, self._seen_usable = storage.written, usable
+
+
+def _nothing_to_sample() -> ConfigError:
+    return ConfigError("The replay holds the start of no sequence. Raise capacity, or set sequence_length.")
 
 
 class Sampler(Part):

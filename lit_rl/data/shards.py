@@ -31,7 +31,8 @@ class Shard:
         chunks = [chunk for chunk in kept if chunk["end"] > storage.oldest]
         if not all((folder / chunk["file"]).exists() for chunk in chunks):
             chunks = []
-        max_rows = max(CHUNK_BYTES // row_bytes(storage.spaces, storage.frame_stack), 1)
+        team, each = storage.spaces.team_size, row_bytes(storage.spaces, storage.frame_stack, storage.sequences)
+        max_rows = max(CHUNK_BYTES // (each * team), 1) * team
         for start, end, slots in storage.spans(chunks[-1]["end"] if chunks else 0, max_rows):
             rows = {name: column[slots] for name, column in storage.columns.items()}
             chunks.append({"file": _write(folder, f"rows-{start}", rows), "start": start, "end": end})
@@ -46,13 +47,13 @@ class Shard:
         """Fill an empty storage. At another world size the saved shards are dealt out among the ranks."""
         storage, same_ranks = self.storage, len(files.shards) == ranks
         mine = files.shards[rank::ranks] or [files.shards[rank % len(files.shards)]]
-        storage.first = storage.written = mine[0]["chunks"][0]["start"]
+        storage.first = storage.written = next((chunk["start"] for chunk in mine[0]["chunks"]), 0)
         for manifest in mine:
             first = storage.written
             for chunk in manifest["chunks"]:
                 rows = _read(files.folder / chunk["file"])
                 if {name: column.shape[1:] for name, column in rows.items()} != self._shapes():
-                    raise CheckpointError(f"{files.folder} was stored with another frame_stack or other spaces.")
+                    raise CheckpointError(f"{files.folder} was stored with another frame_stack, spaces or memory.")
                 storage.restore(rows, first)
         if len(mine) == 1 and mine[0]["priorities"] is not None:
             self.picker.restore(_read(files.folder / mine[0]["priorities"]))

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from lit_rl.errors import CheckpointError
+from lit_rl.protocols import SequenceNeeds
 from lit_rl.spaces import Spaces
 
 Columns = dict[str, np.ndarray]
-OBS = "obs/"
+OBS, STATE = "obs/", "state/"
 MAX_ENVS = 2**15 - 1  # so that the distance to a row's predecessor fits its column
 
 
@@ -20,16 +21,26 @@ class Storage:
     there, and how far `back` its predecessor lies (0 at the start of an episode). So an episode of T steps
     has T + 1 rows, and a row never changes once written. Rows have ids that count up for ever; the slot of a
     row is its id modulo the capacity.
+
+    For sequences a row also says whether one `opens` there, and holds the state with which the policy met it.
     """
 
-    def __init__(self, spaces: Spaces, capacity: int, frame_stack: int = 1, num_envs: int = 1) -> None:
-        self.spaces, self.capacity, self.frame_stack = spaces, capacity, frame_stack
-        layout = column_layout(spaces, frame_stack)
+    def __init__(
+        self,
+        spaces: Spaces,
+        capacity: int,
+        frame_stack: int = 1,
+        num_envs: int = 1,
+        sequences: SequenceNeeds | None = None,
+    ) -> None:
+        self.spaces, self.frame_stack, self.sequences = spaces, frame_stack, sequences
+        self.capacity = capacity = capacity - capacity % spaces.team_size  # so that a team's rows stay side by side
+        layout = column_layout(spaces, frame_stack, sequences)
         self.columns = {name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in layout.items()}
         self.leaves = {name: self.columns[OBS + name] for name in spaces.observations.leaves}
         self.successor = np.zeros(capacity, np.int32)  # a row without one points to itself
         self.first = self.written = 0
-        self._reach = 2 * num_envs
+        self._reach = 2 * num_envs * spaces.team_size
 
     @property
     def oldest(self) -> int:
@@ -41,6 +52,16 @@ class Storage:
         """The id from which on no frame of a row's stack can have been overwritten."""
         oldest = self.oldest
         return oldest + (self.frame_stack - 1) * self._reach if oldest else 0
+
+    def opens(self, ages: np.ndarray) -> np.ndarray:
+        """Whether sequences start at these steps of an episode."""
+        assert self.sequences is not None
+        return ages % self.sequences.stride == 0 if self.sequences.length else ages == 0
+
+    def can_start(self, slots: np.ndarray) -> np.ndarray:
+        """Whether a window may start at each of `slots`."""
+        continues = self.successor.take(slots) != slots
+        return continues if self.sequences is None else continues & self.columns["opens"].take(slots)
 
     def append(self, rows: Mapping[str, Any]) -> None:
         """Add rows, with an entry for every column. Their predecessors must stay in the ring."""
@@ -85,7 +106,9 @@ class Storage:
         return stack
 
 
-def column_layout(spaces: Spaces, frame_stack: int) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+def column_layout(
+    spaces: Spaces, frame_stack: int, sequences: SequenceNeeds | None
+) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
     """The shape and dtype of one row of each column."""
     actions = spaces.actions
     layout = {
@@ -99,9 +122,12 @@ def column_layout(spaces: Spaces, frame_stack: int) -> dict[str, tuple[tuple[int
     layout.update(reward=((), np.dtype(np.float32)), terminated=((), np.dtype(bool)), back=((), np.dtype(np.uint16)))
     if spaces.masked:
         layout["mask"] = (actions.mask_size,), np.dtype(bool)
+    if sequences is not None:
+        layout["opens"] = (), np.dtype(bool)
+        layout.update({STATE + name: (shape, np.dtype(np.float16)) for name, shape in sequences.stored_state.items()})
     return layout
 
 
-def row_bytes(spaces: Spaces, frame_stack: int) -> int:
-    columns = column_layout(spaces, frame_stack).values()
+def row_bytes(spaces: Spaces, frame_stack: int, sequences: SequenceNeeds | None = None) -> int:
+    columns = column_layout(spaces, frame_stack, sequences).values()
     return sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in columns) + np.dtype(np.int32).itemsize

@@ -23,6 +23,10 @@ class SumTree:
         self.weights[indices] = weights
         self._changed.append(indices)
 
+    def total(self) -> float:
+        self._propagate()
+        return float(self._levels[-1].sum())
+
     def find(self, shares: np.ndarray) -> np.ndarray:
         """The indices at which the running sum passes `shares` of the total. None has a weight of 0."""
         self._propagate()

@@ -1,5 +1,17 @@
-"""Making environments, and stepping many of them."""
+"""Wrappers, built-in tasks and opponents, and the machinery that steps many environments."""
 
-from lit_rl.envs.wrappers import ActionRepeat, AtariPreprocessing, PixelObservation
+from lit_rl.envs.openspiel import OpenSpielGame
+from lit_rl.envs.opponents import perfect_tictactoe
+from lit_rl.envs.tasks import PredatorPrey, TrafficJunction
+from lit_rl.envs.wrappers import ActionRepeat, AtariPreprocessing, PixelObservation, SuccessReward
 
-__all__ = ["ActionRepeat", "AtariPreprocessing", "PixelObservation"]
+__all__ = [
+    "ActionRepeat",
+    "AtariPreprocessing",
+    "OpenSpielGame",
+    "PixelObservation",
+    "PredatorPrey",
+    "SuccessReward",
+    "TrafficJunction",
+    "perfect_tictactoe",
+]

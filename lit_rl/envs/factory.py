@@ -1,5 +1,6 @@
-"""From an id or a function to a wrapped environment."""
+"""From an id or a function to environments that are ready to step."""
 
+import functools
 import importlib
 import inspect
 import warnings
@@ -8,8 +9,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
+import pettingzoo
 
+from lit_rl.envs.base import Envs
+from lit_rl.envs.match import MatchSlot
+from lit_rl.envs.openspiel import OpenSpielGame
+from lit_rl.envs.opponents import Opponent, make_opponent
+from lit_rl.envs.players import without_checkers
+from lit_rl.envs.slot import Slot
+from lit_rl.envs.solo import SoloSlot
 from lit_rl.envs.suites import extra_for, register_suite, with_lasting_state
+from lit_rl.envs.tasks import TASKS
+from lit_rl.envs.tasks.arrays import ArrayEnvs
+from lit_rl.envs.teams import ParallelSlot, TurnsSlot
+from lit_rl.envs.vector import VectorEnv
 from lit_rl.errors import ConfigError, LitRLError, did_you_mean, missing_extra
 from lit_rl.recipes import is_complete, to_factory, to_plain
 
@@ -18,10 +31,12 @@ from lit_rl.recipes import is_complete, to_factory, to_plain
 class EnvFactory:
     """Makes any number of equal environments: `env(**kwargs)`, each wrapper in turn, then frame stacking."""
 
-    env: str | Callable[..., gym.Env]
+    env: str | Callable[..., Any]
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Any] = ()
     frame_stack: int = 1
+    cooperative: bool = False
+    turn_based: bool = False  # of an id that PettingZoo offers in both forms, take that one
 
     def __post_init__(self) -> None:
         if not (isinstance(self.env, str) or callable(self.env)):
@@ -34,8 +49,21 @@ class EnvFactory:
     def name(self) -> str:
         return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", "environment")
 
-    def __call__(self, render_mode: str | None = None) -> gym.Env:
+    def open(
+        self, count: int, vectorization: str = "sync", opponent: Any = None, render_mode: str | None = None
+    ) -> Envs:
+        if self.env in (*TASKS, *TASKS.values()) and opponent is None:
+            return ArrayEnvs(self(render_mode), count, self.name)
+        rival = None if opponent is None else make_opponent(opponent)
+        return VectorEnv(functools.partial(self._slot, rival, render_mode), count, self.name, vectorization)
+
+    def __call__(self, render_mode: str | None = None) -> Any:
         env = self._make_unwrapped(render_mode)
+        if not isinstance(env, gym.Env) and (self.wrappers or self.frame_stack > 1):
+            raise ConfigError(
+                "wrappers and frame_stack are for Gymnasium environments. Wrap a PettingZoo one in the function "
+                "that makes it."
+            )
         for recipe in self.wrappers:
             wrap = to_factory(recipe, gym.Wrapper, "wrappers", "lit_rl.envs", "gymnasium.wrappers")
             try:
@@ -49,20 +77,32 @@ class EnvFactory:
         plain = to_plain(vars(self))
         return plain if isinstance(self.env, str) and is_complete(plain) else None
 
-    def _make_unwrapped(self, render_mode: str | None) -> gym.Env:
+    def _slot(self, opponent: Opponent | None, render_mode: str | None) -> Slot:
+        env = self(render_mode)
+        if isinstance(env, pettingzoo.AECEnv) and not self.cooperative:
+            return MatchSlot(without_checkers(env), opponent or Opponent())
+        if opponent is not None:
+            raise ConfigError(f"An opponent needs a turn-based game that is not cooperative; {self.name} is none.")
+        if isinstance(env, gym.Env):
+            if self.cooperative:
+                raise ConfigError(f"cooperative is for PettingZoo games, but {self.name} has one player.")
+            return SoloSlot(env)
+        return TurnsSlot(without_checkers(env)) if isinstance(env, pettingzoo.AECEnv) else ParallelSlot(env)
+
+    def _make_unwrapped(self, render_mode: str | None) -> Any:
         kwargs = dict(self.kwargs)
         if render_mode and (isinstance(self.env, str) or "render_mode" in inspect.signature(self.env).parameters):
             kwargs["render_mode"] = render_mode
-        env = _make_by_id(self.env, kwargs) if isinstance(self.env, str) else self.env(**kwargs)
-        if not isinstance(env, gym.Env):
+        env = _make_by_id(self.env, kwargs, self.turn_based) if isinstance(self.env, str) else self.env(**kwargs)
+        if not isinstance(env, gym.Env | pettingzoo.AECEnv | pettingzoo.ParallelEnv):
             raise ConfigError(
-                f"{self.name} returned a {type(env).__name__}, not a gymnasium.Env. "
+                f"{self.name} returned a {type(env).__name__}, not a gymnasium.Env or a PettingZoo environment. "
                 "Return a single environment; num_envs makes the copies."
             )
         return env
 
 
-def _make_by_id(full_id: str, kwargs: dict[str, Any]) -> gym.Env:
+def _make_by_id(full_id: str, kwargs: dict[str, Any], turn_based: bool) -> Any:
     module, _, env_id = full_id.rpartition(":")
     if module:
         try:
@@ -70,18 +110,34 @@ def _make_by_id(full_id: str, kwargs: dict[str, Any]) -> gym.Env:
         except ImportError as error:
             raise ConfigError(f"Cannot import {module} for {full_id} ({error}). Is it on PYTHONPATH?") from error
     register_suite(env_id, renders="render_mode" in kwargs)
-    if env_id not in gym.registry:
-        versions = [known for known, spec in gym.registry.items() if known == f"{env_id}-v{spec.version}"]
-        hint = did_you_mean(env_id, versions or gym.registry)
-        raise ConfigError(f"Unknown environment {env_id}.{hint} For one of your own, write module:Id.")
     try:
-        with warnings.catch_warnings():
-            # An older version of a task is a deliberate choice, and MinAtar's differ in their action sets.
-            warnings.filterwarnings("ignore", message=".*is out of date")
-            return with_lasting_state(env_id, gym.make(env_id, **{"disable_env_checker": True, **kwargs}))
-    except gym.error.DependencyNotInstalled as error:
+        return _maker(env_id, turn_based)(**kwargs)
+    except (gym.error.DependencyNotInstalled, pettingzoo.env_registry.exceptions.FailedToImport) as error:
         raise missing_extra(f"The environment {env_id}", extra_for(env_id)) from error
     except LitRLError:
         raise
     except (TypeError, ValueError, KeyError, ImportError, gym.error.Error) as error:
         raise ConfigError(f"Cannot make {env_id} with env_kwargs {kwargs}: {error}") from error
+
+
+def _maker(env_id: str, turn_based: bool) -> Callable[..., Any]:
+    if env_id in gym.registry:
+        return functools.partial(_make_gymnasium, env_id)
+    if env_id in TASKS:
+        return TASKS[env_id]
+    if env_id.startswith("openspiel/"):
+        return functools.partial(OpenSpielGame, env_id.removeprefix("openspiel/"))
+    has_turns = env_id in pettingzoo.aec_registry
+    if has_turns or env_id in pettingzoo.parallel_registry:
+        takes_turns = has_turns and (turn_based or env_id not in pettingzoo.parallel_registry)
+        return functools.partial(pettingzoo.make, "aec" if takes_turns else "parallel", env_id)
+    known = [*gym.registry, *TASKS, *pettingzoo.aec_registry, *pettingzoo.parallel_registry]
+    hint = did_you_mean(env_id, [name for name in known if name.rpartition("-v")[0] == env_id] or known)
+    raise ConfigError(f"Unknown environment {env_id}.{hint} For one of your own, write module:Id.")
+
+
+def _make_gymnasium(env_id: str, **kwargs: Any) -> gym.Env:
+    with warnings.catch_warnings():
+        # An older version of a task is a deliberate choice, and MinAtar's differ in their action sets.
+        warnings.filterwarnings("ignore", message=".*is out of date")
+        return with_lasting_state(env_id, gym.make(env_id, **{"disable_env_checker": True, **kwargs}))

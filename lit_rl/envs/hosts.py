@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from lit_rl.envs.slot import EnvSlot
+from lit_rl.envs.slot import Slot
 from lit_rl.errors import EnvError, LitRLError, missing_extra
 
 Calls = Iterable[tuple[int, Any]]
@@ -24,18 +24,18 @@ Calls = Iterable[tuple[int, Any]]
 class LocalHost:
     """Runs environments one after another in this process."""
 
-    def __init__(self, make: Callable[[], gym.Env], count: int, name: str) -> None:
+    def __init__(self, make: Callable[[], Slot], count: int, name: str) -> None:
         self._name = name
-        self._slots: list[EnvSlot] = []
+        self._slots: list[Slot] = []
         try:
-            self._slots.extend(EnvSlot(make) for _ in range(count))
+            self._slots.extend(make() for _ in range(count))
         except LitRLError:
             raise
         except Exception as error:
             raise _explain(error, name, len(self._slots), "construction") from error
 
     def call(self, method: str, calls: Calls) -> list[Any]:
-        function, results = getattr(EnvSlot, method), []
+        function, results = getattr(type(self._slots[0]), method), []
         for index, argument in calls:
             slot = self._slots[index]
             try:
@@ -52,7 +52,7 @@ class LocalHost:
 class WorkerHost:
     """Runs each environment in its own process. A worker that dies is an error, never a hang."""
 
-    def __init__(self, make: Callable[[], gym.Env], count: int, name: str) -> None:
+    def __init__(self, make: Callable[[], Slot], count: int, name: str) -> None:
         self._name = name
         self._workers: list[tuple[multiprocessing.Process, Any]] = []
         # At exit multiprocessing sends its daemons SIGTERM, which these ignore, and then waits for them.
@@ -107,14 +107,15 @@ class WorkerHost:
         return result
 
 
-def _serve(make: Callable[[], gym.Env], pipe: Connection, name: str, index: int) -> None:
+def _serve(make: Callable[[], Slot], pipe: Connection, name: str, index: int) -> None:
     # Terminals and schedulers signal the whole process group, and the trainer needs its workers to save.
     for signal_name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"):
         if hasattr(signal, signal_name):
             signal.signal(getattr(signal, signal_name), signal.SIG_IGN)
     parent, method = os.getppid(), "construction"
     try:
-        slot = EnvSlot(make, owns_process=True)
+        slot = make()
+        slot.owns_process = True
         pipe.send(None)
         while method != "close":
             # Forked siblings hold this pipe open, so a killed trainer gives no end of file.

@@ -16,12 +16,17 @@ def register_suite(env_id: str, renders: bool) -> None:
     """Register the suite that `env_id` belongs to, if it is one that an extra provides."""
     if env_id in gym.registry:
         return
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # it would print into a command's output
     purpose = f"The environment {env_id}"
     if env_id.startswith("ALE/") or "NoFrameskip-" in env_id:
         ale = import_extra("ale_py", purpose, "atari")
         ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
     elif env_id.startswith("MinAtar/"):
         import_extra("minatar.gym", purpose, "minatar").register_envs()
+    elif env_id.startswith("popgym-"):
+        import_extra("popgym", purpose, "popgym")
+    elif env_id.startswith("mpe/"):
+        import_extra("mpe2", purpose, "mpe")
     elif env_id.startswith("dm_control/"):
         if not renders and sys.platform == "linux" and "DISPLAY" not in os.environ:
             # dm_control picks its OpenGL back end on import, and complains if there is no screen.
@@ -46,7 +51,8 @@ def with_lasting_state(env_id: str, env: gym.Env) -> gym.Env:
 
 
 def extra_for(env_id: str) -> str:
-    """The extra that installs what one of Gymnasium's own environments depends on."""
-    spec = gym.registry.get(env_id)
-    family = re.match(r"gymnasium\.envs\.(\w+)", str(spec.entry_point if spec else ""))
+    """The extra that installs what one of Gymnasium's or PettingZoo's own environments depends on."""
+    if (spec := gym.registry.get(env_id)) is None:
+        return "games"
+    family = re.match(r"gymnasium\.envs\.(\w+)", str(spec.entry_point))
     return _BUILT_IN_EXTRAS.get(family[1] if family else "", "classic")

@@ -1,65 +1,69 @@
-"""Many environments as arrays, checked as they arrive."""
+"""Environments that are stepped one by one, and checked as their arrays are put together."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
+from lit_rl.envs.base import Envs, Steps
 from lit_rl.envs.hosts import LocalHost, WorkerHost
-from lit_rl.envs.slot import Episode, Outcome
+from lit_rl.envs.slot import Episode, Outcome, Slot
 from lit_rl.errors import EnvError
-from lit_rl.protocols import Leaves
-from lit_rl.spaces import Spaces
+from lit_rl.protocols import ALIVE
 from lit_rl.spaces.observations import is_usable
 
 HOSTS: dict[str, type[LocalHost | WorkerHost]] = {"sync": LocalHost, "async": WorkerHost}
 
 
-class Steps(NamedTuple):
-    """What R environments showed after a reset or a step. The arrays are the caller's to keep."""
-
-    obs: Leaves  # [R, ...]; at the end of an episode, its true last observation
-    mask: np.ndarray | None  # [R, mask_size]
-    reward: Sequence[float]
-    terminated: Sequence[bool]
-    episodes: Sequence[Episode | None]
-
-
-class VectorEnv:
-    """Environments that are reset only on request, each time with a seed of the caller's choice.
-
-    Nothing resets by itself, so there is no step that is not a transition.
-    """
-
-    def __init__(self, make: Callable[[], gym.Env], count: int, name: str, vectorization: str = "sync") -> None:
-        self.count, self.name = count, name
+class VectorEnv(Envs):
+    def __init__(self, make: Callable[[], Slot], count: int, name: str, vectorization: str = "sync") -> None:
         self._host = HOSTS[vectorization](make, count, name)
-        observation_space, action_space, self.frame_stack = self.call("describe", [0])[0]
-        self.spaces = Spaces(observation_space, action_space)
+        super().__init__(count, name, self._host.call("describe", [(0, None)])[0])
         self._masks_known = False
 
     def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> Steps:
-        """Start new episodes. The first call settles `spaces.masked`."""
         outcomes = self._host.call("reset", zip(indices, seeds, strict=True))
         if not self._masks_known:
-            masked, self._masks_known = outcomes[0].mask is not None, True
-            self.spaces = Spaces(self.spaces.observation_space, self.spaces.action_space, masked)
-        return self.stack(indices, outcomes)
+            first = outcomes[0].players[0] if self.spaces.players else outcomes[0]
+            self.spaces, self._masks_known = dataclasses.replace(self.spaces, masked=first.mask is not None), True
+        return self._stack(indices, outcomes)
 
     def step(self, indices: Sequence[int], actions: np.ndarray) -> Steps:
-        """Take flat actions `[R, D]` in the environments `indices`."""
-        return self.stack(indices, self._host.call("step", zip(indices, actions.tolist(), strict=True)))
+        if self.spaces.players:
+            actions = actions.reshape(len(indices), self.spaces.team_size, -1)
+        return self._stack(indices, self._host.call("step", zip(indices, actions.tolist(), strict=True)))
 
-    def call(self, method: str, indices: Sequence[int], arguments: Sequence[Any] | None = None) -> list[Any]:
-        """Call a method of `EnvSlot` on some of the environments."""
-        return self._host.call(method, zip(indices, arguments or [None] * len(indices), strict=True))
+    def call_all(self, method: str, argument: Any = None) -> list[Any]:
+        """Call a method of every slot."""
+        return self._host.call(method, ((index, argument) for index in range(self.count)))
+
+    def unfinished_episode(self, index: int) -> Episode:
+        return self._host.call("unfinished_episode", [(index, None)])[0]
+
+    def render(self, talking: np.ndarray | None = None) -> Any:
+        return self._host.call("render", [(0, None)])[0]
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return self.call_all("state_dict")
+
+    def restore(self, saved: list[dict[str, Any]]) -> list[Steps | None]:
+        outcomes = self._host.call("restore", enumerate(saved))
+        return [outcome and self._stack([index], [outcome]) for index, outcome in enumerate(outcomes)]
 
     def close(self) -> None:
         self._host.close()
 
-    def stack(self, indices: Sequence[int], outcomes: list[Outcome]) -> Steps:
+    def _stack(self, indices: Sequence[int], outcomes: list[Any]) -> Steps:
+        if not self.spaces.players:
+            return self._stack_rows(indices, outcomes)
+        players, alive, left, episodes = zip(*outcomes, strict=True)
+        steps = self._stack_rows(np.repeat(indices, self.spaces.team_size).tolist(), sum(players, []))
+        steps.obs[ALIVE] = np.ravel(alive)
+        return steps._replace(episodes=episodes, left=np.ravel(left))
+
+    def _stack_rows(self, indices: Sequence[int], outcomes: list[Outcome]) -> Steps:
         leaves, masks, rewards, terminated, episodes = zip(*outcomes, strict=True)
         obs = {}
         for position, (name, space) in enumerate(self.spaces.observations.leaves.items()):
@@ -112,5 +116,5 @@ class VectorEnv:
         return self._error(indices[0], f"an {what} that does not fit {space}")
 
     def _error(self, index: int, what: str) -> EnvError:
-        step = self.call("unfinished_episode", [index])[0].length
+        step = self.unfinished_episode(index).length
         return EnvError(f"{self.name} (copy {index}) returned {what}, at step {step} of an episode.")

@@ -5,7 +5,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.envs.slot import LEARNING_REWARD, LEARNING_TERMINATED
+from lit_rl.envs.solo import LEARNING_REWARD, LEARNING_TERMINATED
 from lit_rl.errors import ConfigError, check_count, import_extra
 
 StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
@@ -26,6 +26,15 @@ class ActionRepeat(gym.Wrapper):
             if terminated or truncated:
                 break
         return obs, total, terminated, truncated, info
+
+
+class SuccessReward(gym.Wrapper):
+    """Pays 1 when the episode ends in success, and nothing else. Without `info["is_success"]`, terminating is one."""
+
+    def step(self, action: Any) -> StepResult:
+        obs, _, terminated, truncated, info = self.env.step(action)
+        success = bool(info.get("is_success", terminated))
+        return obs, float(success and (terminated or truncated)), terminated, truncated, {**info, "is_success": success}
 
 
 class AtariPreprocessing(gym.Wrapper):

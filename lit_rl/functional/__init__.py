@@ -1,7 +1,7 @@
 """The maths of lit_rl as pure tensor functions.
 
-Shapes use B for the batch, D for action dimensions, K for the choices of a dimension, L for levels and N for
-the atoms of a return distribution.
+Shapes use B for the batch, D for action dimensions, K for the choices of a dimension, L for levels, N for the
+atoms of a return distribution, T for time and P for players.
 """
 
 from lit_rl.functional.choices import (
@@ -21,16 +21,30 @@ from lit_rl.functional.distributions import (
     quantile_fractions,
     quantile_loss,
 )
-from lit_rl.functional.targets import bellman_target, munchausen_bonus, soft_mixture
+from lit_rl.functional.imitation import conservative_loss, dominance_loss, margin_loss
+from lit_rl.functional.policy_gradients import (
+    clipped_policy_loss,
+    discounted_returns,
+    generalized_advantages,
+    hearing_weights,
+)
+from lit_rl.functional.targets import bellman_target, munchausen_bonus, rescale, soft_mixture, unrescale
 
 __all__ = [
     "bellman_target",
     "categorical_loss",
+    "clipped_policy_loss",
+    "conservative_loss",
     "cvar",
     "decode_bins",
+    "discounted_returns",
+    "dominance_loss",
     "dueling",
     "encode_bins",
     "fraction_loss",
+    "generalized_advantages",
+    "hearing_weights",
+    "margin_loss",
     "mask_values",
     "masked_argmax",
     "masked_log_softmax",
@@ -40,6 +54,8 @@ __all__ = [
     "project",
     "quantile_fractions",
     "quantile_loss",
+    "rescale",
     "soft_mixture",
+    "unrescale",
     "zoom_in",
 ]

@@ -39,3 +39,15 @@ def munchausen_bonus(
 ) -> Tensor:
     """The extra reward `[...]` for `actions [...]` under `log_policy [..., K]` (Vieillard et al., 2020)."""
     return scale * (temperature * pick(log_policy, actions)).clamp(floor, 0.0)
+
+
+def rescale(values: Tensor, epsilon: float = 1e-3) -> Tensor:
+    """`sign(x)·(√(|x| + 1) − 1) + ε·x`, which brings large returns near small ones (Pohlen et al., 2018)."""
+    return values * (1 / ((values.abs() + 1).sqrt() + 1) + epsilon)
+
+
+def unrescale(values: Tensor, epsilon: float = 1e-3) -> Tensor:
+    """The inverse of `rescale`, in a form that subtracts no nearly equal numbers."""
+    slope = 1 + 2 * epsilon
+    growth = 2 / (slope + (slope**2 + 4 * epsilon * values.abs()).sqrt())
+    return values * growth * (values.abs() * growth + 2)

@@ -1,4 +1,4 @@
-"""Stochastic policies."""
+"""The stochastic policies of SAC."""
 
 import math
 
@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from lit_rl.functional import masked_log_softmax
 from lit_rl.networks.layers import Layers
+from lit_rl.networks.policies import draw_categorical
 from lit_rl.spaces import ActionLayout
 
 LOG_STD_RANGE = (-20.0, 2.0)
@@ -69,10 +70,7 @@ class CategoricalActor(nn.Module):
         return masked_log_softmax(self.last(self.trunk(features)).float().view(-1, *self.shape), legal)
 
     def act(self, features: Tensor, legal: Tensor | None, exploring: bool) -> Tensor:
-        log_policy = self(features, legal)
-        if exploring:  # the Gumbel-max trick
-            log_policy = log_policy - (-torch.rand_like(log_policy).clamp(min=1e-20).log()).log()
-        return log_policy.argmax(-1)
+        return draw_categorical(self(features, legal), exploring)
 
 
 class Temperature(nn.Module):

@@ -9,8 +9,8 @@ from lit_rl.errors import ConfigError
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Prediction
 
-Choose = Callable[[Prediction, Tensor | None], Tensor]
-"""Gives the bins `[..., D]` to take, from a prediction and the legal bins."""
+Choose = Callable[[Prediction], Tensor]
+"""Gives the bins `[..., D]` to take."""
 
 MakeReadout = Callable[[int], nn.Module]
 """Gives the last layer for a hidden width."""
@@ -30,7 +30,7 @@ class FlatCritic(nn.Module):
 
     def search(self, features: Tensor, legal: Tensor | None, choose: Choose) -> tuple[Tensor, Prediction]:
         prediction = self.forward(features, legal, None, False)
-        return choose(prediction, legal), prediction
+        return choose(prediction), prediction
 
 
 class ZoomCritic(nn.Module):
@@ -78,12 +78,12 @@ class ZoomCritic(nn.Module):
     def search(self, features: Tensor, legal: Tensor | None, choose: Choose) -> tuple[Tensor, Prediction]:
         embedded, midpoint = (
             self._embed(features),
-            features.new_zeros(len(features), *self.action_shape).float(),
+            features.new_zeros(features.shape[0], *self.action_shape).float(),
         )
         path, predictions = [], []
         for code, half_width in zip(self.codes, self.half_widths, strict=True):
             predictions.append(self._predict(embedded, midpoint, code, False))
-            path.append(choose(predictions[-1], None))
+            path.append(choose(predictions[-1]))
             midpoint = midpoint + self._moves(path[-1], half_width)
         return torch.stack(path, 1), Prediction.stack(predictions, self._axis)
 
@@ -100,7 +100,7 @@ class ZoomCritic(nn.Module):
         return embedded if self.gru is None else embedded.unsqueeze(-2)
 
     def _predict(self, embedded: Tensor, midpoint: Tensor, code: Tensor, learning: bool) -> Prediction:
-        interval = torch.cat([midpoint, code.expand(len(midpoint), *code.shape)], -1)
+        interval = torch.cat([midpoint, code.expand(midpoint.shape[0], *code.shape)], -1)
         hidden = self.trunk(embedded + self.from_interval(self.layers.spread(interval)))
         if self.gru is not None:
             hidden = self.gru(hidden.flatten(0, -3))[0].view(hidden.shape)

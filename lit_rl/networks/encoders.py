@@ -97,4 +97,4 @@ def _convolutions(kind: str, shape: tuple[int, int, int]) -> nn.Sequential:
 def _encode(convolutions: nn.Module | None, x: Tensor) -> Tensor:
     if convolutions is not None:
         return convolutions(x)
-    return x if x.ndim == 2 else x.reshape(len(x), -1)
+    return x if x.ndim == 2 else x.reshape(x.shape[0], -1)

@@ -32,10 +32,23 @@ class Returns(NamedTuple):
         return atoms, weights
 
 
+class ValueScale(NamedTuple):
+    """How a network's outputs relate to returns of scaled rewards."""
+
+    reward_scale: float
+    rescales: bool = False
+
+    def to_network(self, returns: Tensor) -> Tensor:
+        return maths.rescale(returns) if self.rescales else returns
+
+    def from_network(self, values: Tensor) -> Tensor:
+        return maths.unrescale(values) if self.rescales else values
+
+
 class ReturnHead(Part):
     """A representation of returns."""
 
-    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
+    def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
         raise NotImplementedError
 
     def returns(self, prediction: Prediction) -> Returns:
@@ -67,7 +80,7 @@ class MeanHead(ReturnHead):
         if self.kappa is not None:
             check_number("kappa", self.kappa, "(0, inf)")
 
-    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
+    def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
         return FixedReadout(outputs, None)
 
     def loss(self, prediction: Prediction, target: Returns) -> Tensor:
@@ -98,8 +111,9 @@ class CategoricalHead(ReturnHead):
         if check_number("v_min", self.v_min) >= check_number("v_max", self.v_max):
             raise ConfigError(f"v_min must be below v_max; got {self.v_min} and {self.v_max}.")
 
-    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
-        return FixedReadout(outputs, torch.linspace(self.v_min, self.v_max, int(self.atoms)) * reward_scale)
+    def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
+        low, high = scale.to_network(torch.tensor([self.v_min, self.v_max]) * scale.reward_scale).tolist()
+        return FixedReadout(outputs, torch.linspace(low, high, int(self.atoms)))
 
     def returns(self, prediction: Prediction) -> Returns:
         return Returns(_grid(prediction), prediction.values.softmax(-1))
@@ -133,7 +147,7 @@ class QuantileHead(ReturnHead):
         check_count("quantiles", self.quantiles)
         check_number("kappa", self.kappa, "[0, inf)")
 
-    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
+    def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
         return FixedReadout(outputs, maths.quantile_fractions(int(self.quantiles)))
 
     def loss(self, prediction: Prediction, target: Returns) -> Tensor:
@@ -156,7 +170,7 @@ class ImplicitQuantileHead(QuantileHead):
         super().__post_init__()
         check_count("samples", self.samples)
 
-    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
+    def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
         return ImplicitReadout(outputs, int(self.samples), int(self.quantiles))
 
 
@@ -180,7 +194,7 @@ class LearnedFractionHead(QuantileHead):
         check_number("fraction_lr_scale", self.fraction_lr_scale, "(0, inf)")
         check_number("entropy_weight", self.entropy_weight, "[0, inf)")
 
-    def readout(self, outputs: Outputs, reward_scale: float) -> nn.Module:
+    def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
         return ProposedReadout(outputs, int(self.quantiles), self.fraction_lr_scale)
 
     def returns(self, prediction: Prediction) -> Returns:

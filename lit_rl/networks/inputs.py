@@ -51,8 +51,8 @@ class OneHot(nn.Module):
         self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        index = x.reshape(len(x), -1).long() + self.offsets
-        return torch.zeros(len(x), *self.shape, device=x.device).scatter_(1, index, 1.0)
+        index = x.reshape(x.shape[0], -1).long() + self.offsets
+        return torch.zeros(x.shape[0], *self.shape, device=x.device).scatter_(1, index, 1.0)
 
 
 class Floats(nn.Module):
@@ -81,12 +81,15 @@ class Normalized(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return ((x.float() - self.mean) * (self.variance + 1e-8).rsqrt()).clamp(-10, 10)
 
-    def observe(self, x: Tensor) -> None:
-        mean = x.float().mean(0)
-        average_([mean])
-        variance = (x.float() - mean).square().mean(0)
-        average_([variance])
-        share = 1 / self.batches.add_(1)
+    def observe(self, x: Tensor, counted: Tensor | None) -> None:
+        x = x.float().reshape(-1, *self.shape)
+        weight = x.new_ones(len(x)) if counted is None else counted.flatten().float()
+        total, count = torch.tensordot(weight, x, 1), weight.sum()
+        average_([total, count])
+        mean = total / count.clamp(min=1e-8)
+        squares = torch.tensordot(weight, (x - mean).square(), 1)
+        average_([squares])
+        variance, share = squares / count.clamp(min=1e-8), (count > 0) / self.batches.add_(count > 0).clamp(min=1)
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean).square(), share)
         self.mean.lerp_(mean, share)
 
@@ -103,7 +106,7 @@ class Image(nn.Module):
         self.scale = 1 / high if 1 < high < 2**16 else 1.0
 
     def forward(self, x: Tensor, augmentation: RandomShift | None = None) -> Tensor:
-        x = (x.movedim(-1, -3) if self.channels_last else x).reshape(len(x), *self.shape)
+        x = (x.movedim(-1, -3) if self.channels_last else x).reshape(-1, *self.shape)
         if augmentation is not None:
             x = augmentation(x)
         x = x.contiguous(memory_format=torch.channels_last).float()  # convolutions are faster this way
@@ -126,11 +129,11 @@ class Inputs(nn.Module):
             return _convert(self.by_name[""], obs, augmentation)
         return {name: _convert(leaf, obs[name], augmentation) for name, leaf in self.by_name.items()}
 
-    def observe(self, obs: Any) -> None:
-        """Move the normalisers towards a training batch. All ranks must call this."""
+    def observe(self, obs: Any, counted: Tensor | None = None) -> None:
+        """Move the normalisers towards a training batch, or its `counted` rows. All ranks must call this."""
         for name, leaf in self.by_name.items():
             if isinstance(leaf, Normalized):
-                leaf.observe(obs[name] if self.nested else obs)
+                leaf.observe(obs[name] if self.nested else obs, counted)
 
     def example(self) -> Observation:
         """A converted batch of two rows."""

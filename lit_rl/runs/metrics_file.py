@@ -53,11 +53,11 @@ class MetricsFile(Logger):
             raise CheckpointError(f"Cannot write {self.path}: {error}. What was saved before is intact.") from error
 
     @rank_zero_only
-    def rewind(self, env_steps: int) -> None:
-        """Drop the rows after `env_steps`, which a resumed run is about to write again."""
+    def rewind(self, column: str, last: int) -> None:
+        """Drop the rows whose `column` is above `last`, which a resumed run is about to write again."""
         rows = read_rows(self.path)
-        kept = [row for row in rows if float(row.get("env_steps") or 0) <= env_steps]
-        if rows and not env_steps:  # a run that starts over would not write them again
+        kept = [row for row in rows if float(row.get(column) or 0) <= last]
+        if rows and not last:  # a run that starts over would not write them again
             keep_copy(self.path)
         if len(kept) < len(rows):
             self._rewrite(kept)

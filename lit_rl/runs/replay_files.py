@@ -21,8 +21,13 @@ class ReplayFiles(NamedTuple):
     shards: list[dict[str, Any]]  # one manifest for each rank
 
     def names(self) -> set[str]:
-        chunks = {chunk["file"] for shard in self.shards for chunk in shard["chunks"]}
-        return chunks | {shard["priorities"] for shard in self.shards if shard["priorities"]}
+        shards = self.shards + self.relabelled().shards
+        chunks = {chunk["file"] for shard in shards for chunk in shard["chunks"]}
+        return chunks | {shard["priorities"] for shard in shards if shard["priorities"]}
+
+    def relabelled(self) -> "ReplayFiles":
+        """The episodes that became demonstrations; no shards if the run keeps none."""
+        return ReplayFiles(self.folder, [shard["relabelled"] for shard in self.shards if "relabelled" in shard])
 
 
 class ReplayFolder:

@@ -1,6 +1,6 @@
 """Gymnasium spaces as plain data, and their values as flat arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,11 +15,14 @@ __all__ = ["ActionLayout", "ObservationLayout", "Spaces"]
 
 @dataclass(frozen=True)
 class Spaces:
-    """What an agent must know of an environment to size its networks."""
+    """What an agent must know of an environment to size its networks. In a team, these are one player's."""
 
     observation_space: gym.Space
     action_space: gym.Space
     masked: bool = False
+    players: tuple[str, ...] = ()  # the names in a team
+    can_pass: bool = False  # the last action was added for players who wait for their turn
+    action_bounds: tuple[list[float], list[float]] | None = None  # narrower than those of the Box
 
     @cached_property
     def observations(self) -> ObservationLayout:
@@ -27,22 +30,38 @@ class Spaces:
 
     @cached_property
     def actions(self) -> ActionLayout:
-        return ActionLayout(self.action_space)
+        return ActionLayout(self.action_space, self.action_bounds)
+
+    @property
+    def team_size(self) -> int:
+        """Rows for each environment."""
+        return len(self.players) or 1
 
     def to_plain(self) -> dict[str, Any]:
         return {
             "observation": describe(self.observation_space),
             "action": describe(self.action_space),
             "masked": self.masked,
+            "players": list(self.players),
+            "can_pass": self.can_pass,
+            "action_bounds": self.action_bounds and list(self.action_bounds),
         }
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Spaces":
-        return cls(rebuild(plain["observation"]), rebuild(plain["action"]), plain["masked"])
+        spaces = rebuild(plain["observation"]), rebuild(plain["action"])
+        bounds = plain["action_bounds"] and tuple(plain["action_bounds"])
+        return cls(*spaces, plain["masked"], tuple(plain["players"]), plain["can_pass"], bounds)
 
     def matches(self, other: "Spaces") -> bool:
         return self.to_plain() == other.to_plain()
 
+    def suits(self, env: "Spaces") -> bool:
+        """Whether an agent with these spaces can act in an environment."""
+        return replace(self, action_bounds=None).matches(env)
+
     def __str__(self) -> str:
         masks = " with masks" if self.masked else ""
-        return f"observations {self.observation_space} and actions {self.action_space}{masks}"
+        bounds = f" within {self.action_bounds}" if self.action_bounds else ""
+        team = f" for {len(self.players)} players" if self.players else ""
+        return f"observations {self.observation_space} and actions {self.action_space}{masks}{bounds}{team}"

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from lit_rl.errors import ConfigError
-from lit_rl.spaces.description import walk
+from lit_rl.spaces.description import follow, walk
 
 
 class ActionLayout:
@@ -16,7 +16,7 @@ class ActionLayout:
     A mask is flat too: `[sum(counts)]` booleans, the choices of each dimension in turn.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, bounds: Any = None) -> None:
         self.space = space
         leaves = [leaf for _, leaf in walk(space)]
         boxes = [isinstance(leaf, spaces.Box) for leaf in leaves]
@@ -33,6 +33,8 @@ class ActionLayout:
         else:
             self.low = np.concatenate([leaf.low.ravel() for leaf in leaves]).astype(np.float32)
             self.high = np.concatenate([leaf.high.ravel() for leaf in leaves]).astype(np.float32)
+            if bounds is not None:
+                self.low, self.high = np.array(bounds, np.float32)
 
     def one_to_env(self, action: list[Any]) -> Any:
         """What `env.step` takes, from one flat action."""
@@ -43,6 +45,14 @@ class ActionLayout:
     def to_env(self, actions: np.ndarray) -> Any:
         """Values of the space from flat actions `[..., D]`. Leading axes stay on every leaf."""
         return _assemble(self.space, iter(np.moveaxis(actions, -1, 0)), actions.shape[:-1])
+
+    def from_env(self, actions: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
+        """The inverse of `to_env`. It checks nothing, and keeps the dtype."""
+        columns = [
+            np.reshape(follow(actions, path), (*leading, -1)) - np.ravel(getattr(leaf, "start", np.int8(0)))
+            for path, leaf in walk(self.space)
+        ]
+        return np.concatenate(columns, axis=-1)
 
     def flatten_mask(self, mask: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
         """Booleans `[*leading, mask_size]` from a flat mask, or one nested like the space."""

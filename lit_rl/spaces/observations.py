@@ -31,6 +31,10 @@ class ObservationLayout:
         """The leaves of one observation, in order."""
         return [follow(obs, path) for path in self.paths] if self.nested else [obs]
 
+    def blank(self) -> dict[str, np.ndarray]:
+        """Leaves that stand in for the observation of a player who is absent."""
+        return {name: np.full(leaf.shape, getattr(leaf, "start", 0), leaf.dtype) for name, leaf in self.leaves.items()}
+
     def current_mask(self, mask: Any, size: int) -> Any:
         """The mask of `size` entries in an observation's mask entry: under frame stacking, the newest."""
         shape = self._mask_shape

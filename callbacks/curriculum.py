@@ -1,0 +1,41 @@
+"""Traffic that thickens as training goes on."""
+
+import math
+from typing import Any
+
+import lightning as L
+
+from lit_rl.actions.exploration import linear
+from lit_rl.errors import ConfigError, check_count, check_number
+
+
+class AddRateCurriculum(L.Callback):
+    """Raises Traffic Junction's add rate, in hundredths, up to the task's own. Evaluation always uses that."""
+
+    def __init__(self, start: float, hold_steps: int, ramp_steps: int) -> None:
+        """The rate is logged as `train/add_rate`.
+
+        Args:
+            start: The chance of a new car at each entry in each step, at first.
+            hold_steps: Environment steps for which it stays so.
+            ramp_steps: Environment steps over which it then rises linearly.
+        """
+        self.start = check_number("start", start, "[0, 1]")
+        self.hold_steps = check_count("hold_steps", hold_steps, minimum=0)
+        self.ramp_steps = check_count("ramp_steps", ramp_steps)
+
+    def on_fit_start(self, trainer: Any, pl_module: L.LightningModule) -> None:
+        self._data = trainer.datamodule
+        self._task: Any = getattr(getattr(self._data, "envs", None), "task", None)
+        if not hasattr(self._task, "add_rate"):
+            raise ConfigError("AddRateCurriculum needs the environment lit_rl/TrafficJunction-v0.")
+        self._end = self._task.add_rate
+        self.on_train_batch_end()
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        progress = max(self._data.env_steps - self.hold_steps, 0) / self.ramp_steps
+        rate = linear(self.start, self._end, progress)
+        self._task.add_rate = math.floor(100 * rate + 1e-9) / 100 if 0 < progress < 1 else rate
+
+    def take_metrics(self) -> dict[str, float]:
+        return {"train/add_rate": self._task.add_rate}

@@ -1,0 +1,77 @@
+"""What agents that learn from a replay or a data set share: target networks, and random actions at first."""
+
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from lit_rl.agents.base import Agent
+from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.networks.encoders import frozen_copy
+from lit_rl.networks.inputs import RandomShift
+from lit_rl.protocols import DataNeeds, Exploring, Leaves, PolicyState, rows_in
+from lit_rl.recipes import optional_part
+
+
+class OffPolicyAgent(Agent):
+    """Each submodule `x` that is named in `followed` gets a frozen copy `target_x`, which a callback updates."""
+
+    usual_data = "ReplayDataModule"
+    followed: tuple[str, ...] = ("critic",)
+    target_critic: Any
+
+    def __init__(
+        self,
+        n_step: int = 1,
+        prioritized: bool = False,
+        augmentation: RandomShift | None = None,
+        target_encoder: bool = True,
+        target_tau: float | None = None,
+        target_every_updates: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        """Further options are those of `Agent`.
+
+        Args:
+            n_step: Environment steps in a return.
+            prioritized: Ask the DataModule for prioritized replay.
+            augmentation: RandomShift, for the images of training batches.
+            target_encoder: Whether the target network has its own copy of the encoder.
+            target_tau: The share of the online weights in a target update. By default 0.02, or a hard copy
+                (1) if `target_every_updates` is above 1.
+            target_every_updates: Updates between target updates.
+        """
+        super().__init__(**kwargs)
+        self.n_step, self.prioritized = check_count("n_step", n_step), prioritized
+        self.augmentation = optional_part(augmentation, RandomShift, "augmentation")
+        self.target_every_updates = check_count("target_every_updates", target_every_updates)
+        default_tau = 0.02 if self.target_every_updates == 1 else 1.0
+        self.target_tau = check_number("target_tau", default_tau if target_tau is None else target_tau, "(0, 1]")
+        self._copies_encoder = target_encoder
+
+    def add_targets(self) -> None:
+        if self.augmentation is not None and not self.inputs.has_images:
+            raise ConfigError(f"augmentation needs images, but observations are {self.spaces.observation_space}.")
+        copied = self._copies_encoder and self.encoder.state_dict()
+        self.target_encoder = frozen_copy(self.encoder) if copied else None
+        for name in self.followed:
+            setattr(self, f"target_{name}", frozen_copy(self.get_submodule(name)))
+
+    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        names = ["encoder"] * (self.target_encoder is not None) + list(self.followed)
+        return [(self.get_submodule(name), self.get_submodule(f"target_{name}")) for name in names]
+
+    def data_needs(self) -> DataNeeds:
+        return DataNeeds(self.gamma, self.n_step, self.prioritized, fixed_shapes=self.fast)
+
+    def select_actions(
+        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
+    ) -> tuple[np.ndarray, PolicyState]:
+        if exploring is not None and exploring.warming_up:
+            return self.spaces.actions.sample(exploring.rng, rows_in(obs), mask), state
+        return super().select_actions(obs, mask, state, exploring)
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        if self.target_encoder is not None:
+            self.target_encoder.eval()

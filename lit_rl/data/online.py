@@ -1,0 +1,134 @@
+"""What the DataModules that step environments share."""
+
+from typing import Any
+
+import numpy as np
+
+from lit_rl.data.base import STATE_KEY, EnvSource, ObjectOrName, RunData
+from lit_rl.data.collector import Collector
+from lit_rl.data.pace import Clock
+from lit_rl.distributed import Stream, gather
+from lit_rl.envs.episodes import EPISODE_QUANTITIES, describe_episodes, quantities
+from lit_rl.envs.factory import EnvFactory
+from lit_rl.envs.vector import HOSTS
+from lit_rl.errors import check_choice, check_count
+from lit_rl.protocols import Exploring
+from lit_rl.recipes import Recipe
+from lit_rl.runs.files import from_storable, to_storable
+from lit_rl.tally import Tally
+
+
+class OnlineData(RunData):
+    """A subclass gives the collector its recorder in `prepare_recording`."""
+
+    make_env: EnvFactory
+
+    def __init__(
+        self,
+        env: EnvSource,
+        total_steps: int = 100_000,
+        *,
+        steps_per_epoch: int = 5_000,
+        num_envs: int = 8,
+        env_kwargs: dict[str, Any] | None = None,
+        wrappers: list[Recipe] | None = None,
+        frame_stack: int = 1,
+        opponent: ObjectOrName | None = None,
+        cooperative: bool = False,
+        vectorization: str = "sync",
+        seed: int | None = None,
+    ) -> None:
+        """Steps are environment steps, summed over all environments and ranks.
+
+        Args:
+            env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:Id`. In Python also a function that
+                returns an environment.
+            total_steps: The length of the run, in environment steps.
+            steps_per_epoch: Environment steps between evaluations and checkpoints.
+            num_envs: Environments on each rank.
+            env_kwargs: Keyword arguments for the environment.
+            wrappers: Wrapper classes, innermost first: names, or `class_path` with `init_args`.
+            frame_stack: Observations in a stack.
+            opponent: Who takes the other seats of a turn-based game: `random` (the default), `self`, a run or
+                checkpoint, or a function `module:name` of the observation, the mask and a NumPy generator.
+            cooperative: The agent moves all players of a turn-based game, as a team.
+            vectorization: `sync` steps environments in this process, `async` each in its own.
+            seed: Seeds episodes, exploration and sampling. By default torch's seed.
+        """
+        clock = Clock(check_count("total_steps", total_steps), check_count("steps_per_epoch", steps_per_epoch))
+        stack, turn_based = check_count("frame_stack", frame_stack), cooperative or opponent is not None
+        super().__init__(clock, EnvFactory(env, env_kwargs or {}, wrappers or (), stack, cooperative, turn_based), seed)
+        self.num_envs, self.opponent = check_count("num_envs", num_envs), opponent
+        self.vectorization = check_choice("vectorization", vectorization, HOSTS)
+        self._running = False
+
+    def prepare_recording(self) -> None:
+        raise NotImplementedError
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self._tally = Tally(EPISODE_QUANTITIES)
+        self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
+        self.envs = self.make_env.open(self.num_envs, self.vectorization, self.opponent)
+        self._running = True
+        try:
+            self.collector = Collector(self.envs, self._generator(Stream.EPISODES))
+            self.spaces = self.envs.spaces
+            places = (self._rank * self.num_envs + np.arange(self.num_envs)) / max(self._ranks * self.num_envs - 1, 1)
+            self._places = places.repeat(self.spaces.team_size)
+            self.prepare_recording()
+        except BaseException:
+            self.close()
+            raise
+
+    def teardown(self, stage: str) -> None:
+        if self._running:
+            self.collector.finish()
+        self.close()
+
+    def close(self) -> None:
+        if self._running:
+            self._running = False
+            self.envs.close()
+
+    def take_metrics(self) -> dict[str, float]:
+        self._count_episodes()
+        return describe_episodes("train", self._tally.take())
+
+    def state_dict(self) -> dict[str, Any]:
+        self._count_episodes()
+        own = {
+            "collector": self.collector.state_dict(),
+            "generators": [rng.bit_generator.state for rng in (self._exploration_rng, self._sampling_rng)],
+        }
+        state = super().state_dict()
+        state[STATE_KEY].update(episodes=self._tally.pending(), num_envs=self.num_envs, ranks=to_storable(gather(own)))
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._tally = Tally.resumed(state_dict[STATE_KEY]["episodes"], self._rank)
+
+    def _resume_episodes(self, saved: dict[str, Any], with_recorder: bool) -> bool:
+        """Bring the environments back, and say whether that could be exact."""
+        before, now = (len(saved["ranks"]), saved["num_envs"]), (self._ranks, self.num_envs)
+        if before == now and self.seed == saved["seed"]:
+            own = from_storable(saved["ranks"][self._rank])
+            self._exploration_rng.bit_generator.state, self._sampling_rng.bit_generator.state = own["generators"]
+            self.collector.load_state_dict(own["collector"], with_recorder)
+            return True
+        self._warn(
+            f"The run had {before[0]} rank(s) of {before[1]} environment(s) and seed {saved['seed']}, and now has "
+            f"{now[0]} of {now[1]} and seed {self.seed}. It continues with new episodes, so the resume is not exact."
+        )
+        self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
+        self.collector.seeds = self._generator(Stream.EPISODES)
+        self.collector.restart_all()
+        return False
+
+    def _exploring(self, warming_up: bool = False, choices: list[np.ndarray] | None = None) -> Exploring:
+        return Exploring(self.clock.now, self._exploration_rng, warming_up, self._places, choices)
+
+    def _count_episodes(self) -> None:
+        self._tally.update(quantities(self.collector.episodes))
+        self.collector.episodes.clear()

@@ -1,0 +1,103 @@
+"""Tasks whose rules work on arrays over many copies. One copy is a PettingZoo Parallel environment."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from lit_rl.envs.tasks.drawing import Scene, as_picture, as_text
+
+World = dict[str, np.ndarray]
+"""The whole state of E copies, each array `[E, ...]`. `time` counts steps, and `alive` is `[E, P]`."""
+
+
+class Events(NamedTuple):
+    reward: np.ndarray  # [E, P]
+    left: np.ndarray  # [E, P], players whose part ended for good
+    success: np.ndarray | None  # [E], were the episode to end now
+
+
+class ArrayTask(ParallelEnv):
+    """A subclass gives the rules: `start`, `advance`, `observe` and `scene`."""
+
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array", "ansi"], "render_fps": 3}
+    ends_early = False  # when all its players have left
+
+    def __init__(
+        self, names: list[str], obs_space: spaces.Box, actions: int, max_steps: int, render_mode: str | None
+    ) -> None:
+        self.possible_agents, self.max_steps, self.render_mode = names, max_steps, render_mode
+        self.observation_spaces = dict.fromkeys(names, obs_space)
+        self.action_spaces = {name: spaces.Discrete(actions) for name in names}
+        self.agents: list[str] = []
+        self._rng = np.random.default_rng()
+
+    def start(self, rng: np.random.Generator) -> World:
+        """One new copy, without the leading axis. All its random numbers are drawn here."""
+        raise NotImplementedError
+
+    def advance(self, world: World, actions: np.ndarray) -> Events:
+        """Change `world` by `actions [E, P]`. Its `time` is moved on afterwards."""
+        raise NotImplementedError
+
+    def observe(self, world: World) -> np.ndarray:
+        """`[E, P, features]`."""
+        raise NotImplementedError
+
+    def scene(self, world: World) -> Scene:
+        """The first copy, to be drawn."""
+        raise NotImplementedError
+
+    def new_world(self, rngs: list[np.random.Generator]) -> World:
+        copies = [self.start(rng) for rng in rngs]
+        world = {name: np.array([copy[name] for copy in copies]) for name in copies[0]}
+        return {**world, "time": np.zeros(len(rngs), np.int64)}
+
+    def step_world(self, world: World, actions: np.ndarray) -> tuple[Events, np.ndarray, np.ndarray]:
+        """The events, and for each copy whether it terminated and whether it ran out of time."""
+        events = self.advance(world, actions)
+        world["time"] += 1
+        return events, events.left.all(1) & self.ends_early, world["time"] >= self.max_steps
+
+    def draw(self, world: World, talking: np.ndarray | None = None) -> Any:
+        return (as_text if self.render_mode == "ansi" else as_picture)(self.scene(world), talking)
+
+    def observation_space(self, agent: str) -> spaces.Space:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Space:
+        return self.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+        self._rng = self._rng if seed is None else np.random.default_rng(seed)
+        self.world, self.agents = self.new_world([self._rng]), list(self.possible_agents)
+        infos = [{"alive": alive} for alive in self.world["alive"][0].tolist()]
+        return self._by_name(self.observe(self.world)[0]), self._by_name(infos)
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        was_alive = self.world["alive"][0].copy()
+        moves = np.array([[actions.get(name, 0) for name in self.possible_agents]])
+        events, (terminated,), (truncated,) = self.step_world(self.world, moves)
+        alive = self.world["alive"][0]
+        arrived = alive & (~was_alive | events.left[0]) & ~terminated
+        infos = [{"alive": bool(here), "new_agent": bool(new)} for here, new in zip(alive, arrived, strict=True)]
+        if terminated or truncated:
+            self.agents = []
+            if events.success is not None:
+                infos = [{**info, "is_success": bool(events.success[0])} for info in infos]
+        flags = ([bool(flag)] * len(alive) for flag in (terminated, truncated))
+        return tuple(map(self._by_name, (self.observe(self.world)[0], events.reward[0].tolist(), *flags, infos)))
+
+    def render(self) -> Any:
+        return self.draw(self.world) if self.render_mode else None
+
+    def _by_name(self, values: Any) -> dict[str, Any]:
+        return dict(zip(self.possible_agents, values, strict=True))
+
+
+def cells_in_view(size: int, vision: int) -> np.ndarray:
+    """For each cell of a square grid, the cells `[size², (2v + 1)²]` in view, row by row; −1 for those outside."""
+    offsets = np.argwhere(np.ones((2 * vision + 1,) * 2)) - vision
+    seen = np.stack(np.divmod(np.arange(size * size), size), -1)[:, None] + offsets
+    return np.where(((seen >= 0) & (seen < size)).all(-1), seen[..., 0] * size + seen[..., 1], -1)

@@ -1,0 +1,38 @@
+"""Returns and losses of on-policy learning. Time is the second axis: `[B, T, ...]`."""
+
+import torch
+from torch import Tensor
+
+
+def discounted_returns(rewards: Tensor, discounts: Tensor) -> Tensor:
+    """`G[t] = rewards[t] + discounts[t] · G[t + 1]`, with nothing after the last step."""
+    following, returns = torch.zeros_like(rewards[:, 0]), []
+    for reward, discount in zip(reversed(rewards.unbind(1)), reversed(discounts.unbind(1)), strict=True):
+        returns.append(following := torch.addcmul(reward, discount, following))
+    return torch.stack(returns[::-1], 1)
+
+
+def generalized_advantages(
+    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, ended: Tensor, gamma: float, lam: float
+) -> Tensor:
+    """GAE (Schulman et al., 2016). A step that `ended` its episode still bootstraps, unless it `terminated`."""
+    errors = rewards + gamma * next_values * ~terminated - values
+    return discounted_returns(errors, gamma * lam * ~ended)
+
+
+def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """PPO's loss for each entry (Schulman et al., 2017)."""
+    ratio = log_ratio.exp()
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def hearing_weights(talking: Tensor, alive: Tensor, average: bool = True) -> Tensor:
+    """`[..., P, P]`: how much of player j's message player i hears, from flags `[..., P]` (Singh et al., 2019).
+
+    Nobody hears itself, and a silent or absent player neither speaks nor hears. With `average`, a message is
+    divided by the number of other players who are alive.
+    """
+    open_line = (talking * alive).float()
+    others = 1 - torch.eye(alive.shape[-1], device=alive.device)
+    listening = open_line / (alive.sum(-1, keepdim=True) - 1).clamp(min=1) if average else open_line
+    return listening.unsqueeze(-1) * open_line.unsqueeze(-2) * others

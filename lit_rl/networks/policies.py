@@ -1,0 +1,91 @@
+"""The policy heads of on-policy agents."""
+
+import math
+from typing import Any
+
+import torch
+from gymnasium.spaces import Discrete
+from torch import Tensor, nn
+
+from lit_rl.actions.codecs import Codec, GriddedBox, check_bounded_box
+from lit_rl.functional import masked_log_softmax, pick
+from lit_rl.spaces import ActionLayout
+
+
+def nearly_zero_linear(inputs: int, outputs: int) -> nn.Linear:
+    """A policy's last layer, which starts out close to uniform."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, 0.01)  # type: ignore[arg-type]
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def draw_categorical(log_policy: Tensor, exploring: bool) -> Tensor:
+    """A sample `[...]` of `log_policy [..., K]` by the Gumbel-max trick, or else its mode."""
+    if exploring:
+        log_policy = log_policy - (-torch.rand_like(log_policy).clamp(min=1e-20).log()).log()
+    return log_policy.argmax(-1)
+
+
+class CategoricalPolicy(nn.Module):
+    """One masked categorical distribution for each dimension of a discrete space or a gridded Box."""
+
+    def __init__(self, width: int, codec: Codec) -> None:
+        super().__init__()
+        self.codec, self.last = codec, nearly_zero_linear(width, codec.dims * codec.bins)
+
+    def choose(self, hidden: Tensor, mask: Tensor | None, exploring: bool) -> Tensor:
+        """The raw choice `[B, D]`."""
+        return draw_categorical(self._log_policy(hidden, mask), exploring)
+
+    def to_action(self, choice: Tensor) -> Tensor:
+        return self.codec.decode(choice)
+
+    def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability `[B]` of a raw choice, and the policy's entropy `[B]`."""
+        log_policy = self._log_policy(hidden, mask)
+        return pick(log_policy, choice.contiguous()).sum(-1), -(log_policy.exp() * log_policy).sum((-2, -1))
+
+    def _log_policy(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
+        logits = self.last.forward(hidden).float().view(-1, self.codec.dims, self.codec.bins)
+        return masked_log_softmax(logits, self.codec.legal(mask))
+
+
+class GaussianPolicy(nn.Module):
+    """A sample is multiplied by `scale`, clipped to [−1, 1] and mapped to the bounds. Learning sees it raw."""
+
+    centre: Tensor
+    radius: Tensor
+
+    def __init__(self, width: int, layout: ActionLayout, scale: float, initial_std: float) -> None:
+        super().__init__()
+        self.scale, self.last = scale, nearly_zero_linear(width, layout.dims)
+        self.log_std = nn.Parameter(torch.full((layout.dims,), math.log(initial_std)))
+        self.register_buffer("centre", torch.tensor(layout.low / 2 + layout.high / 2), persistent=False)
+        self.register_buffer("radius", torch.tensor(layout.high / 2 - layout.low / 2), persistent=False)
+
+    def choose(self, hidden: Tensor, mask: Tensor | None, exploring: bool) -> Tensor:
+        mean = self.last.forward(hidden).float()
+        return torch.addcmul(mean, self.log_std.exp(), torch.randn_like(mean)) if exploring else mean
+
+    def to_action(self, choice: Tensor) -> Tensor:
+        return torch.addcmul(self.centre, self.radius, (self.scale * choice).clamp(-1, 1))
+
+    def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
+        distance = (choice - self.last.forward(hidden).float()) * (-self.log_std).exp()
+        spread = self.log_std.sum() + len(self.log_std) * math.log(2 * math.pi) / 2
+        return -distance.square().sum(-1) / 2 - spread, (spread + len(self.log_std) / 2).expand(len(choice))
+
+
+def binary_policy(width: int) -> CategoricalPolicy:
+    layout = ActionLayout(Discrete(2))
+    return CategoricalPolicy(width, Codec(layout, layout.counts))
+
+
+def make_policy(width: int, layout: ActionLayout, grid: GriddedBox | None, scale: float, initial_std: float) -> Any:
+    if grid is not None:
+        return CategoricalPolicy(width, grid.bind(layout))
+    if layout.discrete:
+        return CategoricalPolicy(width, Codec(layout, layout.counts))
+    check_bounded_box(layout, "A Gaussian policy")
+    return GaussianPolicy(width, layout, scale, initial_std)

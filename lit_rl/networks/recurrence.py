@@ -1,0 +1,134 @@
+"""Memory between the encoder and the critic."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_rl.errors import check_choice, check_count, check_number
+from lit_rl.functional import rescale
+from lit_rl.networks.layers import ACTIVATIONS
+from lit_rl.protocols import LAST_REWARD, PolicyState, SequenceNeeds
+from lit_rl.recipes import Part
+from lit_rl.spaces import ActionLayout
+
+CELLS = {"lstm": ("hidden", "cell"), "gru": ("hidden",)}  # each with the entries of its state
+
+
+@dataclass(frozen=True)
+class Recurrence(Part):
+    """Gives a Q agent a memory, which it learns from replayed sequences (Kapturowski et al., 2019).
+
+    Args:
+        cell: `lstm` or `gru`.
+        size: The width of the memory.
+        layers: Recurrent layers.
+        last_action: Feed the previous action in too.
+        last_reward: Feed the previous reward in too. `predict` then needs it as `reward`.
+        sequence_length: Environment steps that are learned from in a sequence. None means whole episodes.
+        stride: Environment steps between the starts of sequences; by default half their length.
+        burn_in: Environment steps before a sequence that only bring the memory up to date, without gradient.
+        stored_state: Start from the memory that the policy had at the time, not from zeros.
+        max_error_share: A sequence's priority is this share of its largest error, and the rest of its mean error.
+    """
+
+    cell: str = "lstm"
+    size: int = 64
+    layers: int = 1
+    last_action: bool = True
+    last_reward: bool = False
+    sequence_length: int | None = 20
+    stride: int | None = None
+    burn_in: int = 5
+    stored_state: bool = True
+    max_error_share: float = 0.9
+
+    def __post_init__(self) -> None:
+        check_choice("recurrence.cell", self.cell, CELLS)
+        for name in ("size", "layers", "sequence_length", "stride"):
+            if getattr(self, name) is not None:
+                check_count(f"recurrence.{name}", getattr(self, name))
+        check_count("recurrence.burn_in", self.burn_in, minimum=0)
+        check_number("recurrence.max_error_share", self.max_error_share, "[0, 1]")
+        if self.stride and self.sequence_length:  # a longer stride would leave steps out
+            check_number("recurrence.stride", self.stride, f"[1, {self.sequence_length}]")
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return dict.fromkeys(CELLS[self.cell], (int(self.layers), int(self.size)))
+
+    def needs(self) -> SequenceNeeds:
+        if self.sequence_length is None:
+            return SequenceNeeds(None)
+        length, stored = int(self.sequence_length), self.shapes() if self.stored_state else {}
+        return SequenceNeeds(length, int(self.burn_in), int(self.stride or max(length // 2, 1)), stored)
+
+
+class RecurrentCore(nn.Module):
+    """A dense layer, then the cell, whose output is added to that layer's. States are `[B, layers, size]`."""
+
+    offsets: Tensor
+    centre: Tensor
+    radius: Tensor
+
+    def __init__(
+        self, options: Recurrence, features: int, actions: ActionLayout, activation: str, reward_scale: float
+    ) -> None:
+        super().__init__()
+        self.options, self.actions, self.reward_scale = options, actions, reward_scale
+        if actions.discrete:
+            self.register_buffer("offsets", torch.tensor(actions.offsets), persistent=False)
+        else:
+            radius = actions.high / 2 - actions.low / 2
+            self.register_buffer("centre", torch.tensor(actions.low + radius), persistent=False)
+            self.register_buffer("radius", torch.tensor(np.where(radius > 0, radius, 1)), persistent=False)
+        self.size, self.names = int(options.size), CELLS[options.cell]
+        self._action_width = actions.mask_size if actions.discrete else actions.dims
+        inputs = features + options.last_action * self._action_width + options.last_reward
+        self.embed = nn.Sequential(nn.Linear(inputs, self.size), ACTIVATIONS[activation]())
+        kind = nn.LSTM if options.cell == "lstm" else nn.GRU
+        self.rnn = kind(self.size, self.size, int(options.layers))
+
+    def initial_state(self, batch_size: int) -> PolicyState:
+        state = {name: np.zeros((batch_size, *shape), np.float32) for name, shape in self.options.shapes().items()}
+        if self.options.last_action:
+            state["last_action"] = np.zeros((batch_size, self.actions.dims), self.actions.dtype)
+            state["started"] = np.zeros((batch_size, 1), np.float32)
+        if self.options.last_reward:
+            state[LAST_REWARD] = np.zeros((batch_size, 1), np.float32)
+        return state
+
+    def inputs(self, features: Tensor, past: dict[str, Tensor]) -> Tensor:
+        """What the cell takes, `[..., size]`. `past` is laid out like the state, with the same leading axes."""
+        parts = [features]
+        if self.options.last_action:
+            action = past["last_action"]
+            if self.actions.discrete:
+                blank = torch.zeros(*action.shape[:-1], self._action_width, device=action.device)
+                parts.append(blank.scatter(-1, action + self.offsets, 1.0) * past["started"])
+            else:
+                parts.append((action - self.centre) / self.radius * past["started"])
+        if self.options.last_reward:
+            parts.append(rescale(past[LAST_REWARD] * self.reward_scale))
+        return self.embed(torch.cat(parts, -1) if len(parts) > 1 else features).float()
+
+    def unroll(self, inputs: Tensor, state: dict[str, Tensor] | None) -> tuple[Tensor, dict[str, Tensor]]:
+        """Features `[T, B, size]` for time-first `inputs`, by one fused kernel, and the last state."""
+        start: Any = state and tuple(state[name].transpose(0, 1).contiguous() for name in self.names)
+        with torch.autocast(inputs.device.type, enabled=False):  # rounding would build up over time
+            outputs, end = self.rnn(inputs, start[0] if start and len(start) == 1 else start)
+        end = end if isinstance(end, tuple) else (end,)
+        return inputs + outputs, {name: last.transpose(0, 1) for name, last in zip(self.names, end, strict=True)}
+
+    def step(self, inputs: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The same for one step `[B, size]`, where setting the fused kernel up would cost more than it saves."""
+        x, states = inputs, []
+        for layer, weights in enumerate(self.rnn.all_weights):
+            own: Any = [state[name][:, layer] for name in self.names]
+            with torch.autocast(inputs.device.type, enabled=False):
+                states.append(
+                    torch.lstm_cell(x, own, *weights) if len(own) == 2 else (torch.gru_cell(x, *own, *weights),)
+                )
+            x = states[-1][0]
+        return inputs + x, {name: torch.stack(new, 1) for name, *new in zip(self.names, *states, strict=True)}
