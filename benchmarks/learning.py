@@ -1,4 +1,4 @@
-"""Trains packaged configs over seeds, and rewrites the table and the curves in docs/results.md.
+"""Trains packaged configs over seeds, and rewrites the tables and the curves in docs/results.md.
 
 python benchmarks/learning.py                  # every row
 python benchmarks/learning.py cartpole/qrdqn   # some rows
@@ -11,67 +11,60 @@ import io
 import json
 import multiprocessing
 import os
+import runpy
 import statistics
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from filelock import FileLock
 from report import DOCS, hardware, replace_table
+from rows import ROWS, TABLES
 
 RESULTS = Path(__file__).parent / "results"
-EPISODES = 100
-
-
-class Row(NamedTuple):
-    seeds: int
-    goal: float
-
-
-ROWS = {
-    "cartpole/dqn": Row(5, 475),
-    "cartpole/dqn-quick": Row(5, 475),
-    "cartpole/qrdqn": Row(5, 475),
-    "acrobot/qrdqn": Row(3, -90),
-    "lunarlander/qrdqn": Row(3, 200),
-    "taxi/dqn": Row(3, 7),
-    "cartpole/c51": Row(3, 475),
-    "cartpole/iqn": Row(3, 475),
-    "cartpole/fqf": Row(3, 475),
-    "cartpole/rainbow": Row(3, 475),
-    "mountaincar/rainbow": Row(3, -115),
-    "minatar-breakout/rainbow": Row(3, 12),
-    "pendulum/cqn": Row(3, -200),
-    "pendulum/sac": Row(3, -200),
-    "cartpole/sac": Row(3, 475),
-    "dmc-cartpole-swingup/cqn": Row(3, 800),
-    "dmc-cartpole-swingup/cqnas": Row(3, 800),
-    "dmc-cup-catch/cqn": Row(3, 900),
-    "dmc-walker-walk/cqn": Row(1, 700),
-}
+RANDOM = "random play"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def run(config, seed):
     """Train, score the last checkpoint on fresh episodes, and store the result."""
     from lit_rl.runs.metrics_file import read_rows
 
+    row = ROWS[config]
     with tempfile.TemporaryDirectory() as run_dir:
         started = time.perf_counter()
         quiet = ["--trainer.enable_progress_bar", "false", "--model.threads", "1"]
         command("fit", "--config", config, "--seed_everything", str(seed), "--run_dir", run_dir, *quiet)
-        seconds = time.perf_counter() - started
-        score = json.loads(command("evaluate", run_dir, "--episodes", str(EPISODES), "--json"))["return_mean"]
-        rows = [row for row in read_rows(Path(run_dir) / "metrics.csv") if row["eval/return_mean"]]
-    curve = {row["env_steps"]: round(float(row["eval/return_mean"]), 2) for row in rows}
-    result = {"score": round(score, 2), "seconds": round(seconds), "hardware": hardware(), "curve": curve}
+        seconds, scores = time.perf_counter() - started, {}
+        for measure in row.measures:
+            scored = command("evaluate", run_dir, "--episodes", str(row.episodes), "--json", *measure.flags)
+            scores[measure.label] = round(json.loads(scored)[measure.metric], 3)
+        if row.beside_random:
+            scores[RANDOM] = round(random_play(run_dir, row.episodes)[row.measures[0].metric], 3)
+        logged, column = read_rows(Path(run_dir) / "metrics.csv"), f"eval/{row.measures[0].metric}"
+    unit = "env_steps" if int(logged[-1]["env_steps"]) else "updates"
+    curve = {line[unit]: round(float(line[column]), 2) for line in logged if line[column]}
+    result = {"scores": scores, "seconds": round(seconds), "hardware": hardware(), "curve": curve}
     RESULTS.mkdir(exist_ok=True)
     with FileLock(Path(tempfile.gettempdir()) / "lit-rl-results.lock"):
         results = {**stored(config), str(seed): result}
         lines = [f' "{key}": {json.dumps(results[key])}' for key in sorted(results)]
         path_of(config).write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    print(f"{config}, seed {seed}: {score:.2f} in {seconds:.0f} s", flush=True)
+    print(f"{config}, seed {seed}: {scores} in {seconds:.0f} s", flush=True)
     return result
+
+
+def random_play(run_dir, episodes):
+    """The scores of uniformly random legal actions on the same episodes."""
+    from lit_rl.cli.saved_policy import make_parser, open_envs, open_run
+    from lit_rl.data.recording import SometimesRandom
+    from lit_rl.envs.episodes import score_episodes
+
+    options = make_parser("", "").parse_args([run_dir])
+    trial, make_env = open_run(options)
+    with open_envs(trial, make_env, options, episodes) as envs:
+        trial = trial._replace(policy=SometimesRandom(trial.policy, 1.0, seed=0))
+        return score_episodes(trial.play(range(episodes), envs).episodes)
 
 
 def command(*arguments):
@@ -92,42 +85,47 @@ def stored(config):
 
 
 def report():
-    measured = {config: list(stored(config).values()) for config in ROWS if stored(config)}
-    table = []
-    for config, runs in measured.items():
-        scores, goal = [run["score"] for run in runs], ROWS[config].goal
-        median = statistics.median(scores)
-        table.append(
-            [
-                f"`{config}`",
-                f"{max(map(int, runs[0]['curve'])):,}",
-                f"**{median:.4g}**" + (" (one seed)" if len(runs) == 1 else ""),
-                f"{goal:g}" + (" (missed)" if median < goal else ""),
-                ", ".join(f"{score:.4g}" for score in scores),
-                f"{max(run['seconds'] for run in runs):,}",
-            ]
-        )
-    header = ["Config", "Steps", "Median score", "Goal", "Seeds 0, 1, …", "Longest run (s)"]
-    machines = {run["hardware"] for runs in measured.values() for run in runs}
-    replace_table("results.md", "learning", header, table, "; ".join(sorted(machines)))
-    draw(measured)
+    for name, rows in TABLES.items():
+        measured = {config: list(stored(config).values()) for config in rows if stored(config)}
+        table = [line for config, runs in measured.items() for line in lines_of(config, runs)]
+        header = ["Config", "Steps", "Measure", "Median", "Goal", "Seeds 0, 1, …", "Longest run (s)"]
+        machines = {run["hardware"] for runs in measured.values() for run in runs}
+        replace_table("results.md", name, header, table, "; ".join(sorted(machines)))
+        draw(measured, DOCS / "images" / f"{name}.png")
 
 
-def draw(measured):
+def lines_of(config, runs):
+    steps, seconds = max(map(int, runs[0]["curve"])), max(run["seconds"] for run in runs)
+    for number, measure in enumerate(ROWS[config].measures):
+        scores = [run["scores"][measure.label] for run in runs]
+        median, goal = statistics.median(scores), ""
+        if measure.goal is not None:
+            met = median <= measure.goal if measure.lower_is_better else median >= measure.goal
+            goal = f"{'≤' if measure.lower_is_better else '≥'} {measure.goal:g}" + ("" if met else " (missed)")
+        each = ", ".join(f"{score:.4g}" for score in scores) if len(runs) > 1 else "one seed"
+        first, last = (["", ""], "") if number else ([f"`{config}`", f"{steps:,}"], f"{seconds:,}")
+        yield [*first, measure.label, f"**{median:.4g}**", goal, each, last]
+    if RANDOM in runs[0]["scores"]:
+        yield ["", "", RANDOM, f"{runs[0]['scores'][RANDOM]:.4g}", "", "", ""]
+
+
+def draw(measured, path):
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
     rows = -(-len(measured) // 4)
-    figure = Figure(figsize=(12, 2.2 * rows), layout="constrained")
+    figure = Figure(figsize=(12, 2.2 * rows + 0.3), layout="constrained")
     for place, (config, runs) in enumerate(measured.items(), start=1):
-        axes = figure.add_subplot(rows, 4, place, title=config)
+        measure = ROWS[config].measures[0]
+        axes = figure.add_subplot(rows, 4, place, ylabel=measure.metric)
+        axes.set_title(config, fontsize=10)
         for run in runs:
             axes.plot([int(step) for step in run["curve"]], list(run["curve"].values()), linewidth=1.2)
-        axes.axhline(ROWS[config].goal, color="grey", linestyle=":")
+        if measure.goal is not None:
+            axes.axhline(measure.goal, color="grey", linestyle=":")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.supxlabel("environment steps")
-    figure.supylabel("evaluation return")
-    figure.savefig(DOCS / "curves.png", dpi=80)
+    figure.supxlabel("environment steps" + ", or updates if offline" * any("offline" in name for name in measured))
+    figure.savefig(path, dpi=80)
 
 
 def main():
@@ -141,6 +139,7 @@ def main():
     if not options.report:
         import lit_rl.cli.fit  # noqa: F401  # once, before the workers fork
 
+        runpy.run_path(str(EXAMPLES / "make_datasets.py"), run_name="__main__")
         jobs = [(config, seed) for config in options.configs or ROWS for seed in range(ROWS[config].seeds)]
         with multiprocessing.Pool(options.jobs, maxtasksperchild=1) as pool:
             pool.starmap(run, jobs, chunksize=1)

@@ -1,6 +1,7 @@
 import contextlib
 import io
 import itertools
+import json
 import os
 import socket
 import subprocess
@@ -18,6 +19,7 @@ import lit_rl
 from lit_rl.cli.main import main
 from lit_rl.runs.metrics_file import read_rows
 
+TIMINGS = ("wall_time", "steps_per_second", "updates_per_second")
 SMALL = {"hidden_sizes": [16]}
 TINY_RUN = [
     "--model.hidden_sizes=[16]",
@@ -36,8 +38,9 @@ CARTPOLE = ["--model=QRDQN", "--data.env=CartPole-v1", *TINY_RUN]
 # Each agent with the parts that make its state hardest to keep. The first of each family is in `make test`.
 AGENTS = {
     "Rainbow": ("CartPole-v1", {"normalize_obs": True}),
-    "CQNAS": ("Pendulum-v1", {"sequence_length": 2}),
+    "CQNAS": ("Pendulum-v1", {"plan_length": 2}),
     "SAC": ("Pendulum-v1", {}),
+    "R2D2": ("Taxi-v4", {"recurrence": {"size": 8, "sequence_length": 4, "burn_in": 2, "last_reward": True}}),
     "DQN": ("Taxi-v4", {}),
     "QRDQN": ("LunarLander-v3", {}),
     "C51": ("CartPole-v1", {}),
@@ -48,8 +51,77 @@ AGENTS = {
 }
 
 
-def agent_names(quick):
-    return [name if name in quick else pytest.param(name, marks=pytest.mark.exhaustive) for name in AGENTS]
+QUIET = [*TINY_RUN[-4:], "--evaluation.max_episode_steps=12"]
+ROLLOUTS = ["--data.total_steps=400", "--data.steps_per_epoch=150", "--data.num_envs=2", *QUIET]
+OFFLINE = ["--data.dataset=data.npz", "--data.total_updates=50", "--data.updates_per_epoch=20", *QUIET]
+MEMORY = "--model.recurrence={size: 8, sequence_length: 3, burn_in: 1, last_reward: true}"
+SELF_PLAY = "--trainer.callbacks+={class_path: lit_rl.callbacks.SelfPlay, init_args: {every_steps: 20, pool_size: 2}}"
+CURRICULUM = "{class_path: lit_rl.callbacks.AddRateCurriculum, init_args: {start: 0, hold_steps: 20, ramp_steps: 300}}"
+
+# Runs whose data has state of its own. Those with a data set need `write_cartpole_data` first.
+SETUPS = {
+    "self-play": ["--model=R2D2", MEMORY, "--data.env=classic/tictactoe-v3", *TINY_RUN, SELF_PLAY],
+    "VDN": [
+        "--model=R2D2",
+        MEMORY,
+        "--model.vdn=true",
+        "--data.env=openspiel/hanabi",
+        "--data.cooperative=true",
+        *TINY_RUN,
+    ],
+    "PPO": [
+        "--model=PPO",
+        "--model.passes=3",
+        "--model.max_kl=1e-4",
+        "--model.normalize_obs=true",
+        "--data.env=Pendulum-v1",
+        "--data.rollout_length=12",
+        *ROLLOUTS,
+    ],
+    "PPO-team": [
+        "--model=PPO",
+        "--model.passes=3",
+        "--data.env=lit_rl/TrafficJunction-v0",
+        "--data.rollout_length=7",
+        *ROLLOUTS,
+    ],
+    "IC3Net": [
+        "--model=IC3Net",
+        "--model.hidden_size=8",
+        "--data.env=lit_rl/TrafficJunction-v0",
+        "--data.env_kwargs={max_steps: 5}",
+        "--data.batch_size=1",
+        *ROLLOUTS,
+        f"--trainer.callbacks+={CURRICULUM}",
+    ],
+    "IC3Net-uneven": [
+        "--model=IC3Net",
+        "--model.hidden_size=8",
+        "--data.env=lit_rl/PredatorPrey-v0",
+        "--data.env_kwargs={size: 2, predators: 2, max_steps: 6}",
+        *ROLLOUTS,
+    ],
+    "CQL": ["--model=CQL", "--model.prioritized=true", "--data.env=CartPole-v1", *OFFLINE],
+    "BCQ": ["--model=BCQ", *OFFLINE],
+    "demonstrations": [
+        "--model=Rainbow",
+        "--model.imitation={dominance_weight: 1}",
+        "--data.env=CartPole-v1",
+        *TINY_RUN,
+        "--data.demonstrations={dataset: data.npz, pretrain_updates: 4, relabel: true, success_return: 0}",
+        "--data.demonstrations.relabel_capacity=100",
+    ],
+}
+
+
+def agent_names(quick, table=AGENTS):
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.exhaustive) for name in table]
+
+
+def write_cartpole_data(path="data.npz", steps=200):
+    rng = np.random.default_rng(0)
+    arrays = {"observations": rng.normal(size=(steps, 4)), "actions": rng.integers(2, size=steps)}
+    np.savez(path, **arrays, rewards=rng.random(steps), terminals=rng.random(steps) < 0.1)
 
 
 def make_agent(name, **options):
@@ -59,7 +131,7 @@ def make_agent(name, **options):
 
 def agent_flags(name):
     env, options = AGENTS[name]
-    flags = [f"--model.{key}={value}" for key, value in options.items()]
+    flags = [f"--model.{key}={json.dumps(value)}" for key, value in options.items()]
     return [f"--model={name.partition('-')[0]}", f"--data.env={env}", *flags, *TINY_RUN]
 
 
@@ -112,13 +184,13 @@ def in_turn(*makers):
 
 def all_transitions(data, **needs):
     """Every stored transition, oldest first."""
-    from lit_rl.data.windows import Windows
+    from lit_rl.data.windows import make_windows
     from lit_rl.protocols import DataNeeds
 
     storage = getattr(data, "storage", data)
     slots = np.arange(storage.oldest_usable, storage.written) % storage.capacity
-    windows = Windows(storage, DataNeeds(**{"gamma": 0.5, **needs}), torch.device("cpu"))
-    return windows.batch(slots[storage.successor[slots] != slots])
+    windows = make_windows(storage, DataNeeds(**{"gamma": 0.5, **needs}), torch.device("cpu"))
+    return windows.batch(slots[storage.can_start(slots)])
 
 
 def assert_same_weights(first, second):
@@ -129,7 +201,7 @@ def assert_same_weights(first, second):
 def metrics(run):
     """The rows of metrics.csv, without the columns that tell the time."""
     rows = read_rows(Path(run) / "metrics.csv")
-    return [{k: float(v) for k, v in row.items() if v and k not in ("wall_time", "steps_per_second")} for row in rows]
+    return [{k: float(v) for k, v in row.items() if v and k not in TIMINGS} for row in rows]
 
 
 def cli(*arguments):

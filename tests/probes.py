@@ -47,9 +47,10 @@ class DumpRank(L.Callback):
         seen = {
             "first": getattr(self, "first", None),
             "weights": agent.state_dict(),
-            "starts": torch.tensor(data.storage.leaves[""][: data.num_envs]),
-            "rows": data.storage.written - data.storage.oldest,
         }
+        if hasattr(data, "storage"):
+            first_leaf = next(iter(data.storage.leaves.values()))
+            seen.update(starts=torch.tensor(first_leaf[:2]), rows=data.storage.written - data.storage.oldest)
         torch.save(seen, f"rank{trainer.global_rank}.pt")
 
 

@@ -171,5 +171,24 @@ class Reacher(gym.Env):
         return self.render(), -float(np.linalg.norm(action - (self.corner / 6 - 1))), True, False, {}
 
 
-for task in (Counter, Corridor, Noise, Faulty, UnevenRanks, Reacher):
+class Cue(gym.Env):
+    """Shows −1 or 1 at first and nothing after. The last of `length` steps pays 1 for naming it."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, length=4, continuous=False):
+        self.length, self.action_space = length, spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.steps = self.np_random.choice([-1, 1]), 0
+        return np.float32([self.cue, 0]), {}
+
+    def step(self, action):
+        self.steps += 1
+        over, right = self.steps == self.length, (np.sum(action) > 0) == (self.cue > 0)
+        return np.float32([0, self.steps / self.length]), float(over and right), over, False, {"is_success": right}
+
+
+for task in (Cue, Counter, Corridor, Noise, Faulty, UnevenRanks, Reacher):
     gym.register(f"{task.__name__}-v0", task)

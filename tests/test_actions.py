@@ -92,9 +92,9 @@ def test_gaussian_noise_scales_with_the_bounds():
 
 
 def followed(sequence, plans):
-    state, actions = sequence.initial_state(1, 1), []
+    state, actions = {k: torch.tensor(v) for k, v in sequence.initial_state(1, 1).items()}, []
     for plan in plans:
-        action, state = sequence.follow(np.float32(plan).reshape(1, -1, 1), state)
+        action, state = sequence.follow(torch.tensor(plan).float().reshape(1, -1, 1), state)
         actions.append(action.item())
     return actions
 

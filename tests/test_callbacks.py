@@ -94,8 +94,8 @@ class Scripted(Evaluation):
         super().__init__(**options)
         self.scores = scores
 
-    def _evaluate(self, trainer, agent, data):
-        return {"eval/return_mean": self.scores[data.env_steps // 50 - 1]}
+    def _evaluate(self, trainer, trial):
+        return {"eval/return_mean": self.scores[trainer.datamodule.env_steps // 50 - 1]}
 
 
 def steps_in(*paths):

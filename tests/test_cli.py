@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import sys
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def test_help_and_configs_load_no_heavy_library():
     listing = finish(program=("-c", script))[0]
     assert "cartpole/qrdqn" in listing and listing.endswith("False\n")
     assert "evaluate" in finish("--help")[0]
-    assert "Updates for each step" in " ".join(succeed("fit", "--help").split())
+    assert "Updates for each environment step" in " ".join(succeed("fit", "--help").split())
     assert "discount" in succeed("fit", "--model.help", "QRDQN")
 
 
@@ -170,7 +171,22 @@ def test_play_shows_or_films_an_episode_and_stops_at_the_cap():
 
 
 def needs_an_extra(name):
-    return name.startswith(("dmc-", "minatar-", "pong/", "hopper/"))
+    return name.startswith(("dmc-", "minatar-", "pong/", "hopper/", "popgym-", "simple-spread/"))
+
+
+def shortened(config):
+    """Flags for a few updates, and the option that holds the run's length."""
+    quiet = ["--evaluation.max_episode_steps=3", "--model.fast=false", *TINY_RUN[-4:]]
+    if "dataset" in config["data"]:
+        return [*quiet, "--data.updates_per_epoch=80", "--data.batch_size=4"], "--data.total_updates"
+    sizes = ["--data.num_envs=2", "--data.steps_per_epoch=80"]
+    if config["model"]["class_path"] == "lit_rl.IC3Net":
+        return [*quiet, *sizes, "--data.batch_size=1"], "--data.total_steps"
+    if config["model"]["class_path"] == "lit_rl.PPO":
+        return [*quiet, *sizes, "--data.batch_size=40", "--data.rollout_length=20"], "--data.total_steps"
+    replay = ["--data.warmup_steps=64", "--data.capacity=1000", "--data.batch_size=4", "--data.updates_per_step=0.0625"]
+    replay += ["--data.demonstrations.pretrain_updates=2"] * ("demonstrations" in config["data"])
+    return [*quiet, *sizes, *replay], "--data.total_steps"
 
 
 @pytest.mark.parametrize(
@@ -178,22 +194,11 @@ def needs_an_extra(name):
     [pytest.param(name, marks=[pytest.mark.exhaustive] * needs_an_extra(name)) for name in packaged() if "/" in name],
 )
 def test_every_packaged_config_trains_and_resumes_exactly(name):
-    short = [
-        *TINY_RUN[1:],
-        "--data.warmup_steps=64",
-        "--data.capacity=1000",
-        "--evaluation.max_episode_steps=3",
-    ]
-    short = [
-        "--config",
-        name,
-        *short,
-        "--data.batch_size=4",
-        "--data.updates_per_step=0.0625",
-        "--model.fast=false",
-    ]
-    succeed("fit", *short, "--run_dir=whole", "--data.total_steps=160")
-    succeed("fit", *short, "--run_dir=parts", "--data.total_steps=80")
-    succeed("fit", "--resume=parts", "--data.total_steps=160")
-    assert metrics("parts")[-1]["updates"] == 6
+    if "datasets/" in (text := packaged()[name].read_text()):
+        runpy.run_path(str(Path(__file__).parents[1] / "examples" / "make_datasets.py"), run_name="__main__")
+    short, length = shortened(yaml.safe_load(text))
+    succeed("fit", "--config", name, *short, "--run_dir=whole", f"{length}=200")
+    succeed("fit", "--config", name, *short, "--run_dir=parts", f"{length}=80")
+    succeed("fit", "--resume=parts", f"{length}=200")
+    assert metrics("parts")[-1]["updates"] > metrics("parts")[0]["updates"]
     assert_same_weights("whole", "parts")

@@ -133,7 +133,7 @@ def test_noise_explores_and_is_off_in_evaluation():
     [
         (lambda: lit_rl.DQN(cvar=0.5), "return distribution"),
         (lambda: lit_rl.CQN(munchausen=lit_rl.Munchausen()), "whole actions"),
-        (lambda: lit_rl.DQN(sequence=lit_rl.ActionSequence()), "CQNAS"),
+        (lambda: lit_rl.DQN(action_sequence=lit_rl.ActionSequence()), "CQNAS"),
         (lambda: lit_rl.SAC(dropped_quantiles=2), "QuantileHead"),
         (lambda: lit_rl.C51(v_min=3, v_max=3), "below v_max"),
         (lambda: lit_rl.C51(atoms=1), "at least 2"),

@@ -5,7 +5,19 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import CARTPOLE, TINY_RUN, agent_flags, agent_names, finish, free_port, metrics, started, succeed
+from helpers import (
+    CARTPOLE,
+    SETUPS,
+    TINY_RUN,
+    agent_flags,
+    agent_names,
+    finish,
+    free_port,
+    metrics,
+    started,
+    succeed,
+    write_cartpole_data,
+)
 from test_resume import assert_same_run
 from test_tracking import wandb_runs
 
@@ -42,7 +54,7 @@ def test_uneven_ranks_stay_equal_and_average_their_gradients():
     agent = lit_rl.load(run)
     agent.load_state_dict(dumps[0]["first"]["weights"])
     halves = [dump["first"]["batch"] for dump in dumps]
-    joined = from_fields({name: torch.cat([half[name] for half in halves]) for name in halves[0]})
+    joined = from_fields(lit_rl.Transition, {name: torch.cat([half[name] for half in halves]) for name in halves[0]})
     agent.updater.compute(joined, torch.Tensor.backward)
     alone = {name: parameter.grad for name, parameter in agent.named_parameters() if parameter.requires_grad}
     torch.testing.assert_close(dumps[1]["first"]["gradients"], alone, rtol=1e-4, atol=1e-5)
@@ -70,6 +82,19 @@ def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(name):
             "--data.total_steps=280",
         )
     assert torch.load("rank0.pt")["rows"] >= held + 40 and metrics("parts")[-1]["updates"] == 60
+
+
+@pytest.mark.parametrize("name", agent_names(("self-play", "PPO", "IC3Net-uneven", "CQL"), SETUPS))
+def test_games_rollouts_and_data_sets_stay_in_step_and_resume_exactly(name):
+    write_cartpole_data()
+    flags = [*SETUPS[name], *TWO]
+    finish("fit", *flags, "--run_dir=whole")
+    finish("fit", *flags, "--run_dir=parts", "--trainer.max_steps=7")
+    _, err = finish("fit", "--resume=parts", "--trainer.max_steps=-1")
+    assert "not exact" not in err
+    dumps = ranks()
+    assert name != "CQL" or not torch.equal(dumps[0]["starts"], dumps[1]["starts"])
+    assert_same_run("whole", "parts")
 
 
 def test_two_torchrun_nodes_take_over_a_run_of_one_process():

@@ -130,7 +130,7 @@ def test_a_plan_holds_the_action_for_each_later_step():
             return obs % 2, -abs(action[0] - wanted), *rest
 
     options = {
-        "sequence_length": 2,
+        "plan_length": 2,
         "temporal_ensemble": False,
         "levels": 1,
         "bins": 2,

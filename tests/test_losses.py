@@ -12,6 +12,8 @@ from helpers import SMALL, all_transitions, fit
 from test_functional import quantile_twin
 
 import lit_rl
+from lit_rl.agents.q_loss import q_target
+from lit_rl.agents.steps import of_transitions
 from lit_rl.networks.heads import Returns
 from lit_rl.networks.layers import Layers
 
@@ -137,7 +139,9 @@ def test_each_part_of_sac_gets_the_gradient_of_its_own_loss_alone():
 def test_no_choice_in_a_target_rests_on_random_fractions(options):
     agent = lit_rl.IQN(**SMALL, **options)
     batch = trained(agent)
-    first, second = (agent.target(batch, batch.obs, agent.codec.legal(batch.mask), batch.action) for _ in range(2))
+    first, second = (
+        q_target(agent, of_transitions(batch, agent), agent.codec.legal(batch.mask), batch.action) for _ in range(2)
+    )
     assert torch.equal(first.atoms, second.atoms)
 
 

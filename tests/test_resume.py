@@ -14,6 +14,7 @@ import yaml
 from helpers import (
     AGENTS,
     CARTPOLE,
+    SETUPS,
     SMALL,
     agent_flags,
     agent_names,
@@ -26,6 +27,7 @@ from helpers import (
     metrics,
     refuse,
     succeed,
+    write_cartpole_data,
 )
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 
@@ -35,7 +37,7 @@ SCHEDULE = '--model.lr_scheduler={"class_path": "CosineAnnealingLR", "init_args"
 
 
 def stop_at(update, name="SIGTERM"):
-    return "--trainer.callbacks=" + json.dumps(
+    return "--trainer.callbacks+=" + json.dumps(
         {"class_path": "probes.SendSignal", "init_args": {"update": update, "name": name}}
     )
 
@@ -47,7 +49,7 @@ def assert_same_run(first, second):
 
 
 @pytest.mark.filterwarnings("error:.*(resum|replay)")
-@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "CQNAS", "SAC", "DQN", "QRDQN")))
+@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "CQNAS", "SAC", "R2D2", "DQN", "QRDQN")))
 def test_a_run_resumes_exactly_from_mid_epoch_and_from_a_boundary(name):
     flags = [*agent_flags(name), SCHEDULE, "--data.capacity=100", "--evaluation.max_episode_steps=5"]
     succeed("fit", *flags, "--run_dir=whole")
@@ -57,6 +59,17 @@ def test_a_run_resumes_exactly_from_mid_epoch_and_from_a_boundary(name):
     shutil.move("parts", "moved")
     succeed("fit", "--resume", "moved", "--data.total_steps=240")
     assert_same_run("whole", "moved")
+
+
+@pytest.mark.filterwarnings("error:.*(resum|replay)", "ignore:.*outside the support")
+@pytest.mark.parametrize("name", SETUPS)
+def test_games_rollouts_and_data_sets_resume_exactly(name):
+    write_cartpole_data()
+    succeed("fit", *SETUPS[name], "--run_dir=whole")
+    assert cli("fit", *SETUPS[name], "--run_dir=parts", stop_at(3))[0] == 143
+    assert cli("fit", "--resume=parts", stop_at(17))[0] == 143
+    succeed("fit", "--resume=parts")
+    assert_same_run("whole", "parts")
 
 
 @pytest.mark.parametrize(("update", "name", "status"), [(1, "SIGINT", 130), (10, "SIGUSR1", 138)])
@@ -263,4 +276,4 @@ def test_every_agent_is_in_the_shared_suites():
         for name in lit_rl.__all__
         if isinstance(cls := getattr(lit_rl, name), type) and issubclass(cls, lit_rl.Agent)
     }
-    assert agents - set(AGENTS) == {"Agent", "QAgent"}
+    assert agents - set(AGENTS) - set(SETUPS) == {"Agent", "OffPolicyAgent", "QAgent"}

@@ -5,7 +5,7 @@ model:
     normalize_obs: true
     reward_scale: 0.1
     lr: 2e-3
-    sequence_length: 2
+    plan_length: 2
     levels: 2
     hidden_sizes: [64, 64]
     n_step: 5

@@ -3,21 +3,28 @@ model:
   class_path: lit_rl.DQN
   init_args:
     gamma: 0.99
+    hidden_sizes: [128, 128]
     n_step: 1
-    target_tau: 0.1
-    lr: 2e-3
+    target_tau: 0.2
+    lr: 3e-3
     lr_scheduler:
       class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 9300}
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 9340}
     exploration:
       init_args: {end: 0.3, decay_steps: 20000}
 data:
   env: classic/tictactoe-v3
-  opponent: self
-  total_steps: 150000
-  steps_per_epoch: 15000
-  num_envs: 16
-  updates_per_step: 0.0625
+  total_steps: 300000
+  steps_per_epoch: 30000
+  num_envs: 32
+  capacity: 200000
+  batch_size: 256
+  updates_per_step: 0.03125
 evaluation:
   episodes: 100
   opponents: [random, "lit_rl.envs:perfect_tictactoe"]
+trainer:
+  callbacks:
+    # Weak opponents would reward moves that a strong one punishes, so the pool is small and fresh.
+    - class_path: lit_rl.callbacks.SelfPlay
+      init_args: {every_steps: 2000, pool_size: 4, share: 0.95, epsilon: 0.15}

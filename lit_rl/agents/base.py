@@ -41,6 +41,7 @@ class Agent(L.LightningModule):
     arguments: dict[str, Any]
     spaces: Spaces
     updater: Updater
+    rows_interact = False  # whether an action depends on the other rows of its team
     usual_data: str  # the DataModule that `lit-rl fit` trains it with
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -177,8 +178,7 @@ class Agent(L.LightningModule):
         query = self.query(obs, action_masks)
         state = self.initial_state(rows_in(query.obs)) if state is None else query.resume(state, episode_start, reward)
         exploring = None if deterministic else Exploring(self.env_steps, self._rng)
-        actions, state = self.select_actions(query.obs, query.mask, state, exploring)
-        return query.answer(self.spaces, actions), state or None
+        return query.answer(self.spaces, *self.select_actions(query.obs, query.mask, state, exploring))
 
     def query(self, obs: Any, action_masks: Any) -> Query:
         if not hasattr(self, "updater"):
@@ -196,9 +196,7 @@ class Agent(L.LightningModule):
     def setup(self, stage: str) -> None:
         data = getattr(self.trainer, "datamodule", None)
         if stage != "fit" or not isinstance(data, RunData):
-            raise ConfigError(
-                "Train with trainer.fit(agent, data), where data is one of our DataModules; score with `lit-rl evaluate`."
-            )
+            raise ConfigError("Train with trainer.fit(agent, one of our DataModules); score with `lit-rl evaluate`.")
         SafeCheckpointIO.install(self.trainer)
         self.build(data.spaces)
 

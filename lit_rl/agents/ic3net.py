@@ -49,10 +49,11 @@ class IC3Net(OnPolicyAgent):
         """
         super().__init__(gamma=gamma, **kwargs)
         self.hidden_size = check_count("hidden_size", hidden_size)
-        self.communication = check_choice("communication", communication, ("gated", "always", "none"))
+        check_choice("communication", communication, ("gated", "always", "none"))
         self.gated, self.average_messages = communication == "gated", average_messages
+        self.rows_interact = communication != "none"
         passes = check_count("communication_passes", communication_passes)
-        self._core_options = (recurrent, communication != "none", passes, share_passes)
+        self._core_options = (recurrent, self.rows_interact, passes, share_passes)
         self.team_share = check_number("team_share", team_share, "[0, 1]")
         self.backprop_steps = None if backprop_steps is None else check_count("backprop_steps", backprop_steps)
 
@@ -66,13 +67,13 @@ class IC3Net(OnPolicyAgent):
         return RolloutNeeds(whole_episodes=True)
 
     def initial_state(self, batch_size: int) -> PolicyState:
-        if self.communication != "none" and batch_size % self.spaces.team_size:
+        if self.rows_interact and batch_size % self.spaces.team_size:
             raise ConfigError(
                 f"Players talk, so IC3Net needs the observations of all {self.spaces.team_size} together: as a "
                 f"dictionary by name, or as that many rows for each environment. It got {batch_size}."
             )
         widths = dict.fromkeys(self.core.state_names, self.hidden_size)
-        widths.update({} if self.communication == "none" else {TALKING: 1, ABSENT: 1})
+        widths.update({TALKING: 1, ABSENT: 1} if self.rows_interact else {})
         return {name: np.zeros((batch_size, width), np.float32) for name, width in widths.items()}
 
     def select_actions(
@@ -87,7 +88,7 @@ class IC3Net(OnPolicyAgent):
         self, obs: Any, mask: Tensor | None, state: dict[str, Tensor], exploring: bool
     ) -> tuple[Tensor, dict[str, Tensor]]:
         names, team, hearing = self.core.state_names, self.spaces.team_size, None
-        if self.communication != "none":
+        if self.rows_interact:
             hearing = self._hearing(state[TALKING].view(-1, team), 1 - state[ABSENT].view(-1, team))
         hidden, memory = self.core(self.embed(self.features(obs)), hearing, tuple(state[name] for name in names))
         choice = self.policy.choose(hidden, mask, exploring)
@@ -137,7 +138,7 @@ class IC3Net(OnPolicyAgent):
         # What a player brings from the step before, unless it is new.
         stays = (batch.weight * ~batch.ended)[episodes, times - 1] * (times > 0).unsqueeze(1)
         hearing: Any = [None] * len(counts)
-        if self.communication != "none":
+        if self.rows_interact:
             talking = stays * batch.choice[episodes, times - 1, :, -1]
             hearing = self._hearing(talking, rows["weight"].view(-1, team)).split(counts)
         sizes, turnover = [count * team for count in counts], not stays[counts[0] :].all()

@@ -37,13 +37,15 @@ class Query(NamedTuple):
                 warnings.warn("This agent was trained to see its last reward; pass reward.", stacklevel=3)
             state[LAST_REWARD][:, 0] = self.per_row(0 if reward is None else reward, np.float32)
         for array in state.values():
-            array[starts | ~self.obs.get(ALIVE, np.True_)] = 0
+            array[starts] = 0
         return state
 
-    def answer(self, spaces: Spaces, actions: np.ndarray) -> Any:
-        if self.names is not None:
-            return {name: spaces.actions.to_env(actions[row]) for name, row in self.names.items()}
-        return spaces.actions.to_env(actions if self.batched else actions[0])
+    def answer(self, spaces: Spaces, actions: np.ndarray, state: PolicyState) -> tuple[Any, PolicyState | None]:
+        if self.names is None:
+            return spaces.actions.to_env(actions if self.batched else actions[0]), state or None
+        for array in state.values():
+            array[~self.obs[ALIVE]] = 0  # for whoever takes that place
+        return {name: spaces.actions.to_env(actions[row]) for name, row in self.names.items()}, state or None
 
 
 def read_query(spaces: Spaces, obs: Any, action_masks: Any) -> Query:

@@ -31,14 +31,17 @@ class Steps(NamedTuple):
 
 def of_transitions(batch: Transition, agent: Any) -> Steps:
     def encoding(raw: Any) -> Features:
-        obs, target = agent.inputs.forward(raw, agent.augmentation), agent.target_encoder
-        shared = agent.encoder(obs) if target is None else None
-        return lambda targeted: shared if target is None else (target if targeted else agent.encoder)(obs)  # type: ignore[return-value]
+        obs = agent.inputs.forward(raw, agent.augmentation)
+        if agent.target_encoder is not None:
+            return lambda targeted: (agent.target_encoder if targeted else agent.encoder)(obs)
+        shared = agent.encoder(obs)
+        return lambda targeted: shared
 
+    features = encoding(batch.obs)
     with torch.no_grad():
         next_features = encoding(batch.next_obs)
     given = (batch.action, batch.reward, batch.discount, batch.mask, batch.next_mask, batch.weight, batch.demonstrated)
-    return Steps(encoding(batch.obs), next_features, *given)
+    return Steps(features, next_features, *given)
 
 
 def of_sequences(batch: Sequences, agent: Any) -> Steps:

@@ -13,7 +13,10 @@ from lit_rl.errors import LitRLError
 COMMANDS = {
     "fit": ("lit_rl.cli.fit", "Train an agent, or resume a run."),
     "evaluate": ("lit_rl.cli.evaluate", "Score a run or a checkpoint on fresh episodes."),
-    "play": ("lit_rl.cli.play", "Watch an episode in a window, or save it as a video."),
+    "play": ("lit_rl.cli.play", "Watch an episode in a window or as text, or save it as a video."),
+    "record": ("lit_rl.cli.record", "Write a run's episodes as a Minari data set."),
+    "export": ("lit_rl.cli.export", "Write the greedy policy as ONNX or a torch.export program."),
+    "plot": ("lit_rl.cli.plot", "Draw learning curves, or a return distribution."),
     "configs": ("lit_rl.cli.configs", "List the packaged configs, or print one."),
 }
 

@@ -109,10 +109,10 @@ class DemonstrationStore:
                 kept.append({**rows, "back": np.arange(len(ids)) > 0})
 
     def metrics(self) -> dict[str, float]:
-        return {"train/relabelled_rows": shard.storage.written for shard in self._shards[1:]}
+        return {"train/relabelled_rows": self._shards[1].storage.written} if self._options.relabel else {}
 
     def save(self, folder: Path) -> dict[str, Any]:
-        return {"relabelled": shard.save(folder) for shard in self._shards[1:]}
+        return {"relabelled": self._shards[1].save(folder)} if self._options.relabel else {}
 
     def load(self, files: ReplayFiles, rank: int, ranks: int) -> None:
         if self._options.relabel and files.relabelled().shards:

@@ -14,8 +14,8 @@ def check_memory(capacity: int, rows_to_come: int, batch_size: int, row_bytes: i
     free = min(memory.available, _container_limit())
     if min(capacity, rows_to_come) * row_bytes > free or capacity * row_bytes > memory.total:
         raise ConfigError(
-            f"A replay of {capacity:,} rows needs {capacity * row_bytes / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB "
-            f"of memory is free. Lower capacity below {int(free // row_bytes):,}."
+            f"Storing {capacity:,} rows needs {capacity * row_bytes / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB "
+            f"of memory is free. Keep capacity, or a data set, below {int(free // row_bytes):,}."
         )
     if 2 * batch_size * row_bytes > free:
         raise ConfigError(f"batch_size={batch_size:,} does not fit in the {free / 1e9:,.1f} GB of free memory.")

@@ -13,7 +13,7 @@ from lit_rl.data.memory import check_memory
 from lit_rl.data.online import OnlineData
 from lit_rl.data.pace import Pace
 from lit_rl.data.recorders import ReplayRecorder
-from lit_rl.data.samplers import PrioritizedSampler, Sampler, UniformSampler
+from lit_rl.data.samplers import Sampler, sampler_for
 from lit_rl.data.shards import Shard
 from lit_rl.data.storage import MAX_ENVS, Storage, row_bytes
 from lit_rl.data.windows import make_windows
@@ -72,7 +72,7 @@ class ReplayDataModule(OnlineData):
 
     def prepare_recording(self) -> None:
         needs = self._needs = dataclasses.replace(self._needs, n_step=self.n_step or self._needs.n_step)
-        self._sampler = self.sampler or (PrioritizedSampler() if needs.prioritized else UniformSampler())
+        self._sampler = sampler_for(self.sampler, needs.prioritized)
         self.pace, self._folder = dataclasses.replace(self.pace, updates=0), ReplayFolder()
         self._check_capacity()
         self.store: DemonstrationStore | None = None

@@ -151,3 +151,8 @@ class PrioritizedSampler(Sampler):
 
     def bind(self, storage: Storage) -> Picker:
         return PrioritizedPicker(storage, self)
+
+
+def sampler_for(given: Sampler | None, prioritized: bool) -> Sampler:
+    """A DataModule's own sampler, or else what the agent asks for."""
+    return given or (PrioritizedSampler() if prioritized else UniformSampler())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lit_rl.envs.slot import Description, Episode
-from lit_rl.protocols import ALIVE, LAST_REWARD, Leaves, PolicyState
+from lit_rl.protocols import LAST_REWARD, Leaves, PolicyState
 
 
 class Steps(NamedTuple):
@@ -18,12 +18,13 @@ class Steps(NamedTuple):
     terminated: Any  # [R]
     episodes: Sequence[Episode | None]  # [E]
     left: np.ndarray | None = None  # [R], in a team: whose own episode ended
+    stayed: np.ndarray | None = None  # [R], in a team: who acted, and acts again
 
     def carry(self, state: PolicyState) -> PolicyState:
-        """The state with which a policy meets these observations. A player's memory ends when it leaves."""
+        """The state with which a policy meets these observations. A new player has a clear memory."""
         if LAST_REWARD in state:
             state = {**state, LAST_REWARD: np.array(self.reward, np.float32)[:, None]}
-        if self.left is not None and (gone := self.left | ~self.obs[ALIVE]).any():
+        if self.stayed is not None and (gone := ~self.stayed).any():
             for array in state.values():
                 array[gone] = 0
         return state

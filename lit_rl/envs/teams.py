@@ -15,6 +15,7 @@ class TeamOutcome(NamedTuple):
     players: list[Outcome]
     alive: list[bool]  # who acts next
     left: list[bool]  # whose own episode ended with this step
+    stayed: list[bool]  # who acted, and acts again
     episode: Episode | None = None
 
 
@@ -37,7 +38,7 @@ class ParallelSlot(Slot):
         self._alive = self._find_alive(infos)
         self._masked |= any(self.raw_mask(obs[name], infos.get(name, {})) is not None for name in self.env.agents)
         rows = [self._row(name, alive, obs, infos) for name, alive in zip(self._names, self._alive, strict=True)]
-        return TeamOutcome(rows, self._alive, [False] * len(rows))
+        return TeamOutcome(rows, self._alive, [False] * len(rows), [False] * len(rows))
 
     def move(self, action: list[Any]) -> TeamOutcome:
         env, present = self.env, set(self.env.agents)
@@ -59,7 +60,8 @@ class ParallelSlot(Slot):
         if not env.agents:
             flags = [info["is_success"] for info in infos.values() if "is_success" in info]
             episode = Episode(self._score, self._length, all(flags) if flags else None)
-        return TeamOutcome(rows, self._alive, left, episode)
+        stayed = [was_alive and not gone for was_alive, gone in zip(acted, left, strict=True)]
+        return TeamOutcome(rows, self._alive, left, stayed, episode)
 
     def _find_alive(self, infos: dict[Any, Any]) -> list[bool]:
         present = set(self.env.agents)
@@ -115,4 +117,4 @@ class TurnsSlot(Slot):
                     mask = self._passing if over and not mask.any() else mask
             rows.append(Outcome(self._leaves[name], mask, rewards.get(name, 0.0), terminated))
         episode = Episode(self._score, self._length) if over else None
-        return TeamOutcome(rows, [not over] * len(rows), [over] * len(rows), episode)
+        return TeamOutcome(rows, [not over] * len(rows), [over] * len(rows), [not over] * len(rows), episode)

@@ -58,10 +58,11 @@ class VectorEnv(Envs):
     def _stack(self, indices: Sequence[int], outcomes: list[Any]) -> Steps:
         if not self.spaces.players:
             return self._stack_rows(indices, outcomes)
-        players, alive, left, episodes = zip(*outcomes, strict=True)
-        steps = self._stack_rows(np.repeat(indices, self.spaces.team_size).tolist(), sum(players, []))
+        players, alive, left, stayed, episodes = zip(*outcomes, strict=True)
+        rows = [row for team in players for row in team]
+        steps = self._stack_rows(np.repeat(indices, self.spaces.team_size).tolist(), rows)
         steps.obs[ALIVE] = np.ravel(alive)
-        return steps._replace(episodes=episodes, left=np.ravel(left))
+        return steps._replace(episodes=episodes, left=np.ravel(left), stayed=np.ravel(stayed))
 
     def _stack_rows(self, indices: Sequence[int], outcomes: list[Outcome]) -> Steps:
         leaves, masks, rewards, terminated, episodes = zip(*outcomes, strict=True)

@@ -82,14 +82,14 @@ class Normalized(nn.Module):
         return ((x.float() - self.mean) * (self.variance + 1e-8).rsqrt()).clamp(-10, 10)
 
     def observe(self, x: Tensor, counted: Tensor | None) -> None:
-        x = x.float().reshape(-1, *self.shape)
-        weight = x.new_ones(len(x)) if counted is None else counted.flatten().float()
-        total, count = torch.tensordot(weight, x, 1), weight.sum()
-        average_([total, count])
-        mean = total / count.clamp(min=1e-8)
-        squares = torch.tensordot(weight, (x - mean).square(), 1)
-        average_([squares])
-        variance, share = squares / count.clamp(min=1e-8), (count > 0) / self.batches.add_(count > 0).clamp(min=1)
+        if counted is None:
+            x, share = x.float(), 1 / self.batches.add_(1)
+        else:
+            x, counted = x.float().reshape(-1, *self.shape), counted.flatten().float()
+            average_([count := counted.sum()])
+            counted, share = counted / count.clamp(min=1e-8), (count > 0) / self.batches.add_(count > 0).clamp(min=1)
+        mean = _mean_over_ranks(x, counted)
+        variance = _mean_over_ranks((x - mean).square(), counted)
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean).square(), share)
         self.mean.lerp_(mean, share)
 
@@ -139,6 +139,11 @@ class Inputs(nn.Module):
         """A converted batch of two rows."""
         zeros = {name: torch.zeros(2, *leaf.shape) for name, leaf in self.by_name.items()}
         return zeros if self.nested else zeros[""]
+
+
+def _mean_over_ranks(rows: Tensor, weights: Tensor | None) -> Tensor:
+    average_([mean := rows.mean(0) if weights is None else torch.tensordot(weights, rows, 1)])
+    return mean
 
 
 def _convert(leaf: nn.Module, x: Tensor, augmentation: RandomShift | None) -> Tensor:

@@ -1,5 +1,6 @@
 """Memory between the encoder and the critic."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -116,7 +117,7 @@ class RecurrentCore(nn.Module):
     def unroll(self, inputs: Tensor, state: dict[str, Tensor] | None) -> tuple[Tensor, dict[str, Tensor]]:
         """Features `[T, B, size]` for time-first `inputs`, by one fused kernel, and the last state."""
         start: Any = state and tuple(state[name].transpose(0, 1).contiguous() for name in self.names)
-        with torch.autocast(inputs.device.type, enabled=False):  # rounding would build up over time
+        with _in_float32(inputs):
             outputs, end = self.rnn(inputs, start[0] if start and len(start) == 1 else start)
         end = end if isinstance(end, tuple) else (end,)
         return inputs + outputs, {name: last.transpose(0, 1) for name, last in zip(self.names, end, strict=True)}
@@ -126,9 +127,15 @@ class RecurrentCore(nn.Module):
         x, states = inputs, []
         for layer, weights in enumerate(self.rnn.all_weights):
             own: Any = [state[name][:, layer] for name in self.names]
-            with torch.autocast(inputs.device.type, enabled=False):
+            with _in_float32(inputs):
                 states.append(
                     torch.lstm_cell(x, own, *weights) if len(own) == 2 else (torch.gru_cell(x, *own, *weights),)
                 )
             x = states[-1][0]
         return inputs + x, {name: torch.stack(new, 1) for name, *new in zip(self.names, *states, strict=True)}
+
+
+def _in_float32(inputs: Tensor) -> contextlib.AbstractContextManager[Any]:
+    """Under mixed precision, rounding would build up over time."""
+    kind = inputs.device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else contextlib.nullcontext()

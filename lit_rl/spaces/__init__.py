@@ -1,13 +1,13 @@
 """Gymnasium spaces as plain data, and their values as flat arrays."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 
 from lit_rl.spaces.actions import ActionLayout
-from lit_rl.spaces.description import describe, rebuild
+from lit_rl.spaces.description import describe, rebuild, walk
 from lit_rl.spaces.observations import ObservationLayout
 
 __all__ = ["ActionLayout", "ObservationLayout", "Spaces"]
@@ -57,11 +57,21 @@ class Spaces:
         return self.to_plain() == other.to_plain()
 
     def suits(self, env: "Spaces") -> bool:
-        """Whether an agent with these spaces can act in an environment."""
-        return replace(self, action_bounds=None).matches(env)
+        """Whether an agent with these spaces can act in an environment. Its Boxes may have other bounds."""
+        same_kind = (self.masked, self.players, self.can_pass) == (env.masked, env.players, env.can_pass)
+        if not same_kind or _outline(self.observations.leaves) != _outline(env.observations.leaves):
+            return False
+        if _outline(dict(walk(self.action_space))) != _outline(dict(walk(env.action_space))):
+            return False
+        ours, theirs = self.actions, env.actions
+        return ours.discrete or bool((ours.low >= theirs.low).all() and (ours.high <= theirs.high).all())
 
     def __str__(self) -> str:
         masks = " with masks" if self.masked else ""
         bounds = f" within {self.action_bounds}" if self.action_bounds else ""
         team = f" for {len(self.players)} players" if self.players else ""
         return f"observations {self.observation_space} and actions {self.action_space}{masks}{bounds}{team}"
+
+
+def _outline(leaves: dict[Any, Any]) -> dict[Any, Any]:
+    return {name: leaf.shape if isinstance(leaf, gym.spaces.Box) else describe(leaf) for name, leaf in leaves.items()}

@@ -18,6 +18,7 @@ class ObservationLayout:
     """
 
     def __init__(self, space: Space) -> None:
+        self.space = space
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         self._mask_shape = space[MASK_KEY].shape if self.holds_mask else None  # type: ignore[index]
         found = [(path, leaf) for path, leaf in walk(space) if path[:1] != (MASK_KEY,)]
@@ -30,6 +31,22 @@ class ObservationLayout:
     def split(self, obs: Any) -> list[Any]:
         """The leaves of one observation, in order."""
         return [follow(obs, path) for path in self.paths] if self.nested else [obs]
+
+    def join(self, leaves: dict[str, np.ndarray], masks: np.ndarray | None) -> Any:
+        """A batch of raw observations from its leaves `[B, ...]`: the inverse of `to_batch`."""
+
+        def assemble(space: Any, path: tuple[Any, ...]) -> Any:
+            if path == (MASK_KEY,) and masks is not None:
+                return (
+                    np.tile(masks, np.prod(space.shape) // masks.shape[1]).reshape(-1, *space.shape).astype(space.dtype)
+                )
+            if isinstance(space, spaces.Dict):
+                return {key: assemble(child, (*path, key)) for key, child in space.spaces.items()}
+            if isinstance(space, spaces.Tuple):
+                return tuple(assemble(child, (*path, index)) for index, child in enumerate(space.spaces))
+            return leaves[".".join(map(str, path))]
+
+        return assemble(self.space, ())
 
     def blank(self) -> dict[str, np.ndarray]:
         """Leaves that stand in for the observation of a player who is absent."""

@@ -39,8 +39,10 @@ class ArrayEnvs(Envs):
             episodes[place] = Episode(float(world["score"][place]), int(world["time"][place]), success)
         replaced = events.left & world["alive"] & ~terminated[:, None]
         obs = {"": self._observe(world), ALIVE: (world["alive"] & ~over[:, None]).ravel()}
-        left = events.left | (acted & over[:, None])
-        return Steps(obs, None, (events.reward * ~replaced).ravel(), events.left.ravel(), episodes, left.ravel())
+        left = (events.left | (acted & over[:, None])).ravel()
+        return Steps(
+            obs, None, (events.reward * ~replaced).ravel(), events.left.ravel(), episodes, left, acted.ravel() & ~left
+        )
 
     def unfinished_episode(self, index: int) -> Episode:
         return Episode(float(self._world["score"][index]), int(self._world["time"][index]))
@@ -63,7 +65,7 @@ class ArrayEnvs(Envs):
     def _show(self, world: World) -> Steps:
         alive = world["alive"].flatten()
         obs, nobody = {"": self._observe(world), ALIVE: alive}, np.zeros_like(alive)
-        return Steps(obs, None, np.zeros(len(alive)), nobody, [None] * len(world["time"]), nobody)
+        return Steps(obs, None, np.zeros(len(alive)), nobody, [None] * len(world["time"]), nobody, nobody)
 
     def _observe(self, world: World) -> np.ndarray:
         obs = self.task.observe(world)

@@ -1,0 +1,19 @@
+# IC3Net on MPE's simple_spread. It needs the `mpe` extra.
+model:
+  class_path: lit_rl.IC3Net
+  init_args:
+    gamma: 0.9
+    reward_scale: 0.1
+    normalize_obs: true
+    entropy_weight: 0.01
+    max_grad_norm: 1
+    lr: 5e-3
+    lr_scheduler:
+      class_path: LinearLR
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 1500}
+data:
+  env: mpe/simple_spread-v4
+  total_steps: 300000
+  steps_per_epoch: 30000
+  num_envs: 8
+evaluation: {episodes: 40}

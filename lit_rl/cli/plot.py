@@ -1,0 +1,69 @@
+"""`lit-rl plot`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from lit_rl.cli.saved_policy import count, open_envs, open_run
+from lit_rl.errors import ConfigError, import_extra
+
+FORMATS = (".png", ".svg", ".pdf")
+
+
+def run(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="lit-rl plot", description="Draw learning curves, or a return distribution.")
+    parser.add_argument(
+        "runs", metavar="RUN_DIR", nargs="+", type=Path, help="runs that differ only in seed are grouped"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("curves.png"), help="a .png, .svg or .pdf (default: curves.png)"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
+    parser.add_argument(
+        "--metric", default="eval/return_mean", help="a column of metrics.csv (default: eval/return_mean)"
+    )
+    parser.add_argument("--x", choices=("steps", "updates", "time"), default="steps", help="the axis (default: steps)")
+    parser.add_argument(
+        "--distribution", action="store_true", help="draw one Q agent's returns for each action instead"
+    )
+    parser.add_argument("--obs", help="its observation, as JSON (default: the first of an episode)")
+    parser.add_argument("--seed", type=count, default=0, help="picks that episode (default: 0)")
+    options = parser.parse_args(argv)
+    if options.out.suffix.lower() not in FORMATS:
+        raise ConfigError(f"--out must end in {', '.join(FORMATS)}; got {options.out}.")
+    if options.out.exists() and not options.overwrite:
+        raise ConfigError(f"{options.out} exists. Add --overwrite, or choose another name.")
+    figure = import_extra("matplotlib.figure", "Plotting", "plot").Figure(layout="constrained")
+
+    from lit_rl.plots.curves import draw_curves
+    from lit_rl.plots.distributions import draw_distribution
+    from lit_rl.runs.files import replacing
+
+    if options.distribution or options.obs:
+        draw_distribution(figure, *_agent_and_state(options))
+    else:
+        draw_curves(figure, options.runs, options.metric, options.x)
+    with replacing(options.out) as file:
+        figure.savefig(file, format=options.out.suffix[1:].lower(), dpi=110)
+    print(f"Wrote {options.out}")
+
+
+def _agent_and_state(options: argparse.Namespace) -> tuple[Any, Any, Any]:
+    import lit_rl
+
+    if len(options.runs) > 1:
+        raise ConfigError("A return distribution is drawn for one run.")
+    if options.obs is not None:
+        try:
+            return lit_rl.load(options.runs[0]), json.loads(options.obs), None
+        except json.JSONDecodeError as error:
+            raise ConfigError(f"--obs must be JSON, such as [0.1, 0, 0.2, 0]: {error}.") from error
+    unset = dict.fromkeys(("max_episode_steps", "env", "sampled", "opponent", "seat"))
+    request = argparse.Namespace(run=options.runs[0], seed=options.seed, **unset)
+    trial, make_env = open_run(request)
+    with open_envs(trial, make_env, request) as envs:
+        first = envs.reset([0], [options.seed])
+    layout, mask = envs.spaces.observations, None if first.mask is None else first.mask[:1]
+    own_mask = mask[:, :-1] if envs.spaces.can_pass and mask is not None else mask
+    return trial.policy, layout.join({name: first.obs[name][:1] for name in layout.leaves}, own_mask), mask

@@ -1,0 +1,35 @@
+"""`lit-rl record`."""
+
+import re
+from pathlib import Path
+
+from lit_rl.cli.saved_policy import count, make_parser, note_cap, open_envs, open_run
+from lit_rl.errors import ConfigError, check_number, import_extra
+
+
+def run(argv: list[str]) -> None:
+    parser = make_parser("record", "Write a policy's episodes, with their masks, as a Minari data set.")
+    parser.add_argument("--episodes", type=count, default=100, help="how many (default: 100)")
+    parser.add_argument("--epsilon", type=float, default=0.0, help="the share of random actions (default: 0)")
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument("--out", type=Path, help="a new folder (default: datasets/<run>)")
+    place.add_argument("--id", help="store it among Minari's local data sets, under an id such as cartpole/mine-v0")
+    options = parser.parse_args(argv)
+    epsilon = check_number("epsilon", options.epsilon, "[0, 1]")
+    if options.id and not re.fullmatch(r"([\w-]+/)*[\w-]+-v\d+", options.id):
+        raise ConfigError(f"A Minari id looks like cartpole/mine-v0; got {options.id}.")
+    trial, make_env = open_run(options)
+
+    from lit_rl.data.recording import SometimesRandom, record
+
+    source = Path(options.run).resolve()
+    folder = options.out or Path("datasets", source.name if source.is_dir() else source.stem)
+    if options.id:
+        folder = import_extra("minari", "Recording", "datasets").storage.get_dataset_path(options.id)
+    name = options.id or re.sub(r"[^\w-]", "-", folder.name) + "-v0"
+    trial = trial._replace(policy=SometimesRandom(trial.policy, epsilon, options.seed))
+    with open_envs(trial, make_env, options, min(options.episodes, 1)) as envs:
+        episodes, capped = record(trial, envs, options.episodes, folder, name)
+    note_cap(capped, trial.max_steps)
+    steps, mean = sum(one.length for one in episodes), sum(one.score for one in episodes) / len(episodes)
+    print(f"Recorded {len(episodes):,} episodes, {steps:,} steps, mean return {mean:.2f}: {options.id or folder}")

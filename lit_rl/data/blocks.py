@@ -1,0 +1,96 @@
+"""Recorded tables cut into blocks of whole episodes, whose faults are reported by field, episode and step."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lit_rl.data.sources import Source, leaves_of, map_nested
+from lit_rl.errors import DatasetError
+
+BLOCK_STEPS, BLOCK_BYTES = 2**15, 2**22
+PER_OBSERVATION = ("observations", "action_masks")  # these may have one more row in each episode
+
+
+class Block(NamedTuple):
+    fields: dict[str, Any]
+    first_episode: int
+    lengths: np.ndarray  # the steps of each episode
+
+    def refuse(self, field: str, bad: np.ndarray, problem: str, values: np.ndarray | None = None) -> None:
+        """Raise if any of `bad [rows, ...]` is set."""
+        if not bad.any():
+            return
+        row = int(bad.reshape(len(bad), -1).any(1).argmax())
+        sizes = self.lengths + (len(bad) > self.lengths.sum())
+        episode = int(sizes.cumsum().searchsorted(row, side="right"))
+        shown = "" if values is None else f": {np.array2string(np.squeeze(values[row]), threshold=8)}"
+        step = row - sizes[:episode].sum()
+        raise DatasetError(f"{field} {problem} in episode {self.first_episode + episode}, step {step}{shown}.")
+
+    def column(self, field: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """Finite `values` with rows of `shape`, give or take axes of size 1."""
+        if not isinstance(values, np.ndarray) or _squeezed(values.shape[1:]) != _squeezed(shape):
+            found = f"rows of shape {values.shape[1:]}" if isinstance(values, np.ndarray) else "nested entries"
+            raise DatasetError(f"{field} has {found}, not {shape}, from episode {self.first_episode}, step 0 on.")
+        if values.dtype.kind == "f":
+            self.refuse(field, ~(abs(values) <= np.finfo(np.float32).max), "is NaN or infinite", values)
+        return values.reshape(len(values), *shape)
+
+    def flags(self, field: str, shape: tuple[int, ...] = ()) -> np.ndarray:
+        if field not in self.fields:
+            return np.zeros(self.lengths.sum(), bool)
+        values = self.column(field, self.fields[field], shape)
+        self.refuse(field, (values != 0) & (values != 1), "is neither 0 nor 1", values)
+        return values.astype(bool)
+
+
+def blocks_of(source: Source) -> Iterator[Block]:
+    episodes = 0
+    for table in source.tables:
+        steps = table["rewards"].shape[0]
+        if not steps:
+            episodes += 1
+            continue
+        lengths = np.array([steps]) if source.by_episode else _lengths(table, steps)
+        extra = {name: _extra_rows(name, value, lengths, episodes) for name, value in table.items()}
+        row_bytes = sum(np.prod(leaf.shape[1:]) * leaf.dtype.itemsize for leaf in leaves_of(table["observations"]))
+        starts = np.append(0, lengths.cumsum())
+        groups = starts[:-1] // max(min(BLOCK_STEPS, BLOCK_BYTES // max(row_bytes, 1)), 1)
+        cuts = [0, *(np.diff(groups).nonzero()[0] + 1).tolist(), len(lengths)]
+        for first, end in itertools.pairwise(cuts):
+            fields = {}
+            for name, value in table.items():
+                rows = slice(int(starts[first] + extra[name] * first), int(starts[end] + extra[name] * end))
+                fields[name] = map_nested(lambda leaf, rows=rows: np.asarray(leaf[rows]), value)
+            yield Block(fields, episodes + first, lengths[first:end])
+        episodes += len(lengths)
+
+
+def _lengths(table: dict[str, Any], steps: int) -> np.ndarray:
+    ends = np.zeros(steps, bool)
+    for name in ("terminals", "timeouts"):
+        if name in table:
+            if table[name].size != steps:
+                raise DatasetError(f"{name} has shape {table[name].shape}, but there are {steps:,} rewards.")
+            ends |= table[name].ravel() == 1
+    ends[-1] = True  # a last episode that was cut short counts as truncated
+    return np.diff(ends.nonzero()[0], prepend=-1)
+
+
+def _extra_rows(name: str, value: Any, lengths: np.ndarray, first_episode: int) -> int:
+    """How many rows a field has in each episode beyond one a step."""
+    steps, found = int(lengths.sum()), {leaf.shape[0] for leaf in leaves_of(value)}
+    allowed = [steps, steps + len(lengths)] if name in PER_OBSERVATION else [steps]
+    if len(found) != 1 or min(found) not in allowed:
+        where = f"episode {first_episode}" if len(lengths) == 1 else f"{len(lengths):,} episodes"
+        raise DatasetError(
+            f"{name} has {' or '.join(map(str, sorted(found)))} rows, but the {steps:,} steps of {where} need "
+            f"{' or '.join(map(str, allowed))}."
+        )
+    return allowed.index(min(found))
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]

@@ -1,0 +1,1 @@
+"""The pictures of `lit-rl plot`."""
