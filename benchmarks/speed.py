@@ -1,4 +1,4 @@
-"""Measures lit_rl beside Stable-Baselines3, and rewrites the tables in docs/performance.md.
+"""Measures lit_rl beside its peers, and rewrites the tables in docs/performance.md.
 
 python benchmarks/speed.py                       # everything, on a quiet machine
 python benchmarks/speed.py throughput --only dqn-64 --device cuda
@@ -17,6 +17,8 @@ import time
 import warnings
 
 import costs
+import offline
+import on_policy
 import time_to_score
 import torch
 from report import hardware, markdown, replace_table
@@ -53,7 +55,13 @@ def throughput(options):
     return ["Work", "Default", "`--config fast`", "Start-up (s)", "Compiling (s)"], rows
 
 
-SECTIONS = {"throughput": throughput, "time-to-score": time_to_score.measure, "costs": costs.measure}
+SECTIONS = {
+    "throughput": throughput,
+    "time-to-score": time_to_score.measure,
+    "costs": costs.measure,
+    "on-policy": on_policy.measure,
+    "offline": offline.measure,
+}
 
 
 def main():
@@ -63,7 +71,11 @@ def main():
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--precision", default="32-true", help="lit_rl's, in the throughput section")
     parser.add_argument("--threads", type=int, default=1, help="for both sides")
+    parser.add_argument("--d3rlpy-python", help="for the offline section: a Python that has d3rlpy")
     options = parser.parse_args()
+    sections = options.sections or [name for name in SECTIONS if name != "offline" or options.d3rlpy_python]
+    if set(sections) - set(SECTIONS) or ("offline" in sections and not options.d3rlpy_python):
+        parser.error(f"the sections are {', '.join(SECTIONS)}; offline needs --d3rlpy-python")
     if options.only and len(options.sections) != 1:
         parser.error("--only needs one section")
     os.environ["OMP_NUM_THREADS"] = str(options.threads)
@@ -72,7 +84,7 @@ def main():
     warnings.filterwarnings("ignore", ".*LeafSpec")
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that compiling is timed from cold
-        for name in options.sections or SECTIONS:
+        for name in sections:
             header, rows = SECTIONS[name](options)
             print(markdown(header, rows), flush=True)
             if (options.device, options.precision) == ("cpu", "32-true") and not options.only:

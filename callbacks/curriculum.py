@@ -6,6 +6,7 @@ from typing import Any
 import lightning as L
 
 from lit_rl.actions.exploration import linear
+from lit_rl.envs import TrafficJunction
 from lit_rl.errors import ConfigError, check_count, check_number
 
 
@@ -26,10 +27,10 @@ class AddRateCurriculum(L.Callback):
 
     def on_fit_start(self, trainer: Any, pl_module: L.LightningModule) -> None:
         self._data = trainer.datamodule
-        self._task: Any = getattr(getattr(self._data, "envs", None), "task", None)
-        if not hasattr(self._task, "add_rate"):
+        task = getattr(getattr(self._data, "envs", None), "task", None)
+        if not isinstance(task, TrafficJunction):
             raise ConfigError("AddRateCurriculum needs the environment lit_rl/TrafficJunction-v0.")
-        self._end = self._task.add_rate
+        self._task, self._end = task, task.add_rate
         self.on_train_batch_end()
 
     def on_train_batch_end(self, *_: Any) -> None:

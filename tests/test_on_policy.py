@@ -178,9 +178,11 @@ def test_a_closed_gate_or_an_absent_player_has_no_effect_on_the_others(recurrent
 def test_learning_sees_the_hidden_states_that_acting_had(env, options):
     """So a place's memory and gate are cleared alike in both, when a new car takes it."""
     agent, acted = lit_rl.IC3Net(8, lr=1e-30, **options), []
-    choose = lambda hidden, *rest: (
-        acted.append(hidden.clone()) or type(agent.policy).choose(agent.policy, hidden, *rest)
-    )  # noqa: E731
+
+    def choose(hidden, *rest):
+        acted.append(hidden.clone())
+        return type(agent.policy).choose(agent.policy, hidden, *rest)
+
     spy = L.pytorch.callbacks.LambdaCallback(on_train_start=lambda *_: setattr(agent.policy, "choose", choose))
     (batch,) = train(agent, env, 1, spy, num_envs=6)
     rows, hidden = agent.unroll(batch)

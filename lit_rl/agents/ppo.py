@@ -56,7 +56,7 @@ class PPO(OnPolicyAgent):
         self.critic.append(nn.Linear(width, 1))
         for layer in (*self.actor, *self.critic):
             if isinstance(layer, nn.Linear):
-                nn.init.orthogonal_(layer.weight, 1 if layer is self.critic[-1] else nn.init.calculate_gain("relu"))  # type: ignore[arg-type]
+                nn.init.orthogonal_(layer.weight, 1 if layer is self.critic[-1] else nn.init.calculate_gain("relu"))
                 nn.init.zeros_(layer.bias)
         self.policy = self.make_policy(width)
 

@@ -74,7 +74,9 @@ def of_sequences(batch: Sequences, agent: Any) -> Steps:
     return Steps(
         lambda targeted: (target if targeted else online)[now],
         lambda targeted: (target if targeted else online).index_select(0, ahead),
-        *map(_by_time, (batch.action, batch.reward, batch.discount)),
+        _by_time(batch.action),
+        _by_time(batch.reward),
+        _by_time(batch.discount),
         None if mask is None else mask[now],
         None if mask is None else mask[ahead],
         weight.flatten() * (real.numel() / real.sum().clamp(min=1)),

@@ -47,7 +47,7 @@ def read_request(argv: list[str]) -> FitRequest:
     if saved := _find_saved_run(request, paths.get("--resume")):
         given.insert(0, ("--config", saved))
         request.files[saved] = _read_versioned(saved, request)
-    models = []
+    models: list[Any] = []
     for flag, value in given:
         if isinstance(value, Path):
             model = request.files[value].get("model")

@@ -10,7 +10,7 @@ from typing import Any
 from lit_rl.cli.saved_policy import make_parser, note_cap, open_envs, open_run
 from lit_rl.errors import ConfigError
 
-RESULTS = {1: ", a win", 0: ", a draw", -1: ", a loss"}
+RESULTS = {None: "", 1: ", a win", 0: ", a draw", -1: ", a loss"}
 
 
 def run(argv: list[str]) -> None:
@@ -42,7 +42,7 @@ def run(argv: list[str]) -> None:
         raise ConfigError("There is no display for a window. Use --video out.gif.")
     note_cap(capped, trial.max_steps)
     video = f". Video: {options.video}" if options.video else ""
-    print(f"Score {episode.score:.2f} in {episode.length} steps{RESULTS.get(episode.result, '')}{video}")
+    print(f"Score {episode.score:.2f} in {episode.length} steps{RESULTS[episode.result]}{video}")
 
 
 def _print_frame(envs: Any, actions: Any, steps: Any, state: dict[str, Any]) -> None:

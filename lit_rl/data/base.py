@@ -55,7 +55,8 @@ class RunData(L.LightningDataModule):
 
     def setup(self, stage: str) -> None:
         assert self.trainer is not None
-        self._agent: Any = self.trainer.lightning_module
+        trainer: Any = self.trainer
+        self._agent = trainer.lightning_module
         kind, name = type(self).__name__, type(self._agent).__name__
         if not hasattr(self._agent, "data_needs"):
             raise ConfigError(f"{kind} needs a lit_rl agent, not a {name}.")

@@ -33,7 +33,7 @@ class Batch(TensorClass["tensor_only"]):  # type: ignore[type-arg,name-defined]
 
     def flat_dict(self) -> dict[str, Tensor]:
         """One tensor for each name. A leaf is named like `obs.position`, so it never hides a field."""
-        flat = {}
+        flat: dict[str, Tensor] = {}
         for field, value in fields_of(self).items():
             flat.update({field: value} if isinstance(value, Tensor) else {f"{field}.{k}": v for k, v in value.items()})
         return flat

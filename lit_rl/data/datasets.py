@@ -52,9 +52,8 @@ def load_dataset(
         for block in blocks_of(opened):
             rows, sizes = _rows(block, storage)
             for name in checksums.keys() - {"opens"}:
-                checksums[name] = zlib.crc32(
-                    np.ascontiguousarray(rows[name], storage.columns[name].dtype), checksums[name]
-                )
+                column = np.ascontiguousarray(rows[name], storage.columns[name].dtype)
+                checksums[name] = zlib.crc32(column.tobytes(), checksums[name])
             mine = ((usable + np.arange(len(sizes))) % share[1] == share[0]).repeat(sizes)
             if storage.written + mine.sum() > storage.capacity:
                 raise DatasetError("The data set holds more steps than its metadata says.")

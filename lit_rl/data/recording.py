@@ -51,11 +51,9 @@ def record(trial: Trial, envs: Envs, episodes: int, folder: Path, dataset_id: st
             )
             storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
             for number in range(episodes):
-                seen: list[tuple[Any, Steps]] = []
-                played.append(
-                    trial.play([number], envs, lambda actions, steps, _, seen=seen: seen.append((actions, steps)))
-                )
-                buffers.append(minari.data_collector.EpisodeBuffer(**_fields(seen, envs)))
+                outcome, fields = _play(trial, envs, number)
+                played.append(outcome)
+                buffers.append(minari.data_collector.EpisodeBuffer(**fields))
                 if len(buffers) == EPISODES_AT_A_TIME or number == episodes - 1:
                     storage.update_episodes(buffers)
                     buffers = []
@@ -65,12 +63,15 @@ def record(trial: Trial, envs: Envs, episodes: int, folder: Path, dataset_id: st
     return Played([one.episodes[0] for one in played], sum(one.capped for one in played))
 
 
-def _fields(seen: list[tuple[Any, Steps]], envs: Envs) -> dict[str, Any]:
+def _play(trial: Trial, envs: Envs, number: int) -> tuple[Played, dict[str, Any]]:
+    """One episode, and its fields as Minari names them."""
+    seen: list[tuple[Any, Steps]] = []
+    outcome = trial.play([number], envs, lambda actions, steps, _: seen.append((actions, steps)))
     layout, (actions, steps) = envs.spaces.observations, zip(*seen, strict=True)
     leaves = {name: np.concatenate([step.obs[name] for step in steps]) for name in layout.leaves}
     masks = np.concatenate([step.mask for step in steps]).astype(np.int8) if envs.spaces.masked else None
     is_last = np.arange(1, len(steps)) == len(steps) - 1
-    return {
+    return outcome, {
         "observations": layout.join(leaves, masks),
         "actions": envs.spaces.actions.to_env(np.concatenate(actions[1:])),
         "rewards": np.array([step.reward[0] for step in steps[1:]], np.float64),

@@ -64,7 +64,9 @@ def leaves_of(value: Any) -> list[Any]:
 def _table(arrays: Any) -> dict[str, Any]:
     if not isinstance(arrays, Mapping):
         raise DatasetError(f"An episode must be a dictionary of arrays; got {type(arrays).__name__}.")
-    table = {OTHER_NAMES.get(key, key): arrays[key] for key in arrays if OTHER_NAMES.get(key, key) in FIELDS}
+    table: dict[Any, Any] = {
+        OTHER_NAMES.get(key, key): arrays[key] for key in arrays if OTHER_NAMES.get(key, key) in FIELDS
+    }
     if missing := [name for name in FIELDS[:3] if name not in table]:
         raise DatasetError(f"The data set has no {' and no '.join(missing)}; it has {', '.join(arrays) or 'nothing'}.")
     for name, value in table.items():
@@ -83,7 +85,7 @@ def _flat(arrays: Mapping[str, Any]) -> Source:
     table = _table(arrays)
     if "terminals" not in table and "timeouts" not in table:
         raise DatasetError("The data set has neither terminals nor timeouts, which mark where episodes end.")
-    flags = {name: table[name][:] for name in ("terminals", "timeouts") if name in table}
+    flags: dict[str, Any] = {name: table[name][:] for name in ("terminals", "timeouts") if name in table}
     ends = sum(np.count_nonzero(column) for column in flags.values())
     return Source(iter([{**table, **flags}]), table["rewards"].shape[0] + int(ends) + 1, False)
 

@@ -59,7 +59,7 @@ class WorkerHost:
         atexit.register(self.close)
         for index in range(count):
             ours, theirs = multiprocessing.Pipe()
-            arguments = (CloudpickleWrapper(make), theirs, name, index)
+            arguments = (CloudpickleWrapper(make), theirs, name, index)  # type: ignore[type-var]
             process = multiprocessing.Process(target=_serve, args=arguments, daemon=True)
             process.start()
             theirs.close()

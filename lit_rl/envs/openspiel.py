@@ -56,7 +56,8 @@ class OpenSpielGame(AECEnv):
         self._rng = self._rng if seed is None else np.random.default_rng(seed)
         self._state, self.agents = self._game.new_initial_state(), list(self.possible_agents)
         self._returns, self._cumulative_rewards = [0.0] * len(self.agents), dict.fromkeys(self.agents, 0.0)
-        self.truncations, self.infos = dict.fromkeys(self.agents, False), {name: {} for name in self.agents}
+        self.truncations = dict.fromkeys(self.agents, False)
+        self.infos: dict[str, dict[str, Any]] = {name: {} for name in self.agents}
         self.agent_selection = self.agents[0]
         self._settle()
 

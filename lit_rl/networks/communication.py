@@ -30,6 +30,6 @@ class CommunicationCore(nn.Module):
             if self.cell is None:
                 hidden = (inputs + self.own[number % len(self.own)].forward(hidden)).tanh()
             else:
-                state = tuple(part.float() for part in self.cell.forward(inputs, state))
+                state = tuple(part.float() for part in self.cell.forward(inputs, (state[0], state[1])))
                 hidden = state[0]
         return hidden, state

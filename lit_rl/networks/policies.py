@@ -15,7 +15,7 @@ from lit_rl.spaces import ActionLayout
 def nearly_zero_linear(inputs: int, outputs: int) -> nn.Linear:
     """A policy's last layer, which starts out close to uniform."""
     layer = nn.Linear(inputs, outputs)
-    nn.init.orthogonal_(layer.weight, 0.01)  # type: ignore[arg-type]
+    nn.init.orthogonal_(layer.weight, 0.01)
     nn.init.zeros_(layer.bias)
     return layer
 

@@ -58,7 +58,7 @@ class ArrayTask(ParallelEnv):
         """The events, and for each copy whether it terminated and whether it ran out of time."""
         events = self.advance(world, actions)
         world["time"] += 1
-        return events, events.left.all(1) & self.ends_early, world["time"] >= self.max_steps
+        return events, np.logical_and(events.left.all(1), self.ends_early), world["time"] >= self.max_steps
 
     def draw(self, world: World, talking: np.ndarray | None = None) -> Any:
         return (as_text if self.render_mode == "ansi" else as_picture)(self.scene(world), talking)

@@ -1,0 +1,27 @@
+# IC3Net on hard Traffic Junction. It has had no full run.
+model:
+  class_path: lit_rl.IC3Net
+  init_args:
+    communication: always
+    average_messages: false
+    gamma: 0.8
+    reward_scale: 0.1
+    # With less of either, cars stop braking before they have learned to listen.
+    value_weight: 10
+    entropy_weight: 0.1
+    max_grad_norm: 1
+    lr: 5e-3
+    lr_scheduler:
+      class_path: LinearLR
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 15625}
+data:
+  env: lit_rl/TrafficJunction-v0
+  env_kwargs: {difficulty: hard}
+  total_steps: 20000000
+  steps_per_epoch: 2000000
+  num_envs: 16
+evaluation: {episodes: 100, num_envs: 100}
+trainer:
+  callbacks:
+    - class_path: lit_rl.callbacks.AddRateCurriculum
+      init_args: {start: 0.02, hold_steps: 1250000, ramp_steps: 6250000}

@@ -1,0 +1,56 @@
+"""Files of every released format open whole, and released names stay."""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from fixtures.make_fixtures import answers
+from helpers import metrics, succeed
+
+import lit_rl
+from lit_rl.runs.files import FORMAT_VERSION
+
+FIXTURES = Path(__file__).parent / "fixtures"
+FORMATS = [FIXTURES / f"format-{version}" for version in range(1, FORMAT_VERSION + 1)]
+
+
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_each_family_s_checkpoint_gives_the_answers_that_it_gave(folder):
+    for name, numbers in expected(folder).items():
+        if name != "run":
+            assert answers(lit_rl.load(folder / f"{name}.ckpt")) == pytest.approx(numbers, abs=1e-4), name
+
+
+@pytest.mark.filterwarnings("error:.*(resum|replay)")
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_stored_run_resumes_to_where_it_did(folder):
+    shutil.copytree(folder / "run", "run")
+    succeed("fit", "--resume=run", "--data.total_steps=80", "--trainer.accelerator=cpu")
+    assert [row["env_steps"] for row in metrics("run")] == [40, 80]
+    assert answers(lit_rl.load("run")) == pytest.approx(expected(folder)["run"], abs=1e-3)
+
+
+def public_interface():
+    """Each export with the names of its arguments, in order."""
+    homes = (lit_rl, lit_rl.callbacks, lit_rl.envs, lit_rl.functional)
+    exports = {f"{home.__name__}.{name}": getattr(home, name) for home in homes for name in home.__all__}
+    exports["lit_rl.Agent.predict"], exports["lit_rl.QAgent.q_values"] = lit_rl.Agent.predict, lit_rl.QAgent.q_values
+    return {name: arguments_of(value) for name, value in exports.items()}
+
+
+def arguments_of(value):
+    if isinstance(value, type) and issubclass(value, Exception):
+        return []
+    return list(getattr(value, "__dataclass_fields__", None) or inspect.signature(value).parameters)
+
+
+def test_released_names_and_arguments_remain():
+    """A new export, or a new argument after the others, is added to interface.txt. Nothing is taken out."""
+    released = {name: rest for name, *rest in map(str.split, (FIXTURES / "interface.txt").read_text().splitlines())}
+    assert public_interface() == released
