@@ -57,7 +57,7 @@ def run(config, seed):
 def random_play(run_dir, episodes):
     """The scores of uniformly random legal actions on the same episodes."""
     from lit_rl.cli.saved_policy import make_parser, open_envs, open_run
-    from lit_rl.data.recording import SometimesRandom
+    from lit_rl.data.recorded.recording import SometimesRandom
     from lit_rl.envs.episodes import score_episodes
 
     options = make_parser("", "").parse_args([run_dir])

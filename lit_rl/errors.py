@@ -71,6 +71,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(by_lower[match] for match in near)}?" if near else ""
 
 
+def first_line(error: Exception) -> str:
+    """Enough of another library's error to recognise it."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+
 def missing_extra(purpose: str, extra: str) -> ConfigError:
     """The error for an optional dependency that is not installed."""
     return ConfigError(f"{purpose} needs the `{extra}` extra. In the lit_rl checkout: pip install '.[{extra}]'")

@@ -20,6 +20,7 @@ Observation = Tensor | Mapping[str, Tensor]
 
 ALIVE = "/alive"  # beside the leaves of a team: which rows hold a player
 LAST_REWARD = "last_reward"  # where a policy's state has this entry, whoever steps the environment fills it
+LAST_ACTION = "last_action"
 TALKING = "talking"  # where a policy's state has this entry, it is shown in videos
 
 
@@ -99,6 +100,11 @@ class ReportsMetrics(Protocol):
     def take_metrics(self) -> dict[str, float]:
         """Metrics gathered since the last call, for the next logged row. All ranks call this together."""
         ...
+
+
+def having_taken(actions: np.ndarray, state: PolicyState) -> PolicyState:
+    """A policy's state after `actions` were taken in place of those that it chose."""
+    return {**state, LAST_ACTION: actions.copy()} if LAST_ACTION in state else state
 
 
 def rows_in(obs: Leaves) -> int:

@@ -2,16 +2,14 @@
 
 import json
 import re
-import runpy
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
-from helpers import CARTPOLE, TINY_RUN, assert_same_weights, cli, finish, metrics, refuse, started, succeed
+from helpers import CARTPOLE, TINY_RUN, cli, finish, metrics, refuse, started, succeed
 
 import lit_rl
-from lit_rl.cli.configs import packaged
 
 LIT_RL = (str(Path(sys.executable).with_name("lit-rl")),)
 
@@ -133,30 +131,6 @@ data:
     assert json.loads(succeed("evaluate", "run", "--json"))["return_mean"] == 7
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("data:\n  num_env: 2\n", "num_envs"),
-        ("model:\n  init_args:\n    gama: 2\n", "Did you mean gamma"),
-        ("data:\n  num_envs: 2\n  num_envs: 3\n", "line 3: num_envs is given twice"),
-        ("data:\n\tnum_envs: 2\n", "not tabs"),
-        ("- 1\n", "must hold keys"),
-        ("lit_rl_format: 2\n", "newer lit_rl"),
-        ("a: &a [*a, *a]\n", "expands to more than"),
-    ],
-)
-def test_a_bad_config_file_is_named(text, message):
-    Path("bad.yaml").write_text(text)
-    error = refuse("fit", *CARTPOLE, "--config=bad.yaml")
-    assert "bad.yaml" in error and message in error
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_encodings_and_line_ends_do_not_matter(encoding):
-    Path("é è.yaml").write_bytes("# é\r\ndata:\r\n  total_steps: 4_4\r\n".encode(encoding))
-    assert "44 steps" in succeed("fit", *CARTPOLE, "--config", "é è.yaml")
-
-
 def test_play_shows_or_films_an_episode_and_stops_at_the_cap():
     import imageio.v2 as imageio
 
@@ -168,37 +142,3 @@ def test_play_shows_or_films_an_episode_and_stops_at_the_cap():
     assert "exists" in refuse("play", "run", "--video=out.gif")
     assert "Score 3.00" in succeed("play", "run/checkpoints/best.ckpt", "--max_episode_steps=3")
     assert "The agent is for" in refuse("evaluate", "run", "--env=Acrobot-v1")
-
-
-def needs_an_extra(name):
-    return name.startswith(("dmc-", "minatar-", "pong/", "hopper/", "popgym-", "simple-spread/"))
-
-
-def shortened(config):
-    """Flags for a few updates, and the option that holds the run's length."""
-    quiet = ["--evaluation.max_episode_steps=3", "--model.fast=false", *TINY_RUN[-4:]]
-    if "dataset" in config["data"]:
-        return [*quiet, "--data.updates_per_epoch=80", "--data.batch_size=4"], "--data.total_updates"
-    sizes = ["--data.num_envs=2", "--data.steps_per_epoch=80"]
-    if config["model"]["class_path"] == "lit_rl.IC3Net":
-        return [*quiet, *sizes, "--data.batch_size=1"], "--data.total_steps"
-    if config["model"]["class_path"] == "lit_rl.PPO":
-        return [*quiet, *sizes, "--data.batch_size=40", "--data.rollout_length=20"], "--data.total_steps"
-    replay = ["--data.warmup_steps=64", "--data.capacity=1000", "--data.batch_size=4", "--data.updates_per_step=0.0625"]
-    replay += ["--data.demonstrations.pretrain_updates=2"] * ("demonstrations" in config["data"])
-    return [*quiet, *sizes, *replay], "--data.total_steps"
-
-
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.exhaustive] * needs_an_extra(name)) for name in packaged() if "/" in name],
-)
-def test_every_packaged_config_trains_and_resumes_exactly(name):
-    if "datasets/" in (text := packaged()[name].read_text()):
-        runpy.run_path(str(Path(__file__).parents[1] / "examples" / "make_datasets.py"), run_name="__main__")
-    short, length = shortened(yaml.safe_load(text))
-    succeed("fit", "--config", name, *short, "--run_dir=whole", f"{length}=200")
-    succeed("fit", "--config", name, *short, "--run_dir=parts", f"{length}=80")
-    succeed("fit", "--resume=parts", f"{length}=200")
-    assert metrics("parts")[-1]["updates"] > metrics("parts")[0]["updates"]
-    assert_same_weights("whole", "parts")

@@ -16,9 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lit_rl
-from lit_rl.data import blocks
-from lit_rl.data.datasets import load_dataset
-from lit_rl.data.recording import record
+from lit_rl.data.recorded import blocks
+from lit_rl.data.recorded.loading import load_dataset
+from lit_rl.data.recorded.recording import record
 from lit_rl.distributed import Stream
 from lit_rl.envs.episodes import Trial
 from lit_rl.envs.factory import EnvFactory
@@ -106,6 +106,12 @@ def test_ordinary_differences_load_as_a_naive_twin_says(
             assert sorted(row for rank in range(3) for row in loaded(source, share=(rank, 3))) == sorted(expected)
 
 
+def test_shuffled_transitions_keep_their_own_next_observations():
+    arrays = {"obs": [[0, 0.0], [1, 1], [7, 7]], "next_obs": [[1, 1], [2, 2], [8, 8]], "terminated": [0, 0, 0]}
+    rows = loaded({**arrays, "action": [0, 1, 2], "reward": [0, 0, 0]})
+    assert [(obs[0], following[0]) for obs, _, _, following, _ in rows] == [(0, 1), (1, 2), (7, 8)]
+
+
 def changed(name, row, value):
     def change(arrays):
         arrays[name] = arrays[name].astype(float)
@@ -129,6 +135,7 @@ def changed(name, row, value):
         (lambda arrays: arrays.update(observations=np.ones((8, 2))), "observations has 8 rows.* need 7 or 9"),
         (lambda arrays: arrays.update(actions=np.ones(6)), "actions has 6 rows"),
         (lambda arrays: arrays.update(timeouts=np.ones(6)), "timeouts has shape"),
+        (lambda arrays: arrays.update(dones=arrays.pop("terminals")), "could mean either"),
         (lambda arrays: arrays.pop("rewards"), "has no rewards"),
         (lambda arrays: [arrays.pop(name) for name in ("terminals", "timeouts")], "neither terminals nor timeouts"),
         (lambda arrays: arrays.update({name: array[:0] for name, array in arrays.items()}), "no step to learn from"),
@@ -226,6 +233,7 @@ def test_record_writes_what_minari_and_an_offline_run_read(monkeypatch):
     succeed("record", "run", *few, "--id=taxi/noisy-v0", "--epsilon=1")
     episode = minari.load_dataset("taxi/noisy-v0")[0]
     assert episode.infos["action_mask"][np.arange(10), episode.actions].all() and episode.truncations[-1]
+    assert minari.load_dataset("taxi/noisy-v0").recover_environment().spec.id == "Taxi-v4"
     assert episode.actions.tolist() != minari.MinariDataset("datasets/run/data")[0].actions.tolist()
     for number, dataset in enumerate(["taxi/noisy-v0", "datasets/run"]):
         out = succeed(

@@ -143,6 +143,18 @@ def test_vdn_splits_a_shared_reward_and_iql_gives_each_the_whole(options):
         assert alone.predict({"b": obs[1]}) == ({"b": 1}, None)
 
 
+def test_a_team_keeps_its_masks_at_a_time_limit():
+    class Limited(zoo.Shares):
+        def reset(self, seed=None, options=None):
+            return super().reset()[0], self.each({"action_mask": [1, 0]})
+
+        def step(self, actions):
+            return *super().step(actions)[:2], self.each(False), self.each(True), self.each({"action_mask": [1, 0]})
+
+    batch = all_transitions(fit(lit_rl.DQN(**SMALL), Limited, 2))
+    assert batch.next_mask.tolist() == [[True, False]] * 4 and batch.discount.tolist() == [0.5] * 4
+
+
 def test_a_cooperative_team_takes_turns_and_those_who_wait_pass():
     game = functools.partial(zoo.Scripted, lambda move, action: (float(action == move // 2),) * 2)
     agent = learn(lit_rl.DQN, game, gamma=0.5, n_step=2, vdn=True, data={"cooperative": True})

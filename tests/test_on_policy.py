@@ -19,6 +19,8 @@ from lit_rl.callbacks import Evaluation
 import lit_rl
 from lit_rl import functional as maths
 from lit_rl.envs import PredatorPrey, TrafficJunction
+from lit_rl.envs.episodes import play_episodes
+from lit_rl.envs.factory import EnvFactory
 from lit_rl.networks.policies import make_policy
 from lit_rl.spaces import ActionLayout, Spaces
 
@@ -31,19 +33,19 @@ def train(agent, env, steps, *callbacks, **options):
     return batches
 
 
-@given(st.lists(st.tuples(*[st.floats(-3, 3)] * 3, st.sampled_from("..tx")), min_size=1, max_size=8), st.floats(0, 1))
+@given(st.lists(st.tuples(*[st.floats(-3, 3)] * 3, st.sampled_from("..txl")), min_size=1, max_size=8), st.floats(0, 1))
 def test_advantages_match_a_naive_twin(steps, lam):
-    """`t` marks a time limit, and `x` a termination."""
+    """`t` marks a time limit, `x` a termination, and `l` one after which the episode goes on, as a lost life."""
     expected = []
     for start in range(len(steps)):
         total = 0
         for ahead, (reward, value, following, end) in enumerate(steps[start:]):
-            total += (0.9 * lam) ** ahead * (reward + 0.9 * following * (end != "x") - value)
+            total += (0.9 * lam) ** ahead * (reward + 0.9 * following * (end in ".t") - value)
             if end != ".":
                 break
         expected.append(total)
     *numbers, ends = zip(*steps, strict=True)
-    flags = ([end == "x" for end in ends], [end != "." for end in ends])
+    flags = ([end in "xl" for end in ends], [end in "tx" for end in ends])
     found = maths.generalized_advantages(*(torch.tensor([column]) for column in (*numbers, *flags)), 0.9, lam)
     assert found[0].tolist() == pytest.approx(expected, abs=1e-4)
 
@@ -75,15 +77,21 @@ def test_the_gridded_head_serves_any_number_of_rows():
     assert policy.assess(torch.zeros(500, 1), None, choices)[0].tolist() == pytest.approx([-math.log(50)] * 500)
 
 
-def test_each_pass_sees_every_step_once_and_the_first_batch_is_on_policy():
+def test_each_pass_sees_every_step_once():
     agent = lit_rl.PPO(passes=3)
     batches = train(agent, functools.partial(tasks.Counter, 99), 12, num_envs=1, rollout_length=12, batch_size=4)
     orders = [torch.cat([batch.obs for batch in batches[at : at + 3]]).flatten().tolist() for at in (0, 3, 6)]
     assert len(batches) == 9 and [sorted(order) for order in orders] == [list(range(12))] * 3
     assert orders[0] != orders[1]
-    agent = lit_rl.PPO(passes=1, lr=1e-30, normalize_obs=True)
-    batch = train(agent, "Pendulum-v1", 16, rollout_length=2)[0]
-    assert agent.loss(batch).stats["kl"] == pytest.approx(0, abs=1e-9)
+
+
+def test_normalisation_moves_only_between_rollouts():
+    agent, means = lit_rl.PPO(passes=2, normalize_obs=True), []
+    note = L.pytorch.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_: means.append(agent.inputs.leaves[0].mean.item())
+    )
+    train(agent, functools.partial(tasks.Counter, 99), 12, note, num_envs=1, rollout_length=4, batch_size=4)
+    assert means == [0, 0, 1.5, 1.5, 3.5, 3.5]
 
 
 def test_the_kl_limit_drops_the_rest_of_a_rollout():
@@ -196,6 +204,20 @@ def test_predict_gives_a_player_who_joins_a_clear_memory():
     joined = agent.predict({"a": obs, "b": obs}, agent.predict({"a": obs})[1])[1]["hidden"]
     fresh = agent.predict({"a": obs, "b": obs})[1]["hidden"]
     assert np.array_equal(joined[1], fresh[1]) and not np.allclose(joined[0], fresh[0])
+
+
+def test_predict_with_infos_follows_the_policy_that_is_evaluated():
+    train(agent := lit_rl.IC3Net(8, communication="always"), TrafficJunction, 1)
+    env, state, evaluated = TrafficJunction(add_rate=0.9), None, []
+    envs = EnvFactory(TrafficJunction, {"add_rate": 0.9}).open(1)
+    play_episodes(
+        agent, envs, [3], watch=lambda _, steps, state: evaluated.append((steps.stayed, state["hidden"].copy()))
+    )
+    obs, infos = env.reset(seed=3)
+    for stayed, hidden in evaluated[1:]:
+        actions, state = agent.predict(obs, state, infos=infos)
+        obs, *_, infos = env.step(actions)
+        assert np.allclose(state["hidden"][stayed], hidden[stayed], atol=1e-6)
 
 
 def test_a_new_car_starts_with_a_clear_memory_and_gradients_are_cut():

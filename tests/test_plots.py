@@ -30,7 +30,8 @@ def write_run(name, scores, seed=0, lr=0.1, env="Task-v0", pace=1):
 
 def test_seeds_are_grouped_with_an_interval_and_other_options_are_told_apart():
     runs = [write_run("a", [0, 10, 20]), write_run("b", [2, 30], seed=1, pace=2), write_run("c", [5, 5], lr=0.2)]
-    draw_curves(figure := Figure(), [*runs, write_run("d", [1], env="Other-v0")], "eval/return_mean", "steps")
+    with pytest.warns(UserWarning, match="b stopped early"):
+        draw_curves(figure := Figure(), [*runs, write_run("d", [1], env="Other-v0")], "eval/return_mean", "steps")
     first, second = figure.axes
     assert (first.get_title(), second.get_title()) == ("Task-v0", "Other-v0")
     assert [line.get_label() for line in first.lines] == ["DQN, lr=0.1 (2 seeds, 95% interval)", "DQN, lr=0.2 (1 seed)"]

@@ -52,7 +52,7 @@ def test_sequences_match_a_naive_twin(episodes, length, burn_in, stride, n_step,
         first += steps + 1
     assert len(batch) == len(expected)
     for one, (start, age, left, terminated) in zip(batch, expected, strict=True):
-        size, warm = min(left, length or left), burn_in * (age >= burn_in and start - burn_in >= storage.oldest)
+        size, warm = min(left, length or left), min(age, burn_in) * (start - min(age, burn_in) >= storage.oldest)
         assert (one.length, one.burn_in, one.state["hidden"]) == (size, warm, start - warm)
         assert one.obs[burn_in - warm : burn_in + size + 1].tolist() == list(range(start - warm, start + size + 1))
         assert one.started[burn_in] == (age > 0) and one.last_action[burn_in] == start
@@ -78,6 +78,9 @@ def test_flags_and_operations_of_whole_episodes():
     joined = lit_rl.Sequences.collate([batch[1], batch[0].padding()]).to("cpu")
     assert type(joined) is lit_rl.Sequences and joined.length.tolist() == [3, 0] and joined.weight.tolist() == [1, 0]
     assert joined[1].terminated.all() and not joined[1].bootstrap.any()
+    short = all_transitions(stored([(2, False)], needs), n_step=3, sequences=needs)[0]
+    assert lit_rl.Sequences.collate([short, batch[0]])[0].bootstrap.int().tolist() == [1, 1, 0, 0, 0]
+    assert short.padded_to(4).obs.tolist() == [0, 1, 2, 2, 2] and short.padded_to(4).terminated[2:].all()
     assert joined.flat_dict()["state.hidden"].tolist() == [[6], [0]]
 
 
@@ -122,10 +125,10 @@ def test_stepping_one_at_a_time_equals_the_batched_unroll(cell):
             state["last_action"][:], state["last_reward"][:] = episode.action[time], episode.last_reward[time + 1]
 
 
-@pytest.mark.parametrize("burn_in", [0, 3])
-def test_the_stored_state_carries_the_episode_so_far_into_a_sequence(burn_in):
+@pytest.mark.parametrize("start", [{"burn_in": 0}, {"burn_in": 3}, {"burn_in": 9, "stored_state": False}])
+def test_a_stored_state_or_a_burn_in_carries_the_episode_so_far_into_a_sequence(start):
     env, features = functools.partial(tasks.Counter, 9), []
-    for memory in ({"sequence_length": None}, {"sequence_length": 2, "stride": 2, "burn_in": burn_in}):
+    for memory in ({"sequence_length": None}, {"sequence_length": 2, "stride": 2, **start}):
         torch.manual_seed(0)
         agent, batch = frozen(env, **memory)
         steps = of_sequences(batch, agent)

@@ -3,20 +3,24 @@ model:
   class_path: lit_rl.DQN
   init_args:
     hidden_sizes: [64]
-    n_step: 10
+    gamma: 0.98
+    n_step: 4
     target_tau: 0.05
-    lr: 1e-3
+    # Decay shrinks the advantages of moves that are rarely seen, which would win the maximum by chance.
+    optimizer: {class_path: AdamW, init_args: {weight_decay: 0.3}}
+    lr: 2e-3
     lr_scheduler:
       class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 6100}
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 6170}
     exploration:
       init_args: {end: 0.05, decay_steps: 50000}
 data:
   env: openspiel/backgammon
-  total_steps: 400000
-  steps_per_epoch: 50000
-  num_envs: 32
-  capacity: 200000
+  total_steps: 800000
+  steps_per_epoch: 100000
+  num_envs: 64
+  capacity: 400000
+  batch_size: 256
   warmup_steps: 10000
-  updates_per_step: 0.015625
+  updates_per_step: 0.0078125
 evaluation: {episodes: 100, num_envs: 50}

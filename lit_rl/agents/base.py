@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import lightning as L
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.agents.optimization import Optimization
-from lit_rl.agents.queries import Query, read_query
+from lit_rl.agents.queries import Query, apply_infos, read_query
 from lit_rl.agents.resuming import check_weights_fit
 from lit_rl.agents.trainer_checks import check_trainer, take_over_clipping
 from lit_rl.agents.updater import Loss, Updater
@@ -162,6 +162,7 @@ class Agent(L.LightningModule):
         deterministic: bool = True,
         action_masks: Any = None,
         reward: Any = None,
+        infos: Mapping[Any, Any] | None = None,
     ) -> tuple[Any, PolicyState | None]:
         """Actions for `env.step` and the next state, from one raw observation or a batch.
 
@@ -174,7 +175,10 @@ class Agent(L.LightningModule):
             deterministic: False explores, as at the end of training.
             action_masks: The legal actions, unless they are part of `obs`.
             reward: What the last action earned, for an agent that was trained with `last_reward`.
+            infos: With observations by player, their infos, for `action_mask`, `alive` and `new_agent`.
         """
+        if infos is not None:
+            obs, episode_start, action_masks = apply_infos(infos, obs, episode_start, action_masks)
         query = self.query(obs, action_masks)
         state = self.initial_state(rows_in(query.obs)) if state is None else query.resume(state, episode_start, reward)
         exploring = None if deterministic else Exploring(self.env_steps, self._rng)

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from lit_rl.actions.exploration import STATE_PREFIX
 from lit_rl.agents.base import Agent
-from lit_rl.errors import ConfigError, import_extra
+from lit_rl.errors import ConfigError, first_line, import_extra
 from lit_rl.runs.files import replacing
 from lit_rl.spaces.description import walk
 
@@ -84,7 +84,7 @@ def export(agent: Agent, path: str | os.PathLike[str]) -> tuple[list[str], list[
                 )
                 content.write(model.model_proto.SerializeToString())
     except Exception as error:  # a user's module can fail in any way
-        raise ConfigError(f"This agent cannot be exported: {str(error).strip().splitlines()[0][:300]}") from error
+        raise ConfigError(f"This agent cannot be exported: {first_line(error)}") from error
     with replacing(path) as file:
         file.write(content.getvalue())
     return list(policy.examples), policy.outputs

@@ -12,6 +12,7 @@ from lit_rl.agents.adam import TracedAdam, is_plain_adam
 from lit_rl.agents.graphs import CudaGraph, Function, compile_function
 from lit_rl.agents.updater import Updater
 from lit_rl.data.batches import Batch, fields_of, from_fields
+from lit_rl.errors import first_line
 
 
 class FastPath:
@@ -99,8 +100,7 @@ class FastPath:
             if on_cuda:
                 function = CudaGraph(function, inputs, state)
         except Exception as error:  # a user's module or a missing compiler can fail in any way
-            lines = str(error).strip().splitlines() or [type(error).__name__]
-            self._updater.fall_back(f"compiling failed ({lines[0][:200]})")
+            self._updater.fall_back(f"compiling failed ({first_line(error)})")
             return None
         self.compilations += 1
         self.compile_seconds += time.perf_counter() - started

@@ -29,6 +29,7 @@ class IC3Net(OnPolicyAgent):
         communication_passes: int = 1,
         share_passes: bool = False,
         average_messages: bool = True,
+        initial_gate_rate: float = 0.5,
         team_share: float = 0.0,
         backprop_steps: int | None = 10,
         gamma: float = 1.0,
@@ -43,6 +44,8 @@ class IC3Net(OnPolicyAgent):
             communication_passes: Rounds of messages in each step.
             share_passes: Use the same weights in every round.
             average_messages: Divide what a player hears by the number of others. Otherwise it is their sum.
+            initial_gate_rate: How often gates open before any learning. Nothing is heard through closed ones, so
+                a higher rate finds a use for messages sooner.
             team_share: How much of a player's return is the team's mean: 0 in IC3Net and IRIC, 1 in CommNet and IC.
             backprop_steps: Cut the gradient through time after each this many environment steps. None is never.
             gamma: The discount for one environment step.
@@ -54,6 +57,7 @@ class IC3Net(OnPolicyAgent):
         self.rows_interact = communication != "none"
         passes = check_count("communication_passes", communication_passes)
         self._core_options = (recurrent, self.rows_interact, passes, share_passes)
+        self._initial_gate_rate = check_number("initial_gate_rate", initial_gate_rate, "(0, 1)")
         self.team_share = check_number("team_share", team_share, "[0, 1]")
         self.backprop_steps = None if backprop_steps is None else check_count("backprop_steps", backprop_steps)
 
@@ -61,7 +65,7 @@ class IC3Net(OnPolicyAgent):
         self.embed, self.critic = nn.Linear(features, self.hidden_size), nn.Linear(self.hidden_size, 1)
         self.core = CommunicationCore(self.hidden_size, *self._core_options)
         self.policy = self.make_policy(self.hidden_size)
-        self.gate = binary_policy(self.hidden_size) if self.gated else None
+        self.gate = binary_policy(self.hidden_size, self._initial_gate_rate) if self.gated else None
 
     def data_needs(self) -> RolloutNeeds:
         return RolloutNeeds(whole_episodes=True)
@@ -102,9 +106,9 @@ class IC3Net(OnPolicyAgent):
 
     @torch.no_grad()
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
-        self.inputs.observe(rollout.obs, rollout.weight)
         reward = rollout.reward * self.reward_scale
-        returns = maths.discounted_returns(reward * rollout.weight, self.gamma * rollout.weight * ~rollout.ended)
+        goes_on = rollout.weight * ~(rollout.ended | rollout.terminated)
+        returns = maths.discounted_returns(reward * rollout.weight, self.gamma * goes_on)
         if self.team_share:
             mean = reward.mean(-1, keepdim=True)
             returns = returns.lerp(maths.discounted_returns(mean, torch.full_like(mean, self.gamma)), self.team_share)
@@ -116,8 +120,8 @@ class IC3Net(OnPolicyAgent):
         log_prob, entropy = self.policy.assess(hidden, rows.get("mask"), choice[:, : self.spaces.actions.dims])
         stats = {"entropy": share.dot(entropy.detach())}
         if self.gate is not None:
-            gate_log_prob, gate_entropy = self.gate.assess(hidden, None, choice[:, -1:].long())
-            log_prob, entropy = log_prob + gate_log_prob, entropy + gate_entropy
+            # Its entropy earns nothing: that would close the gates of players to whom talking makes no difference.
+            log_prob = log_prob + self.gate.assess(hidden, None, choice[:, -1:].long())[0]
             stats["gate_open_rate"] = share.dot(choice[:, -1].float())
         error = rows["returns"] - self.critic(hidden).float().squeeze(-1)
         policy_loss = share.dot(-self.scaled_advantage(error.detach(), share) * log_prob)

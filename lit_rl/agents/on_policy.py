@@ -55,11 +55,15 @@ class OnPolicyAgent(Agent):
         """Add what the loss needs, and lay the rollout out so that batches are drawn along its first axis."""
         raise NotImplementedError
 
+    def finish_rollout(self, prepared: Rollout) -> None:
+        """Called once its updates are done."""
+        self.inputs.observe(prepared.obs, prepared.weight)
+
     def make_policy(self, width: int) -> Any:
         return make_policy(width, self.spaces.actions, *self._policy_options)
 
     def observe(self, batch: Any) -> None:
-        """Nothing: statistics that moved between updates would change the policy that was sampled from."""
+        """Nothing: statistics that moved before `finish_rollout` would change the policy that was sampled from."""
 
     def select_actions(
         self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None

@@ -72,7 +72,6 @@ class PPO(OnPolicyAgent):
     @torch.no_grad()
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
         rows = map_fields(lambda tensor: tensor.flatten(0, 2), fields_of(rollout))
-        self.inputs.observe(rows["obs"], rows["weight"])
         with self.updater.evaluation_mode():
             parts = [
                 self._assess(map_fields(lambda tensor, start=start: tensor[start : start + ROWS_AT_A_TIME], rows))

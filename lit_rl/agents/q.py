@@ -27,7 +27,7 @@ from lit_rl.networks.heads import MeanHead, ReturnHead, Returns, ValueScale
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Outputs, Prediction
 from lit_rl.networks.recurrence import Recurrence, RecurrentCore
-from lit_rl.protocols import DataNeeds, Exploring, Leaves, PolicyState, rows_in
+from lit_rl.protocols import LAST_ACTION, DataNeeds, Exploring, Leaves, PolicyState, having_taken, rows_in
 from lit_rl.recipes import optional_part, to_part
 
 
@@ -175,8 +175,8 @@ class QAgent(OffPolicyAgent):
         if self.action_sequence is not None:
             actions, plans = self.action_sequence.follow(actions, state)
             state = {**state, **plans}
-        if "last_action" in state:
-            state = {**state, "last_action": actions.clone(), "started": torch.ones_like(state["started"])}
+        if LAST_ACTION in state:
+            state = {**state, LAST_ACTION: actions.clone(), "started": torch.ones_like(state["started"])}
         return actions, state
 
     def select_actions(
@@ -192,7 +192,7 @@ class QAgent(OffPolicyAgent):
         else:
             actions = self.exploration.perturb(actions, mask, codec, exploring, state)
             actions = actions if self.action_sequence is not None else codec.snap(actions)
-        return actions, {**state, "last_action": actions.copy()} if "last_action" in state else state
+        return actions, having_taken(actions, state)
 
     def q_values(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
         """Expected returns in the environment's reward units, with −inf for illegal actions.

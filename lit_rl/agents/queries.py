@@ -48,6 +48,17 @@ class Query(NamedTuple):
         return {name: spaces.actions.to_env(actions[row]) for name, row in self.names.items()}, state or None
 
 
+def apply_infos(infos: Mapping[Any, Any], obs: Any, episode_start: Any, action_masks: Any) -> tuple[Any, Any, Any]:
+    """The observations of the players who are present, who of them is new, and their masks."""
+    present = {name: infos.get(name, {}) for name in obs if infos.get(name, {}).get("alive", True)}
+    starts = episode_start if isinstance(episode_start, Mapping) else dict.fromkeys(present, episode_start)
+    return (
+        {name: obs[name] for name in present},
+        {name: bool(starts.get(name) or info.get("new_agent")) for name, info in present.items()},
+        action_masks or {name: info.get(MASK_KEY) for name, info in present.items()},
+    )
+
+
 def read_query(spaces: Spaces, obs: Any, action_masks: Any) -> Query:
     if spaces.players and isinstance(obs, Mapping) and set(map(str, obs)) <= set(spaces.players):
         return _by_player(spaces, obs, action_masks or {})

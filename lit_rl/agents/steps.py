@@ -1,5 +1,6 @@
 """A batch of transitions or of sequences as single steps with features, which is all that a Q loss needs."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from lit_rl.data.batches import Sequences, Transition, fields_of, map_fields
 from lit_rl.networks.recurrence import RecurrentCore
-from lit_rl.protocols import LAST_REWARD
+from lit_rl.protocols import LAST_ACTION, LAST_REWARD
 
 Features = Callable[[bool], Tensor]
 """Gives `[R, F]` from the target networks if asked with True, else from the online ones."""
@@ -46,20 +47,21 @@ def of_transitions(batch: Transition, agent: Any) -> Steps:
 
 def of_sequences(batch: Sequences, agent: Any) -> Steps:
     fields = fields_of(batch)
-    size, length = batch.reward.shape
+    (size, length), stride = batch.reward.shape, agent.recurrence.needs().stride
     obs = agent.inputs.forward(map_fields(_by_time, fields["obs"]), agent.augmentation)
     past = {
-        "last_action": batch.last_action.transpose(0, 1),
+        LAST_ACTION: batch.last_action.transpose(0, 1),
         LAST_REWARD: batch.last_reward.T.unsqueeze(-1),
         "started": batch.started.T.unsqueeze(-1),
     }
 
     def unroll(core: RecurrentCore, encoded: Tensor) -> Tensor:
         inputs, state = core.inputs(encoded.unflatten(0, (-1, size)), past), fields.get("state")
-        if (burn_in := len(inputs) - length - 1) > 0:
-            with torch.no_grad():
-                warm = core.unroll(inputs[:burn_in], state)[1]
-                used = (batch.burn_in > 0).view(-1, 1, 1)
+        burn_in = len(inputs) - length - 1
+        with torch.no_grad():
+            # A burn-in that its episode's start cuts short is a whole number of strides.
+            for start, end in itertools.pairwise(sorted({0, *range(burn_in, 0, -stride)})):
+                warm, used = core.unroll(inputs[start:end], state)[1], (batch.burn_in >= burn_in - start).view(-1, 1, 1)
                 state = {name: torch.where(used, warm[name], state[name] if state else 0.0) for name in warm}
         return core.unroll(inputs[burn_in:], state)[0].flatten(0, 1)
 

@@ -22,6 +22,7 @@ PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir")
 class FitRequest:
     arguments: list[str] = field(default_factory=list)
     files: dict[Path, dict[str, Any]] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
     run_dir: Path | None = None
     checkpoint: Path | None = None
     from_stored_config: bool = False
@@ -32,7 +33,7 @@ class FitRequest:
 def read_request(argv: list[str]) -> FitRequest:
     """Configs and flags apply from left to right, on top of the saved config of a run that is continued."""
     flags = _pairs(argv)
-    paths = {flag: Path(value) for flag, value in flags if flag in PATH_FLAGS and value}
+    paths = {flag: Path(value).expanduser() for flag, value in flags if flag in PATH_FLAGS and value}
     given = [
         (flag, find_config(value) if flag in ("--config", "-c") and value is not None else value)
         for flag, value in flags
@@ -43,7 +44,8 @@ def read_request(argv: list[str]) -> FitRequest:
         if isinstance(value, Path):
             request.files[value] = _read_versioned(value, request)
             if (run_dir := request.files[value].pop("run_dir", None)) and "--run_dir" not in paths:
-                request.run_dir = Path(str(run_dir))
+                request.run_dir = Path(str(run_dir)).expanduser()
+    request.flags = [flag for flag, _ in flags]
     if saved := _find_saved_run(request, paths.get("--resume")):
         given.insert(0, ("--config", saved))
         request.files[saved] = _read_versioned(saved, request)
@@ -52,23 +54,39 @@ def read_request(argv: list[str]) -> FitRequest:
         if isinstance(value, Path):
             model = request.files[value].get("model")
             models.append(model.get("class_path") if isinstance(model, dict) else model)
-            request.arguments.append(f"--config={json.dumps(request.files[value])}")
+            request.arguments.append(f"--config={json.dumps(request.files[value], ensure_ascii=False)}")
         else:
             models.append(value if flag in ("--model", "--model.class_path") else None)
+            flag += ".dataset" * (
+                flag == "--data.demonstrations" and value not in (None, "null", "None") and "{" not in value
+            )
             request.arguments.append(flag if value is None else f"{flag}={_normalised(value)}")
     _check_agents(models := [model for model in models if isinstance(model, str)])
     # An agent's options are known only once it is named, and an overlay may come before that.
     request.arguments[:0] = [f"--model={model}" for model in models[:1]]
     request.data_class = _data_class(models, given, request)
     if not models and not any("help" in flag or flag == "-h" for flag, _ in flags):
-        raise ConfigError("Name an agent (--model QRDQN --data.env CartPole-v1) or a config (`lit-rl configs`).")
+        raise _no_agent(request.files)
     return request
+
+
+def _no_agent(files: dict[Path, dict[str, Any]]) -> ConfigError:
+    if not files:
+        return ConfigError("Name an agent (--model QRDQN --data.env CartPole-v1) or a config (`lit-rl configs`).")
+    keys = [
+        key
+        for config in files.values()
+        for key in (*config, *(config["model"] if isinstance(config.get("model"), dict) else ()))
+    ]
+    misspelled = [key for key in map(str, keys) if key != "model" and did_you_mean(key, ("model", "class_path"))]
+    hint = f" Is `{misspelled[0]}` misspelled?" if misspelled else ""
+    return ConfigError(f"{', '.join(map(str, files))}: no agent is named. Set model.class_path, or add --model.{hint}")
 
 
 def _data_class(models: list[str], given: list[tuple[str, Any]], request: FitRequest) -> str:
     """A run with a data set is offline. Any other has the DataModule that suits its agent."""
     sections = [section for config in request.files.values() if isinstance(section := config.get("data"), dict)]
-    if any("dataset" in section for section in sections) or any(flag == "--data.dataset" for flag, _ in given):
+    if any(section.get("dataset") for section in sections) or any(flag == "--data.dataset" for flag, _ in given):
         return "OfflineDataModule"
     agent = import_class(models[-1], lit_rl.Agent, "model", "lit_rl") if models else None
     return getattr(agent, "usual_data", request.data_class)

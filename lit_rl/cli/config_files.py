@@ -11,6 +11,10 @@ from lit_rl.errors import ConfigError
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 20
 EXPONENT_FORM = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,3}$")
+WHOLE_FORM, DECIMAL_FORM = re.compile(r"[-+]?\d[\d_]*$"), re.compile(r"[-+]?(\d+\.\d*|\.\d+)$")
+SECTIONS = ("model", "data", "evaluation", "checkpoint", "trainer")
+AS_WRITTEN = ("trainer", "run_dir", "env", "env_kwargs", "dataset", "opponent", "opponents", "monitor")
+OTHERS_CLASSES = ("optimizer", "lr_scheduler", "encoder", "wrappers")  # to which 1.0 and 1 may differ
 
 
 def number(text: str) -> int | float:
@@ -32,8 +36,14 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _integer(loader: _Loader, node: Any) -> int:
+    """YAML 1.1 would read `040` as octal."""
+    return int(node.value.replace("_", "")) if WHOLE_FORM.match(node.value) else loader.construct_yaml_int(node)
+
+
 _Loader.add_implicit_resolver("!exponent", EXPONENT_FORM, list("-+.0123456789"))
 _Loader.add_constructor("!exponent", lambda _, node: number(node.value))
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N"])
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
@@ -57,7 +67,28 @@ def read_config(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}{f', line {mark.line + 1}' if mark else ''}: {problem}.{hint}") from error
     if not isinstance(config, dict | None):
         raise ConfigError(f"{path} must hold keys such as `model:` and `data:`.")
-    return config or {}
+    return _tidied({key: value for key, value in (config or {}).items() if value is not None or key not in SECTIONS})
+
+
+def _tidied(value: Any, key: Any = None, ours: bool = True) -> Any:
+    """Quoted numbers as numbers, `32.0` as a count, and a data set's path as the options that it stands for."""
+    ours = ours and key not in OTHERS_CLASSES
+    if key in AS_WRITTEN:
+        return value
+    if key == "demonstrations" and isinstance(value, str):
+        return {"dataset": value}
+    if isinstance(value, list):
+        return [_tidied(item, ours=ours) for item in value]
+    if isinstance(value, dict):
+        return {
+            name: _tidied(item, name, ours)
+            for name, item in value.items()
+            if item is not None or name not in ("init_args", "dataset")
+        }
+    if isinstance(value, str) and (WHOLE_FORM.match(value) or EXPONENT_FORM.match(value)):
+        return number(value)
+    value = float(value) if isinstance(value, str) and DECIMAL_FORM.match(value) else value
+    return int(value) if ours and isinstance(value, float) and value.is_integer() else value
 
 
 def _parse(text: str, path: Path) -> Any:

@@ -17,8 +17,8 @@ def packaged() -> dict[str, Path]:
 
 def find_config(name: str) -> Path:
     """A file of that name, else the packaged config."""
-    if Path(name).is_file():
-        return Path(name)
+    if (path := Path(name).expanduser()).is_file():
+        return path
     known = packaged()
     if (bare := name.removesuffix(".yaml")) not in known:
         raise ConfigError(

@@ -1,5 +1,6 @@
 """The LightningCLI behind `lit-rl fit`."""
 
+import inspect
 import re
 import warnings
 from typing import Any, NoReturn
@@ -13,6 +14,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 import lit_rl
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.arguments import FitRequest
+from lit_rl.data.base import RunData
 from lit_rl.errors import ConfigError, LitRLError, did_you_mean
 from lit_rl.recipes import ClassSpec, class_path, import_class
 
@@ -78,8 +80,8 @@ class FitCLI(LightningCLI):
         if self.config.resume or self.config.ckpt_path:
             raise ConfigError("resume and ckpt_path are flags. Take them out of the config.")
         seed = self.config.seed_everything
-        if not isinstance(seed, bool) and not 0 <= seed < 2**32:
-            raise ConfigError(f"seed_everything must be from 0 to {2**32 - 1}; got {seed}.")
+        if seed is None or not 0 <= seed < 2**32:
+            raise self._located(ConfigError(f"seed_everything must be from 0 to {2**32 - 1}; got {seed}."))
 
     def instantiate_classes(self) -> None:
         """Left to `instantiate`: the loggers' options depend on the run's directory."""
@@ -93,7 +95,7 @@ class FitCLI(LightningCLI):
             cause: BaseException | None = error
             while cause is not None and not isinstance(cause, LitRLError):
                 cause = cause.__cause__
-            raise cause or ConfigError(str(error)) from None
+            raise self._located(cause or ConfigError(str(error))) from None
 
     def plain_config(self) -> dict[str, Any]:
         """Every option of ours with its value, so that new defaults never change a stored run."""
@@ -101,6 +103,17 @@ class FitCLI(LightningCLI):
         stock = self.parser.get_defaults().trainer
         config["trainer"] = {k: v for k, v in config["trainer"].items() if k in TRAINER_DEFAULTS or v != stock[k]}
         return _with_public_paths({k: v for k, v in config.items() if k not in ("run_dir", "resume", "ckpt_path")})
+
+    def _located(self, error: BaseException) -> BaseException:
+        """Name the file that set the option with which the message begins."""
+        first_word = re.match(r"(?:Each of |\w+: )?([\w.]*)", str(error))
+        return type(error)(f"{self._file_with(first_word[1] if first_word else '')}{error}")
+
+    def _file_with(self, key: str) -> str:
+        name = key.rstrip(".").rpartition(".")[2]
+        files = [path for path, config in self._request.files.items() if _has_key(config, name)]
+        from_flag = any(flag.lstrip("-").rpartition(".")[2] == name for flag in self._request.flags)
+        return f"{files[-1]}: " if files and not from_flag else ""
 
     def _explain(self, message: str) -> str:
         """Add the file that a bad key is in, and the keys that it may have meant."""
@@ -111,12 +124,19 @@ class FitCLI(LightningCLI):
         if not keys:
             return message
         name = keys[-1].rstrip(".").rpartition(".")[2]
-        files = [str(path) for path, config in self._request.files.items() if _has_key(config, name)]
         known = {key.rpartition(".")[2] for key in self.parser.get_defaults().keys()}  # noqa: SIM118
         for cls in filter(lambda x: isinstance(x, type), (getattr(lit_rl, export) for export in lit_rl.__all__)):
             known.update(getattr(getattr(cls.__init__, "__wrapped__", cls.__init__), "__annotations__", ()))
         hint = "" if name in known else did_you_mean(name, known)
-        return f"{files[-1] + ': ' if files else ''}{message.rstrip('.')}.{hint}"
+        if name in known and name not in self.parser.get_defaults().data and name in _data_options():
+            hint = f" This run has {self._request.data_class}, which has no {name}."
+        return f"{self._file_with(name)}{message.rstrip('.')}.{hint}"
+
+
+def _data_options() -> set[str]:
+    modules = (lit_rl.OfflineDataModule, lit_rl.ReplayDataModule, lit_rl.RolloutDataModule)
+    classes = {cls for module in modules for cls in module.__mro__ if issubclass(cls, RunData)}
+    return {name for cls in classes for name in inspect.signature(cls).parameters} - {"n_step"}  # agents have it too
 
 
 def _has_key(config: Any, name: str) -> bool:

@@ -61,7 +61,7 @@ def _agent_and_state(options: argparse.Namespace) -> tuple[Any, Any, Any]:
             raise ConfigError(f"--obs must be JSON, such as [0.1, 0, 0.2, 0]: {error}.") from error
     unset = dict.fromkeys(("max_episode_steps", "env", "sampled", "opponent", "seat"))
     request = argparse.Namespace(run=options.runs[0], seed=options.seed, **unset)
-    trial, make_env = open_run(request)
+    trial, make_env = open_run(request, without_env="--obs")
     with open_envs(trial, make_env, request) as envs:
         first = envs.reset([0], [options.seed])
     layout, mask = envs.spaces.observations, None if first.mask is None else first.mask[:1]

@@ -20,7 +20,7 @@ def run(argv: list[str]) -> None:
         raise ConfigError(f"A Minari id looks like cartpole/mine-v0; got {options.id}.")
     trial, make_env = open_run(options)
 
-    from lit_rl.data.recording import SometimesRandom, record
+    from lit_rl.data.recorded.recording import SometimesRandom, record
 
     source = Path(options.run).resolve()
     folder = options.out or Path("datasets", source.name if source.is_dir() else source.stem)
@@ -29,7 +29,7 @@ def run(argv: list[str]) -> None:
     name = options.id or re.sub(r"[^\w-]", "-", folder.name) + "-v0"
     trial = trial._replace(policy=SometimesRandom(trial.policy, epsilon, options.seed))
     with open_envs(trial, make_env, options, min(options.episodes, 1)) as envs:
-        episodes, capped = record(trial, envs, options.episodes, folder, name)
+        episodes, capped = record(trial, envs, options.episodes, folder, name, make_env.gymnasium_spec())
     note_cap(capped, trial.max_steps)
     steps, mean = sum(one.length for one in episodes), sum(one.score for one in episodes) / len(episodes)
     print(f"Recorded {len(episodes):,} episodes, {steps:,} steps, mean return {mean:.2f}: {options.id or folder}")

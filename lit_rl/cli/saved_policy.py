@@ -28,7 +28,7 @@ def count(text: str) -> int:
     return check_count("It", float(text), minimum=0)
 
 
-def open_run(options: argparse.Namespace) -> tuple[Any, Any]:
+def open_run(options: argparse.Namespace, without_env: str = "--env") -> tuple[Any, Any]:
     """The trial of the run's agent, and its environment's factory."""
     import torch
 
@@ -44,7 +44,7 @@ def open_run(options: argparse.Namespace) -> tuple[Any, Any]:
     checkpoint = read_checkpoint(options.run)
     recipe = {**(saved_env(checkpoint) or {}), **({"env": options.env} if options.env else {})}
     if not recipe:
-        raise ConfigError("This run had no environment, or one from Python code, which it cannot hold. Pass --env.")
+        raise ConfigError(f"This run had no environment, or one from code, which it cannot hold. Pass {without_env}.")
     agent = agent_from(checkpoint)
     if not agent.inputs.has_images:
         torch.set_num_threads(1)

@@ -19,6 +19,8 @@ class Batch(TensorClass["tensor_only"]):  # type: ignore[type-arg,name-defined]
         """Stack batches of one kind, or plain (nested) dictionaries of tensors, along the new axis `dim`."""
         if not isinstance(items[0], Batch):
             return map_fields(lambda *tensors: torch.stack(tensors, dim), *items)
+        if isinstance(items[0], Sequences):
+            items = [item.padded_to(max(item.reward.shape[-1] for item in items)) for item in items]
         rows, size = [fields_of(item) for item in items], list(items[0].batch_size)
         if any("weight" in row for row in rows):
             rows = [{"weight": torch.ones(size, device=row["reward"].device), **row} for row in rows]
@@ -85,7 +87,7 @@ class Sequences(Batch):
         terminated: `[B, T]`, whether the step itself ended the episode. False at a time limit.
         bootstrap: `[B, T]`, whether the episode outlasts those n steps, or was only cut.
         length: `[B]`, the true number of steps.
-        burn_in: `[B]`, U, or 0 where the episode has fewer steps before the run.
+        burn_in: `[B]`, how many of the U steps are real: the last ones. Fewer near an episode's start.
         state: The policy's recurrent state `[B, ...]` at the first real observation. None means zeros.
         weight: `[B]`, each run's share in the loss. None means 1.
         mask: `[B, T + 1, choices]`, the legal actions at each step. None if all are.
@@ -108,6 +110,22 @@ class Sequences(Batch):
     weight: Tensor | None = None
     mask: Tensor | None = None
     demonstrated: Tensor | None = None
+
+    def padded_to(self, steps: int) -> "Sequences":
+        """The same runs, with padding up to T = `steps`."""
+        fields, axis, present = fields_of(self), len(self.batch_size), self.reward.shape[-1]
+
+        def lengthen(tensor: Tensor) -> Tensor:
+            last = tensor.shape[axis] - 1
+            return tensor.index_select(
+                axis, torch.arange(last + 1 + steps - present, device=tensor.device).clamp(max=last)
+            )
+
+        for name in fields.keys() - {"length", "burn_in", "state", "weight", "demonstrated"}:
+            fields[name] = map_fields(lengthen, fields[name])
+        for name, value in (("reward", 0), ("discount", 0), ("bootstrap", False), ("terminated", True)):
+            fields[name][..., present:] = value
+        return from_fields(Sequences, fields, self.batch_size)
 
 
 class Rollout(Batch):

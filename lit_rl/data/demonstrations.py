@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from lit_rl.data.base import ObjectOrName
-from lit_rl.data.batches import fields_of, from_fields, map_fields
-from lit_rl.data.datasets import load_dataset
+from lit_rl.data.batches import Sequences, fields_of, from_fields, map_fields
+from lit_rl.data.recorded.loading import load_dataset
 from lit_rl.data.samplers import Picker
 from lit_rl.data.shards import Shard
 from lit_rl.data.storage import Storage
@@ -80,12 +79,15 @@ class DemonstrationStore:
         count = self._batch_size if own is None else self.rows
         sizes = [shard.storage.written - shard.storage.oldest_usable for shard in self._shards]
         counts = rng.multinomial(count, np.divide(sizes, sum(sizes))).tolist()
-        parts = [] if own is None else [fields_of(own)]
+        batches = [] if own is None else [own]
         for shard, windows, share in zip(self._shards, self._windows, counts, strict=True):
             if share:
-                parts.append(windows.fields(shard.picker.pick(rng, share, 0)[0]))
+                batches.append(windows.batch(*shard.picker.pick(rng, share, 0)))
+        if isinstance(batches[0], Sequences):
+            batches = [batch.padded_to(max(batch.reward.shape[1] for batch in batches)) for batch in batches]
+        parts = [fields_of(batch) for batch in batches]
         weight, reward = parts[0].pop("weight", None), parts[0]["reward"]
-        fields = map_fields(_join, *parts) if reward.ndim == 1 else _join_sequences(parts)
+        fields = map_fields(lambda *tensors: torch.cat(tensors), *parts)
         fields["demonstrated"] = torch.arange(self._batch_size, device=reward.device) >= self._batch_size - count
         fields["weight"] = torch.ones(self._batch_size, device=reward.device)
         if weight is not None:
@@ -117,25 +119,6 @@ class DemonstrationStore:
     def load(self, files: ReplayFiles, rank: int, ranks: int) -> None:
         if self._options.relabel and files.relabelled().shards:
             self._shards[1].load(files.relabelled(), rank, ranks)
-
-
-def _join(*tensors: Tensor) -> Tensor:
-    return torch.cat(tensors)
-
-
-def _join_sequences(parts: list[dict[str, Any]]) -> dict[str, Any]:
-    """Parts differ in length, so the shorter ones are padded as `Sequences` says."""
-    longest = max(part["reward"].shape[1] for part in parts)
-    for part in parts:
-        steps = part["reward"].shape[1]
-
-        def lengthen(tensor: Tensor, more: int = longest - steps) -> Tensor:
-            return torch.cat([tensor, tensor[:, -1:].expand(-1, more, *tensor.shape[2:])], 1)
-
-        part.update(map_fields(lengthen, {k: v for k, v in part.items() if k not in ("length", "burn_in", "state")}))
-        for name, value in (("reward", 0), ("discount", 0), ("bootstrap", False), ("terminated", True)):
-            part[name][:, steps:] = value
-    return map_fields(_join, *parts)
 
 
 def _bounds(storage: Storage) -> tuple[list[float], list[float]]:

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from lit_rl.data.base import STATE_KEY, EnvSource, ObjectOrName, RunData
-from lit_rl.data.datasets import load_dataset
 from lit_rl.data.loader import Loader
 from lit_rl.data.pace import Clock
+from lit_rl.data.recorded.loading import load_dataset
 from lit_rl.data.samplers import Sampler, sampler_for
 from lit_rl.data.windows import make_windows
 from lit_rl.distributed import Stream, gather

@@ -74,7 +74,7 @@ class RolloutDataModule(OnlineData):
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
-        prepared = map_fields(Tensor.cpu, self._prepared) if len(self._waiting) else {}
+        prepared = map_fields(Tensor.cpu, self._prepared)
         state[STATE_KEY]["rollouts"] = gather({"prepared": prepared, "waiting": self._waiting.tolist()})
         return state
 
@@ -89,6 +89,9 @@ class RolloutDataModule(OnlineData):
     def _next_batch(self) -> Rollout:
         self.clock.at_boundary = False
         if not len(self._waiting):
+            if self._prepared:
+                self._agent.finish_rollout(from_fields(Rollout, self._prepared))
+                self._prepared = {}
             self.clock.end_epoch_if_due()
             self._collect()
             rollout = from_fields(Rollout, map_fields(self._tensor, self._recorder.take()))

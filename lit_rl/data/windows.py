@@ -128,7 +128,7 @@ class SequenceWindows(Windows):
         )
         chain, ahead = chain.T, steps + count
         bootstrap = real & ~columns["terminated"].take(np.take_along_axis(chain, ahead, 1))
-        burn_in, has_burn_in = self._burn_in(slots)
+        burn_in, burn_in_steps = self._burn_in(slots)
         seen, acted = np.concatenate([burn_in, chain], 1), chain[:, 1:]
         if needs.action_sequence:
             acted = self._follow(acted.ravel(), needs.action_sequence - 1).T.reshape(*acted.shape, -1)
@@ -141,7 +141,7 @@ class SequenceWindows(Windows):
             "terminated": columns["terminated"].take(chain[:, 1:]) | ~real,
             "bootstrap": bootstrap,
             "length": real.sum(1),
-            "burn_in": has_burn_in * burn_in.shape[1],
+            "burn_in": burn_in_steps,
         }
         if "mask" in columns:
             arrays["mask"] = columns["mask"].take(chain, 0)
@@ -172,17 +172,17 @@ class SequenceWindows(Windows):
         return chain[: 1 + (chain[1:] != chain[:-1]).any(1).sum()]
 
     def _burn_in(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The slots `[B, U]` before `slots`, and where all of them are held. Elsewhere `slots` stand in."""
+        """The slots `[B, U]` before `slots`, and how many `[B]` are real. The first real one stands in for the rest."""
         assert self.needs.sequences is not None
         storage, steps = self.storage, self.needs.sequences.burn_in
         ids = storage.oldest + (slots - storage.oldest) % storage.capacity
-        earlier, held = np.empty((len(slots), steps), np.intp), np.full(len(slots), steps > 0)
+        earlier, count = np.empty((len(slots), steps), np.intp), np.zeros(len(slots), np.int64)
         for step in reversed(range(steps)):
             back = storage.columns["back"].take(ids % storage.capacity)
             earlier[:, step] = ids = ids - back
-            held &= back > 0
-        held &= ids >= storage.oldest_usable
-        return np.where(held[:, None], earlier % storage.capacity, slots[:, None]), held
+            count += back > 0
+        held = ids >= storage.oldest_usable
+        return np.where(held[:, None], earlier % storage.capacity, slots[:, None]), count * held
 
 
 def make_windows(storage: Storage, needs: DataNeeds, device: torch.device) -> Windows:

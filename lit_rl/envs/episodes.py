@@ -71,8 +71,8 @@ def play_episodes(
     while active:
         actions, state = policy.select_actions(obs, mask, state, exploring)
         steps = envs.step(active, actions)
-        watch(actions, steps, state)
         obs, mask, state, keep = steps.obs, steps.mask, steps.carry(state), []
+        watch(actions, steps, state)
         for place, (index, episode) in enumerate(zip(active, steps.episodes, strict=True)):
             lengths[index] += 1
             if episode is None and lengths[index] >= max_steps:

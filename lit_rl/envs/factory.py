@@ -1,5 +1,6 @@
 """From an id or a function to environments that are ready to step."""
 
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -76,6 +77,13 @@ class EnvFactory:
         """Arguments that rebuild this factory, or None if it holds code that a checkpoint cannot."""
         plain = to_plain(vars(self))
         return plain if isinstance(self.env, str) and is_complete(plain) else None
+
+    def gymnasium_spec(self) -> Any:
+        """What lets other tools make this environment, or None if that takes more than an id and its arguments."""
+        spec = gym.registry.get(self.name)
+        if spec is None or self.env != spec.id or self.wrappers or self.frame_stack > 1:
+            return None
+        return dataclasses.replace(spec, kwargs={**spec.kwargs, **self.kwargs})
 
     def _slot(self, opponent: Opponent | None, render_mode: str | None) -> Slot:
         env = self(render_mode)

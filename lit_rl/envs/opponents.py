@@ -13,7 +13,7 @@ import torch
 
 import lit_rl
 from lit_rl.errors import ConfigError, EnvError
-from lit_rl.protocols import LAST_REWARD, Policy, PolicyState
+from lit_rl.protocols import LAST_REWARD, Policy, PolicyState, having_taken
 from lit_rl.spaces import Spaces
 
 SELF_PLAY = "self"
@@ -70,8 +70,10 @@ class AgentOpponent(Opponent):
             state[LAST_REWARD] = np.full((1, 1), turn.reward, np.float32)
         obs, _ = turn.spaces.observations.to_batch(turn.obs)
         actions, state = self.policy.select_actions(obs, None if turn.mask is None else turn.mask[None], state)
-        turn.memory.update(state)
-        return super().move(turn) if self.epsilon and turn.rng.random() < self.epsilon else actions[0].tolist()
+        if self.epsilon and turn.rng.random() < self.epsilon:
+            actions = np.array([super().move(turn)], actions.dtype)
+        turn.memory.update(having_taken(actions, state))
+        return actions[0].tolist()
 
 
 class Pool(NamedTuple):
@@ -105,7 +107,7 @@ def make_opponent(source: Any) -> Opponent:
         module, _, name = source.partition(":")
         try:
             return FunctionOpponent(getattr(importlib.import_module(module), name))
-        except (ImportError, AttributeError) as error:
+        except Exception as error:  # importing runs the user's code
             raise ConfigError(f"Cannot import the opponent {source} ({error}). Is it on PYTHONPATH?") from error
     raise ConfigError(
         f"An opponent is `random`, `self`, a function as module:name, or a run or checkpoint that exists; got {source}."

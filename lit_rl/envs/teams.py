@@ -68,10 +68,9 @@ class ParallelSlot(Slot):
         return [name in present and bool(infos.get(name, {}).get("alive", True)) for name in self._names]
 
     def _row(self, name: Any, alive: bool, obs: dict[Any, Any], infos: dict[Any, Any]) -> Outcome:
-        mask = self.raw_mask(obs[name], infos.get(name, {})) if alive else None
-        if mask is not None:
-            mask = self._actions.flatten_mask(mask)
-        elif self._masked and not alive:
+        mask = self.raw_mask(obs[name], infos.get(name, {})) if name in obs else None
+        mask = None if mask is None else self._actions.flatten_mask(mask)
+        if self._masked and not alive and (mask is None or not self._actions.has_legal_action(mask)):
             mask = np.ones(self._actions.mask_size, bool)
         return Outcome(self._observations.split(obs[name]) if name in obs else self._blank, mask)
 

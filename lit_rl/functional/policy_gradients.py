@@ -17,7 +17,7 @@ def generalized_advantages(
 ) -> Tensor:
     """GAE (Schulman et al., 2016). A step that `ended` its episode still bootstraps, unless it `terminated`."""
     errors = rewards + gamma * next_values * ~terminated - values
-    return discounted_returns(errors, gamma * lam * ~ended)
+    return discounted_returns(errors, gamma * lam * ~(ended | terminated))
 
 
 def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:

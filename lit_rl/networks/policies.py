@@ -77,9 +77,12 @@ class GaussianPolicy(nn.Module):
         return -distance.square().sum(-1) / 2 - spread, (spread + len(self.log_std) / 2).expand(len(choice))
 
 
-def binary_policy(width: int) -> CategoricalPolicy:
+def binary_policy(width: int, initial_rate: float) -> CategoricalPolicy:
+    """A choice of 0 or 1, which starts out giving 1 at `initial_rate`."""
     layout = ActionLayout(Discrete(2))
-    return CategoricalPolicy(width, Codec(layout, layout.counts))
+    policy = CategoricalPolicy(width, Codec(layout, layout.counts))
+    nn.init.constant_(policy.last.bias[1:], math.log(initial_rate / (1 - initial_rate)))
+    return policy
 
 
 def make_policy(width: int, layout: ActionLayout, grid: GriddedBox | None, scale: float, initial_std: float) -> Any:

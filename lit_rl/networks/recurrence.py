@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lit_rl.errors import check_choice, check_count, check_number
 from lit_rl.functional import rescale
 from lit_rl.networks.layers import ACTIVATIONS
-from lit_rl.protocols import LAST_REWARD, PolicyState, SequenceNeeds
+from lit_rl.protocols import LAST_ACTION, LAST_REWARD, PolicyState, SequenceNeeds
 from lit_rl.recipes import Part
 from lit_rl.spaces import ActionLayout
 
@@ -94,7 +94,7 @@ class RecurrentCore(nn.Module):
     def initial_state(self, batch_size: int) -> PolicyState:
         state = {name: np.zeros((batch_size, *shape), np.float32) for name, shape in self.options.shapes().items()}
         if self.options.last_action:
-            state["last_action"] = np.zeros((batch_size, self.actions.dims), self.actions.dtype)
+            state[LAST_ACTION] = np.zeros((batch_size, self.actions.dims), self.actions.dtype)
             state["started"] = np.zeros((batch_size, 1), np.float32)
         if self.options.last_reward:
             state[LAST_REWARD] = np.zeros((batch_size, 1), np.float32)
@@ -104,7 +104,7 @@ class RecurrentCore(nn.Module):
         """What the cell takes, `[..., size]`. `past` is laid out like the state, with the same leading axes."""
         parts = [features]
         if self.options.last_action:
-            action = past["last_action"]
+            action = past[LAST_ACTION]
             if self.actions.discrete:
                 blank = torch.zeros(*action.shape[:-1], self._action_width, device=action.device)
                 parts.append(blank.scatter(-1, action + self.offsets, 1.0) * past["started"])

@@ -2,6 +2,7 @@
 
 import collections
 import textwrap
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ AXES = {
 # These say how a run was kept or watched, not how it learned.
 IGNORED_KEYS = ("seed_everything", "data.seed", "data.save_replay", "trainer.logger", "trainer.enable_", "checkpoint.")
 RESAMPLES, MAX_POINTS, MAX_NAMED_OPTIONS = 2000, 200, 3
+
+SHORT_RUN = 0.9  # of the longest in its group
 
 Curve = tuple[np.ndarray, np.ndarray]
 Options = tuple[tuple[str, str], ...]
@@ -40,7 +43,11 @@ def draw_curves(figure: Any, runs: list[Path], metric: str, axis: str) -> None:
         column, unit = AXES["updates" if is_offline and axis == "steps" else axis]
         axes = figure.add_subplot(rows, columns, place, xlabel=unit, ylabel=metric)
         for label, members in zip(_labels(list(groups)), groups.values(), strict=True):
-            x, mean, low, high = summarise([_curve(run, column, metric) for run in members])
+            curves = [_curve(run, column, metric) for run in members]
+            ends = [x[-1] for x, _ in curves]
+            if min(ends) < SHORT_RUN * max(ends) and axis != "time":
+                warnings.warn(f"{members[ends.index(min(ends))]} stopped early, and its line ends there.", stacklevel=1)
+            x, mean, low, high = summarise(curves)
             seeds = f"{len(members)} seeds, 95% interval" if len(members) > 1 else "1 seed"
             (line,) = axes.plot(x, mean, label=f"{label} ({seeds})", marker="." if len(x) < 3 else None)
             axes.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
@@ -105,6 +112,10 @@ def _labels(groups: list[Options]) -> list[str]:
         agent = options.get("model.class_path", "")
         rivals = [rival for rival in map(dict, groups) if rival.get("model.class_path") == agent]
         differing = [key for key in options if any(rival.get(key) != options[key] for rival in rivals)]
-        named = [f"{key.partition('.')[2]}={textwrap.shorten(options[key], 30)}" for key in differing]
+        named = [f"{key.partition('.')[2]}={_tail(options[key])}" for key in differing]
         labels.append(", ".join([agent.removeprefix("lit_rl."), *named[:MAX_NAMED_OPTIONS]]))
     return labels
+
+
+def _tail(text: str, length: int = 30) -> str:
+    return text if len(text) <= length else "…" + text[1 - length :]

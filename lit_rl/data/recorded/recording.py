@@ -10,7 +10,7 @@ import numpy as np
 from lit_rl.envs.base import Envs, Steps
 from lit_rl.envs.episodes import Played, Trial
 from lit_rl.errors import ConfigError, DatasetError, import_extra
-from lit_rl.protocols import Exploring, Leaves, PolicyState
+from lit_rl.protocols import Exploring, Leaves, PolicyState, having_taken
 
 EPISODES_AT_A_TIME = 100
 
@@ -30,10 +30,10 @@ class SometimesRandom:
         actions, state = self._policy.select_actions(obs, mask, state, exploring)
         random = self._rng.random((len(actions), 1)) < self._epsilon
         actions = np.where(random, self._policy.spaces.actions.sample(self._rng, len(actions), mask), actions)
-        return actions, {**state, "last_action": actions.copy()} if "last_action" in state else state
+        return actions, having_taken(actions, state)
 
 
-def record(trial: Trial, envs: Envs, episodes: int, folder: Path, dataset_id: str) -> Played:
+def record(trial: Trial, envs: Envs, episodes: int, folder: Path, dataset_id: str, env_spec: Any = None) -> Played:
     """The folder appears only once it is complete. Images are stored without loss."""
     minari = import_extra("minari", "Recording", "datasets")
     spaces = envs.spaces
@@ -47,7 +47,7 @@ def record(trial: Trial, envs: Envs, episodes: int, folder: Path, dataset_id: st
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.resolve().parent) as partial:
             (whole := Path(partial, "dataset")).mkdir()
             storage = minari.dataset.minari_storage.MinariStorage.new(
-                whole / "data", spaces.observation_space, spaces.action_space, jpeg_encoding=False
+                whole / "data", spaces.observation_space, spaces.action_space, env_spec, jpeg_encoding=False
             )
             storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
             for number in range(episodes):

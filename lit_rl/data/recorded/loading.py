@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
-from lit_rl.data.blocks import Block, blocks_of
-from lit_rl.data.inferred_spaces import infer_spaces
 from lit_rl.data.memory import check_memory
-from lit_rl.data.sources import open_source
+from lit_rl.data.recorded.blocks import Block, blocks_of
+from lit_rl.data.recorded.inferred_spaces import infer_spaces
+from lit_rl.data.recorded.sources import open_source
 from lit_rl.data.storage import OBS, Storage, row_bytes
 from lit_rl.errors import ConfigError, DatasetError
 from lit_rl.protocols import SequenceNeeds

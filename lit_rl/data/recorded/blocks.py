@@ -1,12 +1,13 @@
 """Recorded tables cut into blocks of whole episodes, whose faults are reported by field, episode and step."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_rl.data.sources import Source, leaves_of, map_nested
+from lit_rl.data.recorded.tables import FLAGS, Source, Table, leaves_of, map_nested
 from lit_rl.errors import DatasetError
 
 BLOCK_STEPS, BLOCK_BYTES = 2**15, 2**22
@@ -47,30 +48,72 @@ class Block(NamedTuple):
 
 
 def blocks_of(source: Source) -> Iterator[Block]:
-    episodes = 0
-    for table in source.tables:
-        steps = table["rewards"].shape[0]
-        if not steps:
-            episodes += 1
-            continue
-        lengths = np.array([steps]) if source.by_episode else _lengths(table, steps)
-        extra = {name: _extra_rows(name, value, lengths, episodes) for name, value in table.items()}
-        row_bytes = sum(np.prod(leaf.shape[1:]) * leaf.dtype.itemsize for leaf in leaves_of(table["observations"]))
-        starts = np.append(0, lengths.cumsum())
-        groups = starts[:-1] // max(min(BLOCK_STEPS, BLOCK_BYTES // max(row_bytes, 1)), 1)
-        cuts = [0, *(np.diff(groups).nonzero()[0] + 1).tolist(), len(lengths)]
-        for first, end in itertools.pairwise(cuts):
-            fields = {}
-            for name, value in table.items():
-                rows = slice(int(starts[first] + extra[name] * first), int(starts[end] + extra[name] * end))
-                fields[name] = map_nested(lambda leaf, rows=rows: np.asarray(leaf[rows]), value)
-            yield Block(fields, episodes + first, lengths[first:end])
-        episodes += len(lengths)
+    blocks = _joined(source.tables) if source.by_episode else _cut(next(source.tables))
+    return map(_with_unmarked_ends, blocks)
 
 
-def _lengths(table: dict[str, Any], steps: int) -> np.ndarray:
+def _cut(table: Table) -> Iterator[Block]:
+    if not (steps := table["rewards"].shape[0]):
+        return
+    lengths = _lengths(table, steps)
+    extra = {name: _extra_rows(name, value, lengths, 0) for name, value in table.items()}
+    starts = np.append(0, lengths.cumsum())
+    cuts = [0, *(np.diff(starts[:-1] // _block_steps(table)).nonzero()[0] + 1).tolist(), len(lengths)]
+    for first, end in itertools.pairwise(cuts):
+        fields = {}
+        for name, value in table.items():
+            rows = slice(int(starts[first] + extra[name] * first), int(starts[end] + extra[name] * end))
+            fields[name] = map_nested(lambda leaf, rows=rows: np.asarray(leaf[rows]), value)
+        yield Block(fields, first, lengths[first:end])
+
+
+def _joined(episodes: Iterator[Table]) -> Iterator[Block]:
+    """Neighbours that are laid out alike share a block, as NumPy's cost is per call."""
+    waiting: list[Table] = []
+    first, steps, layout = 0, 0, None
+    for number, table in enumerate(episodes):
+        length = np.array(table["rewards"].shape[:1])
+        own = {
+            name: (_extra_rows(name, value, length, number), map_nested(lambda leaf: leaf.shape[1:], value))
+            for name, value in table.items()
+        }
+        if waiting and (own != layout or not length[0] or steps >= _block_steps(table)):
+            yield _join(waiting, first)
+            waiting, steps = [], 0
+        if length[0]:
+            first, steps, layout = first if waiting else number, steps + length[0], own
+            waiting.append(table)
+    if waiting:
+        yield _join(waiting, first)
+
+
+def _join(episodes: list[Table], first: int) -> Block:
+    lengths = np.array([episode["rewards"].shape[0] for episode in episodes])
+    return Block(map_nested(lambda *parts: np.concatenate(parts), *episodes), first, lengths)
+
+
+def _block_steps(table: Table) -> int:
+    row_bytes = sum(math.prod(leaf.shape[1:]) * leaf.dtype.itemsize for leaf in leaves_of(table["observations"]))
+    return max(min(BLOCK_STEPS, BLOCK_BYTES // max(row_bytes, 1)), 1)
+
+
+def _with_unmarked_ends(block: Block) -> Block:
+    """Where a step's next observation is not the one that follows, its episode was cut: shuffled or filtered."""
+    pairs = zip(
+        *(leaves_of(block.fields.get(name, ())) for name in ("observations", "next_observations")), strict=False
+    )
+    ends = np.zeros(block.lengths.sum(), bool)
+    for seen, following in pairs:
+        if len(seen) == len(ends) and seen.size == following.size:
+            seen, following = seen.reshape(len(ends), -1)[1:], following.reshape(len(ends), -1)[:-1]
+            ends[:-1] |= (~np.isclose(seen, following, rtol=1e-6, atol=0) & np.isfinite(seen + following)).any(1)
+    ends[block.lengths.cumsum() - 1] = True
+    return block._replace(lengths=np.diff(ends.nonzero()[0], prepend=-1))
+
+
+def _lengths(table: Table, steps: int) -> np.ndarray:
     ends = np.zeros(steps, bool)
-    for name in ("terminals", "timeouts"):
+    for name in FLAGS:
         if name in table:
             if table[name].size != steps:
                 raise DatasetError(f"{name} has shape {table[name].shape}, but there are {steps:,} rewards.")

@@ -2,13 +2,13 @@
 
 import dataclasses
 import itertools
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
-from lit_rl.data.blocks import blocks_of
-from lit_rl.data.sources import Source
+from lit_rl.data.recorded.blocks import blocks_of
+from lit_rl.data.recorded.tables import Source
 from lit_rl.errors import DatasetError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY
@@ -25,27 +25,29 @@ def infer_spaces(source: Source) -> Spaces:
         return dataclasses.replace(source.spaces, masked=masked)
     if not isinstance(first.fields["actions"], np.ndarray):
         raise DatasetError("Nested actions need an environment, which tells their space. Set data.env.")
-    lows, highs, whole, highest_obs = [], [], True, 0
+    lows, highs, whole, indices = [], [], True, [0]
     for block in itertools.chain([first], blocks):
         actions = block.column("actions", block.fields["actions"], first.fields["actions"].shape[1:])
         actions = actions.reshape(len(actions), -1).astype(np.float64)
         lows.append(actions.min(0))
         highs.append(actions.max(0))
         whole &= bool((actions % 1 == 0).all())
-        highest_obs = max(highest_obs, block.fields["observations"].max()) if _is_index(obs) else 0
+        for seen in filter(_is_index, map(block.fields.get, ("observations", "next_observations"))):
+            indices += [int(seen.min()), int(seen.max())]
     low, high = np.min(lows, 0), np.max(highs, 0)
     action_space: Any = gym_spaces.Box(low.astype(np.float32), high.astype(np.float32))
-    if whole and (first.fields["actions"].dtype.kind != "f" or low.min() >= 0):
+    if whole:
         start = np.minimum(low, 0).astype(np.int64)
         counts = high.astype(np.int64) + 1 - start
         masks = obs[MASK_KEY] if masked and masks is None else masks
         action_space = gym_spaces.MultiDiscrete(counts, start=start)
         if len(counts) == 1:
-            action_space = gym_spaces.Discrete(counts[0] if masks is None else masks.shape[-1], start=start[0])
-    return Spaces(gym_spaces.Discrete(highest_obs + 1) if _is_index(obs) else _open_space(obs), action_space, masked)
+            action_space = gym_spaces.Discrete(counts[0] if masks is None else masks[0].size, start=start[0])
+    states = gym_spaces.Discrete(max(indices) - min(indices) + 1, start=min(indices))
+    return Spaces(states if _is_index(obs) else _open_space(obs), action_space, masked)
 
 
-def _is_index(obs: Any) -> bool:
+def _is_index(obs: Any) -> TypeGuard[np.ndarray]:
     return isinstance(obs, np.ndarray) and obs.dtype.kind in "iu" and obs.shape[1:] in ((), (1,))
 
 

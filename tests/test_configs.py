@@ -1,0 +1,112 @@
+"""The packaged configs, and configs as people write them."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import CARTPOLE, TINY_RUN, assert_same_weights, metrics, refuse, succeed
+
+from lit_rl.cli.config_files import read_config
+from lit_rl.cli.configs import packaged
+
+SHIPPED = packaged()["cartpole/qrdqn"].read_text()
+SHORT = ["--data.total_steps=8", "--evaluation.episodes=0", "--trainer.enable_progress_bar=false"]
+VARIATIONS = {
+    "BOM": lambda text: text.encode("utf-8-sig"),
+    "UTF-16 with CRLF": lambda text: ("# é\n" + text).replace("\n", "\r\n").encode("utf-16"),
+    "exponents": lambda text: re.sub(r": (\d+)0\b", r": \1e1", text).encode(),
+    "underscores": lambda text: re.sub(r": (\d+)(\d{3})\b", r": \1_\2", text).encode(),
+    "leading zeros": lambda text: re.sub(r": ([1-7][0-7]*)\n", r": 0\1\n", text).encode(),
+    "quoted numbers": lambda text: re.sub(r": (\d[\d.e-]*)", r': "\1"', text).encode(),
+    "whole floats": lambda text: re.sub(r"(steps|n_step): (\d+)\b", r"\1: \2.0", text).encode(),
+    "None and empty sections": lambda text: f"{text}  sampler: None\n  dataset:\ntrainer:\ncheckpoint:\n".encode(),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The run ended")
+def test_ordinary_variations_give_the_same_run():
+    succeed("fit", "--config=cartpole/qrdqn", *SHORT, "--run_dir=shipped")
+    for name, vary in VARIATIONS.items():
+        assert vary(SHIPPED) != SHIPPED.encode(), name
+        Path("é è 🙂.yaml").write_bytes(vary(SHIPPED))
+        succeed("fit", "--config", "é è 🙂.yaml", *SHORT, f"--run_dir=é {name}")
+        assert read_config(Path(f"é {name}/config.yaml")) == read_config(Path("shipped/config.yaml")), name
+
+
+@pytest.mark.parametrize("name", packaged())
+def test_every_packaged_config_reads_the_same_under_them(name):
+    for variation in list(VARIATIONS)[:-2]:
+        Path("varied.yaml").write_bytes(VARIATIONS[variation](packaged()[name].read_text()))
+        varied, shipped = (
+            {k: v for k, v in read_config(path).items() if k != "trainer"}
+            for path in (Path("varied.yaml"), packaged()[name])
+        )
+        for config in (varied, shipped):
+            config.get("data", {}).pop("env_kwargs", None)  # the environment's own, where quotes mean text
+        assert varied == shipped, variation
+
+
+@pytest.mark.parametrize(("text", "message"), [("", "no agent is named"), ("modle: DQN\n", "`modle` misspelled")])
+def test_a_config_without_an_agent_is_named(text, message):
+    Path("bad.yaml").write_text(text)
+    assert re.search(f"bad.yaml: .*{message}", refuse("fit", "--config=bad.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("data:\n  num_env: 2\n", "num_envs"),
+        ("model:\n  init_args:\n    gama: 2\n", "Did you mean gamma"),
+        ("data:\n  num_envs: 2\n  num_envs: 3\n", "line 3: num_envs is given twice"),
+        ("data:\n\tnum_envs: 2\n", "not tabs"),
+        ("model:\n  init_args:\n    gamma: 2\n", "gamma must be"),
+        ("model:\n  init_args:\n    gamma: None\n", "gamma must be"),
+        ("data:\n  rollout_length: 2\n", "ReplayDataModule, which has no rollout_length"),
+        ("seed_everything: None\n", "seed_everything must be"),
+        ("a: " + "[" * 30 + "]" * 30, "20 levels"),
+        pytest.param("# " + "x" * 10**6, "larger than", id="large"),
+        ("- 1\n", "must hold keys"),
+        ("lit_rl_format: 2\n", "newer lit_rl"),
+        ("a: &a [*a, *a]\n", "expands to more than"),
+    ],
+)
+def test_a_bad_config_file_is_named(text, message):
+    Path("bad.yaml").write_text(text)
+    error = refuse("fit", *CARTPOLE, "--config=bad.yaml")
+    assert "bad.yaml" in error and message in error
+
+
+def needs_an_extra(name):
+    return name.startswith(("dmc-", "minatar-", "pong/", "hopper/", "popgym-", "simple-spread/"))
+
+
+def shortened(config):
+    """Flags for a few updates, and the option that holds the run's length."""
+    quiet = ["--evaluation.max_episode_steps=3", "--model.fast=false", *TINY_RUN[-4:]]
+    if "dataset" in config["data"]:
+        return [*quiet, "--data.updates_per_epoch=80", "--data.batch_size=4"], "--data.total_updates"
+    sizes = ["--data.num_envs=2", "--data.steps_per_epoch=80"]
+    if config["model"]["class_path"] == "lit_rl.IC3Net":
+        return [*quiet, *sizes, "--data.batch_size=1"], "--data.total_steps"
+    if config["model"]["class_path"] == "lit_rl.PPO":
+        return [*quiet, *sizes, "--data.batch_size=40", "--data.rollout_length=20"], "--data.total_steps"
+    replay = ["--data.warmup_steps=64", "--data.capacity=1000", "--data.batch_size=4", "--data.updates_per_step=0.0625"]
+    replay += ["--data.demonstrations.pretrain_updates=2"] * ("demonstrations" in config["data"])
+    return [*quiet, *sizes, *replay], "--data.total_steps"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.exhaustive] * needs_an_extra(name)) for name in packaged() if "/" in name],
+)
+def test_every_packaged_config_trains_and_resumes_exactly(name):
+    if "datasets/" in (text := packaged()[name].read_text()):
+        runpy.run_path(str(Path(__file__).parents[1] / "examples" / "make_datasets.py"), run_name="__main__")
+    short, length = shortened(yaml.safe_load(text))
+    succeed("fit", "--config", name, *short, "--run_dir=whole", f"{length}=200")
+    succeed("fit", "--config", name, *short, "--run_dir=parts", f"{length}=80")
+    succeed("fit", "--resume=parts", f"{length}=200")
+    assert metrics("parts")[-1]["updates"] > metrics("parts")[0]["updates"]
+    assert_same_weights("whole", "parts")
