@@ -80,7 +80,7 @@ TABLES = {
         "predator-prey-easy/ic3net": team(3, "steps", "length_mean", 9.5),
         "predator-prey-easy/iric": team(1, "steps", "length_mean"),
         "predator-prey-medium/ic3net": team(1, "steps", "length_mean", 16),
-        "traffic-junction-easy/ic3net": team(1, "success", "success_rate", 0.9),
+        "traffic-junction-easy/ic3net": team(3, "success", "success_rate", 0.9),
         "traffic-junction-easy/iric": team(1, "success", "success_rate"),
         "traffic-junction-medium/ic3net": team(1, "success", "success_rate"),
         "simple-spread/ic3net": team(1, "return", "return_mean"),

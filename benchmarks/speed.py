@@ -17,6 +17,7 @@ import time
 import warnings
 
 import costs
+import loading
 import offline
 import on_policy
 import time_to_score
@@ -60,6 +61,7 @@ SECTIONS = {
     "time-to-score": time_to_score.measure,
     "costs": costs.measure,
     "on-policy": on_policy.measure,
+    "loading": loading.measure,
     "offline": offline.measure,
 }
 

@@ -2,9 +2,11 @@
 model:
   class_path: lit_rl.IC3Net
   init_args:
-    gamma: 0.9
+    initial_gate_rate: 0.97
+    gamma: 0.8
     reward_scale: 0.1
     normalize_obs: true
+    value_weight: 2
     entropy_weight: 0.01
     max_grad_norm: 1
     lr: 5e-3

@@ -220,6 +220,10 @@ class Agent(L.LightningModule):
         elif self.global_step:
             raise ConfigError("This Trainer has already run. To go on, save a checkpoint and give it to a new one.")
         self.updater.start(resumed and resumed["statistics"])
+        if self.fast:
+            from lit_rl.agents.fast import FastPath  # importing the compiler takes a second
+
+            self.updater.use_fast_path(FastPath(self.updater))
         if resumed is not None and len(resumed["generators"]) == self.trainer.world_size:
             restore_global_generators(resumed["generators"][self.global_rank], self.device)
         elif self.trainer.world_size > 1:

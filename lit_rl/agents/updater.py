@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,10 +15,6 @@ from lit_rl.distributed import average_
 from lit_rl.errors import DivergenceError
 from lit_rl.networks.encoders import LeafEncoder
 from lit_rl.protocols import Leaves, PolicyState
-
-if TYPE_CHECKING:
-    from lit_rl.agents.base import Agent
-    from lit_rl.agents.fast import FastPath
 
 _UNCHANGED = contextlib.nullcontext()
 
@@ -36,10 +32,10 @@ class Updater:
 
     statistics: Statistics
 
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: Any) -> None:
         self.agent = agent
         self.errors: Tensor | None = None
-        self.fast_path: FastPath | None = None
+        self.fast_path: Any = None
         self._probe, self._nested = next(agent.parameters()), agent.spaces.observations.nested
         self._leaves = list(agent.spaces.observations.leaves)
         # A user's encoder may hold dropout or batch normalisation. Ours do not, so they skip the switching.
@@ -51,12 +47,11 @@ class Updater:
         self.parameters = [p for group in agent.optimization.optimizer.param_groups for p in group["params"]]
         self._optimizer: Any = agent.optimizers()
         self._distributed = agent.trainer.world_size > 1
-        if agent.fast:
-            from lit_rl.agents.fast import FastPath  # importing the compiler takes a second
 
-            self.fast_path = FastPath(self)
-            if obstacle := self.fast_path.obstacle():
-                self.fall_back(obstacle)
+    def use_fast_path(self, fast_path: Any) -> None:
+        self.fast_path = fast_path
+        if obstacle := fast_path.obstacle():
+            self.fall_back(obstacle)
 
     def stop(self) -> None:
         self.fast_path = None

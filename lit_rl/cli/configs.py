@@ -34,6 +34,7 @@ def run(argv: list[str]) -> None:
     if name := parser.parse_args(argv).name:
         print(find_config(name).read_text(encoding="utf-8"), end="")
         return
+    width = max(map(len, packaged())) + 2
     for name, path in packaged().items():
         summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
-        print(f"{name:<30}{summary}")
+        print(f"{name:<{width}}{summary}")

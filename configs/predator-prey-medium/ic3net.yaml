@@ -1,0 +1,23 @@
+# IC3Net on medium Predator-Prey.
+model:
+  class_path: lit_rl.IC3Net
+  init_args:
+    # With a second pass, news of the prey arrives in the step in which it is found.
+    communication_passes: 2
+    share_passes: true
+    initial_gate_rate: 0.97
+    gamma: 0.93
+    value_weight: 2
+    entropy_weight: 0.01
+    max_grad_norm: 1
+    lr: 4e-3
+    lr_scheduler:
+      class_path: LinearLR
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 9000}
+data:
+  env: lit_rl/PredatorPrey-v0
+  env_kwargs: {difficulty: medium}
+  total_steps: 6000000
+  steps_per_epoch: 600000
+  num_envs: 32
+evaluation: {episodes: 100, num_envs: 100}
