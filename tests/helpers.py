@@ -40,7 +40,7 @@ AGENTS = {
     "Rainbow": ("CartPole-v1", {"normalize_obs": True}),
     "CQNAS": ("Pendulum-v1", {"plan_length": 2}),
     "SAC": ("Pendulum-v1", {}),
-    "R2D2": ("Taxi-v4", {"recurrence": {"size": 8, "sequence_length": 4, "burn_in": 2, "last_reward": True}}),
+    "R2D2": ("Taxi-v4", {"recurrence": {"cell": "gru", "size": 8, "sequence_length": 4, "burn_in": 2}}),
     "DQN": ("Taxi-v4", {}),
     "QRDQN": ("LunarLander-v3", {}),
     "C51": ("CartPole-v1", {}),

@@ -19,6 +19,15 @@ class SendSignal(L.Callback):
             os.kill(os.getpid(), getattr(signal, self.name))
 
 
+class SaveAt(L.pytorch.callbacks.Checkpoint):
+    def __init__(self, update: int, name: str):
+        self.update, self.name = update, name
+
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step == self.update:
+            trainer.save_checkpoint(os.path.join(trainer.checkpoint_callback.dirpath, self.name), weights_only=False)
+
+
 class Crash(L.Callback):
     def __init__(self, update: int):
         self.update = update

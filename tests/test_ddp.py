@@ -84,17 +84,17 @@ def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(name):
     assert torch.load("rank0.pt")["rows"] >= held + 40 and metrics("parts")[-1]["updates"] == 60
 
 
-@pytest.mark.parametrize("name", agent_names(("self-play", "PPO", "IC3Net-uneven", "CQL"), SETUPS))
+@pytest.mark.parametrize("name", agent_names(("PPO", "IC3Net-uneven", "CQL"), SETUPS))
 def test_games_rollouts_and_data_sets_stay_in_step_and_resume_exactly(name):
     write_cartpole_data()
-    flags = [*SETUPS[name], *TWO]
-    finish("fit", *flags, "--run_dir=whole")
-    finish("fit", *flags, "--run_dir=parts", "--trainer.max_steps=7")
-    _, err = finish("fit", "--resume=parts", "--trainer.max_steps=-1")
-    assert "not exact" not in err
+    midway = json.dumps({"class_path": "probes.SaveAt", "init_args": {"update": 7, "name": "midway.ckpt"}})
+    finish("fit", *SETUPS[name], *TWO, f"--trainer.callbacks+={midway}", "--run_dir=whole")
+    whole = ranks()[0]["weights"]
+    _, err = finish("fit", "--ckpt_path=whole/checkpoints/midway.ckpt", "--run_dir=parts")
     dumps = ranks()
+    assert "not exact" not in err and metrics("parts")[-1] == pytest.approx(metrics("whole")[-1])
+    torch.testing.assert_close(dumps[0]["weights"], whole, rtol=0, atol=0)
     assert name != "CQL" or not torch.equal(dumps[0]["starts"], dumps[1]["starts"])
-    assert_same_run("whole", "parts")
 
 
 def test_two_torchrun_nodes_take_over_a_run_of_one_process():

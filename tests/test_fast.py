@@ -13,6 +13,7 @@ from gymnasium import spaces
 from helpers import (
     AGENTS,
     CARTPOLE,
+    SETUPS,
     agent_names,
     finish,
     fit,
@@ -21,6 +22,7 @@ from helpers import (
     make_trainer,
     metrics,
     succeed,
+    write_cartpole_data,
 )
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 
@@ -88,6 +90,22 @@ def test_it_learns_from_pixels_and_vectors_in_bf16():
 def test_it_learns_cartpole():
     succeed("fit", "--config=fast", "--config=cartpole/qrdqn", "--run_dir=run")
     assert json.loads(succeed("evaluate", "run", "--json"))["return_mean"] >= 475
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the support")
+@pytest.mark.parametrize("name", agent_names(["PPO"], ["PPO", "PPO-team", "CQL", "BCQ", "demonstrations"]))
+def test_it_matches_the_default_path_on_rollouts_teams_and_data_sets(name):
+    write_cartpole_data()
+    steady = ["--model.optimizer={class_path: Adam, init_args: {eps: 0.001}}", "--trainer.max_steps=15"]
+    for fast in ("false", "true"):
+        succeed("fit", *SETUPS[name], *steady, f"--model.fast={fast}", f"--run_dir={fast}")
+    assert_close(lit_rl.load("false"), lit_rl.load("true"))
+
+
+@pytest.mark.parametrize(("name", "reason"), [("IC3Net", "whole episodes differ"), ("VDN", "LSTM kernel")])
+def test_what_cannot_be_traced_gets_the_default_path_and_the_reason(name, reason):
+    with pytest.warns(UserWarning, match=reason):
+        succeed("fit", *SETUPS[name], "--config=fast", "--trainer.max_steps=1")
 
 
 def test_another_optimizer_gets_the_default_path_and_the_reason():

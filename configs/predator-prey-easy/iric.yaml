@@ -10,11 +10,11 @@ model:
     lr: 4e-3
     lr_scheduler:
       class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 3100}
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 2400}
 data:
   env: lit_rl/PredatorPrey-v0
   env_kwargs: {difficulty: easy}
-  total_steps: 3200000
-  steps_per_epoch: 320000
+  total_steps: 2500000
+  steps_per_epoch: 250000
   num_envs: 64
 evaluation: {episodes: 100, num_envs: 100}

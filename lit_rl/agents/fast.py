@@ -34,6 +34,8 @@ class FastPath:
             return f"it runs on CPU and CUDA, not on {self._agent.device.type}"
         if self._agent.data_needs().whole_episodes:
             return "batches of whole episodes differ in length"
+        if self._agent.device.type == "cpu" and any(isinstance(module, nn.LSTM) for module in self._agent.modules()):
+            return "the CPU's fused LSTM kernel cannot be traced, though a GRU can"
         if not is_plain_adam(optimizer):
             return "it needs plain Adam or AdamW"
         return None
