@@ -30,7 +30,7 @@ class ExpectedSarsa(lit_rl.OffPolicyAgent):
 
     def loss(self, batch):
         with torch.no_grad():
-            following = self.target_critic(self.features(batch.next_obs))
+            following = self.target_critic(self.target_features(batch.next_obs))
             policy = masked_log_softmax(following / self.temperature, batch.next_mask).exp()
             target = bellman_target(batch.reward * self.reward_scale, batch.discount, (policy * following).sum(-1))
         values = pick(self.critic(self.features(batch.obs)), batch.action[:, 0])

@@ -5,6 +5,7 @@ import importlib
 import math
 import numbers
 from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -62,6 +63,11 @@ def check_choice(name: str, value: Any, choices: Iterable[str]) -> str:
     if value not in options:
         raise ConfigError(f"{name} must be one of {', '.join(options)}; got {value!r}.")
     return str(value)
+
+
+def check_new(path: Path) -> None:
+    if path.exists():
+        raise ConfigError(f"{path} exists. Delete it, or choose another name.")
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

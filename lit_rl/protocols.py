@@ -20,7 +20,7 @@ Observation = Tensor | Mapping[str, Tensor]
 
 ALIVE = "/alive"  # beside the leaves of a team: which rows hold a player
 LAST_REWARD = "last_reward"  # where a policy's state has this entry, whoever steps the environment fills it
-LAST_ACTION = "last_action"
+LAST_ACTION, STARTED = "last_action", "started"  # the second is 0 until there has been one
 TALKING = "talking"  # where a policy's state has this entry, it is shown in videos
 
 

@@ -40,7 +40,7 @@ AGENTS = {
     "Rainbow": ("CartPole-v1", {"normalize_obs": True}),
     "CQNAS": ("Pendulum-v1", {"plan_length": 2}),
     "SAC": ("Pendulum-v1", {}),
-    "R2D2": ("Taxi-v4", {"recurrence": {"cell": "gru", "size": 8, "sequence_length": 4, "burn_in": 2}}),
+    "R2D2": ("Taxi-v4", {"recurrence": {"cell": "gru", "hidden_size": 8, "sequence_length": 4, "burn_in": 2}}),
     "DQN": ("Taxi-v4", {}),
     "QRDQN": ("LunarLander-v3", {}),
     "C51": ("CartPole-v1", {}),
@@ -54,7 +54,7 @@ AGENTS = {
 QUIET = [*TINY_RUN[-4:], "--evaluation.max_episode_steps=12"]
 ROLLOUTS = ["--data.total_steps=400", "--data.steps_per_epoch=150", "--data.num_envs=2", *QUIET]
 OFFLINE = ["--data.dataset=data.npz", "--data.total_updates=50", "--data.updates_per_epoch=20", *QUIET]
-MEMORY = "--model.recurrence={size: 8, sequence_length: 3, burn_in: 1, last_reward: true}"
+MEMORY = "--model.recurrence={hidden_size: 8, sequence_length: 3, burn_in: 1, last_reward: true}"
 SELF_PLAY = "--trainer.callbacks+={class_path: lit_rl.callbacks.SelfPlay, init_args: {every_steps: 20, pool_size: 2}}"
 CURRICULUM = "{class_path: lit_rl.callbacks.AddRateCurriculum, init_args: {start: 0, hold_steps: 20, ramp_steps: 300}}"
 
@@ -89,7 +89,7 @@ SETUPS = {
         "--model=IC3Net",
         "--model.hidden_size=8",
         "--data.env=lit_rl/TrafficJunction-v0",
-        "--data.env_kwargs={max_steps: 5}",
+        "--data.env_kwargs={max_episode_steps: 5}",
         "--data.batch_size=1",
         *ROLLOUTS,
         f"--trainer.callbacks+={CURRICULUM}",
@@ -98,7 +98,7 @@ SETUPS = {
         "--model=IC3Net",
         "--model.hidden_size=8",
         "--data.env=lit_rl/PredatorPrey-v0",
-        "--data.env_kwargs={size: 2, predators: 2, max_steps: 6}",
+        "--data.env_kwargs={size: 2, predators: 2, max_episode_steps: 6}",
         *ROLLOUTS,
     ],
     "CQL": ["--model=CQL", "--model.prioritized=true", "--data.env=CartPole-v1", *OFFLINE],

@@ -39,13 +39,21 @@ def test_ordinary_variations_give_the_same_run():
 def test_every_packaged_config_reads_the_same_under_them(name):
     for variation in list(VARIATIONS)[:-2]:
         Path("varied.yaml").write_bytes(VARIATIONS[variation](packaged()[name].read_text()))
-        varied, shipped = (
-            {k: v for k, v in read_config(path).items() if k != "trainer"}
-            for path in (Path("varied.yaml"), packaged()[name])
-        )
+        varied, shipped = read_config(Path("varied.yaml")), read_config(packaged()[name])
         for config in (varied, shipped):
             config.get("data", {}).pop("env_kwargs", None)  # the environment's own, where quotes mean text
         assert varied == shipped, variation
+
+
+def test_infinity_is_a_number_and_quotes_are_kept_for_a_users_own_classes():
+    Path("mine.yaml").write_text('checkpoint: {every_minutes: .inf}\ntrainer: {log_every_n_steps: "1e1"}\n')
+    succeed("fit", *CARTPOLE, "--config=mine.yaml", "--run_dir=run", "--data.total_steps=80")
+    succeed("fit", "--resume=run", "--data.total_steps=160")
+    assert [row["updates"] for row in metrics("run")] == [10, 20, 30]
+    Path("mine.yaml").write_text('model: {init_args: {gamma: 2, encoder: {init_args: {key: "007"}}}}')
+    assert read_config(Path("mine.yaml"))["model"]["init_args"]["encoder"] == {"init_args": {"key": "007"}}
+    Path("mine.yaml").write_text("model: {init_args: {gamma: 2}}")
+    assert "mine.yaml: gamma" in refuse("fit", "--resume=run", "--config=mine.yaml")
 
 
 @pytest.mark.parametrize(("text", "message"), [("", "no agent is named"), ("modle: DQN\n", "`modle` misspelled")])

@@ -112,6 +112,12 @@ def test_shuffled_transitions_keep_their_own_next_observations():
     assert [(obs[0], following[0]) for obs, _, _, following, _ in rows] == [(0, 1), (1, 2), (7, 8)]
 
 
+def test_entries_of_next_observations_are_matched_by_name():
+    seen, following = {"a": [0, 1.0], "b": [5, 6.0]}, {"b": [6, 7.0], "a": [1, 2.0]}
+    arrays = {"obs": seen, "next_obs": following, "action": [0, 1], "reward": [1, 1], "terminal": [0, 1]}
+    assert load_dataset(arrays).episodes == 1
+
+
 def changed(name, row, value):
     def change(arrays):
         arrays[name] = arrays[name].astype(float)

@@ -16,7 +16,7 @@ from lit_rl.spaces.description import follow, walk
 VECTOR = spaces.Box(990, 1010, (3,), np.float64)
 NESTED = spaces.Dict(image=spaces.Box(0, 255, (6, 6, 2), np.uint8), tile=spaces.Discrete(4, start=1), speed=VECTOR)
 CHOICE, CHOICES, BOX = spaces.Discrete(5, start=-2), spaces.MultiDiscrete([4, 3]), spaces.Box(-1, 3, (2,), np.float64)
-MEMORY = {"size": 8, "last_reward": True}
+MEMORY = {"hidden_size": 8, "last_reward": True}
 
 # The agent, its options, and the spaces of observations and actions.
 CASES = {

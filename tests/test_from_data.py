@@ -91,7 +91,7 @@ def test_only_successful_episodes_are_relabelled(criterion):
 
 def test_action_bounds_come_from_the_demonstrations_and_stay_with_the_agent():
     env = functools.partial(tasks.Bandit, spaces.Box(-9, 9, (2,)), lambda action, _: action.sum())
-    options = lit_rl.Demonstrations(pulls([[1, -5], [2, 8]], [0, 0]), action_bounds=True)
+    options = lit_rl.Demonstrations(pulls([[1, -5], [2, 8]], [0, 0]), narrow_actions=True)
     data = fit(lit_rl.CQN(**SMALL), env, 200, [RunCheckpoint("run")], demonstrations=options)
     layout, taken = lit_rl.load("run/last.ckpt").spaces.actions, all_transitions(data).action.numpy()
     assert [*layout.low, *layout.high] == pytest.approx([0.8, -6, 2.4, 9])
@@ -169,7 +169,7 @@ def test_a_recurrent_agent_learns_offline():
         for guess in (0, 1)
     ]
     agent = offline(
-        lit_rl.CQL(recurrence=lit_rl.Recurrence(size=8, last_action=False), lr=0.01, **SMALL), episodes, 100
+        lit_rl.CQL(recurrence=lit_rl.Recurrence(hidden_size=8, last_action=False), lr=0.01, **SMALL), episodes, 100
     )
     for cue in (-1, 1):
         state = agent.predict([0], agent.predict([cue])[1])[1]
@@ -188,7 +188,7 @@ def test_a_recurrent_agent_learns_offline():
         ),
         (
             lambda: fit(
-                lit_rl.DQN(), tasks.Counter, demonstrations={"dataset": pulls([0], [0]), "action_bounds": True}
+                lit_rl.DQN(), tasks.Counter, demonstrations={"dataset": pulls([0], [0]), "narrow_actions": True}
             ),
             "needs Box",
         ),

@@ -131,7 +131,9 @@ def test_what_cannot_work_is_refused(flags, advice):
     assert advice in refuse("fit", *TICTACTOE, *(flag.replace(":2", ": 2") for flag in flags.split()))
 
 
-@pytest.mark.parametrize("options", [{}, {"head": lit_rl.QuantileHead(4)}, {"recurrence": lit_rl.Recurrence(size=8)}])
+@pytest.mark.parametrize(
+    "options", [{}, {"head": lit_rl.QuantileHead(4)}, {"recurrence": lit_rl.Recurrence(hidden_size=8)}]
+)
 def test_vdn_splits_a_shared_reward_and_iql_gives_each_the_whole(options):
     obs = np.eye(2, dtype=np.float32)
     summed = learn(lit_rl.QAgent, zoo.Shares, 150, vdn=True, prioritized=True, **options).q_values(obs)

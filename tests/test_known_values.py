@@ -84,7 +84,7 @@ def test_two_peaks_are_learned_and_cvar_takes_the_safe_arm(head):
 
 def test_importance_weights_undo_the_bias_of_priorities():
     env = bandit(spaces.Discrete(1), lambda _, rng: rng.random() < 0.1)
-    samplers = [lit_rl.PrioritizedSampler(alpha=1, beta=beta, beta_end=beta) for beta in (1, 0)]
+    samplers = [lit_rl.PrioritizedSampler(alpha=1, beta_start=beta, beta_end=beta) for beta in (1, 0)]
     corrected, biased = (learn(lit_rl.DQN, env, 200, data={"sampler": s}).q_values(ORIGIN).item() for s in samplers)
     assert corrected == pytest.approx(0.1, abs=0.04) and biased > 0.2
 
@@ -160,7 +160,8 @@ def test_discrete_sac_learns_the_soft_optimum_under_masks():
     agent = learn(lit_rl.SAC, tasks.Corridor, 200, gamma=0.5, temperature=1, learn_temperature=False)
     actions, _ = agent.predict(np.ones(3000, int), deterministic=False, action_masks=np.tile([1, 0, 1], (3000, 1)))
     assert np.bincount(actions) / 3000 == pytest.approx([1 / (1 + np.e), 0, np.e / (1 + np.e)], abs=0.04)
-    values = agent.critic(agent.features(agent.updater.tensors({"": np.array([0])}, None)[0]), None, None, False).values
+    obs = agent.updater.tensors({"": np.array([0])}, None, {})[0]
+    values = agent.critic(agent.features(obs), None, None, False).values
     np.testing.assert_allclose(values.detach(), 0.5 * np.log(np.e + np.e**2), atol=0.05)
 
 

@@ -132,7 +132,7 @@ def test_masks_hold_while_learning(make):
     agent = make(lr=0.01)
     train(agent, tasks.Corridor, 1024, **({"rollout_length": 32} if make is lit_rl.PPO else {}))
     state = agent.predict(0, action_masks=[1, 1, 1])[1]
-    assert agent.predict(1, state, action_masks=[1, 0, 1])[0] == 2
+    assert agent.predict(1, state, infos={"action_mask": [1, 0, 1]})[0] == 2
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,7 @@ def test_predict_with_infos_follows_the_policy_that_is_evaluated():
 
 def test_a_new_car_starts_with_a_clear_memory_and_gradients_are_cut():
     agent = lit_rl.IC3Net(8, communication="none", backprop_steps=4, lr=1e-30)
-    (batch,) = train(agent, functools.partial(TrafficJunction, cars=1, add_rate=1, max_steps=60), 1, num_envs=1)
+    (batch,) = train(agent, functools.partial(TrafficJunction, cars=1, add_rate=1, max_episode_steps=60), 1, num_envs=1)
     batch.obs.requires_grad_()
     hidden, arrivals = agent.unroll(batch)[1], 1 + batch.ended[0, :-1, 0].nonzero().flatten()
     assert len(arrivals) > 1 and all(torch.allclose(hidden[1], hidden[time]) for time in arrivals)

@@ -276,4 +276,4 @@ def test_every_agent_is_in_the_shared_suites():
         for name in lit_rl.__all__
         if isinstance(cls := getattr(lit_rl, name), type) and issubclass(cls, lit_rl.Agent)
     }
-    assert agents - set(AGENTS) - set(SETUPS) == {"Agent", "OffPolicyAgent", "QAgent"}
+    assert agents - set(AGENTS) - set(SETUPS) == {"Agent", "OffPolicyAgent", "OnPolicyAgent", "QAgent"}

@@ -105,7 +105,7 @@ def test_value_rescaling():
 
 def frozen(env, **memory):
     """An untrained agent after warm-up, and every sequence that it stored."""
-    agent = lit_rl.R2D2(lit_rl.Recurrence(**{"size": 8, "last_reward": True, **memory}), hidden_sizes=[8])
+    agent = lit_rl.R2D2(lit_rl.Recurrence(**{"hidden_size": 8, "last_reward": True, **memory}), hidden_sizes=[8])
     data = fit(agent, env, 120, warmup_steps=200)
     return agent, all_transitions(data, sequences=agent.data_needs().sequences)
 
@@ -172,7 +172,7 @@ def score(agent, env, episodes=40):
 
 
 def remembering(env=tasks.Cue, updates=150, **options):
-    memory = lit_rl.Recurrence(size=16, **options.pop("memory", {"sequence_length": 4, "burn_in": 0}))
+    memory = lit_rl.Recurrence(hidden_size=16, **options.pop("memory", {"sequence_length": 4, "burn_in": 0}))
     return learn(lit_rl.R2D2, env, updates, gamma=0.9, recurrence=memory, data={"batch_size": 16}, **options)
 
 
@@ -187,7 +187,7 @@ def test_r2d2_remembers_a_cue_and_dqn_cannot():
     [
         {"head": lit_rl.CategoricalHead(11, 0, 1), "memory": {"cell": "gru", "sequence_length": None}},
         {"head": lit_rl.QuantileHead(4), "ensemble": lit_rl.Ensemble(), "normalize_obs": True},
-        {"head": lit_rl.ImplicitQuantileHead(4, samples=4), "layer_norm": False},
+        {"head": lit_rl.ImplicitQuantileHead(4, samples=4), "layer_norm": False, "n_step": 1, "updates": 250},
         {"head": lit_rl.LearnedFractionHead(4), "double": False},
         {"munchausen": lit_rl.Munchausen()},
         {"codec": lit_rl.CoarseToFine(2, 2)},
@@ -203,7 +203,7 @@ def test_memory_combines_with_every_head_and_codec(options):
 
 def test_a_time_limit_is_bootstrapped_through():
     endless = functools.partial(tasks.Counter, 5, scale=0)
-    memory = lit_rl.Recurrence(size=8, sequence_length=5, burn_in=0, last_action=False)
+    memory = lit_rl.Recurrence(hidden_size=8, sequence_length=5, burn_in=0, last_action=False)
     agent = learn(lit_rl.R2D2, endless, 200, gamma=0.9, recurrence=memory, data={"batch_size": 16})
     assert agent.q_values(tasks.ZERO) == pytest.approx([10, 10], abs=1)
 
@@ -211,7 +211,9 @@ def test_a_time_limit_is_bootstrapped_through():
 def test_nested_stacked_images_train():
     space = spaces.Dict(image=spaces.Box(0, 255, (6, 6, 1), np.uint8), tile=spaces.Discrete(3))
     env = functools.partial(tasks.Noise, space, spaces.MultiDiscrete([2, 3]), masked=True)
-    agent = lit_rl.R2D2(lit_rl.Recurrence(size=8, sequence_length=3, burn_in=1), augmentation=lit_rl.RandomShift(1))
+    agent = lit_rl.R2D2(
+        lit_rl.Recurrence(hidden_size=8, sequence_length=3, burn_in=1), augmentation=lit_rl.RandomShift(1)
+    )
     agent.build(Spaces(gym.wrappers.FrameStackObservation(env(), 2).observation_space, env().action_space, True))
     before = [parameter.clone() for parameter in agent.encoder.parameters()]
     fit(agent, env, frame_stack=2)

@@ -158,7 +158,7 @@ def two_priorities(**options):
 
 
 def test_priorities_set_frequencies_and_annealed_weights():
-    _, picker, rng = two_priorities(beta=0, anneal_steps=100)
+    _, picker, rng = two_priorities(beta_start=0, anneal_steps=100)
     for step, beta in [(0, 0), (50, 0.5), (500, 1)]:
         slots, weights = picker.pick(rng, 1000, step)
         assert np.bincount(slots).tolist() == [250, 750]

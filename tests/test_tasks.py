@@ -66,7 +66,7 @@ def test_arrays_give_what_single_environments_give(variant, seed):
     ("mode", "one", "both"), [("mixed", 0, 0), ("cooperative", 0.05, 0.1), ("competitive", 0.05, 0.025)]
 )
 def test_a_hunt_worked_by_hand(mode, one, both):
-    env = PredatorPrey(size=3, predators=2, mode=mode, talking_prey=True, max_steps=4)
+    env = PredatorPrey(size=3, predators=2, mode=mode, talking_prey=True, max_episode_steps=4)
     env.reset(seed=0)
     env.world["cells"][0] = [0, 5, 4]  # a corner, the right edge, and the prey in the middle
     obs, rewards, *_ = step(env, UP, RIGHT, LEFT)  # into the walls
@@ -100,7 +100,7 @@ def junction(arrivals, **options):
 
 @pytest.mark.parametrize("careful", [False, True])
 def test_two_cars_meet_worked_by_hand(careful):
-    env = junction([(0, 0), (0, 1)], cars=2, max_steps=9)
+    env = junction([(0, 0), (0, 1)], cars=2, max_episode_steps=9)
     history = [step(env, GAS, BRAKE if careful and time == 3 else GAS) for time in range(9)]
     crash = 0 if careful else 10
     assert [rewards[0] for _, rewards, *_ in history] == pytest.approx(

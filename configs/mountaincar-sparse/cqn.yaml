@@ -23,4 +23,4 @@ data:
     dataset: datasets/mountaincar-demos.npz
     pretrain_updates: 500
     relabel: true
-    action_bounds: true
+    narrow_actions: true

@@ -32,17 +32,17 @@ class ActionSequence(Part):
 
     def initial_state(self, batch_size: int, dims: int) -> PolicyState:
         """For each coming step: the average plan so far, its total weight, and the number of plans in it."""
-        shapes = {"plan": dims, "weight": 1, "count": 1}
+        shapes = {"plan": dims, "plan_weight": 1, "plan_count": 1}
         return {name: np.zeros((batch_size, self.length, size), np.float32) for name, size in shapes.items()}
 
     def follow(self, plan: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         """The actions `[B, D]` for now and the next state, given a new `plan [B, S, D]`."""
         if self.temporal_ensemble:
-            weight = torch.exp(-self.decay * state["count"])
+            weight = torch.exp(-self.decay * state["plan_count"])
         else:
-            weight = (state["weight"][:, :1] == 0).float()
-        total = state["weight"] + weight
+            weight = (state["plan_weight"][:, :1] == 0).float()
+        total = state["plan_weight"] + weight
         average = state["plan"] + (plan - state["plan"]) * (weight / total.clamp(min=1))
-        merged = {"plan": average, "weight": total, "count": state["count"] + 1}
+        merged = {"plan": average, "plan_weight": total, "plan_count": state["plan_count"] + 1}
         shifted = {name: torch.cat([a[:, 1:], torch.zeros_like(a[:, :1])], 1) for name, a in merged.items()}
         return average[:, 0], shifted

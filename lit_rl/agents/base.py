@@ -175,10 +175,10 @@ class Agent(L.LightningModule):
             deterministic: False explores, as at the end of training.
             action_masks: The legal actions, unless they are part of `obs`.
             reward: What the last action earned, for an agent that was trained with `last_reward`.
-            infos: With observations by player, their infos, for `action_mask`, `alive` and `new_agent`.
+            infos: What came with `obs`, for its `action_mask`; by player also for `alive` and `new_agent`.
         """
-        if infos is not None:
-            obs, episode_start, action_masks = apply_infos(infos, obs, episode_start, action_masks)
+        if infos is not None and hasattr(self, "spaces"):
+            obs, episode_start, action_masks = apply_infos(self.spaces, infos, obs, episode_start, action_masks)
         query = self.query(obs, action_masks)
         state = self.initial_state(rows_in(query.obs)) if state is None else query.resume(state, episode_start, reward)
         exploring = None if deterministic else Exploring(self.env_steps, self._rng)

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from lit_rl.actions.exploration import STATE_PREFIX
 from lit_rl.agents.base import Agent
-from lit_rl.errors import ConfigError, first_line, import_extra
+from lit_rl.errors import ConfigError, check_new, first_line, import_extra
 from lit_rl.runs.files import replacing
 from lit_rl.spaces.description import walk
 
@@ -66,8 +66,7 @@ def export(agent: Agent, path: str | os.PathLike[str]) -> tuple[list[str], list[
     path = Path(path)
     if path.suffix not in (".onnx", ".pt2"):
         raise ConfigError(f"An exported policy must end in .onnx or .pt2; got {path}.")
-    if path.exists():
-        raise ConfigError(f"{path} exists. Delete it, or choose another name.")
+    check_new(path)
     if path.suffix == ".onnx":
         import_extra("onnxscript", "ONNX export", "export")
     policy, content = GreedyPolicy(agent.snapshot()).eval(), io.BytesIO()

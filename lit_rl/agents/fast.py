@@ -73,7 +73,7 @@ class FastPath:
     def _prepare_update(self, kind: type, fields: dict[str, Any], inputs: list[Tensor]) -> bool:
         optimizer = self._agent.optimization.optimizer
         self._adam = TracedAdam(optimizer, self._agent.device)
-        optimizer._opt_called = True  # type: ignore[attr-defined]  # or schedules warn that it never steps
+        vars(optimizer)["_opt_called"] = True  # or schedules warn that it never steps
 
         def update(tensors: Sequence[Tensor]) -> list[Tensor]:
             outputs = self._updater.compute(from_fields(kind, _refill(fields, tensors)), self._step)

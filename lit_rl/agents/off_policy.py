@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from lit_rl.agents.base import Agent
 from lit_rl.errors import ConfigError, check_count, check_number
@@ -56,6 +56,10 @@ class OffPolicyAgent(Agent):
         self.target_encoder = frozen_copy(self.encoder) if copied else None
         for name in self.followed:
             setattr(self, f"target_{name}", frozen_copy(self.get_submodule(name)))
+
+    def target_features(self, obs: Any) -> Tensor:
+        """Like `features`, from the target network's encoder."""
+        return (self.encoder if self.target_encoder is None else self.target_encoder)(self.inputs.forward(obs))
 
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
         names = ["encoder"] * (self.target_encoder is not None) + list(self.followed)

@@ -1,4 +1,4 @@
-"""Named settings of `QAgent`. Each also takes all of its other options."""
+"""Named settings of `QAgent`. Each also takes its other options, except the part that the preset fixes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -80,7 +80,7 @@ class FQF(QAgent):
         quantiles: int = 16,
         kappa: float = 1.0,
         fraction_lr_scale: float = 0.01,
-        entropy_weight: float = 0.0,
+        fraction_entropy_weight: float = 0.0,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `QAgent`.
@@ -89,9 +89,11 @@ class FQF(QAgent):
             quantiles: Fractions for each state.
             kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
             fraction_lr_scale: The learning rate of the fractions, as a share of `lr`.
-            entropy_weight: How strongly the fractions are drawn towards even spacing.
+            fraction_entropy_weight: How strongly the fractions are drawn towards even spacing.
         """
-        super().__init__(head=LearnedFractionHead(quantiles, kappa, fraction_lr_scale, entropy_weight), **kwargs)
+        super().__init__(
+            head=LearnedFractionHead(quantiles, kappa, fraction_lr_scale, fraction_entropy_weight), **kwargs
+        )
 
 
 class Rainbow(QAgent):
@@ -155,7 +157,7 @@ class CQNAS(CQN):
         self,
         plan_length: int = 4,
         temporal_ensemble: bool = True,
-        ensemble_decay: float = 0.01,
+        plan_decay: float = 0.01,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `CQN`.
@@ -164,9 +166,9 @@ class CQNAS(CQN):
             plan_length: Actions in a plan.
             temporal_ensemble: Plan at every step, and average all that was planned for now. Otherwise each
                 plan is followed to its end.
-            ensemble_decay: The i-th plan for a step, counted from the oldest, has the weight exp(−decay·i).
+            plan_decay: The i-th plan for a step, counted from the oldest, has the weight exp(−decay·i).
         """
-        super().__init__(action_sequence=ActionSequence(plan_length, temporal_ensemble, ensemble_decay), **kwargs)
+        super().__init__(action_sequence=ActionSequence(plan_length, temporal_ensemble, plan_decay), **kwargs)
 
 
 class R2D2(QAgent):

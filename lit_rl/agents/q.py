@@ -27,7 +27,7 @@ from lit_rl.networks.heads import MeanHead, ReturnHead, Returns, ValueScale
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Outputs, Prediction
 from lit_rl.networks.recurrence import Recurrence, RecurrentCore
-from lit_rl.protocols import LAST_ACTION, DataNeeds, Exploring, Leaves, PolicyState, having_taken, rows_in
+from lit_rl.protocols import LAST_ACTION, STARTED, DataNeeds, Exploring, Leaves, PolicyState, having_taken, rows_in
 from lit_rl.recipes import optional_part, to_part
 
 
@@ -176,7 +176,7 @@ class QAgent(OffPolicyAgent):
             actions, plans = self.action_sequence.follow(actions, state)
             state = {**state, **plans}
         if LAST_ACTION in state:
-            state = {**state, LAST_ACTION: actions.clone(), "started": torch.ones_like(state["started"])}
+            state = {**state, LAST_ACTION: actions.clone(), STARTED: torch.ones_like(state[STARTED])}
         return actions, state
 
     def select_actions(

@@ -48,8 +48,12 @@ class Query(NamedTuple):
         return {name: spaces.actions.to_env(actions[row]) for name, row in self.names.items()}, state or None
 
 
-def apply_infos(infos: Mapping[Any, Any], obs: Any, episode_start: Any, action_masks: Any) -> tuple[Any, Any, Any]:
+def apply_infos(
+    spaces: Spaces, infos: Mapping[Any, Any], obs: Any, episode_start: Any, action_masks: Any
+) -> tuple[Any, Any, Any]:
     """The observations of the players who are present, who of them is new, and their masks."""
+    if not _is_by_player(spaces, obs):
+        return obs, episode_start, infos.get(MASK_KEY) if action_masks is None else action_masks
     present = {name: infos.get(name, {}) for name in obs if infos.get(name, {}).get("alive", True)}
     starts = episode_start if isinstance(episode_start, Mapping) else dict.fromkeys(present, episode_start)
     return (
@@ -60,7 +64,7 @@ def apply_infos(infos: Mapping[Any, Any], obs: Any, episode_start: Any, action_m
 
 
 def read_query(spaces: Spaces, obs: Any, action_masks: Any) -> Query:
-    if spaces.players and isinstance(obs, Mapping) and set(map(str, obs)) <= set(spaces.players):
+    if _is_by_player(spaces, obs):
         return _by_player(spaces, obs, action_masks or {})
     leaves, batched = spaces.observations.to_batch(obs)
     size, actions = rows_in(leaves), spaces.actions
@@ -77,6 +81,10 @@ def read_query(spaces: Spaces, obs: Any, action_masks: Any) -> Query:
     if not actions.has_legal_action(mask).all():
         raise ConfigError("action_masks leaves no legal action.")
     return Query(leaves, mask, batched)
+
+
+def _is_by_player(spaces: Spaces, obs: Any) -> bool:
+    return bool(spaces.players) and isinstance(obs, Mapping) and set(map(str, obs)) <= set(spaces.players)
 
 
 def _by_player(spaces: Spaces, obs: Mapping[Any, Any], masks: Mapping[Any, Any]) -> Query:

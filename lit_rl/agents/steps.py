@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lit_rl.data.batches import Sequences, Transition, fields_of, map_fields
 from lit_rl.networks.recurrence import RecurrentCore
-from lit_rl.protocols import LAST_ACTION, LAST_REWARD
+from lit_rl.protocols import LAST_ACTION, LAST_REWARD, STARTED
 
 Features = Callable[[bool], Tensor]
 """Gives `[R, F]` from the target networks if asked with True, else from the online ones."""
@@ -52,7 +52,7 @@ def of_sequences(batch: Sequences, agent: Any) -> Steps:
     past = {
         LAST_ACTION: batch.last_action.transpose(0, 1),
         LAST_REWARD: batch.last_reward.T.unsqueeze(-1),
-        "started": batch.started.T.unsqueeze(-1),
+        STARTED: batch.started.T.unsqueeze(-1),
     }
 
     def unroll(core: RecurrentCore, encoded: Tensor) -> Tensor:

@@ -61,21 +61,21 @@ class BatchConstraint(Part):
 
     Args:
         threshold: The least probability of an action, as a share of the likeliest legal one's.
-        penalty: The weight of the mean squared log-probability, which keeps that policy from certainty.
+        penalty_weight: The weight of the mean squared log-probability, which keeps that policy from certainty.
     """
 
     threshold: float = 0.3
-    penalty: float = 0.01
+    penalty_weight: float = 0.01
 
     def __post_init__(self) -> None:
         check_number("constraint.threshold", self.threshold, "(0, 1]")
-        check_number("constraint.penalty", self.penalty, "[0, inf)")
+        check_number("constraint.penalty_weight", self.penalty_weight, "[0, inf)")
 
     def loss(self, log_policy: Tensor, bins: Tensor, legal: Tensor | None) -> Tensor:
         """`[B, D]` from `log_policy [B, D, K]`."""
         counted = torch.ones_like(log_policy) if legal is None else legal.expand_as(log_policy)
         squares = (log_policy * counted).square().sum(-1) / counted.sum(-1).clamp(min=1)
-        return self.penalty * squares - maths.pick(log_policy, bins)
+        return self.penalty_weight * squares - maths.pick(log_policy, bins)
 
     def allowed(self, log_policy: Tensor) -> Tensor:
         return log_policy >= log_policy.amax(-1, keepdim=True) + math.log(self.threshold)

@@ -1,11 +1,12 @@
 """From what follows `lit-rl fit` to arguments for LightningCLI, and the run to continue."""
 
-import json
 import os
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 import lit_rl
 from lit_rl.cli.config_files import EXPONENT_FORM, number, read_config
@@ -48,13 +49,13 @@ def read_request(argv: list[str]) -> FitRequest:
     request.flags = [flag for flag, _ in flags]
     if saved := _find_saved_run(request, paths.get("--resume")):
         given.insert(0, ("--config", saved))
-        request.files[saved] = _read_versioned(saved, request)
+        request.files = {saved: _read_versioned(saved, request), **request.files}
     models: list[Any] = []
     for flag, value in given:
         if isinstance(value, Path):
             model = request.files[value].get("model")
             models.append(model.get("class_path") if isinstance(model, dict) else model)
-            request.arguments.append(f"--config={json.dumps(request.files[value], ensure_ascii=False)}")
+            request.arguments.append(f"--config={_on_one_line(request.files[value])}")
         else:
             models.append(value if flag in ("--model", "--model.class_path") else None)
             flag += ".dataset" * (
@@ -145,6 +146,10 @@ def _pairs(argv: list[str]) -> list[tuple[str, Any]]:
     return pairs
 
 
+def _on_one_line(config: dict[str, Any]) -> str:
+    return yaml.safe_dump(config, default_flow_style=True, sort_keys=False, allow_unicode=True, width=2**30).strip()
+
+
 def _normalised(value: str) -> str:
     """Forms that people and W&B sweeps write, and the parser would refuse."""
     if EXPONENT_FORM.match(value):
@@ -155,7 +160,7 @@ def _normalised(value: str) -> str:
 def _check_agents(names: list[str]) -> None:
     exports = {name: getattr(lit_rl, name) for name in lit_rl.__all__}  # importing them makes short names resolve
     agents = [name for name, value in exports.items() if isinstance(value, type) and issubclass(value, lit_rl.Agent)]
-    agents = [name for name in agents if name not in ("Agent", "OffPolicyAgent")]
+    agents = [name for name in agents if name not in ("Agent", "OffPolicyAgent", "OnPolicyAgent")]
     for name in names:
         if name.isidentifier() and name not in agents:
             hint = did_you_mean(name, agents) or f" There are {', '.join(agents)}."

@@ -13,8 +13,10 @@ MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 20
 EXPONENT_FORM = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,3}$")
 WHOLE_FORM, DECIMAL_FORM = re.compile(r"[-+]?\d[\d_]*$"), re.compile(r"[-+]?(\d+\.\d*|\.\d+)$")
 SECTIONS = ("model", "data", "evaluation", "checkpoint", "trainer")
-AS_WRITTEN = ("trainer", "run_dir", "env", "env_kwargs", "dataset", "opponent", "opponents", "monitor")
-OTHERS_CLASSES = ("optimizer", "lr_scheduler", "encoder", "wrappers")  # to which 1.0 and 1 may differ
+# Text, and the arguments of classes that are not ours, where quotes may be meant.
+AS_WRITTEN = {"run_dir", "env", "dataset", "opponent", "opponents", "monitor"}
+AS_WRITTEN |= {"env_kwargs", "wrappers", "encoder", "callbacks", "logger", "plugins", "strategy", "profiler"}
+KEEP_FLOATS = ("optimizer", "lr_scheduler", "trainer")  # to these 1.0 and 1 may differ
 
 
 def number(text: str) -> int | float:
@@ -70,25 +72,33 @@ def read_config(path: Path) -> dict[str, Any]:
     return _tidied({key: value for key, value in (config or {}).items() if value is not None or key not in SECTIONS})
 
 
-def _tidied(value: Any, key: Any = None, ours: bool = True) -> Any:
+def _tidied(value: Any, key: Any = None, as_counts: bool = True) -> Any:
     """Quoted numbers as numbers, `32.0` as a count, and a data set's path as the options that it stands for."""
-    ours = ours and key not in OTHERS_CLASSES
+    as_counts = as_counts and key not in KEEP_FLOATS
+    if key in ("wrappers", "callbacks") and isinstance(value, list):
+        return [_tidied(item) if _is_ours(item, key) else item for item in value]
     if key in AS_WRITTEN:
         return value
     if key == "demonstrations" and isinstance(value, str):
         return {"dataset": value}
     if isinstance(value, list):
-        return [_tidied(item, ours=ours) for item in value]
+        return [_tidied(item, as_counts=as_counts) for item in value]
     if isinstance(value, dict):
         return {
-            name: _tidied(item, name, ours)
+            name: _tidied(item, name, as_counts)
             for name, item in value.items()
             if item is not None or name not in ("init_args", "dataset")
         }
     if isinstance(value, str) and (WHOLE_FORM.match(value) or EXPONENT_FORM.match(value)):
         return number(value)
     value = float(value) if isinstance(value, str) and DECIMAL_FORM.match(value) else value
-    return int(value) if ours and isinstance(value, float) and value.is_integer() else value
+    return int(value) if as_counts and isinstance(value, float) and value.is_integer() else value
+
+
+def _is_ours(recipe: Any, key: str) -> bool:
+    """A bare name is Lightning's among callbacks, and ours or Gymnasium's among wrappers."""
+    path = str(recipe.get("class_path")) if isinstance(recipe, dict) else "."
+    return path.startswith("lit_rl.") or (key == "wrappers" and "." not in path)
 
 
 def _parse(text: str, path: Path) -> Any:

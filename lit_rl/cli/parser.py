@@ -140,6 +140,8 @@ def _data_options() -> set[str]:
 
 
 def _has_key(config: Any, name: str) -> bool:
+    if isinstance(config, list):
+        return any(_has_key(item, name) for item in config)
     return isinstance(config, dict) and any(
         str(key).rpartition(".")[2] == name or _has_key(value, name) for key, value in config.items()
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_rl.cli.saved_policy import make_parser, note_cap, open_envs, open_run
-from lit_rl.errors import ConfigError
+from lit_rl.errors import ConfigError, check_new
 
 RESULTS = {None: "", 1: ", a win", 0: ", a draw", -1: ", a loss"}
 
@@ -17,8 +17,8 @@ def run(argv: list[str]) -> None:
     parser = make_parser("play", "Play one episode in a window, as text, or into a video.")
     parser.add_argument("--video", type=Path, help="write this new .gif or .mp4 file, and show nothing")
     options = parser.parse_args(argv)
-    if options.video is not None and options.video.exists():
-        raise ConfigError(f"{options.video} exists. Delete it, or choose another name.")
+    if options.video is not None:
+        check_new(options.video)
     trial, make_env = open_run(options)
 
     from lit_rl.envs.video import film_episode, rendering

@@ -19,7 +19,9 @@ def make_parser(command: str, description: str) -> argparse.ArgumentParser:
     )
     parser.add_argument("--env", help="an environment id to use in place of the run's own")
     parser.add_argument("--sampled", action="store_true", help="draw actions as in training; they are greedy otherwise")
-    parser.add_argument("--opponent", help="in a game: random (the default), a run or checkpoint, or module:function")
+    parser.add_argument(
+        "--opponent", help="in a game: random (the default), self, a run or checkpoint, or module:function"
+    )
     parser.add_argument("--seat", type=count, help="in a game: the agent's seat, from 0 (default: each in turn)")
     return parser
 

@@ -15,6 +15,7 @@ from lit_rl.data.samplers import Picker
 from lit_rl.data.shards import Shard
 from lit_rl.data.storage import Storage
 from lit_rl.data.windows import make_windows
+from lit_rl.distributed import world_size
 from lit_rl.envs.base import Envs
 from lit_rl.envs.slot import Episode
 from lit_rl.errors import ConfigError, check_count, check_number
@@ -31,12 +32,12 @@ class Demonstrations(Part):
 
     Args:
         dataset: A Minari id or folder, or an `.npz` or HDF5 file. In Python also a dictionary of arrays.
-        share: Of each batch, from 0 to 1.
+        share: Of each batch, at least 0 and below 1.
         pretrain_updates: Updates on demonstrations alone, before the first step. Warm-up then follows the policy.
         relabel: Successful episodes of the run become demonstrations too.
         success_return: The return from which an episode is a success. By default `info["is_success"]` decides.
-        relabel_capacity: Observations of relabelled episodes that each rank keeps; the oldest make room.
-        action_bounds: Keep Box actions within the demonstrated range, widened by a fifth of each end's size.
+        relabel_capacity: Observations of relabelled episodes that are kept, over all ranks; the oldest make room.
+        narrow_actions: Keep Box actions within the demonstrated range, widened by a fifth of each end's size.
     """
 
     dataset: ObjectOrName
@@ -45,7 +46,7 @@ class Demonstrations(Part):
     relabel: bool = False
     success_return: float | None = None
     relabel_capacity: int = 100_000
-    action_bounds: bool = False
+    narrow_actions: bool = False
 
     def __post_init__(self) -> None:
         check_number("demonstrations.share", self.share, "[0, 1)")
@@ -65,11 +66,11 @@ class DemonstrationStore:
             raise ConfigError(f"demonstrations.share={options.share} leaves one kind no row of {batch_size}.")
         dataset = load_dataset(options.dataset, envs.spaces, envs.frame_stack, needs.sequences)
         self.fingerprint, self.spaces = dataset.fingerprint, envs.spaces
-        if options.action_bounds:
+        if options.narrow_actions:
             self.spaces = dataclasses.replace(envs.spaces, action_bounds=_bounds(dataset.storage))
         storages = [dataset.storage]
         if options.relabel:
-            capacity = int(options.relabel_capacity)
+            capacity = max(int(options.relabel_capacity) // world_size(), 2)
             storages.append(Storage(envs.spaces, capacity, envs.frame_stack, 1, needs.sequences))
         self._shards = [Shard(storage, Picker(storage)) for storage in storages]
         self._windows = [make_windows(storage, needs, device) for storage in storages]
@@ -124,7 +125,7 @@ class DemonstrationStore:
 def _bounds(storage: Storage) -> tuple[list[float], list[float]]:
     layout = storage.spaces.actions
     if layout.discrete:
-        raise ConfigError(f"demonstrations.action_bounds needs Box actions, not {layout.space}.")
+        raise ConfigError(f"demonstrations.narrow_actions needs Box actions, not {layout.space}.")
     actions = storage.columns["action"][storage.columns["back"] > 0]
     low, high = actions.min(0), actions.max(0)
     low, high = low - BOUNDS_MARGIN * abs(low), high + BOUNDS_MARGIN * abs(high)

@@ -126,14 +126,14 @@ class PrioritizedSampler(Sampler):
 
     Args:
         alpha: 0 is uniform.
-        beta: The exponent of the importance weights at first. They are divided by the largest in the batch.
+        beta_start: The exponent of the importance weights at first. They are divided by the largest in the batch.
         beta_end: The exponent from `anneal_steps` on. 1 corrects the bias in full.
         anneal_steps: Environment steps over which it moves linearly.
         epsilon: Keeps every transition in play.
     """
 
     alpha: float = 0.5
-    beta: float = 0.4
+    beta_start: float = 0.4
     beta_end: float = 1.0
     anneal_steps: int = 100_000
     epsilon: float = 1e-6
@@ -141,13 +141,13 @@ class PrioritizedSampler(Sampler):
     bytes_per_row = 9
 
     def __post_init__(self) -> None:
-        for name in ("alpha", "beta", "beta_end"):
+        for name in ("alpha", "beta_start", "beta_end"):
             check_number(f"sampler.{name}", getattr(self, name), "[0, 1]")
         check_count("sampler.anneal_steps", self.anneal_steps)
         check_number("sampler.epsilon", self.epsilon, "[1e-30, inf)")
 
     def beta_at(self, env_steps: int) -> float:
-        return self.beta + (self.beta_end - self.beta) * min(env_steps / self.anneal_steps, 1)
+        return self.beta_start + (self.beta_end - self.beta_start) * min(env_steps / self.anneal_steps, 1)
 
     def bind(self, storage: Storage) -> Picker:
         return PrioritizedPicker(storage, self)

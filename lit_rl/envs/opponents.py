@@ -98,7 +98,7 @@ def make_opponent(source: Any) -> Opponent:
         return AgentOpponent(source, type(source).__name__)
     if callable(source):
         return FunctionOpponent(source)
-    if isinstance(source, str | os.PathLike) and (path := Path(source)).exists():
+    if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).exists():
         with torch.random.fork_rng(devices=[]):  # making its networks draws random numbers
             agent = lit_rl.load(path)
         run = path.resolve().parents[1].name + "-" if path.resolve().parent.name == "checkpoints" else ""

@@ -13,17 +13,23 @@ def discounted_returns(rewards: Tensor, discounts: Tensor) -> Tensor:
 
 
 def generalized_advantages(
-    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, ended: Tensor, gamma: float, lam: float
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    ended: Tensor,
+    gamma: float,
+    gae_lambda: float,
 ) -> Tensor:
     """GAE (Schulman et al., 2016). A step that `ended` its episode still bootstraps, unless it `terminated`."""
     errors = rewards + gamma * next_values * ~terminated - values
-    return discounted_returns(errors, gamma * lam * ~(ended | terminated))
+    return discounted_returns(errors, gamma * gae_lambda * ~(ended | terminated))
 
 
-def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
     """PPO's loss for each entry (Schulman et al., 2017)."""
     ratio = log_ratio.exp()
-    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip_range, 1 + clip_range) * advantage)
 
 
 def hearing_weights(talking: Tensor, alive: Tensor, average: bool = True) -> Tensor:

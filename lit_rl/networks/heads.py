@@ -182,17 +182,17 @@ class LearnedFractionHead(QuantileHead):
         quantiles: Fractions for each state.
         kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
         fraction_lr_scale: The learning rate of the fractions, as a share of the agent's.
-        entropy_weight: How strongly the fractions are drawn towards even spacing.
+        fraction_entropy_weight: How strongly the fractions are drawn towards even spacing.
     """
 
     fraction_lr_scale: float = 0.01
-    entropy_weight: float = 0.0
+    fraction_entropy_weight: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("quantiles", self.quantiles, minimum=2)
         check_number("fraction_lr_scale", self.fraction_lr_scale, "(0, inf)")
-        check_number("entropy_weight", self.entropy_weight, "[0, inf)")
+        check_number("fraction_entropy_weight", self.fraction_entropy_weight, "[0, inf)")
 
     def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
         return ProposedReadout(outputs, int(self.quantiles), self.fraction_lr_scale)
@@ -208,9 +208,9 @@ class LearnedFractionHead(QuantileHead):
         if edge_values is None:
             return loss
         steering = maths.fraction_loss(edges[..., 1:-1], edge_values, values)
-        if self.entropy_weight:
+        if self.fraction_entropy_weight:
             widths = edges.diff().clamp(min=1e-12)
-            steering = steering + self.entropy_weight * (widths * widths.log()).sum(-1)
+            steering = steering + self.fraction_entropy_weight * (widths * widths.log()).sum(-1)
         return loss + (steering - steering.detach())  # only its gradient means anything
 
 

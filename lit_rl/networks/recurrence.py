@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lit_rl.errors import check_choice, check_count, check_number
 from lit_rl.functional import rescale
 from lit_rl.networks.layers import ACTIVATIONS
-from lit_rl.protocols import LAST_ACTION, LAST_REWARD, PolicyState, SequenceNeeds
+from lit_rl.protocols import LAST_ACTION, LAST_REWARD, STARTED, PolicyState, SequenceNeeds
 from lit_rl.recipes import Part
 from lit_rl.spaces import ActionLayout
 
@@ -24,7 +24,7 @@ class Recurrence(Part):
 
     Args:
         cell: `lstm` or `gru`.
-        size: The width of the memory.
+        hidden_size: The width of the memory.
         layers: Recurrent layers.
         last_action: Feed the previous action in too.
         last_reward: Feed the previous reward in too. `predict` then needs it as `reward`.
@@ -36,7 +36,7 @@ class Recurrence(Part):
     """
 
     cell: str = "lstm"
-    size: int = 64
+    hidden_size: int = 64
     layers: int = 1
     last_action: bool = True
     last_reward: bool = False
@@ -48,7 +48,7 @@ class Recurrence(Part):
 
     def __post_init__(self) -> None:
         check_choice("recurrence.cell", self.cell, CELLS)
-        for name in ("size", "layers", "sequence_length", "stride"):
+        for name in ("hidden_size", "layers", "sequence_length", "stride"):
             if getattr(self, name) is not None:
                 check_count(f"recurrence.{name}", getattr(self, name))
         check_count("recurrence.burn_in", self.burn_in, minimum=0)
@@ -57,7 +57,7 @@ class Recurrence(Part):
             check_number("recurrence.stride", self.stride, f"[1, {self.sequence_length}]")
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return dict.fromkeys(CELLS[self.cell], (int(self.layers), int(self.size)))
+        return dict.fromkeys(CELLS[self.cell], (int(self.layers), int(self.hidden_size)))
 
     def needs(self) -> SequenceNeeds:
         if self.sequence_length is None:
@@ -84,7 +84,7 @@ class RecurrentCore(nn.Module):
             radius = actions.high / 2 - actions.low / 2
             self.register_buffer("centre", torch.tensor(actions.low + radius), persistent=False)
             self.register_buffer("radius", torch.tensor(np.where(radius > 0, radius, 1)), persistent=False)
-        self.size, self.names = int(options.size), CELLS[options.cell]
+        self.size, self.names = int(options.hidden_size), CELLS[options.cell]
         self._action_width = actions.mask_size if actions.discrete else actions.dims
         inputs = features + options.last_action * self._action_width + options.last_reward
         self.embed = nn.Sequential(nn.Linear(inputs, self.size), ACTIVATIONS[activation]())
@@ -95,7 +95,7 @@ class RecurrentCore(nn.Module):
         state = {name: np.zeros((batch_size, *shape), np.float32) for name, shape in self.options.shapes().items()}
         if self.options.last_action:
             state[LAST_ACTION] = np.zeros((batch_size, self.actions.dims), self.actions.dtype)
-            state["started"] = np.zeros((batch_size, 1), np.float32)
+            state[STARTED] = np.zeros((batch_size, 1), np.float32)
         if self.options.last_reward:
             state[LAST_REWARD] = np.zeros((batch_size, 1), np.float32)
         return state
@@ -107,9 +107,9 @@ class RecurrentCore(nn.Module):
             action = past[LAST_ACTION]
             if self.actions.discrete:
                 blank = torch.zeros(*action.shape[:-1], self._action_width, device=action.device)
-                parts.append(blank.scatter(-1, action + self.offsets, 1.0) * past["started"])
+                parts.append(blank.scatter(-1, action + self.offsets, 1.0) * past[STARTED])
             else:
-                parts.append((action - self.centre) / self.radius * past["started"])
+                parts.append((action - self.centre) / self.radius * past[STARTED])
         if self.options.last_reward:
             parts.append(rescale(past[LAST_REWARD] * self.reward_scale))
         return self.embed(torch.cat(parts, -1) if len(parts) > 1 else features).float()

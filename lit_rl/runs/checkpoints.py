@@ -8,6 +8,7 @@ import lightning as L
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lit_rl.errors import CheckpointError
+from lit_rl.runs.directory import LAST_CHECKPOINT
 from lit_rl.runs.files import read_file, write_file
 from lit_rl.runs.replay_files import ReplayFiles, Sweeper, replay_entries
 
@@ -47,9 +48,9 @@ class SafeCheckpointIO(TorchCheckpointIO):
 
 def read_checkpoint(run_or_checkpoint: str | os.PathLike[str]) -> dict[str, Any]:
     """Load a checkpoint safely. A run directory means its `last.ckpt`."""
-    path = Path(run_or_checkpoint)
+    path = Path(run_or_checkpoint).expanduser()
     if path.is_dir():
-        path = path / "checkpoints" / "last.ckpt"
+        path = path / LAST_CHECKPOINT
     checkpoint = read_file(path, "checkpoint")
     if AGENT_KEY not in checkpoint:
         raise CheckpointError(f"{path} is not a lit_rl checkpoint: it holds no agent.")

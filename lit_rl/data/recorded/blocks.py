@@ -99,14 +99,18 @@ def _block_steps(table: Table) -> int:
 
 def _with_unmarked_ends(block: Block) -> Block:
     """Where a step's next observation is not the one that follows, its episode was cut: shuffled or filtered."""
-    pairs = zip(
-        *(leaves_of(block.fields.get(name, ())) for name in ("observations", "next_observations")), strict=False
-    )
     ends = np.zeros(block.lengths.sum(), bool)
-    for seen, following in pairs:
-        if len(seen) == len(ends) and seen.size == following.size:
+
+    def compare(seen: np.ndarray, following: Any) -> None:
+        if len(seen) == len(ends) and seen.size == np.size(following):
             seen, following = seen.reshape(len(ends), -1)[1:], following.reshape(len(ends), -1)[:-1]
             ends[:-1] |= (~np.isclose(seen, following, rtol=1e-6, atol=0) & np.isfinite(seen + following)).any(1)
+
+    if "next_observations" in block.fields:
+        try:
+            map_nested(compare, block.fields["observations"], block.fields["next_observations"])
+        except (KeyError, IndexError, ValueError) as error:
+            raise DatasetError("next_observations must have the same entries as observations.") from error
     ends[block.lengths.cumsum() - 1] = True
     return block._replace(lengths=np.diff(ends.nonzero()[0], prepend=-1))
 

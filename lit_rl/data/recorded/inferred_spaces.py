@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -36,6 +37,10 @@ def infer_spaces(source: Source) -> Spaces:
             indices += [int(seen.min()), int(seen.max())]
     low, high = np.min(lows, 0), np.max(highs, 0)
     action_space: Any = gym_spaces.Box(low.astype(np.float32), high.astype(np.float32))
+    if whole and first.fields["actions"].dtype.kind == "f":
+        warnings.warn(
+            "All actions are whole numbers, so they are taken as discrete. If not, set data.env.", stacklevel=1
+        )
     if whole:
         start = np.minimum(low, 0).astype(np.int64)
         counts = high.astype(np.int64) + 1 - start

@@ -69,7 +69,8 @@ def load_dataset(
 def _rows(block: Block, storage: Storage) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """A block as a storage's rows, and how many each episode has.
 
-    An episode without its last observation repeats the one before if it terminated, and else loses its last step.
+    An episode without its last observation or mask repeats the one before if it terminated. Otherwise it loses
+    its last step.
     """
     spaces, fields, lengths = storage.spaces, block.fields, block.lengths
     episode = np.arange(len(lengths)).repeat(lengths + 1)
@@ -92,7 +93,7 @@ def _rows(block: Block, storage: Storage) -> tuple[dict[str, np.ndarray], np.nda
     if spaces.masked:
         rows["mask"] = masks = _masks(block, spaces)
         if len(masks) < len(episode):
-            rows["mask"] = masks[acted_on] | is_last[:, None]
+            rows["mask"], complete = masks[acted_on], False
         legal = np.take_along_axis(rows["mask"][~is_last], steps["action"] + spaces.actions.offsets, 1)
         block.refuse("actions", ~legal, "is illegal under its mask", steps["action"])
         rows["mask"][is_last & ~rows["terminated"] & ~spaces.actions.has_legal_action(rows["mask"])] = True

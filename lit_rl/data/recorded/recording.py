@@ -9,7 +9,7 @@ import numpy as np
 
 from lit_rl.envs.base import Envs, Steps
 from lit_rl.envs.episodes import Played, Trial
-from lit_rl.errors import ConfigError, DatasetError, import_extra
+from lit_rl.errors import ConfigError, DatasetError, check_new, import_extra
 from lit_rl.protocols import Exploring, Leaves, PolicyState, having_taken
 
 EPISODES_AT_A_TIME = 100
@@ -39,8 +39,7 @@ def record(trial: Trial, envs: Envs, episodes: int, folder: Path, dataset_id: st
     spaces = envs.spaces
     if spaces.players:
         raise ConfigError("Minari holds one player's steps, so a team cannot be recorded.")
-    if folder.exists():
-        raise ConfigError(f"{folder} exists. Delete it, or choose another name.")
+    check_new(folder)
     played, buffers = [], []
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -25,9 +25,9 @@ class ArrayTask(ParallelEnv):
     ends_early = False  # when all its players have left
 
     def __init__(
-        self, names: list[str], obs_space: spaces.Box, actions: int, max_steps: int, render_mode: str | None
+        self, names: list[str], obs_space: spaces.Box, actions: int, max_episode_steps: int, render_mode: str | None
     ) -> None:
-        self.possible_agents, self.max_steps, self.render_mode = names, max_steps, render_mode
+        self.possible_agents, self.max_episode_steps, self.render_mode = names, max_episode_steps, render_mode
         self.observation_spaces = dict.fromkeys(names, obs_space)
         self.action_spaces = {name: spaces.Discrete(actions) for name in names}
         self.agents: list[str] = []
@@ -58,7 +58,7 @@ class ArrayTask(ParallelEnv):
         """The events, and for each copy whether it terminated and whether it ran out of time."""
         events = self.advance(world, actions)
         world["time"] += 1
-        return events, np.logical_and(events.left.all(1), self.ends_early), world["time"] >= self.max_steps
+        return events, np.logical_and(events.left.all(1), self.ends_early), world["time"] >= self.max_episode_steps
 
     def draw(self, world: World, talking: np.ndarray | None = None) -> Any:
         return (as_text if self.render_mode == "ansi" else as_picture)(self.scene(world), talking)

@@ -22,7 +22,7 @@ class PredatorPrey(ArrayTask):
         difficulty: `easy`, `medium` or `hard`. It sets the next four options where they are not given.
         predators: How many.
         size: Cells on each side of the grid.
-        max_steps: The time limit.
+        max_episode_steps: The time limit.
         vision: How many cells a player sees in each direction.
         mode: What each of k predators on the prey earns a step: 0 if `mixed`, 0.05·k if `cooperative`, 0.05/k if
             `competitive`. Only a mixed episode ends early, in success, once all have arrived.
@@ -35,14 +35,14 @@ class PredatorPrey(ArrayTask):
         difficulty: str = "easy",
         predators: int | None = None,
         size: int | None = None,
-        max_steps: int | None = None,
+        max_episode_steps: int | None = None,
         vision: int | None = None,
         mode: str = "mixed",
         talking_prey: bool = False,
         render_mode: str | None = None,
     ) -> None:
         usual = SETTINGS[check_choice("difficulty", difficulty, SETTINGS)]
-        given = {"predators": predators, "size": size, "max_steps": max_steps, "vision": vision}
+        given = {"predators": predators, "size": size, "max_episode_steps": max_episode_steps, "vision": vision}
         self.predators, self.size, steps, vision = (
             check_count(name, default if value is None else value, minimum=name != "vision")
             for (name, value), default in zip(given.items(), usual, strict=True)

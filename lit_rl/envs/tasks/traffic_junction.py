@@ -23,7 +23,7 @@ class TrafficJunction(ArrayTask):
     Args:
         difficulty: `easy`, `medium` or `hard`. It sets the map, and the next three options where they are not given.
         cars: The most at a time.
-        max_steps: The length of an episode.
+        max_episode_steps: The length of an episode.
         add_rate: The chance of a new car at each entry in each step.
         vision: How many cells a car sees in each direction.
         render_mode: `rgb_array` or `ansi`.
@@ -33,7 +33,7 @@ class TrafficJunction(ArrayTask):
         self,
         difficulty: str = "easy",
         cars: int | None = None,
-        max_steps: int | None = None,
+        max_episode_steps: int | None = None,
         add_rate: float | None = None,
         vision: int = 0,
         render_mode: str | None = None,
@@ -52,13 +52,13 @@ class TrafficJunction(ArrayTask):
         self._code_of[self._roads] = np.arange(len(self._roads))
         self._view = cells_in_view(self.size, check_count("vision", vision, minimum=0))
         obs_space = spaces.Box(0, self.cars, (2 + self._view.shape[1] * (self._codes + 1),))
-        steps = check_count("max_steps", usual_steps if max_steps is None else max_steps)
+        steps = check_count("max_episode_steps", usual_steps if max_episode_steps is None else max_episode_steps)
         super().__init__([f"car_{number}" for number in range(self.cars)], obs_space, 2, steps, render_mode)
 
     def start(self, rng: np.random.Generator) -> World:
         """`dice` decides, for each step and entry: whether a car comes, its place, and its route."""
         world = {name: np.zeros(self.cars, np.int64) for name in ("route", "progress", "age", "last_action")}
-        dice = rng.random((self.max_steps, self.entries, 3), np.float32)
+        dice = rng.random((self.max_episode_steps, self.entries, 3), np.float32)
         return {**world, "alive": np.zeros(self.cars, bool), "crashed": np.array(False), "dice": dice}
 
     def advance(self, world: World, actions: np.ndarray) -> Events:

@@ -1,0 +1,64 @@
+# The public names. Type checkers read this file, and `__init__.py` makes its lazy imports from it.
+
+from . import callbacks as callbacks
+from . import envs as envs
+from . import functional as functional
+from .actions.codecs import CoarseToFine as CoarseToFine
+from .actions.codecs import GriddedBox as GriddedBox
+from .actions.exploration import EpsilonGreedy as EpsilonGreedy
+from .actions.exploration import EpsilonLadder as EpsilonLadder
+from .actions.exploration import EpsilonZGreedy as EpsilonZGreedy
+from .actions.exploration import GaussianNoise as GaussianNoise
+from .actions.sequences import ActionSequence as ActionSequence
+from .agents.base import Agent as Agent
+from .agents.bellman import Munchausen as Munchausen
+from .agents.export import export as export
+from .agents.ic3net import IC3Net as IC3Net
+from .agents.loading import load as load
+from .agents.off_policy import OffPolicyAgent as OffPolicyAgent
+from .agents.on_policy import OnPolicyAgent as OnPolicyAgent
+from .agents.ppo import PPO as PPO
+from .agents.presets import BCQ as BCQ
+from .agents.presets import C51 as C51
+from .agents.presets import CQL as CQL
+from .agents.presets import CQN as CQN
+from .agents.presets import CQNAS as CQNAS
+from .agents.presets import DQN as DQN
+from .agents.presets import FQF as FQF
+from .agents.presets import IQN as IQN
+from .agents.presets import QRDQN as QRDQN
+from .agents.presets import R2D2 as R2D2
+from .agents.presets import Rainbow as Rainbow
+from .agents.q import QAgent as QAgent
+from .agents.sac import SAC as SAC
+from .agents.terms import BatchConstraint as BatchConstraint
+from .agents.terms import Conservative as Conservative
+from .agents.terms import Imitation as Imitation
+from .agents.updater import Loss as Loss
+from .data.batches import Rollout as Rollout
+from .data.batches import Sequences as Sequences
+from .data.batches import Transition as Transition
+from .data.demonstrations import Demonstrations as Demonstrations
+from .data.offline import OfflineDataModule as OfflineDataModule
+from .data.replay import ReplayDataModule as ReplayDataModule
+from .data.rollouts import RolloutDataModule as RolloutDataModule
+from .data.samplers import PrioritizedSampler as PrioritizedSampler
+from .data.samplers import UniformSampler as UniformSampler
+from .errors import CheckpointError as CheckpointError
+from .errors import ConfigError as ConfigError
+from .errors import DatasetError as DatasetError
+from .errors import DivergenceError as DivergenceError
+from .errors import EnvError as EnvError
+from .errors import LitRLError as LitRLError
+from .networks.ensembles import Ensemble as Ensemble
+from .networks.heads import CategoricalHead as CategoricalHead
+from .networks.heads import ImplicitQuantileHead as ImplicitQuantileHead
+from .networks.heads import LearnedFractionHead as LearnedFractionHead
+from .networks.heads import MeanHead as MeanHead
+from .networks.heads import QuantileHead as QuantileHead
+from .networks.inputs import RandomShift as RandomShift
+from .networks.recurrence import Recurrence as Recurrence
+from .runs.metrics_file import MetricsFile as MetricsFile
+
+__version__: str
+__all__: list[str]
