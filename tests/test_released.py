@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from fixtures.make_fixtures import answers
 from helpers import metrics, succeed
 
 import lit_rl
+from lit_rl.cli.main import COMMANDS
 from lit_rl.runs.files import FORMAT_VERSION
 
+METHODS = ("predict", "q_values", "return_distribution", "initial_state", "features", "target_features")
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMATS = [FIXTURES / f"format-{version}" for version in range(1, FORMAT_VERSION + 1)]
 
@@ -37,17 +40,24 @@ def test_a_stored_run_resumes_to_where_it_did(folder):
 
 
 def public_interface():
-    """Each export with the names of its arguments, in order."""
+    """Each export, documented method and command, with the names of its arguments in order."""
     homes = (lit_rl, lit_rl.callbacks, lit_rl.envs, lit_rl.functional)
     exports = {f"{home.__name__}.{name}": getattr(home, name) for home in homes for name in home.__all__}
-    exports["lit_rl.Agent.predict"], exports["lit_rl.QAgent.q_values"] = lit_rl.Agent.predict, lit_rl.QAgent.q_values
-    return {name: arguments_of(value) for name, value in exports.items()}
+    exports.update({f"lit_rl.QAgent.{name}": getattr(lit_rl.QAgent, name) for name in METHODS})
+    interface = {name: arguments_of(value) for name, value in exports.items() if callable(value)}
+    for command in sorted(set(COMMANDS) - {"fit"}):
+        interface[f"lit-rl:{command}"] = sorted(set(re.findall(r"--\w+", succeed(command, "--help"))))
+    return interface
 
 
 def arguments_of(value):
+    """Those of a class include the ones that it hands on to a parent which is not exported."""
     if isinstance(value, type) and issubclass(value, Exception):
         return []
-    return list(getattr(value, "__dataclass_fields__", None) or inspect.signature(value).parameters)
+    names = list(getattr(value, "__dataclass_fields__", None) or inspect.signature(value).parameters)
+    if "kwargs" in names and value.__base__.__name__ not in lit_rl.__all__:
+        names += [name for name in arguments_of(value.__base__) if name not in names]
+    return names
 
 
 def test_released_names_and_arguments_remain():
