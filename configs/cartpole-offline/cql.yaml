@@ -4,6 +4,8 @@ model:
   init_args:
     hidden_sizes: [64, 64]
     normalize_obs: true
+    # With one-step returns the score swings from one evaluation to the next.
+    n_step: 5
     target_tau: 0.05
     lr: 1e-3
     lr_scheduler:
