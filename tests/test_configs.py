@@ -45,6 +45,27 @@ def test_every_packaged_config_reads_the_same_under_them(name):
         assert varied == shipped, variation
 
 
+def test_one_argument_of_a_schedule_an_optimizer_or_a_wrapper_can_be_changed():
+    Path("overlay.yaml").write_text("model: {init_args: {lr_scheduler: {init_args: {end_factor: 0.25}}}}")
+    flags = [
+        *("--model.lr_scheduler.total_iters=3e0", "--config=overlay.yaml", "--model.lr=0.1"),
+        *("--model.optimizer.class_path=SGD", "--model.optimizer.momentum=0.9", "--model.optimizer.class_path=AdamW"),
+        "--model.init_args.optimizer.init_args.weight_decay=1e-2",
+        *("--data.wrappers+=RecordEpisodeStatistics", "--data.wrappers+=TimeLimit"),
+        "--data.wrappers.max_episode_steps=2",
+    ]
+    succeed("fit", "--config=cartpole/qrdqn", *TINY_RUN, "--run_dir=run", *flags)
+    config = read_config(Path("run/config.yaml"))
+    model = config["model"]["init_args"]
+    assert model["lr_scheduler"]["init_args"] == {"start_factor": 1, "end_factor": 0.25, "total_iters": 3}
+    assert model["optimizer"] == {"class_path": "AdamW", "init_args": {"weight_decay": 0.01}}
+    assert config["data"]["wrappers"][0] == "RecordEpisodeStatistics"
+    assert (metrics("run")[-1]["train/lr"], metrics("run")[-1]["eval/return_mean"]) == (pytest.approx(0.025), 2)
+    assert "Name one first, with --model.lr_scheduler" in refuse("fit", *CARTPOLE, "--model.lr_scheduler.T_max=5")
+    assert "total_itres" in refuse("fit", "--config=cartpole/qrdqn", "--model.lr_scheduler.total_itres=5")
+    assert "not valid YAML" in refuse("fit", *CARTPOLE, "--model.optimizer={class_path: [")
+
+
 def test_infinity_is_a_number_and_quotes_are_kept_for_a_users_own_classes():
     Path("mine.yaml").write_text('checkpoint: {every_minutes: .inf}\ntrainer: {log_every_n_steps: "1e1"}\n')
     succeed("fit", *CARTPOLE, "--config=mine.yaml", "--run_dir=run", "--data.total_steps=80")

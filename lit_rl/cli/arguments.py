@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 import lit_rl
-from lit_rl.cli.config_files import EXPONENT_FORM, number, read_config
+from lit_rl.cli.config_files import EXPONENT_FORM, number, on_one_line, read_config
 from lit_rl.cli.configs import find_config
+from lit_rl.cli.overrides import RecipeOverrides
 from lit_rl.errors import ConfigError, did_you_mean
 from lit_rl.recipes import import_class
 from lit_rl.runs.directory import CONFIG, LAST_CHECKPOINT
@@ -51,17 +50,18 @@ def read_request(argv: list[str]) -> FitRequest:
         given.insert(0, ("--config", saved))
         request.files = {saved: _read_versioned(saved, request), **request.files}
     models: list[Any] = []
+    overrides = RecipeOverrides()
     for flag, value in given:
         if isinstance(value, Path):
             model = request.files[value].get("model")
             models.append(model.get("class_path") if isinstance(model, dict) else model)
-            request.arguments.append(f"--config={_on_one_line(request.files[value])}")
+            request.arguments.append(f"--config={on_one_line(overrides.in_config(request.files[value]))}")
         else:
             models.append(value if flag in ("--model", "--model.class_path") else None)
             flag += ".dataset" * (
                 flag == "--data.demonstrations" and value not in (None, "null", "None") and "{" not in value
             )
-            request.arguments.append(flag if value is None else f"{flag}={_normalised(value)}")
+            request.arguments.append(flag if value is None else "=".join(overrides.in_flag(flag, _normalised(value))))
     _check_agents(models := [model for model in models if isinstance(model, str)])
     # An agent's options are known only once it is named, and an overlay may come before that.
     request.arguments[:0] = [f"--model={model}" for model in models[:1]]
@@ -144,10 +144,6 @@ def _pairs(argv: list[str]) -> list[tuple[str, Any]]:
         else:
             raise ConfigError(f"Unexpected argument {argument}. Options look like --data.env CartPole-v1.")
     return pairs
-
-
-def _on_one_line(config: dict[str, Any]) -> str:
-    return yaml.safe_dump(config, default_flow_style=True, sort_keys=False, allow_unicode=True, width=2**30).strip()
 
 
 def _normalised(value: str) -> str:

@@ -72,6 +72,18 @@ def read_config(path: Path) -> dict[str, Any]:
     return _tidied({key: value for key, value in (config or {}).items() if value is not None or key not in SECTIONS})
 
 
+def read_value(text: str, flag: str) -> Any:
+    """What follows a flag, read as it would be in a config."""
+    try:
+        return _parse(text, flag)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ConfigError(f"{flag}: {text} is not valid YAML ({getattr(error, 'problem', error)}).") from error
+
+
+def on_one_line(config: dict[str, Any] | list[Any]) -> str:
+    return yaml.safe_dump(config, default_flow_style=True, sort_keys=False, allow_unicode=True, width=2**30).strip()
+
+
 def _tidied(value: Any, key: Any = None, as_counts: bool = True) -> Any:
     """Quoted numbers as numbers, `32.0` as a count, and a data set's path as the options that it stands for."""
     as_counts = as_counts and key not in KEEP_FLOATS
@@ -101,7 +113,7 @@ def _is_ours(recipe: Any, key: str) -> bool:
     return path.startswith("lit_rl.") or (key == "wrappers" and "." not in path)
 
 
-def _parse(text: str, path: Path) -> Any:
+def _parse(text: str, path: Path | str) -> Any:
     loader = _Loader(text)
     root = loader.get_single_node()
     # Counted on the nodes, before any alias is expanded.
