@@ -15,16 +15,16 @@ from lit_rl.plots.curves import draw_curves
 from lit_rl.plots.distributions import draw_distribution
 
 
-def write_run(name, scores, seed=0, lr=0.1, env="Task-v0", pace=1):
+def write_run(name, scores, seed=0, lr=0.1, env="Task-v0", pace=1, dataset=None, **options):
     Path(name).mkdir()
     config = {
         "seed_everything": seed,
-        "model": {"class_path": "lit_rl.DQN", "init_args": {"lr": lr}},
-        "data": {"env": env},
+        "model": {"class_path": "lit_rl.DQN", "init_args": {"lr": lr, **options}},
+        "data": {"env": env, "dataset": dataset},
     }
     Path(name, "config.yaml").write_text(yaml.safe_dump(config))
-    rows = [f"{100 * at - 50},0,\n{100 * at},{pace * at},{score}\n" for at, score in enumerate(scores, start=1)]
-    Path(name, "metrics.csv").write_text("env_steps,wall_time,eval/return_mean\n" + "".join(rows))
+    rows = [f"{100 * at - 50},0,0,\n{100 * at},{at},{pace * at},{score}\n" for at, score in enumerate(scores, start=1)]
+    Path(name, "metrics.csv").write_text("env_steps,updates,wall_time,eval/return_mean\n" + "".join(rows))
     return Path(name)
 
 
@@ -39,6 +39,16 @@ def test_seeds_are_grouped_with_an_interval_and_other_options_are_told_apart():
     assert {*map(tuple, first.collections[0].get_paths()[0].vertices)} == {(100, 0), (100, 2), (200, 10), (200, 30)}
     draw_curves(figure := Figure(), runs[:2], "eval/return_mean", "time")
     assert figure.axes[0].lines[0].get_xydata().tolist() == [[2, 6], [3, 18]]
+
+
+def test_every_line_has_its_own_label_and_offline_runs_their_own_panel():
+    shared = {"a": 1, "b": 1, "c": 1}
+    runs = [write_run("a", [1]), write_run("b", [1], **shared), write_run("c", [1], **shared, optimizer="SGD")]
+    draw_curves(figure := Figure(), [*runs, write_run("d", [7, 8], dataset="data.npz")], "eval/return_mean", "steps")
+    online, offline = figure.axes
+    labels = ["DQN, a=none", "DQN, a=1, optimizer=none", "DQN, a=1, optimizer=SGD"]
+    assert [line.get_label() for line in online.lines] == [f"{label} (1 seed)" for label in labels]
+    assert (offline.get_xlabel(), offline.lines[0].get_xydata().tolist()) == ("updates", [[1, 7], [2, 8]])
 
 
 def test_a_distribution_shows_the_learned_spread_of_each_action():

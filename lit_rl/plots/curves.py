@@ -20,8 +20,7 @@ AXES = {
 }
 # These say how a run was kept or watched, not how it learned.
 IGNORED_KEYS = ("seed_everything", "data.seed", "data.save_replay", "trainer.logger", "trainer.enable_", "checkpoint.")
-RESAMPLES, MAX_POINTS, MAX_NAMED_OPTIONS = 2000, 200, 3
-
+RESAMPLES, MAX_POINTS = 2000, 200
 SHORT_RUN = 0.9  # of the longest in its group
 
 Curve = tuple[np.ndarray, np.ndarray]
@@ -31,16 +30,16 @@ Options = tuple[tuple[str, str], ...]
 def draw_curves(figure: Any, runs: list[Path], metric: str, axis: str) -> None:
     from matplotlib.ticker import EngFormatter
 
-    panels: dict[str, dict[Options, list[Path]]] = collections.defaultdict(lambda: collections.defaultdict(list))
+    panels: dict[tuple[str, str], dict[Options, list[Path]]] = collections.defaultdict(dict)
     for run in dict.fromkeys(runs):
         options = _options(run)
-        panels[_task(options)][tuple(sorted(options.items()))].append(run)
+        own_axis = "updates" if axis == "steps" and "data.dataset" in options else axis  # offline runs take no steps
+        panels[_task(options), own_axis].setdefault(tuple(sorted(options.items())), []).append(run)
     columns = min(len(panels), 3)
     rows = -(-len(panels) // columns)
     figure.set_size_inches(max(4.6 * columns, 6.4), 3.8 * rows)
-    for place, (task, groups) in enumerate(panels.items(), start=1):
-        is_offline = all("data.dataset" in dict(options) for options in groups)
-        column, unit = AXES["updates" if is_offline and axis == "steps" else axis]
+    for place, ((task, own_axis), groups) in enumerate(panels.items(), start=1):
+        column, unit = AXES[own_axis]
         axes = figure.add_subplot(rows, columns, place, xlabel=unit, ylabel=metric)
         for label, members in zip(_labels(list(groups)), groups.values(), strict=True):
             curves = [_curve(run, column, metric) for run in members]
@@ -49,7 +48,8 @@ def draw_curves(figure: Any, runs: list[Path], metric: str, axis: str) -> None:
                 warnings.warn(f"{members[ends.index(min(ends))]} stopped early, and its line ends there.", stacklevel=1)
             x, mean, low, high = summarise(curves)
             seeds = f"{len(members)} seeds, 95% interval" if len(members) > 1 else "1 seed"
-            (line,) = axes.plot(x, mean, label=f"{label} ({seeds})", marker="." if len(x) < 3 else None)
+            label = textwrap.fill(f"{label} ({seeds})", 55)
+            (line,) = axes.plot(x, mean, label=label, marker="." if len(x) < 3 else None)
             axes.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         axes.set_title(textwrap.fill(task, 50), fontsize=11)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -94,7 +94,8 @@ def _options(run: Path) -> dict[str, str]:
 def _flatten(value: Any, path: str = "") -> dict[str, str]:
     if not isinstance(value, dict):
         return {} if value is None else {path.rstrip("."): str(value)}
-    children = (_flatten(child, path if key == "init_args" else f"{path}{key}.") for key, child in value.items())
+    unnamed = ("init_args",) if path == "model." else ("init_args", "class_path")
+    children = (_flatten(child, path if key in unnamed else f"{path}{key}.") for key, child in value.items())
     return {key: text for child in children for key, text in child.items()}
 
 
@@ -106,14 +107,18 @@ def _task(options: dict[str, str]) -> str:
 
 
 def _labels(groups: list[Options]) -> list[str]:
-    """Each group's agent, with the first options in which it differs from other groups of that agent."""
+    """Each group's agent, with enough options to tell it from the other groups of that agent."""
     labels = []
     for options in map(dict, groups):
         agent = options.get("model.class_path", "")
         rivals = [rival for rival in map(dict, groups) if rival.get("model.class_path") == agent]
-        differing = [key for key in options if any(rival.get(key) != options[key] for rival in rivals)]
-        named = [f"{key.partition('.')[2]}={_tail(options[key])}" for key in differing]
-        labels.append(", ".join([agent.removeprefix("lit_rl."), *named[:MAX_NAMED_OPTIONS]]))
+        named = []
+        for key in sorted({key for rival in rivals for key in rival}):
+            alike = [rival for rival in rivals if rival.get(key) == options.get(key)]
+            if len(alike) < len(rivals):
+                named.append(f"{key.partition('.')[2]}={_tail(options.get(key, 'none'))}")
+            rivals = alike
+        labels.append(", ".join([agent.removeprefix("lit_rl."), *named]))
     return labels
 
 
