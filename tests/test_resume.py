@@ -168,6 +168,25 @@ def test_without_its_replay_a_run_refills_and_owes_no_updates(saves):
     assert metrics("run")[-1]["updates"] == (160 - 40) / 4 + (80 - 40) / 4
 
 
+def test_a_lengthened_schedule_goes_on_from_the_update_that_was_reached():
+    decay = "--model.lr_scheduler={class_path: LinearLR, init_args: {start_factor: 1, end_factor: 0, total_iters: 30}}"
+    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=160", decay)
+    succeed("fit", "--resume=run", "--data.total_steps=240", "--model.lr_scheduler.total_iters=200")
+    assert (metrics("run")[-1]["updates"], metrics("run")[-1]["train/lr"]) == (50, pytest.approx(0.75e-3))
+    succeed(
+        "fit",
+        "--resume=run",
+        "--data.total_steps=280",
+        "--model.lr_scheduler=CosineAnnealingLR",
+        "--model.lr_scheduler.T_max=20",
+    )
+    assert (metrics("run")[-1]["updates"], metrics("run")[-1]["train/lr"]) == (60, pytest.approx(0.5e-3))
+    stored = Path("run/config.yaml").read_text()
+    with pytest.warns(UserWarning, match="has already had 280"):
+        succeed("fit", "--resume=run", "--data.total_steps=100")
+    assert Path("run/config.yaml").read_text() == stored
+
+
 def test_explicit_flags_win_and_the_old_config_is_kept():
     succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=160")
     changes = [

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import warnings
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ class Optimization:
 
     optimizer: Optimizer
     scheduler: LRScheduler | None = None
+    _updates_behind = 0  # of a schedule that a resume has made anew
 
     def __init__(self, lr: float, optimizer: Any, scheduler: Any) -> None:
         self.lr, self._optimizer_recipe, self._scheduler_recipe = lr, optimizer, scheduler
@@ -38,6 +40,7 @@ class Optimization:
             for group, scale in zip(members, self._scales, strict=True)
         ]
         make = to_factory(self._optimizer_recipe, Optimizer, "optimizer", "torch.optim")
+        _check_numbers(make, "optimizer")
         given = make.keywords if isinstance(make, functools.partial) else {}
         if "lr" in given:
             raise ConfigError("Give the learning rate as the agent's lr, not among the optimizer's arguments.")
@@ -47,6 +50,8 @@ class Optimization:
             if can_fuse and is_plain_adam(self.optimizer):
                 self.optimizer = Adam(self.optimizer.param_groups, fused=True)
             self.scheduler = self._make_scheduler()
+        except ConfigError:
+            raise
         except (TypeError, ValueError) as error:
             raise ConfigError(f"optimizer or lr_scheduler: {error}") from error
         if isinstance(self.optimizer, torch.optim.LBFGS):
@@ -72,6 +77,9 @@ class Optimization:
         if "optimizer" in replaced:
             checkpoint["optimizer_states"] = []
         if replaced:
+            same_kind = _class_name(saved["scheduler"]) == _class_name(self.to_plain()["scheduler"])
+            if same_kind and checkpoint.get("lr_schedulers"):
+                self._updates_behind = checkpoint["lr_schedulers"][0].get("last_epoch", 0)
             checkpoint["lr_schedulers"] = []
 
     def apply_changes(self, saved: dict[str, Any]) -> None:
@@ -84,10 +92,22 @@ class Optimization:
             for name in {"lr", "initial_lr"} & set(fresh):
                 group[name] = fresh[name] if replaced else group[name] * ratio
         self._scale_rates()
+        self._catch_up()
         if self.scheduler is not None and not replaced:
             for scheduler in (self.scheduler, *getattr(self.scheduler, "_schedulers", ())):
                 if hasattr(scheduler, "base_lrs"):
                     scheduler.base_lrs = [lr * ratio for lr in scheduler.base_lrs]
+
+    def _catch_up(self) -> None:
+        """A schedule with new arguments goes on from where it would be if the run had always had them."""
+        updates, self._updates_behind = self._updates_behind, 0
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
+            try:
+                for _ in range(updates):
+                    self.step_schedule()
+            except ValueError as error:
+                raise ConfigError(f"lr_scheduler ends before the {updates:,} updates made so far: {error}") from error
 
     def _scale_rates(self) -> None:
         """Schedules with absolute rates, such as OneCycleLR, would give every group the same."""
@@ -107,10 +127,22 @@ class Optimization:
         if self._scheduler_recipe is None:
             return None
         make = to_factory(self._scheduler_recipe, LRScheduler, "lr_scheduler", torch.optim.lr_scheduler.__name__)
+        _check_numbers(make, "lr_scheduler")
         scheduler = make(self.optimizer)
         if isinstance(scheduler, ReduceLROnPlateau):
             raise ConfigError("ReduceLROnPlateau needs a metric, but schedules here are stepped once an update.")
         return scheduler
+
+
+def _check_numbers(make: Any, option: str) -> None:
+    """Torch's schedules would fail on text only once they are stepped."""
+    if not isinstance(make, functools.partial):
+        return
+    parameters = inspect.signature(make.func).parameters
+    for name, value in make.keywords.items():
+        kind = str(getattr(parameters.get(name), "annotation", ""))
+        if isinstance(value, str) and ("int" in kind or "float" in kind) and "str" not in kind:
+            raise ConfigError(f"{option}: {name} must be a number, or a list such as [0.9, 0.99]; got {value!r}.")
 
 
 def _class_name(plain: Any) -> str:
