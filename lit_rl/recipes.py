@@ -127,6 +127,17 @@ def optional_part(value: Any, base: type[T], option: str) -> T | None:
     return None if value is None else to_part(value, base, option)
 
 
+def defaults_of(cls: type) -> dict[str, Any]:
+    """The default of each argument, also of those that a constructor hands on to its parents."""
+    defaults: dict[str, Any] = {}
+    for owner in (owner for owner in cls.__mro__ if "__init__" in vars(owner)):
+        parameters = inspect.signature(vars(owner)["__init__"]).parameters.values()
+        defaults = {**{p.name: p.default for p in parameters if p.default is not p.empty}, **defaults}
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            break
+    return defaults
+
+
 def records_arguments(init: Callable[..., None]) -> Callable[..., None]:
     """Make a constructor keep in `self.arguments` all that rebuilds the object, defaults included.
 

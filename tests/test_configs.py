@@ -61,9 +61,51 @@ def test_one_argument_of_a_schedule_an_optimizer_or_a_wrapper_can_be_changed():
     assert model["optimizer"] == {"class_path": "AdamW", "init_args": {"weight_decay": 0.01}}
     assert config["data"]["wrappers"][0] == "RecordEpisodeStatistics"
     assert (metrics("run")[-1]["train/lr"], metrics("run")[-1]["eval/return_mean"]) == (pytest.approx(0.025), 2)
-    assert "Name one first, with --model.lr_scheduler" in refuse("fit", *CARTPOLE, "--model.lr_scheduler.T_max=5")
-    assert "total_itres" in refuse("fit", "--config=cartpole/qrdqn", "--model.lr_scheduler.total_itres=5")
-    assert "not valid YAML" in refuse("fit", *CARTPOLE, "--model.optimizer={class_path: [")
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--model.lr_scheduler.total_itres=5", "total_itres"),
+        ("--model.lr_scheduler.total_iters=many", "lr_scheduler: total_iters must be a number"),
+        ("--model.optimizer.betas=(0.9,0.99)", "optimizer: betas must be a number, or a list"),
+        ("--model.optimizer={class_path: [", "not valid YAML"),
+        ("--model.encoder.features=8", "encoder=auto takes no arguments"),
+        ("--data.wrappers.max_episode_steps=5", "Name one first, with --data.wrappers+"),
+        ("--model.prioritized", "write --model.prioritized true"),
+        ("--model.learning_rate=1", "Did you mean model.lr?"),
+        ("--model.batch_size=1", "Did you mean data.batch_size?"),
+        ("--data.gamma=1", "Did you mean model.gamma?"),
+        ("--data.rollout_length=1", "ReplayDataModule, which has no rollout_length"),
+        ("--seed=1", "Did you mean seed_everything?"),
+        ("--data.dataset=null", "use data.demonstrations"),
+    ],
+)
+def test_a_mistaken_override_is_explained(flag, message):
+    error = refuse("fit", "--config=cartpole/qrdqn", flag)
+    assert message in error and "NestedArg" not in error
+
+
+def test_sections_come_from_files_and_overlays_add_to_the_environment_s_arguments():
+    Path("model.yaml").write_text("class_path: PPO\ninit_args: {passes: 1}")
+    Path("data.yaml").write_text(
+        "env: lit_rl/PredatorPrey-v0\nenv_kwargs: {size: 3}\ntotal_steps: 8e0\nrollout_length: 2\nnum_envs: 1"
+    )
+    Path("overlay.yaml").write_text("data: {env_kwargs: {mode: cooperative}}")
+    flags = ["--model=model.yaml", "--model.optimizer.eps=1e-5", "--data=data.yaml", "--data.env_kwargs.predators=2"]
+    succeed("fit", *flags, "--config=overlay.yaml", "--evaluation={episodes: 0}", "--run_dir=run")
+    config = read_config(Path("run/config.yaml"))
+    assert config["model"]["init_args"]["optimizer"] == {"class_path": "Adam", "init_args": {"eps": 1e-5}}
+    assert config["data"]["env_kwargs"] == {"size": 3, "predators": 2, "mode": "cooperative"}
+    assert metrics("run")[-1]["env_steps"] == 8
+
+
+def test_another_agent_on_a_stored_config_keeps_its_own_defaults():
+    succeed("fit", *CARTPOLE, "--model=DQN", "--model.gamma=0.5", "--data.total_steps=44", "--run_dir=first")
+    succeed("fit", "--config=first/config.yaml", "--model={class_path: Rainbow}", "--run_dir=second")
+    options = read_config(Path("second/config.yaml"))["model"]["init_args"]
+    assert (options["gamma"], options["noisy"], options["prioritized"]) == (0.5, True, True)
+    assert options["exploration"]["init_args"]["start"] == 0
 
 
 def test_infinity_is_a_number_and_quotes_are_kept_for_a_users_own_classes():

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import lit_rl
-from lit_rl.cli.config_files import EXPONENT_FORM, number, on_one_line, read_config
+from lit_rl.cli.config_files import EXPONENT_FORM, SECTIONS, number, on_one_line, read_config, read_value, tidied_config
 from lit_rl.cli.configs import find_config
-from lit_rl.cli.overrides import RecipeOverrides
+from lit_rl.cli.overrides import Overrides
 from lit_rl.errors import ConfigError, did_you_mean
-from lit_rl.recipes import import_class
+from lit_rl.recipes import defaults_of, import_class, to_plain
 from lit_rl.runs.directory import CONFIG, LAST_CHECKPOINT
 from lit_rl.runs.files import FORMAT_KEY, check_format
 
 PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir")
+NOTHING = ("null", "None")
+
+Setting = dict[str, Any] | tuple[str, str | None]  # a config, or a flag with its value
 
 
 @dataclass
@@ -25,7 +28,7 @@ class FitRequest:
     flags: list[str] = field(default_factory=list)
     run_dir: Path | None = None
     checkpoint: Path | None = None
-    from_stored_config: bool = False
+    stored_configs: list[dict[str, Any]] = field(default_factory=list)  # those of `files` that a run wrote
     data_class: str = "ReplayDataModule"
     resumes: bool = False  # it continues in `run_dir`, and is no new run
 
@@ -34,41 +37,81 @@ def read_request(argv: list[str]) -> FitRequest:
     """Configs and flags apply from left to right, on top of the saved config of a run that is continued."""
     flags = _pairs(argv)
     paths = {flag: Path(value).expanduser() for flag, value in flags if flag in PATH_FLAGS and value}
-    given = [
-        (flag, find_config(value) if flag in ("--config", "-c") and value is not None else value)
-        for flag, value in flags
-        if flag not in PATH_FLAGS or not value
-    ]
-    request = FitRequest(run_dir=paths.get("--run_dir"), checkpoint=paths.get("--ckpt_path"))
-    for _, value in given:
-        if isinstance(value, Path):
-            request.files[value] = _read_versioned(value, request)
-            if (run_dir := request.files[value].pop("run_dir", None)) and "--run_dir" not in paths:
-                request.run_dir = Path(str(run_dir)).expanduser()
-    request.flags = [flag for flag, _ in flags]
+    request = FitRequest(flags=[flag for flag, _ in flags], checkpoint=paths.get("--ckpt_path"))
+    given = [_setting(flag, value, request) for flag, value in flags if flag not in PATH_FLAGS or not value]
+    request.run_dir = paths.get("--run_dir", request.run_dir)
     if saved := _find_saved_run(request, paths.get("--resume")):
-        given.insert(0, ("--config", saved))
         request.files = {saved: _read_versioned(saved, request), **request.files}
-    models: list[Any] = []
-    overrides = RecipeOverrides()
-    for flag, value in given:
-        if isinstance(value, Path):
-            model = request.files[value].get("model")
-            models.append(model.get("class_path") if isinstance(model, dict) else model)
-            request.arguments.append(f"--config={on_one_line(overrides.in_config(request.files[value]))}")
-        else:
-            models.append(value if flag in ("--model", "--model.class_path") else None)
-            flag += ".dataset" * (
-                flag == "--data.demonstrations" and value not in (None, "null", "None") and "{" not in value
-            )
-            request.arguments.append(flag if value is None else "=".join(overrides.in_flag(flag, _normalised(value))))
-    _check_agents(models := [model for model in models if isinstance(model, str)])
-    # An agent's options are known only once it is named, and an overlay may come before that.
-    request.arguments[:0] = [f"--model={model}" for model in models[:1]]
-    request.data_class = _data_class(models, given, request)
+        given.insert(0, request.files[saved])
+    models = [model for model in map(_named_agent, given) if isinstance(model, str)]
     if not models and not any("help" in flag or flag == "-h" for flag, _ in flags):
         raise _no_agent(request.files)
+    _check_agents(models)
+    agent = import_class(models[-1], lit_rl.Agent, "model", "lit_rl") if models else lit_rl.OffPolicyAgent
+    for config in request.stored_configs:
+        _forget_defaults_of_other_agent(config.get("model"), agent)
+    # An agent's options are known only once it is named, and an overlay may come before that.
+    request.arguments = [f"--model={model}" for model in models[:1]]
+    overrides = Overrides(to_plain(defaults_of(agent)))
+    request.arguments += [_argument(setting, overrides) for setting in given]
+    request.data_class = (
+        "OfflineDataModule" if any(map(_names_dataset, given)) else getattr(agent, "usual_data", request.data_class)
+    )
     return request
+
+
+def _setting(flag: str, value: str | None, request: FitRequest) -> Setting:
+    """`--data {...}` and `--data FILE` are configs of one section."""
+    section = flag.removeprefix("--") if flag.removeprefix("--") in SECTIONS else None
+    if value is None or not (section or flag in ("--config", "-c")):
+        return flag, value
+    if section and value.startswith("{"):
+        return tidied_config({section: read_value(value, flag)})
+    if section and not (value.endswith((".yaml", ".yml", ".json")) or Path(value).is_file()):
+        return flag, value
+    path = Path(value).expanduser() if section else find_config(value)
+    config = request.files[path] = _read_versioned(path, request, section)
+    if run_dir := config.pop("run_dir", None):
+        request.run_dir = Path(str(run_dir)).expanduser()
+    return config
+
+
+def _argument(setting: Setting, overrides: Overrides) -> str:
+    if isinstance(setting, dict):
+        return f"--config={on_one_line(overrides.in_config(setting))}"
+    flag, value = setting
+    if value is None:
+        if flag.startswith("--model.") and not flag.endswith(".help"):
+            raise ConfigError(f"{flag} needs a value. For a switch, write {flag} true.")
+        return flag
+    if flag == "--data.demonstrations" and value not in NOTHING and "{" not in value:
+        flag += ".dataset"
+    return "=".join(overrides.in_flag(flag, _normalised(value)))
+
+
+def _named_agent(setting: Setting) -> Any:
+    if isinstance(setting, dict):
+        model = setting.get("model")
+        return model.get("class_path") if isinstance(model, dict) else model
+    return setting[1] if setting[0] in ("--model", "--model.class_path") else None
+
+
+def _names_dataset(setting: Setting) -> bool:
+    if isinstance(setting, dict):
+        return isinstance(data := setting.get("data"), dict) and bool(data.get("dataset"))
+    if setting[0] == "--data.dataset" and setting[1] in NOTHING:
+        raise ConfigError("data.dataset cannot be unset. To learn online with a data set, use data.demonstrations.")
+    return setting[0] == "--data.dataset"
+
+
+def _forget_defaults_of_other_agent(model: Any, agent: type) -> None:
+    """A stored config spells out every default, and DQN's would switch off what makes a Rainbow."""
+    if not isinstance(model, dict) or not {"class_path", "init_args"} <= set(model):
+        return
+    other = import_class(model["class_path"], lit_rl.Agent, "model", "lit_rl")
+    if other is not agent:
+        defaults = to_plain(defaults_of(other))
+        model["init_args"] = {k: v for k, v in model["init_args"].items() if k not in defaults or v != defaults[k]}
 
 
 def _no_agent(files: dict[Path, dict[str, Any]]) -> ConfigError:
@@ -82,15 +125,6 @@ def _no_agent(files: dict[Path, dict[str, Any]]) -> ConfigError:
     misspelled = [key for key in map(str, keys) if key != "model" and did_you_mean(key, ("model", "class_path"))]
     hint = f" Is `{misspelled[0]}` misspelled?" if misspelled else ""
     return ConfigError(f"{', '.join(map(str, files))}: no agent is named. Set model.class_path, or add --model.{hint}")
-
-
-def _data_class(models: list[str], given: list[tuple[str, Any]], request: FitRequest) -> str:
-    """A run with a data set is offline. Any other has the DataModule that suits its agent."""
-    sections = [section for config in request.files.values() if isinstance(section := config.get("data"), dict)]
-    if any(section.get("dataset") for section in sections) or any(flag == "--data.dataset" for flag, _ in given):
-        return "OfflineDataModule"
-    agent = import_class(models[-1], lit_rl.Agent, "model", "lit_rl") if models else None
-    return getattr(agent, "usual_data", request.data_class)
 
 
 def _find_saved_run(request: FitRequest, resume: Path | None) -> Path | None:
@@ -124,12 +158,12 @@ def requeued_run(run_dir: Path) -> bool:
     return os.environ.get("SLURM_RESTART_COUNT", "0") != "0" and (run_dir / CONFIG).is_file()
 
 
-def _read_versioned(path: Path, request: FitRequest) -> dict[str, Any]:
-    config = read_config(path)
+def _read_versioned(path: Path, request: FitRequest, section: str | None = None) -> dict[str, Any]:
+    config = read_config(path, section)
     if FORMAT_KEY in config:
         check_format(config, str(path), "config")
         del config[FORMAT_KEY]
-        request.from_stored_config = True
+        request.stored_configs.append(config)
     return config
 
 

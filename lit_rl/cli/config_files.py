@@ -50,7 +50,8 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path, section: str | None = None) -> dict[str, Any]:
+    """With a `section`, such as `data`, the file holds only that."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a config.")
@@ -69,7 +70,11 @@ def read_config(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}{f', line {mark.line + 1}' if mark else ''}: {problem}.{hint}") from error
     if not isinstance(config, dict | None):
         raise ConfigError(f"{path} must hold keys such as `model:` and `data:`.")
-    return _tidied({key: value for key, value in (config or {}).items() if value is not None or key not in SECTIONS})
+    return tidied_config({section: config} if section else config or {})
+
+
+def tidied_config(config: dict[str, Any]) -> dict[str, Any]:
+    return _tidied({key: value for key, value in config.items() if value is not None or key not in SECTIONS})
 
 
 def read_value(text: str, flag: str) -> Any:
@@ -77,6 +82,8 @@ def read_value(text: str, flag: str) -> Any:
     try:
         return _parse(text, flag)
     except (yaml.YAMLError, RecursionError) as error:
+        if not text.startswith(("{", "[")):
+            return text
         raise ConfigError(f"{flag}: {text} is not valid YAML ({getattr(error, 'problem', error)}).") from error
 
 

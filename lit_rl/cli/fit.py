@@ -23,7 +23,7 @@ from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
 from lit_rl.cli.loggers import name_wandb_runs, place_loggers
 from lit_rl.cli.parser import FitCLI
 from lit_rl.errors import ConfigError
-from lit_rl.runs.directory import claim, default_directory, write_config
+from lit_rl.runs.directory import CONFIG, claim, default_directory, write_config
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION
 from lit_rl.runs.metrics_file import MetricsFile
 
@@ -37,8 +37,14 @@ class _StoreConfig(L.Callback):
         self._text = yaml.safe_dump({FORMAT_KEY: FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True)
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        if trainer.is_global_zero:
-            write_config(Path(trainer.default_root_dir), self._text)
+        if not trainer.is_global_zero:
+            return
+        run_dir, clock = Path(trainer.default_root_dir), trainer.datamodule.clock  # type: ignore[attr-defined]
+        if clock.finished and (run_dir / CONFIG).exists():
+            advice = "Ask for more to go on; until then its options stay as they were."
+            warnings.warn(f"The run has already had {clock.now:,} {clock.noun}. {advice}", stacklevel=1)
+        else:
+            write_config(run_dir, self._text)
 
 
 def run(argv: list[str]) -> None:
@@ -73,7 +79,7 @@ def _leads(trainer: Any) -> bool:
 
 
 def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, leads: bool) -> None:
-    name_wandb_runs(cli.config, forked=request.from_stored_config and not request.resumes)
+    name_wandb_runs(cli.config, forked=bool(request.stored_configs) and not request.resumes)
     loop = TrainingLoop()
     loop.config, config = cli.plain_config(), cli.config.clone()
     if config.data.seed is None and config.seed_everything is not False:

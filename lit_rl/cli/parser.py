@@ -1,6 +1,5 @@
 """The LightningCLI behind `lit-rl fit`."""
 
-import inspect
 import re
 import warnings
 from typing import Any, NoReturn
@@ -14,12 +13,16 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 import lit_rl
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.arguments import FitRequest
-from lit_rl.data.base import RunData
-from lit_rl.errors import ConfigError, LitRLError, did_you_mean
+from lit_rl.cli.config_files import SECTIONS
+from lit_rl.cli.hints import hint_for
+from lit_rl.errors import ConfigError, LitRLError
 from lit_rl.recipes import ClassSpec, class_path, import_class
 
 TRAINER_DEFAULTS = {"max_epochs": -1, "devices": 1, "log_every_n_steps": 250, "enable_model_summary": False}
-_NOISE = re.compile(r"Does not validate|Subtypes:|Errors:|Given value type|Given value: Namespace|.*'NoneType'>")
+_NOISE = re.compile(
+    r"Does not validate|Subtypes:|Errors:|Given value type|Given value: (Namespace|NestedArg)|.*'NoneType'>"
+)
+_SECTION = re.compile(r"""["'-](""" + "|".join(SECTIONS) + r")\b")
 DESCRIPTION = """Train an agent. --config takes a packaged name or a path and can be repeated; later configs and flags
 win. --model.help QRDQN lists an agent's options, which are set like --model.gamma 0.98. The data options
 below are those that suit the agent: try --model PPO --help, or --model CQL --help."""
@@ -123,20 +126,10 @@ class FitCLI(LightningCLI):
         keys = re.findall(r"""(?:[Kk]ey|[Oo]ption|arguments:) ["']?(?:--)?([\w.+]+)""", message)
         if not keys:
             return message
-        name = keys[-1].rstrip(".").rpartition(".")[2]
-        known = {key.rpartition(".")[2] for key in self.parser.get_defaults().keys()}  # noqa: SIM118
-        for cls in filter(lambda x: isinstance(x, type), (getattr(lit_rl, export) for export in lit_rl.__all__)):
-            known.update(getattr(getattr(cls.__init__, "__wrapped__", cls.__init__), "__annotations__", ()))
-        hint = "" if name in known else did_you_mean(name, known)
-        if name in known and name not in self.parser.get_defaults().data and name in _data_options():
-            hint = f" This run has {self._request.data_class}, which has no {name}."
-        return f"{self._file_with(name)}{message.rstrip('.')}.{hint}"
-
-
-def _data_options() -> set[str]:
-    modules = (lit_rl.OfflineDataModule, lit_rl.ReplayDataModule, lit_rl.RolloutDataModule)
-    classes = {cls for module in modules for cls in module.__mro__ if issubclass(cls, RunData)}
-    return {name for cls in classes for name in inspect.signature(cls).parameters} - {"n_step"}  # agents have it too
+        known = list(self.parser.get_defaults().keys())
+        section = _SECTION.search(message)
+        hint = hint_for(keys[-1].rstrip("."), section[1] if section else "", known, self._request.data_class)
+        return f"{self._file_with(keys[-1])}{message.rstrip('.')}.{hint}"
 
 
 def _has_key(config: Any, name: str) -> bool:

@@ -12,7 +12,9 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--episodes", type=count, default=100, help="how many (default: 100)")
     parser.add_argument("--epsilon", type=float, default=0.0, help="the share of random actions (default: 0)")
     place = parser.add_mutually_exclusive_group()
-    place.add_argument("--out", type=Path, help="a new folder (default: datasets/<run>)")
+    place.add_argument(
+        "--out", type=Path, help="a new folder (default: datasets/<run>, or datasets/<run>-<checkpoint>)"
+    )
     place.add_argument("--id", help="store it among Minari's local data sets, under an id such as cartpole/mine-v0")
     options = parser.parse_args(argv)
     epsilon = check_number("epsilon", options.epsilon, "[0, 1]")
@@ -23,7 +25,8 @@ def run(argv: list[str]) -> None:
     from lit_rl.data.recorded.recording import SometimesRandom, record
 
     source = Path(options.run).resolve()
-    folder = options.out or Path("datasets", source.name if source.is_dir() else source.stem)
+    within = f"{source.parents[1].name}-" if source.parent.name == "checkpoints" else ""
+    folder = options.out or Path("datasets", source.name if source.is_dir() else within + source.stem)
     if options.id:
         folder = import_extra("minari", "Recording", "datasets").storage.get_dataset_path(options.id)
     name = options.id or re.sub(r"[^\w-]", "-", folder.name) + "-v0"

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -71,6 +72,10 @@ def _users_encoder(recipe: Any, spaces: Spaces) -> nn.Module:
         raise ConfigError(
             f"This agent's encoder ({recipe[UNSAVED]}) was passed as an object, and a checkpoint holds no code. "
             "Pass a new one in Python: lit_rl.load(path, encoder=...)."
+        )
+    if isinstance(recipe, Mapping) and recipe.get("class_path") in BUILT_IN:
+        raise ConfigError(
+            f"encoder={recipe['class_path']} takes no arguments. Set hidden_sizes, or name your own class."
         )
     make = to_factory(recipe, nn.Module, "encoder")
     wants_space = "observation_space" in inspect.signature(make).parameters
