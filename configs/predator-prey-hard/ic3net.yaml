@@ -5,10 +5,11 @@ model:
     # With a second pass, news of the prey arrives in the step in which it is found.
     communication_passes: 2
     share_passes: true
+    average_messages: false
     initial_gate_rate: 0.97
-    gamma: 0.96
-    value_weight: 2
-    entropy_weight: 0.01
+    gamma: 0.92
+    value_weight: 10
+    entropy_weight: 0.03
     max_grad_norm: 1
     lr: 4e-3
     lr_scheduler:

@@ -5,19 +5,21 @@ model:
     # With a second pass, news of the prey arrives in the step in which it is found.
     communication_passes: 2
     share_passes: true
+    # A mean over four others drowns the one who has news.
+    average_messages: false
     initial_gate_rate: 0.97
-    gamma: 0.93
-    value_weight: 2
-    entropy_weight: 0.01
+    gamma: 0.85
+    value_weight: 10
+    entropy_weight: 0.03
     max_grad_norm: 1
     lr: 4e-3
     lr_scheduler:
       class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 9000}
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 3400}
 data:
   env: lit_rl/PredatorPrey-v0
   env_kwargs: {difficulty: medium}
-  total_steps: 6000000
-  steps_per_epoch: 600000
+  total_steps: 2000000
+  steps_per_epoch: 200000
   num_envs: 32
 evaluation: {episodes: 100, num_envs: 100}
