@@ -1,5 +1,6 @@
 """Any action space as a flat vector of D numbers."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -23,7 +24,8 @@ class ActionLayout:
         if not leaves or any(boxes) != all(boxes):
             raise ConfigError(f"The action space must be all discrete or all Box; wrap {space} so that it is.")
         self.discrete = not boxes[0]
-        self.dims = sum(int(np.prod(leaf.shape)) for leaf in leaves)
+        edges = [0, *itertools.accumulate(int(np.prod(leaf.shape)) for leaf in leaves)]
+        self.dims, self._columns = edges[-1], [slice(*pair) for pair in itertools.pairwise(edges)]
         self.dtype: np.dtype = np.dtype(np.int64 if self.discrete else np.float32)
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
         if self.discrete:
@@ -44,7 +46,7 @@ class ActionLayout:
 
     def to_env(self, actions: np.ndarray) -> Any:
         """Values of the space from flat actions `[..., D]`. Leading axes stay on every leaf."""
-        return _assemble(self.space, iter(np.moveaxis(actions, -1, 0)), actions.shape[:-1])
+        return _assemble(self.space, (actions[..., columns] for columns in self._columns))
 
     def from_env(self, actions: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
         """The inverse of `to_env`. It checks nothing, and keeps the dtype."""
@@ -87,18 +89,19 @@ def _counts(leaf: Any) -> Any:
     return leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
 
 
-def _assemble(space: Any, columns: Iterator[np.ndarray], leading: tuple[int, ...]) -> Any:
+def _assemble(space: Any, parts: Iterator[np.ndarray]) -> Any:
+    """`parts` gives the columns `[..., size]` of each leaf in turn."""
     if isinstance(space, spaces.Dict):
-        return {key: _assemble(child, columns, leading) for key, child in space.spaces.items()}
+        return {key: _assemble(child, parts) for key, child in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_assemble(child, columns, leading) for child in space.spaces)
-    own = [next(columns) for _ in range(int(np.prod(space.shape)))]
-    values = np.stack(own, axis=-1).reshape((*leading, *space.shape))
+        return tuple(_assemble(child, parts) for child in space.spaces)
+    own = next(parts)
+    values = own.reshape(own.shape[:-1] + space.shape)
     if isinstance(space, spaces.Box):
         if space.dtype.kind != "f":
             values = values.round()
         # float32 rounding can step just outside float64 bounds.
-        return np.asarray(np.clip(values.astype(space.dtype), space.low, space.high))
+        return np.asarray(values.astype(space.dtype).clip(space.low, space.high))
     return (values + getattr(space, "start", 0)).astype(space.dtype)[()]
 
 
