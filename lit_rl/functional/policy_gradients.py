@@ -29,7 +29,9 @@ def generalized_advantages(
 def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
     """PPO's loss for each entry (Schulman et al., 2017)."""
     ratio = log_ratio.exp()
-    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip_range, 1 + clip_range) * advantage)
+    free, clipped = ratio * advantage, ratio.detach().clamp(1 - clip_range, 1 + clip_range) * advantage
+    # The minimum, with a cheaper backward pass: where the clipped term is the smaller, it is flat in the ratio.
+    return -torch.where(clipped < free, clipped, free)
 
 
 def hearing_weights(talking: Tensor, alive: Tensor, average: bool = True) -> Tensor:

@@ -11,6 +11,8 @@ from lit_rl.actions.codecs import Codec, GriddedBox, check_bounded_box
 from lit_rl.functional import masked_log_softmax, pick
 from lit_rl.spaces import ActionLayout
 
+_LOG_ROOT_TAU = math.log(math.tau) / 2
+
 
 def nearly_zero_linear(inputs: int, outputs: int) -> nn.Linear:
     """A policy's last layer, which starts out close to uniform."""
@@ -72,9 +74,10 @@ class GaussianPolicy(nn.Module):
         return torch.addcmul(self.centre, self.radius, (self.scale * choice).clamp(-1, 1))
 
     def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
-        distance = (choice - self.last.forward(hidden).float()) * (-self.log_std).exp()
-        spread = self.log_std.sum() + len(self.log_std) * math.log(2 * math.pi) / 2
-        return -distance.square().sum(-1) / 2 - spread, (spread + len(self.log_std) / 2).expand(len(choice))
+        log_std, (rows, dims) = self.log_std, choice.shape
+        distance = (choice - self.last.forward(hidden).float()) / log_std.exp()
+        log_prob = -dims * _LOG_ROOT_TAU - torch.addcmul(log_std, distance, distance, value=0.5).sum(-1)
+        return log_prob, (log_std.sum() + dims * (_LOG_ROOT_TAU + 0.5)).expand(rows)
 
 
 def binary_policy(width: int, initial_rate: float) -> CategoricalPolicy:
