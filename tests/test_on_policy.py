@@ -68,6 +68,15 @@ def test_the_gaussian_head_executes_clipped_actions_and_learns_from_raw_ones():
     assert make_policy(1, ActionLayout(spaces.Box(0, 10, (1,))), None, 0.5, 1.0).to_action(raw[2]) == 6.25
 
 
+def test_the_gaussian_head_has_a_deviation_for_each_dimension():
+    policy, std = make_policy(2, ActionLayout(spaces.Box(-1, 1, (3,))), None, 1.0, 1.0), torch.tensor([0.2, 1, 3])
+    policy.log_std.data = std.log()
+    hidden, raw = torch.tensor([[50.0, -80], [0, 20]]), torch.tensor([[0.3, -2, 1], [0, 0.5, -4]])
+    log_prob, entropy = policy.assess(hidden, None, raw)
+    twin = torch.distributions.Normal(policy.last(hidden), std)
+    torch.testing.assert_close((log_prob, entropy), (twin.log_prob(raw).sum(-1), twin.entropy().sum(-1)))
+
+
 def test_the_gridded_head_serves_any_number_of_rows():
     layout = ActionLayout(spaces.Box(-2, 2, (3,)))
     policy = make_policy(1, layout, lit_rl.GriddedBox([5, 5, 2]), 1, 1)
