@@ -158,7 +158,9 @@ def priorities():
 def _sizes_over_a_long_run():
     sizes = []
     note = L.pytorch.callbacks.LambdaCallback(on_train_epoch_end=lambda *_: sizes.append(resident() / 1e6))
-    data = lit_rl.ReplayDataModule("CartPole-v1", 500_000, 50_000, num_envs=32, capacity=50_000, updates_per_step=0.02)
+    data = lit_rl.ReplayDataModule(
+        "CartPole-v1", 500_000, steps_per_epoch=50_000, num_envs=32, capacity=50_000, updates_per_step=0.02
+    )
     fit(lit_rl.DQN(hidden_sizes=[64, 64]), data, note)
     return sizes
 
