@@ -164,7 +164,11 @@ class GaussianNoise(Exploration):
 def _sometimes_random(
     greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, epsilon: float | np.ndarray
 ) -> np.ndarray:
-    random = now.rng.random(len(greedy)) < epsilon
+    draws = now.rng.random(len(greedy))
+    # Between torch's calls NumPy's run cold, and cost far more than Python's on a few numbers.
+    if not isinstance(epsilon, np.ndarray) and min(draws.tolist()) >= epsilon:
+        return greedy
+    random = draws < epsilon
     if not np.count_nonzero(random):
         return greedy
     return np.where(random[:, None], codec.sample(now.rng, len(greedy), mask), greedy)

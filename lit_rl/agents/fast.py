@@ -54,7 +54,7 @@ class FastPath:
 
     def act(self, obs: Any, mask: Tensor | None, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]] | None:
         """Exploring actions for the collector. Batches of any other size are left to the default path."""
-        structure = {"obs": obs, "mask": mask, "state": dict(sorted(state.items()))}
+        structure = {"obs": obs, "mask": mask, "state": dict(sorted(state.items())) if state else state}
         inputs = _tensors(structure)
         if self._act is None:
 
@@ -68,7 +68,7 @@ class FastPath:
         if self._act is None or len(inputs[0]) != self._act_size:
             return None
         actions, *after = self._act(inputs)
-        return actions, dict(zip(self._state_names, after, strict=True))
+        return actions, dict(zip(self._state_names, after, strict=True)) if after else {}
 
     def _prepare_update(self, kind: type, fields: dict[str, Any], inputs: list[Tensor]) -> bool:
         optimizer = self._agent.optimization.optimizer

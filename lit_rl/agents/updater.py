@@ -105,7 +105,7 @@ class Updater:
     ) -> tuple[Any, Tensor | None, dict[str, Tensor]]:
         convert = converter(self._probe.device)  # the LightningModule's own property is slow
         packed = {name: convert(obs[name]) for name in self._leaves} if self._nested else convert(obs[""])
-        return packed, None if mask is None else convert(mask), {name: convert(array) for name, array in state.items()}
+        return packed, None if mask is None else convert(mask), map_fields(convert, state) if state else {}
 
     def check_weights(self) -> None:
         weights = [parameter.detach() for parameter in self.agent.parameters()]

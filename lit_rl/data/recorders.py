@@ -43,8 +43,9 @@ class ReplayRecorder:
     def record(self, collector: Collector, actions: np.ndarray, steps: Steps, state: PolicyState) -> None:
         if steps.left is not None and steps.left.sum() > sum(map(bool, steps.episodes)) * self.storage.spaces.team_size:
             raise self._changing_team()
-        more = {STATE + name: state[name].astype(np.float16) for name in self._stored_state}
+        more = {}
         if self.storage.sequences is not None:
+            more = {STATE + name: state[name].astype(np.float16) for name in self._stored_state}
             self._ages += 1
             more["opens"] = self.storage.opens(self._ages)
         self._waiting.append((steps.obs, steps.mask, actions, tuple(steps.reward), tuple(steps.terminated), more))
