@@ -27,6 +27,7 @@ from helpers import (
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 
 import lit_rl
+from lit_rl.agents.graphs import INDUCTOR_REORDERS_DRAWS, compile_function
 
 pytestmark = pytest.mark.filterwarnings("error:The fast path")
 
@@ -64,6 +65,22 @@ def test_it_matches_the_default_path_and_their_checkpoints_interchange(name):
     mixed, _ = train(name, False, "mixed", 120, "mixed/last.ckpt")
     assert mixed.global_step == 20
     assert_close(default, mixed)
+
+
+@pytest.mark.parametrize("lifted", sorted({INDUCTOR_REORDERS_DRAWS, True}))
+def test_random_draws_keep_their_order_when_the_first_is_used_last(lifted, monkeypatch):
+    monkeypatch.setattr("lit_rl.agents.graphs.INDUCTOR_REORDERS_DRAWS", lifted)
+    weight = torch.ones(4, 4)
+
+    def function(inputs):
+        first, second = torch.randn(4, 4), torch.rand_like(inputs[0].T)
+        return [(inputs[0] + second) @ weight @ weight * first]
+
+    inputs, results = [torch.ones(4, 4)], []
+    for version in (function, compile_function(function, inputs, [weight])):
+        torch.manual_seed(0)
+        results.append(version(inputs)[0])
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.exhaustive

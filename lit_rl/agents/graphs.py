@@ -1,6 +1,7 @@
 """Turns a tensor function, backward pass and in-place changes included, into one compiled graph."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ INDUCTOR_OPTIONS = {
     "size_asserts": False,
     "alignment_asserts": False,
 }
+INDUCTOR_REORDERS_DRAWS = torch.__version__ < "2.13"
+SHAPE_ONLY_DRAWS = {getattr(torch.ops.aten, name) for name in ("rand", "rand_like", "randint", "randn", "randn_like")}
 
 
 def compile_function(function: Function, inputs: Sequence[Tensor], state: Sequence[Tensor]) -> Function:
@@ -36,10 +39,31 @@ def compile_function(function: Function, inputs: Sequence[Tensor], state: Sequen
             aliases.append(tensor.detach())
         else:
             graph.graph.erase_node(node)
+    draws = _lift_draws(graph.graph) if INDUCTOR_REORDERS_DRAWS else []
     graph.recompile()
+    with _restoring(state):
+        examples: list[Any] = [*(draw() for draw in draws), *inputs, *aliases]
     with torch.no_grad():
-        compiled: Any = torch._inductor.compile(graph, [*inputs, *aliases], options=INDUCTOR_OPTIONS)
-    return lambda tensors: compiled(*tensors, *aliases)
+        compiled: Any = torch._inductor.compile(graph, examples, options=INDUCTOR_OPTIONS)
+    return lambda tensors: compiled(*[draw() for draw in draws], *tensors, *aliases)
+
+
+def _lift_draws(graph: torch.fx.Graph) -> list[Callable[[], Tensor]]:
+    """Turn random draws into the graph's first inputs. Returns what makes them, in the program's order."""
+
+    def blank(node: torch.fx.Node) -> Tensor:
+        like = node.meta["val"]
+        return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=like.device)
+
+    draws: list[Callable[[], Tensor]] = []
+    nodes = list(graph.nodes)
+    for node in nodes:
+        if getattr(node.target, "overloadpacket", None) in SHAPE_ONLY_DRAWS:
+            draws.append(functools.partial(node.target, *torch.fx.map_arg(node.args, blank), **node.kwargs))
+            with graph.inserting_before(nodes[0]):
+                node.replace_all_uses_with(graph.placeholder(f"draw_{len(draws)}"), propagate_meta=True)
+            graph.erase_node(node)
+    return draws
 
 
 class CudaGraph:
