@@ -18,10 +18,10 @@ from side_by_side import make_trainer
 from workloads import PLAIN, PONG_DATA, pong_peer
 
 import lit_rl
-from lit_rl.data.shards import Shard
-from lit_rl.data.storage import Storage, row_bytes
-from lit_rl.data.windows import Windows
-from lit_rl.protocols import DataNeeds, Exploring
+from lit_rl.core.contracts import DataNeeds, Exploring
+from lit_rl.data.replay.shards import Shard
+from lit_rl.data.replay.storage import Storage, row_bytes
+from lit_rl.data.replay.windows import Windows
 from lit_rl.spaces import Spaces
 
 CARTPOLE = Spaces(gym.spaces.Box(-5, 5, (4,)), gym.spaces.Discrete(2))

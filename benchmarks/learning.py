@@ -57,8 +57,8 @@ def run(config, seed):
 def random_play(run_dir, episodes):
     """The scores of uniformly random legal actions on the same episodes."""
     from lit_rl.cli.saved_policy import make_parser, open_envs, open_run
-    from lit_rl.data.recorded.recording import SometimesRandom
-    from lit_rl.envs.episodes import score_episodes
+    from lit_rl.data.datasets.recording import SometimesRandom
+    from lit_rl.evaluation.episodes import score_episodes
 
     options = make_parser("", "").parse_args([run_dir])
     trial, make_env = open_run(options)

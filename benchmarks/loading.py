@@ -10,7 +10,7 @@ import h5py
 import minari
 import numpy as np
 
-from lit_rl.data.recorded.loading import load_dataset
+from lit_rl.data.datasets.loading import load_dataset
 from lit_rl.spaces import Spaces
 
 STEPS, EPISODE_STEPS = 1_000_000, 200

@@ -13,8 +13,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from lit_rl.callbacks.evaluation import SCORE
 from lit_rl.callbacks.signals import Interrupted, StopSignals, requeue_slurm_job
 
-from lit_rl.distributed import gather
-from lit_rl.errors import ConfigError, check_choice, check_number, did_you_mean
+from lit_rl.core.distributed import gather
+from lit_rl.core.errors import ConfigError, check_choice, check_number, did_you_mean
 
 UPDATES_BETWEEN_POLLS = 16  # under DDP, where each poll is a message between the ranks
 

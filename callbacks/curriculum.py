@@ -5,9 +5,9 @@ from typing import Any
 
 import lightning as L
 
-from lit_rl.actions.exploration import linear
+from lit_rl.acting.exploration import linear
+from lit_rl.core.errors import ConfigError, check_count, check_number
 from lit_rl.envs import TrafficJunction
-from lit_rl.errors import ConfigError, check_count, check_number
 
 
 class AddRateCurriculum(L.Callback):

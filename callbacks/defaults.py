@@ -10,7 +10,7 @@ from lit_rl.callbacks.self_play import SelfPlay
 from lit_rl.callbacks.targets import DefaultTargetUpdate, TargetUpdate
 from lit_rl.callbacks.wandb import WandbTracking
 
-from lit_rl.envs.opponents import SELF_PLAY
+from lit_rl.envs.games.opponents import SELF_PLAY
 
 
 def missing_callbacks(trainer: L.Trainer, has_targets: bool) -> list[L.Callback]:

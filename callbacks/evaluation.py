@@ -11,13 +11,13 @@ import torch
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.seed import isolate_rng
 
+from lit_rl.core.distributed import Stream, gather
+from lit_rl.core.errors import ConfigError, LitRLError, check_count, check_number
 from lit_rl.data.base import ObjectOrName
-from lit_rl.distributed import Stream, gather
 from lit_rl.envs.base import Envs
-from lit_rl.envs.episodes import DEFAULT_STEP_CAP, Trial, score_episodes
-from lit_rl.envs.opponents import SELF_PLAY, make_opponent
-from lit_rl.envs.video import check_can_film, film_episode
-from lit_rl.errors import ConfigError, LitRLError, check_count, check_number
+from lit_rl.envs.games.opponents import SELF_PLAY, make_opponent
+from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, Trial, score_episodes
+from lit_rl.evaluation.video import check_can_film, film_episode
 
 SCORE = "eval/return_mean"
 TRACKED_VIDEO_PERIOD = 10

@@ -8,8 +8,8 @@ import lightning as L
 import torch
 from lit_rl.callbacks.evaluation import SCORE
 
-from lit_rl.protocols import ReportsMetrics
-from lit_rl.recipes import to_plain
+from lit_rl.core.contracts import ReportsMetrics
+from lit_rl.core.recipes import to_plain
 from lit_rl.runs.metrics_file import MetricsFile
 
 SCORED_AT = "eval/scored_at"

@@ -4,8 +4,8 @@ from typing import Any
 
 import lightning as L
 
-from lit_rl.envs.opponents import AgentOpponent, Pool
-from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.envs.games.opponents import AgentOpponent, Pool
 
 
 class SelfPlay(L.Callback):

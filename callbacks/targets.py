@@ -6,7 +6,7 @@ import lightning as L
 import torch
 from torch import Tensor, nn
 
-from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.core.errors import ConfigError, check_count, check_number
 
 
 class _Following(L.Callback):

@@ -184,8 +184,8 @@ def in_turn(*makers):
 
 def all_transitions(data, **needs):
     """Every stored transition, oldest first."""
-    from lit_rl.data.windows import make_windows
-    from lit_rl.protocols import DataNeeds
+    from lit_rl.core.contracts import DataNeeds
+    from lit_rl.data.replay.windows import make_windows
 
     storage = getattr(data, "storage", data)
     slots = np.arange(storage.oldest_usable, storage.written) % storage.capacity

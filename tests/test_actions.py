@@ -6,8 +6,8 @@ import torch
 from gymnasium import spaces
 
 import lit_rl
-from lit_rl.actions.codecs import make_codec
-from lit_rl.protocols import Exploring
+from lit_rl.acting.codecs import make_codec
+from lit_rl.core.contracts import Exploring
 from lit_rl.spaces import ActionLayout
 
 

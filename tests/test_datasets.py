@@ -16,12 +16,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lit_rl
-from lit_rl.data.recorded import blocks
-from lit_rl.data.recorded.loading import load_dataset
-from lit_rl.data.recorded.recording import record
-from lit_rl.distributed import Stream
-from lit_rl.envs.episodes import Trial
+from lit_rl.core.distributed import Stream
+from lit_rl.data.datasets import blocks
+from lit_rl.data.datasets.loading import load_dataset
+from lit_rl.data.datasets.recording import record
 from lit_rl.envs.factory import EnvFactory
+from lit_rl.evaluation.episodes import Trial
 from lit_rl.spaces import Spaces
 
 SPACES = Spaces(spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(3))

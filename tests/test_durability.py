@@ -107,8 +107,8 @@ def test_saving_a_replay_copies_none_of_it():
 
     import gymnasium as gym
 
-    from lit_rl.data.shards import Shard
-    from lit_rl.data.storage import Storage
+    from lit_rl.data.replay.shards import Shard
+    from lit_rl.data.replay.storage import Storage
     from lit_rl.spaces import Spaces
 
     storage = Storage(Spaces(gym.spaces.Box(0, 255, (84, 84), np.uint8), gym.spaces.Discrete(2)), 15_000)

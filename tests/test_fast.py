@@ -27,7 +27,7 @@ from helpers import (
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 
 import lit_rl
-from lit_rl.agents.graphs import INDUCTOR_REORDERS_DRAWS, compile_function
+from lit_rl.learning.compilation import INDUCTOR_REORDERS_DRAWS, compile_function
 
 pytestmark = pytest.mark.filterwarnings("error:The fast path")
 
@@ -69,7 +69,7 @@ def test_it_matches_the_default_path_and_their_checkpoints_interchange(name):
 
 @pytest.mark.parametrize("lifted", sorted({INDUCTOR_REORDERS_DRAWS, True}))
 def test_random_draws_keep_their_order_when_the_first_is_used_last(lifted, monkeypatch):
-    monkeypatch.setattr("lit_rl.agents.graphs.INDUCTOR_REORDERS_DRAWS", lifted)
+    monkeypatch.setattr("lit_rl.learning.compilation.INDUCTOR_REORDERS_DRAWS", lifted)
     weight = torch.ones(4, 4)
 
     def function(inputs):

@@ -12,8 +12,8 @@ from helpers import SMALL, all_transitions, fit
 from test_functional import quantile_twin
 
 import lit_rl
-from lit_rl.agents.q_loss import q_target
-from lit_rl.agents.steps import of_transitions
+from lit_rl.agents.q.encoding import of_transitions
+from lit_rl.agents.q.loss import q_target
 from lit_rl.networks.heads import Returns
 from lit_rl.networks.layers import Layers
 

@@ -19,8 +19,8 @@ from lit_rl.callbacks import Evaluation
 import lit_rl
 from lit_rl import functional as maths
 from lit_rl.envs import PredatorPrey, TrafficJunction
-from lit_rl.envs.episodes import play_episodes
 from lit_rl.envs.factory import EnvFactory
+from lit_rl.evaluation.episodes import play_episodes
 from lit_rl.networks.policies import make_policy
 from lit_rl.spaces import ActionLayout, Spaces
 

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 import lit_rl
 from lit_rl import functional as maths
-from lit_rl.agents.steps import of_sequences, sequence_errors
-from lit_rl.data.batches import fields_of, from_fields
-from lit_rl.data.storage import Storage
-from lit_rl.protocols import SequenceNeeds
+from lit_rl.agents.q.encoding import of_sequences, sequence_errors
+from lit_rl.core.batches import fields_of, from_fields
+from lit_rl.core.contracts import SequenceNeeds
+from lit_rl.data.replay.storage import Storage
 from lit_rl.spaces import Spaces
 
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lit_rl
-from lit_rl.data.storage import Storage, row_bytes
-from lit_rl.data.sum_tree import SumTree
-from lit_rl.data.windows import DeviceMirror
+from lit_rl.data.replay.storage import Storage, row_bytes
+from lit_rl.data.replay.sum_tree import SumTree
+from lit_rl.data.replay.windows import DeviceMirror
 from lit_rl.spaces import Spaces
 
 

@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_rl.agents.optimization import Optimization
-from lit_rl.agents.queries import Query, apply_infos, read_query
+from lit_rl.acting.queries import Query, apply_infos, read_query
 from lit_rl.agents.resuming import check_weights_fit
 from lit_rl.agents.trainer_checks import check_trainer, take_over_clipping
-from lit_rl.agents.updater import Loss, Updater
 from lit_rl.callbacks.defaults import missing_callbacks
+from lit_rl.core.contracts import Exploring, Leaves, PolicyState, rows_in
+from lit_rl.core.distributed import Stream, derive_seed
+from lit_rl.core.errors import CheckpointError, ConfigError, DivergenceError, check_choice, check_count, check_number
+from lit_rl.core.recipes import Recipe, class_path, records_arguments, to_plain
 from lit_rl.data.base import RunData
-from lit_rl.distributed import Stream, derive_seed
-from lit_rl.errors import CheckpointError, ConfigError, DivergenceError, check_choice, check_count, check_number
+from lit_rl.learning.learner import Loss, Updater
+from lit_rl.learning.optimization import Optimization
 from lit_rl.networks.encoders import make_encoder
 from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
-from lit_rl.protocols import Exploring, Leaves, PolicyState, rows_in
-from lit_rl.recipes import Recipe, class_path, records_arguments, to_plain
 from lit_rl.runs.checkpoints import AGENT_KEY, SafeCheckpointIO
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, check_format
 from lit_rl.runs.generators import global_generators, restore_global_generators, seed_global_generators
@@ -221,7 +221,7 @@ class Agent(L.LightningModule):
             raise ConfigError("This Trainer has already run. To go on, save a checkpoint and give it to a new one.")
         self.updater.start(resumed and resumed["statistics"])
         if self.fast:
-            from lit_rl.agents.fast import FastPath  # importing the compiler takes a second
+            from lit_rl.learning.fast import FastPath  # importing the compiler takes a second
 
             self.updater.use_fast_path(FastPath(self.updater))
         if resumed is not None and len(resumed["generators"]) == self.trainer.world_size:

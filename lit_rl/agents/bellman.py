@@ -4,10 +4,10 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from lit_rl.errors import check_number
+from lit_rl.core.errors import check_number
+from lit_rl.core.recipes import Part
 from lit_rl.functional import bellman_target
 from lit_rl.networks.heads import CategoricalHead, ReturnHead, Returns
-from lit_rl.recipes import Part
 
 MAX_MASS_OUTSIDE_SUPPORT = 0.25
 

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from lit_rl.agents.base import Agent
-from lit_rl.recipes import import_class
+from lit_rl.core.recipes import import_class
 from lit_rl.runs.checkpoints import AGENT_KEY, read_checkpoint
 
 

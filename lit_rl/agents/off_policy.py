@@ -6,11 +6,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from lit_rl.agents.base import Agent
-from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.core.contracts import DataNeeds, Exploring, Leaves, PolicyState, rows_in
+from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.core.recipes import optional_part
 from lit_rl.networks.encoders import frozen_copy
 from lit_rl.networks.inputs import RandomShift
-from lit_rl.protocols import DataNeeds, Exploring, Leaves, PolicyState, rows_in
-from lit_rl.recipes import optional_part
 
 
 class OffPolicyAgent(Agent):

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from lit_rl.errors import CheckpointError
+from lit_rl.core.errors import CheckpointError
 
 # These change what weights mean, and not their shapes.
 MEANING_OF_WEIGHTS = ("activation", "reward_scale", "head", "v_min", "v_max", "codec", "value_rescaling", "vdn")

@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
-from lit_rl.errors import ConfigError
+from lit_rl.core.errors import ConfigError
 
 # Each with the value that means it is unset, and what to use in its place.
 REPLACED = {

@@ -10,8 +10,8 @@ import lit_rl
 from lit_rl.cli.config_files import EXPONENT_FORM, SECTIONS, number, on_one_line, read_config, read_value, tidied_config
 from lit_rl.cli.configs import find_config
 from lit_rl.cli.overrides import Overrides
-from lit_rl.errors import ConfigError, did_you_mean
-from lit_rl.recipes import defaults_of, import_class, to_plain
+from lit_rl.core.errors import ConfigError, did_you_mean
+from lit_rl.core.recipes import defaults_of, import_class, to_plain
 from lit_rl.runs.directory import CONFIG, LAST_CHECKPOINT
 from lit_rl.runs.files import FORMAT_KEY, check_format
 

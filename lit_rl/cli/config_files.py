@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from lit_rl.errors import ConfigError
+from lit_rl.core.errors import ConfigError
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 20
 EXPONENT_FORM = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,3}$")

@@ -12,7 +12,7 @@ def run(argv: list[str]) -> None:
     options = parser.parse_args(argv)
     trial, make_env = open_run(options)
 
-    from lit_rl.envs.episodes import score_episodes
+    from lit_rl.evaluation.episodes import score_episodes
 
     with open_envs(trial, make_env, options, options.episodes) as envs:
         episodes, capped = trial.play(range(options.episodes), envs)

@@ -22,7 +22,7 @@ from lit_rl.callbacks.signals import Interrupted
 from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
 from lit_rl.cli.loggers import name_wandb_runs, place_loggers
 from lit_rl.cli.parser import FitCLI
-from lit_rl.errors import ConfigError
+from lit_rl.core.errors import ConfigError
 from lit_rl.runs.directory import CONFIG, claim, default_directory, write_config
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION
 from lit_rl.runs.metrics_file import MetricsFile

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import lit_rl
-from lit_rl.errors import LitRLError
+from lit_rl.core.errors import LitRLError
 
 COMMANDS = {
     "fit": ("lit_rl.cli.fit", "Train an agent, or resume a run."),

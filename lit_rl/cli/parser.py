@@ -15,8 +15,8 @@ from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.arguments import FitRequest
 from lit_rl.cli.config_files import SECTIONS
 from lit_rl.cli.hints import hint_for
-from lit_rl.errors import ConfigError, LitRLError
-from lit_rl.recipes import ClassSpec, class_path, import_class
+from lit_rl.core.errors import ConfigError, LitRLError
+from lit_rl.core.recipes import ClassSpec, class_path, import_class
 
 TRAINER_DEFAULTS = {"max_epochs": -1, "devices": 1, "log_every_n_steps": 250, "enable_model_summary": False}
 _NOISE = re.compile(

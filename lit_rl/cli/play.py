@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_rl.cli.saved_policy import make_parser, note_cap, open_envs, open_run
-from lit_rl.errors import ConfigError, check_new
+from lit_rl.core.errors import ConfigError, check_new
 
 RESULTS = {None: "", 1: ", a win", 0: ", a draw", -1: ", a loss"}
 
@@ -21,7 +21,7 @@ def run(argv: list[str]) -> None:
         check_new(options.video)
     trial, make_env = open_run(options)
 
-    from lit_rl.envs.video import film_episode, rendering
+    from lit_rl.evaluation.video import film_episode, rendering
 
     with open_envs(trial, make_env, options) as envs:
         modes = envs.render_modes
@@ -46,7 +46,7 @@ def run(argv: list[str]) -> None:
 
 
 def _print_frame(envs: Any, actions: Any, steps: Any, state: dict[str, Any]) -> None:
-    from lit_rl.protocols import TALKING
+    from lit_rl.core.contracts import TALKING
 
     print(envs.render(state.get(TALKING)), end="\n\n", flush=True)
     if sys.stdout.isatty():

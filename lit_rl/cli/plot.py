@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_rl.cli.saved_policy import count, open_envs, open_run
-from lit_rl.errors import ConfigError, import_extra
+from lit_rl.core.errors import ConfigError, import_extra
 
 FORMATS = (".png", ".svg", ".pdf")
 

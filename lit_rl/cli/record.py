@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from lit_rl.cli.saved_policy import count, make_parser, note_cap, open_envs, open_run
-from lit_rl.errors import ConfigError, check_number, import_extra
+from lit_rl.core.errors import ConfigError, check_number, import_extra
 
 
 def run(argv: list[str]) -> None:
@@ -22,7 +22,7 @@ def run(argv: list[str]) -> None:
         raise ConfigError(f"A Minari id looks like cartpole/mine-v0; got {options.id}.")
     trial, make_env = open_run(options)
 
-    from lit_rl.data.recorded.recording import SometimesRandom, record
+    from lit_rl.data.datasets.recording import SometimesRandom, record
 
     source = Path(options.run).resolve()
     within = f"{source.parents[1].name}-" if source.parent.name == "checkpoints" else ""

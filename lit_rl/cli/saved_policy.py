@@ -5,7 +5,7 @@ import contextlib
 import sys
 from typing import Any
 
-from lit_rl.errors import ConfigError, check_count
+from lit_rl.core.errors import ConfigError, check_count
 
 MAX_ENVS = 20
 
@@ -35,11 +35,11 @@ def open_run(options: argparse.Namespace, without_env: str = "--env") -> tuple[A
     import torch
 
     from lit_rl.agents.loading import agent_from
+    from lit_rl.core.distributed import Stream
     from lit_rl.data.base import saved_env
-    from lit_rl.distributed import Stream
-    from lit_rl.envs.episodes import DEFAULT_STEP_CAP, Trial
     from lit_rl.envs.factory import EnvFactory
-    from lit_rl.envs.opponents import SELF_PLAY
+    from lit_rl.envs.games.opponents import SELF_PLAY
+    from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, Trial
     from lit_rl.runs.checkpoints import read_checkpoint
 
     cap = DEFAULT_STEP_CAP if options.max_episode_steps is None else options.max_episode_steps

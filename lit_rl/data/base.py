@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.data.pace import Clock
-from lit_rl.distributed import Stream, gather
+from lit_rl.core.contracts import DataNeeds, RolloutNeeds
+from lit_rl.core.distributed import Stream, gather
+from lit_rl.core.errors import CheckpointError, ConfigError, check_count
+from lit_rl.core.recipes import records_arguments
+from lit_rl.data.replay.pace import Clock
 from lit_rl.envs.factory import EnvFactory
-from lit_rl.errors import CheckpointError, ConfigError, check_count
-from lit_rl.protocols import DataNeeds, RolloutNeeds
-from lit_rl.recipes import records_arguments
 from lit_rl.spaces import Spaces
 
 if TYPE_CHECKING:

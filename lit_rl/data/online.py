@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from lit_rl.core.contracts import Exploring
+from lit_rl.core.distributed import Stream, gather
+from lit_rl.core.errors import check_choice, check_count
+from lit_rl.core.recipes import Recipe
+from lit_rl.core.summaries import Tally
 from lit_rl.data.base import STATE_KEY, EnvSource, ObjectOrName, RunData
-from lit_rl.data.collector import Collector
-from lit_rl.data.pace import Clock
-from lit_rl.distributed import Stream, gather
-from lit_rl.envs.episodes import EPISODE_QUANTITIES, describe_episodes, quantities
+from lit_rl.data.collection.collector import Collector
+from lit_rl.data.replay.pace import Clock
 from lit_rl.envs.factory import EnvFactory
-from lit_rl.envs.vector import HOSTS
-from lit_rl.errors import check_choice, check_count
-from lit_rl.protocols import Exploring
-from lit_rl.recipes import Recipe
+from lit_rl.envs.python.batching import HOSTS
+from lit_rl.evaluation.episodes import EPISODE_QUANTITIES, describe_episodes, quantities
 from lit_rl.runs.files import from_storable, to_storable
-from lit_rl.tally import Tally
 
 
 class OnlineData(RunData):

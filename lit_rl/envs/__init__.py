@@ -1,7 +1,7 @@
 """Wrappers, built-in tasks and opponents, and the machinery that steps many environments."""
 
-from lit_rl.envs.openspiel import OpenSpielGame
-from lit_rl.envs.opponents import perfect_tictactoe
+from lit_rl.envs.games.openspiel import OpenSpielGame
+from lit_rl.envs.games.opponents import perfect_tictactoe
 from lit_rl.envs.tasks import PredatorPrey, TrafficJunction
 from lit_rl.envs.wrappers import ActionRepeat, AtariPreprocessing, PixelObservation, SuccessReward
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_rl.envs.slot import Description, Episode
-from lit_rl.protocols import LAST_REWARD, Leaves, PolicyState
+from lit_rl.core.contracts import LAST_REWARD, Leaves, PolicyState
+from lit_rl.envs.python.adapter import Description, Episode
 
 
 class Steps(NamedTuple):

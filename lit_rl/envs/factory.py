@@ -12,20 +12,20 @@ from typing import Any
 import gymnasium as gym
 import pettingzoo
 
+from lit_rl.core.errors import ConfigError, LitRLError, did_you_mean, missing_extra
+from lit_rl.core.recipes import is_complete, to_factory, to_plain
 from lit_rl.envs.base import Envs
-from lit_rl.envs.match import MatchSlot
-from lit_rl.envs.openspiel import OpenSpielGame
-from lit_rl.envs.opponents import Opponent, make_opponent
-from lit_rl.envs.players import without_checkers
-from lit_rl.envs.slot import Slot
-from lit_rl.envs.solo import SoloSlot
+from lit_rl.envs.games.match import MatchSlot
+from lit_rl.envs.games.openspiel import OpenSpielGame
+from lit_rl.envs.games.opponents import Opponent, make_opponent
+from lit_rl.envs.games.players import without_checkers
+from lit_rl.envs.games.teams import ParallelSlot, TurnsSlot
+from lit_rl.envs.python.adapter import Slot
+from lit_rl.envs.python.batching import VectorEnv
+from lit_rl.envs.python.single_player import SoloSlot
 from lit_rl.envs.suites import extra_for, register_suite, with_lasting_state
 from lit_rl.envs.tasks import TASKS
 from lit_rl.envs.tasks.arrays import ArrayEnvs
-from lit_rl.envs.teams import ParallelSlot, TurnsSlot
-from lit_rl.envs.vector import VectorEnv
-from lit_rl.errors import ConfigError, LitRLError, did_you_mean, missing_extra
-from lit_rl.recipes import is_complete, to_factory, to_plain
 
 
 @dataclass

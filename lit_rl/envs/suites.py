@@ -7,7 +7,7 @@ import warnings
 
 import gymnasium as gym
 
-from lit_rl.errors import import_extra
+from lit_rl.core.errors import import_extra
 
 _BUILT_IN_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco"}
 

@@ -5,8 +5,8 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.envs.solo import LEARNING_REWARD, LEARNING_TERMINATED
-from lit_rl.errors import ConfigError, check_count, import_extra
+from lit_rl.core.errors import ConfigError, check_count, import_extra
+from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED
 
 StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_rl.errors import ConfigError, did_you_mean
+from lit_rl.core.errors import ConfigError, did_you_mean
+from lit_rl.core.recipes import UNSAVED, to_factory
 from lit_rl.networks.convolutions import CONVOLUTIONS
 from lit_rl.networks.inputs import Image, Inputs
-from lit_rl.recipes import UNSAVED, to_factory
 from lit_rl.spaces import Spaces
 
 BUILT_IN = ("auto", "flatten", *CONVOLUTIONS)

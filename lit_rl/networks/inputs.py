@@ -8,10 +8,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lit_rl.distributed import average_
-from lit_rl.errors import check_count
-from lit_rl.protocols import Observation
-from lit_rl.recipes import Part
+from lit_rl.core.contracts import Observation
+from lit_rl.core.distributed import average_
+from lit_rl.core.errors import check_count
+from lit_rl.core.recipes import Part
 from lit_rl.spaces import ObservationLayout
 
 

@@ -7,7 +7,7 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
-from lit_rl.actions.codecs import Codec, GriddedBox, check_bounded_box
+from lit_rl.acting.codecs import Codec, GriddedBox, check_bounded_box
 from lit_rl.functional import masked_log_softmax, pick
 from lit_rl.spaces import ActionLayout
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_rl.errors import check_choice, check_count, check_number
+from lit_rl.core.contracts import LAST_ACTION, LAST_REWARD, STARTED, PolicyState, SequenceNeeds
+from lit_rl.core.errors import check_choice, check_count, check_number
+from lit_rl.core.recipes import Part
 from lit_rl.functional import rescale
 from lit_rl.networks.layers import ACTIVATIONS
-from lit_rl.protocols import LAST_ACTION, LAST_REWARD, STARTED, PolicyState, SequenceNeeds
-from lit_rl.recipes import Part
 from lit_rl.spaces import ActionLayout
 
 CELLS = {"lstm": ("hidden", "cell"), "gru": ("hidden",)}  # each with the entries of its state

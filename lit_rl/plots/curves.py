@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from lit_rl.errors import ConfigError, did_you_mean
+from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.runs.directory import CONFIG
 from lit_rl.runs.metrics_file import read_rows
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.errors import ConfigError
+from lit_rl.core.errors import ConfigError
 
 MAX_ACTIONS, MAX_DIMENSIONS = 8, 6
 

@@ -7,7 +7,7 @@ from typing import Any
 import lightning as L
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from lit_rl.errors import CheckpointError
+from lit_rl.core.errors import CheckpointError
 from lit_rl.runs.directory import LAST_CHECKPOINT
 from lit_rl.runs.files import read_file, write_file
 from lit_rl.runs.replay_files import ReplayFiles, Sweeper, replay_entries

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from lit_rl.errors import ConfigError
+from lit_rl.core.errors import ConfigError
 from lit_rl.runs.files import keep_copy, replacing
 
 CONFIG = "config.yaml"

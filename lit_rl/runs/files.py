@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from lit_rl.errors import CheckpointError
+from lit_rl.core.errors import CheckpointError
 
 FORMAT_KEY = "lit_rl_format"
 FORMAT_VERSION = 1

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_rl.distributed import gather
+from lit_rl.core.distributed import gather
 from lit_rl.runs.files import from_storable, to_storable
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from lit_rl.errors import ConfigError
+from lit_rl.core.errors import ConfigError
 
 Path = tuple[str | int, ...]
 LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)

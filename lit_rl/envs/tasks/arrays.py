@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from lit_rl.core.contracts import ALIVE
 from lit_rl.envs.base import Envs, Steps
-from lit_rl.envs.players import shared_spaces
-from lit_rl.envs.slot import Description, Episode
+from lit_rl.envs.games.players import shared_spaces
+from lit_rl.envs.python.adapter import Description, Episode
 from lit_rl.envs.tasks.base import ArrayTask, World
-from lit_rl.protocols import ALIVE
 
 
 class ArrayEnvs(Envs):

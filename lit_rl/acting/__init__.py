@@ -1,0 +1,1 @@
+"""From observations to actions: the actor, exploration, action codecs, queries and export."""

@@ -1,0 +1,183 @@
+"""Every action space as levels × dimensions × bins."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.core.recipes import Part
+from lit_rl.functional import decode_bins, encode_bins
+from lit_rl.spaces import ActionLayout
+
+
+class Codec(nn.Module):
+    """Translates between flat actions `[B, D]` and bin indices. As it is, it serves discrete spaces."""
+
+    levels: int | None = None
+    tie_tolerance = 0.0
+    exists: Tensor
+    mask_index: Tensor
+
+    def __init__(self, layout: ActionLayout, counts: np.ndarray) -> None:
+        super().__init__()
+        self.layout, self.counts = layout, counts
+        self.dims, self.bins = len(counts), int(counts.max())
+        self.ragged = bool(counts.min() < self.bins)
+        exists = np.arange(self.bins) < counts[:, None]
+        mask_index = (np.cumsum(counts) - counts)[:, None] + np.arange(self.bins)
+        self.register_buffer("exists", torch.tensor(exists), persistent=False)
+        self.register_buffer("mask_index", torch.tensor(mask_index * exists), persistent=False)
+
+    def legal(self, mask: Tensor | None) -> Tensor | None:
+        """Which bins may be chosen, `[B, D, K]` or `[D, K]`, from a flat mask. None if all may."""
+        if mask is None:
+            return self.exists if self.ragged else None
+        return mask[:, self.mask_index] & self.exists if self.ragged else mask.view(-1, self.dims, self.bins)
+
+    def encode(self, actions: Tensor) -> Tensor:
+        return actions
+
+    def decode(self, indices: Tensor) -> Tensor:
+        return indices
+
+    def snap(self, actions: np.ndarray) -> np.ndarray:
+        """The nearest actions `[B, D]` that the bins can express."""
+        return actions
+
+    def sample(self, rng: np.random.Generator, batch_size: int, mask: np.ndarray | None) -> np.ndarray:
+        """Uniformly random legal actions `[B, D]`."""
+        return self.layout.sample(rng, batch_size, mask)
+
+
+class _BoxCodec(Codec):
+    """Points that are evenly spaced in each dimension, `inset` spacings away from the bounds."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, layout: ActionLayout, counts: np.ndarray, points: np.ndarray, inset: float) -> None:
+        super().__init__(layout, counts)
+        self._points = points
+        self._spacing = (layout.high.astype(np.float64) - layout.low) / (points - 1 + 2 * inset)
+        self._first = layout.low + inset * self._spacing
+        resolution = np.maximum(abs(layout.low), abs(layout.high)) * 2.0**-21
+        if ((self._spacing > 0) & (self._spacing < resolution)).any():
+            raise ConfigError(
+                f"{points.max():,} cells are finer than float32 resolves in {layout.space}. Use fewer levels or bins."
+            )
+        self.register_buffer("low", torch.tensor(layout.low), persistent=False)
+        self.register_buffer("high", torch.tensor(layout.high), persistent=False)
+
+    def snap(self, actions: np.ndarray) -> np.ndarray:
+        index = np.rint((actions - self._first) / np.where(self._spacing > 0, self._spacing, 1))
+        return self._point(np.minimum(np.maximum(index, 0), self._points - 1))
+
+    def sample(self, rng: np.random.Generator, batch_size: int, mask: np.ndarray | None) -> np.ndarray:
+        return self._point(np.floor(rng.random((batch_size, self.dims)) * self._points))
+
+    def _point(self, index: np.ndarray) -> np.ndarray:
+        return (self._first + index * self._spacing).astype(np.float32)
+
+
+class GridCodec(_BoxCodec):
+    spacing: Tensor
+
+    def __init__(self, layout: ActionLayout, counts: np.ndarray) -> None:
+        super().__init__(layout, counts, counts, inset=0.0)
+        self.register_buffer("spacing", torch.tensor(self._spacing, dtype=torch.float32), persistent=False)
+
+    def encode(self, actions: Tensor) -> Tensor:
+        inside = actions.clamp(self.low, self.high)
+        return ((inside - self.low) / torch.where(self.spacing > 0, self.spacing, 1.0)).round().long()
+
+    def decode(self, indices: Tensor) -> Tensor:
+        return torch.minimum(self.low + indices * self.spacing, self.high)
+
+
+class ZoomCodec(_BoxCodec):
+    """Indices are `[B, L, D]`, or `[B, L, S, D]` for sequences of S actions."""
+
+    levels: int
+
+    def __init__(self, layout: ActionLayout, levels: int, bins: int, tie_tolerance: float) -> None:
+        cells = np.full(layout.dims, min(bins**levels, 2**62))
+        super().__init__(layout, np.full(layout.dims, bins), cells, inset=0.5)
+        self.levels, self.tie_tolerance = levels, tie_tolerance
+
+    def encode(self, actions: Tensor) -> Tensor:
+        return encode_bins(actions, self.low, self.high, self.levels, self.bins, check=False).movedim(-2, 1)
+
+    def decode(self, indices: Tensor) -> Tensor:
+        return decode_bins(indices.movedim(1, -2), self.low, self.high, self.bins)
+
+
+class ActionCodec(Part):
+    """How a Q agent cuts a Box action space into bins."""
+
+    def bind(self, layout: ActionLayout) -> Codec:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class GriddedBox(ActionCodec):
+    """Evenly spaced actions in each dimension, both bounds included.
+
+    Args:
+        bins: The number of actions for every dimension, or a list with one number for each.
+    """
+
+    bins: int | list[int] = 5
+
+    def __post_init__(self) -> None:
+        for count in np.ravel(self.bins).tolist():
+            check_count("GriddedBox: bins", count, minimum=2)
+
+    def bind(self, layout: ActionLayout) -> Codec:
+        check_bounded_box(layout, "GriddedBox")
+        if np.ndim(self.bins) and np.size(self.bins) != layout.dims:
+            raise ConfigError(f"GriddedBox: bins has {np.size(self.bins)} entries for {layout.dims} dimensions.")
+        return GridCodec(layout, np.full(layout.dims, self.bins, dtype=np.int64))
+
+
+@dataclass(frozen=True)
+class CoarseToFine(ActionCodec):
+    """Zooms into each dimension level by level, which gives `bins ** levels` cells.
+
+    Args:
+        levels: How often an interval is cut.
+        bins: Into how many parts.
+        tie_tolerance: While exploring, bins whose values are this close to the best are equally likely.
+    """
+
+    levels: int = 3
+    bins: int = 5
+    tie_tolerance: float = 1e-4
+
+    def __post_init__(self) -> None:
+        check_count("levels", self.levels)
+        check_count("bins", self.bins, minimum=2)
+        check_number("tie_tolerance", self.tie_tolerance, "[0, inf)")
+
+    def bind(self, layout: ActionLayout) -> Codec:
+        check_bounded_box(layout, "Coarse-to-fine Q-learning")
+        return ZoomCodec(layout, int(self.levels), int(self.bins), self.tie_tolerance)
+
+
+def make_codec(codec: ActionCodec | None, layout: ActionLayout, agent: str) -> Codec:
+    if codec is not None:
+        return codec.bind(layout)
+    if not layout.discrete:
+        raise ConfigError(
+            f"{agent} needs discrete actions, but the action space is {layout.space}. "
+            "Use CQN or SAC, or put a grid on the space with codec=GriddedBox."
+        )
+    return Codec(layout, layout.counts)
+
+
+def check_bounded_box(layout: ActionLayout, user: str) -> None:
+    if layout.discrete:
+        raise ConfigError(f"{user} needs a Box action space, not {layout.space}. Use DQN or QRDQN as they are.")
+    if not (np.isfinite(layout.low).all() and np.isfinite(layout.high).all()):
+        raise ConfigError(f"{user} needs finite action bounds, not {layout.space}. Give the Box its real limits.")

@@ -1,0 +1,178 @@
+"""How greedy actions are disturbed during training. Schedules count environment steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lit_rl.acting.codecs import Codec
+from lit_rl.core.contracts import Exploring, PolicyState
+from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.core.recipes import Part
+
+STATE_PREFIX = "explore_"  # of the entries that greedy acting does without
+
+
+class Exploration(Part):
+    """A way to explore."""
+
+    def check(self, codec: Codec) -> None:
+        """Refuse an action space that this cannot explore."""
+
+    def initial_state(self, batch_size: int, codec: Codec) -> PolicyState:
+        return {}
+
+    def perturb(
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+    ) -> np.ndarray:
+        """The flat actions `[B, D]` to take in place of `greedy`. It may replace its own entries in `state`."""
+        raise NotImplementedError
+
+    def metrics(self, env_steps: int) -> dict[str, float]:
+        return {}
+
+
+@dataclass(frozen=True)
+class EpsilonGreedy(Exploration):
+    """With probability ε an environment takes a uniformly random legal action.
+
+    Args:
+        start: ε at the first step.
+        end: ε from `decay_steps` on.
+        decay_steps: Environment steps over which ε moves linearly.
+    """
+
+    start: float = 1.0
+    end: float = 0.05
+    decay_steps: int = 10_000
+
+    def __post_init__(self) -> None:
+        check_number("exploration.start", self.start, "[0, 1]")
+        check_number("exploration.end", self.end, "[0, 1]")
+        check_count("exploration.decay_steps", self.decay_steps)
+
+    def perturb(
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+    ) -> np.ndarray:
+        return _sometimes_random(greedy, mask, codec, now, self._epsilon(now.env_steps))
+
+    def metrics(self, env_steps: int) -> dict[str, float]:
+        return {"explore/epsilon": self._epsilon(env_steps)}
+
+    def _epsilon(self, env_steps: int) -> float:
+        return linear(self.start, self.end, env_steps / self.decay_steps)
+
+
+@dataclass(frozen=True)
+class EpsilonZGreedy(EpsilonGreedy):
+    """Holds each random action for a while, which reaches far states (Dabney et al., 2021).
+
+    Args:
+        start: ε at the first step.
+        end: ε from `decay_steps` on.
+        decay_steps: Environment steps over which ε moves linearly.
+        exponent: A hold of n steps has a chance proportional to n to the minus this.
+        max_hold_steps: The longest hold. One also ends with its episode, or when its action turns illegal.
+    """
+
+    exponent: float = 2.0
+    max_hold_steps: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("exploration.exponent", self.exponent, "(1, inf)")
+        check_count("exploration.max_hold_steps", self.max_hold_steps)
+
+    def initial_state(self, batch_size: int, codec: Codec) -> PolicyState:
+        held = np.zeros((batch_size, codec.dims), codec.layout.dtype)
+        return {"explore_action": held, "explore_steps": np.zeros((batch_size, 1), np.int64)}
+
+    def perturb(
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+    ) -> np.ndarray:
+        held, steps = state["explore_action"], state["explore_steps"]
+        if mask is not None:
+            steps = steps * np.take_along_axis(mask, held + codec.layout.offsets, 1).all(1, keepdims=True)
+        epsilon = self._epsilon(now.env_steps)
+        begins = (steps == 0) & (now.rng.random(steps.shape) < epsilon)
+        if begins.any():
+            held = np.where(begins, codec.sample(now.rng, len(greedy), mask), held)
+            steps = np.where(begins, np.minimum(now.rng.zipf(self.exponent, steps.shape), self.max_hold_steps), steps)
+        state.update(explore_action=held, explore_steps=np.maximum(steps - 1, 0))
+        return np.where(steps > 0, held, greedy)
+
+
+@dataclass(frozen=True)
+class EpsilonLadder(Exploration):
+    """Each environment of each rank keeps its own ε, from `highest` down to `lowest` (Horgan et al., 2018).
+
+    Args:
+        highest: ε in the first environment, and in a run that has only one.
+        lowest: ε in the last, and in `predict`. Those between are evenly spaced on a log scale.
+    """
+
+    highest: float = 0.4
+    lowest: float = 0.01
+
+    def __post_init__(self) -> None:
+        check_number("exploration.highest", self.highest, "(0, 1]")
+        check_number("exploration.lowest", self.lowest, f"(0, {self.highest}]")
+
+    def perturb(
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+    ) -> np.ndarray:
+        places = 1.0 if now.places is None else now.places
+        return _sometimes_random(greedy, mask, codec, now, self.highest * (self.lowest / self.highest) ** places)
+
+
+@dataclass(frozen=True)
+class GaussianNoise(Exploration):
+    """Adds noise to Box actions and clips them to the bounds.
+
+    Args:
+        std: The standard deviation, as a share of half the range of a dimension.
+        end_std: The value from `decay_steps` on. By default `std` stays as it is.
+        decay_steps: Environment steps over which it moves linearly.
+    """
+
+    std: float = 0.2
+    end_std: float | None = None
+    decay_steps: int = 100_000
+
+    def __post_init__(self) -> None:
+        check_number("exploration.std", self.std, "[0, inf)")
+        check_number("exploration.end_std", self.end_std or 0, "[0, inf)")
+        check_count("exploration.decay_steps", self.decay_steps)
+
+    def check(self, codec: Codec) -> None:
+        if codec.layout.discrete:
+            raise ConfigError(f"GaussianNoise needs Box actions, not {codec.layout.space}. Use EpsilonGreedy.")
+
+    def perturb(
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+    ) -> np.ndarray:
+        low, high = codec.layout.low, codec.layout.high
+        noise = now.rng.standard_normal(greedy.shape, dtype=np.float32) * self._std(now.env_steps)
+        return np.minimum(np.maximum(greedy + noise * (high / 2 - low / 2), low), high)
+
+    def metrics(self, env_steps: int) -> dict[str, float]:
+        return {"explore/std": self._std(env_steps)}
+
+    def _std(self, env_steps: int) -> float:
+        return self.std if self.end_std is None else linear(self.std, self.end_std, env_steps / self.decay_steps)
+
+
+def _sometimes_random(
+    greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, epsilon: float | np.ndarray
+) -> np.ndarray:
+    draws = now.rng.random(len(greedy))
+    # Between torch's calls NumPy's run cold, and cost far more than Python's on a few numbers.
+    if not isinstance(epsilon, np.ndarray) and min(draws.tolist()) >= epsilon:
+        return greedy
+    random = draws < epsilon
+    if not np.count_nonzero(random):
+        return greedy
+    return np.where(random[:, None], codec.sample(now.rng, len(greedy), mask), greedy)
+
+
+def linear(start: float, end: float, progress: float) -> float:
+    return end if progress >= 1 else start + (end - start) * progress

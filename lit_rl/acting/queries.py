@@ -1,0 +1,101 @@
+"""A caller's raw observations, masks and state as the batch that a policy takes."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lit_rl.core.contracts import ALIVE, LAST_REWARD, Leaves, PolicyState, rows_in
+from lit_rl.core.errors import ConfigError
+from lit_rl.spaces import Spaces
+from lit_rl.spaces.observations import MASK_KEY
+
+
+class Query(NamedTuple):
+    obs: Leaves
+    mask: np.ndarray | None
+    batched: bool
+    names: dict[Any, int] | None = None  # for observations by player: each one's row
+
+    def per_row(self, values: Any, dtype: Any) -> np.ndarray:
+        """`[B]` from one value, one for each row, or a dictionary by player."""
+        if self.names is not None and isinstance(values, Mapping):
+            rows = np.zeros(rows_in(self.obs), dtype)
+            rows[list(self.names.values())] = [values.get(name, 0) for name in self.names]
+            return rows
+        return np.broadcast_to(np.asarray(values, dtype), rows_in(self.obs))
+
+    def resume(self, state: PolicyState, episode_start: Any, reward: Any) -> PolicyState:
+        """A copy of a caller's state, with the last reward in it, and cleared where an episode starts."""
+        if any(len(array) != rows_in(self.obs) for array in state.values()):
+            raise ConfigError("The state is for another number of observations. Pass what the last call returned.")
+        state = {name: array.copy() for name, array in state.items()}
+        starts = self.per_row(False if episode_start is None else episode_start, bool)
+        if LAST_REWARD in state:
+            if reward is None and not starts.all():
+                warnings.warn("This agent was trained to see its last reward; pass reward.", stacklevel=3)
+            state[LAST_REWARD][:, 0] = self.per_row(0 if reward is None else reward, np.float32)
+        for array in state.values():
+            array[starts] = 0
+        return state
+
+    def answer(self, spaces: Spaces, actions: np.ndarray, state: PolicyState) -> tuple[Any, PolicyState | None]:
+        if self.names is None:
+            return spaces.actions.to_env(actions if self.batched else actions[0]), state or None
+        for array in state.values():
+            array[~self.obs[ALIVE]] = 0  # for whoever takes that place
+        return {name: spaces.actions.to_env(actions[row]) for name, row in self.names.items()}, state or None
+
+
+def apply_infos(
+    spaces: Spaces, infos: Mapping[Any, Any], obs: Any, episode_start: Any, action_masks: Any
+) -> tuple[Any, Any, Any]:
+    """The observations of the players who are present, who of them is new, and their masks."""
+    if not _is_by_player(spaces, obs):
+        return obs, episode_start, infos.get(MASK_KEY) if action_masks is None else action_masks
+    present = {name: infos.get(name, {}) for name in obs if infos.get(name, {}).get("alive", True)}
+    starts = episode_start if isinstance(episode_start, Mapping) else dict.fromkeys(present, episode_start)
+    return (
+        {name: obs[name] for name in present},
+        {name: bool(starts.get(name) or info.get("new_agent")) for name, info in present.items()},
+        action_masks or {name: info.get(MASK_KEY) for name, info in present.items()},
+    )
+
+
+def read_query(spaces: Spaces, obs: Any, action_masks: Any) -> Query:
+    if _is_by_player(spaces, obs):
+        return _by_player(spaces, obs, action_masks or {})
+    leaves, batched = spaces.observations.to_batch(obs)
+    size, actions = rows_in(leaves), spaces.actions
+    if action_masks is None and spaces.observations.holds_mask:
+        action_masks = spaces.observations.current_mask(obs[MASK_KEY], actions.mask_size - spaces.can_pass)
+    if action_masks is None:
+        if spaces.masked:
+            warnings.warn("This agent was trained with action masks; pass action_masks.", stacklevel=4)
+        return Query(leaves, None, batched)
+    if spaces.can_pass and np.shape(action_masks)[-1] == actions.mask_size - 1:
+        legal = np.asarray(action_masks, bool)
+        action_masks = np.concatenate([legal, ~legal.any(-1, keepdims=True)], -1)
+    mask = actions.flatten_mask(action_masks, (size,))
+    if not actions.has_legal_action(mask).all():
+        raise ConfigError("action_masks leaves no legal action.")
+    return Query(leaves, mask, batched)
+
+
+def _is_by_player(spaces: Spaces, obs: Any) -> bool:
+    return bool(spaces.players) and isinstance(obs, Mapping) and set(map(str, obs)) <= set(spaces.players)
+
+
+def _by_player(spaces: Spaces, obs: Mapping[Any, Any], masks: Mapping[Any, Any]) -> Query:
+    """One team, in which those without an observation are absent."""
+    size, rows = spaces.team_size, {name: spaces.players.index(str(name)) for name in obs}
+    leaves = {name: np.tile(blank, (size, *[1] * blank.ndim)) for name, blank in spaces.observations.blank().items()}
+    mask = np.ones((size, spaces.actions.mask_size), bool) if spaces.masked else None
+    for name, row in rows.items():
+        own = read_query(spaces, obs[name], masks.get(name))
+        for leaf, array in own.obs.items():
+            leaves[leaf][row] = array[0]
+        if mask is not None and own.mask is not None:
+            mask[row] = own.mask[0]
+    return Query({**leaves, ALIVE: np.isin(np.arange(size), list(rows.values()))}, mask, True, rows)

@@ -1,1 +1,0 @@
-"""Action codecs, exploration and action sequences."""

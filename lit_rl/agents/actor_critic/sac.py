@@ -1,0 +1,199 @@
+"""Soft actor-critic, for continuous and for discrete actions."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_rl import functional as maths
+from lit_rl.acting.codecs import Codec, check_bounded_box
+from lit_rl.agents.bellman import SupportWatch, backed_up
+from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.core.batches import Transition
+from lit_rl.core.errors import ConfigError, check_count, check_number, check_sizes
+from lit_rl.core.recipes import to_part
+from lit_rl.learning.learner import Loss, per_row, weighted_mean
+from lit_rl.networks.actors import CategoricalActor, SquashedGaussianActor, Temperature
+from lit_rl.networks.critics import FlatCritic
+from lit_rl.networks.ensembles import Ensemble
+from lit_rl.networks.heads import ImplicitQuantileHead, MeanHead, QuantileHead, ReturnHead, Returns, ValueScale
+from lit_rl.networks.layers import Layers
+from lit_rl.networks.readouts import Outputs, Prediction
+
+DISCRETE_ENTROPY_SHARE = 0.5  # of the uniform policy's entropy
+
+
+class SAC(OffPolicyAgent):
+    """Soft actor-critic (Haarnoja et al., 2018). Actor, critics and temperature take one joint step."""
+
+    def __init__(
+        self,
+        head: ReturnHead = MeanHead(),
+        ensemble: Ensemble = Ensemble(),
+        dropped_quantiles: int | None = None,
+        hidden_sizes: Sequence[int] = (128, 128),
+        layer_norm: bool = False,
+        temperature: float = 0.2,
+        learn_temperature: bool = True,
+        target_entropy: float | None = None,
+        actor_lr_scale: float = 1.0,
+        temperature_lr_scale: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        """Further options are those of `OffPolicyAgent`.
+
+        Args:
+            head: How the critics represent returns.
+            ensemble: How many critics there are, and how their targets are combined.
+            dropped_quantiles: TQC (Kuznetsov et al., 2020): pool the critics' quantiles and drop this many for
+                each critic from the top, in place of the ensemble's reduction. It needs a QuantileHead.
+            hidden_sizes: The widths of the hidden layers of the actor and of each critic.
+            layer_norm: Normalise each hidden layer.
+            temperature: The reward for one nat of entropy, at the start, in scaled reward units.
+            learn_temperature: Steer the temperature so that the policy's entropy meets its target.
+            target_entropy: In nats. By default −1 for each Box dimension, or half the entropy of a uniform
+                choice among the legal discrete actions.
+            actor_lr_scale: The actor's learning rate, as a share of `lr`.
+            temperature_lr_scale: The temperature's learning rate, as a share of `lr`.
+        """
+        super().__init__(**kwargs)
+        self.head, self.ensemble = to_part(head, ReturnHead, "head"), to_part(ensemble, Ensemble, "ensemble")
+        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, int(self.ensemble.members))
+        self.target_entropy = None if target_entropy is None else check_number("target_entropy", target_entropy)
+        self._actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
+        self.temperature = Temperature(
+            check_number("temperature", temperature, "(0, inf)"),
+            learn_temperature,
+            check_number("temperature_lr_scale", temperature_lr_scale, "(0, inf)"),
+        )
+        self._support, self._kept_quantiles = SupportWatch(), None
+        if dropped_quantiles is not None:
+            if type(self.head) is not QuantileHead:
+                raise ConfigError("dropped_quantiles needs head=QuantileHead.")
+            check_number("dropped_quantiles", dropped_quantiles, f"[0, {self.head.quantiles})")
+            kept = self.head.quantiles - check_count("dropped_quantiles", dropped_quantiles, minimum=0)
+            self._kept_quantiles = int(kept * self.layers.members)
+
+    def make_networks(self, features: int) -> None:
+        layout, single = self.spaces.actions, dataclasses.replace(self.layers, members=1)
+        self.actor: Any
+        if layout.discrete:
+            self.codec = Codec(layout, layout.counts)
+            inputs, dims, bins = features, self.codec.dims, self.codec.bins
+            self.actor = CategoricalActor(features, single, dims, bins)
+        else:
+            check_bounded_box(layout, "SAC")
+            inputs, dims, bins = features + layout.dims, 1, 1
+            self.actor = SquashedGaussianActor(features, single, layout)
+        self.actor.lr_scale = self._actor_lr_scale
+        scale = ValueScale(self.reward_scale)
+        self.critic = FlatCritic(
+            inputs,
+            self.layers,
+            lambda width: self.head.readout(Outputs(self.layers, width, dims, bins, False), scale),
+        )
+        self._critic_parameters = list(self.critic.parameters())
+
+    def loss(self, batch: Transition) -> Loss:
+        head, members, weight = self.head, self.layers.members, batch.weight
+        features = self.encoder(self.inputs(batch.obs, self.augmentation))
+        temperature = self.temperature.log.detach().exp()
+        # The critics alone train the encoder.
+        if self.spaces.actions.discrete:
+            legal = self.codec.legal(batch.mask)
+            everything = self.critic(features, None, None, True)
+            predicted = everything.pick(batch.action)
+            if isinstance(head, ImplicitQuantileHead):  # a minimum over random fractions would be biased
+                everything = self.critic(features, None, None, False)
+            value, entropy = self._discrete_policy_value(features.detach(), legal, everything)
+            wanted_entropy = self._discrete_target_entropy(legal)
+        else:
+            predicted = _score(self.critic, features, self.actor.to_unit(batch.action), True)
+            value, entropy = self._continuous_policy_value(features.detach())
+            wanted_entropy = -self.actor.free_dims if self.target_entropy is None else self.target_entropy
+        with torch.no_grad():
+            target = backed_up(self._soft_returns(batch, temperature), batch, self.reward_scale)
+        losses = head.loss(predicted, target)
+        critic_loss = weighted_mean(losses, weight, members)
+        actor_loss = -weighted_mean(torch.addcmul(value, temperature, entropy), weight)
+        temperature_loss = self.temperature.log * weighted_mean(entropy.detach() - wanted_entropy, weight)
+        total = critic_loss + actor_loss + temperature_loss
+        with torch.no_grad():
+            stats = {"critic_loss": critic_loss, "actor_loss": actor_loss, "entropy": entropy}
+            stats.update(temperature=temperature, q=head.returns(predicted).mean(), **head.stats(predicted, target))
+            errors = None if weight is None else per_row(head.error(predicted, target, losses), members)
+            return Loss(total, errors, {name: value.detach() for name, value in stats.items()})
+
+    def act(self, obs: Any, mask: Tensor | None, exploring: bool) -> Tensor:
+        features = self.features(obs)
+        if self.spaces.actions.discrete:
+            return self.actor.act(features, self.codec.legal(mask), exploring)
+        return self.actor.act(features, exploring)
+
+    def take_metrics(self) -> dict[str, float]:
+        metrics = super().take_metrics()
+        self._support.check(self.head, metrics, self.global_rank)
+        return metrics
+
+    def _continuous_policy_value(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """What the critics expect of the policy `[B]`, and its entropy `[B]`. Only the actor gets a gradient."""
+        actions, log_density = self.actor(features)
+        for parameter in self._critic_parameters:
+            parameter.requires_grad_(False)
+        try:
+            prediction = _score(self.critic, features, actions, False)
+        finally:
+            for parameter in self._critic_parameters:
+                parameter.requires_grad_(True)
+        return self._expected(prediction).squeeze(-1), -log_density
+
+    def _discrete_policy_value(
+        self, features: Tensor, legal: Tensor | None, prediction: Prediction
+    ) -> tuple[Tensor, Tensor]:
+        log_policy = self.actor(features, legal)
+        with torch.no_grad():
+            values = self._expected(prediction).detach()
+        policy = log_policy.exp()
+        return (policy * values).sum((-2, -1)), -(policy * log_policy).sum((-2, -1))
+
+    def _discrete_target_entropy(self, legal: Tensor | None) -> Any:
+        if self.target_entropy is not None:
+            return self.target_entropy
+        if legal is None:
+            return DISCRETE_ENTROPY_SHARE * float(np.log(self.codec.counts).sum())
+        return DISCRETE_ENTROPY_SHARE * legal.sum(-1).clamp(min=1).log().sum(-1)
+
+    def _expected(self, prediction: Prediction) -> Tensor:
+        returns = self.head.returns(prediction)
+        if self._kept_quantiles is not None:
+            return self.ensemble.average(returns.mean())
+        return self.ensemble.reduce(returns).mean()
+
+    def _soft_returns(self, batch: Transition, temperature: Tensor) -> Returns:
+        """The returns `[B, D, N]` from `next_obs` on, with the policy's entropy there as a reward."""
+        next_obs = self.inputs(batch.next_obs, self.augmentation)
+        online = self.encoder(next_obs)
+        features = online if self.target_encoder is None else self.target_encoder(next_obs)
+        if self.spaces.actions.discrete:
+            log_policy = self.actor(online, self.codec.legal(batch.next_mask))
+            returns = self._combined(self.target_critic(features, None, None, False))
+            return Returns(*maths.soft_mixture(*returns, log_policy, temperature))
+        actions, log_density = self.actor(online)
+        atoms, weights = self._combined(_score(self.target_critic, features, actions, False))
+        return Returns(atoms - (temperature * log_density).view(-1, 1, 1), weights)
+
+    def _combined(self, prediction: Prediction) -> Returns:
+        returns = self.head.returns(prediction)
+        if self._kept_quantiles is None:
+            return self.ensemble.reduce(returns)
+        pooled = returns.atoms if self.layers.members == 1 else returns.atoms.movedim(0, -2).flatten(-2)
+        return Returns(pooled.sort(-1).values[..., : self._kept_quantiles])
+
+
+def _score(critic: FlatCritic, features: Tensor, unit_actions: Tensor, learning: bool) -> Prediction:
+    """A state-action critic's prediction `[B, 1, N]`: one dimension, whose only bin is picked."""
+    prediction = critic(torch.cat([features, unit_actions], -1), None, None, learning)
+    return Prediction(*(field if field is None or field.ndim == 1 else field.squeeze(-2) for field in prediction))

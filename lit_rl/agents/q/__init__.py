@@ -1,0 +1,1 @@
+"""Q-learning from parts, and its named settings."""

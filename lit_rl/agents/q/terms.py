@@ -1,0 +1,81 @@
+"""Terms that pull a Q agent towards the actions in its data."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lit_rl import functional as maths
+from lit_rl.core.errors import check_number
+from lit_rl.core.recipes import Part
+from lit_rl.networks.heads import Returns
+
+
+@dataclass(frozen=True)
+class Imitation(Part):
+    """Ranks a demonstrated action above the others (Seo et al., 2024). Offline, every row is a demonstration.
+
+    Args:
+        margin: By how much its value should lead, in scaled reward units.
+        margin_weight: Of the margin loss, beside a Bellman loss of weight 1.
+        dominance_weight: Of the loss for first-order stochastic dominance. It needs a CategoricalHead.
+    """
+
+    margin: float = 0.01
+    margin_weight: float = 1.0
+    dominance_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("margin", "margin_weight", "dominance_weight"):
+            check_number(f"imitation.{name}", getattr(self, name), "[0, inf)")
+
+    def loss(self, returns: Returns, bins: Tensor, legal: Tensor | None) -> Tensor:
+        """`[..., D]` from the returns `[..., D, K, N]` of all bins."""
+        loss = self.margin_weight * maths.margin_loss(returns.mean(), bins, self.margin, legal)
+        if self.dominance_weight and returns.weights is not None:
+            loss = loss + self.dominance_weight * maths.dominance_loss(returns.weights, bins, legal)
+        return loss
+
+
+@dataclass(frozen=True)
+class Conservative(Part):
+    """Lowers the values of actions that the data lacks (Kumar et al., 2020).
+
+    Args:
+        weight: Of this term, beside a Bellman loss of weight 1.
+    """
+
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_number("conservative.weight", self.weight, "[0, inf)")
+
+    def loss(self, returns: Returns, bins: Tensor, legal: Tensor | None) -> Tensor:
+        return self.weight * maths.conservative_loss(returns.mean(), bins, legal)
+
+
+@dataclass(frozen=True)
+class BatchConstraint(Part):
+    """Learns the data's policy, and considers only actions that it finds likely (Fujimoto et al., 2019).
+
+    Args:
+        threshold: The least probability of an action, as a share of the likeliest legal one's.
+        penalty_weight: The weight of the mean squared log-probability, which keeps that policy from certainty.
+    """
+
+    threshold: float = 0.3
+    penalty_weight: float = 0.01
+
+    def __post_init__(self) -> None:
+        check_number("constraint.threshold", self.threshold, "(0, 1]")
+        check_number("constraint.penalty_weight", self.penalty_weight, "[0, inf)")
+
+    def loss(self, log_policy: Tensor, bins: Tensor, legal: Tensor | None) -> Tensor:
+        """`[B, D]` from `log_policy [B, D, K]`."""
+        counted = torch.ones_like(log_policy) if legal is None else legal.expand_as(log_policy)
+        squares = (log_policy * counted).square().sum(-1) / counted.sum(-1).clamp(min=1)
+        return self.penalty_weight * squares - maths.pick(log_policy, bins)
+
+    def allowed(self, log_policy: Tensor) -> Tensor:
+        return log_policy >= log_policy.amax(-1, keepdim=True) + math.log(self.threshold)

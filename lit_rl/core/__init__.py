@@ -1,0 +1,1 @@
+"""What every layer may use: contracts, batches, the clock, recipes, errors and collectives."""

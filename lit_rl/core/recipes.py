@@ -1,0 +1,164 @@
+"""Constructor arguments as plain data, so that checkpoints need no pickled objects.
+
+A recipe names a class and its arguments: `{"class_path": "torch.optim.AdamW", "init_args": {...}}`. A bare
+name, a class or a `functools.partial` of a class means the same.
+"""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+from collections import UserDict
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+import lit_rl
+from lit_rl.core.errors import ConfigError, did_you_mean
+
+T = TypeVar("T")
+
+
+class ClassSpec(UserDict[str, Any]):
+    """A recipe on its way through jsonargparse, which would merge and instantiate it if it were a dict."""
+
+
+if TYPE_CHECKING:
+    Recipe = str | dict[str, Any] | Callable[..., Any]
+else:
+    Recipe = ClassSpec | str
+
+UNSAVED = "unsaved_object"
+MAX_PLAIN_ARRAY = 1000  # anything larger is data, not an option
+
+
+class Part:
+    """A dataclass of options that is passed to an agent or a DataModule to select a variant."""
+
+
+def class_path(cls: type) -> str:
+    """The import path of a class. Ours get their public name, which outlives any move between files."""
+    if cls.__module__.startswith("lit_rl."):
+        for home in (lit_rl, lit_rl.envs, lit_rl.callbacks):
+            if cls.__name__ in home.__all__:
+                return f"{home.__name__}.{cls.__name__}"
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def to_plain(value: Any) -> Any:
+    """Turn a value into lists, dicts and scalars. What has no such form becomes `{UNSAVED: name}`."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist() if value.size <= MAX_PLAIN_ARRAY else {UNSAVED: "array"}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return [to_plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {to_plain(key): to_plain(item) for key, item in value.items()}
+    if isinstance(value, Part) and dataclasses.is_dataclass(value):
+        options = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {"class_path": class_path(type(value)), "init_args": to_plain(options)}
+    cls, options = value, {}
+    if isinstance(value, functools.partial) and not value.args:
+        cls, options = value.func, value.keywords
+    if isinstance(cls, type) and "<locals>" not in cls.__qualname__:
+        return {"class_path": class_path(cls), "init_args": to_plain(options)}
+    return {UNSAVED: getattr(value, "__name__", type(value).__name__)}
+
+
+def is_complete(plain: Any) -> bool:
+    """Whether `to_plain` could express all of a value."""
+    if isinstance(plain, dict):
+        return UNSAVED not in plain and all(map(is_complete, plain.values()))
+    return not isinstance(plain, list) or all(map(is_complete, plain))
+
+
+def import_class(path: str, base: type[T], option: str, *homes: str) -> type[T]:
+    """Import a subclass of `base`, looking for a bare name in the modules `homes`.
+
+    Paths also come from checkpoints, so nothing but a subclass of `base` is ever returned to be called.
+    """
+    module_name, _, name = path.rpartition(".")
+    try:
+        modules = [importlib.import_module(home) for home in ([module_name] if module_name else homes)]
+    except ImportError as error:
+        raise ConfigError(f"{option}: cannot import {path} ({error}). Is it on PYTHONPATH?") from error
+    for module in modules:
+        found = getattr(module, name, None)
+        if isinstance(found, type) and issubclass(found, base):
+            return found
+        if found is not None:
+            raise ConfigError(f"{option}: {path} is not a subclass of {base.__name__}.")
+    known = [candidate for module in modules for candidate in dir(module)]
+    raise ConfigError(f"{option}: there is no class {path}.{did_you_mean(name, known)}")
+
+
+def to_factory(recipe: Any, base: type[T], option: str, *homes: str) -> Callable[..., T]:
+    """Turn a recipe into something to call with the arguments that are known only later."""
+    if callable(recipe):
+        return recipe
+    spec: Any = {"class_path": recipe} if isinstance(recipe, str) else recipe
+    if not isinstance(spec, Mapping) or "class_path" not in spec or set(spec) - {"class_path", "init_args"}:
+        raise ConfigError(f"{option} must be a class name, or have class_path and init_args; got {recipe!r}.")
+    cls = import_class(spec["class_path"], base, option, *homes)
+    options = dict(spec.get("init_args") or {})
+    try:
+        inspect.signature(cls).bind_partial(**options)
+    except TypeError as error:
+        raise ConfigError(f"{option}: {cls.__name__} {error}.") from error
+    return functools.partial(cls, **options)
+
+
+def to_part(value: Any, base: type[T], option: str) -> T:
+    """Accept a part itself, or its recipe."""
+    if isinstance(value, Mapping) and "class_path" not in value and dataclasses.is_dataclass(base):
+        value = {"class_path": class_path(base), "init_args": value}
+    part = value if isinstance(value, Part) else to_factory(value, base, option, "lit_rl")()
+    if not isinstance(part, base):
+        raise ConfigError(f"{option} must be a {base.__name__}; got {value!r}.")
+    return part
+
+
+def optional_part(value: Any, base: type[T], option: str) -> T | None:
+    return None if value is None else to_part(value, base, option)
+
+
+def defaults_of(cls: type) -> dict[str, Any]:
+    """The default of each argument, also of those that a constructor hands on to its parents."""
+    defaults: dict[str, Any] = {}
+    for owner in (owner for owner in cls.__mro__ if "__init__" in vars(owner)):
+        parameters = inspect.signature(vars(owner)["__init__"]).parameters.values()
+        defaults = {**{p.name: p.default for p in parameters if p.default is not p.empty}, **defaults}
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            break
+    return defaults
+
+
+def records_arguments(init: Callable[..., None]) -> Callable[..., None]:
+    """Make a constructor keep in `self.arguments` all that rebuilds the object, defaults included.
+
+    Lightning's `save_hyperparameters` would also keep what a preset passes to its parent, and the preset
+    could not be called with that.
+    """
+    signature = inspect.signature(init)
+    rest = next((p.name for p in signature.parameters.values() if p.kind is p.VAR_KEYWORD), None)
+
+    @functools.wraps(init)
+    def recording_init(self: Any, *args: Any, **kwargs: Any) -> None:
+        given = dict(list(signature.bind(self, *args, **kwargs).arguments.items())[1:])
+        given.update(given.pop(rest, {}) if rest else {})
+        state = vars(self)
+        if "arguments" not in state:
+            state.update(arguments=given, _reaches_parent=True)
+        if state["_reaches_parent"]:
+            for parameter in signature.parameters.values():
+                if parameter.name not in given and parameter.default is not parameter.empty:
+                    state["arguments"].setdefault(parameter.name, parameter.default)
+            state["_reaches_parent"] = rest is not None
+        init(self, *args, **kwargs)
+
+    return recording_init

@@ -1,0 +1,132 @@
+"""Recorded episodes beside a replay."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_rl.core.batches import Sequences, fields_of, from_fields, map_fields
+from lit_rl.core.contracts import DataNeeds
+from lit_rl.core.distributed import world_size
+from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.core.recipes import Part
+from lit_rl.data.base import ObjectOrName
+from lit_rl.data.datasets.loading import load_dataset
+from lit_rl.data.replay.samplers import Picker
+from lit_rl.data.replay.shards import Shard
+from lit_rl.data.replay.storage import Storage
+from lit_rl.data.replay.windows import make_windows
+from lit_rl.envs.base import Envs
+from lit_rl.envs.python.adapter import Episode
+from lit_rl.runs.replay_files import ReplayFiles
+
+BOUNDS_MARGIN = 0.2
+
+
+@dataclass(frozen=True)
+class Demonstrations(Part):
+    """Episodes that are never evicted, and fill a set share of each batch.
+
+    Args:
+        dataset: A Minari id or folder, or an `.npz` or HDF5 file. In Python also a dictionary of arrays.
+        share: Of each batch, at least 0 and below 1.
+        pretrain_updates: Updates on demonstrations alone, before the first step. Warm-up then follows the policy.
+        relabel: Successful episodes of the run become demonstrations too.
+        success_return: The return from which an episode is a success. By default `info["is_success"]` decides.
+        relabel_capacity: Observations of relabelled episodes that are kept, over all ranks; the oldest make room.
+        narrow_actions: Keep Box actions within the demonstrated range, widened by a fifth of each end's size.
+    """
+
+    dataset: ObjectOrName
+    share: float = 0.5
+    pretrain_updates: int = 0
+    relabel: bool = False
+    success_return: float | None = None
+    relabel_capacity: int = 100_000
+    narrow_actions: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("demonstrations.share", self.share, "[0, 1)")
+        check_count("demonstrations.pretrain_updates", self.pretrain_updates, minimum=0)
+        check_count("demonstrations.relabel_capacity", self.relabel_capacity, minimum=2)
+        check_number("demonstrations.success_return", self.success_return or 0)
+
+
+class DemonstrationStore:
+    """Draws uniformly from the given episodes and the relabelled ones together. Every rank holds all given ones."""
+
+    def __init__(
+        self, options: Demonstrations, envs: Envs, needs: DataNeeds, batch_size: int, device: torch.device
+    ) -> None:
+        self._options, self._batch_size, self.rows = options, batch_size, round(options.share * batch_size)
+        if options.share and not 0 < self.rows < batch_size:
+            raise ConfigError(f"demonstrations.share={options.share} leaves one kind no row of {batch_size}.")
+        dataset = load_dataset(options.dataset, envs.spaces, envs.frame_stack, needs.sequences)
+        self.fingerprint, self.spaces = dataset.fingerprint, envs.spaces
+        if options.narrow_actions:
+            self.spaces = dataclasses.replace(envs.spaces, action_bounds=_bounds(dataset.storage))
+        storages = [dataset.storage]
+        if options.relabel:
+            capacity = max(int(options.relabel_capacity) // world_size(), 2)
+            storages.append(Storage(envs.spaces, capacity, envs.frame_stack, 1, needs.sequences))
+        self._shards = [Shard(storage, Picker(storage)) for storage in storages]
+        self._windows = [make_windows(storage, needs, device) for storage in storages]
+
+    def mix(self, own: Any, rng: np.random.Generator) -> Any:
+        """One batch: the replay's `own` rows, if there are any, and then demonstrations."""
+        count = self._batch_size if own is None else self.rows
+        sizes = [shard.storage.written - shard.storage.oldest_usable for shard in self._shards]
+        counts = rng.multinomial(count, np.divide(sizes, sum(sizes))).tolist()
+        batches = [] if own is None else [own]
+        for shard, windows, share in zip(self._shards, self._windows, counts, strict=True):
+            if share:
+                batches.append(windows.batch(*shard.picker.pick(rng, share, 0)))
+        if isinstance(batches[0], Sequences):
+            batches = [batch.padded_to(max(batch.reward.shape[1] for batch in batches)) for batch in batches]
+        parts = [fields_of(batch) for batch in batches]
+        weight, reward = parts[0].pop("weight", None), parts[0]["reward"]
+        fields = map_fields(lambda *tensors: torch.cat(tensors), *parts)
+        fields["demonstrated"] = torch.arange(self._batch_size, device=reward.device) >= self._batch_size - count
+        fields["weight"] = torch.ones(self._batch_size, device=reward.device)
+        if weight is not None:
+            fields["weight"][: len(weight)] = weight
+        return from_fields(self._windows[0].kind, fields)
+
+    def relabel(self, replay: Storage, finished: list[tuple[int, Episode]]) -> None:
+        """Copy the successful ones of these episodes, each given with the id of its last row."""
+        target, kept = self._options.success_return, self._shards[1].storage
+        for last, episode in finished:
+            if target is None and episode.success is None:
+                raise ConfigError('relabel needs info["is_success"] at the end of an episode, or success_return.')
+            if not (episode.success if target is None else episode.score >= target):
+                continue
+            ids = [last]
+            while ids[-1] >= replay.oldest and (back := int(replay.columns["back"][ids[-1] % replay.capacity])):
+                ids.append(ids[-1] - back)
+            if ids[-1] >= replay.oldest and 1 < len(ids) <= kept.capacity // 2:
+                slots = np.array(ids[::-1]) % replay.capacity
+                rows = {name: column[slots] for name, column in replay.columns.items()}
+                kept.append({**rows, "back": np.arange(len(ids)) > 0})
+
+    def metrics(self) -> dict[str, float]:
+        return {"train/relabelled_rows": self._shards[1].storage.written} if self._options.relabel else {}
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        return {"relabelled": self._shards[1].save(folder)} if self._options.relabel else {}
+
+    def load(self, files: ReplayFiles, rank: int, ranks: int) -> None:
+        if self._options.relabel and files.relabelled().shards:
+            self._shards[1].load(files.relabelled(), rank, ranks)
+
+
+def _bounds(storage: Storage) -> tuple[list[float], list[float]]:
+    layout = storage.spaces.actions
+    if layout.discrete:
+        raise ConfigError(f"demonstrations.narrow_actions needs Box actions, not {layout.space}.")
+    actions = storage.columns["action"][storage.columns["back"] > 0]
+    low, high = actions.min(0), actions.max(0)
+    low, high = low - BOUNDS_MARGIN * abs(low), high + BOUNDS_MARGIN * abs(high)
+    return np.maximum(low, layout.low).tolist(), np.minimum(high, layout.high).tolist()

@@ -1,0 +1,70 @@
+"""Reading Minari's data sets."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from lit_rl.core.errors import DatasetError, import_extra
+from lit_rl.data.datasets.tables import Source, Table, to_table
+from lit_rl.spaces import Spaces
+
+METADATA = "metadata.json"
+ARRAYS = ("observations", "actions", "rewards", "terminations", "truncations")
+
+
+def open_minari(path: Path) -> Any:
+    """By its folder, or else by its id."""
+    found = [folder for folder in (path / "data", path) if (folder / METADATA).is_file()]
+    if not found and (path.exists() or path.suffix in (".npz", ".h5", ".hdf5") or path.is_absolute()):
+        raise DatasetError(f"There is no data set at {path}.")
+    minari = import_extra("minari", f"Looking for the Minari data set {path}", "datasets")
+    folder = found[0] if found else minari.storage.get_dataset_path(path.as_posix()) / "data"
+    if not folder.is_dir():
+        raise DatasetError(f"{path} is no file, folder or local Minari id. For a remote one: minari download {path}")
+    try:
+        # Without its spaces, Minari would call whatever function the data set names as its environment.
+        if not {"observation_space", "action_space"} <= set(json.loads((folder / METADATA).read_bytes())):
+            raise ValueError("it does not state its spaces")
+        return minari.MinariDataset(folder)
+    except (ValueError, KeyError, AssertionError, OSError) as error:
+        raise DatasetError(f"Cannot open the Minari data set {path}: {error}") from error
+
+
+def minari_source(dataset: Any) -> Source:
+    own = Spaces(dataset.observation_space, dataset.action_space)
+    return Source(_tables(dataset), int(dataset.total_steps + dataset.total_episodes), True, own)
+
+
+def _tables(dataset: Any) -> Iterator[Table]:
+    plain = all(
+        not isinstance(space, spaces.Dict | spaces.Tuple) and len(space.shape) < 2
+        for space in (dataset.observation_space, dataset.action_space)
+    )
+    try:
+        yield from map(to_table, (_read_directly if plain and dataset.storage.FORMAT == "hdf5" else _read)(dataset))
+    except (OSError, KeyError) as error:
+        raise DatasetError(f"The Minari data set {dataset.id} is damaged: {error}") from error
+
+
+def _read(dataset: Any) -> Iterator[Table]:
+    for episode in dataset.iterate_episodes():
+        masks = {name: array for name, array in (episode.infos or {}).items() if name == "action_mask"}
+        yield {**{name: getattr(episode, name) for name in ARRAYS}, **masks}
+
+
+def _read_directly(dataset: Any) -> Iterator[Table]:
+    """For vectors in HDF5. Minari's own reader spends most of a short episode's time on h5py's Python objects."""
+    import h5py
+
+    with h5py.File(Path(dataset.storage.data_path) / "main_data.hdf5", "r") as file:
+        for number in dataset.episode_indices:
+            group, table = h5py.h5g.open(file.id, f"episode_{number}".encode()), {}
+            for name in (*ARRAYS, *["infos/action_mask"] * (b"infos/action_mask" in group)):
+                stored = h5py.h5d.open(group, name.encode())
+                table[name.removeprefix("infos/")] = array = np.empty(stored.shape, stored.dtype)
+                stored.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
+            yield table

@@ -1,0 +1,80 @@
+"""Writes a policy's episodes as a Minari data set."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lit_rl.core.contracts import Exploring, Leaves, PolicyState, having_taken
+from lit_rl.core.errors import ConfigError, DatasetError, check_new, import_extra
+from lit_rl.envs.base import Envs, Steps
+from lit_rl.evaluation.episodes import Played, Trial
+
+EPISODES_AT_A_TIME = 100
+
+
+class SometimesRandom:
+    """A policy with a share `epsilon` of its actions replaced by random legal ones."""
+
+    def __init__(self, policy: Any, epsilon: float, seed: int) -> None:
+        self._policy, self._epsilon, self._rng = policy, epsilon, np.random.default_rng(seed)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._policy, name)
+
+    def select_actions(
+        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
+    ) -> tuple[np.ndarray, PolicyState]:
+        actions, state = self._policy.select_actions(obs, mask, state, exploring)
+        random = self._rng.random((len(actions), 1)) < self._epsilon
+        actions = np.where(random, self._policy.spaces.actions.sample(self._rng, len(actions), mask), actions)
+        return actions, having_taken(actions, state)
+
+
+def record(trial: Trial, envs: Envs, episodes: int, folder: Path, dataset_id: str, env_spec: Any = None) -> Played:
+    """The folder appears only once it is complete. Images are stored without loss."""
+    minari = import_extra("minari", "Recording", "datasets")
+    spaces = envs.spaces
+    if spaces.players:
+        raise ConfigError("Minari holds one player's steps, so a team cannot be recorded.")
+    check_new(folder)
+    played, buffers = [], []
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.resolve().parent) as partial:
+            (whole := Path(partial, "dataset")).mkdir()
+            storage = minari.dataset.minari_storage.MinariStorage.new(
+                whole / "data", spaces.observation_space, spaces.action_space, env_spec, jpeg_encoding=False
+            )
+            storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
+            for number in range(episodes):
+                outcome, fields = _play(trial, envs, number)
+                played.append(outcome)
+                buffers.append(minari.data_collector.EpisodeBuffer(**fields))
+                if len(buffers) == EPISODES_AT_A_TIME or number == episodes - 1:
+                    storage.update_episodes(buffers)
+                    buffers = []
+            shutil.move(whole, folder)
+    except OSError as error:
+        raise DatasetError(f"Cannot write {folder}: {error}") from error
+    return Played([one.episodes[0] for one in played], sum(one.capped for one in played))
+
+
+def _play(trial: Trial, envs: Envs, number: int) -> tuple[Played, dict[str, Any]]:
+    """One episode, and its fields as Minari names them."""
+    seen: list[tuple[Any, Steps]] = []
+    outcome = trial.play([number], envs, lambda actions, steps, _: seen.append((actions, steps)))
+    layout, (actions, steps) = envs.spaces.observations, zip(*seen, strict=True)
+    leaves = {name: np.concatenate([step.obs[name] for step in steps]) for name in layout.leaves}
+    masks = np.concatenate([step.mask for step in steps]).astype(np.int8) if envs.spaces.masked else None
+    is_last = np.arange(1, len(steps)) == len(steps) - 1
+    return outcome, {
+        "observations": layout.join(leaves, masks),
+        "actions": envs.spaces.actions.to_env(np.concatenate(actions[1:])),
+        "rewards": np.array([step.reward[0] for step in steps[1:]], np.float64),
+        "terminations": is_last & bool(steps[-1].terminated[0]),
+        "truncations": is_last & (not steps[-1].terminated[0]),
+        "infos": {} if masks is None else {"action_mask": masks},
+    }

@@ -1,0 +1,118 @@
+"""A fixed data set as a DataModule."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+from torch import Tensor
+
+from lit_rl.core.distributed import Stream, gather
+from lit_rl.core.errors import ConfigError, check_count
+from lit_rl.core.recipes import Recipe, optional_part
+from lit_rl.data.base import STATE_KEY, EnvSource, ObjectOrName, RunData
+from lit_rl.data.datasets.loading import load_dataset
+from lit_rl.data.loader import Loader
+from lit_rl.data.replay.pace import Clock
+from lit_rl.data.replay.samplers import Sampler, sampler_for
+from lit_rl.data.replay.windows import make_windows
+from lit_rl.envs.factory import EnvFactory
+from lit_rl.runs.files import from_storable, to_storable
+
+
+class OfflineDataModule(RunData):
+    """Yields batches of recorded episodes, and counts the run in updates. Ranks share the episodes out."""
+
+    def __init__(
+        self,
+        dataset: ObjectOrName,
+        total_updates: int = 20_000,
+        *,
+        updates_per_epoch: int = 2_000,
+        batch_size: int = 128,
+        n_step: int | None = None,
+        sampler: Sampler | None = None,
+        env: EnvSource | None = None,
+        env_kwargs: dict[str, Any] | None = None,
+        wrappers: list[Recipe] | None = None,
+        frame_stack: int = 1,
+        seed: int | None = None,
+    ) -> None:
+        """No step is taken for training.
+
+        Args:
+            dataset: A Minari id or folder, or an `.npz` or HDF5 file. In Python also a dictionary of arrays, or a
+                list with one for each episode.
+            total_updates: The length of the run, in updates.
+            updates_per_epoch: Updates between evaluations and checkpoints.
+            batch_size: Transitions or sequences for each update, on each rank.
+            n_step: Environment steps in a return. By default the agent's.
+            sampler: UniformSampler or PrioritizedSampler, whose `anneal_steps` count updates here. By default what
+                the agent asks for.
+            env: Where to evaluate. It also settles the spaces, which otherwise come from the data.
+            env_kwargs: Keyword arguments for the environment.
+            wrappers: Wrapper classes, innermost first: names, or `class_path` with `init_args`.
+            frame_stack: Observations in a stack. The data may hold single ones.
+            seed: Seeds sampling and evaluation. By default torch's seed.
+        """
+        total, per_epoch = (
+            check_count("total_updates", total_updates),
+            check_count("updates_per_epoch", updates_per_epoch),
+        )
+        stack = check_count("frame_stack", frame_stack)
+        if env is None and (env_kwargs or wrappers or stack > 1):
+            raise ConfigError("env_kwargs, wrappers and frame_stack need an env.")
+        make_env = None if env is None else EnvFactory(env, env_kwargs or {}, wrappers or (), stack)
+        super().__init__(Clock(total, per_epoch, "updates"), make_env, seed)
+        self.dataset, self.batch_size = dataset, check_count("batch_size", batch_size)
+        self.n_step = None if n_step is None else check_count("n_step", n_step)
+        self.sampler = optional_part(sampler, Sampler, "sampler")
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        needs = self._needs = dataclasses.replace(self._needs, n_step=self.n_step or self._needs.n_step)
+        spaces, stack = None, 1
+        if self.make_env is not None:
+            with contextlib.closing(self.make_env.open(1)) as envs:
+                envs.reset([0], [0])
+                spaces, stack = envs.spaces, envs.frame_stack
+        self._loaded = load_dataset(self.dataset, spaces, stack, needs.sequences, (self._rank, self._ranks))
+        self.storage, self.spaces = self._loaded.storage, self._loaded.storage.spaces
+        self._picker = sampler_for(self.sampler, needs.prioritized).bind(self.storage)
+        self._rng = self._generator(Stream.SAMPLING)
+
+    def train_dataloader(self) -> Loader:
+        self._windows = make_windows(self.storage, self._needs, self._device)
+        return Loader(self._next_batch, self.clock.per_epoch + 1)
+
+    def feed_back(self, errors: Tensor) -> None:
+        self._picker.feed_back(errors.cpu().numpy())
+
+    def take_metrics(self) -> dict[str, float]:
+        return {"data/return_mean": self._loaded.mean_return}
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {
+            "rng": self._rng.bit_generator.state,
+            "priorities": self._picker.priorities() if self.save_replay else None,
+        }
+        state = super().state_dict()
+        state[STATE_KEY].update(dataset=self._loaded.fingerprint, ranks=to_storable(gather(own)))
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        saved = state_dict[STATE_KEY]
+        if (saved["dataset"], len(saved["ranks"]), saved["seed"]) != (self._loaded.fingerprint, self._ranks, self.seed):
+            self._warn("The data set, the number of ranks or the seed has changed, so the resume is not exact.")
+            self._rng = self._generator(Stream.SAMPLING)
+            return
+        own = from_storable(saved["ranks"][self._rank])
+        self._rng.bit_generator.state = own["rng"]
+        if own["priorities"] is not None:
+            self._picker.restore(own["priorities"])
+
+    def _next_batch(self) -> Any:
+        self.clock.at_boundary = False
+        self.clock.end_epoch_if_due()
+        self.clock.now += 1
+        return self._windows.batch(*self._picker.pick(self._rng, self.batch_size, self.clock.now))

@@ -1,0 +1,1 @@
+"""Stored rows, and how batches are drawn from them."""

@@ -1,0 +1,74 @@
+"""One rank's replay as immutable files."""
+
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_rl.core.errors import CheckpointError
+from lit_rl.data.replay.samplers import Picker
+from lit_rl.data.replay.storage import Storage, row_bytes
+from lit_rl.runs.files import read_file, write_file
+from lit_rl.runs.replay_files import ReplayFiles
+
+CHUNK_BYTES = 32 * 2**20
+
+
+class Shard:
+    """A storage and its sampler. A save writes only the rows that no earlier chunk in that folder holds."""
+
+    def __init__(self, storage: Storage, picker: Picker) -> None:
+        self.storage, self.picker = storage, picker
+        self._folder: Path | None = None
+        self._chunks: list[dict[str, Any]] = []
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write what is new, and return the manifest."""
+        storage = self.storage
+        kept = self._chunks if folder == self._folder else []
+        chunks = [chunk for chunk in kept if chunk["end"] > storage.oldest]
+        if not all((folder / chunk["file"]).exists() for chunk in chunks):
+            chunks = []
+        team, each = storage.spaces.team_size, row_bytes(storage.spaces, storage.frame_stack, storage.sequences)
+        max_rows = max(CHUNK_BYTES // (each * team), 1) * team
+        for start, end, slots in storage.spans(chunks[-1]["end"] if chunks else 0, max_rows):
+            rows = {name: column[slots] for name, column in storage.columns.items()}
+            chunks.append({"file": _write(folder, f"rows-{start}", rows), "start": start, "end": end})
+        self._folder, self._chunks = folder, chunks
+        priorities = self.picker.priorities()
+        return {
+            "chunks": list(chunks),
+            "priorities": None if priorities is None else _write(folder, "priorities", priorities),
+        }
+
+    def load(self, files: ReplayFiles, rank: int, ranks: int) -> None:
+        """Fill an empty storage. At another world size the saved shards are dealt out among the ranks."""
+        storage, same_ranks = self.storage, len(files.shards) == ranks
+        mine = files.shards[rank::ranks] or [files.shards[rank % len(files.shards)]]
+        storage.first = storage.written = next((chunk["start"] for chunk in mine[0]["chunks"]), 0)
+        for manifest in mine:
+            first = storage.written
+            for chunk in manifest["chunks"]:
+                rows = _read(files.folder / chunk["file"])
+                if {name: column.shape[1:] for name, column in rows.items()} != self._shapes():
+                    raise CheckpointError(f"{files.folder} was stored with another frame_stack, spaces or memory.")
+                storage.restore(rows, first)
+        if len(mine) == 1 and mine[0]["priorities"] is not None:
+            self.picker.restore(_read(files.folder / mine[0]["priorities"]))
+        if same_ranks:
+            self._folder, self._chunks = files.folder, list(mine[0]["chunks"])
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: column.shape[1:] for name, column in self.storage.columns.items()}
+
+
+def _write(folder: Path, stem: str, arrays: dict[str, np.ndarray]) -> str:
+    name = f"{stem}-{uuid.uuid4().hex[:12]}.pt"
+    write_file(folder / name, {"arrays": {key: torch.from_numpy(array) for key, array in arrays.items()}})
+    return name
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    return {key: tensor.numpy() for key, tensor in read_file(path, "replay file")["arrays"].items()}

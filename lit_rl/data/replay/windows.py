@@ -1,0 +1,189 @@
+"""From sampled rows to a batch of n-step transitions or of sequences, on the agent's device."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_rl.core.batches import Sequences, Transition, converter, from_fields
+from lit_rl.core.contracts import DataNeeds
+from lit_rl.data.replay.storage import STATE, Storage
+
+DEVICE_MEMORY_SHARE = 0.7
+
+
+class DeviceMirror:
+    """A copy of the stored observations on an accelerator, so that a batch sends only its small fields."""
+
+    def __init__(self, storage: Storage, device: torch.device) -> None:
+        self.storage, self._copied = storage, 0
+        self._sources = {name: torch.from_numpy(column) for name, column in storage.leaves.items()}
+        self.leaves = {name: torch.empty_like(source, device=device) for name, source in self._sources.items()}
+
+    @staticmethod
+    def fits(storage: Storage, device: torch.device) -> bool:
+        needed = sum(column.nbytes for column in storage.leaves.values())
+        return device.type == "cuda" and needed < DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]
+
+    def gather(self, slots: Tensor) -> dict[str, Tensor]:
+        for _, _, new in self.storage.spans(self._copied, self.storage.capacity):
+            for name, source in self._sources.items():
+                self.leaves[name][new] = source[new]
+        self._copied = self.storage.written
+        return {name: leaf[slots] for name, leaf in self.leaves.items()}
+
+
+class Windows:
+    """A window ends after n steps, with its episode, or at the newest row, whichever comes first."""
+
+    kind: Any = Transition
+
+    def __init__(self, storage: Storage, needs: DataNeeds, device: torch.device) -> None:
+        self.storage, self.needs, self._tensor = storage, needs, converter(device)
+        mirrored = needs.fixed_shapes and DeviceMirror.fits(storage, device)
+        self.mirror = DeviceMirror(storage, device) if mirrored else None
+        self._powers = (needs.gamma ** np.arange(needs.n_step + 1)).astype(np.float32)
+
+    def batch(self, slots: np.ndarray, weight: np.ndarray | None = None) -> Any:
+        """The windows that start at `slots [B]`. With whole teams, each is joined by those of its team."""
+        if self.needs.whole_teams:
+            team = self.storage.spaces.team_size
+            slots = ((slots - slots % team)[:, None] + np.arange(team)).ravel()
+            weight = None if weight is None else weight.repeat(team)
+        fields = self.fields(slots)
+        if weight is not None:
+            fields["weight"] = self._tensor(weight)
+        return from_fields(self.kind, fields)
+
+    def fields(self, slots: np.ndarray) -> dict[str, Any]:
+        columns, tensor, needs = self.storage.columns, self._tensor, self.needs
+        chain = self._follow(slots, max(needs.n_step, needs.action_sequence or 1))
+        last, reward, discount = self._sum_rewards(chain)
+        terminated = columns["terminated"].take(last)
+        # Past the end of a chain the last action repeats.
+        acted = chain[1 : needs.action_sequence + 1].T if needs.action_sequence else chain[1]
+        fields = {
+            "obs": self._observations(slots),
+            "action": self._actions(acted),
+            "reward": tensor(reward),
+            "discount": tensor(discount * ~terminated),
+            "next_obs": self._observations(last),
+            "terminated": tensor(terminated),
+        }
+        if "mask" in columns:
+            fields["mask"], fields["next_mask"] = (tensor(columns["mask"].take(rows, 0)) for rows in (slots, last))
+        return fields
+
+    def _follow(self, slots: np.ndarray, steps: int) -> np.ndarray:
+        """The slots `[steps + 1, B]` from `slots` on. At the end of a chain the last one repeats."""
+        chain = np.empty((steps + 1, len(slots)), np.intp)
+        chain[0] = slots
+        for step in range(steps):
+            chain[step + 1] = self.storage.successor.take(chain[step])
+        return chain
+
+    def _sum_rewards(self, chain: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+        """Each window's last slot, its discounted reward, and γ to its length."""
+        if self.needs.n_step == 1:
+            return chain[1], self.storage.columns["reward"].take(chain[1]), self._powers[1]
+        length, reward = self._count_and_sum(chain)
+        return chain[length, np.arange(len(length))], reward, self._powers.take(length)
+
+    def _count_and_sum(self, chain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        n, columns = self.needs.n_step, self.storage.columns
+        arrivals = chain[1 : n + 1]
+        inside = arrivals != chain[:n]
+        # A chain can go on after a termination, as when Atari loses a life.
+        inside[1:] &= ~np.logical_or.accumulate(columns["terminated"].take(arrivals[:-1]))
+        return np.add.reduce(inside), self._powers[:n] @ (columns["reward"].take(arrivals) * inside)
+
+    def _actions(self, slots: np.ndarray) -> Tensor:
+        storage = self.storage
+        return self._tensor(storage.columns["action"].take(slots, 0).astype(storage.spaces.actions.dtype, copy=False))
+
+    def _observations(self, slots: np.ndarray) -> Any:
+        storage = self.storage
+        if storage.frame_stack > 1:
+            slots = storage.frames(slots.ravel()).reshape(*slots.shape, -1)
+        if self.mirror is not None:
+            leaves = self.mirror.gather(self._tensor(slots))
+        else:
+            leaves = {name: self._tensor(column.take(slots, 0)) for name, column in storage.leaves.items()}
+        return storage.spaces.observations.pack(leaves)
+
+
+class SequenceWindows(Windows):
+    """A batch is as long as its longest sequence, unless shapes must stay fixed."""
+
+    kind = Sequences
+
+    def fields(self, slots: np.ndarray) -> dict[str, Any]:
+        columns, needs = self.storage.columns, self.needs
+        chain = self._sequence(slots)
+        steps, real = np.arange(len(chain) - 1), (chain[1:] != chain[:-1]).T
+        spans = chain[np.minimum(np.arange(needs.n_step + 1)[:, None] + steps, len(steps))]  # [n + 1, T, B]
+        count, reward = (
+            array.reshape(len(steps), -1).T for array in self._count_and_sum(spans.reshape(len(spans), -1))
+        )
+        chain, ahead = chain.T, steps + count
+        bootstrap = real & ~columns["terminated"].take(np.take_along_axis(chain, ahead, 1))
+        burn_in, burn_in_steps = self._burn_in(slots)
+        seen, acted = np.concatenate([burn_in, chain], 1), chain[:, 1:]
+        if needs.action_sequence:
+            acted = self._follow(acted.ravel(), needs.action_sequence - 1).T.reshape(*acted.shape, -1)
+        arrays = {
+            "last_reward": columns["reward"].take(seen),
+            "started": columns["back"].take(seen) > 0,
+            "reward": reward,
+            "discount": self._powers.take(count) * bootstrap,
+            "ahead": ahead,
+            "terminated": columns["terminated"].take(chain[:, 1:]) | ~real,
+            "bootstrap": bootstrap,
+            "length": real.sum(1),
+            "burn_in": burn_in_steps,
+        }
+        if "mask" in columns:
+            arrays["mask"] = columns["mask"].take(chain, 0)
+        fields: dict[str, Any] = {name: self._tensor(np.ascontiguousarray(array)) for name, array in arrays.items()}
+        fields.update(obs=self._observations(seen), last_action=self._actions(seen), action=self._actions(acted))
+        assert needs.sequences is not None
+        if needs.sequences.stored_state:
+            fields["state"] = {
+                name: self._tensor(self._stored(name, shape, seen[:, 0]))
+                for name, shape in needs.sequences.stored_state.items()
+            }
+        return fields
+
+    def _stored(self, name: str, shape: tuple[int, ...], slots: np.ndarray) -> np.ndarray:
+        if STATE + name not in self.storage.columns:  # recorded data has none
+            return np.zeros((len(slots), *shape), np.float32)
+        return self.storage.columns[STATE + name].take(slots, 0).astype(np.float32)
+
+    def _sequence(self, slots: np.ndarray) -> np.ndarray:
+        """The slots `[T + 1, B]`."""
+        assert self.needs.sequences is not None
+        length = self.needs.sequences.length
+        chain = self._follow(slots, length or 32)
+        while length is None and (chain[-1] != chain[-2]).any():
+            chain = np.concatenate([chain, self._follow(chain[-1], len(chain))[1:]])
+        if length and self.needs.fixed_shapes:
+            return chain
+        return chain[: 1 + (chain[1:] != chain[:-1]).any(1).sum()]
+
+    def _burn_in(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slots `[B, U]` before `slots`, and how many `[B]` are real. The first real one stands in for the rest."""
+        assert self.needs.sequences is not None
+        storage, steps = self.storage, self.needs.sequences.burn_in
+        ids = storage.oldest + (slots - storage.oldest) % storage.capacity
+        earlier, count = np.empty((len(slots), steps), np.intp), np.zeros(len(slots), np.int64)
+        for step in reversed(range(steps)):
+            back = storage.columns["back"].take(ids % storage.capacity)
+            earlier[:, step] = ids = ids - back
+            count += back > 0
+        held = ids >= storage.oldest_usable
+        return np.where(held[:, None], earlier % storage.capacity, slots[:, None]), count * held
+
+
+def make_windows(storage: Storage, needs: DataNeeds, device: torch.device) -> Windows:
+    return (Windows if needs.sequences is None else SequenceWindows)(storage, needs, device)

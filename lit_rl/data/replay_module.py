@@ -1,0 +1,169 @@
+"""The replay buffer as a DataModule."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.core.recipes import optional_part
+from lit_rl.data.base import STATE_KEY, EnvSource
+from lit_rl.data.collection.demonstrations import Demonstrations, DemonstrationStore
+from lit_rl.data.collection.recorders import ReplayRecorder
+from lit_rl.data.loader import Loader
+from lit_rl.data.online import OnlineData
+from lit_rl.data.replay.pace import Pace
+from lit_rl.data.replay.ram_check import check_memory
+from lit_rl.data.replay.samplers import Sampler, sampler_for
+from lit_rl.data.replay.shards import Shard
+from lit_rl.data.replay.storage import MAX_ENVS, Storage, row_bytes
+from lit_rl.data.replay.windows import make_windows
+from lit_rl.runs.replay_files import ReplayFolder
+
+
+class ReplayDataModule(OnlineData):
+    """Collects experience with the agent's policy, and yields one batch of it for each update."""
+
+    def __init__(
+        self,
+        env: EnvSource,
+        total_steps: int = 100_000,
+        *,
+        capacity: int = 100_000,
+        batch_size: int = 128,
+        warmup_steps: int = 1_000,
+        updates_per_step: float = 0.25,
+        collect_steps: int = 1,
+        n_step: int | None = None,
+        sampler: Sampler | None = None,
+        demonstrations: Demonstrations | None = None,
+        save_replay: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        """Steps are environment steps, summed over all environments and ranks.
+
+        Args:
+            env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:Id`. In Python also a function that
+                returns an environment.
+            total_steps: The length of the run, in environment steps.
+            capacity: Observations that the replay holds, over all ranks and players. Stacked frames count once.
+            batch_size: Transitions or sequences for each update, on each rank. Under VDN, of whole teams.
+            warmup_steps: Environment steps with random actions before the first update.
+            updates_per_step: Updates for each environment step: 0.25 is one every four steps.
+            collect_steps: Collect this many environment steps in a row, then make all the updates that are due.
+            n_step: Environment steps in a return. By default the agent's.
+            sampler: UniformSampler or PrioritizedSampler. By default what the agent asks for.
+            demonstrations: Recorded episodes to mix into each batch.
+            save_replay: Save the replay with checkpoints. Without it a resumed run has to refill.
+            **kwargs: The options for environments that all online DataModules have.
+        """
+        super().__init__(env, total_steps, **kwargs)
+        self.capacity, self.batch_size = check_count("capacity", capacity), check_count("batch_size", batch_size)
+        self.n_step, self.save_replay = None if n_step is None else check_count("n_step", n_step), save_replay
+        self.sampler = optional_part(sampler, Sampler, "sampler")
+        self.demonstrations = optional_part(demonstrations, Demonstrations, "demonstrations")
+        self.pace = Pace(
+            check_count("warmup_steps", warmup_steps, minimum=0),
+            check_number("updates_per_step", updates_per_step, "(0, inf)"),
+            check_count("collect_steps", collect_steps),
+            int(self.demonstrations.pretrain_updates) if self.demonstrations else 0,
+        )
+
+    def prepare_recording(self) -> None:
+        needs = self._needs = dataclasses.replace(self._needs, n_step=self.n_step or self._needs.n_step)
+        self._sampler = sampler_for(self.sampler, needs.prioritized)
+        self.pace, self._folder = dataclasses.replace(self.pace, updates=0), ReplayFolder()
+        self._check_capacity()
+        self.store: DemonstrationStore | None = None
+        if self.demonstrations is not None:
+            self.store = DemonstrationStore(self.demonstrations, self.envs, needs, self.batch_size, self._device)
+            self.spaces = self.store.spaces
+        elif needs.demonstrations:
+            raise ConfigError("imitation needs demonstrations. Set data.demonstrations, or train offline.")
+        self._allocate()
+        self.collector.attach(self._recorder)
+        self._recorder.flush()
+
+    def train_dataloader(self) -> Loader:
+        self._windows = make_windows(self.storage, self._needs, self._device)
+        most_steps = self.clock.per_epoch + self.num_envs * self._ranks
+        return Loader(self._next_batch, self.pace.most_updates_in(most_steps) + 1)
+
+    def feed_back(self, errors: Tensor) -> None:
+        if self._own_rows:
+            self.shard.picker.feed_back(errors[: self._own_rows].cpu().numpy())
+
+    def take_metrics(self) -> dict[str, float]:
+        return {**super().take_metrics(), **(self.store.metrics() if self.store else {})}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Write this rank's new rows, and gather all else that a resumed run needs. All ranks must call this."""
+        assert self.trainer is not None
+        state = super().state_dict()
+        state[STATE_KEY].update(pace=self.pace.state_dict(), demonstrations=self.store and self.store.fingerprint)
+        state["replay_files"] = self._folder.save(self.trainer, self._save_rows) if self.save_replay else None
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        saved = state_dict[STATE_KEY]
+        self.pace.load_state_dict(saved["pace"], self.env_steps)
+        self._allocate()
+        files = self._folder.open(state_dict["replay_files"])
+        if files is None:
+            self._warn("The checkpoint's replay is missing or was not saved, so it is refilled before updates go on.")
+            self.pace.refill(self.env_steps)
+        else:
+            self.shard.load(files, self._rank, self._ranks)
+            if self.store is not None:
+                self.store.load(files, self._rank, self._ranks)
+        if saved["demonstrations"] != (self.store and self.store.fingerprint):
+            self._warn("The demonstrations differ from those of the checkpoint, so the resume is not exact.")
+        self._resume_episodes(saved, with_recorder=files is not None)
+        self._recorder.flush()
+
+    def _next_batch(self) -> Any:
+        clock, pace = self.clock, self.pace
+        clock.at_boundary = False
+        while not pace.update_is_due(clock.now):
+            if clock.now >= clock.epoch_end:
+                self._store_waiting_rows()
+                clock.end_epoch_if_due()
+            warming_up = clock.now < pace.warmup_steps and not pace.pretrain_updates
+            self.collector.step(self._agent, self._exploring(warming_up))
+            clock.now += self.num_envs * self._ranks
+        self._store_waiting_rows()
+        self._own_rows = 0 if pace.pretraining else self.batch_size - (self.store.rows if self.store else 0)
+        pace.updates += 1
+        own = None
+        if self._own_rows:
+            own = self._windows.batch(*self.shard.picker.pick(self._sampling_rng, self._own_rows, clock.now))
+        return own if self.store is None else self.store.mix(own, self._sampling_rng)
+
+    def _store_waiting_rows(self) -> None:
+        self._recorder.flush()
+        if self.store is not None and self._recorder.finished:
+            self.store.relabel(self.storage, self._recorder.finished)
+            self._recorder.finished = []
+
+    def _save_rows(self, folder: Path) -> dict[str, Any]:
+        return {**self.shard.save(folder), **(self.store.save(folder) if self.store else {})}
+
+    def _allocate(self) -> None:
+        capacity, stack = self.capacity // self._ranks, self.envs.frame_stack
+        self.storage = Storage(self.spaces, capacity, stack, self.num_envs, self._needs.sequences)
+        self.shard = Shard(self.storage, self._sampler.bind(self.storage))
+        self.collector.recorder = self._recorder = ReplayRecorder(self.storage, self.envs)
+        self._recorder.finished = [] if self.demonstrations and self.demonstrations.relabel else None
+
+    def _check_capacity(self) -> None:
+        assert self.trainer is not None
+        rows, stack, nodes = self.num_envs * self.spaces.team_size, self.envs.frame_stack, self.trainer.num_nodes
+        check_number("num_envs times the players", rows, f"[1, {MAX_ENVS}]")
+        if self.capacity < (least := 2 * rows * (stack + 2) * self._ranks):
+            raise ConfigError(f"capacity={self.capacity} is too small for num_envs={self.num_envs}; use {least}+.")
+        each = row_bytes(self.spaces, stack, self._needs.sequences) + self._sampler.bytes_per_row
+        rows_to_come = 2 * self.clock.total * self.spaces.team_size
+        check_memory(self.capacity // nodes, rows_to_come // nodes, self.batch_size, each)
+        check_number("capacity for each rank", self.capacity // self._ranks, f"[1, {2**31})")

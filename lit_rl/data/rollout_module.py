@@ -1,0 +1,120 @@
+"""On-policy experience as a DataModule."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from lit_rl.core.batches import Rollout, converter, fields_of, from_fields, map_fields
+from lit_rl.core.contracts import RolloutNeeds
+from lit_rl.core.distributed import average_, gather
+from lit_rl.core.errors import ConfigError, EnvError, check_count
+from lit_rl.data.base import STATE_KEY, EnvSource
+from lit_rl.data.collection.recorders import RolloutRecorder
+from lit_rl.data.loader import Loader
+from lit_rl.data.online import OnlineData
+from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
+
+DEFAULT_ROLLOUT_LENGTH, DEFAULT_BATCHES = 128, 4
+
+
+class RolloutDataModule(OnlineData):
+    """Collects a rollout with the present policy, has the agent prepare it, and yields it in shuffled batches."""
+
+    needs_kind = RolloutNeeds
+
+    def __init__(
+        self,
+        env: EnvSource,
+        total_steps: int = 100_000,
+        *,
+        rollout_length: int | None = None,
+        batch_size: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """An epoch, and the run, end with the first rollout that reaches their number of steps.
+
+        Args:
+            env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:Id`. In Python also a function that
+                returns an environment.
+            total_steps: The length of the run, in environment steps.
+            rollout_length: Steps of each environment in a rollout; 128 by default. IC3Net takes one whole episode
+                from each instead.
+            batch_size: Steps of single players for each update, on each rank; by default a quarter of a rollout.
+                For IC3Net it counts episodes, and is by default all of them.
+            **kwargs: The options for environments that all online DataModules have.
+        """
+        super().__init__(env, total_steps, **kwargs)
+        self.rollout_length = None if rollout_length is None else check_count("rollout_length", rollout_length)
+        self.batch_size = None if batch_size is None else check_count("batch_size", batch_size)
+
+    def prepare_recording(self) -> None:
+        whole = self._needs.whole_episodes
+        if whole and self.rollout_length is not None:
+            raise ConfigError(f"{type(self._agent).__name__} learns from whole episodes, so drop rollout_length.")
+        self._length = self.rollout_length or DEFAULT_ROLLOUT_LENGTH
+        rows = self.num_envs * (1 if whole else self._length * self.spaces.team_size)
+        self._size = self.batch_size or (rows if whole else max(rows // DEFAULT_BATCHES, 1))
+        if self._size > rows:
+            raise ConfigError(f"batch_size={self._size:,} is more than the {rows:,} that a rollout has. Lower it.")
+        self._batches, self._rows, self._tensor = rows // self._size, rows, converter(self._device)
+        self._prepared: dict[str, Any] = {}
+        self._waiting = np.empty((0, self._size), np.int64)  # the rows of each batch to come
+        self._recorder = RolloutRecorder(self.envs, with_next_obs=not whole)
+        self.collector.attach(self._recorder)
+
+    def train_dataloader(self) -> Loader:
+        most_rollouts = self.clock.per_epoch // (self.num_envs * self._ranks) + 2
+        return Loader(self._next_batch, most_rollouts * self._batches * self._needs.passes + len(self._waiting) + 1)
+
+    def feed_back(self, errors: Tensor) -> None:
+        average_([error := errors.mean()])  # so that all ranks stop together
+        if self._needs.max_error is not None and error > self._needs.max_error:
+            self._waiting = self._waiting[:0]
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        prepared = map_fields(Tensor.cpu, self._prepared)
+        state[STATE_KEY]["rollouts"] = gather({"prepared": prepared, "waiting": self._waiting.tolist()})
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        saved = state_dict[STATE_KEY]
+        if self._resume_episodes(saved, with_recorder=True):
+            own = saved["rollouts"][self._rank]
+            self._prepared = map_fields(lambda tensor: tensor.to(self._device), own["prepared"])
+            self._waiting = np.array(own["waiting"], np.int64)
+
+    def _next_batch(self) -> Rollout:
+        self.clock.at_boundary = False
+        if not len(self._waiting):
+            if self._prepared:
+                self._agent.finish_rollout(from_fields(Rollout, self._prepared))
+                self._prepared = {}
+            self.clock.end_epoch_if_due()
+            self._collect()
+            rollout = from_fields(Rollout, map_fields(self._tensor, self._recorder.take()))
+            self._prepared = fields_of(self._agent.prepare_rollout(rollout))
+            # Rows that do not fill a batch sit out that pass.
+            orders = [self._sampling_rng.permutation(self._rows) for _ in range(self._needs.passes)]
+            self._waiting = np.array(orders)[:, : self._batches * self._size].reshape(-1, self._size)
+        rows, self._waiting = self._tensor(self._waiting[0]), self._waiting[1:]
+        return from_fields(Rollout, map_fields(lambda tensor: tensor.index_select(0, rows), self._prepared))
+
+    def _collect(self) -> None:
+        collector, exploring = self.collector, self._exploring(choices=self._recorder.choices)
+        if not self._needs.whole_episodes:
+            for _ in range(self._length):
+                collector.step(self._agent, exploring)
+            self.clock.now += self._length * self.num_envs * self._ranks
+            return
+        steps = 0
+        while collector.active and len(self._recorder.choices) < DEFAULT_STEP_CAP:
+            steps += len(collector.active)
+            collector.step(self._agent, exploring, restart=False)
+        counts, endless = zip(*gather((steps, bool(collector.active))), strict=True)
+        if any(endless):
+            raise EnvError(f"An episode of {self.envs.name} passed {DEFAULT_STEP_CAP:,} steps. Give it a time limit.")
+        self.clock.now += sum(counts)
+        collector.restart_all()

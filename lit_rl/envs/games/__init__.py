@@ -1,0 +1,1 @@
+"""PettingZoo and OpenSpiel games: opponents, matches and teams."""

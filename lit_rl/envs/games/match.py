@@ -1,0 +1,100 @@
+"""A turn-based game in a slot: the agent takes one seat, and opponents move within its steps."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from lit_rl.core.contracts import PolicyState
+from lit_rl.core.errors import EnvError
+from lit_rl.envs.games.opponents import Opponent, Pool, Turn
+from lit_rl.envs.games.players import is_done, shared_spaces, zoo_layers
+from lit_rl.envs.python.adapter import Description, Episode, Outcome, Slot
+
+MAX_DEALS = 1000
+
+
+class MatchSlot(Slot):
+    """A step's reward is all that the agent gets until its next turn, whoever's move brought it.
+
+    The opponents' moves are logged, so a saved game comes back without them.
+    """
+
+    def __init__(self, env: Any, opponent: Opponent) -> None:
+        super().__init__(env, shared_spaces(env), zoo_layers(env))
+        self._opponent, self._pool, self._names = opponent, Pool(), list(env.possible_agents)
+        self._script: collections.deque[list[Any]] = collections.deque()
+
+    def describe(self) -> Description:
+        return super().describe()._replace(seats=len(self._names))
+
+    def set_pool(self, pool: Pool) -> None:
+        self._pool = pool
+
+    def begin(self, seed: int) -> Outcome:
+        self._me, self._rng = self._names[seed % len(self._names)], np.random.default_rng([seed, 1])
+        self._pool_place = self._pool.draw(self._rng)
+        self._replies: list[list[Any]] = []
+        for deal in range(MAX_DEALS):  # a game can end before the agent's first turn, as when all others fold
+            self.env.reset(seed=(seed + deal) % 2**31)
+            self._totals, self._paid = dict.fromkeys(self._names, 0.0), dict.fromkeys(self._names, 0.0)
+            self._memories: dict[str, PolicyState] = {str(name): {} for name in self._names}
+            self._let_others_move()
+            if not is_done(self.env, self._me):
+                return Outcome(self._observations.split((seen := self._look(self._me))[0]), seen[1])
+        raise EnvError(f"{self._me} had no turn in {MAX_DEALS} games.")
+
+    def move(self, action: list[Any]) -> Outcome:
+        self._play(action)
+        self._let_others_move()
+        env, me, episode = self.env, self._me, None
+        self._score = self._totals[me]
+        if is_done(env, me):
+            best_other = max((total for name, total in self._totals.items() if name != me), default=0.0)
+            episode = Episode(self._score, self._length, result=int(np.sign(self._score - best_other)))
+        obs, mask = self._look(me)
+        return Outcome(self._observations.split(obs), mask, self._pay(me), env.terminations.get(me, True), episode)
+
+    def state_dict(self) -> dict[str, Any]:
+        opponents = {"place": self._pool_place, "rng": self._rng.bit_generator.state, "memories": self._memories}
+        return {**super().state_dict(), "replies": list(self._replies), "opponents": opponents}
+
+    def restore(self, saved: dict[str, Any]) -> Any:
+        self._script.extend(saved["replies"])
+        outcome, opponents = super().restore(saved), saved["opponents"]
+        self._script.clear()
+        self._pool_place, self._memories = opponents["place"], opponents["memories"]
+        self._rng.bit_generator.state = opponents["rng"]
+        return outcome
+
+    def _let_others_move(self) -> None:
+        env = self.env
+        while self._me in env.agents and (name := env.agent_selection) != self._me:
+            if is_done(env, name):
+                env.step(None)
+                continue
+            reward = self._pay(name)
+            self._replies.append(self._script.popleft() if self._script else self._reply(name, reward))
+            self._play(self._replies[-1])
+
+    def _reply(self, name: Any, reward: float) -> list[Any]:
+        obs, mask = self._look(name)
+        opponent = self._pool.member(self._pool_place) or self._opponent
+        action = opponent.move(Turn(obs, mask, reward, self._memories[str(name)], self._rng, self.spaces))
+        if mask is not None and not mask[self._actions.offsets + action].all():
+            raise EnvError(f"The opponent {opponent.name} chose the illegal move {self._actions.one_to_env(action)}.")
+        return action
+
+    def _play(self, action: list[Any]) -> None:
+        self.env.step(self._actions.one_to_env(action))
+        for name, reward in self.env.rewards.items():
+            self._totals[name] += float(reward)
+
+    def _pay(self, name: Any) -> float:
+        reward, self._paid[name] = self._totals[name] - self._paid[name], self._totals[name]
+        return reward
+
+    def _look(self, name: Any) -> tuple[Any, np.ndarray | None]:
+        obs = self.env.observe(name)
+        mask = self.raw_mask(obs, self.env.infos.get(name, {}))
+        return obs, None if mask is None else self._actions.flatten_mask(mask)

@@ -1,0 +1,95 @@
+"""OpenSpiel's turn-based games as PettingZoo environments."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import AECEnv
+
+from lit_rl.core.errors import ConfigError, did_you_mean, import_extra
+
+
+class OpenSpielGame(AECEnv):
+    """Unlike shimmy's adapter it builds only the observations that are asked for, and loads the game once.
+
+    Args:
+        game: OpenSpiel's name for it, such as `backgammon`.
+        render_mode: `ansi` gives the position as text.
+        **parameters: The game's own.
+    """
+
+    metadata: ClassVar[dict[str, Any]] = {"name": "openspiel", "render_modes": ["ansi"], "render_fps": 1}
+
+    def __init__(self, game: str, render_mode: str | None = None, **parameters: Any) -> None:
+        super().__init__()
+        pyspiel = import_extra("pyspiel", f"The game {game}", "games")
+        kinds = {kind.short_name: kind for kind in pyspiel.registered_games()}
+        if game not in kinds:
+            raise ConfigError(f"OpenSpiel has no game {game}.{did_you_mean(game, kinds)}")
+        kind = kinds[game]
+        if unknown := set(parameters) - set(kind.parameter_specification):
+            raise ConfigError(f"{game} has no parameter {min(unknown)}; it has {list(kind.parameter_specification)}.")
+        has_tensor = kind.provides_observation_tensor or kind.provides_information_state_tensor
+        if kind.dynamics != pyspiel.GameType.Dynamics.SEQUENTIAL or not has_tensor:
+            raise ConfigError(f"{game} is not a turn-based game with tensor observations.")
+        try:
+            self._game = pyspiel.load_game(game, parameters)
+        except pyspiel.SpielError as error:
+            raise ConfigError(f"Cannot load {game} with {parameters}: {error}") from error
+        self._tensor = "observation_tensor" if kind.provides_observation_tensor else "information_state_tensor"
+        self._shape, moves = getattr(self._game, f"{self._tensor}_shape")(), self._game.num_distinct_actions()
+        self._seats = {f"player_{seat}": seat for seat in range(self._game.num_players())}
+        self.possible_agents, self.render_mode = list(self._seats), render_mode
+        self._action_space = spaces.Discrete(moves)
+        self._observation_space = spaces.Dict(
+            observation=spaces.Box(-np.inf, np.inf, self._shape), action_mask=spaces.Box(0, 1, (moves,), np.int8)
+        )
+        self._rng = np.random.default_rng()
+
+    def observation_space(self, agent: str) -> spaces.Space:
+        return self._observation_space
+
+    def action_space(self, agent: str) -> spaces.Space:
+        return self._action_space
+
+    def reset(self, seed: int | None = None, options: Any = None) -> None:
+        self._rng = self._rng if seed is None else np.random.default_rng(seed)
+        self._state, self.agents = self._game.new_initial_state(), list(self.possible_agents)
+        self._returns, self._cumulative_rewards = [0.0] * len(self.agents), dict.fromkeys(self.agents, 0.0)
+        self.truncations = dict.fromkeys(self.agents, False)
+        self.infos: dict[str, dict[str, Any]] = {name: {} for name in self.agents}
+        self.agent_selection = self.agents[0]
+        self._settle()
+
+    def step(self, action: Any) -> None:
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action)
+        self._cumulative_rewards[self.agent_selection] = 0.0
+        self._state.apply_action(int(action))
+        self._settle()
+
+    def observe(self, agent: str) -> dict[str, np.ndarray]:
+        mask = np.zeros(self._action_space.n, np.int8)
+        if agent == self.agent_selection and not self._state.is_terminal():
+            mask[self._state.legal_actions()] = 1
+        tensor = getattr(self._state, self._tensor)(self._seats[agent])
+        return {"observation": np.array(tensor, np.float32).reshape(self._shape), "action_mask": mask}
+
+    def render(self) -> str:
+        return str(self._state)
+
+    def close(self) -> None:
+        pass
+
+    def _settle(self) -> None:
+        """Roll the dice or deal until a player is to move, and pay what has changed."""
+        state = self._state
+        while state.is_chance_node():
+            outcomes, chances = zip(*state.chance_outcomes(), strict=True)
+            state.apply_action(outcomes[np.cumsum(chances[:-1]).searchsorted(self._rng.random(), side="right")])
+        before, self._returns, over = self._returns, state.returns(), state.is_terminal()
+        self.rewards = {name: self._returns[seat] - before[seat] for name, seat in self._seats.items()}
+        self._accumulate_rewards()
+        self.terminations = dict.fromkeys(self.agents, over)
+        if not over:
+            self.agent_selection = self.agents[state.current_player()]

@@ -1,0 +1,133 @@
+"""Who moves in the other seats of a turn-based game."""
+
+import functools
+import importlib
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+import lit_rl
+from lit_rl.core.contracts import LAST_REWARD, Policy, PolicyState, having_taken
+from lit_rl.core.errors import ConfigError, EnvError
+from lit_rl.spaces import Spaces
+
+SELF_PLAY = "self"
+
+
+class Turn(NamedTuple):
+    obs: Any  # as the environment gives it
+    mask: np.ndarray | None
+    reward: float  # since this player's last move
+    memory: PolicyState  # this player's own for this game, to change in place
+    rng: np.random.Generator
+    spaces: Spaces
+
+
+class Opponent:
+    """As it is, it moves uniformly at random."""
+
+    name = "random"
+
+    def move(self, turn: Turn) -> list[Any]:
+        """A flat action."""
+        layout = turn.spaces.actions
+        if turn.mask is not None and layout.dims == 1:
+            legal = turn.mask.nonzero()[0]
+            return [int(legal[int(turn.rng.random() * len(legal))])]
+        return layout.sample(turn.rng, 1, None if turn.mask is None else turn.mask[None])[0].tolist()
+
+
+class FunctionOpponent(Opponent):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.name = function, getattr(function, "__name__", "function")
+
+    def move(self, turn: Turn) -> list[Any]:
+        action, layout = self.function(turn.obs, turn.mask, turn.rng), turn.spaces.actions
+        if layout.discrete and not layout.space.contains(action):
+            raise EnvError(f"The opponent {self.name} returned {action!r}, which is not in {layout.space}.")
+        return layout.from_env(action).tolist()
+
+
+class AgentOpponent(Opponent):
+    """Plays greedily, except for a share `epsilon` of random moves."""
+
+    def __init__(self, policy: Policy, name: str, epsilon: float = 0.0) -> None:
+        self.policy, self.name, self.epsilon, self._checked = policy, name, epsilon, False
+
+    def move(self, turn: Turn) -> list[Any]:
+        if not self._checked:
+            game = Spaces(turn.spaces.observation_space, turn.spaces.action_space, turn.mask is not None)
+            if not self.policy.spaces.suits(game):
+                raise ConfigError(f"The opponent {self.name} is for {self.policy.spaces}, but the game has {game}.")
+            self._checked = True
+        state = dict(turn.memory) or self.policy.initial_state(1)
+        if turn.memory and LAST_REWARD in state:
+            state[LAST_REWARD] = np.full((1, 1), turn.reward, np.float32)
+        obs, _ = turn.spaces.observations.to_batch(turn.obs)
+        actions, state = self.policy.select_actions(obs, None if turn.mask is None else turn.mask[None], state)
+        if self.epsilon and turn.rng.random() < self.epsilon:
+            actions = np.array([super().move(turn)], actions.dtype)
+        turn.memory.update(having_taken(actions, state))
+        return actions[0].tolist()
+
+
+class Pool(NamedTuple):
+    """Past selves. A game keeps its place in the pool, so a snapshot that replaces another takes over its games."""
+
+    members: Sequence[Opponent] = ()
+    share: float = 0.0
+
+    def draw(self, rng: np.random.Generator) -> int | None:
+        chance, place = rng.random(2).tolist()
+        return int(place * len(self.members)) if self.members and chance < self.share else None
+
+    def member(self, place: int | None) -> Opponent | None:
+        return None if place is None or not self.members else self.members[place % len(self.members)]
+
+
+def make_opponent(source: Any) -> Opponent:
+    """From `random`, `self`, a function or its `module:name`, an agent, or the path of a run or checkpoint."""
+    if source is None or source in ("random", SELF_PLAY):
+        return Opponent()
+    if isinstance(source, Policy):
+        return AgentOpponent(source, type(source).__name__)
+    if callable(source):
+        return FunctionOpponent(source)
+    if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).exists():
+        with torch.random.fork_rng(devices=[]):  # making its networks draws random numbers
+            agent = lit_rl.load(path)
+        run = path.resolve().parents[1].name + "-" if path.resolve().parent.name == "checkpoints" else ""
+        return AgentOpponent(agent, run + (path.stem if path.is_file() else path.resolve().name))
+    if isinstance(source, str) and re.fullmatch(r"[\w.]+:\w+", source):
+        module, _, name = source.partition(":")
+        try:
+            return FunctionOpponent(getattr(importlib.import_module(module), name))
+        except Exception as error:  # importing runs the user's code
+            raise ConfigError(f"Cannot import the opponent {source} ({error}). Is it on PYTHONPATH?") from error
+    raise ConfigError(
+        f"An opponent is `random`, `self`, a function as module:name, or a run or checkpoint that exists; got {source}."
+    )
+
+
+def perfect_tictactoe(obs: Any, mask: np.ndarray, rng: np.random.Generator) -> int:
+    """An opponent for PettingZoo's tic-tac-toe that never loses. It picks at random among the best moves."""
+    planes = np.reshape(obs["observation"], (9, 2))
+    mine, theirs = (frozenset(planes[:, plane].nonzero()[0].tolist()) for plane in range(2))
+    values = {cell: -_value(theirs, mine | {cell}) for cell in mask.nonzero()[0].tolist()}
+    return int(rng.choice([cell for cell, value in values.items() if value == max(values.values())]))
+
+
+_LINES = [set(map(int, line)) for line in ("012", "345", "678", "036", "147", "258", "048", "246")]
+
+
+@functools.cache
+def _value(mover: frozenset[int], other: frozenset[int]) -> int:
+    """The result of perfect play for the player who is to move."""
+    if any(line <= other for line in _LINES):
+        return -1
+    return max((-_value(other, mover | {cell}) for cell in set(range(9)) - mover - other), default=0)

@@ -1,0 +1,1 @@
+"""Environments that are stepped one by one, in this process or in workers."""

@@ -1,0 +1,121 @@
+"""Environments that are stepped one by one, and checked as their arrays are put together."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lit_rl.core.contracts import ALIVE
+from lit_rl.core.errors import EnvError
+from lit_rl.envs.base import Envs, Steps
+from lit_rl.envs.python.adapter import Episode, Outcome, Slot
+from lit_rl.envs.python.hosts import LocalHost, WorkerHost
+from lit_rl.spaces.observations import is_usable
+
+HOSTS: dict[str, type[LocalHost | WorkerHost]] = {"sync": LocalHost, "async": WorkerHost}
+
+
+class VectorEnv(Envs):
+    def __init__(self, make: Callable[[], Slot], count: int, name: str, vectorization: str = "sync") -> None:
+        self._host = HOSTS[vectorization](make, count, name)
+        super().__init__(count, name, self._host.call("describe", [(0, None)])[0])
+        self._masks_known = False
+
+    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> Steps:
+        outcomes = self._host.call("reset", zip(indices, seeds, strict=True))
+        if not self._masks_known:
+            first = outcomes[0].players[0] if self.spaces.players else outcomes[0]
+            self.spaces, self._masks_known = dataclasses.replace(self.spaces, masked=first.mask is not None), True
+        return self._stack(indices, outcomes)
+
+    def step(self, indices: Sequence[int], actions: np.ndarray) -> Steps:
+        if self.spaces.players:
+            actions = actions.reshape(len(indices), self.spaces.team_size, -1)
+        return self._stack(indices, self._host.call("step", zip(indices, actions.tolist(), strict=True)))
+
+    def call_all(self, method: str, argument: Any = None) -> list[Any]:
+        """Call a method of every slot."""
+        return self._host.call(method, ((index, argument) for index in range(self.count)))
+
+    def unfinished_episode(self, index: int) -> Episode:
+        return self._host.call("unfinished_episode", [(index, None)])[0]
+
+    def render(self, talking: np.ndarray | None = None) -> Any:
+        return self._host.call("render", [(0, None)])[0]
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return self.call_all("state_dict")
+
+    def restore(self, saved: list[dict[str, Any]]) -> list[Steps | None]:
+        outcomes = self._host.call("restore", enumerate(saved))
+        return [outcome and self._stack([index], [outcome]) for index, outcome in enumerate(outcomes)]
+
+    def close(self) -> None:
+        self._host.close()
+
+    def _stack(self, indices: Sequence[int], outcomes: list[Any]) -> Steps:
+        if not self.spaces.players:
+            return self._stack_rows(indices, outcomes)
+        players, alive, left, stayed, episodes = zip(*outcomes, strict=True)
+        rows = [row for team in players for row in team]
+        steps = self._stack_rows(np.repeat(indices, self.spaces.team_size).tolist(), rows)
+        steps.obs[ALIVE] = np.ravel(alive)
+        return steps._replace(episodes=episodes, left=np.ravel(left), stayed=np.ravel(stayed))
+
+    def _stack_rows(self, indices: Sequence[int], outcomes: list[Outcome]) -> Steps:
+        leaves, masks, rewards, terminated, episodes = zip(*outcomes, strict=True)
+        obs = {}
+        for position, (name, space) in enumerate(self.spaces.observations.leaves.items()):
+            values = [row[position] for row in leaves]
+            try:
+                obs[name] = array = np.array(values, dtype=space.dtype)
+                fits = array.shape[1:] == space.shape and is_usable(array, space)
+            except (ValueError, TypeError, OverflowError):
+                fits = False
+            if not fits:
+                raise self._bad_observation(indices, name, space, values)
+        if not math.isfinite(sum(rewards)):
+            row = int(np.isfinite(rewards).argmin())
+            raise self._error(indices[row], f"the reward {rewards[row]}")
+        mask = self._stack_masks(indices, masks, terminated, episodes) if self.spaces.masked else None
+        if mask is None and masks[0] is not None:
+            raise self._error(indices[0], "an action mask, though its first reset gave none")
+        return Steps(obs, mask, rewards, terminated, episodes)
+
+    def _stack_masks(
+        self,
+        indices: Sequence[int],
+        masks: Sequence[Any],
+        terminated: Sequence[bool],
+        episodes: Sequence[Any],
+    ) -> np.ndarray:
+        actions = self.spaces.actions
+        stacked = np.zeros((len(masks), actions.mask_size), dtype=bool)
+        for row, mask in enumerate(masks):
+            if mask is None and episodes[row] is None:
+                raise self._error(indices[row], "no action mask, though its first reset gave one")
+            stacked[row] = True if mask is None else mask
+        for row in np.flatnonzero(~actions.has_legal_action(stacked)).tolist():
+            if episodes[row] is None:
+                raise self._error(indices[row], "a mask with no legal action, though the episode goes on")
+            if not terminated[row]:
+                stacked[row] = True  # a time limit's last state is still bootstrapped from
+        return stacked
+
+    def _bad_observation(self, indices: Sequence[int], name: str, space: Any, values: list[Any]) -> EnvError:
+        what = f"observation {name}".strip()
+        for index, value in zip(indices, values, strict=True):
+            array = np.asarray(value)
+            if array.shape != space.shape or array.dtype.kind not in "biuf":
+                return self._error(index, f"an {what} of shape {array.shape}, {array.dtype}, for {space}")
+            if not np.isfinite(array).all():
+                return self._error(index, f"NaN or infinity in the {what}")
+            if not space.contains(value):
+                return self._error(index, f"the {what} {value}, which is outside {space}")
+        return self._error(indices[0], f"an {what} that does not fit {space}")
+
+    def _error(self, index: int, what: str) -> EnvError:
+        step = self.unfinished_episode(index).length
+        return EnvError(f"{self.name} (copy {index}) returned {what}, at step {step} of an episode.")

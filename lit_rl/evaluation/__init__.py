@@ -1,0 +1,1 @@
+"""Whole episodes that only measure or show a policy."""

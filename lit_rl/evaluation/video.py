@@ -1,0 +1,85 @@
+"""Episodes as GIF or MP4 files."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lit_rl.core.contracts import TALKING
+from lit_rl.core.errors import ConfigError, import_extra
+from lit_rl.envs.base import Envs
+from lit_rl.envs.factory import EnvFactory
+from lit_rl.evaluation.episodes import Played, Watcher
+
+MAX_GIF_FRAMES = 250  # a GIF is built in memory, so long episodes are thinned out
+TEXT_FRAME_PIXELS = (480, 480)
+
+Play = Callable[[Envs, Watcher], Played]
+"""Plays one episode in front of a watcher."""
+
+
+def check_can_film(make_env: EnvFactory) -> None:
+    import_extra("imageio", "Video", "video")
+    with rendering(make_env, "rgb_array") as envs:
+        envs.reset([0], [0])
+        _frame(envs, {})
+
+
+def film_episode(play: Play, make_env: EnvFactory, path: Path, opponent: Any = None) -> Played:
+    """Write one episode into a `.gif` or `.mp4` file."""
+    if path.suffix.lower() not in (".gif", ".mp4"):
+        raise ConfigError(f"A video must end in .gif or .mp4; got {path}.")
+    imageio = import_extra("imageio.v2", "Video", "video")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with rendering(make_env, "rgb_array", opponent) as envs:
+        if path.suffix.lower() == ".mp4":
+            import_extra("imageio_ffmpeg", "MP4 video", "video")
+            with imageio.get_writer(path, fps=envs.frame_rate, macro_block_size=2, ffmpeg_log_level="error") as writer:
+                return play(envs, lambda _, __, state: writer.append_data(_frame(envs, state)))
+        reel = _ThinnedReel(envs)
+        played = play(envs, reel.shoot)
+    imageio.mimsave(path, reel.frames, duration=max(1000 * reel.stride / envs.frame_rate, 20), loop=0)
+    return played
+
+
+def rendering(make_env: EnvFactory, mode: str, opponent: Any = None) -> contextlib.closing[Envs]:
+    """One environment in a render mode."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    return contextlib.closing(make_env.open(1, opponent=opponent, render_mode=mode))
+
+
+class _ThinnedReel:
+    def __init__(self, envs: Envs) -> None:
+        self.frames: list[np.ndarray] = []
+        self.stride, self._envs, self._steps = 1, envs, 0
+
+    def shoot(self, actions: Any, steps: Any, state: dict[str, Any]) -> None:
+        if self._steps % self.stride == 0:
+            self.frames.append(_frame(self._envs, state))
+        if len(self.frames) > MAX_GIF_FRAMES:
+            self.frames, self.stride = self.frames[::2], self.stride * 2
+        self._steps += 1
+
+
+def _frame(envs: Envs, state: dict[str, Any]) -> np.ndarray:
+    frame = envs.render(state.get(TALKING))
+    if isinstance(frame, str):
+        return _typeset(frame)
+    if not isinstance(frame, np.ndarray):
+        raise ConfigError(f"{envs.name} gives no frames: it needs render_mode='rgb_array' for a video.")
+    return np.array(frame) if frame.dtype == np.uint8 else (frame * 255).astype(np.uint8)
+
+
+def _typeset(text: str) -> np.ndarray:
+    from PIL import Image, ImageDraw
+
+    picture = Image.new("RGB", TEXT_FRAME_PIXELS, "white")
+    draw = ImageDraw.Draw(picture)
+    for row, line in enumerate(text.splitlines()):
+        for column, character in enumerate(line):  # one by one, as the built-in font is not monospaced
+            draw.text((8 + 8 * column, 8 + 13 * row), character, fill="black")
+    return np.array(picture)

@@ -1,0 +1,1 @@
+"""From a batch to new weights: phases, the learner, optimizers and compilation."""
