@@ -98,13 +98,13 @@ def collection():
 def scaling():
     def cycle(sampler, capacity):
         storage = filled(CARTPOLE, capacity)
-        picker, windows = sampler.bind(storage), Windows(storage, DataNeeds(0.99, 3), torch.device("cpu"))
+        row_sampler, windows = sampler.bind(storage), Windows(storage, DataNeeds(0.99, 3), torch.device("cpu"))
         rows, errors = {name: column[1:9].copy() for name, column in storage.columns.items()}, RNG.random(64)
 
         def step():
             storage.append(rows)
-            windows.batch(*picker.pick(RNG, 64, 0))
-            picker.feed_back(errors)
+            windows.batch(*row_sampler.sample(RNG, 64, 0))
+            row_sampler.feed_back(errors)
 
         step()
         return step

@@ -16,7 +16,7 @@ from lit_rl.core.errors import ConfigError, LitRLError, check_count, check_numbe
 from lit_rl.data.base import ObjectOrName
 from lit_rl.envs.base import Envs
 from lit_rl.envs.games.opponents import SELF_PLAY, make_opponent
-from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, Trial, score_episodes
+from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes, score_episodes
 from lit_rl.evaluation.video import check_can_film, film_episode
 
 SCORE = "eval/return_mean"
@@ -94,7 +94,7 @@ class Evaluation(L.Callback):
         if not (self.episodes and clock.at_boundary and data.make_env):
             return
         self._evaluations += 1
-        trial = Trial(pl_module, data.seed, Stream.EVALUATION, self.max_episode_steps, self.sampled)
+        trial = SeededEpisodes(pl_module, data.seed, Stream.EVALUATION, self.max_episode_steps, self.sampled)
         with isolate_rng(include_cuda=False):
             self._metrics = self._evaluate(trainer, trial)
             reached = self.stop_at_return is not None and self._metrics[SCORE] >= self.stop_at_return
@@ -130,7 +130,7 @@ class Evaluation(L.Callback):
             self._envs[name] = data.make_env.open(count, data.vectorization, rival)
         return self._envs
 
-    def _evaluate(self, trainer: L.Trainer, trial: Trial) -> dict[str, float]:
+    def _evaluate(self, trainer: L.Trainer, trial: SeededEpisodes) -> dict[str, float]:
         metrics: dict[str, float] = {}
         for name, envs in self._open(trainer).items():
             episodes, capped = trial.play(range(trainer.global_rank, self.episodes, trainer.world_size), envs)

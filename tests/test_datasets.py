@@ -21,7 +21,7 @@ from lit_rl.data.datasets import blocks
 from lit_rl.data.datasets.loading import load_dataset
 from lit_rl.data.datasets.recording import record
 from lit_rl.envs.factory import EnvFactory
-from lit_rl.evaluation.episodes import Trial
+from lit_rl.evaluation.episodes import SeededEpisodes
 from lit_rl.spaces import Spaces
 
 SPACES = Spaces(spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(3))
@@ -215,7 +215,7 @@ NESTED = spaces.Dict(
 )
 def test_recorded_episodes_come_back_as_they_were_played(env, stack):
     fit(agent := lit_rl.DQN(**SMALL), env, 2, frame_stack=stack)
-    envs, trial, seen = EnvFactory(env, frame_stack=stack).open(1), Trial(agent, 0, Stream.TEST), []
+    envs, trial, seen = EnvFactory(env, frame_stack=stack).open(1), SeededEpisodes(agent, 0, Stream.TEST), []
     for number in range(3):
         trial.play([number], envs, lambda actions, steps, _: seen.append((actions, steps)))
     record(trial, envs, 3, Path("set"), "set-v0")

@@ -86,10 +86,10 @@ def test_flags_and_operations_of_whole_episodes():
 
 @pytest.mark.parametrize("sampler", [lit_rl.UniformSampler(), lit_rl.PrioritizedSampler()])
 def test_samplers_draw_only_the_starts_of_sequences(sampler):
-    picker = sampler.bind(stored([(9, True), (2, True)], SequenceNeeds(8, stride=4)))
-    assert set(picker.pick(np.random.default_rng(0), 100, 0)[0].tolist()) == {0, 4, 8, 10}
+    row_sampler = sampler.bind(stored([(9, True), (2, True)], SequenceNeeds(8, stride=4)))
+    assert set(row_sampler.sample(np.random.default_rng(0), 100, 0)[0].tolist()) == {0, 4, 8, 10}
     with pytest.raises(lit_rl.ConfigError, match="Raise capacity"):
-        sampler.bind(stored([(30, True)], SequenceNeeds(None), 20)).pick(np.random.default_rng(0), 4, 0)
+        sampler.bind(stored([(30, True)], SequenceNeeds(None), 20)).sample(np.random.default_rng(0), 4, 0)
 
 
 def test_priorities_mix_the_largest_and_the_mean_error_of_real_steps():

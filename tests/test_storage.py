@@ -92,16 +92,16 @@ def test_windows_match_a_naive_twin(seed, envs, stack, steps, n_step, length):
 @pytest.mark.parametrize("sampler", [lit_rl.UniformSampler(), lit_rl.PrioritizedSampler()])
 @given(*SHAPES)
 def test_a_sampler_draws_exactly_the_usable_transitions(sampler, seed, envs, stack, steps):
-    rng, pickers = np.random.default_rng(seed), []
+    rng, row_samplers = np.random.default_rng(seed), []
 
     def sometimes_sample(writer):
-        pickers[:] = pickers or [sampler.bind(writer.storage)]
+        row_samplers[:] = row_samplers or [sampler.bind(writer.storage)]
         if rng.random() < 0.3:
-            pickers[0].pick(rng, 4, 0)
-            pickers[0].feed_back(rng.uniform(0.5, 2, 4))
+            row_samplers[0].sample(rng, 4, 0)
+            row_samplers[0].feed_back(rng.uniform(0.5, 2, 4))
 
     writer = random_writer(seed, envs, stack, steps, sometimes_sample)
-    slots, _ = pickers[0].pick(rng, 2000, 0)
+    slots, _ = row_samplers[0].sample(rng, 2000, 0)
     assert set(writer.storage.leaves[""][slots]) == {row[0][-1] for row in writer.expected(1, 1)}
 
 
@@ -150,33 +150,33 @@ def two_priorities(**options):
     writer = Writer(5)
     writer.step(0)
     writer.step(0)
-    picker = lit_rl.PrioritizedSampler(alpha=1, epsilon=1e-20, **options).bind(writer.storage)
+    row_sampler = lit_rl.PrioritizedSampler(alpha=1, epsilon=1e-20, **options).bind(writer.storage)
     rng = np.random.default_rng(0)
-    assert picker.pick(rng, 2, 0)[0].tolist() == [0, 1]
-    picker.feed_back(np.array([1.0, 3.0]))
-    return writer, picker, rng
+    assert row_sampler.sample(rng, 2, 0)[0].tolist() == [0, 1]
+    row_sampler.feed_back(np.array([1.0, 3.0]))
+    return writer, row_sampler, rng
 
 
 def test_priorities_set_frequencies_and_annealed_weights():
-    _, picker, rng = two_priorities(beta_start=0, anneal_steps=100)
+    _, row_sampler, rng = two_priorities(beta_start=0, anneal_steps=100)
     for step, beta in [(0, 0), (50, 0.5), (500, 1)]:
-        slots, weights = picker.pick(rng, 1000, step)
+        slots, weights = row_sampler.sample(rng, 1000, step)
         assert np.bincount(slots).tolist() == [250, 750]
         np.testing.assert_allclose(weights, np.where(slots, 3.0**-beta, 1), rtol=1e-6)
 
 
 def test_a_nan_priority_raises():
-    _, picker, _ = two_priorities()
+    _, row_sampler, _ = two_priorities()
     with pytest.raises(lit_rl.DivergenceError):
-        picker.feed_back(np.array([1.0, np.nan]))
+        row_sampler.feed_back(np.array([1.0, np.nan]))
 
 
 def test_a_late_error_leaves_the_new_row_in_its_slot_alone():
-    writer, picker, rng = two_priorities()
+    writer, row_sampler, rng = two_priorities()
     for _ in range(5):
         writer.step(0)
-    picker.feed_back(np.array([1e-9, 1e-9]))
-    assert np.bincount(picker.pick(rng, 400, 0)[0], minlength=5).tolist() == [100, 100, 0, 100, 100]
+    row_sampler.feed_back(np.array([1e-9, 1e-9]))
+    assert np.bincount(row_sampler.sample(rng, 400, 0)[0], minlength=5).tolist() == [100, 100, 0, 100, 100]
 
 
 @given(st.integers(0, 10_000), st.sampled_from([5, 1025, 40_000]))

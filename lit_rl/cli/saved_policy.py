@@ -39,7 +39,7 @@ def open_run(options: argparse.Namespace, without_env: str = "--env") -> tuple[A
     from lit_rl.data.base import saved_env
     from lit_rl.envs.factory import EnvFactory
     from lit_rl.envs.games.opponents import SELF_PLAY
-    from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, Trial
+    from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes
     from lit_rl.runs.checkpoints import read_checkpoint
 
     cap = DEFAULT_STEP_CAP if options.max_episode_steps is None else options.max_episode_steps
@@ -51,7 +51,7 @@ def open_run(options: argparse.Namespace, without_env: str = "--env") -> tuple[A
     if not agent.inputs.has_images:
         torch.set_num_threads(1)
     options.opponent = options.run if options.opponent == SELF_PLAY else options.opponent
-    trial = Trial(
+    trial = SeededEpisodes(
         agent, options.seed, Stream.TEST, check_count("max_episode_steps", cap), options.sampled, options.seat
     )
     return trial, EnvFactory(**recipe)

@@ -21,7 +21,7 @@ class Summary(NamedTuple):
     high: float
 
 
-class Tally(Metric):
+class RunningSummaries(Metric):
     """Summaries of several named quantities. It lives on the CPU, whatever the back end."""
 
     moments: Tensor
@@ -60,11 +60,11 @@ class Tally(Metric):
         return {"names": self.names, "moments": _merge(torch.stack(gather(self.moments)))}
 
     @classmethod
-    def resumed(cls, pending: dict[str, Any], rank: int) -> "Tally":
-        tally = cls(pending["names"])
+    def resumed(cls, pending: dict[str, Any], rank: int) -> "RunningSummaries":
+        running = cls(pending["names"])
         if rank == 0:
-            tally.moments = pending["moments"].cpu()
-        return tally
+            running.moments = pending["moments"].cpu()
+        return running
 
 
 def _gather(moments: Tensor, group: Any = None) -> list[Tensor]:

@@ -77,7 +77,7 @@ class OfflineDataModule(RunData):
                 spaces, stack = envs.spaces, envs.frame_stack
         self._loaded = load_dataset(self.dataset, spaces, stack, needs.sequences, (self._rank, self._ranks))
         self.storage, self.spaces = self._loaded.storage, self._loaded.storage.spaces
-        self._picker = sampler_for(self.sampler, needs.prioritized).bind(self.storage)
+        self._row_sampler = sampler_for(self.sampler, needs.prioritized).bind(self.storage)
         self._rng = self._generator(Stream.SAMPLING)
 
     def train_dataloader(self) -> Loader:
@@ -85,7 +85,7 @@ class OfflineDataModule(RunData):
         return Loader(self._next_batch, self.clock.per_epoch + 1)
 
     def feed_back(self, errors: Tensor) -> None:
-        self._picker.feed_back(errors.cpu().numpy())
+        self._row_sampler.feed_back(errors.cpu().numpy())
 
     def take_metrics(self) -> dict[str, float]:
         return {"data/return_mean": self._loaded.mean_return}
@@ -93,7 +93,7 @@ class OfflineDataModule(RunData):
     def state_dict(self) -> dict[str, Any]:
         own = {
             "rng": self._rng.bit_generator.state,
-            "priorities": self._picker.priorities() if self.save_replay else None,
+            "priorities": self._row_sampler.priorities() if self.save_replay else None,
         }
         state = super().state_dict()
         state[STATE_KEY].update(dataset=self._loaded.fingerprint, ranks=to_storable(gather(own)))
@@ -109,10 +109,10 @@ class OfflineDataModule(RunData):
         own = from_storable(saved["ranks"][self._rank])
         self._rng.bit_generator.state = own["rng"]
         if own["priorities"] is not None:
-            self._picker.restore(own["priorities"])
+            self._row_sampler.restore(own["priorities"])
 
     def _next_batch(self) -> Any:
         self.clock.at_boundary = False
         self.clock.end_epoch_if_due()
         self.clock.now += 1
-        return self._windows.batch(*self._picker.pick(self._rng, self.batch_size, self.clock.now))
+        return self._windows.batch(*self._row_sampler.sample(self._rng, self.batch_size, self.clock.now))

@@ -8,7 +8,7 @@ from lit_rl.core.contracts import Exploring
 from lit_rl.core.distributed import Stream, gather
 from lit_rl.core.errors import check_choice, check_count
 from lit_rl.core.recipes import Recipe
-from lit_rl.core.summaries import Tally
+from lit_rl.core.summaries import RunningSummaries
 from lit_rl.data.base import STATE_KEY, EnvSource, ObjectOrName, RunData
 from lit_rl.data.collection.collector import Collector
 from lit_rl.data.replay.pace import Clock
@@ -67,7 +67,7 @@ class OnlineData(RunData):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        self._tally = Tally(EPISODE_QUANTITIES)
+        self._summaries = RunningSummaries(EPISODE_QUANTITIES)
         self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
         self.envs = self.make_env.open(self.num_envs, self.vectorization, self.opponent)
         self._running = True
@@ -93,7 +93,7 @@ class OnlineData(RunData):
 
     def take_metrics(self) -> dict[str, float]:
         self._count_episodes()
-        return describe_episodes("train", self._tally.take())
+        return describe_episodes("train", self._summaries.take())
 
     def state_dict(self) -> dict[str, Any]:
         self._count_episodes()
@@ -102,12 +102,14 @@ class OnlineData(RunData):
             "generators": [rng.bit_generator.state for rng in (self._exploration_rng, self._sampling_rng)],
         }
         state = super().state_dict()
-        state[STATE_KEY].update(episodes=self._tally.pending(), num_envs=self.num_envs, ranks=to_storable(gather(own)))
+        state[STATE_KEY].update(
+            episodes=self._summaries.pending(), num_envs=self.num_envs, ranks=to_storable(gather(own))
+        )
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        self._tally = Tally.resumed(state_dict[STATE_KEY]["episodes"], self._rank)
+        self._summaries = RunningSummaries.resumed(state_dict[STATE_KEY]["episodes"], self._rank)
 
     def _resume_episodes(self, saved: dict[str, Any], with_recorder: bool) -> bool:
         """Bring the environments back, and say whether that could be exact."""
@@ -130,5 +132,5 @@ class OnlineData(RunData):
         return Exploring(self.clock.now, self._exploration_rng, warming_up, self._places, choices)
 
     def _count_episodes(self) -> None:
-        self._tally.update(quantities(self.collector.episodes))
+        self._summaries.update(quantities(self.collector.episodes))
         self.collector.episodes.clear()

@@ -92,7 +92,7 @@ class ReplayDataModule(OnlineData):
 
     def feed_back(self, errors: Tensor) -> None:
         if self._own_rows:
-            self.shard.picker.feed_back(errors[: self._own_rows].cpu().numpy())
+            self.shard.row_sampler.feed_back(errors[: self._own_rows].cpu().numpy())
 
     def take_metrics(self) -> dict[str, float]:
         return {**super().take_metrics(), **(self.store.metrics() if self.store else {})}
@@ -138,7 +138,7 @@ class ReplayDataModule(OnlineData):
         pace.updates += 1
         own = None
         if self._own_rows:
-            own = self._windows.batch(*self.shard.picker.pick(self._sampling_rng, self._own_rows, clock.now))
+            own = self._windows.batch(*self.shard.row_sampler.sample(self._sampling_rng, self._own_rows, clock.now))
         return own if self.store is None else self.store.mix(own, self._sampling_rng)
 
     def _store_waiting_rows(self) -> None:

@@ -9,7 +9,7 @@ from lit_rl.core.contracts import LAST_REWARD, Leaves, PolicyState
 from lit_rl.envs.python.adapter import Description, Episode
 
 
-class Steps(NamedTuple):
+class StepBatch(NamedTuple):
     """What E environments showed after a reset or a step, in R = E × players rows. The caller may keep them."""
 
     obs: Leaves  # [R, ...]; at the end of an episode, its true last observation
@@ -49,11 +49,11 @@ class Envs:
         """A seed near `seed` that gives the agent this seat, counted round the table."""
         return seed if self.seats == 1 else seed % 2**30 // self.seats * self.seats + seat % self.seats
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> Steps:
+    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
         """Start new episodes. The first call settles `spaces.masked`."""
         raise NotImplementedError
 
-    def step(self, indices: Sequence[int], actions: np.ndarray) -> Steps:
+    def step(self, indices: Sequence[int], actions: np.ndarray) -> StepBatch:
         """Take flat actions `[R, D]` in the environments `indices`."""
         raise NotImplementedError
 
@@ -67,7 +67,7 @@ class Envs:
     def state_dict(self) -> Any:
         raise NotImplementedError
 
-    def restore(self, saved: Any) -> list[Steps | None]:
+    def restore(self, saved: Any) -> list[StepBatch | None]:
         """Return to what `state_dict` gave. For each environment: what it shows, or None if it went astray."""
         raise NotImplementedError
 

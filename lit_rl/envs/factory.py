@@ -15,14 +15,14 @@ import pettingzoo
 from lit_rl.core.errors import ConfigError, LitRLError, did_you_mean, missing_extra
 from lit_rl.core.recipes import is_complete, to_factory, to_plain
 from lit_rl.envs.base import Envs
-from lit_rl.envs.games.match import MatchSlot
+from lit_rl.envs.games.match import MatchAdapter
 from lit_rl.envs.games.openspiel import OpenSpielGame
 from lit_rl.envs.games.opponents import Opponent, make_opponent
 from lit_rl.envs.games.players import without_checkers
-from lit_rl.envs.games.teams import ParallelSlot, TurnsSlot
-from lit_rl.envs.python.adapter import Slot
-from lit_rl.envs.python.batching import VectorEnv
-from lit_rl.envs.python.single_player import SoloSlot
+from lit_rl.envs.games.teams import ParallelAdapter, TurnsAdapter
+from lit_rl.envs.python.adapter import EnvAdapter
+from lit_rl.envs.python.batching import PythonEnvs
+from lit_rl.envs.python.single_player import GymAdapter
 from lit_rl.envs.suites import extra_for, register_suite, with_lasting_state
 from lit_rl.envs.tasks import TASKS
 from lit_rl.envs.tasks.arrays import ArrayEnvs
@@ -56,7 +56,7 @@ class EnvFactory:
         if self.env in (*TASKS, *TASKS.values()) and opponent is None:
             return ArrayEnvs(self(render_mode), count, self.name)
         rival = None if opponent is None else make_opponent(opponent)
-        return VectorEnv(functools.partial(self._slot, rival, render_mode), count, self.name, vectorization)
+        return PythonEnvs(functools.partial(self._adapter, rival, render_mode), count, self.name, vectorization)
 
     def __call__(self, render_mode: str | None = None) -> Any:
         env = self._make_unwrapped(render_mode)
@@ -85,17 +85,17 @@ class EnvFactory:
             return None
         return dataclasses.replace(spec, kwargs={**spec.kwargs, **self.kwargs})
 
-    def _slot(self, opponent: Opponent | None, render_mode: str | None) -> Slot:
+    def _adapter(self, opponent: Opponent | None, render_mode: str | None) -> EnvAdapter:
         env = self(render_mode)
         if isinstance(env, pettingzoo.AECEnv) and not self.cooperative:
-            return MatchSlot(without_checkers(env), opponent or Opponent())
+            return MatchAdapter(without_checkers(env), opponent or Opponent())
         if opponent is not None:
             raise ConfigError(f"An opponent needs a turn-based game that is not cooperative; {self.name} is none.")
         if isinstance(env, gym.Env):
             if self.cooperative:
                 raise ConfigError(f"cooperative is for PettingZoo games, but {self.name} has one player.")
-            return SoloSlot(env)
-        return TurnsSlot(without_checkers(env)) if isinstance(env, pettingzoo.AECEnv) else ParallelSlot(env)
+            return GymAdapter(env)
+        return TurnsAdapter(without_checkers(env)) if isinstance(env, pettingzoo.AECEnv) else ParallelAdapter(env)
 
     def _make_unwrapped(self, render_mode: str | None) -> Any:
         kwargs = dict(self.kwargs)

@@ -8,15 +8,15 @@ import torch
 
 from lit_rl.core.contracts import Exploring, Leaves, Policy, PolicyState, rows_in
 from lit_rl.core.distributed import Stream, derive_seed
-from lit_rl.core.summaries import Summary, Tally
-from lit_rl.envs.base import Envs, Steps
+from lit_rl.core.summaries import RunningSummaries, Summary
+from lit_rl.envs.base import Envs, StepBatch
 from lit_rl.envs.python.adapter import Episode
 
 DEFAULT_STEP_CAP = 30_000  # Atari's standard limit is 27,000 agent steps
 RESULTS = {"win": 1, "draw": 0, "loss": -1}
 EPISODE_QUANTITIES = ("return", "length", "success", *RESULTS)
 
-Watcher = Callable[[np.ndarray | None, Steps, PolicyState], None]
+Watcher = Callable[[np.ndarray | None, StepBatch, PolicyState], None]
 """Is shown the actions (None for a reset), what they led to, and the policy's state."""
 
 
@@ -25,7 +25,7 @@ class Played(NamedTuple):
     capped: int  # how many of them were cut at the step cap
 
 
-class Trial(NamedTuple):
+class SeededEpisodes(NamedTuple):
     """Numbered episodes of a policy. A number always means the same seed, and seats take turns."""
 
     policy: Any
@@ -99,7 +99,7 @@ def keep_rows(
     return obs, None if mask is None else mask[index], state
 
 
-def begin_episodes(obs: Leaves, mask: np.ndarray | None, state: PolicyState, rows: list[int], first: Steps) -> None:
+def begin_episodes(obs: Leaves, mask: np.ndarray | None, state: PolicyState, rows: list[int], first: StepBatch) -> None:
     """Put the first observations of new episodes into `rows` of a batch, and clear the policy's state."""
     for name, array in obs.items():
         array[rows] = first.obs[name]
@@ -110,7 +110,7 @@ def begin_episodes(obs: Leaves, mask: np.ndarray | None, state: PolicyState, row
 
 
 def quantities(episodes: Sequence[Episode]) -> dict[str, list[float]]:
-    """Episodes in the form that a `Tally` of `EPISODE_QUANTITIES` takes."""
+    """Episodes in the form that a `RunningSummaries` of `EPISODE_QUANTITIES` takes."""
     results = [episode.result for episode in episodes if episode.result is not None]
     return {
         "return": [episode.score for episode in episodes],
@@ -133,6 +133,6 @@ def describe_episodes(prefix: str, summaries: dict[str, Summary]) -> dict[str, f
 
 def score_episodes(episodes: Sequence[Episode]) -> dict[str, float]:
     """The metrics of all ranks' episodes. All ranks must call this."""
-    tally = Tally(EPISODE_QUANTITIES)
-    tally.update(quantities(episodes))
-    return describe_episodes("", tally.take())
+    running = RunningSummaries(EPISODE_QUANTITIES)
+    running.update(quantities(episodes))
+    return describe_episodes("", running.take())

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lit_rl.core.distributed import gather
 from lit_rl.core.errors import DivergenceError
-from lit_rl.core.summaries import Tally
+from lit_rl.core.summaries import RunningSummaries
 
 WITH_RANGE = ("q", "target")  # these are returns, and are logged in the environment's units
 MAX_WAITING_UPDATES = 500
@@ -19,7 +19,7 @@ class Statistics:
     def __init__(self, reward_scale: float, first_update: int, pending: dict[str, Any] | None, rank: int) -> None:
         self._reward_scale, self._counted = reward_scale, first_update
         self._waiting: list[dict[str, Tensor]] = []
-        self._tally = None if pending is None else Tally.resumed(pending, rank)
+        self._summaries = None if pending is None else RunningSummaries.resumed(pending, rank)
 
     def add(self, values: dict[str, Tensor]) -> None:
         self._waiting.append(values)
@@ -30,7 +30,7 @@ class Statistics:
         """Means, and some ranges, since the last call. All ranks must call this."""
         self._count()
         metrics = {}
-        for name, summary in ({} if self._tally is None else self._tally.take()).items():
+        for name, summary in ({} if self._summaries is None else self._summaries.take()).items():
             if name in WITH_RANGE:
                 for kind, value in (("mean", summary.mean), ("min", summary.low), ("max", summary.high)):
                     metrics[f"train/{name}_{kind}"] = value / self._reward_scale
@@ -40,7 +40,7 @@ class Statistics:
 
     def pending(self) -> dict[str, Any] | None:
         self._count()
-        return None if self._tally is None else self._tally.pending()
+        return None if self._summaries is None else self._summaries.pending()
 
     def _count(self) -> None:
         if not self._waiting:
@@ -53,6 +53,6 @@ class Statistics:
                 f"The loss became NaN or infinite at update {first + min(on_any_rank) + 1}. The last checkpoint "
                 "is from before that. Try a lower lr, max_grad_norm, or a smaller reward_scale."
             )
-        if self._tally is None or self._tally.names != list(values):
-            self._tally = Tally(values)
-        self._tally.update(values)
+        if self._summaries is None or self._summaries.names != list(values):
+            self._summaries = RunningSummaries(values)
+        self._summaries.update(values)

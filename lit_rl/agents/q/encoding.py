@@ -15,7 +15,7 @@ Features = Callable[[bool], Tensor]
 """Gives `[R, F]` from the target networks if asked with True, else from the online ones."""
 
 
-class Steps(NamedTuple):
+class EncodedSteps(NamedTuple):
     """R steps. Those of sequences are ordered by time first, so the players of a team stay side by side."""
 
     features: Features
@@ -30,7 +30,7 @@ class Steps(NamedTuple):
     real: Tensor | None = None  # [T, B] for sequences: False for padding
 
 
-def of_transitions(batch: Transition, agent: Any) -> Steps:
+def of_transitions(batch: Transition, agent: Any) -> EncodedSteps:
     def encoding(raw: Any) -> Features:
         obs = agent.inputs.forward(raw, agent.augmentation)
         if agent.target_encoder is not None:
@@ -42,10 +42,10 @@ def of_transitions(batch: Transition, agent: Any) -> Steps:
     with torch.no_grad():
         next_features = encoding(batch.next_obs)
     given = (batch.action, batch.reward, batch.discount, batch.mask, batch.next_mask, batch.weight, batch.demonstrated)
-    return Steps(features, next_features, *given)
+    return EncodedSteps(features, next_features, *given)
 
 
-def of_sequences(batch: Sequences, agent: Any) -> Steps:
+def of_sequences(batch: Sequences, agent: Any) -> EncodedSteps:
     fields = fields_of(batch)
     (size, length), stride = batch.reward.shape, agent.recurrence.needs().stride
     obs = agent.inputs.forward(map_fields(_by_time, fields["obs"]), agent.augmentation)
@@ -73,7 +73,7 @@ def of_sequences(batch: Sequences, agent: Any) -> Steps:
     real = torch.arange(length, device=online.device).unsqueeze(1) < batch.length
     weight = real if batch.weight is None else real * batch.weight
     mask = None if batch.mask is None else _by_time(batch.mask)
-    return Steps(
+    return EncodedSteps(
         lambda targeted: (target if targeted else online)[now],
         lambda targeted: (target if targeted else online).index_select(0, ahead),
         _by_time(batch.action),

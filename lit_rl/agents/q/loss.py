@@ -7,13 +7,13 @@ from torch import Tensor
 
 from lit_rl import functional as maths
 from lit_rl.agents.bellman import backed_up
-from lit_rl.agents.q.encoding import Steps, sequence_errors
+from lit_rl.agents.q.encoding import EncodedSteps, sequence_errors
 from lit_rl.learning.learner import Loss, per_row, weighted_mean
 from lit_rl.networks.heads import MeanHead, Returns
 from lit_rl.networks.readouts import Prediction
 
 
-def q_loss(agent: Any, steps: Steps) -> Loss:
+def q_loss(agent: Any, steps: EncodedSteps) -> Loss:
     head, members, team = agent.head, agent.layers.members, agent.spaces.team_size if agent.vdn else 1
     features, legal, bins = steps.features(False), agent.codec.legal(steps.mask), agent.codec.encode(steps.action)
     everything = agent.critic.forward(features, legal, bins, True)
@@ -40,7 +40,7 @@ def q_loss(agent: Any, steps: Steps) -> Loss:
         return Loss(total, errors, {**stats, **{name: term.detach() for name, term in terms.items()}})
 
 
-def q_target(agent: Any, steps: Steps, legal: Tensor | None, bins: Tensor) -> Returns:
+def q_target(agent: Any, steps: EncodedSteps, legal: Tensor | None, bins: Tensor) -> Returns:
     """What each level and dimension should predict for its own bin, `[R, ..., D, N]`, in the network's units."""
     next_legal, scale = agent.codec.legal(steps.next_mask), agent.scale
     if agent.munchausen is not None:
@@ -59,7 +59,7 @@ def q_target(agent: Any, steps: Steps, legal: Tensor | None, bins: Tensor) -> Re
     return Returns(scale.to_network(target.atoms), target.weights)
 
 
-def _next_prediction(agent: Any, steps: Steps, legal: Tensor | None) -> Prediction:
+def _next_prediction(agent: Any, steps: EncodedSteps, legal: Tensor | None) -> Prediction:
     """The target critic's prediction for the best next bins."""
     features = steps.next_features(True)
     online = steps.next_features(False) if agent.double_q or agent.constraint else features
@@ -73,7 +73,7 @@ def _next_prediction(agent: Any, steps: Steps, legal: Tensor | None) -> Predicti
 
 
 def _munchausen_target(
-    agent: Any, steps: Steps, legal: Tensor | None, next_legal: Tensor | None, bins: Tensor
+    agent: Any, steps: EncodedSteps, legal: Tensor | None, next_legal: Tensor | None, bins: Tensor
 ) -> Returns:
     options = agent.munchausen
     here = agent.target_critic(steps.features(True), legal, None, False)
@@ -88,7 +88,7 @@ def _munchausen_target(
 
 
 def _terms(
-    agent: Any, steps: Steps, features: Tensor, everything: Prediction, legal: Tensor | None, bins: Tensor
+    agent: Any, steps: EncodedSteps, features: Tensor, everything: Prediction, legal: Tensor | None, bins: Tensor
 ) -> dict[str, Tensor]:
     """The added losses that the agent has, each a scalar."""
     terms, members, weight = {}, agent.layers.members, steps.weight

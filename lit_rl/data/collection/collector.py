@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from lit_rl.core.contracts import Exploring, Leaves, Policy, PolicyState, rows_in
-from lit_rl.envs.base import Envs, Steps
+from lit_rl.envs.base import Envs, StepBatch
 from lit_rl.envs.python.adapter import Episode
 from lit_rl.evaluation.episodes import begin_episodes, keep_rows
 
@@ -17,7 +17,7 @@ class Recorder(Protocol):
     def begin(self, rows: list[int], obs: Leaves, mask: np.ndarray | None) -> None:
         """New episodes start in these rows."""
 
-    def record(self, collector: "Collector", actions: np.ndarray, steps: Steps, state: PolicyState) -> None:
+    def record(self, collector: "Collector", actions: np.ndarray, steps: StepBatch, state: PolicyState) -> None:
         """The collector's active environments took `actions` on its `obs`, which led to `steps` and `state`."""
 
     def state_dict(self) -> dict[str, Any]: ...
@@ -99,14 +99,14 @@ class Collector:
             )
             self._restart(lost)
 
-    def _is_current(self, index: int, steps: Steps | None) -> bool:
+    def _is_current(self, index: int, steps: StepBatch | None) -> bool:
         if steps is None:
             return False
         obs, mask, _ = keep_rows(self.obs, self.mask, {}, self.envs.rows([index]))
         same_mask = mask is None or steps.mask is None or np.array_equal(mask, steps.mask)
         return same_mask and all(np.array_equal(steps.obs[name], leaf) for name, leaf in obs.items())
 
-    def _reset(self, indices: list[int]) -> Steps:
+    def _reset(self, indices: list[int]) -> StepBatch:
         seeds = self.seeds.integers(2**31, size=len(indices)).tolist()
         if self.envs.seats > 1:
             for place, index in enumerate(indices):

@@ -15,7 +15,7 @@ from lit_rl.core.errors import ConfigError, check_count, check_number
 from lit_rl.core.recipes import Part
 from lit_rl.data.base import ObjectOrName
 from lit_rl.data.datasets.loading import load_dataset
-from lit_rl.data.replay.samplers import Picker
+from lit_rl.data.replay.samplers import RowSampler
 from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.windows import make_windows
@@ -72,7 +72,7 @@ class DemonstrationStore:
         if options.relabel:
             capacity = max(int(options.relabel_capacity) // world_size(), 2)
             storages.append(Storage(envs.spaces, capacity, envs.frame_stack, 1, needs.sequences))
-        self._shards = [Shard(storage, Picker(storage)) for storage in storages]
+        self._shards = [Shard(storage, RowSampler(storage)) for storage in storages]
         self._windows = [make_windows(storage, needs, device) for storage in storages]
 
     def mix(self, own: Any, rng: np.random.Generator) -> Any:
@@ -83,7 +83,7 @@ class DemonstrationStore:
         batches = [] if own is None else [own]
         for shard, windows, share in zip(self._shards, self._windows, counts, strict=True):
             if share:
-                batches.append(windows.batch(*shard.picker.pick(rng, share, 0)))
+                batches.append(windows.batch(*shard.row_sampler.sample(rng, share, 0)))
         if isinstance(batches[0], Sequences):
             batches = [batch.padded_to(max(batch.reward.shape[1] for batch in batches)) for batch in batches]
         parts = [fields_of(batch) for batch in batches]

@@ -10,7 +10,7 @@ from lit_rl.core.contracts import ALIVE, Leaves, PolicyState
 from lit_rl.core.errors import EnvError
 from lit_rl.data.collection.collector import Collector
 from lit_rl.data.replay.storage import OBS, STATE, Storage
-from lit_rl.envs.base import Envs, Steps
+from lit_rl.envs.base import Envs, StepBatch
 from lit_rl.envs.python.adapter import Episode
 
 MAX_WAITING_ROWS = 64
@@ -40,7 +40,7 @@ class ReplayRecorder:
             self._newest[row] = self.storage.written + len(self._back)
             self._back.append(0)
 
-    def record(self, collector: Collector, actions: np.ndarray, steps: Steps, state: PolicyState) -> None:
+    def record(self, collector: Collector, actions: np.ndarray, steps: StepBatch, state: PolicyState) -> None:
         if steps.left is not None and steps.left.sum() > sum(map(bool, steps.episodes)) * self.storage.spaces.team_size:
             raise self._changing_team()
         more = {}
@@ -88,12 +88,12 @@ class RolloutRecorder:
     def __init__(self, envs: Envs, with_next_obs: bool) -> None:
         self._envs, self._with_next_obs = envs, with_next_obs
         self.choices: list[np.ndarray] = []  # the policy appends to this
-        self._steps: list[tuple[list[int], Leaves, np.ndarray | None, Steps]] = []
+        self._steps: list[tuple[list[int], Leaves, np.ndarray | None, StepBatch]] = []
 
     def begin(self, rows: list[int], obs: Leaves, mask: np.ndarray | None) -> None:
         pass
 
-    def record(self, collector: Collector, actions: np.ndarray, steps: Steps, state: PolicyState) -> None:
+    def record(self, collector: Collector, actions: np.ndarray, steps: StepBatch, state: PolicyState) -> None:
         self._steps.append((collector.active, collector.obs, collector.mask, steps))
 
     def take(self) -> dict[str, Any]:

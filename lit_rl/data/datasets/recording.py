@@ -9,8 +9,8 @@ import numpy as np
 
 from lit_rl.core.contracts import Exploring, Leaves, PolicyState, having_taken
 from lit_rl.core.errors import ConfigError, DatasetError, check_new, import_extra
-from lit_rl.envs.base import Envs, Steps
-from lit_rl.evaluation.episodes import Played, Trial
+from lit_rl.envs.base import Envs, StepBatch
+from lit_rl.evaluation.episodes import Played, SeededEpisodes
 
 EPISODES_AT_A_TIME = 100
 
@@ -33,7 +33,9 @@ class SometimesRandom:
         return actions, having_taken(actions, state)
 
 
-def record(trial: Trial, envs: Envs, episodes: int, folder: Path, dataset_id: str, env_spec: Any = None) -> Played:
+def record(
+    trial: SeededEpisodes, envs: Envs, episodes: int, folder: Path, dataset_id: str, env_spec: Any = None
+) -> Played:
     """The folder appears only once it is complete. Images are stored without loss."""
     minari = import_extra("minari", "Recording", "datasets")
     spaces = envs.spaces
@@ -62,9 +64,9 @@ def record(trial: Trial, envs: Envs, episodes: int, folder: Path, dataset_id: st
     return Played([one.episodes[0] for one in played], sum(one.capped for one in played))
 
 
-def _play(trial: Trial, envs: Envs, number: int) -> tuple[Played, dict[str, Any]]:
+def _play(trial: SeededEpisodes, envs: Envs, number: int) -> tuple[Played, dict[str, Any]]:
     """One episode, and its fields as Minari names them."""
-    seen: list[tuple[Any, Steps]] = []
+    seen: list[tuple[Any, StepBatch]] = []
     outcome = trial.play([number], envs, lambda actions, steps, _: seen.append((actions, steps)))
     layout, (actions, steps) = envs.spaces.observations, zip(*seen, strict=True)
     leaves = {name: np.concatenate([step.obs[name] for step in steps]) for name in layout.leaves}

@@ -11,13 +11,13 @@ from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.sum_tree import SumTree
 
 
-class Picker:
+class RowSampler:
     """A sampler at work on one storage. As it is, it draws uniformly."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
 
-    def pick(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[np.ndarray, np.ndarray | None]:
+    def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[np.ndarray, np.ndarray | None]:
         """Slots `[count]` at which windows may start, and their weights in the loss."""
         storage = self.storage
         oldest, draws = storage.oldest_usable, count + count // 4 + 4
@@ -43,7 +43,7 @@ class Picker:
         """Take what `priorities` gave, once the rows are back."""
 
 
-class PrioritizedPicker(Picker):
+class PrioritizedRowSampler(RowSampler):
     """New transitions get the highest priority seen so far."""
 
     def __init__(self, storage: Storage, options: "PrioritizedSampler") -> None:
@@ -52,7 +52,7 @@ class PrioritizedPicker(Picker):
         self._highest, self._seen, self._seen_usable = 1.0, 0, 0
         self._picked = np.empty(0, np.intp)
 
-    def pick(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[np.ndarray, np.ndarray]:
         self._catch_up()
         if self.storage.sequences is not None and not self.tree.total():
             raise _nothing_to_sample()
@@ -108,7 +108,7 @@ class Sampler(Part):
 
     bytes_per_row = 0
 
-    def bind(self, storage: Storage) -> Picker:
+    def bind(self, storage: Storage) -> RowSampler:
         raise NotImplementedError
 
 
@@ -116,8 +116,8 @@ class Sampler(Part):
 class UniformSampler(Sampler):
     """Every stored transition is equally likely."""
 
-    def bind(self, storage: Storage) -> Picker:
-        return Picker(storage)
+    def bind(self, storage: Storage) -> RowSampler:
+        return RowSampler(storage)
 
 
 @dataclass(frozen=True)
@@ -149,8 +149,8 @@ class PrioritizedSampler(Sampler):
     def beta_at(self, env_steps: int) -> float:
         return self.beta_start + (self.beta_end - self.beta_start) * min(env_steps / self.anneal_steps, 1)
 
-    def bind(self, storage: Storage) -> Picker:
-        return PrioritizedPicker(storage, self)
+    def bind(self, storage: Storage) -> RowSampler:
+        return PrioritizedRowSampler(storage, self)
 
 
 def sampler_for(given: Sampler | None, prioritized: bool) -> Sampler:

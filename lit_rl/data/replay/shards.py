@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from lit_rl.core.errors import CheckpointError
-from lit_rl.data.replay.samplers import Picker
+from lit_rl.data.replay.samplers import RowSampler
 from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.runs.files import read_file, write_file
 from lit_rl.runs.replay_files import ReplayFiles
@@ -19,8 +19,8 @@ CHUNK_BYTES = 32 * 2**20
 class Shard:
     """A storage and its sampler. A save writes only the rows that no earlier chunk in that folder holds."""
 
-    def __init__(self, storage: Storage, picker: Picker) -> None:
-        self.storage, self.picker = storage, picker
+    def __init__(self, storage: Storage, row_sampler: RowSampler) -> None:
+        self.storage, self.row_sampler = storage, row_sampler
         self._folder: Path | None = None
         self._chunks: list[dict[str, Any]] = []
 
@@ -37,7 +37,7 @@ class Shard:
             rows = {name: column[slots] for name, column in storage.columns.items()}
             chunks.append({"file": _write(folder, f"rows-{start}", rows), "start": start, "end": end})
         self._folder, self._chunks = folder, chunks
-        priorities = self.picker.priorities()
+        priorities = self.row_sampler.priorities()
         return {
             "chunks": list(chunks),
             "priorities": None if priorities is None else _write(folder, "priorities", priorities),
@@ -56,7 +56,7 @@ class Shard:
                     raise CheckpointError(f"{files.folder} was stored with another frame_stack, spaces or memory.")
                 storage.restore(rows, first)
         if len(mine) == 1 and mine[0]["priorities"] is not None:
-            self.picker.restore(_read(files.folder / mine[0]["priorities"]))
+            self.row_sampler.restore(_read(files.folder / mine[0]["priorities"]))
         if same_ranks:
             self._folder, self._chunks = files.folder, list(mine[0]["chunks"])
 

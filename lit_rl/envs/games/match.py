@@ -1,4 +1,4 @@
-"""A turn-based game in a slot: the agent takes one seat, and opponents move within its steps."""
+"""A turn-based game in an adapter: the agent takes one seat, and opponents move within its steps."""
 
 import collections
 from typing import Any
@@ -9,12 +9,12 @@ from lit_rl.core.contracts import PolicyState
 from lit_rl.core.errors import EnvError
 from lit_rl.envs.games.opponents import Opponent, Pool, Turn
 from lit_rl.envs.games.players import is_done, shared_spaces, zoo_layers
-from lit_rl.envs.python.adapter import Description, Episode, Outcome, Slot
+from lit_rl.envs.python.adapter import Description, EnvAdapter, Episode, Outcome
 
 MAX_DEALS = 1000
 
 
-class MatchSlot(Slot):
+class MatchAdapter(EnvAdapter):
     """A step's reward is all that the agent gets until its next turn, whoever's move brought it.
 
     The opponents' moves are logged, so a saved game comes back without them.

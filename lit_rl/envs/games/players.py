@@ -1,4 +1,4 @@
-"""What all slots for PettingZoo environments need."""
+"""What all adapters for PettingZoo environments need."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from lit_rl.core.errors import ConfigError
 from lit_rl.envs.python.adapter import layers_of
 from lit_rl.spaces import Spaces
 
-# They take two thirds of a board game's time, and the slots check the same things.
+# They take two thirds of a board game's time, and the adapters check the same things.
 _CHECKERS = (wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper, wrappers.TerminateIllegalWrapper)
 
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from lit_rl.core.errors import ConfigError
 from lit_rl.envs.games.players import is_done, shared_spaces, zoo_layers
-from lit_rl.envs.python.adapter import Episode, Outcome, Slot
+from lit_rl.envs.python.adapter import EnvAdapter, Episode, Outcome
 
 
 class TeamOutcome(NamedTuple):
@@ -19,7 +19,7 @@ class TeamOutcome(NamedTuple):
     episode: Episode | None = None
 
 
-class ParallelSlot(Slot):
+class ParallelAdapter(EnvAdapter):
     """One row for each possible player, whether present or not.
 
     A name that is reused says so in its info: `alive` is False while no player holds it, and `new_agent` is True
@@ -75,7 +75,7 @@ class ParallelSlot(Slot):
         return Outcome(self._observations.split(obs[name]) if name in obs else self._blank, mask)
 
 
-class TurnsSlot(Slot):
+class TurnsAdapter(EnvAdapter):
     """A cooperative turn-based game. Every player sees every step, and those who wait take an added pass action."""
 
     def __init__(self, env: Any) -> None:

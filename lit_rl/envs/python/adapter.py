@@ -38,7 +38,7 @@ class Description(NamedTuple):
     seats: int = 1  # against opponents: an episode's seed modulo this is the agent's seat
 
 
-class Slot:
+class EnvAdapter:
     """Steps an environment with flat actions, and logs the episode's seed and actions.
 
     Environments are never pickled: Box2D and MuJoCo ones would copy without error and without their state.

@@ -9,34 +9,34 @@ import numpy as np
 
 from lit_rl.core.contracts import ALIVE
 from lit_rl.core.errors import EnvError
-from lit_rl.envs.base import Envs, Steps
-from lit_rl.envs.python.adapter import Episode, Outcome, Slot
+from lit_rl.envs.base import Envs, StepBatch
+from lit_rl.envs.python.adapter import EnvAdapter, Episode, Outcome
 from lit_rl.envs.python.hosts import LocalHost, WorkerHost
 from lit_rl.spaces.observations import is_usable
 
 HOSTS: dict[str, type[LocalHost | WorkerHost]] = {"sync": LocalHost, "async": WorkerHost}
 
 
-class VectorEnv(Envs):
-    def __init__(self, make: Callable[[], Slot], count: int, name: str, vectorization: str = "sync") -> None:
+class PythonEnvs(Envs):
+    def __init__(self, make: Callable[[], EnvAdapter], count: int, name: str, vectorization: str = "sync") -> None:
         self._host = HOSTS[vectorization](make, count, name)
         super().__init__(count, name, self._host.call("describe", [(0, None)])[0])
         self._masks_known = False
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> Steps:
+    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
         outcomes = self._host.call("reset", zip(indices, seeds, strict=True))
         if not self._masks_known:
             first = outcomes[0].players[0] if self.spaces.players else outcomes[0]
             self.spaces, self._masks_known = dataclasses.replace(self.spaces, masked=first.mask is not None), True
         return self._stack(indices, outcomes)
 
-    def step(self, indices: Sequence[int], actions: np.ndarray) -> Steps:
+    def step(self, indices: Sequence[int], actions: np.ndarray) -> StepBatch:
         if self.spaces.players:
             actions = actions.reshape(len(indices), self.spaces.team_size, -1)
         return self._stack(indices, self._host.call("step", zip(indices, actions.tolist(), strict=True)))
 
     def call_all(self, method: str, argument: Any = None) -> list[Any]:
-        """Call a method of every slot."""
+        """Call a method of every adapter."""
         return self._host.call(method, ((index, argument) for index in range(self.count)))
 
     def unfinished_episode(self, index: int) -> Episode:
@@ -48,14 +48,14 @@ class VectorEnv(Envs):
     def state_dict(self) -> list[dict[str, Any]]:
         return self.call_all("state_dict")
 
-    def restore(self, saved: list[dict[str, Any]]) -> list[Steps | None]:
+    def restore(self, saved: list[dict[str, Any]]) -> list[StepBatch | None]:
         outcomes = self._host.call("restore", enumerate(saved))
         return [outcome and self._stack([index], [outcome]) for index, outcome in enumerate(outcomes)]
 
     def close(self) -> None:
         self._host.close()
 
-    def _stack(self, indices: Sequence[int], outcomes: list[Any]) -> Steps:
+    def _stack(self, indices: Sequence[int], outcomes: list[Any]) -> StepBatch:
         if not self.spaces.players:
             return self._stack_rows(indices, outcomes)
         players, alive, left, stayed, episodes = zip(*outcomes, strict=True)
@@ -64,7 +64,7 @@ class VectorEnv(Envs):
         steps.obs[ALIVE] = np.ravel(alive)
         return steps._replace(episodes=episodes, left=np.ravel(left), stayed=np.ravel(stayed))
 
-    def _stack_rows(self, indices: Sequence[int], outcomes: list[Outcome]) -> Steps:
+    def _stack_rows(self, indices: Sequence[int], outcomes: list[Outcome]) -> StepBatch:
         leaves, masks, rewards, terminated, episodes = zip(*outcomes, strict=True)
         obs = {}
         for position, (name, space) in enumerate(self.spaces.observations.leaves.items()):
@@ -82,7 +82,7 @@ class VectorEnv(Envs):
         mask = self._stack_masks(indices, masks, terminated, episodes) if self.spaces.masked else None
         if mask is None and masks[0] is not None:
             raise self._error(indices[0], "an action mask, though its first reset gave none")
-        return Steps(obs, mask, rewards, terminated, episodes)
+        return StepBatch(obs, mask, rewards, terminated, episodes)
 
     def _stack_masks(
         self,

@@ -15,7 +15,7 @@ import gymnasium as gym
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from lit_rl.core.errors import EnvError, LitRLError, missing_extra
-from lit_rl.envs.python.adapter import Slot
+from lit_rl.envs.python.adapter import EnvAdapter
 
 Calls = Iterable[tuple[int, Any]]
 """Pairs of an environment's index and the argument for it; None for no argument."""
@@ -24,35 +24,35 @@ Calls = Iterable[tuple[int, Any]]
 class LocalHost:
     """Runs environments one after another in this process."""
 
-    def __init__(self, make: Callable[[], Slot], count: int, name: str) -> None:
+    def __init__(self, make: Callable[[], EnvAdapter], count: int, name: str) -> None:
         self._name = name
-        self._slots: list[Slot] = []
+        self._adapters: list[EnvAdapter] = []
         try:
-            self._slots.extend(make() for _ in range(count))
+            self._adapters.extend(make() for _ in range(count))
         except LitRLError:
             raise
         except Exception as error:
-            raise _explain(error, name, len(self._slots), "construction") from error
+            raise _explain(error, name, len(self._adapters), "construction") from error
 
     def call(self, method: str, calls: Calls) -> list[Any]:
-        function, results = getattr(type(self._slots[0]), method), []
+        function, results = getattr(type(self._adapters[0]), method), []
         for index, argument in calls:
-            slot = self._slots[index]
+            adapter = self._adapters[index]
             try:
-                results.append(function(slot) if argument is None else function(slot, argument))
+                results.append(function(adapter) if argument is None else function(adapter, argument))
             except Exception as error:
                 raise _explain(error, self._name, index, method) from error
         return results
 
     def close(self) -> None:
-        while self._slots:
-            self._slots.pop().close()
+        while self._adapters:
+            self._adapters.pop().close()
 
 
 class WorkerHost:
     """Runs each environment in its own process. A worker that dies is an error, never a hang."""
 
-    def __init__(self, make: Callable[[], Slot], count: int, name: str) -> None:
+    def __init__(self, make: Callable[[], EnvAdapter], count: int, name: str) -> None:
         self._name = name
         self._workers: list[tuple[multiprocessing.Process, Any]] = []
         # At exit multiprocessing sends its daemons SIGTERM, which these ignore, and then waits for them.
@@ -107,15 +107,15 @@ class WorkerHost:
         return result
 
 
-def _serve(make: Callable[[], Slot], pipe: Connection, name: str, index: int) -> None:
+def _serve(make: Callable[[], EnvAdapter], pipe: Connection, name: str, index: int) -> None:
     # Terminals and schedulers signal the whole process group, and the trainer needs its workers to save.
     for signal_name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"):
         if hasattr(signal, signal_name):
             signal.signal(getattr(signal, signal_name), signal.SIG_IGN)
     parent, method = os.getppid(), "construction"
     try:
-        slot = make()
-        slot.owns_process = True
+        adapter = make()
+        adapter.owns_process = True
         pipe.send(None)
         while method != "close":
             # Forked siblings hold this pipe open, so a killed trainer gives no end of file.
@@ -123,7 +123,7 @@ def _serve(make: Callable[[], Slot], pipe: Connection, name: str, index: int) ->
                 if os.getppid() != parent:
                     return
             method, argument = pipe.recv()
-            function = getattr(slot, method)
+            function = getattr(adapter, method)
             pipe.send(function() if argument is None else function(argument))
     except Exception as error:
         with contextlib.suppress(OSError):

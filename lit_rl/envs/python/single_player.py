@@ -1,4 +1,4 @@
-"""A Gymnasium environment in a slot."""
+"""A Gymnasium environment in an adapter."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from lit_rl.core.errors import ConfigError
-from lit_rl.envs.python.adapter import Description, Episode, Outcome, Slot, layers_of
+from lit_rl.envs.python.adapter import Description, EnvAdapter, Episode, Outcome, layers_of
 from lit_rl.spaces import Spaces
 
 LEARNING_REWARD = "learning_reward"
@@ -14,7 +14,7 @@ LEARNING_TERMINATED = "learning_terminated"
 UNSAVED_STATISTICS = {gym.wrappers.NormalizeObservation: "normalize_obs", gym.wrappers.NormalizeReward: "reward_scale"}
 
 
-class SoloSlot(Slot):
+class GymAdapter(EnvAdapter):
     def __init__(self, env: gym.Env) -> None:
         layers = layers_of(env, gym.Wrapper)
         super().__init__(env, Spaces(env.observation_space, env.action_space), layers)

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from lit_rl.core.contracts import ALIVE
-from lit_rl.envs.base import Envs, Steps
+from lit_rl.envs.base import Envs, StepBatch
 from lit_rl.envs.games.players import shared_spaces
 from lit_rl.envs.python.adapter import Description, Episode
 from lit_rl.envs.tasks.base import ArrayTask, World
 
 
 class ArrayEnvs(Envs):
-    """Gives what as many `ParallelSlot`s would."""
+    """Gives what as many `ParallelAdapter`s would."""
 
     def __init__(self, task: ArrayTask, count: int, name: str) -> None:
         spaces = dataclasses.replace(shared_spaces(task), players=tuple(task.possible_agents))
@@ -22,11 +22,11 @@ class ArrayEnvs(Envs):
         self.task = task
         self._world = self._new([0] * count)
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> Steps:
+    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
         self._put(indices, world := self._new(seeds))
         return self._show(world)
 
-    def step(self, indices: Sequence[int], actions: np.ndarray) -> Steps:
+    def step(self, indices: Sequence[int], actions: np.ndarray) -> StepBatch:
         world = self._take(indices)
         acted = world["alive"].copy()
         events, terminated, truncated = self.task.step_world(world, actions.reshape(acted.shape))
@@ -40,7 +40,7 @@ class ArrayEnvs(Envs):
         replaced = events.left & world["alive"] & ~terminated[:, None]
         obs = {"": self._observe(world), ALIVE: (world["alive"] & ~over[:, None]).ravel()}
         left = (events.left | (acted & over[:, None])).ravel()
-        return Steps(
+        return StepBatch(
             obs, None, (events.reward * ~replaced).ravel(), events.left.ravel(), episodes, left, acted.ravel() & ~left
         )
 
@@ -53,7 +53,7 @@ class ArrayEnvs(Envs):
     def state_dict(self) -> World:
         return self._take(range(self.count))
 
-    def restore(self, saved: World) -> list[Steps | None]:
+    def restore(self, saved: World) -> list[StepBatch | None]:
         if any(name not in saved or saved[name].shape != array.shape for name, array in self._world.items()):
             return [None] * self.count
         self._put(range(self.count), saved)
@@ -62,10 +62,10 @@ class ArrayEnvs(Envs):
     def _new(self, seeds: Sequence[int]) -> World:
         return {**self.task.new_world([np.random.default_rng(seed) for seed in seeds]), "score": np.zeros(len(seeds))}
 
-    def _show(self, world: World) -> Steps:
+    def _show(self, world: World) -> StepBatch:
         alive = world["alive"].flatten()
         obs, nobody = {"": self._observe(world), ALIVE: alive}, np.zeros_like(alive)
-        return Steps(obs, None, np.zeros(len(alive)), nobody, [None] * len(world["time"]), nobody, nobody)
+        return StepBatch(obs, None, np.zeros(len(alive)), nobody, [None] * len(world["time"]), nobody, nobody)
 
     def _observe(self, world: World) -> np.ndarray:
         obs = self.task.observe(world)
