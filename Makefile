@@ -16,13 +16,14 @@ test: lint
 test-all: .venv/.test-all lint
 	$(PYTEST)
 
-# mypy does not follow the package-dir mapping, so it checks a copy laid out as it is installed.
+# mypy and import-linter do not follow the package-dir mapping, so they check a copy laid out as it is installed.
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
 	cp -Rp lit_rl build/typed && cp -Rp callbacks configs build/typed/lit_rl
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache lit_rl
+	cd build/typed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 .venv/.base: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -18,7 +18,8 @@ from side_by_side import make_trainer
 from workloads import PLAIN, PONG_DATA, pong_peer
 
 import lit_rl
-from lit_rl.core.contracts import DataNeeds, Exploring
+from lit_rl.core.contracts import Exploring, Update
+from lit_rl.core.needs import DataNeeds
 from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.data.replay.windows import Windows
@@ -81,9 +82,11 @@ def collection():
     bare.reset(seed=0)
 
     def compare(agent, data):
-        modes = {"random actions": Exploring(0, RNG, True), "the default DQN acting at ε=1": Exploring(0, RNG)}
+        modes = {"random actions": Exploring(RNG, warming_up=True), "the default DQN acting at ε=1": Exploring(RNG)}
         shares = {
-            name: in_turns(lambda: bare.step(next(actions)), lambda mode=mode: data.collector.step(agent, mode), 100)[2]
+            name: in_turns(
+                lambda: bare.step(next(actions)), lambda mode=mode: data.collector.step(agent.acting, mode), 100
+            )[2]
             for name, mode in modes.items()
         }
         return "; ".join(f"{share:.0%} with {name}" for name, share in shares.items())
@@ -99,12 +102,11 @@ def scaling():
     def cycle(sampler, capacity):
         storage = filled(CARTPOLE, capacity)
         row_sampler, windows = sampler.bind(storage), Windows(storage, DataNeeds(0.99, 3), torch.device("cpu"))
-        rows, errors = {name: column[1:9].copy() for name, column in storage.columns.items()}, RNG.random(64)
+        rows, errors = {name: column[1:9].copy() for name, column in storage.columns.items()}, torch.rand(64)
 
         def step():
             storage.append(rows)
-            windows.batch(*row_sampler.sample(RNG, 64, 0))
-            row_sampler.feed_back(errors)
+            windows.feed_back(row_sampler, Update(0, windows.batch(*row_sampler.sample(RNG, 64, 0)), errors, {}))
 
         step()
         return step

@@ -56,15 +56,14 @@ def run(config, seed):
 
 def random_play(run_dir, episodes):
     """The scores of uniformly random legal actions on the same episodes."""
-    from lit_rl.cli.saved_policy import make_parser, open_envs, open_run
+    from lit_rl.cli.saved_policy import make_parser, open_run
     from lit_rl.data.datasets.recording import SometimesRandom
-    from lit_rl.evaluation.episodes import score_episodes
+    from lit_rl.evaluation.scores import Scores
 
-    options = make_parser("", "").parse_args([run_dir])
-    trial, make_env = open_run(options)
-    with open_envs(trial, make_env, options, episodes) as envs:
-        trial = trial._replace(policy=SometimesRandom(trial.policy, 1.0, seed=0))
-        return score_episodes(trial.play(range(episodes), envs).episodes)
+    setting = open_run(run_dir, make_parser("", "").parse_args([run_dir]))
+    random = setting.episodes._replace(policy=SometimesRandom(setting.episodes.policy, 1.0, seed=0))
+    with setting.open(episodes) as envs:
+        return Scores.of(random.play(range(episodes), envs).episodes).metrics()
 
 
 def command(*arguments):

@@ -56,8 +56,8 @@ class _TakeTurns(L.Callback):
         if self.since is not None:
             self.timing.ours.append(paused - self.since)
             self.timing.peers.append(_now(agent.device) - paused)
-        if agent.updater.fast_path is not None:
-            self.timing.compile_seconds = agent.updater.fast_path.compile_seconds
+        if agent.run_state.fast_path is not None:
+            self.timing.compile_seconds = agent.run_state.fast_path.compile_seconds
         self.next_turn += self.slice_steps
         self.since = _now(agent.device)
 

@@ -15,6 +15,7 @@ from lit_rl.callbacks.signals import Interrupted, StopSignals, requeue_slurm_job
 
 from lit_rl.core.distributed import gather
 from lit_rl.core.errors import ConfigError, check_choice, check_number, did_you_mean
+from lit_rl.data.base import run_data
 
 UPDATES_BETWEEN_POLLS = 16  # under DDP, where each poll is a message between the ranks
 
@@ -51,6 +52,11 @@ class RunCheckpoint(Checkpoint):
     def best_path(self) -> Path:
         return Path(str(self.dirpath)) / "best.ckpt"
 
+    @property
+    def best_model_path(self) -> str:
+        """What `ckpt_path="best"` means to the Trainer."""
+        return str(self.best_path) if self.best_path.exists() else ""
+
     def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
         self.dirpath = gather(self.dirpath or str(Path(trainer.default_root_dir) / "checkpoints"))[0]
 
@@ -73,7 +79,7 @@ class RunCheckpoint(Checkpoint):
         self._distributed = trainer.world_size > 1
         self._due = time.monotonic() + 60 * self.every_minutes
 
-    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: L.Trainer, *_: object) -> None:
         if not self._distributed:
             received, is_due = self._signals.received, time.monotonic() >= self._due
         elif trainer.global_step % UPDATES_BETWEEN_POLLS == 0:
@@ -86,15 +92,15 @@ class RunCheckpoint(Checkpoint):
             self._save_last(trainer)
             self._exit_if_asked(trainer)
 
-    def on_train_epoch_end(self, trainer: Any, pl_module: L.LightningModule) -> None:
-        data, score = trainer.datamodule, trainer.callback_metrics.get(self.monitor)
+    def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        data, score = run_data(trainer), trainer.callback_metrics.get(self.monitor)
         is_new, self._judged = score is not self._judged, score
         if data.clock.at_boundary and score is None and self.monitor != SCORE and not self._warned:
             self._warned, hint = True, did_you_mean(self.monitor, trainer.callback_metrics)
             warnings.warn(
                 f"checkpoint.monitor={self.monitor} is not logged, so there is no best.ckpt.{hint}", stacklevel=1
             )
-        if data.clock.at_boundary and is_new and self._is_best(float(score)):
+        if data.clock.at_boundary and is_new and score is not None and self._is_best(float(score)):
             self.best_score = float(score)
             with data.without_replay():
                 trainer.save_checkpoint(self.best_path, weights_only=False)
@@ -124,12 +130,12 @@ class RunCheckpoint(Checkpoint):
         trainer.save_checkpoint(self.last_path, weights_only=False)
         self._due = time.monotonic() + 60 * self.every_minutes
 
-    def _exit_if_asked(self, trainer: Any) -> None:
+    def _exit_if_asked(self, trainer: L.Trainer) -> None:
         if not (received := max(gather(self._signals.received))):
             return
         if not trainer.is_global_zero:
             raise Interrupted(0)  # any other code would make Lightning kill rank 0 before it has tidied up
-        name, steps = signal.Signals(received).name, trainer.datamodule.clock.now
+        name, steps = signal.Signals(received).name, run_data(trainer).clock.now
         print(f"\nStopped by {name} at step {steps:,}. Saved {self.last_path}", file=sys.stderr)
         if received not in (signal.SIGTERM, signal.SIGINT) and getattr(self._cluster, "auto_requeue", True):
             requeue_slurm_job()

@@ -1,13 +1,15 @@
 """Traffic that thickens as training goes on."""
 
 import math
-from typing import Any
 
 import lightning as L
 
 from lit_rl.acting.exploration import linear
 from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.data.base import run_data
+from lit_rl.data.online import OnlineData
 from lit_rl.envs import TrafficJunction
+from lit_rl.envs.tasks.arrays import ArrayEnvs
 
 
 class AddRateCurriculum(L.Callback):
@@ -25,16 +27,16 @@ class AddRateCurriculum(L.Callback):
         self.hold_steps = check_count("hold_steps", hold_steps, minimum=0)
         self.ramp_steps = check_count("ramp_steps", ramp_steps)
 
-    def on_fit_start(self, trainer: Any, pl_module: L.LightningModule) -> None:
-        self._data = trainer.datamodule
-        task = getattr(getattr(self._data, "envs", None), "task", None)
+    def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        data = run_data(trainer)
+        task = data.envs.task if isinstance(data, OnlineData) and isinstance(data.envs, ArrayEnvs) else None
         if not isinstance(task, TrafficJunction):
             raise ConfigError("AddRateCurriculum needs the environment lit_rl/TrafficJunction-v0.")
-        self._task, self._end = task, task.add_rate
+        self._clock, self._task, self._end = data.clock, task, task.add_rate
         self.on_train_batch_end()
 
-    def on_train_batch_end(self, *_: Any) -> None:
-        progress = max(self._data.env_steps - self.hold_steps, 0) / self.ramp_steps
+    def on_train_batch_end(self, *_: object) -> None:
+        progress = max(self._clock.env_steps - self.hold_steps, 0) / self.ramp_steps
         rate = linear(self.start, self._end, progress)
         self._task.add_rate = math.floor(100 * rate + 1e-9) / 100 if 0 < progress < 1 else rate
 

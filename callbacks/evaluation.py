@@ -1,4 +1,4 @@
-"""Episodes at the end of each epoch that only measure the agent."""
+"""Episodes that only measure the agent: at the end of each epoch, and for `trainer.validate` and `trainer.test`."""
 
 import functools
 import sys
@@ -9,17 +9,24 @@ from typing import Any
 import lightning as L
 import torch
 from lightning.pytorch.loggers import WandbLogger
-from lightning.pytorch.utilities.seed import isolate_rng
 
+from lit_rl.core.contracts import as_agent
+from lit_rl.core.devices import widest_float
 from lit_rl.core.distributed import Stream, gather
 from lit_rl.core.errors import ConfigError, LitRLError, check_count, check_number
-from lit_rl.data.base import ObjectOrName
+from lit_rl.core.lightning_internals import callbacks_of, run_validation
+from lit_rl.core.recipes import Recipe
+from lit_rl.data.base import EnvSource, OpponentOption, run_data
 from lit_rl.envs.base import Envs
+from lit_rl.envs.factory import EnvFactory, varied
 from lit_rl.envs.games.opponents import SELF_PLAY, make_opponent
-from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes, score_episodes
+from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes
+from lit_rl.evaluation.scores import Scores, prefixed
 from lit_rl.evaluation.video import check_can_film, film_episode
+from lit_rl.runs.generators import keeping_global_generators
 
 SCORE = "eval/return_mean"
+DEFAULT_EPISODES = 10
 TRACKED_VIDEO_PERIOD = 10
 
 
@@ -28,18 +35,21 @@ class Evaluation(L.Callback):
 
     def __init__(
         self,
-        episodes: int = 10,
+        episodes: int = DEFAULT_EPISODES,
         num_envs: int = 10,
         max_episode_steps: int = DEFAULT_STEP_CAP,
         stop_at_return: float | None = None,
         video_every_epochs: int | None = None,
         sampled: bool = False,
-        opponents: list[ObjectOrName] | None = None,
+        opponents: list[OpponentOption] | None = None,
+        env: EnvSource | None = None,
+        env_kwargs: dict[str, Any] | None = None,
+        wrappers: list[Recipe] | None = None,
     ) -> None:
         """Episodes are split over the ranks.
 
         Args:
-            episodes: Episodes in each evaluation. 0 turns evaluation off.
+            episodes: Episodes in each evaluation. 0 turns it off during `fit`.
             num_envs: At most this many environments on each rank play them.
             max_episode_steps: Cut an episode after this many steps, with a warning.
             stop_at_return: End the run once the mean return reaches this.
@@ -48,6 +58,9 @@ class Evaluation(L.Callback):
             sampled: Draw actions as in training. By default they are greedy.
             opponents: Whom to play in a turn-based game, each for `episodes` games. The first gives the score.
                 By default the training opponent, or `random` under self-play.
+            env: An environment in place of the DataModule's.
+            env_kwargs: These add to the DataModule's, or replace them if `env` is given too.
+            wrappers: In place of the DataModule's. An empty list means none.
         """
         self.episodes = check_count("evaluation.episodes", episodes, minimum=0)
         self.num_envs = check_count("evaluation.num_envs", num_envs)
@@ -61,59 +74,65 @@ class Evaluation(L.Callback):
         self.sampled, self.opponents = sampled, list(opponents or ())
         if SELF_PLAY in self.opponents:
             raise ConfigError("evaluation.opponents must be fixed ones; to play a past self, give its checkpoint.")
+        self.env, self.env_kwargs, self.wrappers = env, env_kwargs, wrappers
         self._envs: dict[str, Envs] = {}
         self._metrics: dict[str, float] = {}
         self._evaluations, self._warned = 0, False
 
-    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        data = trainer.datamodule
-        if data.make_env is None:
-            if self.stop_at_return is not None or self.video_every_epochs:
-                raise ConfigError("stop_at_return and videos need an environment. Set data.env.")
-            return
-        self._rivals = self.opponents or [data.opponent]
-        if self.episodes and self.opponents:
-            with isolate_rng(include_cuda=False):
-                self._open(trainer)  # so that a wrong opponent is refused before training
-        tracked = any(isinstance(logger, WandbLogger) for logger in trainer.loggers)
-        if self.video_every_epochs is None and tracked:
-            self._video_period = TRACKED_VIDEO_PERIOD
-        if not (self._video_period and self.episodes and trainer.is_global_zero):
-            return
-        try:
-            with isolate_rng(include_cuda=False):
-                check_can_film(trainer.datamodule.make_env)
-        except LitRLError as error:
-            if self.video_every_epochs:
-                raise
-            self._video_period = 0
-            print(f"W&B gets no videos. {error}", file=sys.stderr)
+    def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
+        self._data = run_data(trainer)
+        self._make_env = varied(self._data.make_env, self.env, self.env_kwargs, self.wrappers)
+        self._rivals: list[OpponentOption | None] = [*self.opponents] or [self._data.opponent]
+        self._count = self.episodes if stage == "fit" else self.episodes or DEFAULT_EPISODES
+        if self._make_env is None:
+            if stage != "fit" or self.stop_at_return is not None or self.video_every_epochs or self._has_own_env:
+                raise ConfigError("Scores and videos need an environment. Set data.env or evaluation.env.")
+            self._count = 0
 
-    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        data, clock = trainer.datamodule, trainer.datamodule.clock
-        if not (self.episodes and clock.at_boundary and data.make_env):
+    def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        if not self._count or self._make_env is None:
             return
-        self._evaluations += 1
-        trial = SeededEpisodes(pl_module, data.seed, Stream.EVALUATION, self.max_episode_steps, self.sampled)
-        with isolate_rng(include_cuda=False):
-            self._metrics = self._evaluate(trainer, trial)
-            reached = self.stop_at_return is not None and self._metrics[SCORE] >= self.stop_at_return
-            period = self._video_period
-            if period and trainer.is_global_zero and (self._evaluations % period == 0 or clock.finished or reached):
-                self.latest_video = Path(trainer.default_root_dir) / "videos" / f"step-{clock.now}.gif"
-                film_episode(functools.partial(trial.play, [0]), data.make_env, self.latest_video, self._rivals[0])
-        # Callbacks that monitor the score may run before the row is logged.
-        trainer.callback_metrics.update({k: torch.tensor(v, dtype=torch.float64) for k, v in self._metrics.items()})
-        trainer.should_stop |= reached
+        with keeping_global_generators(pl_module.device):
+            if self.opponents or self._has_own_env:  # so that a wrong one is refused before training
+                self._open(trainer, self._make_env, self._numbered(trainer))
+            self._settle_videos(trainer, self._make_env)
+
+    def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        leader = next((callback for callback in callbacks_of(trainer, Evaluation) if callback._count), None)
+        if leader is self and self._data.clock.at_boundary:
+            run_validation(trainer)
+
+    def on_validation_batch_start(
+        self,
+        trainer: L.Trainer,
+        pl_module: L.LightningModule,
+        batch: dict[str, float],
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if not self._count or self._make_env is None:
+            return
+        # Lightning turns gradients off, which an environment may need.
+        with keeping_global_generators(pl_module.device), torch.inference_mode(False):
+            numbered = self._numbered(trainer)
+            scores = self._evaluate(trainer, self._make_env, numbered)
+            if trainer.state.fn == "fit":
+                self._note(trainer, scores, self._make_env, numbered)
+        batch.update(scores)
+        if trainer.state.fn != "fit":  # what is logged is what `validate` and `test` return
+            values = torch.tensor(list(scores.values()), dtype=widest_float(pl_module.device), device=pl_module.device)
+            pl_module.log_dict(dict(zip(scores, values, strict=True)), reduce_fx="max", sync_dist=True)
+
+    on_test_batch_start = on_validation_batch_start
 
     def take_metrics(self) -> dict[str, float]:
         metrics, self._metrics = self._metrics, {}
         return metrics
 
-    def on_train_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+    def teardown(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
         self._close()
 
-    def on_exception(self, trainer: L.Trainer, pl_module: Any, exception: BaseException) -> None:
+    def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
         self._close()
 
     def state_dict(self) -> dict[str, Any]:
@@ -122,18 +141,57 @@ class Evaluation(L.Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._evaluations = state_dict["evaluations"]
 
-    def _open(self, trainer: Any) -> dict[str, Envs]:
-        data, count = trainer.datamodule, min(self.num_envs, -(-self.episodes // trainer.world_size))
+    @property
+    def _has_own_env(self) -> bool:
+        return (self.env, self.env_kwargs, self.wrappers) != (None, None, None)
+
+    def _settle_videos(self, trainer: L.Trainer, make_env: EnvFactory) -> None:
+        if self.video_every_epochs is None and any(isinstance(logger, WandbLogger) for logger in trainer.loggers):
+            self._video_period = TRACKED_VIDEO_PERIOD
+        if not (self._video_period and trainer.is_global_zero):
+            return
+        try:
+            check_can_film(make_env)
+        except LitRLError as error:
+            if self.video_every_epochs:
+                raise
+            self._video_period = 0
+            print(f"W&B gets no videos. {error}", file=sys.stderr)
+
+    def _numbered(self, trainer: L.Trainer) -> SeededEpisodes:
+        policy = as_agent(trainer.lightning_module, self).acting
+        stream = Stream.TEST if trainer.testing else Stream.EVALUATION
+        return SeededEpisodes(policy, self._data.seed, stream, self.max_episode_steps, self.sampled)
+
+    def _note(
+        self, trainer: L.Trainer, scores: dict[str, float], make_env: EnvFactory, numbered: SeededEpisodes
+    ) -> None:
+        """What follows from an evaluation during `fit`."""
+        self._metrics, self._evaluations, clock = scores, self._evaluations + 1, self._data.clock
+        # The validation hooks come before the row is logged.
+        trainer.callback_metrics.update({k: torch.tensor(v, dtype=torch.float64) for k, v in scores.items()})
+        reached = self.stop_at_return is not None and scores[SCORE] >= self.stop_at_return
+        trainer.should_stop |= reached
+        period = self._video_period
+        if period and trainer.is_global_zero and (self._evaluations % period == 0 or clock.finished or reached):
+            self.latest_video = Path(trainer.default_root_dir) / "videos" / f"step-{clock.now}.gif"
+            film_episode(functools.partial(numbered.play, [0]), make_env, self.latest_video, self._rivals[0])
+
+    def _open(self, trainer: L.Trainer, make_env: EnvFactory, numbered: SeededEpisodes) -> dict[str, Envs]:
+        count = min(self.num_envs, -(-self._count // trainer.world_size))
         for rival in () if self._envs else self._rivals:
             name = make_opponent(rival).name
             name += f"-{len(self._envs)}" * (name in self._envs)
-            self._envs[name] = data.make_env.open(count, data.vectorization, rival)
+            self._envs[name] = make_env.open(count, self._data.vectorization, rival)
+            if self._has_own_env or trainer.state.fn != "fit":
+                numbered.check(self._envs[name])
         return self._envs
 
-    def _evaluate(self, trainer: L.Trainer, trial: SeededEpisodes) -> dict[str, float]:
+    def _evaluate(self, trainer: L.Trainer, make_env: EnvFactory, numbered: SeededEpisodes) -> dict[str, float]:
         metrics: dict[str, float] = {}
-        for name, envs in self._open(trainer).items():
-            episodes, capped = trial.play(range(trainer.global_rank, self.episodes, trainer.world_size), envs)
+        stage = "test" if trainer.testing else "eval"
+        for name, envs in self._open(trainer, make_env, numbered).items():
+            episodes, capped = numbered.play(range(trainer.global_rank, self._count, trainer.world_size), envs)
             if (capped := sum(gather(capped))) and not self._warned and trainer.is_global_zero:
                 self._warned = True
                 warnings.warn(
@@ -141,9 +199,9 @@ class Evaluation(L.Callback):
                     "(evaluation.max_episode_steps).",
                     stacklevel=1,
                 )
-            scores = score_episodes(episodes)
-            for prefix in ["eval"] * (not metrics) + [f"eval/{name}"] * (envs.seats > 1):
-                metrics.update({f"{prefix}/{key}": value for key, value in scores.items()})
+            scores = Scores.of([episode for own in gather(episodes) for episode in own]).metrics()
+            for prefix in [stage] * (not metrics) + [f"{stage}/{name}"] * (envs.seats > 1):
+                metrics.update(prefixed(prefix, scores))
         return metrics
 
     def _close(self) -> None:

@@ -1,15 +1,22 @@
 """What a DataModule cannot do itself, for want of hooks: feedback, logged rows and the end of the run."""
 
+import contextlib
+import functools
 import os
+import sys
 import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import lightning as L
 import torch
 from lit_rl.callbacks.evaluation import SCORE
 
-from lit_rl.core.contracts import ReportsMetrics
+from lit_rl.core.clock import Clock
+from lit_rl.core.contracts import Learns, ReportsMetrics, as_agent
+from lit_rl.core.lightning_internals import callback_list, datamodule_of
 from lit_rl.core.recipes import to_plain
+from lit_rl.data.base import RunData, run_data
 from lit_rl.runs.metrics_file import MetricsFile
 
 SCORED_AT = "eval/scored_at"
@@ -19,103 +26,145 @@ SMALL_NETWORK_PARAMETERS = 1_000_000
 class TrainingLoop(L.Callback):
     """Logs one row every `log_every_n_steps` updates and one at each epoch's end, against the run's clock.
 
-    The latest value of each metric is also in `trainer.callback_metrics`, for callbacks that monitor one.
+    The latest value of each metric is at once in `trainer.callback_metrics`, for callbacks that monitor one. The
+    row itself stays open until the next hook, so that what other callbacks pass to `self.log` still joins it.
     """
 
     def __init__(self) -> None:
         self.config: dict[str, Any] | None = None
+        self.undo = contextlib.ExitStack()  # puts back what was changed for the run, in the process or the Trainer
         self._last_row: dict[str, float] = {"env_steps": 0, "updates": 0, "wall_time": 0.0}
         self._latest: dict[str, float] = {}
+        self._open_row: dict[str, float] | None = None
+        self._row_ends_epoch = False
         self._earlier_time, self._started = 0.0, time.perf_counter()
-        self._threads_before: int | None = None
 
     @property
     def wall_time(self) -> float:
         """Seconds of training, over all the parts of a resumed run."""
         return self._earlier_time + time.perf_counter() - self._started
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self._data, self._clock = trainer.datamodule, trainer.datamodule.clock
-        self._sources = [x for x in (pl_module, self._data, *trainer.callbacks) if isinstance(x, ReportsMetrics)]
-        self._next_row = self._last_row["updates"] + trainer.log_every_n_steps
-        config = self.config or {
-            "model": to_plain(pl_module.arguments),
-            "data": to_plain(trainer.datamodule.arguments),
-        }
+    def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
+        agent = as_agent(pl_module, self)
+        for logger in (logger for logger in trainer.loggers if not isinstance(logger, MetricsFile)):
+            own, before = vars(logger), vars(logger).get("log_metrics")
+            self.undo.callback(own.update, {} if before is None else {"log_metrics": before})
+            self.undo.callback(own.pop, "log_metrics")
+            own["log_metrics"] = functools.partial(_log_against, lambda: agent.clock, logger.log_metrics)
+
+    def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self._trainer, self._agent, self._data = trainer, as_agent(pl_module, self), run_data(trainer)
+        self._clock = self._data.clock
+        self._agent.prepare_learner()
+        self._agent.after_each_update(self._data.feed_back)
+
+    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self._sources = [x for x in (self._agent, self._data, *callback_list(trainer)) if isinstance(x, ReportsMetrics)]
+        self._period: int = vars(trainer)["log_every_n_steps"]
+        self._next_row = self._last_row["updates"] + self._period
+        config = self.config or {"model": to_plain(self._agent.arguments), "data": to_plain(self._data.arguments)}
         for logger in trainer.loggers:
             logger.log_hyperparams(config)
             if isinstance(logger, MetricsFile):
                 logger.rewind(self._clock.unit, int(self._last_row[self._clock.unit]))
-        _publish(trainer, self._latest)
-        self._tune_cpu(pl_module)
+        publish(trainer, self._latest)
+        _tune_cpu(self._agent, self.undo)
         trainer.should_stop = self._clock.finished
         self._started = time.perf_counter()
 
-    def on_train_batch_end(self, trainer: L.Trainer, pl_module: Any, *_: Any) -> None:
-        if (errors := pl_module.updater.errors) is not None:
-            self._data.feed_back(errors)
-        # No two rows share a step count, and the epoch's last one is kept for the row with the evaluation.
-        is_due = trainer.global_step >= self._next_row
-        if is_due and self._last_row[self._clock.unit] < self._clock.now < self._clock.epoch_end:
-            self._log_row(trainer)
+    def on_train_batch_start(self, *_: object) -> None:
+        self._write_row()
 
-    def on_train_epoch_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+    def on_train_epoch_start(self, *_: object) -> None:
+        self._write_row()
+
+    def on_validation_start(self, *_: object) -> None:
+        self._write_row()
+
+    def on_train_end(self, *_: object) -> None:
+        self._write_row()
+
+    def on_train_batch_end(self, trainer: L.Trainer, *_: object) -> None:
+        clock = self._clock
+        # No two rows share a step count, and the epoch's last one is kept for the row with the evaluation.
+        if clock.updates >= self._next_row and self._last_row[clock.unit] < clock.now < clock.epoch_end:
+            self._begin_row(ends_epoch=False)
+
+    def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self._write_row()
         if self._clock.at_boundary:
-            self._log_row(trainer)
+            self._begin_row(ends_epoch=True)
+            publish(trainer, self._agent.logbook.epoch_so_far())
         if self._clock.finished:
             trainer.should_stop = True
 
-    def on_train_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        self._restore_cpu()
+    def teardown(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
+        self.undo.close()
 
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._restore_cpu()
-        if hasattr(trainer.datamodule, "close"):
-            trainer.datamodule.close()
+    def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
+        with self.undo:
+            if isinstance(data := datamodule_of(trainer), RunData):
+                self.undo.callback(data.close)
+            if trainer.world_size == 1:  # other ranks may never join in
+                self._write_row()
+
+    def on_load_checkpoint(self, trainer: L.Trainer, pl_module: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn != "fit":  # scoring a checkpoint does not take our callbacks back to it
+            for callback in callback_list(trainer):
+                if type(callback).__module__.startswith("lit_rl."):
+                    checkpoint["callbacks"].pop(callback.state_key, None)
 
     def state_dict(self) -> dict[str, Any]:
+        self._write_row()  # a checkpoint must come after the rows that it counts as written
         return {"last_row": self._last_row, "latest": self._latest, "wall_time": self.wall_time}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._last_row, self._latest = state_dict["last_row"], state_dict["latest"]
         self._earlier_time = state_dict["wall_time"]
 
-    def _log_row(self, trainer: Any) -> None:
-        before, steps, unit = self._last_row, self._clock.now, self._clock.unit
-        self._last_row = {
-            "env_steps": self._data.env_steps,
-            "updates": trainer.global_step,
-            "wall_time": self.wall_time,
-        }
-        self._next_row = trainer.global_step + trainer.log_every_n_steps
-        speed = (steps - before[unit]) / max(self._last_row["wall_time"] - before["wall_time"], 1e-9)
-        row = {**self._last_row, f"{self._clock.noun}_per_second": speed}
+    def _begin_row(self, *, ends_epoch: bool) -> None:
+        before, clock = self._last_row, self._clock
+        self._last_row = {"env_steps": clock.env_steps, "updates": clock.updates, "wall_time": self.wall_time}
+        self._next_row = clock.updates + self._period
+        speed = (clock.now - before[clock.unit]) / max(self._last_row["wall_time"] - before["wall_time"], 1e-9)
+        row = {**self._last_row, f"{clock.noun}_per_second": speed}
         for source in self._sources:
             row.update(source.take_metrics())
-        for logger in trainer.loggers:
-            logger.log_metrics(row, step=steps)
-        if SCORE in row:
-            row = {**row, SCORED_AT: steps}
-        self._latest.update(row)
-        _publish(trainer, row)
+        self._open_row, self._row_ends_epoch = row, ends_epoch
+        monitored = {**row, SCORED_AT: clock.now} if SCORE in row else row
+        self._latest.update(monitored)
+        publish(self._trainer, monitored)
 
-    def _tune_cpu(self, agent: Any) -> None:
-        self._threads_before = torch.get_num_threads()
-        size = sum(parameter.numel() for parameter in agent.parameters() if parameter.requires_grad)
-        small = size < SMALL_NETWORK_PARAMETERS and not agent.inputs.has_images
-        if agent.threads is not None or (small and "OMP_NUM_THREADS" not in os.environ):
-            torch.set_num_threads(agent.threads or 1)
-        # Adam's moments for idle units decay into denormal numbers, which slow a CPU many times over.
-        torch.set_flush_denormal(True)
-
-    def _restore_cpu(self) -> None:
-        if self._threads_before is not None:
-            torch.set_num_threads(self._threads_before)
-            torch.set_flush_denormal(False)
-            self._threads_before = None
+    def _write_row(self) -> None:
+        if (row := self._open_row) is None:
+            return
+        self._open_row = None
+        logged = self._agent.logbook.take(ends_epoch=self._row_ends_epoch)
+        self._latest.update(logged)
+        for logger in self._trainer.loggers:
+            logger.log_metrics({**row, **logged, **self._last_row}, step=int(row[self._clock.unit]))
 
 
-def _publish(trainer: L.Trainer, metrics: dict[str, float]) -> None:
-    # Not through self.log, which costs more than a small update and rounds step counts to float32.
+def publish(trainer: L.Trainer, metrics: dict[str, float]) -> None:
+    # In float64, as float32 would round step counts.
     values = torch.tensor(list(metrics.values()), dtype=torch.float64).unbind()
     trainer.callback_metrics.update(zip(metrics, values, strict=True))
+
+
+def _log_against(
+    clock: Callable[[], Clock], log_metrics: Callable[..., None], metrics: Mapping[str, float], step: int | None = None
+) -> None:
+    """Stock callbacks write to loggers directly, against Lightning's count of batches."""
+    unit, now = clock().unit, clock().now
+    log_metrics({unit: now, **metrics}, step=int(metrics.get(unit, now)))
+
+
+def _tune_cpu(agent: Learns, undo: contextlib.ExitStack) -> None:
+    undo.callback(torch.set_num_threads, torch.get_num_threads())
+    size = sum(parameter.numel() for parameter in agent.parameters() if parameter.requires_grad)
+    small = size < SMALL_NETWORK_PARAMETERS and not agent.has_images
+    if agent.threads is not None or (small and "OMP_NUM_THREADS" not in os.environ):
+        torch.set_num_threads(agent.threads or 1)
+    # Adam's moments for idle units decay into denormal numbers, which slow a CPU many times over.
+    undo.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)  # torch has no way to ask
+    torch.set_flush_denormal(True)

@@ -2,11 +2,13 @@
 
 import sys
 import time
-from typing import Any
+from typing import Any, NoReturn
 
 import lightning as L
 from lightning.pytorch import callbacks
 from tqdm.auto import tqdm
+
+from lit_rl.data.base import run_data
 
 SHOWN = {"train/return_mean": "return", "eval/return_mean": "eval"}
 
@@ -23,7 +25,7 @@ class ProgressBar(callbacks.ProgressBar):
         super().__init__()
         self.refresh_seconds = refresh_seconds or (0.2 if sys.stderr.isatty() else 30.0)
         self._enabled, self._next_refresh = True, 0.0
-        self._bar: Any = None
+        self._bar: tqdm[NoReturn] | None = None
 
     def disable(self) -> None:
         self._enabled = False
@@ -31,34 +33,35 @@ class ProgressBar(callbacks.ProgressBar):
     def enable(self) -> None:
         self._enabled = True
 
-    def on_train_start(self, trainer: Any, pl_module: L.LightningModule) -> None:
+    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         if self._enabled:
-            clock = trainer.datamodule.clock
+            clock = run_data(trainer).clock
             options: dict[str, Any] = {"unit_scale": True, "dynamic_ncols": True, "smoothing": 0.05}
             self._bar = tqdm(
                 total=clock.total, initial=clock.now, unit=f" {clock.noun}", mininterval=0, miniters=0, **options
             )
             self._next_refresh = time.monotonic() + self.refresh_seconds
 
-    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: L.Trainer, *_: object) -> None:
         if self._bar is not None and time.monotonic() >= self._next_refresh:
-            self._draw(trainer)
+            self._draw(self._bar, trainer)
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self.on_train_batch_end(trainer)
 
     def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         if self._bar is not None:
-            self._draw(trainer)
+            self._draw(self._bar, trainer)
             self._bar.close()
             self._bar = None
 
     def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
         self.on_train_end(trainer, pl_module)
 
-    def _draw(self, trainer: Any) -> None:
-        metrics = trainer.callback_metrics
-        shown = [f"{label}={float(metrics[name]):.4g}" for name, label in SHOWN.items() if name in metrics]
-        self._bar.set_postfix_str(", ".join(shown), refresh=False)
-        self._bar.update(min(trainer.datamodule.clock.now, self._bar.total) - self._bar.n)
+    def _draw(self, bar: "tqdm[NoReturn]", trainer: L.Trainer) -> None:
+        metrics, clock = trainer.callback_metrics, run_data(trainer).clock
+        shown = {label: float(metrics[name]) for name, label in SHOWN.items() if name in metrics}
+        values = {**shown, **trainer.progress_bar_metrics}
+        bar.set_postfix_str(", ".join(f"{label}={value:.4g}" for label, value in values.items()), refresh=False)
+        bar.update(min(clock.now, clock.total) - bar.n)
         self._next_refresh = time.monotonic() + self.refresh_seconds

@@ -3,9 +3,14 @@
 from typing import Any
 
 import lightning as L
+from torch import Tensor
 
+from lit_rl.core.contracts import Learns, as_agent
 from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.data.base import run_data
+from lit_rl.data.online import OnlineData
 from lit_rl.envs.games.opponents import AgentOpponent, Pool
+from lit_rl.envs.python.batching import PythonEnvs
 
 
 class SelfPlay(L.Callback):
@@ -24,23 +29,24 @@ class SelfPlay(L.Callback):
         """
         self.every_steps, self.pool_size = check_count("every_steps", every_steps), check_count("pool_size", pool_size)
         self.share, self.epsilon = check_number("share", share, "[0, 1]"), check_number("epsilon", epsilon, "[0, 1]")
-        self.pool: list[Any] = []
-        self._saved: list[dict[str, Any]] = []
+        self.pool: list[Learns] = []
+        self._saved: list[dict[str, Tensor]] = []
         self._taken = self._taken_at = 0
 
-    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        self._data = trainer.datamodule
-        if getattr(getattr(self._data, "envs", None), "seats", 1) == 1:
+    def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        data = run_data(trainer)
+        if not (isinstance(data, OnlineData) and isinstance(data.envs, PythonEnvs) and data.envs.seats > 1):
             raise ConfigError("SelfPlay needs a turn-based PettingZoo game that is not cooperative.")
-        self.pool = [pl_module.snapshot(weights) for weights in self._saved[: self.pool_size]]
+        self._agent, self._clock, self._envs = as_agent(pl_module, self), data.clock, data.envs
+        self.pool = [self._agent.snapshot(weights) for weights in self._saved[: self.pool_size]]
         self._saved = []
         self._hand_out()
 
-    def on_train_batch_end(self, trainer: L.Trainer, pl_module: Any, *_: Any) -> None:
-        if self._data.env_steps // self.every_steps > self._taken_at // self.every_steps:
-            place = self._taken % self.pool_size if len(self.pool) == self.pool_size else len(self.pool)
-            self.pool[place : place + 1] = [pl_module.snapshot()]
-            self._taken, self._taken_at = self._taken + 1, self._data.env_steps
+    def on_train_batch_end(self, *_: object) -> None:
+        if self._clock.env_steps // self.every_steps > self._taken_at // self.every_steps:
+            position = self._taken % self.pool_size if len(self.pool) == self.pool_size else len(self.pool)
+            self.pool[position : position + 1] = [self._agent.snapshot()]
+            self._taken, self._taken_at = self._taken + 1, self._clock.env_steps
             self._hand_out()
 
     def state_dict(self) -> dict[str, Any]:
@@ -50,5 +56,5 @@ class SelfPlay(L.Callback):
         self._saved, self._taken, self._taken_at = (state_dict[name] for name in ("pool", "taken", "taken_at"))
 
     def _hand_out(self) -> None:
-        members = [AgentOpponent(agent, "snapshot", self.epsilon) for agent in self.pool]
-        self._data.envs.call_all("set_pool", Pool(members, self.share))
+        members = [AgentOpponent(agent.acting, "snapshot", self.epsilon) for agent in self.pool]
+        self._envs.call_all("set_pool", Pool(members, self.share))

@@ -35,7 +35,7 @@ class StopSignals:
             number, handler = self._replaced.popitem()
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def _note(self, number: int, frame: Any) -> None:
+    def _note(self, number: int, frame: object) -> None:
         if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait
         self.received = number

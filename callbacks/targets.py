@@ -1,29 +1,31 @@
 """Target networks."""
 
-from typing import Any
-
 import lightning as L
-import torch
 from torch import Tensor, nn
 
+from lit_rl.core.contracts import Learns, as_agent
 from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.core.lightning_internals import callbacks_of
+from lit_rl.core.torch_internals import copy_each_, lerp_each_
 
 
 class _Following(L.Callback):
     tau: float | None = None
     every_updates: int | None = None
 
-    def pairs(self, trainer: Any, pl_module: Any) -> list[tuple[nn.Module, nn.Module]]:
+    def pairs(self, trainer: L.Trainer, pl_module: L.LightningModule) -> list[tuple[nn.Module, nn.Module]]:
         """The agent's own networks, except those that a callback names."""
-        named = [c for c in trainer.callbacks if isinstance(c, TargetUpdate) and c.target is not None]
+        named = [callback for callback in callbacks_of(trainer, TargetUpdate) if callback.target is not None]
         taken = [target for callback in named for _, target in callback.pairs(trainer, pl_module)]
-        return [(online, target) for online, target in pl_module.target_pairs() if target not in taken]
+        return [(online, target) for online, target in as_agent(pl_module, self).target_pairs() if target not in taken]
 
-    def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if self.tau is None and self.every_updates is None and hasattr(pl_module, "target_tau"):
-            self._tau, self._period = pl_module.target_tau, pl_module.target_every_updates
-        else:
-            self._tau, self._period = self.tau or 1.0, self.every_updates or 1
+    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        agent = pl_module if isinstance(pl_module, Learns) else None
+        schedule = agent.target_schedule() if agent and self.tau is None and self.every_updates is None else None
+        self._tau, self._period = schedule or (self.tau or 1.0, self.every_updates or 1)
+        self._has_learner = agent is not None
+        if agent is not None:
+            agent.after_each_update(lambda update: self._follow(update.number))
         self._blended: tuple[list[Tensor], list[Tensor]] = ([], [])
         self._copied: list[tuple[Tensor, Tensor]] = []
         for online, target in self.pairs(trainer, pl_module):
@@ -38,13 +40,17 @@ class _Following(L.Callback):
                 else:
                     self._copied.append((follower, source))
 
-    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:
-        if self._period > 1 and trainer.global_step % self._period:
+    def on_train_batch_end(self, trainer: L.Trainer, *_: object) -> None:
+        if not self._has_learner:  # any other LightningModule
+            self._follow(trainer.global_step)
+
+    def _follow(self, update: int) -> None:
+        if update % self._period:
             return
         if self._tau == 1 and self._blended[0]:
-            torch._foreach_copy_(*self._blended)
+            copy_each_(*self._blended)
         elif self._blended[0]:
-            torch._foreach_lerp_(*self._blended, self._tau)
+            lerp_each_(*self._blended, self._tau)
         for follower, source in self._copied:
             follower.copy_(source)
 
@@ -81,8 +87,8 @@ class TargetUpdate(_Following):
             raise ConfigError("TargetUpdate needs both `online` and `target`, or neither.")
         self.online, self.target = online, target
 
-    def pairs(self, trainer: Any, pl_module: Any) -> list[tuple[nn.Module, nn.Module]]:
-        if self.online is None:
+    def pairs(self, trainer: L.Trainer, pl_module: L.LightningModule) -> list[tuple[nn.Module, nn.Module]]:
+        if self.online is None or self.target is None:
             return super().pairs(trainer, pl_module)
         try:
             return [(pl_module.get_submodule(self.online), pl_module.get_submodule(self.target))]

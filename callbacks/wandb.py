@@ -5,9 +5,11 @@ from typing import Any
 
 import lightning as L
 from lightning.pytorch.loggers import WandbLogger
-from lit_rl.callbacks.checkpoint import RunCheckpoint
 from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.callbacks.signals import Interrupted
+
+from lit_rl.core.lightning_internals import callbacks_of
+from lit_rl.data.base import run_data
 
 
 class WandbTracking(L.Callback):
@@ -16,17 +18,17 @@ class WandbTracking(L.Callback):
     def __init__(self) -> None:
         self._sent: Path | None = None
 
-    def on_fit_start(self, trainer: Any, pl_module: L.LightningModule) -> None:
+    def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         for run in _runs(trainer):
-            run.define_metric(trainer.datamodule.clock.unit)
-            run.define_metric("*", step_metric=trainer.datamodule.clock.unit)
+            run.define_metric(run_data(trainer).clock.unit)
+            run.define_metric("*", step_metric=run_data(trainer).clock.unit)
 
-    def on_train_epoch_end(self, trainer: Any, pl_module: L.LightningModule) -> None:
+    def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         import wandb
 
-        video = next((c.latest_video for c in trainer.callbacks if isinstance(c, Evaluation)), None)
+        video = next((callback.latest_video for callback in callbacks_of(trainer, Evaluation)), None)
         if video is not None and video != self._sent:
-            self._sent, clock = video, trainer.datamodule.clock
+            self._sent, clock = video, run_data(trainer).clock
             for run in _runs(trainer):
                 run.log({"eval/video": wandb.Video(str(video), format="gif"), clock.unit: clock.now})
 
@@ -34,11 +36,11 @@ class WandbTracking(L.Callback):
         if isinstance(exception, Interrupted):
             self.on_train_end(trainer, pl_module)
 
-    def on_train_end(self, trainer: Any, pl_module: L.LightningModule) -> None:
+    def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         import wandb
 
         saver = trainer.checkpoint_callback
-        best = saver.best_path if isinstance(saver, RunCheckpoint) else Path(getattr(saver, "best_model_path", ""))
+        best = Path(getattr(saver, "best_model_path", ""))
         for run in _runs(trainer) if best.is_file() else ():
             metadata = {"score": getattr(saver, "best_score", None)}
             artifact = wandb.Artifact(f"model-{run.id}", type="model", metadata=metadata)

@@ -41,6 +41,7 @@ AGENTS = {
     "CQNAS": ("Pendulum-v1", {"plan_length": 2}),
     "SAC": ("Pendulum-v1", {}),
     "R2D2": ("Taxi-v4", {"recurrence": {"cell": "gru", "hidden_size": 8, "sequence_length": 4, "burn_in": 2}}),
+    "TD3": ("Pendulum-v1", {"prioritized": True, "actor_every_updates": 3}),
     "DQN": ("Taxi-v4", {}),
     "QRDQN": ("LunarLander-v3", {}),
     "C51": ("CartPole-v1", {}),
@@ -184,7 +185,7 @@ def in_turn(*makers):
 
 def all_transitions(data, **needs):
     """Every stored transition, oldest first."""
-    from lit_rl.core.contracts import DataNeeds
+    from lit_rl.core.needs import DataNeeds
     from lit_rl.data.replay.windows import make_windows
 
     storage = getattr(data, "storage", data)

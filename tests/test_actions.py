@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import lit_rl
 from lit_rl.acting.codecs import make_codec
-from lit_rl.core.contracts import Exploring
+from lit_rl.acting.exploration import Moment
 from lit_rl.spaces import ActionLayout
 
 
@@ -67,13 +67,13 @@ def test_epsilon_follows_its_schedule_and_never_picks_an_illegal_action():
     codec, rng = make_codec(None, ActionLayout(spaces.Discrete(3)), "DQN"), np.random.default_rng(0)
     greedy, mask = np.zeros((4000, 1), np.int64), np.tile([True, False, True], (4000, 1))
     for step, epsilon in [(0, 1), (50, 0.6), (100, 0.2), (999, 0.2)]:
-        actions = lit_rl.EpsilonGreedy(1, 0.2, 100).perturb(greedy, mask, codec, Exploring(step, rng), {})
+        actions = lit_rl.EpsilonGreedy(1, 0.2, 100).perturb(greedy, mask, codec, Moment(step, rng), {})
         assert set(actions.flat) == {0, 2}
         assert (actions == 2).mean() == pytest.approx(epsilon / 2, abs=0.03)
 
 
 def test_a_random_action_is_held_until_it_turns_illegal():
-    codec, now = make_codec(None, ActionLayout(spaces.Discrete(3)), "DQN"), Exploring(0, np.random.default_rng(0))
+    codec, now = make_codec(None, ActionLayout(spaces.Discrete(3)), "DQN"), Moment(0, np.random.default_rng(0))
     exploration = lit_rl.EpsilonZGreedy(1, 0, 1)
     greedy, state = np.zeros((4000, 1), np.int64), exploration.initial_state(4000, codec)
     first = exploration.perturb(greedy, np.tile([False, True, True], (4000, 1)), codec, now, state)
@@ -87,7 +87,7 @@ def test_a_random_action_is_held_until_it_turns_illegal():
 def test_gaussian_noise_scales_with_the_bounds():
     codec = lit_rl.CoarseToFine().bind(box([-1, 0], [1, 100]))
     greedy = np.tile(np.float32([0, 50]), (4000, 1))
-    noisy = lit_rl.GaussianNoise(0.1).perturb(greedy, None, codec, Exploring(0, np.random.default_rng(0)), {})
+    noisy = lit_rl.GaussianNoise(0.1).perturb(greedy, None, codec, Moment(0, np.random.default_rng(0)), {})
     assert noisy.std(0) == pytest.approx([0.1, 5], rel=0.05)
 
 

@@ -94,7 +94,7 @@ class Scripted(Evaluation):
         super().__init__(**options)
         self.scores = scores
 
-    def _evaluate(self, trainer, trial):
+    def _evaluate(self, trainer, *_):
         return {"eval/return_mean": self.scores[trainer.datamodule.env_steps // 50 - 1]}
 
 

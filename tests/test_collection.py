@@ -51,9 +51,10 @@ def test_rebuilt_stacks_equal_those_acted_on():
     seen = []
 
     class Watching(lit_rl.DQN):
-        def select_actions(self, obs, *rest):
-            seen.extend(obs[""].copy())
-            return super().select_actions(obs, *rest)
+        def on_train_start(self):
+            super().on_train_start()
+            decide = self.acting.decide
+            self.acting.decide = lambda shown, *rest: seen.extend(shown.obs[""].copy()) or decide(shown, *rest)
 
     env = functools.partial(tasks.Noise, spaces.Box(0, 255, (6, 6), np.uint8))
     data = fit(Watching(**SMALL), env, 60, num_envs=1, frame_stack=4)

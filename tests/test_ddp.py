@@ -55,7 +55,8 @@ def test_uneven_ranks_stay_equal_and_average_their_gradients():
     agent.load_state_dict(dumps[0]["first"]["weights"])
     halves = [dump["first"]["batch"] for dump in dumps]
     joined = from_fields(lit_rl.Transition, {name: torch.cat([half[name] for half in halves]) for name in halves[0]})
-    agent.updater.compute(joined, torch.Tensor.backward)
+    agent.observe(joined)
+    agent.loss(joined).total.backward()
     alone = {name: parameter.grad for name, parameter in agent.named_parameters() if parameter.requires_grad}
     torch.testing.assert_close(dumps[1]["first"]["gradients"], alone, rtol=1e-4, atol=1e-5)
 

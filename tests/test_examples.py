@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import tasks
+import torch
 from helpers import TINY_RUN, cli, fit, succeed
 from test_resume import assert_same_run, stop_at
 
@@ -41,7 +42,7 @@ def test_the_new_agent_is_short_learns_its_value_and_resumes_exactly():
 
     assert len((EXAMPLES / "new_agent.py").read_text().splitlines()) < 60
     fit(agent := ExpectedSarsa(temperature=1, gamma=0.5, lr=0.01, target_tau=0.5), tasks.Corridor, 1500)
-    values = agent.critic(agent.features(agent.updater.tensors(agent.query(0, [1] * 3).obs, None, {})[0]))
+    values = agent.critic(agent.features(torch.tensor([0])))
     assert values[0].tolist() == pytest.approx([0.5 * (1 + 0.731)] * 3, abs=0.03)  # softmax(1, 2) takes 2 at 73.1%
     flags = [*NEW_AGENT, "--evaluation.max_episode_steps=5"]
     succeed("fit", *flags, "--run_dir=whole")

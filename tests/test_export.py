@@ -10,6 +10,8 @@ from gymnasium.vector.utils import batch_space
 from helpers import CARTPOLE, SMALL, agent_names, fit, refuse, succeed
 
 import lit_rl
+from lit_rl.core.batches import map_fields
+from lit_rl.core.contracts import Observed
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import follow, walk
 
@@ -26,6 +28,7 @@ CASES = {
     "R2D2": ("R2D2", {"recurrence": {**MEMORY, "layers": 2}}, VECTOR, CHOICES),
     "PPO": ("PPO", {}, VECTOR, BOX),
     "IC3Net": ("IC3Net", {"communication_passes": 2}, VECTOR, CHOICE),
+    "TD3": ("TD3", {}, VECTOR, BOX),
     "BCQ": ("BCQ", {"constraint": {"threshold": 0.9}}, VECTOR, CHOICE),
     "CQL": ("CQL", {"ensemble": {"members": 2}}, VECTOR, CHOICE),
     "DQN": ("DQN", {"codec": lit_rl.GriddedBox([3, 5])}, VECTOR, BOX),
@@ -49,7 +52,7 @@ def make(name):
     for parameter in agent.parameters():
         torch.nn.init.normal_(parameter, std=0.4)
     agent.inputs.observe(
-        agent.updater.tensors(agent.query(sample(observations, 50), mask_for(agent, 50)).obs, None, {})[0]
+        agent.acting.tensors(Observed(agent.spaces.observations.to_batch(sample(observations, 50))[0]), {})[0]
     )
     return agent
 
@@ -70,7 +73,7 @@ def named(kind, space, value):
     return {".".join([kind, *path]): follow(value, path) for path, _ in walk(space)}
 
 
-@pytest.mark.parametrize("name", agent_names(list(CASES)[:7], CASES))
+@pytest.mark.parametrize("name", agent_names(list(CASES)[:8], CASES))
 def test_onnxruntime_and_torch_export_give_the_actions_of_predict(name):
     agent = make(name)
     inputs, outputs = lit_rl.export(agent, "policy.onnx")
@@ -83,9 +86,15 @@ def test_onnxruntime_and_torch_export_give_the_actions_of_predict(name):
     agent.spaces.observation_space.seed(0)
     for run, size in [(run, teams * agent.spaces.team_size) for run in runners for teams in (1, 17)]:
         state, theirs, seen = None, {f"state.{key}": zeros for key, zeros in agent.initial_state(size).items()}, []
+        memory = {}
         for step in range(3):
             obs, mask = sample(agent.spaces.observation_space, size), mask_for(agent, size)
             actions, state = agent.predict(obs, state, action_masks=mask, reward=step)
+            tensors = map_fields(torch.tensor, dict(obs) if isinstance(obs, dict) else obs)
+            if "last_reward" in memory:
+                memory["last_reward"] = torch.full((size, 1), float(step))
+            called = agent(tensors, None if mask is None else torch.tensor(mask), memory)
+            torch.testing.assert_close(called, map_fields(torch.tensor, actions), atol=1e-4, rtol=0)
             given = {**named("obs", agent.spaces.observation_space, obs), "action_mask": mask, **theirs}
             given["state.last_reward"] = np.full((size, 1), step, np.float32)
             leading = (-1, 2) if agent.rows_interact else (-1,)

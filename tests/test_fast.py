@@ -27,7 +27,7 @@ from helpers import (
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 
 import lit_rl
-from lit_rl.learning.compilation import INDUCTOR_REORDERS_DRAWS, compile_function
+from lit_rl.learning.compilation import INDUCTOR_REORDERS_DRAWS, compile_trace, trace
 
 pytestmark = pytest.mark.filterwarnings("error:The fast path")
 
@@ -42,7 +42,7 @@ def train(name, fast, folder, steps=120, source=None, device="cpu"):
     """The agent, and how many graphs it had made after each update."""
     agent, graphs = make_agent(name, fast=fast, **OPTIONS), []
     count = L.pytorch.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: graphs.append(fast and agent.updater.fast_path.compilations)
+        on_train_batch_end=lambda *_: graphs.append(fast and agent.run_state.fast_path.compilations)
     )
     trainer = make_trainer(
         count, RunCheckpoint(folder), Evaluation(3, max_episode_steps=3), accelerator=device, devices=1
@@ -61,7 +61,7 @@ def test_it_matches_the_default_path_and_their_checkpoints_interchange(name):
     default, _ = train(name, False, "default")
     train(name, False, "mixed", 40)
     _, graphs = train(name, True, "mixed", 80, "mixed/last.ckpt")
-    assert graphs == [2] * 10  # one for acting and one for the update, made once
+    assert graphs[2:] == [3 if name == "TD3" else 2] * 8  # one for acting and one for each phase, made once
     mixed, _ = train(name, False, "mixed", 120, "mixed/last.ckpt")
     assert mixed.global_step == 20
     assert_close(default, mixed)
@@ -77,7 +77,7 @@ def test_random_draws_keep_their_order_when_the_first_is_used_last(lifted, monke
         return [(inputs[0] + second) @ weight @ weight * first]
 
     inputs, results = [torch.ones(4, 4)], []
-    for version in (function, compile_function(function, inputs, [weight])):
+    for version in (function, compile_trace(trace(function, inputs, [weight]), inputs, [weight])):
         torch.manual_seed(0)
         results.append(version(inputs)[0])
     torch.testing.assert_close(*results)

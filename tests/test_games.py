@@ -49,7 +49,7 @@ def test_the_perfect_player_never_loses_and_draws_against_itself():
     def result(seed, choose):
         steps = envs.reset([0], [seed])
         while not steps.episodes[0]:
-            move = choose({"observation": steps.obs["observation"][0]}, steps.mask[0], rng)
+            move = choose({"observation": steps.observed.obs["observation"][0]}, steps.observed.mask[0], rng)
             steps = envs.step([0], np.array([[move]]))
         return steps.episodes[0].result
 
@@ -59,8 +59,8 @@ def test_the_perfect_player_never_loses_and_draws_against_itself():
 
 def test_self_play_keeps_a_ring_of_frozen_snapshots_and_plays_them(monkeypatch):
     agent, pool, movers = lit_rl.DQN(**SMALL), SelfPlay(every_steps=40, pool_size=2, share=1), []
-    select = lit_rl.DQN.select_actions
-    monkeypatch.setattr(lit_rl.DQN, "select_actions", lambda self, *rest: movers.append(self) or select(self, *rest))
+    advance = lit_rl.DQN.advance
+    monkeypatch.setattr(lit_rl.DQN, "advance", lambda self, *rest: movers.append(self) or advance(self, *rest))
     fit(agent, "classic/tictactoe-v3", 200, [pool])
     assert len(set(movers) - {agent}) == 4 and len(pool.pool) == 2  # the fifth came with the last update
     assert_same_weights(agent.critic, pool.pool[0].critic)

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 import tasks
+import torch
 from gymnasium import spaces
 from helpers import learn
 
@@ -160,8 +161,7 @@ def test_discrete_sac_learns_the_soft_optimum_under_masks():
     agent = learn(lit_rl.SAC, tasks.Corridor, 200, gamma=0.5, temperature=1, learn_temperature=False)
     actions, _ = agent.predict(np.ones(3000, int), deterministic=False, action_masks=np.tile([1, 0, 1], (3000, 1)))
     assert np.bincount(actions) / 3000 == pytest.approx([1 / (1 + np.e), 0, np.e / (1 + np.e)], abs=0.04)
-    obs = agent.updater.tensors({"": np.array([0])}, None, {})[0]
-    values = agent.critic(agent.features(obs), None, None, False).values
+    values = agent.critic(agent.features(torch.tensor([0])), None).values
     np.testing.assert_allclose(values.detach(), 0.5 * np.log(np.e + np.e**2), atol=0.05)
 
 

@@ -12,8 +12,6 @@ from helpers import SMALL, all_transitions, fit
 from test_functional import quantile_twin
 
 import lit_rl
-from lit_rl.agents.q.encoding import of_transitions
-from lit_rl.agents.q.loss import q_target
 from lit_rl.networks.heads import Returns
 from lit_rl.networks.layers import Layers
 
@@ -31,7 +29,7 @@ def trained(agent, env=MASKED):
 def outputs(agent, critic, obs, mask, learning=False):
     """Atoms and weights `[B, K, N]`, and the raw prediction."""
     with torch.no_grad():
-        prediction = critic(agent.features(obs), agent.codec.legal(mask), None, learning)
+        prediction = critic(agent.features(obs), agent.codec.legal(mask), None, learning=learning)
     return *(field[:, 0].double().numpy() for field in agent.head.returns(prediction).in_full()), prediction
 
 
@@ -89,7 +87,7 @@ def test_the_cqn_loss_matches_a_twin_that_zooms_level_by_level():
         for level in range(3):
             interval = torch.cat([(low + high) / 2, torch.eye(3)[level].expand(12, 3)], 1)
             hidden = critic.trunk(critic.from_features(obs) + critic.from_interval(interval))
-            q = critic.readout(hidden, None, False).values[..., 0]
+            q = critic.readout(hidden, None).values[..., 0]
             bins.append(q.argmax(-1) if path is None else path[level])
             values.append(q.gather(-1, bins[-1][..., None])[..., 0])
             low, high = low + bins[-1] * (high - low) / 3, low + (bins[-1] + 1) * (high - low) / 3
@@ -118,7 +116,7 @@ def test_each_part_of_sac_gets_the_gradient_of_its_own_loss_alone():
         return raw.tanh(), density.sum(-1)
 
     def q(critic, obs, action):
-        return critic(torch.cat([obs, action], 1), None, None, False).values.view(2, 12)
+        return critic(torch.cat([obs, action], 1), None).values.view(2, 12)
 
     alpha = agent.temperature.log.exp().item()
     (action, density), (next_action, next_density) = sample(batch.obs), sample(batch.next_obs)
@@ -139,17 +137,16 @@ def test_each_part_of_sac_gets_the_gradient_of_its_own_loss_alone():
 def test_no_choice_in_a_target_rests_on_random_fractions(options):
     agent = lit_rl.IQN(**SMALL, **options)
     batch = trained(agent)
-    first, second = (
-        q_target(agent, of_transitions(batch, agent), agent.codec.legal(batch.mask), batch.action) for _ in range(2)
-    )
+    steps = agent.encode(batch)
+    first, second = (agent.q_loss.rule(steps, agent.q_loss.bins(steps)) for _ in range(2))
     assert torch.equal(first.atoms, second.atoms)
 
 
 def test_sac_shows_its_critics_nothing_new_in_a_fixed_dimension():
     agent = lit_rl.SAC(**SMALL)
     batch = trained(agent, functools.partial(tasks.Noise, None, spaces.Box(np.float32([0, 3]), np.float32([1, 3]))))
-    assert not agent.actor(batch.obs)[0][:, 1].any() and not agent.actor.to_unit(batch.action)[:, 1].any()
-    assert (batch.action[:, 1] == 3).all() and agent.actor.free_dims == 1
+    assert not agent.actor(batch.obs)[0][:, 1].any() and not agent.actor.scale.to_unit(batch.action)[:, 1].any()
+    assert (batch.action[:, 1] == 3).all() and agent.actor.scale.free_dims == 1
 
 
 def test_truncation_drops_the_highest_pooled_quantiles():

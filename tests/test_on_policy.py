@@ -18,6 +18,7 @@ from lit_rl.callbacks import Evaluation
 
 import lit_rl
 from lit_rl import functional as maths
+from lit_rl.core.contracts import Observed
 from lit_rl.envs import PredatorPrey, TrafficJunction
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.evaluation.episodes import play_episodes
@@ -81,7 +82,7 @@ def test_the_gridded_head_serves_any_number_of_rows():
     layout = ActionLayout(spaces.Box(-2, 2, (3,)))
     policy = make_policy(1, layout, lit_rl.GriddedBox([5, 5, 2]), 1, 1)
     assert policy.to_action(torch.tensor([[0, 2, 1]] * 4)).tolist() == [[-2, 0, 2]] * 4
-    choices = policy.choose(torch.zeros(500, 1), None, True)
+    choices = policy.choose(torch.zeros(500, 1), None, exploring=True)
     assert [len(column.unique()) for column in choices.T] == [5, 5, 2]
     assert policy.assess(torch.zeros(500, 1), None, choices)[0].tolist() == pytest.approx([-math.log(50)] * 500)
 
@@ -178,9 +179,11 @@ def test_a_closed_gate_or_an_absent_player_has_no_effect_on_the_others(recurrent
     agent.core.register_forward_hook(lambda _, __, output: heard.append(output[0][:2]))
     for secret in (1, 5):
         state = {name: np.ones_like(array) for name, array in agent.initial_state(3).items()}
-        state["talking"][2], state["absent"][:, 0] = talks, [0, 0, not present]
+        state["talking"][2] = talks
         state.get("hidden", np.zeros(3))[2] = secret
-        agent.updater.act({"": np.float32([[0, 1], [1, 0], [secret, 0]])}, None, state, False)
+        agent.acting.decide(
+            Observed({"": np.float32([[0, 1], [1, 0], [secret, 0]])}, alive=np.array([True, True, present])), state
+        )
     assert torch.equal(*heard) != is_heard
 
 
@@ -196,9 +199,9 @@ def test_learning_sees_the_hidden_states_that_acting_had(env, options):
     """So a place's memory and gate are cleared alike in both, when a new car takes it."""
     agent, acted = lit_rl.IC3Net(8, lr=1e-30, **options), []
 
-    def choose(hidden, *rest):
+    def choose(hidden, *rest, **options):
         acted.append(hidden.clone())
-        return type(agent.policy).choose(agent.policy, hidden, *rest)
+        return type(agent.policy).choose(agent.policy, hidden, *rest, **options)
 
     spy = L.pytorch.callbacks.LambdaCallback(on_train_start=lambda *_: setattr(agent.policy, "choose", choose))
     (batch,) = train(agent, env, 1, spy, num_envs=6)
@@ -220,7 +223,7 @@ def test_predict_with_infos_follows_the_policy_that_is_evaluated():
     env, state, evaluated = TrafficJunction(add_rate=0.9), None, []
     envs = EnvFactory(TrafficJunction, {"add_rate": 0.9}).open(1)
     play_episodes(
-        agent, envs, [3], watch=lambda _, steps, state: evaluated.append((steps.stayed, state["hidden"].copy()))
+        agent.acting, envs, [3], watch=lambda _, steps, state: evaluated.append((steps.stayed, state["hidden"].copy()))
     )
     obs, infos = env.reset(seed=3)
     for stayed, hidden in evaluated[1:]:

@@ -15,6 +15,7 @@ from lit_rl.cli.main import COMMANDS
 from lit_rl.runs.files import FORMAT_VERSION
 
 METHODS = ("predict", "q_values", "return_distribution", "initial_state", "features", "target_features")
+LATER_METHODS = ("forward", "init_from", "phases", "lr_scales", "make_exploration", "advance", "make_networks", "act")
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMATS = [FIXTURES / f"format-{version}" for version in range(1, FORMAT_VERSION + 1)]
 
@@ -41,9 +42,11 @@ def test_a_stored_run_resumes_to_where_it_did(folder):
 
 def public_interface():
     """Each export, documented method and command, with the names of its arguments in order."""
-    homes = (lit_rl, lit_rl.callbacks, lit_rl.envs, lit_rl.functional)
+    homes = (lit_rl, lit_rl.callbacks, lit_rl.envs, lit_rl.functional, lit_rl.networks)
     exports = {f"{home.__name__}.{name}": getattr(home, name) for home in homes for name in home.__all__}
     exports.update({f"lit_rl.QAgent.{name}": getattr(lit_rl.QAgent, name) for name in METHODS})
+    exports.update({f"lit_rl.Agent.{name}": getattr(lit_rl.Agent, name) for name in LATER_METHODS})
+    exports.pop("lit_rl.Observation")  # a type alias
     interface = {name: arguments_of(value) for name, value in exports.items() if callable(value)}
     for command in sorted(set(COMMANDS) - {"fit"}):
         interface[f"lit-rl:{command}"] = sorted(set(re.findall(r"--\w+", succeed(command, "--help"))))
@@ -61,6 +64,12 @@ def arguments_of(value):
 
 
 def test_released_names_and_arguments_remain():
-    """A new export, or a new argument after the others, is added to interface.txt. Nothing is taken out."""
-    released = {name: rest for name, *rest in map(str.split, (FIXTURES / "interface.txt").read_text().splitlines())}
-    assert public_interface() == released
+    """A new export gets a line in interface.txt, and one with new arguments a further line. No line is changed."""
+    lines, interface = list(map(str.split, (FIXTURES / "interface.txt").read_text().splitlines())), public_interface()
+    assert interface == {name: arguments for name, *arguments in lines}
+    for name, *arguments in lines:
+        if name.startswith("lit-rl:"):
+            assert set(arguments) <= set(interface[name]), name
+        else:  # those before `kwargs` may be passed by position
+            own = arguments[: arguments.index("kwargs")] if "kwargs" in arguments else arguments
+            assert interface[name][: len(own)] == own and set(arguments) <= set(interface[name]), name

@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 import lit_rl
 from lit_rl import functional as maths
-from lit_rl.agents.q.encoding import of_sequences, sequence_errors
+from lit_rl.acting.exploration import Moment
+from lit_rl.agents.q.loss import sequence_errors
 from lit_rl.core.batches import fields_of, from_fields
-from lit_rl.core.contracts import SequenceNeeds
+from lit_rl.core.needs import SequenceNeeds
 from lit_rl.data.replay.storage import Storage
 from lit_rl.spaces import Spaces
 
@@ -113,8 +114,8 @@ def frozen(env, **memory):
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
 def test_stepping_one_at_a_time_equals_the_batched_unroll(cell):
     agent, batch = frozen(functools.partial(tasks.Noise, masked=True), cell=cell, layers=2, sequence_length=None)
-    steps = of_sequences(batch, agent)
-    unrolled = agent.utility(agent.critic(steps.features(False), agent.codec.legal(steps.mask), None, False))
+    steps = agent.encode(batch)
+    unrolled = agent.values.utility(agent.critic(steps.features.online(), agent.codec.legal(steps.mask)))
     for row, episode in enumerate(batch):
         state = None
         for time in range(episode.length):
@@ -131,8 +132,8 @@ def test_a_stored_state_or_a_burn_in_carries_the_episode_so_far_into_a_sequence(
     for memory in ({"sequence_length": None}, {"sequence_length": 2, "stride": 2, **start}):
         torch.manual_seed(0)
         agent, batch = frozen(env, **memory)
-        steps = of_sequences(batch, agent)
-        features.append(steps.features(False)[steps.real.flatten()].sort(0).values)
+        steps = agent.encode(batch)
+        features.append(steps.features.online()[steps.real.flatten()].sort(0).values)
     torch.testing.assert_close(*features, atol=1e-3, rtol=0)
 
 
@@ -223,6 +224,6 @@ def test_nested_stacked_images_train():
 def test_the_ladder_gives_each_environment_its_own_epsilon():
     agent = lit_rl.DQN(exploration=lit_rl.EpsilonLadder(0.8, 0.05))
     data = fit(agent, tasks.Noise, 3, num_envs=3)
-    now = data._exploring()._replace(places=data._exploring().places.repeat(4000))
+    now = Moment(0, np.random.default_rng(0), data._exploring().ladder.repeat(4000))
     taken = agent.exploration.perturb(np.full((12000, 1), -1), None, agent.codec, now, {})
     assert (taken >= 0).reshape(3, -1).mean(1) == pytest.approx([0.8, 0.2, 0.05], abs=0.02)

@@ -97,8 +97,8 @@ def test_a_sampler_draws_exactly_the_usable_transitions(sampler, seed, envs, sta
     def sometimes_sample(writer):
         row_samplers[:] = row_samplers or [sampler.bind(writer.storage)]
         if rng.random() < 0.3:
-            row_samplers[0].sample(rng, 4, 0)
-            row_samplers[0].feed_back(rng.uniform(0.5, 2, 4))
+            slots, _ = row_samplers[0].sample(rng, 4, 0)
+            row_samplers[0].feed_back(writer.storage.ids_of(slots), rng.uniform(0.5, 2, 4))
 
     writer = random_writer(seed, envs, stack, steps, sometimes_sample)
     slots, _ = row_samplers[0].sample(rng, 2000, 0)
@@ -153,7 +153,7 @@ def two_priorities(**options):
     row_sampler = lit_rl.PrioritizedSampler(alpha=1, epsilon=1e-20, **options).bind(writer.storage)
     rng = np.random.default_rng(0)
     assert row_sampler.sample(rng, 2, 0)[0].tolist() == [0, 1]
-    row_sampler.feed_back(np.array([1.0, 3.0]))
+    row_sampler.feed_back(np.arange(2), np.array([1.0, 3.0]))
     return writer, row_sampler, rng
 
 
@@ -168,14 +168,15 @@ def test_priorities_set_frequencies_and_annealed_weights():
 def test_a_nan_priority_raises():
     _, row_sampler, _ = two_priorities()
     with pytest.raises(lit_rl.DivergenceError):
-        row_sampler.feed_back(np.array([1.0, np.nan]))
+        row_sampler.feed_back(np.arange(2), np.array([1.0, np.nan]))
 
 
 def test_a_late_error_leaves_the_new_row_in_its_slot_alone():
     writer, row_sampler, rng = two_priorities()
     for _ in range(5):
         writer.step(0)
-    row_sampler.feed_back(np.array([1e-9, 1e-9]))
+    row_sampler.sample(rng, 1, 0)  # another batch is drawn first
+    row_sampler.feed_back(np.arange(2), np.array([1e-9, 1e-9]))
     assert np.bincount(row_sampler.sample(rng, 400, 0)[0], minlength=5).tolist() == [100, 100, 0, 100, 100]
 
 

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.core.modules import Module
 from lit_rl.core.recipes import Part
 from lit_rl.functional import decode_bins, encode_bins
 from lit_rl.spaces import ActionLayout
 
 
-class Codec(nn.Module):
+class Codec(Module):
     """Translates between flat actions `[B, D]` and bin indices. As it is, it serves discrete spaces."""
 
     levels: int | None = None
@@ -165,6 +166,11 @@ class CoarseToFine(ActionCodec):
         return ZoomCodec(layout, int(self.levels), int(self.bins), self.tie_tolerance)
 
 
+def identity_codec(layout: ActionLayout) -> Codec:
+    """For an agent that gives the space's own actions."""
+    return Codec(layout, layout.counts if layout.discrete else np.ones(layout.dims, np.int64))
+
+
 def make_codec(codec: ActionCodec | None, layout: ActionLayout, agent: str) -> Codec:
     if codec is not None:
         return codec.bind(layout)
@@ -173,7 +179,7 @@ def make_codec(codec: ActionCodec | None, layout: ActionLayout, agent: str) -> C
             f"{agent} needs discrete actions, but the action space is {layout.space}. "
             "Use CQN or SAC, or put a grid on the space with codec=GriddedBox."
         )
-    return Codec(layout, layout.counts)
+    return identity_codec(layout)
 
 
 def check_bounded_box(layout: ActionLayout, user: str) -> None:

@@ -1,15 +1,23 @@
 """How greedy actions are disturbed during training. Schedules count environment steps."""
 
+import dataclasses
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from lit_rl.acting.codecs import Codec
-from lit_rl.core.contracts import Exploring, PolicyState
+from lit_rl.core.contracts import PolicyState
 from lit_rl.core.errors import ConfigError, check_count, check_number
 from lit_rl.core.recipes import Part
 
-STATE_PREFIX = "explore_"  # of the entries that greedy acting does without
+
+class Moment(NamedTuple):
+    """How far the run is, and the randomness to use."""
+
+    env_steps: int
+    rng: np.random.Generator
+    ladder: np.ndarray | None = None  # [B], from 0 to 1: each row's environment among those of all ranks
 
 
 class Exploration(Part):
@@ -18,11 +26,15 @@ class Exploration(Part):
     def check(self, codec: Codec) -> None:
         """Refuse an action space that this cannot explore."""
 
+    def for_trained_policy(self) -> "Exploration":
+        """What takes its place in a run that starts from trained weights."""
+        return self
+
     def initial_state(self, batch_size: int, codec: Codec) -> PolicyState:
         return {}
 
     def perturb(
-        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, state: PolicyState
     ) -> np.ndarray:
         """The flat actions `[B, D]` to take in place of `greedy`. It may replace its own entries in `state`."""
         raise NotImplementedError
@@ -51,9 +63,13 @@ class EpsilonGreedy(Exploration):
         check_count("exploration.decay_steps", self.decay_steps)
 
     def perturb(
-        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, state: PolicyState
     ) -> np.ndarray:
         return _sometimes_random(greedy, mask, codec, now, self._epsilon(now.env_steps))
+
+    def for_trained_policy(self) -> Exploration:
+        """A schedule that begins with random play is there to fill a first replay, so it is skipped."""
+        return dataclasses.replace(self, start=self.end) if self.start == 1 else self
 
     def metrics(self, env_steps: int) -> dict[str, float]:
         return {"explore/epsilon": self._epsilon(env_steps)}
@@ -87,7 +103,7 @@ class EpsilonZGreedy(EpsilonGreedy):
         return {"explore_action": held, "explore_steps": np.zeros((batch_size, 1), np.int64)}
 
     def perturb(
-        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, state: PolicyState
     ) -> np.ndarray:
         held, steps = state["explore_action"], state["explore_steps"]
         if mask is not None:
@@ -118,10 +134,10 @@ class EpsilonLadder(Exploration):
         check_number("exploration.lowest", self.lowest, f"(0, {self.highest}]")
 
     def perturb(
-        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, state: PolicyState
     ) -> np.ndarray:
-        places = 1.0 if now.places is None else now.places
-        return _sometimes_random(greedy, mask, codec, now, self.highest * (self.lowest / self.highest) ** places)
+        rung = 1.0 if now.ladder is None else now.ladder
+        return _sometimes_random(greedy, mask, codec, now, self.highest * (self.lowest / self.highest) ** rung)
 
 
 @dataclass(frozen=True)
@@ -148,7 +164,7 @@ class GaussianNoise(Exploration):
             raise ConfigError(f"GaussianNoise needs Box actions, not {codec.layout.space}. Use EpsilonGreedy.")
 
     def perturb(
-        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, state: PolicyState
+        self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, state: PolicyState
     ) -> np.ndarray:
         low, high = codec.layout.low, codec.layout.high
         noise = now.rng.standard_normal(greedy.shape, dtype=np.float32) * self._std(now.env_steps)
@@ -162,7 +178,7 @@ class GaussianNoise(Exploration):
 
 
 def _sometimes_random(
-    greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Exploring, epsilon: float | np.ndarray
+    greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, epsilon: float | np.ndarray
 ) -> np.ndarray:
     draws = now.rng.random(len(greedy))
     # Between torch's calls NumPy's run cold, and cost far more than Python's on a few numbers.

@@ -7,41 +7,50 @@ import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from gymnasium import spaces
-from torch import Tensor, nn
+from torch import Tensor
 
-from lit_rl.acting.exploration import STATE_PREFIX
-from lit_rl.agents.base import Agent
+from lit_rl.acting.actor import Networks
+from lit_rl.acting.tensor_queries import action_leaves
 from lit_rl.core.errors import ConfigError, check_new, first_line, import_extra
+from lit_rl.core.modules import Module
 from lit_rl.runs.files import replacing
+from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import walk
 
 EXAMPLE_TEAMS = 3  # the tracer would take a size of 0 or 1 as fixed
 
 
-class GreedyPolicy(nn.Module):
+class Exportable(Networks, Protocol):
+    """What exporting uses of an agent."""
+
+    spaces: Spaces
+    rows_interact: bool
+
+    def snapshot(self) -> "Exportable": ...
+
+
+class GreedyPolicy(Module):
     """Takes observation leaves, the mask and the state; gives action leaves in the space's terms, and the state.
 
     Where players talk, the batch axis is followed by one for the players.
     """
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Exportable) -> None:
         super().__init__()
         self.agent, layout = agent, agent.spaces.observations
         rows = EXAMPLE_TEAMS * agent.spaces.team_size
-        self._state = [name for name in agent.initial_state(rows) if not name.startswith(STATE_PREFIX)]
-        self._action_leaves = list(walk(agent.spaces.action_space))
+        self._state = list(agent.initial_state(rows))
         examples = {_named("obs", name): np.stack([blank] * rows) for name, blank in layout.blank().items()}
         if agent.spaces.masked:
             examples["action_mask"] = np.ones((rows, agent.spaces.actions.mask_size), bool)
         examples.update({f"state.{name}": agent.initial_state(rows)[name] for name in self._state})
         self._leading = (-1, agent.spaces.team_size) if agent.rows_interact else (-1,)
         self.examples = {name: torch.from_numpy(array).unflatten(0, self._leading) for name, array in examples.items()}
-        self.outputs = [_named("action", ".".join(map(str, path))) for path, _ in self._action_leaves]
+        self.outputs = [_named("action", ".".join(map(str, path))) for path, _ in walk(agent.spaces.action_space)]
         self.outputs += [f"next_state.{name}" for name in self._state]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -49,14 +58,15 @@ class GreedyPolicy(nn.Module):
         given, layout = dict(zip(self.examples, rows, strict=True)), self.agent.spaces.observations
         obs = layout.pack({name: given[_named("obs", name)] for name in layout.leaves})
         state = {name: given[f"state.{name}"] for name in self._state}
-        actions, state = self.agent.advance(obs, given.get("action_mask"), state, False)
-        parts = actions.split([int(np.prod(leaf.shape)) for _, leaf in self._action_leaves], -1)
-        decoded = (_in_space(part, leaf) for part, (_, leaf) in zip(parts, self._action_leaves, strict=True))
-        outputs = (*decoded, *(state[name].clone() for name in self._state))
+        actions, state, *_ = self.agent.advance(obs, given.get("action_mask"), state, False)
+        outputs = (
+            *action_leaves(actions, self.agent.spaces.action_space),
+            *(state[name].clone() for name in self._state),
+        )
         return tuple(tensor.unflatten(0, self._leading) for tensor in outputs)
 
 
-def export(agent: Agent, path: str | os.PathLike[str]) -> tuple[list[str], list[str]]:
+def export(agent: Exportable, path: str | os.PathLike[str]) -> tuple[list[str], list[str]]:
     """Write the greedy policy, for batches of any size, and return the names of its inputs and outputs in order.
 
     Args:
@@ -91,14 +101,6 @@ def export(agent: Agent, path: str | os.PathLike[str]) -> tuple[list[str], list[
 
 def _named(kind: str, leaf: str) -> str:
     return f"{kind}.{leaf}" if leaf else kind
-
-
-def _in_space(flat: Tensor, leaf: Any) -> Tensor:
-    values, dtype = flat.reshape(-1, *leaf.shape), torch.from_numpy(np.zeros(0, leaf.dtype)).dtype
-    if not isinstance(leaf, spaces.Box):
-        return (values + torch.tensor(getattr(leaf, "start", 0))).to(dtype)
-    values = (values if dtype.is_floating_point else values.round()).to(dtype)
-    return torch.minimum(torch.maximum(values, torch.tensor(leaf.low)), torch.tensor(leaf.high))
 
 
 @contextlib.contextmanager

@@ -6,35 +6,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_rl.core.contracts import ALIVE, LAST_REWARD, Leaves, PolicyState, rows_in
+from lit_rl.acting.actor import Actor
+from lit_rl.core.contracts import LAST_REWARD, Exploring, Observed, PolicyState
 from lit_rl.core.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY
 
 
 class Query(NamedTuple):
-    obs: Leaves
-    mask: np.ndarray | None
+    observed: Observed
     batched: bool
     names: dict[Any, int] | None = None  # for observations by player: each one's row
 
     def per_row(self, values: Any, dtype: Any) -> np.ndarray:
         """`[B]` from one value, one for each row, or a dictionary by player."""
         if self.names is not None and isinstance(values, Mapping):
-            rows = np.zeros(rows_in(self.obs), dtype)
+            rows = np.zeros(self.observed.rows, dtype)
             rows[list(self.names.values())] = [values.get(name, 0) for name in self.names]
             return rows
-        return np.broadcast_to(np.asarray(values, dtype), rows_in(self.obs))
+        return np.broadcast_to(np.asarray(values, dtype), self.observed.rows)
 
     def resume(self, state: PolicyState, episode_start: Any, reward: Any) -> PolicyState:
         """A copy of a caller's state, with the last reward in it, and cleared where an episode starts."""
-        if any(len(array) != rows_in(self.obs) for array in state.values()):
+        if any(len(array) != self.observed.rows for array in state.values()):
             raise ConfigError("The state is for another number of observations. Pass what the last call returned.")
         state = {name: array.copy() for name, array in state.items()}
         starts = self.per_row(False if episode_start is None else episode_start, bool)
         if LAST_REWARD in state:
             if reward is None and not starts.all():
-                warnings.warn("This agent was trained to see its last reward; pass reward.", stacklevel=3)
+                warnings.warn("This agent was trained to see its last reward; pass reward.", stacklevel=4)
             state[LAST_REWARD][:, 0] = self.per_row(0 if reward is None else reward, np.float32)
         for array in state.values():
             array[starts] = 0
@@ -43,9 +43,19 @@ class Query(NamedTuple):
     def answer(self, spaces: Spaces, actions: np.ndarray, state: PolicyState) -> tuple[Any, PolicyState | None]:
         if self.names is None:
             return spaces.actions.to_env(actions if self.batched else actions[0]), state or None
+        absent = ~np.isin(np.arange(self.observed.rows), list(self.names.values()))
         for array in state.values():
-            array[~self.obs[ALIVE]] = 0  # for whoever takes that place
+            array[absent] = 0  # for whoever takes that row
         return {name: spaces.actions.to_env(actions[row]) for name, row in self.names.items()}, state or None
+
+
+def predict(
+    actor: Actor, query: Query, state: PolicyState | None, episode_start: Any, reward: Any, *, deterministic: bool
+) -> tuple[Any, PolicyState | None]:
+    initial = actor.initial_state(query.observed.rows)
+    state = initial if state is None else query.resume({**initial, **state}, episode_start, reward)
+    decision = actor.decide(query.observed, state, None if deterministic else Exploring(actor.rng))
+    return query.answer(actor.spaces, decision.actions, decision.state)
 
 
 def apply_infos(
@@ -67,20 +77,20 @@ def read_query(spaces: Spaces, obs: Any, action_masks: Any) -> Query:
     if _is_by_player(spaces, obs):
         return _by_player(spaces, obs, action_masks or {})
     leaves, batched = spaces.observations.to_batch(obs)
-    size, actions = rows_in(leaves), spaces.actions
+    size, actions = Observed(leaves).rows, spaces.actions
     if action_masks is None and spaces.observations.holds_mask:
         action_masks = spaces.observations.current_mask(obs[MASK_KEY], actions.mask_size - spaces.can_pass)
     if action_masks is None:
         if spaces.masked:
             warnings.warn("This agent was trained with action masks; pass action_masks.", stacklevel=4)
-        return Query(leaves, None, batched)
+        return Query(Observed(leaves), batched)
     if spaces.can_pass and np.shape(action_masks)[-1] == actions.mask_size - 1:
         legal = np.asarray(action_masks, bool)
         action_masks = np.concatenate([legal, ~legal.any(-1, keepdims=True)], -1)
     mask = actions.flatten_mask(action_masks, (size,))
     if not actions.has_legal_action(mask).all():
         raise ConfigError("action_masks leaves no legal action.")
-    return Query(leaves, mask, batched)
+    return Query(Observed(leaves, mask), batched)
 
 
 def _is_by_player(spaces: Spaces, obs: Any) -> bool:
@@ -93,9 +103,9 @@ def _by_player(spaces: Spaces, obs: Mapping[Any, Any], masks: Mapping[Any, Any])
     leaves = {name: np.tile(blank, (size, *[1] * blank.ndim)) for name, blank in spaces.observations.blank().items()}
     mask = np.ones((size, spaces.actions.mask_size), bool) if spaces.masked else None
     for name, row in rows.items():
-        own = read_query(spaces, obs[name], masks.get(name))
+        own = read_query(spaces, obs[name], masks.get(name)).observed
         for leaf, array in own.obs.items():
             leaves[leaf][row] = array[0]
         if mask is not None and own.mask is not None:
             mask[row] = own.mask[0]
-    return Query({**leaves, ALIVE: np.isin(np.arange(size), list(rows.values()))}, mask, True, rows)
+    return Query(Observed(leaves, mask, np.isin(np.arange(size), list(rows.values()))), batched=True, names=rows)

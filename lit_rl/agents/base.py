@@ -1,32 +1,43 @@
-"""What all agents share: construction from spaces, acting on raw observations, and checkpoints."""
+"""The LightningModule that all agents are. It joins their networks to an actor, a learner and the Trainer."""
 
 import copy
-import inspect
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Never, Self
 
 import lightning as L
-import numpy as np
 import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from lit_rl.acting.queries import Query, apply_infos, read_query
+from lit_rl.acting import queries
+from lit_rl.acting.actor import Actor, Advanced, Behaviour, TensorState
+from lit_rl.acting.codecs import identity_codec
+from lit_rl.acting.exploration import Exploration
+from lit_rl.acting.tensor_queries import Tensors, greedy_actions
+from lit_rl.agents.fine_tuning import InitialWeights, kept_spaces
 from lit_rl.agents.resuming import check_weights_fit
-from lit_rl.agents.trainer_checks import check_trainer, take_over_clipping
-from lit_rl.callbacks.defaults import missing_callbacks
-from lit_rl.core.contracts import Exploring, Leaves, PolicyState, rows_in
-from lit_rl.core.distributed import Stream, derive_seed
-from lit_rl.core.errors import CheckpointError, ConfigError, DivergenceError, check_choice, check_count, check_number
-from lit_rl.core.recipes import Recipe, class_path, records_arguments, to_plain
-from lit_rl.data.base import RunData
-from lit_rl.learning.learner import Loss, Updater
+from lit_rl.agents.run import Run
+from lit_rl.agents.trainer_checks import callbacks_for
+from lit_rl.callbacks.defaults import put_ours_first
+from lit_rl.core import lightning_internals as internals
+from lit_rl.core.batches import Batch, Observation
+from lit_rl.core.clock import Clock
+from lit_rl.core.contracts import Learns, Loss, PolicyState, Update
+from lit_rl.core.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
+from lit_rl.core.logbook import Logbook
+from lit_rl.core.needs import DataNeeds, RolloutNeeds
+from lit_rl.core.recipes import Recipe, class_path, optional_part, records_arguments, to_plain
+from lit_rl.data.base import run_data, saved_env
+from lit_rl.envs.factory import EnvFactory
 from lit_rl.learning.optimization import Optimization
+from lit_rl.learning.phases import Phase
+from lit_rl.learning.statistics import Statistics, check_finite
 from lit_rl.networks.encoders import make_encoder
-from lit_rl.networks.inputs import Inputs
+from lit_rl.networks.inputs import Inputs, RandomShift
 from lit_rl.networks.layers import ACTIVATIONS
 from lit_rl.runs.checkpoints import AGENT_KEY, SafeCheckpointIO
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, check_format
-from lit_rl.runs.generators import global_generators, restore_global_generators, seed_global_generators
 from lit_rl.spaces import Spaces
 
 if TYPE_CHECKING:
@@ -36,15 +47,19 @@ else:
 
 
 class Agent(L.LightningModule):
-    """A subclass makes its networks in `make_networks`, and defines `loss` and `act`."""
+    """A subclass makes its networks in `make_networks`, and defines `act`, and `loss` or `phases`."""
 
-    arguments: dict[str, Any]
+    arguments: dict[str, object]
     spaces: Spaces
-    updater: Updater
+    augmentation: RandomShift | None = None
+    return_stats = ("q", "target")  # these of a loss's statistics are logged in reward units, with their range
     rows_interact = False  # whether an action depends on the other rows of its team
-    usual_data: str  # the DataModule that `lit-rl fit` trains it with
+    usual_data = "ReplayDataModule"  # the DataModule that `lit-rl fit` trains it with
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    if TYPE_CHECKING:
+        __getattr__: None  # type: ignore[assignment, misc]  # torch's would let any misspelled name pass
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         if "__init__" in vars(cls):
             cls.__init__ = records_arguments(cls.__init__)  # type: ignore[method-assign]
@@ -82,77 +97,93 @@ class Agent(L.LightningModule):
             threads: CPU threads for torch. By default one for small networks, unless OMP_NUM_THREADS is set.
         """
         super().__init__()
-        self.automatic_optimization = False
         self.gamma = check_number("gamma", gamma, "[0, 1]")
         self.optimization = Optimization(check_number("lr", lr, "(0, inf)"), optimizer, lr_scheduler)
         self.max_grad_norm = None if max_grad_norm is None else check_number("max_grad_norm", max_grad_norm, "(0, inf)")
         self.activation = check_choice("activation", activation, ACTIVATIONS)
         self.reward_scale = check_number("reward_scale", reward_scale, "(0, inf)")
         self.fast, self.threads = fast, None if threads is None else check_count("threads", threads)
-        self.env_steps = 0
         self._encoder_source, self._normalizes = encoder, normalize_obs
-        self._resumed: dict[str, Any] | None = None
-        self._rng = np.random.default_rng(torch.initial_seed())
+        self.automatic_optimization, self.clock = False, Clock()
+        self.make_env: EnvFactory | None = None  # where it was trained, for `lit_rl.evaluate`
+        self._actor: Actor | None = None
+        self._run: Run | None = None
+        self._initial_weights: InitialWeights | None = None
+        self._has_learned = False
+
+    # What a subclass defines.
 
     def make_networks(self, features: int) -> None:
         """Make all that follows the encoder, which gives `features` numbers a row."""
         raise NotImplementedError
 
-    def loss(self, batch: Any) -> Loss:
-        """The loss of a batch. For the fast path it must not depend on tensor values in Python."""
-        raise NotImplementedError
+    def loss(self, batch: Never) -> Loss:
+        """The loss of a batch, of the kind that the agent's DataModule yields."""
+        raise ConfigError(f"{type(self).__name__} must define `loss` or `phases`.")
 
-    def act(self, obs: Any, mask: Tensor | None, exploring: bool) -> Tensor:
+    def phases(self) -> Sequence[Phase[Never]]:
+        """The losses of an update, in order. By default `loss` trains all networks in one step."""
+        return [Phase(self.loss)]
+
+    def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
         """Flat actions `[B, D]` from raw observations as tensors."""
-        raise NotImplementedError
+        raise ConfigError(f"{type(self).__name__} must define `act` or `advance`.")
 
-    def advance(
-        self, obs: Any, mask: Tensor | None, state: dict[str, Tensor], exploring: bool
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool) -> Advanced:
         """Actions and the next state. An agent with memory defines this and `initial_state` in place of `act`."""
         return self.act(obs, mask, exploring), state
-
-    def select_actions(
-        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
-    ) -> tuple[np.ndarray, PolicyState]:
-        actions, state = self.updater.act(obs, mask, state, exploring is not None)
-        if actions.dtype.kind == "f" and np.isnan(actions).any():
-            raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")
-        return actions, state
-
-    def add_targets(self) -> None:
-        """Make the target networks, if the agent has any."""
-
-    def observe(self, batch: Any) -> None:
-        """Move the statistics of `normalize_obs` towards a batch."""
-        self.inputs.observe(batch.obs)
-
-    def features(self, obs: Any) -> Tensor:
-        """The encoder's output `[B, F]` for raw observations as tensors."""
-        return self.encoder(self.inputs.forward(obs))
 
     def initial_state(self, batch_size: int) -> PolicyState:
         return {}
 
-    def data_needs(self) -> Any:
+    def make_exploration(self) -> Exploration | None:
+        """What disturbs the actions of `act` during training, if anything does."""
+        return None
+
+    def lr_scales(self) -> Mapping[str, float]:
+        """The submodules that learn at another rate, by name, each with its multiple of `lr`."""
+        return {}
+
+    def data_needs(self) -> DataNeeds | RolloutNeeds:
         raise NotImplementedError
+
+    def observe(self, batch: Batch) -> None:
+        """Move the statistics of `normalize_obs` towards a batch."""
 
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
         """Each online network with the target network that follows it."""
         return []
 
-    def build(self, spaces: Spaces) -> None:
-        """Make the networks, once. Training and loading do this for you."""
-        if hasattr(self, "updater"):
-            if not self.spaces.matches(spaces):
-                raise ConfigError(f"This agent was built for {self.spaces}, not for {spaces}.")
-            return
-        self.spaces, self.inputs = spaces, Inputs(spaces.observations, self._normalizes)
-        self.encoder, features = make_encoder(self._encoder_source, spaces, self.inputs)
-        self.make_networks(features)
-        self.add_targets()
-        self.hparams.update(to_plain(self.arguments))
-        self.updater = Updater(self)
+    def target_schedule(self) -> tuple[float, int] | None:
+        """The share of the online weights in a target update, and the updates between two."""
+        return None
+
+    # What subclasses and users call.
+
+    @property
+    def env_steps(self) -> int:
+        return self.clock.env_steps
+
+    @property
+    def acting(self) -> Actor:
+        if self._actor is None:
+            raise ConfigError("This agent has no networks yet. Train it, or use lit_rl.load.")
+        return self._actor
+
+    def features(self, obs: Observation) -> Tensor:
+        """The encoder's output `[B, F]` for raw observations as tensors. Within a loss, images are augmented."""
+        features: Tensor = self.encoder(self.inputs(obs))
+        return features
+
+    def forward(self, obs: Tensors, action_masks: Tensor | None = None, state: TensorState | None = None) -> Tensors:
+        """Greedy actions for `env.step`, as tensors, from one raw observation or a batch on the agent's device.
+
+        Args:
+            obs: Tensors, nested like the observation space.
+            action_masks: The legal actions, unless they are part of `obs`.
+            state: For an agent with memory: a dictionary, empty at an episode's start, that each call updates.
+        """
+        return greedy_actions(self.acting, obs, action_masks, state)
 
     def predict(
         self,
@@ -177,98 +208,187 @@ class Agent(L.LightningModule):
             reward: What the last action earned, for an agent that was trained with `last_reward`.
             infos: What came with `obs`, for its `action_mask`; by player also for `alive` and `new_agent`.
         """
-        if infos is not None and hasattr(self, "spaces"):
-            obs, episode_start, action_masks = apply_infos(self.spaces, infos, obs, episode_start, action_masks)
-        query = self.query(obs, action_masks)
-        state = self.initial_state(rows_in(query.obs)) if state is None else query.resume(state, episode_start, reward)
-        exploring = None if deterministic else Exploring(self.env_steps, self._rng)
-        return query.answer(self.spaces, *self.select_actions(query.obs, query.mask, state, exploring))
+        actor = self.acting
+        if infos is not None:
+            obs, episode_start, action_masks = queries.apply_infos(self.spaces, infos, obs, episode_start, action_masks)
+        query = queries.read_query(self.spaces, obs, action_masks)
+        return queries.predict(actor, query, state, episode_start, reward, deterministic=deterministic)
 
-    def query(self, obs: Any, action_masks: Any) -> Query:
-        if not hasattr(self, "updater"):
-            raise ConfigError("This agent has no networks yet. Train it, or use lit_rl.load.")
-        return read_query(self.spaces, obs, action_masks)
+    def init_from(self, path: str | os.PathLike[str], partial: bool = False) -> Self:
+        """Start the next `fit` from the weights, normalisers and targets of a checkpoint or a run.
 
-    def snapshot(self, weights: dict[str, Tensor] | None = None) -> "Agent":
+        Args:
+            path: A checkpoint, or a run directory, which means its `last.ckpt`.
+            partial: Where spaces or networks differ, load the layers that fit and list the others.
+        """
+        self._initial_weights = InitialWeights(path, partial=partial)
+        return self
+
+    def snapshot(self, weights: dict[str, Tensor] | None = None) -> Self:
         """A frozen twin on the CPU, with the present weights or the given ones."""
         with torch.random.fork_rng(devices=[]):
             twin = type(self)(**copy.deepcopy(self.arguments))
-            twin.build(self.spaces)
+            twin.build(self.acting.spaces)
         twin.load_state_dict(weights or self.state_dict())
         return twin.cpu().requires_grad_(False)
 
-    def setup(self, stage: str) -> None:
-        data = getattr(self.trainer, "datamodule", None)
-        if stage != "fit" or not isinstance(data, RunData):
-            raise ConfigError("Train with trainer.fit(agent, one of our DataModules); score with `lit-rl evaluate`.")
-        SafeCheckpointIO.install(self.trainer)
-        self.build(data.spaces)
+    def build(self, spaces: Spaces) -> None:
+        """Make the networks for these spaces, unless it has them. Training and loading do this for you."""
+        if self._actor is not None and self.spaces.matches(spaces):
+            return
+        self.spaces, self.inputs = spaces, Inputs(spaces.observations, normalize=self._normalizes)
+        self.encoder, features = make_encoder(self._encoder_source, spaces, self.inputs)
+        self.make_networks(features)
+        self._add_targets()
+        self.hparams.update(to_plain(self.arguments))
+        self._actor = Actor(self, spaces, self._behaviour(), self.clock)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: dict[str, Any], **overrides: Any) -> Self:
+        agent = cls(**{**checkpoint["hyper_parameters"], **overrides})
+        agent.on_load_checkpoint(checkpoint)
+        agent.load_state_dict(checkpoint["state_dict"])
+        return agent
+
+    # What callbacks call.
+
+    @property
+    def run_state(self) -> Run:
+        if self._run is None:
+            raise ConfigError("The agent's run is not set up. An override of `setup` must call super().")
+        return self._run
+
+    @property
+    def logbook(self) -> Logbook:
+        return self.run_state.logbook
+
+    @property
+    def has_images(self) -> bool:
+        return self.inputs.has_images
+
+    def prepare_learner(self) -> None:
+        self.run_state.make_learner(self)
+        for _, target in self.target_pairs():
+            target.train()  # until training starts, or Lightning would warn of modules in evaluation mode
+
+    def after_each_update(self, work: Callable[[Update], None]) -> None:
+        self.run_state.learner.after_update.append(work)
+
+    def take_metrics(self) -> dict[str, float]:
+        learning = {**self.run_state.statistics.take(), "train/lr": self.optimization.current_lr()}
+        return learning | self.acting.metrics()
+
+    # Lightning's hooks.
 
     def configure_callbacks(self) -> Sequence[L.Callback]:
         # The first hook to run: Lightning's own, less helpful checks come before `setup`.
-        check_trainer(self.trainer)
-        self.max_grad_norm = take_over_clipping(self.trainer, self.max_grad_norm)
-        return missing_callbacks(self.trainer, hasattr(self, "target_tau"))
+        return callbacks_for(self.trainer, self, self._end_run, has_targets=self.target_schedule() is not None)
 
-    def configure_optimizers(self) -> Any:
-        return self.optimization.configure(self)
+    def setup(self, stage: str) -> None:
+        data, initial, self._initial_weights = run_data(self.trainer), self._initial_weights, None
+        put_ours_first(self.trainer)
+        SafeCheckpointIO.install(self.trainer)
+        if initial is not None:
+            self.build(initial.spaces_for(data.find_spaces()))
+            initial.copy_into(self, self.hparams, announce=self.trainer.is_global_zero)
+            self._has_learned = True
+        elif self._actor is None:
+            self.build(data.find_spaces())
+        elif stage == "fit":
+            kept_spaces(self.spaces, data.spaces, "This agent")
+        if stage == "fit":
+            self.clock, self.make_env = data.clock, data.make_env
+            statistics = Statistics(self.clock, self.return_stats, self.reward_scale)
+            self._run = Run(self.trainer, self.clock, self.optimization, statistics)
+            self.acting.begin_run(self.clock, trained=self._has_learned)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return self.optimization.configure(self, self.lr_scales())
 
     def on_train_start(self) -> None:
-        resumed, self._resumed = self._resumed, None
-        if resumed is not None:
-            self.optimization.apply_changes(resumed["optimization"])
-        elif self.global_step:
-            raise ConfigError("This Trainer has already run. To go on, save a checkpoint and give it to a new one.")
-        self.updater.start(resumed and resumed["statistics"])
-        if self.fast:
-            from lit_rl.learning.fast import FastPath  # importing the compiler takes a second
+        self.run_state.start(self.acting, fast=self.fast, whole_episodes=self.data_needs().whole_episodes)
+        for _, target in self.target_pairs():
+            target.eval()
 
-            self.updater.use_fast_path(FastPath(self.updater))
-        if resumed is not None and len(resumed["generators"]) == self.trainer.world_size:
-            restore_global_generators(resumed["generators"][self.global_rank], self.device)
-        elif self.trainer.world_size > 1:
-            seed_global_generators(derive_seed(torch.initial_seed(), Stream.TORCH, self.global_rank, self.global_step))
+    @internals.with_cached_signature
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        if (run := self._run) is None or not run.has_started:
+            raise ConfigError("The agent's run has not started. An override of `on_train_start` must call super().")
+        return run.learner.update(batch)
 
-    def training_step(self, batch: Any, batch_idx: int) -> None:
-        self.updater.update(batch)
+    def validation_step(self, batch: dict[str, float], batch_idx: int) -> dict[str, float]:
+        """`Evaluation` has just played the episodes, and has filled the batch with their scores."""
+        return batch
 
-    # Lightning inspects this signature, and sets the attribute below a dozen times, for every update.
-    training_step.__signature__ = inspect.signature(training_step)  # type: ignore[attr-defined]
+    test_step = validation_step
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_current_fx_name":
-            self.__dict__[name] = value
+    def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
+        """During `fit` the value joins our rows. The arguments are Lightning's."""
+        if self._run is None or self._run.has_ended:
+            super().log(name, value, *args, **{"batch_size": 1, **{k: v for k, v in kwargs.items() if v is not None}})
         else:
-            super().__setattr__(name, value)
+            self._run.log(name, value, *args, **kwargs)
 
-    def on_train_end(self) -> None:
-        self.env_steps = self.trainer.datamodule.env_steps  # type: ignore[attr-defined]
-        self.updater.stop()
-
-    def take_metrics(self) -> dict[str, float]:
-        self.env_steps = self.trainer.datamodule.env_steps  # type: ignore[attr-defined]
-        return {**self.updater.statistics.take(), "train/lr": self.optimization.current_lr()}
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for _, target in self.target_pairs() if self._actor else ():
+            target.eval()
+        return self
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[FORMAT_KEY] = FORMAT_VERSION
         checkpoint[AGENT_KEY] = {
             "class_path": class_path(type(self)),
             "spaces": self.spaces.to_plain(),
-            "env_steps": self.trainer.datamodule.env_steps,  # type: ignore[attr-defined]
-            "optimization": self.optimization.to_plain(),
-            "statistics": self.updater.statistics.pending(),
-            "generators": global_generators(self.device),
+            "env_steps": self.env_steps,
+            "started_trained": self.acting.started_trained,
+            **(self._run.state_dict() if self._run else {}),
         }
-        self.updater.check_weights()
+        check_finite(self.parameters(), self.global_step)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint, "The file", "checkpoint")
-        saved = checkpoint[AGENT_KEY]
+        saved, run = checkpoint[AGENT_KEY], self._run
         spaces = Spaces.from_plain(saved["spaces"])
-        if hasattr(self, "updater") and not self.spaces.matches(spaces):
+        if self._actor is not None and not spaces.suits(self.spaces):
             raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
         self.build(spaces)
-        check_weights_fit(checkpoint, self, dict(self.hparams))
-        checkpoint.get("callbacks", {}).pop("Timer", None)  # so that max_time limits each part of a run
-        self.env_steps, self._resumed = saved["env_steps"], saved
-        self.optimization.drop_replaced(checkpoint, saved["optimization"])
+        check_weights_fit(checkpoint, self, self.hparams)
+        if run is None or run.has_started or run.has_ended:  # only a checkpoint that is given to `fit` is resumed
+            self.clock, self.make_env = Clock(env_steps=saved["env_steps"]), saved_env(checkpoint) or self.make_env
+            self._has_learned = True
+        elif "optimization" not in saved:
+            raise CheckpointError("The checkpoint was saved outside a run, so it has none to resume. Use init_from.")
+        else:
+            checkpoint.get("callbacks", {}).pop("Timer", None)  # so that max_time limits each part of a run
+            self.optimization.drop_replaced(checkpoint, saved["optimization"])
+            run.resume(saved, checkpoint["global_step"])
+        self.acting.begin_run(self.clock, trained=saved.get("started_trained", False))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == internals.HOOK_NAME:  # Lightning sets it a dozen times for every update
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no Trainer, and so no run."""
+        return {**super().__getstate__(), "_run": None, "make_env": self.make_env and self.make_env.storable()}
+
+    def _end_run(self) -> None:
+        if self._run is not None and not self._run.has_ended:
+            self._run.end()
+            self._has_learned |= self.clock.updates > 0
+
+    def _add_targets(self) -> None:
+        pass
+
+    def _behaviour(self) -> Behaviour:
+        exploration = optional_part(
+            self.make_exploration(), Exploration, "exploration"
+        )  # a checkpoint holds its recipe
+        return Behaviour(identity_codec(self.spaces.actions), exploration)
+
+
+if TYPE_CHECKING:
+    _keeps_its_contract: type[Learns] = Agent

@@ -8,20 +8,16 @@ from lit_rl.core.recipes import import_class
 from lit_rl.runs.checkpoints import AGENT_KEY, read_checkpoint
 
 
-def load(path: str | os.PathLike[str], device: str = "cpu", **overrides: Any) -> Any:
+def load(path: str | os.PathLike[str], device: str = "cpu", **overrides: Any) -> Agent:
     """Load any agent, without an environment and without unpickling code.
+
+    To `fit` it is a new run from its weights. To continue the old run, pass the checkpoint as `ckpt_path`.
 
     Args:
         path: A checkpoint, or a run directory, which means its `last.ckpt`.
         device: Where the networks go.
         **overrides: Options to change, such as `cvar`, or an `encoder` that was passed as an object.
     """
-    return agent_from(read_checkpoint(path), **overrides).to(device)
-
-
-def agent_from(checkpoint: dict[str, Any], **overrides: Any) -> Agent:
+    checkpoint = read_checkpoint(path)
     cls = import_class(checkpoint[AGENT_KEY]["class_path"], Agent, "The checkpoint's agent")
-    agent = cls(**{**checkpoint["hyper_parameters"], **overrides})
-    agent.on_load_checkpoint(checkpoint)
-    agent.load_state_dict(checkpoint["state_dict"])
-    return agent
+    return cls.from_checkpoint(checkpoint, **overrides).to(device)

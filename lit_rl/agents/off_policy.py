@@ -1,13 +1,13 @@
-"""What agents that learn from a replay or a data set share: target networks, and random actions at first."""
+"""What agents that learn from a replay or a data set share: target networks and n-step returns."""
 
 from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
 from lit_rl.agents.base import Agent
-from lit_rl.core.contracts import DataNeeds, Exploring, Leaves, PolicyState, rows_in
+from lit_rl.core.batches import Batch, Observation, Sequences, Transition
 from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import optional_part
 from lit_rl.networks.encoders import frozen_copy
 from lit_rl.networks.inputs import RandomShift
@@ -16,9 +16,8 @@ from lit_rl.networks.inputs import RandomShift
 class OffPolicyAgent(Agent):
     """Each submodule `x` that is named in `followed` gets a frozen copy `target_x`, which a callback updates."""
 
-    usual_data = "ReplayDataModule"
     followed: tuple[str, ...] = ("critic",)
-    target_critic: Any
+    target_critic: nn.Module
 
     def __init__(
         self,
@@ -49,33 +48,31 @@ class OffPolicyAgent(Agent):
         self.target_tau = check_number("target_tau", default_tau if target_tau is None else target_tau, "(0, 1]")
         self._copies_encoder = target_encoder
 
-    def add_targets(self) -> None:
-        if self.augmentation is not None and not self.inputs.has_images:
-            raise ConfigError(f"augmentation needs images, but observations are {self.spaces.observation_space}.")
-        copied = self._copies_encoder and self.encoder.state_dict()
-        self.target_encoder = frozen_copy(self.encoder) if copied else None
-        for name in self.followed:
-            setattr(self, f"target_{name}", frozen_copy(self.get_submodule(name)))
-
-    def target_features(self, obs: Any) -> Tensor:
+    def target_features(self, obs: Observation) -> Tensor:
         """Like `features`, from the target network's encoder."""
-        return (self.encoder if self.target_encoder is None else self.target_encoder)(self.inputs.forward(obs))
+        features: Tensor = (self.encoder if self.target_encoder is None else self.target_encoder)(self.inputs(obs))
+        return features
 
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
         names = ["encoder"] * (self.target_encoder is not None) + list(self.followed)
         return [(self.get_submodule(name), self.get_submodule(f"target_{name}")) for name in names]
 
+    def target_schedule(self) -> tuple[float, int]:
+        return self.target_tau, self.target_every_updates
+
     def data_needs(self) -> DataNeeds:
         return DataNeeds(self.gamma, self.n_step, self.prioritized, fixed_shapes=self.fast)
 
-    def select_actions(
-        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
-    ) -> tuple[np.ndarray, PolicyState]:
-        if exploring is not None and exploring.warming_up:
-            return self.spaces.actions.sample(exploring.rng, rows_in(obs), mask), state
-        return super().select_actions(obs, mask, state, exploring)
+    def observe(self, batch: Batch) -> None:
+        assert isinstance(batch, Transition | Sequences)
+        self.inputs.observe(batch.obs, batch.acted_on() if isinstance(batch, Sequences) else None)
 
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        if self.target_encoder is not None:
-            self.target_encoder.eval()
+    def _add_targets(self) -> None:
+        if self.augmentation is not None and not self.inputs.has_images:
+            raise ConfigError(f"augmentation needs images, but observations are {self.spaces.observation_space}.")
+        copied = self._copies_encoder and self.encoder.state_dict()
+        self.target_encoder = frozen_copy(self.encoder) if copied else None
+        for name in self.followed:
+            if not isinstance(online := getattr(self, name, None), nn.Module):
+                raise ConfigError(f"`followed` names {name}, but make_networks made no module self.{name}.")
+            setattr(self, f"target_{name}", frozen_copy(online))

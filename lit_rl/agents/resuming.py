@@ -1,6 +1,7 @@
 """Whether a checkpoint's weights suit the agent that is about to take them."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
@@ -11,8 +12,8 @@ from lit_rl.core.errors import CheckpointError
 MEANING_OF_WEIGHTS = ("activation", "reward_scale", "head", "v_min", "v_max", "codec", "value_rescaling", "vdn")
 
 
-def check_weights_fit(checkpoint: dict[str, Any], agent: nn.Module, options: dict[str, Any]) -> None:
-    theirs, ours = ({k: v.shape for k, v in d.items()} for d in (checkpoint["state_dict"], agent.state_dict()))
+def check_weights_fit(checkpoint: dict[str, Any], networks: nn.Module, options: Mapping[str, object]) -> None:
+    theirs, ours = ({k: v.shape for k, v in d.items()} for d in (checkpoint["state_dict"], networks.state_dict()))
     if different := sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)):
         raise CheckpointError(
             f"The checkpoint's networks differ from this agent's, first at {different[0]}. "
@@ -21,6 +22,10 @@ def check_weights_fit(checkpoint: dict[str, Any], agent: nn.Module, options: dic
     saved = checkpoint["hyper_parameters"]
     if saved.get("learn_temperature") != options.get("learn_temperature"):
         checkpoint["optimizer_states"] = checkpoint["lr_schedulers"] = []  # they are for other parameters
+    warn_of_new_meaning(saved, options)
+
+
+def warn_of_new_meaning(saved: Mapping[str, object], options: Mapping[str, object]) -> None:
     for name in MEANING_OF_WEIGHTS:
         if name in saved and name in options and saved[name] != options[name]:
             warnings.warn(

@@ -1,11 +1,18 @@
-"""Trainer settings that would go wrong silently."""
+"""Trainer settings that would go wrong silently: those that are refused, and those that are set aside for a run."""
 
+import contextlib
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Protocol
 
+import lightning as L
+from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
+from lit_rl.callbacks.defaults import missing_callbacks
+from lit_rl.callbacks.loop import TrainingLoop
 from lit_rl.core.errors import ConfigError
+from lit_rl.core.lightning_internals import callback_list, callbacks_of, launches_by_script
 
 # Each with the value that means it is unset, and what to use in its place.
 REPLACED = {
@@ -19,27 +26,62 @@ REPLACED = {
 }
 
 
-def check_trainer(trainer: Any) -> None:
+TUNED: dict[type[L.Callback], str] = {LearningRateFinder: "lr", BatchSizeFinder: "batch_size"}
+
+# Lightning says these of every run, and no user can act on them.
+QUIETED = (".*LeafSpec.* is deprecated", "The number of training batches")
+
+
+class Clips(Protocol):
+    max_grad_norm: float | None
+
+
+def callbacks_for(
+    trainer: L.Trainer, agent: Clips, at_end: Callable[[], None], *, has_targets: bool
+) -> list[L.Callback]:
+    """Make a Trainer ready for an agent, and return the callbacks that it lacks. `at_end` runs however it ends."""
+    _check(trainer)
+    missing = missing_callbacks(trainer, has_targets=has_targets)
+    undo = next(one for one in (*callback_list(trainer), *missing) if isinstance(one, TrainingLoop)).undo
+    _adapt(trainer, agent, undo)
+    undo.callback(at_end)
+    return missing
+
+
+def _check(trainer: L.Trainer) -> None:
+    if trainer.state.fn == "predict":
+        raise ConfigError("trainer.predict does not apply. Use agent.predict for actions, or trainer.test for scores.")
     strategy = trainer.strategy
     if not isinstance(strategy, SingleDeviceStrategy) and type(strategy) is not DDPStrategy:
         raise ConfigError(f"{type(strategy).__name__} is not supported. Use strategy=ddp, or one device.")
-    if getattr(strategy, "_start_method", "popen") != "popen":
+    if not launches_by_script(trainer):
         raise ConfigError("Spawned and forked ranks do not hand the agent back. Use strategy=ddp, from a script.")
     if trainer.precision not in ("32-true", "bf16-mixed"):
         raise ConfigError(f"precision={trainer.precision} is not supported. Use 32-true or bf16-mixed.")
     for name, (unset, advice) in REPLACED.items():
-        if getattr(trainer, name) not in (None, unset) and not trainer.fast_dev_run:
+        if getattr(trainer, name) not in (None, unset) and not vars(trainer)["fast_dev_run"]:
             raise ConfigError(f"The Trainer's {name} does not apply. {advice}")
-    # Lightning says these of every run, and no user can act on them.
-    for message in (".*LeafSpec.* is deprecated", "The number of training batches"):
+    for cls, option in TUNED.items():
+        for finder in callbacks_of(trainer, cls):
+            callback_list(trainer).remove(finder)  # the Tuner leaves it there after an error
+            raise ConfigError(
+                f"Lightning's Tuner does not apply: a falling loss says little about an agent, whose data and targets "
+                f"move as it learns. Compare the scores of short runs with different values of {option}."
+            )
+
+
+def _adapt(trainer: L.Trainer, agent: Clips, undo: contextlib.ExitStack) -> None:
+    """Change what stands in the way of a run, until `undo` is closed."""
+    changes: list[tuple[object, str, object]] = []
+    if limit := trainer.gradient_clip_val:  # Lightning cannot clip under manual optimisation
+        if trainer.gradient_clip_algorithm == "value" or agent.max_grad_norm not in (None, limit):
+            raise ConfigError("Clip gradients with the agent's max_grad_norm, not with the Trainer's options.")
+        changes += [(agent, "max_grad_norm", limit), (trainer, "gradient_clip_val", None)]
+    if trainer.state.fn == "fit":  # `Evaluation` starts the validation loop itself
+        changes.append((trainer, "limit_val_batches", 0))
+    for owner, name, value in changes:
+        undo.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+    undo.enter_context(warnings.catch_warnings())
+    for message in QUIETED:
         warnings.filterwarnings("ignore", message)
-
-
-def take_over_clipping(trainer: Any, max_grad_norm: float | None) -> float | None:
-    """The agent's `max_grad_norm`. Lightning cannot clip under manual optimisation."""
-    if not trainer.gradient_clip_val:
-        return max_grad_norm
-    if trainer.gradient_clip_algorithm == "value" or max_grad_norm not in (None, trainer.gradient_clip_val):
-        raise ConfigError("Clip gradients with the agent's max_grad_norm, not with the Trainer's options.")
-    max_grad_norm, trainer.gradient_clip_val = trainer.gradient_clip_val, None
-    return max_grad_norm

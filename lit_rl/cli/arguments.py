@@ -9,13 +9,14 @@ from typing import Any
 import lit_rl
 from lit_rl.cli.config_files import EXPONENT_FORM, SECTIONS, number, on_one_line, read_config, read_value, tidied_config
 from lit_rl.cli.configs import find_config
+from lit_rl.cli.initial_config import config_in, keep_what_applies
 from lit_rl.cli.overrides import Overrides
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.core.recipes import defaults_of, import_class, to_plain
 from lit_rl.runs.directory import CONFIG, LAST_CHECKPOINT
 from lit_rl.runs.files import FORMAT_KEY, check_format
 
-PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir")
+PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir", "--init_from")
 NOTHING = ("null", "None")
 
 Setting = dict[str, Any] | tuple[str, str | None]  # a config, or a flag with its value
@@ -43,6 +44,9 @@ def read_request(argv: list[str]) -> FitRequest:
     if saved := _find_saved_run(request, paths.get("--resume")):
         request.files = {saved: _read_versioned(saved, request), **request.files}
         given.insert(0, request.files[saved])
+    offline = any(map(_names_dataset, given))
+    if inherited := _initial_config(request, paths):
+        given = [inherited, *given, {"init_from": str(paths["--init_from"].resolve())}]
     models = [model for model in map(_named_agent, given) if isinstance(model, str)]
     if not models and not any("help" in flag or flag == "-h" for flag, _ in flags):
         raise _no_agent(request.files)
@@ -50,13 +54,16 @@ def read_request(argv: list[str]) -> FitRequest:
     agent = import_class(models[-1], lit_rl.Agent, "model", "lit_rl") if models else lit_rl.OffPolicyAgent
     for config in request.stored_configs:
         _forget_defaults_of_other_agent(config.get("model"), agent)
+    # Even an offline agent learns online where a run is to go on from saved weights without a data set.
+    tunes = any(isinstance(setting, dict) and setting.get("init_from") for setting in given)
+    online = "ReplayDataModule" if tunes and agent.usual_data == "OfflineDataModule" else agent.usual_data
+    request.data_class = "OfflineDataModule" if offline else online
+    if inherited:
+        keep_what_applies(inherited, request.data_class)
     # An agent's options are known only once it is named, and an overlay may come before that.
     request.arguments = [f"--model={model}" for model in models[:1]]
     overrides = Overrides(to_plain(defaults_of(agent)))
     request.arguments += [_argument(setting, overrides) for setting in given]
-    request.data_class = (
-        "OfflineDataModule" if any(map(_names_dataset, given)) else getattr(agent, "usual_data", request.data_class)
-    )
     return request
 
 
@@ -136,7 +143,7 @@ def _find_saved_run(request: FitRequest, resume: Path | None) -> Path | None:
         return None
     if not source.exists():
         raise ConfigError(f"There is no run or checkpoint at {source}.")
-    home = source if source.is_dir() else source.resolve().parents[min(1, len(source.resolve().parents) - 1)]
+    home = _run_of(source)
     last = home / LAST_CHECKPOINT
     request.checkpoint = source if source.is_file() else last
     if not (home / CONFIG).is_file():
@@ -151,6 +158,26 @@ def _find_saved_run(request: FitRequest, resume: Path | None) -> Path | None:
         request.checkpoint = None
         warnings.warn(f"{home} has no checkpoint, so its run starts over. Its metrics are kept.", stacklevel=1)
     return home / CONFIG
+
+
+def _initial_config(request: FitRequest, paths: dict[str, Path]) -> dict[str, Any] | None:
+    if (source := paths.get("--init_from")) is None:
+        return None
+    if "--resume" in paths or "--ckpt_path" in paths:
+        raise ConfigError("--init_from starts a new run, so it takes neither --resume nor --ckpt_path.")
+    if not source.exists():
+        raise ConfigError(f"There is no run or checkpoint at {source}.")
+    if not (stored := _run_of(source) / CONFIG).is_file() or (
+        source.is_file() and source.resolve().parent.name != "checkpoints"
+    ):
+        request.stored_configs.append(config := config_in(source))
+        return config
+    request.files = {stored: _read_versioned(stored, request), **request.files}
+    return request.files[stored]
+
+
+def _run_of(source: Path) -> Path:
+    return source if source.is_dir() else source.resolve().parents[min(1, len(source.resolve().parents) - 1)]
 
 
 def requeued_run(run_dir: Path) -> bool:

@@ -8,13 +8,14 @@ from typing import Any
 import yaml
 
 from lit_rl.core.errors import ConfigError
+from lit_rl.core.recipes import public_home
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 20
 EXPONENT_FORM = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,3}$")
 WHOLE_FORM, DECIMAL_FORM = re.compile(r"[-+]?\d[\d_]*$"), re.compile(r"[-+]?(\d+\.\d*|\.\d+)$")
 SECTIONS = ("model", "data", "evaluation", "checkpoint", "trainer")
 # Text, and the arguments of classes that are not ours, where quotes may be meant.
-AS_WRITTEN = {"run_dir", "env", "dataset", "opponent", "opponents", "monitor"}
+AS_WRITTEN = {"run_dir", "init_from", "env", "dataset", "opponent", "opponents", "monitor"}
 AS_WRITTEN |= {"env_kwargs", "wrappers", "encoder", "callbacks", "logger", "plugins", "strategy", "profiler"}
 KEEP_FLOATS = ("optimizer", "lr_scheduler", "trainer")  # to these 1.0 and 1 may differ
 
@@ -98,6 +99,9 @@ def _tidied(value: Any, key: Any = None, as_counts: bool = True) -> Any:
         return [_tidied(item) if _is_ours(item, key) else item for item in value]
     if key in AS_WRITTEN:
         return value
+    if key == "class_path" and isinstance(value, str) and "." in value:
+        module, _, name = value.rpartition(".")
+        return f"{public_home(module, name)}.{name}"
     if key == "demonstrations" and isinstance(value, str):
         return {"dataset": value}
     if isinstance(value, list):

@@ -10,9 +10,9 @@ from typing import Any
 import lightning as L
 import torch.distributed as dist
 import yaml
+from jsonargparse import Namespace
 from lightning.pytorch import callbacks as stock
 from lightning.pytorch.loggers import WandbLogger
-from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
@@ -23,6 +23,8 @@ from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
 from lit_rl.cli.loggers import name_wandb_runs, place_loggers
 from lit_rl.cli.parser import FitCLI
 from lit_rl.core.errors import ConfigError
+from lit_rl.core.lightning_internals import act_as_rank_zero
+from lit_rl.data.base import run_data
 from lit_rl.runs.directory import CONFIG, claim, default_directory, write_config
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION
 from lit_rl.runs.metrics_file import MetricsFile
@@ -39,7 +41,7 @@ class _StoreConfig(L.Callback):
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         if not trainer.is_global_zero:
             return
-        run_dir, clock = Path(trainer.default_root_dir), trainer.datamodule.clock  # type: ignore[attr-defined]
+        run_dir, clock = Path(trainer.default_root_dir), run_data(trainer).clock
         if clock.finished and (run_dir / CONFIG).exists():
             advice = "Ask for more to go on; until then its options stay as they were."
             warnings.warn(f"The run has already had {clock.now:,} {clock.noun}. {advice}", stacklevel=1)
@@ -61,24 +63,28 @@ def run(argv: list[str]) -> None:
     if not request.resumes and requeued_run(run_dir):
         return run(["--resume", str(run_dir)])
     leads = _leads(cli.config.trainer)
-    holder = claim(run_dir, request.resumes, request.run_dir is None) if leads else contextlib.nullcontext(run_dir)
+    holder = (
+        claim(run_dir, resumes=request.resumes, may_rename=request.run_dir is None)
+        if leads
+        else contextlib.nullcontext(run_dir)
+    )
     with holder as run_dir:
-        _prepare(cli, request, run_dir, leads)
+        _prepare(cli, request, run_dir, leads=leads)
         _fit(cli, request)
         if cli.trainer.is_global_zero:
             _report(cli.trainer, run_dir)
 
 
-def _leads(trainer: Any) -> bool:
+def _leads(options: Namespace) -> bool:
     """Only the first process of a run touches its directory. The others learn from it where checkpoints go."""
-    if trainer.strategy == "auto" and trainer.devices == 1 and trainer.num_nodes == 1:
+    if options.strategy == "auto" and options.devices == 1 and options.num_nodes == 1:
         # One of several separate tasks is no rank, whatever its SLURM_PROCID.
-        rank_zero_only.rank = 0  # type: ignore[attr-defined]
+        act_as_rank_zero()
         return True
     return all(os.environ.get(name, "0") == "0" for name in RANK_VARIABLES)
 
 
-def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, leads: bool) -> None:
+def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, *, leads: bool) -> None:
     name_wandb_runs(cli.config, forked=bool(request.stored_configs) and not request.resumes)
     loop = TrainingLoop()
     loop.config, config = cli.plain_config(), cli.config.clone()
@@ -100,17 +106,14 @@ def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, leads: bool) -> No
             ours.append((RunCheckpoint, made.checkpoint))
         # Ours come first, so that the replay lies beside last.ckpt whatever other checkpoints are kept.
         added = [callback for kind, callback in ours if not any(isinstance(given, kind) for given in callbacks)]
-        given_first = [callback for callback in callbacks if isinstance(callback, Evaluation)]
         return {
-            "callbacks": [
-                *given_first,
-                *added,
-                *(callback for callback in callbacks if callback not in given_first),
-            ],
+            "callbacks": [*added, *callbacks],
             "logger": options.logger is not False and [MetricsFile(run_dir), *loggers],
         }
 
     cli.instantiate(config, assemble, default_root_dir=str(run_dir))
+    if config.init_from and request.checkpoint is None:
+        cli.model.init_from(config.init_from, config.init_partial)
 
 
 def _fit(cli: FitCLI, request: FitRequest) -> None:
@@ -132,9 +135,9 @@ def _fit(cli: FitCLI, request: FitRequest) -> None:
         dist.destroy_process_group()
 
 
-def _report(trainer: Any, run_dir: Path) -> None:
+def _report(trainer: L.Trainer, run_dir: Path) -> None:
     metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
-    clock = trainer.datamodule.clock
+    clock = run_data(trainer).clock
     steps = f"{clock.now:,}" + ("" if clock.finished else f" of {clock.total:,}")
     lines = [f"Trained for {steps} {clock.noun} in {metrics.get('wall_time', 0):,.0f} s."]
     if not trainer.global_step:

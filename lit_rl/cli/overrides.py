@@ -10,9 +10,9 @@ from lit_rl.cli.config_files import on_one_line, read_value
 from lit_rl.core.errors import ConfigError
 
 WHOLE_OPTION = re.compile(
-    r"(?:model\.(?:init_args\.)?(encoder|optimizer|lr_scheduler)|data\.(wrappers|env_kwargs))(\+|\..+)?"
+    r"(?:model\.(?:init_args\.)?(encoder|optimizer|lr_scheduler)|((?:data|evaluation)\.(?:wrappers|env_kwargs)))(\+|\..+)?"
 )
-HOLDERS = ("model", "model.init_args", "data")
+HOLDERS = ("model", "model.init_args", "data", "evaluation")
 
 
 class Overrides:
@@ -25,15 +25,15 @@ class Overrides:
         key = flag.removeprefix("--")
         if not WHOLE_OPTION.fullmatch(key):
             return flag, text
-        if key == "data.env_kwargs":
-            self._latest.pop("env_kwargs", None)
+        if key.endswith(".env_kwargs"):
+            self._latest.pop(key, None)
         given = {key: read_value(text, flag)}
         [(key, value)] = self.in_config(given).items()
         return (flag, text) if {key: value} == given else (f"--{key}", on_one_line(value))
 
     def in_config(self, section: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-        if prefix == "data." and {"env", "env_kwargs"} <= set(section):
-            self._latest.pop("env_kwargs", None)
+        if {"env", "env_kwargs"} <= set(section):
+            self._latest.pop(f"{prefix}env_kwargs", None)
         complete = {}
         for key, value in section.items():
             path = f"{prefix}{key}"
@@ -50,14 +50,14 @@ class Overrides:
         latest = self._latest.get(option)
         for name in reversed(rest.split(".")[1:]):
             value = {name: value}
-        if option == "env_kwargs":
+        if option.endswith("env_kwargs"):
             return _merged(latest, value)
-        if option != "wrappers":
+        if not option.endswith("wrappers"):
             return _with_changes(latest, value, rest, f"--model.{option} NAME")
         if not rest.startswith("."):
             return value and [*_listed(latest if rest else None), *_listed(value)]
         *earlier, last = _listed(latest) or [None]
-        return [*earlier, _with_changes(last, value, rest, "--data.wrappers+ NAME")]
+        return [*earlier, _with_changes(last, value, rest, f"--{option}+ NAME")]
 
 
 def _listed(value: Any) -> list[Any]:

@@ -11,12 +11,14 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 import lit_rl
+from lit_rl.agents.base import Agent
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.arguments import FitRequest
 from lit_rl.cli.config_files import SECTIONS
 from lit_rl.cli.hints import hint_for
 from lit_rl.core.errors import ConfigError, LitRLError
 from lit_rl.core.recipes import ClassSpec, class_path, import_class
+from lit_rl.data.base import RunData
 
 TRAINER_DEFAULTS = {"max_epochs": -1, "devices": 1, "log_every_n_steps": 250, "enable_model_summary": False}
 _NOISE = re.compile(
@@ -45,10 +47,13 @@ class _Parser(LightningArgumentParser):
 class FitCLI(LightningCLI):
     """Parses a request and makes the agent and the DataModule. The Trainer waits for the run's directory."""
 
+    model: Agent
+    datamodule: RunData
+
     def __init__(self, request: FitRequest) -> None:
         self._request = request
         super().__init__(
-            lit_rl.Agent,
+            Agent,
             getattr(lit_rl, request.data_class),
             subclass_mode_model=True,
             save_config_callback=None,
@@ -69,6 +74,15 @@ class FitCLI(LightningCLI):
         parser.add_argument(
             "--ckpt_path", type=str, help="Continue from a checkpoint; as a new run, unless it is last.ckpt."
         )
+        parser.add_argument(
+            "--init_from", type=str | None, help="Start a new run from the weights and options of a run or checkpoint."
+        )
+        parser.add_argument(
+            "--init_partial",
+            type=bool,
+            default=False,
+            help="With it, load only the layers that fit, and list the rest.",
+        )
         parser.add_class_arguments(Evaluation, "evaluation")
         parser.add_class_arguments(RunCheckpoint, "checkpoint", skip={"dirpath"})
 
@@ -82,6 +96,8 @@ class FitCLI(LightningCLI):
             raise ConfigError(self._explain(str(error))) from error
         if self.config.resume or self.config.ckpt_path:
             raise ConfigError("resume and ckpt_path are flags. Take them out of the config.")
+        if self.config.init_partial and not self.config.init_from:
+            raise ConfigError("init_partial needs --init_from.")
         seed = self.config.seed_everything
         if seed is None or not 0 <= seed < 2**32:
             raise self._located(ConfigError(f"seed_everything must be from 0 to {2**32 - 1}; got {seed}."))
@@ -105,7 +121,8 @@ class FitCLI(LightningCLI):
         config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         stock = self.parser.get_defaults().trainer
         config["trainer"] = {k: v for k, v in config["trainer"].items() if k in TRAINER_DEFAULTS or v != stock[k]}
-        return _with_public_paths({k: v for k, v in config.items() if k not in ("run_dir", "resume", "ckpt_path")})
+        left_out = ("run_dir", "resume", "ckpt_path", *(() if config["init_from"] else ("init_from", "init_partial")))
+        return _with_public_paths({k: v for k, v in config.items() if k not in left_out})
 
     def _located(self, error: BaseException) -> BaseException:
         """Name the file that set the option with which the message begins."""

@@ -3,10 +3,13 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from lit_rl.cli.saved_policy import count, open_envs, open_run
+from lit_rl.cli.saved_policy import count, open_run
 from lit_rl.core.errors import ConfigError, import_extra
+
+if TYPE_CHECKING:
+    from lit_rl.agents.base import Agent
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -49,21 +52,21 @@ def run(argv: list[str]) -> None:
     print(f"Wrote {options.out}")
 
 
-def _agent_and_state(options: argparse.Namespace) -> tuple[Any, Any, Any]:
-    import lit_rl
+def _agent_and_state(options: argparse.Namespace) -> tuple["Agent", object, object]:
+    from lit_rl.agents.loading import load
 
     if len(options.runs) > 1:
         raise ConfigError("A return distribution is drawn for one run.")
+    agent = load(options.runs[0])
     if options.obs is not None:
         try:
-            return lit_rl.load(options.runs[0]), json.loads(options.obs), None
+            return agent, json.loads(options.obs), None
         except json.JSONDecodeError as error:
             raise ConfigError(f"--obs must be JSON, such as [0.1, 0, 0.2, 0]: {error}.") from error
-    unset = dict.fromkeys(("max_episode_steps", "env", "sampled", "opponent", "seat"))
-    request = argparse.Namespace(run=options.runs[0], seed=options.seed, **unset)
-    trial, make_env = open_run(request, without_env="--obs")
-    with open_envs(trial, make_env, request) as envs:
-        first = envs.reset([0], [options.seed])
+    unset = dict.fromkeys(("max_episode_steps", "env", "env_kwargs", "sampled", "opponent", "seat"))
+    request = argparse.Namespace(seed=options.seed, **unset)
+    with open_run(options.runs[0], request, without_env="--obs").open() as envs:
+        first = envs.reset([0], [options.seed]).observed
     layout, mask = envs.spaces.observations, None if first.mask is None else first.mask[:1]
     own_mask = mask[:, :-1] if envs.spaces.can_pass and mask is not None else mask
-    return trial.policy, layout.join({name: first.obs[name][:1] for name in layout.leaves}, own_mask), mask
+    return agent, layout.join({name: first.obs[name][:1] for name in layout.leaves}, own_mask), mask

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from lit_rl.cli.saved_policy import count, make_parser, note_cap, open_envs, open_run
+from lit_rl.cli.saved_policy import count, make_parser, note_cap, open_run
 from lit_rl.core.errors import ConfigError, check_number, import_extra
 
 
@@ -20,19 +20,19 @@ def run(argv: list[str]) -> None:
     epsilon = check_number("epsilon", options.epsilon, "[0, 1]")
     if options.id and not re.fullmatch(r"([\w-]+/)*[\w-]+-v\d+", options.id):
         raise ConfigError(f"A Minari id looks like cartpole/mine-v0; got {options.id}.")
-    trial, make_env = open_run(options)
+    setting = open_run(options.runs[0], options)
 
     from lit_rl.data.datasets.recording import SometimesRandom, record
 
-    source = Path(options.run).resolve()
+    source = Path(options.runs[0]).resolve()
     within = f"{source.parents[1].name}-" if source.parent.name == "checkpoints" else ""
     folder = options.out or Path("datasets", source.name if source.is_dir() else within + source.stem)
     if options.id:
         folder = import_extra("minari", "Recording", "datasets").storage.get_dataset_path(options.id)
     name = options.id or re.sub(r"[^\w-]", "-", folder.name) + "-v0"
-    trial = trial._replace(policy=SometimesRandom(trial.policy, epsilon, options.seed))
-    with open_envs(trial, make_env, options, min(options.episodes, 1)) as envs:
-        episodes, capped = record(trial, envs, options.episodes, folder, name, make_env.gymnasium_spec())
-    note_cap(capped, trial.max_steps)
+    numbered = setting.episodes._replace(policy=SometimesRandom(setting.episodes.policy, epsilon, options.seed))
+    with setting.open(min(options.episodes, 1)) as envs:
+        episodes, capped = record(numbered, envs, options.episodes, folder, name, setting.make_env.gymnasium_spec())
+    note_cap(capped, numbered.max_steps)
     steps, mean = sum(one.length for one in episodes), sum(one.score for one in episodes) / len(episodes)
     print(f"Recorded {len(episodes):,} episodes, {steps:,} steps, mean return {mean:.2f}: {options.id or folder}")

@@ -1,17 +1,38 @@
 """The batches that agents learn from. Indexing, `.to(device)` and the rest of `tensordict` apply to all."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
-import numpy as np
 import torch
 from tensordict import TensorClass, TensorDict
 from torch import Tensor
 
+from lit_rl.core.torch_internals import unchecked_batch
+
 NESTED = ("obs", "next_obs", "state")
+NO_ROW = -1  # the id of a row that is not from the replay
+
+Observation = Tensor | Mapping[str, Tensor]
+"""A batch of observations: a tensor, or for a Dict or Tuple space one tensor for each dotted leaf name."""
+
+if TYPE_CHECKING:  # tensordict's own types let any attribute pass
+    Nested = Mapping[str, Tensor]
+
+    @dataclass_transform()
+    class _TensorClass:
+        batch_size: torch.Size
+
+        def __len__(self) -> int: ...
+        def __iter__(self) -> Iterator[Self]: ...
+        def __getitem__(self, index: object) -> Self: ...
+        def to(self, device: torch.device | str) -> Self: ...
+else:
+    Nested, _TensorClass = TensorDict, TensorClass["tensor_only"]
+
+B = TypeVar("B", bound="Batch")
 
 
-class Batch(TensorClass["tensor_only"]):  # type: ignore[type-arg,name-defined]
+class Batch(_TensorClass):
     """Every field is batch-first. An observation of a Dict or Tuple space has one entry for each dotted leaf."""
 
     @classmethod
@@ -27,10 +48,12 @@ class Batch(TensorClass["tensor_only"]):  # type: ignore[type-arg,name-defined]
         size.insert(dim % (len(size) + 1), len(items))
         return from_fields(type(items[0]), cls.collate(rows, dim), size)
 
-    def padding(self) -> Any:
+    def padding(self) -> Self:
         """An element of this shape that adds nothing to a loss: zeros, terminated, and of weight 0."""
         zeros = map_fields(torch.zeros_like, fields_of(self))
         zeros.update(terminated=~zeros["terminated"], weight=zeros["reward"].new_zeros(self.batch_size))
+        if "row_ids" in zeros:
+            zeros["row_ids"] += NO_ROW
         return from_fields(type(self), zeros, self.batch_size)
 
     def flat_dict(self) -> dict[str, Tensor]:
@@ -55,18 +78,20 @@ class Transition(Batch):
         mask: `[B, choices]`, the legal actions at `obs`, one dimension after another. None if all are.
         next_mask: The same for `next_obs`.
         demonstrated: `[B]`, whether the row comes from a demonstration. None if none does.
+        row_ids: `[B]`, which row of the replay each window starts at; −1 for none. Only with priorities.
     """
 
-    obs: Tensor | TensorDict
+    obs: Tensor | Nested
     action: Tensor
     reward: Tensor
     discount: Tensor
-    next_obs: Tensor | TensorDict
+    next_obs: Tensor | Nested
     terminated: Tensor
     weight: Tensor | None = None
     mask: Tensor | None = None
     next_mask: Tensor | None = None
     demonstrated: Tensor | None = None
+    row_ids: Tensor | None = None
 
 
 class Sequences(Batch):
@@ -92,9 +117,10 @@ class Sequences(Batch):
         weight: `[B]`, each run's share in the loss. None means 1.
         mask: `[B, T + 1, choices]`, the legal actions at each step. None if all are.
         demonstrated: `[B]`, whether the run comes from a demonstration. None if none does.
+        row_ids: `[B]`, which row of the replay each run starts at; −1 for none. Only with priorities.
     """
 
-    obs: Tensor | TensorDict
+    obs: Tensor | Nested
     last_action: Tensor
     last_reward: Tensor
     started: Tensor
@@ -106,10 +132,16 @@ class Sequences(Batch):
     bootstrap: Tensor
     length: Tensor
     burn_in: Tensor
-    state: TensorDict | None = None
+    state: Nested | None = None
     weight: Tensor | None = None
     mask: Tensor | None = None
     demonstrated: Tensor | None = None
+    row_ids: Tensor | None = None
+
+    def acted_on(self) -> Tensor:
+        """`[B, U + T + 1]`: the observations of real steps, which leaves out the burn-in, the last one and padding."""
+        steps = self.reward.shape[1] - torch.arange(self.started.shape[1], device=self.length.device).flip(0)
+        return (steps >= 0) & (steps < self.length.unsqueeze(1))
 
     def padded_to(self, steps: int) -> "Sequences":
         """The same runs, with padding up to T = `steps`."""
@@ -121,7 +153,7 @@ class Sequences(Batch):
                 axis, torch.arange(last + 1 + steps - present, device=tensor.device).clamp(max=last)
             )
 
-        for name in fields.keys() - {"length", "burn_in", "state", "weight", "demonstrated"}:
+        for name in fields.keys() - {"length", "burn_in", "state", "weight", "demonstrated", "row_ids"}:
             fields[name] = map_fields(lengthen, fields[name])
         for name, value in (("reward", 0), ("discount", 0), ("bootstrap", False), ("terminated", True)):
             fields[name][..., present:] = value
@@ -146,14 +178,14 @@ class Rollout(Batch):
         log_prob: Of `choice`, before any update.
     """
 
-    obs: Tensor | TensorDict
+    obs: Tensor | Nested
     choice: Tensor
     reward: Tensor
     terminated: Tensor
     ended: Tensor
     weight: Tensor
     running: Tensor
-    next_obs: Tensor | TensorDict | None = None
+    next_obs: Tensor | Nested | None = None
     mask: Tensor | None = None
     returns: Tensor | None = None
     advantage: Tensor | None = None
@@ -162,7 +194,7 @@ class Rollout(Batch):
 
 def fields_of(batch: Batch) -> dict[str, Any]:
     """The fields that are set, with nested ones as plain dictionaries."""
-    values = {name: getattr(batch, name) for name in batch.__dataclass_fields__}
+    values = {name: getattr(batch, name) for name in vars(type(batch))["__dataclass_fields__"]}
     return {
         name: value if isinstance(value, Tensor) else dict(value.items())
         for name, value in values.items()
@@ -170,12 +202,12 @@ def fields_of(batch: Batch) -> dict[str, Any]:
     }
 
 
-def from_fields(kind: Any, fields: dict[str, Any], size: Sequence[int] | None = None) -> Any:
-    """The inverse of `fields_of`. It skips tensordict's checks, which cost as much as sampling does."""
+def from_fields(cls: type[B], fields: dict[str, Any], size: Sequence[int] | None = None) -> B:
+    """The inverse of `fields_of`."""
     size = fields["reward"].shape[:1] if size is None else torch.Size(size)
     if nested := [name for name in NESTED if type(fields.get(name)) is dict]:
         fields = {**fields, **{name: TensorDict(fields[name], size) for name in nested}}
-    return kind._from_tensordict(TensorDict._new_unsafe(fields, batch_size=size))
+    return unchecked_batch(cls, fields, size)
 
 
 def map_fields(function: Callable[..., Any], first: Any, *others: Any) -> Any:
@@ -183,15 +215,3 @@ def map_fields(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     if not isinstance(first, Mapping):
         return function(first, *others)
     return {key: map_fields(function, value, *(other[key] for other in others)) for key, value in first.items()}
-
-
-def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    if device.type == "cuda":
-        return torch.from_numpy(np.ascontiguousarray(array)).pin_memory().to(device, non_blocking=True)
-    if device.type != "cpu" and array.dtype == np.float64:  # which other accelerators lack
-        array = array.astype(np.float32)
-    return torch.from_numpy(array).to(device)
-
-
-def converter(device: torch.device) -> Callable[[np.ndarray], Tensor]:
-    return torch.from_numpy if device.type == "cpu" else lambda array: to_device(array, device)

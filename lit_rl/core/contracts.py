@@ -1,13 +1,21 @@
-"""All that agents, DataModules and callbacks know about one another."""
+"""All that DataModules, callbacks and environments know about an agent."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, runtime_checkable
 
+import lightning as L
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from lit_rl.spaces import Spaces
+from lit_rl.core.batches import Batch, Rollout
+from lit_rl.core.clock import Clock
+from lit_rl.core.errors import ConfigError
+from lit_rl.core.logbook import Logbook
+from lit_rl.core.needs import DataNeeds, RolloutNeeds
+
+if TYPE_CHECKING:
+    from lit_rl.spaces import Spaces
 
 Leaves = dict[str, np.ndarray]
 """Observations as one array for each leaf of the space, batch first. A team has one row for each player."""
@@ -15,97 +23,148 @@ Leaves = dict[str, np.ndarray]
 PolicyState = dict[str, np.ndarray]
 """What a policy carries between steps, batch first. All zeros at the start of an episode."""
 
-Observation = Tensor | Mapping[str, Tensor]
-"""A batch of observations: a tensor, or for a Dict or Tuple space one tensor for each dotted leaf name."""
-
-ALIVE = "/alive"  # beside the leaves of a team: which rows hold a player
-LAST_REWARD = "last_reward"  # where a policy's state has this entry, whoever steps the environment fills it
-LAST_ACTION, STARTED = "last_action", "started"  # the second is 0 until there has been one
-TALKING = "talking"  # where a policy's state has this entry, it is shown in videos
+# Entries of a policy's state that others fill in or read, if the policy has them.
+LAST_REWARD, LAST_ACTION = "last_reward", "last_action"
+STARTED = "started"  # 0 until there has been a last action
+ABSENT = "absent"  # 1 in the rows of a team that hold no player
+TALKING = "talking"  # shown in videos
 
 
-@dataclass(frozen=True)
-class SequenceNeeds:
-    """The sequences that a recurrent agent learns from."""
+class Loss(NamedTuple):
+    """What an agent's `loss` returns."""
 
-    length: int | None  # None means whole episodes
-    burn_in: int = 0
-    stride: int = 1  # steps between the starts of sequences
-    stored_state: dict[str, tuple[int, ...]] = field(default_factory=dict)  # entries of the policy's state
+    total: Tensor  # a scalar
+    errors: Tensor | None = None  # [B], for prioritized replay
+    stats: Mapping[str, Tensor] = {}  # of any shape; their means are logged
 
 
-@dataclass(frozen=True)
-class DataNeeds:
-    """What an agent asks of replayed batches. The DataModule's own explicit options win.
+class Update(NamedTuple):
+    """An update that has just been made."""
 
-    Attributes:
-        gamma: The discount for one step.
-        n_step: Steps in a return.
-        prioritized: Sample by the errors that the agent reports.
-        action_sequence: Sample this many actions in a row, not one.
-        fixed_shapes: Give all batches one shape, and keep observations on the accelerator if they fit.
-        sequences: Sample sequences, not transitions.
-        whole_teams: Sample the rows of all players together.
-        demonstrations: The loss has no meaning without demonstrations.
-    """
+    number: int  # counted from 1
+    batch: Batch
+    errors: Tensor | None  # of the first phase that gave any
+    stats: Mapping[str, Tensor]
 
-    gamma: float
-    n_step: int = 1
-    prioritized: bool = False
-    action_sequence: int | None = None
-    fixed_shapes: bool = False
-    sequences: SequenceNeeds | None = None
-    whole_teams: bool = False
-    demonstrations: bool = False
+
+class Observed(NamedTuple):
+    """What a policy is shown of B rows."""
+
+    obs: Leaves
+    mask: np.ndarray | None = None  # [B, mask_size], the legal actions
+    alive: np.ndarray | None = None  # [B], in a team: which rows hold a player
 
     @property
-    def whole_episodes(self) -> bool:
-        return self.sequences is not None and self.sequences.length is None
+    def rows(self) -> int:
+        return len(next(iter(self.obs.values())))
 
+    def take(self, rows: np.ndarray) -> "Observed":
+        """A copy of some rows."""
+        mask, alive = (None if array is None else array[rows] for array in (self.mask, self.alive))
+        return Observed({name: leaf[rows] for name, leaf in self.obs.items()}, mask, alive)
 
-@dataclass(frozen=True)
-class RolloutNeeds:
-    """What an on-policy agent asks of its rollouts."""
+    def with_rows(self, rows: list[int], other: "Observed") -> "Observed":
+        """A copy in which `other` takes the place of some rows."""
 
-    whole_episodes: bool = False
-    passes: int = 1  # over each rollout
-    max_error: float | None = None  # drop the rest of a rollout once a batch's mean error is above this
+        def merged(ours: np.ndarray, theirs: np.ndarray | None) -> np.ndarray:
+            ours = ours.copy()
+            ours[rows] = theirs
+            return ours
+
+        return Observed(
+            {name: merged(leaf, other.obs[name]) for name, leaf in self.obs.items()},
+            None if self.mask is None else merged(self.mask, other.mask),
+            None if self.alive is None else merged(self.alive, other.alive),
+        )
 
 
 class Exploring(NamedTuple):
-    """Marks an action as collected for training: how far the run is, and the randomness to use."""
+    """Asks for actions as in training."""
 
-    env_steps: int
     rng: np.random.Generator
-    warming_up: bool = False  # act uniformly at random
-    places: np.ndarray | None = None  # [B], from 0 to 1: each row's environment among those of all ranks
-    choices: list[np.ndarray] | None = None  # an on-policy agent appends its raw samples here
+    warming_up: bool = False  # an agent that has learned nothing yet acts uniformly at random
+    ladder: np.ndarray | None = None  # [B], from 0 to 1: each row's environment among those of all ranks
 
 
-@runtime_checkable
+class Decision(NamedTuple):
+    actions: np.ndarray  # [B, D], flat
+    state: PolicyState
+    choice: np.ndarray | None = None  # [B, ...], an on-policy agent's raw sample
+
+
 class Policy(Protocol):
-    spaces: Spaces
+    @property
+    def spaces(self) -> "Spaces": ...
+
+    @property
+    def device(self) -> torch.device: ...
 
     def initial_state(self, batch_size: int) -> PolicyState: ...
 
-    def select_actions(
-        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
-    ) -> tuple[np.ndarray, PolicyState]:
-        """Flat actions `[B, D]` and the next state. Greedy unless `exploring` is given."""
-        ...
+    def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
+        """Greedy unless `exploring` is given."""
 
 
 @runtime_checkable
 class ReportsMetrics(Protocol):
     def take_metrics(self) -> dict[str, float]:
         """Metrics gathered since the last call, for the next logged row. All ranks call this together."""
-        ...
+
+
+@runtime_checkable
+class Learns(ReportsMetrics, Protocol):
+    """An agent, as the layers below it see one."""
+
+    if TYPE_CHECKING:  # `isinstance` is to look for methods alone, as some of these come with the networks
+        arguments: dict[str, object]
+        threads: int | None
+
+        @property
+        def clock(self) -> Clock: ...
+
+        @property
+        def logbook(self) -> Logbook: ...
+
+        @property
+        def acting(self) -> Policy: ...
+
+        @property
+        def has_images(self) -> bool: ...
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: dict[str, object]) -> Self: ...
+
+    def data_needs(self) -> DataNeeds | RolloutNeeds: ...
+
+    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]: ...
+
+    def target_schedule(self) -> tuple[float, int] | None: ...
+
+    def after_each_update(self, work: Callable[[Update], None]) -> None: ...
+
+    def prepare_learner(self) -> None: ...
+
+    def snapshot(self, weights: dict[str, Tensor] | None = None) -> "Learns": ...
+
+    def parameters(self) -> Iterator[nn.Parameter]: ...
+
+    def state_dict(self) -> dict[str, Tensor]: ...
+
+
+@runtime_checkable
+class LearnsFromRollouts(Learns, Protocol):
+    def prepare_rollout(self, rollout: Rollout) -> Rollout: ...
+
+    def finish_rollout(self, prepared: Rollout) -> None: ...
+
+
+def as_agent(module: L.LightningModule, user: object) -> Learns:
+    """Lightning hands out any module. `user` is the callback or DataModule that needs it to be an agent."""
+    if not isinstance(module, Learns):
+        raise ConfigError(f"{type(user).__name__} needs a lit_rl agent, not a {type(module).__name__}.")
+    return module
 
 
 def having_taken(actions: np.ndarray, state: PolicyState) -> PolicyState:
     """A policy's state after `actions` were taken in place of those that it chose."""
     return {**state, LAST_ACTION: actions.copy()} if LAST_ACTION in state else state
-
-
-def rows_in(obs: Leaves) -> int:
-    return len(next(iter(obs.values())))

@@ -11,11 +11,10 @@ import inspect
 from collections import UserDict
 from collections.abc import Callable, Mapping
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-import lit_rl
 from lit_rl.core.errors import ConfigError, did_you_mean
 
 T = TypeVar("T")
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
 else:
     Recipe = ClassSpec | str
 
+PUBLIC_HOMES = ("lit_rl", "lit_rl.envs", "lit_rl.callbacks", "lit_rl.networks")
 UNSAVED = "unsaved_object"
 MAX_PLAIN_ARRAY = 1000  # anything larger is data, not an option
 
@@ -38,13 +38,15 @@ class Part:
     """A dataclass of options that is passed to an agent or a DataModule to select a variant."""
 
 
+def public_home(module: str, name: str) -> str:
+    """The module to import `name` from. What we export has a home that outlives any move between files."""
+    if module.startswith("lit_rl."):
+        return next((home for home in PUBLIC_HOMES if name in importlib.import_module(home).__all__), module)
+    return module
+
+
 def class_path(cls: type) -> str:
-    """The import path of a class. Ours get their public name, which outlives any move between files."""
-    if cls.__module__.startswith("lit_rl."):
-        for home in (lit_rl, lit_rl.envs, lit_rl.callbacks):
-            if cls.__name__ in home.__all__:
-                return f"{home.__name__}.{cls.__name__}"
-    return f"{cls.__module__}.{cls.__qualname__}"
+    return f"{public_home(cls.__module__, cls.__name__)}.{cls.__qualname__}"
 
 
 def to_plain(value: Any) -> Any:
@@ -83,6 +85,7 @@ def import_class(path: str, base: type[T], option: str, *homes: str) -> type[T]:
     Paths also come from checkpoints, so nothing but a subclass of `base` is ever returned to be called.
     """
     module_name, _, name = path.rpartition(".")
+    module_name = public_home(module_name, name)
     try:
         modules = [importlib.import_module(home) for home in ([module_name] if module_name else homes)]
     except ImportError as error:
@@ -100,7 +103,7 @@ def import_class(path: str, base: type[T], option: str, *homes: str) -> type[T]:
 def to_factory(recipe: Any, base: type[T], option: str, *homes: str) -> Callable[..., T]:
     """Turn a recipe into something to call with the arguments that are known only later."""
     if callable(recipe):
-        return recipe
+        return cast(Callable[..., T], recipe)
     spec: Any = {"class_path": recipe} if isinstance(recipe, str) else recipe
     if not isinstance(spec, Mapping) or "class_path" not in spec or set(spec) - {"class_path", "init_args"}:
         raise ConfigError(f"{option} must be a class name, or have class_path and init_args; got {recipe!r}.")

@@ -1,16 +1,23 @@
 """Statistics that are gathered on every rank and read together."""
 
 import math
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, TypedDict
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
-from torchmetrics import Metric
 
 from lit_rl.core.distributed import gather
 
-_EMPTY = (0.0, 0.0, 0.0, math.inf, -math.inf)  # count, sum, sum of squares, lowest, highest
+Moments = tuple[float, ...]  # count, sum, sum of squares, lowest, highest
+_EMPTY = (0.0, 0.0, 0.0, math.inf, -math.inf)
+
+
+class Pending(TypedDict):
+    names: list[str]
+    moments: Tensor  # [names, 5]
 
 
 class Summary(NamedTuple):
@@ -21,55 +28,56 @@ class Summary(NamedTuple):
     high: float
 
 
-class RunningSummaries(Metric):
-    """Summaries of several named quantities. It lives on the CPU, whatever the back end."""
+class RunningSummaries:
+    """Summaries of named quantities, each of which may come and go, and may be seen on some ranks only."""
 
-    moments: Tensor
+    def __init__(self) -> None:
+        self._moments: dict[str, Moments] = {}
 
-    def __init__(self, names: Iterable[str]) -> None:
-        super().__init__(dist_sync_fn=_gather, compute_with_cache=False)
-        self.names = list(names)
-        empty = torch.tensor([_EMPTY] * len(self.names), dtype=torch.float64)
-        self.add_state("moments", empty, dist_reduce_fx=_merge)
-
-    def update(self, values: dict[str, Any]) -> None:
-        rows = []
-        for name in self.names:
-            x = torch.as_tensor(values.get(name, ()), dtype=torch.float64, device="cpu").numpy()
-            rows.append((x.size, x.sum(), (x * x).sum(), x.min(), x.max()) if x.size else _EMPTY)
-        self.moments = _merge(torch.stack([self.moments, torch.tensor(rows, dtype=torch.float64)]))
-
-    def compute(self) -> Tensor:
-        return self.moments
+    def update(self, values: Mapping[str, ArrayLike]) -> None:
+        for name, value in values.items():
+            if (x := np.asarray(value, np.float64)).size:
+                _add(self._moments, name, (x.size, x.sum(), (x * x).sum(), x.min(), x.max()))
 
     def take(self) -> dict[str, Summary]:
-        """Summarise, over all ranks, each quantity that was seen, and start anew. All ranks must call this."""
-        self.update({})  # a rank with nothing to add still takes part
-        summaries = {}
-        for name, (count, total, squares, low, high) in zip(
-            self.names, self.compute().view(-1, len(_EMPTY)).tolist(), strict=True
-        ):
-            if count:
-                mean = total / count
-                summaries[name] = Summary(int(count), mean, max(squares / count - mean**2, 0) ** 0.5, low, high)
-        self.reset()
-        return summaries
+        """Summarise each quantity over all ranks, and start anew. All ranks must call this."""
+        moments, self._moments = self._over_ranks(), {}
+        return _summarised(moments)
 
-    def pending(self) -> dict[str, Any]:
+    def own(self) -> dict[str, Summary]:
+        """What this process has seen."""
+        return _summarised(self._moments)
+
+    def pending(self) -> Pending:
         """What all ranks hold, for a checkpoint. All ranks must call this."""
-        return {"names": self.names, "moments": _merge(torch.stack(gather(self.moments)))}
+        moments = self._over_ranks()
+        return {"names": list(moments), "moments": torch.tensor(list(moments.values()), dtype=torch.float64)}
 
     @classmethod
-    def resumed(cls, pending: dict[str, Any], rank: int) -> "RunningSummaries":
-        running = cls(pending["names"])
-        if rank == 0:
-            running.moments = pending["moments"].cpu()
+    def resumed(cls, pending: Pending | None, rank: int) -> "RunningSummaries":
+        running = cls()
+        if pending is not None and rank == 0:
+            rows = zip(pending["names"], pending["moments"].tolist(), strict=True)
+            running._moments = {name: tuple(row) for name, row in rows if row[0]}
         return running
 
+    def _over_ranks(self) -> dict[str, Moments]:
+        merged: dict[str, Moments] = {}
+        for own in gather(self._moments):
+            for name, moments in own.items():
+                _add(merged, name, moments)
+        return merged
 
-def _gather(moments: Tensor, group: Any = None) -> list[Tensor]:
-    return gather(moments)
+
+def _summarised(table: dict[str, Moments]) -> dict[str, Summary]:
+    summaries = {}
+    for name, (count, total, squares, low, high) in table.items():
+        mean = total / count
+        summaries[name] = Summary(int(count), mean, max(squares / count - mean**2, 0) ** 0.5, low, high)
+    return summaries
 
 
-def _merge(stacked: Tensor) -> Tensor:
-    return torch.cat([stacked[..., :3].sum(0), stacked[..., 3:4].amin(0), stacked[..., 4:].amax(0)], -1)
+def _add(table: dict[str, Moments], name: str, new: Moments) -> None:
+    count, total, squares, low, high = table.get(name, _EMPTY)
+    sums = (count + new[0], total + new[1], squares + new[2])
+    table[name] = tuple(map(float, (*sums, min(low, new[3]), max(high, new[4]))))

@@ -1,29 +1,37 @@
 """What all DataModules share, and all that callbacks use of them."""
 
 import contextlib
-import dataclasses
+import os
 import warnings
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import lightning as L
 import numpy as np
 import torch
-from torch import Tensor
 
-from lit_rl.core.contracts import DataNeeds, RolloutNeeds
+from lit_rl.core.batches import Batch
+from lit_rl.core.clock import Clock
+from lit_rl.core.contracts import Update, as_agent
 from lit_rl.core.distributed import Stream, gather
 from lit_rl.core.errors import CheckpointError, ConfigError, check_count
+from lit_rl.core.lightning_internals import datamodule_of
+from lit_rl.core.needs import DataNeeds, RolloutNeeds
 from lit_rl.core.recipes import records_arguments
-from lit_rl.data.replay.pace import Clock
+from lit_rl.data.loader import Loader
 from lit_rl.envs.factory import EnvFactory
+from lit_rl.envs.games.opponents import OpponentSource
+from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.spaces import Spaces
 
 if TYPE_CHECKING:
     EnvSource = str | Callable[..., Any]
-    ObjectOrName = Any
+    OpponentOption = OpponentSource
+    DatasetSource = str | os.PathLike[str] | Mapping[str, object] | Sequence[Mapping[str, object]]
 else:
-    EnvSource = ObjectOrName = str  # in a config these are always strings
+    EnvSource = OpponentOption = DatasetSource = str  # in a config these are always strings
+
+N = TypeVar("N", DataNeeds, RolloutNeeds)
 
 STATE_KEY = "lit_rl_data"
 
@@ -32,10 +40,9 @@ class RunData(L.LightningDataModule):
     """Yields one batch for each update, and keeps the run's clock."""
 
     spaces: Spaces
-    arguments: dict[str, Any]
-    needs_kind: type[DataNeeds | RolloutNeeds] = DataNeeds
+    arguments: dict[str, object]
     vectorization = "sync"
-    opponent: Any = None
+    opponent: OpponentSource | None = None
     save_replay = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -47,37 +54,55 @@ class RunData(L.LightningDataModule):
         super().__init__()
         self.clock, self.make_env, self.seed = clock, make_env, 0
         self._given_seed = None if seed is None else check_count("seed", seed, minimum=0)
+        self._has_run = False
 
     @property
     def env_steps(self) -> int:
         """Summed over all environments and ranks."""
-        return self.clock.now if self.clock.unit == "env_steps" else 0
+        return self.clock.env_steps
 
     def setup(self, stage: str) -> None:
+        """Only `fit` prepares for training. `validate` and `test` leave all as it is."""
         assert self.trainer is not None
-        trainer: Any = self.trainer
-        self._agent = trainer.lightning_module
-        kind, name = type(self).__name__, type(self._agent).__name__
-        if not hasattr(self._agent, "data_needs"):
-            raise ConfigError(f"{kind} needs a lit_rl agent, not a {name}.")
-        self._needs: Any = self._agent.data_needs()
-        if not isinstance(self._needs, self.needs_kind):
-            suited = "RolloutDataModule" if isinstance(self._needs, RolloutNeeds) else "ReplayDataModule"
-            raise ConfigError(f"{name} cannot learn from {kind}. Use {suited}.")
+        if stage == "fit" or not self._has_run:
+            self.seed = gather(torch.initial_seed() if self._given_seed is None else self._given_seed)[0]
+        if stage != "fit":
+            return
         self.close()
+        self._agent = as_agent(self.trainer.lightning_module, self)
         self._rank, self._ranks = self.trainer.global_rank, self.trainer.world_size
-        self._device = self.trainer.strategy.root_device
-        self.seed = gather(torch.initial_seed() if self._given_seed is None else self._given_seed)[0]
-        self.clock = dataclasses.replace(self.clock, now=0, last_boundary=0, at_boundary=False)
+        self._device, self.clock = self.trainer.strategy.root_device, self.clock.restarted()
+        self.prepare_run()
+        self._has_run = True
+
+    def prepare_run(self) -> None:
+        """Settle `spaces`, and make all that batches come from."""
+        raise NotImplementedError
+
+    def find_spaces(self) -> Spaces:
+        """The run's spaces, or before any run those of the environment."""
+        if self._has_run:
+            return self.spaces
+        if self.make_env is None:
+            raise ConfigError("An agent that has neither been trained nor loaded needs data.env, for its spaces.")
+        with keeping_global_generators(), contextlib.closing(self.make_env.open(1, opponent=self.opponent)) as envs:
+            envs.reset([0], [0])
+            return envs.spaces
+
+    def val_dataloader(self) -> Loader[dict[str, float]]:
+        """One empty batch, for `Evaluation` to put its scores in."""
+        return Loader(dict, 1)
+
+    test_dataloader = val_dataloader
 
     def close(self) -> None:
         """Close the environments."""
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         return batch  # it was gathered there
 
-    def feed_back(self, errors: Tensor) -> None:
-        """Take the errors `[B]` of the last batch."""
+    def feed_back(self, update: Update) -> None:
+        """Take what an update found out about its batch."""
 
     @contextlib.contextmanager
     def without_replay(self) -> Iterator[None]:
@@ -90,16 +115,31 @@ class RunData(L.LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         """All that a resumed run needs. All ranks must call this."""
+        return self.save_run() if self._has_run else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self.trainer is not None and self.trainer.state.fn == "fit":
+            self.resume_run(state_dict)
+        elif self._given_seed is None and not self._has_run:  # so that a checkpoint gets the score that it had
+            self.seed = state_dict[STATE_KEY]["seed"]
+
+    def save_run(self) -> dict[str, Any]:
         env = self.make_env and self.make_env.to_plain()
         common = {"env": env, "spaces": self.spaces.to_plain(), "seed": self.seed, "clock": self.clock.state_dict()}
         return {STATE_KEY: common}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def resume_run(self, state_dict: dict[str, Any]) -> None:
         saved = state_dict[STATE_KEY]
         if not self.spaces.matches(theirs := Spaces.from_plain(saved["spaces"])):
             raise CheckpointError(f"The checkpoint is for {theirs}, but this run has {self.spaces}.")
         self.clock.load_state_dict(saved["clock"])
         self.seed = saved["seed"] if self._given_seed is None else self.seed
+
+    def _needs_of_agent(self, wanted: type[N]) -> N:
+        if not isinstance(needs := self._agent.data_needs(), wanted):
+            suited = "RolloutDataModule" if isinstance(needs, RolloutNeeds) else "ReplayDataModule"
+            raise ConfigError(f"{type(self._agent).__name__} cannot learn from {type(self).__name__}. Use {suited}.")
+        return needs
 
     def _generator(self, stream: Stream) -> np.random.Generator:
         return np.random.default_rng([self.seed, stream, self._rank, self.clock.now])
@@ -109,7 +149,13 @@ class RunData(L.LightningDataModule):
             warnings.warn(message, stacklevel=1)
 
 
-def saved_env(checkpoint: dict[str, Any]) -> dict[str, Any] | None:
-    """The arguments of the `EnvFactory` that a checkpoint was trained with, if they could be stored."""
+def run_data(trainer: L.Trainer) -> RunData:
+    if not isinstance(data := datamodule_of(trainer), RunData):
+        raise ConfigError("An agent needs one of our DataModules, as in trainer.fit(agent, ReplayDataModule(...)).")
+    return data
+
+
+def saved_env(checkpoint: dict[str, Any]) -> EnvFactory | None:
+    """The environment that a checkpoint was trained with, if it could be stored."""
     states = (state[STATE_KEY] for state in checkpoint.values() if isinstance(state, dict) and STATE_KEY in state)
-    return next((state["env"] for state in states), None)
+    return next((EnvFactory(**state["env"]) for state in states if state["env"]), None)

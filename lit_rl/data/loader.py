@@ -1,27 +1,29 @@
 """The loader that Lightning iterates."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Generic, Self, TypeVar
+
+T = TypeVar("T")
 
 
-class Loader:
+class Loader(Generic[T]):
     """A loader with a length, which keeps Lightning from fetching ahead. An epoch ends before that length."""
 
-    def __init__(self, next_batch: Callable[[], Any], length: int) -> None:
+    def __init__(self, next_batch: Callable[[], T], length: int) -> None:
         self._next_batch, self._length = next_batch, length
 
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> "Loader":
+    def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> T:
         return self._next_batch()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         """Nothing: the DataModule holds the state. Without this Lightning warns that resuming is unsafe."""
         return {}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: dict[str, object]) -> None:
         pass

@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 from typing import Any
 
-from torch import Tensor
-
+from lit_rl.core.batches import Batch
+from lit_rl.core.clock import Clock
+from lit_rl.core.contracts import Update
 from lit_rl.core.distributed import Stream, gather
 from lit_rl.core.errors import ConfigError, check_count
+from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import Recipe, optional_part
-from lit_rl.data.base import STATE_KEY, EnvSource, ObjectOrName, RunData
+from lit_rl.data.base import STATE_KEY, DatasetSource, EnvSource, RunData
 from lit_rl.data.datasets.loading import load_dataset
 from lit_rl.data.loader import Loader
-from lit_rl.data.replay.pace import Clock
 from lit_rl.data.replay.samplers import Sampler, sampler_for
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.envs.factory import EnvFactory
@@ -24,7 +25,7 @@ class OfflineDataModule(RunData):
 
     def __init__(
         self,
-        dataset: ObjectOrName,
+        dataset: DatasetSource,
         total_updates: int = 20_000,
         *,
         updates_per_epoch: int = 2_000,
@@ -67,9 +68,9 @@ class OfflineDataModule(RunData):
         self.n_step = None if n_step is None else check_count("n_step", n_step)
         self.sampler = optional_part(sampler, Sampler, "sampler")
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        needs = self._needs = dataclasses.replace(self._needs, n_step=self.n_step or self._needs.n_step)
+    def prepare_run(self) -> None:
+        needs = self._needs_of_agent(DataNeeds)
+        needs = self._needs = dataclasses.replace(needs, n_step=self.n_step or needs.n_step)
         spaces, stack = None, 1
         if self.make_env is not None:
             with contextlib.closing(self.make_env.open(1)) as envs:
@@ -80,27 +81,27 @@ class OfflineDataModule(RunData):
         self._row_sampler = sampler_for(self.sampler, needs.prioritized).bind(self.storage)
         self._rng = self._generator(Stream.SAMPLING)
 
-    def train_dataloader(self) -> Loader:
+    def train_dataloader(self) -> Loader[Batch]:
         self._windows = make_windows(self.storage, self._needs, self._device)
         return Loader(self._next_batch, self.clock.per_epoch + 1)
 
-    def feed_back(self, errors: Tensor) -> None:
-        self._row_sampler.feed_back(errors.cpu().numpy())
+    def feed_back(self, update: Update) -> None:
+        self._windows.feed_back(self._row_sampler, update)
 
     def take_metrics(self) -> dict[str, float]:
         return {"data/return_mean": self._loaded.mean_return}
 
-    def state_dict(self) -> dict[str, Any]:
+    def save_run(self) -> dict[str, Any]:
         own = {
             "rng": self._rng.bit_generator.state,
             "priorities": self._row_sampler.priorities() if self.save_replay else None,
         }
-        state = super().state_dict()
+        state = super().save_run()
         state[STATE_KEY].update(dataset=self._loaded.fingerprint, ranks=to_storable(gather(own)))
         return state
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
+    def resume_run(self, state_dict: dict[str, Any]) -> None:
+        super().resume_run(state_dict)
         saved = state_dict[STATE_KEY]
         if (saved["dataset"], len(saved["ranks"]), saved["seed"]) != (self._loaded.fingerprint, self._ranks, self.seed):
             self._warn("The data set, the number of ranks or the seed has changed, so the resume is not exact.")
@@ -111,8 +112,8 @@ class OfflineDataModule(RunData):
         if own["priorities"] is not None:
             self._row_sampler.restore(own["priorities"])
 
-    def _next_batch(self) -> Any:
+    def _next_batch(self) -> Batch:
         self.clock.at_boundary = False
         self.clock.end_epoch_if_due()
-        self.clock.now += 1
+        self.clock.updates += 1
         return self._windows.batch(*self._row_sampler.sample(self._rng, self.batch_size, self.clock.now))

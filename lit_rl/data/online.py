@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Exploring
 from lit_rl.core.distributed import Stream, gather
 from lit_rl.core.errors import check_choice, check_count
 from lit_rl.core.recipes import Recipe
 from lit_rl.core.summaries import RunningSummaries
-from lit_rl.data.base import STATE_KEY, EnvSource, ObjectOrName, RunData
+from lit_rl.data.base import STATE_KEY, EnvSource, OpponentOption, RunData
 from lit_rl.data.collection.collector import Collector
-from lit_rl.data.replay.pace import Clock
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.python.batching import HOSTS
-from lit_rl.evaluation.episodes import EPISODE_QUANTITIES, describe_episodes, quantities
+from lit_rl.evaluation.scores import describe_episodes, prefixed, quantities
 from lit_rl.runs.files import from_storable, to_storable
 
 
@@ -33,7 +33,7 @@ class OnlineData(RunData):
         env_kwargs: dict[str, Any] | None = None,
         wrappers: list[Recipe] | None = None,
         frame_stack: int = 1,
-        opponent: ObjectOrName | None = None,
+        opponent: OpponentOption | None = None,
         cooperative: bool = False,
         vectorization: str = "sync",
         seed: int | None = None,
@@ -65,17 +65,16 @@ class OnlineData(RunData):
     def prepare_recording(self) -> None:
         raise NotImplementedError
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        self._summaries = RunningSummaries(EPISODE_QUANTITIES)
+    def prepare_run(self) -> None:
+        self._summaries = RunningSummaries()
         self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
         self.envs = self.make_env.open(self.num_envs, self.vectorization, self.opponent)
         self._running = True
         try:
             self.collector = Collector(self.envs, self._generator(Stream.EPISODES))
             self.spaces = self.envs.spaces
-            places = (self._rank * self.num_envs + np.arange(self.num_envs)) / max(self._ranks * self.num_envs - 1, 1)
-            self._places = places.repeat(self.spaces.team_size)
+            ladder = (self._rank * self.num_envs + np.arange(self.num_envs)) / max(self._ranks * self.num_envs - 1, 1)
+            self._ladder = ladder.repeat(self.spaces.team_size)
             self.prepare_recording()
         except BaseException:
             self.close()
@@ -93,31 +92,31 @@ class OnlineData(RunData):
 
     def take_metrics(self) -> dict[str, float]:
         self._count_episodes()
-        return describe_episodes("train", self._summaries.take())
+        return prefixed("train", describe_episodes(self._summaries.take()))
 
-    def state_dict(self) -> dict[str, Any]:
+    def save_run(self) -> dict[str, Any]:
         self._count_episodes()
         own = {
             "collector": self.collector.state_dict(),
             "generators": [rng.bit_generator.state for rng in (self._exploration_rng, self._sampling_rng)],
         }
-        state = super().state_dict()
+        state = super().save_run()
         state[STATE_KEY].update(
             episodes=self._summaries.pending(), num_envs=self.num_envs, ranks=to_storable(gather(own))
         )
         return state
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
+    def resume_run(self, state_dict: dict[str, Any]) -> None:
+        super().resume_run(state_dict)
         self._summaries = RunningSummaries.resumed(state_dict[STATE_KEY]["episodes"], self._rank)
 
-    def _resume_episodes(self, saved: dict[str, Any], with_recorder: bool) -> bool:
+    def _resume_episodes(self, saved: dict[str, Any], *, with_recorder: bool) -> bool:
         """Bring the environments back, and say whether that could be exact."""
         before, now = (len(saved["ranks"]), saved["num_envs"]), (self._ranks, self.num_envs)
         if before == now and self.seed == saved["seed"]:
             own = from_storable(saved["ranks"][self._rank])
             self._exploration_rng.bit_generator.state, self._sampling_rng.bit_generator.state = own["generators"]
-            self.collector.load_state_dict(own["collector"], with_recorder)
+            self.collector.load_state_dict(own["collector"], with_recorder=with_recorder)
             return True
         self._warn(
             f"The run had {before[0]} rank(s) of {before[1]} environment(s) and seed {saved['seed']}, and now has "
@@ -128,8 +127,8 @@ class OnlineData(RunData):
         self.collector.restart_all()
         return False
 
-    def _exploring(self, warming_up: bool = False, choices: list[np.ndarray] | None = None) -> Exploring:
-        return Exploring(self.clock.now, self._exploration_rng, warming_up, self._places, choices)
+    def _exploring(self, *, warming_up: bool = False) -> Exploring:
+        return Exploring(self._exploration_rng, warming_up, self._ladder)
 
     def _count_episodes(self) -> None:
         self._summaries.update(quantities(self.collector.episodes))

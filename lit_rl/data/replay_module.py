@@ -4,9 +4,10 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
+from lit_rl.core.batches import Batch
+from lit_rl.core.contracts import Update
 from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import optional_part
 from lit_rl.data.base import STATE_KEY, EnvSource
 from lit_rl.data.collection.demonstrations import Demonstrations, DemonstrationStore
@@ -70,10 +71,15 @@ class ReplayDataModule(OnlineData):
             int(self.demonstrations.pretrain_updates) if self.demonstrations else 0,
         )
 
+    def prepare_run(self) -> None:
+        needs = self._needs_of_agent(DataNeeds)
+        self._needs = dataclasses.replace(needs, n_step=self.n_step or needs.n_step)
+        super().prepare_run()
+
     def prepare_recording(self) -> None:
-        needs = self._needs = dataclasses.replace(self._needs, n_step=self.n_step or self._needs.n_step)
+        needs = self._needs
         self._sampler = sampler_for(self.sampler, needs.prioritized)
-        self.pace, self._folder = dataclasses.replace(self.pace, updates=0), ReplayFolder()
+        self.pace, self._folder = dataclasses.replace(self.pace), ReplayFolder()
         self._check_capacity()
         self.store: DemonstrationStore | None = None
         if self.demonstrations is not None:
@@ -85,35 +91,36 @@ class ReplayDataModule(OnlineData):
         self.collector.attach(self._recorder)
         self._recorder.flush()
 
-    def train_dataloader(self) -> Loader:
+    def train_dataloader(self) -> Loader[Batch]:
         self._windows = make_windows(self.storage, self._needs, self._device)
         most_steps = self.clock.per_epoch + self.num_envs * self._ranks
         return Loader(self._next_batch, self.pace.most_updates_in(most_steps) + 1)
 
-    def feed_back(self, errors: Tensor) -> None:
-        if self._own_rows:
-            self.shard.row_sampler.feed_back(errors[: self._own_rows].cpu().numpy())
+    def feed_back(self, update: Update) -> None:
+        self._windows.feed_back(self.shard.row_sampler, update)
 
     def take_metrics(self) -> dict[str, float]:
         return {**super().take_metrics(), **(self.store.metrics() if self.store else {})}
 
-    def state_dict(self) -> dict[str, Any]:
+    def save_run(self) -> dict[str, Any]:
         """Write this rank's new rows, and gather all else that a resumed run needs. All ranks must call this."""
         assert self.trainer is not None
-        state = super().state_dict()
-        state[STATE_KEY].update(pace=self.pace.state_dict(), demonstrations=self.store and self.store.fingerprint)
+        state = super().save_run()
+        state[STATE_KEY].update(
+            pace=self.pace.state_dict(self.clock), demonstrations=self.store and self.store.fingerprint
+        )
         state["replay_files"] = self._folder.save(self.trainer, self._save_rows) if self.save_replay else None
         return state
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
+    def resume_run(self, state_dict: dict[str, Any]) -> None:
+        super().resume_run(state_dict)
         saved = state_dict[STATE_KEY]
-        self.pace.load_state_dict(saved["pace"], self.env_steps)
+        self.pace.load_state_dict(saved["pace"], self.clock)
         self._allocate()
         files = self._folder.open(state_dict["replay_files"])
         if files is None:
             self._warn("The checkpoint's replay is missing or was not saved, so it is refilled before updates go on.")
-            self.pace.refill(self.env_steps)
+            self.pace.refill(self.clock)
         else:
             self.shard.load(files, self._rank, self._ranks)
             if self.store is not None:
@@ -123,23 +130,27 @@ class ReplayDataModule(OnlineData):
         self._resume_episodes(saved, with_recorder=files is not None)
         self._recorder.flush()
 
-    def _next_batch(self) -> Any:
+    def _next_batch(self) -> Batch:
         clock, pace = self.clock, self.pace
         clock.at_boundary = False
-        while not pace.update_is_due(clock.now):
+        while not pace.update_is_due(clock):
             if clock.now >= clock.epoch_end:
                 self._store_waiting_rows()
                 clock.end_epoch_if_due()
             warming_up = clock.now < pace.warmup_steps and not pace.pretrain_updates
-            self.collector.step(self._agent, self._exploring(warming_up))
-            clock.now += self.num_envs * self._ranks
+            self.collector.step(self._agent.acting, self._exploring(warming_up=warming_up))
+            clock.env_steps += self.num_envs * self._ranks
         self._store_waiting_rows()
-        self._own_rows = 0 if pace.pretraining else self.batch_size - (self.store.rows if self.store else 0)
-        pace.updates += 1
-        own = None
-        if self._own_rows:
-            own = self._windows.batch(*self.shard.row_sampler.sample(self._sampling_rng, self._own_rows, clock.now))
-        return own if self.store is None else self.store.mix(own, self._sampling_rng)
+        pretraining = pace.is_pretraining(clock)
+        clock.updates += 1
+        if self.store is None:
+            return self._sample(self.batch_size)
+        return self.store.mix(
+            None if pretraining else self._sample(self.batch_size - self.store.rows), self._sampling_rng
+        )
+
+    def _sample(self, count: int) -> Batch:
+        return self._windows.batch(*self.shard.row_sampler.sample(self._sampling_rng, count, self.clock.env_steps))
 
     def _store_waiting_rows(self) -> None:
         self._recorder.flush()

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from lit_rl.core.batches import Rollout, converter, fields_of, from_fields, map_fields
-from lit_rl.core.contracts import RolloutNeeds
+from lit_rl.core.batches import Rollout, fields_of, from_fields, map_fields
+from lit_rl.core.contracts import LearnsFromRollouts, Update
+from lit_rl.core.devices import converter
 from lit_rl.core.distributed import average_, gather
 from lit_rl.core.errors import ConfigError, EnvError, check_count
+from lit_rl.core.needs import RolloutNeeds
 from lit_rl.data.base import STATE_KEY, EnvSource
 from lit_rl.data.collection.recorders import RolloutRecorder
 from lit_rl.data.loader import Loader
@@ -20,8 +22,6 @@ DEFAULT_ROLLOUT_LENGTH, DEFAULT_BATCHES = 128, 4
 
 class RolloutDataModule(OnlineData):
     """Collects a rollout with the present policy, has the agent prepare it, and yields it in shuffled batches."""
-
-    needs_kind = RolloutNeeds
 
     def __init__(
         self,
@@ -48,6 +48,13 @@ class RolloutDataModule(OnlineData):
         self.rollout_length = None if rollout_length is None else check_count("rollout_length", rollout_length)
         self.batch_size = None if batch_size is None else check_count("batch_size", batch_size)
 
+    def prepare_run(self) -> None:
+        self._needs = self._needs_of_agent(RolloutNeeds)
+        if not isinstance(self._agent, LearnsFromRollouts):
+            raise ConfigError(f"To learn from rollouts, {type(self._agent).__name__} must be an OnPolicyAgent.")
+        self._on_policy = self._agent
+        super().prepare_run()
+
     def prepare_recording(self) -> None:
         whole = self._needs.whole_episodes
         if whole and self.rollout_length is not None:
@@ -63,23 +70,27 @@ class RolloutDataModule(OnlineData):
         self._recorder = RolloutRecorder(self.envs, with_next_obs=not whole)
         self.collector.attach(self._recorder)
 
-    def train_dataloader(self) -> Loader:
+    def train_dataloader(self) -> Loader[Rollout]:
         most_rollouts = self.clock.per_epoch // (self.num_envs * self._ranks) + 2
         return Loader(self._next_batch, most_rollouts * self._batches * self._needs.passes + len(self._waiting) + 1)
 
-    def feed_back(self, errors: Tensor) -> None:
-        average_([error := errors.mean()])  # so that all ranks stop together
-        if self._needs.max_error is not None and error > self._needs.max_error:
+    def feed_back(self, update: Update) -> None:
+        if self._needs.max_kl is None:
+            return
+        if "kl" not in update.stats:
+            raise ConfigError("max_kl needs a loss that reports the statistic `kl`.")
+        average_([kl := update.stats["kl"].detach().mean()])  # so that all ranks stop together
+        if kl > self._needs.max_kl:
             self._waiting = self._waiting[:0]
 
-    def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict()
+    def save_run(self) -> dict[str, Any]:
+        state = super().save_run()
         prepared = map_fields(Tensor.cpu, self._prepared)
         state[STATE_KEY]["rollouts"] = gather({"prepared": prepared, "waiting": self._waiting.tolist()})
         return state
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
+    def resume_run(self, state_dict: dict[str, Any]) -> None:
+        super().resume_run(state_dict)
         saved = state_dict[STATE_KEY]
         if self._resume_episodes(saved, with_recorder=True):
             own = saved["rollouts"][self._rank]
@@ -90,31 +101,32 @@ class RolloutDataModule(OnlineData):
         self.clock.at_boundary = False
         if not len(self._waiting):
             if self._prepared:
-                self._agent.finish_rollout(from_fields(Rollout, self._prepared))
+                self._on_policy.finish_rollout(from_fields(Rollout, self._prepared))
                 self._prepared = {}
             self.clock.end_epoch_if_due()
             self._collect()
             rollout = from_fields(Rollout, map_fields(self._tensor, self._recorder.take()))
-            self._prepared = fields_of(self._agent.prepare_rollout(rollout))
+            self._prepared = fields_of(self._on_policy.prepare_rollout(rollout))
             # Rows that do not fill a batch sit out that pass.
             orders = [self._sampling_rng.permutation(self._rows) for _ in range(self._needs.passes)]
             self._waiting = np.array(orders)[:, : self._batches * self._size].reshape(-1, self._size)
+        self.clock.updates += 1
         rows, self._waiting = self._tensor(self._waiting[0]), self._waiting[1:]
         return from_fields(Rollout, map_fields(lambda tensor: tensor.index_select(0, rows), self._prepared))
 
     def _collect(self) -> None:
-        collector, exploring = self.collector, self._exploring(choices=self._recorder.choices)
+        collector, policy, exploring = self.collector, self._agent.acting, self._exploring()
         if not self._needs.whole_episodes:
             for _ in range(self._length):
-                collector.step(self._agent, exploring)
-            self.clock.now += self._length * self.num_envs * self._ranks
+                collector.step(policy, exploring)
+            self.clock.env_steps += self._length * self.num_envs * self._ranks
             return
         steps = 0
-        while collector.active and len(self._recorder.choices) < DEFAULT_STEP_CAP:
+        while collector.active and len(self._recorder) < DEFAULT_STEP_CAP:
             steps += len(collector.active)
-            collector.step(self._agent, exploring, restart=False)
+            collector.step(policy, exploring, restart=False)
         counts, endless = zip(*gather((steps, bool(collector.active))), strict=True)
         if any(endless):
             raise EnvError(f"An episode of {self.envs.name} passed {DEFAULT_STEP_CAP:,} steps. Give it a time limit.")
-        self.clock.now += sum(counts)
+        self.clock.env_steps += sum(counts)
         collector.restart_all()

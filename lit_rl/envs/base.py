@@ -5,17 +5,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_rl.core.contracts import LAST_REWARD, Leaves, PolicyState
-from lit_rl.envs.python.adapter import Description, Episode
+from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState
+from lit_rl.spaces import Spaces
+
+
+class Episode(NamedTuple):
+    score: float  # in a team, the mean over its players
+    length: int
+    success: bool | None = None
+    result: int | None = None  # against opponents: 1 for a win, 0 for a draw, −1 for a loss
+
+
+class Description(NamedTuple):
+    spaces: Spaces  # whether it has masks is known only after a reset
+    render_modes: list[str]
+    frame_rate: float
+    frame_stack: int = 1  # how many frames of an observation are a stack that storage can rebuild
+    seats: int = 1  # against opponents: an episode's seed modulo this is the agent's seat
 
 
 class StepBatch(NamedTuple):
     """What E environments showed after a reset or a step, in R = E × players rows. The caller may keep them."""
 
-    obs: Leaves  # [R, ...]; at the end of an episode, its true last observation
-    mask: np.ndarray | None  # [R, mask_size]
-    reward: Any  # [R]
-    terminated: Any  # [R]
+    observed: Observed  # at the end of an episode, its true last observation
+    reward: Sequence[float] | np.ndarray  # [R]
+    terminated: Sequence[bool] | np.ndarray  # [R]
     episodes: Sequence[Episode | None]  # [E]
     left: np.ndarray | None = None  # [R], in a team: whose own episode ended
     stayed: np.ndarray | None = None  # [R], in a team: who acted, and acts again
@@ -24,10 +38,18 @@ class StepBatch(NamedTuple):
         """The state with which a policy meets these observations. A new player has a clear memory."""
         if LAST_REWARD in state:
             state = {**state, LAST_REWARD: np.array(self.reward, np.float32)[:, None]}
-        if self.stayed is not None and (gone := ~self.stayed).any():
-            for array in state.values():
-                array[gone] = 0
-        return state
+        return state if self.stayed is None or self.stayed.all() else cleared(state, ~self.stayed)
+
+
+def cleared(state: PolicyState, rows: list[int] | np.ndarray) -> PolicyState:
+    """The same state, in which these rows start anew."""
+    for array in state.values():
+        array[rows] = 0
+    return state
+
+
+def state_rows(state: PolicyState, rows: np.ndarray) -> PolicyState:
+    return {name: array[rows] for name, array in state.items()}
 
 
 class Envs:
@@ -40,10 +62,12 @@ class Envs:
         self.count, self.name = count, name
         self.spaces, self.render_modes, self.frame_rate, self.frame_stack, self.seats = description
 
-    def rows(self, places: list[int]) -> list[int]:
-        """The rows of the environments at some places of a batch."""
+    def rows(self, positions: list[int]) -> list[int]:
+        """The rows of the environments at some positions in a batch."""
         size = self.spaces.team_size
-        return places if size == 1 else [place * size + player for place in places for player in range(size)]
+        return (
+            positions if size == 1 else [position * size + player for position in positions for player in range(size)]
+        )
 
     def seated(self, seed: int, seat: int) -> int:
         """A seed near `seed` that gives the agent this seat, counted round the table."""

@@ -7,17 +7,17 @@ import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium as gym
 import pettingzoo
 
 from lit_rl.core.errors import ConfigError, LitRLError, did_you_mean, missing_extra
-from lit_rl.core.recipes import is_complete, to_factory, to_plain
+from lit_rl.core.recipes import Recipe, is_complete, to_factory, to_plain
 from lit_rl.envs.base import Envs
 from lit_rl.envs.games.match import MatchAdapter
 from lit_rl.envs.games.openspiel import OpenSpielGame
-from lit_rl.envs.games.opponents import Opponent, make_opponent
+from lit_rl.envs.games.opponents import Opponent, OpponentSource, make_opponent
 from lit_rl.envs.games.players import without_checkers
 from lit_rl.envs.games.teams import ParallelAdapter, TurnsAdapter
 from lit_rl.envs.python.adapter import EnvAdapter
@@ -26,6 +26,8 @@ from lit_rl.envs.python.single_player import GymAdapter
 from lit_rl.envs.suites import extra_for, register_suite, with_lasting_state
 from lit_rl.envs.tasks import TASKS
 from lit_rl.envs.tasks.arrays import ArrayEnvs
+
+SingleEnv: TypeAlias = gym.Env | pettingzoo.AECEnv | pettingzoo.ParallelEnv
 
 
 @dataclass
@@ -51,7 +53,11 @@ class EnvFactory:
         return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", "environment")
 
     def open(
-        self, count: int, vectorization: str = "sync", opponent: Any = None, render_mode: str | None = None
+        self,
+        count: int,
+        vectorization: str = "sync",
+        opponent: OpponentSource | None = None,
+        render_mode: str | None = None,
     ) -> Envs:
         if self.env in (*TASKS, *TASKS.values()) and opponent is None:
             return ArrayEnvs(self(render_mode), count, self.name)
@@ -78,6 +84,14 @@ class EnvFactory:
         plain = to_plain(vars(self))
         return plain if isinstance(self.env, str) and is_complete(plain) else None
 
+    def storable(self) -> "EnvFactory | None":
+        return None if self.to_plain() is None else self
+
+    @classmethod
+    def lending(cls, env: SingleEnv, like: "EnvFactory | None") -> "EnvFactory":
+        """For one copy, which is a caller's own and so is never closed."""
+        return _Lending(lambda: env, cooperative=like is not None and like.cooperative)
+
     def gymnasium_spec(self) -> Any:
         """What lets other tools make this environment, or None if that takes more than an id and its arguments."""
         spec = gym.registry.get(self.name)
@@ -102,12 +116,37 @@ class EnvFactory:
         if render_mode and (isinstance(self.env, str) or "render_mode" in inspect.signature(self.env).parameters):
             kwargs["render_mode"] = render_mode
         env = _make_by_id(self.env, kwargs, self.turn_based) if isinstance(self.env, str) else self.env(**kwargs)
-        if not isinstance(env, gym.Env | pettingzoo.AECEnv | pettingzoo.ParallelEnv):
+        if not isinstance(env, SingleEnv):
             raise ConfigError(
                 f"{self.name} returned a {type(env).__name__}, not a gymnasium.Env or a PettingZoo environment. "
                 "Return a single environment; num_envs makes the copies."
             )
         return env
+
+
+class _Lending(EnvFactory):
+    def _adapter(self, opponent: Opponent | None, render_mode: str | None) -> EnvAdapter:
+        adapter = super()._adapter(opponent, render_mode)
+        adapter.is_borrowed = True
+        return adapter
+
+
+def varied(
+    base: EnvFactory | None,
+    env: str | Callable[..., SingleEnv] | None,
+    kwargs: dict[str, Any] | None,
+    wrappers: Sequence[Recipe] | None,
+) -> EnvFactory | None:
+    """A run's environment with other options. As in configs, `kwargs` add to its own unless `env` comes with them."""
+    if base is None:
+        return None if env is None else EnvFactory(env, kwargs or {}, wrappers or ())
+    keeps_kwargs = env is None or (isinstance(env, str) and kwargs is None)
+    return dataclasses.replace(
+        base,
+        env=base.env if env is None else env,
+        kwargs={**(base.kwargs if keeps_kwargs else {}), **(kwargs or {})},
+        wrappers=base.wrappers if wrappers is None else wrappers,
+    )
 
 
 def _make_by_id(full_id: str, kwargs: dict[str, Any], turn_based: bool) -> Any:

@@ -28,11 +28,12 @@ def register_suite(env_id: str, renders: bool) -> None:
     elif env_id.startswith("mpe/"):
         import_extra("mpe2", purpose, "mpe")
     elif env_id.startswith("dm_control/"):
-        if not renders and sys.platform == "linux" and "DISPLAY" not in os.environ:
-            # dm_control picks its OpenGL back end on import, and complains if there is no screen.
-            warnings.filterwarnings("ignore", module="glfw")
-        import_extra("dm_control", purpose, "dmc")
-        import_extra("shimmy", purpose, "dmc")
+        with warnings.catch_warnings():
+            if not renders and sys.platform == "linux" and "DISPLAY" not in os.environ:
+                # dm_control picks its OpenGL back end on import, and complains if there is no screen.
+                warnings.filterwarnings("ignore", module="glfw")
+            import_extra("dm_control", purpose, "dmc")
+            import_extra("shimmy", purpose, "dmc")
 
 
 class _StickyAction(gym.Wrapper):

@@ -4,14 +4,14 @@ import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from lit_rl.core.contracts import TALKING
+from lit_rl.core.contracts import TALKING, PolicyState
 from lit_rl.core.errors import ConfigError, import_extra
-from lit_rl.envs.base import Envs
+from lit_rl.envs.base import Envs, StepBatch
 from lit_rl.envs.factory import EnvFactory
+from lit_rl.envs.games.opponents import OpponentSource
 from lit_rl.evaluation.episodes import Played, Watcher
 
 MAX_GIF_FRAMES = 250  # a GIF is built in memory, so long episodes are thinned out
@@ -28,7 +28,7 @@ def check_can_film(make_env: EnvFactory) -> None:
         _frame(envs, {})
 
 
-def film_episode(play: Play, make_env: EnvFactory, path: Path, opponent: Any = None) -> Played:
+def film_episode(play: Play, make_env: EnvFactory, path: Path, opponent: OpponentSource | None = None) -> Played:
     """Write one episode into a `.gif` or `.mp4` file."""
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise ConfigError(f"A video must end in .gif or .mp4; got {path}.")
@@ -45,7 +45,7 @@ def film_episode(play: Play, make_env: EnvFactory, path: Path, opponent: Any = N
     return played
 
 
-def rendering(make_env: EnvFactory, mode: str, opponent: Any = None) -> contextlib.closing[Envs]:
+def rendering(make_env: EnvFactory, mode: str, opponent: OpponentSource | None = None) -> contextlib.closing[Envs]:
     """One environment in a render mode."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -57,7 +57,7 @@ class _ThinnedReel:
         self.frames: list[np.ndarray] = []
         self.stride, self._envs, self._steps = 1, envs, 0
 
-    def shoot(self, actions: Any, steps: Any, state: dict[str, Any]) -> None:
+    def shoot(self, actions: np.ndarray | None, steps: StepBatch, state: PolicyState) -> None:
         if self._steps % self.stride == 0:
             self.frames.append(_frame(self._envs, state))
         if len(self.frames) > MAX_GIF_FRAMES:
@@ -65,7 +65,7 @@ class _ThinnedReel:
         self._steps += 1
 
 
-def _frame(envs: Envs, state: dict[str, Any]) -> np.ndarray:
+def _frame(envs: Envs, state: PolicyState) -> np.ndarray:
     frame = envs.render(state.get(TALKING))
     if isinstance(frame, str):
         return _typeset(frame)

@@ -28,7 +28,7 @@ from lit_rl.functional.policy_gradients import (
     generalized_advantages,
     hearing_weights,
 )
-from lit_rl.functional.targets import bellman_target, munchausen_bonus, rescale, soft_mixture, unrescale
+from lit_rl.functional.targets import bellman_target, munchausen_bonus, rescale, soft_mixture, unrescale, weighted_mean
 
 __all__ = [
     "bellman_target",
@@ -57,5 +57,6 @@ __all__ = [
     "rescale",
     "soft_mixture",
     "unrescale",
+    "weighted_mean",
     "zoom_in",
 ]

@@ -1,4 +1,4 @@
-"""Bellman targets."""
+"""Bellman targets, and the mean of a batch's losses."""
 
 import torch
 from torch import Tensor
@@ -10,6 +10,11 @@ def bellman_target(reward: Tensor, discount: Tensor, next_values: Tensor) -> Ten
     """`reward [B] + discount [B] · next_values [B, ...]`. The discount is γⁿ, or 0 after termination."""
     shape = (-1, *[1] * (next_values.ndim - 1))
     return torch.addcmul(reward.view(shape), discount.view(shape), next_values)
+
+
+def weighted_mean(losses: Tensor, weight: Tensor | None) -> Tensor:
+    """The mean of `losses [..., B]`, each row counted by the batch's `weight [B]`. None counts all alike."""
+    return (losses if weight is None else losses * weight).mean()
 
 
 def soft_mixture(

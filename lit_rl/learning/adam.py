@@ -1,27 +1,34 @@
 """Adam with little Python around its fused kernel, and Adam as plain operations for the compiler."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from lit_rl.core import torch_internals as internals
 
 
 class Adam(torch.optim.Adam):
     """The arithmetic and state of `Adam(fused=True)`. For small networks torch's bookkeeping costs more."""
 
+    @internals.runs_its_own_hooks
+    def step(self, closure: Callable[[], object] | None = None) -> None:  # type: ignore[override]
+        hooked = any(internals.step_hook_tables(self))
+        (self.profile_hook_step(Adam._step) if hooked else Adam._step)(self, closure)
+
     @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> None:  # type: ignore[override]
+    def _step(self, closure: Callable[[], object] | None) -> None:
         if closure is not None:
-            closure()
+            with torch.enable_grad():
+                closure()
         for group in self.param_groups:
             parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
             if not parameters:
                 continue
             states = [self.state.get(parameter) or start_state(self, parameter) for parameter in parameters]
             steps = [state["step"] for state in states]
-            torch._foreach_add_(steps, _ONE if steps[0].is_cpu else 1)
-            (torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_)(
+            internals.add_to_each_(steps, _ONE if steps[0].is_cpu else 1)
+            (internals.fused_adamw_ if group["decoupled_weight_decay"] else internals.fused_adam_)(
                 parameters,
                 [parameter.grad for parameter in parameters],
                 [state["exp_avg"] for state in states],
@@ -37,8 +44,6 @@ class Adam(torch.optim.Adam):
                 maximize=False,
             )
 
-    step.hooked = True  # type: ignore[attr-defined]  # keeps torch from wrapping it in a profiler range
-
 
 _ONE = torch.ones(())
 
@@ -49,7 +54,7 @@ def is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
 
 
 def start_state(optimizer: torch.optim.Optimizer, parameter: Tensor) -> dict[str, Tensor]:
-    state = optimizer.state[parameter]
+    state: dict[str, Tensor] = optimizer.state[parameter]
     state["step"] = state.get("step", torch.zeros(())).to(parameter.device, torch.float32)
     for name in ("exp_avg", "exp_avg_sq"):
         state.setdefault(name, torch.zeros_like(parameter))
@@ -63,30 +68,43 @@ class TracedAdam:
     graph, and the compiled loop over the weights holds no powers.
     """
 
-    def __init__(self, optimizer: torch.optim.Optimizer, device: torch.device) -> None:
-        self.optimizer = optimizer
-        states = [start_state(optimizer, p) for group in optimizer.param_groups for p in group["params"]]
-        self._steps = max(int(state["step"]) for state in states)
-        self.schedule = torch.zeros(len(optimizer.param_groups), 5, device=device)
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, phases: Sequence[list[nn.Parameter]], device: torch.device
+    ) -> None:
+        """`phases` has the parameters of each. Those of one group that the same phases train count steps together."""
+        self.optimizer, trained = optimizer, [set(parameters) for parameters in phases]
+        cohorts: dict[tuple[int, tuple[bool, ...]], list[Tensor]] = {}
+        for number, group in enumerate(optimizer.param_groups):
+            for parameter in group["params"]:
+                cohorts.setdefault((number, tuple(parameter in own for own in trained)), []).append(parameter)
+        self._cohorts = [(optimizer.param_groups[number], members) for (number, _), members in cohorts.items()]
+        self._steps = [max(int(start_state(optimizer, p)["step"]) for p in members) for members in cohorts.values()]
+        self._in_phase = [[key[1][phase] for key in cohorts] for phase in range(len(phases))]
+        self.schedule = torch.zeros(len(cohorts), 5, device=device)
         self._shared = self.schedule.numpy() if self.schedule.is_cpu else None
 
     def state(self) -> list[Tensor]:
         return [self.schedule, *(tensor for state in self.optimizer.state.values() for tensor in state.values())]
 
-    def prepare_step(self) -> None:
-        self._steps += 1
+    def fixed_options(self) -> list[object]:
+        """What a traced step holds as constants."""
+        groups, states = self.optimizer.param_groups, self.optimizer.state.values()
+        return [*((group["eps"], group["weight_decay"], len(group["params"])) for group in groups), *map(id, states)]
+
+    def prepare_step(self, phase: int) -> None:
         rows = []
-        for group in self.optimizer.param_groups:
-            lr, (beta1, beta2) = float(group["lr"]), group["betas"]
-            rows.append((lr, 1 - beta1, 1 - beta2, lr / (1 - beta1**self._steps), (1 - beta2**self._steps) ** -0.5))
+        for cohort, (group, _) in enumerate(self._cohorts):
+            self._steps[cohort] += self._in_phase[phase][cohort]
+            lr, (beta1, beta2), steps = float(group["lr"]), group["betas"], self._steps[cohort] or 1
+            rows.append((lr, 1 - beta1, 1 - beta2, lr / (1 - beta1**steps), (1 - beta2**steps) ** -0.5))
         if self._shared is None:
             self.schedule.copy_(torch.tensor(rows, pin_memory=True), non_blocking=True)
         else:
             self._shared[:] = rows
 
     def step(self, gradients: dict[Tensor, Tensor]) -> None:
-        for group, (lr, rate1, rate2, size, scale) in zip(self.optimizer.param_groups, self.schedule, strict=True):
-            for parameter in filter(gradients.__contains__, group["params"]):
+        for (group, members), (lr, rate1, rate2, size, scale) in zip(self._cohorts, self.schedule, strict=True):
+            for parameter in filter(gradients.__contains__, members):
                 gradient, state, decay = gradients[parameter], self.optimizer.state[parameter], group["weight_decay"]
                 if decay and group["decoupled_weight_decay"]:
                     parameter.mul_(1 - lr * decay)

@@ -1,122 +1,198 @@
-"""The fast path: `Updater.compute` and the agent's `advance`, each as one graph."""
+"""The fast path: each phase, with its backward pass and Adam's step, as one graph, and acting as another."""
 
+import functools
 import time
-from collections.abc import Sequence
-from typing import Any
+import warnings
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple, cast
 
+import lightning as L
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
-from lit_rl.core.batches import Batch, fields_of, from_fields
+from lit_rl.acting.actor import Actor, Advanced, Sampled, TensorState
+from lit_rl.core.batches import Batch, Observation, fields_of, from_fields
+from lit_rl.core.contracts import Loss
+from lit_rl.core.devices import CudaGraph, Function, is_cuda
 from lit_rl.core.errors import first_line
+from lit_rl.core.lightning_internals import callback_list
+from lit_rl.core.logbook import Logbook
+from lit_rl.core.torch_internals import has_gradient_hooks, mark_as_stepped, module_hook_tables, step_hook_tables
 from lit_rl.learning.adam import TracedAdam, is_plain_adam
-from lit_rl.learning.compilation import CudaGraph, Function, compile_function
-from lit_rl.learning.learner import Updater
+from lit_rl.learning.compilation import Savepoint, compile_trace, trace
+from lit_rl.learning.learner import Learner, clip_, phase_loss
+from lit_rl.learning.phases import Phase
+from lit_rl.learning.python_reads import PythonReads
+
+Fields = Mapping[str, Tensor | Mapping[str, Tensor] | None]
+Traced = Callable[[Fields, PythonReads], Fields]
+
+UPDATE_HOOKS = ("on_before_backward", "backward", "on_after_backward", "on_before_optimizer_step")
+
+
+class _Graph(NamedTuple):
+    call: Function
+    outputs: Fields  # as they were while it was traced, for their names
+    reads: PythonReads
 
 
 class FastPath:
-    """Each graph is made at its first use. Where that fails, the updater says why and goes on without."""
+    """Each graph is made at its first use. Where it would not do what the default path does, that takes over."""
 
-    def __init__(self, updater: Updater) -> None:
-        self._updater, self._agent = updater, updater.agent
-        self.compilations, self.compile_seconds = 0, 0.0
-        self._update: Function | None = None
-        self._act: Function | None = None
-        # Lightning counts steps of its optimizer wrapper, and has no public way to count one made elsewhere.
-        self._progress = self._agent.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+    def __init__(self, learner: Learner, actor: Actor, trainer: L.Trainer, logbook: Logbook) -> None:
+        self._learner, self._actor, self._trainer, self._logbook = learner, actor, trainer, logbook
+        self._module: nn.Module = trainer.lightning_module
+        self._optimizer = learner.optimization.optimizer
+        self._hooks = module_hook_tables(self._module) + step_hook_tables(self._optimizer)
+        self._graphs: dict[Hashable, _Graph] = {}
+        self._acting_rows: int | None = None
+        self.compile_seconds = 0.0
+        self.stale_because: str | None = None  # why a graph went stale, which a resumed run must know
 
-    def obstacle(self) -> str | None:
-        trainer, optimizer = self._agent.trainer, self._agent.optimization.optimizer
-        if trainer.world_size > 1:
-            return "DDP averages gradients in the middle of the update"
-        if self._agent.device.type not in ("cpu", "cuda"):
-            return f"it runs on CPU and CUDA, not on {self._agent.device.type}"
-        if self._agent.data_needs().whole_episodes:
-            return "batches of whole episodes differ in length"
-        if self._agent.device.type == "cpu" and any(isinstance(module, nn.LSTM) for module in self._agent.modules()):
-            return "the CPU's fused LSTM kernel cannot be traced, though a GRU can"
-        if not is_plain_adam(optimizer):
-            return "it needs plain Adam or AdamW"
-        return None
+    @property
+    def compilations(self) -> int:
+        return len(self._graphs)
 
-    def update(self, batch: Batch) -> dict[str, Tensor] | None:
-        fields = fields_of(batch)
-        inputs = _tensors(fields)
-        if self._update is None and not self._prepare_update(type(batch), fields, inputs):
+    def start(self, *, whole_episodes: bool, stale_because: str | None) -> None:
+        self.stale_because = stale_because
+        if obstacle := stale_because or self._obstacle(whole_episodes):
+            return self._fall_back(obstacle)
+        self._adam = TracedAdam(self._optimizer, list(self._learner.trained_by.values()), self._actor.device)
+        mark_as_stepped(self._optimizer)
+        self._learner.compiled, self._actor.compiled = self, self.act
+
+    def stop(self) -> None:
+        self._learner.compiled = self._actor.compiled = None
+
+    def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
+        self._adam.prepare_step(list(self._learner.trained_by).index(phase))
+        update = functools.partial(self._update, phase, type(batch), is_first)
+        if (outputs := self._call((phase, is_first), update, fields_of(batch))) is None:
             return None
-        assert self._update is not None
-        self._adam.prepare_step()
-        self._progress.increment_ready()
-        outputs = self._update(inputs)
-        self._progress.increment_completed()
-        return dict(zip(self._names, outputs, strict=True))
+        return cast(Callable[..., Loss], Loss)(**outputs)
 
-    def act(self, obs: Any, mask: Tensor | None, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]] | None:
+    def act(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Advanced | None:
         """Exploring actions for the collector. Batches of any other size are left to the default path."""
-        structure = {"obs": obs, "mask": mask, "state": dict(sorted(state.items())) if state else state}
-        inputs = _tensors(structure)
-        if self._act is None:
-
-            def act(tensors: Sequence[Tensor]) -> list[Tensor]:
-                with torch.no_grad(), self._updater.evaluation_mode():
-                    actions, after = self._agent.advance(**_refill(structure, tensors), exploring=True)
-                self._state_names = list(after)
-                return [actions, *after.values()]
-
-            self._act, self._act_size = self._make(act, inputs, []), len(inputs[0])
-        if self._act is None or len(inputs[0]) != self._act_size:
+        rows = len(obs if isinstance(obs, Tensor) else next(iter(obs.values())))
+        self._acting_rows = self._acting_rows or rows
+        if rows != self._acting_rows or not self._trainer.training:
             return None
-        actions, *after = self._act(inputs)
-        return actions, dict(zip(self._state_names, after, strict=True)) if after else {}
+        given = {"obs": obs, "mask": mask, "state": dict(sorted(state.items())) if state else state}
+        if (outputs := self._call("acting", self._advance, given)) is None:
+            return None
+        return cast(Advanced, Sampled._make(outputs.values()) if "choice" in outputs else tuple(outputs.values()))
 
-    def _prepare_update(self, kind: type, fields: dict[str, Any], inputs: list[Tensor]) -> bool:
-        optimizer = self._agent.optimization.optimizer
-        self._adam = TracedAdam(optimizer, self._agent.device)
-        vars(optimizer)["_opt_called"] = True  # or schedules warn that it never steps
-
-        def update(tensors: Sequence[Tensor]) -> list[Tensor]:
-            outputs = self._updater.compute(from_fields(kind, _refill(fields, tensors)), self._step)
-            self._names = list(outputs)
-            return list(outputs.values())
-
-        self._update = self._make(update, inputs, self._adam.state())
-        return self._update is not None
-
-    def _step(self, loss: Tensor) -> None:
-        parameters = self._updater.parameters
-        found = zip(parameters, torch.autograd.grad(loss, parameters, allow_unused=True), strict=True)
+    def _update(
+        self, phase: Phase[Batch], cls: type[Batch], is_first: bool, given: Fields, reads: PythonReads
+    ) -> Fields:
+        networks, batch = self._learner.networks, from_fields(cls, dict(given))
+        reads.watch("self.max_grad_norm", lambda: networks.max_grad_norm)
+        reads.watch("the optimizer's options or state", self._adam.fixed_options)
+        with reads.recording(networks, phase.loss):
+            total, errors, stats = phase_loss(networks, phase, batch, is_first=is_first)
+        parameters = [parameter for parameter in self._learner.trained_by[phase] if parameter.requires_grad]
+        found = zip(parameters, torch.autograd.grad(total, parameters, allow_unused=True), strict=True)
         gradients: dict[Tensor, Tensor] = {parameter: gradient for parameter, gradient in found if gradient is not None}
         with torch.no_grad():
-            self._updater.clip_(list(gradients.values()), traced=True)
+            clip_(list(gradients.values()), networks.max_grad_norm, traced=True)
             self._adam.step(gradients)
+        detached = {name: value.detach() for name, value in stats.items()}
+        return {"total": total.detach(), "errors": None if errors is None else errors.detach(), "stats": detached}
 
-    def _make(self, function: Function, inputs: list[Tensor], more_state: list[Tensor]) -> Function | None:
-        agent, started = self._agent, time.perf_counter()
-        state = [*agent.parameters(), *agent.buffers(), *more_state]
-        on_cuda = agent.device.type == "cuda"
+    def _advance(self, given: Fields, reads: PythonReads) -> Fields:
+        reads.ignore("training")  # it is off here, whatever it is between calls
+        with torch.no_grad(), reads.recording(self._module):
+            result = cast(Callable[..., Advanced], self._actor.advance)(**given, exploring=True)
+        return dict(zip(Sampled._fields, result, strict=False))
+
+    def _call(self, key: Hashable, function: Traced, given: Fields) -> Fields | None:
+        if any(self._hooks):
+            self._fall_back("hooks on modules or on the optimizer would not be called")
+            return None
+        if key not in self._graphs and (traced_outputs := self._make(key, function, given)) is not None:
+            return traced_outputs
+        if (graph := self._graphs.get(key)) is None or self._is_stale(graph.reads):
+            return None
+        return _refilled(graph.outputs, graph.call(_tensors(given)))
+
+    def _make(self, key: Hashable, function: Traced, given: Fields) -> Fields | None:
+        """Tracing runs the function. If the trace proves useless, that run counts, and its outputs are returned."""
+        started, inputs, device = time.perf_counter(), _tensors(given), self._actor.device
+        state = [*self._module.parameters(), *self._module.buffers(), *self._adam.state()]
+        reads, before, outputs = PythonReads(state), Savepoint(state, device), list[Fields]()
+        logged = self._logbook.calls
+
+        def on_tensors(tensors: Sequence[Tensor]) -> list[Tensor]:
+            outputs.append(function(_refilled(given, tensors), PythonReads(state) if outputs else reads))
+            return _tensors(outputs[-1])
+
         try:
             # cuDNN's fused recurrent kernels cannot be traced, but they can be recorded.
-            if not (on_cuda and any(isinstance(module, nn.RNNBase) for module in agent.modules())):
-                function = compile_function(function, inputs, state)
-            if on_cuda:
-                function = CudaGraph(function, inputs, state)
+            traceable = not (is_cuda(device) and any(isinstance(part, nn.RNNBase) for part in self._module.modules()))
+            graph = trace(on_tensors, inputs, state) if traceable else None
+            if graph is None:
+                on_tensors(inputs)
+            if self._logbook.calls > logged:
+                self._fall_back("self.log would run only once; return those values in Loss.stats")
+                return outputs[0]
+            if self._is_stale(reads):
+                return outputs[0]
+            call = on_tensors if graph is None else compile_trace(graph, inputs, state)
+            self._graphs[key] = _Graph(CudaGraph(call, inputs) if is_cuda(device) else call, outputs[0], reads)
         except Exception as error:  # a user's module or a missing compiler can fail in any way
-            self._updater.fall_back(f"compiling failed ({first_line(error)})")
-            return None
-        self.compilations += 1
+            self._fall_back(f"compiling failed ({first_line(error)})")
+        before.restore()
         self.compile_seconds += time.perf_counter() - started
-        return function
+        return None
+
+    def _is_stale(self, reads: PythonReads) -> bool:
+        if (changed := reads.changed()) is not None:
+            self.stale_because = f"the agent uses {changed}, which can change, and a graph would keep its first value"
+            self._fall_back(self.stale_because)
+        return changed is not None
+
+    def _obstacle(self, whole_episodes: bool) -> str | None:
+        device = self._actor.device
+        if self._trainer.world_size > 1:
+            return "DDP averages gradients in the middle of the update"
+        if device.type != "cpu" and not is_cuda(device):
+            return f"it runs on CPU and CUDA, not on {device.type}"
+        if whole_episodes:
+            return "batches of whole episodes differ in length"
+        if device.type == "cpu" and any(isinstance(module, nn.LSTM) for module in self._module.modules()):
+            return "the CPU's fused LSTM kernel cannot be traced, though a GRU can"
+        if not is_plain_adam(self._optimizer):
+            return "it needs plain Adam or AdamW"
+        if any(map(has_gradient_hooks, self._module.parameters())):
+            return "hooks on gradients would not be called"
+        for owner in (self._module, *callback_list(self._trainer)):
+            if hook := next((hook for hook in UPDATE_HOOKS if _overrides(owner, hook)), None):
+                return f"{type(owner).__name__}.{hook} would not be called"
+        return None
+
+    def _fall_back(self, reason: str) -> None:
+        self.stop()
+        if self._trainer.is_global_zero:
+            warnings.warn(f"The fast path does not apply: {reason}. Running the default path.", stacklevel=1)
 
 
-def _tensors(fields: dict[str, Any]) -> list[Tensor]:
+def _overrides(owner: object, hook: str) -> bool:
+    stock = getattr(L.Callback if isinstance(owner, L.Callback) else L.LightningModule, hook, None)
+    return stock is not None and getattr(getattr(owner, hook), "__func__", None) is not stock
+
+
+def _tensors(fields: Fields) -> list[Tensor]:
     tensors: list[Tensor] = []
     for value in fields.values():
         if value is not None:
-            tensors += value.values() if isinstance(value, dict) else (value,)
+            tensors += (value,) if isinstance(value, Tensor) else value.values()
     return tensors
 
 
-def _refill(structure: dict[str, Any], tensors: Sequence[Tensor]) -> dict[str, Any]:
-    remaining = iter(tensors)
-    return pytree.tree_map_only(Tensor, lambda _: next(remaining), structure)
+def _refilled(fields: Fields, tensors: Sequence[Tensor]) -> Fields:
+    """The inverse of `_tensors`, with the names of `fields`."""
+    remaining, refilled = iter(tensors), dict(fields)
+    for name, value in fields.items():
+        if value is not None:
+            refilled[name] = next(remaining) if isinstance(value, Tensor) else dict(zip(value, remaining, strict=False))
+    return refilled

@@ -1,162 +1,144 @@
-"""The one routine that runs an agent's tensor functions: the update, and acting."""
+"""One update: each phase that is due, then the schedule, the targets and the priorities."""
 
-import contextlib
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Never, Protocol, cast
 
-import numpy as np
+import lightning as L
 import torch
+from lightning.pytorch.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 
-from lit_rl.core.batches import Batch, converter, map_fields
-from lit_rl.core.contracts import Leaves, PolicyState
+from lit_rl.core.batches import Batch
+from lit_rl.core.clock import Clock
+from lit_rl.core.contracts import Loss, Update
 from lit_rl.core.distributed import average_
-from lit_rl.core.errors import DivergenceError
+from lit_rl.core.errors import ConfigError
+from lit_rl.core.lightning_internals import count_update
+from lit_rl.core.modules import may_have_modes
+from lit_rl.core.torch_internals import multiply_each_
+from lit_rl.learning.optimization import Optimization
+from lit_rl.learning.phases import Phase
 from lit_rl.learning.statistics import Statistics
-from lit_rl.networks.encoders import LeafEncoder
-
-_UNCHANGED = contextlib.nullcontext()
+from lit_rl.networks.inputs import Inputs, RandomShift
 
 
-class Loss(NamedTuple):
-    """What an agent's `loss` returns."""
+class Trainable(Protocol):
+    """What the learner uses of an agent."""
 
-    total: Tensor  # a scalar
-    errors: Tensor | None = None  # [B], for prioritized replay
-    stats: Mapping[str, Tensor] = {}  # of any shape, without gradient; their means are logged
+    inputs: Inputs
+    augmentation: RandomShift | None
+    max_grad_norm: float | None
+
+    def phases(self) -> Sequence[Phase[Never]]: ...
+
+    def observe(self, batch: Batch, /) -> None: ...
+
+    def modules(self) -> Iterator[nn.Module]: ...
 
 
-class Updater:
-    """Backward, averaging over ranks, clipping, the optimizer's step and the schedule."""
+class CompiledPhases(Protocol):
+    def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
+        """The loss, backward pass and step. None leaves all of that to the default path."""
 
-    statistics: Statistics
 
-    def __init__(self, agent: Any) -> None:
-        self.agent = agent
-        self.errors: Tensor | None = None
-        self.fast_path: Any = None
-        self._probe, self._nested = next(agent.parameters()), agent.spaces.observations.nested
-        self._leaves = list(agent.spaces.observations.leaves)
-        # A user's encoder may hold dropout or batch normalisation. Ours do not, so they skip the switching.
-        self._modal: nn.Module | None = None if isinstance(agent.encoder, LeafEncoder) else agent.encoder
+class Learner:
+    """There is one optimizer. A phase leaves other parameters without a gradient, so its step passes them by."""
 
-    def start(self, pending_statistics: dict[str, Any] | None) -> None:
-        agent = self.agent
-        self.statistics = Statistics(agent.reward_scale, agent.global_step, pending_statistics, agent.global_rank)
-        self.parameters = [p for group in agent.optimization.optimizer.param_groups for p in group["params"]]
-        self._optimizer: Any = agent.optimizers()
-        self._distributed = agent.trainer.world_size > 1
+    def __init__(
+        self, networks: Trainable, optimization: Optimization, statistics: Statistics, clock: Clock, trainer: L.Trainer
+    ) -> None:
+        self.networks, self.optimization, self.statistics = networks, optimization, statistics
+        self.compiled: CompiledPhases | None = None
+        self.after_update: list[Callable[[Update], None]] = []
+        self._clock, self._trainer, self._distributed = clock, trainer, trainer.world_size > 1
+        self._parameters = optimization.parameters()
+        # An agent's needs decide the kind of batch, so each loss gets the kind that it was written for.
+        phases = cast(Sequence[Phase[Batch]], networks.phases())
+        self.trained_by = {phase: phase.own_parameters(self._parameters) for phase in phases}
+        if all(phase.every_updates > 1 for phase in phases):
+            raise ConfigError("At least one phase must run in every update. Lower data.updates_per_step instead.")
+        self._module, self._precision = trainer.lightning_module, trainer.precision_plugin
+        self._counting_optimizer = cast(LightningOptimizer, self._module.optimizers())
+        self._shared_modules = [module for module in networks.modules() if may_have_modes(module) and module.training]
 
-    def use_fast_path(self, fast_path: Any) -> None:
-        self.fast_path = fast_path
-        if obstacle := fast_path.obstacle():
-            self.fall_back(obstacle)
+    def update(self, batch: Batch) -> Tensor:
+        """Returns the sum of the phases' losses."""
+        number = self._clock.updates
+        due = [phase for phase in self.trained_by if number % phase.every_updates == 0]
+        errors: Tensor | None = None
+        stats: dict[str, Tensor] = {}
+        for phase in due:
+            loss = self._run(phase, batch, is_first=phase is due[0], is_last=phase is due[-1])
+            total = loss.total.detach()
+            summed = total if phase is due[0] else stats["loss"] + total
+            stats.update(loss.stats, loss=summed)
+            if phase.name is not None:
+                stats[f"{phase.name}_loss"] = total
+            if errors is None and loss.errors is not None:
+                errors = loss.errors.detach()
+        self.statistics.add(stats)
+        self.optimization.step_schedule()
+        update = Update(number, batch, errors, stats)
+        for work in self.after_update:
+            work(update)
+        return stats["loss"]
 
-    def stop(self) -> None:
-        self.fast_path = None
-
-    def update(self, batch: Batch) -> None:
-        outputs = None if self.fast_path is None else self.fast_path.update(batch)
-        if outputs is None:
-            outputs = self.compute(batch, self._step_eagerly)
-        self.errors = outputs.pop("errors", None)
-        self.statistics.add(outputs)
-        self.agent.optimization.step_schedule()
-
-    def compute(self, batch: Batch, step: Callable[[Tensor], None]) -> dict[str, Tensor]:
-        """One whole update, where `step` takes the loss to new weights. The fast path compiles this."""
-        agent = self.agent
-        if agent.inputs.normalizes:
-            agent.observe(batch)
-        total, errors, stats = agent.loss(batch)
-        step(total)
-        outputs = {**stats, "loss": total.detach()}
-        if errors is not None:
-            outputs["errors"] = errors.detach()
-        return outputs
-
-    def clip_(self, gradients: list[Tensor], traced: bool = False) -> None:
-        if (limit := self.agent.max_grad_norm) is None:
-            return
-        if traced:  # the compiler fuses these sums, while one by one they cost more than a copy
-            squared = torch.stack([gradient.square().sum() for gradient in gradients]).sum()
-        else:
-            flat = torch.cat([gradient.ravel() for gradient in gradients])
-            squared = flat.dot(flat)
-        torch._foreach_mul_(gradients, squared.rsqrt().mul_(limit).clamp_max_(1.0))
-
-    def act(
-        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: bool
-    ) -> tuple[np.ndarray, PolicyState]:
-        """The agent's `advance`, from arrays to arrays."""
-        tensors = self.tensors(obs, mask, state)
-        result = self.fast_path.act(*tensors) if exploring and self.fast_path is not None else None
-        if result is None:
-            with torch.inference_mode(), self.evaluation_mode():
-                result = self.agent.advance(*tensors, exploring)
-        return _to_array(result[0]), map_fields(_to_array, result[1]) if result[1] else {}
-
-    def evaluation_mode(self) -> contextlib.AbstractContextManager[None]:
-        return _UNCHANGED if self._modal is None or not self._modal.training else _evaluating(self._modal)
-
-    def tensors(
-        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState
-    ) -> tuple[Any, Tensor | None, dict[str, Tensor]]:
-        convert = converter(self._probe.device)  # the LightningModule's own property is slow
-        packed = {name: convert(obs[name]) for name in self._leaves} if self._nested else convert(obs[""])
-        return packed, None if mask is None else convert(mask), map_fields(convert, state) if state else {}
-
-    def check_weights(self) -> None:
-        weights = [parameter.detach() for parameter in self.agent.parameters()]
-        if not torch.stack([weight.sum() for weight in weights]).isfinite().all():
-            raise DivergenceError(
-                f"The weights are NaN or infinite after update {self.agent.global_step}, so they are not saved. "
-                "The last checkpoint is from before that. Try a lower lr, or max_grad_norm."
-            )
-
-    def fall_back(self, reason: str) -> None:
-        self.fast_path = None
-        if self.agent.global_rank == 0:
-            warnings.warn(f"The fast path does not apply: {reason}. Running the default path.", stacklevel=1)
-
-    def _step_eagerly(self, loss: Tensor) -> None:
-        for parameter in self.parameters:
-            parameter.grad = None
-        # Not manual_backward: DDP's own averaging refuses networks that are used twice or not at all.
-        loss.backward()
-        if self._distributed or self.agent.max_grad_norm is not None:
-            gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+    def _run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool, is_last: bool) -> Loss:
+        if self.compiled is not None and (loss := self.compiled.run(phase, batch, is_first=is_first)) is not None:
+            if is_last:
+                count_update(self._trainer)
+            return loss
+        loss = phase_loss(self.networks, phase, batch, is_first=is_first)
+        self._backward(loss.total, None if phase.trains is None else self.trained_by[phase])
+        if self._distributed or self.networks.max_grad_norm is not None:
+            gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
             if self._distributed:
-                buffers = () if self._modal is None else self._modal.buffers()
-                average_([*gradients, *(buffer for buffer in buffers if buffer.is_floating_point())])
-            self.clip_(gradients)
-        self._optimizer.step()
+                average_([*gradients, *self._running_statistics()])
+            clip_(gradients, self.networks.max_grad_norm)
+        if is_last:
+            self._counting_optimizer.step()
+        else:  # the same hooks, but `global_step` counts updates
+            self._trainer.strategy.optimizer_step(self.optimization.optimizer, lambda: None)
+        return loss
+
+    def _backward(self, loss: Tensor, only: list[nn.Parameter] | None) -> None:
+        """`manual_backward` without DDP's own averaging, which refuses networks that are used twice or not at all."""
+        for parameter in self._parameters:
+            parameter.grad = None
+        loss = self._precision.pre_backward(loss, self._module)
+        if only is None:
+            self._module.backward(loss)
+        elif wanted := [parameter for parameter in only if parameter.requires_grad]:
+            self._module.backward(loss, inputs=wanted)
+        self._precision.post_backward(loss, self._module)
+
+    def _running_statistics(self) -> list[Tensor]:
+        """Such as those of batch normalisation, which would drift apart between ranks."""
+        buffers = (buffer for module in self._shared_modules for buffer in module.buffers(recurse=False))
+        return [buffer for buffer in buffers if buffer.is_floating_point()]
 
 
-@contextlib.contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
-    modes = {part: part.training for part in module.modules()}
-    module.eval()
-    try:
-        yield
-    finally:
-        for part, training in modes.items():
-            part.training = training
+def phase_loss(networks: Trainable, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss:
+    """All of an agent's own code that an update runs."""
+    inputs = networks.inputs
+    if is_first and inputs.normalizes:
+        networks.observe(batch)
+    if networks.augmentation is None:
+        loss = phase.loss(batch)
+    else:
+        with inputs.augmenting(networks.augmentation):
+            loss = phase.loss(batch)
+    if not isinstance(loss, tuple):
+        raise ConfigError(f"A loss must be returned as lit_rl.Loss(total); got a {type(loss).__name__}.")
+    return loss if type(loss) is Loss else Loss(*loss)
 
 
-def _to_array(tensor: Tensor) -> np.ndarray:
-    return tensor.numpy(force=not tensor.is_cpu)
-
-
-def weighted_mean(losses: Tensor, weight: Tensor | None, members: int = 1) -> Tensor:
-    """The batch's loss from `losses [B, ...]`, or `[M, B, ...]` for an ensemble, whose members' losses add."""
-    mean = losses.mean() if weight is None else (per_row(losses, members) * weight).mean()
-    return mean if members == 1 else mean * members
-
-
-def per_row(values: Tensor, members: int = 1) -> Tensor:
-    """The mean `[B]` of `values [B, ...]`, or `[M, B, ...]` for an ensemble."""
-    if members > 1:
-        values = values.mean(0)
-    return values.reshape(-1) if values.numel() == len(values) else values.flatten(1).mean(1)
+def clip_(gradients: list[Tensor], max_norm: float | None, *, traced: bool = False) -> None:
+    if max_norm is None or not gradients:
+        return
+    if traced:  # the compiler fuses these sums, while one by one they cost more than a copy
+        squared = torch.stack([gradient.square().sum() for gradient in gradients]).sum()
+    else:
+        flat = torch.cat([gradient.ravel() for gradient in gradients])
+        squared = flat.dot(flat)
+    multiply_each_(gradients, squared.rsqrt().mul_(max_norm).clamp_max_(1.0))

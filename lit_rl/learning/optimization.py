@@ -3,38 +3,41 @@
 import functools
 import inspect
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
+import lightning as L
 import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from lit_rl.core.errors import ConfigError
-from lit_rl.core.recipes import to_factory, to_plain
+from lit_rl.core.errors import ConfigError, check_number, did_you_mean
+from lit_rl.core.recipes import Recipe, to_factory, to_plain
+from lit_rl.core.torch_internals import nested_schedulers
 from lit_rl.learning.adam import Adam, is_plain_adam
 
 _SCHEDULED = ("params", "lr", "initial_lr")
 
 
 class Optimization:
-    """One optimizer. A module with an `lr_scale` attribute learns at that multiple of the rate."""
+    """One optimizer, with a parameter group for each module that learns at a multiple of the rate."""
 
     optimizer: Optimizer
     scheduler: LRScheduler | None = None
     _updates_behind = 0  # of a schedule that a resume has made anew
 
-    def __init__(self, lr: float, optimizer: Any, scheduler: Any) -> None:
+    def __init__(self, lr: float, optimizer: Recipe, scheduler: Recipe | None) -> None:
         self.lr, self._optimizer_recipe, self._scheduler_recipe = lr, optimizer, scheduler
         self._fresh_groups: list[dict[str, Any]] = []
 
-    def configure(self, agent: nn.Module) -> Any:
-        """The value for `configure_optimizers`."""
-        scaled: list[Any] = [module for module in agent.modules() if hasattr(module, "lr_scale")]
-        scaled = [module for module in scaled if any(parameter.requires_grad for parameter in module.parameters())]
-        apart = {parameter for module in scaled for parameter in module.parameters()}
-        members = [[p for p in agent.parameters() if p not in apart], *(module.parameters() for module in scaled)]
-        self._scales = [1.0, *(module.lr_scale for module in scaled)]
+    def configure(self, networks: nn.Module, lr_scales: Mapping[str, float]) -> OptimizerLRScheduler:
+        """The value for `configure_optimizers`. `lr_scales` adds to the `lr_scale` attributes of modules."""
+        scaled = _scaled_modules(networks, lr_scales)
+        owner = {parameter: module for module in scaled for parameter in module.parameters()}  # the innermost wins
+        members = [[p for p in networks.parameters() if owner.get(p) is module] for module in (None, *scaled)]
+        self._scales = [1.0, *scaled.values()]
         groups = [
             {"params": [p for p in group if p.requires_grad], "lr": self.lr * scale}
             for group, scale in zip(members, self._scales, strict=True)
@@ -60,6 +63,18 @@ class Optimization:
         self._fresh_groups = [dict(group) for group in self.optimizer.param_groups]
         return self.optimizer if self.scheduler is None else ([self.optimizer], [self.scheduler])
 
+    def parameters(self) -> list[nn.Parameter]:
+        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def check_in_use(self, trainer: L.Trainer) -> None:
+        """Refuse what an override of `configure_optimizers` has put in the place of ours, or beside it."""
+        given = [*trainer.optimizers, *(config.scheduler for config in trainer.lr_scheduler_configs)]
+        if not given or given != [part for part in (getattr(self, "optimizer", None), self.scheduler) if part]:
+            raise ConfigError(
+                "An agent makes its own optimizer, so configure_optimizers cannot be replaced. Pass `optimizer` and "
+                "`lr_scheduler` to the agent, define `lr_scales` for other rates, or `phases` for separate losses."
+            )
+
     def step_schedule(self) -> None:
         if self.scheduler is not None:
             self.scheduler.step()
@@ -69,7 +84,8 @@ class Optimization:
         return float(self.optimizer.param_groups[0]["lr"])
 
     def to_plain(self) -> dict[str, Any]:
-        return to_plain({"lr": self.lr, "optimizer": self._optimizer_recipe, "scheduler": self._scheduler_recipe})
+        recipes = {"optimizer": self._optimizer_recipe, "scheduler": self._scheduler_recipe}
+        return {"lr": self.lr, **to_plain(recipes)}
 
     def drop_replaced(self, checkpoint: dict[str, Any], saved: dict[str, Any]) -> None:
         """Keep Lightning from loading the state of an optimizer or schedule that has been replaced."""
@@ -94,7 +110,7 @@ class Optimization:
         self._scale_rates()
         self._catch_up()
         if self.scheduler is not None and not replaced:
-            for scheduler in (self.scheduler, *getattr(self.scheduler, "_schedulers", ())):
+            for scheduler in (self.scheduler, *nested_schedulers(self.scheduler)):
                 if hasattr(scheduler, "base_lrs"):
                     scheduler.base_lrs = [lr * ratio for lr in scheduler.base_lrs]
 
@@ -134,7 +150,19 @@ class Optimization:
         return scheduler
 
 
-def _check_numbers(make: Any, option: str) -> None:
+def _scaled_modules(networks: nn.Module, lr_scales: Mapping[str, float]) -> dict[nn.Module, float]:
+    named = dict(networks.named_modules())
+    if unknown := sorted(set(lr_scales) - set(named)):
+        raise ConfigError(f"lr_scales: the agent has no module {unknown[0]}.{did_you_mean(unknown[0], named)}")
+    scales = {name: lr_scales.get(name, getattr(module, "lr_scale", None)) for name, module in named.items()}
+    return {
+        named[name]: check_number(f"lr_scales: {name}", scale, "[0, inf)")
+        for name, scale in scales.items()
+        if scale is not None and any(parameter.requires_grad for parameter in named[name].parameters())
+    }
+
+
+def _check_numbers(make: object, option: str) -> None:
     """Torch's schedules would fail on text only once they are stepped."""
     if not isinstance(make, functools.partial):
         return
@@ -145,5 +173,5 @@ def _check_numbers(make: Any, option: str) -> None:
             raise ConfigError(f"{option}: {name} must be a number, or a list such as [0.9, 0.99]; got {value!r}.")
 
 
-def _class_name(plain: Any) -> str:
+def _class_name(plain: object) -> str:
     return str(plain.get("class_path") if isinstance(plain, dict) else plain).rpartition(".")[2]

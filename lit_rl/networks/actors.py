@@ -1,4 +1,4 @@
-"""The stochastic policies of SAC."""
+"""The policies of off-policy actor-critics."""
 
 import math
 
@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lit_rl.acting.codecs import check_bounded_box
+from lit_rl.core.modules import Module
 from lit_rl.functional import masked_log_softmax
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.policies import draw_categorical
@@ -14,39 +16,60 @@ from lit_rl.spaces import ActionLayout
 LOG_STD_RANGE = (-20.0, 2.0)
 
 
-class SquashedGaussianActor(nn.Module):
-    """A Gaussian passed through tanh. It works in unit actions, in [−1, 1], whatever the bounds are."""
+class ActionScale(Module):
+    """Between Box actions `[B, D]` in the environment's units and unit actions, which lie in [−1, 1]."""
 
     centre: Tensor
     radius: Tensor
-    is_free: Tensor
+    is_free: Tensor  # False in a dimension whose bounds are equal
 
-    def __init__(self, features: int, layers: Layers, layout: ActionLayout) -> None:
+    def __init__(self, layout: ActionLayout, user: str = "This agent") -> None:
+        """It refuses discrete actions and infinite bounds.
+
+        Args:
+            layout: An agent's `spaces.actions`.
+            user: Who needs the bounds, for that message.
+        """
         super().__init__()
-        self.trunk, width = layers.trunk(features)
-        self.last = layers.linear(width, 2 * layout.dims)
+        check_bounded_box(layout, user)
         self.register_buffer("centre", torch.tensor(layout.low / 2 + layout.high / 2), persistent=False)
         self.register_buffer("radius", torch.tensor(layout.high / 2 - layout.low / 2), persistent=False)
         self.register_buffer("is_free", torch.tensor(layout.low < layout.high), persistent=False)
-        self.free_dims = int(self.is_free.sum())
+        self.dims, self.free_dims = layout.dims, int(self.is_free.sum())
+
+    def to_unit(self, actions: Tensor) -> Tensor:
+        return (actions - self.centre) / torch.where(self.is_free, self.radius, 1.0)
+
+    def from_unit(self, unit_actions: Tensor) -> Tensor:
+        return torch.addcmul(self.centre, self.radius, unit_actions)
+
+    def clip_unit(self, unit_actions: Tensor) -> Tensor:
+        """Within [−1, 1], and 0 in a fixed dimension, where a critic has never seen anything else."""
+        return unit_actions.clamp(-1, 1) * self.is_free
+
+
+class SquashedGaussianActor(Module):
+    """A Gaussian passed through tanh. It works in unit actions, whatever the bounds are."""
+
+    def __init__(self, features: int, layers: Layers, scale: ActionScale) -> None:
+        super().__init__()
+        self.trunk, width = layers.trunk(features)
+        self.last, self.scale = layers.linear(width, 2 * scale.dims), scale
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Sampled unit actions `[B, D]`, and their log-densities `[B]`."""
         raw, noise, log_std = self._sample(features)
         # log(1 − tanh²x) = 2·(log 2 − x − softplus(−2x)), which stays finite where tanh saturates.
         varying = 2 * (raw + F.softplus(-2 * raw)) - torch.addcmul(log_std, noise, noise, value=0.5)
-        actions = raw.tanh()
-        if self.free_dims < raw.shape[-1]:  # the critics have only ever seen 0 in a fixed dimension
-            actions, varying = actions * self.is_free, varying * self.is_free
-        return actions, varying.sum(-1) - self.free_dims * (2 * math.log(2) + math.log(2 * math.pi) / 2)
+        actions, scale = raw.tanh(), self.scale
+        if scale.free_dims < scale.dims:  # the critics have only ever seen 0 in a fixed dimension
+            actions, varying = actions * scale.is_free, varying * scale.is_free
+        return actions, varying.sum(-1) - scale.free_dims * (2 * math.log(2) + math.log(2 * math.pi) / 2)
 
-    def act(self, features: Tensor, exploring: bool) -> Tensor:
+    def act(self, features: Tensor, *, exploring: bool) -> Tensor:
         """Actions `[B, D]` in the environment's units."""
         raw = self._sample(features)[0] if exploring else self._gaussian(features)[0]
-        return torch.addcmul(self.centre, self.radius, raw.tanh())
-
-    def to_unit(self, actions: Tensor) -> Tensor:
-        return (actions - self.centre) / torch.where(self.is_free, self.radius, 1.0)
+        return self.scale.from_unit(raw.tanh())
 
     def _gaussian(self, features: Tensor) -> tuple[Tensor, ...]:
         return self.last(self.trunk(features)).float().chunk(2, -1)
@@ -57,7 +80,7 @@ class SquashedGaussianActor(nn.Module):
         return torch.addcmul(mean, log_std.exp(), noise), noise, log_std
 
 
-class CategoricalActor(nn.Module):
+class CategoricalActor(Module):
     """One masked categorical distribution for each dimension."""
 
     def __init__(self, features: int, layers: Layers, dims: int, bins: int) -> None:
@@ -69,14 +92,13 @@ class CategoricalActor(nn.Module):
         """Log-probabilities `[B, D, K]`."""
         return masked_log_softmax(self.last(self.trunk(features)).float().view(-1, *self.shape), legal)
 
-    def act(self, features: Tensor, legal: Tensor | None, exploring: bool) -> Tensor:
-        return draw_categorical(self(features, legal), exploring)
+    def act(self, features: Tensor, legal: Tensor | None, *, exploring: bool) -> Tensor:
+        return draw_categorical(self(features, legal), exploring=exploring)
 
 
-class Temperature(nn.Module):
+class Temperature(Module):
     """The reward for one nat of entropy."""
 
-    def __init__(self, value: float, learned: bool, lr_scale: float) -> None:
+    def __init__(self, value: float, *, learned: bool) -> None:
         super().__init__()
-        self.lr_scale = lr_scale
         self.log = nn.Parameter(torch.tensor(math.log(value)), requires_grad=learned)

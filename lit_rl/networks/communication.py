@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from lit_rl.core.modules import Module
 
-class CommunicationCore(nn.Module):
+
+class CommunicationCore(Module):
     """One step for teams. Rows are `[E × P, size]`, with a team's players side by side."""
 
     def __init__(self, size: int, recurrent: bool, talks: bool, passes: int, share_passes: bool) -> None:
@@ -26,10 +28,10 @@ class CommunicationCore(nn.Module):
             inputs = encoded
             if hearing is not None:
                 message = torch.bmm(hearing, hidden.reshape(-1, hearing.shape[1], hidden.shape[1])).flatten(0, 1)
-                inputs = inputs + self.heard[number % len(self.heard)].forward(message)
+                inputs = inputs + self.heard[number % len(self.heard)](message)
             if self.cell is None:
-                hidden = (inputs + self.own[number % len(self.own)].forward(hidden)).tanh()
+                hidden = (inputs + self.own[number % len(self.own)](hidden)).tanh()
             else:
-                state = tuple(part.float() for part in self.cell.forward(inputs, (state[0], state[1])))
+                state = tuple(part.float() for part in self.cell(inputs, (state[0], state[1])))
                 hidden = state[0]
         return hidden, state

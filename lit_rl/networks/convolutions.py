@@ -30,7 +30,7 @@ def drq(channels: int) -> nn.Sequential:
 
 class Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)
+        return x + super().forward(x)  # type: ignore[no-untyped-call]
 
 
 def impala(channels: int) -> nn.Sequential:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.core.errors import ConfigError
+from lit_rl.core.modules import Module
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Prediction
 
@@ -16,7 +17,7 @@ MakeReadout = Callable[[int], nn.Module]
 """Gives the last layer for a hidden width."""
 
 
-class FlatCritic(nn.Module):
+class FlatCritic(Module):
     """Values `[B, D, K, N]` for all bins at once."""
 
     def __init__(self, features: int, layers: Layers, make_readout: MakeReadout) -> None:
@@ -25,15 +26,17 @@ class FlatCritic(nn.Module):
         self.trunk, width = layers.trunk(features)
         self.readout = make_readout(width)
 
-    def forward(self, features: Tensor, legal: Tensor | None, path: Tensor | None, learning: bool) -> Prediction:
-        return self.readout.forward(self.trunk.forward(self.layers.spread(features)), legal, learning)
+    def forward(
+        self, features: Tensor, legal: Tensor | None, path: Tensor | None = None, *, learning: bool = False
+    ) -> Prediction:
+        return self.readout(self.trunk(self.layers.spread(features)), legal, learning=learning)
 
     def search(self, features: Tensor, legal: Tensor | None, choose: Choose) -> tuple[Tensor, Prediction]:
-        prediction = self.forward(features, legal, None, False)
+        prediction = self(features, legal)
         return choose(prediction), prediction
 
 
-class ZoomCritic(nn.Module):
+class ZoomCritic(Module):
     """One network for all levels, told the level and the midpoint reached so far: `[B, L, D, K, N]`.
 
     For sequences of S actions it is `[B, L, S, D, K, N]`, and a GRU runs over the positions.
@@ -71,9 +74,11 @@ class ZoomCritic(nn.Module):
         self.gru = nn.GRU(width, width, batch_first=True) if length else None
         self.readout = make_readout(width)
 
-    def forward(self, features: Tensor, legal: Tensor | None, path: Tensor, learning: bool) -> Prediction:
+    def forward(self, features: Tensor, legal: Tensor | None, path: Tensor, *, learning: bool = False) -> Prediction:
         moves = self._moves(path, self.half_widths)
-        return self._predict(self._embed(features).unsqueeze(self._axis), moves.cumsum(1) - moves, self.codes, learning)
+        return self._predict(
+            self._embed(features).unsqueeze(self._axis), moves.cumsum(1) - moves, self.codes, learning=learning
+        )
 
     def search(self, features: Tensor, legal: Tensor | None, choose: Choose) -> tuple[Tensor, Prediction]:
         embedded, midpoint = (
@@ -82,7 +87,7 @@ class ZoomCritic(nn.Module):
         )
         path, predictions = [], []
         for code, half_width in zip(self.codes, self.half_widths, strict=True):
-            predictions.append(self._predict(embedded, midpoint, code, False))
+            predictions.append(self._predict(embedded, midpoint, code, learning=False))
             path.append(choose(predictions[-1]))
             midpoint = midpoint + self._moves(path[-1], half_width)
         return torch.stack(path, 1), Prediction.stack(predictions, self._axis)
@@ -99,9 +104,9 @@ class ZoomCritic(nn.Module):
         embedded = self.from_features(self.layers.spread(features))
         return embedded if self.gru is None else embedded.unsqueeze(-2)
 
-    def _predict(self, embedded: Tensor, midpoint: Tensor, code: Tensor, learning: bool) -> Prediction:
+    def _predict(self, embedded: Tensor, midpoint: Tensor, code: Tensor, *, learning: bool) -> Prediction:
         interval = torch.cat([midpoint, code.expand(midpoint.shape[0], *code.shape)], -1)
         hidden = self.trunk(embedded + self.from_interval(self.layers.spread(interval)))
         if self.gru is not None:
             hidden = self.gru(hidden.flatten(0, -3))[0].view(hidden.shape)
-        return self.readout(hidden, None, learning)
+        return self.readout(hidden, None, learning=learning)

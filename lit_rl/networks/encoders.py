@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.core.errors import ConfigError, did_you_mean
+from lit_rl.core.modules import Module
 from lit_rl.core.recipes import UNSAVED, to_factory
 from lit_rl.networks.convolutions import CONVOLUTIONS
 from lit_rl.networks.inputs import Image, Inputs
@@ -18,7 +19,7 @@ BUILT_IN = ("auto", "flatten", *CONVOLUTIONS)
 DRQ_FEATURES = 64
 
 
-class LeafEncoder(nn.Module):
+class LeafEncoder(Module):
     """Gives each image its own convolutions, and joins their features with all other leaves."""
 
     def __init__(self, inputs: Inputs, kind: str) -> None:
@@ -60,9 +61,9 @@ def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs) -> tuple[nn.Module
     return encoder, features.shape[1]
 
 
-def frozen_copy(module: nn.Module) -> Any:
-    """A copy that no optimizer trains."""
-    return copy.deepcopy(module).requires_grad_(False)
+def frozen_copy(module: nn.Module) -> nn.Module:
+    """A copy that no optimizer trains, in evaluation mode."""
+    return copy.deepcopy(module).requires_grad_(False).eval()
 
 
 def _users_encoder(recipe: Any, spaces: Spaces) -> nn.Module:

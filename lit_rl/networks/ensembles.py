@@ -32,6 +32,26 @@ class Ensemble(Part):
     def average(self, values: Tensor) -> Tensor:
         return values if self.members == 1 else values.mean(0)
 
+    def spread(self, shared: Tensor) -> Tensor:
+        return shared if self.members == 1 else shared.expand(self.members, *shared.shape)
+
+    def per_row(self, values: Tensor) -> Tensor:
+        """The mean `[B]` of each member's `values [B, ...]`."""
+        values = self.average(values)
+        return values.reshape(-1) if values.numel() == len(values) else values.flatten(1).mean(1)
+
+    def batch_loss(self, losses: Tensor, weight: Tensor | None) -> Tensor:
+        """One number from each member's `losses [B, ...]`. The members' losses add."""
+        mean = losses.mean() if weight is None else (self.per_row(losses) * weight).mean()
+        return mean if self.members == 1 else mean * self.members
+
+    def first_rows(self, values: Tensor, count: int) -> Tensor:
+        return values[:count] if self.members == 1 else values[:, :count]
+
+    def reduce_values(self, values: Tensor) -> Tensor:
+        """The target's value `[...]` from the members' `[M, ...]`."""
+        return values[0] if self.members == 1 else self.reduce(Returns(values.unsqueeze(-1))).mean()
+
     def reduce(self, returns: Returns, reduction: str | None = None) -> Returns:
         """One distribution `[..., N′]` from the members' `[M, ..., N]`. Averages are mixtures."""
         reduction = reduction or self.reduction
@@ -42,12 +62,17 @@ class Ensemble(Part):
         if reduction == "mean":
             atoms, weights = (field.movedim(0, -2).flatten(-2) for field in returns.in_full())
             return Returns(atoms, weights / self.members)
-        (low, low_weights), (high, high_weights) = (_extreme(returns, lowest).in_full() for lowest in (True, False))
+        (low, low_weights), (high, high_weights) = (
+            _extreme(returns, lowest=lowest).in_full() for lowest in (True, False)
+        )
         weights = torch.cat([MIX_SHARE_OF_MIN * low_weights, (1 - MIX_SHARE_OF_MIN) * high_weights], -1)
         return Returns(torch.cat([low, high], -1), weights)
 
 
-def _extreme(returns: Returns, lowest: bool) -> Returns:
+SINGLE = Ensemble(1)
+
+
+def _extreme(returns: Returns, *, lowest: bool) -> Returns:
     if returns.weights is None and returns.atoms.shape[-1] == 1:
         return Returns(returns.atoms.amin(0) if lowest else returns.atoms.amax(0))
     means = returns.mean()

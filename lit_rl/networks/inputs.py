@@ -1,5 +1,7 @@
 """Raw observations as the floats that an encoder takes."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +10,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lit_rl.core.contracts import Observation
+from lit_rl.core.batches import Observation
 from lit_rl.core.distributed import average_
 from lit_rl.core.errors import check_count
+from lit_rl.core.modules import Module
 from lit_rl.core.recipes import Part
 from lit_rl.spaces import ObservationLayout
 
@@ -38,7 +41,7 @@ class RandomShift(Part):
         return images
 
 
-class OneHot(nn.Module):
+class OneHot(Module):
     """Discrete or MultiDiscrete values as one-hot vectors, side by side."""
 
     offsets: Tensor
@@ -55,7 +58,7 @@ class OneHot(nn.Module):
         return torch.zeros(x.shape[0], *self.shape, device=x.device).scatter_(1, index, 1.0)
 
 
-class Floats(nn.Module):
+class Floats(Module):
     def __init__(self, space: Any) -> None:
         super().__init__()
         self.shape = space.shape
@@ -64,7 +67,7 @@ class Floats(nn.Module):
         return x if x.dtype is torch.float32 else x.float()
 
 
-class Normalized(nn.Module):
+class Normalized(Module):
     """Scales by the mean and variance of all training batches so far, on all ranks, and clips to ±10."""
 
     mean: Tensor
@@ -94,7 +97,7 @@ class Normalized(nn.Module):
         self.mean.lerp_(mean, share)
 
 
-class Image(nn.Module):
+class Image(Module):
     """Images as `[B, C, H, W]`, with stacked frames among the channels. A real upper bound is scaled to 1."""
 
     def __init__(self, space: Any) -> None:
@@ -113,21 +116,33 @@ class Image(nn.Module):
         return x if self.scale == 1 else x * self.scale
 
 
-class Inputs(nn.Module):
+class Inputs(Module):
     """Converts each leaf of an observation. Online and target networks share it."""
 
-    def __init__(self, layout: ObservationLayout, normalize: bool) -> None:
+    def __init__(self, layout: ObservationLayout, *, normalize: bool) -> None:
         super().__init__()
         self.nested = layout.nested
-        self.by_name: dict[str, Any] = {name: _input_for(leaf, normalize) for name, leaf in layout.leaves.items()}
+        self.augmentation: RandomShift | None = None  # set while a loss is computed
+        self.by_name: dict[str, Any] = {
+            name: _input_for(leaf, normalize=normalize) for name, leaf in layout.leaves.items()
+        }
         self.leaves = nn.ModuleList(self.by_name.values())
         self.normalizes = any(isinstance(leaf, Normalized) for leaf in self.leaves)
         self.has_images = any(isinstance(leaf, Image) for leaf in self.leaves)
 
-    def forward(self, obs: Any, augmentation: RandomShift | None = None) -> Observation:
+    def forward(self, obs: Any) -> Observation:
+        augmentation = self.augmentation
         if not self.nested:
             return _convert(self.by_name[""], obs, augmentation)
         return {name: _convert(leaf, obs[name], augmentation) for name, leaf in self.by_name.items()}
+
+    @contextlib.contextmanager
+    def augmenting(self, augmentation: RandomShift | None) -> Iterator[None]:
+        self.augmentation = augmentation
+        try:
+            yield
+        finally:
+            self.augmentation = None
 
     def observe(self, obs: Any, counted: Tensor | None = None) -> None:
         """Move the normalisers towards a training batch, or its `counted` rows. All ranks must call this."""
@@ -147,10 +162,10 @@ def _mean_over_ranks(rows: Tensor, weights: Tensor | None) -> Tensor:
 
 
 def _convert(leaf: nn.Module, x: Tensor, augmentation: RandomShift | None) -> Tensor:
-    return leaf.forward(x, augmentation) if type(leaf) is Image else leaf.forward(x)
+    return leaf(x, augmentation) if type(leaf) is Image else leaf(x)
 
 
-def _input_for(space: Any, normalize: bool) -> nn.Module:
+def _input_for(space: Any, *, normalize: bool) -> nn.Module:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return OneHot(space)
     if _is_image(space):

@@ -1,7 +1,8 @@
 """Dense layers that can be noisy, and can hold a whole ensemble."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lit_rl.core.errors import check_choice, check_count, check_sizes
+from lit_rl.core.modules import Module
 
-class ReLU(nn.Module):
+
+class ReLU(Module):
     forward = staticmethod(torch.relu)  # with no Python frames in between
 
 
@@ -20,13 +24,21 @@ ACTIVATIONS = {"relu": ReLU, "silu": nn.SiLU, "gelu": nn.GELU, "elu": nn.ELU, "t
 class NoiseSwitch:
     """Turns the noise of all an agent's layers on or off at once. Target networks share it."""
 
-    on = True
+    on = False
+
+    @contextlib.contextmanager
+    def set(self, on: bool) -> Iterator[None]:
+        before, self.on = self.on, on
+        try:
+            yield
+        finally:
+            self.on = before
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "NoiseSwitch":
         return self
 
 
-class StackedLinear(nn.Module):
+class StackedLinear(Module):
     """M independent linear layers in one batched product: `[M, ..., in]` to `[M, ..., out]`."""
 
     def __init__(self, members: int, inputs: int, outputs: int) -> None:
@@ -41,7 +53,7 @@ class StackedLinear(nn.Module):
         return torch.baddbmm(self.bias, x.flatten(1, -2), self.weight).unflatten(1, x.shape[1:-1])
 
 
-class StackedLayerNorm(nn.Module):
+class StackedLayerNorm(Module):
     """Layer normalisation of `[M, ..., width]`, with a gain and a bias for each member."""
 
     def __init__(self, members: int, width: int) -> None:
@@ -54,7 +66,7 @@ class StackedLayerNorm(nn.Module):
         return torch.addcmul(self.bias.view(shape), self.weight.view(shape), F.layer_norm(x, x.shape[-1:]))
 
 
-class NoisyLinear(nn.Module):
+class NoisyLinear(Module):
     """A linear layer with learned, factorised Gaussian noise (Fortunato et al., 2018), new at every call."""
 
     def __init__(self, mean: nn.Module, scale: nn.Module, sizes: tuple[int, int], switch: NoiseSwitch) -> None:
@@ -69,15 +81,6 @@ class NoisyLinear(nn.Module):
         normal = torch.randn(sum(self.sizes), device=x.device)
         before, after = normal.abs().sqrt().copysign(normal).split(list(self.sizes))
         return torch.addcmul(self.mean(x), self.scale(x * before), after)
-
-
-class Trunk(nn.Sequential):
-    """Calls each layer's `forward` itself: at small widths the machinery for hooks costs as much as a layer."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self:
-            x = layer.forward(x)
-        return x
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ class Layers:
 
     def trunk(self, inputs: int) -> tuple[nn.Sequential, int]:
         """The hidden layers, and the width of what they give."""
-        trunk = Trunk()
+        trunk = nn.Sequential()
         for width in self.hidden_sizes:
             trunk.append(self.linear(inputs, width))
             if self.layer_norm:
@@ -114,3 +117,37 @@ class Layers:
     def spread(self, x: Tensor) -> Tensor:
         """Give every member the same input."""
         return x if self.members == 1 else x.expand(self.members, *x.shape)
+
+
+class MLP(Module):
+    """Dense layers from `[B, inputs]` to `[B, outputs]`, or for an ensemble to `[members, B, outputs]`."""
+
+    def __init__(
+        self,
+        inputs: int,
+        hidden_sizes: Sequence[int],
+        outputs: int,
+        activation: str = "relu",
+        layer_norm: bool = False,
+        members: int | None = None,
+    ) -> None:
+        """The last layer is linear.
+
+        Args:
+            inputs: Numbers in each row of the input.
+            hidden_sizes: The widths of the hidden layers.
+            outputs: Numbers in each row of the output.
+            activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
+            layer_norm: Normalise each hidden layer.
+            members: Make this many independent networks, which run in one batched pass.
+        """
+        super().__init__()
+        self.members = None if members is None else check_count("members", members)
+        activation = check_choice("activation", activation, ACTIVATIONS)
+        self._layers = Layers(check_sizes(hidden_sizes), layer_norm, activation, self.members or 1)
+        self.trunk, width = self._layers.trunk(inputs)
+        self.last = self._layers.linear(width, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs: Tensor = self.last(self.trunk(self._layers.spread(x))).float()
+        return outputs.unsqueeze(0) if self.members == 1 else outputs

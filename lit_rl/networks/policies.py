@@ -1,13 +1,13 @@
 """The policy heads of on-policy agents."""
 
 import math
-from typing import Any
 
 import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
-from lit_rl.acting.codecs import Codec, GriddedBox, check_bounded_box
+from lit_rl.acting.codecs import Codec, GriddedBox, check_bounded_box, identity_codec
+from lit_rl.core.modules import Module
 from lit_rl.functional import masked_log_softmax, pick
 from lit_rl.spaces import ActionLayout
 
@@ -22,23 +22,23 @@ def nearly_zero_linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-def draw_categorical(log_policy: Tensor, exploring: bool) -> Tensor:
+def draw_categorical(log_policy: Tensor, *, exploring: bool) -> Tensor:
     """A sample `[...]` of `log_policy [..., K]` by the Gumbel-max trick, or else its mode."""
     if exploring:
         log_policy = log_policy - (-torch.rand_like(log_policy).clamp(min=1e-20).log()).log()
     return log_policy.argmax(-1)
 
 
-class CategoricalPolicy(nn.Module):
+class CategoricalPolicy(Module):
     """One masked categorical distribution for each dimension of a discrete space or a gridded Box."""
 
     def __init__(self, width: int, codec: Codec) -> None:
         super().__init__()
         self.codec, self.last = codec, nearly_zero_linear(width, codec.dims * codec.bins)
 
-    def choose(self, hidden: Tensor, mask: Tensor | None, exploring: bool) -> Tensor:
+    def choose(self, hidden: Tensor, mask: Tensor | None, *, exploring: bool) -> Tensor:
         """The raw choice `[B, D]`."""
-        return draw_categorical(self._log_policy(hidden, mask), exploring)
+        return draw_categorical(self._log_policy(hidden, mask), exploring=exploring)
 
     def to_action(self, choice: Tensor) -> Tensor:
         return self.codec.decode(choice)
@@ -49,11 +49,11 @@ class CategoricalPolicy(nn.Module):
         return pick(log_policy, choice.contiguous()).sum(-1), -(log_policy.exp() * log_policy).sum((-2, -1))
 
     def _log_policy(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
-        logits = self.last.forward(hidden).float().view(-1, self.codec.dims, self.codec.bins)
+        logits = self.last(hidden).float().view(-1, self.codec.dims, self.codec.bins)
         return masked_log_softmax(logits, self.codec.legal(mask))
 
 
-class GaussianPolicy(nn.Module):
+class GaussianPolicy(Module):
     """A sample is multiplied by `scale`, clipped to [−1, 1] and mapped to the bounds. Learning sees it raw."""
 
     centre: Tensor
@@ -66,8 +66,8 @@ class GaussianPolicy(nn.Module):
         self.register_buffer("centre", torch.tensor(layout.low / 2 + layout.high / 2), persistent=False)
         self.register_buffer("radius", torch.tensor(layout.high / 2 - layout.low / 2), persistent=False)
 
-    def choose(self, hidden: Tensor, mask: Tensor | None, exploring: bool) -> Tensor:
-        mean = self.last.forward(hidden).float()
+    def choose(self, hidden: Tensor, mask: Tensor | None, *, exploring: bool) -> Tensor:
+        mean = self.last(hidden).float()
         return torch.addcmul(mean, self.log_std.exp(), torch.randn_like(mean)) if exploring else mean
 
     def to_action(self, choice: Tensor) -> Tensor:
@@ -75,23 +75,28 @@ class GaussianPolicy(nn.Module):
 
     def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
         log_std, (rows, dims) = self.log_std, choice.shape
-        distance = (choice - self.last.forward(hidden).float()) / log_std.exp()
+        distance = (choice - self.last(hidden).float()) / log_std.exp()
         log_prob = -dims * _LOG_ROOT_TAU - torch.addcmul(log_std, distance, distance, value=0.5).sum(-1)
         return log_prob, (log_std.sum() + dims * (_LOG_ROOT_TAU + 0.5)).expand(rows)
+
+
+PolicyHead = CategoricalPolicy | GaussianPolicy
 
 
 def binary_policy(width: int, initial_rate: float) -> CategoricalPolicy:
     """A choice of 0 or 1, which starts out giving 1 at `initial_rate`."""
     layout = ActionLayout(Discrete(2))
-    policy = CategoricalPolicy(width, Codec(layout, layout.counts))
+    policy = CategoricalPolicy(width, identity_codec(layout))
     nn.init.constant_(policy.last.bias[1:], math.log(initial_rate / (1 - initial_rate)))
     return policy
 
 
-def make_policy(width: int, layout: ActionLayout, grid: GriddedBox | None, scale: float, initial_std: float) -> Any:
+def make_policy(
+    width: int, layout: ActionLayout, grid: GriddedBox | None, scale: float, initial_std: float
+) -> PolicyHead:
     if grid is not None:
         return CategoricalPolicy(width, grid.bind(layout))
     if layout.discrete:
-        return CategoricalPolicy(width, Codec(layout, layout.counts))
+        return CategoricalPolicy(width, identity_codec(layout))
     check_bounded_box(layout, "A Gaussian policy")
     return GaussianPolicy(width, layout, scale, initial_std)

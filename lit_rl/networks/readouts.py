@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lit_rl.core.modules import Module
 from lit_rl.functional import dueling, quantile_fractions
 from lit_rl.networks.layers import Layers
 
@@ -51,7 +52,7 @@ class Outputs(NamedTuple):
     dueling: bool
 
 
-class BinValues(nn.Module):
+class BinValues(Module):
     """`[..., width]` to `[..., D, K, N]`. Under dueling the layer has one more row, for the state's value."""
 
     def __init__(self, outputs: Outputs, per_bin: int) -> None:
@@ -61,7 +62,7 @@ class BinValues(nn.Module):
         self.linear = outputs.layers.linear(outputs.width, math.prod(self.shape))
 
     def forward(self, hidden: Tensor, legal: Tensor | None) -> Tensor:
-        values = self.linear.forward(hidden).view(hidden.shape[:-1] + self.shape)
+        values = self.linear(hidden).view(hidden.shape[:-1] + self.shape)
         if values.dtype is not torch.float32:
             values = values.float()
         if not self.dueling:
@@ -70,7 +71,7 @@ class BinValues(nn.Module):
         return dueling(value, advantage, legal)
 
 
-class FixedReadout(nn.Module):
+class FixedReadout(Module):
     """One output for each point of a fixed grid, or a single one if there is none."""
 
     grid: Tensor | None
@@ -80,11 +81,11 @@ class FixedReadout(nn.Module):
         self.values = BinValues(outputs, 1 if grid is None else len(grid))
         self.register_buffer("grid", grid, persistent=False)
 
-    def forward(self, hidden: Tensor, legal: Tensor | None, learning: bool) -> Prediction:
-        return Prediction(self.values.forward(hidden, legal), self.grid)
+    def forward(self, hidden: Tensor, legal: Tensor | None, *, learning: bool = False) -> Prediction:
+        return Prediction(self.values(hidden, legal), self.grid)
 
 
-class QuantileFunction(nn.Module):
+class QuantileFunction(Module):
     """The quantiles `[..., D, K, N]` at any `fractions [..., N]` (Dabney et al., 2018)."""
 
     frequencies: Tensor
@@ -101,7 +102,7 @@ class QuantileFunction(nn.Module):
         return values.squeeze(-1).movedim(-3, -1)
 
 
-class ImplicitReadout(nn.Module):
+class ImplicitReadout(Module):
     """Random fractions for learning, and evenly spaced ones for acting."""
 
     grid: Tensor
@@ -111,7 +112,7 @@ class ImplicitReadout(nn.Module):
         self.function, self.samples, self.layers = QuantileFunction(outputs), samples, outputs.layers
         self.register_buffer("grid", quantile_fractions(quantiles), persistent=False)
 
-    def forward(self, hidden: Tensor, legal: Tensor | None, learning: bool) -> Prediction:
+    def forward(self, hidden: Tensor, legal: Tensor | None, *, learning: bool = False) -> Prediction:
         if learning:
             fractions = torch.rand(*hidden.shape[:-1], self.samples, device=hidden.device)
             return Prediction(self.function(hidden, legal, fractions), fractions[..., None, None, :])
@@ -120,7 +121,7 @@ class ImplicitReadout(nn.Module):
         return Prediction(self.function(hidden, legal, shared), self.grid)
 
 
-class Proposal(nn.Module):
+class Proposal(Module):
     """Fractions `[..., N + 1]` from 0 to 1. They start out even, and learn at their own rate."""
 
     def __init__(self, outputs: Outputs, quantiles: int, lr_scale: float) -> None:
@@ -134,14 +135,14 @@ class Proposal(nn.Module):
         return F.pad(self.linear(hidden.detach()).float().softmax(-1).cumsum(-1), (1, 0))
 
 
-class ProposedReadout(nn.Module):
+class ProposedReadout(Module):
     """Fractions that a layer proposes for each state (Yang et al., 2019)."""
 
     def __init__(self, outputs: Outputs, quantiles: int, lr_scale: float) -> None:
         super().__init__()
         self.function, self.proposal = QuantileFunction(outputs), Proposal(outputs, quantiles, lr_scale)
 
-    def forward(self, hidden: Tensor, legal: Tensor | None, learning: bool) -> Prediction:
+    def forward(self, hidden: Tensor, legal: Tensor | None, *, learning: bool = False) -> Prediction:
         edges = self.proposal(hidden)
         middles = (edges[..., :-1] + edges[..., 1:]).detach() / 2
         values, edge_values = self.function(hidden, legal, middles), None

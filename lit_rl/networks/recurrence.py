@@ -1,6 +1,8 @@
 """Memory between the encoder and the critic."""
 
 import contextlib
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_rl.core.contracts import LAST_ACTION, LAST_REWARD, STARTED, PolicyState, SequenceNeeds
+from lit_rl.core.batches import Sequences
+from lit_rl.core.contracts import LAST_ACTION, LAST_REWARD, STARTED, PolicyState
 from lit_rl.core.errors import check_choice, check_count, check_number
+from lit_rl.core.modules import Module
+from lit_rl.core.needs import SequenceNeeds
 from lit_rl.core.recipes import Part
 from lit_rl.functional import rescale
 from lit_rl.networks.layers import ACTIVATIONS
@@ -66,7 +71,7 @@ class Recurrence(Part):
         return SequenceNeeds(length, int(self.burn_in), int(self.stride or max(length // 2, 1)), stored)
 
 
-class RecurrentCore(nn.Module):
+class RecurrentCore(Module):
     """A dense layer, then the cell, whose output is added to that layer's. States are `[B, layers, size]`."""
 
     offsets: Tensor
@@ -114,13 +119,34 @@ class RecurrentCore(nn.Module):
             parts.append(rescale(past[LAST_REWARD] * self.reward_scale))
         return self.embed(torch.cat(parts, -1) if len(parts) > 1 else features).float()
 
-    def unroll(self, inputs: Tensor, state: dict[str, Tensor] | None) -> tuple[Tensor, dict[str, Tensor]]:
+    def unroll(self, inputs: Tensor, state: Mapping[str, Tensor] | None) -> tuple[Tensor, dict[str, Tensor]]:
         """Features `[T, B, size]` for time-first `inputs`, by one fused kernel, and the last state."""
         start: Any = state and tuple(state[name].transpose(0, 1).contiguous() for name in self.names)
         with _in_float32(inputs):
             outputs, end = self.rnn(inputs, start[0] if start and len(start) == 1 else start)
         end = end if isinstance(end, tuple) else (end,)
         return inputs + outputs, {name: last.transpose(0, 1) for name, last in zip(self.names, end, strict=True)}
+
+    def unroll_sequences(self, features: Tensor, batch: Sequences) -> Tensor:
+        """The memory's features `[(T + 1) × B, size]`, time first, after a burn-in without gradient.
+
+        `features [(U + T + 1) × B, F]` are the encoder's for the batch's observations, time first too.
+        """
+        (size, length), stride = batch.reward.shape, self.options.needs().stride
+        past = {
+            LAST_ACTION: batch.last_action.transpose(0, 1),
+            LAST_REWARD: batch.last_reward.T.unsqueeze(-1),
+            STARTED: batch.started.T.unsqueeze(-1),
+        }
+        inputs = self.inputs(features.unflatten(0, (-1, size)), past)
+        state = None if batch.state is None else dict(batch.state.items())
+        burn_in = len(inputs) - length - 1
+        with torch.no_grad():
+            # A burn-in that its episode's start cuts short is a whole number of strides.
+            for start, end in itertools.pairwise(sorted({0, *range(burn_in, 0, -stride)})):
+                warm, used = self.unroll(inputs[start:end], state)[1], (batch.burn_in >= burn_in - start).view(-1, 1, 1)
+                state = {name: torch.where(used, warm[name], state[name] if state else 0.0) for name in warm}
+        return self.unroll(inputs[burn_in:], state)[0].flatten(0, 1)
 
     def step(self, inputs: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         """The same for one step `[B, size]`, where setting the fused kernel up would cost more than it saves."""

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from lit_rl.agents.base import Agent
+from lit_rl.agents.q.agent import QAgent
 from lit_rl.core.errors import ConfigError
 
 MAX_ACTIONS, MAX_DIMENSIONS = 8, 6
 
 
-def draw_distribution(figure: Any, agent: Any, obs: Any, mask: Any) -> None:
+def draw_distribution(figure: Any, agent: Agent, obs: object, mask: object) -> None:
     """Cumulative curves, which need no smoothing. A coarse-to-fine agent shows the bins of its first level."""
-    if not hasattr(agent, "return_distribution"):
+    if not isinstance(agent, QAgent):
         raise ConfigError(f"{type(agent).__name__} has no Q-values. A return distribution needs a Q agent.")
     dims, bins = agent.codec.dims, agent.codec.bins
     values = agent.q_values(obs, mask).reshape(-1, dims, bins)[0]

@@ -2,17 +2,31 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import lightning as L
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from lit_rl.core.contracts import Learns
 from lit_rl.core.errors import CheckpointError
+from lit_rl.core.logbook import SavedEntries
+from lit_rl.core.recipes import import_class
+from lit_rl.core.summaries import Pending
 from lit_rl.runs.directory import LAST_CHECKPOINT
 from lit_rl.runs.files import read_file, write_file
 from lit_rl.runs.replay_files import ReplayFiles, Sweeper, replay_entries
 
 AGENT_KEY = "lit_rl_agent"
+
+
+class SavedRun(TypedDict):
+    """The entries under `AGENT_KEY` that only a resumed run needs."""
+
+    optimization: dict[str, Any]
+    statistics: Pending | None
+    generators: list[dict[str, Any]]  # of each rank
+    logbook: NotRequired[list[list[SavedEntries]]]
+    stale: NotRequired[str | None]  # why the run has left the fast path
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
@@ -44,6 +58,15 @@ class SafeCheckpointIO(TorchCheckpointIO):
         if "://" in str(path):
             return super().load_checkpoint(path, weights_only=True)
         return read_checkpoint(path)
+
+
+def load_agent(run_or_checkpoint: str | os.PathLike[str]) -> Learns:
+    """For the layers below the agents, which know one only by its contract."""
+    checkpoint = read_checkpoint(run_or_checkpoint)
+    cls = import_class(checkpoint[AGENT_KEY]["class_path"], L.LightningModule, "The checkpoint's agent")
+    if not issubclass(cls, Learns):  # type: ignore[misc]  # at run time the contract has only methods
+        raise CheckpointError(f"{run_or_checkpoint} names {cls.__name__}, which is not a subclass of Agent.")
+    return cls.from_checkpoint(checkpoint)
 
 
 def read_checkpoint(run_or_checkpoint: str | os.PathLike[str]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def default_directory(task: str, agent: str, arguments: list[str]) -> Path:
 
 
 @contextlib.contextmanager
-def claim(directory: Path, resumes: bool, may_rename: bool) -> Iterator[Path]:
+def claim(directory: Path, *, resumes: bool, may_rename: bool) -> Iterator[Path]:
     """Hold the directory for a run. One that the run leaves empty is removed again."""
     try:
         if may_rename:

@@ -1,11 +1,14 @@
 """The global random generators, which networks and some environments draw from."""
 
+import contextlib
 import random
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
+from lit_rl.core.devices import generator_state, keeping_generators, set_generator_state
 from lit_rl.core.distributed import gather
 from lit_rl.runs.files import from_storable, to_storable
 
@@ -15,7 +18,8 @@ def global_generators(device: torch.device) -> list[dict[str, Any]]:
     version, words, gauss = random.getstate()
     own = {
         "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+        "cuda": None,  # format 1 always has this entry
+        device.type: generator_state(device),
         "numpy": np.random.get_state(),
         "python": (version, torch.tensor(words), gauss),
     }
@@ -24,11 +28,22 @@ def global_generators(device: torch.device) -> list[dict[str, Any]]:
 
 def restore_global_generators(saved: dict[str, Any], device: torch.device) -> None:
     torch.set_rng_state(saved["torch"].cpu())
-    if saved["cuda"] is not None and device.type == "cuda":
-        torch.cuda.set_rng_state(saved["cuda"].cpu(), device)
+    if saved.get(device.type) is not None:
+        set_generator_state(saved[device.type].cpu(), device)
     np.random.set_state(from_storable(saved["numpy"]))
     version, words, gauss = saved["python"]
     random.setstate((version, tuple(words.tolist()), gauss))
+
+
+@contextlib.contextmanager
+def keeping_global_generators(device: torch.device = torch.device("cpu")) -> Iterator[None]:
+    numpy, python = np.random.get_state(), random.getstate()
+    try:
+        with keeping_generators(device):
+            yield
+    finally:
+        np.random.set_state(numpy)
+        random.setstate(python)
 
 
 def seed_global_generators(seed: int) -> None:

@@ -55,7 +55,7 @@ class MetricsFile(Logger):
     @rank_zero_only
     def rewind(self, column: str, last: int) -> None:
         """Drop the rows whose `column` is above `last`, which a resumed run is about to write again."""
-        rows = read_rows(self.path)
+        rows, self._from_others = read_rows(self.path), {}
         kept = [row for row in rows if float(row.get(column) or 0) <= last]
         if rows and not last:  # a run that starts over would not write them again
             keep_copy(self.path)

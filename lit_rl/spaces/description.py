@@ -8,6 +8,7 @@ from gymnasium import Space, spaces
 
 from lit_rl.core.errors import ConfigError
 
+AnySpace = Space[Any]
 Path = tuple[str | int, ...]
 LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_rl import functional as maths
-from lit_rl.acting.codecs import Codec, check_bounded_box
+from lit_rl.acting.codecs import identity_codec
 from lit_rl.agents.bellman import SupportWatch, backed_up
 from lit_rl.agents.off_policy import OffPolicyAgent
-from lit_rl.core.batches import Transition
+from lit_rl.core.batches import Observation, Transition
+from lit_rl.core.contracts import Loss
 from lit_rl.core.errors import ConfigError, check_count, check_number, check_sizes
 from lit_rl.core.recipes import to_part
-from lit_rl.learning.learner import Loss, per_row, weighted_mean
-from lit_rl.networks.actors import CategoricalActor, SquashedGaussianActor, Temperature
+from lit_rl.networks.actors import ActionScale, CategoricalActor, SquashedGaussianActor, Temperature
 from lit_rl.networks.critics import FlatCritic
-from lit_rl.networks.ensembles import Ensemble
+from lit_rl.networks.ensembles import SINGLE, Ensemble
 from lit_rl.networks.heads import ImplicitQuantileHead, MeanHead, QuantileHead, ReturnHead, Returns, ValueScale
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Outputs, Prediction
@@ -28,6 +28,8 @@ DISCRETE_ENTROPY_SHARE = 0.5  # of the uniform policy's entropy
 
 class SAC(OffPolicyAgent):
     """Soft actor-critic (Haarnoja et al., 2018). Actor, critics and temperature take one joint step."""
+
+    actor: CategoricalActor | SquashedGaussianActor
 
     def __init__(
         self,
@@ -63,12 +65,11 @@ class SAC(OffPolicyAgent):
         self.head, self.ensemble = to_part(head, ReturnHead, "head"), to_part(ensemble, Ensemble, "ensemble")
         self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, int(self.ensemble.members))
         self.target_entropy = None if target_entropy is None else check_number("target_entropy", target_entropy)
-        self._actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
-        self.temperature = Temperature(
-            check_number("temperature", temperature, "(0, inf)"),
-            learn_temperature,
-            check_number("temperature_lr_scale", temperature_lr_scale, "(0, inf)"),
-        )
+        self._lr_scales = {
+            "actor": check_number("actor_lr_scale", actor_lr_scale, "(0, inf)"),
+            "temperature": check_number("temperature_lr_scale", temperature_lr_scale, "(0, inf)"),
+        }
+        self.temperature = Temperature(check_number("temperature", temperature, "(0, inf)"), learned=learn_temperature)
         self._support, self._kept_quantiles = SupportWatch(), None
         if dropped_quantiles is not None:
             if type(self.head) is not QuantileHead:
@@ -79,59 +80,59 @@ class SAC(OffPolicyAgent):
 
     def make_networks(self, features: int) -> None:
         layout, single = self.spaces.actions, dataclasses.replace(self.layers, members=1)
-        self.actor: Any
         if layout.discrete:
-            self.codec = Codec(layout, layout.counts)
+            self.codec = identity_codec(layout)
             inputs, dims, bins = features, self.codec.dims, self.codec.bins
             self.actor = CategoricalActor(features, single, dims, bins)
         else:
-            check_bounded_box(layout, "SAC")
             inputs, dims, bins = features + layout.dims, 1, 1
-            self.actor = SquashedGaussianActor(features, single, layout)
-        self.actor.lr_scale = self._actor_lr_scale
+            self.actor = SquashedGaussianActor(features, single, ActionScale(layout, "SAC"))
         scale = ValueScale(self.reward_scale)
         self.critic = FlatCritic(
             inputs,
             self.layers,
-            lambda width: self.head.readout(Outputs(self.layers, width, dims, bins, False), scale),
+            lambda width: self.head.readout(Outputs(self.layers, width, dims, bins, dueling=False), scale),
         )
         self._critic_parameters = list(self.critic.parameters())
 
+    def lr_scales(self) -> dict[str, float]:
+        return self._lr_scales
+
     def loss(self, batch: Transition) -> Loss:
-        head, members, weight = self.head, self.layers.members, batch.weight
-        features = self.encoder(self.inputs(batch.obs, self.augmentation))
+        head, weight, actor, features = self.head, batch.weight, self.actor, self.features(batch.obs)
         temperature = self.temperature.log.detach().exp()
         # The critics alone train the encoder.
-        if self.spaces.actions.discrete:
+        wanted_entropy: Tensor | float
+        if isinstance(actor, CategoricalActor):
             legal = self.codec.legal(batch.mask)
-            everything = self.critic(features, None, None, True)
+            everything = self.critic(features, None, learning=True)
             predicted = everything.pick(batch.action)
             if isinstance(head, ImplicitQuantileHead):  # a minimum over random fractions would be biased
-                everything = self.critic(features, None, None, False)
+                everything = self.critic(features, None)
             value, entropy = self._discrete_policy_value(features.detach(), legal, everything)
             wanted_entropy = self._discrete_target_entropy(legal)
         else:
-            predicted = _score(self.critic, features, self.actor.to_unit(batch.action), True)
+            predicted = _score(self.critic, features, actor.scale.to_unit(batch.action), learning=True)
             value, entropy = self._continuous_policy_value(features.detach())
-            wanted_entropy = -self.actor.free_dims if self.target_entropy is None else self.target_entropy
+            wanted_entropy = -actor.scale.free_dims if self.target_entropy is None else self.target_entropy
         with torch.no_grad():
-            target = backed_up(self._soft_returns(batch, temperature), batch, self.reward_scale)
+            target = backed_up(self._soft_returns(batch, temperature), batch.reward, batch.discount, self.reward_scale)
         losses = head.loss(predicted, target)
-        critic_loss = weighted_mean(losses, weight, members)
-        actor_loss = -weighted_mean(torch.addcmul(value, temperature, entropy), weight)
-        temperature_loss = self.temperature.log * weighted_mean(entropy.detach() - wanted_entropy, weight)
+        critic_loss = self.ensemble.batch_loss(losses, weight)
+        actor_loss = -SINGLE.batch_loss(torch.addcmul(value, temperature, entropy), weight)
+        temperature_loss = self.temperature.log * SINGLE.batch_loss(entropy.detach() - wanted_entropy, weight)
         total = critic_loss + actor_loss + temperature_loss
         with torch.no_grad():
             stats = {"critic_loss": critic_loss, "actor_loss": actor_loss, "entropy": entropy}
             stats.update(temperature=temperature, q=head.returns(predicted).mean(), **head.stats(predicted, target))
-            errors = None if weight is None else per_row(head.error(predicted, target, losses), members)
+            errors = None if weight is None else self.ensemble.per_row(head.error(predicted, target, losses))
             return Loss(total, errors, {name: value.detach() for name, value in stats.items()})
 
-    def act(self, obs: Any, mask: Tensor | None, exploring: bool) -> Tensor:
+    def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
         features = self.features(obs)
-        if self.spaces.actions.discrete:
-            return self.actor.act(features, self.codec.legal(mask), exploring)
-        return self.actor.act(features, exploring)
+        if isinstance(self.actor, CategoricalActor):
+            return self.actor.act(features, self.codec.legal(mask), exploring=exploring)
+        return self.actor.act(features, exploring=exploring)
 
     def take_metrics(self) -> dict[str, float]:
         metrics = super().take_metrics()
@@ -144,7 +145,7 @@ class SAC(OffPolicyAgent):
         for parameter in self._critic_parameters:
             parameter.requires_grad_(False)
         try:
-            prediction = _score(self.critic, features, actions, False)
+            prediction = _score(self.critic, features, actions, learning=False)
         finally:
             for parameter in self._critic_parameters:
                 parameter.requires_grad_(True)
@@ -159,7 +160,7 @@ class SAC(OffPolicyAgent):
         policy = log_policy.exp()
         return (policy * values).sum((-2, -1)), -(policy * log_policy).sum((-2, -1))
 
-    def _discrete_target_entropy(self, legal: Tensor | None) -> Any:
+    def _discrete_target_entropy(self, legal: Tensor | None) -> Tensor | float:
         if self.target_entropy is not None:
             return self.target_entropy
         if legal is None:
@@ -174,15 +175,15 @@ class SAC(OffPolicyAgent):
 
     def _soft_returns(self, batch: Transition, temperature: Tensor) -> Returns:
         """The returns `[B, D, N]` from `next_obs` on, with the policy's entropy there as a reward."""
-        next_obs = self.inputs(batch.next_obs, self.augmentation)
+        next_obs = self.inputs(batch.next_obs)
         online = self.encoder(next_obs)
         features = online if self.target_encoder is None else self.target_encoder(next_obs)
         if self.spaces.actions.discrete:
             log_policy = self.actor(online, self.codec.legal(batch.next_mask))
-            returns = self._combined(self.target_critic(features, None, None, False))
+            returns = self._combined(self.target_critic(features, None))
             return Returns(*maths.soft_mixture(*returns, log_policy, temperature))
         actions, log_density = self.actor(online)
-        atoms, weights = self._combined(_score(self.target_critic, features, actions, False))
+        atoms, weights = self._combined(_score(self.target_critic, features, actions, learning=False))
         return Returns(atoms - (temperature * log_density).view(-1, 1, 1), weights)
 
     def _combined(self, prediction: Prediction) -> Returns:
@@ -193,7 +194,7 @@ class SAC(OffPolicyAgent):
         return Returns(pooled.sort(-1).values[..., : self._kept_quantiles])
 
 
-def _score(critic: FlatCritic, features: Tensor, unit_actions: Tensor, learning: bool) -> Prediction:
+def _score(critic: nn.Module, features: Tensor, unit_actions: Tensor, *, learning: bool) -> Prediction:
     """A state-action critic's prediction `[B, 1, N]`: one dimension, whose only bin is picked."""
-    prediction = critic(torch.cat([features, unit_actions], -1), None, None, learning)
+    prediction = critic(torch.cat([features, unit_actions], -1), None, learning=learning)
     return Prediction(*(field if field is None or field.ndim == 1 else field.squeeze(-2) for field in prediction))

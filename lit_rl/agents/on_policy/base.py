@@ -2,22 +2,19 @@
 
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from lit_rl.acting.codecs import GriddedBox
 from lit_rl.agents.base import Agent
-from lit_rl.core.batches import Rollout
-from lit_rl.core.contracts import Exploring, Leaves, PolicyState
+from lit_rl.core.batches import Batch, Rollout
 from lit_rl.core.errors import check_number
+from lit_rl.core.needs import RolloutNeeds
 from lit_rl.core.recipes import optional_part
-from lit_rl.networks.policies import make_policy
-
-CHOICE = "choice"  # while exploring, `advance` adds its raw sample to the state under this name
+from lit_rl.networks.policies import PolicyHead, make_policy
 
 
 class OnPolicyAgent(Agent):
-    """A subclass also defines `prepare_rollout`."""
+    """A subclass also defines `prepare_rollout`, and an `advance` that returns `Sampled` while it explores."""
 
     usual_data = "RolloutDataModule"
 
@@ -51,6 +48,9 @@ class OnPolicyAgent(Agent):
         self.entropy_weight = check_number("entropy_weight", entropy_weight, "[0, inf)")
         self.normalize_advantages = normalize_advantages
 
+    def data_needs(self) -> RolloutNeeds:
+        return RolloutNeeds()
+
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
         """Add what the loss needs, and lay the rollout out so that batches are drawn along its first axis."""
         raise NotImplementedError
@@ -59,24 +59,16 @@ class OnPolicyAgent(Agent):
         """Called once its updates are done."""
         self.inputs.observe(prepared.obs, prepared.weight)
 
-    def make_policy(self, width: int) -> Any:
+    def make_policy(self, width: int) -> PolicyHead:
+        """The last layer for `width` hidden features, with `choose`, `to_action` and `assess`."""
         return make_policy(width, self.spaces.actions, *self._policy_options)
 
-    def observe(self, batch: Any) -> None:
+    def observe(self, batch: Batch) -> None:
         """Nothing: statistics that moved before `finish_rollout` would change the policy that was sampled from."""
 
-    def select_actions(
-        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
-    ) -> tuple[np.ndarray, PolicyState]:
-        actions, state = super().select_actions(obs, mask, state, exploring)
-        choice = state.pop(CHOICE, None)
-        if exploring is not None and exploring.choices is not None and choice is not None:
-            exploring.choices.append(choice)
-        return actions, state
-
-    def scaled_advantage(self, advantage: Tensor, share: Tensor) -> Tensor:
-        """`share [B]` is each row's part in the batch, and sums to 1."""
+    def scaled_advantage(self, advantage: Tensor, weight: Tensor) -> Tensor:
+        """`weight [B]` is each row's part in the batch, and sums to 1."""
         if not self.normalize_advantages or len(advantage) == 1:
             return advantage
-        centred = advantage - share.dot(advantage)
-        return centred * (share.dot(centred.square()) + 1e-12).rsqrt()
+        centred = advantage - weight.dot(advantage)
+        return centred * (weight.dot(centred.square()) + 1e-12).rsqrt()

@@ -1,5 +1,6 @@
 """Teams that learn what to tell one another, and when."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl import functional as maths
-from lit_rl.agents.on_policy.base import CHOICE, OnPolicyAgent
-from lit_rl.core.batches import Rollout, fields_of, from_fields, map_fields
-from lit_rl.core.contracts import ALIVE, TALKING, Exploring, Leaves, PolicyState, RolloutNeeds, rows_in
+from lit_rl.acting.actor import Advanced, Sampled, TensorState
+from lit_rl.agents.on_policy.base import OnPolicyAgent
+from lit_rl.core.batches import Observation, Rollout, fields_of, from_fields, map_fields
+from lit_rl.core.contracts import ABSENT, TALKING, Loss, PolicyState
 from lit_rl.core.errors import ConfigError, check_choice, check_count, check_number
-from lit_rl.learning.learner import Loss
+from lit_rl.core.needs import RolloutNeeds
 from lit_rl.networks.communication import CommunicationCore
 from lit_rl.networks.policies import binary_policy
-
-ABSENT = "absent"  # the entry of the state that marks empty places
 
 
 class IC3Net(OnPolicyAgent):
@@ -80,29 +80,19 @@ class IC3Net(OnPolicyAgent):
         widths.update({TALKING: 1, ABSENT: 1} if self.rows_interact else {})
         return {name: np.zeros((batch_size, width), np.float32) for name, width in widths.items()}
 
-    def select_actions(
-        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
-    ) -> tuple[np.ndarray, PolicyState]:
-        if ABSENT in state:
-            absent = ~obs[ALIVE] if ALIVE in obs else np.zeros(rows_in(obs))
-            state = {**state, ABSENT: absent.astype(np.float32)[:, None]}
-        return super().select_actions(obs, mask, state, exploring)
-
-    def advance(
-        self, obs: Any, mask: Tensor | None, state: dict[str, Tensor], exploring: bool
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool) -> Advanced:
         names, team, hearing = self.core.state_names, self.spaces.team_size, None
         if self.rows_interact:
             hearing = self._hearing(state[TALKING].view(-1, team), 1 - state[ABSENT].view(-1, team))
         hidden, memory = self.core(self.embed(self.features(obs)), hearing, tuple(state[name] for name in names))
-        choice = self.policy.choose(hidden, mask, exploring)
+        choice = self.policy.choose(hidden, mask, exploring=exploring)
         actions, state = self.policy.to_action(choice), {**state, **dict(zip(names, memory, strict=True))}
         if self.gate is not None:
-            opens = self.gate.choose(hidden, None, exploring)
+            opens = self.gate.choose(hidden, None, exploring=exploring)
             choice, state[TALKING] = torch.cat([choice, opens], -1), opens.float()
         elif TALKING in state:
             state[TALKING] = torch.ones_like(state[TALKING])
-        return actions, {**state, CHOICE: choice} if exploring else state
+        return Sampled(actions, state, choice) if exploring else (actions, state)
 
     @torch.no_grad()
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
@@ -114,20 +104,20 @@ class IC3Net(OnPolicyAgent):
             returns = returns.lerp(maths.discounted_returns(mean, torch.full_like(mean, self.gamma)), self.team_share)
         return from_fields(Rollout, {**fields_of(rollout), "returns": returns})
 
-    def loss(self, batch: Any) -> Loss:
+    def loss(self, batch: Rollout) -> Loss:
         rows, hidden = self.unroll(batch)
-        choice, share = rows["choice"], rows["weight"] / rows["weight"].sum().clamp(min=1)
+        choice, weight = rows["choice"], rows["weight"] / rows["weight"].sum().clamp(min=1)
         log_prob, entropy = self.policy.assess(hidden, rows.get("mask"), choice[:, : self.spaces.actions.dims])
-        stats = {"entropy": share.dot(entropy.detach())}
+        stats = {"entropy": weight.dot(entropy.detach())}
         if self.gate is not None:
             # Its entropy earns nothing: that would close the gates of players to whom talking makes no difference.
             log_prob = log_prob + self.gate.assess(hidden, None, choice[:, -1:].long())[0]
-            stats["gate_open_rate"] = share.dot(choice[:, -1].float())
+            stats["gate_open_rate"] = weight.dot(choice[:, -1].float())
         error = rows["returns"] - self.critic(hidden).float().squeeze(-1)
-        policy_loss = share.dot(-self.scaled_advantage(error.detach(), share) * log_prob)
-        value_loss = share.dot(error.square())
-        total = policy_loss + self.value_weight * value_loss - self.entropy_weight * share.dot(entropy)
-        return Loss(total, None, {**stats, "policy_loss": policy_loss.detach(), "value_loss": value_loss.detach()})
+        policy_loss = weight.dot(-self.scaled_advantage(error.detach(), weight) * log_prob)
+        value_loss = weight.dot(error.square())
+        total = policy_loss + self.value_weight * value_loss - self.entropy_weight * weight.dot(entropy)
+        return Loss(total, stats={**stats, "policy_loss": policy_loss.detach(), "value_loss": value_loss.detach()})
 
     def unroll(self, batch: Rollout) -> tuple[dict[str, Any], Tensor]:
         """The fields and hidden features `[R, ...]` of every player in every step that took place.
@@ -141,7 +131,7 @@ class IC3Net(OnPolicyAgent):
         rows = map_fields(lambda tensor: tensor[episodes, times].flatten(0, 1), fields_of(batch))
         # What a player brings from the step before, unless it is new.
         stays = (batch.weight * ~batch.ended)[episodes, times - 1] * (times > 0).unsqueeze(1)
-        hearing: Any = [None] * len(counts)
+        hearing: Sequence[Tensor | None] = [None] * len(counts)
         if self.rows_interact:
             talking = stays * batch.choice[episodes, times - 1, :, -1]
             hearing = self._hearing(talking, rows["weight"].view(-1, team)).split(counts)

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl import functional as maths
-from lit_rl.agents.on_policy.base import CHOICE, OnPolicyAgent
-from lit_rl.core.batches import Rollout, fields_of, from_fields, map_fields
-from lit_rl.core.contracts import RolloutNeeds
+from lit_rl.acting.actor import Advanced, Sampled, TensorState
+from lit_rl.agents.on_policy.base import OnPolicyAgent
+from lit_rl.core.batches import Observation, Rollout, fields_of, from_fields, map_fields
+from lit_rl.core.contracts import Loss
 from lit_rl.core.errors import check_count, check_number, check_sizes
-from lit_rl.learning.learner import Loss
+from lit_rl.core.needs import RolloutNeeds
 from lit_rl.networks.layers import Layers
 
 ROWS_AT_A_TIME = 2048  # so that a rollout of images need not fit on the device as floats
@@ -61,18 +62,17 @@ class PPO(OnPolicyAgent):
         self.policy = self.make_policy(width)
 
     def data_needs(self) -> RolloutNeeds:
-        return RolloutNeeds(passes=self.passes, max_error=self.max_kl)
+        return RolloutNeeds(passes=self.passes, max_kl=self.max_kl)
 
-    def advance(
-        self, obs: Any, mask: Tensor | None, state: dict[str, Tensor], exploring: bool
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        choice = self.policy.choose(self.actor.forward(self.features(obs)), mask, exploring)
-        return self.policy.to_action(choice), {CHOICE: choice} if exploring else {}
+    def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool) -> Advanced:
+        choice = self.policy.choose(self.actor(self.features(obs)), mask, exploring=exploring)
+        actions = self.policy.to_action(choice)
+        return Sampled(actions, state, choice) if exploring else (actions, state)
 
     @torch.no_grad()
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
         rows = map_fields(lambda tensor: tensor.flatten(0, 2), fields_of(rollout))
-        with self.updater.evaluation_mode():
+        with self.acting.evaluation_mode:
             parts = [
                 self._assess(map_fields(lambda tensor, start=start: tensor[start : start + ROWS_AT_A_TIME], rows))
                 for start in range(0, len(rows["reward"]), ROWS_AT_A_TIME)
@@ -85,23 +85,25 @@ class PPO(OnPolicyAgent):
         del rows["next_obs"]
         return from_fields(Rollout, rows)
 
-    def loss(self, batch: Any) -> Loss:
-        features, share = self.features(batch.obs), batch.weight / batch.weight.sum().clamp(min=1)
-        log_prob, entropy = self.policy.assess(self.actor.forward(features), batch.mask, batch.choice)
-        log_ratio, advantage = log_prob - batch.log_prob, self.scaled_advantage(batch.advantage, share)
+    def loss(self, batch: Rollout) -> Loss:
+        assert batch.log_prob is not None and batch.advantage is not None and batch.returns is not None
+        features, weight = self.features(batch.obs), batch.weight / batch.weight.sum().clamp(min=1)
+        log_prob, entropy = self.policy.assess(self.actor(features), batch.mask, batch.choice)
+        log_ratio, advantage = log_prob - batch.log_prob, self.scaled_advantage(batch.advantage, weight)
         policy_loss = maths.clipped_policy_loss(log_ratio, advantage, self.clip_range)
         value_loss = (self._value(features) - batch.returns).square()
         losses = policy_loss.add(value_loss, alpha=self.value_weight)
-        total = share.dot(losses.sub(entropy, alpha=self.entropy_weight) if self.entropy_weight else losses)
+        total = weight.dot(losses.sub(entropy, alpha=self.entropy_weight) if self.entropy_weight else losses)
         with torch.no_grad():
             change = log_ratio.expm1()
             rows = torch.stack([policy_loss, value_loss, entropy, change - log_ratio, change.abs() > self.clip_range])
             names = ("policy_loss", "value_loss", "entropy", "kl", "clipped_share")
-            stats = dict(zip(names, (rows * share).sum(1), strict=True))
-        return Loss(total, None if self.max_kl is None else stats["kl"], stats)
+            stats = dict(zip(names, (rows * weight).sum(1), strict=True))
+        return Loss(total, stats=stats)
 
     def _value(self, features: Tensor) -> Tensor:
-        return self.critic.forward(features).float().squeeze(-1)
+        values: Tensor = self.critic(features)
+        return values.float().squeeze(-1)
 
     def _assess(self, rows: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
         features = self.features(rows["obs"])

@@ -2,30 +2,36 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lit_rl import functional as maths
+from lit_rl.acting.actor import Behaviour, TensorState
 from lit_rl.acting.codecs import ActionCodec, CoarseToFine, make_codec
 from lit_rl.acting.exploration import EpsilonGreedy, Exploration
 from lit_rl.acting.plans import ActionSequence
-from lit_rl.agents.bellman import Munchausen, SupportWatch
+from lit_rl.acting.queries import read_query
+from lit_rl.agents.bellman import SupportWatch
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.agents.q.checks import check_combination
-from lit_rl.agents.q.encoding import of_sequences, of_transitions
-from lit_rl.agents.q.loss import q_loss
-from lit_rl.agents.q.terms import BatchConstraint, Conservative, Imitation
-from lit_rl.core.contracts import LAST_ACTION, STARTED, DataNeeds, Exploring, Leaves, PolicyState, having_taken, rows_in
+from lit_rl.agents.q.encoding import EncodedSteps, Encoders, encode_sequences, encode_transitions
+from lit_rl.agents.q.loss import QLoss
+from lit_rl.agents.q.mixers import Mixer, SumMixer
+from lit_rl.agents.q.targets import DoubleTarget, Munchausen, MunchausenTarget, PlainTarget, TargetRule
+from lit_rl.agents.q.terms import BatchConstraint, BehaviourModel, Conservative, Imitation
+from lit_rl.agents.q.values import Critic, Values
+from lit_rl.core.batches import Observation, Sequences, Transition
+from lit_rl.core.contracts import LAST_ACTION, STARTED, Loss, PolicyState
 from lit_rl.core.errors import ConfigError, check_number, check_sizes
+from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import optional_part, to_part
-from lit_rl.learning.learner import Loss
 from lit_rl.networks.actors import CategoricalActor
-from lit_rl.networks.critics import Choose, FlatCritic, ZoomCritic
-from lit_rl.networks.ensembles import Ensemble
-from lit_rl.networks.heads import MeanHead, ReturnHead, Returns, ValueScale
+from lit_rl.networks.critics import FlatCritic, ZoomCritic
+from lit_rl.networks.ensembles import SINGLE, Ensemble
+from lit_rl.networks.heads import MeanHead, ReturnHead, ValueScale
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Outputs, Prediction
 from lit_rl.networks.recurrence import Recurrence, RecurrentCore
@@ -33,6 +39,9 @@ from lit_rl.networks.recurrence import Recurrence, RecurrentCore
 
 class QAgent(OffPolicyAgent):
     """Q-learning from parts: any return head, action codec, exploration and ensemble combine."""
+
+    critic: FlatCritic | ZoomCritic
+    target_core: RecurrentCore
 
     def __init__(
         self,
@@ -84,7 +93,7 @@ class QAgent(OffPolicyAgent):
         super().__init__(n_step=n_step, **kwargs)
         self.head = to_part(head, ReturnHead, "head")
         self.exploration = to_part(exploration, Exploration, "exploration")
-        self.ensemble = Ensemble(1) if ensemble is None else to_part(ensemble, Ensemble, "ensemble")
+        self.ensemble = SINGLE if ensemble is None else to_part(ensemble, Ensemble, "ensemble")
         self.munchausen = optional_part(munchausen, Munchausen, "munchausen")
         self.action_sequence = optional_part(action_sequence, ActionSequence, "action_sequence")
         self.recurrence = optional_part(recurrence, Recurrence, "recurrence")
@@ -97,11 +106,20 @@ class QAgent(OffPolicyAgent):
         self.scale = ValueScale(self.reward_scale, value_rescaling)
         self.cvar = None if cvar is None else check_number("cvar", cvar, "(0, 1]")
         self._support = SupportWatch()
-        check_combination(self, zooms=isinstance(self._codec_options, CoarseToFine))
+        check_combination(
+            self.head,
+            self.ensemble,
+            self.imitation,
+            zooms=isinstance(self._codec_options, CoarseToFine),
+            plans=self.action_sequence is not None,
+            cvar=self.cvar is not None,
+            munchausen=self.munchausen is not None,
+            constraint=self.constraint is not None,
+            vdn=vdn,
+        )
 
     def make_networks(self, features: int) -> None:
         self.codec = codec = make_codec(self._codec_options, self.spaces.actions, type(self).__name__)
-        self.exploration.check(codec)
         if self.vdn and not self.spaces.players:
             raise ConfigError("vdn needs a team: a PettingZoo Parallel environment, or a game with data.cooperative.")
         if self.recurrence is not None:
@@ -113,7 +131,6 @@ class QAgent(OffPolicyAgent):
         def make_readout(width: int) -> nn.Module:
             return self.head.readout(Outputs(self.layers, width, codec.dims, codec.bins, self.dueling), self.scale)
 
-        self.critic: FlatCritic | ZoomCritic
         if codec.levels is None:
             self.critic = FlatCritic(features, self.layers, make_readout)
         else:
@@ -132,45 +149,28 @@ class QAgent(OffPolicyAgent):
             demonstrations=self.imitation is not None,
         )
 
-    def observe(self, batch: Any) -> None:
-        counted = None
-        if self.recurrence is not None:
-            steps = torch.arange(batch.started.shape[1], device=batch.length.device).flip(0)
-            steps = batch.reward.shape[1] - steps  # 0 at the first step after the burn-in
-            counted = (steps >= 0) & (steps < batch.length.unsqueeze(1))
-        self.inputs.observe(batch.obs, counted)
+    def loss(self, batch: Transition | Sequences) -> Loss:
+        with self.layers.switch.set(on=True):
+            return self.q_loss(self.encode(batch))
 
-    def loss(self, batch: Any) -> Loss:
-        self.layers.switch.on = True
-        return q_loss(self, (of_transitions if self.recurrence is None else of_sequences)(batch, self))
-
-    def returns(self, prediction: Prediction) -> Returns:
-        """A prediction as returns of scaled rewards."""
-        returns = self.head.returns(prediction)
-        return Returns(self.scale.from_network(returns.atoms), returns.weights) if self.scale.rescales else returns
-
-    def utility(self, prediction: Prediction) -> Tensor:
-        """What acting maximises, `[..., D, K]`: the mean or the CVaR, averaged over an ensemble."""
-        returns = self.returns(prediction)
-        return self.ensemble.average(returns.mean() if self.cvar is None else maths.cvar(*returns, self.cvar))
-
-    def chooser(self, features: Tensor, legal: Tensor | None, tie_tolerance: float = 0.0) -> Choose:
-        """How to pick bins for these features. With a tolerance, near ties are broken at random."""
-        if self.constraint is not None:
-            legal = self.constraint.allowed(self.behaviour(features, legal))
-        if tie_tolerance:
-            return lambda prediction: maths.near_tie_argmax(self.utility(prediction), legal, tie_tolerance)
-        return lambda prediction: maths.masked_argmax(self.utility(prediction), legal)
+    def encode(self, batch: Transition | Sequences) -> EncodedSteps:
+        encoders = Encoders(self.inputs, self.encoder, self.target_encoder)
+        if isinstance(batch, Sequences):
+            return encode_sequences(batch, encoders, self.core, self.target_core)
+        return encode_transitions(batch, encoders)
 
     def initial_state(self, batch_size: int) -> PolicyState:
         plans = {} if self.action_sequence is None else self.action_sequence.initial_state(batch_size, self.codec.dims)
-        memory = {} if self.recurrence is None else self.core.initial_state(batch_size)
-        return {**plans, **memory, **self.exploration.initial_state(batch_size, self.codec)}
+        return {**plans, **({} if self.recurrence is None else self.core.initial_state(batch_size))}
 
     def advance(
-        self, obs: Any, mask: Tensor | None, state: dict[str, Tensor], exploring: bool
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        path, _, state = self._search(obs, mask, state, exploring)
+        self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool
+    ) -> tuple[Tensor, TensorState]:
+        if exploring and self.layers.noisy:
+            with self.layers.switch.set(on=True):
+                path, _, state = self._search(obs, mask, state, exploring=True)
+        else:
+            path, _, state = self._search(obs, mask, state, exploring=exploring)
         actions = self.codec.decode(path)
         if self.action_sequence is not None:
             actions, plans = self.action_sequence.follow(actions, state)
@@ -178,21 +178,6 @@ class QAgent(OffPolicyAgent):
         if LAST_ACTION in state:
             state = {**state, LAST_ACTION: actions.clone(), STARTED: torch.ones_like(state[STARTED])}
         return actions, state
-
-    def select_actions(
-        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
-    ) -> tuple[np.ndarray, PolicyState]:
-        codec = self.codec
-        if exploring is None:
-            return self.updater.act(obs, mask, state, False)
-        if not exploring.warming_up or self.recurrence is not None:  # a memory is stored from the first step
-            actions, state = self.updater.act(obs, mask, state, True)
-        if exploring.warming_up:
-            actions = codec.sample(exploring.rng, rows_in(obs), mask)
-        else:
-            actions = self.exploration.perturb(actions, mask, codec, exploring, state)
-            actions = actions if self.action_sequence is not None else codec.snap(actions)
-        return actions, having_taken(actions, state)
 
     def q_values(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
         """Expected returns in the environment's reward units, with −inf for illegal actions.
@@ -213,25 +198,51 @@ class QAgent(OffPolicyAgent):
     def take_metrics(self) -> dict[str, float]:
         metrics = super().take_metrics()
         self._support.check(self.head, metrics, self.global_rank)
-        return {**metrics, **(self.exploration.metrics(self.env_steps) if self.env_steps else {})}
+        return metrics
+
+    def _add_targets(self) -> None:
+        """With the target networks made, the options become the parts of the loss."""
+        super()._add_targets()
+        behaviour = None if self.constraint is None else BehaviourModel(self.constraint, self.behaviour)
+        self.values = values = Values(
+            self.head, self.ensemble, self.scale, self.cvar, behaviour.allowed if behaviour else None
+        )
+        mixer, target_critic = (
+            SumMixer(self.spaces.team_size) if self.vdn else Mixer(),
+            cast(Critic, self.target_critic),
+        )
+        rule: TargetRule
+        if self.munchausen is not None:
+            rule = MunchausenTarget(self.munchausen, target_critic, values)
+        elif self.double_q:
+            rule = DoubleTarget(self.critic, target_critic, values, mixer)
+        else:
+            rule = PlainTarget(target_critic, values, mixer)
+        terms = [term for term in (behaviour, self.conservative, self.imitation) if term is not None]
+        max_error_share = 0.0 if self.recurrence is None else self.recurrence.max_error_share
+        self.q_loss = QLoss(self.critic, self.codec, values, rule, mixer, terms, max_error_share)
+
+    def _behaviour(self) -> Behaviour:
+        snaps = self.action_sequence is None  # an average of plans lies between the codec's points
+        return Behaviour(self.codec, self.exploration, snaps=snaps, has_memory=self.recurrence is not None)
 
     def _search(
-        self, obs: Any, mask: Tensor | None, state: dict[str, Tensor], exploring: bool
-    ) -> tuple[Tensor, Prediction, dict[str, Tensor]]:
-        self.layers.switch.on = exploring
+        self, obs: Observation, mask: Tensor | None, state: TensorState, *, exploring: bool
+    ) -> tuple[Tensor, Prediction, TensorState]:
         features, legal = self.features(obs), self.codec.legal(mask)
         if self.recurrence is not None:
             features, memory = self.core.step(self.core.inputs(features, state), state)
             state = {**state, **memory}
-        choose = self.chooser(features, legal, self.codec.tie_tolerance if exploring else 0.0)
+        choose = self.values.chooser(features, legal, self.codec.tie_tolerance if exploring else 0.0)
         return (*self.critic.search(features, legal, choose), state)
 
     def _inspect(self, raw_obs: Any, action_masks: Any, state: PolicyState | None) -> list[np.ndarray]:
-        query = self.query(raw_obs, action_masks)
-        obs, mask, memory = self.updater.tensors(query.obs, query.mask, state or self.initial_state(rows_in(query.obs)))
-        with torch.inference_mode(), self.updater.evaluation_mode():
-            prediction = self._search(obs, mask, memory, False)[1]
-            atoms, weights = self.ensemble.reduce(self.returns(prediction), "mean").in_full()
+        actor = self.acting
+        query = read_query(self.spaces, raw_obs, action_masks)
+        obs, mask, memory = actor.tensors(query.observed, state or self.initial_state(query.observed.rows))
+        with torch.inference_mode(), actor.evaluation_mode:
+            prediction = self._search(obs, mask, memory, exploring=False)[1]
+            atoms, weights = self.ensemble.reduce(self.values.returns(prediction), "mean").in_full()
             atoms = atoms / self.reward_scale
             values = maths.mask_values((atoms * weights).sum(-1), self.codec.legal(mask))
         arrays = [tensor.cpu().numpy().copy() for tensor in (values, atoms, weights)]

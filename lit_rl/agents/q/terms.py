@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -9,7 +10,26 @@ from torch import Tensor
 from lit_rl import functional as maths
 from lit_rl.core.errors import check_number
 from lit_rl.core.recipes import Part
+from lit_rl.networks.actors import CategoricalActor
+from lit_rl.networks.ensembles import SINGLE, Ensemble
 from lit_rl.networks.heads import Returns
+
+
+class Scored(NamedTuple):
+    """R steps as the online networks see them."""
+
+    features: Tensor  # [R, F]
+    returns: Returns  # [R, ..., D, K, N] of all bins, after the member axis of an ensemble
+    bins: Tensor  # [R, ..., D], those that were taken
+    legal: Tensor | None
+    weight: Tensor | None  # [R]
+    demonstrated: Tensor | None  # [R]
+    ensemble: Ensemble
+
+
+class Term(Protocol):
+    def __call__(self, steps: Scored) -> dict[str, Tensor]:
+        """A scalar to add to the loss, under the name by which it is logged."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +50,15 @@ class Imitation(Part):
         for name in ("margin", "margin_weight", "dominance_weight"):
             check_number(f"imitation.{name}", getattr(self, name), "[0, inf)")
 
-    def loss(self, returns: Returns, bins: Tensor, legal: Tensor | None) -> Tensor:
-        """`[..., D]` from the returns `[..., D, K, N]` of all bins."""
+    def __call__(self, steps: Scored) -> dict[str, Tensor]:
+        returns, bins, legal, weight = steps.returns, steps.ensemble.spread(steps.bins), steps.legal, steps.weight
         loss = self.margin_weight * maths.margin_loss(returns.mean(), bins, self.margin, legal)
         if self.dominance_weight and returns.weights is not None:
             loss = loss + self.dominance_weight * maths.dominance_loss(returns.weights, bins, legal)
-        return loss
+        if steps.demonstrated is not None and weight is not None:
+            weight = weight * steps.demonstrated
+            weight = weight / weight.mean().clamp(min=1e-8)
+        return {"imitation_loss": steps.ensemble.batch_loss(loss, weight)}
 
 
 @dataclass(frozen=True)
@@ -51,8 +74,9 @@ class Conservative(Part):
     def __post_init__(self) -> None:
         check_number("conservative.weight", self.weight, "[0, inf)")
 
-    def loss(self, returns: Returns, bins: Tensor, legal: Tensor | None) -> Tensor:
-        return self.weight * maths.conservative_loss(returns.mean(), bins, legal)
+    def __call__(self, steps: Scored) -> dict[str, Tensor]:
+        losses = maths.conservative_loss(steps.returns.mean(), steps.ensemble.spread(steps.bins), steps.legal)
+        return {"conservative_loss": steps.ensemble.batch_loss(self.weight * losses, steps.weight)}
 
 
 @dataclass(frozen=True)
@@ -71,11 +95,22 @@ class BatchConstraint(Part):
         check_number("constraint.threshold", self.threshold, "(0, 1]")
         check_number("constraint.penalty_weight", self.penalty_weight, "[0, inf)")
 
-    def loss(self, log_policy: Tensor, bins: Tensor, legal: Tensor | None) -> Tensor:
-        """`[B, D]` from `log_policy [B, D, K]`."""
+
+@dataclass(frozen=True)
+class BehaviourModel:
+    """A `BatchConstraint` with the network that learns the data's policy."""
+
+    options: BatchConstraint
+    network: CategoricalActor
+
+    def __call__(self, steps: Scored) -> dict[str, Tensor]:
+        log_policy, legal = self.network(steps.features, steps.legal), steps.legal
         counted = torch.ones_like(log_policy) if legal is None else legal.expand_as(log_policy)
         squares = (log_policy * counted).square().sum(-1) / counted.sum(-1).clamp(min=1)
-        return self.penalty_weight * squares - maths.pick(log_policy, bins)
+        losses = self.options.penalty_weight * squares - maths.pick(log_policy, steps.bins)
+        return {"behaviour_loss": SINGLE.batch_loss(losses, steps.weight)}
 
-    def allowed(self, log_policy: Tensor) -> Tensor:
-        return log_policy >= log_policy.amax(-1, keepdim=True) + math.log(self.threshold)
+    def allowed(self, features: Tensor, legal: Tensor | None) -> Tensor:
+        """The bins `[B, D, K]` that the data makes likely enough."""
+        log_policy: Tensor = self.network(features, legal)
+        return log_policy >= log_policy.amax(-1, keepdim=True) + math.log(self.options.threshold)

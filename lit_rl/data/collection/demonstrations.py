@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_rl.core.batches import Sequences, fields_of, from_fields, map_fields
-from lit_rl.core.contracts import DataNeeds
+from lit_rl.core.batches import NO_ROW, Batch, Sequences, fields_of, from_fields, map_fields
 from lit_rl.core.distributed import world_size
 from lit_rl.core.errors import ConfigError, check_count, check_number
+from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import Part
-from lit_rl.data.base import ObjectOrName
+from lit_rl.data.base import DatasetSource
 from lit_rl.data.datasets.loading import load_dataset
 from lit_rl.data.replay.samplers import RowSampler
 from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.windows import make_windows
-from lit_rl.envs.base import Envs
-from lit_rl.envs.python.adapter import Episode
+from lit_rl.envs.base import Envs, Episode
 from lit_rl.runs.replay_files import ReplayFiles
 
 BOUNDS_MARGIN = 0.2
@@ -40,7 +39,7 @@ class Demonstrations(Part):
         narrow_actions: Keep Box actions within the demonstrated range, widened by a fifth of each end's size.
     """
 
-    dataset: ObjectOrName
+    dataset: DatasetSource
     share: float = 0.5
     pretrain_updates: int = 0
     relabel: bool = False
@@ -75,25 +74,26 @@ class DemonstrationStore:
         self._shards = [Shard(storage, RowSampler(storage)) for storage in storages]
         self._windows = [make_windows(storage, needs, device) for storage in storages]
 
-    def mix(self, own: Any, rng: np.random.Generator) -> Any:
+    def mix(self, own: Batch | None, rng: np.random.Generator) -> Batch:
         """One batch: the replay's `own` rows, if there are any, and then demonstrations."""
         count = self._batch_size if own is None else self.rows
         sizes = [shard.storage.written - shard.storage.oldest_usable for shard in self._shards]
         counts = rng.multinomial(count, np.divide(sizes, sum(sizes))).tolist()
         batches = [] if own is None else [own]
-        for shard, windows, share in zip(self._shards, self._windows, counts, strict=True):
-            if share:
-                batches.append(windows.batch(*shard.row_sampler.sample(rng, share, 0)))
-        if isinstance(batches[0], Sequences):
-            batches = [batch.padded_to(max(batch.reward.shape[1] for batch in batches)) for batch in batches]
+        for shard, windows, rows in zip(self._shards, self._windows, counts, strict=True):
+            if rows:
+                batches.append(windows.batch(*shard.row_sampler.sample(rng, rows, 0)))
+        if runs := [batch for batch in batches if isinstance(batch, Sequences)]:
+            batches = [run.padded_to(max(run.reward.shape[1] for run in runs)) for run in runs]
         parts = [fields_of(batch) for batch in batches]
-        weight, reward = parts[0].pop("weight", None), parts[0]["reward"]
+        weight, ids, reward = parts[0].pop("weight", None), parts[0].pop("row_ids", None), parts[0]["reward"]
         fields = map_fields(lambda *tensors: torch.cat(tensors), *parts)
         fields["demonstrated"] = torch.arange(self._batch_size, device=reward.device) >= self._batch_size - count
         fields["weight"] = torch.ones(self._batch_size, device=reward.device)
         if weight is not None:
             fields["weight"][: len(weight)] = weight
-        return from_fields(self._windows[0].kind, fields)
+            fields["row_ids"] = torch.cat([ids, ids.new_full((count,), NO_ROW)])
+        return from_fields(self._windows[0].batch_class, fields)
 
     def relabel(self, replay: Storage, finished: list[tuple[int, Episode]]) -> None:
         """Copy the successful ones of these episodes, each given with the id of its last row."""

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from lit_rl.core.batches import map_fields
-from lit_rl.core.contracts import ALIVE, Leaves, PolicyState
-from lit_rl.core.errors import EnvError
+from lit_rl.core.contracts import Decision, Observed
+from lit_rl.core.errors import ConfigError, EnvError
 from lit_rl.data.collection.collector import Collector
 from lit_rl.data.replay.storage import OBS, STATE, Storage
-from lit_rl.envs.base import Envs, StepBatch
-from lit_rl.envs.python.adapter import Episode
+from lit_rl.envs.base import Envs, Episode, StepBatch
 
 MAX_WAITING_ROWS = 64
 
@@ -28,8 +27,9 @@ class ReplayRecorder:
         self._waiting: list[tuple[Any, ...]] = []
         self._back: list[int] = []
 
-    def begin(self, rows: list[int], obs: Leaves, mask: np.ndarray | None) -> None:
-        if ALIVE in obs and not obs[ALIVE].all():
+    def begin(self, rows: list[int], observed: Observed) -> None:
+        obs, mask, alive = observed
+        if alive is not None and not alive.all():
             raise self._changing_team()
         columns, zeros = self.storage.columns, (0,) * len(rows)
         blank = {name: np.zeros_like(columns[name][: len(rows)]) for name in columns if name.startswith(STATE)}
@@ -40,15 +40,17 @@ class ReplayRecorder:
             self._newest[row] = self.storage.written + len(self._back)
             self._back.append(0)
 
-    def record(self, collector: Collector, actions: np.ndarray, steps: StepBatch, state: PolicyState) -> None:
+    def record(self, collector: Collector, decision: Decision, steps: StepBatch) -> None:
         if steps.left is not None and steps.left.sum() > sum(map(bool, steps.episodes)) * self.storage.spaces.team_size:
             raise self._changing_team()
         more = {}
         if self.storage.sequences is not None:
-            more = {STATE + name: state[name].astype(np.float16) for name in self._stored_state}
+            more = {STATE + name: decision.state[name].astype(np.float16) for name in self._stored_state}
             self._ages += 1
             more["opens"] = self.storage.opens(self._ages)
-        self._waiting.append((steps.obs, steps.mask, actions, tuple(steps.reward), tuple(steps.terminated), more))
+        self._waiting.append(
+            (*steps.observed[:2], decision.actions, tuple(steps.reward), tuple(steps.terminated), more)
+        )
         first = self.storage.written + len(self._back)
         ids = list(range(first, first + len(self._newest)))
         self._back += map(operator.sub, ids, self._newest)
@@ -85,34 +87,41 @@ class ReplayRecorder:
 class RolloutRecorder:
     """Keeps steps until `take` lays them out as the fields of a `Rollout`."""
 
-    def __init__(self, envs: Envs, with_next_obs: bool) -> None:
+    def __init__(self, envs: Envs, *, with_next_obs: bool) -> None:
         self._envs, self._with_next_obs = envs, with_next_obs
-        self.choices: list[np.ndarray] = []  # the policy appends to this
-        self._steps: list[tuple[list[int], Leaves, np.ndarray | None, StepBatch]] = []
+        self._steps: list[tuple[list[int], Observed, np.ndarray, StepBatch]] = []
 
-    def begin(self, rows: list[int], obs: Leaves, mask: np.ndarray | None) -> None:
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def begin(self, rows: list[int], observed: Observed) -> None:
         pass
 
-    def record(self, collector: Collector, actions: np.ndarray, steps: StepBatch, state: PolicyState) -> None:
-        self._steps.append((collector.active, collector.obs, collector.mask, steps))
+    def record(self, collector: Collector, decision: Decision, steps: StepBatch) -> None:
+        if decision.choice is None:
+            raise ConfigError("While it explores, an on-policy agent's `advance` must return lit_rl.Sampled.")
+        self._steps.append((collector.active, collector.observed, decision.choice, steps))
 
     def take(self) -> dict[str, Any]:
         """Arrays `[B, T, P, ...]`, with zeros after an environment dropped out."""
-        active, obs, masks, steps = zip(*self._steps, strict=True)
+        active, observed, choices, steps = zip(*self._steps, strict=True)
+        obs, masks, alive = zip(*observed, strict=True)
         layout, players = self._envs.spaces.observations, self._envs.spaces.team_size
         parts = {
             "obs": layout.pack({name: [step[name] for step in obs] for name in layout.leaves}),
-            "choice": self.choices,
+            "choice": choices,
             "reward": [np.asarray(step.reward, np.float32) for step in steps],
             "terminated": [np.asarray(step.terminated, bool) for step in steps],
             "ended": [[bool(e) for e in step.episodes] if step.left is None else step.left for step in steps],
-            "running": [np.ones(len(choice), bool) for choice in self.choices],
+            "running": [np.ones(len(choice), bool) for choice in choices],
         }
         if self._with_next_obs:
-            parts["next_obs"] = layout.pack({name: [step.obs[name] for step in steps] for name in layout.leaves})
+            parts["next_obs"] = layout.pack(
+                {name: [step.observed.obs[name] for step in steps] for name in layout.leaves}
+            )
         if masks[0] is not None:
             parts["mask"] = masks
-        parts["weight"] = [step[ALIVE] for step in obs] if ALIVE in obs[0] else parts["running"]
+        parts["weight"] = parts["running"] if alive[0] is None else alive
         where = np.concatenate(active), np.arange(len(steps)).repeat([len(indices) for indices in active])
 
         def lay_out(arrays: list[np.ndarray]) -> np.ndarray:
@@ -122,7 +131,7 @@ class RolloutRecorder:
             return table
 
         fields = map_fields(lay_out, parts)
-        self._steps, self.choices = [], []
+        self._steps = []
         return {**fields, "weight": fields["weight"].astype(np.float32)}
 
     def state_dict(self) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
-from lit_rl.core.contracts import SequenceNeeds
 from lit_rl.core.errors import ConfigError, DatasetError
+from lit_rl.core.needs import SequenceNeeds
 from lit_rl.data.datasets.blocks import Block, blocks_of
 from lit_rl.data.datasets.inferred_spaces import infer_spaces
 from lit_rl.data.datasets.sources import open_source

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.contracts import Exploring, Leaves, PolicyState, having_taken
+from lit_rl.core.contracts import Decision, Exploring, Observed, Policy, PolicyState, having_taken
 from lit_rl.core.errors import ConfigError, DatasetError, check_new, import_extra
 from lit_rl.envs.base import Envs, StepBatch
 from lit_rl.evaluation.episodes import Played, SeededEpisodes
@@ -18,23 +18,22 @@ EPISODES_AT_A_TIME = 100
 class SometimesRandom:
     """A policy with a share `epsilon` of its actions replaced by random legal ones."""
 
-    def __init__(self, policy: Any, epsilon: float, seed: int) -> None:
+    def __init__(self, policy: Policy, epsilon: float, seed: int) -> None:
         self._policy, self._epsilon, self._rng = policy, epsilon, np.random.default_rng(seed)
+        self.spaces, self.device = policy.spaces, policy.device
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._policy, name)
+    def initial_state(self, batch_size: int) -> PolicyState:
+        return self._policy.initial_state(batch_size)
 
-    def select_actions(
-        self, obs: Leaves, mask: np.ndarray | None, state: PolicyState, exploring: Exploring | None = None
-    ) -> tuple[np.ndarray, PolicyState]:
-        actions, state = self._policy.select_actions(obs, mask, state, exploring)
+    def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
+        actions, state, _ = self._policy.decide(observed, state, exploring)
         random = self._rng.random((len(actions), 1)) < self._epsilon
-        actions = np.where(random, self._policy.spaces.actions.sample(self._rng, len(actions), mask), actions)
-        return actions, having_taken(actions, state)
+        actions = np.where(random, self.spaces.actions.sample(self._rng, len(actions), observed.mask), actions)
+        return Decision(actions, having_taken(actions, state))
 
 
 def record(
-    trial: SeededEpisodes, envs: Envs, episodes: int, folder: Path, dataset_id: str, env_spec: Any = None
+    numbered: SeededEpisodes, envs: Envs, episodes: int, folder: Path, dataset_id: str, env_spec: Any = None
 ) -> Played:
     """The folder appears only once it is complete. Images are stored without loss."""
     minari = import_extra("minari", "Recording", "datasets")
@@ -52,7 +51,7 @@ def record(
             )
             storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
             for number in range(episodes):
-                outcome, fields = _play(trial, envs, number)
+                outcome, fields = _play(numbered, envs, number)
                 played.append(outcome)
                 buffers.append(minari.data_collector.EpisodeBuffer(**fields))
                 if len(buffers) == EPISODES_AT_A_TIME or number == episodes - 1:
@@ -64,13 +63,13 @@ def record(
     return Played([one.episodes[0] for one in played], sum(one.capped for one in played))
 
 
-def _play(trial: SeededEpisodes, envs: Envs, number: int) -> tuple[Played, dict[str, Any]]:
+def _play(numbered: SeededEpisodes, envs: Envs, number: int) -> tuple[Played, dict[str, Any]]:
     """One episode, and its fields as Minari names them."""
     seen: list[tuple[Any, StepBatch]] = []
-    outcome = trial.play([number], envs, lambda actions, steps, _: seen.append((actions, steps)))
+    outcome = numbered.play([number], envs, lambda actions, steps, _: seen.append((actions, steps)))
     layout, (actions, steps) = envs.spaces.observations, zip(*seen, strict=True)
-    leaves = {name: np.concatenate([step.obs[name] for step in steps]) for name in layout.leaves}
-    masks = np.concatenate([step.mask for step in steps]).astype(np.int8) if envs.spaces.masked else None
+    leaves = {name: np.concatenate([step.observed.obs[name] for step in steps]) for name in layout.leaves}
+    masks = np.concatenate([step.observed.mask for step in steps]).astype(np.int8) if envs.spaces.masked else None
     is_last = np.arange(1, len(steps)) == len(steps) - 1
     return outcome, {
         "observations": layout.join(leaves, masks),

@@ -32,8 +32,8 @@ class RowSampler:
             draws *= 2 if len(found) < count else 1  # sequences start at few rows
         return found[:count], None
 
-    def feed_back(self, errors: np.ndarray) -> None:
-        """Take the errors of the last pick."""
+    def feed_back(self, ids: np.ndarray, errors: np.ndarray) -> None:
+        """Take the errors of the windows that start at the rows `ids`."""
 
     def priorities(self) -> dict[str, np.ndarray] | None:
         """What a resumed run needs, with one entry of `weights` for each held row, oldest first."""
@@ -50,24 +50,24 @@ class PrioritizedRowSampler(RowSampler):
         super().__init__(storage)
         self.options, self.tree = options, SumTree(storage.capacity)
         self._highest, self._seen, self._seen_usable = 1.0, 0, 0
-        self._picked = np.empty(0, np.intp)
 
     def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[np.ndarray, np.ndarray]:
         self._catch_up()
         if self.storage.sequences is not None and not self.tree.total():
             raise _nothing_to_sample()
-        self._picked = slots = self.tree.find((np.arange(count) + rng.random(count)) / count)
+        slots = self.tree.find((np.arange(count) + rng.random(count)) / count)
         weights = self.tree.weights.take(slots)
         return slots, ((np.minimum.reduce(weights) / weights) ** self.options.beta_at(env_steps)).astype(np.float32)
 
-    def feed_back(self, errors: np.ndarray) -> None:
-        # Rows that were overwritten since the pick are set right by the next _catch_up.
+    def feed_back(self, ids: np.ndarray, errors: np.ndarray) -> None:
+        if np.minimum.reduce(ids) < (usable := self.storage.oldest_usable):  # overwritten since, or not from here
+            ids, errors = ids[ids >= usable], errors[ids >= usable]
         weights = (errors.astype(np.float32, copy=False) + self.options.epsilon) ** self.options.alpha
-        highest = float(np.maximum.reduce(weights))
+        highest = float(np.maximum.reduce(weights, initial=0))
         if not math.isfinite(highest):
             raise DivergenceError("A priority is NaN or infinite: the loss has diverged. Try a lower lr.")
         self._highest = max(self._highest, highest)
-        self.tree.set(self._picked, weights)
+        self.tree.set(ids % self.storage.capacity, weights)
 
     def priorities(self) -> dict[str, np.ndarray]:
         self._catch_up()

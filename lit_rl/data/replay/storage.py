@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.contracts import SequenceNeeds
 from lit_rl.core.errors import CheckpointError
+from lit_rl.core.needs import SequenceNeeds
 from lit_rl.spaces import Spaces
 
 Columns = dict[str, np.ndarray]
@@ -17,7 +17,7 @@ MAX_ENVS = 2**15 - 1  # so that the distance to a row's predecessor fits its col
 class Storage:
     """Keeps each observation once.
 
-    A row is an arrival: an observation and its mask, with the action, reward and termination flag that led
+    Each row holds an observation and its mask, with the action, reward and termination flag that led
     there, and how far `back` its predecessor lies (0 at the start of an episode). So an episode of T steps
     has T + 1 rows, and a row never changes once written. Rows have ids that count up for ever; the slot of a
     row is its id modulo the capacity.
@@ -52,6 +52,10 @@ class Storage:
         """The id from which on no frame of a row's stack can have been overwritten."""
         oldest = self.oldest
         return oldest + (self.frame_stack - 1) * self._reach if oldest else 0
+
+    def ids_of(self, slots: np.ndarray) -> np.ndarray:
+        oldest = self.oldest
+        return oldest + (slots - oldest) % self.capacity
 
     def opens(self, ages: np.ndarray) -> np.ndarray:
         """Whether sequences start at these steps of an episode."""

@@ -6,8 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.core.batches import Sequences, Transition, converter, from_fields
-from lit_rl.core.contracts import DataNeeds
+from lit_rl.core.batches import Sequences, Transition, from_fields
+from lit_rl.core.contracts import Update
+from lit_rl.core.devices import converter, free_memory
+from lit_rl.core.errors import ConfigError
+from lit_rl.core.needs import DataNeeds
+from lit_rl.data.replay.samplers import RowSampler
 from lit_rl.data.replay.storage import STATE, Storage
 
 DEVICE_MEMORY_SHARE = 0.7
@@ -24,7 +28,7 @@ class DeviceMirror:
     @staticmethod
     def fits(storage: Storage, device: torch.device) -> bool:
         needed = sum(column.nbytes for column in storage.leaves.values())
-        return device.type == "cuda" and needed < DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]
+        return needed < DEVICE_MEMORY_SHARE * free_memory(device)
 
     def gather(self, slots: Tensor) -> dict[str, Tensor]:
         for _, _, new in self.storage.spans(self._copied, self.storage.capacity):
@@ -37,7 +41,7 @@ class DeviceMirror:
 class Windows:
     """A window ends after n steps, with its episode, or at the newest row, whichever comes first."""
 
-    kind: Any = Transition
+    batch_class: type[Transition | Sequences] = Transition
 
     def __init__(self, storage: Storage, needs: DataNeeds, device: torch.device) -> None:
         self.storage, self.needs, self._tensor = storage, needs, converter(device)
@@ -45,16 +49,30 @@ class Windows:
         self.mirror = DeviceMirror(storage, device) if mirrored else None
         self._powers = (needs.gamma ** np.arange(needs.n_step + 1)).astype(np.float32)
 
-    def batch(self, slots: np.ndarray, weight: np.ndarray | None = None) -> Any:
+    def batch(self, slots: np.ndarray, weight: np.ndarray | None = None) -> Transition | Sequences:
         """The windows that start at `slots [B]`. With whole teams, each is joined by those of its team."""
+        ids = None if weight is None else self.storage.ids_of(slots)
         if self.needs.whole_teams:
             team = self.storage.spaces.team_size
             slots = ((slots - slots % team)[:, None] + np.arange(team)).ravel()
-            weight = None if weight is None else weight.repeat(team)
+            weight, ids = (None if array is None else array.repeat(team) for array in (weight, ids))
         fields = self.fields(slots)
         if weight is not None:
-            fields["weight"] = self._tensor(weight)
-        return from_fields(self.kind, fields)
+            # The ids stay on the host, where the priorities are.
+            fields.update(weight=self._tensor(weight), row_ids=torch.from_numpy(ids))
+        return from_fields(self.batch_class, fields)
+
+    def feed_back(self, row_sampler: RowSampler, update: Update) -> None:
+        """Give an update's errors to the rows that its batch came from, if they were drawn by priority."""
+        assert isinstance(update.batch, Transition | Sequences)
+        if update.errors is None or (ids := update.batch.row_ids) is None:
+            return
+        ids = ids[:: self.storage.spaces.team_size] if self.needs.whole_teams else ids
+        if update.errors.shape != ids.shape:
+            raise ConfigError(
+                f"Loss.errors must have one entry for each of {len(ids)} rows; got {list(update.errors.shape)}."
+            )
+        row_sampler.feed_back(ids.numpy(force=True), update.errors.float().numpy(force=True))
 
     def fields(self, slots: np.ndarray) -> dict[str, Any]:
         columns, tensor, needs = self.storage.columns, self._tensor, self.needs
@@ -116,7 +134,7 @@ class Windows:
 class SequenceWindows(Windows):
     """A batch is as long as its longest sequence, unless shapes must stay fixed."""
 
-    kind = Sequences
+    batch_class = Sequences
 
     def fields(self, slots: np.ndarray) -> dict[str, Any]:
         columns, needs = self.storage.columns, self.needs
@@ -175,7 +193,7 @@ class SequenceWindows(Windows):
         """The slots `[B, U]` before `slots`, and how many `[B]` are real. The first real one stands in for the rest."""
         assert self.needs.sequences is not None
         storage, steps = self.storage, self.needs.sequences.burn_in
-        ids = storage.oldest + (slots - storage.oldest) % storage.capacity
+        ids = storage.ids_of(slots)
         earlier, count = np.empty((len(slots), steps), np.intp), np.zeros(len(slots), np.int64)
         for step in reversed(range(steps)):
             back = storage.columns["back"].take(ids % storage.capacity)

@@ -7,9 +7,10 @@ import numpy as np
 
 from lit_rl.core.contracts import PolicyState
 from lit_rl.core.errors import EnvError
+from lit_rl.envs.base import Description, Episode
 from lit_rl.envs.games.opponents import Opponent, Pool, Turn
 from lit_rl.envs.games.players import is_done, shared_spaces, zoo_layers
-from lit_rl.envs.python.adapter import Description, EnvAdapter, Episode, Outcome
+from lit_rl.envs.python.adapter import EnvAdapter, Outcome
 
 MAX_DEALS = 1000
 

@@ -6,17 +6,27 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 
-import lit_rl
-from lit_rl.core.contracts import LAST_REWARD, Policy, PolicyState, having_taken
+from lit_rl.core.contracts import LAST_REWARD, Observed, Policy, PolicyState, having_taken
 from lit_rl.core.errors import ConfigError, EnvError
+from lit_rl.core.recipes import public_home
+from lit_rl.runs.checkpoints import load_agent
 from lit_rl.spaces import Spaces
 
 SELF_PLAY = "self"
+
+
+@runtime_checkable
+class HasPolicy(Protocol):
+    @property
+    def acting(self) -> Policy: ...
+
+
+OpponentSource = str | os.PathLike[str] | HasPolicy | Callable[..., object]
 
 
 class Turn(NamedTuple):
@@ -69,7 +79,7 @@ class AgentOpponent(Opponent):
         if turn.memory and LAST_REWARD in state:
             state[LAST_REWARD] = np.full((1, 1), turn.reward, np.float32)
         obs, _ = turn.spaces.observations.to_batch(turn.obs)
-        actions, state = self.policy.select_actions(obs, None if turn.mask is None else turn.mask[None], state)
+        actions, state, _ = self.policy.decide(Observed(obs, None if turn.mask is None else turn.mask[None]), state)
         if self.epsilon and turn.rng.random() < self.epsilon:
             actions = np.array([super().move(turn)], actions.dtype)
         turn.memory.update(having_taken(actions, state))
@@ -90,23 +100,23 @@ class Pool(NamedTuple):
         return None if place is None or not self.members else self.members[place % len(self.members)]
 
 
-def make_opponent(source: Any) -> Opponent:
+def make_opponent(source: OpponentSource | None) -> Opponent:
     """From `random`, `self`, a function or its `module:name`, an agent, or the path of a run or checkpoint."""
     if source is None or source in ("random", SELF_PLAY):
         return Opponent()
-    if isinstance(source, Policy):
-        return AgentOpponent(source, type(source).__name__)
+    if isinstance(source, HasPolicy):
+        return AgentOpponent(source.acting, type(source).__name__)
     if callable(source):
         return FunctionOpponent(source)
     if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).exists():
         with torch.random.fork_rng(devices=[]):  # making its networks draws random numbers
-            agent = lit_rl.load(path)
+            agent = load_agent(path)
         run = path.resolve().parents[1].name + "-" if path.resolve().parent.name == "checkpoints" else ""
-        return AgentOpponent(agent, run + (path.stem if path.is_file() else path.resolve().name))
+        return AgentOpponent(agent.acting, run + (path.stem if path.is_file() else path.resolve().name))
     if isinstance(source, str) and re.fullmatch(r"[\w.]+:\w+", source):
         module, _, name = source.partition(":")
         try:
-            return FunctionOpponent(getattr(importlib.import_module(module), name))
+            return FunctionOpponent(getattr(importlib.import_module(public_home(module, name)), name))
         except Exception as error:  # importing runs the user's code
             raise ConfigError(f"Cannot import the opponent {source} ({error}). Is it on PYTHONPATH?") from error
     raise ConfigError(

@@ -7,8 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from lit_rl.core.errors import ConfigError
+from lit_rl.envs.base import Episode
 from lit_rl.envs.games.players import is_done, shared_spaces, zoo_layers
-from lit_rl.envs.python.adapter import EnvAdapter, Episode, Outcome
+from lit_rl.envs.python.adapter import EnvAdapter, Outcome
 
 
 class TeamOutcome(NamedTuple):

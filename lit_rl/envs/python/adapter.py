@@ -6,18 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lit_rl.envs.base import Description, Episode
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY
 
 # Longer episodes are not replayed on resume, so that an endless one does not grow without bound.
 MAX_REPLAYED_STEPS = 200_000
-
-
-class Episode(NamedTuple):
-    score: float  # in a team, the mean over its players
-    length: int
-    success: bool | None = None
-    result: int | None = None  # against opponents: 1 for a win, 0 for a draw, −1 for a loss
 
 
 class Outcome(NamedTuple):
@@ -30,14 +24,6 @@ class Outcome(NamedTuple):
     episode: Episode | None = None
 
 
-class Description(NamedTuple):
-    spaces: Spaces  # whether it has masks is known only after a reset
-    render_modes: list[str]
-    frame_rate: float
-    frame_stack: int = 1  # how many frames of an observation are a stack that storage can rebuild
-    seats: int = 1  # against opponents: an episode's seed modulo this is the agent's seat
-
-
 class EnvAdapter:
     """Steps an environment with flat actions, and logs the episode's seed and actions.
 
@@ -45,7 +31,7 @@ class EnvAdapter:
     """
 
     def __init__(self, env: Any, spaces: Spaces, layers: list[Any]) -> None:
-        self.env, self.spaces, self.owns_process = env, spaces, False
+        self.env, self.spaces, self.owns_process, self.is_borrowed = env, spaces, False, False
         self._observations, self._actions = spaces.observations, spaces.actions
         self._stateful = [layer for layer in layers if hasattr(type(layer), "state_dict")]
         self._seed, self._score, self._length = 0, 0.0, 0
@@ -88,7 +74,8 @@ class EnvAdapter:
             return None
 
     def close(self) -> None:
-        self.env.close()
+        if not self.is_borrowed:
+            self.env.close()
 
     def state_dict(self) -> dict[str, Any]:
         return {

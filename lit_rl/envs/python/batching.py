@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.contracts import ALIVE
+from lit_rl.core.contracts import Observed
 from lit_rl.core.errors import EnvError
-from lit_rl.envs.base import Envs, StepBatch
-from lit_rl.envs.python.adapter import EnvAdapter, Episode, Outcome
+from lit_rl.envs.base import Envs, Episode, StepBatch
+from lit_rl.envs.python.adapter import EnvAdapter, Outcome
 from lit_rl.envs.python.hosts import LocalHost, WorkerHost
 from lit_rl.spaces.observations import is_usable
 
@@ -61,8 +61,8 @@ class PythonEnvs(Envs):
         players, alive, left, stayed, episodes = zip(*outcomes, strict=True)
         rows = [row for team in players for row in team]
         steps = self._stack_rows(np.repeat(indices, self.spaces.team_size).tolist(), rows)
-        steps.obs[ALIVE] = np.ravel(alive)
-        return steps._replace(episodes=episodes, left=np.ravel(left), stayed=np.ravel(stayed))
+        observed = steps.observed._replace(alive=np.ravel(alive))
+        return steps._replace(observed=observed, episodes=episodes, left=np.ravel(left), stayed=np.ravel(stayed))
 
     def _stack_rows(self, indices: Sequence[int], outcomes: list[Outcome]) -> StepBatch:
         leaves, masks, rewards, terminated, episodes = zip(*outcomes, strict=True)
@@ -82,7 +82,7 @@ class PythonEnvs(Envs):
         mask = self._stack_masks(indices, masks, terminated, episodes) if self.spaces.masked else None
         if mask is None and masks[0] is not None:
             raise self._error(indices[0], "an action mask, though its first reset gave none")
-        return StepBatch(obs, mask, rewards, terminated, episodes)
+        return StepBatch(Observed(obs, mask), rewards, terminated, episodes)
 
     def _stack_masks(
         self,

@@ -6,7 +6,8 @@ import gymnasium as gym
 import numpy as np
 
 from lit_rl.core.errors import ConfigError
-from lit_rl.envs.python.adapter import Description, EnvAdapter, Episode, Outcome, layers_of
+from lit_rl.envs.base import Description, Episode
+from lit_rl.envs.python.adapter import EnvAdapter, Outcome, layers_of
 from lit_rl.spaces import Spaces
 
 LEARNING_REWARD = "learning_reward"

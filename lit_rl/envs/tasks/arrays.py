@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.contracts import ALIVE
-from lit_rl.envs.base import Envs, StepBatch
+from lit_rl.core.contracts import Observed
+from lit_rl.envs.base import Description, Envs, Episode, StepBatch
 from lit_rl.envs.games.players import shared_spaces
-from lit_rl.envs.python.adapter import Description, Episode
 from lit_rl.envs.tasks.base import ArrayTask, World
 
 
@@ -34,14 +33,14 @@ class ArrayEnvs(Envs):
         self._put(indices, world)
         over = terminated | truncated
         episodes: list[Episode | None] = [None] * len(over)
-        for place in over.nonzero()[0].tolist():
-            success = None if events.success is None else bool(events.success[place])
-            episodes[place] = Episode(float(world["score"][place]), int(world["time"][place]), success)
+        for index in over.nonzero()[0].tolist():
+            success = None if events.success is None else bool(events.success[index])
+            episodes[index] = Episode(float(world["score"][index]), int(world["time"][index]), success)
         replaced = events.left & world["alive"] & ~terminated[:, None]
-        obs = {"": self._observe(world), ALIVE: (world["alive"] & ~over[:, None]).ravel()}
+        observed = Observed({"": self._observe(world)}, alive=(world["alive"] & ~over[:, None]).ravel())
         left = (events.left | (acted & over[:, None])).ravel()
         return StepBatch(
-            obs, None, (events.reward * ~replaced).ravel(), events.left.ravel(), episodes, left, acted.ravel() & ~left
+            observed, (events.reward * ~replaced).ravel(), events.left.ravel(), episodes, left, acted.ravel() & ~left
         )
 
     def unfinished_episode(self, index: int) -> Episode:
@@ -64,8 +63,8 @@ class ArrayEnvs(Envs):
 
     def _show(self, world: World) -> StepBatch:
         alive = world["alive"].flatten()
-        obs, nobody = {"": self._observe(world), ALIVE: alive}, np.zeros_like(alive)
-        return StepBatch(obs, None, np.zeros(len(alive)), nobody, [None] * len(world["time"]), nobody, nobody)
+        observed, nobody = Observed({"": self._observe(world)}, alive=alive), np.zeros_like(alive)
+        return StepBatch(observed, np.zeros(len(alive)), nobody, [None] * len(world["time"]), nobody, nobody)
 
     def _observe(self, world: World) -> np.ndarray:
         obs = self.task.observe(world)

@@ -1,0 +1,138 @@
+"""Runs an agent's networks to get actions: in evaluation mode, without gradient, and exploring if asked."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_rl.acting.codecs import Codec
+from lit_rl.acting.exploration import Exploration, Moment
+from lit_rl.core.batches import Observation
+from lit_rl.core.clock import Clock
+from lit_rl.core.contracts import ABSENT, Decision, Exploring, Observed, PolicyState, having_taken
+from lit_rl.core.devices import converter
+from lit_rl.core.errors import DivergenceError
+from lit_rl.core.modules import EvaluationMode
+from lit_rl.spaces import Spaces
+
+TensorState = dict[str, Tensor]
+
+
+class Sampled(NamedTuple):
+    """What an on-policy agent's `advance` returns while it explores."""
+
+    actions: Tensor  # [B, D]
+    state: TensorState
+    choice: Tensor  # [B, ...], the raw sample, which comes back as `Rollout.choice`
+
+
+Advanced = tuple[Tensor, TensorState] | Sampled
+
+
+class Networks(Protocol):
+    """What the actor uses of an agent."""
+
+    def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool, /) -> Advanced: ...
+
+    def initial_state(self, batch_size: int, /) -> PolicyState: ...
+
+    def modules(self) -> Iterator[nn.Module]: ...
+
+    def parameters(self) -> Iterator[nn.Parameter]: ...
+
+
+class Behaviour(NamedTuple):
+    """How actions for training differ from those that `advance` gives."""
+
+    codec: Codec  # random actions are drawn from its bins
+    exploration: Exploration | None = None
+    snaps: bool = False  # move disturbed actions to the codec's nearest point
+    has_memory: bool = False  # so the networks must also see the steps that are played at random
+
+
+class Actor:
+    """The `Policy` of an agent."""
+
+    def __init__(self, networks: Networks, spaces: Spaces, behaviour: Behaviour, clock: Clock) -> None:
+        self.spaces, self.clock, self._networks, self._behaviour = spaces, clock, networks, behaviour
+        self.rng = np.random.default_rng(torch.initial_seed())  # for `predict`; a run's own is saved with its data
+        self.compiled: Callable[[Observation, Tensor | None, TensorState], Advanced | None] | None = None
+        self._layout, self._gives_floats = spaces.observations, not spaces.actions.discrete
+        self._weight = next(networks.parameters())
+        if behaviour.exploration is not None:
+            behaviour.exploration.check(behaviour.codec)
+        self.begin_run(clock, trained=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self._weight.device  # the LightningModule's own property is slow
+
+    def begin_run(self, clock: Clock, *, trained: bool) -> None:
+        """With `trained`, the run starts from weights that have learned before, and they act from its first step."""
+        self.clock, self.started_trained, exploration = clock, trained, self._behaviour.exploration
+        self._exploration = exploration.for_trained_policy() if trained and exploration else exploration
+        self.evaluation_mode = EvaluationMode(self._networks.modules())
+
+    def initial_state(self, batch_size: int) -> PolicyState:
+        own = {} if self._exploration is None else self._exploration.initial_state(batch_size, self._behaviour.codec)
+        return {**self._networks.initial_state(batch_size), **own}
+
+    def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
+        if exploring is None:
+            return self._run(observed, state, exploring=False)
+        codec, _, snaps, has_memory = self._behaviour
+        if exploring.warming_up and not self.started_trained:
+            state = self._run(observed, state, exploring=True).state if has_memory else state
+            actions = codec.sample(exploring.rng, observed.rows, observed.mask)
+            return Decision(actions, having_taken(actions, state))
+        decision = self._run(observed, state, exploring=True)
+        if self._exploration is None:
+            return decision
+        actions, state, choice = decision
+        now = Moment(self.clock.env_steps, exploring.rng, exploring.ladder)
+        actions = self._exploration.perturb(actions, observed.mask, codec, now, state)
+        actions = codec.snap(actions) if snaps else actions
+        return Decision(actions, having_taken(actions, state), choice)
+
+    def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, *, exploring: bool) -> Advanced:
+        """The agent's `advance` in evaluation mode. The fast path compiles this."""
+        with self.evaluation_mode:
+            return self._networks.advance(obs, mask, state, exploring)
+
+    def tensors(self, observed: Observed, state: PolicyState) -> tuple[Observation, Tensor | None, TensorState]:
+        convert, (obs, mask, alive) = converter(self.device), observed
+        if ABSENT in state:
+            state = {
+                **state,
+                ABSENT: (np.zeros(observed.rows) if alive is None else ~alive).astype(np.float32)[:, None],
+            }
+        return (
+            {name: convert(obs[name]) for name in self._layout.leaves} if self._layout.nested else convert(obs[""]),
+            None if mask is None else convert(mask),
+            {name: convert(array) for name, array in state.items()} if state else {},
+        )
+
+    def metrics(self) -> dict[str, float]:
+        steps = self.clock.env_steps
+        return self._exploration.metrics(steps) if self._exploration and steps else {}
+
+    def _run(self, observed: Observed, state: PolicyState, *, exploring: bool) -> Decision:
+        tensors = self.tensors(observed, state)
+        result = self.compiled(*tensors) if exploring and self.compiled is not None else None
+        if result is None:
+            with torch.inference_mode():
+                result = self.advance(*tensors, exploring=exploring)
+        actions, after = _to_array(result[0]), result[1]
+        if self._gives_floats and np.isnan(actions).any():
+            raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")
+        return Decision(
+            actions,
+            {name: _to_array(tensor) for name, tensor in after.items()} if after else {},
+            _to_array(result.choice) if isinstance(result, Sampled) else None,
+        )
+
+
+def _to_array(tensor: Tensor) -> np.ndarray:
+    return tensor.numpy(force=not tensor.is_cpu)

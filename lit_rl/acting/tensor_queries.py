@@ -1,0 +1,84 @@
+"""Greedy actions from tensors to tensors, in the terms of the environment's spaces."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_rl.acting.actor import Actor, TensorState
+from lit_rl.core.errors import ConfigError
+from lit_rl.spaces.description import AnySpace, follow, walk
+from lit_rl.spaces.observations import MASK_KEY
+
+Tensors = Tensor | Mapping[str, "Tensors"] | Sequence["Tensors"]
+"""A value of a space with tensors for its leaves."""
+
+
+def greedy_actions(actor: Actor, obs: Tensors, mask: Tensor | None, state: TensorState | None) -> Tensors:
+    spaces, layout = actor.spaces, actor.spaces.observations
+    leaves = {name: _leaf(obs, name, path) for name, path in zip(layout.leaves, layout.paths, strict=True)}
+    batched = any(leaves[name].shape != leaf.shape for name, leaf in layout.leaves.items())
+    for name, leaf in layout.leaves.items():
+        if leaves[name].shape[batched:] != leaf.shape:
+            raise ConfigError(
+                f"The observation {name} has shape {tuple(leaves[name].shape)}; expected {leaf.shape}, "
+                "or that with a leading batch axis."
+            )
+    leaves = {name: tensor if batched else tensor.unsqueeze(0) for name, tensor in leaves.items()}
+    rows = len(next(iter(leaves.values())))
+    if mask is None and layout.holds_mask and isinstance(obs, Mapping) and MASK_KEY in obs:
+        own = spaces.actions.mask_size - spaces.can_pass
+        mask = cast(Tensor, obs[MASK_KEY]).reshape(rows, -1, own)[:, -1]  # under frame stacking, the newest
+    if mask is not None:
+        mask = mask.bool().reshape(rows, -1)
+        if spaces.can_pass and mask.shape[1] < spaces.actions.mask_size:
+            mask = torch.cat([mask, ~mask.any(1, keepdim=True)], 1)
+    elif spaces.masked:
+        warnings.warn("This agent was trained with action masks; pass action_masks.", stacklevel=5)
+    initial = {name: torch.from_numpy(zeros).to(actor.device) for name, zeros in actor.initial_state(rows).items()}
+    with torch.no_grad():
+        actions, after, *_ = actor.advance(layout.pack(leaves), mask, {**initial, **(state or {})}, exploring=False)
+    if state is not None:
+        state.update(after)
+    parts = action_leaves(actions, spaces.action_space)
+    return _nested(spaces.action_space, iter(parts if batched else [part[0] for part in parts]))
+
+
+def action_leaves(actions: Tensor, space: AnySpace) -> list[Tensor]:
+    """Flat actions `[B, D]` as one tensor `[B, ...]` for each leaf of the space, in its dtype and bounds."""
+    leaves = [leaf for _, leaf in walk(space)]
+    parts = torch.split(actions, [math.prod(leaf.shape) for leaf in leaves], -1)
+    decoded = []
+    for part, leaf in zip(parts, leaves, strict=True):
+        values, dtype = part.reshape(-1, *leaf.shape), torch.from_numpy(np.zeros(0, leaf.dtype)).dtype
+        if isinstance(leaf, gym.spaces.Box):
+            low, high = (torch.tensor(bound, device=part.device) for bound in (leaf.low, leaf.high))
+            values = (values if dtype.is_floating_point else values.round()).to(dtype)
+            decoded.append(torch.minimum(torch.maximum(values, low), high))
+        else:
+            decoded.append((values + torch.tensor(getattr(leaf, "start", 0), device=part.device)).to(dtype))
+    return decoded
+
+
+def _leaf(obs: Tensors, name: str, path: tuple[str | int, ...]) -> Tensor:
+    """Batches name a leaf by its dotted path, and environments nest it."""
+    try:
+        leaf = obs[name] if path and isinstance(obs, Mapping) and name in obs else follow(obs, path)
+    except (LookupError, TypeError) as error:
+        raise ConfigError(f"The observation has no leaf {name}.") from error
+    if not isinstance(leaf, Tensor):
+        raise ConfigError(f"Calling an agent needs tensors, not a {type(leaf).__name__}. For arrays, use predict.")
+    return leaf
+
+
+def _nested(space: AnySpace, leaves: Iterator[Tensor]) -> Tensors:
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _nested(child, leaves) for key, child in space.spaces.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(_nested(child, leaves) for child in space.spaces)
+    return next(leaves)

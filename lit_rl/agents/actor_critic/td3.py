@@ -1,0 +1,98 @@
+"""Twin delayed DDPG. It uses only what `lit_rl` exports, so a copy of this file is a start for your own agent."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_rl.acting.exploration import Exploration, GaussianNoise
+from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.core.batches import Observation, Transition
+from lit_rl.core.contracts import Loss
+from lit_rl.core.errors import check_count, check_number
+from lit_rl.functional import bellman_target, weighted_mean
+from lit_rl.learning.phases import Phase
+from lit_rl.networks import MLP, ActionScale
+
+
+class TD3(OffPolicyAgent):
+    """A deterministic policy for Box actions, judged by twin critics (Fujimoto et al., 2018)."""
+
+    followed = ("actor", "critic")
+    target_actor: nn.Module
+
+    def __init__(
+        self,
+        hidden_sizes: Sequence[int] = (128, 128),
+        layer_norm: bool = False,
+        exploration: Exploration = GaussianNoise(0.1),
+        target_noise: float = 0.2,
+        target_noise_clip: float = 0.5,
+        actor_every_updates: int = 2,
+        actor_lr_scale: float = 1.0,
+        target_tau: float = 0.02,
+        target_every_updates: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Further options are those of `OffPolicyAgent`.
+
+        Args:
+            hidden_sizes: The widths of the hidden layers of the actor and of each critic.
+            layer_norm: Normalise each hidden layer.
+            exploration: What disturbs the actor's actions during training.
+            target_noise: The deviation of the noise on the target's action, as a share of half the range.
+            target_noise_clip: The most that this noise moves it.
+            actor_every_updates: Updates of the critics for each one of the actor.
+            actor_lr_scale: The actor's learning rate, as a share of `lr`.
+            target_tau: The share of the online weights in a target update.
+            target_every_updates: Updates between target updates. By default they come with the actor's.
+        """
+        self.delay = check_count("actor_every_updates", actor_every_updates)
+        period = self.delay if target_every_updates is None else target_every_updates
+        super().__init__(target_tau=target_tau, target_every_updates=period, **kwargs)
+        self.hidden_sizes, self.layer_norm, self.exploration = hidden_sizes, layer_norm, exploration
+        self.target_noise = check_number("target_noise", target_noise, "[0, inf)")
+        self.target_noise_clip = check_number("target_noise_clip", target_noise_clip, "[0, inf)")
+        self.actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
+
+    def make_networks(self, features: int) -> None:
+        self.scale, options = ActionScale(self.spaces.actions, "TD3"), (self.activation, self.layer_norm)
+        self.actor = nn.Sequential(MLP(features, self.hidden_sizes, self.scale.dims, *options), nn.Tanh())
+        self.critic = MLP(features + self.scale.dims, self.hidden_sizes, 1, *options, members=2)
+
+    def make_exploration(self) -> Exploration:
+        return self.exploration
+
+    def lr_scales(self) -> dict[str, float]:
+        return {"actor": self.actor_lr_scale}
+
+    def phases(self) -> list[Phase[Transition]]:
+        return [
+            Phase(self.critic_loss, trains=[self.encoder, self.critic], name="critic"),
+            Phase(self.actor_loss, trains=[self.actor], every_updates=self.delay, name="actor"),
+        ]
+
+    def critic_loss(self, batch: Transition) -> Loss:
+        with torch.no_grad():
+            features = self.target_features(batch.next_obs)
+            noise = (self.target_noise * torch.randn_like(batch.action)).clamp(
+                -self.target_noise_clip, self.target_noise_clip
+            )
+            following = self.score(self.target_critic, features, self.target_actor(features) + noise).amin(0)
+            target = bellman_target(batch.reward * self.reward_scale, batch.discount, following)
+        values = self.score(self.critic, self.features(batch.obs), self.scale.to_unit(batch.action))
+        errors = values - target
+        return Loss(weighted_mean(errors.square().sum(0), batch.weight), errors.abs().mean(0), {"q": values})
+
+    def actor_loss(self, batch: Transition) -> Loss:
+        with torch.no_grad():
+            features = self.features(batch.obs)
+        return Loss(-weighted_mean(self.score(self.critic, features, self.actor(features))[0], batch.weight))
+
+    def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
+        return self.scale.from_unit(self.actor(self.features(obs)))
+
+    def score(self, critic: nn.Module, features: Tensor, unit_actions: Tensor) -> Tensor:
+        """Both critics' values `[2, B]`."""
+        return torch.squeeze(critic(torch.cat([features, self.scale.clip_unit(unit_actions)], -1)), -1)

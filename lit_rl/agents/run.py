@@ -1,0 +1,125 @@
+"""One `fit` of an agent: what exists only while it trains, and what a checkpoint needs to continue it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import lightning as L
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lit_rl.acting.actor import Actor
+from lit_rl.core.clock import Clock
+from lit_rl.core.distributed import Stream, derive_seed
+from lit_rl.core.errors import ConfigError
+from lit_rl.core.lightning_internals import logging_levels
+from lit_rl.core.logbook import Logbook
+from lit_rl.learning.learner import Learner, Trainable
+from lit_rl.learning.optimization import Optimization
+from lit_rl.learning.statistics import Statistics
+from lit_rl.runs.checkpoints import SavedRun
+from lit_rl.runs.generators import global_generators, restore_global_generators, seed_global_generators
+
+if TYPE_CHECKING:
+    from lit_rl.learning.fast import FastPath
+
+
+class Run:
+    learner: Learner
+
+    def __init__(self, trainer: L.Trainer, clock: Clock, optimization: Optimization, statistics: Statistics) -> None:
+        self.trainer, self.clock, self.optimization, self.statistics = trainer, clock, optimization, statistics
+        self.logbook = Logbook()
+        self.fast_path: FastPath | None = None
+        self.has_started = self.has_ended = False
+        self._resumed: SavedRun | None = None
+
+    def resume(self, saved: SavedRun, updates: int) -> None:
+        self._resumed, self.clock.updates = saved, updates
+        self.statistics.resume(saved["statistics"], self.trainer.global_rank)
+        self.logbook.load_state_dict(saved.get("logbook", []), self.trainer.global_rank)
+
+    def make_learner(self, networks: Trainable) -> None:
+        self.optimization.check_in_use(self.trainer)
+        self.learner = Learner(networks, self.optimization, self.statistics, self.clock, self.trainer)
+
+    def start(self, actor: Actor, *, fast: bool, whole_episodes: bool) -> None:
+        trainer, resumed = self.trainer, self._resumed
+        if resumed is not None:
+            self.optimization.apply_changes(resumed["optimization"])
+        elif trainer.global_step:
+            raise ConfigError("This Trainer has already run. To go on, save a checkpoint and give it to a new one.")
+        if fast:
+            from lit_rl.learning.fast import FastPath  # importing the tracer takes a second
+
+            self.fast_path = FastPath(self.learner, actor, trainer, self.logbook)
+            self.fast_path.start(whole_episodes=whole_episodes, stale_because=resumed.get("stale") if resumed else None)
+        if resumed is not None and len(resumed["generators"]) == trainer.world_size:
+            restore_global_generators(resumed["generators"][trainer.global_rank], actor.device)
+        elif trainer.world_size > 1:
+            seed = derive_seed(torch.initial_seed(), Stream.TORCH, trainer.global_rank, trainer.global_step)
+            seed_global_generators(seed)
+        self.has_started = True
+
+    def end(self) -> None:
+        self.has_ended = True
+        if self.fast_path is not None:
+            self.fast_path.stop()
+
+    def state_dict(self) -> SavedRun:
+        """All ranks must call this."""
+        return {
+            "optimization": self.optimization.to_plain(),
+            "statistics": self.statistics.pending(),
+            "generators": global_generators(self.trainer.strategy.root_device),
+            "logbook": self.logbook.state_dict(),
+            "stale": self.fast_path.stale_because if self.fast_path else None,
+        }
+
+    def log(
+        self,
+        name: str,
+        value: Metric | Tensor | float,
+        prog_bar: bool = False,
+        logger: bool | None = None,
+        on_step: bool | None = None,
+        on_epoch: bool | None = None,
+        reduce_fx: str | Callable[[Tensor], Tensor] = "mean",
+        enable_graph: bool = False,
+        sync_dist: bool = False,
+        *_: object,
+        batch_size: int | None = None,
+        **__: object,
+    ) -> None:
+        """`LightningModule.log`, with its arguments, into our rows."""
+        trainer = self.trainer
+        on_step, on_epoch = logging_levels(trainer.lightning_module, on_step, on_epoch)
+        if isinstance(value, Metric):
+            return self.logbook.add_metric(f"{name}_epoch" if on_step and on_epoch else name, value)
+        number = _as_scalar(name, value)
+        reduction = (reduce_fx if isinstance(reduce_fx, str) else reduce_fx.__name__).replace("avg", "mean")
+        for level in ["step"] * on_step + ["epoch"] * on_epoch:
+            key, weight = f"{name}_{level}" if on_step and on_epoch else name, batch_size or 1
+            so_far = self.logbook.add(
+                key,
+                number,
+                by_epoch=level == "epoch",
+                reduction=reduction,
+                weight=weight,
+                for_loggers=logger is not False,
+            )
+            if sync_dist and trainer.world_size > 1:
+                so_far = trainer.strategy.reduce(
+                    so_far.to(trainer.strategy.root_device, copy=True), reduce_op=reduction
+                )
+            trainer.callback_metrics.update({key: so_far, name: so_far})
+        if prog_bar:
+            trainer.progress_bar_metrics[name] = float(number)
+
+
+def _as_scalar(name: str, value: Tensor | float) -> Tensor:
+    if isinstance(value, Tensor) and value.numel() == 1:
+        return value.detach().reshape(()).to(torch.float64 if value.is_cpu else torch.float32, copy=True)
+    if isinstance(value, Tensor) or not hasattr(value, "__float__"):
+        raise ConfigError(f"self.log({name!r}, ...) takes one number; got {value!r:.80}. Log its mean.")
+    return torch.tensor(float(value), dtype=torch.float64)

@@ -1,0 +1,50 @@
+"""A run's progress. The DataModule advances it, and everything else reads this one object."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass
+class Clock:
+    """Counts are absolute and equal on all ranks, so a stopped or extended run keeps the same rhythm."""
+
+    total: int = 0
+    per_epoch: int = 1
+    unit: Literal["env_steps", "updates"] = "env_steps"  # of `total`, `per_epoch` and the logged rows' x-axis
+
+    env_steps: int = 0  # summed over all environments and ranks
+    updates: int = 0  # including the one that is under way
+    last_boundary: int = 0
+    at_boundary: bool = False  # the epoch ran to its end, and was not cut short
+
+    @property
+    def now(self) -> int:
+        return self.env_steps if self.unit == "env_steps" else self.updates
+
+    @property
+    def noun(self) -> str:
+        return self.unit.removeprefix("env_")
+
+    @property
+    def epoch_end(self) -> int:
+        return min((self.last_boundary // self.per_epoch + 1) * self.per_epoch, self.total)
+
+    @property
+    def finished(self) -> bool:
+        return self.last_boundary >= self.total
+
+    def restarted(self) -> "Clock":
+        return Clock(self.total, self.per_epoch, self.unit)
+
+    def end_epoch_if_due(self) -> None:
+        if self.now >= self.epoch_end:
+            self.at_boundary, self.last_boundary = self.now > self.last_boundary, self.now
+            raise StopIteration
+
+    def state_dict(self) -> dict[str, int]:
+        """A checkpoint has the number of updates as its `global_step`."""
+        return {"now": self.now, "last_boundary": self.last_boundary}
+
+    def load_state_dict(self, saved: dict[str, int]) -> None:
+        setattr(self, self.unit, saved["now"])
+        self.last_boundary = saved["last_boundary"]

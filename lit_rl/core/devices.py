@@ -1,0 +1,77 @@
+"""All that depends on the kind of device."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_rl.core.torch_internals import copy_each_
+
+Function = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+
+def is_cuda(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float64 if device.type == "cpu" or is_cuda(device) else torch.float32
+
+
+def free_memory(device: torch.device) -> int:
+    """In bytes; 0 where that cannot be told."""
+    return torch.cuda.mem_get_info(device)[0] if is_cuda(device) else 0
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    if is_cuda(device):
+        return torch.from_numpy(np.ascontiguousarray(array)).pin_memory().to(device, non_blocking=True)
+    return torch.from_numpy(array).to(device, widest_float(device) if array.dtype == np.float64 else None)
+
+
+def converter(device: torch.device) -> Callable[[np.ndarray], Tensor]:
+    return torch.from_numpy if device.type == "cpu" else lambda array: to_device(array, device)
+
+
+def generator_state(device: torch.device) -> Tensor | None:
+    """Of the device's own random generator. None for the CPU."""
+    return None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+
+
+def set_generator_state(state: Tensor, device: torch.device) -> None:
+    torch.get_device_module(device).set_rng_state(state, device)
+
+
+@contextlib.contextmanager
+def keeping_generators(device: torch.device) -> Iterator[None]:
+    """Torch's generators for the CPU and for `device` are afterwards as they were."""
+    host, own = torch.get_rng_state(), generator_state(device)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(host)
+        if own is not None:
+            set_generator_state(own, device)
+
+
+class CudaGraph:
+    """Records the kernels of `function` and replays them, which takes one launch. Recording runs it a few times."""
+
+    def __init__(self, function: Function, inputs: Sequence[Tensor]) -> None:
+        self._function = function  # the graph points into its kernels and constants
+        self._inputs = [tensor.clone() for tensor in inputs]
+        self._graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):  # libraries allocate and tune on their first calls
+                function(self._inputs)
+        torch.cuda.current_stream().wait_stream(side)
+        with torch.cuda.graph(self._graph):
+            self._outputs = function(self._inputs)
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        copy_each_(list(self._inputs), list(inputs))
+        self._graph.replay()
+        return [output.clone() for output in self._outputs]

@@ -1,0 +1,62 @@
+"""What an agent asks of its data."""
+
+from dataclasses import dataclass, field
+
+from lit_rl.core.errors import check_count
+
+
+@dataclass(frozen=True)
+class SequenceNeeds:
+    """The sequences that a recurrent agent learns from."""
+
+    length: int | None  # None means whole episodes
+    burn_in: int = 0
+    stride: int = 1  # steps between the starts of sequences
+    stored_state: dict[str, tuple[int, ...]] = field(default_factory=dict)  # entries of the policy's state
+
+
+@dataclass(frozen=True)
+class DataNeeds:
+    """What an agent asks of replayed batches. The DataModule's own explicit options win.
+
+    Attributes:
+        gamma: The discount for one step.
+        n_step: Steps in a return.
+        prioritized: Sample by the errors that the agent reports.
+        action_sequence: Sample this many actions in a row, not one.
+        fixed_shapes: Give all batches one shape, and keep observations on the accelerator if they fit.
+        sequences: Sample sequences, not transitions.
+        whole_teams: Sample the rows of all players together.
+        demonstrations: The loss has no meaning without demonstrations.
+    """
+
+    gamma: float
+    n_step: int = 1
+    prioritized: bool = False
+    action_sequence: int | None = None
+    fixed_shapes: bool = False
+    sequences: SequenceNeeds | None = None
+    whole_teams: bool = False
+    demonstrations: bool = False
+
+    @property
+    def whole_episodes(self) -> bool:
+        return self.sequences is not None and self.sequences.length is None
+
+
+@dataclass(frozen=True)
+class RolloutNeeds:
+    """What an on-policy agent asks of its rollouts.
+
+    Args:
+        whole_episodes: A rollout is one episode from each environment, and not a fixed number of steps.
+        passes: Shuffled passes over each rollout.
+        max_kl: Drop the rest of a rollout once the statistic `kl` of a batch's loss is above this.
+    """
+
+    whole_episodes: bool = False
+    passes: int = 1
+    max_kl: float | None = None
+
+    def __post_init__(self) -> None:
+        check_count("passes", self.passes)

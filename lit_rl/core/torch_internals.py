@@ -1,0 +1,75 @@
+"""Every private call into torch and tensordict. tests/test_internals.py holds each to its job."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar, cast
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor, nn
+from torch.nn.modules import module as module_hooks
+from torch.optim import optimizer as optimizer_hooks
+
+T = TypeVar("T")
+
+# One call for a whole list of tensors.
+copy_each_ = torch._foreach_copy_
+lerp_each_ = torch._foreach_lerp_
+add_to_each_ = torch._foreach_add_
+multiply_each_ = torch._foreach_mul_
+fused_adam_, fused_adamw_ = torch._fused_adam_, torch._fused_adamw_
+
+MODULE_REGISTERS = ("_parameters", "_buffers", "_modules")  # where a module keeps attributes, beside its `__dict__`
+_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def module_hook_tables(module: nn.Module) -> list[Mapping[int, object]]:
+    """The live tables of hooks that run when the module or one of its parts is called."""
+    tables = [getattr(module_hooks, f"_global{name}") for name in _MODULE_HOOKS]
+    return tables + [getattr(part, name) for part in module.modules() for name in _MODULE_HOOKS]
+
+
+def step_hook_tables(optimizer: torch.optim.Optimizer) -> list[Mapping[int, object]]:
+    """The live tables of hooks that run round the optimizer's step."""
+    return [
+        optimizer._optimizer_step_pre_hooks,
+        optimizer._optimizer_step_post_hooks,
+        optimizer_hooks._global_optimizer_pre_hooks,
+        optimizer_hooks._global_optimizer_post_hooks,
+    ]
+
+
+def has_gradient_hooks(tensor: Tensor) -> bool:
+    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+
+
+def runs_its_own_hooks(step: T) -> T:
+    """Keep torch from wrapping an optimizer's `step` in a profiler range, which costs as much as a small step."""
+    vars(step)["hooked"] = True
+    return step
+
+
+def mark_as_stepped(optimizer: torch.optim.Optimizer) -> None:
+    """Or schedules warn that it never steps."""
+    vars(optimizer)["_opt_called"] = True
+
+
+def nested_schedulers(scheduler: torch.optim.lr_scheduler.LRScheduler) -> Sequence[object]:
+    return getattr(scheduler, "_schedulers", ())
+
+
+def version_of(tensor: Tensor) -> int:
+    """It rises with each change in place."""
+    return tensor._version
+
+
+def compile_graph(
+    graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]
+) -> Callable[..., Sequence[Tensor]]:
+    import torch._inductor  # it takes a second
+
+    return cast(Callable[..., Sequence[Tensor]], torch._inductor.compile(graph, list(examples), options=options))
+
+
+def unchecked_batch(cls: type[T], fields: Mapping[str, object], size: Sequence[int]) -> T:
+    """A tensor class without tensordict's checks, which cost as much as sampling does."""
+    return cast(T, cls._from_tensordict(TensorDict._new_unsafe(fields, batch_size=size)))  # type: ignore[attr-defined]
