@@ -56,6 +56,7 @@ TABLES = {
         "minatar-breakout/rainbow": returns(3, 12),
         "pendulum/cqn": returns(3, -200),
         "pendulum/sac": returns(3, -200),
+        "pendulum/td3": returns(3, -200),
         "cartpole/sac": returns(3, 475),
         "dmc-cartpole-swingup/cqn": returns(3, 800),
         "dmc-cartpole-swingup/cqnas": returns(3, 800),
