@@ -166,6 +166,7 @@ class Rollout(Batch):
     Attributes:
         obs: In the space's own dtype.
         choice: The policy's raw sample `[..., D]`: bins, or a Gaussian draw before it is mapped to the bounds.
+            For an agent that learns action values, the flat action that was taken, after exploration.
         reward: For that step.
         terminated: Whether the player's part ended for good. False at a time limit.
         ended: Whether its part ended in any way, so that the next step belongs to another player or episode.
@@ -176,6 +177,8 @@ class Rollout(Batch):
         returns: Filled in by the agent, like the next two.
         advantage: How much better than expected the step went.
         log_prob: Of `choice`, before any update.
+        next_mask: The legal actions at `next_obs`, for an agent that learns action values.
+        state: The entries of the policy's state that the agent asked for, as they were before each step.
     """
 
     obs: Tensor | Nested
@@ -190,6 +193,8 @@ class Rollout(Batch):
     returns: Tensor | None = None
     advantage: Tensor | None = None
     log_prob: Tensor | None = None
+    next_mask: Tensor | None = None
+    state: Nested | None = None
 
 
 def fields_of(batch: Batch) -> dict[str, Any]:

@@ -52,11 +52,21 @@ class RolloutNeeds:
         whole_episodes: A rollout is one episode from each environment, and not a fixed number of steps.
         passes: Shuffled passes over each rollout.
         max_kl: Drop the rest of a rollout once the statistic `kl` of a batch's loss is above this.
+        action_values: Record the actions that were taken as `choice`, and also `next_mask`.
+        stored_state: Entries of the policy's state to record before each step.
+        sequence_length: A row of the prepared rollout is this many steps of one player; None means all its steps.
     """
 
     whole_episodes: bool = False
     passes: int = 1
     max_kl: float | None = None
+    action_values: bool = False
+    stored_state: tuple[str, ...] = ()
+    sequence_length: int | None = 1
 
     def __post_init__(self) -> None:
         check_count("passes", self.passes)
+
+    def steps_per_row(self, rollout_length: int) -> int:
+        """Where this does not divide the rollout, each player's last row is padded."""
+        return min(self.sequence_length or rollout_length, rollout_length)

@@ -1,5 +1,6 @@
 """On-policy experience as a DataModule."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ class RolloutDataModule(OnlineData):
             rollout_length: Steps of each environment in a rollout; 128 by default. IC3Net takes one whole episode
                 from each instead.
             batch_size: Steps of single players for each update, on each rank; by default a quarter of a rollout.
-                For IC3Net it counts episodes, and is by default all of them.
+                For IC3Net it counts episodes, and is by default all of them. A recurrent agent rounds it down
+                to whole sequences.
             **kwargs: The options for environments that all online DataModules have.
         """
         super().__init__(env, total_steps, **kwargs)
@@ -64,10 +66,13 @@ class RolloutDataModule(OnlineData):
         self._size = self.batch_size or (rows if whole else max(rows // DEFAULT_BATCHES, 1))
         if self._size > rows:
             raise ConfigError(f"batch_size={self._size:,} is more than the {rows:,} that a rollout has. Lower it.")
+        if (steps := self._needs.steps_per_row(self._length)) > 1:
+            rows = self.num_envs * self.spaces.team_size * math.ceil(self._length / steps)
+            self._size = max(self.batch_size // steps if self.batch_size else rows // DEFAULT_BATCHES, 1)
         self._batches, self._rows, self._tensor = rows // self._size, rows, converter(self._device)
         self._prepared: dict[str, Any] = {}
         self._waiting = np.empty((0, self._size), np.int64)  # the rows of each batch to come
-        self._recorder = RolloutRecorder(self.envs, with_next_obs=not whole)
+        self._recorder = RolloutRecorder(self.envs, self._needs)
         self.collector.attach(self._recorder)
 
     def train_dataloader(self) -> Loader[Rollout]:
@@ -119,7 +124,7 @@ class RolloutDataModule(OnlineData):
         if not self._needs.whole_episodes:
             for _ in range(self._length):
                 collector.step(policy, exploring)
-            self.clock.env_steps += self._length * self.num_envs * self._ranks
+                self.clock.env_steps += self.num_envs * self._ranks
             return
         steps = 0
         while collector.active and len(self._recorder) < DEFAULT_STEP_CAP:

@@ -39,6 +39,11 @@ class Collector:
         self._state: PolicyState | None = None
         self._final_envs: Any = None
 
+    @property
+    def policy_state(self) -> PolicyState:
+        """The state with which the policy meets `observed`."""
+        return self._state or {}
+
     def attach(self, recorder: Recorder) -> None:
         """Record from here on, starting with the present observations."""
         self.recorder = recorder
@@ -46,8 +51,9 @@ class Collector:
 
     def step(self, policy: Policy, exploring: Exploring, *, restart: bool = True) -> None:
         """Take one step in every active environment. Without `restart`, one whose episode ends drops out."""
-        state = policy.initial_state(self.observed.rows) if self._state is None else self._state
-        decision = policy.decide(self.observed, state, exploring)
+        if self._state is None:
+            self._state = policy.initial_state(self.observed.rows)
+        decision = policy.decide(self.observed, self._state, exploring)
         steps = self.envs.step(self.active, decision.actions)
         self.recorder.record(self, decision, steps)
         self.observed, self._state = steps.observed, steps.carry(decision.state)

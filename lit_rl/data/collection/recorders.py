@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from lit_rl.core.batches import map_fields
-from lit_rl.core.contracts import Decision, Observed
+from lit_rl.core.contracts import Decision, Observed, PolicyState
 from lit_rl.core.errors import ConfigError, EnvError
+from lit_rl.core.needs import RolloutNeeds
 from lit_rl.data.collection.collector import Collector
 from lit_rl.data.replay.storage import OBS, STATE, Storage
 from lit_rl.envs.base import Envs, Episode, StepBatch
@@ -87,9 +88,9 @@ class ReplayRecorder:
 class RolloutRecorder:
     """Keeps steps until `take` lays them out as the fields of a `Rollout`."""
 
-    def __init__(self, envs: Envs, *, with_next_obs: bool) -> None:
-        self._envs, self._with_next_obs = envs, with_next_obs
-        self._steps: list[tuple[list[int], Observed, np.ndarray, StepBatch]] = []
+    def __init__(self, envs: Envs, needs: RolloutNeeds) -> None:
+        self._envs, self._needs = envs, needs
+        self._steps: list[tuple[list[int], Observed, np.ndarray, StepBatch, PolicyState]] = []
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -98,13 +99,15 @@ class RolloutRecorder:
         pass
 
     def record(self, collector: Collector, decision: Decision, steps: StepBatch) -> None:
-        if decision.choice is None:
+        choice = decision.actions.copy() if self._needs.action_values else decision.choice
+        if choice is None:
             raise ConfigError("While it explores, an on-policy agent's `advance` must return lit_rl.Sampled.")
-        self._steps.append((collector.active, collector.observed, decision.choice, steps))
+        state = {name: collector.policy_state[name].copy() for name in self._needs.stored_state}
+        self._steps.append((collector.active, collector.observed, choice, steps, state))
 
     def take(self) -> dict[str, Any]:
         """Arrays `[B, T, P, ...]`, with zeros after an environment dropped out."""
-        active, observed, choices, steps = zip(*self._steps, strict=True)
+        active, observed, choices, steps, states = zip(*self._steps, strict=True)
         obs, masks, alive = zip(*observed, strict=True)
         layout, players = self._envs.spaces.observations, self._envs.spaces.team_size
         parts = {
@@ -115,12 +118,16 @@ class RolloutRecorder:
             "ended": [[bool(e) for e in step.episodes] if step.left is None else step.left for step in steps],
             "running": [np.ones(len(choice), bool) for choice in choices],
         }
-        if self._with_next_obs:
+        if not self._needs.whole_episodes:
             parts["next_obs"] = layout.pack(
                 {name: [step.observed.obs[name] for step in steps] for name in layout.leaves}
             )
         if masks[0] is not None:
             parts["mask"] = masks
+            if self._needs.action_values:
+                parts["next_mask"] = [step.observed.mask for step in steps]
+        if self._needs.stored_state:
+            parts["state"] = {name: [state[name] for state in states] for name in self._needs.stored_state}
         parts["weight"] = parts["running"] if alive[0] is None else alive
         where = np.concatenate(active), np.arange(len(steps)).repeat([len(indices) for indices in active])
 
