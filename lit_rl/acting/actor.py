@@ -92,17 +92,21 @@ class Actor:
             return decision
         actions, state, choice = decision
         now = Moment(self.clock.env_steps, exploring.rng, exploring.ladder)
-        actions = self._exploration.perturb(actions, observed.mask, codec, now, state)
-        actions = codec.snap(actions) if snaps else actions
-        return Decision(actions, having_taken(actions, state), choice)
+        taken = self._exploration.perturb(actions, observed.mask, codec, now, state)
+        if taken is actions and not snaps:
+            return decision
+        taken = codec.snap(taken) if snaps else taken
+        return Decision(taken, having_taken(taken, state), choice)
 
     def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, *, exploring: bool) -> Advanced:
         """The agent's `advance` in evaluation mode. The fast path compiles this."""
+        if not self.evaluation_mode.modules:
+            return self._networks.advance(obs, mask, state, exploring)
         with self.evaluation_mode:
             return self._networks.advance(obs, mask, state, exploring)
 
     def tensors(self, observed: Observed, state: PolicyState) -> tuple[Observation, Tensor | None, TensorState]:
-        convert, (obs, mask, alive) = converter(self.device), observed
+        convert, (obs, mask, alive) = torch.from_numpy if self._weight.is_cpu else converter(self.device), observed
         if ABSENT in state:
             state = {
                 **state,
@@ -124,7 +128,7 @@ class Actor:
         if result is None:
             with torch.inference_mode():
                 result = self.advance(*tensors, exploring=exploring)
-        actions, after = _to_array(result[0]), result[1]
+        actions, after = result[0].numpy(force=not result[0].is_cpu), result[1]
         if self._gives_floats and np.isnan(actions).any():
             raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")
         return Decision(

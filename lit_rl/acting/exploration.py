@@ -182,8 +182,11 @@ def _sometimes_random(
 ) -> np.ndarray:
     draws = now.rng.random(len(greedy))
     # Between torch's calls NumPy's run cold, and cost far more than Python's on a few numbers.
-    if not isinstance(epsilon, np.ndarray) and min(draws.tolist()) >= epsilon:
-        return greedy
+    if len(draws) <= 16 and not isinstance(epsilon, np.ndarray):
+        if min(few := draws.tolist()) >= epsilon:
+            return greedy
+        if max(few) < epsilon:
+            return codec.sample(now.rng, len(greedy), mask)
     random = draws < epsilon
     if not np.count_nonzero(random):
         return greedy

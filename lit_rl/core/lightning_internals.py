@@ -27,16 +27,16 @@ def datamodule_of(trainer: L.Trainer) -> L.LightningDataModule | None:
     return cast(L.LightningDataModule | None, vars(trainer).get("datamodule"))
 
 
-def trainer_of(module: L.LightningModule) -> L.Trainer | None:
-    """The public property raises where there is none."""
-    return module._trainer
-
-
-def count_update(trainer: L.Trainer) -> None:
-    """Advance `global_step` for a step that did not go through Lightning's optimizer wrapper."""
+def update_counter(trainer: L.Trainer) -> Callable[[], None]:
+    """Advances `global_step` for a step that did not go through Lightning's optimizer wrapper."""
     progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
-    progress.increment_ready()
-    progress.increment_completed()
+
+    def count() -> None:
+        for tracker in (progress.total, progress.current):
+            tracker.ready += 1
+            tracker.completed += 1
+
+    return count
 
 
 def run_validation(trainer: L.Trainer) -> None:

@@ -1,7 +1,7 @@
 """Every private call into torch and tensordict. tests/test_internals.py holds each to its job."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from tensordict import TensorDict
@@ -22,10 +22,26 @@ MODULE_REGISTERS = ("_parameters", "_buffers", "_modules")  # where a module kee
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
+_GLOBAL_HOOKS = [getattr(module_hooks, f"_global{name}") for name in _MODULE_HOOKS]
+
+
+def quickest_call(module: nn.Module) -> Callable[..., Any]:
+    """What calling the module comes to. Without hooks that is `forward`, which torch reaches by two more calls."""
+    if (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or module._compiled_call_impl
+        or any(_GLOBAL_HOOKS)
+    ):
+        return module._wrapped_call_impl
+    return module.forward
+
+
 def module_hook_tables(module: nn.Module) -> list[Mapping[int, object]]:
     """The live tables of hooks that run when the module or one of its parts is called."""
-    tables = [getattr(module_hooks, f"_global{name}") for name in _MODULE_HOOKS]
-    return tables + [getattr(part, name) for part in module.modules() for name in _MODULE_HOOKS]
+    return _GLOBAL_HOOKS + [getattr(part, name) for part in module.modules() for name in _MODULE_HOOKS]
 
 
 def step_hook_tables(optimizer: torch.optim.Optimizer) -> list[Mapping[int, object]]:

@@ -15,7 +15,6 @@ from lit_rl.core.batches import Batch, Observation, fields_of, from_fields
 from lit_rl.core.contracts import Loss
 from lit_rl.core.devices import CudaGraph, Function, is_cuda
 from lit_rl.core.errors import first_line
-from lit_rl.core.lightning_internals import callback_list
 from lit_rl.core.logbook import Logbook
 from lit_rl.core.torch_internals import has_gradient_hooks, mark_as_stepped, module_hook_tables, step_hook_tables
 from lit_rl.learning.adam import TracedAdam, is_plain_adam
@@ -26,8 +25,6 @@ from lit_rl.learning.python_reads import PythonReads
 
 Fields = Mapping[str, Tensor | Mapping[str, Tensor] | None]
 Traced = Callable[[Fields, PythonReads], Fields]
-
-UPDATE_HOOKS = ("on_before_backward", "backward", "on_after_backward", "on_before_optimizer_step")
 
 
 class _Graph(NamedTuple):
@@ -165,20 +162,12 @@ class FastPath:
             return "it needs plain Adam or AdamW"
         if any(map(has_gradient_hooks, self._module.parameters())):
             return "hooks on gradients would not be called"
-        for owner in (self._module, *callback_list(self._trainer)):
-            if hook := next((hook for hook in UPDATE_HOOKS if _overrides(owner, hook)), None):
-                return f"{type(owner).__name__}.{hook} would not be called"
-        return None
+        return self._learner.update_hook and f"{self._learner.update_hook} would not be called"
 
     def _fall_back(self, reason: str) -> None:
         self.stop()
         if self._trainer.is_global_zero:
             warnings.warn(f"The fast path does not apply: {reason}. Running the default path.", stacklevel=1)
-
-
-def _overrides(owner: object, hook: str) -> bool:
-    stock = getattr(L.Callback if isinstance(owner, L.Callback) else L.LightningModule, hook, None)
-    return stock is not None and getattr(getattr(owner, hook), "__func__", None) is not stock
 
 
 def _tensors(fields: Fields) -> list[Tensor]:

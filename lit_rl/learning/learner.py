@@ -6,6 +6,8 @@ from typing import Never, Protocol, cast
 import lightning as L
 import torch
 from lightning.pytorch.core.optimizer import LightningOptimizer
+from lightning.pytorch.plugins import MixedPrecision, Precision
+from lightning.pytorch.profilers import PassThroughProfiler
 from torch import Tensor, nn
 
 from lit_rl.core.batches import Batch
@@ -13,13 +15,15 @@ from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Loss, Update
 from lit_rl.core.distributed import average_
 from lit_rl.core.errors import ConfigError
-from lit_rl.core.lightning_internals import count_update
+from lit_rl.core.lightning_internals import callback_list, update_counter
 from lit_rl.core.modules import may_have_modes
 from lit_rl.core.torch_internals import multiply_each_
 from lit_rl.learning.optimization import Optimization
 from lit_rl.learning.phases import Phase
 from lit_rl.learning.statistics import Statistics
 from lit_rl.networks.inputs import Inputs, RandomShift
+
+UPDATE_HOOKS = ("on_before_backward", "backward", "on_after_backward", "on_before_optimizer_step")
 
 
 class Trainable(Protocol):
@@ -59,6 +63,9 @@ class Learner:
             raise ConfigError("At least one phase must run in every update. Lower data.updates_per_step instead.")
         self._module, self._precision = trainer.lightning_module, trainer.precision_plugin
         self._counting_optimizer = cast(LightningOptimizer, self._module.optimizers())
+        self._count_update, self.update_hook = update_counter(trainer), _first_update_hook(trainer)
+        # Offering each hook to each callback takes a tenth of a small update, so it is done only if one would answer.
+        self._calls_hooks = self.update_hook is not None or type(trainer.profiler) is not PassThroughProfiler
         self._shared_modules = [module for module in networks.modules() if may_have_modes(module) and module.training]
 
     def update(self, batch: Batch) -> Tensor:
@@ -86,7 +93,7 @@ class Learner:
     def _run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool, is_last: bool) -> Loss:
         if self.compiled is not None and (loss := self.compiled.run(phase, batch, is_first=is_first)) is not None:
             if is_last:
-                count_update(self._trainer)
+                self._count_update()
             return loss
         loss = phase_loss(self.networks, phase, batch, is_first=is_first)
         self._backward(loss.total, None if phase.trains is None else self.trained_by[phase])
@@ -95,7 +102,11 @@ class Learner:
             if self._distributed:
                 average_([*gradients, *self._running_statistics()])
             clip_(gradients, self.networks.max_grad_norm)
-        if is_last:
+        if not self._calls_hooks:
+            self.optimization.optimizer.step()
+            if is_last:
+                self._count_update()
+        elif is_last:
             self._counting_optimizer.step()
         else:  # the same hooks, but `global_step` counts updates
             self._trainer.strategy.optimizer_step(self.optimization.optimizer, lambda: None)
@@ -105,17 +116,31 @@ class Learner:
         """`manual_backward` without DDP's own averaging, which refuses networks that are used twice or not at all."""
         for parameter in self._parameters:
             parameter.grad = None
+        wanted = None if only is None else [parameter for parameter in only if parameter.requires_grad]
+        if wanted == []:
+            return
+        if not self._calls_hooks:
+            return torch.autograd.backward(loss, inputs=wanted)
         loss = self._precision.pre_backward(loss, self._module)
-        if only is None:
-            self._module.backward(loss)
-        elif wanted := [parameter for parameter in only if parameter.requires_grad]:
-            self._module.backward(loss, inputs=wanted)
+        self._module.backward(loss, **({} if wanted is None else {"inputs": wanted}))
         self._precision.post_backward(loss, self._module)
 
     def _running_statistics(self) -> list[Tensor]:
         """Such as those of batch normalisation, which would drift apart between ranks."""
         buffers = (buffer for module in self._shared_modules for buffer in module.buffers(recurse=False))
         return [buffer for buffer in buffers if buffer.is_floating_point()]
+
+
+def _first_update_hook(trainer: L.Trainer) -> str | None:
+    """The name of a user's method that Lightning calls within an update, if there is one."""
+    if type(trainer.precision_plugin) not in (Precision, MixedPrecision):
+        return type(trainer.precision_plugin).__name__
+    for owner in (trainer.lightning_module, *callback_list(trainer)):
+        stock = L.Callback if isinstance(owner, L.Callback) else L.LightningModule
+        for hook in (hook for hook in UPDATE_HOOKS if hasattr(stock, hook)):
+            if getattr(getattr(owner, hook), "__func__", None) is not getattr(stock, hook):
+                return f"{type(owner).__name__}.{hook}"
+    return None
 
 
 def phase_loss(networks: Trainable, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss:

@@ -131,10 +131,11 @@ class Inputs(Module):
         self.has_images = any(isinstance(leaf, Image) for leaf in self.leaves)
 
     def forward(self, obs: Any) -> Observation:
-        augmentation = self.augmentation
-        if not self.nested:
-            return _convert(self.by_name[""], obs, augmentation)
-        return {name: _convert(leaf, obs[name], augmentation) for name, leaf in self.by_name.items()}
+        if self.augmentation is None and not self.nested:
+            return self.by_name[""](obs)
+        leaves = obs if self.nested else {"": obs}
+        converted = {name: _convert(leaf, leaves[name], self.augmentation) for name, leaf in self.by_name.items()}
+        return converted if self.nested else converted[""]
 
     @contextlib.contextmanager
     def augmenting(self, augmentation: RandomShift | None) -> Iterator[None]:

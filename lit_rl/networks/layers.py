@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lit_rl.core.errors import check_choice, check_count, check_sizes
-from lit_rl.core.modules import Module
+from lit_rl.core.modules import Module, Sequential
 
 
 class ReLU(Module):
@@ -21,14 +21,17 @@ class ReLU(Module):
 ACTIVATIONS = {"relu": ReLU, "silu": nn.SiLU, "gelu": nn.GELU, "elu": nn.ELU, "tanh": nn.Tanh}
 
 
+_UNCHANGED = contextlib.nullcontext()
+
+
 class NoiseSwitch:
     """Turns the noise of all an agent's layers on or off at once. Target networks share it."""
 
     on = False
 
     @contextlib.contextmanager
-    def set(self, on: bool) -> Iterator[None]:
-        before, self.on = self.on, on
+    def turned_on(self) -> Iterator[None]:
+        before, self.on = self.on, True
         try:
             yield
         finally:
@@ -94,6 +97,10 @@ class Layers:
     noisy: bool = False
     switch: NoiseSwitch = field(default_factory=NoiseSwitch)
 
+    def noise(self, *, on: bool) -> contextlib.AbstractContextManager[None]:
+        """Noisy layers add their noise only within this."""
+        return self.switch.turned_on() if on and self.noisy else _UNCHANGED
+
     def plain(self, inputs: int, outputs: int) -> nn.Module:
         return nn.Linear(inputs, outputs) if self.members == 1 else StackedLinear(self.members, inputs, outputs)
 
@@ -105,7 +112,7 @@ class Layers:
 
     def trunk(self, inputs: int) -> tuple[nn.Sequential, int]:
         """The hidden layers, and the width of what they give."""
-        trunk = nn.Sequential()
+        trunk = Sequential()
         for width in self.hidden_sizes:
             trunk.append(self.linear(inputs, width))
             if self.layer_norm:

@@ -150,7 +150,7 @@ class QAgent(OffPolicyAgent):
         )
 
     def loss(self, batch: Transition | Sequences) -> Loss:
-        with self.layers.switch.set(on=True):
+        with self.layers.noise(on=True):
             return self.q_loss(self.encode(batch))
 
     def encode(self, batch: Transition | Sequences) -> EncodedSteps:
@@ -166,10 +166,7 @@ class QAgent(OffPolicyAgent):
     def advance(
         self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool
     ) -> tuple[Tensor, TensorState]:
-        if exploring and self.layers.noisy:
-            with self.layers.switch.set(on=True):
-                path, _, state = self._search(obs, mask, state, exploring=True)
-        else:
+        with self.layers.noise(on=exploring):
             path, _, state = self._search(obs, mask, state, exploring=exploring)
         actions = self.codec.decode(path)
         if self.action_sequence is not None:
@@ -223,7 +220,8 @@ class QAgent(OffPolicyAgent):
         self.q_loss = QLoss(self.critic, self.codec, values, rule, mixer, terms, max_error_share)
 
     def _behaviour(self) -> Behaviour:
-        snaps = self.action_sequence is None  # an average of plans lies between the codec's points
+        # An average of plans lies between the codec's points.
+        snaps = not self.spaces.actions.discrete and self.action_sequence is None
         return Behaviour(self.codec, self.exploration, snaps=snaps, has_memory=self.recurrence is not None)
 
     def _search(
