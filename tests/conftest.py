@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -34,9 +35,23 @@ def isolated(tmp_path, monkeypatch):
     torch.manual_seed(0)
 
 
+def pytest_collection_finish():
+    """Otherwise each collection walks all of torch's and Lightning's objects, many times in every run."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_configure():
     from hypothesis import HealthCheck, settings
 
     quick = {"max_examples": 60, "deadline": None, "suppress_health_check": list(HealthCheck)}
     settings.register_profile("seeded", derandomize=True, database=None, **quick)
     settings.load_profile("seeded")
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """The fast path runs its traced graphs as they are, which spares the compiler's seconds."""
+    import torch
+
+    monkeypatch.setattr("lit_rl.learning.compilation.compile_graph", lambda graph, *_: torch.no_grad()(graph))

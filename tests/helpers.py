@@ -13,6 +13,7 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
+from forking import forked
 from lit_rl.callbacks import Evaluation
 
 import lit_rl
@@ -245,6 +246,18 @@ def finish(*arguments, timeout=240, **options):
         out, err = process.communicate(timeout=timeout)
     assert process.returncode == 0, err
     return out, err
+
+
+def on_two_ranks(*arguments, status=0):
+    """Two forked gloo ranks, started as a launcher would start them. Returns what they said on stderr."""
+    cluster = {"MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", "NODE_RANK": "0"}
+    with (
+        forked(*arguments, LOCAL_RANK="0", **cluster) as first,
+        forked(*arguments, LOCAL_RANK="1", **cluster) as second,
+    ):
+        errors = "".join(process.communicate()[1] for process in (first, second))
+    assert (first.returncode, second.returncode) == (status, 0) and "Traceback" not in errors, errors
+    return errors
 
 
 def wait_for(condition, process, timeout=120):

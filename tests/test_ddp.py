@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import lightning as L
 import pytest
 import torch
 from helpers import (
@@ -13,7 +14,9 @@ from helpers import (
     agent_names,
     finish,
     free_port,
+    make_trainer,
     metrics,
+    on_two_ranks,
     started,
     succeed,
     write_cartpole_data,
@@ -25,12 +28,37 @@ import lit_rl
 from lit_rl.core.batches import from_fields
 
 TWO = ["--config=ddp", "--trainer.devices=2", "--trainer.callbacks+=probes.DumpRank"]
+SIGNAL_TO_RANK_1 = "--trainer.callbacks+={class_path: probes.SendSignal, init_args: {update: 13, rank: 1}}"
 
 
 def ranks():
     dumps = [torch.load(f"rank{rank}.pt") for rank in range(2)]
     torch.testing.assert_close(dumps[0]["weights"], dumps[1]["weights"], rtol=0, atol=0)
     return dumps
+
+
+def score_on_this_rank():
+    class Logging(L.Callback):
+        def on_train_batch_end(self, trainer, agent, *_):
+            agent.log("rank", float(trainer.global_rank))
+
+    def trainer():
+        callbacks = [lit_rl.callbacks.Evaluation(3), Logging()]
+        return make_trainer(callbacks=callbacks, strategy="ddp", devices=2, logger=lit_rl.MetricsFile("run"))
+
+    agent, data = lit_rl.DQN(), lit_rl.ReplayDataModule("tasks:UnevenRanks-v0", 64, warmup_steps=32)
+    scores = trainer().validate(agent, data, verbose=False)
+    (fitted := trainer()).fit(agent, data)
+    scores += fitted.test(agent, data, verbose=False)
+    Path(f"scores{fitted.global_rank}.json").write_text(json.dumps(scores))
+
+
+def test_validate_test_and_log_cover_both_ranks():
+    on_two_ranks("test_ddp:score_on_this_rank")
+    first, second = (json.loads(Path(f"scores{rank}.json").read_text()) for rank in range(2))
+    assert first == second and first[0]["eval/episodes"] == first[1]["test/episodes"] == 3
+    assert first[0]["eval/return_mean"] == first[1]["test/return_mean"] == pytest.approx((3 + 50 + 3) / 3)
+    assert metrics("run")[-1]["rank"] == 0.5
 
 
 def test_uneven_ranks_stay_equal_and_average_their_gradients():
@@ -61,16 +89,20 @@ def test_uneven_ranks_stay_equal_and_average_their_gradients():
     torch.testing.assert_close(dumps[1]["first"]["gradients"], alone, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "SAC")))
-def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(name):
-    flags = [*agent_flags(name), *TWO, "--evaluation.max_episode_steps=5"]
-    finish("fit", *flags, "--run_dir=whole")
-    signal = json.dumps({"class_path": "probes.SendSignal", "init_args": {"update": 13, "rank": 1}})
-    with started("fit", *flags, "--run_dir=parts", f"--trainer.callbacks+={signal}") as process:
+@pytest.mark.exhaustive
+def test_a_signal_to_a_rank_that_lightning_launched_stops_both():
+    with started("fit", *CARTPOLE, *TWO, "--run_dir=run", SIGNAL_TO_RANK_1) as process:
         err = process.communicate(timeout=240)[1]
     assert process.returncode == 143 and "Traceback" not in err, err
+
+
+@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "SAC", "TD3")))
+def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(name):
+    flags = [*agent_flags(name), *TWO, "--evaluation.max_episode_steps=5"]
+    on_two_ranks("fit", *flags, "--run_dir=whole")
+    on_two_ranks("fit", *flags, "--run_dir=parts", SIGNAL_TO_RANK_1, status=143)
     assert lit_rl.load("parts").env_steps == 40 + 16 * 4
-    finish("fit", "--resume=parts")
+    on_two_ranks("fit", "--resume=parts")
     held = sum(dump["rows"] for dump in ranks())
     assert_same_run("whole", "parts")
 
@@ -89,9 +121,9 @@ def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(name):
 def test_games_rollouts_and_data_sets_stay_in_step_and_resume_exactly(name):
     write_cartpole_data()
     midway = json.dumps({"class_path": "probes.SaveAt", "init_args": {"update": 7, "name": "midway.ckpt"}})
-    finish("fit", *SETUPS[name], *TWO, f"--trainer.callbacks+={midway}", "--run_dir=whole")
+    on_two_ranks("fit", *SETUPS[name], *TWO, f"--trainer.callbacks+={midway}", "--run_dir=whole")
     whole = ranks()[0]["weights"]
-    _, err = finish("fit", "--ckpt_path=whole/checkpoints/midway.ckpt", "--run_dir=parts")
+    err = on_two_ranks("fit", "--ckpt_path=whole/checkpoints/midway.ckpt", "--run_dir=parts")
     dumps = ranks()
     assert "not exact" not in err and metrics("parts")[-1] == pytest.approx(metrics("whole")[-1])
     torch.testing.assert_close(dumps[0]["weights"], whole, rtol=0, atol=0)

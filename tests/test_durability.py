@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import CARTPOLE, assert_same_weights, cli, metrics, refuse, started, succeed, wait_for
+from forking import forked
+from helpers import CARTPOLE, assert_same_weights, cli, metrics, refuse, succeed, wait_for
 
 import lit_rl
 
@@ -55,7 +56,7 @@ def test_a_death_at_any_point_of_a_save_leaves_a_run_that_resumes_exactly(monkey
 
 def test_kill_9_while_saving_all_the_time():
     flags = [*BUSY, "--data.total_steps=1200"]
-    with started("fit", *flags, "--run_dir=run", "--checkpoint.every_minutes=1e-9") as process:
+    with forked("fit", *flags, "--run_dir=run", "--checkpoint.every_minutes=1e-9") as process:
         wait_for(lambda: len(metrics("run")) >= 3, process)
         assert "in use by a running process" in refuse("fit", "--resume=run")
         process.send_signal(signal.SIGKILL)
