@@ -110,14 +110,22 @@ class RolloutDataModule(OnlineData):
                 self._prepared = {}
             self.clock.end_epoch_if_due()
             self._collect()
-            rollout = from_fields(Rollout, map_fields(self._tensor, self._recorder.take()))
-            self._prepared = fields_of(self._on_policy.prepare_rollout(rollout))
+            self._prepared = self._prepare(map_fields(self._tensor, self._recorder.take()))
             # Rows that do not fill a batch sit out that pass.
             orders = [self._sampling_rng.permutation(self._rows) for _ in range(self._needs.passes)]
             self._waiting = np.array(orders)[:, : self._batches * self._size].reshape(-1, self._size)
         self.clock.updates += 1
         rows, self._waiting = self._tensor(self._waiting[0]), self._waiting[1:]
         return from_fields(Rollout, map_fields(lambda tensor: tensor.index_select(0, rows), self._prepared))
+
+    def _prepare(self, fields: dict[str, Any]) -> dict[str, Any]:
+        prepared = fields_of(self._on_policy.prepare_rollout(from_fields(Rollout, fields, fields["reward"].shape)))
+        if (rows := len(prepared["reward"])) != self._rows:
+            raise ConfigError(
+                f"prepare_rollout gave {rows:,} rows, but the agent's needs imply {self._rows:,}. "
+                "For single steps, return rollout.reshape(-1)."
+            )
+        return prepared
 
     def _collect(self) -> None:
         collector, policy, exploring = self.collector, self._agent.acting, self._exploring()

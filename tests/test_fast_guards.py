@@ -1,0 +1,159 @@
+"""The fast path never runs another algorithm in silence. These graphs are traced as usual, but not compiled."""
+
+import dataclasses
+import itertools
+import random
+import time
+
+import numpy as np
+import pytest
+import tasks
+import torch
+from helpers import assert_same_weights, fit, make_data, make_trainer
+from lightning.pytorch.callbacks import LambdaCallback
+from lit_rl.callbacks import RunCheckpoint
+from torch import nn
+
+import lit_rl
+
+pytestmark = [pytest.mark.filterwarnings("error:The fast path"), pytest.mark.usefixtures("uncompiled")]
+
+SETTINGS = {"weight": 1.0}
+
+
+@dataclasses.dataclass(slots=True)
+class Options:
+    weight: float = 1.0
+
+
+class Weighted(lit_rl.OffPolicyAgent):
+    """`weigh(agent)` scales the rewards in its loss, and `lean(agent)` favours an action."""
+
+    shared = 1.0
+
+    def __init__(self, weigh=lambda _: 1, lean=lambda _: 0, **options):
+        super().__init__(lr=0.01, optimizer={"class_path": "Adam", "init_args": {"eps": 0.01}}, **options)
+        self.weigh, self.lean, self.weight, self.history, self.options = weigh, lean, 1.0, [], Options()
+        self.array, self.tensor, self.rng, self.counter = (
+            np.ones(1),
+            torch.ones(()),
+            np.random.default_rng(0),
+            itertools.count(),
+        )
+
+    def make_networks(self, features):
+        self.critic = nn.Sequential(nn.Linear(features, 3), nn.LeakyReLU(0.5))
+        self.register_buffer("buffer", torch.ones(()))
+
+    def loss(self, batch):
+        values = lit_rl.functional.pick(self.critic(self.features(batch.obs)), batch.action[:, 0])
+        return lit_rl.Loss((values - self.weigh(self) * batch.reward).square().mean())
+
+    def act(self, obs, mask, exploring):
+        return (self.critic(self.features(obs)) + self.lean(self) * torch.arange(3)).argmax(1, keepdim=True)
+
+
+def counting(agent):
+    agent.calls = getattr(agent, "calls", 0) + 1
+    return agent.calls
+
+
+def logging(agent):
+    agent.log("seen", 1)
+    return 1
+
+
+def train(fast, change=None, **options):
+    """`change(agent)` is made after the third update."""
+    for seed in (torch.manual_seed, np.random.seed, random.seed):
+        seed(0)
+    SETTINGS["weight"] = 1.0
+    later = LambdaCallback(on_train_batch_end=lambda _, agent, *__: change and agent.global_step == 3 and change(agent))
+    fit(agent := Weighted(fast=fast, **options), tasks.Noise, 72, [later], steps_per_epoch=56)
+    return agent
+
+
+def assert_close(first, second):
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("named", "options"),
+    [
+        ("completed", {"weigh": lambda agent: 5 if agent.global_step % 2 else 1}),
+        ("completed", {"weigh": lambda agent: 1 + agent.trainer.current_epoch}),
+        ("env_steps", {"lean": lambda agent: 100 * (agent.env_steps > 50)}),
+        ("self.calls", {"weigh": counting}),
+        ("self.history", {"weigh": lambda agent: agent.history.append(0) or len(agent.history)}),
+        ("self.counter", {"weigh": lambda agent: next(agent.counter)}),
+        ("self.rng", {"weigh": lambda agent: agent.rng.random()}),
+        ("random", {"weigh": lambda _: random.random()}),
+        ("random", {"weigh": lambda _: np.random.rand()}),
+        ("time", {"weigh": lambda _: time.time() > 0}),
+        ("tolist", {"weigh": lambda agent: agent.critic[0].bias.tolist()[0]}),
+        ("self.log", {"weigh": logging}),
+        ("self.weight", {"weigh": lambda agent: agent.weight, "change": lambda agent: setattr(agent, "weight", 9)}),
+        ("self.shared", {"weigh": lambda agent: agent.shared, "change": lambda agent: setattr(agent, "shared", 9)}),
+        ("options.weight", {"weigh": lambda a: a.options.weight, "change": lambda a: setattr(a.options, "weight", 9)}),
+        ("SETTINGS", {"weigh": lambda _: SETTINGS["weight"], "change": lambda _: SETTINGS.update(weight=9)}),
+        ("self.array", {"weigh": lambda agent: float(agent.array[0]), "change": lambda agent: agent.array.fill(9)}),
+        ("self.tensor", {"weigh": lambda agent: agent.tensor, "change": lambda agent: agent.tensor.fill_(9)}),
+        ("negative_slope", {"change": lambda agent: setattr(agent.critic[1], "negative_slope", 0)}),
+        ("bias", {"change": lambda agent: agent.critic[0].bias.requires_grad_(False)}),
+        ("max_grad_norm", {"change": lambda agent: setattr(agent, "max_grad_norm", 0.01)}),
+        ("optimizer", {"change": lambda agent: agent.optimization.optimizer.state.clear()}),
+        ("hooks", {"change": lambda agent: agent.critic.register_forward_hook(lambda *given: -given[-1])}),
+    ],
+)
+def test_a_python_value_that_changes_is_named_and_the_updates_are_those_of_the_default_path(named, options):
+    with pytest.warns(UserWarning, match=f"The fast path does not apply: .*{named}"):
+        fast = train(True, **options)
+    assert_close(fast, train(False, **options))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weigh": lambda agent: agent.weight * SETTINGS["weight"], "change": lambda agent: setattr(agent, "note", 1)},
+        {"weigh": lambda agent: agent.buffer, "change": lambda agent: agent.buffer.fill_(9)},
+        {"change": lambda agent: agent.log("elsewhere", 1)},
+    ],
+)
+def test_what_a_graph_can_follow_keeps_the_fast_path(options):
+    fast = train(True, **options)
+    assert fast.run_state.fast_path.compilations == 2
+    assert_close(fast, train(False, **options))
+
+
+def test_a_hook_within_the_update_gets_the_default_path():
+    calls = []
+    with pytest.warns(UserWarning, match="LambdaCallback.on_after_backward would not be called"):
+        fit(Weighted(fast=True), tasks.Noise, 48, [LambdaCallback(on_after_backward=lambda *_: calls.append(1))])
+    assert len(calls) == 2
+
+
+def test_a_run_that_has_left_the_fast_path_resumes_exactly():
+    agents = []
+    for folder, updates, source in (("whole", 9, None), ("parts", 5, None), ("parts", 9, "parts/last.ckpt")):
+        torch.manual_seed(0)
+        agents.append(Weighted(lambda agent: agent.global_step, fast=True))
+        with pytest.warns(UserWarning, match="which can change"):
+            make_trainer(RunCheckpoint(folder), max_steps=updates).fit(
+                agents[-1], make_data(tasks.Noise), ckpt_path=source
+            )
+    assert_same_weights(agents[0], agents[2])
+
+
+def test_phases_that_share_a_module_count_adams_steps_for_each():
+    class Sharing(lit_rl.TD3):
+        def phases(self):
+            actor = lit_rl.Phase(self.actor_loss, [self.actor, self.critic.last], every_updates=3)
+            return [actor, lit_rl.Phase(self.critic_loss, [self.critic])]
+
+    agents = []
+    for fast in (False, True):
+        torch.manual_seed(0)
+        steady = {"class_path": "Adam", "init_args": {"eps": 1e-3}}
+        agents.append(Sharing([8], fast=fast, optimizer=steady, normalize_obs=True, max_grad_norm=1))
+        fit(agents[-1], "Pendulum-v1", 80)
+    assert_close(*agents)

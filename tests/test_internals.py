@@ -1,0 +1,102 @@
+"""Each private call into torch, tensordict or Lightning does what we take it to do."""
+
+import inspect
+import warnings
+
+import lightning as L
+import pytest
+import tasks
+import torch
+from helpers import SMALL, fit, make_trainer
+from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.utilities import rank_zero_only
+from lit_rl.callbacks import Evaluation
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+import lit_rl
+from lit_rl.core import lightning_internals, torch_internals
+
+
+def test_operations_on_lists():
+    first, second = [torch.ones(2), torch.ones(())], [torch.full((2,), 5.0), torch.tensor(9.0)]
+    torch_internals.lerp_each_(first, second, 0.25)
+    torch_internals.add_to_each_(first, 1)
+    torch_internals.multiply_each_(first, torch.tensor(2.0))
+    torch_internals.copy_each_(second, first)
+    assert [tensor.tolist() for tensor in second] == [[6, 6], 8]
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        nn.Module.register_forward_hook,
+        nn.Module.register_forward_pre_hook,
+        nn.Module.register_full_backward_hook,
+        nn.Module.register_full_backward_pre_hook,
+        lambda _, hook: nn.modules.module.register_module_forward_hook(hook),
+    ],
+)
+def test_every_kind_of_module_hook_is_seen_and_called(register):
+    network, calls = lit_rl.networks.MLP(1, [1], 1), []
+    layer, tables = network.trunk[0], torch_internals.module_hook_tables(network)
+    assert not any(tables) and torch_internals.quickest_call(layer) == layer.forward
+    with register(layer, lambda module, *_: calls.append(module)):
+        assert any(tables)
+        network(torch.ones(1, 1, requires_grad=True)).backward()
+    assert layer in calls and not any(tables)
+
+
+def test_a_compiled_layer_is_called_as_compiled():
+    network, graphs = lit_rl.networks.MLP(1, [1], 1), []
+    network.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+    network(torch.ones(1, 1))
+    assert graphs
+
+
+def test_optimizers_tensors_and_schedules():
+    weight = nn.Parameter(torch.ones(1))
+    optimizer, version = torch.optim.SGD([weight]), torch_internals.version_of(weight)
+    tables = torch_internals.step_hook_tables(optimizer)
+    for register in (optimizer.register_step_post_hook, register_optimizer_step_pre_hook):
+        with register(lambda *_: None):
+            assert any(tables)
+    assert not any(tables) and not torch_internals.has_gradient_hooks(weight)
+    weight.register_post_accumulate_grad_hook(lambda _: None)
+    weight.detach().add_(1)
+    assert torch_internals.has_gradient_hooks(weight) and torch_internals.version_of(weight) > version
+    inner = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    assert list(torch_internals.nested_schedulers(torch.optim.lr_scheduler.ChainedScheduler([inner]))) == [inner]
+    torch_internals.mark_as_stepped(optimizer)
+    with warnings.catch_warnings(action="error"):
+        inner.step()
+    assert all(isinstance(vars(nn.Linear(1, 1))[name], dict) for name in torch_internals.MODULE_REGISTERS)
+
+
+def test_an_unchecked_batch_is_an_ordinary_one():
+    fields = dict.fromkeys(("obs", "action", "reward", "discount", "next_obs", "terminated"), torch.arange(3))
+    batch = torch_internals.unchecked_batch(lit_rl.Transition, fields, torch.Size([3]))
+    assert isinstance(batch, lit_rl.Transition) and batch[1:].reward.tolist() == [1, 2] and batch.mask is None
+
+
+def test_the_trainers_loops_and_hook_names():
+    seen = []
+
+    def note(trainer, agent, *_):
+        seen.append((vars(agent)[lightning_internals.HOOK_NAME], lightning_internals.logging_levels(agent, None, None)))
+
+    watch = LambdaCallback(on_train_batch_end=note, on_validation_epoch_end=note)
+    data = fit(agent := lit_rl.DQN(**SMALL), tasks.Counter, 44, [watch, Evaluation(1)])
+    assert seen == [("on_train_batch_end", (True, False)), ("on_validation_epoch_end", (False, True))]
+    lightning_internals.update_counter(agent.trainer)()
+    assert agent.global_step == 2 and lightning_internals.datamodule_of(agent.trainer) is data
+    assert lightning_internals.callbacks_of(agent.trainer, LambdaCallback) == [watch]
+    assert inspect.getfullargspec(agent.training_step).args == ["self", "batch", "batch_idx"]
+
+
+def test_launchers_and_ranks(monkeypatch):
+    assert lightning_internals.launches_by_script(make_trainer(strategy="ddp", devices=2))
+    assert not lightning_internals.launches_by_script(L.Trainer(strategy="ddp_spawn", devices=2, accelerator="cpu"))
+    monkeypatch.setattr(rank_zero_only, "rank", 3)
+    lightning_internals.act_as_rank_zero()
+    assert rank_zero_only(lambda: "ran")() == "ran"

@@ -1,0 +1,202 @@
+"""Agents that users write: phases, modes, statistics and augmentation. TD3 is written that way too."""
+
+import ast
+import copy
+import functools
+import inspect
+
+import numpy as np
+import pytest
+import tasks
+import torch
+from gymnasium import spaces
+from helpers import SMALL, all_transitions, fit, learn, make_data, make_trainer
+from lightning.pytorch.callbacks import LambdaCallback
+from torch import nn
+
+import lit_rl
+from lit_rl import Loss, Phase
+
+BOX = spaces.Box(0, 4, (2,))
+
+
+class Scalars(lit_rl.OffPolicyAgent):
+    """Two numbers. The loss of either phase has a gradient of 1 in both."""
+
+    def make_networks(self, features):
+        self.critic, self.actor = (nn.Linear(1, 1, bias=False) for _ in range(2))
+        nn.init.zeros_(self.critic.weight), nn.init.zeros_(self.actor.weight)
+
+    def both(self, batch):
+        return Loss((self.critic.weight + self.actor.weight).sum(), stats={"critic": self.critic.weight.clone()})
+
+    def phases(self):
+        return [Phase(self.both, [self.critic]), Phase(self.both, [self.actor], every_updates=3, name="actor")]
+
+    def lr_scales(self):
+        return {"actor": 10}
+
+    def act(self, obs, mask, exploring):
+        return torch.zeros(len(obs), 1, dtype=torch.int64)
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_each_phase_trains_its_own_modules_at_its_own_pace_and_rate(hooked):
+    agent, seen, steps = Scalars(lr=1, optimizer="SGD"), [], []
+    note = LambdaCallback(
+        on_train_batch_end=lambda *_: seen.append(
+            (agent.global_step, agent.critic.weight.item(), agent.actor.weight.item())
+        ),
+        on_before_optimizer_step=(lambda trainer, *_: steps.append(trainer.global_step + 1)) if hooked else None,
+    )
+    logged = fit(agent, tasks.Counter, 64, [note]).trainer.callback_metrics
+    assert seen == [(update, -update, -10 * (update // 3)) for update in range(1, 7)]
+    assert steps == [1, 2, 3, 3, 4, 5, 6, 6] * hooked
+    assert logged["train/actor_loss"] == (-3 + -16) / 2  # it saw the critic's step of the same update
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"phases": lambda self: [Phase(self.both, every_updates=2)]}, "in every update"),
+        ({"phases": lambda self: [Phase(self.both, ["actor"])]}, r"such as \[self.actor\]"),
+        ({"phases": lambda self: [Phase(self.both, [self.target_critic])]}, "trains nothing"),
+        ({"phases": lambda self: [Phase(lambda batch: self.both(batch).total)]}, r"lit_rl.Loss\(total\)"),
+        ({"lr_scales": lambda self: {"acter": 2}}, "Did you mean actor"),
+        ({"followed": ("value",)}, "no module self.value"),
+    ],
+)
+def test_a_mistake_in_an_agent_is_named(change, message):
+    with pytest.raises(lit_rl.ConfigError, match=message):
+        fit(type("Mistaken", (Scalars,), change)(), tasks.Counter)
+
+
+class Modal(lit_rl.OffPolicyAgent):
+    def make_networks(self, features):
+        self.critic = nn.Sequential(nn.Linear(features, 16), nn.BatchNorm1d(16), nn.Dropout(0.5), nn.Linear(16, 3))
+
+    def loss(self, batch):
+        with torch.no_grad():
+            first, second = (self.target_critic(self.target_features(batch.next_obs)) for _ in range(2))
+        assert torch.equal(first, second) and self.critic[2].training
+        stats = {"odd": torch.full((self.global_step,), float(self.global_step))} if self.global_step % 2 else {}
+        return Loss((self.critic(self.features(batch.obs)) - first).square().mean(), stats=stats)
+
+    def act(self, obs, mask, exploring):
+        assert not self.training
+        return self.critic(self.features(obs)).argmax(1, keepdim=True)
+
+
+@pytest.mark.filterwarnings("error:.*eval mode")
+def test_acting_and_targets_are_in_evaluation_mode_and_a_statistic_may_come_and_go():
+    agent, obs = Modal(), np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
+    callbacks = [lit_rl.callbacks.Evaluation(1), LambdaCallback(on_train_epoch_start=lambda *_: agent.train())]
+    logged = fit(agent, tasks.Noise, 56, callbacks, steps_per_epoch=40, num_envs=1).trainer.callback_metrics
+    assert agent.critic[1].num_batches_tracked == 4 and logged["train/odd"] == (1 + 3 * 3) / 4
+    wanted = copy.deepcopy(agent.critic).eval()(torch.tensor(obs)).argmax(1).tolist()
+    assert agent.predict(obs)[0].tolist() == agent(torch.tensor(obs)).tolist() == wanted and agent.critic[2].training
+
+
+def test_augmentation_reaches_an_agents_loss_and_never_its_actions():
+    class Looking(Modal):
+        def loss(self, batch):
+            plain = batch.obs.flatten(1) / 255
+            shifted.extend(not torch.allclose(look(batch.obs), plain) for look in (self.features, self.target_features))
+            return Loss(self.critic(self.features(batch.obs)).square().mean())
+
+        def act(self, obs, mask, exploring):
+            torch.testing.assert_close(self.features(obs), obs.flatten(1) / 255)
+            return super().act(obs, mask, exploring)
+
+    env, shifted = functools.partial(tasks.Noise, spaces.Box(0, 255, (8, 8, 1), np.uint8)), []
+    agent = Looking(encoder="flatten", augmentation=lit_rl.RandomShift(2))
+    fit(agent, env, 48)
+    assert shifted == [True] * 4
+
+
+def test_td3_is_short_and_uses_only_what_is_exported():
+    source = inspect.getsource(inspect.getmodule(lit_rl.TD3))
+    tree, public = ast.parse(source), {*lit_rl.__all__, *lit_rl.functional.__all__, *lit_rl.networks.__all__}
+    ours = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module.startswith("lit_rl")]
+    assert {alias.name for node in ours for alias in node.names} <= public and len(source.splitlines()) <= 100
+    assert not [
+        node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1]
+    ]
+
+
+def test_td3s_losses_match_a_twin():
+    agent = lit_rl.TD3(**SMALL, target_noise=1, target_noise_clip=0.3, reward_scale=2)
+    batch = all_transitions(fit(agent, functools.partial(tasks.Noise, None, BOX), 80), n_step=2)[:12]
+    batch.weight = torch.rand(12)
+    torch.manual_seed(1)
+    critic_loss, actor_loss = agent.critic_loss(batch), agent.actor_loss(batch)
+    torch.manual_seed(1)
+
+    def q(critic, obs, action):
+        return critic(torch.cat([obs, action], 1))[..., 0]
+
+    smoothed = (agent.target_actor(batch.next_obs) + torch.randn(12, 2).clamp(-0.3, 0.3)).clamp(-1, 1)
+    target = 2 * batch.reward + batch.discount * torch.minimum(*q(agent.target_critic, batch.next_obs, smoothed))
+    first, second = q(agent.critic, batch.obs, batch.action / 2 - 1) - target
+    torch.testing.assert_close(critic_loss.total, (batch.weight * (first**2 + second**2)).mean())
+    torch.testing.assert_close(critic_loss.errors, (first.abs() + second.abs()) / 2)
+    torch.testing.assert_close(
+        actor_loss.total, -(batch.weight * q(agent.critic, batch.obs, agent.actor(batch.obs))[0]).mean()
+    )
+
+
+def test_td3_delays_its_actor_and_targets_and_keeps_the_actors_gradient_from_the_critics():
+    agent, names, moved, stepped = lit_rl.TD3(**SMALL), ("critic", "actor", "target_critic", "target_actor"), [], []
+
+    def weights():
+        return {name: nn.utils.parameters_to_vector(getattr(agent, name).parameters()) for name in names}
+
+    before = {}
+    watch = LambdaCallback(
+        on_train_batch_start=lambda *_: before.update(weights()),
+        on_train_batch_end=lambda *_: moved.append([name for name in names if not weights()[name].equal(before[name])]),
+        on_before_optimizer_step=lambda *_: stepped.append(
+            {n.split(".")[0] for n, p in agent.named_parameters() if p.grad is not None}
+        ),
+    )
+    fit(agent, "Pendulum-v1", 56, [watch])
+    assert moved == [["critic"], list(names)] * 2 and stepped == [{"critic"}, {"critic"}, {"actor"}] * 2
+
+
+def test_td3_finds_the_best_action_and_its_value():
+    env = functools.partial(tasks.Bandit, spaces.Box(-1, 9, (1,)), lambda action, _: 3 - (action[0] - 7.1) ** 2 / 8)
+    agent = learn(lit_rl.TD3, env, 400, hidden_sizes=[32, 32], layer_norm=True, actor_lr_scale=0.2)
+    origin = torch.zeros(1, 1)
+    assert agent(origin).item() == pytest.approx(7.1, abs=0.3)
+    assert agent.score(agent.critic, origin, agent.actor(origin)).flatten().tolist() == pytest.approx([3, 3], abs=0.1)
+    assert np.std(agent.predict(np.zeros((2000, 1)), deterministic=False)[0]) == pytest.approx(0.5, rel=0.1)
+
+
+class Reinforce(lit_rl.OnPolicyAgent):
+    def make_networks(self, features):
+        self.policy = self.make_policy(features)
+
+    def advance(self, obs, mask, state, exploring):
+        choice = self.policy.choose(self.features(obs), mask, exploring=exploring)
+        return lit_rl.Sampled(self.policy.to_action(choice), state, choice)
+
+    def prepare_rollout(self, rollout):
+        return rollout.reshape(-1)
+
+    def loss(self, batch):
+        log_prob, _ = self.policy.assess(self.features(batch.obs), batch.mask, batch.choice)
+        return Loss(-(batch.reward * log_prob).mean())
+
+
+def test_an_on_policy_agent_needs_only_the_public_interface():
+    env = functools.partial(tasks.Bandit, spaces.Discrete(3), lambda action, _: action == 1)
+    make_trainer().fit(agent := Reinforce(lr=0.2), lit_rl.RolloutDataModule(env, 640, rollout_length=8))
+    assert (agent.predict(np.zeros((200, 1)), deterministic=False)[0] == 1).mean() > 0.95
+
+
+def test_a_batch_tells_which_rows_its_errors_belong_to():
+    seen = []
+    keep = LambdaCallback(on_train_batch_start=lambda _, __, batch, ___: seen.append(batch))
+    data = make_data(functools.partial(tasks.Counter, 999), 100, num_envs=1, capacity=30)
+    make_trainer(keep).fit(lit_rl.DQN(**SMALL, prioritized=True), data)
+    assert all(torch.equal(batch.row_ids, batch.obs[:, 0].long()) for batch in seen) and seen[-1].row_ids.min() > 60
