@@ -35,6 +35,13 @@ def isolated(tmp_path, monkeypatch):
     torch.manual_seed(0)
 
 
+def pytest_runtest_setup(item):
+    import torch
+
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
 def pytest_collection_finish():
     """Otherwise each collection walks all of torch's and Lightning's objects, many times in every run."""
     gc.collect()

@@ -140,10 +140,7 @@ def test_without_a_compiler_it_says_so_and_runs_the_default_path(tmp_path):
     assert metrics("fast") == metrics("default")
 
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-
-
-@needs_cuda
+@pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
 @pytest.mark.parametrize("name", ["DQN", "QRDQN", "C51"])
 def test_cuda_graphs_match_the_default_path(name):
@@ -152,7 +149,7 @@ def test_cuda_graphs_match_the_default_path(name):
     assert_close(default, fast)
 
 
-@needs_cuda
+@pytest.mark.gpu
 @pytest.mark.parametrize("fast", [False, True])
 def test_cartpole_is_learned_on_cuda(fast):
     succeed(

@@ -11,9 +11,15 @@ from lit_rl.core.torch_internals import copy_each_
 
 Function = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
+CUDA, MPS = "cuda", "mps"  # tests put the name of a simulated device in either place
+
 
 def is_cuda(device: torch.device) -> bool:
-    return device.type == "cuda"
+    return device.type == CUDA
+
+
+def is_mps(device: torch.device) -> bool:
+    return device.type == MPS
 
 
 def widest_float(device: torch.device) -> torch.dtype:
@@ -22,7 +28,7 @@ def widest_float(device: torch.device) -> torch.dtype:
 
 def free_memory(device: torch.device) -> int:
     """In bytes; 0 where that cannot be told."""
-    return torch.cuda.mem_get_info(device)[0] if is_cuda(device) else 0
+    return torch.get_device_module(device).mem_get_info(device)[0] if is_cuda(device) else 0
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -62,13 +68,14 @@ class CudaGraph:
     def __init__(self, function: Function, inputs: Sequence[Tensor]) -> None:
         self._function = function  # the graph points into its kernels and constants
         self._inputs = [tensor.clone() for tensor in inputs]
-        self._graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
+        cuda = torch.get_device_module(CUDA)
+        self._graph, side = cuda.CUDAGraph(), cuda.Stream()
+        side.wait_stream(cuda.current_stream())
+        with cuda.stream(side):
             for _ in range(3):  # libraries allocate and tune on their first calls
                 function(self._inputs)
-        torch.cuda.current_stream().wait_stream(side)
-        with torch.cuda.graph(self._graph):
+        cuda.current_stream().wait_stream(side)
+        with cuda.graph(self._graph):
             self._outputs = function(self._inputs)
 
     def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -1,0 +1,28 @@
+"""What the device of the running test is like."""
+
+import dataclasses
+
+import torch
+
+NAME = "sim"
+
+
+@dataclasses.dataclass
+class Rules:
+    kind: str | None = None  # "cuda" or "mps" if simulated, "gpu" for a real CUDA device
+    free_memory: int = 2**32
+    recording: list | None = None  # the kernels of the graph that is being recorded
+
+
+RULES = Rules()
+
+
+def device():
+    """Where Trainers go."""
+    assert RULES.kind is not None, "Only a function under `simulated.on` or `simulated.run` has a device."
+    return torch.device("cuda", torch.cuda.current_device()) if RULES.kind == "gpu" else torch.device(NAME, 0)
+
+
+def set_free_memory(size):
+    """In bytes, until the end of the test. It is only what the device reports, and no allocation fails."""
+    RULES.free_memory = size
