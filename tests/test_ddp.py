@@ -44,7 +44,7 @@ def score_on_this_rank():
 
     def trainer():
         callbacks = [lit_rl.callbacks.Evaluation(3), Logging()]
-        return make_trainer(callbacks=callbacks, strategy="ddp", devices=2, logger=lit_rl.MetricsFile("run"))
+        return make_trainer(*callbacks, strategy="ddp", devices=2, logger=lit_rl.MetricsFile("run"))
 
     agent, data = lit_rl.DQN(), lit_rl.ReplayDataModule("tasks:UnevenRanks-v0", 64, warmup_steps=32)
     scores = trainer().validate(agent, data, verbose=False)
