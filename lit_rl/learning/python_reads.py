@@ -12,11 +12,13 @@ import operator
 import random
 import sys
 import types
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from lit_rl.core.torch_internals import MODULE_REGISTERS, version_of
 
@@ -36,6 +38,33 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, property, staticmethod, classmethod)
 _COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
 MAX_ITEMS = 2000  # of one container, as all are compared before every call
+_SHAPED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
+
+
+class _ValuesIntoPython(TorchFunctionMode):
+    """Reports the calls through which a tensor's values leave the trace."""
+
+    def __init__(self, report: Callable[[str], None]) -> None:
+        super().__init__()
+        self._report = report
+
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        name = getattr(func, "__name__", "")
+        if name in ("tolist", "numpy", "__array__"):
+            self._report("a tensor's tolist()" if name == "tolist" else "a tensor as a NumPy array")
+        elif name in ("tensor", "as_tensor", "asarray", "new_tensor") and _listed_tensors(args):
+            self._report(f"torch.{name} of a list of tensors")
+        elif name in _SHAPED_BY_VALUES or (name == "where" and len(args) == 1 and not kwargs):
+            self._report(f"the shape of {name}()")
+        elif name == "__getitem__" and any(index.dtype == torch.bool for index in _listed_tensors([args[1:]])):
+            self._report("the shape of a tensor that is indexed by a mask")
+        return func(*args, **(kwargs or {}))
 
 
 class PythonReads:
@@ -69,7 +98,8 @@ class PythonReads:
         drawn, other_hook = _global_draws(), sys.getprofile()
         sys.setprofile(self._on_event)
         try:
-            yield
+            with _ValuesIntoPython(functools.partial(setattr, self, "_unwatchable")):
+                yield
         finally:
             sys.setprofile(other_hook)
         if _global_draws() != drawn:
@@ -96,26 +126,36 @@ class PythonReads:
         return None
 
     def _on_event(self, frame: types.FrameType, event: str, called: object) -> None:
-        if event == "call" and frame.f_code not in self._followed:
-            self._enter(frame)
+        if event == "call":
+            if frame.f_code not in self._followed:
+                self._enter(frame)
+            if not self._followed[frame.f_code] and frame.f_back and self._followed.get(frame.f_back.f_code):
+                self._enter_library(frame)
         elif event == "c_call" and self._followed.get(frame.f_code):
             name = getattr(called, "__name__", "")
             if getattr(called, "__module__", None) == "time" or name in ("now", "urandom"):
                 self._unwatchable = f"{name}()"
-            elif name in ("tolist", "numpy") and isinstance(getattr(called, "__self__", None), Tensor):
-                self._unwatchable = f"a tensor's {name}()"
 
     def _enter(self, frame: types.FrameType) -> None:
         code = frame.f_code
         self._followed[code] = not _is_library(frame.f_globals.get("__name__"))
-        if not self._followed[code]:
-            return
+        if self._followed[code]:
+            self._add_names(code)
+            self._add_namespace(frame.f_globals, "")
+
+    def _enter_library(self, frame: types.FrameType) -> None:
+        """A library's method may read the state of an object that the agent holds, as a schedule's does."""
+        if frame.f_globals.get("__name__") == "random":
+            self._unwatchable = "Python's or NumPy's random numbers"
+        elif id(owner := frame.f_locals.get("self")) in self._seen and not isinstance(owner, nn.Module | Tensor):
+            self._add_names(frame.f_code)
+
+    def _add_names(self, code: types.CodeType) -> None:
         texts = (constant for constant in code.co_consts if isinstance(constant, str))  # as for `getattr`
         new = {code.co_name, *code.co_names, *texts} - self._names - self._ignored
         self._names |= new
         for names, label in list(self._namespaces):
             self._follow(names, label, new)
-        self._add_namespace(frame.f_globals, "")
 
     def _add_namespace(self, names: Mapping[str, object], label: str) -> None:
         if self._is_new(names):
@@ -221,6 +261,12 @@ def _is_library(module: str | None) -> bool:
         return True
     is_layer = module.startswith("torch.nn.modules.") and module != "torch.nn.modules.module"
     return module.partition(".")[0] in _LIBRARIES and not is_layer
+
+
+def _listed_tensors(values: Sequence[object]) -> list[Tensor]:
+    """Those within the lists and tuples among `values`, at any depth."""
+    items = [item for value in values if isinstance(value, list | tuple) for item in value]
+    return [item for item in items if isinstance(item, Tensor)] + (_listed_tensors(items) if items else [])
 
 
 def _global_draws() -> str:
