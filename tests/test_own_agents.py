@@ -97,6 +97,16 @@ def test_acting_and_targets_are_in_evaluation_mode_and_a_statistic_may_come_and_
     assert agent.predict(obs)[0].tolist() == agent(torch.tensor(obs)).tolist() == wanted and agent.critic[2].training
 
 
+@pytest.mark.parametrize("cls", [lit_rl.TD3, lit_rl.SAC])
+def test_an_encoder_that_the_targets_share_is_in_evaluation_mode_for_them(cls):
+    agent = cls(**SMALL, encoder=nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8)), target_encoder=False)
+    batch = all_transitions(fit(agent, "Pendulum-v1", 44))
+    modes = []
+    agent.encoder[1].register_forward_hook(lambda norm, *_: modes.append(norm.training))
+    agent.phases()[0].loss(batch)
+    assert sorted(modes) == [False, True]
+
+
 def test_augmentation_reaches_an_agents_loss_and_never_its_actions():
     class Looking(Modal):
         def loss(self, batch):

@@ -49,8 +49,9 @@ class OffPolicyAgent(Agent):
         self._copies_encoder = target_encoder
 
     def target_features(self, obs: Observation) -> Tensor:
-        """Like `features`, from the target network's encoder."""
-        features: Tensor = (self.encoder if self.target_encoder is None else self.target_encoder)(self.inputs(obs))
+        """Like `features`, from the target network's encoder, and in evaluation mode."""
+        with self.acting.evaluation_mode:
+            features: Tensor = (self.encoder if self.target_encoder is None else self.target_encoder)(self.inputs(obs))
         return features
 
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:

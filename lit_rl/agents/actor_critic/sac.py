@@ -70,6 +70,7 @@ class SAC(OffPolicyAgent):
             "temperature": check_number("temperature_lr_scale", temperature_lr_scale, "(0, inf)"),
         }
         self.temperature = Temperature(check_number("temperature", temperature, "(0, inf)"), learned=learn_temperature)
+        self._fixed_log_temperature = None if learn_temperature else self.temperature.log.item()
         self._support, self._kept_quantiles = SupportWatch(), None
         if dropped_quantiles is not None:
             if type(self.head) is not QuantileHead:
@@ -134,6 +135,11 @@ class SAC(OffPolicyAgent):
             return self.actor.act(features, self.codec.legal(mask), exploring=exploring)
         return self.actor.act(features, exploring=exploring)
 
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit" and self._fixed_log_temperature is not None:  # an option, which loaded weights do not change
+            nn.init.constant_(self.temperature.log, self._fixed_log_temperature)
+
     def take_metrics(self) -> dict[str, float]:
         metrics = super().take_metrics()
         self._support.check(self.head, metrics, self.global_rank)
@@ -142,12 +148,13 @@ class SAC(OffPolicyAgent):
     def _continuous_policy_value(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """What the critics expect of the policy `[B]`, and its entropy `[B]`. Only the actor gets a gradient."""
         actions, log_density = self.actor(features)
-        for parameter in self._critic_parameters:
+        trained = [parameter for parameter in self._critic_parameters if parameter.requires_grad]
+        for parameter in trained:
             parameter.requires_grad_(False)
         try:
             prediction = _score(self.critic, features, actions, learning=False)
         finally:
-            for parameter in self._critic_parameters:
+            for parameter in trained:
                 parameter.requires_grad_(True)
         return self._expected(prediction).squeeze(-1), -log_density
 
@@ -176,7 +183,8 @@ class SAC(OffPolicyAgent):
     def _soft_returns(self, batch: Transition, temperature: Tensor) -> Returns:
         """The returns `[B, D, N]` from `next_obs` on, with the policy's entropy there as a reward."""
         next_obs = self.inputs(batch.next_obs)
-        online = self.encoder(next_obs)
+        with self.acting.evaluation_mode:
+            online = self.encoder(next_obs)
         features = online if self.target_encoder is None else self.target_encoder(next_obs)
         if self.spaces.actions.discrete:
             log_policy = self.actor(online, self.codec.legal(batch.next_mask))
