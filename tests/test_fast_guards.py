@@ -1,5 +1,6 @@
 """The fast path never runs another algorithm in silence. These graphs are traced as usual, but not compiled."""
 
+import copy
 import dataclasses
 import itertools
 import random
@@ -91,6 +92,12 @@ def assert_close(first, second):
         ("random", {"weigh": lambda _: np.random.rand()}),
         ("time", {"weigh": lambda _: time.time() > 0}),
         ("tolist", {"weigh": lambda agent: agent.critic[0].bias.tolist()[0]}),
+        ("NumPy", {"weigh": lambda agent: float(np.percentile(agent.critic[0].bias.detach(), 90))}),
+        ("torch.tensor", {"weigh": lambda agent: torch.tensor([*agent.critic[0].bias.detach()]).sum()}),
+        ("shape", {"weigh": lambda agent: 1 + len((torch.rand(9) > 0.5).nonzero())}),
+        ("shape", {"weigh": lambda agent: 1 + len(torch.ones(9)[torch.rand(9) > 0.5])}),
+        ("random", {"weigh": lambda _: np.random.default_rng().random() < 2}),
+        ("_last_lr", {"weigh": lambda a: 100 * a.lr_schedulers().get_last_lr()[0], "lr_scheduler": "LinearLR"}),
         ("self.log", {"weigh": logging}),
         ("self.weight", {"weigh": lambda agent: agent.weight, "change": lambda agent: setattr(agent, "weight", 9)}),
         ("self.shared", {"weigh": lambda agent: agent.shared, "change": lambda agent: setattr(agent, "shared", 9)}),
@@ -117,6 +124,7 @@ def test_a_python_value_that_changes_is_named_and_the_updates_are_those_of_the_d
         {"weigh": lambda agent: agent.weight * SETTINGS["weight"], "change": lambda agent: setattr(agent, "note", 1)},
         {"weigh": lambda agent: agent.buffer, "change": lambda agent: agent.buffer.fill_(9)},
         {"change": lambda agent: agent.log("elsewhere", 1)},
+        {"weigh": lambda agent: torch.tensor([1.0, 2.0])[torch.tensor(1)] * agent.critic[0].bias.data[0]},
     ],
 )
 def test_what_a_graph_can_follow_keeps_the_fast_path(options):
@@ -157,3 +165,22 @@ def test_phases_that_share_a_module_count_adams_steps_for_each():
         agents.append(Sharing([8], fast=fast, optimizer=steady, normalize_obs=True, max_grad_norm=1))
         fit(agents[-1], "Pendulum-v1", 80)
     assert_close(*agents)
+
+
+def test_an_encoder_that_changes_its_mode_within_a_loss_keeps_the_fast_path():
+    agents = []
+    for fast in (False, True):
+        torch.manual_seed(0)
+        encoder = nn.Sequential(nn.Linear(3, 8, bias=False), nn.BatchNorm1d(8))
+        steady = {"class_path": "Adam", "init_args": {"eps": 1e-3}}
+        agents.append(lit_rl.TD3([8], encoder=encoder, target_encoder=False, fast=fast, optimizer=steady))
+        fit(agents[-1], "Pendulum-v1", 64)
+    assert_close(*agents)
+
+
+def test_a_copy_made_on_the_fast_path_acts_with_its_own_weights():
+    copies = []
+    train(True, lambda agent: copies.append(copy.deepcopy(agent)))
+    assert copies[0].acting.compiled is None
+    copies[0].critic[0].bias.data[1] = 1e3
+    assert copies[0].predict(np.zeros(3), deterministic=False)[0] == 1

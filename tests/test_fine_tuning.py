@@ -1,5 +1,6 @@
 """A new run from saved weights, and scores from Python."""
 
+import copy
 import functools
 import json
 import shutil
@@ -28,6 +29,7 @@ from helpers import (
     succeed,
     write_cartpole_data,
 )
+from lightning.pytorch.callbacks import LambdaCallback
 from lit_rl.callbacks import RunCheckpoint
 from test_resume import assert_same_run, contents, stop_at
 
@@ -185,3 +187,41 @@ def test_class_paths_of_the_first_release_still_lead_to_their_classes():
     Path("old.yaml").write_text(yaml.safe_dump({"model": model, "data": data}))
     succeed("fit", "--config=old.yaml", *TINY_RUN, NO_UPDATE, "--run_dir=run")
     assert lit_rl.load("run").exploration.end == 0.5 and metrics("run")[-1]["train/win_rate"] == 0
+
+
+def test_initial_weights_outlast_a_fit_that_was_refused():
+    fit(source := lit_rl.DQN(**SMALL), "CartPole-v1", 44, [RunCheckpoint("run")])
+    agent = lit_rl.DQN(**SMALL).init_from("run/last.ckpt")
+    with pytest.raises(lit_rl.CheckpointError, match="partial=True"):
+        fit(agent, "Acrobot-v1")
+    fit(agent, "CartPole-v1", 2)
+    assert_same_weights(source, agent)
+
+
+def test_a_target_network_that_was_not_saved_starts_as_its_online_network():
+    def make(**options):
+        return lit_rl.DQN(**SMALL, encoder=torch.nn.Linear(4, 8), **options)
+
+    fit(source := make(target_encoder=False), "CartPole-v1", 44, [RunCheckpoint("run")])
+    fit(agent := make().init_from("run/last.ckpt", partial=True), "CartPole-v1", 2)
+    assert_same_weights(source.encoder, agent.target_encoder)
+    assert_same_weights(source.target_critic, agent.target_critic)
+
+
+def test_a_fixed_temperature_is_the_given_one_and_a_learned_one_goes_on():
+    fit(source := lit_rl.SAC(**SMALL, lr=0.1), "Pendulum-v1", 60, [RunCheckpoint("run")])
+    fixed = {"temperature": 0.01, "learn_temperature": False}
+    for agent in (lit_rl.load("run/last.ckpt", **fixed), lit_rl.SAC(**SMALL, **fixed).init_from("run/last.ckpt")):
+        logged = fit(agent, "Pendulum-v1", 44).trainer.callback_metrics
+        assert logged["train/temperature"] == pytest.approx(0.01)
+    logged = fit(lit_rl.load("run/last.ckpt"), "Pendulum-v1", 44).trainer.callback_metrics
+    assert logged["train/temperature"] == source.temperature.log.exp().item() != pytest.approx(0.2)
+
+
+def test_a_critics_layer_that_is_frozen_during_a_run_stays_frozen():
+    agent, before = lit_rl.SAC(**SMALL), []
+    freeze = LambdaCallback(
+        on_train_start=lambda *_: before.append(copy.deepcopy(agent.critic.trunk.requires_grad_(False)))
+    )
+    fit(agent, "Pendulum-v1", 52, [freeze])
+    assert_same_weights(before[0], agent.critic.trunk)

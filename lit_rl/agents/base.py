@@ -28,7 +28,7 @@ from lit_rl.core.errors import CheckpointError, ConfigError, check_choice, check
 from lit_rl.core.logbook import Logbook
 from lit_rl.core.needs import DataNeeds, RolloutNeeds
 from lit_rl.core.recipes import Recipe, class_path, optional_part, records_arguments, to_plain
-from lit_rl.data.base import run_data, saved_env
+from lit_rl.data.base import RunData, run_data, saved_env
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.learning.optimization import Optimization
 from lit_rl.learning.phases import Phase
@@ -285,13 +285,13 @@ class Agent(L.LightningModule):
         return callbacks_for(self.trainer, self, self._end_run, has_targets=self.target_schedule() is not None)
 
     def setup(self, stage: str) -> None:
-        data, initial, self._initial_weights = run_data(self.trainer), self._initial_weights, None
+        data, initial = run_data(self.trainer), self._initial_weights
         put_ours_first(self.trainer)
         SafeCheckpointIO.install(self.trainer)
         if initial is not None:
             self.build(initial.spaces_for(data.find_spaces()))
             initial.copy_into(self, self.hparams, announce=self.trainer.is_global_zero)
-            self._has_learned = True
+            self._initial_weights, self._has_learned = None, True
         elif self._actor is None:
             self.build(data.find_spaces())
         elif stage == "fit":
@@ -336,13 +336,15 @@ class Agent(L.LightningModule):
         return self
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        run, data = self._run, internals.datamodule_of(self.trainer)
         checkpoint[FORMAT_KEY] = FORMAT_VERSION
         checkpoint[AGENT_KEY] = {
             "class_path": class_path(type(self)),
             "spaces": self.spaces.to_plain(),
             "env_steps": self.env_steps,
             "started_trained": self.acting.started_trained,
-            **(self._run.state_dict() if self._run else {}),
+            # After a `test` on other data, the checkpoint holds only half of the run.
+            **(run.state_dict() if run and isinstance(data, RunData) and data.clock is run.clock else {}),
         }
         check_finite(self.parameters(), self.global_step)
 
@@ -372,8 +374,11 @@ class Agent(L.LightningModule):
             super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has no Trainer, and so no run."""
-        return {**super().__getstate__(), "_run": None, "make_env": self.make_env and self.make_env.storable()}
+        """A copy has no Trainer, and so no run and none of its graphs."""
+        if (actor := copy.copy(self._actor)) is not None:
+            actor.compiled = None
+        make_env = self.make_env and self.make_env.storable()
+        return {**super().__getstate__(), "_run": None, "_actor": actor, "make_env": make_env}
 
     def _end_run(self) -> None:
         if self._run is not None and not self._run.has_ended:
@@ -384,9 +389,8 @@ class Agent(L.LightningModule):
         pass
 
     def _behaviour(self) -> Behaviour:
-        exploration = optional_part(
-            self.make_exploration(), Exploration, "exploration"
-        )  # a checkpoint holds its recipe
+        # After loading, the agent's option is a recipe.
+        exploration = optional_part(self.make_exploration(), Exploration, "exploration")
         return Behaviour(identity_codec(self.spaces.actions), exploration)
 
 

@@ -27,7 +27,11 @@ class InitialWeights:
 
     def copy_into(self, networks: nn.Module, options: Mapping[str, object], *, announce: bool) -> None:
         """A layer is loaded whole or not at all. Normalisers and target networks are layers like any other."""
-        ours, theirs = _layers(networks.state_dict()), _layers(self._weights)
+        own = networks.state_dict()
+        # A target network that was not saved starts as a copy of its online network.
+        weights = {f"target_{name}": value for name, value in self._weights.items() if f"target_{name}" in own}
+        weights.update(self._weights)
+        ours, theirs = _layers(own), _layers(weights)
         new = [layer for layer in ours if ours[layer] != theirs.get(layer)]
         unused = [layer for layer in theirs if layer not in ours]
         lists = {"These start anew": new, "These saved ones are not used": unused}
@@ -39,7 +43,7 @@ class InitialWeights:
                 f"The networks in {self._path} differ from this agent's, first at {(new + unused)[0]}. "
                 + HOW_TO_LOAD_SOME
             )
-        fitting = {name: value for name, value in self._weights.items() if _layer_of(name) not in new + unused}
+        fitting = {name: value for name, value in weights.items() if _layer_of(name) not in new + unused}
         networks.load_state_dict(fitting, strict=False)
         if announce:
             warn_of_new_meaning(self._options, options)
