@@ -217,6 +217,40 @@ def test_a_logged_value_can_be_monitored_and_a_metric_is_computed_each_epoch():
     assert [(step, row["highest"]) for step, row in logger.rows] == [(80, -1), (160, -11)]
 
 
+def test_what_is_logged_as_an_epoch_is_cut_short_does_not_count_towards_its_end():
+    for updates, source in ((5, None), (-1, "run/last.ckpt")):
+        trainer = make_trainer(RunCheckpoint("run"), logger=lit_rl.MetricsFile("run"), max_steps=updates)
+        trainer.fit(agent := Logging(**SMALL), make_data(tasks.Counter, 80), ckpt_path=source)
+        assert trainer.callback_metrics["at_end"] == agent.env_steps
+    assert [(row["at_end"], row["update_epoch"]) for row in metrics("run")] == [(80, 5.5)]
+
+
+def test_a_metric_may_be_kept_from_the_loggers_and_one_rank_may_log_alone(monkeypatch):
+    highest = MaxMetric()
+
+    def note(trainer, agent, *_):
+        highest.update(trainer.global_step)
+        agent.log("highest", highest, logger=False)
+        with monkeypatch.context() as patch:
+            patch.setattr(trainer.strategy, "world_size", 2)
+            patch.setattr(trainer.strategy, "reduce", lambda *_, **__: pytest.fail("It waits for the other rank."))
+            agent.log("alone", 3, sync_dist=True, rank_zero_only=True)
+
+    trainer = make_trainer(LambdaCallback(on_train_batch_end=note), logger=(logger := Rows()))
+    trainer.fit(lit_rl.DQN(**SMALL), make_data(tasks.Counter, 80))
+    ((_, row),) = logger.rows
+    assert trainer.callback_metrics["highest"] == 10 and "highest" not in row and row["alone"] == 3
+
+
+def test_a_checkpoint_saved_with_other_data_than_the_runs_is_not_resumed():
+    (trainer := make_trainer()).fit(agent := lit_rl.DQN(**SMALL), make_data(tasks.Counter))
+    trainer.test(agent, make_data(tasks.Counter), verbose=False)
+    trainer.save_checkpoint("after.ckpt")
+    assert_same_weights(agent, "after.ckpt")
+    with pytest.raises(lit_rl.CheckpointError, match="Use init_from"):
+        make_trainer().fit(lit_rl.DQN(**SMALL), make_data(tasks.Counter, 200), ckpt_path="after.ckpt")
+
+
 def test_a_logger_gets_one_x_axis_from_us_and_from_stock_callbacks():
     trainer = make_trainer(
         LearningRateMonitor("step"), LoggingCallback(), Evaluation(1), logger=(logger := Rows()), log_every_n_steps=5

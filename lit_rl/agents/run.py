@@ -12,7 +12,7 @@ from lit_rl.acting.actor import Actor
 from lit_rl.core.clock import Clock
 from lit_rl.core.distributed import Stream, derive_seed
 from lit_rl.core.errors import ConfigError
-from lit_rl.core.lightning_internals import logging_levels
+from lit_rl.core.lightning_internals import HOOK_NAME, logging_levels
 from lit_rl.core.logbook import Logbook
 from lit_rl.learning.learner import Learner, Trainable
 from lit_rl.learning.optimization import Optimization
@@ -89,26 +89,25 @@ class Run:
         sync_dist: bool = False,
         *_: object,
         batch_size: int | None = None,
+        rank_zero_only: bool = False,
         **__: object,
     ) -> None:
         """`LightningModule.log`, with its arguments, into our rows."""
         trainer = self.trainer
         on_step, on_epoch = logging_levels(trainer.lightning_module, on_step, on_epoch)
+        # An epoch that is cut short has no row, and a resumed run comes to its true end.
+        is_cut = getattr(trainer.lightning_module, HOOK_NAME) == "on_train_epoch_end" and not self.clock.at_boundary
+        logbook, for_loggers = Logbook() if is_cut else self.logbook, logger is not False
         if isinstance(value, Metric):
-            return self.logbook.add_metric(f"{name}_epoch" if on_step and on_epoch else name, value)
+            return logbook.add_metric(f"{name}_epoch" if on_step and on_epoch else name, value, for_loggers=for_loggers)
         number = _as_scalar(name, value)
         reduction = (reduce_fx if isinstance(reduce_fx, str) else reduce_fx.__name__).replace("avg", "mean")
         for level in ["step"] * on_step + ["epoch"] * on_epoch:
             key, weight = f"{name}_{level}" if on_step and on_epoch else name, batch_size or 1
-            so_far = self.logbook.add(
-                key,
-                number,
-                by_epoch=level == "epoch",
-                reduction=reduction,
-                weight=weight,
-                for_loggers=logger is not False,
+            so_far = logbook.add(
+                key, number, by_epoch=level == "epoch", reduction=reduction, weight=weight, for_loggers=for_loggers
             )
-            if sync_dist and trainer.world_size > 1:
+            if sync_dist and not rank_zero_only and trainer.world_size > 1:
                 so_far = trainer.strategy.reduce(
                     so_far.to(trainer.strategy.root_device, copy=True), reduce_op=reduction
                 )

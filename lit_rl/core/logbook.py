@@ -47,7 +47,7 @@ class Logbook:
         self.calls = 0
         self._by_step: dict[str, _Entry] = {}
         self._by_epoch: dict[str, _Entry] = {}
-        self._metrics: dict[str, Metric] = {}  # these reduce themselves
+        self._metrics: dict[str, tuple[Metric, bool]] = {}  # these reduce themselves; with whether loggers get them
 
     def add(
         self, name: str, value: Tensor, *, by_epoch: bool, reduction: str, weight: float, for_loggers: bool
@@ -60,13 +60,14 @@ class Logbook:
         entries[name] = entries[name].plus(entry) if by_epoch and name in entries else entry
         return entries[name].value()
 
-    def add_metric(self, name: str, metric: Metric) -> None:
+    def add_metric(self, name: str, metric: Metric, *, for_loggers: bool) -> None:
         self.calls += 1
-        self._metrics[name] = metric
+        self._metrics[name] = metric, for_loggers
 
     def epoch_so_far(self) -> dict[str, float]:
         """All ranks must call this."""
-        return {name: float(entry.value()) for name, entry in _over_ranks(self._by_epoch).items()} | self._computed()
+        reduced = {name: float(entry.value()) for name, entry in _over_ranks(self._by_epoch).items()}
+        return reduced | {name: float(metric.compute()) for name, (metric, _) in self._metrics.items()}
 
     def take(self, *, ends_epoch: bool) -> dict[str, float]:
         """The values for a row. All ranks must call this."""
@@ -74,8 +75,8 @@ class Logbook:
         row = {name: float(entry.value()) for name, entry in entries.items() if entry.for_loggers}
         self._by_step = {}
         if ends_epoch:
-            row.update(self._computed())
-            for metric in self._metrics.values():
+            row.update({name: float(metric.compute()) for name, (metric, wanted) in self._metrics.items() if wanted})
+            for metric, _ in self._metrics.values():
                 metric.reset()
             self._by_epoch, self._metrics = {}, {}
         return row
@@ -87,9 +88,6 @@ class Logbook:
     def load_state_dict(self, saved: list[list[SavedEntries]], rank: int) -> None:
         if rank < len(saved):
             self._by_step, self._by_epoch = map(_restored, saved[rank])
-
-    def _computed(self) -> dict[str, float]:
-        return {name: float(metric.compute()) for name, metric in self._metrics.items()}
 
 
 def _plain(entries: dict[str, _Entry]) -> SavedEntries:
