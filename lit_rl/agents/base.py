@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Never, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import lightning as L
 import torch
@@ -11,10 +11,11 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from lit_rl.acting import queries
-from lit_rl.acting.actor import Actor, Advanced, Behaviour, TensorState
+from lit_rl.acting.actor import Actor, Behaviour, TensorState
 from lit_rl.acting.codecs import identity_codec
 from lit_rl.acting.exploration import Exploration
 from lit_rl.acting.tensor_queries import Tensors, greedy_actions
+from lit_rl.agents.algorithm import Algorithm
 from lit_rl.agents.fine_tuning import InitialWeights, kept_spaces
 from lit_rl.agents.resuming import check_weights_fit
 from lit_rl.agents.run import Run
@@ -23,18 +24,16 @@ from lit_rl.callbacks.defaults import put_ours_first
 from lit_rl.core import lightning_internals as internals
 from lit_rl.core.batches import Batch, Observation
 from lit_rl.core.clock import Clock
-from lit_rl.core.contracts import Learns, Loss, PolicyState, Update
+from lit_rl.core.contracts import Learns, PolicyState, Update
 from lit_rl.core.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
 from lit_rl.core.logbook import Logbook
-from lit_rl.core.needs import DataNeeds, RolloutNeeds
 from lit_rl.core.recipes import Recipe, class_path, optional_part, records_arguments, to_plain
 from lit_rl.data.base import RunData, run_data, saved_env
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.learning.optimization import Optimization
-from lit_rl.learning.phases import Phase
 from lit_rl.learning.statistics import Statistics, check_finite
 from lit_rl.networks.encoders import make_encoder
-from lit_rl.networks.inputs import Inputs, RandomShift
+from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
 from lit_rl.runs.checkpoints import AGENT_KEY, SafeCheckpointIO
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, check_format
@@ -46,18 +45,11 @@ else:
     EncoderSource = Recipe
 
 
-class Agent(L.LightningModule):
+class Agent(Algorithm):
     """A subclass makes its networks in `make_networks`, and defines `act`, and `loss` or `phases`."""
 
     arguments: dict[str, object]
     spaces: Spaces
-    augmentation: RandomShift | None = None
-    return_stats = ("q", "target")  # these of a loss's statistics are logged in reward units, with their range
-    rows_interact = False  # whether an action depends on the other rows of its team
-    usual_data = "ReplayDataModule"  # the DataModule that `lit-rl fit` trains it with
-
-    if TYPE_CHECKING:
-        __getattr__: None  # type: ignore[assignment, misc]  # torch's would let any misspelled name pass
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
@@ -110,53 +102,6 @@ class Agent(L.LightningModule):
         self._run: Run | None = None
         self._initial_weights: InitialWeights | None = None
         self._has_learned = False
-
-    # What a subclass defines.
-
-    def make_networks(self, features: int) -> None:
-        """Make all that follows the encoder, which gives `features` numbers a row."""
-        raise NotImplementedError
-
-    def loss(self, batch: Never) -> Loss:
-        """The loss of a batch, of the kind that the agent's DataModule yields."""
-        raise ConfigError(f"{type(self).__name__} must define `loss` or `phases`.")
-
-    def phases(self) -> Sequence[Phase[Never]]:
-        """The losses of an update, in order. By default `loss` trains all networks in one step."""
-        return [Phase(self.loss)]
-
-    def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
-        """Flat actions `[B, D]` from raw observations as tensors."""
-        raise ConfigError(f"{type(self).__name__} must define `act` or `advance`.")
-
-    def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool) -> Advanced:
-        """Actions and the next state. An agent with memory defines this and `initial_state` in place of `act`."""
-        return self.act(obs, mask, exploring), state
-
-    def initial_state(self, batch_size: int) -> PolicyState:
-        return {}
-
-    def make_exploration(self) -> Exploration | None:
-        """What disturbs the actions of `act` during training, if anything does."""
-        return None
-
-    def lr_scales(self) -> Mapping[str, float]:
-        """The submodules that learn at another rate, by name, each with its multiple of `lr`."""
-        return {}
-
-    def data_needs(self) -> DataNeeds | RolloutNeeds:
-        raise NotImplementedError
-
-    def observe(self, batch: Batch) -> None:
-        """Move the statistics of `normalize_obs` towards a batch."""
-
-    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
-        """Each online network with the target network that follows it."""
-        return []
-
-    def target_schedule(self) -> tuple[float, int] | None:
-        """The share of the online weights in a target update, and the updates between two."""
-        return None
 
     # What subclasses and users call.
 
