@@ -49,7 +49,7 @@ class DumpRank(L.Callback):
 
     def on_train_batch_end(self, trainer, agent, *_):
         if trainer.global_step == 1:
-            self.first["gradients"] = {k: p.grad.clone() for k, p in agent.named_parameters() if p.requires_grad}
+            self.first["gradients"] = {k: p.grad.clone() for k, p in agent.named_parameters() if p.grad is not None}
 
     def on_train_end(self, trainer, agent):
         data = trainer.datamodule

@@ -8,6 +8,7 @@ That is more than was read, which at worst sends a run to the default path.
 import collections
 import contextlib
 import functools
+import gc
 import operator
 import random
 import sys
@@ -95,13 +96,16 @@ class PythonReads:
     def recording(self, *roots: object) -> Iterator[None]:
         for root in roots:
             self._visit(root, "self")
-        drawn, other_hook = _global_draws(), sys.getprofile()
+        drawn, other_hook, collects = _global_draws(), sys.getprofile(), gc.isenabled()
+        gc.disable()  # finalisers and the collector's callbacks would count as the agent's code
         sys.setprofile(self._on_event)
         try:
             with _ValuesIntoPython(functools.partial(setattr, self, "_unwatchable")):
                 yield
         finally:
             sys.setprofile(other_hook)
+            if collects:
+                gc.enable()
         if _global_draws() != drawn:
             self._unwatchable = "Python's or NumPy's random numbers"
 
