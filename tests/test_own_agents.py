@@ -107,6 +107,28 @@ def test_an_encoder_that_the_targets_share_is_in_evaluation_mode_for_them(cls):
     assert sorted(modes) == [False, True]
 
 
+@pytest.mark.parametrize(("cls", "shares"), [(lit_rl.DQN, False), (lit_rl.DQN, True), (lit_rl.R2D2, True)])
+def test_a_q_agent_learns_in_training_mode_and_looks_ahead_in_evaluation_mode(cls, shares):
+    agent = cls(**SMALL, encoder=nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8)), target_encoder=not shares)
+    modes = []
+    start = LambdaCallback(on_train_batch_start=lambda *_: modes.clear())
+    watch = LambdaCallback(
+        on_train_start=lambda *_: agent.encoder[1].register_forward_hook(lambda norm, *_: modes.append(norm.training))
+    )
+    make_trainer(start, watch, max_steps=1).fit(agent, make_data("CartPole-v1"))
+    assert modes == [True, False]
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_statistic_may_be_a_plain_number(fast, uncompiled):
+    agent = type(
+        "Plain",
+        (Scalars,),
+        {"both": lambda self, _: Loss(self.critic.weight.sum() + self.actor.weight.sum(), stats={"two": 2})},
+    )
+    assert fit(agent(fast=fast), tasks.Counter, 56).trainer.callback_metrics["train/two"] == 2
+
+
 def test_augmentation_reaches_an_agents_loss_and_never_its_actions():
     class Looking(Modal):
         def loss(self, batch):
@@ -198,9 +220,16 @@ class Reinforce(lit_rl.OnPolicyAgent):
         return Loss(-(batch.reward * log_prob).mean())
 
 
-def test_an_on_policy_agent_needs_only_the_public_interface():
+class AsReleased(Reinforce):
+    def advance(self, obs, mask, state, exploring):
+        actions, state, choice = super().advance(obs, mask, state, exploring)
+        return actions, {**state, "choice": choice}
+
+
+@pytest.mark.parametrize("cls", [Reinforce, AsReleased])
+def test_an_on_policy_agent_needs_only_the_public_interface(cls):
     env = functools.partial(tasks.Bandit, spaces.Discrete(3), lambda action, _: action == 1)
-    make_trainer().fit(agent := Reinforce(lr=0.2), lit_rl.RolloutDataModule(env, 640, rollout_length=8))
+    make_trainer().fit(agent := cls(lr=0.2), lit_rl.RolloutDataModule(env, 640, rollout_length=8))
     assert (agent.predict(np.zeros((200, 1)), deterministic=False)[0] == 1).mean() > 0.95
 
 

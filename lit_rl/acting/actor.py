@@ -18,6 +18,7 @@ from lit_rl.core.modules import EvaluationMode
 from lit_rl.spaces import Spaces
 
 TensorState = dict[str, Tensor]
+CHOICE = "choice"  # an agent may also hand its raw sample over as this entry of the state
 
 
 class Sampled(NamedTuple):
@@ -128,6 +129,8 @@ class Actor:
         if result is None:
             with torch.inference_mode():
                 result = self.advance(*tensors, exploring=exploring)
+        if len(result) == 2 and CHOICE in result[1] and CHOICE not in state:
+            result = Sampled(result[0], {k: v for k, v in result[1].items() if k != CHOICE}, result[1][CHOICE])
         actions, after = result[0].numpy(force=not result[0].is_cpu), result[1]
         if self._gives_floats and np.isnan(actions).any():
             raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")

@@ -65,7 +65,7 @@ class Learner:
         self._counting_optimizer = cast(LightningOptimizer, self._module.optimizers())
         self._count_update, self.update_hook = update_counter(trainer), _first_update_hook(trainer)
         # Offering each hook to each callback takes a tenth of a small update, so it is done only if one would answer.
-        self._calls_hooks = self.update_hook is not None or type(trainer.profiler) is not PassThroughProfiler
+        self._calls_hooks = self.update_hook is not None or type(vars(trainer)["profiler"]) is not PassThroughProfiler
         self._shared_modules = [module for module in networks.modules() if may_have_modes(module) and module.training]
 
     def update(self, batch: Batch) -> Tensor:
@@ -155,7 +155,12 @@ def phase_loss(networks: Trainable, phase: Phase[Batch], batch: Batch, *, is_fir
             loss = phase.loss(batch)
     if not isinstance(loss, tuple):
         raise ConfigError(f"A loss must be returned as lit_rl.Loss(total); got a {type(loss).__name__}.")
-    return loss if type(loss) is Loss else Loss(*loss)
+    total, errors, stats = loss if type(loss) is Loss else Loss(*loss)
+    return Loss(total, errors, {name: _as_tensor(value, total) for name, value in stats.items()})
+
+
+def _as_tensor(value: Tensor | float, like: Tensor) -> Tensor:
+    return value if isinstance(value, Tensor) else like.new_full((), value)
 
 
 def clip_(gradients: list[Tensor], max_norm: float | None, *, traced: bool = False) -> None:

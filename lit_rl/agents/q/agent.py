@@ -154,7 +154,7 @@ class QAgent(OffPolicyAgent):
             return self.q_loss(self.encode(batch))
 
     def encode(self, batch: Transition | Sequences) -> EncodedSteps:
-        encoders = Encoders(self.inputs, self.encoder, self.target_encoder)
+        encoders = Encoders(self.inputs, self.encoder, self.target_encoder, self.acting.evaluation_mode)
         if isinstance(batch, Sequences):
             return encode_sequences(batch, encoders, self.core, self.target_core)
         return encode_transitions(batch, encoders)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.core.batches import Observation, Sequences, Transition, fields_of, map_fields
+from lit_rl.core.modules import EvaluationMode
 from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.recurrence import RecurrentCore
 
@@ -15,6 +16,7 @@ class Encoders(NamedTuple):
     inputs: Inputs
     online: nn.Module
     target: nn.Module | None  # None where the target networks read the online encoder
+    evaluation_mode: EvaluationMode  # for all that goes into a target
 
 
 class Features(NamedTuple):
@@ -40,9 +42,9 @@ class EncodedSteps(NamedTuple):
 
 
 def encode_transitions(batch: Transition, encoders: Encoders) -> EncodedSteps:
-    features = _features(batch.obs, *encoders)
+    features = _features(batch.obs, encoders, learning=True)
     with torch.no_grad():
-        next_features = _features(batch.next_obs, *encoders)
+        next_features = _features(batch.next_obs, encoders, learning=False)
     given = (batch.action, batch.reward, batch.discount, batch.mask, batch.next_mask, batch.weight, batch.demonstrated)
     return EncodedSteps(features, next_features, *given)
 
@@ -51,7 +53,7 @@ def encode_sequences(
     batch: Sequences, encoders: Encoders, core: RecurrentCore, target_core: RecurrentCore
 ) -> EncodedSteps:
     size, length = batch.reward.shape
-    features = _features(map_fields(_by_time, fields_of(batch)["obs"]), *encoders)
+    features = _features(map_fields(_by_time, fields_of(batch)["obs"]), encoders, learning=True)
     online = core.unroll_sequences(features.online(), batch)
     with torch.no_grad():
         target = target_core.unroll_sequences(features.target(), batch)
@@ -74,12 +76,20 @@ def encode_sequences(
     )
 
 
-def _features(raw: Observation, inputs: Inputs, online: nn.Module, target: nn.Module | None) -> Features:
+def _features(raw: Observation, encoders: Encoders, *, learning: bool) -> Features:
+    inputs, online, target, evaluation_mode = encoders
     obs = inputs(raw)
+
+    def evaluated() -> Tensor:
+        with evaluation_mode:
+            features: Tensor = online(obs)
+        return features
+
+    own = (lambda: online(obs)) if learning else evaluated
     if target is not None:
-        return Features(lambda: online(obs), lambda: target(obs))
-    shared = online(obs)
-    return Features(lambda: shared, lambda: shared)
+        return Features(own, lambda: target(obs))
+    shared = own()
+    return Features(lambda: shared, evaluated if learning and evaluation_mode.modules else lambda: shared)
 
 
 def _by_time(tensor: Tensor) -> Tensor:
