@@ -159,11 +159,14 @@ def _log_against(
     log_metrics({unit: now, **metrics}, step=int(metrics.get(unit, now)))
 
 
+def is_small(agent: Learns) -> bool:
+    size = sum(parameter.numel() for parameter in agent.parameters() if parameter.requires_grad)
+    return size < SMALL_NETWORK_PARAMETERS and not agent.has_images
+
+
 def _tune_cpu(agent: Learns, undo: contextlib.ExitStack) -> None:
     undo.callback(torch.set_num_threads, torch.get_num_threads())
-    size = sum(parameter.numel() for parameter in agent.parameters() if parameter.requires_grad)
-    small = size < SMALL_NETWORK_PARAMETERS and not agent.has_images
-    if agent.threads is not None or (small and "OMP_NUM_THREADS" not in os.environ):
+    if agent.threads is not None or (is_small(agent) and "OMP_NUM_THREADS" not in os.environ):
         torch.set_num_threads(agent.threads or 1)
     # Adam's moments for idle units decay into denormal numbers, which slow a CPU many times over.
     undo.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)  # torch has no way to ask

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import lightning as L
-import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
@@ -25,6 +24,7 @@ from lit_rl.core import lightning_internals as internals
 from lit_rl.core.batches import Batch, Observation
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Learns, PolicyState, Update
+from lit_rl.core.devices import keeping_generators
 from lit_rl.core.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
 from lit_rl.core.logbook import Logbook
 from lit_rl.core.recipes import Recipe, class_path, optional_part, records_arguments, to_plain
@@ -171,7 +171,7 @@ class Agent(Algorithm):
 
     def snapshot(self, weights: dict[str, Tensor] | None = None) -> Self:
         """A frozen twin on the CPU, with the present weights or the given ones."""
-        with torch.random.fork_rng(devices=[]):
+        with keeping_generators(self.device):
             twin = type(self)(**copy.deepcopy(self.arguments))
             twin.build(self.acting.spaces)
         twin.load_state_dict(weights or self.state_dict())
@@ -220,7 +220,7 @@ class Agent(Algorithm):
         self.run_state.learner.after_update.append(work)
 
     def take_metrics(self) -> dict[str, float]:
-        learning = {**self.run_state.statistics.take(), "train/lr": self.optimization.current_lr()}
+        learning = {**self.run_state.take_metrics(), "train/lr": self.optimization.current_lr()}
         return learning | self.acting.metrics()
 
     # Lightning's hooks.

@@ -33,6 +33,7 @@ class Run:
         self.fast_path: FastPath | None = None
         self.has_started = self.has_ended = False
         self._resumed: SavedRun | None = None
+        self._for_progress_bar: dict[str, Tensor] = {}  # on a device, they are read with the next row
 
     def resume(self, saved: SavedRun, updates: int) -> None:
         self._resumed, self.clock.updates = saved, updates
@@ -65,6 +66,12 @@ class Run:
         self.has_ended = True
         if self.fast_path is not None:
             self.fast_path.stop()
+
+    def take_metrics(self) -> dict[str, float]:
+        """All ranks must call this."""
+        shown, self._for_progress_bar = self._for_progress_bar, {}
+        self.trainer.progress_bar_metrics.update({name: float(number) for name, number in shown.items()})
+        return self.statistics.take()
 
     def state_dict(self) -> SavedRun:
         """All ranks must call this."""
@@ -112,8 +119,10 @@ class Run:
                     so_far.to(trainer.strategy.root_device, copy=True), reduce_op=reduction
                 )
             trainer.callback_metrics.update({key: so_far, name: so_far})
-        if prog_bar:
+        if prog_bar and number.is_cpu:
             trainer.progress_bar_metrics[name] = float(number)
+        elif prog_bar:
+            self._for_progress_bar[name] = number
 
 
 def _as_scalar(name: str, value: Tensor | float) -> Tensor:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,13 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
 from lit_rl.callbacks.evaluation import SCORE
-from lit_rl.callbacks.loop import SCORED_AT, TrainingLoop
+from lit_rl.callbacks.loop import SCORED_AT, TrainingLoop, is_small
 from lit_rl.callbacks.signals import Interrupted
 from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
 from lit_rl.cli.loggers import name_wandb_runs, place_loggers
 from lit_rl.cli.parser import FitCLI
+from lit_rl.core.contracts import as_agent
+from lit_rl.core.devices import automatic_accelerator, describe
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.lightning_internals import act_as_rank_zero
 from lit_rl.data.base import run_data
@@ -47,6 +50,19 @@ class _StoreConfig(L.Callback):
             warnings.warn(f"The run has already had {clock.now:,} {clock.noun}. {advice}", stacklevel=1)
         else:
             write_config(run_dir, self._text)
+
+
+class _NameDevice(L.Callback):
+    def __init__(self, *, passes_mps_by: bool) -> None:
+        self._passes_mps_by = passes_mps_by
+
+    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        ranks = f", the first of {trainer.world_size} ranks" if trainer.world_size > 1 else ""
+        line = f"Device: {describe(trainer.strategy.root_device)}{ranks}."
+        if self._passes_mps_by and not ranks and not is_small(as_agent(pl_module, self)):
+            line += " A network of this size may train faster with --trainer.accelerator mps."
+        if trainer.is_global_zero:
+            print(line, file=sys.stderr)
 
 
 def run(argv: list[str]) -> None:
@@ -90,6 +106,9 @@ def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, *, leads: bool) ->
     loop.config, config = cli.plain_config(), cli.config.clone()
     if config.data.seed is None and config.seed_everything is not False:
         config.data.seed = config.seed_everything  # explicit, so that a new seed wins on resume
+    if is_automatic := config.trainer.accelerator == "auto":
+        config.trainer.accelerator = automatic_accelerator()
+    name_device = _NameDevice(passes_mps_by=is_automatic and config.trainer.accelerator == "cpu")
     place_loggers(config, run_dir, announce=leads)
 
     def assemble(made: Any) -> dict[str, Any]:
@@ -99,6 +118,7 @@ def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, *, leads: bool) ->
             (Evaluation, made.evaluation),
             (TrainingLoop, loop),
             (_StoreConfig, _StoreConfig(loop.config or {})),
+            (_NameDevice, name_device),
         ]
         if options.enable_progress_bar is not False:
             ours.append((stock.ProgressBar, ProgressBar()))

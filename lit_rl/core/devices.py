@@ -5,21 +5,38 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
+from lightning.pytorch.accelerators import MPSAccelerator
 from torch import Tensor
 
 from lit_rl.core.torch_internals import copy_each_
 
 Function = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
-CUDA, MPS = "cuda", "mps"  # tests put the name of a simulated device in either place
+CUDA = "cuda"  # tests put the name of a simulated device here
 
 
 def is_cuda(device: torch.device) -> bool:
     return device.type == CUDA
 
 
-def is_mps(device: torch.device) -> bool:
-    return device.type == MPS
+def automatic_accelerator() -> str:
+    """What `auto` means on the command line. MPS is left out: it has no DDP, and small networks gain nothing there."""
+    return "cpu" if MPSAccelerator.is_available() else "auto"
+
+
+def describe(device: torch.device) -> str:
+    return f"{device} ({torch.get_device_module(device).get_device_name(device)})" if is_cuda(device) else str(device)
+
+
+def can_fuse(optimizer: object, device: torch.device) -> bool:
+    """Whether a class of optimizer that takes `fused` has such a kernel for the device."""
+    return device.type == "cpu" or is_cuda(device) or optimizer in (torch.optim.Adam, torch.optim.AdamW)
+
+
+def in_float32(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Sets mixed precision aside, for sums in which rounding would build up."""
+    kind = device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else contextlib.nullcontext()
 
 
 def widest_float(device: torch.device) -> torch.dtype:
@@ -62,6 +79,16 @@ def keeping_generators(device: torch.device) -> Iterator[None]:
             set_generator_state(own, device)
 
 
+@contextlib.contextmanager
+def seeded_generators(seed: int, device: torch.device) -> Iterator[None]:
+    """Within it, draws on the CPU and on `device` follow `seed`. `torch.manual_seed` would reseed every GPU."""
+    with keeping_generators(device):
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            set_generator_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        yield
+
+
 class CudaGraph:
     """Records the kernels of `function` and replays them, which takes one launch. Recording runs it a few times."""
 
@@ -69,14 +96,23 @@ class CudaGraph:
         self._function = function  # the graph points into its kernels and constants
         self._inputs = [tensor.clone() for tensor in inputs]
         cuda = torch.get_device_module(CUDA)
-        self._graph, side = cuda.CUDAGraph(), cuda.Stream()
-        side.wait_stream(cuda.current_stream())
-        with cuda.stream(side):
-            for _ in range(3):  # libraries allocate and tune on their first calls
-                function(self._inputs)
-        cuda.current_stream().wait_stream(side)
-        with cuda.graph(self._graph):
-            self._outputs = function(self._inputs)
+        self._graph, main, side = cuda.CUDAGraph(), cuda.current_stream(), cuda.Stream()
+        side.wait_stream(main)
+        try:
+            with cuda.stream(side):
+                for _ in range(3):  # libraries allocate and tune on their first calls
+                    function(self._inputs)
+        finally:
+            main.wait_stream(side)
+        try:
+            with cuda.graph(self._graph):
+                self._outputs = function(self._inputs)
+        except Exception:
+            # Torch stays on the stream of a capture that failed, and its generator then refuses to draw.
+            cuda.set_stream(main)
+            generator = cuda.default_generators[cuda.current_device()]
+            generator.graphsafe_set_state(generator.clone_state())
+            raise
 
     def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         copy_each_(list(self._inputs), list(inputs))

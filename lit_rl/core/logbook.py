@@ -32,9 +32,10 @@ class _Entry(NamedTuple):
     for_loggers: bool
 
     def plus(self, other: "_Entry") -> "_Entry":
-        return other._replace(
-            total=_COMBINE[other.reduction](self.total, other.total), weight=self.weight + other.weight
-        )
+        # Totals on the host are float64, which not every device has.
+        dtype = other.total.dtype if self.total.is_cpu else self.total.dtype
+        total = _COMBINE[other.reduction](self.total.to(dtype), other.total.to(dtype))
+        return other._replace(total=total, weight=self.weight + other.weight)
 
     def value(self) -> Tensor:
         return self.total / self.weight if self.reduction == "mean" else self.total

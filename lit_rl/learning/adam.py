@@ -55,7 +55,7 @@ def is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:
 
 def start_state(optimizer: torch.optim.Optimizer, parameter: Tensor) -> dict[str, Tensor]:
     state: dict[str, Tensor] = optimizer.state[parameter]
-    state["step"] = state.get("step", torch.zeros(())).to(parameter.device, torch.float32)
+    state["step"] = state.get("step", torch.zeros((), device=parameter.device)).to(parameter.device, torch.float32)
     for name in ("exp_avg", "exp_avg_sq"):
         state.setdefault(name, torch.zeros_like(parameter))
     return state

@@ -43,7 +43,7 @@ class FastPath:
         self._hooks = module_hook_tables(self._module) + step_hook_tables(self._optimizer)
         self._graphs: dict[Hashable, _Graph] = {}
         self._acting_rows: int | None = None
-        self.compile_seconds = 0.0
+        self._can_compile, self.compile_seconds = True, 0.0
         self.stale_because: str | None = None  # why a graph went stale, which a resumed run must know
 
     @property
@@ -134,12 +134,30 @@ class FastPath:
                 return outputs[0]
             if self._is_stale(reads):
                 return outputs[0]
-            call = on_tensors if graph is None else compile_trace(graph, inputs, state)
+            call = on_tensors if graph is None else self._compiled(graph, inputs, state) or on_tensors
             self._graphs[key] = _Graph(CudaGraph(call, inputs) if is_cuda(device) else call, outputs[0], reads)
         except Exception as error:  # a user's module or a missing compiler can fail in any way
             self._fall_back(f"compiling failed ({first_line(error)})")
         before.restore()
         self.compile_seconds += time.perf_counter() - started
+        return None
+
+    def _compiled(self, graph: torch.fx.GraphModule, inputs: list[Tensor], state: list[Tensor]) -> Function | None:
+        """None on CUDA if compiling fails, since the kernels of the default path can be recorded all the same."""
+        if not is_cuda(self._actor.device):
+            return compile_trace(graph, inputs, state)
+        if self._can_compile:
+            try:
+                call = compile_trace(graph, inputs, state)
+                call(inputs)  # Triton may need the C compiler only now
+                return call
+            except Exception as error:
+                self._can_compile = False
+                warnings.warn(
+                    f"Compiling failed ({first_line(error)}), so the fast path records CUDA graphs of uncompiled "
+                    "kernels. Compiling needs Triton and a C compiler.",
+                    stacklevel=1,
+                )
         return None
 
     def _is_stale(self, reads: PythonReads) -> bool:

@@ -13,6 +13,7 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from lit_rl.core.devices import can_fuse
 from lit_rl.core.errors import ConfigError, check_number, did_you_mean
 from lit_rl.core.recipes import Recipe, to_factory, to_plain
 from lit_rl.core.torch_internals import nested_schedulers
@@ -47,10 +48,11 @@ class Optimization:
         given = make.keywords if isinstance(make, functools.partial) else {}
         if "lr" in given:
             raise ConfigError("Give the learning rate as the agent's lr, not among the optimizer's arguments.")
-        can_fuse = "fused" in inspect.signature(make).parameters and not {"fused", "foreach"} & set(given)
+        fuses = "fused" in inspect.signature(make).parameters and not {"fused", "foreach"} & set(given)
+        fuses &= all(can_fuse(getattr(make, "func", make), parameter.device) for parameter in networks.parameters())
         try:
-            self.optimizer = make(groups, **({"fused": True} if can_fuse else {}))
-            if can_fuse and is_plain_adam(self.optimizer):
+            self.optimizer = make(groups, **({"fused": True} if fuses else {}))
+            if fuses and is_plain_adam(self.optimizer):
                 self.optimizer = Adam(self.optimizer.param_groups, fused=True)
             self.scheduler = self._make_scheduler()
         except ConfigError:
@@ -105,6 +107,8 @@ class Optimization:
         for group, fresh in zip(self.optimizer.param_groups, self._fresh_groups, strict=True):
             if changed:
                 group.update({name: value for name, value in fresh.items() if name not in _SCHEDULED})
+            if group.get("fused") and not fresh.get("fused"):  # it was saved on a device that has the kernel
+                group["fused"] = fresh.get("fused")
             for name in {"lr", "initial_lr"} & set(fresh):
                 group[name] = fresh[name] if replaced else group[name] * ratio
         self._scale_rates()

@@ -11,6 +11,7 @@ from lit_rl.core.errors import DivergenceError
 from lit_rl.core.summaries import Pending, RunningSummaries
 
 MAX_WAITING_UPDATES = 500
+MAX_PACKED_NUMBERS = 2**26  # 256 MB of a device's memory
 
 
 class Statistics:
@@ -20,12 +21,16 @@ class Statistics:
         """The statistics `return_names` are returns of scaled rewards. They are logged unscaled, with their range."""
         self._clock, self._return_names, self._reward_scale = clock, return_names, reward_scale
         self._waiting: list[dict[str, Tensor]] = []
+        self._packed: list[dict[str, Tensor]] = []  # of many updates each, on an accelerator
+        self._diverged: list[int] = []  # updates with a loss that is not finite
+        self._unchecked = False
         self._summaries = RunningSummaries()
 
     def add(self, values: dict[str, Tensor]) -> None:
         self._waiting.append(values)
+        self._unchecked = True
         if len(self._waiting) >= MAX_WAITING_UPDATES:
-            self._count()
+            (self._count if values["loss"].is_cpu else self._pack)()
 
     def take(self) -> dict[str, float]:
         """Means, and some ranges, since the last call. All ranks must call this."""
@@ -47,21 +52,34 @@ class Statistics:
     def resume(self, pending: Pending | None, rank: int) -> None:
         self._summaries = RunningSummaries.resumed(pending, rank)
 
-    @torch.no_grad()
     def _count(self) -> None:
-        if not self._waiting:
+        """All ranks must call this."""
+        if not self._unchecked:
             return
-        waiting, self._waiting = self._waiting, []
-        names = dict.fromkeys(name for row in waiting for name in row)
-        values = {name: _joined([row[name] for row in waiting if name in row]).cpu().double() for name in names}
-        bad = (~values["loss"].isfinite()).nonzero().flatten().tolist()
-        if on_any_rank := [index for found in gather(bad[:1]) for index in found]:
-            update = self._clock.updates - len(waiting) + min(on_any_rank) + 1
+        self._read()
+        diverged, self._diverged, self._unchecked = self._diverged, [], False
+        if on_any_rank := [update for found in gather(diverged[:1]) for update in found]:
             raise DivergenceError(
-                f"The loss became NaN or infinite at update {update}. "
+                f"The loss became NaN or infinite at update {min(on_any_rank)}. "
                 "The last checkpoint is from before that. Try a lower lr, max_grad_norm, or a smaller reward_scale."
             )
-        self._summaries.update({name: tensor.numpy() for name, tensor in values.items()})
+
+    def _pack(self) -> None:
+        self._packed.append(_by_name(self._waiting))
+        self._waiting = []
+        if sum(tensor.numel() for part in self._packed for tensor in part.values()) > MAX_PACKED_NUMBERS:
+            self._read()
+
+    def _read(self) -> None:
+        rows, self._packed, self._waiting = self._packed + self._waiting, [], []
+        if not rows:
+            return
+        values = {name: tensor.cpu().double() for name, tensor in _by_name(rows).items()}
+        first = self._clock.updates - len(values["loss"]) + 1
+        if bad := (~values["loss"].isfinite()).nonzero().flatten().tolist():
+            self._diverged.append(first + bad[0])
+        else:
+            self._summaries.update({name: tensor.numpy() for name, tensor in values.items()})
 
 
 def check_finite(weights: Iterable[Tensor], update: int) -> None:
@@ -70,6 +88,12 @@ def check_finite(weights: Iterable[Tensor], update: int) -> None:
             f"The weights are NaN or infinite after update {update}, so they are not saved. "
             "The last checkpoint is from before that. Try a lower lr, or max_grad_norm."
         )
+
+
+@torch.no_grad()
+def _by_name(rows: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: _joined([row[name] for row in rows if name in row]) for name in names}
 
 
 def _joined(tensors: list[Tensor]) -> Tensor:

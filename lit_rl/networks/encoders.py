@@ -49,9 +49,11 @@ def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs) -> tuple[nn.Module
     else:
         encoder = _users_encoder(recipe, spaces)
     was_training = encoder.training
+    # One that was passed as an object may be on any device.
+    device = next((tensor.device for tensor in (*encoder.parameters(), *encoder.buffers())), None)
     try:
         with torch.no_grad():
-            features = encoder.eval()(inputs.example())
+            features = encoder.eval()(inputs.example(device))
     except (RuntimeError, TypeError, KeyError, ValueError) as error:
         shapes = {name or "the observation": leaf.shape for name, leaf in inputs.by_name.items()}
         raise ConfigError(f"The encoder cannot take a batch of {shapes}: {error}") from error

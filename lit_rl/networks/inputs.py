@@ -11,6 +11,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from lit_rl.core.batches import Observation
+from lit_rl.core.devices import in_float32
 from lit_rl.core.distributed import average_
 from lit_rl.core.errors import check_count
 from lit_rl.core.modules import Module
@@ -151,14 +152,19 @@ class Inputs(Module):
             if isinstance(leaf, Normalized):
                 leaf.observe(obs[name] if self.nested else obs, counted)
 
-    def example(self) -> Observation:
+    def example(self, device: torch.device | None = None) -> Observation:
         """A converted batch of two rows."""
-        zeros = {name: torch.zeros(2, *leaf.shape) for name, leaf in self.by_name.items()}
+        zeros = {name: torch.zeros(2, *leaf.shape, device=device) for name, leaf in self.by_name.items()}
         return zeros if self.nested else zeros[""]
 
 
 def _mean_over_ranks(rows: Tensor, weights: Tensor | None) -> Tensor:
-    average_([mean := rows.mean(0) if weights is None else torch.tensordot(weights, rows, 1)])
+    if weights is None:
+        mean = rows.mean(0)
+    else:
+        with in_float32(rows.device):
+            mean = torch.tensordot(weights, rows, 1)
+    average_([mean])
     return mean
 
 

@@ -1,6 +1,5 @@
 """Memory between the encoder and the critic."""
 
-import contextlib
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from lit_rl.core.batches import Sequences
 from lit_rl.core.contracts import LAST_ACTION, LAST_REWARD, STARTED, PolicyState
+from lit_rl.core.devices import in_float32
 from lit_rl.core.errors import check_choice, check_count, check_number
 from lit_rl.core.modules import Module
 from lit_rl.core.needs import SequenceNeeds
@@ -122,7 +122,7 @@ class RecurrentCore(Module):
     def unroll(self, inputs: Tensor, state: Mapping[str, Tensor] | None) -> tuple[Tensor, dict[str, Tensor]]:
         """Features `[T, B, size]` for time-first `inputs`, by one fused kernel, and the last state."""
         start: Any = state and tuple(state[name].transpose(0, 1).contiguous() for name in self.names)
-        with _in_float32(inputs):
+        with in_float32(inputs.device):
             outputs, end = self.rnn(inputs, start[0] if start and len(start) == 1 else start)
         end = end if isinstance(end, tuple) else (end,)
         return inputs + outputs, {name: last.transpose(0, 1) for name, last in zip(self.names, end, strict=True)}
@@ -153,15 +153,9 @@ class RecurrentCore(Module):
         x, states = inputs, []
         for layer, weights in enumerate(self.rnn.all_weights):
             own: Any = [state[name][:, layer] for name in self.names]
-            with _in_float32(inputs):
+            with in_float32(inputs.device):
                 states.append(
                     torch.lstm_cell(x, own, *weights) if len(own) == 2 else (torch.gru_cell(x, *own, *weights),)
                 )
             x = states[-1][0]
         return inputs + x, {name: torch.stack(new, 1) for name, *new in zip(self.names, *states, strict=True)}
-
-
-def _in_float32(inputs: Tensor) -> contextlib.AbstractContextManager[Any]:
-    """Under mixed precision, rounding would build up over time."""
-    kind = inputs.device.type
-    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else contextlib.nullcontext()

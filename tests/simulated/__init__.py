@@ -12,7 +12,7 @@ arguments must pickle, except `monkeypatch`. `run(function, *arguments)` does th
 module, and returns its result. `on_two_ranks` does so in two processes that gloo joins.
 
 The device refuses tensors and generators of other devices, and a wait for the host within a recorded graph. It cannot
-show streams, races, missing kernels, cuDNN, Triton, NCCL, memory use or speed.
+show streams, races, missing kernels, cuDNN, Triton, NCCL, DDP's wrapper, memory use or speed.
 """
 
 from simulated.events import WAITS, CountUpdates, Events, counting

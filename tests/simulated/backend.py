@@ -13,8 +13,8 @@ from lightning.pytorch.trainer.connectors.accelerator_connector import _Accelera
 from torch.utils import backend_registration
 
 from lit_rl.core import devices
-from lit_rl.learning import compilation
-from simulated import generators, kernels, memory, runtime
+from lit_rl.learning import compilation, python_reads
+from simulated import collectives, generators, kernels, memory, runtime
 from simulated.rules import NAME, RULES, Rules, device
 
 NEEDED = {
@@ -34,7 +34,9 @@ def install():
     backend_registration._setup_privateuseone_for_python_backend(NAME, runtime)
     torch.autograd.set_multithreading_enabled(False)
     torch.Generator = generators.Generator
+    python_reads._LIBRARIES.add("simulated")  # the fast path must not take these kernels for the agent's code
     memory.install()
+    collectives.install()
     kernels.install(library := torch.library.Library("aten", "IMPL"))
     return library
 
@@ -43,24 +45,28 @@ def install():
 def in_force(kind):
     """Every Trainer goes to a device of this kind."""
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in vars(Rules(kind)).items():
+        for name, value in vars(Rules(kind, ranks=int(os.environ.get("WORLD_SIZE", 1)))).items():
             patch.setattr(RULES, name, value)
         if kind == "gpu":
             patch.setattr(torch.cuda, "mem_get_info", runtime.mem_get_info)
         else:
             install()
-            patch.setattr(devices, kind.upper(), NAME)
+            patch.setattr(devices, "CUDA", NAME if kind == "cuda" else "cuda")
             patch.setattr(compilation, "compile_graph", lambda graph, *_: torch.no_grad()(graph))
         patch.setattr(Connector, "__init__", _redirected(Connector.__init__))
         torch.manual_seed(0)
-        yield
+        try:
+            yield
+        finally:
+            torch.use_deterministic_algorithms(False)  # a Trainer sets it for the whole process
 
 
 def _redirected(connect):
     def connect_to_the_device(connector, **options):
-        ranks = int(os.environ.get("WORLD_SIZE", 1))
+        ranks = RULES.ranks
         if RULES.kind == "gpu":
-            return connect(connector, **{**options, "accelerator": "cuda", "devices": ranks})
+            strategy = "ddp" if ranks > 1 else "auto"
+            return connect(connector, **{**options, "accelerator": "cuda", "strategy": strategy, "devices": ranks})
         if options.get("precision") == "bf16-mixed":  # Lightning would cast for CUDA
             options.update(precision=None, plugins=[MixedPrecision("bf16-mixed", NAME)])
         strategy = DDPStrategy(process_group_backend="gloo") if ranks > 1 else SingleDeviceStrategy(device())

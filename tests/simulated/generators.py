@@ -4,7 +4,7 @@ import weakref
 
 import torch
 
-from simulated.rules import NAME
+from simulated.rules import NAME, RULES
 
 HostGenerator = torch.Generator
 _MARK = torch.full((8,), 7, dtype=torch.uint8)
@@ -13,6 +13,8 @@ _alive = weakref.WeakValueDictionary()  # by address, since a kernel gets a new 
 
 class DeviceGenerator(HostGenerator):
     device = property(lambda _: torch.device(NAME, 0))
+
+    is_capturing = False
 
     def __init__(self):
         _alive[self._cdata] = self
@@ -24,6 +26,13 @@ class DeviceGenerator(HostGenerator):
         if not state.is_cpu or len(state) != len(self.get_state()):
             raise RuntimeError("RNG state is wrong size, or is not a CPU tensor")
         return super().set_state(state[: -len(_MARK)].clone())
+
+    def clone_state(self):
+        return DeviceGenerator().set_state(self.get_state())
+
+    def graphsafe_set_state(self, other):
+        self.set_state(other.get_state())
+        self.is_capturing = other.is_capturing
 
 
 class _ByDevice(type(HostGenerator)):
@@ -47,6 +56,8 @@ def draw(op, args, kwargs):
         if given[0]._cdata not in _alive:
             raise RuntimeError(f"Expected a '{NAME}' device type for generator but found 'cpu'")
         return op(*args, **kwargs)
+    if DEFAULT.is_capturing and RULES.recording is None:
+        raise RuntimeError("Offset increment outside graph capture encountered unexpectedly.")
     host = torch.get_rng_state()
     torch.set_rng_state(HostGenerator.get_state(DEFAULT))
     try:

@@ -18,6 +18,7 @@ METADATA = {"as_strided", "view", "_reshape_alias", "unfold", "set_", "view_as_r
 WITHOUT_CPU_ENTRY = {"convolution", "convolution_backward"}
 NOT_ON_MPS = {"_fused_adagrad_"}
 
+_SEQUENCES = (list, tuple)
 _last_filled = None
 
 
@@ -40,13 +41,13 @@ def install(library):
 
 
 def tensors_in(value):
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return [tensor for part in value for tensor in tensors_in(part)]
     return [value] if isinstance(value, Tensor) else []
 
 
 def map_tensors(function, value):
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return type(value)([map_tensors(function, part) for part in value])
     return function(value) if isinstance(value, Tensor) else value
 

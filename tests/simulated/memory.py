@@ -7,12 +7,12 @@ from simulated.rules import NAME, RULES
 
 aten = torch.ops.aten
 CPU, CPU_KEY = torch.device("cpu"), torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-_set_storage = aten.set_.source_Storage_storage_offset.redispatch
+_set_storage, _empty = aten.set_.source_Storage_storage_offset.redispatch, torch.empty
 
 
 def on_host(tensor):
     """The same memory, as a CPU tensor."""
-    return tensor if tensor.is_cpu else _point(torch.empty(0, dtype=tensor.dtype), tensor)
+    return tensor if tensor.is_cpu else _point(_empty(0, dtype=tensor.dtype), tensor)
 
 
 def on_device(tensor):
@@ -25,11 +25,17 @@ def on_device(tensor):
 def _point(tensor, target):
     """Make `tensor` a view of `target`, whatever their devices."""
     source = target.untyped_storage()
-    where = CPU if tensor.is_cpu else torch.device(NAME, 0)
-    storage = torch._C._construct_storage_from_data_pointer(source.data_ptr(), where, source.nbytes())
-    storage.owner = source
+    if not hasattr(source, "on_host"):
+        source = _borrowed(owner := source, torch.device(NAME, 0))
+        source.on_host = _borrowed(owner, CPU)  # which no kernel can move by resizing it
+        source.on_host.owner = owner
+    storage = source.on_host if tensor.is_cpu else source
     _set_storage(CPU_KEY, tensor, storage, target.storage_offset(), target.shape, target.stride())
     return tensor
+
+
+def _borrowed(storage, device):
+    return torch._C._construct_storage_from_data_pointer(storage.data_ptr(), device, storage.nbytes())
 
 
 def follow(tensor, host):

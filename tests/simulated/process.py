@@ -55,6 +55,8 @@ def run(function, *args, kind="cuda", **kwargs):
 
 def on_two_ranks(function, *args, kind="cuda", **kwargs):
     """Both ranks' results. Every Trainer uses DDP."""
+    if kind == "gpu" and torch.cuda.device_count() < 2:
+        pytest.skip("needs two CUDA devices")
     cluster = {"MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", "NODE_RANK": "0"}
     with contextlib.closing(_Server()) as first, contextlib.closing(_Server()) as second:
         for rank, server in enumerate((first, second)):

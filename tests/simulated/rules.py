@@ -11,6 +11,7 @@ NAME = "sim"
 class Rules:
     kind: str | None = None  # "cuda" or "mps" if simulated, "gpu" for a real CUDA device
     free_memory: int = 2**32
+    ranks: int = 1
     recording: list | None = None  # the kernels of the graph that is being recorded
 
 

@@ -29,6 +29,7 @@ class CUDAGraph:
 
 
 _streams = types.SimpleNamespace(current=Stream())
+default_generators = (DEFAULT,)
 _utils = types.SimpleNamespace(_get_device_index=lambda *_, **__: 0)
 
 
@@ -51,14 +52,15 @@ def stream(new):
 
 @contextlib.contextmanager
 def graph(recorded):
-    """As in torch, a capture that fails leaves its own stream as the current one."""
+    """As in torch, a capture that fails leaves its own stream as the current one, and the generator unusable."""
     before, _streams.current = _streams.current, Stream()
     recorded.kernels = RULES.recording = []
+    DEFAULT.is_capturing = True
     try:
         yield
     finally:
         RULES.recording = None
-    _streams.current = before
+    _streams.current, DEFAULT.is_capturing = before, False
 
 
 def device(index):

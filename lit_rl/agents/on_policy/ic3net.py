@@ -120,22 +120,24 @@ class IC3Net(OnPolicyAgent):
         return Loss(total, stats={**stats, "policy_loss": policy_loss.detach(), "value_loss": value_loss.detach()})
 
     def unroll(self, batch: Rollout) -> tuple[dict[str, Any], Tensor]:
-        """The fields and hidden features `[R, ...]` of every player in every step that took place.
+        """The fields and hidden features `[R, ...]` of every player in every step, time first.
 
-        Episodes are sorted longest first, so those still running at a step are the first ones of the step before.
+        The CPU leaves out what follows an episode's end. An accelerator gives it a weight of 0, because the host
+        would have to wait to learn where episodes end.
         """
-        team, running = self.spaces.team_size, batch.running[..., 0]
-        order = running.sum(1).argsort(descending=True, stable=True)
-        times, ranks = running[order].T.nonzero().unbind(1)
-        episodes, counts = order[ranks], times.bincount().tolist()
-        rows = map_fields(lambda tensor: tensor[episodes, times].flatten(0, 1), fields_of(batch))
+        team, running, packs = self.spaces.team_size, batch.running[..., 0], batch.running.is_cpu
+        episodes, times, counts = _steps_taken(running) if packs else _all_steps(running)
+        sources = times if packs else times * running[episodes, times]  # padding need not be a valid observation
+        rows = map_fields(lambda tensor: tensor[episodes, sources].flatten(0, 1), fields_of(batch))
+        if not packs:
+            rows["weight"] = (batch.weight * batch.running)[episodes, times].flatten()
         # What a player brings from the step before, unless it is new.
         stays = (batch.weight * ~batch.ended)[episodes, times - 1] * (times > 0).unsqueeze(1)
         hearing: Sequence[Tensor | None] = [None] * len(counts)
         if self.rows_interact:
             talking = stays * batch.choice[episodes, times - 1, :, -1]
             hearing = self._hearing(talking, rows["weight"].view(-1, team)).split(counts)
-        sizes, turnover = [count * team for count in counts], not stays[counts[0] :].all()
+        sizes, turnover = [count * team for count in counts], not packs or not stays[counts[0] :].all()
         inputs = self.embed(self.features(rows["obs"]))
         memory = tuple(inputs.new_zeros(sizes[0], self.hidden_size).float() for _ in self.core.state_names)
         hidden = []
@@ -149,3 +151,18 @@ class IC3Net(OnPolicyAgent):
 
     def _hearing(self, talking: Tensor, alive: Tensor) -> Tensor:
         return maths.hearing_weights(talking if self.gated else alive, alive, self.average_messages)
+
+
+def _steps_taken(running: Tensor) -> tuple[Tensor, Tensor, list[int]]:
+    """The episode and time of each step, and the number of steps at each time.
+
+    Episodes are sorted longest first, so those still running at a time are the first ones of the time before.
+    """
+    order = running.sum(1).argsort(descending=True, stable=True)
+    times, ranks = running[order].T.nonzero().unbind(1)
+    return order[ranks], times, times.bincount().tolist()
+
+
+def _all_steps(running: Tensor) -> tuple[Tensor, Tensor, list[int]]:
+    (episodes, length), steps = running.shape, torch.arange(running.numel(), device=running.device)
+    return steps % episodes, steps // episodes, [episodes] * length
