@@ -78,6 +78,8 @@ TABLES = {
         "cartpole/ppo": returns(3, 475, 500),
         "pendulum/ppo": returns(3, -200, 500),
         "taxi/ppo": returns(3, 7, 500),
+        "cartpole/pqn": returns(3),
+        "minatar-breakout/pqn": returns(3),
         "predator-prey-easy/ic3net": team(3, "steps", "length_mean", 9.5),
         "predator-prey-easy/iric": team(1, "steps", "length_mean"),
         "predator-prey-medium/ic3net": team(1, "steps", "length_mean", 16),

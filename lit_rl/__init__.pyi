@@ -23,6 +23,7 @@ from .agents.on_policy.base import OnPolicyAgent as OnPolicyAgent
 from .agents.on_policy.ic3net import IC3Net as IC3Net
 from .agents.on_policy.ppo import PPO as PPO
 from .agents.q.agent import QAgent as QAgent
+from .agents.q.pqn import PQN as PQN
 from .agents.q.presets import BCQ as BCQ
 from .agents.q.presets import C51 as C51
 from .agents.q.presets import CQL as CQL

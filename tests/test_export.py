@@ -39,6 +39,7 @@ CASES = {
     "recurrent CQN": ("CQN", {"recurrence": {**MEMORY, "cell": "gru"}}, VECTOR, BOX),
     "discrete SAC": ("SAC", {}, NESTED, CHOICES),
     "masked PPO": ("PPO", {}, VECTOR, CHOICES),
+    "PQN": ("PQN", {"recurrence": MEMORY}, NESTED, CHOICES),
     "IRIC": ("IC3Net", {"communication": "none"}, VECTOR, BOX),
     "CommNet": ("IC3Net", {"communication": "always", "recurrent": False}, VECTOR, CHOICE),
 }

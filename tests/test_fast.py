@@ -110,7 +110,9 @@ def test_it_learns_cartpole():
 
 
 @pytest.mark.filterwarnings("ignore:.*outside the support")
-@pytest.mark.parametrize("name", agent_names(["PPO"], ["PPO", "PPO-team", "CQL", "BCQ", "demonstrations"]))
+@pytest.mark.parametrize(
+    "name", agent_names(["PPO"], ["PPO", "PPO-team", "PQN", "PQN-team", "CQL", "BCQ", "demonstrations"])
+)
 def test_it_matches_the_default_path_on_rollouts_teams_and_data_sets(name):
     write_cartpole_data()
     steady = ["--model.optimizer={class_path: Adam, init_args: {eps: 0.001}}", "--trainer.max_steps=15"]

@@ -22,6 +22,7 @@ class Algorithm(L.LightningModule):
     augmentation: RandomShift | None = None
     return_stats = ("q", "target")  # these of a loss's statistics are logged in reward units, with their range
     rows_interact = False  # whether an action depends on the other rows of its team
+    normalizes_convolutions = False  # whether a built-in encoder has a LayerNorm before each ReLU
     usual_data = "ReplayDataModule"  # the DataModule that `lit-rl fit` trains it with
 
     if TYPE_CHECKING:

@@ -182,7 +182,9 @@ class Agent(Algorithm):
         if self._actor is not None and self.spaces.matches(spaces):
             return
         self.spaces, self.inputs = spaces, Inputs(spaces.observations, normalize=self._normalizes)
-        self.encoder, features = make_encoder(self._encoder_source, spaces, self.inputs)
+        self.encoder, features = make_encoder(
+            self._encoder_source, spaces, self.inputs, normalize=self.normalizes_convolutions
+        )
         self.make_networks(features)
         self._add_targets()
         self.hparams.update(to_plain(self.arguments))

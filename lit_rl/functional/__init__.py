@@ -27,6 +27,7 @@ from lit_rl.functional.policy_gradients import (
     discounted_returns,
     generalized_advantages,
     hearing_weights,
+    lambda_returns,
 )
 from lit_rl.functional.targets import bellman_target, munchausen_bonus, rescale, soft_mixture, unrescale, weighted_mean
 
@@ -44,6 +45,7 @@ __all__ = [
     "fraction_loss",
     "generalized_advantages",
     "hearing_weights",
+    "lambda_returns",
     "margin_loss",
     "mask_values",
     "masked_argmax",

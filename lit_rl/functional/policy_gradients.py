@@ -26,6 +26,29 @@ def generalized_advantages(
     return discounted_returns(errors, gamma * gae_lambda * ~(ended | terminated))
 
 
+def lambda_returns(
+    rewards: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    ended: Tensor,
+    gamma: float,
+    q_lambda: float,
+    real: Tensor | None = None,
+) -> Tensor:
+    """`G[t] = r[t] + γ · (λ · G[t + 1] + (1 − λ) · next_values[t])` (Peng and Williams, 1996).
+
+    The last step, and one that `ended` its episode, bootstrap from `next_values` alone, unless they `terminated`.
+    A step that is not `real` gets 0, and is no part of any other return. `next_values [B, T, ...]` may have more
+    axes than the other tensors, and the result has its shape.
+    """
+    real = torch.ones_like(ended) if real is None else real
+    continues = ~(ended | terminated) & real & torch.cat([real[:, 1:], torch.zeros_like(real[:, :1])], 1)
+    shape = (*rewards.shape, *[1] * (next_values.ndim - rewards.ndim))
+    traced = q_lambda * continues.view(shape)
+    own = rewards.view(shape) + gamma * (1 - traced) * next_values.masked_fill(terminated.view(shape), 0)
+    return discounted_returns(torch.where(real.view(shape), own, 0), gamma * traced)
+
+
 def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
     """PPO's loss for each entry (Schulman et al., 2017)."""
     ratio = log_ratio.exp()

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
+from lit_rl.core.modules import Module
+
 
 def nature(channels: int) -> nn.Sequential:
     """DQN's network (Mnih et al., 2015), for images of at least 36 pixels."""
@@ -43,6 +45,29 @@ def impala(channels: int) -> nn.Sequential:
             layers.append(Residual(nn.ReLU(), first, nn.ReLU(), second))
         channels = width
     return layers.append(nn.ReLU())
+
+
+class ChannelNorm(Module):
+    """Layer normalisation over the channels of each pixel."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        normalized: Tensor = self.norm(x.permute(0, 2, 3, 1))
+        return normalized.permute(0, 3, 1, 2)
+
+
+def normalize_before_relus(layers: nn.Sequential, channels: int) -> None:
+    """Put a `ChannelNorm` before each ReLU of `layers`, whose input has `channels` (Gallici et al., 2025)."""
+    for index, layer in enumerate(list(layers)):
+        if isinstance(layer, nn.Conv2d):
+            channels = layer.out_channels
+        elif isinstance(layer, Residual):
+            normalize_before_relus(layer, channels)
+        elif isinstance(layer, nn.ReLU):
+            layers[index] = nn.Sequential(ChannelNorm(channels), layer)
 
 
 CONVOLUTIONS: dict[str, Callable[[int], nn.Sequential]] = {

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.core.modules import Module
 from lit_rl.core.recipes import UNSAVED, to_factory
-from lit_rl.networks.convolutions import CONVOLUTIONS
+from lit_rl.networks.convolutions import CONVOLUTIONS, normalize_before_relus
 from lit_rl.networks.inputs import Image, Inputs
 from lit_rl.spaces import Spaces
 
@@ -22,11 +22,13 @@ DRQ_FEATURES = 64
 class LeafEncoder(Module):
     """Gives each image its own convolutions, and joins their features with all other leaves."""
 
-    def __init__(self, inputs: Inputs, kind: str) -> None:
+    def __init__(self, inputs: Inputs, kind: str, *, normalize: bool = False) -> None:
         super().__init__()
         self.nested = inputs.nested
         self.by_name = {
-            name: _convolutions(kind, leaf.shape) if isinstance(leaf, Image) and kind != "flatten" else None
+            name: _convolutions(kind, leaf.shape, normalize=normalize)
+            if isinstance(leaf, Image) and kind != "flatten"
+            else None
             for name, leaf in inputs.by_name.items()
         }
         self.images = nn.ModuleList(module for module in self.by_name.values() if module is not None)
@@ -37,15 +39,15 @@ class LeafEncoder(Module):
         return torch.cat([_encode(module, obs[name]) for name, module in self.by_name.items()], dim=1)
 
 
-def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs) -> tuple[nn.Module, int]:
-    """The encoder, and the number of features that it gives."""
+def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs, *, normalize: bool = False) -> tuple[nn.Module, int]:
+    """The encoder, and the number of features that it gives. `normalize` applies to built-in convolutions."""
     if isinstance(recipe, str) and "." not in recipe:
         if recipe not in BUILT_IN:
             hint = did_you_mean(recipe, BUILT_IN)
             raise ConfigError(f"encoder must be one of {', '.join(BUILT_IN)}, or a class path.{hint}")
         if recipe in CONVOLUTIONS and not inputs.has_images:
             raise ConfigError(f"encoder={recipe} needs images, but observations are {spaces.observation_space}.")
-        encoder: nn.Module = LeafEncoder(inputs, recipe)
+        encoder: nn.Module = LeafEncoder(inputs, recipe, normalize=normalize)
     else:
         encoder = _users_encoder(recipe, spaces)
     was_training = encoder.training
@@ -88,10 +90,12 @@ def _users_encoder(recipe: Any, spaces: Spaces) -> nn.Module:
         raise ConfigError(f"encoder: {error}") from error
 
 
-def _convolutions(kind: str, shape: tuple[int, int, int]) -> nn.Sequential:
+def _convolutions(kind: str, shape: tuple[int, int, int], *, normalize: bool) -> nn.Sequential:
     if kind == "auto":
         kind = "nature" if min(shape[1:]) >= 36 else "grid"
     layers = CONVOLUTIONS[kind](shape[0]).append(nn.Flatten())
+    if normalize:
+        normalize_before_relus(layers, shape[0])
     try:
         with torch.no_grad():
             width = layers(torch.zeros(1, *shape)).shape[1]

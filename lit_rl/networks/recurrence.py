@@ -17,7 +17,7 @@ from lit_rl.core.modules import Module
 from lit_rl.core.needs import SequenceNeeds
 from lit_rl.core.recipes import Part
 from lit_rl.functional import rescale
-from lit_rl.networks.layers import ACTIVATIONS
+from lit_rl.networks.layers import Layers
 from lit_rl.spaces import ActionLayout
 
 CELLS = {"lstm": ("hidden", "cell"), "gru": ("hidden",)}  # each with the entries of its state
@@ -25,7 +25,9 @@ CELLS = {"lstm": ("hidden", "cell"), "gru": ("hidden",)}  # each with the entrie
 
 @dataclass(frozen=True)
 class Recurrence(Part):
-    """Gives a Q agent a memory, which it learns from replayed sequences (Kapturowski et al., 2019).
+    """Gives a Q agent a memory, which it learns from sequences (Kapturowski et al., 2019).
+
+    `stride`, `burn_in` and `max_error_share` apply only to a replay.
 
     Args:
         cell: `lstm` or `gru`.
@@ -33,7 +35,8 @@ class Recurrence(Part):
         layers: Recurrent layers.
         last_action: Feed the previous action in too.
         last_reward: Feed the previous reward in too. `predict` then needs it as `reward`.
-        sequence_length: Environment steps that are learned from in a sequence. None means whole episodes.
+        sequence_length: Environment steps that are learned from in a sequence. None means whole episodes, or
+            whole rollouts.
         stride: Environment steps between the starts of sequences; by default half their length.
         burn_in: Environment steps before a sequence that only bring the memory up to date, without gradient.
         stored_state: Start from the memory that the policy had at the time, not from zeros.
@@ -64,6 +67,10 @@ class Recurrence(Part):
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return dict.fromkeys(CELLS[self.cell], (int(self.layers), int(self.hidden_size)))
 
+    def state_names(self) -> tuple[str, ...]:
+        """All entries of the policy's state that the memory reads."""
+        return CELLS[self.cell] + (LAST_ACTION, STARTED) * self.last_action + (LAST_REWARD,) * self.last_reward
+
     def needs(self) -> SequenceNeeds:
         if self.sequence_length is None:
             return SequenceNeeds(None)
@@ -79,7 +86,14 @@ class RecurrentCore(Module):
     radius: Tensor
 
     def __init__(
-        self, options: Recurrence, features: int, actions: ActionLayout, activation: str, reward_scale: float
+        self,
+        options: Recurrence,
+        features: int,
+        actions: ActionLayout,
+        activation: str,
+        reward_scale: float,
+        *,
+        normalize: bool = False,
     ) -> None:
         super().__init__()
         self.options, self.actions, self.reward_scale = options, actions, reward_scale
@@ -92,7 +106,7 @@ class RecurrentCore(Module):
         self.size, self.names = int(options.hidden_size), CELLS[options.cell]
         self._action_width = actions.mask_size if actions.discrete else actions.dims
         inputs = features + options.last_action * self._action_width + options.last_reward
-        self.embed = nn.Sequential(nn.Linear(inputs, self.size), ACTIVATIONS[activation]())
+        self.embed, _ = Layers((self.size,), normalize, activation).trunk(inputs)
         kind = nn.LSTM if options.cell == "lstm" else nn.GRU
         self.rnn = kind(self.size, self.size, int(options.layers))
 
@@ -148,8 +162,20 @@ class RecurrentCore(Module):
                 state = {name: torch.where(used, warm[name], state[name] if state else 0.0) for name in warm}
         return self.unroll(inputs[burn_in:], state)[0].flatten(0, 1)
 
+    def unroll_episodes(self, features: Tensor, state: dict[str, Tensor], ended: Tensor) -> Tensor:
+        """The memory's features `[B, T, size]` for the encoder's `[B, T, F]`. It is cleared after a step that `ended`.
+
+        `state` has the memory `[B, layers, size]` before the first step, and its other entries for every step.
+        """
+        memory, outputs = {name: state[name] for name in self.names}, []
+        for inputs, over in zip(self.inputs(features, state).unbind(1), ended.unbind(1), strict=True):
+            output, memory = self.step(inputs, memory)
+            memory = {name: tensor.masked_fill(over.view(-1, 1, 1), 0) for name, tensor in memory.items()}
+            outputs.append(output)
+        return torch.stack(outputs, 1)
+
     def step(self, inputs: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
-        """The same for one step `[B, size]`, where setting the fused kernel up would cost more than it saves."""
+        """`unroll` for one step `[B, size]`, where setting the fused kernel up would cost more than it saves."""
         x, states = inputs, []
         for layer, weights in enumerate(self.rnn.all_weights):
             own: Any = [state[name][:, layer] for name in self.names]

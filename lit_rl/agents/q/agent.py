@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from lit_rl import functional as maths
 from lit_rl.acting.actor import Behaviour, TensorState
 from lit_rl.acting.codecs import ActionCodec, CoarseToFine, make_codec
 from lit_rl.acting.exploration import EpsilonGreedy, Exploration
@@ -18,13 +16,14 @@ from lit_rl.agents.bellman import SupportWatch
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.agents.q.checks import check_combination
 from lit_rl.agents.q.encoding import EncodedSteps, Encoders, encode_sequences, encode_transitions
+from lit_rl.agents.q.function import Inspected, QFunction, after_action, make_critic
 from lit_rl.agents.q.loss import QLoss
 from lit_rl.agents.q.mixers import Mixer, SumMixer
 from lit_rl.agents.q.targets import DoubleTarget, Munchausen, MunchausenTarget, PlainTarget, TargetRule
 from lit_rl.agents.q.terms import BatchConstraint, BehaviourModel, Conservative, Imitation
 from lit_rl.agents.q.values import Critic, Values
 from lit_rl.core.batches import Observation, Sequences, Transition
-from lit_rl.core.contracts import LAST_ACTION, STARTED, Loss, PolicyState
+from lit_rl.core.contracts import Loss, PolicyState
 from lit_rl.core.errors import ConfigError, check_number, check_sizes
 from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import optional_part, to_part
@@ -33,7 +32,6 @@ from lit_rl.networks.critics import FlatCritic, ZoomCritic
 from lit_rl.networks.ensembles import SINGLE, Ensemble
 from lit_rl.networks.heads import MeanHead, ReturnHead, ValueScale
 from lit_rl.networks.layers import Layers
-from lit_rl.networks.readouts import Outputs, Prediction
 from lit_rl.networks.recurrence import Recurrence, RecurrentCore
 
 
@@ -127,15 +125,10 @@ class QAgent(OffPolicyAgent):
                 self.recurrence, features, self.spaces.actions, self.activation, self.reward_scale
             )
             self.followed, features = ("critic", "core"), self.core.size
-
-        def make_readout(width: int) -> nn.Module:
-            return self.head.readout(Outputs(self.layers, width, codec.dims, codec.bins, self.dueling), self.scale)
-
-        if codec.levels is None:
-            self.critic = FlatCritic(features, self.layers, make_readout)
-        else:
-            shape, length = (codec.levels, codec.dims, codec.bins), self.data_needs().action_sequence
-            self.critic = ZoomCritic(features, self.layers, make_readout, shape, length)
+        length = self.data_needs().action_sequence
+        self.critic = make_critic(
+            features, self.layers, codec, self.head, self.scale, dueling=self.dueling, plan_length=length
+        )
         if self.constraint is not None:
             plain = dataclasses.replace(self.layers, members=1, noisy=False)
             self.behaviour = CategoricalActor(features, plain, codec.dims, codec.bins)
@@ -161,20 +154,18 @@ class QAgent(OffPolicyAgent):
 
     def initial_state(self, batch_size: int) -> PolicyState:
         plans = {} if self.action_sequence is None else self.action_sequence.initial_state(batch_size, self.codec.dims)
-        return {**plans, **({} if self.recurrence is None else self.core.initial_state(batch_size))}
+        return {**plans, **self.q_function.initial_state(batch_size)}
 
     def advance(
         self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool
     ) -> tuple[Tensor, TensorState]:
         with self.layers.noise(on=exploring):
-            path, _, state = self._search(obs, mask, state, exploring=exploring)
+            path, _, state = self.q_function.search(obs, mask, state, exploring=exploring)
         actions = self.codec.decode(path)
         if self.action_sequence is not None:
             actions, plans = self.action_sequence.follow(actions, state)
             state = {**state, **plans}
-        if LAST_ACTION in state:
-            state = {**state, LAST_ACTION: actions.clone(), STARTED: torch.ones_like(state[STARTED])}
-        return actions, state
+        return actions, after_action(state, actions)
 
     def q_values(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
         """Expected returns in the environment's reward units, with −inf for illegal actions.
@@ -183,7 +174,7 @@ class QAgent(OffPolicyAgent):
         along the greedy path, or `[L, S, D, K]` for sequences. A batch of observations adds a leading axis.
         For a recurrent agent, `state` is what `predict` returned a step before; None starts an episode.
         """
-        return self._inspect(obs, action_masks, state)[0]
+        return self._inspect(obs, action_masks, state).values
 
     def return_distribution(
         self, obs: Any, action_masks: Any = None, state: PolicyState | None = None
@@ -204,6 +195,8 @@ class QAgent(OffPolicyAgent):
         self.values = values = Values(
             self.head, self.ensemble, self.scale, self.cvar, behaviour.allowed if behaviour else None
         )
+        core = None if self.recurrence is None else self.core
+        self.q_function = QFunction(self.features, core, self.critic, self.codec, values)
         mixer, target_critic = (
             SumMixer(self.spaces.team_size) if self.vdn else Mixer(),
             cast(Critic, self.target_critic),
@@ -224,26 +217,6 @@ class QAgent(OffPolicyAgent):
         snaps = not self.spaces.actions.discrete and self.action_sequence is None
         return Behaviour(self.codec, self.exploration, snaps=snaps, has_memory=self.recurrence is not None)
 
-    def _search(
-        self, obs: Observation, mask: Tensor | None, state: TensorState, *, exploring: bool
-    ) -> tuple[Tensor, Prediction, TensorState]:
-        features, legal = self.features(obs), self.codec.legal(mask)
-        if self.recurrence is not None:
-            features, memory = self.core.step(self.core.inputs(features, state), state)
-            state = {**state, **memory}
-        choose = self.values.chooser(features, legal, self.codec.tie_tolerance if exploring else 0.0)
-        return (*self.critic.search(features, legal, choose), state)
-
-    def _inspect(self, raw_obs: Any, action_masks: Any, state: PolicyState | None) -> list[np.ndarray]:
+    def _inspect(self, obs: object, action_masks: object, state: PolicyState | None) -> Inspected:
         actor = self.acting
-        query = read_query(self.spaces, raw_obs, action_masks)
-        obs, mask, memory = actor.tensors(query.observed, state or self.initial_state(query.observed.rows))
-        with torch.inference_mode(), actor.evaluation_mode:
-            prediction = self._search(obs, mask, memory, exploring=False)[1]
-            atoms, weights = self.ensemble.reduce(self.values.returns(prediction), "mean").in_full()
-            atoms = atoms / self.reward_scale
-            values = maths.mask_values((atoms * weights).sum(-1), self.codec.legal(mask))
-        arrays = [tensor.cpu().numpy().copy() for tensor in (values, atoms, weights)]
-        if self.spaces.action_space.shape == () and self.codec.levels is None:
-            arrays = [array[:, 0] for array in arrays]
-        return arrays if query.batched else [array[0] for array in arrays]
+        return self.q_function.inspect(actor, read_query(self.spaces, obs, action_masks), state)

@@ -4,6 +4,7 @@ from lit_rl.agents.q.terms import Imitation
 from lit_rl.core.errors import ConfigError
 from lit_rl.networks.ensembles import Ensemble
 from lit_rl.networks.heads import CategoricalHead, MeanHead, QuantileHead, ReturnHead
+from lit_rl.networks.recurrence import Recurrence
 
 
 def check_combination(
@@ -43,3 +44,10 @@ def check_combination(
     for reason, applies in refusals.items():
         if applies:
             raise ConfigError(reason)
+
+
+def check_memory_on_rollouts(recurrence: Recurrence) -> None:
+    """Options that only a replay can honour pass at their defaults, and at 0."""
+    for name in ("stride", "burn_in", "max_error_share"):
+        if getattr(recurrence, name) not in (0, getattr(Recurrence, name)):
+            raise ConfigError(f"recurrence.{name} is for replayed sequences, and this agent has no replay. Drop it.")

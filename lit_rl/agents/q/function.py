@@ -1,0 +1,99 @@
+"""A Q function from features to actions: what Q agents share, whether they learn from a replay or from rollouts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_rl import functional as maths
+from lit_rl.acting.actor import Actor, TensorState
+from lit_rl.acting.codecs import Codec
+from lit_rl.acting.queries import Query
+from lit_rl.agents.q.values import Critic, Values
+from lit_rl.core.batches import Observation
+from lit_rl.core.contracts import LAST_ACTION, STARTED, PolicyState
+from lit_rl.networks.critics import FlatCritic, ZoomCritic
+from lit_rl.networks.heads import ReturnHead, ValueScale
+from lit_rl.networks.layers import Layers
+from lit_rl.networks.readouts import Outputs, Prediction
+from lit_rl.networks.recurrence import RecurrentCore
+
+
+class Searched(NamedTuple):
+    path: Tensor  # [B, ..., D], the best bins
+    prediction: Prediction  # for all bins along that path
+    state: TensorState  # with the memory after this step
+
+
+class Inspected(NamedTuple):
+    """In the environment's reward units."""
+
+    values: np.ndarray
+    atoms: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class QFunction:
+    """It is no module: the agent owns the networks, under the names that checkpoints know."""
+
+    features: Callable[[Observation], Tensor]
+    core: RecurrentCore | None
+    critic: Critic
+    codec: Codec
+    values: Values
+
+    def initial_state(self, batch_size: int) -> PolicyState:
+        return {} if self.core is None else self.core.initial_state(batch_size)
+
+    def remember(self, obs: Observation, state: TensorState) -> tuple[Tensor, TensorState]:
+        """What the critic takes, `[B, F]`, and the state with the memory after this step."""
+        if self.core is None:
+            return self.features(obs), state
+        features, memory = self.core.step(self.core.inputs(self.features(obs), state), state)
+        return features, {**state, **memory}
+
+    def search(self, obs: Observation, mask: Tensor | None, state: TensorState, *, exploring: bool = False) -> Searched:
+        (features, state), legal = self.remember(obs, state), self.codec.legal(mask)
+        choose = self.values.chooser(features, legal, self.codec.tie_tolerance if exploring else 0.0)
+        return Searched(*self.critic.search(features, legal, choose), state)
+
+    def inspect(self, actor: Actor, query: Query, state: PolicyState | None) -> Inspected:
+        obs, mask, memory = actor.tensors(query.observed, state or self.initial_state(query.observed.rows))
+        with torch.inference_mode(), actor.evaluation_mode:
+            returns = self.values.returns(self.search(obs, mask, memory).prediction)
+            atoms, weights = self.values.ensemble.reduce(returns, "mean").in_full()
+            atoms = atoms / self.values.scale.reward_scale
+            values = maths.mask_values((atoms * weights).sum(-1), self.codec.legal(mask))
+        arrays = [tensor.cpu().numpy().copy() for tensor in (values, atoms, weights)]
+        if actor.spaces.action_space.shape == () and self.codec.levels is None:
+            arrays = [array[:, 0] for array in arrays]
+        return Inspected._make(arrays if query.batched else [array[0] for array in arrays])
+
+
+def make_critic(
+    features: int,
+    layers: Layers,
+    codec: Codec,
+    head: ReturnHead,
+    scale: ValueScale,
+    *,
+    dueling: bool,
+    plan_length: int | None = None,
+) -> FlatCritic | ZoomCritic:
+    def make_readout(width: int) -> nn.Module:
+        return head.readout(Outputs(layers, width, codec.dims, codec.bins, dueling), scale)
+
+    if codec.levels is None:
+        return FlatCritic(features, layers, make_readout)
+    return ZoomCritic(features, layers, make_readout, (codec.levels, codec.dims, codec.bins), plan_length)
+
+
+def after_action(state: TensorState, actions: Tensor) -> TensorState:
+    """The state once `actions [B, D]` are taken, for a memory that is told its last action."""
+    if LAST_ACTION not in state:
+        return state
+    return {**state, LAST_ACTION: actions.clone(), STARTED: torch.ones_like(state[STARTED])}
