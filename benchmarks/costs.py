@@ -70,7 +70,7 @@ def filled(spaces, capacity, frame_stack=1):
         column.fill(1)
     storage.successor[:-1], storage.successor[-1] = np.arange(1, capacity), capacity - 1
     storage.columns["terminated"].fill(False)
-    storage.columns["back"][0], storage.written = 0, capacity
+    storage.columns["back"][0], storage.written, storage.offered = 0, capacity, capacity
     return storage
 
 
@@ -101,7 +101,7 @@ def collection():
 def scaling():
     def cycle(sampler, capacity):
         storage = filled(CARTPOLE, capacity)
-        row_sampler, windows = sampler.bind(storage), Windows(storage, DataNeeds(0.99, 3), torch.device("cpu"))
+        row_sampler, windows = sampler.bind(storage), Windows(storage, DataNeeds(0.99, 3))
         rows, errors = {name: column[1:9].copy() for name, column in storage.columns.items()}, torch.rand(64)
 
         def step():

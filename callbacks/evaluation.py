@@ -17,6 +17,7 @@ from lit_rl.core.errors import ConfigError, LitRLError, check_count, check_numbe
 from lit_rl.core.lightning_internals import callbacks_of, run_validation
 from lit_rl.core.recipes import Recipe
 from lit_rl.data.base import EnvSource, OpponentOption, run_data
+from lit_rl.data.online import OnlineData
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory, varied
 from lit_rl.envs.games.opponents import SELF_PLAY, make_opponent
@@ -45,6 +46,7 @@ class Evaluation(L.Callback):
         env: EnvSource | None = None,
         env_kwargs: dict[str, Any] | None = None,
         wrappers: list[Recipe] | None = None,
+        share_env: bool = False,
     ) -> None:
         """Episodes are split over the ranks.
 
@@ -61,6 +63,8 @@ class Evaluation(L.Callback):
             env: An environment in place of the DataModule's.
             env_kwargs: These add to the DataModule's, or replace them if `env` is given too.
             wrappers: In place of the DataModule's. An empty list means none.
+            share_env: Play in the training environments, for a simulator that allows one instance only. Their
+                running episodes are then cut short. An `env` that is an instance is always shared.
         """
         self.episodes = check_count("evaluation.episodes", episodes, minimum=0)
         self.num_envs = check_count("evaluation.num_envs", num_envs)
@@ -75,6 +79,9 @@ class Evaluation(L.Callback):
         if SELF_PLAY in self.opponents:
             raise ConfigError("evaluation.opponents must be fixed ones; to play a past self, give its checkpoint.")
         self.env, self.env_kwargs, self.wrappers = env, env_kwargs, wrappers
+        if share_env and (self._has_own_env or self.opponents):
+            raise ConfigError("share_env plays in the training environments, so it takes no env or opponents.")
+        self.share_env = share_env
         self._envs: dict[str, Envs] = {}
         self._metrics: dict[str, float] = {}
         self._evaluations, self._warned = 0, False
@@ -88,10 +95,16 @@ class Evaluation(L.Callback):
             if stage != "fit" or self.stop_at_return is not None or self.video_every_epochs or self._has_own_env:
                 raise ConfigError("Scores and videos need an environment. Set data.env or evaluation.env.")
             self._count = 0
+        is_only_instance = self._make_env is not None and self._make_env.is_instance
+        self._shares = stage == "fit" and (self.share_env or (is_only_instance and self.env is None))
+        if self._shares and self._count and (self._has_own_env or not isinstance(self._data, OnlineData)):
+            raise ConfigError("Only a training environment can be shared, and only as it is.")
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         if not self._count or self._make_env is None:
             return
+        if self._shares and isinstance(self._data, OnlineData) and self._data.envs.seats > 1:
+            raise ConfigError("share_env does not apply to a game against opponents.")
         with keeping_global_generators(pl_module.device):
             if self.opponents or self._has_own_env:  # so that a wrong one is refused before training
                 self._open(trainer, self._make_env, self._numbered(trainer))
@@ -115,7 +128,11 @@ class Evaluation(L.Callback):
         # Lightning turns gradients off, which an environment may need.
         with keeping_global_generators(pl_module.device), torch.inference_mode(False):
             numbered = self._numbered(trainer)
-            scores = self._evaluate(trainer, self._make_env, numbered)
+            if self._shares and isinstance(self._data, OnlineData):
+                with self._data.lending_envs() as envs:
+                    scores = self._evaluate(trainer, {"": envs}, numbered)
+            else:
+                scores = self._evaluate(trainer, self._open(trainer, self._make_env, numbered), numbered)
             if trainer.state.fn == "fit":
                 self._note(trainer, scores, self._make_env, numbered)
         batch.update(scores)
@@ -151,6 +168,8 @@ class Evaluation(L.Callback):
         if not (self._video_period and trainer.is_global_zero):
             return
         try:
+            if self._shares:
+                raise ConfigError("A video needs an environment of its own, but evaluation shares the training one.")
             check_can_film(make_env)
         except LitRLError as error:
             if self.video_every_epochs:
@@ -179,18 +198,19 @@ class Evaluation(L.Callback):
 
     def _open(self, trainer: L.Trainer, make_env: EnvFactory, numbered: SeededEpisodes) -> dict[str, Envs]:
         count = min(self.num_envs, -(-self._count // trainer.world_size))
+        vectorization = "async" if self._data.vectorization == "async" else "sync"  # `make_env` knows if it is native
         for rival in () if self._envs else self._rivals:
             name = make_opponent(rival).name
             name += f"-{len(self._envs)}" * (name in self._envs)
-            self._envs[name] = make_env.open(count, self._data.vectorization, rival)
+            self._envs[name] = make_env.open(count, vectorization, rival, device=trainer.strategy.root_device)
             if self._has_own_env or trainer.state.fn != "fit":
                 numbered.check(self._envs[name])
         return self._envs
 
-    def _evaluate(self, trainer: L.Trainer, make_env: EnvFactory, numbered: SeededEpisodes) -> dict[str, float]:
+    def _evaluate(self, trainer: L.Trainer, by_rival: dict[str, Envs], numbered: SeededEpisodes) -> dict[str, float]:
         metrics: dict[str, float] = {}
         stage = "test" if trainer.testing else "eval"
-        for name, envs in self._open(trainer, make_env, numbered).items():
+        for name, envs in by_rival.items():
             episodes, capped = numbered.play(range(trainer.global_rank, self._count, trainer.world_size), envs)
             if (capped := sum(gather(capped))) and not self._warned and trainer.is_global_zero:
                 self._warned = True

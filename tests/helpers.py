@@ -209,8 +209,10 @@ def all_transitions(data, **needs):
     from lit_rl.data.replay.windows import make_windows
 
     storage = getattr(data, "storage", data)
-    slots = np.arange(storage.oldest_usable, storage.written) % storage.capacity
-    windows = make_windows(storage, DataNeeds(**{"gamma": 0.5, **needs}), torch.device("cpu"))
+    slots = (
+        storage.oldest_usable + storage.arrays.arange(int(storage.written - storage.oldest_usable))
+    ) % storage.capacity
+    windows = make_windows(storage, DataNeeds(**{"gamma": 0.5, **needs}))
     return windows.batch(slots[storage.can_start(slots)])
 
 

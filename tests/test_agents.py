@@ -9,8 +9,9 @@ import probes
 import pytest
 import tasks
 import torch
+from forking import forked
 from gymnasium import spaces
-from helpers import SMALL, assert_same_weights, finish, fit, make_data, make_trainer
+from helpers import SMALL, assert_same_weights, fit, make_data, make_trainer
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 
 import lit_rl
@@ -55,12 +56,17 @@ def test_forgetting_the_masks_is_pointed_out():
         agent.predict(1, action_masks=[0, 0, 0])
 
 
+def print_loaded_values():
+    print(lit_rl.load("run").q_values([1003.0]).tolist(), flush=True)
+
+
 def test_normalisation_is_learned_saved_and_untouched_by_evaluation():
     agent = saved(lit_rl.DQN(**SMALL, normalize_obs=True), functools.partial(tasks.Counter, offset=1000), steps=400)
     statistics = agent.inputs.leaves[0]
     assert (statistics.mean.item(), statistics.variance.item()) == pytest.approx((1002, 2), abs=0.2)
     assert statistics.batches == agent.global_step
-    out, _ = finish(program=("-c", "import lit_rl; print(lit_rl.load('run').q_values([1003.0]).tolist())"))
+    with forked("test_agents:print_loaded_values") as process:
+        out, _ = process.communicate()
     assert out.strip() == str(agent.q_values([1003.0]).tolist())
 
 
@@ -76,7 +82,7 @@ def test_awkward_options_and_spaces_still_load_safely():
 
 def test_an_encoder_given_as_a_class_comes_back_by_itself():
     agent = saved(lit_rl.DQN(**SMALL, encoder=functools.partial(probes.NormEncoder, width=5)), tasks.Noise)
-    assert agent.encoder[1].num_batches_tracked == 2 * agent.global_step  # only training batches count
+    assert agent.encoder[1].num_batches_tracked == agent.global_step  # neither acting nor targets count
     loaded, obs = lit_rl.load("run"), np.ones(3)
     assert loaded.encoder[0].out_features == 5 and np.array_equal(loaded.q_values(obs), agent.q_values(obs))
 

@@ -18,7 +18,8 @@ def test_a_run_from_start_to_score_in_real_processes():
     out, err = finish("fit", "--config", "cartpole/qrdqn", "--data.total_steps", "2e3", program=LIT_RL)
     (run,) = Path("runs").iterdir()
     assert re.fullmatch(rf"Trained for 2,000 steps in \d+ s.\nScore: \d+.* episodes.\nRun: {run}\n", out)
-    assert all(" steps/s" in line or " s/ steps" in line for line in err.splitlines() if line.strip()), err
+    assert all(" steps/s" in line or " s/ steps" in line for line in err.splitlines()[1:] if line.strip()), err
+    assert err.startswith("Device: ")
     assert {path.name for path in run.iterdir()} == {"config.yaml", "metrics.csv", "checkpoints"}
     scores = json.loads(finish("evaluate", run, "--episodes", "3", "--json", program=LIT_RL)[0])
     assert set(scores) == {"return_mean", "return_std", "length_mean", "episodes"}

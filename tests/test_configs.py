@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import CARTPOLE, TINY_RUN, assert_same_weights, metrics, refuse, succeed
+from helpers import CARTPOLE, TINY_RUN, agent_names, assert_same_weights, metrics, refuse, succeed
 
+import lit_rl
+from lit_rl.cli.arguments import read_request
 from lit_rl.cli.config_files import read_config
 from lit_rl.cli.configs import packaged
+from lit_rl.cli.parser import FitCLI
 
 SHIPPED = packaged()["cartpole/qrdqn"].read_text()
 SHORT = ["--data.total_steps=8", "--evaluation.episodes=0", "--trainer.enable_progress_bar=false"]
@@ -149,10 +152,6 @@ def test_a_bad_config_file_is_named(text, message):
     assert "bad.yaml" in error and message in error
 
 
-def needs_an_extra(name):
-    return name.startswith(("dmc-", "minatar-", "pong/", "hopper/", "popgym-", "simple-spread/"))
-
-
 def shortened(config):
     """Flags for a few updates, and the option that holds the run's length."""
     quiet = ["--evaluation.max_episode_steps=3", "--model.fast=false", *TINY_RUN[-4:]]
@@ -168,10 +167,20 @@ def shortened(config):
     return [*quiet, *sizes, *replay], "--data.total_steps"
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.exhaustive] * needs_an_extra(name)) for name in packaged() if "/" in name],
-)
+TASK_CONFIGS = [name for name in packaged() if "/" in name]
+
+
+@pytest.mark.parametrize("name", TASK_CONFIGS)
+def test_every_packaged_config_makes_its_agent_and_its_data(name):
+    command = FitCLI(read_request(["--config", name]))
+    made = command.parser.instantiate(command.config)
+    assert (
+        type(made.model).__name__ == yaml.safe_load(packaged()[name].read_text())["model"]["class_path"].split(".")[1]
+    )
+    assert isinstance(made.model.data_needs(), lit_rl.RolloutNeeds) == isinstance(made.data, lit_rl.RolloutDataModule)
+
+
+@pytest.mark.parametrize("name", agent_names(["pendulum/cqn", "taxi/ppo", "tictactoe/dqn"], TASK_CONFIGS))
 def test_every_packaged_config_trains_and_resumes_exactly(name):
     if "datasets/" in (text := packaged()[name].read_text()):
         runpy.run_path(str(Path(__file__).parents[1] / "examples" / "make_datasets.py"), run_name="__main__")

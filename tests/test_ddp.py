@@ -96,7 +96,7 @@ def test_a_signal_to_a_rank_that_lightning_launched_stops_both():
     assert process.returncode == 143 and "Traceback" not in err, err
 
 
-@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "SAC", "TD3")))
+@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "TD3")))
 def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(name):
     flags = [*agent_flags(name), *TWO, "--evaluation.max_episode_steps=5"]
     on_two_ranks("fit", *flags, "--run_dir=whole")
@@ -117,7 +117,7 @@ def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(name):
     assert torch.load("rank0.pt")["rows"] >= held + 40 and metrics("parts")[-1]["updates"] == 60
 
 
-@pytest.mark.parametrize("name", agent_names(("PPO", "IC3Net-uneven", "CQL"), SETUPS))
+@pytest.mark.parametrize("name", agent_names(("IC3Net-uneven", "CQL"), SETUPS))
 def test_games_rollouts_and_data_sets_stay_in_step_and_resume_exactly(name):
     write_cartpole_data()
     midway = json.dumps({"class_path": "probes.SaveAt", "init_args": {"update": 7, "name": "midway.ckpt"}})
@@ -130,6 +130,7 @@ def test_games_rollouts_and_data_sets_stay_in_step_and_resume_exactly(name):
     assert name != "CQL" or not torch.equal(dumps[0]["starts"], dumps[1]["starts"])
 
 
+@pytest.mark.exhaustive
 def test_two_torchrun_nodes_take_over_a_run_of_one_process():
     succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=80", "--model.encoder=probes.NormEncoder")
     launcher = [

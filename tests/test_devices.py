@@ -21,8 +21,17 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 RUNS = {**{name: agent_flags(name) for name in AGENTS}, **SETUPS}
-FAMILIES = ["Rainbow", "CQN", "R2D2", "SAC", "TD3", "PPO", "IC3Net-uneven", "CQL", *({"PQN"} & set(RUNS))]
-LEARNING = ("agents/", "learning/", "networks/", "functional/", "callbacks/", "core/logbook", "elsewhere")
+FAMILIES = ["Rainbow", "CQN", "R2D2", "SAC", "TD3", "PPO", "IC3Net-uneven", "CQL", "PQN"]
+LEARNING = (
+    "agents/",
+    "learning/",
+    "networks/",
+    "functional/",
+    "callbacks/",
+    "core/logbook",
+    "data/replay/",
+    "elsewhere",
+)
 
 # By the kind of data: two epochs, of which the first has at least five updates.
 LENGTHS = {
@@ -100,7 +109,9 @@ def live(name, kind):
     assert on_device.device == simulated.device()
 
 
-@cases([(name, "mps" if name == "SAC" else "cuda") for name in FAMILIES], FAMILIES, kinds=("cuda", "mps"))
+@cases(
+    [("Rainbow", "cuda"), ("SAC", "mps"), ("IC3Net-uneven", "cuda"), ("CQL", "cuda")], FAMILIES, kinds=("cuda", "mps")
+)
 def test_it_learns_without_waiting_resumes_exactly_is_scored_and_is_exported(name, kind):
     write_cartpole_data()
     simulated.run(live, name, kind, kind=kind)

@@ -56,16 +56,19 @@ def snippets(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [pytest.param(p, id=p.name, marks=[pytest.mark.exhaustive] * (p != PAGES[0])) for p in PAGES if snippets(p)],
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
 def test_the_python_of_a_page_runs(page):
     Path("page.py").write_text("\n".join(snippets(page)), encoding="utf-8")
     names = runpy.run_path("page.py")
     assert any(isinstance(value, lit_rl.Agent) for value in names.values())
     if page == PAGES[0]:
         assert names["action"] in (0, 1) and names["agent"].trainer.callback_metrics["eval/return_mean"] > 100
+
+
+def test_the_python_of_the_readme_runs_when_it_is_cut_short():
+    Path("page.py").write_text(snippets(PAGES[0])[0].replace("20_000", "1_100"), encoding="utf-8")
+    assert runpy.run_path("page.py")["action"] in (0, 1)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

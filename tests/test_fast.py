@@ -14,7 +14,6 @@ from helpers import (
     AGENTS,
     CARTPOLE,
     SETUPS,
-    agent_names,
     finish,
     fit,
     make_agent,
@@ -51,13 +50,27 @@ def train(name, fast, folder, steps=120, source=None, device="cpu"):
     return agent, graphs
 
 
+@pytest.fixture
+def compiles(request):
+    if not request.param:
+        request.getfixturevalue("uncompiled")
+
+
+def compiled_or_traced(names, compiled=(), traced=()):
+    """`make test-all` compiles for every name. `make test` does so for a few, and runs the traces of some more."""
+    marks = {name: [] if name in compiled else pytest.mark.exhaustive for name in names}
+    return [pytest.param(name, True, marks=marks[name]) for name in names] + [(name, False) for name in traced]
+
+
 def assert_close(first, second):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=1e-3, atol=2e-5)
 
 
 @pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
-@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "SAC")))
-def test_it_matches_the_default_path_and_their_checkpoints_interchange(name):
+@pytest.mark.parametrize(
+    ("name", "compiles"), compiled_or_traced(AGENTS, compiled=["DQN"], traced=["Rainbow", "SAC"]), indirect=["compiles"]
+)
+def test_it_matches_the_default_path_and_their_checkpoints_interchange(name, compiles):
     default, _ = train(name, False, "default")
     train(name, False, "mixed", 40)
     _, graphs = train(name, True, "mixed", 80, "mixed/last.ckpt")
@@ -67,6 +80,7 @@ def test_it_matches_the_default_path_and_their_checkpoints_interchange(name):
     assert_close(default, mixed)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("lifted", sorted({INDUCTOR_REORDERS_DRAWS, True}))
 def test_random_draws_keep_their_order_when_the_first_is_used_last(lifted, monkeypatch):
     monkeypatch.setattr("lit_rl.learning.compilation.INDUCTOR_REORDERS_DRAWS", lifted)
@@ -111,9 +125,11 @@ def test_it_learns_cartpole():
 
 @pytest.mark.filterwarnings("ignore:.*outside the support")
 @pytest.mark.parametrize(
-    "name", agent_names(["PPO"], ["PPO", "PPO-team", "PQN", "PQN-team", "CQL", "BCQ", "demonstrations"])
+    ("name", "compiles"),
+    compiled_or_traced(["PPO", "PPO-team", "PQN", "PQN-team", "CQL", "BCQ", "demonstrations"], traced=["PPO"]),
+    indirect=["compiles"],
 )
-def test_it_matches_the_default_path_on_rollouts_teams_and_data_sets(name):
+def test_it_matches_the_default_path_on_rollouts_teams_and_data_sets(name, compiles):
     write_cartpole_data()
     steady = ["--model.optimizer={class_path: Adam, init_args: {eps: 0.001}}", "--trainer.max_steps=15"]
     for fast in ("false", "true"):
@@ -134,6 +150,7 @@ def test_another_optimizer_gets_the_default_path_and_the_reason():
     assert_close(default, fast)
 
 
+@pytest.mark.exhaustive
 def test_without_a_compiler_it_says_so_and_runs_the_default_path(tmp_path):
     missing = {"CXX": str(tmp_path / "no-compiler"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
     _, err = finish("fit", *CARTPOLE, "--config=fast", "--run_dir=fast", **missing)
@@ -147,7 +164,7 @@ def test_without_a_compiler_it_says_so_and_runs_the_default_path(tmp_path):
 @pytest.mark.parametrize("name", ["DQN", "QRDQN", "C51"])
 def test_cuda_graphs_match_the_default_path(name):
     (default, _), (fast, graphs) = (train(name, fast, str(fast), device="cuda") for fast in (False, True))
-    assert set(graphs) == {2} and fast.trainer.datamodule._windows.mirror is not None
+    assert set(graphs) == {2} and fast.trainer.datamodule.storage.successor.is_cuda
     assert_close(default, fast)
 
 

@@ -21,7 +21,7 @@ JOINTS = [
     ("acting/export.py", "agent.rows_interact"),
     ("agents/base.py", "data.clock"),
     ("agents/off_policy.py", "self.inputs.has_images"),
-    ("agents/q/agent.py", "self.codec.tie_tolerance"),
+    ("agents/q/agent.py", "self.codec.decode"),
     ("agents/q/agent.py", "self.reward_scale"),
     ("agents/q/encoding.py", "batch.next_mask"),
     ("agents/q/loss.py", "steps.demonstrated"),

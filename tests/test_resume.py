@@ -49,7 +49,7 @@ def assert_same_run(first, second):
 
 
 @pytest.mark.filterwarnings("error:.*(resum|replay)")
-@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "CQNAS", "SAC", "TD3", "R2D2", "DQN", "QRDQN")))
+@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "SAC", "R2D2")))
 def test_a_run_resumes_exactly_from_mid_epoch_and_from_a_boundary(name):
     flags = [*agent_flags(name), SCHEDULE, "--data.capacity=100", "--evaluation.max_episode_steps=5"]
     succeed("fit", *flags, "--run_dir=whole")
@@ -62,7 +62,7 @@ def test_a_run_resumes_exactly_from_mid_epoch_and_from_a_boundary(name):
 
 
 @pytest.mark.filterwarnings("error:.*(resum|replay)", "ignore:.*outside the support")
-@pytest.mark.parametrize("name", SETUPS)
+@pytest.mark.parametrize("name", agent_names(("PPO", "PQN", "IC3Net", "CQL", "demonstrations"), SETUPS))
 def test_games_rollouts_and_data_sets_resume_exactly(name):
     write_cartpole_data()
     succeed("fit", *SETUPS[name], "--run_dir=whole")

@@ -192,8 +192,11 @@ def test_r2d2_remembers_a_cue_and_dqn_cannot():
         {"head": lit_rl.LearnedFractionHead(4), "double": False},
         {"munchausen": lit_rl.Munchausen()},
         {"codec": lit_rl.CoarseToFine(2, 2)},
-        {"codec": lit_rl.CoarseToFine(1, 2), "action_sequence": lit_rl.ActionSequence(2)},
-        {"codec": lit_rl.GriddedBox(2)},
+        pytest.param(
+            {"codec": lit_rl.CoarseToFine(1, 2), "action_sequence": lit_rl.ActionSequence(2)},
+            marks=pytest.mark.exhaustive,
+        ),
+        pytest.param({"codec": lit_rl.GriddedBox(2)}, marks=pytest.mark.exhaustive),
     ],
     ids=lambda options: "-".join(options),
 )

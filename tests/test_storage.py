@@ -9,18 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lit_rl
+from lit_rl.core.arrays import HOST, arrays_on
 from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.data.replay.sum_tree import SumTree
-from lit_rl.data.replay.windows import DeviceMirror
+from lit_rl.envs.sources import moved
 from lit_rl.spaces import Spaces
 
 
 class Writer:
     """Writes to a storage and to plain lists. Each observation is its row's id."""
 
-    def __init__(self, capacity, envs=1, stack=1):
+    def __init__(self, capacity, envs=1, stack=1, arrays=HOST):
         space = gym.spaces.Box(0, np.inf, (stack,) if stack > 1 else ())
-        self.storage = Storage(Spaces(space, gym.spaces.Discrete(200)), capacity, stack, envs)
+        self.storage = Storage(Spaces(space, gym.spaces.Discrete(200)), capacity, stack, envs, arrays=arrays)
         self.episodes, self.current = [], {}
         for env in range(envs):
             self.reset(env)
@@ -31,16 +32,19 @@ class Writer:
         self.step(0, env=env)
 
     def step(self, reward, terminated=False, env=0):
-        row, episode = self.storage.written, self.current[env]
+        row, episode = int(self.storage.written), self.current[env]
         back = row - episode[-1][0] if episode else 0
         values = {
             "obs/": row,
-            "action": [row % 200],
+            "action": row % 200,
             "reward": reward,
             "terminated": terminated,
             "back": back,
         }
-        self.storage.append({name: [value] for name, value in values.items()})
+        # Beside it is a row that is not to be kept.
+        rows, keep = {name: np.array([1 if name == "back" else 77, value]) for name, value in values.items()}, [0, 1]
+        rows["action"] = rows["action"].reshape(2, 1)
+        self.storage.append(*moved((rows, np.array(keep, bool)), self.storage.arrays))
         episode.append((row, reward, terminated))
 
     def expected(self, n_step, length):
@@ -59,9 +63,9 @@ class Writer:
         return [row[1:] for row in sorted(rows) if row[0] >= self.storage.oldest_usable]
 
 
-def random_writer(seed, envs, stack, steps, after_step=lambda writer: None):
+def random_writer(arrays, seed, envs, stack, steps, after_step=lambda writer: None):
     rng = np.random.default_rng(seed)
-    writer = Writer(2 * envs * (stack + 2) + int(rng.integers(20)), envs, stack)
+    writer = Writer(2 * envs * (stack + 2) + int(rng.integers(20)), envs, stack, arrays)
     for _ in range(steps):
         for env in range(envs):
             writer.step(int(rng.integers(8)), rng.random() < 0.15, env)
@@ -71,12 +75,13 @@ def random_writer(seed, envs, stack, steps, after_step=lambda writer: None):
     return writer
 
 
-SHAPES = (st.integers(0, 10_000), st.integers(1, 3), st.integers(1, 4), st.integers(1, 40))
+HOMES = st.sampled_from([HOST, arrays_on(torch.device("cpu"))])  # the second runs the code for devices
+SHAPES = (HOMES, st.integers(0, 10_000), st.integers(1, 3), st.integers(1, 4), st.integers(1, 40))
 
 
 @given(*SHAPES, st.integers(1, 5), st.integers(1, 4))
-def test_windows_match_a_naive_twin(seed, envs, stack, steps, n_step, length):
-    writer = random_writer(seed, envs, stack, steps)
+def test_windows_match_a_naive_twin(arrays, seed, envs, stack, steps, n_step, length):
+    writer = random_writer(arrays, seed, envs, stack, steps)
     batch = all_transitions(writer.storage, n_step=n_step, action_sequence=length)
     fields = (
         batch.obs.view(-1, stack),
@@ -91,32 +96,18 @@ def test_windows_match_a_naive_twin(seed, envs, stack, steps, n_step, length):
 
 @pytest.mark.parametrize("sampler", [lit_rl.UniformSampler(), lit_rl.PrioritizedSampler()])
 @given(*SHAPES)
-def test_a_sampler_draws_exactly_the_usable_transitions(sampler, seed, envs, stack, steps):
+def test_a_sampler_draws_exactly_the_usable_transitions(sampler, arrays, seed, envs, stack, steps):
     rng, row_samplers = np.random.default_rng(seed), []
 
     def sometimes_sample(writer):
         row_samplers[:] = row_samplers or [sampler.bind(writer.storage)]
         if rng.random() < 0.3:
-            slots, _ = row_samplers[0].sample(rng, 4, 0)
-            row_samplers[0].feed_back(writer.storage.ids_of(slots), rng.uniform(0.5, 2, 4))
+            slots, _ = row_samplers[0].sample(arrays.generator(rng), 4, 0)
+            row_samplers[0].feed_back(writer.storage.ids_of(slots), moved(rng.uniform(0.5, 2, 4), arrays))
 
-    writer = random_writer(seed, envs, stack, steps, sometimes_sample)
-    slots, _ = row_samplers[0].sample(rng, 2000, 0)
-    assert set(writer.storage.leaves[""][slots]) == {row[0][-1] for row in writer.expected(1, 1)}
-
-
-@given(*SHAPES)
-def test_a_device_mirror_holds_what_the_storage_holds(seed, envs, stack, steps):
-    mirrors = []
-
-    def compare(writer):
-        storage = writer.storage
-        mirrors[:] = mirrors or [DeviceMirror(storage, torch.device("cpu"))]
-        slots = np.arange(storage.oldest, storage.written) % storage.capacity
-        if storage.written % 3:
-            assert mirrors[0].gather(torch.tensor(slots))[""].tolist() == storage.leaves[""][slots].tolist()
-
-    random_writer(seed, envs, stack, steps, compare)
+    writer = random_writer(arrays, seed, envs, stack, steps, sometimes_sample)
+    slots, _ = row_samplers[0].sample(arrays.generator(rng), 2000, 0)
+    assert set(writer.storage.leaves[""][slots].tolist()) == {row[0][-1] for row in writer.expected(1, 1)}
 
 
 @pytest.mark.parametrize(("terminated", "target"), [(False, 4), (True, 2)])
@@ -180,15 +171,18 @@ def test_a_late_error_leaves_the_new_row_in_its_slot_alone():
     assert np.bincount(row_sampler.sample(rng, 400, 0)[0], minlength=5).tolist() == [100, 100, 0, 100, 100]
 
 
-@given(st.integers(0, 10_000), st.sampled_from([5, 1025, 40_000]))
-def test_the_sum_tree_matches_a_running_sum(seed, size):
-    rng, tree, weights = np.random.default_rng(seed), SumTree(size), np.zeros(size)
+@given(HOMES, st.integers(0, 10_000), st.sampled_from([5, 1025, 40_000]))
+def test_the_sum_tree_matches_a_running_sum(arrays, seed, size):
+    rng, tree, weights = np.random.default_rng(seed), SumTree(size, arrays), np.zeros(size)
     for _ in range(3):
         indices = rng.choice(size, min(size, 50), replace=False)
         weights[indices] = [1, *rng.integers(4, size=len(indices) - 1)]
-        tree.set(indices, weights[indices])
+        tree.set(*moved((indices, weights[indices]), arrays))
         shares = np.array([0, 1 - 1e-12, *rng.random(30)])
-        assert tree.find(shares).tolist() == weights.cumsum().searchsorted(shares * weights.sum(), "right").tolist()
+        assert (
+            tree.find(moved(shares, arrays)).tolist()
+            == weights.cumsum().searchsorted(shares * weights.sum(), "right").tolist()
+        )
 
 
 def test_no_empty_slot_is_drawn_after_100_000_changes():

@@ -1,8 +1,9 @@
-"""Atari, which needs its extra. The other suites run through their packaged configs in test_cli.py."""
+"""Atari and the real vector simulators, which need their extras. Other suites run through their packaged configs."""
 
 import numpy as np
 import pytest
-from helpers import SMALL, all_transitions, fit
+import torch
+from helpers import SMALL, all_transitions, fit, make_trainer
 from lit_rl.callbacks import Evaluation
 
 import lit_rl
@@ -10,18 +11,70 @@ import lit_rl
 pytestmark = pytest.mark.exhaustive
 
 
-def test_the_learner_sees_lives_and_clipped_rewards_and_the_logs_see_whole_games():
+NATIVE = {"vectorization": "native"}
+ATARI = {
+    "single": ("ALE/SpaceInvaders-v5", {"frameskip": 1}, {"wrappers": ["AtariPreprocessing"], "frame_stack": 4}),
+    "native": ("ALE/SpaceInvaders-v5", {"episodic_life": True}, NATIVE),
+    "same step": ("ALE/SpaceInvaders-v5", {"episodic_life": True, "autoreset_mode": "SameStep"}, NATIVE),
+    "envpool": ("envpool/SpaceInvaders-v5", {"episodic_life": True, "reward_clip": True}, {}),
+}
+
+
+@pytest.mark.parametrize(("env", "kwargs", "options"), ATARI.values(), ids=ATARI)
+def test_the_learner_sees_lives_and_clipped_rewards_and_the_logs_see_whole_games(env, kwargs, options):
     agent = lit_rl.DQN(**SMALL)
-    atari = {
-        "env_kwargs": {"frameskip": 1},
-        "wrappers": ["AtariPreprocessing"],
-        "frame_stack": 4,
-        "num_envs": 1,
-    }
-    data = fit(agent, "ALE/SpaceInvaders-v5", 1500, [Evaluation(1)], warmup_steps=1500, **atari)
+    data = fit(agent, env, 1500, [Evaluation(1)], warmup_steps=1500, env_kwargs=kwargs, num_envs=1, **options)
     batch, logged = all_transitions(data), agent.trainer.callback_metrics
     assert batch.obs.shape[1:] == (4, 84, 84) and data.storage.leaves[""].dtype == np.uint8
+    assert data.storage.leaves[""].shape[1:] == (84, 84) and torch.equal(batch.obs[:, 1:], batch.next_obs[:, :3])
     assert set(batch.reward.tolist()) == {0, 1}
     assert batch.terminated.sum() >= 3 * logged["train/episodes"] > 0
     assert logged["train/return_mean"] * logged["train/episodes"] > 2 * batch.reward.sum()
     assert logged["eval/return_mean"] % 5 == 0 and logged["eval/length_mean"] > 250
+
+
+def collect(env, steps, seed=0, **options):
+    agent = lit_rl.TD3(**SMALL)
+    data = fit(agent, env, steps, [Evaluation(2)], warmup_steps=steps, seed=seed, **options)
+    return all_transitions(data), agent.trainer.callback_metrics
+
+
+def test_envpool_follows_the_seed_and_stores_no_step_across_a_reset():
+    (batch, logged), (same, _), (other, _) = (collect("envpool/Pendulum-v1", 2 * 402, seed) for seed in (0, 0, 1))
+    assert torch.equal(batch.obs, same.obs) and not torch.equal(batch.obs[:2], other.obs[:2])
+    assert len(batch) == 800 and not batch.terminated.any() and logged["train/length_mean"] == 200
+    assert (batch.next_obs - batch.obs)[:, :2].norm(dim=1).max() < 0.46  # the pendulum's top speed
+    assert logged["train/return_mean"] == pytest.approx(batch.reward.sum() / 4, rel=1e-4)
+
+
+@pytest.mark.parametrize("continuous", [True, False])
+def test_the_players_of_vmas_become_a_team_whose_time_limits_keep_their_true_last_observations(continuous):
+    options = {"n_agents": 3, "max_steps": 5, "continuous_actions": continuous}
+    agent = lit_rl.SAC(**SMALL)
+    data = fit(agent, "vmas/navigation", 24, [Evaluation(3, 2)], warmup_steps=20, env_kwargs=options)
+    batch, logged = all_transitions(data), agent.trainer.callback_metrics
+    assert agent.spaces.players == ("agent_0", "agent_1", "agent_2") and len(batch) == 72 and agent.global_step
+    assert (batch.next_obs - batch.obs)[:, :2].abs().max() < 0.1 and not batch.terminated.any()
+    assert (logged["train/episodes"], logged["train/length_mean"], logged["eval/length_mean"]) == (4, 5, 5)
+
+
+def test_evaluating_vmas_leaves_the_training_episodes_alone():
+    def rows(episodes):
+        torch.manual_seed(0)
+        options = {"env_kwargs": {"max_steps": 3}, "warmup_steps": 24, "steps_per_epoch": 6}
+        return all_transitions(fit(lit_rl.SAC(**SMALL), "vmas/navigation", 24, [Evaluation(episodes)], **options)).obs
+
+    assert torch.equal(rows(0), rows(2))
+
+
+@pytest.mark.parametrize("auto_reset", [False, True])
+def test_mjlab(auto_reset, recwarn):
+    pytest.importorskip("mjlab")  # its pins on MuJoCo and torchvision keep it out of the test-all extra
+    options = {"env_kwargs": {"episode_length_s": 0.25, "auto_reset": auto_reset}}
+    batch, logged = collect("mjlab/Mjlab-Cartpole-Balance", 20, action_range=[-1, 1], **options)
+    assert logged["train/length_mean"] == logged["eval/length_mean"] == 5 and set(batch.obs.keys()) == {"actor"}
+    assert len(batch) == (16 if auto_reset else 20) and not batch.terminated.any()
+    assert any("left out of the loss" in str(warning.message) for warning in recwarn) == auto_reset
+    data = lit_rl.RolloutDataModule("mjlab/Mjlab-Cartpole-Balance", 16, num_envs=2, rollout_length=8, **options)
+    make_trainer().fit(agent := lit_rl.PPO(), data)
+    assert agent.global_step == 40

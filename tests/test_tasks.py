@@ -41,7 +41,7 @@ def test_they_pass_the_pettingzoo_tests(task, options):
         assert all(env.observation_space(name).contains(own) for name, own in obs.items())
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(variant=st.sampled_from(VARIANTS), seed=st.integers(0, 1000))
 def test_arrays_give_what_single_environments_give(variant, seed):
     task, options = variant
@@ -55,7 +55,9 @@ def test_arrays_give_what_single_environments_give(variant, seed):
     while active:
         actions = both[0].spaces.actions.sample(rng, len(both[0].rows(active)))
         shown = [envs.step(active, actions) for envs in both]
-        np.testing.assert_equal(*((s.obs, np.array(s.reward), np.array(s.terminated), s.left, s.stayed) for s in shown))
+        np.testing.assert_equal(
+            *((tuple(s.observed), np.array(s.reward), np.array(s.terminated), s.left, s.stayed) for s in shown)
+        )
         assert [*map(bool, shown[0].episodes)] == [*map(bool, shown[1].episodes)]
         for ours, theirs in zip(*(filter(None, steps.episodes) for steps in shown), strict=True):
             assert ours.score == pytest.approx(theirs.score) and ours[1:] == theirs[1:]

@@ -1,7 +1,7 @@
 """Runs an agent's networks to get actions: in evaluation mode, without gradient, and exploring if asked."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from lit_rl.acting.codecs import Codec
 from lit_rl.acting.exploration import Exploration, Moment
+from lit_rl.core.arrays import arrays_of
 from lit_rl.core.batches import Observation
 from lit_rl.core.clock import Clock
-from lit_rl.core.contracts import ABSENT, Decision, Exploring, Observed, PolicyState, having_taken
-from lit_rl.core.devices import converter
-from lit_rl.core.errors import DivergenceError
+from lit_rl.core.contracts import ABSENT, Decision, Exploring, Observed, PolicyState, check_actions, having_taken
 from lit_rl.core.modules import EvaluationMode
+from lit_rl.core.transfers import download, upload
 from lit_rl.spaces import Spaces
 
 TensorState = dict[str, Tensor]
@@ -107,14 +107,17 @@ class Actor:
             return self._networks.advance(obs, mask, state, exploring)
 
     def tensors(self, observed: Observed, state: PolicyState) -> tuple[Observation, Tensor | None, TensorState]:
-        convert, (obs, mask, alive) = torch.from_numpy if self._weight.is_cpu else converter(self.device), observed
+        obs, mask, alive = observed
         if ABSENT in state:
-            state = {
-                **state,
-                ABSENT: (np.zeros(observed.rows) if alive is None else ~alive).astype(np.float32)[:, None],
-            }
+            xp = arrays_of(state[ABSENT])
+            absent = xp.zeros(observed.rows, bool) if alive is None else ~alive
+            state = {**state, ABSENT: xp.cast(absent, np.float32)[:, None]}
+        raw: Any = {name: obs[name] for name in self._layout.leaves} if self._layout.nested else obs[""], mask, state
+        if not self._weight.is_cpu:
+            return upload(raw, self.device) if _is_on_host(observed) else raw  # type: ignore[no-any-return]
+        convert = torch.from_numpy
         return (
-            {name: convert(obs[name]) for name in self._layout.leaves} if self._layout.nested else convert(obs[""]),
+            {name: convert(leaf) for name, leaf in raw[0].items()} if self._layout.nested else convert(raw[0]),
             None if mask is None else convert(mask),
             {name: convert(array) for name, array in state.items()} if state else {},
         )
@@ -126,20 +129,23 @@ class Actor:
     def _run(self, observed: Observed, state: PolicyState, *, exploring: bool) -> Decision:
         tensors = self.tensors(observed, state)
         result = self.compiled(*tensors) if exploring and self.compiled is not None else None
+        on_cpu = self._weight.is_cpu
+        on_host = on_cpu or _is_on_host(observed)
         if result is None:
-            with torch.inference_mode():
+            # Simulators and losses may not use the tensors of inference mode as they like.
+            with torch.inference_mode() if on_host else torch.no_grad():
                 result = self.advance(*tensors, exploring=exploring)
         if len(result) == 2 and CHOICE in result[1] and CHOICE not in state:
             result = Sampled(result[0], {k: v for k, v in result[1].items() if k != CHOICE}, result[1][CHOICE])
-        actions, after = result[0].numpy(force=not result[0].is_cpu), result[1]
-        if self._gives_floats and np.isnan(actions).any():
-            raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")
-        return Decision(
-            actions,
-            {name: _to_array(tensor) for name, tensor in after.items()} if after else {},
-            _to_array(result.choice) if isinstance(result, Sampled) else None,
-        )
+        decided: Any = result[0], result[1], result.choice if isinstance(result, Sampled) else None
+        if not on_host:
+            return Decision(*decided)
+        decision = Decision(result[0].numpy(), {}) if on_cpu and len(result) == 2 and not result[1] else None
+        decision = decision or Decision(*download(decided))
+        if self._gives_floats:
+            check_actions(decision.actions)
+        return decision
 
 
-def _to_array(tensor: Tensor) -> np.ndarray:
-    return tensor.numpy(force=not tensor.is_cpu)
+def _is_on_host(observed: Observed) -> bool:
+    return isinstance(next(iter(observed.obs.values())), np.ndarray)

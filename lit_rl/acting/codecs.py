@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_rl.core.arrays import arrays_of
 from lit_rl.core.errors import ConfigError, check_count, check_number
 from lit_rl.core.modules import Module
 from lit_rl.core.recipes import Part
@@ -62,7 +63,7 @@ class _BoxCodec(Codec):
         super().__init__(layout, counts)
         self._points = points
         self._spacing = (layout.high.astype(np.float64) - layout.low) / (points - 1 + 2 * inset)
-        self._first = layout.low + inset * self._spacing
+        self._first, self._divisor = layout.low + inset * self._spacing, np.where(self._spacing > 0, self._spacing, 1)
         resolution = np.maximum(abs(layout.low), abs(layout.high)) * 2.0**-21
         if ((self._spacing > 0) & (self._spacing < resolution)).any():
             raise ConfigError(
@@ -72,14 +73,17 @@ class _BoxCodec(Codec):
         self.register_buffer("high", torch.tensor(layout.high), persistent=False)
 
     def snap(self, actions: np.ndarray) -> np.ndarray:
-        index = np.rint((actions - self._first) / np.where(self._spacing > 0, self._spacing, 1))
-        return self._point(np.minimum(np.maximum(index, 0), self._points - 1))
+        xp = arrays_of(actions)
+        index = ((actions - xp.constant(self._first)) / xp.constant(self._divisor)).round()
+        return self._point(xp.minimum(xp.maximum(index, 0), xp.constant(self._points - 1.0)))
 
     def sample(self, rng: np.random.Generator, batch_size: int, mask: np.ndarray | None) -> np.ndarray:
-        return self._point(np.floor(rng.random((batch_size, self.dims)) * self._points))
+        xp = arrays_of(rng)
+        return self._point(xp.floor(rng.random((batch_size, self.dims)) * xp.constant(self._points)))
 
     def _point(self, index: np.ndarray) -> np.ndarray:
-        return (self._first + index * self._spacing).astype(np.float32)
+        xp = arrays_of(index)
+        return xp.cast(xp.constant(self._first) + index * xp.constant(self._spacing), np.float32)
 
 
 class GridCodec(_BoxCodec):
@@ -186,4 +190,7 @@ def check_bounded_box(layout: ActionLayout, user: str) -> None:
     if layout.discrete:
         raise ConfigError(f"{user} needs a Box action space, not {layout.space}. Use DQN or QRDQN as they are.")
     if not (np.isfinite(layout.low).all() and np.isfinite(layout.high).all()):
-        raise ConfigError(f"{user} needs finite action bounds, not {layout.space}. Give the Box its real limits.")
+        raise ConfigError(
+            f"{user} needs finite action bounds, not {layout.space}. Give the Box its real limits, or set "
+            "data.action_range, such as [-1, 1]."
+        )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lit_rl.acting.codecs import Codec
+from lit_rl.core.arrays import arrays_of, capped_zipf
 from lit_rl.core.contracts import PolicyState
 from lit_rl.core.errors import ConfigError, check_count, check_number
 from lit_rl.core.recipes import Part
@@ -105,16 +106,16 @@ class EpsilonZGreedy(EpsilonGreedy):
     def perturb(
         self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, state: PolicyState
     ) -> np.ndarray:
-        held, steps = state["explore_action"], state["explore_steps"]
+        held, steps, xp = state["explore_action"], state["explore_steps"], arrays_of(greedy)
         if mask is not None:
-            steps = steps * np.take_along_axis(mask, held + codec.layout.offsets, 1).all(1, keepdims=True)
+            steps = steps * xp.take_along(mask, held + xp.constant(codec.layout.offsets), 1).all(1).reshape(-1, 1)
         epsilon = self._epsilon(now.env_steps)
         begins = (steps == 0) & (now.rng.random(steps.shape) < epsilon)
-        if begins.any():
-            held = np.where(begins, codec.sample(now.rng, len(greedy), mask), held)
-            steps = np.where(begins, np.minimum(now.rng.zipf(self.exponent, steps.shape), self.max_hold_steps), steps)
-        state.update(explore_action=held, explore_steps=np.maximum(steps - 1, 0))
-        return np.where(steps > 0, held, greedy)
+        if xp.may_have_any(begins):
+            held = xp.where(begins, codec.sample(now.rng, len(greedy), mask), held)
+            steps = xp.where(begins, capped_zipf(now.rng, self.exponent, self.max_hold_steps, steps.shape), steps)
+        state.update(explore_action=held, explore_steps=xp.maximum(steps - 1, 0))
+        return xp.where(steps > 0, held, greedy)
 
 
 @dataclass(frozen=True)
@@ -166,9 +167,10 @@ class GaussianNoise(Exploration):
     def perturb(
         self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, state: PolicyState
     ) -> np.ndarray:
-        low, high = codec.layout.low, codec.layout.high
+        xp = arrays_of(greedy)
+        low, high = xp.constant(codec.layout.low), xp.constant(codec.layout.high)
         noise = now.rng.standard_normal(greedy.shape, dtype=np.float32) * self._std(now.env_steps)
-        return np.minimum(np.maximum(greedy + noise * (high / 2 - low / 2), low), high)
+        return xp.minimum(xp.maximum(greedy + noise * (high / 2 - low / 2), low), high)
 
     def metrics(self, env_steps: int) -> dict[str, float]:
         return {"explore/std": self._std(env_steps)}
@@ -182,15 +184,15 @@ def _sometimes_random(
 ) -> np.ndarray:
     draws = now.rng.random(len(greedy))
     # Between torch's calls NumPy's run cold, and cost far more than Python's on a few numbers.
-    if len(draws) <= 16 and not isinstance(epsilon, np.ndarray):
+    if len(draws) <= 16 and type(draws) is np.ndarray and not isinstance(epsilon, np.ndarray):
         if min(few := draws.tolist()) >= epsilon:
             return greedy
         if max(few) < epsilon:
             return codec.sample(now.rng, len(greedy), mask)
-    random = draws < epsilon
-    if not np.count_nonzero(random):
+    random, xp = draws < epsilon, arrays_of(greedy)
+    if not xp.may_have_any(random):
         return greedy
-    return np.where(random[:, None], codec.sample(now.rng, len(greedy), mask), greedy)
+    return xp.where(random[:, None], codec.sample(now.rng, len(greedy), mask), greedy)
 
 
 def linear(start: float, end: float, progress: float) -> float:

@@ -8,19 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_rl.core.arrays import Array, arrays_of
 from lit_rl.core.batches import Batch, Rollout
 from lit_rl.core.clock import Clock
-from lit_rl.core.errors import ConfigError
+from lit_rl.core.errors import ConfigError, DivergenceError
 from lit_rl.core.logbook import Logbook
 from lit_rl.core.needs import DataNeeds, RolloutNeeds
 
 if TYPE_CHECKING:
     from lit_rl.spaces import Spaces
 
-Leaves = dict[str, np.ndarray]
+Leaves = dict[str, Array]
 """Observations as one array for each leaf of the space, batch first. A team has one row for each player."""
 
-PolicyState = dict[str, np.ndarray]
+PolicyState = dict[str, Array]
 """What a policy carries between steps, batch first. All zeros at the start of an episode."""
 
 # Entries of a policy's state that others fill in or read, if the policy has them.
@@ -102,7 +103,7 @@ class Policy(Protocol):
     def initial_state(self, batch_size: int) -> PolicyState: ...
 
     def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
-        """Greedy unless `exploring` is given."""
+        """Greedy unless `exploring` is given. The decision is where `observed` is, on the host or on the device."""
 
 
 @runtime_checkable
@@ -165,6 +166,11 @@ def as_agent(module: L.LightningModule, user: object) -> Learns:
     return module
 
 
-def having_taken(actions: np.ndarray, state: PolicyState) -> PolicyState:
+def having_taken(actions: Array, state: PolicyState) -> PolicyState:
     """A policy's state after `actions` were taken in place of those that it chose."""
-    return {**state, LAST_ACTION: actions.copy()} if LAST_ACTION in state else state
+    return {**state, LAST_ACTION: arrays_of(actions).copy(actions)} if LAST_ACTION in state else state
+
+
+def check_actions(actions: np.ndarray) -> None:
+    if actions.dtype.kind == "f" and np.isnan(actions).any():
+        raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")

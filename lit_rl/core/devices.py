@@ -54,10 +54,6 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(array).to(device, widest_float(device) if array.dtype == np.float64 else None)
 
 
-def converter(device: torch.device) -> Callable[[np.ndarray], Tensor]:
-    return torch.from_numpy if device.type == "cpu" else lambda array: to_device(array, device)
-
-
 def generator_state(device: torch.device) -> Tensor | None:
     """Of the device's own random generator. None for the CPU."""
     return None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)

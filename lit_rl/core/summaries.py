@@ -39,6 +39,11 @@ class RunningSummaries:
             if (x := np.asarray(value, np.float64)).size:
                 _add(self._moments, name, (x.size, x.sum(), (x * x).sum(), x.min(), x.max()))
 
+    def add(self, name: str, count: float, total: float, squares: float = 0.0) -> None:
+        """Values that were summed elsewhere. Their range is not known."""
+        if count:
+            _add(self._moments, name, (count, total, squares, math.inf, -math.inf))
+
     def take(self) -> dict[str, Summary]:
         """Summarise each quantity over all ranks, and start anew. All ranks must call this."""
         moments, self._moments = self._over_ranks(), {}

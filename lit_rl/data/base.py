@@ -10,7 +10,7 @@ import lightning as L
 import numpy as np
 import torch
 
-from lit_rl.core.batches import Batch
+from lit_rl.core.batches import Batch, fields_of, from_fields
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Update, as_agent
 from lit_rl.core.distributed import Stream, gather
@@ -18,6 +18,7 @@ from lit_rl.core.errors import CheckpointError, ConfigError, check_count
 from lit_rl.core.lightning_internals import datamodule_of
 from lit_rl.core.needs import DataNeeds, RolloutNeeds
 from lit_rl.core.recipes import records_arguments
+from lit_rl.core.transfers import upload
 from lit_rl.data.loader import Loader
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
@@ -43,6 +44,7 @@ class RunData(L.LightningDataModule):
     arguments: dict[str, object]
     vectorization = "sync"
     opponent: OpponentSource | None = None
+    action_range: Sequence[float] | None = None
     save_replay = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -54,7 +56,7 @@ class RunData(L.LightningDataModule):
         super().__init__()
         self.clock, self.make_env, self.seed = clock, make_env, 0
         self._given_seed = None if seed is None else check_count("seed", seed, minimum=0)
-        self._has_run = False
+        self._has_run, self._on_cpu = False, True
 
     @property
     def env_steps(self) -> int:
@@ -72,6 +74,7 @@ class RunData(L.LightningDataModule):
         self._agent = as_agent(self.trainer.lightning_module, self)
         self._rank, self._ranks = self.trainer.global_rank, self.trainer.world_size
         self._device, self.clock = self.trainer.strategy.root_device, self.clock.restarted()
+        self._on_cpu = self._device.type == "cpu"
         self.prepare_run()
         self._has_run = True
 
@@ -85,9 +88,13 @@ class RunData(L.LightningDataModule):
             return self.spaces
         if self.make_env is None:
             raise ConfigError("An agent that has neither been trained nor loaded needs data.env, for its spaces.")
-        with keeping_global_generators(), contextlib.closing(self.make_env.open(1, opponent=self.opponent)) as envs:
+        device = self.trainer.strategy.root_device if self.trainer else None
+        with (
+            keeping_global_generators(),
+            contextlib.closing(self.make_env.open(1, opponent=self.opponent, device=device)) as envs,
+        ):
             envs.reset([0], [0])
-            return envs.spaces
+            return envs.spaces.within(self.action_range)
 
     def val_dataloader(self) -> Loader[dict[str, float]]:
         """One empty batch, for `Evaluation` to put its scores in."""
@@ -99,7 +106,10 @@ class RunData(L.LightningDataModule):
         """Close the environments."""
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return batch  # it was gathered there
+        """A batch that was gathered on the host crosses in one copy."""
+        if self._on_cpu or not isinstance(batch, Batch) or not batch.reward.is_cpu:  # type: ignore[attr-defined]
+            return batch
+        return from_fields(type(batch), upload(fields_of(batch), device))
 
     def feed_back(self, update: Update) -> None:
         """Take what an update found out about its batch."""

@@ -14,6 +14,7 @@ from lit_rl.core.recipes import Recipe, optional_part
 from lit_rl.data.base import STATE_KEY, DatasetSource, EnvSource, RunData
 from lit_rl.data.datasets.loading import load_dataset
 from lit_rl.data.loader import Loader
+from lit_rl.data.replay.ram_check import home_for
 from lit_rl.data.replay.samplers import Sampler, sampler_for
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.envs.factory import EnvFactory
@@ -77,18 +78,20 @@ class OfflineDataModule(RunData):
                 envs.reset([0], [0])
                 spaces, stack = envs.spaces, envs.frame_stack
         self._loaded = load_dataset(self.dataset, spaces, stack, needs.sequences, (self._rank, self._ranks))
-        self.storage, self.spaces = self._loaded.storage, self._loaded.storage.spaces
+        self.storage = self._loaded.storage.moved_to(home_for(self._loaded.size_bytes, self._device))
+        self._loaded, self.spaces = self._loaded._replace(storage=self.storage), self.storage.spaces
         self._row_sampler = sampler_for(self.sampler, needs.prioritized).bind(self.storage)
         self._rng = self._generator(Stream.SAMPLING)
 
     def train_dataloader(self) -> Loader[Batch]:
-        self._windows = make_windows(self.storage, self._needs, self._device)
+        self._windows = make_windows(self.storage, self._needs)
         return Loader(self._next_batch, self.clock.per_epoch + 1)
 
     def feed_back(self, update: Update) -> None:
         self._windows.feed_back(self._row_sampler, update)
 
     def take_metrics(self) -> dict[str, float]:
+        self._row_sampler.check()
         return {"data/return_mean": self._loaded.mean_return}
 
     def save_run(self) -> dict[str, Any]:
@@ -116,4 +119,5 @@ class OfflineDataModule(RunData):
         self.clock.at_boundary = False
         self.clock.end_epoch_if_due()
         self.clock.updates += 1
-        return self._windows.batch(*self._row_sampler.sample(self._rng, self.batch_size, self.clock.now))
+        rng = self.storage.arrays.generator(self._rng)
+        return self._windows.batch(*self._row_sampler.sample(rng, self.batch_size, self.clock.now))

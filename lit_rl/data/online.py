@@ -1,20 +1,29 @@
 """What the DataModules that step environments share."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from lit_rl.core.arrays import arrays_for
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Exploring
 from lit_rl.core.distributed import Stream, gather
-from lit_rl.core.errors import check_choice, check_count
+from lit_rl.core.errors import ConfigError, check_choice, check_count
+from lit_rl.core.needs import RolloutNeeds
 from lit_rl.core.recipes import Recipe
 from lit_rl.core.summaries import RunningSummaries
 from lit_rl.data.base import STATE_KEY, EnvSource, OpponentOption, RunData
 from lit_rl.data.collection.collector import Collector
-from lit_rl.envs.factory import EnvFactory
+from lit_rl.envs.base import Envs
+from lit_rl.envs.factory import NATIVE, EnvFactory
 from lit_rl.envs.python.batching import HOSTS
-from lit_rl.evaluation.scores import describe_episodes, prefixed, quantities
+from lit_rl.envs.reseeding import ReseedingSource
+from lit_rl.envs.sources import Source, moved
+from lit_rl.envs.vector.autoreset import VectorSource
+from lit_rl.envs.vector.rounds import VectorEnvs
+from lit_rl.evaluation.scores import describe_episodes, prefixed
 from lit_rl.runs.files import from_storable, to_storable
 
 
@@ -37,12 +46,13 @@ class OnlineData(RunData):
         cooperative: bool = False,
         vectorization: str = "sync",
         seed: int | None = None,
+        action_range: list[float] | None = None,
     ) -> None:
         """Steps are environment steps, summed over all environments and ranks.
 
         Args:
             env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:Id`. In Python also a function that
-                returns an environment.
+                returns an environment or a vector environment, or the one instance of a vector environment.
             total_steps: The length of the run, in environment steps.
             steps_per_epoch: Environment steps between evaluations and checkpoints.
             num_envs: Environments on each rank.
@@ -52,14 +62,23 @@ class OnlineData(RunData):
             opponent: Who takes the other seats of a turn-based game: `random` (the default), `self`, a run or
                 checkpoint, or a function `module:name` of the observation, the mask and a NumPy generator.
             cooperative: The agent moves all players of a turn-based game, as a team.
-            vectorization: `sync` steps environments in this process, `async` each in its own.
+            vectorization: `sync` steps environments in this process, `async` each in its own, and `native` uses
+                the id's own vector environment.
             seed: Seeds episodes, exploration and sampling. By default torch's seed.
+            action_range: `[low, high]` for every dimension of Box actions, for a simulator that leaves them open.
         """
         clock = Clock(check_count("total_steps", total_steps), check_count("steps_per_epoch", steps_per_epoch))
         stack, turn_based = check_count("frame_stack", frame_stack), cooperative or opponent is not None
-        super().__init__(clock, EnvFactory(env, env_kwargs or {}, wrappers or (), stack, cooperative, turn_based), seed)
+        self.vectorization = check_choice("vectorization", vectorization, [*HOSTS, NATIVE])
+        native = vectorization == NATIVE
+        make_env = EnvFactory(env, env_kwargs or {}, wrappers or (), stack, cooperative, turn_based, native)
+        super().__init__(clock, make_env, seed)
         self.num_envs, self.opponent = check_count("num_envs", num_envs), opponent
-        self.vectorization = check_choice("vectorization", vectorization, HOSTS)
+        if action_range is not None and not (
+            np.shape(action_range) == (2,) and -np.inf < action_range[0] < action_range[1] < np.inf
+        ):
+            raise ConfigError(f"action_range must be a finite [low, high], such as [-1, 1]; got {action_range}.")
+        self.action_range = action_range
         self._running = False
 
     def prepare_recording(self) -> None:
@@ -68,21 +87,35 @@ class OnlineData(RunData):
     def prepare_run(self) -> None:
         self._summaries = RunningSummaries()
         self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
-        self.envs = self.make_env.open(self.num_envs, self.vectorization, self.opponent)
+        self.envs = self.make_env.open(self.num_envs, self.vectorization, self.opponent, device=self._device)
         self._running = True
         try:
-            self.collector = Collector(self.envs, self._generator(Stream.EPISODES))
-            self.spaces = self.envs.spaces
-            ladder = (self._rank * self.num_envs + np.arange(self.num_envs)) / max(self._ranks * self.num_envs - 1, 1)
-            self._ladder = ladder.repeat(self.spaces.team_size)
+            if self.envs.count != self.num_envs:
+                raise ConfigError(
+                    f"{self.envs.name} has {self.envs.count:,} copies, but num_envs is {self.num_envs:,}. "
+                    f"Set num_envs={self.envs.count}, or pass a function that takes num_envs and uses it."
+                )
+            self._source = self._make_source()
+            self.collector = Collector(self._source)
+            self._check_simulators_device()
+            self.spaces = self._source.spaces.within(self.action_range)
             self.prepare_recording()
+            ladder = (self._rank * self.num_envs + np.arange(self.num_envs)) / max(self._ranks * self.num_envs - 1, 1)
+            self._ladder = moved(ladder.repeat(self.spaces.team_size), self.collector.source.arrays)
         except BaseException:
             self.close()
             raise
 
+    @contextlib.contextmanager
+    def lending_envs(self) -> Iterator[Envs]:
+        """The training environments, for an evaluation. The episodes that were running end as truncated."""
+        self._count_episodes()
+        yield self.envs
+        self.collector.restart_all()
+
     def teardown(self, stage: str) -> None:
         if self._running:
-            self.collector.finish()
+            self._source.finish()
         self.close()
 
     def close(self) -> None:
@@ -123,13 +156,27 @@ class OnlineData(RunData):
             f"{now[0]} of {now[1]} and seed {self.seed}. It continues with new episodes, so the resume is not exact."
         )
         self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
-        self.collector.seeds = self._generator(Stream.EPISODES)
+        self._source.seeds = self._generator(Stream.EPISODES)
         self.collector.restart_all()
         return False
 
+    def _make_source(self) -> Source:
+        needs, seeds = self._agent.data_needs(), self._generator(Stream.EPISODES)
+        learns_from_rollouts = isinstance(needs, RolloutNeeds)
+        if isinstance(self.envs, VectorEnvs) and not (learns_from_rollouts and needs.whole_episodes):
+            return VectorSource(self.envs.simulator, self.envs.frame_stack, seeds)
+        return ReseedingSource(self.envs, seeds, needs_whole_teams=not learns_from_rollouts)
+
+    def _check_simulators_device(self) -> None:
+        theirs, ours = self._source.arrays.device, arrays_for(self._device).device
+        if theirs is not None and ours is not None and theirs != ours:
+            raise ConfigError(
+                f"{self.envs.name} runs on {theirs}, but this rank trains on {ours}. Pass a function that takes "
+                "`num_envs` and `device`, and make the simulator there."
+            )
+
     def _exploring(self, *, warming_up: bool = False) -> Exploring:
-        return Exploring(self._exploration_rng, warming_up, self._ladder)
+        return Exploring(self.collector.source.arrays.generator(self._exploration_rng), warming_up, self._ladder)
 
     def _count_episodes(self) -> None:
-        self._summaries.update(quantities(self.collector.episodes))
-        self.collector.episodes.clear()
+        self._source.report(self._summaries)

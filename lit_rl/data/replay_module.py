@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from lit_rl.core.arrays import HOST, Array, Arrays, arrays_for
 from lit_rl.core.batches import Batch
 from lit_rl.core.contracts import Update
 from lit_rl.core.errors import ConfigError, check_count, check_number
@@ -15,10 +16,10 @@ from lit_rl.data.collection.recorders import ReplayRecorder
 from lit_rl.data.loader import Loader
 from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.pace import Pace
-from lit_rl.data.replay.ram_check import check_memory
-from lit_rl.data.replay.samplers import Sampler, sampler_for
+from lit_rl.data.replay.ram_check import check_memory, home_for
+from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW, Sampler, sampler_for
 from lit_rl.data.replay.shards import Shard
-from lit_rl.data.replay.storage import MAX_ENVS, Storage, row_bytes
+from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.runs.replay_files import ReplayFolder
 
@@ -46,7 +47,7 @@ class ReplayDataModule(OnlineData):
 
         Args:
             env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:Id`. In Python also a function that
-                returns an environment.
+                returns an environment or a vector environment, or the one instance of a vector environment.
             total_steps: The length of the run, in environment steps.
             capacity: Observations that the replay holds, over all ranks and players. Stacked frames count once.
             batch_size: Transitions or sequences for each update, on each rank. Under VDN, of whole teams.
@@ -80,19 +81,21 @@ class ReplayDataModule(OnlineData):
         needs = self._needs
         self._sampler = sampler_for(self.sampler, needs.prioritized)
         self.pace, self._folder = dataclasses.replace(self.pace), ReplayFolder()
-        self._check_capacity()
         self.store: DemonstrationStore | None = None
+        self._arrays = self._choose_home()
         if self.demonstrations is not None:
-            self.store = DemonstrationStore(self.demonstrations, self.envs, needs, self.batch_size, self._device)
+            stack = self._source.frame_stack
+            self.store = DemonstrationStore(self.demonstrations, self.spaces, stack, needs, self.batch_size)
             self.spaces = self.store.spaces
+            if self._arrays is not HOST:
+                self._arrays = self._choose_home(self.store.size_bytes)
+            self.store.move_to(self._arrays)
         elif needs.demonstrations:
             raise ConfigError("imitation needs demonstrations. Set data.demonstrations, or train offline.")
         self._allocate()
-        self.collector.attach(self._recorder)
-        self._recorder.flush()
+        self.collector.attach(self._recorder, self._arrays)
 
     def train_dataloader(self) -> Loader[Batch]:
-        self._windows = make_windows(self.storage, self._needs, self._device)
         most_steps = self.clock.per_epoch + self.num_envs * self._ranks
         return Loader(self._next_batch, self.pace.most_updates_in(most_steps) + 1)
 
@@ -100,6 +103,7 @@ class ReplayDataModule(OnlineData):
         self._windows.feed_back(self.shard.row_sampler, update)
 
     def take_metrics(self) -> dict[str, float]:
+        self.shard.row_sampler.check()
         return {**super().take_metrics(), **(self.store.metrics() if self.store else {})}
 
     def save_run(self) -> dict[str, Any]:
@@ -116,6 +120,13 @@ class ReplayDataModule(OnlineData):
         super().resume_run(state_dict)
         saved = state_dict[STATE_KEY]
         self.pace.load_state_dict(saved["pace"], self.clock)
+        del (
+            self.storage,
+            self.shard,
+            self._windows,
+            self._recorder,
+            self.collector.recorder,
+        )  # there may be no room for two
         self._allocate()
         files = self._folder.open(state_dict["replay_files"])
         if files is None:
@@ -128,53 +139,61 @@ class ReplayDataModule(OnlineData):
         if saved["demonstrations"] != (self.store and self.store.fingerprint):
             self._warn("The demonstrations differ from those of the checkpoint, so the resume is not exact.")
         self._resume_episodes(saved, with_recorder=files is not None)
-        self._recorder.flush()
 
     def _next_batch(self) -> Batch:
         clock, pace = self.clock, self.pace
         clock.at_boundary = False
         while not pace.update_is_due(clock):
             if clock.now >= clock.epoch_end:
-                self._store_waiting_rows()
+                self._recorder.flush()
                 clock.end_epoch_if_due()
             warming_up = clock.now < pace.warmup_steps and not pace.pretrain_updates
             self.collector.step(self._agent.acting, self._exploring(warming_up=warming_up))
             clock.env_steps += self.num_envs * self._ranks
-        self._store_waiting_rows()
+        self._recorder.flush()
         pretraining = pace.is_pretraining(clock)
         clock.updates += 1
         if self.store is None:
             return self._sample(self.batch_size)
-        return self.store.mix(
-            None if pretraining else self._sample(self.batch_size - self.store.rows), self._sampling_rng
-        )
+        own = None if pretraining else self._sample(self.batch_size - self.store.rows)
+        return self.store.mix(own, self._arrays.generator(self._sampling_rng))
 
     def _sample(self, count: int) -> Batch:
-        return self._windows.batch(*self.shard.row_sampler.sample(self._sampling_rng, count, self.clock.env_steps))
+        rng = self._arrays.generator(self._sampling_rng)
+        return self._windows.batch(*self.shard.row_sampler.sample(rng, count, self.clock.env_steps))
 
-    def _store_waiting_rows(self) -> None:
-        self._recorder.flush()
-        if self.store is not None and self._recorder.finished:
-            self.store.relabel(self.storage, self._recorder.finished)
-            self._recorder.finished = []
+    def _relabel(self, newest: Array) -> None:
+        assert self.store is not None
+        ended = self._source.just_ended()
+        self.store.relabel(self.storage, [(int(newest[copy]), episode) for copy, episode in ended.items()])
 
     def _save_rows(self, folder: Path) -> dict[str, Any]:
         return {**self.shard.save(folder), **(self.store.save(folder) if self.store else {})}
 
     def _allocate(self) -> None:
-        capacity, stack = self.capacity // self._ranks, self.envs.frame_stack
-        self.storage = Storage(self.spaces, capacity, stack, self.num_envs, self._needs.sequences)
+        capacity, stack = self.capacity // self._ranks, self._source.frame_stack
+        self.storage = Storage(self.spaces, capacity, stack, self.num_envs, self._needs.sequences, self._arrays)
         self.shard = Shard(self.storage, self._sampler.bind(self.storage))
-        self.collector.recorder = self._recorder = ReplayRecorder(self.storage, self.envs)
-        self._recorder.finished = [] if self.demonstrations and self.demonstrations.relabel else None
+        self._windows = make_windows(self.storage, self._needs)
+        self.collector.recorder = self._recorder = ReplayRecorder(self.storage, self.num_envs * self.spaces.team_size)
+        self._recorder.after_step = self._relabel if self._relabels else None
 
-    def _check_capacity(self) -> None:
+    @property
+    def _relabels(self) -> bool:
+        return self.demonstrations is not None and self.demonstrations.relabel
+
+    def _choose_home(self, other_bytes: int = 0) -> Arrays:
+        """Where the replay is to be. Relabelling follows single episodes, which is work for the host."""
         assert self.trainer is not None
-        rows, stack, nodes = self.num_envs * self.spaces.team_size, self.envs.frame_stack, self.trainer.num_nodes
-        check_number("num_envs times the players", rows, f"[1, {MAX_ENVS}]")
+        rows, stack, nodes = self.num_envs * self.spaces.team_size, self._source.frame_stack, self.trainer.num_nodes
         if self.capacity < (least := 2 * rows * (stack + 2) * self._ranks):
             raise ConfigError(f"capacity={self.capacity} is too small for num_envs={self.num_envs}; use {least}+.")
-        each = row_bytes(self.spaces, stack, self._needs.sequences) + self._sampler.bytes_per_row
-        rows_to_come = 2 * self.clock.total * self.spaces.team_size
-        check_memory(self.capacity // nodes, rows_to_come // nodes, self.batch_size, each)
-        check_number("capacity for each rank", self.capacity // self._ranks, f"[1, {2**31})")
+        each = row_bytes(self.spaces, stack, self._needs.sequences)
+        size = self.capacity // self._ranks * (each + TREE_BYTES_PER_ROW) + other_bytes
+        if (arrays := HOST if self._relabels else home_for(size, self._device)) is HOST:
+            rows_to_come, each = 2 * self.clock.total * self.spaces.team_size, each + self._sampler.bytes_per_row
+            check_memory(self.capacity // nodes, rows_to_come // nodes, self.batch_size, each)
+        check_number("capacity for each rank", self.capacity // self._ranks, f"[1, {2**31 - 1})")
+        if arrays is not arrays_for(self._device) and not self._relabels:
+            self._warn(f"The replay's {size / 1e9:,.1f} GB do not fit on {self._device}, so it stays on the host.")
+        return arrays

@@ -4,14 +4,16 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from lit_rl.core.arrays import HOST, arrays_for
 from lit_rl.core.batches import Rollout, fields_of, from_fields, map_fields
 from lit_rl.core.contracts import LearnsFromRollouts, Update
-from lit_rl.core.devices import converter
 from lit_rl.core.distributed import average_, gather
 from lit_rl.core.errors import ConfigError, EnvError, check_count
 from lit_rl.core.needs import RolloutNeeds
+from lit_rl.core.transfers import upload
 from lit_rl.data.base import STATE_KEY, EnvSource
 from lit_rl.data.collection.recorders import RolloutRecorder
 from lit_rl.data.loader import Loader
@@ -37,7 +39,7 @@ class RolloutDataModule(OnlineData):
 
         Args:
             env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:Id`. In Python also a function that
-                returns an environment.
+                returns an environment or a vector environment, or the one instance of a vector environment.
             total_steps: The length of the run, in environment steps.
             rollout_length: Steps of each environment in a rollout; 128 by default. IC3Net takes one whole episode
                 from each instead.
@@ -69,11 +71,13 @@ class RolloutDataModule(OnlineData):
         if (steps := self._needs.steps_per_row(self._length)) > 1:
             rows = self.num_envs * self.spaces.team_size * math.ceil(self._length / steps)
             self._size = max(self.batch_size // steps if self.batch_size else rows // DEFAULT_BATCHES, 1)
-        self._batches, self._rows, self._tensor = rows // self._size, rows, converter(self._device)
+        self._batches, self._rows = rows // self._size, rows
         self._prepared: dict[str, Any] = {}
-        self._waiting = np.empty((0, self._size), np.int64)  # the rows of each batch to come
-        self._recorder = RolloutRecorder(self.envs, self._needs)
-        self.collector.attach(self._recorder)
+        self._waiting = torch.empty((0, self._size), dtype=torch.int64)  # the rows of each batch to come
+        # Only the host can stop stepping once all episodes have ended.
+        self._arrays = HOST if whole else arrays_for(self._device)
+        self._recorder = RolloutRecorder(self.spaces, self._needs, self._arrays)
+        self.collector.attach(self._recorder, self._arrays)
 
     def train_dataloader(self) -> Loader[Rollout]:
         most_rollouts = self.clock.per_epoch // (self.num_envs * self._ranks) + 2
@@ -100,7 +104,7 @@ class RolloutDataModule(OnlineData):
         if self._resume_episodes(saved, with_recorder=True):
             own = saved["rollouts"][self._rank]
             self._prepared = map_fields(lambda tensor: tensor.to(self._device), own["prepared"])
-            self._waiting = np.array(own["waiting"], np.int64)
+            self._waiting = torch.tensor(own["waiting"], dtype=torch.int64, device=self._device)
 
     def _next_batch(self) -> Rollout:
         self.clock.at_boundary = False
@@ -109,13 +113,11 @@ class RolloutDataModule(OnlineData):
                 self._on_policy.finish_rollout(from_fields(Rollout, self._prepared))
                 self._prepared = {}
             self.clock.end_epoch_if_due()
-            self._collect()
-            self._prepared = self._prepare(map_fields(self._tensor, self._recorder.take()))
-            # Rows that do not fill a batch sit out that pass.
-            orders = [self._sampling_rng.permutation(self._rows) for _ in range(self._needs.passes)]
-            self._waiting = np.array(orders)[:, : self._batches * self._size].reshape(-1, self._size)
+            fields: Any = self._collect()
+            self._prepared = self._prepare(upload(fields, self._device) if self._arrays is HOST else fields)
+            self._waiting = self._shuffled_batches()
         self.clock.updates += 1
-        rows, self._waiting = self._tensor(self._waiting[0]), self._waiting[1:]
+        rows, self._waiting = self._waiting[0], self._waiting[1:]
         return from_fields(Rollout, map_fields(lambda tensor: tensor.index_select(0, rows), self._prepared))
 
     def _prepare(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -127,19 +129,27 @@ class RolloutDataModule(OnlineData):
             )
         return prepared
 
-    def _collect(self) -> None:
+    def _shuffled_batches(self) -> Tensor:
+        """The rows `[batches, size]` of all passes. Rows that do not fill a batch sit out that pass."""
+        passes = range(self._needs.passes)
+        if self._arrays is HOST:
+            drawn: Any = np.array([self._sampling_rng.permutation(self._rows) for _ in passes])
+            orders: Tensor = upload(drawn, self._device)
+        else:
+            orders = torch.rand((len(passes), self._rows), device=self._device).argsort(1)
+        return orders[:, : self._batches * self._size].reshape(-1, self._size)
+
+    def _collect(self) -> dict[str, Any]:
         collector, policy, exploring = self.collector, self._agent.acting, self._exploring()
         if not self._needs.whole_episodes:
             for _ in range(self._length):
                 collector.step(policy, exploring)
                 self.clock.env_steps += self.num_envs * self._ranks
-            return
-        steps = 0
-        while collector.active and len(self._recorder) < DEFAULT_STEP_CAP:
-            steps += len(collector.active)
-            collector.step(policy, exploring, restart=False)
-        counts, endless = zip(*gather((steps, bool(collector.active))), strict=True)
+            return self._recorder.take()
+        *active, unfinished = collector.play_whole_episodes(policy, exploring, DEFAULT_STEP_CAP)
+        counts, endless = zip(*gather((sum(map(len, active)), bool(unfinished))), strict=True)
         if any(endless):
             raise EnvError(f"An episode of {self.envs.name} passed {DEFAULT_STEP_CAP:,} steps. Give it a time limit.")
         self.clock.env_steps += sum(counts)
         collector.restart_all()
+        return self._recorder.take(active)

@@ -1,4 +1,4 @@
-"""Many environments as arrays: what the collector and evaluation step."""
+"""Many environments as arrays: what evaluation steps, and what `ReseedingSource` turns into a source."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,12 +8,25 @@ import numpy as np
 from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState
 from lit_rl.spaces import Spaces
 
+RESULTS = {"win": 1, "draw": 0, "loss": -1}
+
 
 class Episode(NamedTuple):
     score: float  # in a team, the mean over its players
     length: int
     success: bool | None = None
     result: int | None = None  # against opponents: 1 for a win, 0 for a draw, −1 for a loss
+
+
+def quantities(episodes: Sequence[Episode]) -> dict[str, list[float]]:
+    """Episodes in the form that `RunningSummaries` takes."""
+    results = [episode.result for episode in episodes if episode.result is not None]
+    return {
+        "return": [episode.score for episode in episodes],
+        "length": [episode.length for episode in episodes],
+        "success": [float(episode.success) for episode in episodes if episode.success is not None],
+        **{name: [float(result == value) for result in results] for name, value in RESULTS.items()},
+    }
 
 
 class Description(NamedTuple):
@@ -57,6 +70,8 @@ class Envs:
 
     Nothing resets by itself, so there is no step that is not a transition.
     """
+
+    resets_one_by_one = True  # if not, a reset restarts all copies from the first seed, and none can be restored
 
     def __init__(self, count: int, name: str, description: Description) -> None:
         self.count, self.name = count, name

@@ -2,31 +2,34 @@
 
 import dataclasses
 import functools
-import importlib
-import inspect
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import gymnasium as gym
 import pettingzoo
+import torch
 
-from lit_rl.core.errors import ConfigError, LitRLError, did_you_mean, missing_extra
+from lit_rl.core.errors import ConfigError
 from lit_rl.core.recipes import Recipe, is_complete, to_factory, to_plain
 from lit_rl.envs.base import Envs
 from lit_rl.envs.games.match import MatchAdapter
-from lit_rl.envs.games.openspiel import OpenSpielGame
 from lit_rl.envs.games.opponents import Opponent, OpponentSource, make_opponent
 from lit_rl.envs.games.players import without_checkers
 from lit_rl.envs.games.teams import ParallelAdapter, TurnsAdapter
+from lit_rl.envs.ids import Maker, make_explained, registered, single_maker, takes
 from lit_rl.envs.python.adapter import EnvAdapter
 from lit_rl.envs.python.batching import PythonEnvs
+from lit_rl.envs.python.hosts import constructing
 from lit_rl.envs.python.single_player import GymAdapter
-from lit_rl.envs.suites import extra_for, register_suite, with_lasting_state
 from lit_rl.envs.tasks import TASKS
 from lit_rl.envs.tasks.arrays import ArrayEnvs
+from lit_rl.envs.vector.libraries import simulator_for
+from lit_rl.envs.vector.making import takes_seed, vector_maker
+from lit_rl.envs.vector.rounds import VectorEnvs
+from lit_rl.envs.vector.simulator import is_vector_env
 
+NATIVE = "native"
 SingleEnv: TypeAlias = gym.Env | pettingzoo.AECEnv | pettingzoo.ParallelEnv
 
 
@@ -40,16 +43,24 @@ class EnvFactory:
     frame_stack: int = 1
     cooperative: bool = False
     turn_based: bool = False  # of an id that PettingZoo offers in both forms, take that one
+    native: bool = False  # of an id that has a vector environment of its own, take that
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.env, str) or callable(self.env)):
+        if not (isinstance(self.env, str) or callable(self.env) or self.is_instance):
             raise ConfigError(
                 f"env must be an id or a function that returns a new environment; got {self.env!r}. "
                 "Training and evaluation need several copies, so pass `lambda: gym.make(...)`."
             )
 
     @property
+    def is_instance(self) -> bool:
+        """Whether `env` is a caller's own vector environment, of which there is no second."""
+        return is_vector_env(self.env)
+
+    @property
     def name(self) -> str:
+        if self.is_instance:
+            return type(getattr(self.env, "unwrapped", self.env)).__name__
         return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", "environment")
 
     def open(
@@ -58,25 +69,35 @@ class EnvFactory:
         vectorization: str = "sync",
         opponent: OpponentSource | None = None,
         render_mode: str | None = None,
+        device: torch.device | None = None,
     ) -> Envs:
+        """A vector environment that takes no `num_envs` has its own number of copies, whatever `count` is."""
         if self.env in (*TASKS, *TASKS.values()) and opponent is None:
             return ArrayEnvs(self(render_mode), count, self.name)
-        rival = None if opponent is None else make_opponent(opponent)
-        return PythonEnvs(functools.partial(self._adapter, rival, render_mode), count, self.name, vectorization)
+        rival, made = None if opponent is None else make_opponent(opponent), []
+        make = vector_maker(self.env, self.kwargs, count, render_mode, device, native=self.native)
+        if make is not None or vectorization != "async":  # only what it returns tells what a function makes
+            with constructing(self.name):
+                made.append(self._make_unwrapped(render_mode) if make is None else make(0))
+        if made and is_vector_env(made[0]):
+            return self._open_vector(made[0], make, vectorization, has_opponent=rival is not None)
+        if vectorization == NATIVE:
+            raise ConfigError(f"{self.name} has no vector environment of its own. Use vectorization: sync or async.")
+        if make is not None:
+            self._single(made.pop()).close()
+        return PythonEnvs(functools.partial(self._adapter, rival, render_mode, made), count, self.name, vectorization)
 
     def __call__(self, render_mode: str | None = None) -> Any:
-        env = self._make_unwrapped(render_mode)
+        return self._wrapped(self._make_unwrapped(render_mode))
+
+    def _wrapped(self, unwrapped: object) -> Any:
+        env: Any = self._single(unwrapped)
         if not isinstance(env, gym.Env) and (self.wrappers or self.frame_stack > 1):
             raise ConfigError(
                 "wrappers and frame_stack are for Gymnasium environments. Wrap a PettingZoo one in the function "
                 "that makes it."
             )
-        for recipe in self.wrappers:
-            wrap = to_factory(recipe, gym.Wrapper, "wrappers", "lit_rl.envs", "gymnasium.wrappers")
-            try:
-                env = wrap(env)
-            except (TypeError, AssertionError) as error:
-                raise ConfigError(f"wrappers: cannot apply {recipe} to {self.name}: {error}") from error
+        env = self._with_wrappers(env, gym.Wrapper, "lit_rl.envs", "gymnasium.wrappers")
         return env if self.frame_stack == 1 else gym.wrappers.FrameStackObservation(env, self.frame_stack)
 
     def to_plain(self) -> dict[str, Any] | None:
@@ -95,12 +116,38 @@ class EnvFactory:
     def gymnasium_spec(self) -> Any:
         """What lets other tools make this environment, or None if that takes more than an id and its arguments."""
         spec = gym.registry.get(self.name)
-        if spec is None or self.env != spec.id or self.wrappers or self.frame_stack > 1:
+        if spec is None or self.env != spec.id or self.wrappers or self.frame_stack > 1 or self.native:
             return None
         return dataclasses.replace(spec, kwargs={**spec.kwargs, **self.kwargs})
 
-    def _adapter(self, opponent: Opponent | None, render_mode: str | None) -> EnvAdapter:
-        env = self(render_mode)
+    def _with_wrappers(self, env: Any, base: type, *homes: str) -> Any:
+        for recipe in self.wrappers:
+            wrap: Maker = to_factory(recipe, base, "wrappers", *homes)
+            try:
+                env = wrap(env)
+            except (TypeError, AssertionError) as error:
+                raise ConfigError(f"wrappers: cannot apply {recipe} to {self.name}: {error}") from error
+        return env
+
+    def _open_vector(
+        self, env: object, make: Callable[[int], object] | None, vectorization: str, *, has_opponent: bool
+    ) -> VectorEnvs:
+        if has_opponent or self.cooperative or vectorization == "async":
+            raise ConfigError(
+                f"{self.name} is a vector environment, so opponent, cooperative and vectorization: async do not apply."
+            )
+        simulator = simulator_for(self._vector_wrapped(env), self.name)
+        simulator.is_borrowed = self.is_instance
+        if make is not None and takes_seed(self.env):
+            simulator.remake = lambda seed: self._vector_wrapped(make(seed))
+        return VectorEnvs(simulator, self.frame_stack)
+
+    def _vector_wrapped(self, env: object) -> Any:
+        return self._with_wrappers(env, gym.vector.VectorWrapper, "gymnasium.wrappers.vector")
+
+    def _adapter(self, opponent: Opponent | None, render_mode: str | None, made: list[object]) -> EnvAdapter:
+        """`made` holds a copy that is there already, if one is."""
+        env = self._wrapped(made.pop()) if made else self(render_mode)
         if isinstance(env, pettingzoo.AECEnv) and not self.cooperative:
             return MatchAdapter(without_checkers(env), opponent or Opponent())
         if opponent is not None:
@@ -113,20 +160,26 @@ class EnvFactory:
 
     def _make_unwrapped(self, render_mode: str | None) -> Any:
         kwargs = dict(self.kwargs)
-        if render_mode and (isinstance(self.env, str) or "render_mode" in inspect.signature(self.env).parameters):
+        if render_mode and (isinstance(self.env, str) or takes(self.env, "render_mode")):
             kwargs["render_mode"] = render_mode
-        env = _make_by_id(self.env, kwargs, self.turn_based) if isinstance(self.env, str) else self.env(**kwargs)
+        if not isinstance(self.env, str):
+            return self.env(**kwargs)
+        env_id = registered(self.env, renders="render_mode" in kwargs)
+        return make_explained(single_maker(env_id, turn_based=self.turn_based), env_id, kwargs)
+
+    def _single(self, env: object) -> SingleEnv:
+        if is_vector_env(env):
+            raise ConfigError(f"{self.name} is a vector environment, so vectorization: async does not apply.")
         if not isinstance(env, SingleEnv):
             raise ConfigError(
-                f"{self.name} returned a {type(env).__name__}, not a gymnasium.Env or a PettingZoo environment. "
-                "Return a single environment; num_envs makes the copies."
+                f"{self.name} returned a {type(env).__name__}, not a Gymnasium, PettingZoo or vector environment."
             )
         return env
 
 
 class _Lending(EnvFactory):
-    def _adapter(self, opponent: Opponent | None, render_mode: str | None) -> EnvAdapter:
-        adapter = super()._adapter(opponent, render_mode)
+    def _adapter(self, opponent: Opponent | None, render_mode: str | None, made: list[object]) -> EnvAdapter:
+        adapter = super()._adapter(opponent, render_mode, made)
         adapter.is_borrowed = True
         return adapter
 
@@ -147,44 +200,3 @@ def varied(
         kwargs={**(base.kwargs if keeps_kwargs else {}), **(kwargs or {})},
         wrappers=base.wrappers if wrappers is None else wrappers,
     )
-
-
-def _make_by_id(full_id: str, kwargs: dict[str, Any], turn_based: bool) -> Any:
-    module, _, env_id = full_id.rpartition(":")
-    if module:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise ConfigError(f"Cannot import {module} for {full_id} ({error}). Is it on PYTHONPATH?") from error
-    register_suite(env_id, renders="render_mode" in kwargs)
-    try:
-        return _maker(env_id, turn_based)(**kwargs)
-    except (gym.error.DependencyNotInstalled, pettingzoo.env_registry.exceptions.FailedToImport) as error:
-        raise missing_extra(f"The environment {env_id}", extra_for(env_id)) from error
-    except LitRLError:
-        raise
-    except (TypeError, ValueError, KeyError, ImportError, gym.error.Error) as error:
-        raise ConfigError(f"Cannot make {env_id} with env_kwargs {kwargs}: {error}") from error
-
-
-def _maker(env_id: str, turn_based: bool) -> Callable[..., Any]:
-    if env_id in gym.registry:
-        return functools.partial(_make_gymnasium, env_id)
-    if env_id in TASKS:
-        return TASKS[env_id]
-    if env_id.startswith("openspiel/"):
-        return functools.partial(OpenSpielGame, env_id.removeprefix("openspiel/"))
-    has_turns = env_id in pettingzoo.aec_registry
-    if has_turns or env_id in pettingzoo.parallel_registry:
-        takes_turns = has_turns and (turn_based or env_id not in pettingzoo.parallel_registry)
-        return functools.partial(pettingzoo.make, "aec" if takes_turns else "parallel", env_id)
-    known = [*gym.registry, *TASKS, *pettingzoo.aec_registry, *pettingzoo.parallel_registry]
-    hint = did_you_mean(env_id, [name for name in known if name.rpartition("-v")[0] == env_id] or known)
-    raise ConfigError(f"Unknown environment {env_id}.{hint} For one of your own, write module:Id.")
-
-
-def _make_gymnasium(env_id: str, **kwargs: Any) -> gym.Env:
-    with warnings.catch_warnings():
-        # An older version of a task is a deliberate choice, and MinAtar's differ in their action sets.
-        warnings.filterwarnings("ignore", message=".*is out of date")
-        return with_lasting_state(env_id, gym.make(env_id, **{"disable_env_checker": True, **kwargs}))

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from lit_rl.core.contracts import Exploring, Policy, PolicyState
-from lit_rl.core.devices import keeping_generators
+from lit_rl.core.devices import seeded_generators
 from lit_rl.core.distributed import Stream, derive_seed
 from lit_rl.core.errors import ConfigError
 from lit_rl.envs.base import Envs, Episode, StepBatch, cleared, state_rows
@@ -46,8 +45,7 @@ class SeededEpisodes(NamedTuple):
         seeds = [envs.seated(derive_seed(self.seed, self.stream, n), s) for n, s in zip(numbers, seats, strict=True)]
         if not (self.sampled and seeds):
             return play_episodes(self.policy, envs, seeds, self.max_steps, watch)
-        with keeping_generators(self.policy.device):
-            torch.manual_seed(seeds[0])
+        with seeded_generators(seeds[0], self.policy.device):
             exploring = Exploring(np.random.default_rng(seeds[0]))
             return play_episodes(self.policy, envs, seeds, self.max_steps, watch, exploring)
 
@@ -64,6 +62,10 @@ def play_episodes(
 
     Each environment takes every n-th seed. Taking the first episodes to finish would favour short ones.
     """
+    if len(seeds) > envs.count and not envs.resets_one_by_one:
+        parts = (seeds[start : start + envs.count] for start in range(0, len(seeds), envs.count))
+        rounds = [play_episodes(policy, envs, part, max_steps, watch, exploring) for part in parts]
+        return Played([episode for own, _ in rounds for episode in own], sum(capped for _, capped in rounds))
     playing = list(range(min(envs.count, len(seeds))))  # the number of each running episode
     episodes: dict[int, Episode] = {}
     capped, lengths = 0, [0] * len(seeds)

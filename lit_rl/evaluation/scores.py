@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lit_rl.core.summaries import RunningSummaries, Summary
-from lit_rl.envs.base import Episode
-
-RESULTS = {"win": 1, "draw": 0, "loss": -1}
+from lit_rl.envs.base import RESULTS, Episode, quantities
 
 
 @dataclass(frozen=True)
@@ -48,17 +46,6 @@ class Scores:
     def metrics(self) -> dict[str, float]:
         """The single numbers, by name."""
         return {name: value for name, value in vars(self).items() if isinstance(value, int | float)}
-
-
-def quantities(episodes: Sequence[Episode]) -> dict[str, list[float]]:
-    """Episodes in the form that `RunningSummaries` takes."""
-    results = [episode.result for episode in episodes if episode.result is not None]
-    return {
-        "return": [episode.score for episode in episodes],
-        "length": [episode.length for episode in episodes],
-        "success": [float(episode.success) for episode in episodes if episode.success is not None],
-        **{name: [float(result == value) for result in results] for name, value in RESULTS.items()},
-    }
 
 
 def describe_episodes(summaries: dict[str, Summary]) -> dict[str, float]:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from lit_rl.core.contracts import Policy
 from lit_rl.core.distributed import Stream
@@ -13,6 +13,7 @@ from lit_rl.core.recipes import Recipe
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory, SingleEnv, varied
 from lit_rl.envs.games.opponents import SELF_PLAY, OpponentSource
+from lit_rl.envs.vector.simulator import is_vector_env
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes
 from lit_rl.evaluation.scores import Scores
 from lit_rl.runs.checkpoints import load_agent
@@ -42,7 +43,8 @@ class Setting(NamedTuple):
     def open(self, episodes: int = 1) -> Iterator[Envs]:
         """Enough environments for so many episodes, which the policy is checked to fit."""
         count = min(check_count("episodes", episodes), MAX_ENVS)
-        with contextlib.closing(self.make_env.open(count, opponent=self.opponent)) as envs:
+        device = self.episodes.policy.device
+        with contextlib.closing(self.make_env.open(count, opponent=self.opponent, device=device)) as envs:
             self.episodes.check(envs)
             yield envs
 
@@ -78,7 +80,11 @@ def evaluate(
     seat = None if seat is None else check_count("seat", seat, minimum=0)
     with keeping_global_generators():
         agent = stored_agent(agent_or_path) if isinstance(agent_or_path, str | os.PathLike) else agent_or_path
-        if isinstance(env, SingleEnv):
+        if env is not None and is_vector_env(env):
+            make_env = EnvFactory(
+                cast(Callable[..., object], env), frame_stack=agent.make_env.frame_stack if agent.make_env else 1
+            )
+        elif isinstance(env, SingleEnv):
             make_env, count = EnvFactory.lending(env, like=agent.make_env), 1
         else:
             make_env = env_for(agent, env, env_kwargs, wrappers, advice="Pass env.")

@@ -2,11 +2,12 @@
 
 import math
 
+import numpy as np
 import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
-from lit_rl.acting.codecs import Codec, GriddedBox, check_bounded_box, identity_codec
+from lit_rl.acting.codecs import Codec, GriddedBox, identity_codec
 from lit_rl.core.modules import Module
 from lit_rl.functional import masked_log_softmax, pick
 from lit_rl.spaces import ActionLayout
@@ -54,24 +55,36 @@ class CategoricalPolicy(Module):
 
 
 class GaussianPolicy(Module):
-    """A sample is multiplied by `scale`, clipped to [−1, 1] and mapped to the bounds. Learning sees it raw."""
+    """A sample is multiplied by `scale`, clipped to [−1, 1] and mapped to the bounds. Learning sees it raw.
+
+    A dimension without finite bounds is left open: it is multiplied, and kept to the bound that it has, if any.
+    """
 
     centre: Tensor
     radius: Tensor
+    lowest: Tensor
+    highest: Tensor
 
     def __init__(self, width: int, layout: ActionLayout, scale: float, initial_std: float) -> None:
         super().__init__()
         self.scale, self.last = scale, nearly_zero_linear(width, layout.dims)
         self.log_std = nn.Parameter(torch.full((layout.dims,), math.log(initial_std)))
-        self.register_buffer("centre", torch.tensor(layout.low / 2 + layout.high / 2), persistent=False)
-        self.register_buffer("radius", torch.tensor(layout.high / 2 - layout.low / 2), persistent=False)
+        bounded = np.isfinite(layout.low) & np.isfinite(layout.high)
+        low, high = np.where(bounded, layout.low, -1), np.where(bounded, layout.high, 1)
+        self.register_buffer("centre", torch.tensor(low / 2 + high / 2), persistent=False)
+        self.register_buffer("radius", torch.tensor(high / 2 - low / 2), persistent=False)
+        for name, unit, own in (("lowest", -1, layout.low), ("highest", 1, layout.high)):
+            self.register_buffer(name, torch.tensor(np.where(bounded, np.float32(unit), own)), persistent=False)
+        self._is_bounded = bool(bounded.all())
 
     def choose(self, hidden: Tensor, mask: Tensor | None, *, exploring: bool) -> Tensor:
         mean = self.last(hidden).float()
         return torch.addcmul(mean, self.log_std.exp(), torch.randn_like(mean)) if exploring else mean
 
     def to_action(self, choice: Tensor) -> Tensor:
-        return torch.addcmul(self.centre, self.radius, (self.scale * choice).clamp(-1, 1))
+        unit = self.scale * choice
+        unit = unit.clamp(-1, 1) if self._is_bounded else unit.clamp(self.lowest, self.highest)
+        return torch.addcmul(self.centre, self.radius, unit)
 
     def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
         log_std, (rows, dims) = self.log_std, choice.shape
@@ -98,5 +111,4 @@ def make_policy(
         return CategoricalPolicy(width, grid.bind(layout))
     if layout.discrete:
         return CategoricalPolicy(width, identity_codec(layout))
-    check_bounded_box(layout, "A Gaussian policy")
     return GaussianPolicy(width, layout, scale, initial_std)

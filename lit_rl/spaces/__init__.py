@@ -1,11 +1,14 @@
 """Gymnasium spaces as plain data, and their values as flat arrays."""
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 
+from lit_rl.core.errors import ConfigError
 from lit_rl.spaces.actions import ActionLayout
 from lit_rl.spaces.description import describe, rebuild, walk
 from lit_rl.spaces.observations import ObservationLayout
@@ -36,6 +39,18 @@ class Spaces:
     def team_size(self) -> int:
         """Rows for each environment."""
         return len(self.players) or 1
+
+    def within(self, action_range: Sequence[float] | None) -> "Spaces":
+        """With every dimension of a Box action kept between a low and a high end."""
+        if action_range is None:
+            return self
+        layout = self.actions
+        if layout.discrete:
+            raise ConfigError(f"action_range needs Box actions, not {self.action_space}.")
+        low, high = layout.low.clip(min=action_range[0]), layout.high.clip(max=action_range[1])
+        if (low > high).any():
+            raise ConfigError(f"action_range {list(action_range)} lies outside {self.action_space}.")
+        return dataclasses.replace(self, action_bounds=(low.tolist(), high.tolist()))
 
     def to_plain(self) -> dict[str, Any]:
         return {

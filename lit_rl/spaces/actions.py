@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from torch import Tensor
 
+from lit_rl.core.arrays import HOST, arrays_of
 from lit_rl.core.errors import ConfigError
 from lit_rl.spaces.description import follow, walk
 
@@ -32,6 +34,7 @@ class ActionLayout:
             self.counts = np.concatenate([np.ravel(_counts(leaf)) for leaf in leaves]).astype(np.int64)
             self.mask_size = int(self.counts.sum())
             self.offsets = np.cumsum(self.counts) - self.counts
+            self._choices = [slice(*pair) for pair in itertools.pairwise([*self.offsets.tolist(), self.mask_size])]
         else:
             self.low = np.concatenate([leaf.low.ravel() for leaf in leaves]).astype(np.float32)
             self.high = np.concatenate([leaf.high.ravel() for leaf in leaves]).astype(np.float32)
@@ -70,17 +73,20 @@ class ActionLayout:
 
     def has_legal_action(self, mask: np.ndarray) -> Any:
         """For masks `[..., mask_size]`, whether every dimension has a choice left."""
-        return np.logical_or.reduceat(mask, self.offsets, axis=-1).all(-1)
+        if isinstance(mask, np.ndarray):
+            return np.logical_or.reduceat(mask, self.offsets, axis=-1).all(-1)
+        return arrays_of(mask).stack([mask[..., choices].any(-1) for choices in self._choices]).all(0)
 
     def sample(self, rng: np.random.Generator, batch_size: int, mask: np.ndarray | None = None) -> np.ndarray:
         """Uniformly random legal actions `[B, D]`."""
+        xp = arrays_of(rng)
         if mask is not None:
-            scores = np.split(np.where(mask, rng.random(mask.shape), -1.0), self.offsets[1:], axis=1)
-            return np.stack([score.argmax(1) for score in scores], axis=1)
+            scores = xp.where(mask, rng.random(mask.shape), -1.0)
+            return xp.stack([scores[:, choices].argmax(1) for choices in self._choices], 1)
         uniform = rng.random((batch_size, self.dims))
         if self.discrete:
-            return (uniform * self.counts).astype(np.int64)
-        return (self.low + uniform * (self.high - self.low)).astype(np.float32)
+            return xp.cast(uniform * xp.constant(self.counts), np.int64)
+        return xp.cast(xp.constant(self.low) + uniform * xp.constant(self.high - self.low), np.float32)
 
 
 def _counts(leaf: Any) -> Any:
@@ -96,13 +102,15 @@ def _assemble(space: Any, parts: Iterator[np.ndarray]) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(_assemble(child, parts) for child in space.spaces)
     own = next(parts)
-    values = own.reshape(own.shape[:-1] + space.shape)
+    values, xp = own.reshape((*own.shape[:-1], *space.shape)), arrays_of(own)
     if isinstance(space, spaces.Box):
         if space.dtype.kind != "f":
             values = values.round()
         # float32 rounding can step just outside float64 bounds.
-        return np.asarray(values.astype(space.dtype).clip(space.low, space.high))
-    return (values + getattr(space, "start", 0)).astype(space.dtype)[()]
+        inside = xp.cast(values, space.dtype).clip(xp.constant(space.low), xp.constant(space.high))
+        return np.asarray(inside) if xp is HOST else inside
+    values = xp.cast(values + xp.constant(getattr(space, "start", 0)), space.dtype)
+    return values[()] if xp is HOST else values
 
 
 def _flatten_mask(mask: Any, space: Any, leading: tuple[int, ...]) -> np.ndarray:
@@ -112,5 +120,6 @@ def _flatten_mask(mask: Any, space: Any, leading: tuple[int, ...]) -> np.ndarray
         children = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
         parts = [_flatten_mask(part, child, leading) for part, child in zip(mask, children, strict=True)]
     else:
-        return np.array(mask, dtype=bool, order="C").reshape(*leading, -1)
-    return np.concatenate(parts, axis=-1)
+        flags = mask != 0 if isinstance(mask, Tensor) else np.array(mask, dtype=bool, order="C")
+        return flags.reshape(*leading, -1)  # type: ignore[return-value]
+    return arrays_of(parts[0]).concatenate(parts, -1)

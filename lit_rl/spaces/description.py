@@ -36,6 +36,25 @@ def follow(value: Any, path: Path) -> Any:
     return value
 
 
+def from_foreign(space: Any) -> Space:
+    """Gymnasium's twin of a space from the old `gym`, or from a simulator that has classes of the same names."""
+    kind = type(space).__name__
+    if isinstance(space, Space):
+        return space
+    if kind == "Dict":
+        return spaces.Dict([(key, from_foreign(child)) for key, child in space.spaces.items()])
+    if kind == "Tuple":
+        return spaces.Tuple(map(from_foreign, space.spaces))
+    if kind == "Discrete":
+        return spaces.Discrete(int(space.n))
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(space.nvec)
+    if kind == "Box":
+        low, high = (np.full(space.shape, bound, space.dtype) for bound in (space.low, space.high))
+        return spaces.Box(low, high, dtype=low.dtype.type)
+    raise ConfigError(f"The space {space} is not supported. Declare Gymnasium's spaces instead.")
+
+
 def describe(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": [[key, describe(child)] for key, child in space.spaces.items()]}

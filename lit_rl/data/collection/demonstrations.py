@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from lit_rl.core.arrays import Arrays
 from lit_rl.core.batches import NO_ROW, Batch, Sequences, fields_of, from_fields, map_fields
 from lit_rl.core.distributed import world_size
 from lit_rl.core.errors import ConfigError, check_count, check_number
@@ -15,12 +16,13 @@ from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import Part
 from lit_rl.data.base import DatasetSource
 from lit_rl.data.datasets.loading import load_dataset
-from lit_rl.data.replay.samplers import RowSampler
+from lit_rl.data.replay.samplers import UniformSampler
 from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.windows import make_windows
-from lit_rl.envs.base import Envs, Episode
+from lit_rl.envs.base import Episode
 from lit_rl.runs.replay_files import ReplayFiles
+from lit_rl.spaces import Spaces
 
 BOUNDS_MARGIN = 0.2
 
@@ -57,28 +59,33 @@ class Demonstrations(Part):
 class DemonstrationStore:
     """Draws uniformly from the given episodes and the relabelled ones together. Every rank holds all given ones."""
 
-    def __init__(
-        self, options: Demonstrations, envs: Envs, needs: DataNeeds, batch_size: int, device: torch.device
-    ) -> None:
+    def __init__(self, options: Demonstrations, spaces: Spaces, stack: int, needs: DataNeeds, batch_size: int) -> None:
         self._options, self._batch_size, self.rows = options, batch_size, round(options.share * batch_size)
         if options.share and not 0 < self.rows < batch_size:
             raise ConfigError(f"demonstrations.share={options.share} leaves one kind no row of {batch_size}.")
-        dataset = load_dataset(options.dataset, envs.spaces, envs.frame_stack, needs.sequences)
-        self.fingerprint, self.spaces = dataset.fingerprint, envs.spaces
+        dataset = load_dataset(options.dataset, spaces, stack, needs.sequences)
+        self.fingerprint, self.spaces = dataset.fingerprint, spaces
         if options.narrow_actions:
-            self.spaces = dataclasses.replace(envs.spaces, action_bounds=_bounds(dataset.storage))
-        storages = [dataset.storage]
+            self.spaces = dataclasses.replace(spaces, action_bounds=_bounds(dataset.storage))
+        self._needs, self.size_bytes = needs, dataset.size_bytes
+        self._storages = storages = [dataset.storage]
         if options.relabel:
             capacity = max(int(options.relabel_capacity) // world_size(), 2)
-            storages.append(Storage(envs.spaces, capacity, envs.frame_stack, 1, needs.sequences))
-        self._shards = [Shard(storage, RowSampler(storage)) for storage in storages]
-        self._windows = [make_windows(storage, needs, device) for storage in storages]
+            storages.append(Storage(spaces, capacity, stack, 1, needs.sequences))
+
+    def move_to(self, arrays: Arrays) -> None:
+        """Where the replay is. This must come before any other call."""
+        self._storages = [storage.moved_to(arrays) for storage in self._storages]
+        self._shards = [Shard(storage, UniformSampler().bind(storage)) for storage in self._storages]
+        self._windows = [make_windows(storage, self._needs) for storage in self._storages]
 
     def mix(self, own: Batch | None, rng: np.random.Generator) -> Batch:
         """One batch: the replay's `own` rows, if there are any, and then demonstrations."""
         count = self._batch_size if own is None else self.rows
-        sizes = [shard.storage.written - shard.storage.oldest_usable for shard in self._shards]
-        counts = rng.multinomial(count, np.divide(sizes, sum(sizes))).tolist()
+        counts = [count]
+        if self._options.relabel:
+            sizes = [storage.written - storage.oldest_usable for storage in self._storages]
+            counts = rng.multinomial(count, np.divide(sizes, sum(sizes))).tolist()
         batches = [] if own is None else [own]
         for shard, windows, rows in zip(self._shards, self._windows, counts, strict=True):
             if rows:

@@ -1,148 +1,163 @@
 """Where collected steps go: into a replay's storage, or into one rollout."""
 
-import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from lit_rl.core.arrays import HOST, Array, Arrays
 from lit_rl.core.batches import map_fields
 from lit_rl.core.contracts import Decision, Observed, PolicyState
-from lit_rl.core.errors import ConfigError, EnvError
+from lit_rl.core.errors import ConfigError
 from lit_rl.core.needs import RolloutNeeds
-from lit_rl.data.collection.collector import Collector
+from lit_rl.core.transfers import download
 from lit_rl.data.replay.storage import OBS, STATE, Storage
-from lit_rl.envs.base import Envs, Episode, StepBatch
+from lit_rl.envs.sources import Step, moved
+from lit_rl.spaces import Spaces
 
 MAX_WAITING_ROWS = 64
 
 
 class ReplayRecorder:
-    """Rows may wait for the next `flush`: NumPy's cost is per call, so several steps are stored at once."""
+    """The cost of an array call hardly depends on its size, so small steps wait for `flush` and are stored together."""
 
-    def __init__(self, storage: Storage, envs: Envs) -> None:
-        self.storage, self._name = storage, envs.name
-        self.finished: list[tuple[int, Episode]] | None = None  # if a list: each ended episode's last row
-        self._newest = [0] * (envs.count * envs.spaces.team_size)  # the id of each player's latest row
-        self._ages = np.zeros(len(self._newest), np.int64)  # steps since its episode began
+    def __init__(self, storage: Storage, rows: int) -> None:
+        self.storage, self._rows, xp = storage, rows, storage.arrays
+        self._newest = xp.zeros(rows, np.int64)  # the id of each player's latest stored row
+        self._ages = xp.zeros(rows, np.int64)  # steps since its episode began
         self._stored_state = [name.removeprefix(STATE) for name in storage.columns if name.startswith(STATE)]
-        self._waiting: list[tuple[Any, ...]] = []
-        self._back: list[int] = []
+        self._first_row = dict.fromkeys(storage.columns, 0) | {"opens": 1, "back": xp.zeros(rows, np.int64)}
+        self._positions, self._most_waiting = xp.arange(rows), min(MAX_WAITING_ROWS, storage.capacity // 4) // rows
+        self._waiting: list[dict[str, Array]] = []
+        self.after_step: Callable[[Array], None] | None = None  # is given the id of each player's new row
 
-    def begin(self, rows: list[int], observed: Observed) -> None:
-        obs, mask, alive = observed
-        if alive is not None and not alive.all():
-            raise self._changing_team()
-        columns, zeros = self.storage.columns, (0,) * len(rows)
-        blank = {name: np.zeros_like(columns[name][: len(rows)]) for name in columns if name.startswith(STATE)}
+    def begin(self, observed: Observed, rows: Array | None = None) -> None:
+        self.flush()
         if self.storage.sequences is not None:
-            self._ages[rows], blank["opens"] = 0, np.ones(len(rows), bool)
-        self._waiting.append((obs, mask, np.zeros_like(columns["action"][: len(rows)]), zeros, zeros, blank))
-        for row in rows:
-            self._newest[row] = self.storage.written + len(self._back)
-            self._back.append(0)
+            self._ages = self._ages * (0 if rows is None else ~rows)
+        self._append({**self._first_row, **self._columns(observed)}, rows)
 
-    def record(self, collector: Collector, decision: Decision, steps: StepBatch) -> None:
-        if steps.left is not None and steps.left.sum() > sum(map(bool, steps.episodes)) * self.storage.spaces.team_size:
-            raise self._changing_team()
-        more = {}
+    def record(self, observed: Observed, state: PolicyState, decision: Decision, step: Step) -> None:
+        columns = self._columns(step.reached)
+        columns.update(action=decision.actions, reward=step.reward, terminated=step.terminated)
         if self.storage.sequences is not None:
-            more = {STATE + name: decision.state[name].astype(np.float16) for name in self._stored_state}
-            self._ages += 1
-            more["opens"] = self.storage.opens(self._ages)
-        self._waiting.append(
-            (*steps.observed[:2], decision.actions, tuple(steps.reward), tuple(steps.terminated), more)
-        )
-        first = self.storage.written + len(self._back)
-        ids = list(range(first, first + len(self._newest)))
-        self._back += map(operator.sub, ids, self._newest)
-        self._newest = ids
-        if self.finished is not None:
-            self.finished += [(row, episode) for row, episode in zip(ids, steps.episodes, strict=True) if episode]
-        if len(self._back) >= min(MAX_WAITING_ROWS, self.storage.capacity // 4):
-            self.flush()
+            columns.update({STATE + name: decision.state[name] for name in self._stored_state})
+            self._ages = self._ages + 1
+            columns["opens"] = self.storage.opens(self._ages)
+        if step.void is None and self.after_step is None:
+            self._waiting.append(columns)
+            if len(self._waiting) >= self._most_waiting:
+                self.flush()
+            return
+        self.flush()
+        self._append(columns, None if step.void is None else ~step.void)
+        if self.after_step is not None:
+            self.after_step(self._newest)
 
     def flush(self) -> None:
-        if not self._waiting:
+        if not (steps := self._waiting):
             return
-        obs, masks, actions, rewards, terminated, more = zip(*self._waiting, strict=True)
-        join: Any = np.concatenate if len(obs) > 1 else operator.itemgetter(0)
-        rows = {"action": join(actions), "reward": sum(rewards, ()), "terminated": sum(terminated, ())}
-        for name in self.storage.leaves:
-            rows[OBS + name] = join([step[name][:, -1] if self.storage.frame_stack > 1 else step[name] for step in obs])
-        for name in more[0]:
-            rows[name] = join([step[name] for step in more])
-        self.storage.append({**rows, "back": self._back, "mask": None if masks[0] is None else join(masks)})
-        self._waiting, self._back = [], []
+        self._waiting, xp = [], self.storage.arrays
+        if len(steps) == 1:
+            return self._append(steps[0], None)
+        ids = self.storage.written + xp.arange(len(steps) * self._rows)
+        columns = {name: xp.concatenate([step[name] for step in steps]) for name in steps[0]}
+        columns["back"] = ids - xp.concatenate([self._newest, ids[: -self._rows]])
+        self.storage.append(columns)
+        self._newest = ids[-self._rows :]
 
     def state_dict(self) -> dict[str, Any]:
         self.flush()
-        return {"newest": self._newest, "ages": self._ages}
+        return download({"newest": self._newest, "ages": self._ages})
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        self._newest, self._ages = saved["newest"], saved["ages"]
+        self._newest, self._ages = moved((np.array(saved["newest"], np.int64), saved["ages"]), self.storage.arrays)
 
-    def _changing_team(self) -> EnvError:
-        return EnvError(f"Players of {self._name} join or leave within an episode. That needs PPO or IC3Net.")
+    def _columns(self, observed: Observed) -> dict[str, Any]:
+        stacked = self.storage.frame_stack > 1
+        columns = {OBS + name: leaf[:, -1] if stacked else leaf for name, leaf in observed.obs.items()}
+        return columns if observed.mask is None else {**columns, "mask": observed.mask}
+
+    def _append(self, columns: dict[str, Any], keep: Array | None) -> None:
+        ids = self.storage.written + (self._positions if keep is None else keep.cumsum(0) - 1)
+        self.storage.append(columns if "back" in columns else {**columns, "back": ids - self._newest}, keep)
+        self._newest = ids if keep is None else self.storage.arrays.where(keep, ids, self._newest)
 
 
 class RolloutRecorder:
     """Keeps steps until `take` lays them out as the fields of a `Rollout`."""
 
-    def __init__(self, envs: Envs, needs: RolloutNeeds) -> None:
-        self._envs, self._needs = envs, needs
-        self._steps: list[tuple[list[int], Observed, np.ndarray, StepBatch, PolicyState]] = []
+    def __init__(self, spaces: Spaces, needs: RolloutNeeds, arrays: Arrays) -> None:
+        self._spaces, self._needs, self._arrays = spaces, needs, arrays
+        self._steps: list[tuple[Observed, Array, Step, PolicyState]] = []
 
-    def __len__(self) -> int:
-        return len(self._steps)
-
-    def begin(self, rows: list[int], observed: Observed) -> None:
+    def begin(self, observed: Observed, rows: Array | None = None) -> None:
         pass
 
-    def record(self, collector: Collector, decision: Decision, steps: StepBatch) -> None:
-        choice = decision.actions.copy() if self._needs.action_values else decision.choice
+    def record(self, observed: Observed, state: PolicyState, decision: Decision, step: Step) -> None:
+        choice = decision.actions if self._needs.action_values else decision.choice
         if choice is None:
             raise ConfigError("While it explores, an on-policy agent's `advance` must return lit_rl.Sampled.")
-        state = {name: collector.policy_state[name].copy() for name in self._needs.stored_state}
-        self._steps.append((collector.active, collector.observed, choice, steps, state))
+        self._steps.append((observed, choice, step, {name: state[name] for name in self._needs.stored_state}))
 
-    def take(self) -> dict[str, Any]:
-        """Arrays `[B, T, P, ...]`, with zeros after an environment dropped out."""
-        active, observed, choices, steps, states = zip(*self._steps, strict=True)
-        obs, masks, alive = zip(*observed, strict=True)
-        layout, players = self._envs.spaces.observations, self._envs.spaces.team_size
-        parts = {
-            "obs": layout.pack({name: [step[name] for step in obs] for name in layout.leaves}),
-            "choice": choices,
-            "reward": [np.asarray(step.reward, np.float32) for step in steps],
-            "terminated": [np.asarray(step.terminated, bool) for step in steps],
-            "ended": [[bool(e) for e in step.episodes] if step.left is None else step.left for step in steps],
-            "running": [np.ones(len(choice), bool) for choice in choices],
-        }
-        if not self._needs.whole_episodes:
-            parts["next_obs"] = layout.pack(
-                {name: [step.observed.obs[name] for step in steps] for name in layout.leaves}
-            )
-        if masks[0] is not None:
-            parts["mask"] = masks
-            if self._needs.action_values:
-                parts["next_mask"] = [step.observed.mask for step in steps]
-        if self._needs.stored_state:
-            parts["state"] = {name: [state[name] for state in states] for name in self._needs.stored_state}
-        parts["weight"] = parts["running"] if alive[0] is None else alive
-        where = np.concatenate(active), np.arange(len(steps)).repeat([len(indices) for indices in active])
+    def take(self, active: Sequence[list[int]] | None = None) -> dict[str, Any]:
+        """Arrays `[B, T, P, ...]`.
 
-        def lay_out(arrays: list[np.ndarray]) -> np.ndarray:
-            rows = np.concatenate(arrays)
-            table = np.zeros((self._envs.count, len(steps), players, *rows.shape[1:]), rows.dtype)
-            table[where] = rows.reshape(-1, players, *rows.shape[1:])
-            return table
-
-        fields = map_fields(lay_out, parts)
+        Args:
+            active: The copies that took each step, if not all did. There are zeros after a copy dropped out.
+        """
+        xp, parts, players = self._arrays, self._parts(), self._spaces.team_size
         self._steps = []
-        return {**fields, "weight": fields["weight"].astype(np.float32)}
+
+        def stacked(arrays: list[Array]) -> Array:
+            return xp.stack([array.reshape(-1, players, *array.shape[1:]) for array in arrays], 1)
+
+        fields = map_fields(stacked if active is None else _scattering(active, players), parts)
+        # A void step passes nothing back, and the step before it bootstraps from its own next observation.
+        void, ended = fields.pop("void"), fields["ended"]
+        ended |= void
+        ended[:, :-1] |= void[:, 1:]
+        return {**fields, "weight": xp.cast(fields["weight"] & ~void, np.float32)}
 
     def state_dict(self) -> dict[str, Any]:
         return {}  # runs are saved between rollouts
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         pass
+
+    def _parts(self) -> dict[str, Any]:
+        """For each field, a list with the rows of each step."""
+        observed, choices, steps, states = zip(*self._steps, strict=True)
+        obs, masks, alive = zip(*observed, strict=True)
+        layout, nobody = self._spaces.observations, self._arrays.zeros(len(choices[0]), bool)
+        everybody = ~nobody
+        parts = {
+            "obs": layout.pack({name: [step[name] for step in obs] for name in layout.leaves}),
+            "choice": choices,
+            "reward": [step.reward for step in steps],
+            "terminated": [step.terminated for step in steps],
+            "ended": [nobody[: len(step.reward)] if step.ended is None else step.ended for step in steps],
+            "void": [nobody[: len(step.reward)] if step.void is None else step.void for step in steps],
+            "running": [everybody[: len(choice)] for choice in choices],
+        }
+        if not self._needs.whole_episodes:
+            parts["next_obs"] = layout.pack({name: [step.reached.obs[name] for step in steps] for name in obs[0]})
+        if masks[0] is not None:
+            parts["mask"] = masks
+            if self._needs.action_values:
+                parts["next_mask"] = [step.reached.mask for step in steps]
+        if self._needs.stored_state:
+            parts["state"] = {name: [state[name] for state in states] for name in self._needs.stored_state}
+        return {**parts, "weight": parts["running"] if alive[0] is None else alive}
+
+
+def _scattering(active: Sequence[list[int]], players: int) -> Callable[[list[np.ndarray]], np.ndarray]:
+    where = np.concatenate(active), np.arange(len(active)).repeat([len(copies) for copies in active])
+
+    def lay_out(arrays: list[np.ndarray]) -> np.ndarray:
+        rows = np.concatenate(arrays)
+        table = HOST.zeros((len(active[0]), len(active), players, *rows.shape[1:]), rows.dtype)
+        table[where] = rows.reshape(-1, players, *rows.shape[1:])
+        return table
+
+    return lay_out

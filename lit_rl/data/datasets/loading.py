@@ -13,6 +13,7 @@ from lit_rl.data.datasets.blocks import Block, blocks_of
 from lit_rl.data.datasets.inferred_spaces import infer_spaces
 from lit_rl.data.datasets.sources import open_source
 from lit_rl.data.replay.ram_check import check_memory
+from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW
 from lit_rl.data.replay.storage import OBS, Storage, row_bytes
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import Path, walk
@@ -26,6 +27,14 @@ class Dataset(NamedTuple):
     fingerprint: int  # of all episodes, whichever share is held
     episodes: int
     mean_return: float
+
+    @property
+    def size_bytes(self) -> int:
+        """With a sampler's weights."""
+        storage = self.storage
+        return storage.capacity * (
+            row_bytes(storage.spaces, storage.frame_stack, storage.sequences) + TREE_BYTES_PER_ROW
+        )
 
 
 def load_dataset(

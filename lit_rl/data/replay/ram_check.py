@@ -1,11 +1,21 @@
-"""Whether a replay fits in memory."""
+"""Whether a replay fits in memory, and in which."""
 
 import contextlib
 from pathlib import Path
 
 import psutil
+import torch
 
+from lit_rl.core.arrays import HOST, Arrays, arrays_for
+from lit_rl.core.devices import free_memory
 from lit_rl.core.errors import ConfigError
+
+DEVICE_MEMORY_SHARE = 0.7  # the rest is for the networks and their batches
+
+
+def home_for(size_bytes: int, device: torch.device) -> Arrays:
+    """The device if it has room, else the host."""
+    return arrays_for(device) if size_bytes < DEVICE_MEMORY_SHARE * free_memory(device) else HOST
 
 
 def check_memory(capacity: int, rows_to_come: int, batch_size: int, row_bytes: int) -> None:

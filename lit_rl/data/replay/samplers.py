@@ -1,23 +1,26 @@
 """Which rows a batch starts from, and with what weights."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from lit_rl.core.arrays import HOST, Array
 from lit_rl.core.errors import ConfigError, DivergenceError, check_count, check_number
 from lit_rl.core.recipes import Part
+from lit_rl.core.transfers import download, upload
 from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.sum_tree import SumTree
 
+TREE_BYTES_PER_ROW = 9
+
 
 class RowSampler:
-    """A sampler at work on one storage. As it is, it draws uniformly."""
+    """A sampler at work on one storage. As it is, it draws uniformly on the host, and rejects unusable rows."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
 
-    def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[np.ndarray, np.ndarray | None]:
+    def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[Array, Array | None]:
         """Slots `[count]` at which windows may start, and their weights in the loss."""
         storage = self.storage
         oldest, draws = storage.oldest_usable, count + count // 4 + 4
@@ -32,8 +35,11 @@ class RowSampler:
             draws *= 2 if len(found) < count else 1  # sequences start at few rows
         return found[:count], None
 
-    def feed_back(self, ids: np.ndarray, errors: np.ndarray) -> None:
+    def feed_back(self, ids: Array, errors: Array) -> None:
         """Take the errors of the windows that start at the rows `ids`."""
+
+    def check(self) -> None:
+        """Raise what a device has found wrong since the last call."""
 
     def priorities(self) -> dict[str, np.ndarray] | None:
         """What a resumed run needs, with one entry of `weights` for each held row, oldest first."""
@@ -43,64 +49,105 @@ class RowSampler:
         """Take what `priorities` gave, once the rows are back."""
 
 
-class PrioritizedRowSampler(RowSampler):
+class TreeRowSampler(RowSampler):
+    """Keeps a weight for each row that can start a window. As it is, all are equal.
+
+    It never looks at what it has drawn, so a device can use it without the host. The newest row cannot start a
+    window yet: a change that is not to be made sets that row's weight to 0 instead.
+    """
+
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage)
+        self.tree, xp = SumTree(storage.capacity, storage.arrays), storage.arrays
+        self._highest, self._seen, self._offered = xp.zeros((), np.float64) + 1, xp.count(0), 0
+        self._starved = xp.zeros((), bool)
+
+    def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[Array, Array | None]:
+        return self._find(rng.random(count))[0], None
+
+    def check(self) -> None:
+        if self._starved:
+            raise _nothing_to_sample()
+
+    def _find(self, shares: Array) -> tuple[Array, Array]:
+        """Slots, and their weights in the tree."""
+        self._catch_up()
+        weights = self.tree.weights.take(slots := self.tree.find(shares))
+        self._starved = self._starved | (weights[0] == 0)
+        if self.storage.arrays is HOST:
+            self.check()
+        return slots, weights
+
+    def _catch_up(self) -> None:
+        """Give weight to rows that gained a successor, and take it from those that can no longer be used."""
+        storage, capacity, xp = self.storage, self.storage.capacity, self.storage.arrays
+        if not (count := min(storage.offered - self._offered, capacity)):
+            return
+        oldest, usable, newest = storage.oldest, storage.oldest_usable, storage.written - 1
+        ids = xp.minimum(xp.larger_count(self._seen, oldest) + xp.arange(count), newest)
+        self.tree.set(slots := ids % capacity, 0.0)
+        if storage.frame_stack > 1:
+            stale = oldest + xp.arange(storage.stack_reach)
+            self.tree.set(xp.where(stale < usable, stale, newest) % capacity, 0.0)
+        previous = ids - storage.columns["back"].take(slots)
+        starts = (previous < ids) & (previous >= usable)
+        if storage.sequences is not None:
+            starts &= storage.columns["opens"].take(previous % capacity)
+        self.tree.set(xp.where(starts, previous, newest) % capacity, self._highest * starts)
+        self._seen, self._offered = storage.written, storage.offered
+
+
+class PrioritizedRowSampler(TreeRowSampler):
     """New transitions get the highest priority seen so far."""
 
     def __init__(self, storage: Storage, options: "PrioritizedSampler") -> None:
         super().__init__(storage)
-        self.options, self.tree = options, SumTree(storage.capacity)
-        self._highest, self._seen, self._seen_usable = 1.0, 0, 0
+        self.options, self._diverged = options, storage.arrays.zeros((), bool)
 
-    def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[np.ndarray, np.ndarray]:
-        self._catch_up()
-        if self.storage.sequences is not None and not self.tree.total():
-            raise _nothing_to_sample()
-        slots = self.tree.find((np.arange(count) + rng.random(count)) / count)
-        weights = self.tree.weights.take(slots)
-        return slots, ((np.minimum.reduce(weights) / weights) ** self.options.beta_at(env_steps)).astype(np.float32)
+    def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[Array, Array]:
+        xp = self.storage.arrays
+        slots, weights = self._find((xp.arange(count) + rng.random(count)) / count)
+        return slots, xp.cast((weights.min() / weights) ** self.options.beta_at(env_steps), np.float32)
 
-    def feed_back(self, ids: np.ndarray, errors: np.ndarray) -> None:
-        if np.minimum.reduce(ids) < (usable := self.storage.oldest_usable):  # overwritten since, or not from here
-            ids, errors = ids[ids >= usable], errors[ids >= usable]
-        weights = (errors.astype(np.float32, copy=False) + self.options.epsilon) ** self.options.alpha
-        highest = float(np.maximum.reduce(weights, initial=0))
-        if not math.isfinite(highest):
+    def feed_back(self, ids: Array, errors: Array) -> None:
+        storage, xp = self.storage, self.storage.arrays
+        weights = (xp.cast(errors, np.float32) + self.options.epsilon) ** self.options.alpha
+        stale = ids < storage.oldest_usable  # overwritten since, or not from here
+        if xp.may_have_any(unusable := stale | ~xp.isfinite(weights)):
+            self._diverged = self._diverged | (unusable & ~stale).any()
+            ids, weights = xp.where(unusable, storage.written - 1, ids), xp.zeroed(weights, unusable)
+            if xp is HOST:
+                self.check()
+        self._highest = xp.maximum(self._highest, weights.max())
+        self.tree.set(ids % storage.capacity, weights)
+
+    def check(self) -> None:
+        super().check()
+        if self._diverged:
             raise DivergenceError("A priority is NaN or infinite: the loss has diverged. Try a lower lr.")
-        self._highest = max(self._highest, highest)
-        self.tree.set(ids % self.storage.capacity, weights)
 
     def priorities(self) -> dict[str, np.ndarray]:
         self._catch_up()
-        spans = self.storage.spans(0, self.storage.capacity)
-        weights = np.concatenate([self.tree.weights[slots] for _, _, slots in spans], dtype=np.float32)
-        return {"weights": weights, "highest": np.array(self._highest)}
+        xp, spans = self.storage.arrays, self.storage.spans(0, self.storage.capacity)
+        weights = xp.concatenate([xp.cast(self.tree.weights[slots], np.float32) for _, _, slots in spans])
+        return {"weights": download(weights), "highest": np.array(float(self._highest))}
 
     def restore(self, priorities: dict[str, np.ndarray]) -> None:
-        storage, self._highest = self.storage, float(priorities["highest"])
+        storage, xp = self.storage, self.storage.arrays
+        self._highest = xp.zeros((), np.float64) + float(priorities["highest"])
         self._catch_up()
-        count = min(len(priorities["weights"]), storage.written - storage.oldest_usable)
-        slots = np.arange(storage.written - count, storage.written) % storage.capacity
-        saved = priorities["weights"][len(priorities["weights"]) - count :]
-        self.tree.set(slots, np.where(saved > 0, saved, self.tree.weights[slots]))
-
-    def _catch_up(self) -> None:
-        """Give weight to rows that gained a successor, and take it from those that can no longer be used."""
-        storage, capacity = self.storage, self.storage.capacity
-        if self._seen == storage.written:
-            return
-        ids = np.arange(max(self._seen, storage.oldest), storage.written)
-        slots, usable = ids % capacity, storage.oldest_usable
-        self.tree.set(slots, 0.0)
-        if storage.frame_stack > 1 and usable > self._seen_usable:
-            self.tree.set(np.arange(max(self._seen_usable, storage.oldest), usable) % capacity, 0.0)
-        previous = ids - storage.columns["back"].take(slots)
-        previous = previous[(previous < ids) & (previous >= usable)] % capacity
-        self.tree.set(previous if storage.sequences is None else previous[storage.can_start(previous)], self._highest)
-        self._seen, self._seen_usable = storage.written, usable
+        count = min(len(priorities["weights"]), int(storage.written - storage.oldest_usable))
+        slots = (storage.written - count + xp.arange(count)) % storage.capacity
+        saved = priorities["weights"][len(priorities["weights"]) - count :].astype(np.float64)
+        saved = saved if xp.device is None else upload(saved, xp.device)
+        self.tree.set(slots, xp.where(saved > 0, saved, self.tree.weights.take(slots)))
 
 
 def _nothing_to_sample() -> ConfigError:
-    return ConfigError("The replay holds the start of no sequence. Raise capacity, or set sequence_length.")
+    return ConfigError(
+        "The replay holds no transition, or the start of no sequence. Raise warmup_steps and capacity, or set "
+        "sequence_length."
+    )
 
 
 class Sampler(Part):
@@ -117,7 +164,7 @@ class UniformSampler(Sampler):
     """Every stored transition is equally likely."""
 
     def bind(self, storage: Storage) -> RowSampler:
-        return RowSampler(storage)
+        return RowSampler(storage) if storage.arrays is HOST else TreeRowSampler(storage)
 
 
 @dataclass(frozen=True)
@@ -138,7 +185,7 @@ class PrioritizedSampler(Sampler):
     anneal_steps: int = 100_000
     epsilon: float = 1e-6
 
-    bytes_per_row = 9
+    bytes_per_row = TREE_BYTES_PER_ROW
 
     def __post_init__(self) -> None:
         for name in ("alpha", "beta_start", "beta_end"):

@@ -9,11 +9,9 @@ import torch
 
 from lit_rl.core.errors import CheckpointError
 from lit_rl.data.replay.samplers import RowSampler
-from lit_rl.data.replay.storage import Storage, row_bytes
+from lit_rl.data.replay.storage import Storage
 from lit_rl.runs.files import read_file, write_file
 from lit_rl.runs.replay_files import ReplayFiles
-
-CHUNK_BYTES = 32 * 2**20
 
 
 class Shard:
@@ -31,10 +29,8 @@ class Shard:
         chunks = [chunk for chunk in kept if chunk["end"] > storage.oldest]
         if not all((folder / chunk["file"]).exists() for chunk in chunks):
             chunks = []
-        team, each = storage.spaces.team_size, row_bytes(storage.spaces, storage.frame_stack, storage.sequences)
-        max_rows = max(CHUNK_BYTES // (each * team), 1) * team
-        for start, end, slots in storage.spans(chunks[-1]["end"] if chunks else 0, max_rows):
-            rows = {name: column[slots] for name, column in storage.columns.items()}
+        for start, end, slots in storage.spans(chunks[-1]["end"] if chunks else 0, storage.rows_per_chunk):
+            rows = storage.saved_rows(slots)
             chunks.append({"file": _write(folder, f"rows-{start}", rows), "start": start, "end": end})
         self._folder, self._chunks = folder, chunks
         priorities = self.row_sampler.priorities()
@@ -47,9 +43,9 @@ class Shard:
         """Fill an empty storage. At another world size the saved shards are dealt out among the ranks."""
         storage, same_ranks = self.storage, len(files.shards) == ranks
         mine = files.shards[rank::ranks] or [files.shards[rank % len(files.shards)]]
-        storage.first = storage.written = next((chunk["start"] for chunk in mine[0]["chunks"]), 0)
+        storage.start_at(next((chunk["start"] for chunk in mine[0]["chunks"]), 0))
         for manifest in mine:
-            first = storage.written
+            first = int(storage.written)
             for chunk in manifest["chunks"]:
                 rows = _read(files.folder / chunk["file"])
                 if {name: column.shape[1:] for name, column in rows.items()} != self._shapes():

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-# NumPy's cost is per call, not per element, so the tree is wide and shallow.
+from lit_rl.core.arrays import HOST, Array, Arrays
+
+# The cost of an array call hardly depends on its size, so the tree is wide and shallow.
 FAN_OUT = 32
 MAX_TOP = 1024
 
@@ -10,37 +12,38 @@ MAX_TOP = 1024
 class SumTree:
     """Sums are always recomputed from their children, so rounding errors do not build up."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, arrays: Arrays = HOST) -> None:
         sizes = [size]
         while sizes[-1] > MAX_TOP:
             sizes.append(-(-sizes[-1] // FAN_OUT))
-        self._levels = [np.zeros(-(-size // FAN_OUT) * FAN_OUT) for size in sizes]
+        self._arrays, self._top_size = arrays, sizes[-1]
+        self._levels = [arrays.zeros(-(-size // FAN_OUT) * FAN_OUT, np.float64) for size in sizes]
         self._families = [level.reshape(-1, FAN_OUT) for level in self._levels[:-1]]
         self.weights = self._levels[0][:size]
-        self._changed: list[np.ndarray] = []
+        self._changed: list[Array] = []
 
-    def set(self, indices: np.ndarray, weights: np.ndarray | float) -> None:
-        self.weights[indices] = weights
+    def set(self, indices: Array, weights: Array | float) -> None:
+        self._arrays.put(self.weights, indices, weights)
         self._changed.append(indices)
 
     def total(self) -> float:
         self._propagate()
         return float(self._levels[-1].sum())
 
-    def find(self, shares: np.ndarray) -> np.ndarray:
-        """The indices at which the running sum passes `shares` of the total. None has a weight of 0."""
+    def find(self, shares: Array) -> Array:
+        """The indices at which the running sum passes `shares` of the total. None has a weight of 0, unless all do."""
         self._propagate()
-        top = self._levels[-1]
-        running = top.cumsum()
-        targets = np.minimum(shares, 1 - 1e-15) * running[-1]
-        nodes = running.searchsorted(targets, side="right")
+        xp, top = self._arrays, self._levels[-1]
+        running = top.cumsum(0)
+        targets = xp.minimum(shares, 1 - 1e-15) * running[-1]
+        nodes = xp.minimum(xp.count_up_to(running, targets), self._top_size - 1)
         targets += top.take(nodes) - running.take(nodes)
-        starts = np.arange(0, len(shares) * FAN_OUT, FAN_OUT)
+        starts = xp.arange(len(shares)) * FAN_OUT
         for families in reversed(self._families):
-            children = families.take(nodes, 0)
+            children = xp.take(families, nodes)
             running = children.cumsum(1)
-            targets = np.minimum(np.maximum(targets, 0), running[:, -1] * (1 - 1e-15))
-            child = (running > targets[:, None]).argmax(1)
+            targets = xp.minimum(xp.maximum(targets, 0), running[:, -1] * (1 - 1e-15))
+            child = xp.first_true(running > targets[:, None])
             chosen = starts + child
             targets += children.take(chosen) - running.take(chosen)
             nodes = nodes * FAN_OUT + child
@@ -49,9 +52,12 @@ class SumTree:
     def _propagate(self) -> None:
         if not self._changed:
             return
-        nodes, self._changed = np.concatenate(self._changed), []
+        xp = self._arrays
+        nodes, self._changed = xp.concatenate(self._changed), []
         for families, parents in zip(self._families, self._levels[1:], strict=True):
             nodes = nodes // FAN_OUT
-            if len(nodes) > 1024:
+            if len(nodes) > len(families):
+                nodes = xp.arange(len(families))
+            elif xp is HOST and len(nodes) > 1024:
                 nodes = np.unique(nodes)
-            parents[nodes] = np.add.reduce(families.take(nodes, 0), 1)
+            xp.put(parents, nodes, xp.take(families, nodes).sum(1))

@@ -1,41 +1,18 @@
-"""From sampled rows to a batch of n-step transitions or of sequences, on the agent's device."""
+"""From sampled rows to a batch of n-step transitions or of sequences, where the storage is."""
 
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from lit_rl.core.arrays import HOST, Array
 from lit_rl.core.batches import Sequences, Transition, from_fields
 from lit_rl.core.contracts import Update
-from lit_rl.core.devices import converter, free_memory
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.needs import DataNeeds
+from lit_rl.core.transfers import download
 from lit_rl.data.replay.samplers import RowSampler
 from lit_rl.data.replay.storage import STATE, Storage
-
-DEVICE_MEMORY_SHARE = 0.7
-
-
-class DeviceMirror:
-    """A copy of the stored observations on an accelerator, so that a batch sends only its small fields."""
-
-    def __init__(self, storage: Storage, device: torch.device) -> None:
-        self.storage, self._copied = storage, 0
-        self._sources = {name: torch.from_numpy(column) for name, column in storage.leaves.items()}
-        self.leaves = {name: torch.empty_like(source, device=device) for name, source in self._sources.items()}
-
-    @staticmethod
-    def fits(storage: Storage, device: torch.device) -> bool:
-        needed = sum(column.nbytes for column in storage.leaves.values())
-        return needed < DEVICE_MEMORY_SHARE * free_memory(device)
-
-    def gather(self, slots: Tensor) -> dict[str, Tensor]:
-        for _, _, new in self.storage.spans(self._copied, self.storage.capacity):
-            for name, source in self._sources.items():
-                self.leaves[name][new] = source[new]
-        self._copied = self.storage.written
-        return {name: leaf[slots] for name, leaf in self.leaves.items()}
 
 
 class Windows:
@@ -43,23 +20,20 @@ class Windows:
 
     batch_class: type[Transition | Sequences] = Transition
 
-    def __init__(self, storage: Storage, needs: DataNeeds, device: torch.device) -> None:
-        self.storage, self.needs, self._tensor = storage, needs, converter(device)
-        mirrored = needs.fixed_shapes and DeviceMirror.fits(storage, device)
-        self.mirror = DeviceMirror(storage, device) if mirrored else None
-        self._powers = (needs.gamma ** np.arange(needs.n_step + 1)).astype(np.float32)
+    def __init__(self, storage: Storage, needs: DataNeeds) -> None:
+        self.storage, self.needs, self._arrays, self._tensor = storage, needs, storage.arrays, storage.arrays.to_tensor
+        self._powers = storage.arrays.constant((needs.gamma ** np.arange(needs.n_step + 1)).astype(np.float32))
 
-    def batch(self, slots: np.ndarray, weight: np.ndarray | None = None) -> Transition | Sequences:
+    def batch(self, slots: Array, weight: Array | None = None) -> Transition | Sequences:
         """The windows that start at `slots [B]`. With whole teams, each is joined by those of its team."""
         ids = None if weight is None else self.storage.ids_of(slots)
         if self.needs.whole_teams:
             team = self.storage.spaces.team_size
-            slots = ((slots - slots % team)[:, None] + np.arange(team)).ravel()
-            weight, ids = (None if array is None else array.repeat(team) for array in (weight, ids))
+            slots = ((slots - slots % team)[:, None] + self._arrays.arange(team)).ravel()
+            weight, ids = (None if array is None else self._arrays.repeat(array, team) for array in (weight, ids))
         fields = self.fields(slots)
-        if weight is not None:
-            # The ids stay on the host, where the priorities are.
-            fields.update(weight=self._tensor(weight), row_ids=torch.from_numpy(ids))
+        if weight is not None and ids is not None:
+            fields.update(weight=self._tensor(weight), row_ids=self._tensor(ids))
         return from_fields(self.batch_class, fields)
 
     def feed_back(self, row_sampler: RowSampler, update: Update) -> None:
@@ -72,9 +46,10 @@ class Windows:
             raise ConfigError(
                 f"Loss.errors must have one entry for each of {len(ids)} rows; got {list(update.errors.shape)}."
             )
-        row_sampler.feed_back(ids.numpy(force=True), update.errors.float().numpy(force=True))
+        feedback: tuple[Any, Any] = ids, update.errors.float()
+        row_sampler.feed_back(*(download(feedback) if self._arrays is HOST else feedback))
 
-    def fields(self, slots: np.ndarray) -> dict[str, Any]:
+    def fields(self, slots: Array) -> dict[str, Any]:
         columns, tensor, needs = self.storage.columns, self._tensor, self.needs
         chain = self._follow(slots, max(needs.n_step, needs.action_sequence or 1))
         last, reward, discount = self._sum_rewards(chain)
@@ -90,64 +65,63 @@ class Windows:
             "terminated": tensor(terminated),
         }
         if "mask" in columns:
-            fields["mask"], fields["next_mask"] = (tensor(columns["mask"].take(rows, 0)) for rows in (slots, last))
+            fields["mask"], fields["next_mask"] = (tensor(self._rows("mask", rows)) for rows in (slots, last))
         return fields
 
-    def _follow(self, slots: np.ndarray, steps: int) -> np.ndarray:
+    def _follow(self, slots: Array, steps: int) -> Array:
         """The slots `[steps + 1, B]` from `slots` on. At the end of a chain the last one repeats."""
-        chain = np.empty((steps + 1, len(slots)), np.intp)
+        chain = self._arrays.zeros((steps + 1, len(slots)), np.int64)
         chain[0] = slots
         for step in range(steps):
             chain[step + 1] = self.storage.successor.take(chain[step])
         return chain
 
-    def _sum_rewards(self, chain: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _sum_rewards(self, chain: Array) -> tuple[Array, Array, Any]:
         """Each window's last slot, its discounted reward, and γ to its length."""
         if self.needs.n_step == 1:
             return chain[1], self.storage.columns["reward"].take(chain[1]), self._powers[1]
         length, reward = self._count_and_sum(chain)
-        return chain[length, np.arange(len(length))], reward, self._powers.take(length)
+        return chain[length, self._arrays.arange(len(length))], reward, self._powers.take(length)
 
-    def _count_and_sum(self, chain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _count_and_sum(self, chain: Array) -> tuple[Array, Array]:
         n, columns = self.needs.n_step, self.storage.columns
         arrivals = chain[1 : n + 1]
         inside = arrivals != chain[:n]
         # A chain can go on after a termination, as when Atari loses a life.
-        inside[1:] &= ~np.logical_or.accumulate(columns["terminated"].take(arrivals[:-1]))
-        return np.add.reduce(inside), self._powers[:n] @ (columns["reward"].take(arrivals) * inside)
+        inside[1:] &= columns["terminated"].take(arrivals[:-1]).cumsum(0) == 0
+        return inside.sum(0), self._arrays.weighted_sum(self._powers[:n], columns["reward"].take(arrivals) * inside)
 
-    def _actions(self, slots: np.ndarray) -> Tensor:
-        storage = self.storage
-        return self._tensor(storage.columns["action"].take(slots, 0).astype(storage.spaces.actions.dtype, copy=False))
+    def _rows(self, column: str, slots: Array) -> Array:
+        return self._arrays.take(self.storage.columns[column], slots)
 
-    def _observations(self, slots: np.ndarray) -> Any:
-        storage = self.storage
+    def _actions(self, slots: Array) -> Tensor:
+        return self._tensor(self._arrays.cast(self._rows("action", slots), self.storage.spaces.actions.dtype))
+
+    def _observations(self, slots: Array) -> Any:
+        storage, take = self.storage, self._arrays.take
         if storage.frame_stack > 1:
             slots = storage.frames(slots.ravel()).reshape(*slots.shape, -1)
-        if self.mirror is not None:
-            leaves = self.mirror.gather(self._tensor(slots))
-        else:
-            leaves = {name: self._tensor(column.take(slots, 0)) for name, column in storage.leaves.items()}
+        leaves = {name: self._tensor(take(column, slots)) for name, column in storage.leaves.items()}
         return storage.spaces.observations.pack(leaves)
 
 
 class SequenceWindows(Windows):
-    """A batch is as long as its longest sequence, unless shapes must stay fixed."""
+    """A batch is as long as its longest sequence, unless shapes must stay fixed or only a device knows it."""
 
     batch_class = Sequences
 
-    def fields(self, slots: np.ndarray) -> dict[str, Any]:
-        columns, needs = self.storage.columns, self.needs
+    def fields(self, slots: Array) -> dict[str, Any]:
+        columns, needs, xp = self.storage.columns, self.needs, self._arrays
         chain = self._sequence(slots)
-        steps, real = np.arange(len(chain) - 1), (chain[1:] != chain[:-1]).T
-        spans = chain[np.minimum(np.arange(needs.n_step + 1)[:, None] + steps, len(steps))]  # [n + 1, T, B]
+        steps, real = xp.arange(len(chain) - 1), (chain[1:] != chain[:-1]).T
+        spans = chain[xp.minimum(xp.arange(needs.n_step + 1)[:, None] + steps, len(steps))]  # [n + 1, T, B]
         count, reward = (
             array.reshape(len(steps), -1).T for array in self._count_and_sum(spans.reshape(len(spans), -1))
         )
         chain, ahead = chain.T, steps + count
-        bootstrap = real & ~columns["terminated"].take(np.take_along_axis(chain, ahead, 1))
+        bootstrap = real & ~columns["terminated"].take(xp.take_along(chain, ahead, 1))
         burn_in, burn_in_steps = self._burn_in(slots)
-        seen, acted = np.concatenate([burn_in, chain], 1), chain[:, 1:]
+        seen, acted = xp.concatenate([burn_in, chain], 1), chain[:, 1:]
         if needs.action_sequence:
             acted = self._follow(acted.ravel(), needs.action_sequence - 1).T.reshape(*acted.shape, -1)
         arrays = {
@@ -162,8 +136,8 @@ class SequenceWindows(Windows):
             "burn_in": burn_in_steps,
         }
         if "mask" in columns:
-            arrays["mask"] = columns["mask"].take(chain, 0)
-        fields: dict[str, Any] = {name: self._tensor(np.ascontiguousarray(array)) for name, array in arrays.items()}
+            arrays["mask"] = self._rows("mask", chain)
+        fields: dict[str, Any] = {name: self._tensor(xp.contiguous(array)) for name, array in arrays.items()}
         fields.update(obs=self._observations(seen), last_action=self._actions(seen), action=self._actions(acted))
         assert needs.sequences is not None
         if needs.sequences.stored_state:
@@ -173,35 +147,35 @@ class SequenceWindows(Windows):
             }
         return fields
 
-    def _stored(self, name: str, shape: tuple[int, ...], slots: np.ndarray) -> np.ndarray:
+    def _stored(self, name: str, shape: tuple[int, ...], slots: Array) -> Array:
         if STATE + name not in self.storage.columns:  # recorded data has none
-            return np.zeros((len(slots), *shape), np.float32)
-        return self.storage.columns[STATE + name].take(slots, 0).astype(np.float32)
+            return self._arrays.zeros((len(slots), *shape), np.float32)
+        return self._arrays.cast(self._rows(STATE + name, slots), np.float32)
 
-    def _sequence(self, slots: np.ndarray) -> np.ndarray:
+    def _sequence(self, slots: Array) -> Array:
         """The slots `[T + 1, B]`."""
         assert self.needs.sequences is not None
         length = self.needs.sequences.length
         chain = self._follow(slots, length or 32)
         while length is None and (chain[-1] != chain[-2]).any():
-            chain = np.concatenate([chain, self._follow(chain[-1], len(chain))[1:]])
-        if length and self.needs.fixed_shapes:
+            chain = self._arrays.concatenate([chain, self._follow(chain[-1], len(chain))[1:]])
+        if length and (self.needs.fixed_shapes or self._arrays is not HOST):
             return chain
-        return chain[: 1 + (chain[1:] != chain[:-1]).any(1).sum()]
+        return chain[: 1 + int((chain[1:] != chain[:-1]).any(1).sum())]
 
-    def _burn_in(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _burn_in(self, slots: Array) -> tuple[Array, Array]:
         """The slots `[B, U]` before `slots`, and how many `[B]` are real. The first real one stands in for the rest."""
         assert self.needs.sequences is not None
-        storage, steps = self.storage, self.needs.sequences.burn_in
+        storage, steps, xp = self.storage, self.needs.sequences.burn_in, self._arrays
         ids = storage.ids_of(slots)
-        earlier, count = np.empty((len(slots), steps), np.intp), np.zeros(len(slots), np.int64)
+        earlier, count = xp.zeros((len(slots), steps), np.int64), xp.zeros(len(slots), np.int64)
         for step in reversed(range(steps)):
             back = storage.columns["back"].take(ids % storage.capacity)
             earlier[:, step] = ids = ids - back
             count += back > 0
         held = ids >= storage.oldest_usable
-        return np.where(held[:, None], earlier % storage.capacity, slots[:, None]), count * held
+        return xp.where(held[:, None], earlier % storage.capacity, slots[:, None]), count * held
 
 
-def make_windows(storage: Storage, needs: DataNeeds, device: torch.device) -> Windows:
-    return (Windows if needs.sequences is None else SequenceWindows)(storage, needs, device)
+def make_windows(storage: Storage, needs: DataNeeds) -> Windows:
+    return (Windows if needs.sequences is None else SequenceWindows)(storage, needs)

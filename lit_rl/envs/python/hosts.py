@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import signal
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
@@ -21,18 +21,25 @@ Calls = Iterable[tuple[int, Any]]
 """Pairs of an environment's index and the argument for it; None for no argument."""
 
 
+@contextlib.contextmanager
+def constructing(name: str, index: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except LitRLError:
+        raise
+    except Exception as error:
+        raise _explain(error, name, index, "construction") from error
+
+
 class LocalHost:
     """Runs environments one after another in this process."""
 
     def __init__(self, make: Callable[[], EnvAdapter], count: int, name: str) -> None:
         self._name = name
         self._adapters: list[EnvAdapter] = []
-        try:
-            self._adapters.extend(make() for _ in range(count))
-        except LitRLError:
-            raise
-        except Exception as error:
-            raise _explain(error, name, len(self._adapters), "construction") from error
+        for index in range(count):
+            with constructing(name, index):
+                self._adapters.append(make())
 
     def call(self, method: str, calls: Calls) -> list[Any]:
         function, results = getattr(type(self._adapters[0]), method), []

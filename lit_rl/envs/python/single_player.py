@@ -12,19 +12,23 @@ from lit_rl.spaces import Spaces
 
 LEARNING_REWARD = "learning_reward"
 LEARNING_TERMINATED = "learning_terminated"
-UNSAVED_STATISTICS = {gym.wrappers.NormalizeObservation: "normalize_obs", gym.wrappers.NormalizeReward: "reward_scale"}
+UNSAVED_STATISTICS = {"NormalizeObservation": "normalize_obs", "NormalizeReward": "reward_scale"}
+
+
+def refuse_unsaved_statistics(layers: list[object]) -> None:
+    for cls in map(type, layers):
+        if cls.__module__.startswith("gymnasium.wrappers") and cls.__name__ in UNSAVED_STATISTICS:
+            raise ConfigError(
+                f"The statistics of {cls.__name__} would not reach evaluation or checkpoints, so scores "
+                f"would be wrong. Use the agent's {UNSAVED_STATISTICS[cls.__name__]}."
+            )
 
 
 class GymAdapter(EnvAdapter):
     def __init__(self, env: gym.Env) -> None:
         layers = layers_of(env, gym.Wrapper)
         super().__init__(env, Spaces(env.observation_space, env.action_space), layers)
-        for wrapper, option in UNSAVED_STATISTICS.items():
-            if any(type(layer) is wrapper for layer in layers):
-                raise ConfigError(
-                    f"The statistics of {wrapper.__name__} would not reach evaluation or checkpoints, so scores "
-                    f"would be wrong. Use the agent's {option}."
-                )
+        refuse_unsaved_statistics(layers)
         self._mask_method = next((layer.action_masks for layer in layers if hasattr(layer, "action_masks")), None)
         self._stacked = isinstance(env, gym.wrappers.FrameStackObservation)
 

@@ -1,0 +1,116 @@
+"""Environments that reset on request, as a source that can be restored exactly."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from lightning.pytorch.utilities import rank_zero_warn
+
+from lit_rl.core.arrays import HOST
+from lit_rl.core.contracts import Observed
+from lit_rl.core.errors import EnvError
+from lit_rl.core.summaries import RunningSummaries
+from lit_rl.envs.base import Envs, Episode, StepBatch, quantities
+from lit_rl.envs.sources import Source, Step
+
+
+class ReseedingSource(Source):
+    """Every episode gets its own seed, so that its seed and actions are enough to bring it back."""
+
+    def __init__(self, envs: Envs, seeds: np.random.Generator, *, needs_whole_teams: bool) -> None:
+        self.envs, self.seeds, self._needs_whole_teams = envs, seeds, needs_whole_teams
+        self.count, self.name, self.frame_stack = envs.count, envs.name, envs.frame_stack
+        self._all = list(range(envs.count))
+        self._seats = list(self._all)  # for each environment's next game
+        self._episodes: list[Episode] = []
+        self._final_state: object = None
+
+    def start(self) -> Observed:
+        observed = self._reset(self._all)
+        self.spaces = self.envs.spaces
+        return observed
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self.step_some(self._all, actions)
+        if not any(self._batch.episodes):
+            return step
+        following, begins = self._restart(step.reached, list(self.just_ended()))
+        return step._replace(following=following, begins=begins)
+
+    def step_some(self, indices: list[int], actions: np.ndarray) -> Step:
+        """Step these environments alone, and restart none."""
+        self._batch = observed, reward, terminated, episodes, ended, stayed = self.envs.step(indices, actions)
+        finished = [episode for episode in episodes if episode]
+        self._episodes += finished
+        if ended is None:
+            ended = np.array([episode is not None for episode in episodes]) if finished else None
+        elif self._needs_whole_teams and ended.sum() > len(finished) * self.spaces.team_size:
+            raise self._changing_team()
+        replaced = None if stayed is None or stayed.all() else ~stayed
+        reward, terminated = np.array(reward, np.float32), np.array(terminated, bool)
+        return Step(observed, reward, terminated, observed, ended, None, None, replaced)
+
+    def just_ended(self) -> dict[int, Episode]:
+        """By position among the environments that took the step."""
+        return {position: episode for position, episode in enumerate(self._batch.episodes) if episode}
+
+    def report(self, summaries: RunningSummaries) -> None:
+        summaries.update(quantities(self._episodes))
+        self._episodes = []
+
+    def finish(self) -> None:
+        self._final_state = self.envs.state_dict()
+
+    def state_dict(self) -> dict[str, Any]:
+        envs = self._final_state or self.envs.state_dict()
+        return {"envs": envs, "seeds": self.seeds.bit_generator.state, "seats": list(self._seats)}
+
+    def restore(self, saved: dict[str, Any], observed: Observed) -> tuple[Observed, np.ndarray | None]:
+        """Play the saved episodes again. Where that leads elsewhere, they end as truncated."""
+        self.seeds.bit_generator.state, self._seats = saved["seeds"], saved.get("seats", self._seats)
+        if saved["envs"] is None or not self.envs.resets_one_by_one:
+            warn_of_new_episodes(self.name)
+            return self._restart(observed, self._all)
+        shown = self.envs.restore(saved["envs"])
+        if not (lost := [index for index, steps in enumerate(shown) if not self._shows(index, steps, observed)]):
+            return observed, None
+        warnings.warn(
+            f"{len(lost)} of {self.count} copies of {self.name} did not return to the saved "
+            "observation, so their episodes end as truncated and the resume is not exact. State that "
+            "outlives a reset needs `state_dict` and `load_state_dict` on the environment or wrapper.",
+            stacklevel=1,
+        )
+        return self._restart(observed, lost)
+
+    def _shows(self, index: int, steps: StepBatch | None, observed: Observed) -> bool:
+        if steps is None:
+            return False
+        (obs, mask, _), shown = observed.take(np.array(self.envs.rows([index]))), steps.observed
+        same_mask = mask is None or shown.mask is None or np.array_equal(mask, shown.mask)
+        return same_mask and all(np.array_equal(shown.obs[name], leaf) for name, leaf in obs.items())
+
+    def _reset(self, indices: list[int]) -> Observed:
+        seeds = self.seeds.integers(2**31, size=len(indices)).tolist()
+        if self.envs.seats > 1:
+            for position, index in enumerate(indices):
+                seeds[position] = self.envs.seated(seeds[position], self._seats[index])
+                self._seats[index] += 1
+        observed = self.envs.reset(indices, seeds).observed
+        if self._needs_whole_teams and observed.alive is not None and not observed.alive.all():
+            raise self._changing_team()
+        return observed
+
+    def _restart(self, observed: Observed, indices: list[int]) -> tuple[Observed, np.ndarray]:
+        rows, begins = self.envs.rows(indices), HOST.zeros(observed.rows, bool)
+        begins[rows] = True
+        return observed.with_rows(rows, self._reset(indices)), begins
+
+    def _changing_team(self) -> EnvError:
+        return EnvError(f"Players of {self.name} join or leave within an episode. That needs PPO or IC3Net.")
+
+
+def warn_of_new_episodes(name: str) -> None:
+    rank_zero_warn(
+        f"The copies of the vector environment {name} cannot be put back where they were. The run keeps all that "
+        "it has learned and stored, and goes on with new episodes, so the resume is not exact."
+    )

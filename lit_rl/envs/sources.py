@@ -1,0 +1,112 @@
+"""What training steps: all copies of an environment at once, which start new episodes by themselves."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lit_rl.core.arrays import HOST, Array, Arrays, arrays_of
+from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState, check_actions
+from lit_rl.core.summaries import RunningSummaries
+from lit_rl.core.transfers import T, download, upload
+from lit_rl.envs.base import Episode
+from lit_rl.spaces import Spaces
+
+
+class Step(NamedTuple):
+    """One step of R = copies × players rows. The caller may keep them. A flag that is None is False in all."""
+
+    reached: Observed  # what the actions led to; at the end of an episode, its true last observation
+    reward: Array  # [R]
+    terminated: Array  # [R]; False at a time limit
+    following: Observed  # what to act on next
+    ended: Array | None = None  # [R], the player's own episode ended in any way
+    begins: Array | None = None  # [R], `following` is the first observation of an episode
+    void: Array | None = None  # [R], no transition: the step only reset the copy, or where it led is not known
+    replaced: Array | None = None  # [R], in a team: the row holds another player now, or none
+
+    def carry(self, state: PolicyState) -> PolicyState:
+        """The state with which a policy meets `following`."""
+        if LAST_REWARD in state:
+            state = {**state, LAST_REWARD: self.reward[:, None]}
+        return forgetting(forgetting(state, self.begins), self.replaced) if state else state
+
+
+def forgetting(state: PolicyState, rows: Array | None) -> PolicyState:
+    """A state in which the rows that are True start anew."""
+    return state if rows is None else {name: arrays_of(rows).zeroed(array, rows) for name, array in state.items()}
+
+
+class Source:
+    count: int
+    name: str
+    spaces: Spaces  # whether it has masks is known only after `start`
+    frame_stack: int  # how many frames of an observation are a stack that storage can rebuild
+    arrays: Arrays = HOST  # where its arrays are, and where it takes its actions
+    seeds: np.random.Generator
+
+    def start(self) -> Observed:
+        """Begin a new episode in every copy."""
+        raise NotImplementedError
+
+    def step(self, actions: Array) -> Step:
+        """Take flat actions `[R, D]`."""
+        raise NotImplementedError
+
+    def just_ended(self) -> dict[int, Episode]:
+        """The episodes that the last step ended, by copy. This waits for a device."""
+        raise NotImplementedError
+
+    def report(self, summaries: RunningSummaries) -> None:
+        """Add the episodes that ended since the last call, and raise what a device has found wrong meanwhile."""
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def restore(self, saved: dict[str, Any], observed: Observed) -> tuple[Observed, Array | None]:
+        """Return to a `state_dict`, at which it had shown `observed`, as far as that can be done.
+
+        Returns what it shows now, and the rows that had to begin a new episode, if any.
+        """
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Note where the copies are, so that the run can still be saved once they are closed."""
+
+
+class Relay(Source):
+    """A source on the host seen from a device, or the reverse. A step takes one copy each way."""
+
+    def __init__(self, source: Source, arrays: Arrays) -> None:
+        self.count, self.name, self.spaces = source.count, source.name, source.spaces
+        self.frame_stack, self.arrays, self._source = source.frame_stack, arrays, source
+
+    def start(self) -> Observed:
+        return moved(self._source.start(), self.arrays)
+
+    def step(self, actions: Array) -> Step:
+        actions = moved(actions, self._source.arrays)
+        if self._source.arrays is HOST:
+            check_actions(actions)
+        return moved(self._source.step(actions), self.arrays)
+
+    def just_ended(self) -> dict[int, Episode]:
+        return self._source.just_ended()
+
+    def report(self, summaries: RunningSummaries) -> None:
+        self._source.report(summaries)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._source.state_dict()
+
+    def restore(self, saved: dict[str, Any], observed: Observed) -> tuple[Observed, Array | None]:
+        return moved(self._source.restore(saved, observed), self.arrays)
+
+
+def seen_from(arrays: Arrays, source: Source) -> Source:
+    return source if source.arrays is arrays else Relay(source, arrays)
+
+
+def moved(nest: T, arrays: Arrays) -> T:
+    """From the host to a device, or from anywhere to the host."""
+    return download(nest) if arrays.device is None else upload(nest, arrays.device)

@@ -1,0 +1,98 @@
+"""What a vector environment must not do. The host sees it at once, and a device's findings are read at a logged row."""
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from lightning.pytorch.utilities import rank_zero_warn
+
+from lit_rl.core.arrays import HOST, Array
+from lit_rl.core.contracts import Observed
+from lit_rl.core.errors import EnvError
+from lit_rl.core.transfers import download
+from lit_rl.envs.vector.simulator import Outcome, Simulator
+
+SUSPECT_STEPS = 8  # steps after an end that must all look like resets before the mode is doubted
+
+
+class Checks:
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator, self._arrays = simulator, simulator.arrays
+        self._found: dict[str, np.bool_] = {}
+        self._left_out = self._arrays.zeros((), bool)
+        self._has_warned = False
+        self._after_end: Array | None = None
+        # Steps after an end; those of them with a reward; and other steps without one.
+        self._after_ends = self._rewarded = self._unrewarded = self._arrays.count(0)
+
+    def values(self, observed: Observed) -> None:
+        xp = self._arrays
+        for name, space in self._simulator.spaces.observations.leaves.items():
+            leaf, what = observed.obs[name], f"observation {name}".strip()
+            if space.dtype.kind == "f":
+                self.forbid(~xp.isfinite(leaf), f"NaN or infinity in the {what}")
+            elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+                count, start = space.n if isinstance(space, spaces.Discrete) else space.nvec, xp.constant(space.start)
+                outside = (leaf < start) | (leaf >= start + xp.constant(count))
+                self.forbid(outside, f"an {what} outside the space that it declares, {space}")
+
+    def outcome(self, outcome: Outcome) -> None:
+        self.forbid(~self._arrays.isfinite(outcome.score), "a reward that is NaN or infinite")
+        if outcome.final is not None and self._simulator.mode is not AutoresetMode.SAME_STEP:
+            raise self.wrong_mode("gives final observations in its info, as SAME_STEP does")
+
+    def only_reset(self, outcome: Outcome, copies: Array) -> None:
+        """In the next-step mode, the step after an end is no transition."""
+        acted = outcome.terminated | outcome.truncated
+        if len(self._simulator.layers) == 1:  # a wrapper may change the reward of 0
+            acted = acted | (outcome.score != 0)
+        self.forbid(copies & acted, self._mode_message("a reward or an end on the step after an end"))
+
+    def others_untouched(self, before: Observed, after: Observed, restarted: Array) -> None:
+        for name, leaf in before.obs.items():
+            changed = self._arrays.zeroed(leaf != after.obs[name], restarted)
+            self.forbid(changed, self._mode_message("new observations for copies outside the reset_mask"))
+
+    def without_final(self, outcome: Outcome, ended: Array, left_out: Array) -> None:
+        """An environment that gives no final observation may in truth be resetting on the next step."""
+        self._left_out = self._left_out | left_out.any()
+        after, self._after_end = self._after_end, ended
+        after, idle = self._arrays.zeros(len(ended), bool) if after is None else after, outcome.score == 0
+        self._after_ends = self._after_ends + after.sum()
+        self._rewarded = self._rewarded + (after & (~idle | ended)).sum()
+        self._unrewarded = self._unrewarded + (~after & idle).sum()
+        suspect = (self._after_ends >= SUSPECT_STEPS) & (self._rewarded == 0) & (self._unrewarded == 0)
+        message = "no final observation, and a reward of 0 after each end and at no other step, as NEXT_STEP does"
+        self.forbid(suspect, self._mode_message(message))
+
+    def restarted(self) -> None:
+        self._after_end = None
+
+    def forbid(self, flags: Array, what: str) -> None:
+        if self._arrays is not HOST:
+            self._found[what] = flags.any() | self._found.get(what, False)
+        elif np.count_nonzero(flags):
+            copy = np.argwhere(flags)[0, 0] // self._simulator.spaces.team_size if np.ndim(flags) else None
+            raise self._simulator.error(what if copy is None else f"{what} (first in copy {copy})")
+
+    def read(self) -> None:
+        if what := next((what for what, flag in download(self._found).items() if flag), None):
+            raise self._simulator.error(what)
+
+    def tell_of_left_out_steps(self) -> None:
+        if not self._has_warned and self._left_out:
+            self._has_warned = True
+            rank_zero_warn(
+                f"{self._simulator.name} gives no final observation at a time limit, so each such step is left out "
+                'of the loss. To keep them, put it in info["final_obs"]; in Isaac Lab, set compute_final_obs.'
+            )
+
+    def wrong_mode(self, what: str) -> EnvError:
+        return EnvError(f"{self._simulator.name} {what}{self._declared()}.")
+
+    def _mode_message(self, what: str) -> str:
+        return what + self._declared()
+
+    def _declared(self) -> str:
+        simulator = self._simulator
+        verb = "declares" if simulator.declared_mode else "declares nothing, which means"
+        return f', but {verb} the autoreset mode {simulator.mode.name}. Correct its metadata["autoreset_mode"]'

@@ -1,0 +1,74 @@
+"""A vector environment for those who want whole episodes: evaluation, recording, and agents that learn from them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lit_rl.core.arrays import HOST
+from lit_rl.core.contracts import Observed
+from lit_rl.envs.base import Description, Envs, Episode, StepBatch
+from lit_rl.envs.sources import moved, seen_from
+from lit_rl.envs.vector.autoreset import VectorSource
+from lit_rl.envs.vector.simulator import Simulator
+
+
+class VectorEnvs(Envs):
+    """All copies are reset and stepped together. Those that nobody asked for take an idle action, unseen."""
+
+    resets_one_by_one = False
+
+    def __init__(self, simulator: Simulator, frame_stack: int) -> None:
+        self.simulator, modes = simulator, list(simulator.metadata.get("render_modes", ()))
+        self._source = VectorSource(simulator, frame_stack, np.random.default_rng(0))
+        rate = simulator.metadata.get("render_fps") or 30
+        super().__init__(simulator.count, simulator.name, Description(simulator.spaces, modes, rate, frame_stack))
+        self.frame_stack = self._source.frame_stack
+
+    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
+        self._shown = moved(self._source.start(seeds[0]), HOST)
+        self.spaces, self._on_host = self._source.spaces, seen_from(HOST, self._source)
+        rows = np.array(self.rows(list(indices)))
+        return self._batch(self._shown, rows, np.zeros(len(rows)), np.zeros(len(rows), bool), [None] * len(indices))
+
+    def step(self, indices: Sequence[int], actions: np.ndarray) -> StepBatch:
+        rows, all_actions = np.array(self.rows(list(indices))), self._idle_actions()
+        all_actions[rows] = actions
+        step = self._on_host.step(all_actions)
+        self._shown, ended = step.following, self._source.just_ended()
+        if ended:
+            self._source.check()
+        episodes = list(map(ended.get, indices))
+        return self._batch(step.reached, rows, step.reward[rows], step.terminated[rows], episodes)
+
+    def unfinished_episode(self, index: int) -> Episode:
+        return self._source.scoreboard.unfinished(index)
+
+    def render(self, talking: np.ndarray | None = None) -> Any:
+        return self.simulator.render()
+
+    def state_dict(self) -> None:
+        return None
+
+    def close(self) -> None:
+        self.simulator.close()
+
+    def _idle_actions(self) -> np.ndarray:
+        layout, rows = self.spaces.actions, self.simulator.rows
+        if layout.discrete:
+            return layout.sample(self._source.seeds, rows, self._shown.mask)
+        return np.zeros((rows, layout.dims), layout.dtype).clip(layout.low, layout.high)
+
+    def _batch(
+        self,
+        observed: Observed,
+        rows: np.ndarray,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+        episodes: Sequence[Episode | None],
+    ) -> StepBatch:
+        observed, players = observed.take(rows), self.spaces.team_size
+        if not self.spaces.players:
+            return StepBatch(observed, reward, terminated, episodes)
+        left = np.repeat([episode is not None for episode in episodes], players)
+        return StepBatch(observed._replace(alive=np.ones(len(rows), bool)), reward, terminated, episodes, left, ~left)

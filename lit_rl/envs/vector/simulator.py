@@ -1,0 +1,262 @@
+"""A vector environment's values, read into our arrays. Its own buffers are never kept, as it may reuse them."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode
+from torch import Tensor
+
+from lit_rl.core.arrays import HOST, Array, Arrays, arrays_for
+from lit_rl.core.contracts import Observed
+from lit_rl.core.errors import ConfigError, EnvError
+from lit_rl.core.transfers import map_arrays, torch_dtype
+from lit_rl.envs.python.adapter import layers_of
+from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED, refuse_unsaved_statistics
+from lit_rl.runs.generators import keeping_global_generators
+from lit_rl.spaces import Spaces
+from lit_rl.spaces.description import from_foreign
+from lit_rl.spaces.observations import MASK_KEY
+
+Info = Mapping[str, Any]
+FINAL_KEYS = ("final_obs", "final_observation")  # Gymnasium's, ALE's and Isaac Lab's; ManiSkill's
+SUCCESS_KEYS = ("is_success", "success")
+PRIVILEGED_GROUP = "critic"
+
+
+class Outcome(NamedTuple):
+    """A step as the environment tells it, for E copies in R rows."""
+
+    observed: Observed  # in the same-step mode, after any reset
+    reward: Array  # [R], for the learner
+    terminated: Array  # [E]
+    truncated: Array  # [E]
+    score: Array  # [R], the reward that is reported
+    final: Observed | None = None  # in the same-step mode: the last observation, in the rows that ended
+    success: Array | None = None  # [E], 1 or 0, or −1 where nothing was said
+    lost_life: Array | None = None  # [E], a termination for the learner alone
+    game_goes_on: Array | None = None  # [E], an end that does not end the score
+
+
+class Simulator:
+    """Reads Gymnasium's `VectorEnv`, and what looks like one but deals in tensors. Subclasses read other libraries."""
+
+    arrays: Arrays = HOST
+    frame_stack = 1  # of its own observations, which are then cut to their newest frame
+    is_borrowed = False  # the caller's own instance is never closed
+    shows_same_state_again = True  # so resetting some copies leaves the observations of the others as they were
+    remake: Callable[[int], Any] | None = None  # makes it anew with a seed
+
+    def __init__(self, env: Any, name: str) -> None:
+        self.env, self.name, self.layers = env, name, layers_of(env, (gym.Wrapper, gym.vector.VectorWrapper))
+        refuse_unsaved_statistics(self.layers)
+        self.count, self.spaces = int(self.attribute("num_envs")), self.read_spaces()
+        self.metadata: Info = self.attribute("metadata") or {}
+        self.declared_mode = self.read_mode()
+        self._tensor_device: torch.device | None = None
+        self._masks_by_call = hasattr(env, "call") and all(env.call("has_wrapper_attr", "action_masks"))
+        self._is_new = True
+
+    @property
+    def mode(self) -> AutoresetMode:
+        usual = AutoresetMode.NEXT_STEP if self._tensor_device is None else AutoresetMode.SAME_STEP
+        return self.declared_mode or usual
+
+    @property
+    def rows(self) -> int:
+        return self.count * self.spaces.team_size
+
+    def attribute(self, name: str) -> Any:
+        """Of the outermost layer that has it."""
+        return next((found for layer in self.layers if (found := getattr(layer, name, None)) is not None), None)
+
+    def read_spaces(self) -> Spaces:
+        given = [self.attribute(f"single_{kind}_space") for kind in ("observation", "action")]
+        if any(space is None for space in given):
+            raise ConfigError(f"{self.name} needs single_observation_space and single_action_space, for one copy.")
+        observations, actions = map(from_foreign, given)
+        groups = dict(observations.spaces) if isinstance(observations, gym.spaces.Dict) else {}
+        if len(groups) > 1 and groups.pop(PRIVILEGED_GROUP, None) is not None:  # a real robot does not have it
+            observations = gym.spaces.Dict(groups)
+        return Spaces(observations, actions)
+
+    def read_mode(self) -> AutoresetMode | None:
+        # Some environments write their mode into the dictionary that all others inherit.
+        mode = None if self.metadata is gym.vector.VectorEnv.metadata else self.metadata.get("autoreset_mode")
+        try:
+            return None if mode is None else AutoresetMode(mode)
+        except ValueError as error:
+            raise ConfigError(f"{self.name} declares {mode!r}, which is no gymnasium.vector.AutoresetMode.") from error
+
+    def reset(self, seed: int) -> Observed:
+        """Restart all copies. The first call settles `arrays`, `mode` and `spaces.masked`."""
+        with keeping_global_generators(torch.device(self.attribute("device") or "cpu")):  # simulators seed those
+            obs, info = self.call_reset(seed)
+        if self._is_new:
+            self._is_new = False
+            first = self._leaves_of(obs)[0]
+            if isinstance(first, Tensor):
+                self._tensor_device, self.arrays = first.device, arrays_for(first.device)
+            self.spaces = dataclasses.replace(self.spaces, masked=self._raw_mask(obs, info) is not None)
+        return self.observe(obs, info)
+
+    def reset_ended(self, ended: Array) -> Observed | None:
+        """Restart the copies that are True, if there are any, and show all. This waits for a device."""
+        return self.observe(*self.call_reset_of(ended)) if ended.any() else None
+
+    def step(self, actions: Array) -> Outcome:
+        obs, reward, terminated, truncated, info = self.call_step(actions)
+        score = self.column(reward, "rewards", np.float32, self.rows)
+        terminated, truncated = self.column(terminated, "flags", bool), self.column(truncated, "flags", bool)
+        outcome = Outcome(self.observe(obs, info), score, terminated, truncated, score)
+        return self.read_info(outcome, info) if info else outcome
+
+    def render(self) -> Any:
+        """The first copy."""
+        with contextlib.suppress(NotImplementedError):
+            frames = self.env.render()
+            frames = frames.numpy(force=True) if isinstance(frames, Tensor) else frames
+            return frames[0] if isinstance(frames, tuple | list) or np.ndim(frames) == 4 else frames
+
+    def close(self) -> None:
+        if not self.is_borrowed and hasattr(self.env, "close"):
+            self.env.close()
+
+    # What other libraries do otherwise.
+
+    def call_reset(self, seed: int) -> tuple[Any, Info]:
+        return self.env.reset(seed=seed)
+
+    def call_reset_of(self, ended: Array) -> tuple[Any, Info]:
+        return self.env.reset(options={"reset_mask": self.to_theirs(self.arrays.copy(ended))})
+
+    def call_step(self, actions: Array) -> tuple[Any, Any, Any, Any, Info]:
+        return self.env.step(self.to_theirs(self.spaces.actions.to_env(actions)))
+
+    def read_info(self, outcome: Outcome, info: Info) -> Outcome:
+        xp, last = self.arrays, info.get("final_info") or {}
+        ended = outcome.terminated | outcome.truncated
+
+        def entry(key: str, dtype: type, default: Array) -> Array:
+            for part, rows in ((info, None), (last, ended)):
+                if key in part:
+                    given = self._reported(part, key)
+                    given = given if rows is None else given & rows
+                    default = xp.where(given, self.column(part[key], f'info["{key}"]', dtype), default)
+            return default
+
+        if key := next((key for key in FINAL_KEYS if info.get(key) is not None), None):
+            outcome = outcome._replace(final=self._final(info[key], last, outcome.observed, ended))
+        if key := next((key for key in SUCCESS_KEYS if key in info or key in last), None):
+            outcome = outcome._replace(success=entry(key, np.int8, xp.zeros(self.count, np.int8) - 1))
+        if LEARNING_REWARD in info or LEARNING_REWARD in last:
+            outcome = outcome._replace(reward=entry(LEARNING_REWARD, np.float32, outcome.reward))
+        if LEARNING_TERMINATED in info or LEARNING_TERMINATED in last:
+            outcome = outcome._replace(lost_life=entry(LEARNING_TERMINATED, bool, outcome.terminated))
+        return outcome
+
+    # Conversions.
+
+    def to_theirs(self, nest: Any) -> Any:
+        if self._tensor_device is None or self.arrays is not HOST:
+            return nest
+        return map_arrays(lambda array: torch.from_numpy(array).to(self._tensor_device), nest)
+
+    def to_ours(self, value: Any, dtype: Any) -> Array:
+        """A copy."""
+        if self.arrays is HOST:
+            return np.array(value.numpy(force=True) if isinstance(value, Tensor) else value, dtype, order="C")
+        return torch.as_tensor(value).detach().to(self.arrays.device, torch_dtype(dtype), copy=True)  # type: ignore[return-value]
+
+    def column(self, value: Any, what: str, dtype: Any, rows: int | None = None) -> Array:
+        """One number for each copy, or for each of `rows`."""
+        array, rows = self.to_ours(value, dtype), rows or self.count
+        if tuple(array.shape) not in ((rows,), (rows, 1)):
+            raise self.error(f"{what} of shape {tuple(array.shape)}, but declares {self.count:,} copies")
+        return array.reshape(rows)
+
+    def observe(self, obs: Any, info: Info) -> Observed:
+        leaves = {}
+        for (name, space), value in zip(self.spaces.observations.leaves.items(), self._leaves_of(obs), strict=True):
+            what, shape = f"observation {name}".strip(), tuple(np.shape(value))
+            if shape and shape[1:] == space.shape and shape[0] != self.rows:
+                raise self.error(f"an {what} for {shape[0]:,} copies, but declares {self.count:,} copies")
+            if shape != (self.rows, *space.shape):
+                raise self.error(f"an {what} of shape {shape}, but declares the space {space} for each copy")
+            leaves[name] = self.to_ours(value if self.frame_stack == 1 else value[:, -1], space.dtype)
+        return Observed(leaves, self._mask(self._raw_mask(obs, info)))
+
+    def error(self, what: str) -> EnvError:
+        return EnvError(f"{self.name} returned {what}.")
+
+    def _leaves_of(self, obs: Any) -> list[Any]:
+        try:
+            return self.spaces.observations.split(obs)
+        except (LookupError, TypeError) as error:
+            raise self.error(
+                f"an observation that lacks a part of its space {self.spaces.observation_space}"
+            ) from error
+
+    def _reported(self, info: Info, key: str) -> Array:
+        """The copies that gave this entry. Gymnasium fills the others with zeros."""
+        if f"_{key}" in info:
+            return self.column(info[f"_{key}"], f'info["_{key}"]', bool)
+        return ~self.arrays.zeros(self.count, bool)
+
+    def _raw_mask(self, obs: Any, info: Info) -> Any:
+        if self.spaces.observations.holds_mask:
+            return obs[MASK_KEY]
+        if MASK_KEY in info:
+            return info[MASK_KEY]
+        if self._masks_by_call:
+            return _as_objects(self.env.call("action_masks"))
+        return self.env.action_masks() if hasattr(self.env, "action_masks") else None
+
+    def _mask(self, raw: Any) -> Array | None:
+        """A copy that gave no mask has no legal action here."""
+        layout, xp = self.spaces.actions, self.arrays
+        if not self.spaces.masked:
+            if raw is not None:
+                raise self.error("an action mask, though its first reset gave none")
+            return None
+        if raw is None:
+            return xp.zeros((self.rows, layout.mask_size), bool)
+        if isinstance(raw, np.ndarray) and raw.dtype == object:
+            return np.stack([np.zeros(layout.mask_size, bool) if m is None else layout.flatten_mask(m) for m in raw])
+        return layout.flatten_mask(map_arrays(lambda mask: self.to_ours(mask, bool), raw), (self.rows,))
+
+    def _final(self, raw: Any, info: Info, shown: Observed, ended: Array) -> Observed:
+        if isinstance(raw, np.ndarray) and raw.dtype == object:  # Gymnasium has an object for each copy that ended
+            raw = self._densely(raw, np.flatnonzero(ended))
+        if self._masks_by_call:  # asking now would give the new episode's
+            info = {MASK_KEY: np.zeros_like(shown.mask)}
+        return self.observe(raw, info)
+
+    def _densely(self, objects: np.ndarray, copies: np.ndarray) -> Any:
+        def gathered(space: Any, values: list[Any]) -> Any:
+            if isinstance(space, gym.spaces.Dict):
+                return {key: gathered(child, [value[key] for value in values]) for key, child in space.items()}
+            if isinstance(space, gym.spaces.Tuple):
+                return tuple(gathered(child, [value[at] for value in values]) for at, child in enumerate(space))
+            dense = np.zeros((self.rows, *space.shape), space.dtype)
+            dense[copies] = values
+            return dense
+
+        return gathered(self.spaces.observation_space, objects[copies].tolist())
+
+
+def _as_objects(values: tuple[Any, ...]) -> np.ndarray:
+    return np.fromiter(values, object, len(values))
+
+
+def is_vector_env(env: object) -> bool:
+    if isinstance(env, gym.vector.VectorEnv):
+        return True
+    inner = getattr(env, "unwrapped", env)
+    if isinstance(inner, gym.Env):  # as Isaac Lab's are
+        return hasattr(inner, "num_envs") and hasattr(inner, "single_action_space")
+    return not isinstance(env, type) and all(hasattr(env, name) for name in ("num_envs", "reset", "step"))
