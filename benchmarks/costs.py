@@ -12,9 +12,10 @@ import gymnasium as gym
 import lightning as L
 import numpy as np
 import psutil
+import stable_baselines3
 import torch
 from lit_rl.callbacks import Evaluation, RunCheckpoint
-from side_by_side import make_trainer
+from sides import make_trainer
 from workloads import PLAIN, PONG_DATA, pong_peer
 
 import lit_rl
@@ -179,7 +180,7 @@ def atari_memory():
     storage = filled(ATARI, 1_000_000, 4)
     yield "Memory that 1M Atari rows take, beside 7.06 GB of raw frames", f"{(resident() - before) / 1e9:.2f} GB"
     del storage
-    peer = pong_peer("cpu", buffer_size=1000).replay_buffer
+    peer = pong_peer(stable_baselines3, buffer_size=1000).replay_buffer
     each = (peer.observations.nbytes + peer.next_observations.nbytes) / 1000
     yield "Stable-Baselines3's default buffer for the same, from the size of its arrays", f"{each / 1000:.1f} GB"
 

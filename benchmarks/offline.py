@@ -10,7 +10,7 @@ from pathlib import Path
 import lightning as L
 from d3rlpy_peer import BATCH, DATASET, LR, SLICE_UPDATES, SLICES, TARGET_PERIOD, WIDTHS, score
 from lit_rl.callbacks import Evaluation
-from side_by_side import make_trainer
+from sides import make_trainer
 
 import lit_rl
 

@@ -1,95 +1,62 @@
-"""Trains lit_rl and Stable-Baselines3 on the same work in alternating slices, so that both meet the same noise."""
+"""Steps a second of lit_rl and its peers. They take turns in slices, so that all meet the same noise."""
 
+import contextlib
 import statistics
+import subprocess
+import sys
 import tempfile
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from pathlib import Path
 
-import lightning as L
-import torch
-from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
+from workloads import WORKLOADS
 
-import lit_rl
-from lit_rl.runs.metrics_file import MetricsFile
-
-WARMUP_STEPS = 500
 SLICES = 10
+NAMES = {"sb3": "SB3", "sbx": "SBX", "sbx-native": "SBX on native copies"}
 
 
-@dataclass
-class Work:
-    """One row of the comparison."""
-
-    name: str
-    agent: Callable[..., lit_rl.Agent]  # takes `fast`
-    data: dict
-    peer: Callable[[str], object]  # takes the device
-    slice_steps: int
-
-
-@dataclass
-class Timing:
-    ours: list[float] = field(default_factory=list)  # seconds for each slice
-    peers: list[float] = field(default_factory=list)
-    compile_seconds: float = 0.0
-
-    @property
-    def ratio(self):
-        return statistics.median(theirs / ours for ours, theirs in zip(self.ours, self.peers, strict=True))
-
-
-class _TakeTurns(L.Callback):
-    """After each slice of ours, lets the peer do as many steps. The first slice of each is not timed."""
-
-    def __init__(self, peer, slice_steps):
-        self.peer, self.slice_steps, self.timing = peer, slice_steps, Timing()
-        self.next_turn, self.since = WARMUP_STEPS + 100, None
-
-    def on_train_batch_end(self, trainer, agent, *_):
-        if trainer.datamodule.env_steps < self.next_turn:
-            return
-        paused = _now(agent.device)
-        torch.set_flush_denormal(False)  # the peer runs as it would on its own
-        self.peer.learn(self.next_turn if self.since is None else self.slice_steps, reset_num_timesteps=False)
-        torch.set_flush_denormal(True)
-        if self.since is not None:
-            self.timing.ours.append(paused - self.since)
-            self.timing.peers.append(_now(agent.device) - paused)
-        if agent.run_state.fast_path is not None:
-            self.timing.compile_seconds = agent.run_state.fast_path.compile_seconds
-        self.next_turn += self.slice_steps
-        self.since = _now(agent.device)
+def take_turns(row, sides, *arguments, slices=SLICES):
+    """For each side: the seconds that its start took beyond its slices, and those of each later slice."""
+    with contextlib.ExitStack() as stack:
+        processes, seconds = {}, {side: [] for side in sides}
+        for _ in range(2 + slices):
+            for side in sides:
+                if side in processes:
+                    print(file=processes[side].stdin, flush=True)
+                else:
+                    errors = stack.enter_context(tempfile.TemporaryFile("w+"))
+                    command = [sys.executable, Path(__file__).with_name("sides.py"), row, side, *arguments]
+                    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors, "text": True}
+                    processes[side] = stack.enter_context(subprocess.Popen(command, **pipes))
+                    processes[side].errors = errors
+                if not (line := processes[side].stdout.readline()):
+                    processes[side].errors.seek(0)
+                    raise RuntimeError(f"{side} failed on {row}:\n{processes[side].errors.read()}")
+                seconds[side].append(float(line))
+        for process in processes.values():
+            process.errors.seek(0)
+            if "does not apply" in (said := process.errors.read()):
+                raise RuntimeError(said)
+    return {side: (sum(own[:2]) - 2 * statistics.median(own[2:]), own[2:]) for side, own in seconds.items()}
 
 
-def make_trainer(directory, device, *callbacks, precision="32-true"):
-    """The Trainer that `lit-rl fit` makes: CSV logging, checkpoints and the progress bar."""
-    return L.Trainer(
-        accelerator=device,
-        devices=1,
-        precision=precision,
-        max_epochs=-1,
-        default_root_dir=directory,
-        logger=MetricsFile(directory),
-        log_every_n_steps=250,
-        enable_model_summary=False,
-        callbacks=[*callbacks, ProgressBar(), RunCheckpoint()],
-    )
+def ratio(ours, theirs):
+    return statistics.median(other / own for own, other in zip(ours, theirs, strict=True))
 
 
-def compare(work, fast, device, precision):
-    """Neither side evaluates."""
-    turns = _TakeTurns(work.peer(device), work.slice_steps)
-    steps = WARMUP_STEPS + 100 + SLICES * work.slice_steps
-    data = lit_rl.ReplayDataModule(total_steps=steps, warmup_steps=WARMUP_STEPS, **work.data)
-    with tempfile.TemporaryDirectory() as directory:
-        make_trainer(directory, device, turns, Evaluation(episodes=0), precision=precision).fit(
-            work.agent(fast=fast), data
+def measure(options):
+    rows = []
+    for row in options.only or WORKLOADS:
+        work, on_cpu = WORKLOADS[row], options.device == "cpu"
+        peers = [peer for peer in work.peers if on_cpu or peer == "sb3"]
+        timed = take_turns(row, [*peers, "default", "fast", *["floor"] * on_cpu], options.device, options.precision)
+        rates = {side: f"{work.slice_steps / statistics.median(own):,.0f}" for side, (_, own) in timed.items()}
+        sbx = " (".join(filter(None, (rates.get("sbx"), "sbx-native" in rates and f"native: {rates['sbx-native']})")))
+        cells = [work.name, rates["sb3"], sbx]
+        for side in ("default", "fast"):
+            over = (f"{ratio(timed[side][1], timed[peer][1]):.2f}× {NAMES[peer]}" for peer in peers)
+            cells.append(f"**{rates[side]}**: {', '.join(over)}")
+        starts = " / ".join(
+            f"{timed[side][0]:.0f}" if side in timed else "–" for side in ("sb3", "sbx", "default", "fast")
         )
-    return turns.timing
-
-
-def _now(device):
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter()
+        rows.append([*cells, rates.get("floor", ""), starts])
+        print(*rows[-1], sep=" | ", flush=True)
+    return ["Work", "SB3", "SBX", "Default", "`--config fast`", "Products alone", "Starting (s)"], rows

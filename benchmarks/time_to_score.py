@@ -11,7 +11,7 @@ import gymnasium as gym
 import lightning as L
 import stable_baselines3 as sb3
 from lit_rl.callbacks import Evaluation
-from side_by_side import make_trainer
+from sides import make_trainer
 from stable_baselines3.common.callbacks import BaseCallback
 
 from lit_rl.cli.arguments import read_request

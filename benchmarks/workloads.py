@@ -1,18 +1,13 @@
-"""The same work for lit_rl and for Stable-Baselines3: network, batch, environments and updates per step."""
+"""The same work for lit_rl and its peers: network, batch, environments and updates for each step."""
 
-import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
-import gymnasium as gym
-import sb3_contrib
-import stable_baselines3 as sb3
-from side_by_side import WARMUP_STEPS, Work
-from stable_baselines3.common.env_util import make_atari_env
-from stable_baselines3.common.vec_env import VecFrameStack
-
-import lit_rl
-
+WARMUP_STEPS = 512
 EPSILON = 0.05
-# Plain one-step Q-learning with hard target copies, as Stable-Baselines3 has it.
+ATARI = {"env": "ALE/Pong-v5", "env_kwargs": {"frameskip": 1}, "wrappers": ["AtariPreprocessing"], "frame_stack": 4}
+PONG_DATA = {**ATARI, "num_envs": 1, "batch_size": 32, "updates_per_step": 0.25}
+# Plain one-step Q-learning with hard target copies, as the peers have it.
 PLAIN = {
     "dueling": False,
     "double": False,
@@ -20,7 +15,7 @@ PLAIN = {
     "n_step": 1,
     "lr": 1e-4,
     "target_tau": 1.0,
-    "exploration": lit_rl.EpsilonGreedy(EPSILON, EPSILON),
+    "exploration": {"class_path": "EpsilonGreedy", "init_args": {"start": EPSILON, "end": EPSILON}},
 }
 PEER = {
     "learning_rate": 1e-4,
@@ -30,66 +25,106 @@ PEER = {
     "exploration_initial_eps": EPSILON,
     "exploration_final_eps": EPSILON,
 }
-ATARI = {
-    "env": "ALE/Pong-v5",
-    "env_kwargs": {"frameskip": 1},
-    "wrappers": ["AtariPreprocessing"],
-    "frame_stack": 4,
-}
 
 
-def cartpole(name, width, batch, period, slice_steps, quantiles=None):
-    ours = {"hidden_sizes": [width, width], "target_every_updates": 1000 // period, **PLAIN}
-    network = {"net_arch": [width, width]}
-    if quantiles is None:
-        agent, peer = functools.partial(lit_rl.DQN, kappa=1.0, max_grad_norm=10, **ours), sb3.DQN
-    else:
-        agent, peer = functools.partial(lit_rl.QRDQN, quantiles=quantiles, **ours), sb3_contrib.QRDQN
-        network["n_quantiles"] = quantiles
-    theirs = {"batch_size": batch, "train_freq": period, "policy_kwargs": network, **PEER}
+class Work(NamedTuple):
+    """One row of a comparison."""
+
+    name: str
+    agent: str
+    options: dict
+    data: dict
+    peer: Callable  # takes the peer's module, and a function that makes `num_envs` copies of an id for it
+    slice_steps: int
+    peers: tuple[str, ...] = ("sb3", "sbx")
+
+
+def dqn(width, batch, period, slice_steps, num_envs=1, collect_steps=None):
+    collect_steps, network = collect_steps or period, {"net_arch": [width, width]}
+    theirs = {"train_freq": collect_steps // num_envs, "gradient_steps": collect_steps // period, **PEER}
+    pace = f"{collect_steps} steps and then {collect_steps // period} update" + "s" * (collect_steps > period)
     return Work(
-        f"{name}, {width}×{width}, batch {batch}, 1 update per {period} steps",
-        agent,
-        {"env": "CartPole-v1", "num_envs": 1, "batch_size": batch, "updates_per_step": 1 / period},
-        lambda device: peer("MlpPolicy", "CartPole-v1", device=device, **theirs),
+        f"DQN {width}×{width}, batch {batch}, {num_envs} environment{'s' * (num_envs > 1)}, {pace}",
+        "DQN",
+        {
+            "hidden_sizes": [width, width],
+            "target_every_updates": 1000 // period,
+            "kappa": 1.0,
+            "max_grad_norm": 10,
+            **PLAIN,
+        },
+        {
+            "env": "CartPole-v1",
+            "num_envs": num_envs,
+            "batch_size": batch,
+            "updates_per_step": 1 / period,
+            "collect_steps": collect_steps,
+        },
+        lambda peer, copies: peer.DQN(
+            "MlpPolicy", copies("CartPole-v1", num_envs), batch_size=batch, policy_kwargs=network, **theirs
+        ),
         slice_steps,
     )
 
 
-def pong_peer(device, buffer_size=100_000):
+def ppo(num_envs, length, batch, slice_steps, vectorization="sync", peers=("sb3", "sbx")):
+    return Work(
+        f"PPO 64×64, {num_envs:,} × {length} steps, batch {batch:,}, 4 passes",
+        "PPO",
+        {"lr": 3e-4, "passes": 4},
+        {
+            "env": "CartPole-v1",
+            "num_envs": num_envs,
+            "rollout_length": length,
+            "batch_size": batch,
+            "vectorization": vectorization,
+        },
+        lambda peer, copies: peer.PPO("MlpPolicy", copies("CartPole-v1", num_envs), 3e-4, length, batch, 4),
+        slice_steps,
+        peers,
+    )
+
+
+def pong_peer(peer, _=None, buffer_size=100_000):
     import ale_py
+    import gymnasium as gym
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
 
     gym.register_envs(ale_py)
     env = VecFrameStack(make_atari_env("ALE/Pong-v5", env_kwargs={"frameskip": 1}), 4)
-    return sb3.DQN("CnnPolicy", env, batch_size=32, train_freq=4, device=device, **{**PEER, "buffer_size": buffer_size})
+    return peer.DQN("CnnPolicy", env, batch_size=32, train_freq=4, **{**PEER, "buffer_size": buffer_size})
 
 
-PONG_DATA = {**ATARI, "num_envs": 1, "batch_size": 32, "updates_per_step": 0.25}
 WORKLOADS = {
-    "dqn-64": cartpole("DQN", 64, 32, 4, 1000),
-    "dqn-256": cartpole("DQN", 256, 64, 2, 400),
-    "qrdqn-256": cartpole("QR-DQN with 32 quantiles", 256, 64, 2, 400, quantiles=32),
+    "dqn": dqn(64, 32, 4, 1000),
+    "dqn-8": dqn(64, 32, 4, 2560, num_envs=8, collect_steps=256),
     "sac": Work(
-        "SAC, 256×256, batch 256, 1 update per step",
-        functools.partial(lit_rl.SAC, hidden_sizes=[256, 256], lr=1e-3, target_tau=0.005, temperature=1.0),
+        "SAC 256×256, batch 256, Pendulum, an update a step",
+        "SAC",
+        {"hidden_sizes": [256, 256], "lr": 1e-3, "target_tau": 0.005, "temperature": 1.0},
         {"env": "Pendulum-v1", "num_envs": 1, "batch_size": 256, "updates_per_step": 1},
-        lambda device: sb3.SAC("MlpPolicy", "Pendulum-v1", 1e-3, learning_starts=WARMUP_STEPS, device=device),
-        40,
+        lambda peer, copies: peer.SAC("MlpPolicy", copies("Pendulum-v1", 1), 1e-3, learning_starts=WARMUP_STEPS),
+        30,
     ),
+    "ppo": ppo(8, 128, 256, 4096),
+    "ppo-1024": ppo(1024, 32, 4096, 32768, "native", ("sb3", "sbx", "sbx-native")),
     "pong-dqn": Work(
-        "DQN, Pong, Nature CNN, batch 32, 1 update per 4 steps",
-        functools.partial(
-            lit_rl.DQN, kappa=1.0, hidden_sizes=[512], max_grad_norm=10, target_every_updates=250, **PLAIN
-        ),
+        "DQN, Pong, Nature CNN, batch 32, 4 steps and then 1 update",
+        "DQN",
+        {"hidden_sizes": [512], "target_every_updates": 250, "kappa": 1.0, "max_grad_norm": 10, **PLAIN},
         PONG_DATA,
         pong_peer,
-        60,
+        40,
+        ("sb3",),
     ),
     "pong-rainbow": Work(
         "Rainbow beside the peer's DQN, Pong, as above",
-        functools.partial(lit_rl.Rainbow, hidden_sizes=[512], lr=1e-4, target_tau=1.0, target_every_updates=250),
+        "Rainbow",
+        {"hidden_sizes": [512], "lr": 1e-4, "target_tau": 1.0, "target_every_updates": 250},
         PONG_DATA,
         pong_peer,
-        60,
+        40,
+        ("sb3",),
     ),
 }

@@ -76,19 +76,14 @@ class RunCheckpoint(Checkpoint):
         self._cluster = getattr(trainer.strategy, "cluster_environment", None)
         self._signals.install(getattr(self._cluster, "requeue_signal", None))
         self._judged, self._warned = trainer.callback_metrics.get(self.monitor), False
-        self._distributed = trainer.world_size > 1
+        self._distributed, self._clock = trainer.world_size > 1, run_data(trainer).clock
         self._due = time.monotonic() + 60 * self.every_minutes
 
+    def needs_batch_end(self) -> bool:
+        return self._clock.updates % UPDATES_BETWEEN_POLLS == 0 if self._distributed else self._wants_to_save()
+
     def on_train_batch_end(self, trainer: L.Trainer, *_: object) -> None:
-        if not self._distributed:
-            received, is_due = self._signals.received, time.monotonic() >= self._due
-        elif trainer.global_step % UPDATES_BETWEEN_POLLS == 0:
-            received, is_due = map(
-                max, zip(*gather((self._signals.received, time.monotonic() >= self._due)), strict=True)
-            )
-        else:
-            return
-        if received or is_due:
+        if self.needs_batch_end() and any(gather(self._wants_to_save())):
             self._save_last(trainer)
             self._exit_if_asked(trainer)
 
@@ -120,6 +115,9 @@ class RunCheckpoint(Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if (state_dict["monitor"], state_dict["mode"]) == (self.monitor, self.mode):
             self.best_score = state_dict["best_score"]
+
+    def _wants_to_save(self) -> bool:
+        return bool(self._signals.received) or time.monotonic() >= self._due
 
     def _is_best(self, score: float) -> bool:
         if self.best_score is None or math.isnan(score):

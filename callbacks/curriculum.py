@@ -5,6 +5,7 @@ import math
 import lightning as L
 
 from lit_rl.acting.exploration import linear
+from lit_rl.core.contracts import as_agent
 from lit_rl.core.errors import ConfigError, check_count, check_number
 from lit_rl.data.base import run_data
 from lit_rl.data.online import OnlineData
@@ -33,9 +34,12 @@ class AddRateCurriculum(L.Callback):
         if not isinstance(task, TrafficJunction):
             raise ConfigError("AddRateCurriculum needs the environment lit_rl/TrafficJunction-v0.")
         self._clock, self._task, self._end = data.clock, task, task.add_rate
-        self.on_train_batch_end()
+        self._set_rate()
 
-    def on_train_batch_end(self, *_: object) -> None:
+    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        as_agent(pl_module, self).after_each_update(self._set_rate)
+
+    def _set_rate(self, *_: object) -> None:
         progress = max(self._clock.env_steps - self.hold_steps, 0) / self.ramp_steps
         rate = linear(self.start, self._end, progress)
         self._task.add_rate = math.floor(100 * rate + 1e-9) / 100 if 0 < progress < 1 else rate

@@ -10,6 +10,7 @@ from typing import Any
 
 import lightning as L
 import torch
+from lit_rl.callbacks.batching import allow_runs
 from lit_rl.callbacks.evaluation import SCORE
 
 from lit_rl.core.clock import Clock
@@ -69,6 +70,7 @@ class TrainingLoop(L.Callback):
                 logger.rewind(self._clock.unit, int(self._last_row[self._clock.unit]))
         publish(trainer, self._latest)
         _tune_cpu(self._agent, self.undo)
+        allow_runs(trainer, self._data)
         trainer.should_stop = self._clock.finished
         self._started = time.perf_counter()
 
@@ -84,10 +86,13 @@ class TrainingLoop(L.Callback):
     def on_train_end(self, *_: object) -> None:
         self._write_row()
 
-    def on_train_batch_end(self, trainer: L.Trainer, *_: object) -> None:
+    def needs_batch_end(self) -> bool:
         clock = self._clock
         # No two rows share a step count, and the epoch's last one is kept for the row with the evaluation.
-        if clock.updates >= self._next_row and self._last_row[clock.unit] < clock.now < clock.epoch_end:
+        return clock.updates >= self._next_row and self._last_row[clock.unit] < clock.now < clock.epoch_end
+
+    def on_train_batch_end(self, trainer: L.Trainer, *_: object) -> None:
+        if self.needs_batch_end():
             self._begin_row(ends_epoch=False)
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:

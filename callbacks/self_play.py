@@ -5,7 +5,7 @@ from typing import Any
 import lightning as L
 from torch import Tensor
 
-from lit_rl.core.contracts import Learns, as_agent
+from lit_rl.core.contracts import Learns, Update, as_agent
 from lit_rl.core.errors import ConfigError, check_count, check_number
 from lit_rl.data.base import run_data
 from lit_rl.data.online import OnlineData
@@ -42,7 +42,10 @@ class SelfPlay(L.Callback):
         self._saved = []
         self._hand_out()
 
-    def on_train_batch_end(self, *_: object) -> None:
+    def on_train_start(self, *_: object) -> None:
+        self._agent.after_each_update(self._add_snapshot_if_due)
+
+    def _add_snapshot_if_due(self, _: Update) -> None:
         if self._clock.env_steps // self.every_steps > self._taken_at // self.every_steps:
             position = self._taken % self.pool_size if len(self.pool) == self.pool_size else len(self.pool)
             self.pool[position : position + 1] = [self._agent.snapshot()]

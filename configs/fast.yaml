@@ -1,4 +1,6 @@
-# Overlay: compile the whole update. It needs a C++ compiler, or CUDA.
+# Overlay: compile each update, and make many in one of Lightning's batches. It needs a C++ compiler, or CUDA.
 model:
   init_args:
     fast: true
+data:
+  updates_per_batch: 64

@@ -68,8 +68,8 @@ def test_uneven_ranks_stay_equal_and_average_their_gradients():
         "--model.normalize_obs=true",
         "--config=wandb",
     ]
-    _, err = finish("fit", *task, *TINY_RUN, *TWO, "--evaluation.episodes=3", "--config=fast")
-    assert err.count("The fast path does not apply: DDP") == 1
+    _, err = finish("fit", *task, *TINY_RUN, *TWO, "--evaluation.episodes=3")
+    assert err.count("Device: cpu, the first of 2 ranks.") == 1
     (run,) = Path("runs").iterdir()
     assert len(wandb_runs(run)) == 1
     dumps = ranks()

@@ -127,8 +127,7 @@ def replay_graphs(name):
     return counter.events.of("replay").total()
 
 
-# IC3Net's episodes differ in length, so it has no graphs.
-@cases([("PPO", "cuda")], ("Rainbow", "R2D2", "SAC", "PPO"), names=[name for name in RUNS if "IC3Net" not in name])
+@cases([("PPO", "cuda")], ("Rainbow", "R2D2", "SAC", "PPO"))
 def test_the_fast_path_replays_graphs_that_match_the_default_path(name, kind):
     write_cartpole_data()
     replays = simulated.run(replay_graphs, name, kind=kind)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 
 import gymnasium as gym
 import lightning as L
@@ -14,18 +15,21 @@ from helpers import (
     AGENTS,
     CARTPOLE,
     SETUPS,
+    agent_flags,
     finish,
     fit,
     make_agent,
     make_data,
     make_trainer,
     metrics,
+    on_two_ranks,
     succeed,
     write_cartpole_data,
 )
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 
 import lit_rl
+from lit_rl.cli.main import main
 from lit_rl.learning.compilation import INDUCTOR_REORDERS_DRAWS, compile_trace, trace
 
 pytestmark = pytest.mark.filterwarnings("error:The fast path")
@@ -35,6 +39,8 @@ OPTIONS = {
     "optimizer": {"class_path": "AdamW", "init_args": {"weight_decay": 0.5, "eps": 1e-4}},
     "lr_scheduler": {"class_path": "OneCycleLR", "init_args": {"max_lr": 3e-3, "total_steps": 30}},
 }
+
+STEADY = ["--model.optimizer={class_path: Adam, init_args: {eps: 0.001}}", "--trainer.max_steps=15"]
 
 
 def train(name, fast, folder, steps=120, source=None, device="cpu"):
@@ -126,28 +132,62 @@ def test_it_learns_cartpole():
 @pytest.mark.filterwarnings("ignore:.*outside the support")
 @pytest.mark.parametrize(
     ("name", "compiles"),
-    compiled_or_traced(["PPO", "PPO-team", "PQN", "PQN-team", "CQL", "BCQ", "demonstrations"], traced=["PPO"]),
+    compiled_or_traced(SETUPS, traced=["PPO", "IC3Net-uneven"]),
     indirect=["compiles"],
 )
 def test_it_matches_the_default_path_on_rollouts_teams_and_data_sets(name, compiles):
     write_cartpole_data()
-    steady = ["--model.optimizer={class_path: Adam, init_args: {eps: 0.001}}", "--trainer.max_steps=15"]
     for fast in ("false", "true"):
-        succeed("fit", *SETUPS[name], *steady, f"--model.fast={fast}", f"--run_dir={fast}")
+        succeed("fit", *SETUPS[name], *STEADY, f"--model.fast={fast}", f"--run_dir={fast}")
     assert_close(lit_rl.load("false"), lit_rl.load("true"))
 
 
-@pytest.mark.parametrize(("name", "reason"), [("IC3Net", "whole episodes differ"), ("VDN", "LSTM kernel")])
-def test_what_cannot_be_traced_gets_the_default_path_and_the_reason(name, reason):
-    with pytest.warns(UserWarning, match=reason):
-        succeed("fit", *SETUPS[name], "--config=fast", "--trainer.max_steps=1")
-
-
-def test_another_optimizer_gets_the_default_path_and_the_reason():
-    fit(default := make_agent("DQN", optimizer="SGD"), "Taxi-v4")
-    with pytest.warns(UserWarning, match="needs plain Adam"):
-        fit(fast := make_agent("DQN", optimizer="SGD", fast=True), "Taxi-v4")
+@pytest.mark.parametrize("optimizer", ["SGD", "RMSprop"])
+def test_another_optimizer_steps_on_compiled_gradients(optimizer, uncompiled):
+    options = {"optimizer": {"class_path": optimizer, "init_args": {"momentum": 0.5}}, "max_grad_norm": 0.1}
+    fit(default := make_agent("TD3", **options), "Pendulum-v1", 64)
+    fit(fast := make_agent("TD3", **options, fast=True), "Pendulum-v1", 64)
     assert_close(default, fast)
+    assert fast.run_state.fast_path.compilations == 3
+
+
+@pytest.mark.parametrize("compiles", [False, pytest.param(True, marks=pytest.mark.exhaustive)], indirect=True)
+def test_whole_episodes_are_padded_to_a_few_lengths_and_longer_ones_take_the_default_path(compiles, monkeypatch):
+    monkeypatch.setattr("lit_rl.learning.fast.EPISODE_LENGTHS", (2, 4))
+    agents, lengths = [], set()
+    note = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda *given: lengths.add(given[2].reward.shape[1]))
+    for fast in (False, True):
+        memory = {"cell": "lstm", "hidden_size": 4, "sequence_length": None}
+        agents.append(make_agent("R2D2", recurrence=memory, fast=fast, **OPTIONS))
+        fit(agents[-1], tasks.Noise, 100, [note], batch_size=1)
+    assert_close(*agents)
+    assert min(lengths) <= 2 and 3 in lengths and max(lengths) > 4 and agents[1].run_state.fast_path.compilations == 3
+
+
+def fit_with_traces():
+    lit_rl.learning.compilation.compile_graph = lambda graph, *_: torch.no_grad()(graph)
+    return main(["fit", *json.loads(os.environ["FLAGS"])])
+
+
+TWO_RANKS = {
+    "TD3": [*agent_flags("TD3"), "--model.normalize_obs=true", "--model.encoder=probes.NormEncoder"],
+    **{name: agent_flags(name) for name in ("Rainbow", "R2D2", "SAC")},
+    **{name: SETUPS[name] for name in ("PPO", "IC3Net-uneven", "CQL")},
+}
+
+
+@pytest.mark.parametrize(("name", "compiles"), compiled_or_traced(TWO_RANKS, traced=["TD3"]))
+def test_on_two_ranks_it_matches_the_default_path(name, compiles, monkeypatch):
+    write_cartpole_data()
+    two = ["--config=ddp", "--trainer.devices=2", "--trainer.callbacks+=probes.DumpRank", *STEADY]
+    flags = [*TWO_RANKS[name], *two, "--evaluation.episodes=0"]
+    on_two_ranks("fit", *flags, "--run_dir=default")
+    monkeypatch.setenv("FLAGS", json.dumps(flags := [*flags, "--model.fast=true", "--run_dir=fast"]))
+    assert "fast path" not in on_two_ranks(*(["fit", *flags] if compiles else ["test_fast:fit_with_traces"]))
+    assert_close(lit_rl.load("default"), lit_rl.load("fast"))
+    first, second = (torch.load(f"rank{rank}.pt") for rank in range(2))
+    torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
+    assert first["graphs"] == second["graphs"] > 0
 
 
 @pytest.mark.exhaustive

@@ -47,6 +47,17 @@ def test_every_kind_of_module_hook_is_seen_and_called(register):
     assert layer in calls and not any(tables)
 
 
+def test_the_entries_of_a_batch_and_the_period_of_a_stock_checkpoint():
+    batch = torch_internals.unchecked_batch(lit_rl.Transition, {"reward": torch.ones(3)}, torch.Size([3]))
+    batch.weight = torch.zeros(3)
+    assert {name: value.tolist() for name, value in torch_internals.entries_of(batch[1:]).items()} == {
+        "reward": [1, 1],
+        "weight": [0, 0],
+    }
+    savers = [L.pytorch.callbacks.ModelCheckpoint(every_n_train_steps=period) for period in (None, 7)]
+    assert list(map(lightning_internals.updates_between_saves, savers)) == [0, 7]
+
+
 def test_a_compiled_layer_is_called_as_compiled():
     network, graphs = lit_rl.networks.MLP(1, [1], 1), []
     network.compile(backend=lambda graph, _: graphs.append(graph) or graph)

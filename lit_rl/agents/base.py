@@ -29,6 +29,7 @@ from lit_rl.core.errors import CheckpointError, ConfigError, check_choice, check
 from lit_rl.core.logbook import Logbook
 from lit_rl.core.recipes import Recipe, class_path, optional_part, records_arguments, to_plain
 from lit_rl.data.base import RunData, run_data, saved_env
+from lit_rl.data.loader import UpdateRun
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.learning.optimization import Optimization
 from lit_rl.learning.statistics import Statistics, check_finite
@@ -258,10 +259,10 @@ class Agent(Algorithm):
             target.eval()
 
     @internals.with_cached_signature
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Batch | UpdateRun, batch_idx: int) -> Tensor:
         if (run := self._run) is None or not run.has_started:
             raise ConfigError("The agent's run has not started. An override of `on_train_start` must call super().")
-        return run.learner.update(batch)
+        return list(map(run.learner.update, batch))[-1] if isinstance(batch, UpdateRun) else run.learner.update(batch)
 
     def validation_step(self, batch: dict[str, float], batch_idx: int) -> dict[str, float]:
         """`Evaluation` has just played the episodes, and has filled the batch with their scores."""

@@ -220,7 +220,7 @@ def capped_zipf(rng: np.random.Generator, exponent: float, cap: int, shape: Sequ
     """Whole numbers n from 1 on, with a chance in proportion to n to the minus `exponent`, and then at most `cap`."""
     if (xp := arrays_of(rng)) is HOST:
         return xp.minimum(rng.zipf(exponent, shape), cap)
-    return xp.count_up_to(xp.constant(_zipf_cumulative(exponent, cap)), rng.random(shape)) + 1
+    return xp.count_up_to(xp.constant(_zipf_cumulative(exponent, cap)), rng.random(shape)) + 1  # type: ignore[no-any-return]
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """The batches that agents learn from. Indexing, `.to(device)` and the rest of `tensordict` apply to all."""
 
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
@@ -7,7 +8,7 @@ import torch
 from tensordict import TensorClass, TensorDict
 from torch import Tensor
 
-from lit_rl.core.torch_internals import unchecked_batch
+from lit_rl.core.torch_internals import entries_of, unchecked_batch
 
 NESTED = ("obs", "next_obs", "state")
 NO_ROW = -1  # the id of a row that is not from the replay
@@ -196,14 +197,22 @@ class Rollout(Batch):
     next_mask: Tensor | None = None
     state: Nested | None = None
 
+    def padded_to(self, steps: int) -> "Rollout":
+        """The same whole episodes, with zeros up to T = `steps`."""
+
+        def lengthen(tensor: Tensor) -> Tensor:
+            return torch.cat([tensor, tensor.new_zeros(len(tensor), steps - tensor.shape[1], *tensor.shape[2:])], 1)
+
+        return from_fields(Rollout, map_fields(lengthen, fields_of(self)))
+
 
 def fields_of(batch: Batch) -> dict[str, Any]:
     """The fields that are set, with nested ones as plain dictionaries."""
-    values = {name: getattr(batch, name) for name in vars(type(batch))["__dataclass_fields__"]}
+    values = entries_of(batch)
     return {
-        name: value if isinstance(value, Tensor) else dict(value.items())
-        for name, value in values.items()
-        if value is not None
+        name: value if isinstance(value := values[name], Tensor) else dict(value.items())
+        for name in vars(type(batch))["__dataclass_fields__"]
+        if name in values
     }
 
 
@@ -213,6 +222,16 @@ def from_fields(cls: type[B], fields: dict[str, Any], size: Sequence[int] | None
     if nested := [name for name in NESTED if type(fields.get(name)) is dict]:
         fields = {**fields, **{name: TensorDict(fields[name], size) for name in nested}}
     return unchecked_batch(cls, fields, size)
+
+
+def split_fields(cls: type[B], fields: dict[str, Any], rows: int) -> Iterator[B]:
+    """Batches of `rows` rows each, which are views of the fields."""
+    parts = map_fields(lambda tensor: tensor.split(rows), fields)
+    size = torch.Size([rows])
+    if any(type(part) is dict for part in parts.values()):
+        numbers = range(len(parts["reward"]))
+        return (from_fields(cls, map_fields(operator.itemgetter(number), parts), size) for number in numbers)
+    return (unchecked_batch(cls, dict(zip(parts, own, strict=True)), size) for own in zip(*parts.values(), strict=True))
 
 
 def map_fields(function: Callable[..., Any], first: Any, *others: Any) -> Any:

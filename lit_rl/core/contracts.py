@@ -113,6 +113,12 @@ class ReportsMetrics(Protocol):
 
 
 @runtime_checkable
+class EndsRuns(Protocol):
+    def needs_batch_end(self) -> bool:
+        """Whether a run of updates must end after this one, for `on_train_batch_end`. All ranks must agree."""
+
+
+@runtime_checkable
 class Learns(ReportsMetrics, Protocol):
     """An agent, as the layers below it see one."""
 

@@ -39,6 +39,16 @@ def in_float32(device: torch.device) -> contextlib.AbstractContextManager[object
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else contextlib.nullcontext()
 
 
+@contextlib.contextmanager
+def without_fused_cpu_kernels() -> Iterator[None]:
+    """The CPU's fused LSTM cannot be traced. Without it, torch spells each step out."""
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = before
+
+
 def widest_float(device: torch.device) -> torch.dtype:
     return torch.float64 if device.type == "cpu" or is_cuda(device) else torch.float32
 

@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lit_rl.core.torch_internals import copy_each_
+
 T = TypeVar("T")
 
 
@@ -47,5 +49,5 @@ def average_(tensors: list[Tensor]) -> None:
     flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
     dist.all_reduce(flat)
     flat /= world_size()
-    for tensor, mean in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
-        tensor.copy_(mean.view(tensor.shape))
+    means = flat.split([tensor.numel() for tensor in tensors])
+    copy_each_(tensors, [mean.view(tensor.shape) for tensor, mean in zip(tensors, means, strict=True)])

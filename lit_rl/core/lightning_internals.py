@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar, cast
 
 import lightning as L
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.trainer.connectors.logger_connector.fx_validator import _FxValidator
 from lightning.pytorch.utilities import rank_zero_only
 
@@ -69,3 +70,8 @@ def with_cached_signature(function: F) -> F:
 def act_as_rank_zero() -> None:
     """Undo what Lightning read from a scheduler's variables on import."""
     vars(rank_zero_only)["rank"] = 0
+
+
+def updates_between_saves(callback: ModelCheckpoint) -> int:
+    """Its `every_n_train_steps`, or 0."""
+    return callback._every_n_train_steps

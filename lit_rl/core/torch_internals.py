@@ -89,3 +89,9 @@ def compile_graph(
 def unchecked_batch(cls: type[T], fields: Mapping[str, object], size: Sequence[int]) -> T:
     """A tensor class without tensordict's checks, which cost as much as sampling does."""
     return cast(T, cls._from_tensordict(TensorDict._new_unsafe(fields, batch_size=size)))  # type: ignore[attr-defined]
+
+
+def entries_of(batch: object) -> Mapping[str, Tensor | TensorDict]:
+    """The fields of a tensor class that are set. Reading them one by one costs as much as a small update."""
+    own = vars(batch)["_tensordict"]
+    return cast(Mapping[str, Tensor | TensorDict], own._tensordict if type(own) is TensorDict else dict(own.items()))

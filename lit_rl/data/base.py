@@ -1,6 +1,7 @@
 """What all DataModules share, and all that callbacks use of them."""
 
 import contextlib
+import operator
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,13 +14,14 @@ import torch
 from lit_rl.core.batches import Batch, fields_of, from_fields
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Update, as_agent
+from lit_rl.core.devices import in_float32
 from lit_rl.core.distributed import Stream, gather
 from lit_rl.core.errors import CheckpointError, ConfigError, check_count
 from lit_rl.core.lightning_internals import datamodule_of
 from lit_rl.core.needs import DataNeeds, RolloutNeeds
 from lit_rl.core.recipes import records_arguments
 from lit_rl.core.transfers import upload
-from lit_rl.data.loader import Loader
+from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
 from lit_rl.runs.generators import keeping_global_generators
@@ -38,7 +40,7 @@ STATE_KEY = "lit_rl_data"
 
 
 class RunData(L.LightningDataModule):
-    """Yields one batch for each update, and keeps the run's clock."""
+    """Yields the batches of all updates, and keeps the run's clock."""
 
     spaces: Spaces
     arguments: dict[str, object]
@@ -52,11 +54,13 @@ class RunData(L.LightningDataModule):
         if "__init__" in vars(cls):
             cls.__init__ = records_arguments(cls.__init__)  # type: ignore[method-assign]
 
-    def __init__(self, clock: Clock, make_env: EnvFactory | None, seed: int | None) -> None:
+    def __init__(self, clock: Clock, make_env: EnvFactory | None, seed: int | None, updates_per_batch: int) -> None:
         super().__init__()
         self.clock, self.make_env, self.seed = clock, make_env, 0
         self._given_seed = None if seed is None else check_count("seed", seed, minimum=0)
+        self.updates_per_batch = check_count("updates_per_batch", updates_per_batch)
         self._has_run, self._on_cpu = False, True
+        self._run_enders: Sequence[Callable[[], bool]] | None = None
 
     @property
     def env_steps(self) -> int:
@@ -71,6 +75,7 @@ class RunData(L.LightningDataModule):
         if stage != "fit":
             return
         self.close()
+        self._run_enders = None
         self._agent = as_agent(self.trainer.lightning_module, self)
         self._rank, self._ranks = self.trainer.global_rank, self.trainer.world_size
         self._device, self.clock = self.trainer.strategy.root_device, self.clock.restarted()
@@ -81,6 +86,18 @@ class RunData(L.LightningDataModule):
     def prepare_run(self) -> None:
         """Settle `spaces`, and make all that batches come from."""
         raise NotImplementedError
+
+    def next_batch(self) -> Batch:
+        """For the next update. At the end of an epoch it raises StopIteration."""
+        raise NotImplementedError
+
+    def further_batch(self) -> Batch | None:
+        """The same within a run of updates. None ends the run, and leaves the end of an epoch to `next_batch`."""
+        raise NotImplementedError
+
+    def allow_runs(self, enders: Sequence[Callable[[], bool]]) -> None:
+        """From now on yield runs of updates. One ends early after an update at which any of `enders` is True."""
+        self._run_enders = enders
 
     def find_spaces(self) -> Spaces:
         """The run's spaces, or before any run those of the environment."""
@@ -144,6 +161,26 @@ class RunData(L.LightningDataModule):
             raise CheckpointError(f"The checkpoint is for {theirs}, but this run has {self.spaces}.")
         self.clock.load_state_dict(saved["clock"])
         self.seed = saved["seed"] if self._given_seed is None else self.seed
+
+    def _loader(self, most_updates: int) -> Loader[Batch | UpdateRun]:
+        return Loader(self._next_for_lightning, most_updates)
+
+    def _next_for_lightning(self) -> Batch | UpdateRun:
+        first = self.next_batch()
+        return first if self._run_enders is None else UpdateRun(self._run_from(first, self._run_enders))
+
+    def _run_from(self, first: Batch, enders: Sequence[Callable[[], bool]]) -> Iterator[Batch]:
+        yield self.transfer_batch_to_device(first, self._device, 0)
+        # This runs within `training_step`, but acting is to be as it is between Lightning's batches.
+        outside_step = in_float32(self._device)
+        for _ in range(self.updates_per_batch - 1):
+            if any(map(operator.call, enders)):
+                return
+            with outside_step:
+                batch = self.further_batch()
+            if batch is None:
+                return
+            yield self.transfer_batch_to_device(batch, self._device, 0)
 
     def _needs_of_agent(self, wanted: type[N]) -> N:
         if not isinstance(needs := self._agent.data_needs(), wanted):

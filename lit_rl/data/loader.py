@@ -1,9 +1,21 @@
-"""The loader that Lightning iterates."""
+"""The loader that Lightning iterates, and a batch that stands for several."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Generic, Self, TypeVar
 
+from lit_rl.core.batches import Batch
+
 T = TypeVar("T")
+
+
+class UpdateRun:
+    """The batches of a run of updates, as one Lightning batch. Each is drawn once the update before it is done."""
+
+    def __init__(self, batches: Iterator[Batch]) -> None:
+        self._batches = batches
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._batches
 
 
 class Loader(Generic[T]):

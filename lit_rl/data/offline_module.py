@@ -13,7 +13,8 @@ from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import Recipe, optional_part
 from lit_rl.data.base import STATE_KEY, DatasetSource, EnvSource, RunData
 from lit_rl.data.datasets.loading import load_dataset
-from lit_rl.data.loader import Loader
+from lit_rl.data.loader import Loader, UpdateRun
+from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.ram_check import home_for
 from lit_rl.data.replay.samplers import Sampler, sampler_for
 from lit_rl.data.replay.windows import make_windows
@@ -38,6 +39,7 @@ class OfflineDataModule(RunData):
         wrappers: list[Recipe] | None = None,
         frame_stack: int = 1,
         seed: int | None = None,
+        updates_per_batch: int = 1,
     ) -> None:
         """No step is taken for training.
 
@@ -55,6 +57,8 @@ class OfflineDataModule(RunData):
             wrappers: Wrapper classes, innermost first: names, or `class_path` with `init_args`.
             frame_stack: Observations in a stack. The data may hold single ones.
             seed: Seeds sampling and evaluation. By default torch's seed.
+            updates_per_batch: Make up to this many updates in one of Lightning's batches, which saves its overhead
+                and changes no result.
         """
         total, per_epoch = (
             check_count("total_updates", total_updates),
@@ -64,7 +68,7 @@ class OfflineDataModule(RunData):
         if env is None and (env_kwargs or wrappers or stack > 1):
             raise ConfigError("env_kwargs, wrappers and frame_stack need an env.")
         make_env = None if env is None else EnvFactory(env, env_kwargs or {}, wrappers or (), stack)
-        super().__init__(Clock(total, per_epoch, "updates"), make_env, seed)
+        super().__init__(Clock(total, per_epoch, "updates"), make_env, seed, updates_per_batch)
         self.dataset, self.batch_size = dataset, check_count("batch_size", batch_size)
         self.n_step = None if n_step is None else check_count("n_step", n_step)
         self.sampler = optional_part(sampler, Sampler, "sampler")
@@ -83,9 +87,10 @@ class OfflineDataModule(RunData):
         self._row_sampler = sampler_for(self.sampler, needs.prioritized).bind(self.storage)
         self._rng = self._generator(Stream.SAMPLING)
 
-    def train_dataloader(self) -> Loader[Batch]:
+    def train_dataloader(self) -> Loader[Batch | UpdateRun]:
         self._windows = make_windows(self.storage, self._needs)
-        return Loader(self._next_batch, self.clock.per_epoch + 1)
+        self._batches = Batches(self._row_sampler, self._windows)
+        return self._loader(self.clock.per_epoch + 1)
 
     def feed_back(self, update: Update) -> None:
         self._windows.feed_back(self._row_sampler, update)
@@ -115,9 +120,15 @@ class OfflineDataModule(RunData):
         if own["priorities"] is not None:
             self._row_sampler.restore(own["priorities"])
 
-    def _next_batch(self) -> Batch:
+    def next_batch(self) -> Batch:
         self.clock.at_boundary = False
         self.clock.end_epoch_if_due()
+        return self._draw()
+
+    def further_batch(self) -> Batch | None:
+        return self._draw() if self.clock.now < self.clock.epoch_end else None
+
+    def _draw(self) -> Batch:
+        due = self.clock.epoch_end - self.clock.updates
         self.clock.updates += 1
-        rng = self.storage.arrays.generator(self._rng)
-        return self._windows.batch(*self._row_sampler.sample(rng, self.batch_size, self.clock.now))
+        return self._batches.draw(self._rng, self.batch_size, self.clock.now, due)

@@ -47,6 +47,7 @@ class OnlineData(RunData):
         vectorization: str = "sync",
         seed: int | None = None,
         action_range: list[float] | None = None,
+        updates_per_batch: int = 1,
     ) -> None:
         """Steps are environment steps, summed over all environments and ranks.
 
@@ -66,13 +67,15 @@ class OnlineData(RunData):
                 the id's own vector environment.
             seed: Seeds episodes, exploration and sampling. By default torch's seed.
             action_range: `[low, high]` for every dimension of Box actions, for a simulator that leaves them open.
+            updates_per_batch: Make up to this many updates in one of Lightning's batches, which saves its overhead
+                and changes no result.
         """
         clock = Clock(check_count("total_steps", total_steps), check_count("steps_per_epoch", steps_per_epoch))
         stack, turn_based = check_count("frame_stack", frame_stack), cooperative or opponent is not None
         self.vectorization = check_choice("vectorization", vectorization, [*HOSTS, NATIVE])
         native = vectorization == NATIVE
         make_env = EnvFactory(env, env_kwargs or {}, wrappers or (), stack, cooperative, turn_based, native)
-        super().__init__(clock, make_env, seed)
+        super().__init__(clock, make_env, seed, updates_per_batch)
         self.num_envs, self.opponent = check_count("num_envs", num_envs), opponent
         if action_range is not None and not (
             np.shape(action_range) == (2,) and -np.inf < action_range[0] < action_range[1] < np.inf

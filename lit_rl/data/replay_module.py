@@ -13,8 +13,9 @@ from lit_rl.core.recipes import optional_part
 from lit_rl.data.base import STATE_KEY, EnvSource
 from lit_rl.data.collection.demonstrations import Demonstrations, DemonstrationStore
 from lit_rl.data.collection.recorders import ReplayRecorder
-from lit_rl.data.loader import Loader
+from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.online import OnlineData
+from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.pace import Pace
 from lit_rl.data.replay.ram_check import check_memory, home_for
 from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW, Sampler, sampler_for
@@ -95,9 +96,9 @@ class ReplayDataModule(OnlineData):
         self._allocate()
         self.collector.attach(self._recorder, self._arrays)
 
-    def train_dataloader(self) -> Loader[Batch]:
+    def train_dataloader(self) -> Loader[Batch | UpdateRun]:
         most_steps = self.clock.per_epoch + self.num_envs * self._ranks
-        return Loader(self._next_batch, self.pace.most_updates_in(most_steps) + 1)
+        return self._loader(self.pace.most_updates_in(most_steps) + 1)
 
     def feed_back(self, update: Update) -> None:
         self._windows.feed_back(self.shard.row_sampler, update)
@@ -124,6 +125,7 @@ class ReplayDataModule(OnlineData):
             self.storage,
             self.shard,
             self._windows,
+            self._batches,
             self._recorder,
             self.collector.recorder,
         )  # there may be no room for two
@@ -140,27 +142,36 @@ class ReplayDataModule(OnlineData):
             self._warn("The demonstrations differ from those of the checkpoint, so the resume is not exact.")
         self._resume_episodes(saved, with_recorder=files is not None)
 
-    def _next_batch(self) -> Batch:
+    def next_batch(self) -> Batch:
+        self.clock.at_boundary = False
+        if (batch := self.further_batch()) is None:
+            self.clock.end_epoch_if_due()
+        assert batch is not None
+        return batch
+
+    def further_batch(self) -> Batch | None:
         clock, pace = self.clock, self.pace
-        clock.at_boundary = False
-        while not pace.update_is_due(clock):
-            if clock.now >= clock.epoch_end:
-                self._recorder.flush()
-                clock.end_epoch_if_due()
-            warming_up = clock.now < pace.warmup_steps and not pace.pretrain_updates
-            self.collector.step(self._agent.acting, self._exploring(warming_up=warming_up))
-            clock.env_steps += self.num_envs * self._ranks
-        self._recorder.flush()
+        if not (due := pace.updates_due(clock) or self._collect()):
+            return None
         pretraining = pace.is_pretraining(clock)
         clock.updates += 1
         if self.store is None:
-            return self._sample(self.batch_size)
-        own = None if pretraining else self._sample(self.batch_size - self.store.rows)
-        return self.store.mix(own, self._arrays.generator(self._sampling_rng))
+            return self._batches.draw(self._sampling_rng, self.batch_size, clock.env_steps, due)
+        rows, rng = self.batch_size - self.store.rows, self._sampling_rng
+        own = None if pretraining else self._batches.draw(rng, rows, clock.env_steps)
+        return self.store.mix(own, self._arrays.generator(rng))
 
-    def _sample(self, count: int) -> Batch:
-        rng = self._arrays.generator(self._sampling_rng)
-        return self._windows.batch(*self.shard.row_sampler.sample(rng, count, self.clock.env_steps))
+    def _collect(self) -> int:
+        """Step until updates are due, and return how many are. 0 means that the epoch has ended first."""
+        clock, pace, due = self.clock, self.pace, 0
+        policy, exploring, epoch_end = self._agent.acting, self._exploring(), clock.epoch_end
+        steps, warmup_end = self.num_envs * self._ranks, 0 if pace.pretrain_updates else pace.warmup_steps
+        while not due and clock.env_steps < epoch_end:
+            self.collector.step(policy, self._exploring(warming_up=True) if clock.env_steps < warmup_end else exploring)
+            clock.env_steps += steps
+            due = pace.updates_due(clock)
+        self._recorder.flush()
+        return due
 
     def _relabel(self, newest: Array) -> None:
         assert self.store is not None
@@ -175,6 +186,7 @@ class ReplayDataModule(OnlineData):
         self.storage = Storage(self.spaces, capacity, stack, self.num_envs, self._needs.sequences, self._arrays)
         self.shard = Shard(self.storage, self._sampler.bind(self.storage))
         self._windows = make_windows(self.storage, self._needs)
+        self._batches = Batches(self.shard.row_sampler, self._windows)
         self.collector.recorder = self._recorder = ReplayRecorder(self.storage, self.num_envs * self.spaces.team_size)
         self._recorder.after_step = self._relabel if self._relabels else None
 

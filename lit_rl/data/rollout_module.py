@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_rl.core.arrays import HOST, arrays_for
-from lit_rl.core.batches import Rollout, fields_of, from_fields, map_fields
+from lit_rl.core.batches import Batch, Rollout, fields_of, from_fields, map_fields
 from lit_rl.core.contracts import LearnsFromRollouts, Update
 from lit_rl.core.distributed import average_, gather
 from lit_rl.core.errors import ConfigError, EnvError, check_count
@@ -16,7 +16,7 @@ from lit_rl.core.needs import RolloutNeeds
 from lit_rl.core.transfers import upload
 from lit_rl.data.base import STATE_KEY, EnvSource
 from lit_rl.data.collection.recorders import RolloutRecorder
-from lit_rl.data.loader import Loader
+from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.online import OnlineData
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 
@@ -79,9 +79,9 @@ class RolloutDataModule(OnlineData):
         self._recorder = RolloutRecorder(self.spaces, self._needs, self._arrays)
         self.collector.attach(self._recorder, self._arrays)
 
-    def train_dataloader(self) -> Loader[Rollout]:
+    def train_dataloader(self) -> Loader[Batch | UpdateRun]:
         most_rollouts = self.clock.per_epoch // (self.num_envs * self._ranks) + 2
-        return Loader(self._next_batch, most_rollouts * self._batches * self._needs.passes + len(self._waiting) + 1)
+        return self._loader(most_rollouts * self._batches * self._needs.passes + len(self._waiting) + 1)
 
     def feed_back(self, update: Update) -> None:
         if self._needs.max_kl is None:
@@ -106,7 +106,7 @@ class RolloutDataModule(OnlineData):
             self._prepared = map_fields(lambda tensor: tensor.to(self._device), own["prepared"])
             self._waiting = torch.tensor(own["waiting"], dtype=torch.int64, device=self._device)
 
-    def _next_batch(self) -> Rollout:
+    def next_batch(self) -> Rollout:
         self.clock.at_boundary = False
         if not len(self._waiting):
             if self._prepared:
@@ -116,6 +116,12 @@ class RolloutDataModule(OnlineData):
             fields: Any = self._collect()
             self._prepared = self._prepare(upload(fields, self._device) if self._arrays is HOST else fields)
             self._waiting = self._shuffled_batches()
+        return self._draw()
+
+    def further_batch(self) -> Rollout | None:
+        return self._draw() if len(self._waiting) else None
+
+    def _draw(self) -> Rollout:
         self.clock.updates += 1
         rows, self._waiting = self._waiting[0], self._waiting[1:]
         return from_fields(Rollout, map_fields(lambda tensor: tensor.index_select(0, rows), self._prepared))

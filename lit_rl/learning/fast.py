@@ -1,19 +1,20 @@
-"""The fast path: each phase, with its backward pass and Adam's step, as one graph, and acting as another."""
+"""The fast path: each phase, with its backward pass and as a rule Adam's step, as one graph, and acting as another."""
 
+import contextlib
 import functools
 import time
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypedDict, cast
 
 import lightning as L
 import torch
 from torch import Tensor, nn
 
 from lit_rl.acting.actor import Actor, Advanced, Sampled, TensorState
-from lit_rl.core.batches import Batch, Observation, fields_of, from_fields
+from lit_rl.core.batches import Batch, Observation, Rollout, Sequences, fields_of, from_fields
 from lit_rl.core.contracts import Loss
-from lit_rl.core.devices import CudaGraph, Function, is_cuda
+from lit_rl.core.devices import CudaGraph, Function, is_cuda, without_fused_cpu_kernels
 from lit_rl.core.errors import first_line
 from lit_rl.core.logbook import Logbook
 from lit_rl.core.torch_internals import has_gradient_hooks, mark_as_stepped, module_hook_tables, step_hook_tables
@@ -25,6 +26,15 @@ from lit_rl.learning.python_reads import PythonReads
 
 Fields = Mapping[str, Tensor | Mapping[str, Tensor] | None]
 Traced = Callable[[Fields, PythonReads], Fields]
+
+EPISODE_LENGTHS = (10, 20, 40, 80)  # whole episodes are padded to these; longer ones would take too long to compile
+
+
+class _Updated(TypedDict):
+    total: Tensor
+    errors: Tensor | None
+    stats: dict[str, Tensor]
+    gradients: dict[str, Tensor]  # by the parameter's position in the optimizer, unless the graph takes the step
 
 
 class _Graph(NamedTuple):
@@ -43,6 +53,7 @@ class FastPath:
         self._hooks = module_hook_tables(self._module) + step_hook_tables(self._optimizer)
         self._graphs: dict[Hashable, _Graph] = {}
         self._acting_rows: int | None = None
+        self._adam: TracedAdam | None = None
         self._can_compile, self.compile_seconds = True, 0.0
         self.stale_because: str | None = None  # why a graph went stale, which a resumed run must know
 
@@ -52,21 +63,37 @@ class FastPath:
 
     def start(self, *, whole_episodes: bool, stale_because: str | None) -> None:
         self.stale_because = stale_because
-        if obstacle := stale_because or self._obstacle(whole_episodes):
+        if obstacle := stale_because or self._obstacle():
             return self._fall_back(obstacle)
-        self._adam = TracedAdam(self._optimizer, list(self._learner.trained_by.values()), self._actor.device)
-        mark_as_stepped(self._optimizer)
+        # The step stays outside where an all-reduce comes before it, or where some batches take the default path.
+        self._pads = whole_episodes
+        self.takes_the_step = self._trainer.world_size == 1 and not whole_episodes and is_plain_adam(self._optimizer)
+        if self.takes_the_step:
+            self._adam = TracedAdam(self._optimizer, list(self._learner.trained_by.values()), self._actor.device)
+            mark_as_stepped(self._optimizer)
+        self._phase_numbers = {phase: number for number, phase in enumerate(self._learner.trained_by)}
         self._learner.compiled, self._actor.compiled = self, self.act
 
     def stop(self) -> None:
         self._learner.compiled = self._actor.compiled = None
 
     def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
-        self._adam.prepare_step(list(self._learner.trained_by).index(phase))
+        length = None
+        if self._pads:
+            assert isinstance(batch, Rollout | Sequences)
+            if (length := next((n for n in EPISODE_LENGTHS if n >= batch.reward.shape[1]), None)) is None:
+                return None
+            batch = batch.padded_to(length)
+        if self._adam is not None:
+            self._adam.prepare_step(self._phase_numbers[phase])
         update = functools.partial(self._update, phase, type(batch), is_first)
-        if (outputs := self._call((phase, is_first), update, fields_of(batch))) is None:
+        outputs = cast(_Updated | None, self._call((phase, is_first, length), update, fields_of(batch)))
+        if outputs is None:
             return None
-        return cast(Callable[..., Loss], Loss)(**outputs)
+        if not self.takes_the_step:
+            for number, parameter in enumerate(self._learner.parameters):
+                parameter.grad = outputs["gradients"].get(str(number))
+        return Loss(outputs["total"], outputs["errors"], outputs["stats"])
 
     def act(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Advanced | None:
         """Exploring actions for the collector. Batches of any other size are left to the default path."""
@@ -84,17 +111,24 @@ class FastPath:
     ) -> Fields:
         networks, batch = self._learner.networks, from_fields(cls, dict(given))
         reads.watch("self.max_grad_norm", lambda: networks.max_grad_norm)
-        reads.watch("the optimizer's options or state", self._adam.fixed_options)
+        if self._adam is not None:
+            reads.watch("the optimizer's options or state", self._adam.fixed_options)
         with reads.recording(networks, phase.loss):
             total, errors, stats = phase_loss(networks, phase, batch, is_first=is_first)
         parameters = [parameter for parameter in self._learner.trained_by[phase] if parameter.requires_grad]
         found = zip(parameters, torch.autograd.grad(total, parameters, allow_unused=True), strict=True)
         gradients: dict[Tensor, Tensor] = {parameter: gradient for parameter, gradient in found if gradient is not None}
+        left: dict[str, Tensor] = {}
         with torch.no_grad():
-            clip_(list(gradients.values()), networks.max_grad_norm, traced=True)
-            self._adam.step(gradients)
+            if self._adam is None:  # fused optimizers want gradients that are laid out like their parameters
+                numbered = (pair for pair in enumerate(self._learner.parameters) if pair[1] in gradients)
+                left = {str(number): torch.empty_like(own).copy_(gradients[own]) for number, own in numbered}
+            else:
+                clip_(list(gradients.values()), networks.max_grad_norm, traced=True)
+                self._adam.step(gradients)
         detached = {name: value.detach() for name, value in stats.items()}
-        return {"total": total.detach(), "errors": None if errors is None else errors.detach(), "stats": detached}
+        errors = None if errors is None else errors.detach()
+        return {"total": total.detach(), "errors": errors, "stats": detached, "gradients": left}
 
     def _advance(self, given: Fields, reads: PythonReads) -> Fields:
         reads.ignore("training")  # it is off here, whatever it is between calls
@@ -115,7 +149,7 @@ class FastPath:
     def _make(self, key: Hashable, function: Traced, given: Fields) -> Fields | None:
         """Tracing runs the function. If the trace proves useless, that run counts, and its outputs are returned."""
         started, inputs, device = time.perf_counter(), _tensors(given), self._actor.device
-        state = [*self._module.parameters(), *self._module.buffers(), *self._adam.state()]
+        state = [*self._module.parameters(), *self._module.buffers(), *(self._adam.state() if self._adam else ())]
         reads, before, outputs = PythonReads(state), Savepoint(state, device), list[Fields]()
         logged = self._logbook.calls
 
@@ -126,7 +160,9 @@ class FastPath:
         try:
             # cuDNN's fused recurrent kernels cannot be traced, but they can be recorded.
             traceable = not (is_cuda(device) and any(isinstance(part, nn.RNNBase) for part in self._module.modules()))
-            graph = trace(on_tensors, inputs, state) if traceable else None
+            has_lstm = any(isinstance(part, nn.LSTM) for part in self._module.modules())
+            with without_fused_cpu_kernels() if has_lstm else contextlib.nullcontext():
+                graph = trace(on_tensors, inputs, state) if traceable else None
             if graph is None:
                 on_tensors(inputs)
             if self._logbook.calls > logged:
@@ -166,18 +202,10 @@ class FastPath:
             self._fall_back(self.stale_because)
         return changed is not None
 
-    def _obstacle(self, whole_episodes: bool) -> str | None:
+    def _obstacle(self) -> str | None:
         device = self._actor.device
-        if self._trainer.world_size > 1:
-            return "DDP averages gradients in the middle of the update"
         if device.type != "cpu" and not is_cuda(device):
             return f"it runs on CPU and CUDA, not on {device.type}"
-        if whole_episodes:
-            return "batches of whole episodes differ in length"
-        if device.type == "cpu" and any(isinstance(module, nn.LSTM) for module in self._module.modules()):
-            return "the CPU's fused LSTM kernel cannot be traced, though a GRU can"
-        if not is_plain_adam(self._optimizer):
-            return "it needs plain Adam or AdamW"
         if any(map(has_gradient_hooks, self._module.parameters())):
             return "hooks on gradients would not be called"
         return self._learner.update_hook and f"{self._learner.update_hook} would not be called"

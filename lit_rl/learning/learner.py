@@ -41,8 +41,10 @@ class Trainable(Protocol):
 
 
 class CompiledPhases(Protocol):
+    takes_the_step: bool  # if not, it leaves the gradients in the parameters
+
     def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
-        """The loss, backward pass and step. None leaves all of that to the default path."""
+        """The loss and the backward pass. None leaves them to the default path."""
 
 
 class Learner:
@@ -55,10 +57,10 @@ class Learner:
         self.compiled: CompiledPhases | None = None
         self.after_update: list[Callable[[Update], None]] = []
         self._clock, self._trainer, self._distributed = clock, trainer, trainer.world_size > 1
-        self._parameters = optimization.parameters()
+        self.parameters = optimization.parameters()
         # An agent's needs decide the kind of batch, so each loss gets the kind that it was written for.
         phases = cast(Sequence[Phase[Batch]], networks.phases())
-        self.trained_by = {phase: phase.own_parameters(self._parameters) for phase in phases}
+        self.trained_by = {phase: phase.own_parameters(self.parameters) for phase in phases}
         if all(phase.every_updates > 1 for phase in phases):
             raise ConfigError("At least one phase must run in every update. Lower data.updates_per_step instead.")
         self._module, self._precision = trainer.lightning_module, trainer.precision_plugin
@@ -91,14 +93,19 @@ class Learner:
         return stats["loss"]
 
     def _run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool, is_last: bool) -> Loss:
-        if self.compiled is not None and (loss := self.compiled.run(phase, batch, is_first=is_first)) is not None:
+        if is_first and self._distributed and self.networks.inputs.normalizes:
+            self.networks.observe(batch)  # here, as no graph may hold a message between the ranks
+            is_first = False
+        compiled = self.compiled
+        if compiled is None or (loss := compiled.run(phase, batch, is_first=is_first)) is None:
+            loss = phase_loss(self.networks, phase, batch, is_first=is_first)
+            self._backward(loss.total, None if phase.trains is None else self.trained_by[phase])
+        elif compiled.takes_the_step:
             if is_last:
                 self._count_update()
             return loss
-        loss = phase_loss(self.networks, phase, batch, is_first=is_first)
-        self._backward(loss.total, None if phase.trains is None else self.trained_by[phase])
         if self._distributed or self.networks.max_grad_norm is not None:
-            gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+            gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
             if self._distributed:
                 average_([*gradients, *self._running_statistics()])
             clip_(gradients, self.networks.max_grad_norm)
@@ -114,7 +121,7 @@ class Learner:
 
     def _backward(self, loss: Tensor, only: list[nn.Parameter] | None) -> None:
         """`manual_backward` without DDP's own averaging, which refuses networks that are used twice or not at all."""
-        for parameter in self._parameters:
+        for parameter in self.parameters:
             parameter.grad = None
         wanted = None if only is None else [parameter for parameter in only if parameter.requires_grad]
         if wanted == []:

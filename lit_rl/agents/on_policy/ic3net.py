@@ -122,10 +122,10 @@ class IC3Net(OnPolicyAgent):
     def unroll(self, batch: Rollout) -> tuple[dict[str, Any], Tensor]:
         """The fields and hidden features `[R, ...]` of every player in every step, time first.
 
-        The CPU leaves out what follows an episode's end. An accelerator gives it a weight of 0, because the host
-        would have to wait to learn where episodes end.
+        The CPU leaves out what follows an episode's end. A graph has fixed shapes, and an accelerator would make the
+        host wait to learn where episodes end, so these give it a weight of 0.
         """
-        team, running, packs = self.spaces.team_size, batch.running[..., 0], batch.running.is_cpu
+        team, running, packs = self.spaces.team_size, batch.running[..., 0], batch.running.is_cpu and not self.fast
         episodes, times, counts = _steps_taken(running) if packs else _all_steps(running)
         sources = times if packs else times * running[episodes, times]  # padding need not be a valid observation
         rows = map_fields(lambda tensor: tensor[episodes, sources].flatten(0, 1), fields_of(batch))

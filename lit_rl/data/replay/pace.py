@@ -24,10 +24,10 @@ class Pace:
     def is_pretraining(self, clock: Clock) -> bool:
         return clock.updates < min(self.pretrain_updates, self.anchor[1])
 
-    def update_is_due(self, clock: Clock) -> bool:
+    def updates_due(self, clock: Clock) -> int:
         steps = clock.env_steps - clock.env_steps % self.collect_steps - self.anchor[0]
         due = self.anchor[1] + math.floor(steps * self.updates_per_step + 1e-6)
-        return clock.updates < due or self.is_pretraining(clock)
+        return max(due - clock.updates, min(self.pretrain_updates, self.anchor[1]) - clock.updates, 0)
 
     def most_updates_in(self, steps: int) -> int:
         return math.ceil((steps + self.collect_steps) * self.updates_per_step) + self.pretrain_updates + 1

@@ -23,17 +23,34 @@ class RowSampler:
     def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[Array, Array | None]:
         """Slots `[count]` at which windows may start, and their weights in the loss."""
         storage = self.storage
-        oldest, draws = storage.oldest_usable, count + count // 4 + 4
+        draws = _draws_for(count)
         found = np.empty(0, np.intp)
         while len(found) < count:
-            slots = (rng.random(draws) * (storage.written - oldest)).astype(np.intp)
-            slots = (slots + oldest) % storage.capacity
+            slots = self._slots_at(rng.random(draws))
             slots = slots[storage.can_start(slots)]
             found = np.concatenate([found, slots]) if len(found) else slots
             if not len(found) and draws > 32 * storage.capacity:
                 raise _nothing_to_sample()
             draws *= 2 if len(found) < count else 1  # sequences start at few rows
         return found[:count], None
+
+    def look_ahead(self, rng: np.random.Generator, count: int, batches: int) -> Array | None:
+        """The slots that the next few calls of `sample` would give, up to the first that would have to draw twice."""
+        before = rng.bit_generator.state
+        slots = self._slots_at(rng.random((batches, _draws_for(count))))
+        rng.bit_generator.state = before
+        usable = self.storage.can_start(slots)
+        ranks = usable.cumsum(1)
+        filled = np.logical_and.accumulate(ranks[:, -1] >= count)
+        return slots[usable & (ranks <= count) & filled[:, None]] if filled[0] else None
+
+    def skip(self, rng: np.random.Generator, count: int) -> None:
+        """Move the generator past a batch of `look_ahead`."""
+        rng.random(_draws_for(count))
+
+    def _slots_at(self, shares: Array) -> Array:
+        storage, oldest = self.storage, self.storage.oldest_usable
+        return ((shares * (storage.written - oldest)).astype(np.intp) + oldest) % storage.capacity
 
     def feed_back(self, ids: Array, errors: Array) -> None:
         """Take the errors of the windows that start at the rows `ids`."""
@@ -141,6 +158,11 @@ class PrioritizedRowSampler(TreeRowSampler):
         saved = priorities["weights"][len(priorities["weights"]) - count :].astype(np.float64)
         saved = saved if xp.device is None else upload(saved, xp.device)
         self.tree.set(slots, xp.where(saved > 0, saved, self.tree.weights.take(slots)))
+
+
+def _draws_for(count: int) -> int:
+    """With some to spare for the last rows of episodes."""
+    return count + count // 4 + 4
 
 
 def _nothing_to_sample() -> ConfigError:

@@ -54,7 +54,7 @@ class AtariSimulator(Simulator):
         if atari.batch_size != atari.num_envs:
             raise ConfigError(f"{name} steps {atari.batch_size} of its {atari.num_envs} copies. Leave batch_size out.")
         if self.spaces.observation_space is atari.single_observation_space:
-            self.frame_stack = len(atari.single_observation_space.low)
+            self.frame_stack = len(self.spaces.observations.leaves[""].low)
         if not any(isinstance(layer, RawAtariScores) for layer in self.layers):
             warnings.warn(
                 "An AtariVectorEnv does not tell whether it clips rewards or ends with a life, and the scores are "

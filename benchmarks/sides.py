@@ -1,0 +1,151 @@
+"""One side of a comparison, as a process: `python sides.py ROW SIDE DEVICE PRECISION`.
+
+After each slice of its steps it prints the processor time that the slice took, and waits for a line.
+"""
+
+import importlib
+import logging
+import os
+import sys
+import tempfile
+import time
+
+from workloads import WARMUP_STEPS, WORKLOADS
+
+ENDLESS = 10**7
+PEERS = {"sb3": "stable_baselines3", "sbx": "sbx", "sbx-native": "sbx"}
+
+
+def keep_to_one_core():
+    """Before torch or JAX is imported."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    os.environ.update(
+        OMP_NUM_THREADS="1", XLA_FLAGS="--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+    )
+
+
+class Turns:
+    """The first two slices hold all compilation."""
+
+    def __init__(self, slice_steps, clock=time.process_time):
+        self._slice_steps, self._next, self._clock = slice_steps, None, clock
+        self._since = time.process_time()
+
+    def reached(self, steps):
+        if self._next is None and steps > WARMUP_STEPS:
+            self._next = steps + self._slice_steps
+        if self._next is not None and steps >= self._next:
+            self._next += self._slice_steps
+            self.hand_over()
+
+    def hand_over(self):
+        now = self._clock()
+        print(now - self._since, flush=True)
+        if not sys.stdin.readline():
+            os._exit(0)
+        # Work that JAX finishes in the background meanwhile counts too.
+        self._since = now if self._clock is time.process_time else self._clock()
+
+
+def make_trainer(directory, device, *callbacks, precision="32-true", **options):
+    """The Trainer that `lit-rl fit` makes: CSV logging, checkpoints and the progress bar."""
+    import lightning as L
+    from lit_rl.callbacks import ProgressBar, RunCheckpoint
+
+    import lit_rl
+
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    return L.Trainer(
+        **{"accelerator": device, "devices": 1, "max_epochs": -1, "log_every_n_steps": 250, **options},
+        precision=precision,
+        default_root_dir=directory,
+        logger=lit_rl.MetricsFile(directory),
+        enable_model_summary=False,
+        callbacks=[*callbacks, ProgressBar(), RunCheckpoint()],
+    )
+
+
+def train_ours(work, after_update, *, fast, device="cpu", **options):
+    """`after_update` is given the environment steps so far. Nothing is evaluated."""
+    import lightning as L
+    import yaml
+    from lit_rl.callbacks import Evaluation
+
+    import lit_rl
+    from lit_rl.cli.configs import packaged
+
+    overlay = yaml.safe_load(packaged()["fast"].read_text())
+    agent = getattr(lit_rl, work.agent)(**work.options, **(overlay["model"]["init_args"] if fast else {}))
+    usual = {"warmup_steps": WARMUP_STEPS} if agent.usual_data == "ReplayDataModule" else {}
+    given = {"total_steps": ENDLESS, "steps_per_epoch": ENDLESS, **usual, **work.data}
+    data = getattr(lit_rl, agent.usual_data)(**given, **(overlay["data"] if fast else {}))
+    watch = L.pytorch.callbacks.LambdaCallback(
+        on_train_start=lambda *_: agent.after_each_update(lambda _: after_update(data.clock.env_steps))
+    )
+    with tempfile.TemporaryDirectory() as directory:
+        make_trainer(directory, device, watch, Evaluation(episodes=0), **options).fit(agent, data)
+
+
+def train_peer(work, side, after_step):
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.env_util import make_vec_env
+
+    class Watch(BaseCallback):
+        def _on_step(self):
+            after_step(self.num_timesteps)
+            return True
+
+    peer = work.peer(importlib.import_module(PEERS[side]), native_copies if side == "sbx-native" else make_vec_env)
+    peer.learn(ENDLESS, Watch())
+
+
+def native_copies(env_id, count):
+    """Gymnasium's native vector environment behind the peers' interface, with as little in between as they allow."""
+    import gymnasium as gym
+    from stable_baselines3.common.vec_env import VecEnv
+
+    class Native(VecEnv):
+        def reset(self):
+            return envs.reset()[0]
+
+        def step_async(self, actions):
+            self.actions = actions
+
+        def step_wait(self):
+            obs, rewards, terminated, truncated, _ = envs.step(self.actions)
+            return obs, rewards, terminated | truncated, infos
+
+        def get_attr(self, *_):
+            return [None] * count
+
+        close = set_attr = env_method = env_is_wrapped = get_attr
+
+    envs, infos = gym.make_vec(env_id, count, "vector_entry_point"), [{}] * count
+    return Native(count, envs.single_observation_space, envs.single_action_space)
+
+
+def main(row, side, device="cpu", precision="32-true"):
+    work, clock = WORKLOADS[row], time.process_time
+    if device == "cpu":
+        keep_to_one_core()
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    else:
+        import torch
+
+        clock = lambda: torch.cuda.synchronize() or time.perf_counter()  # noqa: E731
+    if side == "floor":
+        from floor import products_of
+
+        replay, turns = products_of(work), Turns(work.slice_steps)
+        while True:
+            replay()
+            turns.hand_over()
+    turns = Turns(work.slice_steps, clock)
+    if side in PEERS:
+        train_peer(work, side, turns.reached)
+    else:
+        train_ours(work, turns.reached, fast=side == "fast", device=device, precision=precision)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
