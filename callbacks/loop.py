@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import lightning as L
+import numpy as np
 import torch
 from lit_rl.callbacks.batching import allow_runs
 from lit_rl.callbacks.evaluation import SCORE
@@ -22,6 +23,7 @@ from lit_rl.runs.metrics_file import MetricsFile
 
 SCORED_AT = "eval/scored_at"
 SMALL_NETWORK_PARAMETERS = 1_000_000
+HEAP_BYTES = 31 * 2**20
 
 
 class TrainingLoop(L.Callback):
@@ -173,6 +175,8 @@ def _tune_cpu(agent: Learns, undo: contextlib.ExitStack) -> None:
     undo.callback(torch.set_num_threads, torch.get_num_threads())
     if agent.threads is not None or (is_small(agent) and "OMP_NUM_THREADS" not in os.environ):
         torch.set_num_threads(agent.threads or 1)
+    # Once glibc has seen a block of this size freed, it keeps freed memory. Until then each update maps its pages anew.
+    np.empty(HEAP_BYTES, np.uint8)
     # Adam's moments for idle units decay into denormal numbers, which slow a CPU many times over.
     undo.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)  # torch has no way to ask
     torch.set_flush_denormal(True)

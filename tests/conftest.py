@@ -1,3 +1,4 @@
+import collections
 import gc
 import logging
 import os
@@ -22,6 +23,8 @@ if os.uname().sysname == "Linux":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     os.environ.setdefault("MUJOCO_GL", "osmesa")
 
+_CASES_SEEN = collections.Counter()
+
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
@@ -42,6 +45,13 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+def pytest_itemcollected(item):
+    if (marker := item.get_closest_marker("quick_cases")) is not None:
+        _CASES_SEEN[item.function] += 1
+        if _CASES_SEEN[item.function] - 1 not in marker.args:
+            item.add_marker(pytest.mark.exhaustive)
+
+
 def pytest_collection_finish():
     """Otherwise each collection walks all of torch's and Lightning's objects, many times in every run."""
     gc.collect()
@@ -59,6 +69,6 @@ def pytest_configure():
 @pytest.fixture
 def uncompiled(monkeypatch):
     """The fast path runs its traced graphs as they are, which spares the compiler's seconds."""
-    import torch
+    from helpers import run_as_traced
 
-    monkeypatch.setattr("lit_rl.learning.compilation.compile_graph", lambda graph, *_: torch.no_grad()(graph))
+    monkeypatch.setattr("lit_rl.learning.compilation.compile_graph", run_as_traced)

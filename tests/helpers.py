@@ -197,6 +197,11 @@ def learn(cls, env, updates=300, lr=1e-2, data=None, **options):
     return agent
 
 
+def run_as_traced(graph, *_):
+    """It stands in for the compiler."""
+    return torch.no_grad()(lambda tensors: graph(*tensors))
+
+
 def in_turn(*makers):
     """A factory whose successive environments differ."""
     makers = itertools.cycle(makers)

@@ -143,6 +143,7 @@ def test_trainer_options_that_cannot_apply_are_refused(options, message):
         make_trainer(**options).fit(lit_rl.DQN(), make_data(tasks.Noise))
 
 
+@pytest.mark.quick_cases(0, 1)
 @pytest.mark.parametrize("name", ["QRDQN", "C51", "FQF", "CQNAS", "SAC"])
 def test_bf16_mixed_precision_learns_the_value(name):
     class Steady(tasks.Counter):

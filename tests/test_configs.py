@@ -170,6 +170,7 @@ def shortened(config):
 TASK_CONFIGS = [name for name in packaged() if "/" in name]
 
 
+@pytest.mark.quick_cases(0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48)
 @pytest.mark.parametrize("name", TASK_CONFIGS)
 def test_every_packaged_config_makes_its_agent_and_its_data(name):
     command = FitCLI(read_request(["--config", name]))

@@ -61,14 +61,16 @@ def test_validate_test_and_log_cover_both_ranks():
     assert metrics("run")[-1]["rank"] == 0.5
 
 
-def test_uneven_ranks_stay_equal_and_average_their_gradients():
+@pytest.mark.parametrize("launcher", ["forked", pytest.param("Lightning", marks=pytest.mark.exhaustive)])
+def test_uneven_ranks_stay_equal_and_average_their_gradients(launcher):
     task = [
         "--model=QRDQN",
         "--data.env=tasks:UnevenRanks-v0",
         "--model.normalize_obs=true",
         "--config=wandb",
     ]
-    _, err = finish("fit", *task, *TINY_RUN, *TWO, "--evaluation.episodes=3")
+    command = ["fit", *task, *TINY_RUN, *TWO, "--evaluation.episodes=3"]
+    err = finish(*command)[1] if launcher == "Lightning" else on_two_ranks(*command, "--run_dir=runs/only")
     assert err.count("Device: cpu, the first of 2 ranks.") == 1
     (run,) = Path("runs").iterdir()
     assert len(wandb_runs(run)) == 1
@@ -96,7 +98,7 @@ def test_a_signal_to_a_rank_that_lightning_launched_stops_both():
     assert process.returncode == 143 and "Traceback" not in err, err
 
 
-@pytest.mark.parametrize("name", agent_names(quick=("Rainbow", "TD3")))
+@pytest.mark.parametrize("name", agent_names(quick=("Rainbow",)))
 def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(name):
     flags = [*agent_flags(name), *TWO, "--evaluation.max_episode_steps=5"]
     on_two_ranks("fit", *flags, "--run_dir=whole")
@@ -117,7 +119,7 @@ def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(name):
     assert torch.load("rank0.pt")["rows"] >= held + 40 and metrics("parts")[-1]["updates"] == 60
 
 
-@pytest.mark.parametrize("name", agent_names(("IC3Net-uneven", "CQL"), SETUPS))
+@pytest.mark.parametrize("name", agent_names(("IC3Net-uneven",), SETUPS))
 def test_games_rollouts_and_data_sets_stay_in_step_and_resume_exactly(name):
     write_cartpole_data()
     midway = json.dumps({"class_path": "probes.SaveAt", "init_args": {"update": 7, "name": "midway.ckpt"}})

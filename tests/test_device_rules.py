@@ -24,13 +24,18 @@ from lit_rl.learning import compilation, statistics
 pytestmark = pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
 
 
+class Board(nn.Linear):
+    def forward(self, obs):
+        return super().forward(obs["observation"].flatten(1))
+
+
 @simulated.on("cuda", "gpu")
 def test_an_encoder_that_was_passed_as_an_object_plays_itself_and_is_exported():
-    agent = lit_rl.DQN(**SMALL, encoder=nn.Sequential(nn.Flatten(), nn.Linear(18, 8)))
+    agent = lit_rl.DQN(**SMALL, encoder=Board(18, 8))
     fit(agent, "classic/tictactoe-v3", 52, [self_play := SelfPlay(every_steps=4)])
     assert self_play.pool and {tensor.device.type for tensor in self_play.pool[0].parameters()} == {"cpu"}
     board, mask = torch.ones(3, 3, 3, 2, dtype=torch.int8), torch.ones(3, 9, dtype=torch.bool)
-    expected = agent(board, mask)
+    expected = agent({"observation": board, "action_mask": mask})
     lit_rl.export(agent.to(simulated.device()), "policy.pt2")
     assert torch.equal(torch.export.load("policy.pt2").module()(board, mask)[0], expected)
 
@@ -139,9 +144,9 @@ def test_after_a_failed_capture_the_default_path_runs_on_the_first_stream():
 @pytest.mark.parametrize("communication", ["gated", pytest.param("none", marks=pytest.mark.exhaustive)])
 @simulated.on("cuda", "gpu")
 def test_ic3net_has_the_cpus_loss_and_gradients_on_episodes_of_uneven_length(communication):
-    batches, options = [], {"size": 2, "predators": 2, "max_episode_steps": 5}
+    batches, options = [], {"size": 2, "predators": 2, "max_episode_steps": 8}
     agent = lit_rl.IC3Net(8, communication=communication, backprop_steps=3, entropy_weight=0.1)
-    data = lit_rl.RolloutDataModule("lit_rl/PredatorPrey-v0", 1, env_kwargs=options, num_envs=8, seed=0)
+    data = lit_rl.RolloutDataModule("lit_rl/PredatorPrey-v0", 1, env_kwargs=options, num_envs=24, seed=0)
     keep = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda _, __, batch, ___: batches.append(batch))
     make_trainer(keep).fit(agent, data)
     assert not batches[0].running.all()

@@ -54,6 +54,7 @@ def test_a_death_at_any_point_of_a_save_leaves_a_run_that_resumes_exactly(monkey
     assert point >= 5
 
 
+@pytest.mark.exhaustive
 def test_kill_9_while_saving_all_the_time():
     flags = [*BUSY, "--data.total_steps=1200"]
     with forked("fit", *flags, "--run_dir=run", "--checkpoint.every_minutes=1e-9") as process:
@@ -66,6 +67,7 @@ def test_kill_9_while_saving_all_the_time():
     assert_same_weights("whole", "run")
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("victim", ["rows-", "last.ckpt"])
 def test_a_full_disk_is_an_error_and_the_last_checkpoint_still_resumes(victim, monkeypatch):
     succeed("fit", *BUSY, "--run_dir=whole")

@@ -23,11 +23,13 @@ def importable(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
 
 
+@pytest.mark.exhaustive
 def test_the_masked_environment_is_solved():
     names = runpy.run_path(str(EXAMPLES / "masked_env.py"), run_name="__main__")
     assert names["agent"].q_values(names["obs"], [1] * 5) == pytest.approx([11, 12, 12, 11, 10], abs=0.3)
 
 
+@pytest.mark.exhaustive
 def test_the_custom_encoder_learns_and_loads():
     names = runpy.run_path(str(EXAMPLES / "custom_encoder.py"), run_name="__main__")
     assert names["trainer"].callback_metrics["eval/return_mean"] > 150

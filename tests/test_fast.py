@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+from pathlib import Path
 
 import gymnasium as gym
 import lightning as L
@@ -23,6 +24,7 @@ from helpers import (
     make_trainer,
     metrics,
     on_two_ranks,
+    run_as_traced,
     succeed,
     write_cartpole_data,
 )
@@ -30,6 +32,7 @@ from lit_rl.callbacks import Evaluation, RunCheckpoint
 
 import lit_rl
 from lit_rl.cli.main import main
+from lit_rl.core import torch_internals
 from lit_rl.learning.compilation import INDUCTOR_REORDERS_DRAWS, compile_trace, trace
 
 pytestmark = pytest.mark.filterwarnings("error:The fast path")
@@ -165,7 +168,7 @@ def test_whole_episodes_are_padded_to_a_few_lengths_and_longer_ones_take_the_def
 
 
 def fit_with_traces():
-    lit_rl.learning.compilation.compile_graph = lambda graph, *_: torch.no_grad()(graph)
+    lit_rl.learning.compilation.compile_graph = run_as_traced
     return main(["fit", *json.loads(os.environ["FLAGS"])])
 
 
@@ -188,6 +191,22 @@ def test_on_two_ranks_it_matches_the_default_path(name, compiles, monkeypatch):
     first, second = (torch.load(f"rank{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
     assert first["graphs"] == second["graphs"] > 0
+
+
+def test_a_graph_is_compiled_again_only_if_what_it_depends_on_has_changed(monkeypatch, tmp_path):
+    built = []
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(torch_internals, "build_library", lambda *_: built.append(1) or Path(__file__))
+    monkeypatch.setattr(torch_internals, "load_library", lambda path: path)
+
+    def builds(factor=2, constant=1.0, shape=(2, 3), transposed=False, dtype=torch.float32):
+        offset, inputs = torch.tensor([constant]), [torch.ones(shape, dtype=dtype)]
+        inputs = [inputs[0].T.contiguous().T] if transposed else inputs
+        compile_trace(trace(lambda given: [given[0] * factor + offset], inputs, []), inputs, [])
+        return len(built)
+
+    changes = [{}, {"factor": 3}, {"constant": 2.0}, {"shape": (3, 3)}, {"transposed": True}, {"dtype": torch.int64}]
+    assert [builds(**change) for change in changes * 2] == [1, 2, 3, 4, 5, 6, *[6] * 6]
 
 
 @pytest.mark.exhaustive

@@ -78,6 +78,7 @@ def assert_close(first, second):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.quick_cases(0, 3, 6, 9, 12, 15, 18, 21, 24, 27)
 @pytest.mark.parametrize(
     ("named", "options"),
     [

@@ -98,6 +98,7 @@ def test_action_bounds_come_from_the_demonstrations_and_stay_with_the_agent():
     assert (taken >= layout.low).all() and (taken <= layout.high).all()
 
 
+@pytest.mark.quick_cases(0, 3)
 @pytest.mark.parametrize(
     "options",
     [
@@ -112,6 +113,7 @@ def test_imitation_picks_the_demonstrated_one_of_equally_paid_actions(options):
     assert agent.predict(tasks.ZERO)[0] == pytest.approx([0.2, -0.9], abs=0.12)
 
 
+@pytest.mark.quick_cases(0, 3, 6, 9)
 @pytest.mark.parametrize("head", HEADS, ids=lambda head: type(head).__name__)
 @pytest.mark.parametrize("preset", [lit_rl.CQL, lit_rl.BCQ])
 def test_offline_agents_take_the_best_action_that_the_data_supports(preset, head):

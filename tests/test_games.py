@@ -131,6 +131,7 @@ def test_what_cannot_work_is_refused(flags, advice):
     assert advice in refuse("fit", *TICTACTOE, *(flag.replace(":2", ": 2") for flag in flags.split()))
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     "options", [{}, {"head": lit_rl.QuantileHead(4)}, {"recurrence": lit_rl.Recurrence(hidden_size=8)}]
 )

@@ -35,6 +35,7 @@ def test_a_time_limit_is_bootstrapped_and_a_termination_is_not(name, terminates,
     assert agent.q_values(ORIGIN) == pytest.approx([value] * 2, rel=0.03)
 
 
+@pytest.mark.quick_cases(0, 1)
 @pytest.mark.parametrize(
     ("source", "options"),
     [
@@ -71,6 +72,7 @@ def test_quantiles_of_a_uniform_reward_are_learned():
     assert atoms[0] == pytest.approx([1 / 8, 3 / 8, 5 / 8, 7 / 8], abs=0.05) and (weights == 0.25).all()
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("head", DISTRIBUTIONAL)
 def test_two_peaks_are_learned_and_cvar_takes_the_safe_arm(head):
     env = bandit(spaces.Discrete(2), lambda risky, rng: rng.choice([0, 10]) if risky else 3)
@@ -111,6 +113,7 @@ def test_three_levels_land_within_a_few_finest_cells_and_one_cannot():
     assert miss(lit_rl.CQN, 100, levels=1, **options) > 0.85
 
 
+@pytest.mark.quick_cases(0, 1)
 @pytest.mark.parametrize("head", DISTRIBUTIONAL)
 def test_coarse_to_fine_learns_the_value_at_every_level_with_any_head(head):
     class Continuous(tasks.Counter):
@@ -149,6 +152,7 @@ def test_a_grid_lets_a_discrete_agent_control_a_box():
     assert miss(lit_rl.QRDQN, 150, codec=lit_rl.GriddedBox(6)) == pytest.approx(0.1, abs=1e-5)
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("options", [{}, {"head": lit_rl.QuantileHead(5), "dropped_quantiles": 1}])
 def test_sac_finds_the_best_action_and_meets_its_entropy_target(options):
     env = bandit(LOPSIDED, lambda a, _: -abs(a[0] - BEST))

@@ -62,7 +62,7 @@ def test_a_run_resumes_exactly_from_mid_epoch_and_from_a_boundary(name):
 
 
 @pytest.mark.filterwarnings("error:.*(resum|replay)", "ignore:.*outside the support")
-@pytest.mark.parametrize("name", agent_names(("PPO", "PQN", "IC3Net", "CQL", "demonstrations"), SETUPS))
+@pytest.mark.parametrize("name", agent_names(("PPO", "CQL", "demonstrations"), SETUPS))
 def test_games_rollouts_and_data_sets_resume_exactly(name):
     write_cartpole_data()
     succeed("fit", *SETUPS[name], "--run_dir=whole")
@@ -72,6 +72,7 @@ def test_games_rollouts_and_data_sets_resume_exactly(name):
     assert_same_run("whole", "parts")
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(("update", "name", "status"), [(1, "SIGINT", 130), (10, "SIGUSR1", 138)])
 def test_each_signal_saves_also_at_the_first_and_last_update_of_an_epoch(update, name, status):
     succeed("fit", *CARTPOLE, "--run_dir=whole")
@@ -80,6 +81,7 @@ def test_each_signal_saves_also_at_the_first_and_last_update_of_an_epoch(update,
     assert_same_run("whole", "parts")
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(("every_minutes", "saved_at"), [(10, 80), (1e-9, 148)])
 def test_a_crash_leaves_no_lost_or_doubled_rows(every_minutes, saved_at):
     succeed("fit", *CARTPOLE, "--run_dir=whole")

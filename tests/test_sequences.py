@@ -89,7 +89,7 @@ def test_flags_and_operations_of_whole_episodes():
 def test_samplers_draw_only_the_starts_of_sequences(sampler):
     row_sampler = sampler.bind(stored([(9, True), (2, True)], SequenceNeeds(8, stride=4)))
     assert set(row_sampler.sample(np.random.default_rng(0), 100, 0)[0].tolist()) == {0, 4, 8, 10}
-    with pytest.raises(lit_rl.ConfigError, match="Raise capacity"):
+    with pytest.raises(lit_rl.ConfigError, match="Raise warmup_steps and capacity"):
         sampler.bind(stored([(30, True)], SequenceNeeds(None), 20)).sample(np.random.default_rng(0), 4, 0)
 
 
@@ -183,6 +183,7 @@ def test_r2d2_remembers_a_cue_and_dqn_cannot():
     assert score(learn(lit_rl.DQN, tasks.Cue, 150), tasks.Cue()) < 0.7
 
 
+@pytest.mark.quick_cases(0, 5)
 @pytest.mark.parametrize(
     "options",
     [

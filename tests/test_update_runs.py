@@ -123,6 +123,22 @@ def test_a_hook_into_batches_keeps_seeing_one_update_each(hook):
     assert [(type(batch), len(batch)) for batch in agent.seen] == [(lit_rl.Transition, 16)] * 5
 
 
+def test_a_graph_does_not_outlast_an_option_that_a_hook_changes_between_runs(uncompiled):
+    def change(trainer, agent):
+        agent.clip_range = 0.2 if trainer.current_epoch < 1 else 1e-4
+
+    agents = []
+    with pytest.warns(UserWarning, match="uses self.clip_range"):
+        for fast in (False, True):
+            torch.manual_seed(0)
+            agents.append(lit_rl.PPO([8], passes=2, fast=fast, optimizer="SGD", lr=0.1))
+            data = lit_rl.RolloutDataModule(
+                "CartPole-v1", 64, steps_per_epoch=32, rollout_length=4, updates_per_batch=9
+            )
+            make_trainer(LambdaCallback(on_train_epoch_start=change)).fit(agents[-1], data)
+    torch.testing.assert_close(*(agent.state_dict() for agent in agents))
+
+
 def test_the_fast_overlay_raises_it():
     assert "updates_per_batch: 64" in succeed("fit", "--model=DQN", "--config=fast", "--print_config")
 

@@ -140,8 +140,10 @@ class Actor:
         decided: Any = result[0], result[1], result.choice if isinstance(result, Sampled) else None
         if not on_host:
             return Decision(*decided)
-        decision = Decision(result[0].numpy(), {}) if on_cpu and len(result) == 2 and not result[1] else None
-        decision = decision or Decision(*download(decided))
+        if on_cpu and not result[1]:
+            decision = Decision(result[0].numpy(), {}, None if decided[2] is None else decided[2].numpy())
+        else:
+            decision = Decision(*download(decided))
         if self._gives_floats:
             check_actions(decision.actions)
         return decision

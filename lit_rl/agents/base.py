@@ -317,7 +317,8 @@ class Agent(Algorithm):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == internals.HOOK_NAME:  # Lightning sets it a dozen times for every update
-            self.__dict__[name] = value
+            own = self.__dict__
+            own[name], own[internals.HOOK_COUNT] = value, own.get(internals.HOOK_COUNT, 0) + 1
         else:
             super().__setattr__(name, value)
 

@@ -13,6 +13,7 @@ C = TypeVar("C", bound=L.Callback)
 F = TypeVar("F", bound=Callable[..., object])
 
 HOOK_NAME = "_current_fx_name"  # the module's attribute that names the running hook
+HOOK_COUNT = "_hook_count"  # an agent's attribute that rises whenever Lightning sets the other
 
 
 def callback_list(trainer: L.Trainer) -> list[L.Callback]:

@@ -1,6 +1,8 @@
 """Every private call into torch and tensordict. tests/test_internals.py holds each to its job."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import torch
@@ -78,20 +80,53 @@ def version_of(tensor: Tensor) -> int:
     return tensor._version
 
 
-def compile_graph(
-    graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]
-) -> Callable[..., Sequence[Tensor]]:
-    import torch._inductor  # it takes a second
+def compiler_cache() -> Path:
+    """`TORCHINDUCTOR_CACHE_DIR`, or by default a folder of this user's among the temporary files."""
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-    return cast(Callable[..., Sequence[Tensor]], torch._inductor.compile(graph, list(examples), options=options))
+    return Path(cache_dir())
+
+
+def build_library(graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]) -> Path:
+    """A shared library for the CPU. Where it calls back into torch, a JSON file of the same stem lies beside it."""
+    import torch._inductor
+
+    for node in graph.graph.nodes:
+        node.meta.clear()  # the tracer's fake tensors are not the compiler's
+    return Path(str(torch._inductor.aot_compile(graph, tuple(examples), options=dict(options))))
+
+
+def load_library(path: Path) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+    """It needs none of the compiler's modules, which take seconds to import."""
+    return torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1).run
+
+
+def compile_in_process(
+    graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]
+) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+    import torch._inductor
+
+    compiled = cast(Callable[..., Sequence[Tensor]], torch._inductor.compile(graph, list(examples), options=options))
+    return lambda tensors: compiled(*tensors)
 
 
 def unchecked_batch(cls: type[T], fields: Mapping[str, object], size: Sequence[int]) -> T:
     """A tensor class without tensordict's checks, which cost as much as sampling does."""
-    return cast(T, cls._from_tensordict(TensorDict._new_unsafe(fields, batch_size=size)))  # type: ignore[attr-defined]
+    outer, inner = _attributes_of_a_batch(cls, tuple(fields))  # type: ignore[arg-type]
+    entries, batch = object.__new__(TensorDict), object.__new__(cls)
+    vars(entries).update(inner, _tensordict=dict(fields), _batch_size=size)
+    vars(batch).update(outer, _tensordict=entries, _non_tensordict=dict(outer["_non_tensordict"]))
+    return batch
+
+
+@functools.cache
+def _attributes_of_a_batch(cls: type, names: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of a tensor class with these fields, and of its TensorDict, as tensordict itself sets them."""
+    entries = TensorDict(dict.fromkeys(names, torch.empty(0)), [0])
+    return vars(cls.from_tensordict(entries)), vars(entries)  # type: ignore[attr-defined]
 
 
 def entries_of(batch: object) -> Mapping[str, Tensor | TensorDict]:
     """The fields of a tensor class that are set. Reading them one by one costs as much as a small update."""
     own = vars(batch)["_tensordict"]
-    return cast(Mapping[str, Tensor | TensorDict], own._tensordict if type(own) is TensorDict else dict(own.items()))
+    return cast("Mapping[str, Tensor | TensorDict]", own._tensordict if type(own) is TensorDict else dict(own.items()))

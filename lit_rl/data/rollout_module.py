@@ -1,14 +1,14 @@
 """On-policy experience as a DataModule."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lit_rl.core.arrays import HOST, arrays_for
-from lit_rl.core.batches import Batch, Rollout, fields_of, from_fields, map_fields
+from lit_rl.core.batches import Batch, Rollout, fields_of, from_fields, map_fields, split_fields
 from lit_rl.core.contracts import LearnsFromRollouts, Update
 from lit_rl.core.distributed import average_, gather
 from lit_rl.core.errors import ConfigError, EnvError, check_count
@@ -18,6 +18,7 @@ from lit_rl.data.base import STATE_KEY, EnvSource
 from lit_rl.data.collection.recorders import RolloutRecorder
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.online import OnlineData
+from lit_rl.data.replay.batches import MAX_GATHERED_BYTES
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 
 DEFAULT_ROLLOUT_LENGTH, DEFAULT_BATCHES = 128, 4
@@ -73,7 +74,7 @@ class RolloutDataModule(OnlineData):
             self._size = max(self.batch_size // steps if self.batch_size else rows // DEFAULT_BATCHES, 1)
         self._batches, self._rows = rows // self._size, rows
         self._prepared: dict[str, Any] = {}
-        self._waiting = torch.empty((0, self._size), dtype=torch.int64)  # the rows of each batch to come
+        self._wait_with(torch.empty((0, self._size), dtype=torch.int64))
         # Only the host can stop stepping once all episodes have ended.
         self._arrays = HOST if whole else arrays_for(self._device)
         self._recorder = RolloutRecorder(self.spaces, self._needs, self._arrays)
@@ -90,7 +91,7 @@ class RolloutDataModule(OnlineData):
             raise ConfigError("max_kl needs a loss that reports the statistic `kl`.")
         average_([kl := update.stats["kl"].detach().mean()])  # so that all ranks stop together
         if kl > self._needs.max_kl:
-            self._waiting = self._waiting[:0]
+            self._wait_with(self._waiting[:0])
 
     def save_run(self) -> dict[str, Any]:
         state = super().save_run()
@@ -104,7 +105,7 @@ class RolloutDataModule(OnlineData):
         if self._resume_episodes(saved, with_recorder=True):
             own = saved["rollouts"][self._rank]
             self._prepared = map_fields(lambda tensor: tensor.to(self._device), own["prepared"])
-            self._waiting = torch.tensor(own["waiting"], dtype=torch.int64, device=self._device)
+            self._wait_with(torch.tensor(own["waiting"], dtype=torch.int64, device=self._device))
 
     def next_batch(self) -> Rollout:
         self.clock.at_boundary = False
@@ -115,7 +116,7 @@ class RolloutDataModule(OnlineData):
             self.clock.end_epoch_if_due()
             fields: Any = self._collect()
             self._prepared = self._prepare(upload(fields, self._device) if self._arrays is HOST else fields)
-            self._waiting = self._shuffled_batches()
+            self._wait_with(self._shuffled_batches())
         return self._draw()
 
     def further_batch(self) -> Rollout | None:
@@ -123,8 +124,29 @@ class RolloutDataModule(OnlineData):
 
     def _draw(self) -> Rollout:
         self.clock.updates += 1
-        rows, self._waiting = self._waiting[0], self._waiting[1:]
-        return from_fields(Rollout, map_fields(lambda tensor: tensor.index_select(0, rows), self._prepared))
+        if (batch := next(self._gathered, None)) is None:
+            self._gathered = split_fields(Rollout, self._gather(self._waiting[: self._batches_at_a_time]), self._size)
+            batch = next(self._gathered)
+        self._waiting = self._waiting[1:]
+        return batch
+
+    def _gather(self, rows: Tensor) -> dict[str, Any]:
+        rows = rows.flatten()
+
+        def take(tensor: Tensor) -> Tensor:
+            if tensor.is_cpu and tensor.dtype is not torch.bfloat16:  # NumPy is several times faster at narrow rows
+                return torch.from_numpy(tensor.numpy().take(rows.numpy(), 0))
+            return tensor.index_select(0, rows)
+
+        fields: dict[str, Any] = map_fields(take, self._prepared)
+        return fields
+
+    def _wait_with(self, batches: Tensor) -> None:
+        """`batches [N, size]` has the rows of those to come. Small ones are gathered several at a time."""
+        self._waiting, self._gathered = batches, iter(list[Rollout]())
+        sizes: list[int] = []
+        map_fields(lambda tensor: sizes.append(tensor.nbytes), self._prepared)
+        self._batches_at_a_time = max(MAX_GATHERED_BYTES * self._batches // max(sum(sizes), 1), 1)
 
     def _prepare(self, fields: dict[str, Any]) -> dict[str, Any]:
         prepared = fields_of(self._on_policy.prepare_rollout(from_fields(Rollout, fields, fields["reward"].shape)))
@@ -133,7 +155,7 @@ class RolloutDataModule(OnlineData):
                 f"prepare_rollout gave {rows:,} rows, but the agent's needs imply {self._rows:,}. "
                 "For single steps, return rollout.reshape(-1)."
             )
-        return prepared
+        return cast(dict[str, Any], map_fields(Tensor.detach, prepared))
 
     def _shuffled_batches(self) -> Tensor:
         """The rows `[batches, size]` of all passes. Rows that do not fill a batch sit out that pass."""

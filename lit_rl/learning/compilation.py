@@ -1,6 +1,7 @@
 """Turns a tensor function, backward pass and in-place changes included, into one compiled graph."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 
 import torch
@@ -8,10 +9,11 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from lit_rl.core.devices import Function, generator_state, set_generator_state
-from lit_rl.core.torch_internals import compile_graph
+from lit_rl.learning.graph_cache import compile_graph
 
 INDUCTOR_OPTIONS = {
     "fallback_random": True,  # the same random numbers as the default path
+    "cpp.use_decompose_tanh": True,  # by way of exp, which is several times faster
     "size_asserts": False,
     "alignment_asserts": False,
 }
@@ -55,7 +57,7 @@ def compile_trace(graph: torch.fx.GraphModule, inputs: Sequence[Tensor], state: 
     graph.recompile()
     with torch.no_grad():
         compiled = compile_graph(graph, [*(draw() for draw in draws), *inputs, *aliases], INDUCTOR_OPTIONS)
-    return lambda tensors: compiled(*[draw() for draw in draws], *tensors, *aliases)
+    return lambda tensors: compiled([*map(operator.call, draws), *tensors, *aliases])
 
 
 def _lift_draws(graph: torch.fx.Graph) -> list[Callable[[], Tensor]]:

@@ -5,10 +5,12 @@ import functools
 import time
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple, TypedDict, cast
+from dataclasses import dataclass
+from typing import TypedDict, cast
 
 import lightning as L
 import torch
+from lightning.pytorch.trainer.states import RunningStage
 from torch import Tensor, nn
 
 from lit_rl.acting.actor import Actor, Advanced, Sampled, TensorState
@@ -16,6 +18,7 @@ from lit_rl.core.batches import Batch, Observation, Rollout, Sequences, fields_o
 from lit_rl.core.contracts import Loss
 from lit_rl.core.devices import CudaGraph, Function, is_cuda, without_fused_cpu_kernels
 from lit_rl.core.errors import first_line
+from lit_rl.core.lightning_internals import HOOK_COUNT
 from lit_rl.core.logbook import Logbook
 from lit_rl.core.torch_internals import has_gradient_hooks, mark_as_stepped, module_hook_tables, step_hook_tables
 from lit_rl.learning.adam import TracedAdam, is_plain_adam
@@ -37,10 +40,12 @@ class _Updated(TypedDict):
     gradients: dict[str, Tensor]  # by the parameter's position in the optimizer, unless the graph takes the step
 
 
-class _Graph(NamedTuple):
+@dataclass
+class _Graph:
     call: Function
     outputs: Fields  # as they were while it was traced, for their names
     reads: PythonReads
+    checked_at: int | None = None  # the count of Lightning's hooks at which `reads` were last found unchanged
 
 
 class FastPath:
@@ -49,6 +54,7 @@ class FastPath:
     def __init__(self, learner: Learner, actor: Actor, trainer: L.Trainer, logbook: Logbook) -> None:
         self._learner, self._actor, self._trainer, self._logbook = learner, actor, trainer, logbook
         self._module: nn.Module = trainer.lightning_module
+        self._attributes, self._state = vars(self._module), trainer.state
         self._optimizer = learner.optimization.optimizer
         self._hooks = module_hook_tables(self._module) + step_hook_tables(self._optimizer)
         self._graphs: dict[Hashable, _Graph] = {}
@@ -87,7 +93,7 @@ class FastPath:
         if self._adam is not None:
             self._adam.prepare_step(self._phase_numbers[phase])
         update = functools.partial(self._update, phase, type(batch), is_first)
-        outputs = cast(_Updated | None, self._call((phase, is_first, length), update, fields_of(batch)))
+        outputs = cast("_Updated | None", self._call((phase, is_first, length), update, fields_of(batch)))
         if outputs is None:
             return None
         if not self.takes_the_step:
@@ -97,14 +103,14 @@ class FastPath:
 
     def act(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Advanced | None:
         """Exploring actions for the collector. Batches of any other size are left to the default path."""
-        rows = len(obs if isinstance(obs, Tensor) else next(iter(obs.values())))
+        rows = (obs if isinstance(obs, Tensor) else next(iter(obs.values()))).shape[0]
         self._acting_rows = self._acting_rows or rows
-        if rows != self._acting_rows or not self._trainer.training:
+        if rows != self._acting_rows or self._state.stage is not RunningStage.TRAINING:
             return None
         given = {"obs": obs, "mask": mask, "state": dict(sorted(state.items())) if state else state}
         if (outputs := self._call("acting", self._advance, given)) is None:
             return None
-        return cast(Advanced, Sampled._make(outputs.values()) if "choice" in outputs else tuple(outputs.values()))
+        return cast("Advanced", Sampled._make(outputs.values()) if "choice" in outputs else tuple(outputs.values()))
 
     def _update(
         self, phase: Phase[Batch], cls: type[Batch], is_first: bool, given: Fields, reads: PythonReads
@@ -142,13 +148,18 @@ class FastPath:
             return None
         if key not in self._graphs and (traced_outputs := self._make(key, function, given)) is not None:
             return traced_outputs
-        if (graph := self._graphs.get(key)) is None or self._is_stale(graph.reads):
+        if (graph := self._graphs.get(key)) is None:
             return None
-        return _refilled(graph.outputs, graph.call(_tensors(given)))
+        # A check costs as much as a small update. What our own agents read is changed by hooks alone.
+        if graph.checked_at != (hooks := self._attributes[HOOK_COUNT]) or graph.reads.ran_users_code:
+            if self._is_stale(graph.reads):
+                return None
+            graph.checked_at = hooks
+        return _refilled(graph.outputs, graph.call(_contiguous(given)))
 
     def _make(self, key: Hashable, function: Traced, given: Fields) -> Fields | None:
         """Tracing runs the function. If the trace proves useless, that run counts, and its outputs are returned."""
-        started, inputs, device = time.perf_counter(), _tensors(given), self._actor.device
+        started, inputs, device = time.perf_counter(), _contiguous(given), self._actor.device
         state = [*self._module.parameters(), *self._module.buffers(), *(self._adam.state() if self._adam else ())]
         reads, before, outputs = PythonReads(state), Savepoint(state, device), list[Fields]()
         logged = self._logbook.calls
@@ -222,6 +233,11 @@ def _tensors(fields: Fields) -> list[Tensor]:
         if value is not None:
             tensors += (value,) if isinstance(value, Tensor) else value.values()
     return tensors
+
+
+def _contiguous(fields: Fields) -> list[Tensor]:
+    """A compiled graph takes the layout of its inputs on trust."""
+    return list(map(Tensor.contiguous, _tensors(fields)))
 
 
 def _refilled(fields: Fields, tensors: Sequence[Tensor]) -> Fields:

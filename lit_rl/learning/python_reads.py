@@ -7,6 +7,7 @@ That is more than was read, which at worst sends a run to the default path.
 
 import collections
 import contextlib
+import cProfile
 import functools
 import gc
 import operator
@@ -73,6 +74,7 @@ class PythonReads:
         """Changes within the tensors of `state` reach the graph."""
         self._state, self._ignored = set(state), set[str]()
         self._unwatchable: str | None = None
+        self.ran_users_code = False
         self._names: set[str] = set()
         self._followed: dict[types.CodeType, bool] = {}
         self._seen: dict[int, object] = {}
@@ -103,7 +105,7 @@ class PythonReads:
             with _ValuesIntoPython(functools.partial(setattr, self, "_unwatchable")):
                 yield
         finally:
-            sys.setprofile(other_hook)
+            other_hook.enable() if isinstance(other_hook, cProfile.Profile) else sys.setprofile(other_hook)
             if collects:
                 gc.enable()
         if _global_draws() != drawn:
@@ -142,8 +144,10 @@ class PythonReads:
 
     def _enter(self, frame: types.FrameType) -> None:
         code = frame.f_code
-        self._followed[code] = not _is_library(frame.f_globals.get("__name__"))
+        self._followed[code] = not _is_library(module := frame.f_globals.get("__name__"))
         if self._followed[code]:
+            is_import = code.co_name == "find_spec"
+            self.ran_users_code |= not (is_import or str(module).startswith(("lit_rl.", "torch.", "namedtuple_")))
             self._add_names(code)
             self._add_namespace(frame.f_globals, "")
 

@@ -6,6 +6,7 @@ import os
 
 import pytest
 import torch
+from helpers import run_as_traced
 from lightning.pytorch.accelerators import Accelerator
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
@@ -52,7 +53,7 @@ def in_force(kind):
         else:
             install()
             patch.setattr(devices, "CUDA", NAME if kind == "cuda" else "cuda")
-            patch.setattr(compilation, "compile_graph", lambda graph, *_: torch.no_grad()(graph))
+            patch.setattr(compilation, "compile_graph", run_as_traced)
         patch.setattr(Connector, "__init__", _redirected(Connector.__init__))
         torch.manual_seed(0)
         try:

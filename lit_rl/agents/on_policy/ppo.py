@@ -1,6 +1,7 @@
 """Proximal policy optimisation."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -73,11 +74,9 @@ class PPO(OnPolicyAgent):
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
         rows = map_fields(lambda tensor: tensor.flatten(0, 2), fields_of(rollout))
         with self.acting.evaluation_mode:
-            parts = [
-                self._assess(map_fields(lambda tensor, start=start: tensor[start : start + ROWS_AT_A_TIME], rows))
-                for start in range(0, len(rows["reward"]), ROWS_AT_A_TIME)
-            ]
-        log_prob, values, next_values = (torch.cat(part).view_as(rollout.reward) for part in zip(*parts, strict=True))
+            parts = [self._assess(part) for part in _in_parts(rows)]
+            log_prob, values = (torch.cat(part).view_as(rollout.reward) for part in zip(*parts, strict=True))
+            next_values = self._next_values(rows["next_obs"], rollout, values)
         ends = (rollout.terminated, rollout.ended)
         reward = rollout.reward * self.reward_scale
         advantage = maths.generalized_advantages(reward, values, next_values, *ends, self.gamma, self.gae_lambda)
@@ -105,7 +104,26 @@ class PPO(OnPolicyAgent):
         values: Tensor = self.critic(features)
         return values.float().squeeze(-1)
 
-    def _assess(self, rows: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+    def _assess(self, rows: dict[str, Any]) -> tuple[Tensor, Tensor]:
         features = self.features(rows["obs"])
         log_prob, _ = self.policy.assess(self.actor(features), rows.get("mask"), rows["choice"])
-        return log_prob, self._value(features), self._value(self.features(rows["next_obs"]))
+        return log_prob, self._value(features)
+
+    def _next_values(self, next_obs: Observation, rollout: Rollout, values: Tensor) -> Tensor:
+        """Within an episode they are the values of the next step. Only the CPU can pick the others out for free."""
+        if not values.is_cpu:
+            return self._values_of(next_obs).view_as(values)
+        is_last = rollout.ended | (rollout.weight.roll(-1, 1) == 0)
+        is_last[:, -1] = True
+        last = is_last.flatten().nonzero().squeeze(1)
+        own = self._values_of(map_fields(lambda tensor: tensor.index_select(0, last), next_obs))
+        return values.roll(-1, 1).flatten().index_copy_(0, last, own).view_as(values)
+
+    def _values_of(self, obs: Observation) -> Tensor:
+        return torch.cat([self._value(self.features(part["obs"])) for part in _in_parts({"obs": obs})])
+
+
+def _in_parts(rows: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    obs = rows["obs"]
+    for start in range(0, len(obs if isinstance(obs, Tensor) else next(iter(obs.values()))), ROWS_AT_A_TIME):
+        yield map_fields(operator.itemgetter(slice(start, start + ROWS_AT_A_TIME)), rows)

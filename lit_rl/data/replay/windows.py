@@ -1,6 +1,6 @@
 """From sampled rows to a batch of n-step transitions or of sequences, where the storage is."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
@@ -38,8 +38,7 @@ class Windows:
 
     def feed_back(self, row_sampler: RowSampler, update: Update) -> None:
         """Give an update's errors to the rows that its batch came from, if they were drawn by priority."""
-        assert isinstance(update.batch, Transition | Sequences)
-        if update.errors is None or (ids := update.batch.row_ids) is None:
+        if update.errors is None or (ids := cast(Transition, update.batch).row_ids) is None:
             return
         ids = ids[:: self.storage.spaces.team_size] if self.needs.whole_teams else ids
         if update.errors.shape != ids.shape:

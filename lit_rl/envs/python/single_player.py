@@ -31,6 +31,7 @@ class GymAdapter(EnvAdapter):
         refuse_unsaved_statistics(layers)
         self._mask_method = next((layer.action_masks for layer in layers if hasattr(layer, "action_masks")), None)
         self._stacked = isinstance(env, gym.wrappers.FrameStackObservation)
+        self._is_plain = not self._observations.nested and self._mask_method is None
 
     def describe(self) -> Description:
         frames = self.env.stack_size if self._stacked and self.env.padding_type == "reset" else 1
@@ -48,6 +49,8 @@ class GymAdapter(EnvAdapter):
         if terminated or truncated:
             success = info.get("is_success")
             episode = Episode(self._score, self._length, None if success is None else bool(success))
+        if self._is_plain and not info:
+            return Outcome([obs], None, reward, terminated, episode)
         if info:
             reward = info.get(LEARNING_REWARD, reward)
             terminated = terminated or info.get(LEARNING_TERMINATED, False)

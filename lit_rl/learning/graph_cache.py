@@ -1,0 +1,40 @@
+"""Compiled graphs that outlast a run. For the CPU each is a shared library, which a later run only has to load."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Sequence
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from lit_rl.core import torch_internals as internals
+
+
+def compile_graph(
+    graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]
+) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+    if not all(tensor.is_cpu for tensor in examples):
+        return internals.compile_in_process(graph, examples, options)
+    (folder := internals.compiler_cache() / "lit_rl").mkdir(exist_ok=True)
+    library = folder / f"{_fingerprint(graph, examples, options)}.so"
+    with FileLock(library.with_suffix(".lock")):  # so that of several ranks or runs only one compiles
+        if not library.exists():
+            built = internals.build_library(graph, examples, options)
+            if built.with_suffix(".json").exists():
+                shutil.copy(built.with_suffix(".json"), library.with_suffix(".json"))
+            os.replace(shutil.copy(built, library.with_suffix(".partial")), library)
+    return internals.load_library(library)
+
+
+def _fingerprint(graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]) -> str:
+    """Of all that the library depends on. The nodes of a cluster may share the folder, and differ in processors."""
+    constants = [getattr(graph, str(node.target)) for node in graph.graph.nodes if node.op == "get_attr"]
+    layouts = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in (*examples, *constants)]
+    machine = torch.__version__, sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()
+    switches = torch.are_deterministic_algorithms_enabled(), torch.get_float32_matmul_precision()
+    digest = hashlib.sha256(repr((graph.code, layouts, options, machine, switches)).encode())
+    for constant in constants:
+        digest.update(constant.detach().contiguous().view(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()
