@@ -228,29 +228,7 @@ def share_spent_saving(agent, data):
         return saver.seconds / (time.perf_counter() - started)
 
 
-def published_cqn():
-    class Walker(gym.Env):
-        observation_space, action_space = gym.spaces.Box(-1, 1, (24,)), gym.spaces.Box(-1, 1, (6,))
-
-        def reset(self, **_):
-            return self.observation_space.sample(), {}
-
-        def step(self, action):
-            return self.observation_space.sample(), 1.0, False, False, {}
-
-    stamps = []
-    note = L.pytorch.callbacks.LambdaCallback(on_train_batch_end=lambda *_: stamps.append(time.perf_counter()))
-    data = lit_rl.ReplayDataModule(
-        Walker, 340, num_envs=1, batch_size=256, warmup_steps=300, updates_per_step=1, collect_steps=20
-    )
-    fit(lit_rl.CQN(hidden_sizes=[512, 512], dueling=False), data, note)
-    yield (
-        "A CQN update at the published size: 24 inputs, 6 dimensions, width 512, batch 256",
-        f"{np.median(np.diff(stamps)) * 1e3:.0f} ms",
-    )
-
-
-MEASURES = {f.__name__: f for f in (collection, scaling, priorities, long_run, atari_memory, saving, published_cqn)}
+MEASURES = {f.__name__: f for f in (collection, scaling, priorities, long_run, atari_memory, saving)}
 
 
 def measure(options):

@@ -42,21 +42,26 @@ def ratio(ours, theirs):
     return statistics.median(other / own for own, other in zip(ours, theirs, strict=True))
 
 
+def _rounded(rate):
+    return f"{rate:,.{0 if rate >= 100 else 1}f}"
+
+
 def measure(options):
     rows = []
     for row in options.only or WORKLOADS:
         work, on_cpu = WORKLOADS[row], options.device == "cpu"
         peers = [peer for peer in work.peers if on_cpu or peer == "sb3"]
         timed = take_turns(row, [*peers, "default", "fast", *["floor"] * on_cpu], options.device, options.precision)
-        rates = {side: f"{work.slice_steps / statistics.median(own):,.0f}" for side, (_, own) in timed.items()}
+        rates = {side: _rounded(work.slice_steps / statistics.median(own)) for side, (_, own) in timed.items()}
         sbx = " (".join(filter(None, (rates.get("sbx"), "sbx-native" in rates and f"native: {rates['sbx-native']})")))
-        cells = [work.name, rates["sb3"], sbx]
+        cells = [work.name, rates.get("sb3", ""), sbx]
         for side in ("default", "fast"):
             over = (f"{ratio(timed[side][1], timed[peer][1]):.2f}× {NAMES[peer]}" for peer in peers)
-            cells.append(f"**{rates[side]}**: {', '.join(over)}")
+            cells.append(f"**{rates[side]}**" + (f": {', '.join(over)}" if peers else ""))
         starts = " / ".join(
             f"{timed[side][0]:.0f}" if side in timed else "–" for side in ("sb3", "sbx", "default", "fast")
         )
-        rows.append([*cells, rates.get("floor", ""), starts])
+        floor = f"{rates['floor']}: {ratio(timed['floor'][1], timed['fast'][1]):.2f}× fast" if on_cpu else ""
+        rows.append([*cells, floor, starts])
         print(*rows[-1], sep=" | ", flush=True)
     return ["Work", "SB3", "SBX", "Default", "`--config fast`", "Products alone", "Starting (s)"], rows

@@ -34,7 +34,7 @@ class Work(NamedTuple):
     agent: str
     options: dict
     data: dict
-    peer: Callable  # takes the peer's module, and a function that makes `num_envs` copies of an id for it
+    peer: Callable | None  # takes the peer's module, and a function that makes `num_envs` copies of an id for it
     slice_steps: int
     peers: tuple[str, ...] = ("sb3", "sbx")
 
@@ -96,6 +96,22 @@ def pong_peer(peer, _=None, buffer_size=100_000):
     return peer.DQN("CnnPolicy", env, batch_size=32, train_freq=4, **{**PEER, "buffer_size": buffer_size})
 
 
+def walker():
+    """The sizes of dm_control's walker, with no physics."""
+    import gymnasium as gym
+
+    class Walker(gym.Env):
+        observation_space, action_space = gym.spaces.Box(-1, 1, (24,)), gym.spaces.Box(-1, 1, (6,))
+
+        def reset(self, **_):
+            return self.observation_space.sample(), {}
+
+        def step(self, action):
+            return self.observation_space.sample(), 1.0, False, False, {}
+
+    return Walker()
+
+
 WORKLOADS = {
     "dqn": dqn(64, 32, 4, 1000),
     "dqn-8": dqn(64, 32, 4, 2560, num_envs=8, collect_steps=256),
@@ -126,5 +142,14 @@ WORKLOADS = {
         pong_peer,
         40,
         ("sb3",),
+    ),
+    "cqn": Work(
+        "CQN at the published size: 24 inputs, 6 dimensions, 512×512, batch 256, an update a step",
+        "CQN",
+        {"hidden_sizes": [512, 512], "dueling": False},
+        {"env": walker, "num_envs": 1, "batch_size": 256, "updates_per_step": 1},
+        None,
+        5,
+        (),
     ),
 }

@@ -161,7 +161,7 @@ def test_ic3net_has_the_cpus_loss_and_gradients_on_episodes_of_uneven_length(com
 @pytest.mark.parametrize("room", [1000, 5])
 @simulated.on("mps", "gpu")
 def test_statistics_stay_on_the_device_until_a_row_while_they_fit(room, monkeypatch):
-    monkeypatch.setattr(statistics, "MAX_WAITING_UPDATES", 3)
+    monkeypatch.setattr(statistics, "MAX_LOOSE_UPDATES", 3)
     monkeypatch.setattr(statistics, "MAX_PACKED_NUMBERS", room)
     kept = statistics.Statistics(clock := Clock(), ["q"], 1.0)
 

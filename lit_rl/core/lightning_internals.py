@@ -68,6 +68,11 @@ def with_cached_signature(function: F) -> F:
     return function
 
 
+def pin_forward(module: L.LightningModule) -> None:
+    """Under DDP the first step leaves `forward` among the module's own attributes, which would look like a change."""
+    vars(module).setdefault("forward", module.forward)
+
+
 def act_as_rank_zero() -> None:
     """Undo what Lightning read from a scheduler's variables on import."""
     vars(rank_zero_only)["rank"] = 0

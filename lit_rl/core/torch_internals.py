@@ -123,7 +123,7 @@ def unchecked_batch(cls: type[T], fields: Mapping[str, object], size: Sequence[i
 def _attributes_of_a_batch(cls: type, names: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those of a tensor class with these fields, and of its TensorDict, as tensordict itself sets them."""
     entries = TensorDict(dict.fromkeys(names, torch.empty(0)), [0])
-    return vars(cls.from_tensordict(entries)), vars(entries)  # type: ignore[attr-defined]
+    return dict(vars(cls.from_tensordict(entries))), vars(entries)  # type: ignore[attr-defined]
 
 
 def entries_of(batch: object) -> Mapping[str, Tensor | TensorDict]:

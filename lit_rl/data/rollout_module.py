@@ -1,6 +1,7 @@
 """On-policy experience as a DataModule."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -26,6 +27,10 @@ DEFAULT_ROLLOUT_LENGTH, DEFAULT_BATCHES = 128, 4
 
 class RolloutDataModule(OnlineData):
     """Collects a rollout with the present policy, has the agent prepare it, and yields it in shuffled batches."""
+
+    _waiting: Tensor
+    _gathered: Iterator[Rollout]
+    _batches_at_a_time: int
 
     def __init__(
         self,
@@ -143,7 +148,7 @@ class RolloutDataModule(OnlineData):
 
     def _wait_with(self, batches: Tensor) -> None:
         """`batches [N, size]` has the rows of those to come. Small ones are gathered several at a time."""
-        self._waiting, self._gathered = batches, iter(list[Rollout]())
+        self._waiting, self._gathered = batches, iter(())
         sizes: list[int] = []
         map_fields(lambda tensor: sizes.append(tensor.nbytes), self._prepared)
         self._batches_at_a_time = max(MAX_GATHERED_BYTES * self._batches // max(sum(sizes), 1), 1)

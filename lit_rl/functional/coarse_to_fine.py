@@ -3,6 +3,8 @@
 Bounds are finite and broadcast against the actions. A dimension with `low == high` decodes to that value.
 """
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -20,14 +22,14 @@ def encode_bins(actions: Tensor, low: Tensor, high: Tensor, levels: int, bins: i
     unit = (actions - centre) / torch.where(radius > 0, radius, 1.0)
     cells = bins**levels
     cell = ((unit.clamp(-1, 1) + 1) * (cells / 2)).long().clamp(0, cells - 1)
-    return cell.unsqueeze(-2) // _cells_per_bin(levels, bins, actions.device) % bins
+    return torch.stack([cell // bins**finer for finer in reversed(range(levels))], -2) % bins
 
 
 def decode_bins(indices: Tensor, low: Tensor, high: Tensor, bins: int) -> Tensor:
     """The centre `[..., D]` of the finest cell that `indices [..., L, D]` lead to."""
     centre, radius = _centre_and_radius(low, high)
     levels = indices.shape[-2]
-    cell = (indices * _cells_per_bin(levels, bins, indices.device)).sum(-2)
+    cell = functools.reduce(lambda coarse, fine: fine.add(coarse, alpha=bins), indices.long().unbind(-2))
     return centre + radius * ((2 * cell + 1 - bins**levels).to(radius.dtype) / bins**levels)
 
 
@@ -40,7 +42,3 @@ def zoom_in(low: Tensor, high: Tensor, indices: Tensor, bins: int) -> tuple[Tens
 
 def _centre_and_radius(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
     return low / 2 + high / 2, high / 2 - low / 2  # halved first, as high − low can overflow
-
-
-def _cells_per_bin(levels: int, bins: int, device: torch.device) -> Tensor:
-    return (bins ** torch.arange(levels - 1, -1, -1, device=device)).unsqueeze(-1)

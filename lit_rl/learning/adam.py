@@ -27,7 +27,11 @@ class Adam(torch.optim.Adam):
                 continue
             states = [self.state.get(parameter) or start_state(self, parameter) for parameter in parameters]
             steps = [state["step"] for state in states]
-            internals.add_to_each_(steps, _ONE if steps[0].is_cpu else 1)
+            if steps[0].is_cpu:  # torch would go through them one by one, and several times more slowly
+                for step in steps:
+                    step.numpy()[()] += 1
+            else:
+                internals.add_to_each_(steps, 1)
             (internals.fused_adamw_ if group["decoupled_weight_decay"] else internals.fused_adam_)(
                 parameters,
                 [parameter.grad for parameter in parameters],
@@ -43,9 +47,6 @@ class Adam(torch.optim.Adam):
                 amsgrad=False,
                 maximize=False,
             )
-
-
-_ONE = torch.ones(())
 
 
 def is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:

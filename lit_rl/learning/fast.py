@@ -10,6 +10,7 @@ from typing import TypedDict, cast
 
 import lightning as L
 import torch
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.trainer.states import RunningStage
 from torch import Tensor, nn
 
@@ -18,7 +19,7 @@ from lit_rl.core.batches import Batch, Observation, Rollout, Sequences, fields_o
 from lit_rl.core.contracts import Loss
 from lit_rl.core.devices import CudaGraph, Function, is_cuda, without_fused_cpu_kernels
 from lit_rl.core.errors import first_line
-from lit_rl.core.lightning_internals import HOOK_COUNT
+from lit_rl.core.lightning_internals import HOOK_COUNT, pin_forward
 from lit_rl.core.logbook import Logbook
 from lit_rl.core.torch_internals import has_gradient_hooks, mark_as_stepped, module_hook_tables, step_hook_tables
 from lit_rl.learning.adam import TracedAdam, is_plain_adam
@@ -71,6 +72,8 @@ class FastPath:
         self.stale_because = stale_because
         if obstacle := stale_because or self._obstacle():
             return self._fall_back(obstacle)
+        if isinstance(self._trainer.strategy, DDPStrategy):
+            pin_forward(self._trainer.lightning_module)
         # The step stays outside where an all-reduce comes before it, or where some batches take the default path.
         self._pads = whole_episodes
         self.takes_the_step = self._trainer.world_size == 1 and not whole_episodes and is_plain_adam(self._optimizer)
@@ -191,14 +194,14 @@ class FastPath:
 
     def _compiled(self, graph: torch.fx.GraphModule, inputs: list[Tensor], state: list[Tensor]) -> Function | None:
         """None on CUDA if compiling fails, since the kernels of the default path can be recorded all the same."""
-        if not is_cuda(self._actor.device):
-            return compile_trace(graph, inputs, state)
         if self._can_compile:
             try:
                 call = compile_trace(graph, inputs, state)
-                call(inputs)  # Triton may need the C compiler only now
+                call(inputs)  # some faults show only now, as when Triton needs the C compiler
                 return call
             except Exception as error:
+                if not is_cuda(self._actor.device):
+                    raise
                 self._can_compile = False
                 warnings.warn(
                     f"Compiling failed ({first_line(error)}), so the fast path records CUDA graphs of uncompiled "

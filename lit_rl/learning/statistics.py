@@ -11,6 +11,7 @@ from lit_rl.core.errors import DivergenceError
 from lit_rl.core.summaries import Pending, RunningSummaries
 
 MAX_WAITING_UPDATES = 500
+MAX_LOOSE_UPDATES = 16  # each small tensor that is kept splits the CPU's heap, which then grows with every update
 MAX_PACKED_NUMBERS = 2**26  # 256 MB of a device's memory
 
 
@@ -21,16 +22,18 @@ class Statistics:
         """The statistics `return_names` are returns of scaled rewards. They are logged unscaled, with their range."""
         self._clock, self._return_names, self._reward_scale = clock, return_names, reward_scale
         self._waiting: list[dict[str, Tensor]] = []
-        self._packed: list[dict[str, Tensor]] = []  # of many updates each, on an accelerator
+        self._packed: list[dict[str, Tensor]] = []  # of several updates each
         self._diverged: list[int] = []  # updates with a loss that is not finite
-        self._unchecked = False
+        self._unchecked = 0  # updates
         self._summaries = RunningSummaries()
 
     def add(self, values: dict[str, Tensor]) -> None:
         self._waiting.append(values)
-        self._unchecked = True
-        if len(self._waiting) >= MAX_WAITING_UPDATES:
-            (self._count if values["loss"].is_cpu else self._pack)()
+        self._unchecked += 1
+        if self._unchecked % MAX_WAITING_UPDATES == 0 and values["loss"].is_cpu:
+            self._count()
+        elif len(self._waiting) >= MAX_LOOSE_UPDATES:
+            self._pack()
 
     def take(self) -> dict[str, float]:
         """Means, and some ranges, since the last call. All ranks must call this."""
@@ -57,7 +60,7 @@ class Statistics:
         if not self._unchecked:
             return
         self._read()
-        diverged, self._diverged, self._unchecked = self._diverged, [], False
+        diverged, self._diverged, self._unchecked = self._diverged, [], 0
         if on_any_rank := [update for found in gather(diverged[:1]) for update in found]:
             raise DivergenceError(
                 f"The loss became NaN or infinite at update {min(on_any_rank)}. "
@@ -65,9 +68,9 @@ class Statistics:
             )
 
     def _pack(self) -> None:
-        self._packed.append(_by_name(self._waiting))
+        self._packed.append(part := _by_name(self._waiting))
         self._waiting = []
-        if sum(tensor.numel() for part in self._packed for tensor in part.values()) > MAX_PACKED_NUMBERS:
+        if len(self._packed) * sum(map(Tensor.numel, part.values())) > MAX_PACKED_NUMBERS:
             self._read()
 
     def _read(self) -> None:
@@ -97,6 +100,6 @@ def _by_name(rows: list[dict[str, Tensor]]) -> dict[str, Tensor]:
 
 
 def _joined(tensors: list[Tensor]) -> Tensor:
-    if all(tensor.shape == tensors[0].shape for tensor in tensors):
+    if len({tensor.shape for tensor in tensors}) == 1:
         return torch.stack(tensors).flatten()
     return torch.cat([tensor.flatten() for tensor in tensors])
