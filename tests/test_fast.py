@@ -29,11 +29,13 @@ from helpers import (
     write_cartpole_data,
 )
 from lit_rl.callbacks import Evaluation, RunCheckpoint
+from torch.nn import functional as F
 
 import lit_rl
 from lit_rl.cli.main import main
 from lit_rl.core import torch_internals
 from lit_rl.learning.compilation import INDUCTOR_REORDERS_DRAWS, compile_trace, trace
+from lit_rl.learning.cpu_rewrites import rewritten
 
 pytestmark = pytest.mark.filterwarnings("error:The fast path")
 
@@ -207,6 +209,26 @@ def test_a_graph_is_compiled_again_only_if_what_it_depends_on_has_changed(monkey
 
     changes = [{}, {"factor": 3}, {"constant": 2.0}, {"shape": (3, 3)}, {"transposed": True}, {"dtype": torch.int64}]
     assert [builds(**change) for change in changes * 2] == [1, 2, 3, 4, 5, 6, *[6] * 6]
+
+
+def test_the_rewrites_for_the_cpu_change_values_and_gradients_only_within_rounding():
+    shapes = [(64, 3), (16, 3), (16, 16), (1, 16), (16,), (2, 3, 16)]
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    wide = torch.cat([torch.linspace(-20, 20, 4001), torch.tensor([-1e9, -1e-20, 1e9, torch.nan])]).requires_grad_()
+
+    def function(given):
+        x, first, second, last, bias, members, wide = given
+        layers = F.linear(F.linear(F.linear(x, first, bias).tanh(), second, bias), last)
+        outputs = [layers, torch.baddbmm(bias, x.expand(2, -1, -1), members), wide.tanh(), F.silu(wide)]
+        scaled = torch.addmm(bias, x, first.T, alpha=2)
+        return [*outputs, scaled, *torch.autograd.grad(sum(map(torch.sum, outputs)), given)]
+
+    graph = trace(function, inputs := [*inputs, wide], [])
+    with torch.no_grad():
+        faster = rewritten(graph, inputs)
+        torch.testing.assert_close(faster(*inputs), graph(*inputs), rtol=1e-5, atol=2e-5, equal_nan=True)
+        torch.testing.assert_close(faster(*inputs)[2], wide.tanh(), rtol=5e-7, atol=0, equal_nan=True)
+    assert not any(name in faster.code for name in ("tanh.", "silu", "baddbmm")) and "force_stride" in faster.code
 
 
 @pytest.mark.exhaustive

@@ -87,6 +87,14 @@ def compiler_cache() -> Path:
     return Path(cache_dir())
 
 
+def stored_by_rows(tensor: Tensor) -> Tensor:
+    """A contiguous tensor that the compiler really stores. It would fold a plain copy into the loops that read it."""
+    from torch._inductor.inductor_prims import force_stride_order
+
+    copy = tensor.contiguous()
+    return tensor if copy is tensor else cast(Tensor, force_stride_order(copy, copy.stride()))
+
+
 def build_library(graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]) -> Path:
     """A shared library for the CPU. Where it calls back into torch, a JSON file of the same stem lies beside it."""
     import torch._inductor

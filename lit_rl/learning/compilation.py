@@ -13,17 +13,12 @@ from lit_rl.learning.graph_cache import compile_graph
 
 INDUCTOR_OPTIONS = {
     "fallback_random": True,  # the same random numbers as the default path
-    "cpp.use_decompose_tanh": True,  # by way of exp, which is several times faster
-    "pattern_matcher": False,  # it would undo `_split_off_biases`
+    "pattern_matcher": False,  # it would undo the rewrites for the CPU
     "size_asserts": False,
     "alignment_asserts": False,
 }
 INDUCTOR_REORDERS_DRAWS = torch.__version__ < "2.13"
 SHAPE_ONLY_DRAWS = {getattr(torch.ops.aten, name) for name in ("rand", "rand_like", "randint", "randn", "randn_like")}
-WITHOUT_BIAS = {
-    torch.ops.aten.addmm.default: torch.ops.aten.mm.default,
-    torch.ops.aten.baddbmm.default: torch.ops.aten.bmm.default,
-}
 
 
 class Savepoint:
@@ -58,23 +53,11 @@ def compile_trace(graph: torch.fx.GraphModule, inputs: Sequence[Tensor], state: 
             aliases.append(tensor.detach())
         else:
             graph.graph.erase_node(node)
-    if all(tensor.is_cpu for tensor in inputs):
-        _split_off_biases(graph.graph)
     draws = _lift_draws(graph.graph) if INDUCTOR_REORDERS_DRAWS else []
     graph.recompile()
     with torch.no_grad():
         compiled = compile_graph(graph, [*(draw() for draw in draws), *inputs, *aliases], INDUCTOR_OPTIONS)
     return lambda tensors: compiled([*map(operator.call, draws), *tensors, *aliases])
-
-
-def _split_off_biases(graph: torch.fx.Graph) -> None:
-    """The CPU's product with a bias first copies the bias into each row. Apart, it is added with the activation."""
-    for node in list(graph.nodes):
-        if node.target in WITHOUT_BIAS and not node.kwargs and node.meta["val"].dtype is torch.float32:
-            bias, *factors = node.args
-            with graph.inserting_before(node):
-                product = graph.call_function(WITHOUT_BIAS[node.target], tuple(factors))
-            node.target, node.args = torch.ops.aten.add.Tensor, (product, bias)
 
 
 def _lift_draws(graph: torch.fx.Graph) -> list[Callable[[], Tensor]]:

@@ -1,6 +1,7 @@
 """Compiled graphs that outlast a run. For the CPU each is a shared library, which a later run only has to load."""
 
 import hashlib
+import inspect
 import os
 import shutil
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from lit_rl.core import torch_internals as internals
+from lit_rl.learning import cpu_rewrites
 
 
 def compile_graph(
@@ -21,7 +23,7 @@ def compile_graph(
     library = folder / f"{_fingerprint(graph, examples, options)}.so"
     with FileLock(library.with_suffix(".lock")):  # so that of several ranks or runs only one compiles
         if not library.exists():
-            built = internals.build_library(graph, examples, options)
+            built = internals.build_library(cpu_rewrites.rewritten(graph, examples), examples, options)
             if built.with_suffix(".json").exists():
                 shutil.copy(built.with_suffix(".json"), library.with_suffix(".json"))
             os.replace(shutil.copy(built, library.with_suffix(".partial")), library)
@@ -35,6 +37,7 @@ def _fingerprint(graph: torch.fx.GraphModule, examples: list[Tensor], options: d
     machine = torch.__version__, sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()
     switches = torch.are_deterministic_algorithms_enabled(), torch.get_float32_matmul_precision()
     digest = hashlib.sha256(repr((graph.code, layouts, options, machine, switches)).encode())
+    digest.update(inspect.getsource(cpu_rewrites).encode())
     for constant in constants:
         digest.update(constant.detach().contiguous().view(-1).view(torch.uint8).numpy())
     return digest.hexdigest()
