@@ -13,6 +13,7 @@ from lit_rl.cli.arguments import read_request
 from lit_rl.cli.config_files import read_config
 from lit_rl.cli.configs import packaged
 from lit_rl.cli.parser import FitCLI
+from lit_rl.learning.fast import FastPath
 
 SHIPPED = packaged()["cartpole/qrdqn"].read_text()
 SHORT = ["--data.total_steps=8", "--evaluation.episodes=0", "--trainer.enable_progress_bar=false"]
@@ -167,6 +168,12 @@ def shortened(config):
     return [*quiet, *sizes, *replay], "--data.total_steps"
 
 
+def prepared(name):
+    if "datasets/" in (text := packaged()[name].read_text()):
+        runpy.run_path(str(Path(__file__).parents[1] / "examples" / "make_datasets.py"), run_name="__main__")
+    return shortened(yaml.safe_load(text))
+
+
 TASK_CONFIGS = [name for name in packaged() if "/" in name]
 
 
@@ -182,12 +189,22 @@ def test_every_packaged_config_makes_its_agent_and_its_data(name):
 
 
 @pytest.mark.parametrize("name", agent_names(["pendulum/cqn", "taxi/ppo", "tictactoe/dqn"], TASK_CONFIGS))
-def test_every_packaged_config_trains_and_resumes_exactly(name):
-    if "datasets/" in (text := packaged()[name].read_text()):
-        runpy.run_path(str(Path(__file__).parents[1] / "examples" / "make_datasets.py"), run_name="__main__")
-    short, length = shortened(yaml.safe_load(text))
-    succeed("fit", "--config", name, *short, "--run_dir=whole", f"{length}=200")
+def test_every_packaged_config_trains_and_resumes(name):
+    short, length = prepared(name)
     succeed("fit", "--config", name, *short, "--run_dir=parts", f"{length}=80")
     succeed("fit", "--resume=parts", f"{length}=200")
     assert metrics("parts")[-1]["updates"] > metrics("parts")[0]["updates"]
-    assert_same_weights("whole", "parts")
+    if not re.search("native|envpool|vmas", packaged()[name].read_text()):  # their episodes cannot be restored
+        succeed("fit", "--config", name, *short, "--run_dir=whole", f"{length}=200")
+        assert_same_weights("whole", "parts")
+
+
+@pytest.mark.filterwarnings("error:(The fast path|Each batch holds)")
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", [name for name in TASK_CONFIGS if "fast: true" in packaged()[name].read_text()])
+def test_a_config_that_asks_for_the_fast_path_gets_it(name, uncompiled, monkeypatch):
+    traced = []
+    monkeypatch.setattr(FastPath, "stop", lambda self: traced.append(self.compilations))
+    short, length = prepared(name)
+    succeed("fit", "--config", name, *short, "--model.fast=true", "--run_dir=run", f"{length}=80")
+    assert traced[0] >= 2

@@ -11,8 +11,10 @@ model:
     reward_scale: 0.1
     target_tau: 0.05
     normalize_obs: true
+    fast: true
 data:
   env: Acrobot-v1
   total_steps: 100000
   steps_per_epoch: 10000
   updates_per_step: 0.125
+  updates_per_batch: 64

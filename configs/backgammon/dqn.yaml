@@ -14,6 +14,7 @@ model:
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 6170}
     exploration:
       init_args: {end: 0.05, decay_steps: 50000}
+    fast: true
 data:
   env: openspiel/backgammon
   total_steps: 800000
@@ -23,4 +24,5 @@ data:
   batch_size: 256
   warmup_steps: 10000
   updates_per_step: 0.0078125
+  updates_per_batch: 64
 evaluation: {episodes: 100, num_envs: 50}

@@ -13,6 +13,7 @@ model:
       init_args: {std: 0.1}
     lr: 1e-4
     target_tau: 0.02
+    fast: true
 data:
   env: dm_control/cartpole-swingup-v0
   wrappers:
@@ -27,3 +28,4 @@ data:
   batch_size: 256
   warmup_steps: 2000
   updates_per_step: 0.5
+  updates_per_batch: 64

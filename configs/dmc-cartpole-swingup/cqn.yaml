@@ -11,6 +11,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 12250}
+    fast: true
 data:
   env: dm_control/cartpole-swingup-v0
   wrappers:
@@ -23,5 +24,6 @@ data:
   batch_size: 128
   warmup_steps: 2000
   updates_per_step: 0.125
+  updates_per_batch: 64
 evaluation:
   episodes: 4

@@ -13,6 +13,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 12250}
+    fast: true
 data:
   env: dm_control/ball_in_cup-catch-v0
   wrappers:
@@ -25,5 +26,6 @@ data:
   batch_size: 128
   warmup_steps: 2000
   updates_per_step: 0.125
+  updates_per_batch: 64
 evaluation:
   episodes: 4

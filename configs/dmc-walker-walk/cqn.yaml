@@ -14,6 +14,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 31000}
+    fast: true
 data:
   env: dm_control/walker-walk-v0
   wrappers:
@@ -26,5 +27,6 @@ data:
   batch_size: 128
   warmup_steps: 2000
   updates_per_step: 0.125
+  updates_per_batch: 64
 evaluation:
   episodes: 4

@@ -13,6 +13,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 6100}
+    fast: true
 data:
   env: openspiel/hanabi
   env_kwargs: {players: 2, colors: 2, ranks: 5, hand_size: 2, max_information_tokens: 3, max_life_tokens: 1}
@@ -24,4 +25,5 @@ data:
   batch_size: 32
   warmup_steps: 5000
   updates_per_step: 0.015625
+  updates_per_batch: 64
 evaluation: {episodes: 100, num_envs: 50}

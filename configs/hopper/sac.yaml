@@ -5,6 +5,7 @@ model:
     hidden_sizes: [256, 256]
     lr: 3e-4
     target_tau: 0.005
+    fast: true
 data:
   env: Hopper-v5
   total_steps: 1000000
@@ -14,3 +15,4 @@ data:
   batch_size: 256
   warmup_steps: 10000
   updates_per_step: 1
+  updates_per_batch: 64

@@ -12,9 +12,11 @@ model:
     target_tau: 0.03
     exploration:
       init_args: {end: 0.05, decay_steps: 30000}
+    fast: true
 data:
   env: LunarLander-v3
   total_steps: 200000
   steps_per_epoch: 20000
   capacity: 200000
   updates_per_step: 0.125
+  updates_per_batch: 64

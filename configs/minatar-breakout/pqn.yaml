@@ -12,6 +12,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 16000}
+    fast: true
 data:
   env: MinAtar/Breakout-v1
   total_steps: 2048000
@@ -19,3 +20,4 @@ data:
   num_envs: 128
   rollout_length: 16
   batch_size: 256
+  updates_per_batch: 64

@@ -13,6 +13,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 18593}
+    fast: true
 data:
   env: MinAtar/Breakout-v1
   total_steps: 600000
@@ -22,3 +23,4 @@ data:
   batch_size: 64
   warmup_steps: 5000
   updates_per_step: 0.03125
+  updates_per_batch: 64

@@ -12,9 +12,11 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 3625}
+    fast: true
 data:
   env: MountainCarContinuous-v0
   wrappers: [SuccessReward]
   total_steps: 30000
   steps_per_epoch: 3000
   updates_per_step: 0.125
+  updates_per_batch: 64

@@ -13,6 +13,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 4125}
+    fast: true
 data:
   env: MountainCarContinuous-v0
   wrappers: [SuccessReward]
@@ -24,3 +25,4 @@ data:
     pretrain_updates: 500
     relabel: true
     narrow_actions: true
+  updates_per_batch: 64

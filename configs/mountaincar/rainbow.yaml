@@ -15,6 +15,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 9875}
+    fast: true
 data:
   env: MountainCar-v0
   total_steps: 80000
@@ -22,3 +23,4 @@ data:
   capacity: 30000
   batch_size: 64
   updates_per_step: 0.125
+  updates_per_batch: 64

@@ -12,6 +12,7 @@ model:
     max_grad_norm: 10
     target_tau: 1
     target_every_updates: 2000
+    fast: true
 data:
   env: ALE/Pong-v5
   env_kwargs: {frameskip: 1}
@@ -25,3 +26,4 @@ data:
   sampler:
     class_path: lit_rl.PrioritizedSampler
     init_args: {anneal_steps: 10000000}
+  updates_per_batch: 64

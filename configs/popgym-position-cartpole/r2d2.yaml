@@ -11,6 +11,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 3100}
+    fast: true
 data:
   env: popgym-PositionOnlyCartPoleEasy-v0
   total_steps: 100000
@@ -18,3 +19,4 @@ data:
   num_envs: 16
   batch_size: 32
   updates_per_step: 0.03125
+  updates_per_batch: 64

@@ -14,6 +14,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 3900}
+    fast: true
 data:
   env: lit_rl/PredatorPrey-v0
   env_kwargs: {difficulty: easy}

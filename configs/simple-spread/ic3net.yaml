@@ -13,6 +13,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 1500}
+    fast: true
 data:
   env: mpe/simple_spread-v4
   total_steps: 300000

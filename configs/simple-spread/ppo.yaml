@@ -12,10 +12,12 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 3750}
+    fast: true
 data:
   env: mpe/simple_spread-v4
   total_steps: 150000
   steps_per_epoch: 15000
   num_envs: 32
   rollout_length: 25
+  updates_per_batch: 64
 evaluation: {episodes: 40}

@@ -14,6 +14,7 @@ model:
     target_tau: 0.1
     exploration:
       init_args: {end: 0.1, decay_steps: 100000}
+    fast: true
 data:
   env: Taxi-v4
   total_steps: 200000
@@ -21,3 +22,4 @@ data:
   num_envs: 16
   capacity: 200000
   updates_per_step: 0.0625
+  updates_per_batch: 64

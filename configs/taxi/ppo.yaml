@@ -12,9 +12,11 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 3904}
+    fast: true
 data:
   env: Taxi-v4
   total_steps: 499712
   steps_per_epoch: 50000
   num_envs: 32
   rollout_length: 64
+  updates_per_batch: 64

@@ -12,6 +12,7 @@ model:
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 9340}
     exploration:
       init_args: {end: 0.3, decay_steps: 20000}
+    fast: true
 data:
   env: classic/tictactoe-v3
   total_steps: 300000
@@ -20,6 +21,7 @@ data:
   capacity: 200000
   batch_size: 256
   updates_per_step: 0.03125
+  updates_per_batch: 64
 evaluation:
   episodes: 100
   opponents: [random, "lit_rl.envs:perfect_tictactoe"]

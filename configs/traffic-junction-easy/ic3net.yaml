@@ -14,6 +14,7 @@ model:
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 2500}
+    fast: true
 data:
   env: lit_rl/TrafficJunction-v0
   env_kwargs: {difficulty: easy}

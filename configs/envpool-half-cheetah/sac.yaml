@@ -1,0 +1,23 @@
+# SAC on 64 copies of EnvPool's HalfCheetah. It needs the `envpool` extra.
+model:
+  class_path: lit_rl.SAC
+  init_args:
+    hidden_sizes: [128, 128]
+    layer_norm: true
+    normalize_obs: true
+    gamma: 0.98
+    reward_scale: 0.1
+    temperature: 0.02
+    target_tau: 0.05
+    lr: 1e-3
+    fast: true
+data:
+  env: envpool/HalfCheetah-v4
+  total_steps: 320000
+  steps_per_epoch: 32000
+  num_envs: 64
+  capacity: 320000
+  batch_size: 256
+  warmup_steps: 6400
+  updates_per_step: 0.0625
+  updates_per_batch: 64

@@ -1,0 +1,23 @@
+# PPO on VMAS's balance, where three players lift a package together. It needs the `vmas` extra.
+model:
+  class_path: lit_rl.PPO
+  init_args:
+    hidden_sizes: [128, 128]
+    gamma: 0.95
+    gae_lambda: 0.9
+    reward_scale: 0.1
+    normalize_obs: true
+    passes: 4
+    lr: 2e-3
+    lr_scheduler:
+      class_path: LinearLR
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 2400}
+    fast: true
+data:
+  env: vmas/balance
+  total_steps: 640000
+  steps_per_epoch: 64000
+  num_envs: 512
+  rollout_length: 25
+  batch_size: 3200
+  updates_per_batch: 64
