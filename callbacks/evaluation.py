@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import WandbLogger
 
 from lit_rl.core.contracts import as_agent
 from lit_rl.core.devices import widest_float
-from lit_rl.core.distributed import Stream, gather
+from lit_rl.core.distributed import Stream, derive_seed, gather
 from lit_rl.core.errors import ConfigError, LitRLError, check_count, check_number
 from lit_rl.core.lightning_internals import callbacks_of, run_validation
 from lit_rl.core.recipes import Recipe
@@ -199,10 +199,11 @@ class Evaluation(L.Callback):
     def _open(self, trainer: L.Trainer, make_env: EnvFactory, numbered: SeededEpisodes) -> dict[str, Envs]:
         count = min(self.num_envs, -(-self._count // trainer.world_size))
         vectorization = "async" if self._data.vectorization == "async" else "sync"  # `make_env` knows if it is native
+        device, seed = trainer.strategy.root_device, derive_seed(numbered.seed, numbered.stream)
         for rival in () if self._envs else self._rivals:
             name = make_opponent(rival).name
             name += f"-{len(self._envs)}" * (name in self._envs)
-            self._envs[name] = make_env.open(count, vectorization, rival, device=trainer.strategy.root_device)
+            self._envs[name] = make_env.open(count, vectorization, rival, device=device, seed=seed)
             if self._has_own_env or trainer.state.fn != "fit":
                 numbered.check(self._envs[name])
         return self._envs

@@ -204,6 +204,15 @@ def test_values_and_returns_with_memory_are_those_of_stepping_one_at_a_time(cell
     assert prepared.returns.flatten()[real].tolist() == pytest.approx(returns, abs=1e-5)
 
 
+def test_a_lost_life_leaves_the_memory_as_it_does_in_acting():
+    agent = Watched(recurrence=lit_rl.Recurrence("gru", 8, sequence_length=4), lr=1e-30)
+    train(agent, functools.partial(tasks.Counter, 99), 4, num_envs=1, rollout_length=4)
+    prepared = agent.seen[1].clone()
+    whole_life = agent.loss(prepared).stats["q"]
+    prepared.terminated[0, 1] = True
+    assert torch.equal(agent.loss(prepared).stats["q"], whole_life)
+
+
 def test_a_batch_holds_whole_sequences_and_each_pass_sees_every_step():
     batches, agent = [], lit_rl.PQN(recurrence={"sequence_length": 4, "stored_state": False}, passes=1)
     keep = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda _, __, batch, ___: batches.append(batch))

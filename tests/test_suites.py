@@ -7,6 +7,8 @@ from helpers import SMALL, all_transitions, fit, make_trainer
 from lit_rl.callbacks import Evaluation
 
 import lit_rl
+from lit_rl.envs.factory import EnvFactory
+from lit_rl.evaluation.video import check_can_film
 
 pytestmark = pytest.mark.exhaustive
 
@@ -44,7 +46,13 @@ def test_envpool_follows_the_seed_and_stores_no_step_across_a_reset():
     assert torch.equal(batch.obs, same.obs) and not torch.equal(batch.obs[:2], other.obs[:2])
     assert len(batch) == 800 and not batch.terminated.any() and logged["train/length_mean"] == 200
     assert (batch.next_obs - batch.obs)[:, :2].norm(dim=1).max() < 0.46  # the pendulum's top speed
-    assert logged["train/return_mean"] == pytest.approx(batch.reward.sum() / 4, rel=1e-4)
+    assert logged["train/return_mean"] == pytest.approx(batch.reward.sum().item() / 4, rel=1e-4)
+
+
+def test_envpools_dm_control_tasks_pass_their_resets_and_can_be_filmed():
+    batch, logged = collect("envpool/CartpoleSwingup-v1", 2 * 12, env_kwargs={"max_episode_steps": 5})
+    assert len(batch) == 20 and logged["train/return_mean"] == pytest.approx(batch.reward.sum().item() / 4, rel=1e-4)
+    check_can_film(EnvFactory("envpool/CartPole-v1"))
 
 
 @pytest.mark.parametrize("continuous", [True, False])

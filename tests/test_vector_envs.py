@@ -33,6 +33,7 @@ COPIES = 4
 MODES = ["NextStep", "SameStep", "Disabled"]
 SOURCES = {**{mode: functools.partial(gymnasium_tallies, mode=mode) for mode in MODES}, "tensors": TensorTallies}
 each_source = pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
+WIDE_CLIP = {"class_path": "ClipReward", "init_args": {"max_reward": 1000}}
 LENGTHS = [3, 4, 5, 3]
 RETURNS = [sum(100 * copy + step + 1 for step in range(length)) for copy, length in enumerate(LENGTHS)]
 
@@ -169,9 +170,49 @@ def test_nested_observations_and_masks_from_a_method(mode):
         return gym.vector.SyncVectorEnv([functools.partial(tasks.Corridor, source)] * num_envs, autoreset_mode=mode)
 
     for source in ("observation", "method"):  # noqa: B007
-        batch = all_transitions(collect(make))
+        batch = all_transitions(collect(make, wrappers=[WIDE_CLIP]))
         assert (batch.reward != 100).all() and batch.mask.sum(1).unique().tolist() == [2, 3]
         assert torch.equal(batch.terminated, batch.mask.sum(1) == 2)
+
+
+def test_a_time_limit_whose_mask_is_lost_to_the_reset_is_left_out():
+    def make(num_envs):
+        short = lambda: gym.wrappers.TimeLimit(tasks.Corridor("method"), 1)  # noqa: E731
+        copies = [short, functools.partial(tasks.Corridor, "method")] * (num_envs // 2)
+        return gym.vector.SyncVectorEnv(copies, autoreset_mode="SameStep")
+
+    with pytest.warns(UserWarning, match="no mask for it"):
+        batch = all_transitions(collect(make, 4 * COPIES))
+    assert len(batch) == 2 * COPIES and batch.next_mask[~batch.terminated].tolist() == [[True, False, True]] * COPIES
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_success_flag_may_be_numpys_and_come_only_at_the_end(mode):
+    class Judged(gym.Wrapper):
+        def step(self, action):
+            *outcome, info = self.env.step(action)
+            success = np.bool_(info.pop("is_success"))
+            return *outcome, {**info, "is_success": success} if any(outcome[2:]) else info
+
+    def make(num_envs):
+        return gym.vector.SyncVectorEnv([lambda i=i: Judged(Tally(i)) for i in range(num_envs)], autoreset_mode=mode)
+
+    assert collect(make, 5 * COPIES).trainer.callback_metrics["train/success_rate"] == 0.5
+
+
+def test_a_function_that_takes_a_seed_gets_one_for_each_run_and_purpose():
+    def make(num_envs, seed):
+        return seeds.append(seed) or TensorTallies(num_envs)
+
+    seeds = []
+    for run_seed in (1, 2, 1):
+        fit(lit_rl.DQN(**SMALL), make, 8, [Evaluation(1)], seed=run_seed)
+    assert len(set(seeds)) == 4 and seeds[:2] == seeds[4:]
+
+
+def test_sharing_warns_if_it_lets_few_episodes_end():
+    with pytest.warns(UserWarning, match="Raise steps_per_epoch"):
+        fit(lit_rl.DQN(**SMALL), TensorTallies(COPIES), 2 * COPIES, [Evaluation(1)], num_envs=COPIES)
 
 
 def test_ppo_leaves_actions_open_and_others_keep_to_a_range():
@@ -187,6 +228,7 @@ def test_ppo_leaves_actions_open_and_others_keep_to_a_range():
     assert lit_rl.evaluate(agent, episodes=2).return_mean == pytest.approx(-2, abs=0.1)
 
 
+@pytest.mark.filterwarnings("error:Evaluation shares")
 @pytest.mark.parametrize("as_instance", [True, False])
 def test_evaluation_can_share_the_only_instance(as_instance):
     before, made = TensorTallies.instances, []

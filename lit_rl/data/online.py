@@ -9,7 +9,7 @@ import numpy as np
 from lit_rl.core.arrays import arrays_for
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Exploring
-from lit_rl.core.distributed import Stream, gather
+from lit_rl.core.distributed import Stream, derive_seed, gather
 from lit_rl.core.errors import ConfigError, check_choice, check_count
 from lit_rl.core.needs import RolloutNeeds
 from lit_rl.core.recipes import Recipe
@@ -90,7 +90,8 @@ class OnlineData(RunData):
     def prepare_run(self) -> None:
         self._summaries = RunningSummaries()
         self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
-        self.envs = self.make_env.open(self.num_envs, self.vectorization, self.opponent, device=self._device)
+        seed, self._ended_since_lending = derive_seed(self.seed, Stream.EPISODES, self._rank), 0
+        self.envs = self.make_env.open(self.num_envs, self.vectorization, self.opponent, device=self._device, seed=seed)
         self._running = True
         try:
             if self.envs.count != self.num_envs:
@@ -113,6 +114,12 @@ class OnlineData(RunData):
     def lending_envs(self) -> Iterator[Envs]:
         """The training environments, for an evaluation. The episodes that were running end as truncated."""
         self._count_episodes()
+        if self._ended_since_lending < self.num_envs / 2:
+            self._warn(
+                "Evaluation shares the training environments and cuts their episodes short, most of them before "
+                "their end. Raise steps_per_epoch to several times num_envs × the length of an episode."
+            )
+        self._ended_since_lending = 0
         yield self.envs
         self.collector.restart_all()
 
@@ -182,4 +189,4 @@ class OnlineData(RunData):
         return Exploring(self.collector.source.arrays.generator(self._exploration_rng), warming_up, self._ladder)
 
     def _count_episodes(self) -> None:
-        self._source.report(self._summaries)
+        self._ended_since_lending += self._source.report(self._summaries)

@@ -70,15 +70,19 @@ class EnvFactory:
         opponent: OpponentSource | None = None,
         render_mode: str | None = None,
         device: torch.device | None = None,
+        seed: int = 0,
     ) -> Envs:
-        """A vector environment that takes no `num_envs` has its own number of copies, whatever `count` is."""
+        """A vector environment that takes no `num_envs` has its own number of copies, whatever `count` is.
+
+        `seed` is for one that is seeded when it is made.
+        """
         if self.env in (*TASKS, *TASKS.values()) and opponent is None:
             return ArrayEnvs(self(render_mode), count, self.name)
         rival, made = None if opponent is None else make_opponent(opponent), []
         make = vector_maker(self.env, self.kwargs, count, render_mode, device, native=self.native)
         if make is not None or vectorization != "async":  # only what it returns tells what a function makes
             with constructing(self.name):
-                made.append(self._make_unwrapped(render_mode) if make is None else make(0))
+                made.append(self._make_unwrapped(render_mode) if make is None else make(seed))
         if made and is_vector_env(made[0]):
             return self._open_vector(made[0], make, vectorization, has_opponent=rival is not None)
         if vectorization == NATIVE:

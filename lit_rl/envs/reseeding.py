@@ -54,9 +54,10 @@ class ReseedingSource(Source):
         """By position among the environments that took the step."""
         return {position: episode for position, episode in enumerate(self._batch.episodes) if episode}
 
-    def report(self, summaries: RunningSummaries) -> None:
-        summaries.update(quantities(self._episodes))
-        self._episodes = []
+    def report(self, summaries: RunningSummaries) -> int:
+        episodes, self._episodes = self._episodes, []
+        summaries.update(quantities(episodes))
+        return len(episodes)
 
     def finish(self) -> None:
         self._final_state = self.envs.state_dict()

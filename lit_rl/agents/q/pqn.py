@@ -128,7 +128,7 @@ class PQN(Agent):
             state = steps.pop("state")
             steps = map_fields(_flat, steps)
             features = self.features(steps["obs"]).unflatten(0, batch.weight.shape)
-            ended = batch.ended | batch.terminated | (batch.weight == 0)
+            ended = batch.ended | (batch.weight == 0)  # a lost life terminates, but the memory goes on
             features = _flat(self.core.unroll_episodes(features, state, ended))
         taken, legal = self.codec.encode(steps["choice"]), self.codec.legal(steps.get("mask"))
         q = self.critic(features, legal, taken, learning=True).pick(taken).values.flatten(1)

@@ -77,10 +77,10 @@ class VectorSource(Source):
     def just_ended(self) -> dict[int, Episode]:
         return self.scoreboard.just_ended()
 
-    def report(self, summaries: RunningSummaries) -> None:
+    def report(self, summaries: RunningSummaries) -> int:
         self._checks.read()
         self._checks.tell_of_left_out_steps()
-        self.scoreboard.report(summaries)
+        return self.scoreboard.report(summaries)
 
     def check(self) -> None:
         """Raise what a device has found wrong."""
@@ -113,10 +113,13 @@ class VectorSource(Source):
 
     def _reset_on_same_step(self, step: Step, outcome: Outcome, ended: Array) -> Step:
         if (final := outcome.final) is None:
-            unknown = outcome.truncated & ~outcome.terminated
-            self._checks.without_final(outcome, ended, unknown)
+            self._checks.without_final(outcome, ended)
             # Nothing is bootstrapped after a termination, so the observation before it can stand in for the last.
-            final, step = self._shown, step if step.ended is None else step._replace(void=self._by_row(unknown))
+            final = self._shown
+        if outcome.final is None or (final.mask is None and self.spaces.masked):
+            self._checks.leave_out(unknown := outcome.truncated & ~outcome.terminated)
+            final = final._replace(mask=self._shown.mask)
+            step = step if step.ended is None else step._replace(void=self._by_row(unknown))
         if step.ended is None:
             return step
         self._checks.values(reached := self._merged(step.ended, final, step.reached))

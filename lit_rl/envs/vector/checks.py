@@ -43,7 +43,7 @@ class Checks:
     def only_reset(self, outcome: Outcome, copies: Array) -> None:
         """In the next-step mode, the step after an end is no transition."""
         acted = outcome.terminated | outcome.truncated
-        if len(self._simulator.layers) == 1:  # a wrapper may change the reward of 0
+        if self._simulator.resets_without_reward and len(self._simulator.layers) == 1:  # a wrapper may change a 0
             acted = acted | (outcome.score != 0)
         self.forbid(copies & acted, self._mode_message("a reward or an end on the step after an end"))
 
@@ -52,9 +52,11 @@ class Checks:
             changed = self._arrays.zeroed(leaf != after.obs[name], restarted)
             self.forbid(changed, self._mode_message("new observations for copies outside the reset_mask"))
 
-    def without_final(self, outcome: Outcome, ended: Array, left_out: Array) -> None:
+    def leave_out(self, copies: Array) -> None:
+        self._left_out = self._left_out | copies.any()
+
+    def without_final(self, outcome: Outcome, ended: Array) -> None:
         """An environment that gives no final observation may in truth be resetting on the next step."""
-        self._left_out = self._left_out | left_out.any()
         after, self._after_end = self._after_end, ended
         after, idle = self._arrays.zeros(len(ended), bool) if after is None else after, outcome.score == 0
         self._after_ends = self._after_ends + after.sum()
@@ -82,8 +84,9 @@ class Checks:
         if not self._has_warned and self._left_out:
             self._has_warned = True
             rank_zero_warn(
-                f"{self._simulator.name} gives no final observation at a time limit, so each such step is left out "
-                'of the loss. To keep them, put it in info["final_obs"]; in Isaac Lab, set compute_final_obs.'
+                f"{self._simulator.name} gives no final observation, or no mask for it, at a time limit, so each such "
+                'step is left out of the loss. To keep them, put it in info["final_obs"], and a mask in '
+                'info["final_info"]; in Isaac Lab, set compute_final_obs.'
             )
 
     def wrong_mode(self, what: str) -> EnvError:

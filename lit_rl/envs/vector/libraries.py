@@ -66,9 +66,14 @@ class AtariSimulator(Simulator):
     def read_mode(self) -> AutoresetMode:
         return self.layers[-1].autoreset_mode
 
+    def render(self) -> Any:
+        raise ConfigError(f"The native vector environment of {self.name} cannot be drawn.")
+
 
 class EnvPoolSimulator(Simulator):
     """A pool takes its seed only when it is made, so a seeded reset makes a new one."""
+
+    resets_without_reward = False  # its dm_control tasks repeat the last reward
 
     def __init__(self, env: Any, name: str) -> None:
         super().__init__(env, name)

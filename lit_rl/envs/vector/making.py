@@ -69,10 +69,11 @@ def _is_atari(creator: Maker) -> bool:
     return getattr(creator, "__name__", "") == "AtariVectorEnv" and creator.__module__.startswith("ale_py")
 
 
-def _make_envpool(task: str, num_envs: int, seed: int = 0, **kwargs: Any) -> Any:
+def _make_envpool(task: str, num_envs: int, seed: int = 0, render_mode: str | None = None, **kwargs: Any) -> Any:
     envpool = import_extra("envpool", f"The environment envpool/{task}", "envpool")
     if task not in (known := envpool.list_all_envs()):
         raise ConfigError(f"EnvPool has no task {task}.{did_you_mean(task, known)}")
+    kwargs = {"render_mode": render_mode, **kwargs} if render_mode else kwargs
     return envpool.make(task, env_type="gymnasium", num_envs=num_envs, seed=seed, **kwargs)
 
 

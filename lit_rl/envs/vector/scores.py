@@ -53,9 +53,10 @@ class Scoreboard:
     def unfinished(self, copy: int) -> Episode:
         return Episode(float(self._scores[copy]), int(self._lengths[copy]))
 
-    def report(self, summaries: RunningSummaries) -> None:
+    def report(self, summaries: RunningSummaries) -> int:
         episodes, scores, squares, lengths, verdicts, successes = self._sums.tolist()
         self._sums = self._arrays.zeros(6, np.float64)
         summaries.add("return", episodes, scores, squares)
         summaries.add("length", episodes, lengths)
         summaries.add("success", verdicts, successes)
+        return int(episodes)

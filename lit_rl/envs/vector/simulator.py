@@ -49,6 +49,7 @@ class Simulator:
     frame_stack = 1  # of its own observations, which are then cut to their newest frame
     is_borrowed = False  # the caller's own instance is never closed
     shows_same_state_again = True  # so resetting some copies leaves the observations of the others as they were
+    resets_without_reward = True  # in the next-step mode
     remake: Callable[[int], Any] | None = None  # makes it anew with a seed
 
     def __init__(self, env: Any, name: str) -> None:
@@ -58,7 +59,9 @@ class Simulator:
         self.metadata: Info = self.attribute("metadata") or {}
         self.declared_mode = self.read_mode()
         self._tensor_device: torch.device | None = None
-        self._masks_by_call = hasattr(env, "call") and all(env.call("has_wrapper_attr", "action_masks"))
+        has_copies = isinstance(self.layers[-1], gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv)
+        self._masks_by_call = has_copies and all(self.layers[-1].call("has_wrapper_attr", "action_masks"))
+        self._masks_method = self.attribute("action_masks")
         self._is_new = True
 
     @property
@@ -146,11 +149,11 @@ class Simulator:
                 if key in part:
                     given = self._reported(part, key)
                     given = given if rows is None else given & rows
-                    default = xp.where(given, self.column(part[key], f'info["{key}"]', dtype), default)
+                    default = xp.where(given, self.column(_filled(part[key]), f'info["{key}"]', dtype), default)
             return default
 
         if key := next((key for key in FINAL_KEYS if info.get(key) is not None), None):
-            outcome = outcome._replace(final=self._final(info[key], last, outcome.observed, ended))
+            outcome = outcome._replace(final=self._final(info[key], last, ended))
         if key := next((key for key in SUCCESS_KEYS if key in info or key in last), None):
             outcome = outcome._replace(success=entry(key, np.int8, xp.zeros(self.count, np.int8) - 1))
         if LEARNING_REWARD in info or LEARNING_REWARD in last:
@@ -180,6 +183,12 @@ class Simulator:
         return array.reshape(rows)
 
     def observe(self, obs: Any, info: Info) -> Observed:
+        return Observed(self._read_leaves(obs), self._mask(self._raw_mask(obs, info)))
+
+    def error(self, what: str) -> EnvError:
+        return EnvError(f"{self.name} returned {what}.")
+
+    def _read_leaves(self, obs: Any) -> dict[str, Array]:
         leaves = {}
         for (name, space), value in zip(self.spaces.observations.leaves.items(), self._leaves_of(obs), strict=True):
             what, shape = f"observation {name}".strip(), tuple(np.shape(value))
@@ -188,10 +197,7 @@ class Simulator:
             if shape != (self.rows, *space.shape):
                 raise self.error(f"an {what} of shape {shape}, but declares the space {space} for each copy")
             leaves[name] = self.to_ours(value if self.frame_stack == 1 else value[:, -1], space.dtype)
-        return Observed(leaves, self._mask(self._raw_mask(obs, info)))
-
-    def error(self, what: str) -> EnvError:
-        return EnvError(f"{self.name} returned {what}.")
+        return leaves
 
     def _leaves_of(self, obs: Any) -> list[Any]:
         try:
@@ -213,8 +219,8 @@ class Simulator:
         if MASK_KEY in info:
             return info[MASK_KEY]
         if self._masks_by_call:
-            return _as_objects(self.env.call("action_masks"))
-        return self.env.action_masks() if hasattr(self.env, "action_masks") else None
+            return _as_objects(self.layers[-1].call("action_masks"))
+        return self._masks_method and self._masks_method()
 
     def _mask(self, raw: Any) -> Array | None:
         """A copy that gave no mask has no legal action here."""
@@ -229,12 +235,11 @@ class Simulator:
             return np.stack([np.zeros(layout.mask_size, bool) if m is None else layout.flatten_mask(m) for m in raw])
         return layout.flatten_mask(map_arrays(lambda mask: self.to_ours(mask, bool), raw), (self.rows,))
 
-    def _final(self, raw: Any, info: Info, shown: Observed, ended: Array) -> Observed:
+    def _final(self, raw: Any, info: Info, ended: Array) -> Observed:
         if isinstance(raw, np.ndarray) and raw.dtype == object:  # Gymnasium has an object for each copy that ended
             raw = self._densely(raw, np.flatnonzero(ended))
-        if self._masks_by_call:  # asking now would give the new episode's
-            info = {MASK_KEY: np.zeros_like(shown.mask)}
-        return self.observe(raw, info)
+        has_mask = self.spaces.observations.holds_mask or MASK_KEY in info  # a method would give the new episode's
+        return self.observe(raw, info) if has_mask else Observed(self._read_leaves(raw), None)
 
     def _densely(self, objects: np.ndarray, copies: np.ndarray) -> Any:
         def gathered(space: Any, values: list[Any]) -> Any:
@@ -247,6 +252,12 @@ class Simulator:
             return dense
 
         return gathered(self.spaces.observation_space, objects[copies].tolist())
+
+
+def _filled(values: Any) -> Any:
+    """Gymnasium batches some types, such as NumPy's bool, as objects, with None for the copies that gave none."""
+    has_objects = isinstance(values, np.ndarray) and values.dtype == object
+    return np.where(values.astype(bool), values, 0) if has_objects else values
 
 
 def _as_objects(values: tuple[Any, ...]) -> np.ndarray:
