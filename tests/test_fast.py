@@ -1,5 +1,6 @@
 """The fast path does what the default path does."""
 
+import copy
 import functools
 import json
 import os
@@ -34,6 +35,7 @@ from torch.nn import functional as F
 import lit_rl
 from lit_rl.cli.main import main
 from lit_rl.core import torch_internals
+from lit_rl.core.devices import in_float32
 from lit_rl.learning.compilation import INDUCTOR_REORDERS_DRAWS, compile_trace, trace
 from lit_rl.learning.cpu_rewrites import rewritten
 
@@ -137,7 +139,7 @@ def test_it_learns_cartpole():
 @pytest.mark.filterwarnings("ignore:.*outside the support")
 @pytest.mark.parametrize(
     ("name", "compiles"),
-    compiled_or_traced(SETUPS, traced=["PPO", "IC3Net-uneven"]),
+    compiled_or_traced(SETUPS, traced=["PPO", "IC3Net-uneven", "demonstrations"]),
     indirect=["compiles"],
 )
 def test_it_matches_the_default_path_on_rollouts_teams_and_data_sets(name, compiles):
@@ -202,13 +204,33 @@ def test_a_graph_is_compiled_again_only_if_what_it_depends_on_has_changed(monkey
     monkeypatch.setattr(torch_internals, "load_library", lambda path: path)
 
     def builds(factor=2, constant=1.0, shape=(2, 3), transposed=False, dtype=torch.float32):
-        offset, inputs = torch.tensor([constant]), [torch.ones(shape, dtype=dtype)]
+        inputs = [torch.ones(shape, dtype=dtype)]
         inputs = [inputs[0].T.contiguous().T] if transposed else inputs
-        compile_trace(trace(lambda given: [given[0] * factor + offset], inputs, []), inputs, [])
+        compile_trace(trace(lambda given: [given[0] * factor + torch.tensor([constant])], inputs, []), inputs, [])
         return len(built)
 
     changes = [{}, {"factor": 3}, {"constant": 2.0}, {"shape": (3, 3)}, {"transposed": True}, {"dtype": torch.int64}]
     assert [builds(**change) for change in changes * 2] == [1, 2, 3, 4, 5, 6, *[6] * 6]
+    for library in tmp_path.glob("lit_rl/*.so"):
+        library.write_bytes(library.read_bytes()[:100])
+    assert [builds(), builds()] == [7, 7]
+
+
+def test_compiling_adds_no_mixed_precision_and_copies_no_tensor_that_the_function_read(monkeypatch):
+    monkeypatch.setattr(
+        "lit_rl.learning.compilation.compile_graph",
+        lambda graph, examples, _: run_as_traced(copy.deepcopy(rewritten(graph, examples))),
+    )
+    weight = torch.ones(20, 2)
+
+    def function(given):
+        with in_float32(weight.device):
+            return [given[0] @ weight + given[0] @ weight]
+
+    with torch.autocast("cpu"):
+        compiled = compile_trace(trace(function, inputs := [torch.full((2, 20), 1.001)], []), inputs, [])
+        weight.data.fill_(2)
+        assert compiled(inputs)[0][0, 0].item() == pytest.approx(80.08)
 
 
 def test_the_rewrites_for_the_cpu_change_values_and_gradients_only_within_rounding():

@@ -153,11 +153,27 @@ def test_a_run_that_has_left_the_fast_path_resumes_exactly():
     assert_same_weights(agents[0], agents[2])
 
 
-def test_phases_that_share_a_module_count_adams_steps_for_each():
+def test_a_batch_of_another_shape_gets_its_own_graph_up_to_a_limit(monkeypatch):
+    def grow(trainer, *_):
+        trainer.datamodule.batch_size = 4 + trainer.global_step // 2
+
+    monkeypatch.setattr("lit_rl.learning.fast.MAX_LAYOUTS", 3)
+    agents = []
+    with pytest.warns(UserWarning, match="over 3 shapes"):
+        for fast in (False, True):
+            torch.manual_seed(0)
+            agents.append(Weighted(fast=fast))
+            fit(agents[-1], tasks.Noise, 72, [LambdaCallback(on_train_batch_end=grow)])
+    assert_close(*agents)
+    assert agents[1].run_state.fast_path.compilations == 4  # with the one for acting
+
+
+@pytest.mark.parametrize("reaches_all", [True, False])
+def test_phases_that_share_a_module_count_adams_steps_for_each(reaches_all):
     class Sharing(lit_rl.TD3):
         def phases(self):
             actor = lit_rl.Phase(self.actor_loss, [self.actor, self.critic.last], every_updates=3)
-            return [actor, lit_rl.Phase(self.critic_loss, [self.critic])]
+            return [actor, lit_rl.Phase(self.critic_loss, [self.critic] if reaches_all else None)]
 
     agents = []
     for fast in (False, True):

@@ -12,6 +12,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.utilities import rank_zero_only
 from lit_rl.callbacks import Evaluation
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import lit_rl
@@ -82,6 +83,14 @@ def test_optimizers_tensors_and_schedules():
     with warnings.catch_warnings(action="error"):
         inner.step()
     assert all(isinstance(vars(nn.Linear(1, 1))[name], dict) for name in torch_internals.MODULE_REGISTERS)
+
+
+def test_the_tracer():
+    seen, ones = [], torch.ones(2)
+    with torch_internals.without_fake_values():
+        graph = make_fx(lambda x: seen.append(torch_internals.is_being_traced()) or x + 1)(ones)
+    assert seen == [True] and not torch_internals.is_being_traced()
+    assert [node.meta["val"].tolist() for node in list(graph.graph.nodes)[:2]] == [[1, 1], [2, 2]]
 
 
 def test_an_unchecked_batch_is_an_ordinary_one():

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from helpers import SETUPS, make_data, make_trainer, metrics, refuse, succeed
 from hypothesis import given
 from hypothesis import strategies as st
-from lit_rl.callbacks import Evaluation
+from lit_rl.callbacks import Evaluation, RunCheckpoint
 
 import lit_rl
 from lit_rl import functional as maths
@@ -281,3 +281,15 @@ def test_what_cannot_work_is_refused():
     train(agent := lit_rl.IC3Net(), zoo.Signal, 1)
     with pytest.raises(lit_rl.ConfigError, match="all 2 together"):
         agent.predict(np.zeros(2))
+
+
+def test_a_rollout_that_is_resumed_with_another_batch_size_ends_with_the_batches_that_it_had():
+    batches = []
+    keep = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda *given: batches.append(given[2]))
+    for size, updates, source in ((4, 1, None), (8, 6, "run/last.ckpt")):
+        data = lit_rl.RolloutDataModule("CartPole-v1", 99, num_envs=2, rollout_length=8, batch_size=size)
+        make_trainer(keep, RunCheckpoint("run"), max_steps=updates).fit(
+            lit_rl.PPO([8], passes=1), data, ckpt_path=source
+        )
+    assert [(len(batch), len(batch.obs)) for batch in batches] == [(4, 4)] * 4 + [(8, 8)] * 2
+    assert len(torch.cat([batch.obs for batch in batches[:4]]).unique(dim=0)) == 16

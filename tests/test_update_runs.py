@@ -123,9 +123,13 @@ def test_a_hook_into_batches_keeps_seeing_one_update_each(hook):
     assert [(type(batch), len(batch)) for batch in agent.seen] == [(lit_rl.Transition, 16)] * 5
 
 
-def test_a_graph_does_not_outlast_an_option_that_a_hook_changes_between_runs(uncompiled):
+@pytest.mark.parametrize("hook", ["on_train_epoch_start", "on_train_start"])
+def test_a_graph_does_not_outlast_an_option_that_a_callback_changes(hook, uncompiled):
     def change(trainer, agent):
-        agent.clip_range = 0.2 if trainer.current_epoch < 1 else 1e-4
+        if hook == "on_train_start":  # so within a run
+            agent.after_each_update(lambda update: update.number == 3 and setattr(agent, "clip_range", 1e-4))
+        elif trainer.current_epoch:
+            agent.clip_range = 1e-4
 
     agents = []
     with pytest.warns(UserWarning, match="uses self.clip_range"):
@@ -135,7 +139,7 @@ def test_a_graph_does_not_outlast_an_option_that_a_hook_changes_between_runs(unc
             data = lit_rl.RolloutDataModule(
                 "CartPole-v1", 64, steps_per_epoch=32, rollout_length=4, updates_per_batch=9
             )
-            make_trainer(LambdaCallback(on_train_epoch_start=change)).fit(agents[-1], data)
+            make_trainer(LambdaCallback(**{hook: change})).fit(agents[-1], data)
     torch.testing.assert_close(*(agent.state_dict() for agent in agents))
 
 

@@ -220,7 +220,7 @@ class Agent(Algorithm):
             target.train()  # until training starts, or Lightning would warn of modules in evaluation mode
 
     def after_each_update(self, work: Callable[[Update], None]) -> None:
-        self.run_state.learner.after_update.append(work)
+        self.run_state.learner.follow_updates_with(work)
 
     def take_metrics(self) -> dict[str, float]:
         learning = {**self.run_state.take_metrics(), "train/lr": self.optimization.current_lr()}

@@ -24,7 +24,7 @@ class DataNeeds:
         n_step: Steps in a return.
         prioritized: Sample by the errors that the agent reports.
         action_sequence: Sample this many actions in a row, not one.
-        fixed_shapes: Give all batches one shape, and keep observations on the accelerator if they fit.
+        fixed_shapes: Give all batches one shape, as a compiled graph needs.
         sequences: Sample sequences, not transitions.
         whole_teams: Sample the rows of all players together.
         demonstrations: The loss has no meaning without demonstrations.

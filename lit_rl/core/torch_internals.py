@@ -1,7 +1,8 @@
 """Every private call into torch and tensordict. tests/test_internals.py holds each to its job."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -78,6 +79,23 @@ def nested_schedulers(scheduler: torch.optim.lr_scheduler.LRScheduler) -> Sequen
 def version_of(tensor: Tensor) -> int:
     """It rises with each change in place."""
     return tensor._version
+
+
+@contextlib.contextmanager
+def without_fake_values() -> Iterator[None]:
+    """The tracer notes each node's real value. Making a fake one instead takes most of its time."""
+    from torch.fx.experimental import proxy_tensor
+
+    before = proxy_tensor.extract_val
+    vars(proxy_tensor)["extract_val"] = lambda value, **_: value
+    try:
+        yield
+    finally:
+        vars(proxy_tensor)["extract_val"] = before
+
+
+def is_being_traced() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
 def compiler_cache() -> Path:

@@ -130,7 +130,8 @@ class RolloutDataModule(OnlineData):
     def _draw(self) -> Rollout:
         self.clock.updates += 1
         if (batch := next(self._gathered, None)) is None:
-            self._gathered = split_fields(Rollout, self._gather(self._waiting[: self._batches_at_a_time]), self._size)
+            rows = self._waiting[: self._batches_at_a_time]  # a resumed rollout keeps the batch size that it had
+            self._gathered = split_fields(Rollout, self._gather(rows), rows.shape[1])
             batch = next(self._gathered)
         self._waiting = self._waiting[1:]
         return batch

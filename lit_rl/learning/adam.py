@@ -72,15 +72,16 @@ class TracedAdam:
     def __init__(
         self, optimizer: torch.optim.Optimizer, phases: Sequence[list[nn.Parameter]], device: torch.device
     ) -> None:
-        """`phases` has the parameters of each. Those of one group that the same phases train count steps together."""
-        self.optimizer, trained = optimizer, [set(parameters) for parameters in phases]
-        cohorts: dict[tuple[int, tuple[bool, ...]], list[Tensor]] = {}
+        """`phases` has the parameters of each, which no two share. Those of a group and a phase count as one."""
+        self.optimizer = optimizer
+        phase_of = {parameter: phase for phase, own in enumerate(phases) for parameter in own}
+        cohorts: dict[tuple[int, int | None], list[Tensor]] = {}
         for number, group in enumerate(optimizer.param_groups):
             for parameter in group["params"]:
-                cohorts.setdefault((number, tuple(parameter in own for own in trained)), []).append(parameter)
+                cohorts.setdefault((number, phase_of.get(parameter)), []).append(parameter)
         self._cohorts = [(optimizer.param_groups[number], members) for (number, _), members in cohorts.items()]
         self._steps = [max(int(start_state(optimizer, p)["step"]) for p in members) for members in cohorts.values()]
-        self._in_phase = [[key[1][phase] for key in cohorts] for phase in range(len(phases))]
+        self._phases = [phase for _, phase in cohorts]
         self.schedule = torch.zeros(len(cohorts), 5, device=device)
         self._shared = self.schedule.numpy() if self.schedule.is_cpu else None
 
@@ -95,7 +96,7 @@ class TracedAdam:
     def prepare_step(self, phase: int) -> None:
         rows = []
         for cohort, (group, _) in enumerate(self._cohorts):
-            self._steps[cohort] += self._in_phase[phase][cohort]
+            self._steps[cohort] += self._phases[cohort] == phase
             lr, (beta1, beta2), steps = float(group["lr"]), group["betas"], self._steps[cohort] or 1
             rows.append((lr, 1 - beta1, 1 - beta2, lr / (1 - beta1**steps), (1 - beta2**steps) ** -0.5))
         if self._shared is None:

@@ -1,5 +1,6 @@
 """Turns a tensor function, backward pass and in-place changes included, into one compiled graph."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -8,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from lit_rl.core.devices import Function, generator_state, set_generator_state
+from lit_rl.core.devices import Function, generator_state, in_float32, set_generator_state
+from lit_rl.core.torch_internals import without_fake_values
 from lit_rl.learning.graph_cache import compile_graph
 
 INDUCTOR_OPTIONS = {
@@ -39,7 +41,8 @@ class Savepoint:
 def trace(function: Function, inputs: Sequence[Tensor], state: Sequence[Tensor]) -> torch.fx.GraphModule:
     """Run `function` once, and note its operations. `state` is every tensor that it uses beside its inputs."""
     # The tracer follows tensors by identity, so modules need not be called in a functional form.
-    return make_fx(lambda *tensors: list(function(tensors[: len(inputs)])))(*inputs, *state)
+    with without_fake_values() if inputs[0].is_cpu else contextlib.nullcontext():
+        return make_fx(lambda *tensors: list(function(tensors[: len(inputs)])))(*inputs, *state)
 
 
 def compile_trace(graph: torch.fx.GraphModule, inputs: Sequence[Tensor], state: Sequence[Tensor]) -> Function:
@@ -53,11 +56,34 @@ def compile_trace(graph: torch.fx.GraphModule, inputs: Sequence[Tensor], state: 
             aliases.append(tensor.detach())
         else:
             graph.graph.erase_node(node)
+    aliases += _lift_constants(graph, inputs[0].device)
     draws = _lift_draws(graph.graph) if INDUCTOR_REORDERS_DRAWS else []
     graph.recompile()
-    with torch.no_grad():
+    # The trace holds the casts of mixed precision already, and leaves them out where they must not be.
+    with torch.no_grad(), in_float32(inputs[0].device):
         compiled = compile_graph(graph, [*(draw() for draw in draws), *inputs, *aliases], INDUCTOR_OPTIONS)
-    return lambda tensors: compiled([*map(operator.call, draws), *tensors, *aliases])
+
+    def call(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        return compiled([*map(operator.call, draws), *tensors, *aliases])
+
+    kind = inputs[0].device.type
+    return torch.autocast(kind, enabled=False)(call) if torch.is_autocast_enabled(kind) else call
+
+
+def _lift_constants(graph: torch.fx.GraphModule, device: torch.device) -> list[Tensor]:
+    """Turn the other tensors that the function read into the graph's last inputs, or it would keep copies of them."""
+    lifted: dict[Tensor, torch.fx.Node] = {}
+    last = graph.graph.find_nodes(op="placeholder", sort=True)[-1]
+    for node in graph.graph.find_nodes(op="get_attr"):
+        tensor = getattr(graph, node.target)
+        is_literal = any(user.target is torch.ops.aten.lift_fresh_copy.default for user in node.users)
+        if isinstance(tensor, Tensor) and tensor.device == device and not is_literal:
+            if tensor not in lifted:
+                with graph.graph.inserting_after(last):
+                    last = lifted[tensor] = graph.graph.placeholder(f"constant_{len(lifted)}")
+            node.replace_all_uses_with(lifted[tensor], propagate_meta=not lifted[tensor].meta)
+            graph.graph.erase_node(node)
+    return [tensor.detach() for tensor in lifted]
 
 
 def _lift_draws(graph: torch.fx.Graph) -> list[Callable[[], Tensor]]:

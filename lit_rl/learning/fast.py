@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 import time
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -32,6 +33,7 @@ Fields = Mapping[str, Tensor | Mapping[str, Tensor] | None]
 Traced = Callable[[Fields, PythonReads], Fields]
 
 EPISODE_LENGTHS = (10, 20, 40, 80)  # whole episodes are padded to these; longer ones would take too long to compile
+MAX_LAYOUTS = 8  # of batches, for each of which a phase gets a graph
 
 
 class _Updated(TypedDict):
@@ -58,7 +60,7 @@ class FastPath:
         self._attributes, self._state = vars(self._module), trainer.state
         self._optimizer = learner.optimization.optimizer
         self._hooks = module_hook_tables(self._module) + step_hook_tables(self._optimizer)
-        self._graphs: dict[Hashable, _Graph] = {}
+        self._graphs: dict[tuple[Hashable, ...], _Graph] = {}
         self._acting_rows: int | None = None
         self._adam: TracedAdam | None = None
         self._can_compile, self.compile_seconds = True, 0.0
@@ -74,9 +76,11 @@ class FastPath:
             return self._fall_back(obstacle)
         if isinstance(self._trainer.strategy, DDPStrategy):
             pin_forward(self._trainer.lightning_module)
-        # The step stays outside where an all-reduce comes before it, or where some batches take the default path.
-        self._pads = whole_episodes
-        self.takes_the_step = self._trainer.world_size == 1 and not whole_episodes and is_plain_adam(self._optimizer)
+        # The step stays outside where an all-reduce comes before it, where some batches take the default path, and
+        # where phases share a parameter, whose steps could then be counted only from its gradients.
+        trained = [parameter for own in self._learner.trained_by.values() for parameter in own]
+        self._pads, is_alone = whole_episodes, self._trainer.world_size == 1 and len(set(trained)) == len(trained)
+        self.takes_the_step = is_alone and not whole_episodes and is_plain_adam(self._optimizer)
         if self.takes_the_step:
             self._adam = TracedAdam(self._optimizer, list(self._learner.trained_by.values()), self._actor.device)
             mark_as_stepped(self._optimizer)
@@ -87,7 +91,6 @@ class FastPath:
         self._learner.compiled = self._actor.compiled = None
 
     def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
-        length = None
         if self._pads:
             assert isinstance(batch, Rollout | Sequences)
             if (length := next((n for n in EPISODE_LENGTHS if n >= batch.reward.shape[1]), None)) is None:
@@ -96,7 +99,7 @@ class FastPath:
         if self._adam is not None:
             self._adam.prepare_step(self._phase_numbers[phase])
         update = functools.partial(self._update, phase, type(batch), is_first)
-        outputs = cast("_Updated | None", self._call((phase, is_first, length), update, fields_of(batch)))
+        outputs = cast("_Updated | None", self._call((phase, is_first), update, fields_of(batch)))
         if outputs is None:
             return None
         if not self.takes_the_step:
@@ -145,22 +148,29 @@ class FastPath:
             result = cast(Callable[..., Advanced], self._actor.advance)(**given, exploring=True)
         return dict(zip(Sampled._fields, result, strict=False))
 
-    def _call(self, key: Hashable, function: Traced, given: Fields) -> Fields | None:
+    def _call(self, job: Hashable, function: Traced, given: Fields) -> Fields | None:
         if any(self._hooks):
             self._fall_back("hooks on modules or on the optimizer would not be called")
             return None
-        if key not in self._graphs and (traced_outputs := self._make(key, function, given)) is not None:
-            return traced_outputs
+        inputs = _contiguous(given)
+        key = (job, *given, *map(_layout, inputs))  # a graph checks no shape, and would read past a smaller input
         if (graph := self._graphs.get(key)) is None:
-            return None
-        # A check costs as much as a small update. What our own agents read is changed by hooks alone.
-        if graph.checked_at != (hooks := self._attributes[HOOK_COUNT]) or graph.reads.ran_users_code:
+            if sum(made[0] == job for made in self._graphs) == MAX_LAYOUTS:
+                self.stale_because = f"the batches have had over {MAX_LAYOUTS} shapes, and each needs a graph"
+                self._fall_back(self.stale_because)
+                return None
+            traced_outputs = self._make(key, function, given)
+            if (graph := self._graphs.get(key)) is None:
+                return traced_outputs
+        # A check costs as much as a small update. What our own agents read is changed by a user's code alone.
+        hooks = self._attributes[HOOK_COUNT]
+        if graph.checked_at != hooks or graph.reads.ran_users_code or self._learner.runs_users_work:
             if self._is_stale(graph.reads):
                 return None
             graph.checked_at = hooks
-        return _refilled(graph.outputs, graph.call(_contiguous(given)))
+        return _refilled(graph.outputs, graph.call(inputs))
 
-    def _make(self, key: Hashable, function: Traced, given: Fields) -> Fields | None:
+    def _make(self, key: tuple[Hashable, ...], function: Traced, given: Fields) -> Fields | None:
         """Tracing runs the function. If the trace proves useless, that run counts, and its outputs are returned."""
         started, inputs, device = time.perf_counter(), _contiguous(given), self._actor.device
         state = [*self._module.parameters(), *self._module.buffers(), *(self._adam.state() if self._adam else ())]
@@ -228,6 +238,9 @@ class FastPath:
         self.stop()
         if self._trainer.is_global_zero:
             warnings.warn(f"The fast path does not apply: {reason}. Running the default path.", stacklevel=1)
+
+
+_layout = operator.attrgetter("shape", "dtype")
 
 
 def _tensors(fields: Fields) -> list[Tensor]:

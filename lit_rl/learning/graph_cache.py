@@ -5,6 +5,7 @@ import inspect
 import os
 import shutil
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import torch
 from filelock import FileLock
@@ -21,13 +22,31 @@ def compile_graph(
         return internals.compile_in_process(graph, examples, options)
     (folder := internals.compiler_cache() / "lit_rl").mkdir(exist_ok=True)
     library = folder / f"{_fingerprint(graph, examples, options)}.so"
-    with FileLock(library.with_suffix(".lock")):  # so that of several ranks or runs only one compiles
-        if not library.exists():
-            built = internals.build_library(cpu_rewrites.rewritten(graph, examples), examples, options)
-            if built.with_suffix(".json").exists():
-                shutil.copy(built.with_suffix(".json"), library.with_suffix(".json"))
-            os.replace(shutil.copy(built, library.with_suffix(".partial")), library)
+    if not _is_whole(library):
+        with FileLock(library.with_suffix(".lock")):  # so that of several ranks or runs only one compiles
+            if not _is_whole(library):
+                _store(internals.build_library(cpu_rewrites.rewritten(graph, examples), examples, options), library)
     return internals.load_library(library)
+
+
+def _store(built: Path, library: Path) -> None:
+    if built.with_suffix(".json").exists():
+        shutil.copy(built.with_suffix(".json"), library.with_suffix(".json"))
+    os.replace(shutil.copy(built, library.with_suffix(".partial")), library)
+    library.with_suffix(".sha256").write_bytes(_checksum(library))
+
+
+def _is_whole(library: Path) -> bool:
+    """Loading one that a crash has cut short would kill the process."""
+    try:
+        return library.with_suffix(".sha256").read_bytes() == _checksum(library)
+    except FileNotFoundError:
+        return False
+
+
+def _checksum(library: Path) -> bytes:
+    calls = library.with_suffix(".json")
+    return hashlib.sha256(library.read_bytes() + (calls.read_bytes() if calls.exists() else b"")).digest()
 
 
 def _fingerprint(graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]) -> str:

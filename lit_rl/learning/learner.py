@@ -56,6 +56,7 @@ class Learner:
         self.networks, self.optimization, self.statistics = networks, optimization, statistics
         self.compiled: CompiledPhases | None = None
         self.after_update: list[Callable[[Update], None]] = []
+        self.runs_users_work = False  # after each update
         self._clock, self._trainer, self._distributed = clock, trainer, trainer.world_size > 1
         self.parameters = optimization.parameters()
         # An agent's needs decide the kind of batch, so each loss gets the kind that it was written for.
@@ -69,6 +70,10 @@ class Learner:
         # Offering each hook to each callback takes a tenth of a small update, so it is done only if one would answer.
         self._calls_hooks = self.update_hook is not None or type(vars(trainer)["profiler"]) is not PassThroughProfiler
         self._shared_modules = [module for module in networks.modules() if may_have_modes(module) and module.training]
+
+    def follow_updates_with(self, work: Callable[[Update], None]) -> None:
+        self.after_update.append(work)
+        self.runs_users_work |= not getattr(work, "__module__", "").startswith("lit_rl.")
 
     def update(self, batch: Batch) -> Tensor:
         """Returns the sum of the phases' losses."""

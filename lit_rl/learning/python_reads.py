@@ -38,6 +38,7 @@ _LIBRARIES = {
 }
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, property, staticmethod, classmethod)
+_WRITTEN_IN_C = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 _COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
 MAX_ITEMS = 2000  # of one container, as all are compared before every call
 _SHAPED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
@@ -66,7 +67,14 @@ class _ValuesIntoPython(TorchFunctionMode):
             self._report(f"the shape of {name}()")
         elif name == "__getitem__" and any(index.dtype == torch.bool for index in _listed_tensors([args[1:]])):
             self._report("the shape of a tensor that is indexed by a mask")
-        return func(*args, **(kwargs or {}))
+        if not isinstance(func, _WRITTEN_IN_C) or any(map(callable, args)):
+            return func(*args, **(kwargs or {}))
+        hook = sys.getprofile()
+        sys.setprofile(None)  # only the tracer runs within it, and the hook would make that several times slower
+        try:
+            return func(*args, **(kwargs or {}))
+        finally:
+            sys.setprofile(hook)
 
 
 class PythonReads:
@@ -127,7 +135,7 @@ class PythonReads:
             return None
         self._sizes = sizes
         for (names, label), before in zip(self._namespaces, self._keys, strict=True):
-            if new := (names.keys() - before) & self._names:
+            if new := [name for name in (names.keys() - before) & self._names if _is_watched(names[name], label)]:
                 return _joined(label, min(new))
         return None
 
@@ -174,7 +182,7 @@ class PythonReads:
 
     def _follow(self, names: Mapping[str, object], label: str, wanted: set[str]) -> None:
         for name in sorted(wanted.intersection(names)):
-            if label.startswith("self") or not isinstance(names[name], _CODE):
+            if _is_watched(names[name], label):
                 self._watch_entry(functools.partial(operator.getitem, names, name), _joined(label, name))
             else:
                 self._visit(names[name], _joined(label, name))
@@ -261,6 +269,11 @@ class PythonReads:
             return False
         self._seen[id(value)] = value  # held, so that its id is not used again
         return True
+
+
+def _is_watched(value: object, owner: str) -> bool:
+    """A module's functions and classes are not, so one that is imported lazily is no change."""
+    return owner.startswith("self") or not isinstance(value, _CODE)
 
 
 def _is_library(module: str | None) -> bool:

@@ -14,6 +14,7 @@ from lit_rl.core.batches import Observation, Rollout, fields_of, from_fields, ma
 from lit_rl.core.contracts import ABSENT, TALKING, Loss, PolicyState
 from lit_rl.core.errors import ConfigError, check_choice, check_count, check_number
 from lit_rl.core.needs import RolloutNeeds
+from lit_rl.core.torch_internals import is_being_traced
 from lit_rl.networks.communication import CommunicationCore
 from lit_rl.networks.policies import binary_policy
 
@@ -125,7 +126,8 @@ class IC3Net(OnPolicyAgent):
         The CPU leaves out what follows an episode's end. A graph has fixed shapes, and an accelerator would make the
         host wait to learn where episodes end, so these give it a weight of 0.
         """
-        team, running, packs = self.spaces.team_size, batch.running[..., 0], batch.running.is_cpu and not self.fast
+        team, running = self.spaces.team_size, batch.running[..., 0]
+        packs = running.is_cpu and not is_being_traced()
         episodes, times, counts = _steps_taken(running) if packs else _all_steps(running)
         sources = times if packs else times * running[episodes, times]  # padding need not be a valid observation
         rows = map_fields(lambda tensor: tensor[episodes, sources].flatten(0, 1), fields_of(batch))
