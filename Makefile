@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo install lint test test-all
+.PHONY: demo install lint test test-all test-gpu
 
 demo: .venv/.base
 	$(BIN)/lit-rl fit --config cartpole/qrdqn
@@ -15,6 +15,11 @@ test: lint
 
 test-all: .venv/.test-all lint
 	$(PYTEST)
+
+test-gpu: .venv/.test
+	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no CUDA device.')"
+	$(BIN)/pytest --numprocesses 4 -m gpu
+	$(BIN)/python benchmarks/gpu.py
 
 # mypy and import-linter do not follow the package-dir mapping, so they check a copy laid out as it is installed.
 lint: .venv/.test

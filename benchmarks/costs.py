@@ -1,6 +1,5 @@
-"""What collection, sampling, priorities, memory and saving cost."""
+"""What sampling, priorities, memory and saving cost."""
 
-import itertools
 import multiprocessing
 import statistics
 import tempfile
@@ -19,7 +18,7 @@ from sides import make_trainer
 from workloads import PLAIN, PONG_DATA, pong_peer
 
 import lit_rl
-from lit_rl.core.contracts import Exploring, Update
+from lit_rl.core.contracts import Update
 from lit_rl.core.needs import DataNeeds
 from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage, row_bytes
@@ -37,10 +36,10 @@ def in_turns(first, second, calls=200, rounds=15):
     for _ in range(rounds):
         pairs.append([])
         for function in (first, second):
-            started = time.perf_counter()
+            started = time.process_time()
             for _ in range(calls):
                 function()
-            pairs[-1].append((time.perf_counter() - started) / calls)
+            pairs[-1].append((time.process_time() - started) / calls)
     return *map(statistics.median, zip(*pairs, strict=True)), statistics.median(a / b for a, b in pairs)
 
 
@@ -73,30 +72,6 @@ def filled(spaces, capacity, frame_stack=1):
     storage.columns["terminated"].fill(False)
     storage.columns["back"][0], storage.written, storage.offered = 0, capacity, capacity
     return storage
-
-
-def collection():
-    bare, actions = (
-        gym.make_vec("CartPole-v1", 16, vectorization_mode="sync"),
-        itertools.cycle(RNG.integers(2, size=(99, 16))),
-    )
-    bare.reset(seed=0)
-
-    def compare(agent, data):
-        modes = {"random actions": Exploring(RNG, warming_up=True), "the default DQN acting at ε=1": Exploring(RNG)}
-        shares = {
-            name: in_turns(
-                lambda: bare.step(next(actions)), lambda mode=mode: data.collector.step(agent.acting, mode), 100
-            )[2]
-            for name, mode in modes.items()
-        }
-        return "; ".join(f"{share:.0%} with {name}" for name, share in shares.items())
-
-    data = lit_rl.ReplayDataModule("CartPole-v1", num_envs=16, warmup_steps=16)
-    yield (
-        "Collecting from 16 CartPoles, as a share of Gymnasium's bare speed",
-        while_training(compare, lit_rl.DQN(), data),
-    )
 
 
 def scaling():
@@ -228,7 +203,7 @@ def share_spent_saving(agent, data):
         return saver.seconds / (time.perf_counter() - started)
 
 
-MEASURES = {f.__name__: f for f in (collection, scaling, priorities, long_run, atari_memory, saving)}
+MEASURES = {f.__name__: f for f in (scaling, priorities, long_run, atari_memory, saving)}
 
 
 def measure(options):

@@ -6,6 +6,7 @@ python benchmarks/learning.py --report         # only redraw, from benchmarks/re
 """
 
 import argparse
+import collections
 import contextlib
 import io
 import json
@@ -87,25 +88,31 @@ def report():
     for name, rows in TABLES.items():
         measured = {config: list(stored(config).values()) for config in rows if stored(config)}
         table = [line for config, runs in measured.items() for line in lines_of(config, runs)]
-        header = ["Config", "Steps", "Measure", "Median", "Goal", "Seeds 0, 1, …", "Longest run (s)"]
-        machines = {run["hardware"] for runs in measured.values() for run in runs}
-        replace_table("results.md", name, header, table, "; ".join(sorted(machines)))
+        header = ["Config", "Steps", "Measure", "Median", "Seeds 0, 1, …", "Longest run (s)"]
+        replace_table("results.md", name, header, table, machines_of(measured))
         draw(measured, DOCS / "images" / f"{name}.png")
+
+
+def machines_of(measured):
+    """The usual one, and then each other with its configs."""
+    configs = collections.defaultdict(list)
+    for config, runs in measured.items():
+        for machine in sorted({run["hardware"] for run in runs}):
+            configs[machine].append(f"`{config}`")
+    usual, *others = sorted(configs, key=lambda machine: -len(configs[machine]))
+    return "; ".join([usual, *(f"{', '.join(configs[machine])} on {machine}" for machine in others)])
 
 
 def lines_of(config, runs):
     steps, seconds = max(map(int, runs[0]["curve"])), max(run["seconds"] for run in runs)
     for number, measure in enumerate(ROWS[config].measures):
         scores = [run["scores"][measure.label] for run in runs]
-        median, goal = statistics.median(scores), ""
-        if measure.goal is not None:
-            met = median <= measure.goal if measure.lower_is_better else median >= measure.goal
-            goal = f"{'≤' if measure.lower_is_better else '≥'} {measure.goal:g}" + ("" if met else " (missed)")
+        median = statistics.median(scores)
         each = ", ".join(f"{score:.4g}" for score in scores) if len(runs) > 1 else "one seed"
         first, last = (["", ""], "") if number else ([f"`{config}`", f"{steps:,}"], f"{seconds:,}")
-        yield [*first, measure.label, f"**{median:.4g}**", goal, each, last]
+        yield [*first, measure.label, f"**{median:.4g}**", each, last]
     if RANDOM in runs[0]["scores"]:
-        yield ["", "", RANDOM, f"{runs[0]['scores'][RANDOM]:.4g}", "", "", ""]
+        yield ["", "", RANDOM, f"{runs[0]['scores'][RANDOM]:.4g}", "", ""]
 
 
 def draw(measured, path):
@@ -120,8 +127,6 @@ def draw(measured, path):
         axes.set_title(config, fontsize=10)
         for run in runs:
             axes.plot([int(step) for step in run["curve"]], list(run["curve"].values()), linewidth=1.2)
-        if measure.goal is not None:
-            axes.axhline(measure.goal, color="grey", linestyle=":")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.supxlabel("environment steps" + ", or updates if offline" * any("offline" in name for name in measured))
     figure.savefig(path, dpi=80)
@@ -138,8 +143,10 @@ def main():
     if not options.report:
         import lit_rl.cli.fit  # noqa: F401  # once, before the workers fork
 
-        runpy.run_path(str(EXAMPLES / "make_datasets.py"), run_name="__main__")
-        jobs = [(config, seed) for config in options.configs or ROWS for seed in range(ROWS[config].seeds)]
+        configs = options.configs or ROWS
+        if set(configs) & set(TABLES["from-data"]):
+            runpy.run_path(str(EXAMPLES / "make_datasets.py"), run_name="__main__")
+        jobs = [(config, seed) for config in configs for seed in range(ROWS[config].seeds)]
         with multiprocessing.Pool(options.jobs, maxtasksperchild=1) as pool:
             pool.starmap(run, jobs, chunksize=1)
     report()

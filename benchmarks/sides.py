@@ -65,9 +65,17 @@ def make_trainer(directory, device, *callbacks, precision="32-true", **options):
     )
 
 
+def watching(agent, look):
+    """A callback that calls `look` after each update. It changes nothing, so the fast path need not check for that."""
+    import lightning as L
+
+    return L.pytorch.callbacks.LambdaCallback(
+        on_train_start=lambda *_: agent.run_state.learner.after_update.append(lambda _: look())
+    )
+
+
 def train_ours(work, after_update, *, fast, device="cpu", **options):
     """`after_update` is given the environment steps so far. Nothing is evaluated."""
-    import lightning as L
     import yaml
     from lit_rl.callbacks import Evaluation
 
@@ -79,9 +87,7 @@ def train_ours(work, after_update, *, fast, device="cpu", **options):
     usual = {"warmup_steps": WARMUP_STEPS} if agent.usual_data == "ReplayDataModule" else {}
     given = {"total_steps": ENDLESS, "steps_per_epoch": ENDLESS, **usual, **work.data}
     data = getattr(lit_rl, agent.usual_data)(**given, **(overlay["data"] if fast else {}))
-    watch = L.pytorch.callbacks.LambdaCallback(
-        on_train_start=lambda *_: agent.after_each_update(lambda _: after_update(data.clock.env_steps))
-    )
+    watch = watching(agent, lambda: after_update(data.clock.env_steps))
     with tempfile.TemporaryDirectory() as directory:
         make_trainer(directory, device, watch, Evaluation(episodes=0), **options).fit(agent, data)
 

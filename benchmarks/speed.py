@@ -7,23 +7,28 @@ Tables are rewritten only by a whole section on the CPU in float32. Anything els
 """
 
 import argparse
+import functools
 import logging
 import os
 import tempfile
 import warnings
 
+import collection
 import costs
 import loading
 import offline
 import side_by_side
 import time_to_score
 import torch
+import two_ranks
 from report import hardware, markdown, replace_table
 from workloads import WORKLOADS
 
 SECTIONS = {
     "throughput": side_by_side.measure,
-    "time-to-score": time_to_score.measure,
+    **{f"{name}-race": functools.partial(time_to_score.measure, name) for name in time_to_score.RACES},
+    "two-ranks": two_ranks.measure,
+    "collection": collection.measure,
     "costs": costs.measure,
     "loading": loading.measure,
     "offline": offline.measure,
@@ -44,7 +49,7 @@ def main():
         parser.error(f"the sections are {', '.join(SECTIONS)}; offline needs --d3rlpy-python")
     if options.only and len(options.sections) != 1:
         parser.error("--only needs one section")
-    os.environ["OMP_NUM_THREADS"] = str(options.threads)
+    os.environ.update(OMP_NUM_THREADS=str(options.threads), MASTER_ADDR="127.0.0.1")
     torch.set_num_threads(options.threads)
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", ".*LeafSpec")

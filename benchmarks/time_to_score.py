@@ -1,119 +1,50 @@
-"""Training time until a score is reached, each side with its own tuned settings. Evaluation is not timed."""
+"""The time until evaluations pass a score, each side with its own tuned settings."""
 
+import itertools
+import json
 import math
+import os
 import statistics
-import tempfile
-import time
-from collections.abc import Callable
-from typing import NamedTuple
+import subprocess
+import sys
+from pathlib import Path
 
-import gymnasium as gym
-import lightning as L
-import stable_baselines3 as sb3
-from lit_rl.callbacks import Evaluation
-from sides import make_trainer
-from stable_baselines3.common.callbacks import BaseCallback
+from racer import RACES
 
-from lit_rl.cli.arguments import read_request
-from lit_rl.cli.parser import FitCLI
-
-EPISODES = 10
+SIDES = {"default": "lit_rl", "fast": "lit_rl, `--config fast`", "sbx": "SBX", "sb3": "Stable-Baselines3"}
+UNFINISHED = Path(__file__).parents[1] / "build" / "races.json"  # a race is long, so a rerun goes on from here
 
 
-class Race(NamedTuple):
-    config: str
-    peer_name: str
-    peer: Callable  # takes the seed and the device
-    env: str
-    score: float
-    every_steps: int
-    most_steps: int
-    seeds: int
+def run(name, side, seed):
+    """The processor's seconds of training, and those of the whole process with any compiler that it starts."""
+    command, before = [sys.executable, Path(__file__).with_name("racer.py"), name, side, str(seed)], os.times()
+    ended = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "CUDA_VISIBLE_DEVICES": ""})
+    if ended.returncode or "does not apply" in ended.stderr:
+        raise RuntimeError(f"{side} failed on {name}:\n{ended.stderr}")
+    training = float(ended.stdout.split()[-1])
+    return training, sum(os.times()[2:4]) - sum(before[2:4]) if training < math.inf else math.inf
 
 
-def zoo_dqn(seed, device):
-    """RL Baselines3 Zoo's settings for CartPole-v1."""
-    return sb3.DQN(
-        "MlpPolicy",
-        "CartPole-v1",
-        learning_rate=2.3e-3,
-        batch_size=64,
-        buffer_size=100_000,
-        learning_starts=1000,
-        target_update_interval=10,
-        train_freq=256,
-        gradient_steps=128,
-        exploration_fraction=0.16,
-        exploration_final_eps=0.04,
-        policy_kwargs={"net_arch": [256, 256]},
-        seed=seed,
-        device=device,
-    )
+def median_with_interval(times):
+    """The interval lies between two of the times, and covers the true median in at least 95% of repeats."""
+    times, count = sorted(times), len(times)
+    tails = itertools.accumulate(math.comb(count, below) / 2**count for below in range(count))
+    ranks = [rank for rank, tail in enumerate(tails) if tail <= 0.025]
+    spread = f"{times[ranks[-1]]:.1f} to {times[-1 - ranks[-1]]:.1f}" if ranks else ", ".join(f"{t:.1f}" for t in times)
+    return f"**{statistics.median(times):.1f}** ({spread})".replace("inf", "never")
 
 
-def default_sac(seed, device):
-    return sb3.SAC("MlpPolicy", "Pendulum-v1", learning_rate=1e-3, seed=seed, device=device)
-
-
-RACES = {
-    "cartpole": Race("cartpole/dqn-quick", "DQN, RL Zoo's settings", zoo_dqn, "CartPole-v1", 475, 1000, 50_000, 5),
-    "pendulum": Race("pendulum/cqn", "SAC, lr 1e-3", default_sac, "Pendulum-v1", -200, 500, 15_000, 3),
-}
-
-
-class Stopwatch:
-    """Scores either side on the same episodes, and stops for as long as that takes."""
-
-    def __init__(self, race):
-        self.race, self.seconds, self.next_look = race, math.inf, race.every_steps
-        self.envs = gym.make_vec(race.env, EPISODES, vectorization_mode="sync")
-        self.started = time.perf_counter()
-
-    def has_won(self, policy, steps):
-        if steps < self.next_look:
-            return False
-        paused, self.next_look = time.perf_counter(), self.next_look + self.race.every_steps
-        obs, totals, playing = self.envs.reset(seed=1_000_000)[0], 0.0, True
-        while playing is True or playing.any():
-            obs, rewards, terminated, truncated, _ = self.envs.step(policy.predict(obs, deterministic=True)[0])
-            totals, playing = totals + rewards * playing, playing & ~(terminated | truncated)
-        if totals.mean() >= self.race.score:
-            self.seconds = paused - self.started
-        self.started += time.perf_counter() - paused
-        return self.seconds < math.inf
-
-
-def ours(race, seed, device):
-    cli = FitCLI(read_request(["--config", race.config, f"--seed_everything={seed}"]))
-    made, watch = cli.parser.instantiate(cli.config), Stopwatch(race)
-
-    def look(trainer, agent, *_):
-        trainer.should_stop |= watch.has_won(agent, trainer.datamodule.env_steps)
-
-    with tempfile.TemporaryDirectory() as directory:
-        callback = L.pytorch.callbacks.LambdaCallback(on_train_batch_end=look)
-        make_trainer(directory, device, callback, Evaluation(episodes=0)).fit(made.model, made.data)
-    return watch.seconds
-
-
-def theirs(race, seed, device):
-    class Look(BaseCallback):
-        def _on_step(self):
-            return not watch.has_won(self.model, self.num_timesteps)
-
-    model, watch = race.peer(seed, device), Stopwatch(race)
-    model.learn(race.most_steps, Look())
-    return watch.seconds
-
-
-def measure(options):
-    rows = []
-    for race in (RACES[name] for name in options.only or RACES):
-        pairs = [[side(race, seed, options.device) for side in (ours, theirs)] for seed in range(race.seeds)]
-        sides = list(zip(*pairs, strict=True))
-        medians = [statistics.median(side) for side in sides]
-        cells = [f"{statistics.median(side):.1f} ({', '.join(f'{s:.0f}' for s in side)})" for side in sides]
-        name = f"{race.env} to {race.score}: `{race.config}` beside {race.peer_name}"
-        rows.append([name, *(cell.replace("inf", "never") for cell in cells), f"**{medians[1] / medians[0]:.1f}×**"])
-        print(*rows[-1], sep=" | ", flush=True)
-    return ["Race", "lit_rl: median (seeds 0, 1, …) in s", "Stable-Baselines3", "Sooner"], rows
+def measure(name, options):
+    UNFINISHED.parent.mkdir(exist_ok=True)
+    race, rows, done = RACES[name], [], json.loads(UNFINISHED.read_text()) if UNFINISHED.exists() else {}
+    for seed, side in itertools.product(range(race.seeds), race.sides):
+        if (key := f"{name} {side} {seed}") not in done:
+            done[key] = run(name, side, seed)
+            UNFINISHED.write_text(json.dumps(done))
+            print(key, done[key], flush=True)
+    for side in race.sides:
+        training, whole = zip(*(done[f"{name} {side} {seed}"] for seed in range(race.seeds)), strict=True)
+        passed = f"{sum(map(math.isfinite, training))} of {race.seeds}"
+        rows.append([SIDES[side], passed, median_with_interval(training), median_with_interval(whole)])
+    UNFINISHED.unlink()
+    return ["Side", "Seeds that pass", "Training (s)", "From the shell's prompt (s)"], rows

@@ -34,8 +34,8 @@ class Work(NamedTuple):
     agent: str
     options: dict
     data: dict
-    peer: Callable | None  # takes the peer's module, and a function that makes `num_envs` copies of an id for it
-    slice_steps: int
+    peer: Callable | None = None  # takes the peer's module, and a function that makes `num_envs` copies of an id
+    slice_steps: int = 0
     peers: tuple[str, ...] = ("sb3", "sbx")
 
 
