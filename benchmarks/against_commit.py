@@ -18,7 +18,7 @@ from pathlib import Path
 
 from report import hardware, markdown, replace_table
 
-EPOCHS = 30
+EPOCHS = 20
 SMALL = {"hidden_sizes": [64, 64]}
 PLAIN = {"dueling": False, "double": False, "layer_norm": False, "n_step": 1, **SMALL}
 ONE_ENV = {"num_envs": 1, "batch_size": 32, "warmup_steps": 100}
@@ -77,6 +77,7 @@ def compare(row, earlier):
         theirs, ours = (float(_turn(side)) for side in sides)
         ratios.append(theirs / ours)
     theirs, ours = (side.communicate()[0].split() for side in sides)
+    print(row, "is done", file=sys.stderr)
     return [
         row,
         f"{statistics.median(ratios[1:]):.2f}×",

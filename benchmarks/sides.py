@@ -24,12 +24,17 @@ def keep_to_one_core():
     )
 
 
+def processor_time():
+    """With that of the compiler, which is another process."""
+    return time.process_time() + sum(os.times()[2:4])
+
+
 class Turns:
     """The first two slices hold all compilation."""
 
-    def __init__(self, slice_steps, clock=time.process_time):
+    def __init__(self, slice_steps, clock=processor_time):
         self._slice_steps, self._next, self._clock = slice_steps, None, clock
-        self._since = time.process_time()
+        self._since = 0.0 if clock is processor_time else clock()
 
     def reached(self, steps):
         if self._next is None and steps > WARMUP_STEPS:
@@ -44,7 +49,7 @@ class Turns:
         if not sys.stdin.readline():
             os._exit(0)
         # Work that JAX finishes in the background meanwhile counts too.
-        self._since = now if self._clock is time.process_time else self._clock()
+        self._since = now if self._clock is processor_time else self._clock()
 
 
 def make_trainer(directory, device, *callbacks, precision="32-true", **options):
@@ -131,7 +136,7 @@ def native_copies(env_id, count):
 
 
 def main(row, side, device="cpu", precision="32-true"):
-    work, clock = WORKLOADS[row], time.process_time
+    work, clock = WORKLOADS[row], processor_time
     if device == "cpu":
         keep_to_one_core()
         os.environ["CUDA_VISIBLE_DEVICES"] = ""

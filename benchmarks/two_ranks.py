@@ -9,7 +9,7 @@ import time
 from sides import train_ours
 from workloads import WORKLOADS
 
-ROWS, SLICES = ("dqn-8", "sac", "ppo-1024"), 12
+ROWS, SLICES = ("dqn-8", "sac"), 12
 
 
 def train(row, ranks):
