@@ -1,5 +1,6 @@
 """The checkpoints of a run."""
 
+import contextlib
 import math
 import signal
 import sys
@@ -11,11 +12,13 @@ from typing import Any
 import lightning as L
 from lightning.pytorch.callbacks import Checkpoint
 from lit_rl.callbacks.evaluation import SCORE
-from lit_rl.callbacks.signals import Interrupted, StopSignals, requeue_slurm_job
+from lit_rl.callbacks.signals import STOPS, Interrupted, StopSignals, requeue_slurm_job
 
 from lit_rl.core.distributed import gather
 from lit_rl.core.errors import ConfigError, check_choice, check_number, did_you_mean
+from lit_rl.core.lightning_internals import leave_signals_alone
 from lit_rl.data.base import run_data
+from lit_rl.runs.files import keep_copy
 
 UPDATES_BETWEEN_POLLS = 16  # under DDP, where each poll is a message between the ranks
 
@@ -42,7 +45,7 @@ class RunCheckpoint(Checkpoint):
         self.every_minutes = check_number("checkpoint.every_minutes", every_minutes, "(0, inf]")
         self.mode = check_choice("checkpoint.mode", mode, ("max", "min"))
         self.best_score: float | None = None
-        self._signals = StopSignals()
+        self._signals, self._undo = StopSignals(), contextlib.ExitStack()
 
     @property
     def last_path(self) -> Path:
@@ -62,19 +65,22 @@ class RunCheckpoint(Checkpoint):
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         source = trainer.ckpt_path and Path(trainer.ckpt_path).resolve()
-        continues = source in (self.last_path.resolve(), self.last_path.resolve().parents[1])
+        continues = source in (self.last_path.resolve(), self.last_path.absolute().parents[1].resolve())
         if self.last_path.exists() and not continues:
             raise ConfigError(
                 f"{self.last_path} would be overwritten. Pass it as ckpt_path to continue that run, "
                 "or choose another dirpath."
             )
-        if not self.best_path.exists():
+        if not (self.best_path.exists() and (continues or source == self.best_path.resolve())):
             self.best_score = None
+        if self.best_path.exists() and not continues and trainer.is_global_zero:  # of a run that has no last.ckpt
+            keep_copy(self.best_path)
+        self._cluster = getattr(trainer.strategy, "cluster_environment", None)
+        self._undo.callback(leave_signals_alone(trainer))
+        self._undo.callback(self._signals.remove)
+        self._signals.install(getattr(self._cluster, "requeue_signal", None))
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        # Not earlier: Lightning installs its own handlers just before this hook.
-        self._cluster = getattr(trainer.strategy, "cluster_environment", None)
-        self._signals.install(getattr(self._cluster, "requeue_signal", None))
         self._judged, self._warned = trainer.callback_metrics.get(self.monitor), False
         self._distributed, self._clock = trainer.world_size > 1, run_data(trainer).clock
         self._due = time.monotonic() + 60 * self.every_minutes
@@ -103,11 +109,11 @@ class RunCheckpoint(Checkpoint):
         if not data.clock.finished:
             self._exit_if_asked(trainer)
 
-    def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        self._signals.remove()
+    def teardown(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
+        self._undo.close()
 
     def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
-        self._signals.remove()
+        self._undo.close()
 
     def state_dict(self) -> dict[str, Any]:
         return {"monitor": self.monitor, "mode": self.mode, "best_score": self.best_score}
@@ -135,6 +141,6 @@ class RunCheckpoint(Checkpoint):
             raise Interrupted(0)  # any other code would make Lightning kill rank 0 before it has tidied up
         name, steps = signal.Signals(received).name, run_data(trainer).clock.now
         print(f"\nStopped by {name} at step {steps:,}. Saved {self.last_path}", file=sys.stderr)
-        if received not in (signal.SIGTERM, signal.SIGINT) and getattr(self._cluster, "auto_requeue", True):
+        if received not in STOPS and getattr(self._cluster, "auto_requeue", True):
             requeue_slurm_job()
         raise Interrupted(128 + received)

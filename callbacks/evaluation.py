@@ -15,7 +15,7 @@ from lit_rl.core.devices import widest_float
 from lit_rl.core.distributed import Stream, derive_seed, gather
 from lit_rl.core.errors import ConfigError, LitRLError, check_count, check_number
 from lit_rl.core.lightning_internals import callbacks_of, run_validation
-from lit_rl.core.recipes import Recipe
+from lit_rl.core.recipes import Keywords, Recipe
 from lit_rl.data.base import EnvSource, OpponentOption, run_data
 from lit_rl.data.online import OnlineData
 from lit_rl.envs.base import Envs
@@ -44,7 +44,7 @@ class Evaluation(L.Callback):
         sampled: bool = False,
         opponents: list[OpponentOption] | None = None,
         env: EnvSource | None = None,
-        env_kwargs: dict[str, Any] | None = None,
+        env_kwargs: Keywords | None = None,
         wrappers: list[Recipe] | None = None,
         share_env: bool = False,
     ) -> None:
@@ -106,8 +106,8 @@ class Evaluation(L.Callback):
         if self._shares and isinstance(self._data, OnlineData) and self._data.envs.seats > 1:
             raise ConfigError("share_env does not apply to a game against opponents.")
         with keeping_global_generators(pl_module.device):
-            if self.opponents or self._has_own_env:  # so that a wrong one is refused before training
-                self._open(trainer, self._make_env, self._numbered(trainer))
+            if not self._shares:  # so that what cannot work is refused before training
+                self._open_beside_training(trainer, self._make_env)
             self._settle_videos(trainer, self._make_env)
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
@@ -195,6 +195,17 @@ class Evaluation(L.Callback):
         if period and trainer.is_global_zero and (self._evaluations % period == 0 or clock.finished or reached):
             self.latest_video = Path(trainer.default_root_dir) / "videos" / f"step-{clock.now}.gif"
             film_episode(functools.partial(numbered.play, [0]), make_env, self.latest_video, self._rivals[0])
+
+    def _open_beside_training(self, trainer: L.Trainer, make_env: EnvFactory) -> None:
+        try:
+            self._open(trainer, make_env, self._numbered(trainer))
+        except LitRLError as error:
+            if self.opponents or self._has_own_env or "share_env" in str(error):
+                raise
+            raise type(error)(
+                f"Evaluation needs environments of its own, but {error}. If there can be only one instance, set "
+                "evaluation.share_env: true, or evaluation.episodes: 0."
+            ) from error
 
     def _open(self, trainer: L.Trainer, make_env: EnvFactory, numbered: SeededEpisodes) -> dict[str, Envs]:
         count = min(self.num_envs, -(-self._count // trainer.world_size))

@@ -4,30 +4,31 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import threading
+import time
 import warnings
 from typing import Any
 
+STOPS = (signal.SIGTERM, signal.SIGINT)
+ECHO_SECONDS = 0.1  # launchers such as `timeout` send one SIGTERM to the process, and another to its group
+
 
 class Interrupted(SystemExit):
-    """Ends the process after a signal, once the run is saved."""
+    """Ends the process after a signal."""
 
 
 class StopSignals:
     """Lightning's own handlers act in the middle of an update, and under DDP they can hang."""
 
     def __init__(self) -> None:
-        self.received = 0
+        self.received, self._received_at = 0, 0.0
         self._replaced: dict[int, Any] = {}
 
     def install(self, requeue_signal: int | None) -> None:
         self.received = 0
         if threading.current_thread() is threading.main_thread():
-            numbers = {
-                signal.SIGTERM,
-                signal.SIGINT,
-                requeue_signal or getattr(signal, "SIGUSR1", signal.SIGTERM),
-            }
+            numbers = {*STOPS, requeue_signal or getattr(signal, "SIGUSR1", signal.SIGTERM)}
             self._replaced = {number: signal.signal(number, self._note) for number in numbers}
 
     def remove(self) -> None:
@@ -36,9 +37,11 @@ class StopSignals:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _note(self, number: int, frame: object) -> None:
-        if self.received == number == signal.SIGINT:
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait
-        self.received = number
+        is_echo = number == signal.SIGTERM and time.monotonic() < self._received_at + ECHO_SECONDS
+        if self.received in STOPS and number in STOPS and not is_echo:
+            print(f"\nStopped at once by a second {signal.Signals(number).name}, without saving.", file=sys.stderr)
+            raise Interrupted(128 + number)
+        self.received, self._received_at = number, time.monotonic()
 
 
 def requeue_slurm_job() -> None:

@@ -60,6 +60,7 @@ def _run(arguments, variables, folder):
     from lit_rl.cli.main import main
 
     os.setsid()
+    multiprocessing.set_start_method(None, force=True)  # as in a process of its own
     os.environ.clear()
     os.environ.update(variables)
     rank_zero_only.rank = int(variables.get("LOCAL_RANK", 0))  # Lightning reads it on import

@@ -67,3 +67,26 @@ class DumpRank(L.Callback):
 class NormEncoder(nn.Sequential):
     def __init__(self, observation_space, width=8):
         super().__init__(nn.Linear(observation_space.shape[0], width), nn.BatchNorm1d(width), nn.Dropout(0.2))
+
+
+class SignalIn(L.Callback):
+    """Signals its own process in a hook."""
+
+    def __init__(self, hook: str, name: str = "SIGTERM"):
+        setattr(self, hook, lambda *_, **__: os.kill(os.getpid(), getattr(signal, name)))
+
+
+class KeepsArguments(nn.Flatten):
+    def __init__(self, **arguments):
+        super().__init__()
+        self.arguments = arguments
+
+
+class Wide(nn.Sequential):
+    """Large enough for torch to use its threads."""
+
+    def __init__(self):
+        super().__init__(nn.Flatten(), nn.Linear(18, 2048), nn.Linear(2048, 256))
+
+    def forward(self, obs):
+        return super().forward(obs["observation"] + torch.ones(300_000).sum() * 0)

@@ -1,8 +1,10 @@
 """Tiny tasks with known answers. A config reaches them as `tasks:<Name>-v0`."""
 
 import copy
+import ctypes
 import os
 import signal
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -192,3 +194,47 @@ class Cue(gym.Env):
 
 for task in (Cue, Counter, Corridor, Noise, Faulty, UnevenRanks, Reacher):
     gym.register(f"{task.__name__}-v0", task)
+
+
+class Keeps(gym.Wrapper):
+    """Remembers the arguments that it was last made with."""
+
+    def __init__(self, env, **arguments):
+        super().__init__(env)
+        Keeps.arguments = arguments
+
+
+class Sampled(gym.Env):
+    """Random values of the spaces that a test has set. It remembers its arguments too."""
+
+    def __init__(self, **arguments):
+        Sampled.arguments = arguments
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return self.observation_space.sample(), 0.1, False, False, {}
+
+
+Sampled.observation_space, Sampled.action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
+gym.register("Sampled-v0", Sampled, max_episode_steps=3)
+
+
+class Hangs(Counter):
+    """Its third step writes its process's id to `hanging-<id>`, and never returns."""
+
+    def __init__(self, holds_gil=False):
+        super().__init__()
+        self.holds_gil = holds_gil
+
+    def step(self, action):
+        if self.steps == 2:
+            open(f"hanging-{os.getpid()}", "w").close()
+            ctypes.PyDLL(None).sleep(600) if self.holds_gil else time.sleep(600)
+        return super().step(action)
+
+
+gym.register("Hangs-v0", Hangs)

@@ -1,5 +1,6 @@
 """The commands, and what they say to bad input."""
 
+import io
 import json
 import re
 import sys
@@ -10,6 +11,7 @@ import yaml
 from helpers import CARTPOLE, TINY_RUN, cli, finish, metrics, refuse, started, succeed
 
 import lit_rl
+from lit_rl.cli.main import main
 
 LIT_RL = (str(Path(sys.executable).with_name("lit-rl")),)
 
@@ -143,3 +145,11 @@ def test_play_shows_or_films_an_episode_and_stops_at_the_cap():
     assert "exists" in refuse("play", "run", "--video=out.gif")
     assert "Score 3.00" in succeed("play", "run/checkpoints/best.ckpt", "--max_episode_steps=3")
     assert "The agent is for" in refuse("evaluate", "run", "--env=Acrobot-v1")
+
+
+def test_help_prints_through_a_pipe_that_has_no_greek(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    with pytest.raises(SystemExit):
+        main(["fit", "--model.help", "R2D2"])
+    pipe.flush()
+    assert b"\\u03" in pipe.buffer.getvalue()

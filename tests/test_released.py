@@ -1,6 +1,7 @@
 """Files of every released format open whole, and released names stay."""
 
 import inspect
+import itertools
 import json
 import re
 import shutil
@@ -24,6 +25,7 @@ def expected(folder):
     return json.loads((folder / "expected.json").read_text())
 
 
+@pytest.mark.filterwarnings("ignore:The fractions")
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 def test_each_family_s_checkpoint_gives_the_answers_that_it_gave(folder):
     for name, numbers in expected(folder).items():
@@ -70,6 +72,6 @@ def test_released_names_and_arguments_remain():
     for name, *arguments in lines:
         if name.startswith("lit-rl:"):
             assert set(arguments) <= set(interface[name]), name
-        else:  # those before `kwargs` may be passed by position
-            own = arguments[: arguments.index("kwargs")] if "kwargs" in arguments else arguments
+        else:  # those before `**kwargs` or `**overrides` may be passed by position
+            own = list(itertools.takewhile(lambda name: name not in ("kwargs", "overrides"), arguments))
             assert interface[name][: len(own)] == own and set(arguments) <= set(interface[name]), name

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, all_transitions, fit, make_trainer
+from helpers import SMALL, TINY_RUN, all_transitions, assert_same_weights, fit, make_trainer, succeed
 from lit_rl.callbacks import Evaluation
 
 import lit_rl
@@ -86,3 +86,18 @@ def test_mjlab(auto_reset, recwarn):
     data = lit_rl.RolloutDataModule("mjlab/Mjlab-Cartpole-Balance", 16, num_envs=2, rollout_length=8, **options)
     make_trainer().fit(agent := lit_rl.PPO(), data)
     assert agent.global_step == 40
+
+
+def test_atari_loads_its_rom_once_and_still_resumes_exactly(monkeypatch):
+    from ale_py.env import AtariEnv
+
+    loads, load = [], AtariEnv.load_game
+    monkeypatch.setattr(AtariEnv, "load_game", lambda self: loads.append(load(self)))
+    kwargs = "--data.env_kwargs={obs_type: ram, max_episode_steps: 25, repeat_action_probability: 0.5}"
+    flags = ["fit", "--model=DQN", "--data.env=ALE/SpaceInvaders-v5", kwargs, *TINY_RUN, "--evaluation.episodes=0"]
+    succeed(*flags, "--run_dir=whole")
+    assert len(loads) == 4  # each of two copies when it is made, and at its first reset
+    succeed(*flags, "--run_dir=run", "--data.total_steps=80")
+    for steps in (160, 240):
+        succeed("fit", "--resume=run", f"--data.total_steps={steps}")
+    assert_same_weights("run", "whole")

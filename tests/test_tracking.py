@@ -61,6 +61,7 @@ def test_wandb_gets_the_config_the_rows_a_video_and_the_best_model_under_one_id(
     succeed("fit", "--config=mine.yaml", "--run_dir=again", no_video)
     first, resumed, again = (of_kind(run, "run")[0].run_id for run in [*wandb_runs("run"), *wandb_runs("again")])
     assert first == resumed != again
+    assert of_kind(wandb_runs("run")[1], "run")[0].resume, "syncing it would replace the first part"
 
 
 def test_without_a_login_wandb_runs_offline_and_says_so(monkeypatch, capsys):
@@ -70,13 +71,11 @@ def test_without_a_login_wandb_runs_offline_and_says_so(monkeypatch, capsys):
 
     options = Namespace(save_dir=".", name=None, offline=False)
     config = Namespace(trainer=Namespace(logger=[Namespace(class_path="loggers.WandbLogger", init_args=options)]))
-    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("NETRC", "netrc")
-    Path("netrc").write_text("machine api.wandb.ai login user password key\n")
+    monkeypatch.delenv("WANDB_MODE")
+    answers = [False, True]  # the client itself may ask its server, so it is not called here
+    monkeypatch.setattr("wandb.login", lambda *, verify, prompt: not (verify or prompt) and answers.pop())
     place_loggers(config, Path("run"), announce=True)
     assert not options.offline
-    Path("netrc").unlink()
     place_loggers(config, Path("run"), announce=True)
     assert options.offline and "runs offline" in capsys.readouterr().err
 

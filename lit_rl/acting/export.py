@@ -19,7 +19,7 @@ from lit_rl.core.errors import ConfigError, check_new, first_line, import_extra
 from lit_rl.core.modules import Module
 from lit_rl.runs.files import replacing
 from lit_rl.spaces import Spaces
-from lit_rl.spaces.description import walk
+from lit_rl.spaces.description import leaf_name, walk
 
 EXAMPLE_TEAMS = 3  # the tracer would take a size of 0 or 1 as fixed
 
@@ -50,7 +50,7 @@ class GreedyPolicy(Module):
         examples.update({f"state.{name}": agent.initial_state(rows)[name] for name in self._state})
         self._leading = (-1, agent.spaces.team_size) if agent.rows_interact else (-1,)
         self.examples = {name: torch.from_numpy(array).unflatten(0, self._leading) for name, array in examples.items()}
-        self.outputs = [_named("action", ".".join(map(str, path))) for path, _ in walk(agent.spaces.action_space)]
+        self.outputs = [_named("action", leaf_name(path)) for path, _ in walk(agent.spaces.action_space)]
         self.outputs += [f"next_state.{name}" for name in self._state]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:

@@ -11,6 +11,7 @@ from lit_rl.core.contracts import LAST_REWARD, Exploring, Observed, PolicyState
 from lit_rl.core.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY
+from lit_rl.spaces.values import MASK_FIX, MisfitError, to_dtype
 
 
 class Query(NamedTuple):
@@ -84,10 +85,13 @@ def read_query(spaces: Spaces, obs: Any, action_masks: Any) -> Query:
         if spaces.masked:
             warnings.warn("This agent was trained with action masks; pass action_masks.", stacklevel=4)
         return Query(Observed(leaves), batched)
-    if spaces.can_pass and np.shape(action_masks)[-1] == actions.mask_size - 1:
-        legal = np.asarray(action_masks, bool)
-        action_masks = np.concatenate([legal, ~legal.any(-1, keepdims=True)], -1)
-    mask = actions.flatten_mask(action_masks, (size,))
+    try:
+        if spaces.can_pass and np.shape(action_masks)[-1] == actions.mask_size - 1:
+            legal = to_dtype(action_masks, bool, "an action mask", MASK_FIX)
+            action_masks = np.concatenate([legal, ~legal.any(-1, keepdims=True)], -1)
+        mask = actions.flatten_mask(action_masks, (size,))
+    except MisfitError as error:
+        raise ConfigError(f"action_masks: {error}") from error
     if not actions.has_legal_action(mask).all():
         raise ConfigError("action_masks leaves no legal action.")
     return Query(Observed(leaves, mask), batched)

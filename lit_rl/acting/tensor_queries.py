@@ -14,6 +14,7 @@ from lit_rl.acting.actor import Actor, TensorState
 from lit_rl.core.errors import ConfigError
 from lit_rl.spaces.description import AnySpace, follow, walk
 from lit_rl.spaces.observations import MASK_KEY
+from lit_rl.spaces.values import choices_of
 
 Tensors = Tensor | Mapping[str, "Tensors"] | Sequence["Tensors"]
 """A value of a space with tensors for its leaves."""
@@ -57,11 +58,13 @@ def action_leaves(actions: Tensor, space: AnySpace) -> list[Tensor]:
     for part, leaf in zip(parts, leaves, strict=True):
         values, dtype = part.reshape(-1, *leaf.shape), torch.from_numpy(np.zeros(0, leaf.dtype)).dtype
         if isinstance(leaf, gym.spaces.Box):
-            low, high = (torch.tensor(bound, device=part.device) for bound in (leaf.low, leaf.high))
-            values = (values if dtype.is_floating_point else values.round()).to(dtype)
-            decoded.append(torch.minimum(torch.maximum(values, low), high))
+            # ONNX Runtime has no minimum of small integers, and a cast before it would wrap around.
+            wide = leaf.dtype if dtype.is_floating_point else np.float64 if part.is_cpu else np.float32
+            low, high = (torch.tensor(bound.astype(wide), device=part.device) for bound in (leaf.low, leaf.high))
+            values = (values if dtype.is_floating_point else values.round()).to(low.dtype)
+            decoded.append(torch.minimum(torch.maximum(values, low), high).to(dtype))
         else:
-            decoded.append((values + torch.tensor(getattr(leaf, "start", 0), device=part.device)).to(dtype))
+            decoded.append((values + torch.tensor(choices_of(leaf)[0], device=part.device)).to(dtype))
     return decoded
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Never
 
-import lightning as L
 from torch import Tensor, nn
 
 from lit_rl.acting.actor import Advanced, TensorState
 from lit_rl.acting.exploration import Exploration
+from lit_rl.agents.module import CheckedModule
 from lit_rl.core.batches import Batch, Observation
 from lit_rl.core.contracts import Loss, PolicyState
 from lit_rl.core.errors import ConfigError
@@ -16,7 +16,7 @@ from lit_rl.learning.phases import Phase
 from lit_rl.networks.inputs import RandomShift
 
 
-class Algorithm(L.LightningModule):
+class Algorithm(CheckedModule):
     """Networks, losses and a choice of actions, with their defaults. `Agent` adds all that runs them."""
 
     augmentation: RandomShift | None = None

@@ -27,7 +27,7 @@ from lit_rl.core.contracts import Learns, PolicyState, Update
 from lit_rl.core.devices import keeping_generators
 from lit_rl.core.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
 from lit_rl.core.logbook import Logbook
-from lit_rl.core.recipes import Recipe, class_path, optional_part, records_arguments, to_plain
+from lit_rl.core.recipes import Recipe, class_path, optional_part, records_arguments, to_plain, typed_arguments
 from lit_rl.data.base import RunData, run_data, saved_env
 from lit_rl.data.loader import UpdateRun
 from lit_rl.envs.factory import EnvFactory
@@ -36,7 +36,7 @@ from lit_rl.learning.statistics import Statistics, check_finite
 from lit_rl.networks.encoders import make_encoder
 from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
-from lit_rl.runs.checkpoints import AGENT_KEY, SafeCheckpointIO
+from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES, SafeCheckpointIO, agent_arguments
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, check_format
 from lit_rl.spaces import Spaces
 
@@ -193,7 +193,7 @@ class Agent(Algorithm):
 
     @classmethod
     def from_checkpoint(cls, checkpoint: dict[str, Any], **overrides: Any) -> Self:
-        agent = cls(**{**checkpoint["hyper_parameters"], **overrides})
+        agent = cls(**{**agent_arguments(checkpoint), **overrides})
         agent.on_load_checkpoint(checkpoint)
         agent.load_state_dict(checkpoint["state_dict"])
         return agent
@@ -288,6 +288,7 @@ class Agent(Algorithm):
         checkpoint[FORMAT_KEY] = FORMAT_VERSION
         checkpoint[AGENT_KEY] = {
             "class_path": class_path(type(self)),
+            "arguments": typed_arguments(self.arguments, RECIPES),
             "spaces": self.spaces.to_plain(),
             "env_steps": self.env_steps,
             "started_trained": self.acting.started_trained,
@@ -314,13 +315,6 @@ class Agent(Algorithm):
             self.optimization.drop_replaced(checkpoint, saved["optimization"])
             run.resume(saved, checkpoint["global_step"])
         self.acting.begin_run(self.clock, trained=saved.get("started_trained", False))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == internals.HOOK_NAME:  # Lightning sets it a dozen times for every update
-            own = self.__dict__
-            own[name], own[internals.HOOK_COUNT] = value, own.get(internals.HOOK_COUNT, 0) + 1
-        else:
-            super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no Trainer, and so no run and none of its graphs."""

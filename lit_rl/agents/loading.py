@@ -6,9 +6,10 @@ from typing import Any
 from lit_rl.agents.base import Agent
 from lit_rl.core.recipes import import_class
 from lit_rl.runs.checkpoints import AGENT_KEY, read_checkpoint
+from lit_rl.runs.trust import opening_runs
 
 
-def load(path: str | os.PathLike[str], device: str = "cpu", **overrides: Any) -> Agent:
+def load(path: str | os.PathLike[str], device: str = "cpu", *, trusted: bool = True, **overrides: Any) -> Agent:
     """Load any agent, without an environment and without unpickling code.
 
     To `fit` it is a new run from its weights. To continue the old run, pass the checkpoint as `ckpt_path`.
@@ -16,8 +17,11 @@ def load(path: str | os.PathLike[str], device: str = "cpu", **overrides: Any) ->
     Args:
         path: A checkpoint, or a run directory, which means its `last.ckpt`.
         device: Where the networks go.
+        trusted: Import and build whatever classes the checkpoint names. False refuses one that names any but
+            lit_rl's own and registered environments, and lists them.
         **overrides: Options to change, such as `cvar`, or an `encoder` that was passed as an object.
     """
-    checkpoint = read_checkpoint(path)
+    with opening_runs(trusted=trusted):
+        checkpoint = read_checkpoint(path, replaced=overrides)
     cls = import_class(checkpoint[AGENT_KEY]["class_path"], Agent, "The checkpoint's agent")
     return cls.from_checkpoint(checkpoint, **overrides).to(device)

@@ -7,14 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import lit_rl
-from lit_rl.cli.config_files import EXPONENT_FORM, SECTIONS, number, on_one_line, read_config, read_value, tidied_config
+from lit_rl.cli.config_files import (
+    EXPONENT_FORM,
+    SECTIONS,
+    check_numbers,
+    number,
+    on_one_line,
+    read_config,
+    read_value,
+    tidied_config,
+)
 from lit_rl.cli.configs import find_config
 from lit_rl.cli.initial_config import config_in, keep_what_applies
 from lit_rl.cli.overrides import Overrides
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.core.recipes import defaults_of, import_class, to_plain
-from lit_rl.runs.directory import CONFIG, LAST_CHECKPOINT
+from lit_rl.runs.directory import CONFIG, FORKED_FROM, LAST_CHECKPOINT
 from lit_rl.runs.files import FORMAT_KEY, check_format
+from lit_rl.runs.trust import is_distrusted, refuse_foreign, refuse_links
 
 PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir", "--init_from")
 NOTHING = ("null", "None")
@@ -30,6 +40,7 @@ class FitRequest:
     run_dir: Path | None = None
     checkpoint: Path | None = None
     stored_configs: list[dict[str, Any]] = field(default_factory=list)  # those of `files` that a run wrote
+    forked_from: Path | None = None  # the checkpoint of another run, from which this one began
     data_class: str = "ReplayDataModule"
     resumes: bool = False  # it continues in `run_dir`, and is no new run
 
@@ -44,6 +55,7 @@ def read_request(argv: list[str]) -> FitRequest:
     if saved := _find_saved_run(request, paths.get("--resume")):
         request.files = {saved: _read_versioned(saved, request), **request.files}
         given.insert(0, request.files[saved])
+    _settle_start(request)
     offline = any(map(_names_dataset, given))
     if inherited := _initial_config(request, paths):
         given = [inherited, *given, {"init_from": str(paths["--init_from"].resolve())}]
@@ -91,6 +103,8 @@ def _argument(setting: Setting, overrides: Overrides) -> str:
         if flag.startswith("--model.") and not flag.endswith(".help"):
             raise ConfigError(f"{flag} needs a value. For a switch, write {flag} true.")
         return flag
+    if value.startswith(("[", "{")):
+        check_numbers(value, flag)
     if flag == "--data.demonstrations" and value not in NOTHING and "{" not in value:
         flag += ".dataset"
     return "=".join(overrides.in_flag(flag, _normalised(value)))
@@ -148,16 +162,29 @@ def _find_saved_run(request: FitRequest, resume: Path | None) -> Path | None:
     request.checkpoint = source if source.is_file() else last
     if not (home / CONFIG).is_file():
         if source.is_dir():
-            raise ConfigError(f"{source} is not a run directory: it has no {CONFIG}.")
+            raise ConfigError(f"{source} is not a run directory: it has no {CONFIG}. Start the run without --resume.")
         return None
     # From any other checkpoint, or into another directory, a new run forks off and the old one stays as it is.
     same_place = request.run_dir is None or request.run_dir.resolve() == home.resolve()
     if same_place and request.checkpoint.resolve() == last.resolve():
         request.run_dir, request.resumes = home, True
-    if request.resumes and not last.exists() and not any(last.parent.glob("*.ckpt")):
-        request.checkpoint = None
-        warnings.warn(f"{home} has no checkpoint, so its run starts over. Its metrics are kept.", stacklevel=1)
     return home / CONFIG
+
+
+def _settle_start(request: FitRequest) -> None:
+    """A run that was stopped before its first `last.ckpt` begins again where it began."""
+    if not request.resumes or request.run_dir is None:
+        request.forked_from = request.checkpoint
+        return
+    if is_distrusted():
+        refuse_links(request.run_dir)
+    if not (request.run_dir / LAST_CHECKPOINT).exists():
+        request.checkpoint, origin = request.forked_from, f" from {request.forked_from}" * bool(request.forked_from)
+        warnings.warn(
+            f"{request.run_dir} has no checkpoint to resume, so its run starts over{origin}. Its metrics and any "
+            "best.ckpt are kept as numbered copies.",
+            stacklevel=1,
+        )
 
 
 def _initial_config(request: FitRequest, paths: dict[str, Path]) -> dict[str, Any] | None:
@@ -168,7 +195,7 @@ def _initial_config(request: FitRequest, paths: dict[str, Path]) -> dict[str, An
     if not source.exists():
         raise ConfigError(f"There is no run or checkpoint at {source}.")
     if not (stored := _run_of(source) / CONFIG).is_file() or (
-        source.is_file() and source.resolve().parent.name != "checkpoints"
+        source.is_file() and source.resolve().parent != (_run_of(source) / "checkpoints").resolve()
     ):
         request.stored_configs.append(config := config_in(source))
         return config
@@ -177,7 +204,15 @@ def _initial_config(request: FitRequest, paths: dict[str, Path]) -> dict[str, An
 
 
 def _run_of(source: Path) -> Path:
-    return source if source.is_dir() else source.resolve().parents[min(1, len(source.resolve().parents) - 1)]
+    """Either the checkpoint or the run's `checkpoints` may be a link."""
+    if source.is_dir():
+        return source
+    as_written, real = Path(os.path.abspath(source)).parent.parent, source.resolve().parent.parent
+    return (
+        as_written
+        if (as_written / "checkpoints").resolve() == source.resolve().parent and (as_written / CONFIG).is_file()
+        else real
+    )
 
 
 def requeued_run(run_dir: Path) -> bool:
@@ -187,9 +222,13 @@ def requeued_run(run_dir: Path) -> bool:
 
 def _read_versioned(path: Path, request: FitRequest, section: str | None = None) -> dict[str, Any]:
     config = read_config(path, section)
+    if is_distrusted():
+        refuse_foreign(path, [config])
     if FORMAT_KEY in config:
         check_format(config, str(path), "config")
         del config[FORMAT_KEY]
+        if origin := config.pop(FORKED_FROM, None):
+            request.forked_from = Path(str(origin))
         request.stored_configs.append(config)
     return config
 

@@ -1,6 +1,7 @@
 """Reading YAML as people write it."""
 
 import codecs
+import contextlib
 import re
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,11 @@ from lit_rl.core.recipes import public_home
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 20
 EXPONENT_FORM = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,3}$")
 WHOLE_FORM, DECIMAL_FORM = re.compile(r"[-+]?\d[\d_]*$"), re.compile(r"[-+]?(\d+\.\d*|\.\d+)$")
+GROUPED_FORM = re.compile(r"[1-9]\d{0,2}\.\d{3}$")
 SECTIONS = ("model", "data", "evaluation", "checkpoint", "trainer")
 # Text, and the arguments of classes that are not ours, where quotes may be meant.
 AS_WRITTEN = {"run_dir", "init_from", "env", "dataset", "opponent", "opponents", "monitor"}
+AS_WRITTEN |= {"observation_keys", "success_key", "forked_from"}
 AS_WRITTEN |= {"env_kwargs", "wrappers", "encoder", "callbacks", "logger", "plugins", "strategy", "profiler"}
 KEEP_FLOATS = ("optimizer", "lr_scheduler", "trainer")  # to these 1.0 and 1 may differ
 
@@ -39,11 +42,35 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _integer(loader: _Loader, node: Any) -> int:
-    """YAML 1.1 would read `040` as octal."""
+def _integer(loader: _Loader, node: Any) -> int | str:
+    """YAML 1.1 would read `040` as octal, and `12:30` as 750."""
+    if ":" in node.value:
+        return str(node.value)
     return int(node.value.replace("_", "")) if WHOLE_FORM.match(node.value) else loader.construct_yaml_int(node)
 
 
+def _decimal(loader: _Loader, node: Any) -> float | str:
+    if ":" in node.value:
+        return str(node.value)
+    return _MaybeThousands(node.value) if GROUPED_FORM.match(node.value) else loader.construct_yaml_float(node)
+
+
+class _MaybeThousands(float):
+    """Such as `20.000`, which must not pass for the count 20."""
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Our loader and the parser's see numbers where PyYAML's does not."""
+        needs_quotes = text == "None" or re.fullmatch(r"[-+.\d][-+.\d_:eE]*", text)
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style="'" if needs_quotes else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(_MaybeThousands, lambda dumper, value: dumper.represent_float(float(value)))
+
+
+_Loader.add_constructor("tag:yaml.org,2002:float", _decimal)
 _Loader.add_implicit_resolver("!exponent", EXPONENT_FORM, list("-+.0123456789"))
 _Loader.add_constructor("!exponent", lambda _, node: number(node.value))
 _Loader.add_constructor("tag:yaml.org,2002:int", _integer)
@@ -88,8 +115,18 @@ def read_value(text: str, flag: str) -> Any:
         raise ConfigError(f"{flag}: {text} is not valid YAML ({getattr(error, 'problem', error)}).") from error
 
 
+def check_numbers(text: str, flag: str) -> None:
+    """For a value that goes to the parser as it is. Its other faults are the parser's to find."""
+    with contextlib.suppress(yaml.YAMLError, RecursionError):
+        _parse(text, flag)
+
+
+def as_yaml(config: dict[str, Any] | list[Any], **style: Any) -> str:
+    return str(yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True, **style))
+
+
 def on_one_line(config: dict[str, Any] | list[Any]) -> str:
-    return yaml.safe_dump(config, default_flow_style=True, sort_keys=False, allow_unicode=True, width=2**30).strip()
+    return as_yaml(config, default_flow_style=True, width=2**30).strip()
 
 
 def _tidied(value: Any, key: Any = None, as_counts: bool = True) -> Any:
@@ -114,6 +151,8 @@ def _tidied(value: Any, key: Any = None, as_counts: bool = True) -> Any:
         }
     if isinstance(value, str) and (WHOLE_FORM.match(value) or EXPONENT_FORM.match(value)):
         return number(value)
+    if isinstance(value, _MaybeThousands) or (isinstance(value, str) and GROUPED_FORM.match(value)):
+        return float(value)
     value = float(value) if isinstance(value, str) and DECIMAL_FORM.match(value) else value
     return int(value) if as_counts and isinstance(value, float) and value.is_integer() else value
 
@@ -135,5 +174,17 @@ def _parse(text: str, path: Path | str) -> Any:
         if count > MAX_VALUES or depth > MAX_DEPTH:
             raise ConfigError(f"{path} expands to more than {MAX_VALUES:,} values or {MAX_DEPTH} levels.")
         if isinstance(node, yaml.CollectionNode):
+            _refuse_thousands(node, text, path)
             waiting += [(child[1] if isinstance(child, tuple) else child, depth + 1) for child in node.value]
     return None if root is None else loader.construct_document(root)
+
+
+def _refuse_thousands(collection: yaml.CollectionNode, text: str, path: Path | str) -> None:
+    """In brackets or braces, the comma of `1,024` would part two numbers."""
+    for node in (child[0] if isinstance(child, tuple) else child for child in collection.value):
+        start = node.start_mark.index
+        if collection.flow_style and re.match(r"\d,0\d\d(?![\d.])", text[max(start - 2, 0) : start + 4]):
+            raise ConfigError(
+                f"{path}, line {node.start_mark.line + 1}: the comma before {node.value} parts two numbers. Write a "
+                "large number without it, as in 1024 or 1_024."
+            )

@@ -5,15 +5,16 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import lightning as L
 import torch.distributed as dist
-import yaml
 from jsonargparse import Namespace
 from lightning.pytorch import callbacks as stock
 from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
@@ -21,27 +22,45 @@ from lit_rl.callbacks.evaluation import SCORE
 from lit_rl.callbacks.loop import SCORED_AT, TrainingLoop, is_small
 from lit_rl.callbacks.signals import Interrupted
 from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
+from lit_rl.cli.config_files import as_yaml
 from lit_rl.cli.loggers import name_wandb_runs, place_loggers
 from lit_rl.cli.parser import FitCLI
+from lit_rl.cli.saved_policy import UNTRUSTED
+from lit_rl.cli.slurm import check_tasks, is_alone, settle_tasks
+from lit_rl.cli.stopping import exiting_on_signals
 from lit_rl.core.contracts import as_agent
 from lit_rl.core.devices import automatic_accelerator, describe
 from lit_rl.core.errors import ConfigError
-from lit_rl.core.lightning_internals import act_as_rank_zero
+from lit_rl.core.lightning_internals import act_as_rank_zero, leave_signals_alone
 from lit_rl.data.base import run_data
-from lit_rl.runs.directory import CONFIG, claim, default_directory, write_config
+from lit_rl.runs.directory import CONFIG, FORKED_FROM, claim, default_directory, write_config
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION
 from lit_rl.runs.metrics_file import MetricsFile
+from lit_rl.runs.trust import opening_runs
 
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID")
 
 
 class _StoreConfig(L.Callback):
-    """Waits until training starts, so that a refused command leaves nothing behind."""
+    """A resumed run's new options are stored only once training starts with them."""
 
-    def __init__(self, config: dict[str, Any]) -> None:
-        self._text = yaml.safe_dump({FORMAT_KEY: FORMAT_VERSION, **config}, sort_keys=False, allow_unicode=True)
+    def __init__(self, config: dict[str, Any], forked_from: Path | None) -> None:
+        origin = {} if forked_from is None else {FORKED_FROM: str(forked_from.absolute())}
+        self._text, self._has_started = as_yaml({FORMAT_KEY: FORMAT_VERSION, **origin, **config}), False
+
+    @contextlib.contextmanager
+    def in_advance(self, run_dir: Path) -> Iterator[None]:
+        """So that a new run can be resumed however early it is stopped. A refused command leaves nothing behind."""
+        write_config(run_dir, self._text)
+        try:
+            yield
+        except Exception:
+            if not self._has_started:
+                (run_dir / CONFIG).unlink()
+            raise
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self._has_started = True
         if not trainer.is_global_zero:
             return
         run_dir, clock = Path(trainer.default_root_dir), run_data(trainer).clock
@@ -67,6 +86,11 @@ class _NameDevice(L.Callback):
 
 def run(argv: list[str]) -> None:
     _quieten_lightning()
+    with opening_runs(trusted=UNTRUSTED not in argv):
+        _run([argument for argument in argv if argument != UNTRUSTED])
+
+
+def _run(argv: list[str]) -> None:
     request = read_request(argv)
     cli = FitCLI(request)
     if cli.config.trainer.default_root_dir is not None:
@@ -77,15 +101,17 @@ def run(argv: list[str]) -> None:
         request.arguments,
     )
     if not request.resumes and requeued_run(run_dir):
-        return run(["--resume", str(run_dir)])
-    leads = _leads(cli.config.trainer)
-    holder = (
-        claim(run_dir, resumes=request.resumes, may_rename=request.run_dir is None)
-        if leads
-        else contextlib.nullcontext(run_dir)
-    )
-    with holder as run_dir:
-        _prepare(cli, request, run_dir, leads=leads)
+        return _run(["--resume", str(run_dir)])
+    settle_tasks(cli.config.trainer)
+    name_wandb_runs(cli.config, forked=bool(request.stored_configs) and not request.resumes)
+    leads, config = _leads(cli.config.trainer), cli.plain_config()
+    store = _StoreConfig(config, request.forked_from)
+    with contextlib.ExitStack() as held:
+        if leads:
+            run_dir = held.enter_context(claim(run_dir, resumes=request.resumes, may_rename=request.run_dir is None))
+        if leads and not request.resumes:
+            held.enter_context(store.in_advance(run_dir))
+        _prepare(cli, request, run_dir, store, config, leads=leads)
         _fit(cli, request)
         if cli.trainer.is_global_zero:
             _report(cli.trainer, run_dir)
@@ -93,17 +119,18 @@ def run(argv: list[str]) -> None:
 
 def _leads(options: Namespace) -> bool:
     """Only the first process of a run touches its directory. The others learn from it where checkpoints go."""
-    if options.strategy == "auto" and options.devices == 1 and options.num_nodes == 1:
+    if is_alone(options):
         # One of several separate tasks is no rank, whatever its SLURM_PROCID.
         act_as_rank_zero()
         return True
     return all(os.environ.get(name, "0") == "0" for name in RANK_VARIABLES)
 
 
-def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, *, leads: bool) -> None:
-    name_wandb_runs(cli.config, forked=bool(request.stored_configs) and not request.resumes)
+def _prepare(
+    cli: FitCLI, request: FitRequest, run_dir: Path, store: _StoreConfig, plain: dict[str, Any], *, leads: bool
+) -> None:
     loop = TrainingLoop()
-    loop.config, config = cli.plain_config(), cli.config.clone()
+    loop.config, config = plain, cli.config.clone()
     if config.data.seed is None and config.seed_everything is not False:
         config.data.seed = config.seed_everything  # explicit, so that a new seed wins on resume
     if is_automatic := config.trainer.accelerator == "auto":
@@ -117,7 +144,7 @@ def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, *, leads: bool) ->
         ours = [
             (Evaluation, made.evaluation),
             (TrainingLoop, loop),
-            (_StoreConfig, _StoreConfig(loop.config or {})),
+            (_StoreConfig, store),
             (_NameDevice, name_device),
         ]
         if options.enable_progress_bar is not False:
@@ -137,9 +164,13 @@ def _prepare(cli: FitCLI, request: FitRequest, run_dir: Path, *, leads: bool) ->
 
 
 def _fit(cli: FitCLI, request: FitRequest) -> None:
-    failed = True
+    failed, trainer, launcher = True, cli.trainer, cli.trainer.strategy.launcher
+    if isinstance(getattr(trainer.strategy, "cluster_environment", None), SLURMEnvironment):
+        check_tasks(trainer.num_devices, trainer.num_nodes)
+    leave_signals_alone(trainer)
     try:
-        cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=request.checkpoint, weights_only=True)
+        with exiting_on_signals(lambda number: launcher and launcher.kill(number)):
+            trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=request.checkpoint, weights_only=True)
         failed = False
     except Interrupted:
         failed = False
@@ -174,5 +205,6 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _quieten_lightning() -> None:
+    warnings.filterwarnings("ignore", "The `srun` command is available")  # as it is on any login node
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)

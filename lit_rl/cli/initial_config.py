@@ -6,16 +6,24 @@ from typing import Any
 import lit_rl
 from lit_rl.core.recipes import defaults_of, is_complete
 from lit_rl.data.base import saved_env
-from lit_rl.runs.checkpoints import AGENT_KEY, read_checkpoint
+from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES, read_checkpoint
 
 
 def config_in(checkpoint_path: Path) -> dict[str, Any]:
     """For a checkpoint without a `config.yaml`: its agent and environment, as far as it could hold them."""
     checkpoint = read_checkpoint(checkpoint_path)
-    options = {name: value for name, value in checkpoint["hyper_parameters"].items() if is_complete(value)}
+    typed = checkpoint[AGENT_KEY].get("arguments", {})
+    options = {**checkpoint["hyper_parameters"], **{name: typed[name] for name in RECIPES if name in typed}}
+    options = {name: value for name, value in options.items() if is_complete(value)}
     config: dict[str, Any] = {"model": {"class_path": checkpoint[AGENT_KEY]["class_path"], "init_args": options}}
     if (env := saved_env(checkpoint)) is not None:
-        data = {"env": env.env, "env_kwargs": env.kwargs, "wrappers": env.wrappers, "cooperative": env.cooperative}
+        data: dict[str, object] = {
+            "env": env.env,
+            "env_kwargs": env.kwargs,
+            "wrappers": env.wrappers,
+            "cooperative": env.cooperative,
+        }
+        data.update(observation_keys=env.observation_keys, success_key=env.success_key)
         config["data"] = {"frame_stack": env.frame_stack, **{name: value for name, value in data.items() if value}}
     return config
 

@@ -1,12 +1,10 @@
 """Points the loggers of a config at the run's directory."""
 
-import netrc
 import os
 import sys
 import uuid
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from jsonargparse import Namespace
 
@@ -45,10 +43,6 @@ def place_loggers(config: Any, run_dir: Path, announce: bool) -> None:
 
 
 def _has_wandb_login() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    host = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    try:
-        return netrc.netrc(os.environ.get("NETRC")).authenticators(host) is not None
-    except (OSError, netrc.NetrcParseError):
-        return False
+    import wandb
+
+    return bool(wandb.login(verify=False, prompt=False))

@@ -1,13 +1,16 @@
 """The entry point. It imports no heavy library until a command needs one."""
 
 import argparse
+import contextlib
 import importlib
+import io
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import lit_rl
+from lit_rl.cli.stopping import exiting_on_signals
 from lit_rl.core.errors import LitRLError
 
 COMMANDS = {
@@ -24,6 +27,8 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no Greek letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(prog="lit-rl", description="Reinforcement learning on PyTorch Lightning.")
     parser.add_argument("--version", action="version", version=f"lit_rl {lit_rl.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -31,9 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=summary)
     command = parser.parse_args(argv[:1]).command
     try:
-        module = importlib.import_module(COMMANDS[command][0])
-        warnings.formatwarning = _one_line  # after the import, as Lightning sets its own
-        module.run(argv[1:])
+        with exiting_on_signals() if command == "fit" else contextlib.nullcontext():
+            module = importlib.import_module(COMMANDS[command][0])
+            warnings.formatwarning = _one_line  # after the import, as Lightning sets its own
+            module.run(argv[1:])
     except LitRLError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

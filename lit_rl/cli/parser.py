@@ -16,6 +16,7 @@ from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.arguments import FitRequest
 from lit_rl.cli.config_files import SECTIONS
 from lit_rl.cli.hints import hint_for
+from lit_rl.cli.saved_policy import UNTRUSTED, UNTRUSTED_HELP
 from lit_rl.core.errors import ConfigError, LitRLError
 from lit_rl.core.recipes import ClassSpec, class_path, import_class
 from lit_rl.data.base import RunData
@@ -83,6 +84,7 @@ class FitCLI(LightningCLI):
             default=False,
             help="With it, load only the layers that fit, and list the rest.",
         )
+        parser.add_argument(UNTRUSTED, action="store_true", help=UNTRUSTED_HELP)
         parser.add_class_arguments(Evaluation, "evaluation")
         parser.add_class_arguments(RunCheckpoint, "checkpoint", skip={"dirpath"})
 
@@ -94,8 +96,8 @@ class FitCLI(LightningCLI):
                 self.config = parser.parse_args(self._request.arguments)
         except ConfigError as error:
             raise ConfigError(self._explain(str(error))) from error
-        if self.config.resume or self.config.ckpt_path:
-            raise ConfigError("resume and ckpt_path are flags. Take them out of the config.")
+        if self.config.resume or self.config.ckpt_path or self.config.untrusted:
+            raise ConfigError("resume, ckpt_path and untrusted are flags. Take them out of the config.")
         if self.config.init_partial and not self.config.init_from:
             raise ConfigError("init_partial needs --init_from.")
         seed = self.config.seed_everything
@@ -121,7 +123,13 @@ class FitCLI(LightningCLI):
         config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         stock = self.parser.get_defaults().trainer
         config["trainer"] = {k: v for k, v in config["trainer"].items() if k in TRAINER_DEFAULTS or v != stock[k]}
-        left_out = ("run_dir", "resume", "ckpt_path", *(() if config["init_from"] else ("init_from", "init_partial")))
+        left_out = (
+            "run_dir",
+            "resume",
+            "ckpt_path",
+            "untrusted",
+            *(() if config["init_from"] else ("init_from", "init_partial")),
+        )
         return _with_public_paths({k: v for k, v in config.items() if k not in left_out})
 
     def _located(self, error: BaseException) -> BaseException:
@@ -141,6 +149,8 @@ class FitCLI(LightningCLI):
         reasons = [line.strip(" -") for line in message.splitlines() if not _NOISE.match(line.strip(" -"))]
         message = " ".join(reasons)
         keys = re.findall(r"""(?:[Kk]ey|[Oo]ption|arguments:) ["']?(?:--)?([\w.+]+)""", message)
+        if re.search(r"'int'.*\b\d{1,3}\.0+\b", message):
+            message += " A count has no decimal point: write twenty thousand as 20000 or 20_000"
         if not keys:
             return message
         known = list(self.parser.get_defaults().keys())
@@ -162,7 +172,7 @@ def _with_public_paths(value: Any) -> Any:
         return [_with_public_paths(item) for item in value]
     if not isinstance(value, dict):
         return value
-    value = {key: _with_public_paths(item) for key, item in value.items()}
+    value = {key: item if key == "env_kwargs" else _with_public_paths(item) for key, item in value.items()}
     if str(value.get("class_path")).startswith("lit_rl."):
         value["class_path"] = class_path(import_class(value["class_path"], object, "class_path"))
     return value

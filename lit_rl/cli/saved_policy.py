@@ -11,6 +11,14 @@ if TYPE_CHECKING:
     from lit_rl.evaluation.standalone import Setting
 
 
+UNTRUSTED = "--untrusted"
+UNTRUSTED_HELP = "refuse a run that names any class or module but lit_rl's own, and list them"
+
+
+def add_untrusted(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(UNTRUSTED, action="store_true", help=UNTRUSTED_HELP)
+
+
 def make_parser(command: str, description: str, *, several: bool = False) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"lit-rl {command}", description=description)
     parser.add_argument(
@@ -30,6 +38,7 @@ def make_parser(command: str, description: str, *, several: bool = False) -> arg
         "--opponent", help="in a game: random (the default), self, a run or checkpoint, or module:function"
     )
     parser.add_argument("--seat", type=count, help="in a game: the agent's seat, from 0 (default: each in turn)")
+    add_untrusted(parser)
     return parser
 
 
@@ -52,13 +61,16 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
     if not isinstance(kwargs, dict | None):
         raise ConfigError(f"--env_kwargs must be a mapping, such as '{{g: 3.0}}'; got {options.env_kwargs}.")
     cap = DEFAULT_STEP_CAP if options.max_episode_steps is None else options.max_episode_steps
-    agent = load(path)
+    agent = load(path, trusted=not options.untrusted)
+    opponent = path if options.opponent == SELF_PLAY else options.opponent
+    if options.untrusted and opponent is not None and Path(opponent).expanduser().exists():
+        load(opponent, trusted=False)
     make_env = env_for(agent, options.env, kwargs, None, advice=f"Pass {without_env}.")
     if not agent.has_images:
         torch.set_num_threads(1)
     cap = check_count("max_episode_steps", cap)
     numbered = SeededEpisodes(agent.acting, options.seed, Stream.TEST, cap, options.sampled, options.seat)
-    return Setting(numbered, make_env, path if options.opponent == SELF_PLAY else options.opponent)
+    return Setting(numbered, make_env, opponent)
 
 
 def note_cap(capped: int, cap: int) -> None:

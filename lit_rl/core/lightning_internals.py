@@ -81,3 +81,10 @@ def act_as_rank_zero() -> None:
 def updates_between_saves(callback: ModelCheckpoint) -> int:
     """Its `every_n_train_steps`, or 0."""
     return callback._every_n_train_steps
+
+
+def leave_signals_alone(trainer: L.Trainer) -> Callable[[], object]:
+    """Keep Lightning from installing its handlers, which no hook follows at once. Returns what undoes this."""
+    connector = vars(trainer._signal_connector)
+    connector["register_signal_handlers"] = tuple
+    return lambda: connector.pop("register_signal_handlers", None)

@@ -9,28 +9,30 @@ import functools
 import importlib
 import inspect
 from collections import UserDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
 from lit_rl.core.errors import ConfigError, did_you_mean
+from lit_rl.core.typed_values import SCALARS, UNSAVED, as_declared, from_typed, plain_scalar, to_typed
 
 T = TypeVar("T")
 
 
 class ClassSpec(UserDict[str, Any]):
-    """A recipe on its way through jsonargparse, which would merge and instantiate it if it were a dict."""
+    """A recipe or keyword arguments on their way through jsonargparse, which would rework and instantiate a dict."""
 
 
 if TYPE_CHECKING:
     Recipe = str | dict[str, Any] | Callable[..., Any]
+    Keywords = Mapping[str, Any]
 else:
+    Keywords = ClassSpec
     Recipe = ClassSpec | str
 
 PUBLIC_HOMES = ("lit_rl", "lit_rl.envs", "lit_rl.callbacks", "lit_rl.networks")
-UNSAVED = "unsaved_object"
 MAX_PLAIN_ARRAY = 1000  # anything larger is data, not an option
 
 
@@ -53,14 +55,14 @@ def to_plain(value: Any) -> Any:
     """Turn a value into lists, dicts and scalars. What has no such form becomes `{UNSAVED: name}`."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist() if value.size <= MAX_PLAIN_ARRAY else {UNSAVED: "array"}
-    if value is None or type(value) in (bool, int, float, str):
+    if type(value := plain_scalar(value)) in SCALARS:
         return value
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, list | tuple):
         return [to_plain(item) for item in value]
     if isinstance(value, Mapping):
-        return {to_plain(key): to_plain(item) for key, item in value.items()}
+        return {_plain_key(key): to_plain(item) for key, item in value.items()}
     if isinstance(value, Part) and dataclasses.is_dataclass(value):
         options = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"class_path": class_path(type(value)), "init_args": to_plain(options)}
@@ -70,6 +72,26 @@ def to_plain(value: Any) -> Any:
     if isinstance(cls, type) and "<locals>" not in cls.__qualname__:
         return {"class_path": class_path(cls), "init_args": to_plain(options)}
     return {UNSAVED: getattr(value, "__name__", type(value).__name__)}
+
+
+def _plain_key(key: object) -> object:
+    return plain if type(plain := plain_scalar(key)) in SCALARS else str(key)
+
+
+def typed_recipe(recipe: Any) -> Any:
+    """Like `to_plain`, but the arguments keep their types. `to_factory` restores them."""
+    if isinstance(recipe, Mapping):
+        return to_typed(recipe)
+    plain = to_plain(recipe)
+    if isinstance(recipe, functools.partial) and "class_path" in plain:
+        plain["init_args"] = to_typed(recipe.keywords)
+    return plain
+
+
+def typed_arguments(arguments: Mapping[str, object], recipes: Collection[str]) -> dict[str, Any]:
+    """Those that `to_plain` would change. The `recipes` stay recipes, so nothing is imported before its use."""
+    typed = {name: typed_recipe(value) if name in recipes else to_typed(value) for name, value in arguments.items()}
+    return {name: value for name, value in typed.items() if is_complete(value) and value != to_plain(arguments[name])}
 
 
 def is_complete(plain: Any) -> bool:
@@ -108,7 +130,7 @@ def to_factory(recipe: Any, base: type[T], option: str, *homes: str) -> Callable
     if not isinstance(spec, Mapping) or "class_path" not in spec or set(spec) - {"class_path", "init_args"}:
         raise ConfigError(f"{option} must be a class name, or have class_path and init_args; got {recipe!r}.")
     cls = import_class(spec["class_path"], base, option, *homes)
-    options = dict(spec.get("init_args") or {})
+    options = as_declared(cls, from_typed(dict(spec.get("init_args") or {})))
     try:
         inspect.signature(cls).bind_partial(**options)
     except TypeError as error:

@@ -24,6 +24,7 @@ from lit_rl.core.transfers import upload
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
+from lit_rl.runs.checkpoints import DATA_KEY, saved_envs
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.spaces import Spaces
 
@@ -35,8 +36,6 @@ else:
     EnvSource = OpponentOption = DatasetSource = str  # in a config these are always strings
 
 N = TypeVar("N", DataNeeds, RolloutNeeds)
-
-STATE_KEY = "lit_rl_data"
 
 
 class RunData(L.LightningDataModule):
@@ -148,15 +147,15 @@ class RunData(L.LightningDataModule):
         if self.trainer is not None and self.trainer.state.fn == "fit":
             self.resume_run(state_dict)
         elif self._given_seed is None and not self._has_run:  # so that a checkpoint gets the score that it had
-            self.seed = state_dict[STATE_KEY]["seed"]
+            self.seed = state_dict[DATA_KEY]["seed"]
 
     def save_run(self) -> dict[str, Any]:
         env = self.make_env and self.make_env.to_plain()
         common = {"env": env, "spaces": self.spaces.to_plain(), "seed": self.seed, "clock": self.clock.state_dict()}
-        return {STATE_KEY: common}
+        return {DATA_KEY: common}
 
     def resume_run(self, state_dict: dict[str, Any]) -> None:
-        saved = state_dict[STATE_KEY]
+        saved = state_dict[DATA_KEY]
         if not self.spaces.matches(theirs := Spaces.from_plain(saved["spaces"])):
             raise CheckpointError(f"The checkpoint is for {theirs}, but this run has {self.spaces}.")
         self.clock.load_state_dict(saved["clock"])
@@ -204,5 +203,4 @@ def run_data(trainer: L.Trainer) -> RunData:
 
 def saved_env(checkpoint: dict[str, Any]) -> EnvFactory | None:
     """The environment that a checkpoint was trained with, if it could be stored."""
-    states = (state[STATE_KEY] for state in checkpoint.values() if isinstance(state, dict) and STATE_KEY in state)
-    return next((EnvFactory(**state["env"]) for state in states if state["env"]), None)
+    return next((EnvFactory(**env) for env in saved_envs(checkpoint)), None)

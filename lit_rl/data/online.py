@@ -12,9 +12,9 @@ from lit_rl.core.contracts import Exploring
 from lit_rl.core.distributed import Stream, derive_seed, gather
 from lit_rl.core.errors import ConfigError, check_choice, check_count
 from lit_rl.core.needs import RolloutNeeds
-from lit_rl.core.recipes import Recipe
+from lit_rl.core.recipes import Keywords, Recipe
 from lit_rl.core.summaries import RunningSummaries
-from lit_rl.data.base import STATE_KEY, EnvSource, OpponentOption, RunData
+from lit_rl.data.base import EnvSource, OpponentOption, RunData
 from lit_rl.data.collection.collector import Collector
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import NATIVE, EnvFactory
@@ -24,6 +24,7 @@ from lit_rl.envs.sources import Source, moved
 from lit_rl.envs.vector.autoreset import VectorSource
 from lit_rl.envs.vector.rounds import VectorEnvs
 from lit_rl.evaluation.scores import describe_episodes, prefixed
+from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.files import from_storable, to_storable
 
 
@@ -39,7 +40,7 @@ class OnlineData(RunData):
         *,
         steps_per_epoch: int = 5_000,
         num_envs: int = 8,
-        env_kwargs: dict[str, Any] | None = None,
+        env_kwargs: Keywords | None = None,
         wrappers: list[Recipe] | None = None,
         frame_stack: int = 1,
         opponent: OpponentOption | None = None,
@@ -48,6 +49,8 @@ class OnlineData(RunData):
         seed: int | None = None,
         action_range: list[float] | None = None,
         updates_per_batch: int = 1,
+        observation_keys: list[str] | None = None,
+        success_key: str | None = None,
     ) -> None:
         """Steps are environment steps, summed over all environments and ranks.
 
@@ -69,12 +72,18 @@ class OnlineData(RunData):
             action_range: `[low, high]` for every dimension of Box actions, for a simulator that leaves them open.
             updates_per_batch: Make up to this many updates in one of Lightning's batches, which saves its overhead
                 and changes no result.
+            observation_keys: The entries of a Dict observation that the agent sees, with dots for nested ones. By
+                default all.
+            success_key: The entry of `info` that tells success at an episode's end. By default `is_success`, or else
+                `success`.
         """
         clock = Clock(check_count("total_steps", total_steps), check_count("steps_per_epoch", steps_per_epoch))
         stack, turn_based = check_count("frame_stack", frame_stack), cooperative or opponent is not None
         self.vectorization = check_choice("vectorization", vectorization, [*HOSTS, NATIVE])
         native = vectorization == NATIVE
-        make_env = EnvFactory(env, env_kwargs or {}, wrappers or (), stack, cooperative, turn_based, native)
+        make_env = EnvFactory(
+            env, env_kwargs or {}, wrappers or (), stack, cooperative, turn_based, native, observation_keys, success_key
+        )
         super().__init__(clock, make_env, seed, updates_per_batch)
         self.num_envs, self.opponent = check_count("num_envs", num_envs), opponent
         if action_range is not None and not (
@@ -102,6 +111,8 @@ class OnlineData(RunData):
             self._source = self._make_source()
             self.collector = Collector(self._source)
             self._check_simulators_device()
+            if self.trainer is not None and self.trainer.checkpoint_callbacks:
+                to_storable(self._source.state_dict())  # so that what cannot be saved is refused now
             self.spaces = self._source.spaces.within(self.action_range)
             self.prepare_recording()
             ladder = (self._rank * self.num_envs + np.arange(self.num_envs)) / max(self._ranks * self.num_envs - 1, 1)
@@ -138,20 +149,18 @@ class OnlineData(RunData):
         return prefixed("train", describe_episodes(self._summaries.take()))
 
     def save_run(self) -> dict[str, Any]:
-        self._count_episodes()
+        self._source.report(summaries := self._summaries.copy(), keep=True)  # a save must not regroup any sum
         own = {
             "collector": self.collector.state_dict(),
             "generators": [rng.bit_generator.state for rng in (self._exploration_rng, self._sampling_rng)],
         }
         state = super().save_run()
-        state[STATE_KEY].update(
-            episodes=self._summaries.pending(), num_envs=self.num_envs, ranks=to_storable(gather(own))
-        )
+        state[DATA_KEY].update(episodes=summaries.pending(), num_envs=self.num_envs, ranks=to_storable(gather(own)))
         return state
 
     def resume_run(self, state_dict: dict[str, Any]) -> None:
         super().resume_run(state_dict)
-        self._summaries = RunningSummaries.resumed(state_dict[STATE_KEY]["episodes"], self._rank)
+        self._summaries = RunningSummaries.resumed(state_dict[DATA_KEY]["episodes"], self._rank)
 
     def _resume_episodes(self, saved: dict[str, Any], *, with_recorder: bool) -> bool:
         """Bring the environments back, and say whether that could be exact."""
@@ -175,6 +184,7 @@ class OnlineData(RunData):
         learns_from_rollouts = isinstance(needs, RolloutNeeds)
         if isinstance(self.envs, VectorEnvs) and not (learns_from_rollouts and needs.whole_episodes):
             return VectorSource(self.envs.simulator, self.envs.frame_stack, seeds)
+        self.envs.use_for_training()
         return ReseedingSource(self.envs, seeds, needs_whole_teams=not learns_from_rollouts)
 
     def _check_simulators_device(self) -> None:

@@ -10,7 +10,7 @@ from lit_rl.core.contracts import Update
 from lit_rl.core.errors import ConfigError, check_count, check_number
 from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import optional_part
-from lit_rl.data.base import STATE_KEY, EnvSource
+from lit_rl.data.base import EnvSource
 from lit_rl.data.collection.demonstrations import Demonstrations, DemonstrationStore
 from lit_rl.data.collection.recorders import ReplayRecorder
 from lit_rl.data.loader import Loader, UpdateRun
@@ -22,6 +22,7 @@ from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW, Sampler, sampler_for
 from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.data.replay.windows import make_windows
+from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.replay_files import ReplayFolder
 
 
@@ -111,7 +112,7 @@ class ReplayDataModule(OnlineData):
         """Write this rank's new rows, and gather all else that a resumed run needs. All ranks must call this."""
         assert self.trainer is not None
         state = super().save_run()
-        state[STATE_KEY].update(
+        state[DATA_KEY].update(
             pace=self.pace.state_dict(self.clock), demonstrations=self.store and self.store.fingerprint
         )
         state["replay_files"] = self._folder.save(self.trainer, self._save_rows) if self.save_replay else None
@@ -119,7 +120,7 @@ class ReplayDataModule(OnlineData):
 
     def resume_run(self, state_dict: dict[str, Any]) -> None:
         super().resume_run(state_dict)
-        saved = state_dict[STATE_KEY]
+        saved = state_dict[DATA_KEY]
         self.pace.load_state_dict(saved["pace"], self.clock)
         del (
             self.storage,

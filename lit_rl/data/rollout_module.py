@@ -15,12 +15,13 @@ from lit_rl.core.distributed import average_, gather
 from lit_rl.core.errors import ConfigError, EnvError, check_count
 from lit_rl.core.needs import RolloutNeeds
 from lit_rl.core.transfers import upload
-from lit_rl.data.base import STATE_KEY, EnvSource
+from lit_rl.data.base import EnvSource
 from lit_rl.data.collection.recorders import RolloutRecorder
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import MAX_GATHERED_BYTES
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
+from lit_rl.runs.checkpoints import DATA_KEY
 
 DEFAULT_ROLLOUT_LENGTH, DEFAULT_BATCHES = 128, 4
 
@@ -101,12 +102,12 @@ class RolloutDataModule(OnlineData):
     def save_run(self) -> dict[str, Any]:
         state = super().save_run()
         prepared = map_fields(Tensor.cpu, self._prepared)
-        state[STATE_KEY]["rollouts"] = gather({"prepared": prepared, "waiting": self._waiting.tolist()})
+        state[DATA_KEY]["rollouts"] = gather({"prepared": prepared, "waiting": self._waiting.tolist()})
         return state
 
     def resume_run(self, state_dict: dict[str, Any]) -> None:
         super().resume_run(state_dict)
-        saved = state_dict[STATE_KEY]
+        saved = state_dict[DATA_KEY]
         if self._resume_episodes(saved, with_recorder=True):
             own = saved["rollouts"][self._rank]
             self._prepared = map_fields(lambda tensor: tensor.to(self._device), own["prepared"])

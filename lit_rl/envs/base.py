@@ -29,6 +29,13 @@ def quantities(episodes: Sequence[Episode]) -> dict[str, list[float]]:
     }
 
 
+class Keys(NamedTuple):
+    """Where in an environment's values to look. None is all observations, and the usual keys for success."""
+
+    observations: Sequence[str] | None = None
+    success: str | None = None
+
+
 class Description(NamedTuple):
     spaces: Spaces  # whether it has masks is known only after a reset
     render_modes: list[str]
@@ -87,6 +94,9 @@ class Envs:
     def seated(self, seed: int, seat: int) -> int:
         """A seed near `seed` that gives the agent this seat, counted round the table."""
         return seed if self.seats == 1 else seed % 2**30 // self.seats * self.seats + seat % self.seats
+
+    def use_for_training(self) -> None:
+        """From now on an episode may depend on those before it, as long as `state_dict` can bring it back."""
 
     def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
         """Start new episodes. The first call settles `spaces.masked`."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -11,14 +11,16 @@ import pettingzoo
 import torch
 
 from lit_rl.core.errors import ConfigError
-from lit_rl.core.recipes import Recipe, is_complete, to_factory, to_plain
-from lit_rl.envs.base import Envs
+from lit_rl.core.recipes import Recipe, is_complete, to_factory, to_plain, typed_recipe
+from lit_rl.core.typed_values import from_typed, to_typed
+from lit_rl.envs.base import Envs, Keys
+from lit_rl.envs.claims import Claim
 from lit_rl.envs.games.match import MatchAdapter
 from lit_rl.envs.games.opponents import Opponent, OpponentSource, make_opponent
 from lit_rl.envs.games.players import without_checkers
 from lit_rl.envs.games.teams import ParallelAdapter, TurnsAdapter
 from lit_rl.envs.ids import Maker, make_explained, registered, single_maker, takes
-from lit_rl.envs.python.adapter import EnvAdapter
+from lit_rl.envs.python.adapter import EnvAdapter, layers_of
 from lit_rl.envs.python.batching import PythonEnvs
 from lit_rl.envs.python.hosts import constructing
 from lit_rl.envs.python.single_player import GymAdapter
@@ -28,6 +30,8 @@ from lit_rl.envs.vector.libraries import simulator_for
 from lit_rl.envs.vector.making import takes_seed, vector_maker
 from lit_rl.envs.vector.rounds import VectorEnvs
 from lit_rl.envs.vector.simulator import is_vector_env
+from lit_rl.envs.wrappers import SuccessReward
+from lit_rl.spaces.observations import picked
 
 NATIVE = "native"
 SingleEnv: TypeAlias = gym.Env | pettingzoo.AECEnv | pettingzoo.ParallelEnv
@@ -38,12 +42,14 @@ class EnvFactory:
     """Makes any number of equal environments: `env(**kwargs)`, each wrapper in turn, then frame stacking."""
 
     env: str | Callable[..., Any]
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Any] = ()
     frame_stack: int = 1
     cooperative: bool = False
     turn_based: bool = False  # of an id that PettingZoo offers in both forms, take that one
     native: bool = False  # of an id that has a vector environment of its own, take that
+    observation_keys: Sequence[str] | None = None
+    success_key: str | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.env, str) or callable(self.env) or self.is_instance):
@@ -51,6 +57,12 @@ class EnvFactory:
                 f"env must be an id or a function that returns a new environment; got {self.env!r}. "
                 "Training and evaluation need several copies, so pass `lambda: gym.make(...)`."
             )
+        if isinstance(self.observation_keys, str) or (self.observation_keys is not None and not self.observation_keys):
+            raise ConfigError(f"observation_keys must be a list of at least one key; got {self.observation_keys!r}.")
+
+    @property
+    def keys(self) -> Keys:
+        return Keys(self.observation_keys, self.success_key)
 
     @property
     def is_instance(self) -> bool:
@@ -79,7 +91,7 @@ class EnvFactory:
         if self.env in (*TASKS, *TASKS.values()) and opponent is None:
             return ArrayEnvs(self(render_mode), count, self.name)
         rival, made = None if opponent is None else make_opponent(opponent), []
-        make = vector_maker(self.env, self.kwargs, count, render_mode, device, native=self.native)
+        make = vector_maker(self.env, self._keywords(), count, render_mode, device, native=self.native)
         if make is not None or vectorization != "async":  # only what it returns tells what a function makes
             with constructing(self.name):
                 made.append(self._make_unwrapped(render_mode) if make is None else make(seed))
@@ -102,11 +114,21 @@ class EnvFactory:
                 "that makes it."
             )
         env = self._with_wrappers(env, gym.Wrapper, "lit_rl.envs", "gymnasium.wrappers")
+        for layer in layers_of(env, gym.Wrapper):
+            if isinstance(layer, SuccessReward):
+                layer.key = layer.key or self.success_key
+        if isinstance(env, gym.Env) and self.observation_keys is not None:
+            env = gym.Wrapper(env)  # only the entries that a space declares are ever read
+            env.observation_space = picked(env.observation_space, self.observation_keys)
         return env if self.frame_stack == 1 else gym.wrappers.FrameStackObservation(env, self.frame_stack)
 
     def to_plain(self) -> dict[str, Any] | None:
         """Arguments that rebuild this factory, or None if it holds code that a checkpoint cannot."""
-        plain = to_plain(vars(self))
+        plain = {
+            **to_plain(vars(self)),
+            "kwargs": to_typed(self.kwargs),
+            "wrappers": list(map(typed_recipe, self.wrappers)),
+        }
         return plain if isinstance(self.env, str) and is_complete(plain) else None
 
     def storable(self) -> "EnvFactory | None":
@@ -115,21 +137,31 @@ class EnvFactory:
     @classmethod
     def lending(cls, env: SingleEnv, like: "EnvFactory | None") -> "EnvFactory":
         """For one copy, which is a caller's own and so is never closed."""
-        return _Lending(lambda: env, cooperative=like is not None and like.cooperative)
+        lending = _Lending(lambda: env, cooperative=like is not None and like.cooperative)
+        return lending.reading_like(like)
+
+    def reading_like(self, other: "EnvFactory | None") -> "EnvFactory":
+        if other is None:
+            return self
+        return dataclasses.replace(self, observation_keys=other.observation_keys, success_key=other.success_key)
 
     def gymnasium_spec(self) -> Any:
         """What lets other tools make this environment, or None if that takes more than an id and its arguments."""
         spec = gym.registry.get(self.name)
-        if spec is None or self.env != spec.id or self.wrappers or self.frame_stack > 1 or self.native:
+        is_changed = self.wrappers or self.frame_stack > 1 or self.native or self.observation_keys
+        if spec is None or self.env != spec.id or is_changed:
             return None
-        return dataclasses.replace(spec, kwargs={**spec.kwargs, **self.kwargs})
+        return dataclasses.replace(spec, kwargs={**spec.kwargs, **self._keywords()})
+
+    def _keywords(self) -> dict[str, Any]:
+        return from_typed(dict(self.kwargs))
 
     def _with_wrappers(self, env: Any, base: type, *homes: str) -> Any:
         for recipe in self.wrappers:
             wrap: Maker = to_factory(recipe, base, "wrappers", *homes)
             try:
                 env = wrap(env)
-            except (TypeError, AssertionError) as error:
+            except (TypeError, ValueError, AssertionError) as error:
                 raise ConfigError(f"wrappers: cannot apply {recipe} to {self.name}: {error}") from error
         return env
 
@@ -140,8 +172,11 @@ class EnvFactory:
             raise ConfigError(
                 f"{self.name} is a vector environment, so opponent, cooperative and vectorization: async do not apply."
             )
-        simulator = simulator_for(self._vector_wrapped(env), self.name)
-        simulator.is_borrowed = self.is_instance
+        simulator = simulator_for(self._vector_wrapped(env), self.name, self.keys)
+        simulator.is_borrowed, claim = self.is_instance, Claim(simulator.instances())
+        if self.is_instance:  # it is shared on purpose
+            claim.release()
+        simulator.claim = claim
         if make is not None and takes_seed(self.env):
             simulator.remake = lambda seed: self._vector_wrapped(make(seed))
         return VectorEnvs(simulator, self.frame_stack)
@@ -153,17 +188,19 @@ class EnvFactory:
         """`made` holds a copy that is there already, if one is."""
         env = self._wrapped(made.pop()) if made else self(render_mode)
         if isinstance(env, pettingzoo.AECEnv) and not self.cooperative:
-            return MatchAdapter(without_checkers(env), opponent or Opponent())
+            return MatchAdapter(without_checkers(env), opponent or Opponent(), self.keys)
         if opponent is not None:
             raise ConfigError(f"An opponent needs a turn-based game that is not cooperative; {self.name} is none.")
         if isinstance(env, gym.Env):
             if self.cooperative:
                 raise ConfigError(f"cooperative is for PettingZoo games, but {self.name} has one player.")
-            return GymAdapter(env)
-        return TurnsAdapter(without_checkers(env)) if isinstance(env, pettingzoo.AECEnv) else ParallelAdapter(env)
+            return GymAdapter(env, self.success_key)
+        if isinstance(env, pettingzoo.AECEnv):
+            return TurnsAdapter(without_checkers(env), self.keys)
+        return ParallelAdapter(env, self.keys)
 
     def _make_unwrapped(self, render_mode: str | None) -> Any:
-        kwargs = dict(self.kwargs)
+        kwargs = self._keywords()
         if render_mode and (isinstance(self.env, str) or takes(self.env, "render_mode")):
             kwargs["render_mode"] = render_mode
         if not isinstance(self.env, str):
@@ -175,8 +212,10 @@ class EnvFactory:
         if is_vector_env(env):
             raise ConfigError(f"{self.name} is a vector environment, so vectorization: async does not apply.")
         if not isinstance(env, SingleEnv):
+            is_old = hasattr(env, "step")
             raise ConfigError(
                 f"{self.name} returned a {type(env).__name__}, not a Gymnasium, PettingZoo or vector environment."
+                + " For the old Gym API, wrap it in shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0." * is_old
             )
         return env
 
@@ -191,7 +230,7 @@ class _Lending(EnvFactory):
 def varied(
     base: EnvFactory | None,
     env: str | Callable[..., SingleEnv] | None,
-    kwargs: dict[str, Any] | None,
+    kwargs: Mapping[str, Any] | None,
     wrappers: Sequence[Recipe] | None,
 ) -> EnvFactory | None:
     """A run's environment with other options. As in configs, `kwargs` add to its own unless `env` comes with them."""

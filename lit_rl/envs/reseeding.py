@@ -54,8 +54,8 @@ class ReseedingSource(Source):
         """By position among the environments that took the step."""
         return {position: episode for position, episode in enumerate(self._batch.episodes) if episode}
 
-    def report(self, summaries: RunningSummaries) -> int:
-        episodes, self._episodes = self._episodes, []
+    def report(self, summaries: RunningSummaries, *, keep: bool = False) -> int:
+        episodes, self._episodes = self._episodes, self._episodes if keep else []
         summaries.update(quantities(episodes))
         return len(episodes)
 

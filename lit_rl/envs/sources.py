@@ -56,8 +56,11 @@ class Source:
         """The episodes that the last step ended, by copy. This waits for a device."""
         raise NotImplementedError
 
-    def report(self, summaries: RunningSummaries) -> int:
-        """Add and count the episodes that ended since the last call. Raise what a device has found wrong meanwhile."""
+    def report(self, summaries: RunningSummaries, *, keep: bool = False) -> int:
+        """Add and count the episodes that have ended, and forget them unless told to `keep` them.
+
+        It raises what a device has found wrong meanwhile.
+        """
         raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
@@ -93,8 +96,8 @@ class Relay(Source):
     def just_ended(self) -> dict[int, Episode]:
         return self._source.just_ended()
 
-    def report(self, summaries: RunningSummaries) -> int:
-        return self._source.report(summaries)
+    def report(self, summaries: RunningSummaries, *, keep: bool = False) -> int:
+        return self._source.report(summaries, keep=keep)
 
     def state_dict(self) -> dict[str, Any]:
         return self._source.state_dict()

@@ -10,6 +10,7 @@ import gymnasium as gym
 from lit_rl.core.errors import import_extra
 
 _BUILT_IN_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco"}
+_ZOO_EXTRAS = {"classic": "games", "atari": "atari-games"}  # the others have the name of their suite
 
 
 def register_suite(env_id: str, renders: bool) -> None:
@@ -54,6 +55,7 @@ def with_lasting_state(env_id: str, env: gym.Env) -> gym.Env:
 def extra_for(env_id: str) -> str:
     """The extra that installs what one of Gymnasium's or PettingZoo's own environments depends on."""
     if (spec := gym.registry.get(env_id)) is None:
-        return "games"
+        suite = env_id.partition("/")[0]
+        return _ZOO_EXTRAS.get(suite, suite)
     family = re.match(r"gymnasium\.envs\.(\w+)", str(spec.entry_point))
     return _BUILT_IN_EXTRAS.get(family[1] if family else "", "classic")

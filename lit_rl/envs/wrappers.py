@@ -7,6 +7,7 @@ import numpy as np
 
 from lit_rl.core.errors import ConfigError, check_count, import_extra
 from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED
+from lit_rl.spaces.values import missing_success, success_in, to_reward
 
 StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
@@ -22,19 +23,37 @@ class ActionRepeat(gym.Wrapper):
         total = 0.0
         for _ in range(self.repeat):
             obs, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
+            total += to_reward(reward)
             if terminated or truncated:
                 break
         return obs, total, terminated, truncated, info
 
 
 class SuccessReward(gym.Wrapper):
-    """Pays 1 when the episode ends in success, and nothing else. Without `info["is_success"]`, terminating is one."""
+    """Pays 1 when the episode ends in success, and nothing else. If `info` does not say, terminating is one.
+
+    Args:
+        env: The environment to wrap.
+        key: The entry of `info` that says so. By default `data.success_key`, or else `is_success` or `success`.
+    """
+
+    def __init__(self, env: gym.Env, key: str | None = None) -> None:
+        super().__init__(env)
+        self.key = key
 
     def step(self, action: Any) -> StepResult:
         obs, _, terminated, truncated, info = self.env.step(action)
-        success = bool(info.get("is_success", terminated))
-        return obs, float(success and (terminated or truncated)), terminated, truncated, {**info, "is_success": success}
+        if (success := success_in(info, self.key)) is None:
+            if self.key and (terminated or truncated):
+                raise missing_success(self.key, info)
+            success = bool(terminated)
+        return (
+            obs,
+            float(success and bool(terminated or truncated)),
+            terminated,
+            truncated,
+            {**info, "is_success": success},
+        )
 
 
 class AtariPreprocessing(gym.Wrapper):

@@ -18,6 +18,7 @@ from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes
 from lit_rl.evaluation.scores import Scores
 from lit_rl.runs.checkpoints import load_agent
 from lit_rl.runs.generators import keeping_global_generators
+from lit_rl.runs.trust import opening_runs
 
 MAX_ENVS = 20
 
@@ -61,6 +62,7 @@ def evaluate(
     max_episode_steps: int = DEFAULT_STEP_CAP,
     opponent: OpponentSource | None = None,
     seat: int | None = None,
+    trusted: bool = True,
 ) -> Scores:
     """Score a policy on episodes that neither training nor its evaluations saw. No random generator is moved.
 
@@ -75,15 +77,15 @@ def evaluate(
         max_episode_steps: Cut an episode after this many steps, with a warning.
         opponent: In a game: `random` (the default), `self`, an agent, a run or checkpoint, or a function.
         seat: In a game: the agent's seat, from 0. By default each in turn.
+        trusted: As in `lit_rl.load`, for the run and for an opponent's.
     """
     count, cap = check_count("episodes", episodes), check_count("max_episode_steps", max_episode_steps)
     seat = None if seat is None else check_count("seat", seat, minimum=0)
-    with keeping_global_generators():
+    with keeping_global_generators(), opening_runs(trusted=trusted):
         agent = stored_agent(agent_or_path) if isinstance(agent_or_path, str | os.PathLike) else agent_or_path
         if env is not None and is_vector_env(env):
-            make_env = EnvFactory(
-                cast(Callable[..., object], env), frame_stack=agent.make_env.frame_stack if agent.make_env else 1
-            )
+            stack = agent.make_env.frame_stack if agent.make_env else 1
+            make_env = EnvFactory(cast(Callable[..., object], env), frame_stack=stack).reading_like(agent.make_env)
         elif isinstance(env, SingleEnv):
             make_env, count = EnvFactory.lending(env, like=agent.make_env), 1
         else:

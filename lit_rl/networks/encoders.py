@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.core.modules import Module
-from lit_rl.core.recipes import UNSAVED, to_factory
+from lit_rl.core.recipes import to_factory
+from lit_rl.core.typed_values import UNSAVED
 from lit_rl.networks.convolutions import CONVOLUTIONS, normalize_before_relus
 from lit_rl.networks.inputs import Image, Inputs
 from lit_rl.spaces import Spaces

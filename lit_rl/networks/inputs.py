@@ -34,6 +34,8 @@ class RandomShift(Part):
 
     def __call__(self, images: Tensor) -> Tensor:
         """Shift `images [B, C, H, W]`, each by its own amount."""
+        if images.dtype in (torch.uint16, torch.uint32, torch.uint64):  # torch cannot gather these
+            images = images.float()
         for axis, shape in ((2, (-1, 1, images.shape[2], 1)), (3, (-1, 1, 1, images.shape[3]))):
             size = images.shape[axis]
             shift = torch.randint(-self.pixels, self.pixels + 1, (len(images), 1), device=images.device)

@@ -10,8 +10,8 @@ import numpy as np
 import yaml
 
 from lit_rl.core.errors import ConfigError, did_you_mean
-from lit_rl.runs.directory import CONFIG
-from lit_rl.runs.metrics_file import read_rows
+from lit_rl.runs.directory import CONFIG, FORKED_FROM
+from lit_rl.runs.metrics_file import number_in, read_rows
 
 AXES = {
     "steps": ("env_steps", "environment steps"),
@@ -71,8 +71,8 @@ def summarise(curves: list[Curve]) -> tuple[np.ndarray, ...]:
 
 
 def _curve(run: Path, column: str, metric: str) -> Curve:
-    rows = read_rows(run / "metrics.csv")
-    points = [(float(row[column]), float(row[metric])) for row in rows if row.get(metric)]
+    rows = read_rows(path := run / "metrics.csv")
+    points = [(number_in(row, column, path), number_in(row, metric, path)) for row in rows if row.get(metric)]
     if not points:
         raise ConfigError(f"{run} has logged no {metric}.{did_you_mean(metric, rows[0] if rows else ())}")
     x, y = np.array(points).T
@@ -88,7 +88,7 @@ def _options(run: Path) -> dict[str, str]:
         flat = _flatten(yaml.safe_load((run / CONFIG).read_text(encoding="utf-8")))
     except (yaml.YAMLError, UnicodeError) as error:
         raise ConfigError(f"{run / CONFIG} is damaged.") from error
-    return {key: value for key, value in flat.items() if not key.startswith(IGNORED_KEYS)}
+    return {key: value for key, value in flat.items() if not key.startswith((*IGNORED_KEYS, FORKED_FROM))}
 
 
 def _flatten(value: Any, path: str = "") -> dict[str, str]:

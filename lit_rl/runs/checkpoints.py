@@ -1,6 +1,7 @@
 """Lightning's checkpoint plugin, made atomic and aware of replay files."""
 
 import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -12,11 +13,17 @@ from lit_rl.core.errors import CheckpointError
 from lit_rl.core.logbook import SavedEntries
 from lit_rl.core.recipes import import_class
 from lit_rl.core.summaries import Pending
+from lit_rl.core.typed_values import from_typed
 from lit_rl.runs.directory import LAST_CHECKPOINT
-from lit_rl.runs.files import read_file, write_file
-from lit_rl.runs.replay_files import ReplayFiles, Sweeper, replay_entries
+from lit_rl.runs.files import UnloadableError, read_file, write_file
+from lit_rl.runs.foreign_state import drop_unloadable, with_numpy, without_numpy
+from lit_rl.runs.replay_files import ReplayFiles, Sweeper, located, portable_path, replay_entries
+from lit_rl.runs.trust import is_distrusted, refuse_foreign
 
 AGENT_KEY = "lit_rl_agent"
+DATA_KEY = "lit_rl_data"
+RECIPES = ("encoder", "optimizer", "lr_scheduler")  # among the arguments of an agent
+NEEDED = ("state_dict", "optimizer_states", "lr_schedulers", "hyper_parameters", AGENT_KEY)
 
 
 class SavedRun(TypedDict):
@@ -49,8 +56,8 @@ class SafeCheckpointIO(TorchCheckpointIO):
         for entry in replay_entries(checkpoint):
             replays.append(ReplayFiles(Path(entry["folder"]), entry["shards"]))
             self._sweeper.register(replays[-1].folder, path)
-            entry["folder"] = os.path.relpath(entry["folder"], path.parent)
-        write_file(path, checkpoint)
+            entry["folder"] = portable_path(Path(entry["folder"]), path.parent)
+        _write_checkpoint(path, without_numpy(checkpoint))
         for files in replays:
             self._sweeper.sweep(files, path)
 
@@ -58,6 +65,23 @@ class SafeCheckpointIO(TorchCheckpointIO):
         if "://" in str(path):
             return super().load_checkpoint(path, weights_only=True)
         return read_checkpoint(path)
+
+
+def _write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+    try:
+        write_file(path, checkpoint)
+    except UnloadableError:
+        drop_unloadable(checkpoint.get("callbacks", {}), "the state of")
+        needed = {key: checkpoint.pop(key) for key in NEEDED if key in checkpoint}
+        drop_unloadable(checkpoint, "the entry")
+        write_file(path, {**needed, **checkpoint})
+
+
+def agent_arguments(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """`hyper_parameters`, and with their own types those that plain data would change."""
+    typed = checkpoint[AGENT_KEY].get("arguments", {})
+    restored = {name: value if name in RECIPES else from_typed(value) for name, value in typed.items()}
+    return {**checkpoint["hyper_parameters"], **restored}
 
 
 def load_agent(run_or_checkpoint: str | os.PathLike[str]) -> Learns:
@@ -69,14 +93,32 @@ def load_agent(run_or_checkpoint: str | os.PathLike[str]) -> Learns:
     return cls.from_checkpoint(checkpoint)
 
 
-def read_checkpoint(run_or_checkpoint: str | os.PathLike[str]) -> dict[str, Any]:
-    """Load a checkpoint safely. A run directory means its `last.ckpt`."""
+def read_checkpoint(run_or_checkpoint: str | os.PathLike[str], replaced: Collection[str] = ()) -> dict[str, Any]:
+    """Load a checkpoint safely. A run directory means its `last.ckpt`. The `replaced` arguments will not be used."""
     path = Path(run_or_checkpoint).expanduser()
     if path.is_dir():
         path = path / LAST_CHECKPOINT
-    checkpoint = read_file(path, "checkpoint")
+    checkpoint = with_numpy(read_file(path, "checkpoint"))
     if AGENT_KEY not in checkpoint:
         raise CheckpointError(f"{path} is not a lit_rl checkpoint: it holds no agent.")
+    if is_distrusted():
+        refuse_foreign(path, _what_is_built(checkpoint, replaced))
     for entry in replay_entries(checkpoint):
-        entry["folder"] = str((path.resolve().parent / entry["folder"]).resolve())
+        entry["folder"] = str(located(entry["folder"], path.resolve().parent))
     return checkpoint
+
+
+def saved_envs(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+    """The arguments of the environment's factory, if it could be stored. Lightning files them by the data's class."""
+    states = (state[DATA_KEY] for state in checkpoint.values() if isinstance(state, dict) and DATA_KEY in state)
+    return [state["env"] for state in states if state["env"]]
+
+
+def _what_is_built(checkpoint: dict[str, Any], replaced: Collection[str]) -> Iterator[dict[str, Any]]:
+    """In the form of configs."""
+    agent = checkpoint[AGENT_KEY]
+    yield {"model": {"class_path": agent["class_path"]}}
+    for arguments in (checkpoint["hyper_parameters"], agent.get("arguments", {})):
+        yield {"model": {name: value for name, value in arguments.items() if name not in replaced}}
+    for env in saved_envs(checkpoint):
+        yield {"data": {"env_kwargs" if name == "kwargs" else name: value for name, value in env.items()}}

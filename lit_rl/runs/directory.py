@@ -16,6 +16,7 @@ from lit_rl.runs.files import keep_copy, replacing
 
 CONFIG = "config.yaml"
 LAST_CHECKPOINT = "checkpoints/last.ckpt"
+FORKED_FROM = "forked_from"  # in a config: the checkpoint from which the run starts if it has none of its own
 LOCK = ".lock"
 
 

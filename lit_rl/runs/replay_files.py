@@ -60,6 +60,7 @@ class ReplayFolder:
         files = ReplayFiles(Path(entry["folder"]), entry["shards"])
         if not all(gather(all((files.folder / name).exists() for name in files.names()))):
             return None
+        _users(files.folder)  # so that damage shows now, and not at the first save
         self._path = files.folder
         return files
 
@@ -82,15 +83,15 @@ class Sweeper:
 
     def register(self, folder: Path, checkpoint: Path) -> None:
         """Note, before it is written, a checkpoint that will refer to `folder`."""
-        if checkpoint not in (users := self._users(folder)):
-            kept = [os.path.relpath(user, folder) for user in [*filter(Path.exists, users), checkpoint]]
+        if checkpoint not in (users := _users(folder)):
+            kept = [portable_path(user, folder) for user in [*filter(Path.exists, users), checkpoint]]
             with replacing(folder / USERS) as file:
                 file.write(json.dumps(kept).encode())
 
     def sweep(self, files: ReplayFiles, saved: Path) -> None:
         known, self._needed = {**self._needed, _identity(saved): files.names()}, {}
         for path in {
-            *filter(Path.exists, self._users(files.folder)),
+            *filter(Path.exists, _users(files.folder)),
             *files.folder.parents[1].glob("*.ckpt"),
         }:
             try:
@@ -103,10 +104,26 @@ class Sweeper:
             if path.name not in needed and path.name.startswith(("rows-", "priorities-")):
                 path.unlink(missing_ok=True)
 
-    def _users(self, folder: Path) -> list[Path]:
-        if not (folder / USERS).exists():
-            return []
-        return [(folder / name).resolve() for name in json.loads((folder / USERS).read_text())]
+
+def portable_path(path: Path, start: Path) -> str:
+    return Path(os.path.relpath(path, start)).as_posix()
+
+
+def located(stored: str, start: Path) -> Path:
+    """The inverse of `portable_path`. Format 1 has backslashes where it was written on Windows."""
+    return (start / stored.replace("\\", "/")).resolve()
+
+
+def _users(folder: Path) -> list[Path]:
+    if not (path := folder / USERS).exists():
+        return []
+    try:
+        return [located(name, folder) for name in json.loads(path.read_bytes())]
+    except (ValueError, TypeError, AttributeError) as error:
+        raise CheckpointError(
+            f"{path} is damaged. It only lists the checkpoints that use this replay, so you may delete it; then only "
+            f"those in {folder.parents[1]} keep their replay."
+        ) from error
 
 
 def _identity(path: Path) -> tuple[Path, int, int]:

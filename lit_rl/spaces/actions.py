@@ -1,6 +1,7 @@
 """Any action space as a flat vector of D numbers."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,9 @@ from torch import Tensor
 from lit_rl.core.arrays import HOST, arrays_of
 from lit_rl.core.errors import ConfigError
 from lit_rl.spaces.description import follow, walk
+from lit_rl.spaces.values import MASK_FIX, MisfitError, choices_of, to_dtype
+
+UNBOUNDED = 1e18  # a bound such as float32's largest number means that there is none; its square would overflow
 
 
 class ActionLayout:
@@ -31,13 +35,15 @@ class ActionLayout:
         self.dtype: np.dtype = np.dtype(np.int64 if self.discrete else np.float32)
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
         if self.discrete:
-            self.counts = np.concatenate([np.ravel(_counts(leaf)) for leaf in leaves]).astype(np.int64)
+            self.counts = _counts(space)
             self.mask_size = int(self.counts.sum())
             self.offsets = np.cumsum(self.counts) - self.counts
             self._choices = [slice(*pair) for pair in itertools.pairwise([*self.offsets.tolist(), self.mask_size])]
         else:
-            self.low = np.concatenate([leaf.low.ravel() for leaf in leaves]).astype(np.float32)
-            self.high = np.concatenate([leaf.high.ravel() for leaf in leaves]).astype(np.float32)
+            low = np.concatenate([leaf.low.ravel() for leaf in leaves], dtype=np.float64)
+            high = np.concatenate([leaf.high.ravel() for leaf in leaves], dtype=np.float64)
+            self.low = np.where(low <= -UNBOUNDED, -np.inf, low).astype(np.float32)
+            self.high = np.where(high >= UNBOUNDED, np.inf, high).astype(np.float32)
             if bounds is not None:
                 self.low, self.high = np.array(bounds, np.float32)
 
@@ -63,13 +69,7 @@ class ActionLayout:
         """Booleans `[*leading, mask_size]` from a flat mask, or one nested like the space."""
         if not self.discrete:
             raise ConfigError(f"Action masks need a discrete action space, not {self.space}.")
-        flat = _flatten_mask(mask, self.space, leading)
-        if flat.shape[-1] != self.mask_size:
-            raise ConfigError(
-                f"The action mask has {flat.shape[-1]} entries, but {self.space} needs {self.mask_size}: "
-                "one for each choice of each dimension."
-            )
-        return flat
+        return _flatten_mask(mask, self.space, self.mask_size, leading)
 
     def has_legal_action(self, mask: np.ndarray) -> Any:
         """For masks `[..., mask_size]`, whether every dimension has a choice left."""
@@ -89,10 +89,8 @@ class ActionLayout:
         return xp.cast(xp.constant(self.low) + uniform * xp.constant(self.high - self.low), np.float32)
 
 
-def _counts(leaf: Any) -> Any:
-    if isinstance(leaf, spaces.MultiBinary):
-        return np.full(leaf.shape, 2)
-    return leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+def _counts(space: Space) -> np.ndarray:
+    return np.concatenate([choices_of(leaf)[1].ravel() for _, leaf in walk(space)])
 
 
 def _assemble(space: Any, parts: Iterator[np.ndarray]) -> Any:
@@ -105,7 +103,8 @@ def _assemble(space: Any, parts: Iterator[np.ndarray]) -> Any:
     values, xp = own.reshape((*own.shape[:-1], *space.shape)), arrays_of(own)
     if isinstance(space, spaces.Box):
         if space.dtype.kind != "f":
-            values = values.round()
+            lowest, highest = (xp.constant(bound.astype(np.float64)) for bound in (space.low, space.high))
+            values = xp.cast(values.round(), np.float64).clip(lowest, highest)  # a cast would wrap around
         # float32 rounding can step just outside float64 bounds.
         inside = xp.cast(values, space.dtype).clip(xp.constant(space.low), xp.constant(space.high))
         return np.asarray(inside) if xp is HOST else inside
@@ -113,13 +112,45 @@ def _assemble(space: Any, parts: Iterator[np.ndarray]) -> Any:
     return values[()] if xp is HOST else values
 
 
-def _flatten_mask(mask: Any, space: Any, leading: tuple[int, ...]) -> np.ndarray:
+def _flatten_mask(mask: Any, part: Any, size: int, leading: tuple[int, ...]) -> np.ndarray:
+    """`part` is a space, or the counts of some dimensions of one."""
+    if (children := _by_child(mask, part)) is not None:
+        sizes = [int((_counts(child) if isinstance(child, Space) else child).sum()) for _, child in children]
+        flats = [_flatten_mask(own, child, size, leading) for (own, child), size in zip(children, sizes, strict=True)]
+        return arrays_of(flats[0]).concatenate(flats, -1)
+    is_ready = isinstance(mask, Tensor) and not mask.is_cpu  # a simulator checks these without waiting
+    flags: Any = mask != 0 if is_ready else to_dtype(mask, bool, "an action mask", MASK_FIX)
+    if (entries := math.prod(flags.shape)) != size * math.prod(leading):
+        raise MisfitError(
+            f"an action mask with {entries // math.prod(leading)} entries where the action space needs {size}",
+            "Give one for each choice of each dimension",
+        )
+    return flags.reshape(*leading, size)
+
+
+def _by_child(mask: Any, part: Any) -> list[tuple[Any, Any]] | None:
+    """The parts of a nested mask, each with what it is for. None for a flat mask."""
     if isinstance(mask, Mapping):
-        parts = [_flatten_mask(mask[key], child, leading) for key, child in space.spaces.items()]
-    elif isinstance(mask, tuple) and not isinstance(space, spaces.Discrete) and not np.isscalar(mask[0]):
-        children = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
-        parts = [_flatten_mask(part, child, leading) for part, child in zip(mask, children, strict=True)]
+        if not isinstance(part, spaces.Dict) or not set(part.spaces) <= set(mask):
+            raise MisfitError(f"an action mask with the keys {list(mask)}", "Nest it like the action space")
+        return [(mask[key], child) for key, child in part.spaces.items()]
+    if not isinstance(mask, tuple | list) or isinstance(part, spaces.Discrete | np.integer):
+        return None
+    is_flat = all(map(np.isscalar, mask))
+    if is_flat or (isinstance(mask, list) and _is_regular(mask)):  # a regular list may be a batch's rows
+        return None
+    if isinstance(part, spaces.Dict | spaces.Tuple):
+        children = list(part.spaces.values() if isinstance(part, spaces.Dict) else part.spaces)
     else:
-        flags = mask != 0 if isinstance(mask, Tensor) else np.array(mask, dtype=bool, order="C")
-        return flags.reshape(*leading, -1)  # type: ignore[return-value]
-    return arrays_of(parts[0]).concatenate(parts, -1)
+        children = list(choices_of(part)[1] if isinstance(part, Space) else part)
+    if len(mask) != len(children):
+        raise MisfitError(f"an action mask in {len(mask)} parts for {len(children)}", "Nest it like the action space")
+    return list(zip(mask, children, strict=True))
+
+
+def _is_regular(mask: list[Any]) -> bool:
+    try:
+        np.shape(mask)
+    except ValueError:
+        return False
+    return True

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from lit_rl.core.errors import ConfigError
+from lit_rl.core.typed_values import SCALARS, plain_scalar
 
 AnySpace = Space[Any]
 Path = tuple[str | int, ...]
@@ -24,10 +25,26 @@ def walk(space: Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     elif isinstance(space, LEAF_SPACES):
         yield path, space
     else:
+        advice = (
+            f"Leave {leaf_name(path)} out by naming the others in data.observation_keys, or wrap" if path else "Wrap"
+        )
         raise ConfigError(
-            f"The space {space} is not supported. Wrap the environment so that it uses Box, Discrete, "
+            f"The space {space} is not supported. {advice} the environment so that it uses Box, Discrete, "
             "MultiDiscrete, MultiBinary, or a Dict or Tuple of these."
         )
+
+
+def leaf_name(path: Path) -> str:
+    return ".".join(str(plain_key(key)) for key in path)
+
+
+def plain_key(key: Any) -> Any:
+    """The built-in value that finds the same entry, for a key such as NumPy's text or a StrEnum."""
+    if isinstance(key, tuple):
+        return tuple(map(plain_key, key))
+    if type(key := plain_scalar(key)) in SCALARS:
+        return key
+    raise ConfigError(f"The Dict key {key!r} cannot be stored in a checkpoint. Use text, numbers or a StrEnum.")
 
 
 def follow(value: Any, path: Path) -> Any:
@@ -57,7 +74,7 @@ def from_foreign(space: Any) -> Space:
 
 def describe(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "spaces": [[key, describe(child)] for key, child in space.spaces.items()]}
+        return {"type": "Dict", "spaces": [[plain_key(key), describe(child)] for key, child in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [describe(child) for child in space.spaces]}
     dtype = str(space.dtype)

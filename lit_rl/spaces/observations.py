@@ -1,12 +1,15 @@
 """Nested observations as one array for each leaf."""
 
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from lit_rl.core.errors import ConfigError
-from lit_rl.spaces.description import follow, walk
+from lit_rl.spaces.description import follow, leaf_name, walk
+from lit_rl.spaces.values import SPACE_FIX, MisfitError, to_leaf, to_numbers
 
 MASK_KEY = "action_mask"
 
@@ -23,14 +26,19 @@ class ObservationLayout:
         self._mask_shape = space[MASK_KEY].shape if self.holds_mask else None  # type: ignore[index]
         found = [(path, leaf) for path, leaf in walk(space) if path[:1] != (MASK_KEY,)]
         self.paths = [path for path, _ in found]
-        self.leaves: dict[str, Any] = {".".join(map(str, path)): leaf for path, leaf in found}
+        self.leaves: dict[str, Any] = {leaf_name(path): leaf for path, leaf in found}
         if not found or len(self.leaves) < len(found):
             raise ConfigError(f"The observation space needs at least one leaf, and distinct names: {space}.")
         self.nested = self.paths != [()]
 
     def split(self, obs: Any) -> list[Any]:
         """The leaves of one observation, in order."""
-        return [follow(obs, path) for path in self.paths] if self.nested else [obs]
+        if not self.nested:
+            return [obs]
+        try:
+            return [follow(obs, path) for path in self.paths]
+        except (LookupError, TypeError) as error:
+            raise MisfitError(f"an observation that lacks a part of its space {self.space}", SPACE_FIX) from error
 
     def join(self, leaves: dict[str, np.ndarray], masks: np.ndarray | None) -> Any:
         """A batch of raw observations from its leaves `[B, ...]`: the inverse of `to_batch`."""
@@ -44,7 +52,7 @@ class ObservationLayout:
                 return {key: assemble(child, (*path, key)) for key, child in space.spaces.items()}
             if isinstance(space, spaces.Tuple):
                 return tuple(assemble(child, (*path, index)) for index, child in enumerate(space.spaces))
-            return leaves[".".join(map(str, path))]
+            return leaves[leaf_name(path)]
 
         return assemble(self.space, ())
 
@@ -66,9 +74,9 @@ class ObservationLayout:
         """
         try:
             values = zip(self.leaves.items(), self.split(obs), strict=True)
-            arrays = {name: np.array(value, dtype=leaf.dtype, order="C") for (name, leaf), value in values}
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise ConfigError(f"The observation does not fit the leaves {self.leaves}: {error!r}.") from error
+            arrays = {name: to_leaf(_whole(value, leaf, name), leaf, name) for (name, leaf), value in values}
+        except MisfitError as error:
+            raise ConfigError(f"The observation does not fit the leaves {self.leaves}. Got {error.found}.") from error
         batched = any(arrays[name].shape != leaf.shape for name, leaf in self.leaves.items())
         if not batched:
             arrays = {name: array[None] for name, array in arrays.items()}
@@ -79,8 +87,6 @@ class ObservationLayout:
                     f"The observation {name} has shape {arrays[name].shape}; expected {leaf.shape}, "
                     "or that with a leading batch axis."
                 )
-            if not is_usable(arrays[name], leaf):
-                raise ConfigError(f"The observation {name} holds NaN, infinity or a value outside {leaf}.")
         return arrays, batched
 
     def pack(self, leaves: dict[str, Any]) -> Any:
@@ -88,11 +94,40 @@ class ObservationLayout:
         return leaves if self.nested else leaves[""]
 
 
-def is_usable(array: np.ndarray, space: Any) -> bool:
-    """Whether a network can take these values. Box bounds are not held against an environment."""
-    if array.dtype.kind == "f":
-        return np.count_nonzero(np.isfinite(array)) == array.size
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        return not np.count_nonzero((array - space.start) // count)
-    return True
+def _whole(value: Any, space: Any, name: str) -> Any:
+    """A caller may probe a Box of integers with fractions. An environment may not."""
+    if not isinstance(space, spaces.Box) or space.dtype.kind not in "iu":
+        return value
+    array = to_numbers(value, f"an observation {name}".strip(), SPACE_FIX)
+    if array.dtype.kind != "f" or not np.count_nonzero(np.modf(array)[0]):
+        return array
+    warnings.warn(f"The fractions in an observation are cut off, as its space is {space}.", stacklevel=1)
+    return np.trunc(array)
+
+
+def picked(space: Space, keys: Sequence[str] | None) -> Space:
+    """Only these entries of a Dict space, and its mask. A dot leads into a nested Dict."""
+    if keys is None:
+        return space
+    if not isinstance(space, spaces.Dict):
+        raise ConfigError(f"observation_keys needs a Dict observation, not {space}.")
+    known = list(_dotted_keys(space))
+    if unknown := [key for key in keys if key not in known]:
+        raise ConfigError(f"observation_keys: there is no {unknown[0]}. The observation has {', '.join(known)}.")
+    return _pruned(space, {*keys, MASK_KEY})
+
+
+def _dotted_keys(space: Space, prefix: str = "") -> Iterator[str]:
+    for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else ():
+        yield f"{prefix}{key}"
+        yield from _dotted_keys(child, f"{prefix}{key}.")
+
+
+def _pruned(space: Any, keys: set[str], prefix: str = "") -> Space:
+    kept = []
+    for key, child in space.spaces.items():
+        if (name := f"{prefix}{key}") in keys:
+            kept.append((key, child))
+        elif keys.intersection(_dotted_keys(child, f"{name}.")):
+            kept.append((key, _pruned(child, keys, f"{name}.")))
+    return spaces.Dict(kept)

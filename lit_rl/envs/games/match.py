@@ -7,10 +7,11 @@ import numpy as np
 
 from lit_rl.core.contracts import PolicyState
 from lit_rl.core.errors import EnvError
-from lit_rl.envs.base import Description, Episode
+from lit_rl.envs.base import Description, Episode, Keys
 from lit_rl.envs.games.opponents import Opponent, Pool, Turn
 from lit_rl.envs.games.players import is_done, shared_spaces, zoo_layers
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome
+from lit_rl.spaces.values import to_flag, to_reward
 
 MAX_DEALS = 1000
 
@@ -21,8 +22,8 @@ class MatchAdapter(EnvAdapter):
     The opponents' moves are logged, so a saved game comes back without them.
     """
 
-    def __init__(self, env: Any, opponent: Opponent) -> None:
-        super().__init__(env, shared_spaces(env), zoo_layers(env))
+    def __init__(self, env: Any, opponent: Opponent, keys: Keys = Keys()) -> None:
+        super().__init__(env, shared_spaces(env, keys.observations), zoo_layers(env), keys.success)
         self._opponent, self._pool, self._names = opponent, Pool(), list(env.possible_agents)
         self._script: collections.deque[list[Any]] = collections.deque()
 
@@ -52,9 +53,11 @@ class MatchAdapter(EnvAdapter):
         self._score = self._totals[me]
         if is_done(env, me):
             best_other = max((total for name, total in self._totals.items() if name != me), default=0.0)
-            episode = Episode(self._score, self._length, result=int(np.sign(self._score - best_other)))
+            success = self.success([env.infos.get(me, {})])
+            episode = Episode(self._score, self._length, success, int(np.sign(self._score - best_other)))
         obs, mask = self._look(me)
-        return Outcome(self._observations.split(obs), mask, self._pay(me), env.terminations.get(me, True), episode)
+        terminated = to_flag(env.terminations.get(me, True), "terminations")
+        return Outcome(self._observations.split(obs), mask, self._pay(me), terminated, episode)
 
     def state_dict(self) -> dict[str, Any]:
         opponents = {"place": self._pool_place, "rng": self._rng.bit_generator.state, "memories": self._memories}
@@ -89,7 +92,7 @@ class MatchAdapter(EnvAdapter):
     def _play(self, action: list[Any]) -> None:
         self.env.step(self._actions.one_to_env(action))
         for name, reward in self.env.rewards.items():
-            self._totals[name] += float(reward)
+            self._totals[name] += to_reward(reward)
 
     def _pay(self, name: Any) -> float:
         reward, self._paid[name] = self._totals[name] - self._paid[name], self._totals[name]

@@ -1,5 +1,6 @@
 """What all adapters for PettingZoo environments need."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pettingzoo.utils import wrappers
@@ -7,6 +8,8 @@ from pettingzoo.utils import wrappers
 from lit_rl.core.errors import ConfigError
 from lit_rl.envs.python.adapter import layers_of
 from lit_rl.spaces import Spaces
+from lit_rl.spaces.observations import picked
+from lit_rl.spaces.values import to_flag
 
 # They take two thirds of a board game's time, and the adapters check the same things.
 _CHECKERS = (wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper, wrappers.TerminateIllegalWrapper)
@@ -22,14 +25,19 @@ def zoo_layers(env: Any) -> list[Any]:
     return layers_of(env, (wrappers.BaseWrapper, wrappers.BaseParallelWrapper))
 
 
-def shared_spaces(env: Any) -> Spaces:
+def shared_spaces(env: Any, observation_keys: Sequence[str] | None = None) -> Spaces:
     """The spaces of one player. All players use one network, so they must have the same."""
     if not getattr(env, "possible_agents", None):
         raise ConfigError("A PettingZoo environment needs `possible_agents`: all players who can ever take part.")
     first, *others = env.possible_agents
-    spaces = Spaces(env.observation_space(first), env.action_space(first))
+    by_player = {
+        name: Spaces(picked(env.observation_space(name), observation_keys), env.action_space(name))
+        for name in env.possible_agents
+    }
+    spaces = by_player[first]
+    _ = spaces.observations, spaces.actions  # these refuse what cannot be described
     for name in others:
-        if not spaces.matches(theirs := Spaces(env.observation_space(name), env.action_space(name))):
+        if not spaces.matches(theirs := by_player[name]):
             raise ConfigError(
                 f"Players share one network, but {first} has {spaces}, and {name} has {theirs}. Pad them to one size."
             )
@@ -38,4 +46,8 @@ def shared_spaces(env: Any) -> Spaces:
 
 def is_done(env: Any, name: Any) -> bool:
     """Whether a player of a turn-based game has nothing more to do."""
-    return name not in env.agents or env.terminations[name] or env.truncations[name]
+    return (
+        name not in env.agents
+        or to_flag(env.terminations[name], "terminations")
+        or to_flag(env.truncations[name], "truncations")
+    )

@@ -2,13 +2,16 @@
 
 import copy
 import random
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lit_rl.envs.base import Description, Episode
+from lit_rl.envs.claims import Claim
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY
+from lit_rl.spaces.values import SPACE_FIX, MisfitError, missing_success, success_in
 
 # Longer episodes are not replayed on resume, so that an endless one does not grow without bound.
 MAX_REPLAYED_STEPS = 200_000
@@ -30,7 +33,8 @@ class EnvAdapter:
     Environments are never pickled: Box2D and MuJoCo ones would copy without error and without their state.
     """
 
-    def __init__(self, env: Any, spaces: Spaces, layers: list[Any]) -> None:
+    def __init__(self, env: Any, spaces: Spaces, layers: list[Any], success_key: str | None = None) -> None:
+        self._claim, self._success_key = Claim(layers[-1:]), success_key
         self.env, self.spaces, self.owns_process, self.is_borrowed = env, spaces, False, False
         self._observations, self._actions = spaces.observations, spaces.actions
         self._stateful = [layer for layer in layers if hasattr(type(layer), "state_dict")]
@@ -45,6 +49,9 @@ class EnvAdapter:
     def move(self, action: list[Any]) -> Any:
         """Step the environment, add to the score, and return an outcome."""
         raise NotImplementedError
+
+    def use_for_training(self) -> None:
+        pass
 
     def describe(self) -> Description:
         metadata = getattr(self.env, "metadata", {})
@@ -74,6 +81,7 @@ class EnvAdapter:
             return None
 
     def close(self) -> None:
+        self._claim.release()
         if not self.is_borrowed:
             self.env.close()
 
@@ -101,9 +109,18 @@ class EnvAdapter:
             return None
         return outcome
 
-    def raw_mask(self, obs: Any, info: dict[str, Any]) -> Any:
+    def raw_mask(self, obs: Any, info: Mapping[str, Any]) -> Any:
         """The mask in an observation or its info; None if neither has one."""
+        if self._observations.holds_mask and not (isinstance(obs, Mapping) and MASK_KEY in obs):
+            raise MisfitError(f"an observation without its {MASK_KEY}", SPACE_FIX)
         return obs[MASK_KEY] if self._observations.holds_mask else info.get(MASK_KEY)
+
+    def success(self, infos: Sequence[Mapping[str, Any]]) -> bool | None:
+        """From the last info of each player: whether all who say anything have succeeded."""
+        flags = [flag for info in infos if (flag := success_in(info, self._success_key)) is not None]
+        if self._success_key and not flags:
+            raise missing_success(self._success_key, infos[0] if infos else {})
+        return all(flags) if flags else None
 
     def _lasting_state(self) -> list[Any]:
         return [copy.deepcopy(layer.state_dict()) for layer in self._stateful]

@@ -1,7 +1,6 @@
 """Environments that are stepped one by one, and checked as their arrays are put together."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,9 +11,10 @@ from lit_rl.core.errors import EnvError
 from lit_rl.envs.base import Envs, Episode, StepBatch
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome
 from lit_rl.envs.python.hosts import LocalHost, WorkerHost
-from lit_rl.spaces.observations import is_usable
+from lit_rl.spaces.values import FLOAT32_MAX, SPACE_FIX, MisfitError, is_usable, to_dtype, to_leaf
 
 HOSTS: dict[str, type[LocalHost | WorkerHost]] = {"sync": LocalHost, "async": WorkerHost}
+ALWAYS_A_MASK = "Give one from every reset and step"
 
 
 class PythonEnvs(Envs):
@@ -22,6 +22,9 @@ class PythonEnvs(Envs):
         self._host = HOSTS[vectorization](make, count, name)
         super().__init__(count, name, self._host.call("describe", [(0, None)])[0])
         self._masks_known = False
+
+    def use_for_training(self) -> None:
+        self.call_all("use_for_training")
 
     def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
         outcomes = self._host.call("reset", zip(indices, seeds, strict=True))
@@ -70,18 +73,18 @@ class PythonEnvs(Envs):
         for position, (name, space) in enumerate(self.spaces.observations.leaves.items()):
             values = [row[position] for row in leaves]
             try:
-                obs[name] = array = np.array(values, dtype=space.dtype)
+                array = np.array(values)
+                array = array if array.dtype == space.dtype else to_dtype(array, space.dtype, name)
                 fits = array.shape[1:] == space.shape and is_usable(array, space)
-            except (ValueError, TypeError, OverflowError):
+            except (ValueError, TypeError, RuntimeError):
                 fits = False
-            if not fits:
-                raise self._bad_observation(indices, name, space, values)
-        if not math.isfinite(sum(rewards)):
-            row = int(np.isfinite(rewards).argmin())
-            raise self._error(indices[row], f"the reward {rewards[row]}")
+            obs[name] = array if fits else self._stack_one_by_one(indices, name, space, values)
+        if not sum(map(abs, rewards)) <= FLOAT32_MAX:
+            row = int(np.abs(rewards).argmax())
+            raise self._error(indices[row], f"the reward {rewards[row]}", "Give a finite number that float32 holds")
         mask = self._stack_masks(indices, masks, terminated, episodes) if self.spaces.masked else None
         if mask is None and masks[0] is not None:
-            raise self._error(indices[0], "an action mask, though its first reset gave none")
+            raise self._error(indices[0], "an action mask, though its first reset gave none", ALWAYS_A_MASK)
         return StepBatch(Observed(obs, mask), rewards, terminated, episodes)
 
     def _stack_masks(
@@ -95,27 +98,30 @@ class PythonEnvs(Envs):
         stacked = np.zeros((len(masks), actions.mask_size), dtype=bool)
         for row, mask in enumerate(masks):
             if mask is None and episodes[row] is None:
-                raise self._error(indices[row], "no action mask, though its first reset gave one")
+                raise self._error(indices[row], "no action mask, though its first reset gave one", ALWAYS_A_MASK)
             stacked[row] = True if mask is None else mask
         for row in np.flatnonzero(~actions.has_legal_action(stacked)).tolist():
             if episodes[row] is None:
-                raise self._error(indices[row], "a mask with no legal action, though the episode goes on")
+                raise self._error(
+                    indices[row], "a mask with no legal action, though the episode goes on", "End it there"
+                )
             if not terminated[row]:
                 stacked[row] = True  # a time limit's last state is still bootstrapped from
         return stacked
 
-    def _bad_observation(self, indices: Sequence[int], name: str, space: Any, values: list[Any]) -> EnvError:
-        what = f"observation {name}".strip()
+    def _stack_one_by_one(self, indices: Sequence[int], name: str, space: Any, values: list[Any]) -> np.ndarray:
+        """Slower, but it tells which copy is at fault."""
+        rows = []
         for index, value in zip(indices, values, strict=True):
-            array = np.asarray(value)
-            if array.shape != space.shape or array.dtype.kind not in "biuf":
-                return self._error(index, f"an {what} of shape {array.shape}, {array.dtype}, for {space}")
-            if not np.isfinite(array).all():
-                return self._error(index, f"NaN or infinity in the {what}")
-            if not space.contains(value):
-                return self._error(index, f"the {what} {value}, which is outside {space}")
-        return self._error(indices[0], f"an {what} that does not fit {space}")
+            try:
+                rows.append(row := to_leaf(value, space, name))
+            except MisfitError as error:
+                raise self._error(index, error.found, error.fix) from error
+            if row.shape != space.shape:
+                what = f"an observation {name}".strip()
+                raise self._error(index, f"{what} of shape {row.shape}; expected {space.shape}", SPACE_FIX)
+        return np.stack(rows)
 
-    def _error(self, index: int, what: str) -> EnvError:
+    def _error(self, index: int, what: str, fix: str) -> EnvError:
         step = self.unfinished_episode(index).length
-        return EnvError(f"{self.name} (copy {index}) returned {what}, at step {step} of an episode.")
+        return EnvError(f"{self.name} (copy {index}) returned {what}, at step {step} of an episode. {fix}.")

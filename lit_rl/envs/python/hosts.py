@@ -2,9 +2,14 @@
 
 import atexit
 import contextlib
+import ctypes
 import multiprocessing
 import os
+import re
 import signal
+import sys
+import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, wait
@@ -12,10 +17,24 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from lit_rl.core.errors import EnvError, LitRLError, missing_extra
 from lit_rl.envs.python.adapter import EnvAdapter
+from lit_rl.spaces.values import OLD_API_FIX, MisfitError
+
+SECONDS_TO_CLOSE = 2
+PR_SET_PDEATHSIG = 1
+ONE_INSTANCE_FIX = (
+    "If a process can hold only one, set data.vectorization: async. If there can be only one at all, set "
+    "data.num_envs: 1 and evaluation.share_env: true."
+)
+# Gymnasium's own wrappers fail in these ways before we see a value.
+OLD_API_SIGNS = re.compile(
+    r"step: not enough values to unpack \(expected 5, got 4|reset: .*(values to unpack \(expected 2|"
+    r"reset\(\) got an unexpected keyword argument '(seed|options)')"
+)
 
 Calls = Iterable[tuple[int, Any]]
 """Pairs of an environment's index and the argument for it; None for no argument."""
@@ -37,9 +56,13 @@ class LocalHost:
     def __init__(self, make: Callable[[], EnvAdapter], count: int, name: str) -> None:
         self._name = name
         self._adapters: list[EnvAdapter] = []
-        for index in range(count):
-            with constructing(name, index):
-                self._adapters.append(make())
+        try:
+            for index in range(count):
+                with constructing(name, index):
+                    self._adapters.append(make())
+        except BaseException:
+            self.close()
+            raise
 
     def call(self, method: str, calls: Calls) -> list[Any]:
         function, results = getattr(type(self._adapters[0]), method), []
@@ -66,7 +89,8 @@ class WorkerHost:
         atexit.register(self.close)
         for index in range(count):
             ours, theirs = multiprocessing.Pipe()
-            arguments = (CloudpickleWrapper(make), theirs, name, index)  # type: ignore[type-var]
+            from_main_thread = threading.current_thread() is threading.main_thread()
+            arguments = (CloudpickleWrapper(make), theirs, name, index, from_main_thread)  # type: ignore[type-var]
             process = multiprocessing.Process(target=_serve, args=arguments, daemon=True)
             process.start()
             theirs.close()
@@ -90,9 +114,10 @@ class WorkerHost:
         for _, pipe in self._workers:
             with contextlib.suppress(OSError):
                 pipe.send(("close", None))
+        deadline = time.monotonic() + SECONDS_TO_CLOSE
         while self._workers:
             process, pipe = self._workers.pop()
-            process.join(timeout=2)
+            process.join(timeout=max(deadline - time.monotonic(), 0.1))
             process.kill()
             pipe.close()
 
@@ -114,21 +139,19 @@ class WorkerHost:
         return result
 
 
-def _serve(make: Callable[[], EnvAdapter], pipe: Connection, name: str, index: int) -> None:
+def _serve(make: Callable[[], EnvAdapter], pipe: Connection, name: str, index: int, from_main_thread: bool) -> None:
     # Terminals and schedulers signal the whole process group, and the trainer needs its workers to save.
     for signal_name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"):
         if hasattr(signal, signal_name):
             signal.signal(getattr(signal, signal_name), signal.SIG_IGN)
-    parent, method = os.getppid(), "construction"
+    _die_with_parent(from_main_thread=from_main_thread)
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and waiting for them would hang
+    method = "construction"
     try:
         adapter = make()
         adapter.owns_process = True
         pipe.send(None)
         while method != "close":
-            # Forked siblings hold this pipe open, so a killed trainer gives no end of file.
-            while not pipe.poll(0.5):
-                if os.getppid() != parent:
-                    return
             method, argument = pipe.recv()
             function = getattr(adapter, method)
             pipe.send(function() if argument is None else function(argument))
@@ -137,11 +160,30 @@ def _serve(make: Callable[[], EnvAdapter], pipe: Connection, name: str, index: i
             pipe.send(_explain(error, name, index, method))
 
 
+def _die_with_parent(*, from_main_thread: bool) -> None:
+    """Also in the middle of a step that never returns."""
+
+    def watch() -> None:
+        if (parent := multiprocessing.parent_process()) is not None:
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    # That thread never runs while native code holds the GIL. Linux can do it, but watches the thread that forked.
+    if sys.platform == "linux" and from_main_thread:
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _explain(error: Exception, name: str, index: int, method: str) -> LitRLError:
     if isinstance(error, gym.error.DependencyNotInstalled):
         return missing_extra(f"Rendering {name}", "video")
+    if isinstance(error, MisfitError):
+        return EnvError(f"{name} (copy {index}) returned {error.found}. {error.fix}.")
     if isinstance(error, LitRLError):
         return type(error)(f"{name} (copy {index}): {error}")
     frame = traceback.extract_tb(error.__traceback__)[-1]
     where = f"{Path(frame.filename).name}, line {frame.lineno}"
-    return EnvError(f"{name} (copy {index}) failed in {method}: {type(error).__name__}: {error} ({where})")
+    advice = f". {OLD_API_FIX}." if OLD_API_SIGNS.search(f"{method}: {error}") else ""
+    if method == "construction" and index:
+        advice = f". {ONE_INSTANCE_FIX}"
+    return EnvError(f"{name} (copy {index}) failed in {method}: {type(error).__name__}: {error} ({where}){advice}")

@@ -1,5 +1,6 @@
 """A Gymnasium environment in an adapter."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -8,7 +9,9 @@ import numpy as np
 from lit_rl.core.errors import ConfigError
 from lit_rl.envs.base import Description, Episode
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome, layers_of
+from lit_rl.envs.python.atari import RunningEmulator, is_atari
 from lit_rl.spaces import Spaces
+from lit_rl.spaces.values import OLD_API_FIX, MisfitError, to_flag, to_info, to_reward
 
 LEARNING_REWARD = "learning_reward"
 LEARNING_TERMINATED = "learning_terminated"
@@ -25,10 +28,11 @@ def refuse_unsaved_statistics(layers: list[object]) -> None:
 
 
 class GymAdapter(EnvAdapter):
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, success_key: str | None = None) -> None:
         layers = layers_of(env, gym.Wrapper)
-        super().__init__(env, Spaces(env.observation_space, env.action_space), layers)
         refuse_unsaved_statistics(layers)
+        super().__init__(env, Spaces(env.observation_space, env.action_space), layers, success_key)
+        self._emulator: RunningEmulator | None = None
         self._mask_method = next((layer.action_masks for layer in layers if hasattr(layer, "action_masks")), None)
         self._stacked = isinstance(env, gym.wrappers.FrameStackObservation)
         self._is_plain = not self._observations.nested and self._mask_method is None
@@ -37,26 +41,44 @@ class GymAdapter(EnvAdapter):
         frames = self.env.stack_size if self._stacked and self.env.padding_type == "reset" else 1
         return super().describe()._replace(frame_stack=frames)
 
+    def use_for_training(self) -> None:
+        if is_atari(self.env.unwrapped):
+            self._emulator = RunningEmulator(self.env.unwrapped)
+
     def begin(self, seed: int) -> Outcome:
-        obs, info = self.env.reset(seed=seed)
+        if self._emulator is not None:
+            self._emulator.before_reset()
+        first = self.env.reset(seed=seed)
+        if not (isinstance(first, tuple | list) and len(first) == 2 and isinstance(first[1], Mapping)):
+            raise MisfitError(f"{first!r:.80} from reset, with no info", OLD_API_FIX)
+        obs, info = first
         return Outcome(self._observations.split(obs), self._find_mask(obs, info))
 
     def move(self, action: list[Any]) -> Outcome:
         obs, reward, terminated, truncated, info = self.env.step(self._actions.one_to_env(action))
-        reward = float(reward)
+        if not (type(reward) is float and type(terminated) is type(truncated) is bool and type(info) is dict):
+            terminated, truncated = to_flag(terminated, "terminated"), to_flag(truncated, "truncated")
+            reward, info = to_reward(reward), to_info(info)
         self._score += reward
-        episode = None
-        if terminated or truncated:
-            success = info.get("is_success")
-            episode = Episode(self._score, self._length, None if success is None else bool(success))
+        episode = Episode(self._score, self._length, self.success([info])) if terminated or truncated else None
         if self._is_plain and not info:
             return Outcome([obs], None, reward, terminated, episode)
-        if info:
-            reward = info.get(LEARNING_REWARD, reward)
-            terminated = terminated or info.get(LEARNING_TERMINATED, False)
+        if LEARNING_REWARD in info:
+            reward = to_reward(info[LEARNING_REWARD])
+        if LEARNING_TERMINATED in info:
+            terminated |= to_flag(info[LEARNING_TERMINATED], f'info["{LEARNING_TERMINATED}"]')
         return Outcome(self._observations.split(obs), self._find_mask(obs, info), reward, terminated, episode)
 
-    def _find_mask(self, obs: Any, info: dict[str, Any]) -> np.ndarray | None:
+    def state_dict(self) -> dict[str, Any]:
+        emulator = {} if self._emulator is None else {"emulator": self._emulator.state_at_reset}
+        return {**super().state_dict(), **emulator}
+
+    def restore(self, saved: dict[str, Any]) -> Any:
+        if self._emulator is not None:
+            self._emulator.rewind(saved.get("emulator"))
+        return super().restore(saved)
+
+    def _find_mask(self, obs: Any, info: Mapping[str, Any]) -> np.ndarray | None:
         mask = self.raw_mask(obs, info)
         if self._stacked and self._observations.holds_mask:
             mask = mask[-1]

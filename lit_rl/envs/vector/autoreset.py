@@ -17,6 +17,7 @@ from lit_rl.envs.sources import Source, Step
 from lit_rl.envs.vector.checks import Checks
 from lit_rl.envs.vector.scores import Scoreboard
 from lit_rl.envs.vector.simulator import Outcome, Simulator
+from lit_rl.spaces.values import MisfitError
 
 
 class VectorSource(Source):
@@ -31,19 +32,30 @@ class VectorSource(Source):
 
     def start(self, seed: int | None = None) -> Observed:
         # Copy i gets the seed plus i, which must stay within 31 bits.
-        first = self.simulator.reset(int(self.seeds.integers(2**30)) if seed is None else seed % 2**30)
-        if not self._has_started:
+        try:
+            first = self.simulator.reset(int(self.seeds.integers(2**30)) if seed is None else seed % 2**30)
+        except MisfitError as error:
+            raise self.simulator.error(f"{error.found}. {error.fix}") from error
+        if is_first := not self._has_started:
             self._settle()
         self.scoreboard.restart()
         self._checks.restarted()
         self._checks.values(first)
         self._resetting: Array | None = None  # [E], in the next-step mode: the copies that have just ended
         self._check_masks(first, None)
+        if is_first:
+            self.check()
         self._shown = first
         self._frames = {name: self._repeated(leaf) for name, leaf in first.obs.items() if self.frame_stack > 1}
         return first._replace(obs=self._frames or first.obs)
 
     def step(self, actions: Array) -> Step:
+        try:
+            return self._step(actions)
+        except MisfitError as error:
+            raise self.simulator.error(f"{error.found}. {error.fix}") from error
+
+    def _step(self, actions: Array) -> Step:
         xp, mode, checks = self.arrays, self.simulator.mode, self._checks
         try:
             outcome = self.simulator.step(actions)
@@ -77,10 +89,10 @@ class VectorSource(Source):
     def just_ended(self) -> dict[int, Episode]:
         return self.scoreboard.just_ended()
 
-    def report(self, summaries: RunningSummaries) -> int:
+    def report(self, summaries: RunningSummaries, *, keep: bool = False) -> int:
         self._checks.read()
         self._checks.tell_of_left_out_steps()
-        return self.scoreboard.report(summaries)
+        return self.scoreboard.report(summaries, keep=keep)
 
     def check(self) -> None:
         """Raise what a device has found wrong."""

@@ -10,6 +10,7 @@ from lit_rl.core.contracts import Observed
 from lit_rl.core.errors import EnvError
 from lit_rl.core.transfers import download
 from lit_rl.envs.vector.simulator import Outcome, Simulator
+from lit_rl.spaces.values import FLOAT32_MAX, choices_of
 
 SUSPECT_STEPS = 8  # steps after an end that must all look like resets before the mode is doubted
 
@@ -17,7 +18,6 @@ SUSPECT_STEPS = 8  # steps after an end that must all look like resets before th
 class Checks:
     def __init__(self, simulator: Simulator) -> None:
         self._simulator, self._arrays = simulator, simulator.arrays
-        self._found: dict[str, np.bool_] = {}
         self._left_out = self._arrays.zeros((), bool)
         self._has_warned = False
         self._after_end: Array | None = None
@@ -29,14 +29,17 @@ class Checks:
         for name, space in self._simulator.spaces.observations.leaves.items():
             leaf, what = observed.obs[name], f"observation {name}".strip()
             if space.dtype.kind == "f":
-                self.forbid(~xp.isfinite(leaf), f"NaN or infinity in the {what}")
-            elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-                count, start = space.n if isinstance(space, spaces.Discrete) else space.nvec, xp.constant(space.start)
-                outside = (leaf < start) | (leaf >= start + xp.constant(count))
+                finite = xp.isfinite(leaf) if space.dtype.itemsize <= 4 else abs(leaf) <= FLOAT32_MAX
+                self.forbid(~finite, f"NaN or infinity in the {what}")
+            elif not isinstance(space, spaces.Box):
+                start, count = choices_of(space)
+                outside = (leaf < xp.constant(start)) | (leaf >= xp.constant(start + count))
                 self.forbid(outside, f"an {what} outside the space that it declares, {space}")
 
     def outcome(self, outcome: Outcome) -> None:
         self.forbid(~self._arrays.isfinite(outcome.score), "a reward that is NaN or infinite")
+        if outcome.reward is not outcome.score:
+            self.forbid(~self._arrays.isfinite(outcome.reward), "a reward for the learner that is NaN or infinite")
         if outcome.final is not None and self._simulator.mode is not AutoresetMode.SAME_STEP:
             raise self.wrong_mode("gives final observations in its info, as SAME_STEP does")
 
@@ -71,13 +74,13 @@ class Checks:
 
     def forbid(self, flags: Array, what: str) -> None:
         if self._arrays is not HOST:
-            self._found[what] = flags.any() | self._found.get(what, False)
+            self._simulator.note(flags, what)
         elif np.count_nonzero(flags):
             copy = np.argwhere(flags)[0, 0] // self._simulator.spaces.team_size if np.ndim(flags) else None
             raise self._simulator.error(what if copy is None else f"{what} (first in copy {copy})")
 
     def read(self) -> None:
-        if what := next((what for what, flag in download(self._found).items() if flag), None):
+        if what := next((what for what, flag in download(self._simulator.findings).items() if flag), None):
             raise self._simulator.error(what)
 
     def tell_of_left_out_steps(self) -> None:

@@ -14,10 +14,12 @@ from torch import Tensor
 
 from lit_rl.core.arrays import Array
 from lit_rl.core.errors import ConfigError
+from lit_rl.envs.base import Keys
 from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED
 from lit_rl.envs.vector.simulator import Info, Outcome, Simulator
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import from_foreign
+from lit_rl.spaces.observations import picked
 
 
 class RawAtariScores(gym.vector.VectorWrapper):
@@ -48,8 +50,8 @@ class RawAtariScores(gym.vector.VectorWrapper):
 
 
 class AtariSimulator(Simulator):
-    def __init__(self, env: Any, name: str) -> None:
-        super().__init__(env, name)
+    def __init__(self, env: Any, name: str, keys: Keys) -> None:
+        super().__init__(env, name, keys)
         atari = self.layers[-1]
         if atari.batch_size != atari.num_envs:
             raise ConfigError(f"{name} steps {atari.batch_size} of its {atari.num_envs} copies. Leave batch_size out.")
@@ -75,8 +77,8 @@ class EnvPoolSimulator(Simulator):
 
     resets_without_reward = False  # its dm_control tasks repeat the last reward
 
-    def __init__(self, env: Any, name: str) -> None:
-        super().__init__(env, name)
+    def __init__(self, env: Any, name: str, keys: Keys) -> None:
+        super().__init__(env, name, keys)
         config = self._config = self.layers[-1].config
         if config["batch_size"] != config["num_envs"] or config["max_num_players"] != 1:
             raise ConfigError(f"{name} must step all of its copies, with one player each. Leave batch_size out.")
@@ -117,17 +119,21 @@ class VmasSimulator(Simulator):
 
     shows_same_state_again = False  # some scenarios add noise
 
-    def __init__(self, env: Any, name: str) -> None:
+    def __init__(self, env: Any, name: str, keys: Keys) -> None:
         if not env.terminated_truncated:
             raise ConfigError(f"{name} does not tell time limits from terminations. Give it terminated_truncated=True.")
-        super().__init__(env, name)
+        super().__init__(env, name, keys)
         self._generators = list(env.vmas_random_state)
 
     def read_spaces(self) -> Spaces:
         both = [list(map(from_foreign, _by_player(getattr(self.env, f"{kind}_space").spaces))) for kind in _KINDS]
         if any(space != own[0] for own in both for space in own):
             raise ConfigError(f"The players of {self.name} have different spaces, but a team shares one network.")
-        return Spaces(both[0][0], both[1][0], players=tuple(agent.name for agent in self.env.agents))
+        return Spaces(
+            picked(both[0][0], self._keys.observations),
+            both[1][0],
+            players=tuple(agent.name for agent in self.env.agents),
+        )
 
     def read_mode(self) -> AutoresetMode:
         return AutoresetMode.DISABLED
@@ -181,8 +187,8 @@ def _joined(values: Any) -> Any:
 READERS = {"ale_py": AtariSimulator, "envpool": EnvPoolSimulator, "mjlab": MjlabSimulator, "vmas": VmasSimulator}
 
 
-def simulator_for(env: object, name: str) -> Simulator:
+def simulator_for(env: object, name: str, keys: Keys = Keys()) -> Simulator:
     packages = [cls.__module__.partition(".")[0] for cls in type(getattr(env, "unwrapped", env)).__mro__]
     if "mani_skill" in packages and not isinstance(env, gym.vector.VectorEnv):
         raise ConfigError(f"{name} does not reset its copies. Wrap it in ManiSkillVectorEnv.")
-    return next((READERS[package] for package in packages if package in READERS), Simulator)(env, name)
+    return next((READERS[package] for package in packages if package in READERS), Simulator)(env, name, keys)

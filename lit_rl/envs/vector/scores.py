@@ -13,6 +13,7 @@ class Scoreboard:
     def __init__(self, arrays: Arrays, count: int) -> None:
         self._arrays, self._count = arrays, count
         self._sums = arrays.zeros(6, np.float64)  # episodes, scores, squares, lengths, verdicts, successes
+        self._origin = arrays.zeros((), np.float64)  # near the scores, whose spread would drown in their squares
         self.restart()
 
     def restart(self) -> None:
@@ -32,7 +33,9 @@ class Scoreboard:
         ended = ended if outcome.game_goes_on is None else ended & ~outcome.game_goes_on
         self._ended, share = (ended, scores, lengths, success), xp.cast(ended, np.float64)
         done_scores, done_lengths = scores * share, lengths * share
-        parts = [share, done_scores, done_scores * scores, done_lengths]
+        self._origin = xp.where(self._sums[0] > 0, self._origin, done_scores.sum() / xp.maximum(share.sum(), 1))
+        offsets = done_scores - self._origin * share
+        parts = [share, offsets, offsets * offsets, done_lengths]
         parts += [] if success is None else [share * (success >= 0), share * (success > 0)]
         self._sums[: len(parts)] += xp.stack(parts).sum(1)
         self._scores, self._lengths = scores - done_scores, lengths - done_lengths
@@ -53,10 +56,12 @@ class Scoreboard:
     def unfinished(self, copy: int) -> Episode:
         return Episode(float(self._scores[copy]), int(self._lengths[copy]))
 
-    def report(self, summaries: RunningSummaries) -> int:
-        episodes, scores, squares, lengths, verdicts, successes = self._sums.tolist()
-        self._sums = self._arrays.zeros(6, np.float64)
-        summaries.add("return", episodes, scores, squares)
+    def report(self, summaries: RunningSummaries, *, keep: bool) -> int:
+        both = self._arrays.concatenate([self._sums, self._origin[None]])
+        episodes, scores, squares, lengths, verdicts, successes, origin = both.tolist()
+        if not keep:
+            self._sums = self._arrays.zeros(6, np.float64)
+        summaries.add("return", episodes, scores, squares, origin)
         summaries.add("length", episodes, lengths)
         summaries.add("success", verdicts, successes)
         return int(episodes)

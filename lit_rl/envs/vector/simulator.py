@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -15,17 +15,30 @@ from lit_rl.core.arrays import HOST, Array, Arrays, arrays_for
 from lit_rl.core.contracts import Observed
 from lit_rl.core.errors import ConfigError, EnvError
 from lit_rl.core.transfers import map_arrays, torch_dtype
+from lit_rl.envs.base import Keys
+from lit_rl.envs.claims import Claim
 from lit_rl.envs.python.adapter import layers_of
 from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED, refuse_unsaved_statistics
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import from_foreign
-from lit_rl.spaces.observations import MASK_KEY
+from lit_rl.spaces.observations import MASK_KEY, picked
+from lit_rl.spaces.values import (
+    FLAG_FIX,
+    MASK_FIX,
+    SPACE_FIX,
+    SUCCESS_KEYS,
+    VECTOR_REWARD_FIX,
+    MisfitError,
+    missing_success,
+    to_dtype,
+    to_info,
+)
 
 Info = Mapping[str, Any]
 FINAL_KEYS = ("final_obs", "final_observation")  # Gymnasium's, ALE's and Isaac Lab's; ManiSkill's
-SUCCESS_KEYS = ("is_success", "success")
 PRIVILEGED_GROUP = "critic"
+OLD_VECTOR_API_FIX = "That is the old Gym API, which Stable-Baselines3's VecEnv has too. Use gymnasium.vector's"
 
 
 class Outcome(NamedTuple):
@@ -50,9 +63,12 @@ class Simulator:
     is_borrowed = False  # the caller's own instance is never closed
     shows_same_state_again = True  # so resetting some copies leaves the observations of the others as they were
     resets_without_reward = True  # in the next-step mode
+    claim = Claim(())
     remake: Callable[[int], Any] | None = None  # makes it anew with a seed
 
-    def __init__(self, env: Any, name: str) -> None:
+    def __init__(self, env: Any, name: str, keys: Keys) -> None:
+        self._keys = keys
+        self.findings: dict[str, np.bool_] = {}  # on a device: for each fault, whether it has occurred
         self.env, self.name, self.layers = env, name, layers_of(env, (gym.Wrapper, gym.vector.VectorWrapper))
         refuse_unsaved_statistics(self.layers)
         self.count, self.spaces = int(self.attribute("num_envs")), self.read_spaces()
@@ -73,6 +89,13 @@ class Simulator:
     def rows(self) -> int:
         return self.count * self.spaces.team_size
 
+    def instances(self) -> list[object]:
+        """Itself without wrappers, and the single environments in it, where those are in this process."""
+        inner = self.layers[-1]
+        return (
+            [inner, *(env.unwrapped for env in inner.envs)] if isinstance(inner, gym.vector.SyncVectorEnv) else [inner]
+        )
+
     def attribute(self, name: str) -> Any:
         """Of the outermost layer that has it."""
         return next((found for layer in self.layers if (found := getattr(layer, name, None)) is not None), None)
@@ -82,6 +105,8 @@ class Simulator:
         if any(space is None for space in given):
             raise ConfigError(f"{self.name} needs single_observation_space and single_action_space, for one copy.")
         observations, actions = map(from_foreign, given)
+        if self._keys.observations is not None:
+            return Spaces(picked(observations, self._keys.observations), actions)
         groups = dict(observations.spaces) if isinstance(observations, gym.spaces.Dict) else {}
         if len(groups) > 1 and groups.pop(PRIVILEGED_GROUP, None) is not None:  # a real robot does not have it
             observations = gym.spaces.Dict(groups)
@@ -98,10 +123,13 @@ class Simulator:
     def reset(self, seed: int) -> Observed:
         """Restart all copies. The first call settles `arrays`, `mode` and `spaces.masked`."""
         with keeping_global_generators(torch.device(self.attribute("device") or "cpu")):  # simulators seed those
-            obs, info = self.call_reset(seed)
+            result = self.call_reset(seed)
+        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise MisfitError("no info from reset", OLD_VECTOR_API_FIX)
+        obs, info = result
         if self._is_new:
             self._is_new = False
-            first = self._leaves_of(obs)[0]
+            first = self.spaces.observations.split(obs)[0]
             if isinstance(first, Tensor):
                 self._tensor_device, self.arrays = first.device, arrays_for(first.device)
             self.spaces = dataclasses.replace(self.spaces, masked=self._raw_mask(obs, info) is not None)
@@ -112,11 +140,18 @@ class Simulator:
         return self.observe(*self.call_reset_of(ended)) if ended.any() else None
 
     def step(self, actions: Array) -> Outcome:
-        obs, reward, terminated, truncated, info = self.call_step(actions)
+        if len(result := self.call_step(actions)) != 5:
+            raise MisfitError(f"{len(result)} values from step", OLD_VECTOR_API_FIX)
+        obs, reward, terminated, truncated, info = result
+        info = to_info(info)
         score = self.column(reward, "rewards", np.float32, self.rows)
         terminated, truncated = self.column(terminated, "flags", bool), self.column(truncated, "flags", bool)
         outcome = Outcome(self.observe(obs, info), score, terminated, truncated, score)
-        return self.read_info(outcome, info) if info else outcome
+        outcome = self.read_info(outcome, info) if info else outcome
+        key = self._keys.success
+        if key and outcome.success is None and self.arrays is HOST and np.count_nonzero(terminated | truncated):
+            raise missing_success(key, info)
+        return outcome
 
     def render(self) -> Any:
         """The first copy."""
@@ -126,6 +161,7 @@ class Simulator:
             return frames[0] if isinstance(frames, tuple | list) or np.ndim(frames) == 4 else frames
 
     def close(self) -> None:
+        self.claim.release()
         if not self.is_borrowed and hasattr(self.env, "close"):
             self.env.close()
 
@@ -154,8 +190,9 @@ class Simulator:
 
         if key := next((key for key in FINAL_KEYS if info.get(key) is not None), None):
             outcome = outcome._replace(final=self._final(info[key], last, ended))
-        if key := next((key for key in SUCCESS_KEYS if key in info or key in last), None):
-            outcome = outcome._replace(success=entry(key, np.int8, xp.zeros(self.count, np.int8) - 1))
+        candidates = [self._keys.success] if self._keys.success else SUCCESS_KEYS
+        if key := next((key for key in candidates if key in info or key in last), None):
+            outcome = outcome._replace(success=entry(key, bool, xp.zeros(self.count, np.int8) - 1))
         if LEARNING_REWARD in info or LEARNING_REWARD in last:
             outcome = outcome._replace(reward=entry(LEARNING_REWARD, np.float32, outcome.reward))
         if LEARNING_TERMINATED in info or LEARNING_TERMINATED in last:
@@ -169,17 +206,26 @@ class Simulator:
             return nest
         return map_arrays(lambda array: torch.from_numpy(array).to(self._tensor_device), nest)
 
-    def to_ours(self, value: Any, dtype: Any) -> Array:
-        """A copy."""
+    def to_ours(self, value: Any, dtype: Any, what: str, fix: str = SPACE_FIX) -> Array:
+        """A copy, without loss. On a device a loss is noted, since asking would make the host wait."""
         if self.arrays is HOST:
-            return np.array(value.numpy(force=True) if isinstance(value, Tensor) else value, dtype, order="C")
-        return torch.as_tensor(value).detach().to(self.arrays.device, torch_dtype(dtype), copy=True)  # type: ignore[return-value]
+            return to_dtype(value, dtype, what, fix)
+        given = torch.as_tensor(value).detach().to(self.arrays.device)
+        cast = given.to(torch_dtype(dtype), copy=True)
+        if given.dtype not in (cast.dtype, torch.bool) and not cast.is_floating_point():
+            self.note(cast != given, f"{what} with a value that {np.dtype(dtype)} cannot hold. {fix}")  # type: ignore[arg-type]
+        return cast  # type: ignore[return-value]
+
+    def note(self, flags: Array, what: str) -> None:
+        self.findings[what] = flags.any() | self.findings.get(what, False)
 
     def column(self, value: Any, what: str, dtype: Any, rows: int | None = None) -> Array:
         """One number for each copy, or for each of `rows`."""
-        array, rows = self.to_ours(value, dtype), rows or self.count
+        fix = FLAG_FIX if dtype is bool else "Give numbers"
+        array, rows = self.to_ours(value, dtype, what, fix), rows or self.count
         if tuple(array.shape) not in ((rows,), (rows, 1)):
-            raise self.error(f"{what} of shape {tuple(array.shape)}, but declares {self.count:,} copies")
+            fix = VECTOR_REWARD_FIX if dtype is not bool and array.ndim > 1 else "Give one for each"
+            raise self.error(f"{what} of shape {tuple(array.shape)}, but declares {self.count:,} copies. {fix}")
         return array.reshape(rows)
 
     def observe(self, obs: Any, info: Info) -> Observed:
@@ -190,22 +236,16 @@ class Simulator:
 
     def _read_leaves(self, obs: Any) -> dict[str, Array]:
         leaves = {}
-        for (name, space), value in zip(self.spaces.observations.leaves.items(), self._leaves_of(obs), strict=True):
+        for (name, space), value in zip(
+            self.spaces.observations.leaves.items(), self.spaces.observations.split(obs), strict=True
+        ):
             what, shape = f"observation {name}".strip(), tuple(np.shape(value))
             if shape and shape[1:] == space.shape and shape[0] != self.rows:
                 raise self.error(f"an {what} for {shape[0]:,} copies, but declares {self.count:,} copies")
             if shape != (self.rows, *space.shape):
                 raise self.error(f"an {what} of shape {shape}, but declares the space {space} for each copy")
-            leaves[name] = self.to_ours(value if self.frame_stack == 1 else value[:, -1], space.dtype)
+            leaves[name] = self.to_ours(value if self.frame_stack == 1 else value[:, -1], space.dtype, f"an {what}")
         return leaves
-
-    def _leaves_of(self, obs: Any) -> list[Any]:
-        try:
-            return self.spaces.observations.split(obs)
-        except (LookupError, TypeError) as error:
-            raise self.error(
-                f"an observation that lacks a part of its space {self.spaces.observation_space}"
-            ) from error
 
     def _reported(self, info: Info, key: str) -> Array:
         """The copies that gave this entry. Gymnasium fills the others with zeros."""
@@ -231,9 +271,13 @@ class Simulator:
             return None
         if raw is None:
             return xp.zeros((self.rows, layout.mask_size), bool)
+        if isinstance(raw, list) and len(raw) == self.rows and xp is HOST:
+            raw = _as_objects(raw)
         if isinstance(raw, np.ndarray) and raw.dtype == object:
             return np.stack([np.zeros(layout.mask_size, bool) if m is None else layout.flatten_mask(m) for m in raw])
-        return layout.flatten_mask(map_arrays(lambda mask: self.to_ours(mask, bool), raw), (self.rows,))
+        return layout.flatten_mask(
+            map_arrays(lambda mask: self.to_ours(mask, bool, "an action mask", MASK_FIX), raw), (self.rows,)
+        )
 
     def _final(self, raw: Any, info: Info, ended: Array) -> Observed:
         if isinstance(raw, np.ndarray) and raw.dtype == object:  # Gymnasium has an object for each copy that ended
@@ -248,7 +292,7 @@ class Simulator:
             if isinstance(space, gym.spaces.Tuple):
                 return tuple(gathered(child, [value[at] for value in values]) for at, child in enumerate(space))
             dense = np.zeros((self.rows, *space.shape), space.dtype)
-            dense[copies] = values
+            dense[copies] = to_dtype(values, space.dtype, "a final observation") if values else 0
             return dense
 
         return gathered(self.spaces.observation_space, objects[copies].tolist())
@@ -260,7 +304,7 @@ def _filled(values: Any) -> Any:
     return np.where(values.astype(bool), values, 0) if has_objects else values
 
 
-def _as_objects(values: tuple[Any, ...]) -> np.ndarray:
+def _as_objects(values: Sequence[Any]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 

@@ -1,0 +1,36 @@
+"""SLURM's layout of tasks, as Lightning wants it."""
+
+import os
+import re
+
+from jsonargparse import Namespace
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+from lit_rl.core.errors import ConfigError
+
+
+def is_alone(trainer: Namespace) -> bool:
+    return trainer.strategy == "auto" and trainer.devices == 1 and trainer.num_nodes == 1
+
+
+def settle_tasks(trainer: Namespace) -> None:
+    """Lightning knows only `--ntasks-per-node`, so that is worked out from `--ntasks`."""
+    if not SLURMEnvironment.detect() or "TORCHELASTIC_RUN_ID" in os.environ:
+        return
+    tasks, nodes = int(os.environ["SLURM_NTASKS"]), int(os.environ.get("SLURM_NNODES", trainer.num_nodes))
+    if "SLURM_NTASKS_PER_NODE" not in os.environ:
+        layout = os.environ.get("SLURM_STEP_TASKS_PER_NODE") or os.environ.get("SLURM_TASKS_PER_NODE", "")
+        if not is_alone(trainer) and (tasks % nodes or len(set(re.findall(r"(?<![x\d])\d+", layout))) > 1):
+            raise ConfigError(f"SLURM spread {tasks} tasks unevenly over {nodes} nodes. Ask for --ntasks-per-node.")
+        os.environ["SLURM_NTASKS_PER_NODE"] = str(-(-tasks // nodes))
+
+
+def check_tasks(devices: int, nodes: int) -> None:
+    tasks, given_nodes = int(os.environ["SLURM_NTASKS"]), int(os.environ.get("SLURM_NNODES", nodes))
+    each = int(os.environ.get("SLURM_NTASKS_PER_NODE", devices))
+    if (devices, nodes, devices * nodes) != (each, given_nodes, tasks):
+        raise ConfigError(
+            f"SLURM started {tasks} task(s), {each} on each of {given_nodes} node(s), but the run has "
+            f"trainer.devices={devices} and trainer.num_nodes={nodes}. Each rank is one task: set "
+            f"--trainer.devices {each} --trainer.num_nodes {given_nodes}, or ask for --ntasks-per-node={devices}."
+        )
