@@ -141,7 +141,7 @@ def changed(name, row, value):
         (lambda arrays: arrays.update(observations=np.ones((8, 2))), "observations has 8 rows.* need 7 or 9"),
         (lambda arrays: arrays.update(actions=np.ones(6)), "actions has 6 rows"),
         (lambda arrays: arrays.update(timeouts=np.ones(6)), "timeouts has shape"),
-        (lambda arrays: arrays.update(dones=arrays.pop("terminals")), "could mean either"),
+        (lambda arrays: arrays.update(dones=arrays.pop("terminals") | arrays.pop("timeouts")), "could mean either"),
         (lambda arrays: arrays.pop("rewards"), "has no rewards"),
         (lambda arrays: [arrays.pop(name) for name in ("terminals", "timeouts")], "neither terminals nor timeouts"),
         (lambda arrays: arrays.update({name: array[:0] for name, array in arrays.items()}), "no step to learn from"),

@@ -10,15 +10,16 @@ from lit_rl.core.contracts import Update
 from lit_rl.core.distributed import Stream, gather
 from lit_rl.core.errors import ConfigError, check_count
 from lit_rl.core.needs import DataNeeds
-from lit_rl.core.recipes import Recipe, optional_part
-from lit_rl.data.base import STATE_KEY, DatasetSource, EnvSource, RunData
-from lit_rl.data.datasets.loading import load_dataset
+from lit_rl.core.recipes import Keywords, Recipe, optional_part
+from lit_rl.data.base import DatasetSource, EnvSource, RunData
+from lit_rl.data.datasets.loading import announce, load_dataset
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.ram_check import home_for
 from lit_rl.data.replay.samplers import Sampler, sampler_for
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.envs.factory import EnvFactory
+from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.files import from_storable, to_storable
 
 
@@ -35,11 +36,13 @@ class OfflineDataModule(RunData):
         n_step: int | None = None,
         sampler: Sampler | None = None,
         env: EnvSource | None = None,
-        env_kwargs: dict[str, Any] | None = None,
+        env_kwargs: Keywords | None = None,
         wrappers: list[Recipe] | None = None,
         frame_stack: int = 1,
         seed: int | None = None,
         updates_per_batch: int = 1,
+        observation_keys: list[str] | None = None,
+        success_key: str | None = None,
     ) -> None:
         """No step is taken for training.
 
@@ -59,6 +62,8 @@ class OfflineDataModule(RunData):
             seed: Seeds sampling and evaluation. By default torch's seed.
             updates_per_batch: Make up to this many updates in one of Lightning's batches, which saves its overhead
                 and changes no result.
+            observation_keys: The entries of a Dict observation that the agent sees. By default all.
+            success_key: The entry of `info` that tells success in evaluation. By default `is_success` or `success`.
         """
         total, per_epoch = (
             check_count("total_updates", total_updates),
@@ -67,7 +72,11 @@ class OfflineDataModule(RunData):
         stack = check_count("frame_stack", frame_stack)
         if env is None and (env_kwargs or wrappers or stack > 1):
             raise ConfigError("env_kwargs, wrappers and frame_stack need an env.")
-        make_env = None if env is None else EnvFactory(env, env_kwargs or {}, wrappers or (), stack)
+        self.observation_keys, make_env = observation_keys, None
+        if env is not None:
+            make_env = EnvFactory(
+                env, env_kwargs or {}, wrappers or (), stack, observation_keys=observation_keys, success_key=success_key
+            )
         super().__init__(Clock(total, per_epoch, "updates"), make_env, seed, updates_per_batch)
         self.dataset, self.batch_size = dataset, check_count("batch_size", batch_size)
         self.n_step = None if n_step is None else check_count("n_step", n_step)
@@ -81,7 +90,10 @@ class OfflineDataModule(RunData):
             with contextlib.closing(self.make_env.open(1)) as envs:
                 envs.reset([0], [0])
                 spaces, stack = envs.spaces, envs.frame_stack
-        self._loaded = load_dataset(self.dataset, spaces, stack, needs.sequences, (self._rank, self._ranks))
+        self._loaded = load_dataset(
+            self.dataset, spaces, stack, needs.sequences, (self._rank, self._ranks), self.observation_keys
+        )
+        announce(self._loaded, "Data set")
         self.storage = self._loaded.storage.moved_to(home_for(self._loaded.size_bytes, self._device))
         self._loaded, self.spaces = self._loaded._replace(storage=self.storage), self.storage.spaces
         self._row_sampler = sampler_for(self.sampler, needs.prioritized).bind(self.storage)
@@ -105,12 +117,12 @@ class OfflineDataModule(RunData):
             "priorities": self._row_sampler.priorities() if self.save_replay else None,
         }
         state = super().save_run()
-        state[STATE_KEY].update(dataset=self._loaded.fingerprint, ranks=to_storable(gather(own)))
+        state[DATA_KEY].update(dataset=self._loaded.fingerprint, ranks=to_storable(gather(own)))
         return state
 
     def resume_run(self, state_dict: dict[str, Any]) -> None:
         super().resume_run(state_dict)
-        saved = state_dict[STATE_KEY]
+        saved = state_dict[DATA_KEY]
         if (saved["dataset"], len(saved["ranks"]), saved["seed"]) != (self._loaded.fingerprint, self._ranks, self.seed):
             self._warn("The data set, the number of ranks or the seed has changed, so the resume is not exact.")
             self._rng = self._generator(Stream.SAMPLING)

@@ -15,7 +15,7 @@ from lit_rl.core.errors import ConfigError, check_count, check_number
 from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import Part
 from lit_rl.data.base import DatasetSource
-from lit_rl.data.datasets.loading import load_dataset
+from lit_rl.data.datasets.loading import announce, load_dataset
 from lit_rl.data.replay.samplers import UniformSampler
 from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage
@@ -36,7 +36,7 @@ class Demonstrations(Part):
         share: Of each batch, at least 0 and below 1.
         pretrain_updates: Updates on demonstrations alone, before the first step. Warm-up then follows the policy.
         relabel: Successful episodes of the run become demonstrations too.
-        success_return: The return from which an episode is a success. By default `info["is_success"]` decides.
+        success_return: The return from which an episode is a success. By default `info` decides.
         relabel_capacity: Observations of relabelled episodes that are kept, over all ranks; the oldest make room.
         narrow_actions: Keep Box actions within the demonstrated range, widened by a fifth of each end's size.
     """
@@ -64,6 +64,7 @@ class DemonstrationStore:
         if options.share and not 0 < self.rows < batch_size:
             raise ConfigError(f"demonstrations.share={options.share} leaves one kind no row of {batch_size}.")
         dataset = load_dataset(options.dataset, spaces, stack, needs.sequences)
+        announce(dataset, "Demonstrations")
         self.fingerprint, self.spaces = dataset.fingerprint, spaces
         if options.narrow_actions:
             self.spaces = dataclasses.replace(spaces, action_bounds=_bounds(dataset.storage))
@@ -107,7 +108,9 @@ class DemonstrationStore:
         target, kept = self._options.success_return, self._shards[1].storage
         for last, episode in finished:
             if target is None and episode.success is None:
-                raise ConfigError('relabel needs info["is_success"] at the end of an episode, or success_return.')
+                raise ConfigError(
+                    'relabel needs info["is_success"] at the end of an episode, data.success_key or success_return.'
+                )
             if not (episode.success if target is None else episode.score >= target):
                 continue
             ids = [last]

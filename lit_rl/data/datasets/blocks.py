@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lit_rl.core.errors import DatasetError
-from lit_rl.data.datasets.tables import FLAGS, Source, Table, leaves_of, map_nested
+from lit_rl.data.datasets.episode_ends import FLAGS
+from lit_rl.data.datasets.tables import Source, Table, leaves_of, map_nested
 
 BLOCK_STEPS, BLOCK_BYTES = 2**15, 2**22
 PER_OBSERVATION = ("observations", "action_masks")  # these may have one more row in each episode
@@ -18,6 +19,7 @@ class Block(NamedTuple):
     fields: dict[str, Any]
     first_episode: int
     lengths: np.ndarray  # the steps of each episode
+    unmarked_ends: int = 0  # those that only `next_observations` shows
 
     def refuse(self, field: str, bad: np.ndarray, problem: str, values: np.ndarray | None = None) -> None:
         """Raise if any of `bad [rows, ...]` is set."""
@@ -104,7 +106,12 @@ def _with_unmarked_ends(block: Block) -> Block:
     def compare(seen: np.ndarray, following: Any) -> None:
         if len(seen) == len(ends) and seen.size == np.size(following):
             seen, following = seen.reshape(len(ends), -1)[1:], following.reshape(len(ends), -1)[:-1]
-            ends[:-1] |= (~np.isclose(seen, following, rtol=1e-6, atol=0) & np.isfinite(seen + following)).any(1)
+            # One of the two may have been stored with less precision.
+            rounding = [np.finfo(side.dtype) for side in (seen, following) if side.dtype.kind == "f"]
+            coarsest = max(rounding, key=lambda limits: limits.eps, default=None)
+            rtol, atol = (max(1e-6, float(coarsest.eps)), float(coarsest.smallest_subnormal)) if coarsest else (0, 0)
+            differs = ~np.isclose(seen, following, rtol, atol) & np.isfinite(seen) & np.isfinite(following)
+            ends[:-1] |= differs.any(1)
 
     if "next_observations" in block.fields:
         try:
@@ -112,7 +119,8 @@ def _with_unmarked_ends(block: Block) -> Block:
         except (KeyError, IndexError, ValueError) as error:
             raise DatasetError("next_observations must have the same entries as observations.") from error
     ends[block.lengths.cumsum() - 1] = True
-    return block._replace(lengths=np.diff(ends.nonzero()[0], prepend=-1))
+    lengths = np.diff(ends.nonzero()[0], prepend=-1)
+    return block._replace(lengths=lengths, unmarked_ends=len(lengths) - len(block.lengths))
 
 
 def _lengths(table: Table, steps: int) -> np.ndarray:

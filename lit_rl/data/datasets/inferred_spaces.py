@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import warnings
+from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -12,10 +13,10 @@ from lit_rl.core.errors import DatasetError
 from lit_rl.data.datasets.blocks import blocks_of
 from lit_rl.data.datasets.tables import Source
 from lit_rl.spaces import Spaces
-from lit_rl.spaces.observations import MASK_KEY
+from lit_rl.spaces.observations import MASK_KEY, picked
 
 
-def infer_spaces(source: Source) -> Spaces:
+def infer_spaces(source: Source, observation_keys: Sequence[str] | None) -> Spaces:
     """Those that it states. Otherwise whole actions are discrete, and others lie in the Box that they span."""
     blocks = blocks_of(source)
     if (first := next(blocks, None)) is None:
@@ -23,7 +24,9 @@ def infer_spaces(source: Source) -> Spaces:
     obs, masks = first.fields["observations"], first.fields.get("action_masks")
     masked = masks is not None or (isinstance(obs, dict) and MASK_KEY in obs)
     if source.spaces is not None:
-        return dataclasses.replace(source.spaces, masked=masked)
+        return dataclasses.replace(
+            source.spaces, observation_space=picked(source.spaces.observation_space, observation_keys), masked=masked
+        )
     if not isinstance(first.fields["actions"], np.ndarray):
         raise DatasetError("Nested actions need an environment, which tells their space. Set data.env.")
     lows, highs, whole, indices = [], [], True, [0]
@@ -49,7 +52,7 @@ def infer_spaces(source: Source) -> Spaces:
         if len(counts) == 1:
             action_space = gym_spaces.Discrete(counts[0] if masks is None else masks[0].size, start=start[0])
     states = gym_spaces.Discrete(max(indices) - min(indices) + 1, start=min(indices))
-    return Spaces(states if _is_index(obs) else _open_space(obs), action_space, masked)
+    return Spaces(picked(states if _is_index(obs) else _open_space(obs), observation_keys), action_space, masked)
 
 
 def _is_index(obs: Any) -> TypeGuard[np.ndarray]:

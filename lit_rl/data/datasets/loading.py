@@ -1,11 +1,14 @@
 """Recorded episodes, checked and put into a storage."""
 
 import dataclasses
+import sys
 import zlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces as gym_spaces
+from lightning.pytorch.utilities import rank_zero_only
 
 from lit_rl.core.errors import ConfigError, DatasetError
 from lit_rl.core.needs import SequenceNeeds
@@ -16,8 +19,10 @@ from lit_rl.data.replay.ram_check import check_memory
 from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW
 from lit_rl.data.replay.storage import OBS, Storage, row_bytes
 from lit_rl.spaces import Spaces
+from lit_rl.spaces.actions import UNBOUNDED
 from lit_rl.spaces.description import Path, walk
 from lit_rl.spaces.observations import MASK_KEY
+from lit_rl.spaces.values import choices_of
 
 BOUNDS_TOLERANCE = 1e-5  # of a Box's range: recorded actions are often rounded
 
@@ -27,6 +32,7 @@ class Dataset(NamedTuple):
     fingerprint: int  # of all episodes, whichever share is held
     episodes: int
     mean_return: float
+    report: str  # what was read, in words
 
     @property
     def size_bytes(self) -> int:
@@ -43,21 +49,24 @@ def load_dataset(
     frame_stack: int = 1,
     sequences: SequenceNeeds | None = None,
     share: tuple[int, int] = (0, 1),
+    observation_keys: Sequence[str] | None = None,
 ) -> Dataset:
     """Check every episode, and keep those whose number is `share[0]` modulo `share[1]`.
 
-    Without `spaces`, they are the data set's own, or are inferred from its arrays.
+    Without `spaces`, they are the data set's own, or are inferred from its arrays, with the `observation_keys`.
     """
     if spaces is not None and spaces.players:
         raise ConfigError("Data sets hold one player's steps, so they cannot train a team.")
     if spaces is None:
-        with open_source(source) as opened:
-            spaces = infer_spaces(opened)
+        used = None if observation_keys is None else [tuple(key.split(".")) for key in observation_keys]
+        with open_source(source, used) as opened:
+            spaces = infer_spaces(opened, observation_keys)
     sequences = sequences and dataclasses.replace(sequences, stored_state={})
-    with open_source(source) as opened:
+    with open_source(source, spaces.observations.paths) as opened:
         check_memory(opened.most_rows, opened.most_rows // share[1], 1, row_bytes(spaces, frame_stack, sequences))
         storage = Storage(spaces, max(opened.most_rows, 1), frame_stack, 1, sequences)
         checksums, usable, total_return = dict.fromkeys(storage.columns, 0), 0, 0.0
+        episodes = steps = terminated = unmarked = 0
         for block in blocks_of(opened):
             rows, sizes = _rows(block, storage)
             for name in checksums.keys() - {"opens"}:
@@ -69,10 +78,25 @@ def load_dataset(
             if mine.any():
                 storage.append(rows if mine.all() else {name: column[mine] for name, column in rows.items()})
             usable, total_return = usable + len(sizes), total_return + block.fields["rewards"].sum(dtype=np.float64)
+            episodes, steps = episodes + len(block.lengths), steps + int(block.lengths.sum())
+            terminated, unmarked = terminated + int(block.flags("terminals").sum()), unmarked + block.unmarked_ends
     if usable < share[1]:
         needed = "no step to learn from" if share[1] == 1 else f"{usable} episode(s), too few for {share[1]} ranks"
         raise DatasetError(f"The data set has {needed}.")
-    return Dataset(storage, zlib.crc32(repr(checksums).encode()), usable, float(total_return / usable))
+    mean_return = float(total_return / episodes)
+    report = f"{episodes:,} episodes ({terminated:,} terminated), {steps:,} steps, mean return {mean_return:,.1f}."
+    if unmarked:
+        report += f" {unmarked:,} of them end only because next_observations is not the observation that follows."
+    if usable < episodes:
+        report += f" {episodes - usable:,} of them have no step whose outcome is known, and are not used."
+    if opened.left_out:
+        report += f" Left out: {', '.join(opened.left_out)}."
+    return Dataset(storage, zlib.crc32(repr(checksums).encode()), usable, mean_return, report)
+
+
+@rank_zero_only
+def announce(dataset: Dataset, role: str) -> None:
+    print(f"{role}: {dataset.report}", file=sys.stderr)
 
 
 def _rows(block: Block, storage: Storage) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -132,15 +156,18 @@ def _observations(block: Block, field: str, path: Path, leaf: Any, frame_stack: 
     if frame_stack == 1:
         return _within(block, name, block.column(name, values, leaf.shape), leaf)
     stacked = np.size(values[:1]) == np.prod(leaf.shape)
-    return block.column(name, values, leaf.shape)[:, -1] if stacked else block.column(name, values, leaf.shape[1:])
+    frames = block.column(name, values, leaf.shape)[:, -1] if stacked else block.column(name, values, leaf.shape[1:])
+    return _within(block, name, frames[:, None], leaf)[:, 0]
 
 
 def _within(block: Block, name: str, values: np.ndarray, leaf: Any) -> np.ndarray:
     """Check the values of a discrete space. Box bounds are not held against observations."""
     if isinstance(leaf, gym_spaces.Box):
-        outside = values != values.astype(leaf.dtype) if leaf.dtype.kind != "f" else np.zeros(1, bool)
+        with np.errstate(over="ignore", invalid="ignore"):
+            cast = values.astype(leaf.dtype, copy=False)
+        outside = ~np.isfinite(cast) if leaf.dtype.kind == "f" else values != cast
     else:
-        start, count = getattr(leaf, "start", 0), getattr(leaf, "nvec", 2 if leaf.shape else getattr(leaf, "n", 0))
+        start, count = choices_of(leaf)
         outside = (values < start) | (values >= start + count) | (values % 1 != 0)
     block.refuse(name, outside, f"is outside {leaf}", values)
     return values
@@ -152,7 +179,8 @@ def _actions(block: Block, spaces: Spaces) -> np.ndarray:
         name, values = _entry(block, "actions", path)
         values = _within(block, name, block.column(name, values, leaf.shape), leaf)
         if isinstance(leaf, gym_spaces.Box):
-            slack = BOUNDS_TOLERANCE * (leaf.high - leaf.low)
+            span = leaf.high.astype(np.float64).clip(max=UNBOUNDED) - leaf.low.astype(np.float64).clip(min=-UNBOUNDED)
+            slack = BOUNDS_TOLERANCE * np.where(span < UNBOUNDED / 2, span, 1)
             block.refuse(name, (values < leaf.low - slack) | (values > leaf.high + slack), f"is outside {leaf}", values)
             values = values.clip(leaf.low, leaf.high)
         columns.append((values.astype(spaces.actions.dtype) - getattr(leaf, "start", 0)).reshape(len(values), -1))

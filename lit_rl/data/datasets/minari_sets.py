@@ -1,16 +1,16 @@
 """Reading Minari's data sets."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from lit_rl.core.errors import DatasetError, import_extra
 from lit_rl.data.datasets.tables import Source, Table, to_table
 from lit_rl.spaces import Spaces
+from lit_rl.spaces.description import Path as SpacePath
 
 METADATA = "metadata.json"
 ARRAYS = ("observations", "actions", "rewards", "terminations", "truncations")
@@ -34,18 +34,18 @@ def open_minari(path: Path) -> Any:
         raise DatasetError(f"Cannot open the Minari data set {path}: {error}") from error
 
 
-def minari_source(dataset: Any) -> Source:
+def minari_source(dataset: Any, used: Sequence[SpacePath] | None) -> Source:
     own = Spaces(dataset.observation_space, dataset.action_space)
-    return Source(_tables(dataset), int(dataset.total_steps + dataset.total_episodes), True, own)
+    return Source(_tables(dataset, used), int(dataset.total_steps + dataset.total_episodes), True, own)
 
 
-def _tables(dataset: Any) -> Iterator[Table]:
+def _tables(dataset: Any, used: Sequence[SpacePath] | None) -> Iterator[Table]:
     plain = all(
-        not isinstance(space, spaces.Dict | spaces.Tuple) and len(space.shape) < 2
-        for space in (dataset.observation_space, dataset.action_space)
+        space.shape is not None and len(space.shape) < 2 for space in (dataset.observation_space, dataset.action_space)
     )
     try:
-        yield from map(to_table, (_read_directly if plain and dataset.storage.FORMAT == "hdf5" else _read)(dataset))
+        for arrays in (_read_directly if plain and dataset.storage.FORMAT == "hdf5" else _read)(dataset):
+            yield to_table(arrays, used)
     except (OSError, KeyError) as error:
         raise DatasetError(f"The Minari data set {dataset.id} is damaged: {error}") from error
 

@@ -11,16 +11,17 @@ import numpy as np
 
 @contextlib.contextmanager
 def open_npz(path: Path) -> Iterator[dict[str, Any]]:
-    """A name such as `observations/position` is an entry of a Dict observation."""
-    with zipfile.ZipFile(path) as archive, contextlib.ExitStack() as members:
-        arrays: dict[str, Any] = {}
-        for member in archive.namelist():
-            *parents, name = member.removesuffix(".npy").split("/")
-            level = arrays
-            for parent in parents:
-                level = level.setdefault(parent, {})
-            level[name] = _NpyColumn(members.enter_context(archive.open(member)))
-        yield arrays
+    with contextlib.ExitStack() as members:
+        try:
+            archive = members.enter_context(zipfile.ZipFile(path))
+            damaged = archive.testzip()  # reading in slices can pass a member's checksum by
+        except Exception as error:  # damage can show as any error of the zip reader or a decompressor
+            raise zipfile.BadZipFile(error) from error
+        # A damaged length can make the directory take later entries for a comment, which NumPy never writes.
+        if damaged or any(member.comment for member in archive.infolist()):
+            raise zipfile.BadZipFile(f"{damaged or 'its directory'} is not as it was written")
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+        yield {name.removesuffix(".npy"): _NpyColumn(members.enter_context(archive.open(name))) for name in names}
 
 
 class _NpyColumn:
@@ -44,4 +45,6 @@ class _NpyColumn:
         first, end, _ = rows.indices(self.shape[0])
         size = int(np.prod(self.shape[1:])) * self.dtype.itemsize
         self._file.seek(self._start + first * size)
-        return np.frombuffer(self._file.read((end - first) * size), self.dtype).reshape(end - first, *self.shape[1:])
+        if len(data := self._file.read((end - first) * size)) < (end - first) * size:
+            raise EOFError("an array is shorter than its header says")
+        return np.frombuffer(data, self.dtype).reshape(end - first, *self.shape[1:])

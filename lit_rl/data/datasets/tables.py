@@ -1,24 +1,30 @@
 """Named arrays of recorded steps. An array is anything with a shape and a dtype that can be sliced."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lit_rl.core.errors import DatasetError
 from lit_rl.spaces import Spaces
+from lit_rl.spaces.description import Path
+from lit_rl.spaces.observations import MASK_KEY
 
 FIELDS = {
     "observations": ("observation", "obs"),
     "actions": ("action",),
     "rewards": ("reward",),
-    "terminals": ("terminal", "terminations", "terminated"),
-    "timeouts": ("timeout", "truncations", "truncated"),
+    "terminals": ("terminal", "terminations", "termination", "terminated", "terminateds"),
+    "timeouts": ("timeout", "truncations", "truncation", "truncated", "truncateds"),
+    "dones": ("done",),
+    "episode_terminals": ("episode_terminal",),
+    "episode_starts": ("episode_start",),
+    "episode_ids": ("episode_id", "episode_index"),
     "next_observations": ("next_observation", "next_obs"),
     "action_masks": ("action_mask",),
 }
-FLAGS = ("terminals", "timeouts")
-_FIELD_OF = {name: field for field, others in FIELDS.items() for name in (field, *others)}
+ENDS = ("terminals", "timeouts", "dones", "episode_terminals", "episode_starts", "episode_ids")
+_FIELD_OF = {name.replace("_", ""): field for field, others in FIELDS.items() for name in (field, *others)}
 
 Table = dict[str, Any]
 
@@ -28,6 +34,7 @@ class Source(NamedTuple):
     most_rows: int  # steps and episodes together
     by_episode: bool  # each table is one episode; otherwise there is one, which its flags divide
     spaces: Spaces | None = None
+    left_out: Sequence[str] = ()  # the columns that are not read
 
 
 def map_nested(function: Callable[..., Any], value: Any, *others: Any) -> Any:
@@ -44,26 +51,64 @@ def leaves_of(value: Any) -> list[Any]:
     return found
 
 
-def to_table(arrays: Any) -> Table:
-    """The arrays that are fields, under the fields' own names."""
+def field_of(name: object) -> str | None:
+    """Case and underscores make no difference."""
+    return _FIELD_OF.get(str(name).lower().replace("_", ""))
+
+
+def unread(arrays: Mapping[Any, Any]) -> list[str]:
+    return list(dict.fromkeys(top for name in arrays if not field_of(top := str(name).partition("/")[0])))
+
+
+def to_table(arrays: Any, observation_paths: Sequence[Path] | None = None) -> Table:
+    """The arrays that are fields, under the fields' own names. Of nested observations only those that are used."""
     if not isinstance(arrays, Mapping):
         raise DatasetError(f"An episode must be a dictionary of arrays; got {type(arrays).__name__}.")
-    table = {_FIELD_OF[key]: arrays[key] for key in arrays if key in _FIELD_OF}
+    table = _fields(arrays)
     if missing := [name for name in ("observations", "actions", "rewards") if name not in table]:
         present = ", ".join(map(str, list(arrays)[:10])) or "nothing"
         raise DatasetError(f"The data set has no {' and no '.join(missing)}; it has {present}.")
-    if "terminals" not in table and ("done" in arrays or "dones" in arrays):
-        raise DatasetError("`dones` could mean either end of an episode. Give it as terminals and timeouts.")
-    if not set(FLAGS) & set(table):
-        raise DatasetError("The data set has neither terminals nor timeouts, which say how episodes end.")
     for name, value in table.items():
+        if name.endswith("observations") and observation_paths is not None:
+            value = _only(value, [tuple(map(str, path)) for path in (*observation_paths, (MASK_KEY,))])
         try:
             table[name] = map_nested(_as_array, value)
         except ValueError as error:
             raise DatasetError(f"{name} has rows of different shapes.") from error
         if any(leaf.dtype.kind not in "biuf" or not leaf.shape for leaf in leaves_of(table[name])):
-            raise DatasetError(f"{name} must be an array of numbers with one row a step. Objects are never unpickled.")
+            advice = " Leave other entries out with data.observation_keys." * isinstance(table[name], dict)
+            raise DatasetError(
+                f"{name} must be an array of numbers with one row a step. Objects are never unpickled.{advice}"
+            )
     return table
+
+
+def _fields(arrays: Mapping[Any, Any]) -> Table:
+    """A name such as `observations/position` is an entry of a Dict observation."""
+    table: Table = {}
+    spellings: dict[str, str] = {}
+    for name in arrays:
+        top, *keys = str(name).split("/")
+        if (field := field_of(top)) is None:
+            continue
+        if spellings.setdefault(field, top) != top:
+            raise DatasetError(f"The data set has both {spellings[field]} and {top}, which mean the same. Keep one.")
+        level, (*parents, last) = table, (field, *keys)
+        for parent in parents:
+            level = level.setdefault(parent, {}) if isinstance(level, dict) else level
+        if not isinstance(level, dict) or last in level:
+            raise DatasetError(f"The data set has {name}, and also an array above or below that name. Keep one.")
+        level[last] = dict(value) if isinstance(value := arrays[name], dict) else value
+    return table
+
+
+def _only(value: Any, paths: list[tuple[str, ...]]) -> Any:
+    """The entries on the way to these paths, and all below them."""
+    if () in paths or not isinstance(value, Mapping | tuple):
+        return value
+    entries = value.items() if isinstance(value, Mapping) else enumerate(value)
+    below = ((key, child, [path[1:] for path in paths if path[0] == str(key)]) for key, child in entries)
+    return {key: _only(child, own) for key, child, own in below if own} or value
 
 
 def most_rows(table: Table, episodes: int) -> int:
