@@ -2,6 +2,7 @@ import collections
 import gc
 import logging
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ os.environ.update(
     WANDB__DISABLE_META="true",
     WANDB__DISABLE_MACHINE_INFO="true",
 )
-if os.uname().sysname == "Linux":
+if sys.platform == "linux":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     os.environ.setdefault("MUJOCO_GL", "osmesa")
 

@@ -1,0 +1,137 @@
+"""The documented job script under a real SLURM of one node, in a network namespace that holds only the loopback."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from helpers import CARTPOLE, assert_same_weights, metrics, on_two_ranks, refuse, succeed
+
+PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")
+SLURM_CONF = """
+ClusterName=test
+SlurmctldHost=node(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={home}/munge.socket
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+StateSaveLocation={home}/state
+SlurmdSpoolDir={home}/spool
+SlurmctldPidFile={home}/slurmctld.pid
+SlurmdPidFile={home}/slurmd.pid
+NodeName=node NodeAddr=127.0.0.1 CPUs=4
+PartitionName=all Nodes=node Default=YES State=UP
+"""
+# SLURM looks its addresses up in a way that finds none while 127.0.0.1 is the only one.
+DAEMONS = """
+set -e; cd {home}
+hostname node; ip link set lo up; ip address add 127.0.0.2/8 dev lo
+munged -F -f --key-file munge.key --socket {home}/munge.socket --pid-file munge.pid --seed-file munge.seed &
+until test -S munge.socket; do sleep 0.1; done
+slurmctld -D & slurmd -D -N node & touch started; wait
+"""
+RUN = [*CARTPOLE, "--config=ddp", "--trainer.devices=2", "--data.total_steps=4000", "--data.steps_per_epoch=400"]
+
+
+def is_available():
+    if not all(map(shutil.which, PROGRAMS)):
+        return False
+    return subprocess.run(["unshare", "--net", "--uts", "--pid", "--fork", "true"]).returncode == 0
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    """A function that runs one of SLURM's commands. All its processes end with their namespace."""
+    if not is_available():
+        pytest.skip("needs SLURM, and the right to make namespaces")
+    with tempfile.TemporaryDirectory() as folder:
+        home = Path(folder)
+        home.chmod(0o755)
+        (home / "slurm.conf").write_text(SLURM_CONF.format(home=home))
+        (home / "munge.key").write_bytes(os.urandom(128))
+        (home / "munge.key").chmod(0o400)
+        variables = {**os.environ, "SLURM_CONF": str(home / "slurm.conf")}
+        variables["PATH"] = f"{Path(sys.executable).parent}:{variables['PATH']}"
+        isolated = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
+        with open(home / "log", "w") as log:
+            daemons = subprocess.Popen(
+                [*isolated, "sh", "-c", DAEMONS.format(home=home)], env=variables, stdout=log, stderr=log
+            )
+
+        def run(*command):
+            inside = ["nsenter", f"--target={daemons.pid}", "--net", "--uts", *command]
+            return subprocess.run(inside, env=variables, capture_output=True, text=True, timeout=300)
+
+        try:
+            until(lambda: (home / "started").exists() and "idle" in run("sinfo").stdout, home / "log", 60)
+            yield run
+        finally:
+            daemons.kill()
+            daemons.wait()
+
+
+def until(condition, log, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, Path(log).read_text()
+        time.sleep(0.2)
+
+
+@pytest.mark.exhaustive
+def test_the_documented_job_is_requeued_and_ends_as_if_it_never_was(slurm):
+    script = re.search(
+        r"#!/bin/bash\n#SBATCH.*?(?=```)", (Path(__file__).parents[1] / "docs/runs.md").read_text(), re.S
+    )[0]
+    script = re.sub(r"--nodes=.*", "--nodes=1 --ntasks-per-node=2 --output=job.log --open-mode=append", script)
+    Path("job.sh").write_text(re.sub(r"(?<=srun lit-rl fit ).*", lambda _: " ".join(map(repr, RUN)), script))
+    job = slurm("sbatch", "--parsable", "job.sh").stdout.strip()
+    until(lambda: list(Path().glob("runs/*/checkpoints/last.ckpt")), "job.log")
+    slurm("scancel", "--signal=USR1", job)
+    until(lambda: "JobState=PENDING" in slurm("scontrol", "show", "job", job).stdout, "job.log")
+    slurm("scontrol", "update", f"jobid={job}", "StartTime=now")
+    until(lambda: re.search("JobState=(COMPLETED|FAILED)", slurm("scontrol", "show", "job", job).stdout), "job.log")
+    said, (run,) = Path("job.log").read_text(), Path("runs").iterdir()
+    assert "Stopped by SIGUSR1" in said and "Trained for 4,000 steps" in said and "Traceback" not in said, said
+    on_two_ranks("fit", *RUN, "--run_dir=whole")
+    assert_same_weights(run, "whole")
+    assert metrics(run) == metrics("whole")
+
+
+@pytest.mark.exhaustive
+def test_srun_with_a_number_of_tasks_alone(slurm):
+    ended = slurm("srun", "-n", "2", "lit-rl", "fit", *RUN, "--data.total_steps=80", "--run_dir=run")
+    assert ended.returncode == 0 and ended.stdout.count("Trained for 80 steps") == 1, ended.stderr
+    ended = slurm("srun", "-n", "1", "lit-rl", "fit", *RUN, "--run_dir=other")
+    assert "--trainer.devices 1" in ended.stderr and "Traceback" not in ended.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"SLURM_NTASKS": "4", "SLURM_NNODES": "1"}, "set --trainer.devices 4 --trainer.num_nodes 1"),
+        ({"SLURM_NTASKS": "4", "SLURM_NNODES": "2"}, "set --trainer.devices 2 --trainer.num_nodes 2"),
+        ({"SLURM_NTASKS": "4", "SLURM_NNODES": "2", "SLURM_TASKS_PER_NODE": "3,1"}, "unevenly"),
+    ],
+)
+def test_tasks_that_are_not_the_ranks_are_explained(variables, message, monkeypatch):
+    monkeypatch.setattr(
+        os, "environ", {**os.environ, "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0", **variables}
+    )
+    assert message in refuse("fit", *RUN, "--run_dir=run") and not Path("run").exists()
+
+
+def test_separate_tasks_are_separate_runs_and_an_unused_srun_is_not_remarked_on(monkeypatch, recwarn):
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    succeed("fit", *CARTPOLE, "--run_dir=login")
+    monkeypatch.setattr(os, "environ", {**os.environ, "SLURM_NTASKS": "4", "SLURM_PROCID": "3"})
+    succeed("fit", *CARTPOLE, "--run_dir=task")
+    assert metrics("task") == metrics("login") and not any("srun" in str(warning.message) for warning in recwarn)
