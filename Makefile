@@ -1,9 +1,9 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo install lint test test-all test-gpu
+.PHONY: demo install lint test test-all test-gpu test-lowest
 
 demo: .venv/.base
 	$(BIN)/lit-rl fit --config cartpole/qrdqn
@@ -20,6 +20,13 @@ test-gpu: .venv/.test
 	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no CUDA device.')"
 	$(BIN)/pytest --numprocesses 4 -m gpu
 	$(BIN)/python benchmarks/gpu.py
+
+# In an environment of its own, with every requirement at its lower bound.
+test-lowest:
+	$(PYTHON) -m venv build/lowest
+	sed -nE '/^dependencies/,/^]/s/^ *"([a-z-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > build/lowest/constraints.txt
+	build/lowest/bin/pip install --quiet --constraint build/lowest/constraints.txt --editable ".[test]"
+	build/lowest/bin/pytest --numprocesses 2 --dist worksteal -m "not exhaustive"
 
 # mypy and import-linter do not follow the package-dir mapping, so they check a copy laid out as it is installed.
 lint: .venv/.test

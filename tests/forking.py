@@ -9,8 +9,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["preloaded"])
+import pytest
+
+CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
+if CAN_FORK:
+    _CONTEXT = multiprocessing.get_context("forkserver")
+    _CONTEXT.set_forkserver_preload(["preloaded"])
 
 
 class Forked:
@@ -18,6 +22,8 @@ class Forked:
 
     def __init__(self, arguments, variables):
         self._folder = Path(tempfile.mkdtemp(dir=Path.cwd().parent))
+        for name in ("out", "err"):  # a signal may end the process before it has opened them
+            (self._folder / name).touch()
         given = (list(map(str, arguments)), {**os.environ, **variables}, self._folder)
         self._process = _CONTEXT.Process(target=_run, args=given)
         self._process.start()
@@ -46,6 +52,8 @@ class Forked:
 @contextlib.contextmanager
 def forked(*arguments, **variables):
     """`lit-rl` with these arguments, or a function `module:name`. If the test leaves it running, it is ended."""
+    if not CAN_FORK:
+        pytest.skip("needs fork")
     process = Forked(arguments, variables)
     try:
         yield process
@@ -65,5 +73,5 @@ def _run(arguments, variables, folder):
     os.environ.update(variables)
     rank_zero_only.rank = int(variables.get("LOCAL_RANK", 0))  # Lightning reads it on import
     for stream, name in ((sys.stdout, "out"), (sys.stderr, "err")):
-        os.dup2(os.open(folder / name, os.O_WRONLY | os.O_CREAT), stream.fileno())
+        os.dup2(os.open(folder / name, os.O_WRONLY), stream.fileno())
     sys.exit(pkgutil.resolve_name(arguments[0])() if ":" in arguments[0] else main(arguments))
