@@ -142,7 +142,7 @@ def changed(name, row, value):
         (lambda arrays: arrays.update(actions=np.ones(6)), "actions has 6 rows"),
         (lambda arrays: arrays.update(timeouts=np.ones(6)), "timeouts has shape"),
         (lambda arrays: arrays.update(dones=arrays.pop("terminals") | arrays.pop("timeouts")), "could mean either"),
-        (lambda arrays: arrays.pop("rewards"), "has no rewards"),
+        (lambda arrays: arrays.update(rews=arrays.pop("rewards")), "no rewards, but it has rews. Set dataset_keys"),
         (lambda arrays: [arrays.pop(name) for name in ("terminals", "timeouts")], "neither terminals nor timeouts"),
         (lambda arrays: arrays.update({name: array[:0] for name, array in arrays.items()}), "no step to learn from"),
         (lambda arrays: arrays.update(actions=np.array([Path()] * 7)), "never unpickled"),

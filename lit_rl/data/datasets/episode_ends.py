@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from lit_rl.core.errors import DatasetError
-from lit_rl.data.datasets.tables import ENDS, Table, field_of
+from lit_rl.data.datasets.tables import ENDS, Table, field_of, steps_of
 
 FLAGS = ("terminals", "timeouts")
 _MAY_MARK_AN_END = re.compile(
@@ -20,7 +20,10 @@ _MAY_MARK_AN_END = re.compile(
 
 def with_plain_ends(table: Table, arrays: Mapping[Any, Any], *, is_one_episode: bool) -> Table:
     """The `table` of these `arrays`, with `terminals` and `timeouts` alone, and those in memory."""
-    table, steps = _with_flags(table), table["rewards"].shape[0]
+    steps = steps_of(table)
+    if is_one_episode and not table.keys() & {"rewards", *ENDS}:  # a demonstration, whose end will be paid
+        table = {**table, "terminals": np.zeros(steps, bool)}
+    table = _with_flags(table)
     ends = np.arange(steps) == steps - 1
     for name in (name for name in FLAGS if name in table and table[name].size == steps):
         if is_one_episode and name == "timeouts" and (early := np.flatnonzero(table[name].ravel()[:-1] == 1)).size:
@@ -33,7 +36,7 @@ def with_plain_ends(table: Table, arrays: Mapping[Any, Any], *, is_one_episode: 
         if not _adds_no_end(column, ends):
             raise DatasetError(
                 f"The data set's {name} may mark ends of episodes that no other column does, but its meaning is not "
-                f"known. Give it as one of {', '.join(ENDS)}, or remove it."
+                f"known. Give it as one of {', '.join(ENDS)} in dataset_keys, or remove it."
             )
     return table
 
@@ -50,12 +53,12 @@ def _with_flags(table: Table) -> Table:
     rest = {name: value for name, value in table.items() if name not in ENDS}
     if set(given) <= set(FLAGS):
         return {**rest, **{name: column[:] for name, column in given.items()}}
-    columns = {name: _column(name, column, table["rewards"].shape[0]) for name, column in given.items()}
-    terminated, ended = _ends(columns)
+    columns = {name: _column(name, column, steps_of(table)) for name, column in given.items()}
+    terminated, ended = _ends(columns, warn="rewards" in table)
     return {**rest, "terminals": terminated, "timeouts": ended & ~terminated}
 
 
-def _ends(columns: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _ends(columns: dict[str, np.ndarray], *, warn: bool) -> tuple[np.ndarray, np.ndarray]:
     none = np.zeros(len(next(iter(columns.values()))), bool)
     terminated, truncated = (columns.get(name, none) for name in FLAGS)
     ended = truncated | columns.get("dones", none) | columns.get("episode_terminals", none)
@@ -68,7 +71,7 @@ def _ends(columns: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         if "timeouts" not in columns:
             raise DatasetError("`dones` could mean either end of an episode. Give it as terminals and timeouts.")
         return columns["dones"] & ~truncated, ended
-    if "timeouts" not in columns:
+    if warn and "timeouts" not in columns:
         warnings.warn(
             f"The data set has {' and '.join(columns)}, but does not say how episodes end, so each counts as cut by a "
             "time limit. If some terminate, add terminals.",

@@ -1,6 +1,5 @@
 """The spaces of a data set that comes without an environment."""
 
-import dataclasses
 import itertools
 import warnings
 from collections.abc import Sequence
@@ -10,7 +9,8 @@ import numpy as np
 from gymnasium import spaces as gym_spaces
 
 from lit_rl.core.errors import DatasetError
-from lit_rl.data.datasets.blocks import blocks_of
+from lit_rl.data.datasets.blocks import marked_blocks
+from lit_rl.data.datasets.lazy import row_size
 from lit_rl.data.datasets.tables import Source
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY, picked
@@ -18,41 +18,49 @@ from lit_rl.spaces.observations import MASK_KEY, picked
 
 def infer_spaces(source: Source, observation_keys: Sequence[str] | None) -> Spaces:
     """Those that it states. Otherwise whole actions are discrete, and others lie in the Box that they span."""
-    blocks = blocks_of(source)
+    blocks = marked_blocks(source)
     if (first := next(blocks, None)) is None:
         raise DatasetError("The data set has no step to learn from.")
     obs, masks = first.fields["observations"], first.fields.get("action_masks")
     masked = masks is not None or (isinstance(obs, dict) and MASK_KEY in obs)
-    if source.spaces is not None:
-        return dataclasses.replace(
-            source.spaces, observation_space=picked(source.spaces.observation_space, observation_keys), masked=masked
-        )
-    if not isinstance(first.fields["actions"], np.ndarray):
+    if source.observation_space is not None and source.action_space is not None:
+        return Spaces(picked(source.observation_space, observation_keys), source.action_space, masked)
+    stated, actions, indices = source.action_space, [], [0]
+    if stated is None and not isinstance(first.fields["actions"], np.ndarray):
         raise DatasetError("Nested actions need an environment, which tells their space. Set data.env.")
-    lows, highs, whole, indices = [], [], True, [0]
     for block in itertools.chain([first], blocks):
-        actions = block.column("actions", block.fields["actions"], first.fields["actions"].shape[1:])
-        actions = actions.reshape(len(actions), -1).astype(np.float64)
-        lows.append(actions.min(0))
-        highs.append(actions.max(0))
-        whole &= bool((actions % 1 == 0).all())
+        if stated is None:
+            taken = block.column("actions", block.fields["actions"], first.fields["actions"].shape[1:])
+            taken = taken.reshape(len(taken), -1).astype(np.float64)
+            actions.append((taken.min(0), taken.max(0), bool((taken % 1 == 0).all())))
         for seen in filter(_is_index, map(block.fields.get, ("observations", "next_observations"))):
             indices += [int(seen.min()), int(seen.max())]
+    if stated is None:
+        stated = _action_space(
+            actions, first.fields["actions"].dtype, obs[MASK_KEY] if masked and masks is None else masks
+        )
+    states = gym_spaces.Discrete(max(indices) - min(indices) + 1, start=min(indices))
+    observation_space = source.observation_space
+    if observation_space is None:
+        observation_space = states if _is_index(obs) else _open_space(obs)
+    return Spaces(picked(observation_space, observation_keys), stated, masked)
+
+
+def _action_space(ranges: list[tuple[np.ndarray, np.ndarray, bool]], dtype: np.dtype, masks: Any) -> Any:
+    """From each block's lowest and highest action, and whether all of its actions are whole."""
+    lows, highs, whole = zip(*ranges, strict=True)
     low, high = np.min(lows, 0), np.max(highs, 0)
-    action_space: Any = gym_spaces.Box(low.astype(np.float32), high.astype(np.float32))
-    if whole and first.fields["actions"].dtype.kind == "f":
+    if not all(whole):
+        return gym_spaces.Box(low.astype(np.float32), high.astype(np.float32))
+    if dtype.kind == "f":
         warnings.warn(
             "All actions are whole numbers, so they are taken as discrete. If not, set data.env.", stacklevel=1
         )
-    if whole:
-        start = np.minimum(low, 0).astype(np.int64)
-        counts = high.astype(np.int64) + 1 - start
-        masks = obs[MASK_KEY] if masked and masks is None else masks
-        action_space = gym_spaces.MultiDiscrete(counts, start=start)
-        if len(counts) == 1:
-            action_space = gym_spaces.Discrete(counts[0] if masks is None else masks[0].size, start=start[0])
-    states = gym_spaces.Discrete(max(indices) - min(indices) + 1, start=min(indices))
-    return Spaces(picked(states if _is_index(obs) else _open_space(obs), observation_keys), action_space, masked)
+    start = np.minimum(low, 0).astype(np.int64)
+    counts = high.astype(np.int64) + 1 - start
+    if len(counts) > 1:
+        return gym_spaces.MultiDiscrete(counts, start=start)
+    return gym_spaces.Discrete(counts[0] if masks is None else row_size(masks), start=start[0])
 
 
 def _is_index(obs: Any) -> TypeGuard[np.ndarray]:

@@ -1,16 +1,16 @@
 """Reading Minari's data sets."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lit_rl.core.errors import DatasetError, import_extra
+from lit_rl.data.datasets.keys import renamed
+from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.tables import Source, Table, to_table
-from lit_rl.spaces import Spaces
-from lit_rl.spaces.description import Path as SpacePath
 
 METADATA = "metadata.json"
 ARRAYS = ("observations", "actions", "rewards", "terminations", "truncations")
@@ -34,18 +34,25 @@ def open_minari(path: Path) -> Any:
         raise DatasetError(f"Cannot open the Minari data set {path}: {error}") from error
 
 
-def minari_source(dataset: Any, used: Sequence[SpacePath] | None) -> Source:
-    own = Spaces(dataset.observation_space, dataset.action_space)
-    return Source(_tables(dataset, used), int(dataset.total_steps + dataset.total_episodes), True, own)
+def minari_source(dataset: Any, wanted: Wanted) -> Source:
+    named = wanted.reading.named_fields
+    seen = None if "observations" in named else dataset.observation_space
+    taken = None if "actions" in named else dataset.action_space
+    return Source(_tables(dataset, wanted), int(dataset.total_steps + dataset.total_episodes), True, seen, taken)
 
 
-def _tables(dataset: Any, used: Sequence[SpacePath] | None) -> Iterator[Table]:
+def _tables(dataset: Any, wanted: Wanted) -> Iterator[Table]:
     plain = all(
         space.shape is not None and len(space.shape) < 2 for space in (dataset.observation_space, dataset.action_space)
     )
     try:
-        for arrays in (_read_directly if plain and dataset.storage.FORMAT == "hdf5" else _read)(dataset):
-            yield to_table(arrays, used)
+        episodes: Iterator[Table]
+        if wanted.reading.keys:
+            episodes = (renamed(arrays, wanted)[0] for arrays in _read(dataset))
+        else:
+            episodes = (_read_directly if plain and dataset.storage.FORMAT == "hdf5" else _read)(dataset)
+        for arrays in episodes:
+            yield to_table(arrays, wanted.paths)
     except (OSError, KeyError) as error:
         raise DatasetError(f"The Minari data set {dataset.id} is damaged: {error}") from error
 
@@ -53,7 +60,7 @@ def _tables(dataset: Any, used: Sequence[SpacePath] | None) -> Iterator[Table]:
 def _read(dataset: Any) -> Iterator[Table]:
     for episode in dataset.iterate_episodes():
         masks = {name: array for name, array in (episode.infos or {}).items() if name == "action_mask"}
-        yield {**{name: getattr(episode, name) for name in ARRAYS}, **masks}
+        yield {**{name: getattr(episode, name) for name in ARRAYS}, **masks, "infos": episode.infos or {}}
 
 
 def _read_directly(dataset: Any) -> Iterator[Table]:

@@ -12,48 +12,62 @@ import numpy as np
 
 from lit_rl.core.errors import DatasetError, import_extra
 from lit_rl.data.datasets.episode_ends import FLAGS, with_plain_ends
+from lit_rl.data.datasets.keys import renamed
+from lit_rl.data.datasets.lerobot import lerobot_source
+from lit_rl.data.datasets.lerobot_meta import INFO
 from lit_rl.data.datasets.minari_sets import METADATA, minari_source, open_minari
 from lit_rl.data.datasets.npz import open_npz
-from lit_rl.data.datasets.tables import Source, Table, most_rows, to_table, unread
-from lit_rl.spaces.description import Path as SpacePath
+from lit_rl.data.datasets.reading import Wanted
+from lit_rl.data.datasets.robomimic import is_robomimic, robomimic_source
+from lit_rl.data.datasets.tables import Source, Table, most_rows, to_table
 
 
 @contextlib.contextmanager
-def open_source(source: Any, used: Sequence[SpacePath] | None = None) -> Iterator[Source]:
-    """`used` has the paths of the observation's entries that are to be read; by default all are."""
-    if isinstance(source, Mapping):
-        yield _flat(source, used)
-    elif isinstance(source, Sequence) and not isinstance(source, str):
-        tables = [with_plain_ends(to_table(episode, used), episode, is_one_episode=True) for episode in source]
-        left_out = list(dict.fromkeys(name for episode in source for name in unread(episode)))
-        yield Source(iter(tables), sum(most_rows(table, 1) for table in tables), True, left_out=left_out)
-    elif hasattr(source, "iterate_episodes"):
-        yield minari_source(source, used)
-    elif not isinstance(source, str | os.PathLike):
-        raise DatasetError(f"A data set is a Minari id, a path or some arrays; got a {type(source).__name__}.")
-    elif not (path := Path(source).expanduser()).is_file():
-        yield minari_source(open_minari(path), used)
+def open_source(source: Any, wanted: Wanted) -> Iterator[Source]:
+    if not isinstance(source, str | os.PathLike):
+        yield _unsplit(source, wanted)
+    elif ((path := Path(source).expanduser()) / INFO).is_file():
+        yield lerobot_source(path, wanted)
+    elif path.is_file() and path.parts[-2:] == INFO.parts:
+        yield lerobot_source(path.parents[1], wanted)
+    elif not path.is_file():
+        if any(path.glob("data/chunk-*")):
+            raise DatasetError(f"The LeRobot data set lacks {path / INFO}. Copy or download all of it.")
+        yield _unsplit(open_minari(path), wanted)
     elif path.name in (METADATA, "main_data.hdf5"):
-        yield minari_source(open_minari(path.parent), used)
+        yield _unsplit(open_minari(path.parent), wanted)
     else:
         try:
             with (open_npz if zipfile.is_zipfile(path) or path.suffix == ".npz" else _open_hdf5)(path) as arrays:
-                yield (
-                    _d3rlpy_episodes(arrays, used)
-                    if "num_episodes" in arrays and "rewards_0" in arrays
-                    else _flat(arrays, used)
-                )
+                yield (robomimic_source if is_robomimic(arrays) else _unsplit)(arrays, wanted)
         except (OSError, EOFError, zipfile.BadZipFile) as error:
             raise DatasetError(f"{path} is damaged, or is no .npz or HDF5 file: {error}") from error
 
 
-def _flat(arrays: Mapping[str, Any], used: Sequence[SpacePath] | None) -> Source:
-    table = with_plain_ends(to_table(arrays, used), arrays, is_one_episode=False)
+def _unsplit(source: Any, wanted: Wanted) -> Source:
+    """The formats that have no splits."""
+    if wanted.reading.split is not None:
+        raise DatasetError("dataset_split needs a robomimic or LeRobot data set. This one has no splits: leave it out.")
+    if isinstance(source, Mapping):
+        return (_d3rlpy_episodes if "num_episodes" in source and "rewards_0" in source else _flat)(source, wanted)
+    if isinstance(source, Sequence):
+        episodes = [renamed(episode, wanted) for episode in source]
+        tables = [with_plain_ends(to_table(one, wanted.paths), one, is_one_episode=True) for one, _ in episodes]
+        left_out = list(dict.fromkeys(name for _, names in episodes for name in names))
+        return Source(iter(tables), sum(most_rows(table, 1) for table in tables), True, left_out=left_out)
+    if hasattr(source, "iterate_episodes"):
+        return minari_source(source, wanted)
+    raise DatasetError(f"A data set is a Minari id, a path or some arrays; got a {type(source).__name__}.")
+
+
+def _flat(arrays: Mapping[str, Any], wanted: Wanted) -> Source:
+    arrays, left_out = renamed(arrays, wanted)
+    table = with_plain_ends(to_table(arrays, wanted.paths), arrays, is_one_episode=False)
     ends = sum(np.count_nonzero(table[name]) for name in FLAGS if name in table)
-    return Source(iter([table]), most_rows(table, int(ends) + 1), False, left_out=unread(arrays))
+    return Source(iter([table]), most_rows(table, int(ends) + 1), False, left_out=left_out)
 
 
-def _d3rlpy_episodes(file: Mapping[str, Any], used: Sequence[SpacePath] | None) -> Source:
+def _d3rlpy_episodes(file: Mapping[str, Any], wanted: Wanted) -> Source:
     """d3rlpy 2 numbers the arrays of each episode, and the parts of a tuple observation within those."""
 
     def episode(number: int) -> Table:
@@ -64,7 +78,8 @@ def _d3rlpy_episodes(file: Mapping[str, Any], used: Sequence[SpacePath] | None) 
             parts = itertools.takewhile(file.__contains__, (f"{name}_{part}" for part in itertools.count()))
             arrays["observations"] = tuple(file[part] for part in parts) or file[name]
         is_last = np.arange(len(arrays["rewards"]))[::-1] == 0
-        return to_table({**arrays, "terminals": is_last & bool(file[f"terminated_{number}"][()])}, used)
+        arrays["terminals"] = is_last & bool(file[f"terminated_{number}"][()])
+        return to_table(renamed(arrays, wanted)[0], wanted.paths)
 
     try:
         tables = list(map(episode, range(int(file["num_episodes"][()]))))

@@ -1,12 +1,12 @@
 """Named arrays of recorded steps. An array is anything with a shape and a dtype that can be sliced."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import Space
 
 from lit_rl.core.errors import DatasetError
-from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import Path
 from lit_rl.spaces.observations import MASK_KEY
 
@@ -24,6 +24,8 @@ FIELDS = {
     "action_masks": ("action_mask",),
 }
 ENDS = ("terminals", "timeouts", "dones", "episode_terminals", "episode_starts", "episode_ids")
+SUCCESSES = "successes"  # no field: it is read only to tell how episodes end, or which to pay
+EXAMPLE = "{observations: [joints, object], actions: action}"
 _FIELD_OF = {name.replace("_", ""): field for field, others in FIELDS.items() for name in (field, *others)}
 
 Table = dict[str, Any]
@@ -33,8 +35,11 @@ class Source(NamedTuple):
     tables: Iterator[Table]
     most_rows: int  # steps and episodes together
     by_episode: bool  # each table is one episode; otherwise there is one, which its flags divide
-    spaces: Spaces | None = None
-    left_out: Sequence[str] = ()  # the columns that are not read
+    observation_space: Space | None = None
+    action_space: Space | None = None
+    left_out: Collection[str] = ()  # the columns that are not read; complete once the tables are
+    notes: Collection[str] = ()  # what was assumed; complete once the tables are
+    of_a_robot: bool = False  # the last step matters most, so it is kept even if its outcome is not known
 
 
 def map_nested(function: Callable[..., Any], value: Any, *others: Any) -> Any:
@@ -60,19 +65,22 @@ def unread(arrays: Mapping[Any, Any]) -> list[str]:
     return list(dict.fromkeys(top for name in arrays if not field_of(top := str(name).partition("/")[0])))
 
 
-def to_table(arrays: Any, observation_paths: Sequence[Path] | None = None) -> Table:
+def to_table(arrays: Any, observation_paths: Sequence[Path] | None = None, with_successes: bool = False) -> Table:
     """The arrays that are fields, under the fields' own names. Of nested observations only those that are used."""
-    if not isinstance(arrays, Mapping):
-        raise DatasetError(f"An episode must be a dictionary of arrays; got {type(arrays).__name__}.")
     table = _fields(arrays)
-    if missing := [name for name in ("observations", "actions", "rewards") if name not in table]:
+    if missing := [name for name in ("observations", "actions") if name not in table]:
         present = ", ".join(map(str, list(arrays)[:10])) or "nothing"
-        raise DatasetError(f"The data set has no {' and no '.join(missing)}; it has {present}.")
+        raise DatasetError(
+            f"The data set has no {' and no '.join(missing)}; it has {present}. Name the columns in dataset_keys, as "
+            f"in {EXAMPLE}."
+        )
+    if SUCCESSES in arrays and (with_successes or "rewards" not in table):
+        table[SUCCESSES] = arrays[SUCCESSES]
     for name, value in table.items():
         if name.endswith("observations") and observation_paths is not None:
             value = _only(value, [tuple(map(str, path)) for path in (*observation_paths, (MASK_KEY,))])
         try:
-            table[name] = map_nested(_as_array, value)
+            table[name] = map_nested(as_array, value)
         except ValueError as error:
             raise DatasetError(f"{name} has rows of different shapes.") from error
         if any(leaf.dtype.kind not in "biuf" or not leaf.shape for leaf in leaves_of(table[name])):
@@ -111,10 +119,20 @@ def _only(value: Any, paths: list[tuple[str, ...]]) -> Any:
     return {key: _only(child, own) for key, child, own in below if own} or value
 
 
+def steps_of(table: Table) -> int:
+    if not (columns := leaves_of(table.get("rewards", table["actions"]))):
+        raise DatasetError("The data set has an empty group where its actions or rewards should be.")
+    return columns[0].shape[0]
+
+
+def squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
 def most_rows(table: Table, episodes: int) -> int:
-    steps = table["rewards"].shape[0]
+    steps = steps_of(table)
     return steps + (steps if "next_observations" in table else episodes)  # those can show more ends
 
 
-def _as_array(leaf: Any) -> Any:
+def as_array(leaf: Any) -> Any:
     return leaf if isinstance(getattr(leaf, "dtype", None), np.dtype) else np.asarray(leaf)

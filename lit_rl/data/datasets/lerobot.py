@@ -1,0 +1,68 @@
+"""LeRobot's folders: rows in Parquet files, and cameras in those or in videos."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from lit_rl.core.errors import DatasetError
+from lit_rl.data.datasets.keys import Columns
+from lit_rl.data.datasets.lazy import Lazy, part_of, streamed
+from lit_rl.data.datasets.lerobot_meta import Clip, Feature, Meta, read_meta
+from lit_rl.data.datasets.parquet import image_frames, read_numbers
+from lit_rl.data.datasets.reading import Wanted
+from lit_rl.data.datasets.robot_episodes import robot_source
+from lit_rl.data.datasets.tables import Source
+from lit_rl.data.datasets.videos import video_frames
+
+NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
+
+
+def lerobot_source(folder: Path, wanted: Wanted) -> Source:
+    meta = read_meta(folder.absolute(), wanted.reading.split)
+    for episode in meta.episodes:
+        _require(episode.data)
+    return robot_source(_episodes(meta), sum(episode.length + 1 for episode in meta.episodes), wanted)
+
+
+def _episodes(meta: Meta) -> Iterator[tuple[str, Columns]]:
+    for path, episodes in itertools.groupby(meta.episodes, lambda episode: episode.data):
+        owners, steps, times = (read_numbers(path, name) for name in ("episode_index", "frame_index", "timestamp"))
+        stored = {
+            name: _stored(path, name, feature, len(owners))
+            for name, feature in meta.features.items()
+            if feature.kind == "image" or NUMBERS.fullmatch(feature.kind)
+        }
+        for number, length, _, clips in episodes:
+            if len(rows := np.flatnonzero(owners == number)) != length:
+                raise DatasetError(f"{path} has {len(rows):,} rows of episode {number}, but meta says {length:,}.")
+            if (np.diff(rows) != 1).any() or (np.diff(steps[rows]) != 1).any():
+                raise DatasetError(f"The rows of episode {number} in {path} are out of order, or some are missing.")
+            if length:
+                columns = {name: part_of(column, int(rows[0]), int(rows[-1]) + 1) for name, column in stored.items()}
+                for name, clip in clips.items():
+                    columns[name] = _video(clip, meta.features[name].shape, times[rows], meta.fps)
+                yield f"Episode {number}", columns
+
+
+def _stored(path: Path, name: str, feature: Feature, rows: int) -> Lazy:
+    if feature.kind == "image":
+        return streamed((rows, *feature.shape), functools.partial(image_frames, path, name, feature.shape))
+    whole = functools.cache(lambda: read_numbers(path, name, feature.shape))
+    return Lazy((rows, *feature.shape), feature.kind, lambda first, end: whole()[first:end])
+
+
+def _video(clip: Clip, shape: tuple[int, ...], times: np.ndarray, fps: float) -> Lazy:
+    def frames_from(first: int) -> Iterator[np.ndarray]:
+        _require(clip.path)  # only now: a camera that is not used need not have been downloaded
+        return video_frames(clip.path, shape, clip.span[0] + times.astype(np.float64), clip.span, fps, first)
+
+    return streamed((len(times), *shape), frames_from)
+
+
+def _require(path: Path) -> None:
+    if not path.is_file():
+        raise DatasetError(f"The LeRobot data set lacks {path}. Copy or download all of it.")

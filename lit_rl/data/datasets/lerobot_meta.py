@@ -1,0 +1,125 @@
+"""What the `meta` folder of a LeRobot data set says: its columns, its episodes, and where their files are."""
+
+import json
+import math
+import re
+import string
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple
+
+from lit_rl.core.errors import DatasetError, check_number
+from lit_rl.data.datasets.parquet import open_parquet
+
+INFO = Path("meta", "info.json")
+VERSIONS = ("v2.0", "v2.1", "v3.0")  # the first two differ only in their statistics
+
+
+class Feature(NamedTuple):
+    kind: str  # `video`, `image`, or a dtype
+    shape: tuple[int, ...]  # of a camera, with the channels last
+
+
+class Clip(NamedTuple):
+    path: Path
+    span: tuple[float, float]  # in seconds
+
+
+class Episode(NamedTuple):
+    number: int
+    length: int
+    data: Path
+    clips: dict[str, Clip]
+
+
+class Meta(NamedTuple):
+    fps: float
+    features: dict[str, Feature]
+    episodes: list[Episode]
+
+
+def read_meta(folder: Path, split: str | None) -> Meta:
+    try:
+        info = json.loads((folder / INFO).read_bytes())
+        if (version := info["codebase_version"]) not in VERSIONS:
+            raise DatasetError(
+                f"{folder} has LeRobot's format {version}, but only {', '.join(VERSIONS)} are read. Convert it."
+            )
+        features = {name: _feature(stated) for name, stated in info["features"].items()}
+        videos = [name for name, feature in features.items() if feature.kind == "video"]
+        episodes = (_shared_files if version == "v3.0" else _own_files)(folder, info, videos)
+        if (found := len({episode.number for episode in episodes})) != len(episodes):
+            raise ValueError("an episode is listed twice")
+        if found != info.get("total_episodes", found):
+            raise ValueError(f"it lists {found:,} episodes, but info.json says {info['total_episodes']}")
+        episodes = sorted(_in_split(episodes, info.get("splits") or {}, split), key=lambda episode: episode.number)
+        return Meta(check_number("fps", info["fps"], "(0, inf)"), features, episodes)
+    except DatasetError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise DatasetError(f"{folder / 'meta'} is damaged or incomplete: {cause}.") from error
+
+
+def _feature(stated: dict[str, Any]) -> Feature:
+    kind, shape, names = str(stated["dtype"]), tuple(map(int, stated["shape"])), stated.get("names")
+    if kind in ("video", "image"):
+        shape = shape if len(shape) == 3 else (*shape, 1)
+        # Writers often get the names wrong, so these only break a tie.
+        named_first = isinstance(names, list) and str(names[:1]).lower().count("channel")
+        if shape[0] <= 4 and (shape[2] > 4 or named_first):
+            shape = (*shape[1:], shape[0])
+    return Feature(kind, shape)
+
+
+def _own_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[Episode]:
+    episodes = []
+    for line in filter(bytes.strip, (folder / "meta" / "episodes.jsonl").read_bytes().splitlines()):
+        number, length = (int(json.loads(line)[name]) for name in ("episode_index", "length"))
+        place = {"episode_index": number, "episode_chunk": number // info["chunks_size"]}
+        paths = {name: _filled(folder, info["video_path"], video_key=name, **place) for name in videos}
+        clips = {name: Clip(path, (0, math.inf)) for name, path in paths.items()}
+        episodes.append(Episode(number, length, _filled(folder, info["data_path"], **place), clips))
+    return episodes
+
+
+def _shared_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[Episode]:
+    def place(row: dict[str, Any], prefix: str) -> dict[str, int]:
+        return {name: int(row[f"{prefix}/{name}"]) for name in ("chunk_index", "file_index")}
+
+    def clip(row: dict[str, Any], name: str) -> Clip:
+        path = _filled(folder, info["video_path"], video_key=name, **place(row, f"videos/{name}"))
+        start, end = (check_number(key, row[f"videos/{name}/{key}"]) for key in ("from_timestamp", "to_timestamp"))
+        return Clip(path, (start, end))
+
+    episodes = []
+    for path in (folder / "meta" / "episodes").glob("*/[!.]*.parquet"):
+        with open_parquet(path, ["episode_index", "length"]) as file:
+            needed = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
+            rows = file.read(needed, use_threads=False).to_pylist()
+        for row in rows:
+            data = _filled(folder, info["data_path"], **place(row, "data"))
+            clips = {name: clip(row, name) for name in videos}
+            episodes.append(Episode(int(row["episode_index"]), int(row["length"]), data, clips))
+    return episodes
+
+
+def _in_split(episodes: list[Episode], splits: dict[str, str], split: str | None) -> list[Episode]:
+    if split is None:
+        return episodes
+    if split not in splits:
+        raise DatasetError(f"dataset_split: there is no {split}. The data set has {', '.join(splits) or 'no splits'}.")
+    if not (bounds := re.fullmatch(r"(\d+):(\d+)", splits[split])):
+        raise ValueError(f"the split {split} is {splits[split]!r}, not a range of episodes such as 0:50")
+    return [episode for episode in episodes if int(bounds[1]) <= episode.number < int(bounds[2])]
+
+
+def _filled(folder: Path, template: str, **values: int | str) -> Path:
+    """The path is judged as it is written, as a Hugging Face cache links each file to a place outside the folder."""
+    for _, name, width, conversion in string.Formatter().parse(template):
+        if name is not None and (name not in values or conversion or not re.fullmatch(r"\d{0,3}[ds]?", width or "")):
+            raise DatasetError(f"The path {template} in {folder / INFO} may only have the fields {', '.join(values)}.")
+    relative = template.format(**values)
+    parsed = PureWindowsPath(relative)  # knows both kinds of slash, and drives
+    if parsed.anchor or ".." in parsed.parts:
+        raise DatasetError(f"The path {relative} in {folder / INFO} leads outside the data set's folder.")
+    return folder / relative

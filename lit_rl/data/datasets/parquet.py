@@ -1,0 +1,65 @@
+"""Columns of a Parquet file: numbers, and images that are stored as PNG or JPEG."""
+
+import contextlib
+import io
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lit_rl.core.errors import DatasetError, first_line, import_extra
+
+IMAGES_AT_A_TIME = 8
+
+
+@contextlib.contextmanager
+def open_parquet(path: Path, columns: list[str]) -> Iterator[Any]:
+    arrow, parquet = (import_extra(name, f"Reading {path}", "lerobot") for name in ("pyarrow", "pyarrow.parquet"))
+    try:
+        # With a buffer, a column is read a page at a time.
+        options = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
+        with arrow.OSFile(str(path)) as raw, parquet.ParquetFile(raw, **options) as file:
+            if missing := [name for name in columns if name not in file.schema_arrow.names]:
+                raise DatasetError(f"{path} has no column {missing[0]}.")
+            yield file
+    except (arrow.ArrowException, OSError, UnicodeError) as error:
+        raise DatasetError(f"Cannot read {path}: {first_line(error)} Copy or download it again.") from error
+
+
+def read_numbers(path: Path, name: str, shape: tuple[int, ...] = ()) -> np.ndarray:
+    with open_parquet(path, [name]) as file:
+        values = file.read([name], use_threads=False)[name].combine_chunks()
+        rows, values = len(values), getattr(values, "storage", values)  # a matrix has a type that wraps lists
+        even = True
+        while hasattr(values, "value_lengths"):
+            even &= not values.null_count and len(values.value_lengths().unique()) <= 1
+            values = values.flatten()
+        numbers = values.to_numpy(zero_copy_only=False)
+    if not even or values.null_count or numbers.dtype.kind not in "biuf" or numbers.size != rows * math.prod(shape):
+        raise DatasetError(f"{name} of {path} must have numbers of shape {list(shape)} in every row.")
+    return numbers.reshape(rows, *shape)
+
+
+def image_frames(path: Path, name: str, shape: tuple[int, ...], first: int) -> Iterator[np.ndarray]:
+    """One for each row from `first` on."""
+    pillow = import_extra("PIL.Image", f"Reading the images of {path}", "lerobot")
+    with open_parquet(path, [name]) as file:
+        starts = np.cumsum([0, *(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))])
+        group = int(starts.searchsorted(first, "right")) - 1
+        batches = file.iter_batches(IMAGES_AT_A_TIME, range(group, file.num_row_groups), [name], use_threads=False)
+        cells = itertools.islice((cell for batch in batches for cell in batch[name]), first - starts[group], None)
+        for row, cell in enumerate(cells, first):
+            where, stored = f"{name} in row {row} of {path}", cell.as_py()
+            if not isinstance(data := stored.get("bytes") if isinstance(stored, dict) else stored, bytes):
+                raise DatasetError(f"{where} holds no image. Only those inside the file are read.")
+            try:
+                image = pillow.open(io.BytesIO(data), formats=("PNG", "JPEG"))
+                pixels = np.atleast_3d(image.convert("RGB") if image.mode == "P" else image)
+            except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
+                raise DatasetError(f"{where} is damaged, or is no PNG or JPEG: {first_line(error)}") from error
+            if pixels.shape != shape or pixels.dtype != np.uint8:
+                raise DatasetError(f"{where} is {pixels.dtype} of shape {pixels.shape}, not uint8 of shape {shape}.")
+            yield pixels

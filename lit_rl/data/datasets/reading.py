@@ -1,0 +1,59 @@
+"""A user's options for reading a data set, and what the agent needs of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lit_rl.core.errors import ConfigError, did_you_mean
+from lit_rl.data.datasets.tables import EXAMPLE, FIELDS, SUCCESSES, field_of
+from lit_rl.spaces.description import Path
+
+NESTED = ("observations", "next_observations", "actions")
+
+
+@dataclass(frozen=True)
+class Reading:
+    keys: Mapping[str, str | list[str]] | None = None  # `dataset_keys`
+    split: str | None = None  # `dataset_split`
+    clip_actions: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.split, str | None):
+            raise ConfigError(f"dataset_split must be a name, such as train; got {self.split!r}.")
+        if not isinstance(self.keys, Mapping | None):
+            raise ConfigError(f"dataset_keys must be a dictionary, as in {EXAMPLE}; got {self.keys!r}.")
+        for ours, theirs in (self.keys or {}).items():
+            names = theirs if isinstance(theirs, list | tuple) else [theirs]
+            if not names or not all(isinstance(name, str) and name for name in names):
+                raise ConfigError(f"dataset_keys: {ours} needs a column's name, or a list of names; got {theirs!r}.")
+        filled = [_spelled_out(ours) + "/" for ours in self.keys or {}]
+        for name in filled:
+            if sum(other.startswith(name) for other in filled) > 1:
+                raise ConfigError(f"dataset_keys fills {name[:-1]} twice, or both as a whole and by its entries.")
+
+    @property
+    def named(self) -> dict[str, str | list[str]]:
+        """The keys, with the fields under their own names."""
+        return {_spelled_out(ours): theirs for ours, theirs in (self.keys or {}).items()}
+
+    @property
+    def named_fields(self) -> set[str]:
+        return {ours.partition("/")[0] for ours in self.named}
+
+
+class Wanted(NamedTuple):
+    reading: Reading
+    paths: Sequence[Path] | None = None  # of the observation's entries that are to be read; by default all are
+    shapes: Sequence[tuple[int, ...]] = ()  # that a column may have to fill an observation without entries
+
+
+def _spelled_out(ours: object) -> str:
+    top, slash, entry = str(ours).partition("/")
+    field = top if top == SUCCESSES else field_of(top)
+    if field is None or (slash and (field not in NESTED or not entry)):
+        known = [*FIELDS, SUCCESSES]
+        raise ConfigError(
+            f"dataset_keys cannot fill {ours}.{did_you_mean(top, known)} Our names go on the left and the file's on "
+            f"the right, as in {EXAMPLE}. Ours are {', '.join(known)}, observations/<key> and actions/<key>."
+        )
+    return field + slash + entry

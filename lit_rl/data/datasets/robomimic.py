@@ -1,0 +1,55 @@
+"""robomimic's HDF5 files: a group for each demonstration."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from lit_rl.core.errors import DatasetError
+from lit_rl.data.datasets.keys import Columns, flattened
+from lit_rl.data.datasets.lazy import Lazy
+from lit_rl.data.datasets.reading import Wanted
+from lit_rl.data.datasets.robot_episodes import robot_source
+from lit_rl.data.datasets.tables import Source
+
+DEMO = re.compile(r"demo_(\d+)")
+
+
+def is_robomimic(file: Mapping[str, Any]) -> bool:
+    return isinstance(data := file.get("data"), Mapping) and any(map(DEMO.fullmatch, data))
+
+
+def robomimic_source(file: Any, wanted: Wanted) -> Source:
+    episodes = [(name, _columns(file, name)) for name in _names(file, wanted.reading.split)]
+    rows = 0
+    for name, columns in episodes:
+        if "observations" not in wanted.reading.named_fields and not any(key.startswith("obs/") for key in columns):
+            raise DatasetError(
+                f"{name} of {file.filename} has no obs, as in a raw robomimic file. Make them with robomimic's "
+                "dataset_states_to_obs.py, or learn from the simulator's with dataset_keys: {observations: states}."
+            )
+        steps = max(map(len, columns.values()), default=0)
+        rows += 2 * steps if any(key.startswith("next_") for key in columns) else steps + 1
+    return robot_source(episodes, rows, wanted)
+
+
+def _names(file: Any, split: str | None) -> list[str]:
+    numbers = {name: int(match[1]) for name in file["data"] if (match := DEMO.fullmatch(name))}
+    if others := [name for name in file["data"] if name not in numbers]:
+        raise DatasetError(f"data/{others[0]} of {file.filename} is not named like a demonstration: demo_<number>.")
+    names = set(numbers)
+    if split is not None:
+        if split not in (splits := list(file.get("mask", ()))):
+            raise DatasetError(f"dataset_split: there is no {split}. The file has {', '.join(splits) or 'no splits'}.")
+        names = {name.decode() if isinstance(name, bytes) else str(name) for name in file["mask"][split][:]}
+        if missing := sorted(names - set(numbers)):
+            raise DatasetError(f"mask/{split} of {file.filename} lists {missing[0]}, which the file does not have.")
+    return sorted(names, key=numbers.__getitem__)
+
+
+def _columns(file: Any, demo: str) -> Columns:
+    def lazy(name: str, stored: Any) -> Lazy:
+        # By name, as an open HDF5 array keeps a cache of its own.
+        return Lazy(stored.shape, stored.dtype, lambda first, end: file[f"data/{demo}/{name}"][first:end])
+
+    arrays = flattened(file["data"][demo])
+    return {name: lazy(name, stored) for name, stored in arrays.items() if getattr(stored, "shape", None)}

@@ -1,0 +1,125 @@
+"""What robomimic and LeRobot share: episodes that are stored apart, with a column for each sensor."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from lit_rl.core.errors import DatasetError
+from lit_rl.data.datasets.keys import (
+    Columns,
+    field_and_entry,
+    listed,
+    matches,
+    picked_columns,
+    refuse_unread_rewards,
+    success_key,
+)
+from lit_rl.data.datasets.reading import Wanted
+from lit_rl.data.datasets.tables import ENDS, SUCCESSES, Source, Table, field_of, squeezed, steps_of, to_table
+from lit_rl.spaces.description import leaf_name
+from lit_rl.spaces.observations import MASK_KEY
+
+BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+PLAIN_FIELDS = ("rewards", "terminals", "timeouts", "dones", "action_masks")
+
+
+def robot_source(episodes: Iterable[tuple[str, Columns]], most_rows: int, wanted: Wanted) -> Source:
+    """`episodes` has the name and the columns of each."""
+    left_out: dict[str, None] = {}
+    notes: dict[str, None] = {}
+
+    def tables() -> Iterator[Table]:
+        for name, columns in episodes:
+            try:
+                keys = _usual_keys(columns, wanted) | wanted.reading.named
+                arrays, used = picked_columns(columns, keys, wanted)
+                unused = [key for key in columns if key not in used and key not in BOOKKEEPING]
+                if "rewards" not in arrays:
+                    refuse_unread_rewards(unused)
+                table, rule = _with_end(to_table(arrays, wanted.paths, with_successes=True))
+            except DatasetError as error:
+                raise DatasetError(f"{name}: {error}") from error
+            if "observations" in keys and "observations" not in wanted.reading.named:
+                notes[f"The observation is {keys['observations']}."] = None
+            notes.update(dict.fromkeys(rule))
+            left_out.update((key, None) for key in unused if not _is_twin(key, unused))
+            yield table
+
+    return Source(tables(), most_rows, True, left_out=left_out.keys(), notes=notes.keys(), of_a_robot=True)
+
+
+def _is_twin(name: str, others: list[str]) -> bool:
+    return name.startswith("next_") and name.removeprefix("next_") in others
+
+
+def _usual_keys(columns: Columns, wanted: Wanted) -> dict[str, str | list[str]]:
+    """For the fields that `dataset_keys` leaves open."""
+    named, keys = wanted.reading.named_fields, success_key(columns)
+    for name in columns:
+        if (field := field_of(name.removeprefix("next."))) in PLAIN_FIELDS:
+            keys[str(field)] = name
+    if named & set(ENDS):  # the user says how episodes end
+        keys = {field: name for field, name in keys.items() if field not in ENDS}
+    actions = {entry: name for name in columns for field, entry in [field_and_entry(name)] if field == "actions"}
+    if not actions and "actions" not in named:
+        raise DatasetError(f"There are no actions. Name them in dataset_keys; the data set has {listed(columns)}.")
+    keys |= {"actions": actions[""]} if "" in actions else {f"actions/{key}": name for key, name in actions.items()}
+    if "observations" not in named:
+        keys |= _observation_keys(columns, wanted)
+    return {ours: name for ours, name in keys.items() if ours.partition("/")[0] not in named}
+
+
+def _observation_keys(columns: Columns, wanted: Wanted) -> dict[str, str]:
+    sensors = {name: column for name, column in columns.items() if field_and_entry(name)[0] == "observations"}
+    if not sensors:
+        raise DatasetError(f"There are no observations. Name them in dataset_keys; the data set has {listed(columns)}.")
+    if wanted.paths is None:
+        entries = {field_and_entry(name)[1]: name for name in sensors}
+        short = {key: key if key.removeprefix("images.") in entries else key.removeprefix("images.") for key in entries}
+        return {f"observations/{short[key]}".rstrip("/"): name for key, name in entries.items()}
+    if list(wanted.paths) == [()]:
+        shapes = [squeezed(shape) for shape in wanted.shapes]
+        fitting = [name for name, column in sensors.items() if squeezed(column.shape[1:]) in shapes]
+        if len(fitting) != 1:
+            vectors = fitting[:1] or [name for name, column in sensors.items() if len(column.shape) < 3][:2]
+            raise DatasetError(
+                f"The observation has shape {list(wanted.shapes[0])}, which fits {' and '.join(fitting) or 'none'} of "
+                f"{listed(sensors)}. Name the columns to join, in order, as in "
+                f"dataset_keys: {{observations: [{', '.join(vectors or list(sensors)[:1])}]}}."
+            )
+        return {"observations": fitting[0]}
+    keys = {f"observations/{MASK_KEY}": name for name in matches(MASK_KEY, sensors)}
+    for path in wanted.paths:
+        ours = "/".join(map(str, ("observations", *path)))
+        if len(found := matches(leaf_name(path), sensors)) != 1:
+            raise DatasetError(
+                f"The observation's {leaf_name(path)} is none of {listed(sensors)}. Name a column for each entry, as "
+                f"in dataset_keys: {{{ours}: {next(iter(sensors))}}}."
+            )
+        keys[ours] = found[0]
+    return keys
+
+
+def _with_end(table: Table) -> tuple[Table, list[str]]:
+    """Only the last row says how an episode ends: these files may flag every row on which the task is solved."""
+    steps, last = steps_of(table), {}
+    for name in (name for name in ("terminals", "timeouts", "dones", SUCCESSES) if name in table):
+        values = np.ravel(table[name][:])
+        if len(values) != steps or ((values != 0) & (values != 1)).any():
+            raise DatasetError(f"{name} must be a 0 or a 1 for each of the {steps:,} steps.")
+        last[name] = bool(values[-1:].any())
+    marks = ["terminals"] if "terminals" in last else [name for name in ("dones", SUCCESSES) if name in last]
+    if marks:
+        terminated = any(last[name] and not (name == "dones" and last.get("timeouts")) for name in marks)
+        notes = [f"An episode counts as terminated if its last row is set in {' or '.join(marks)}, else as cut."]
+    else:
+        terminated = not last.get("timeouts")
+        notes = [
+            f"Nothing marks terminations, so each episode{' without a timeout' * bool(last)} counts as terminated."
+        ]
+    rest = {name: column for name, column in table.items() if name not in ENDS}
+    if "rewards" in table:
+        rest.pop(SUCCESSES, None)
+    elif SUCCESSES not in table:
+        notes = []  # each is paid, and so terminates
+    return {**rest, "terminals": (np.arange(steps) == steps - 1) & terminated}, notes
