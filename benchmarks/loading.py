@@ -1,8 +1,11 @@
-"""The time and memory that a million recorded CartPole-sized steps take to load."""
+"""The time and memory that a million CartPole-sized steps, and some thousand camera frames, take to load."""
 
+import multiprocessing
+import sys
 import tempfile
 import time
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import gymnasium as gym
@@ -13,7 +16,11 @@ import numpy as np
 from lit_rl.data.datasets.loading import load_dataset
 from lit_rl.spaces import Spaces
 
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import robot_files
+
 STEPS, EPISODE_STEPS = 1_000_000, 200
+FRAMES, SIDE = 4000, 128
 SPACES = Spaces(gym.spaces.Box(-np.inf, np.inf, (4,)), gym.spaces.Discrete(2))
 
 
@@ -41,6 +48,42 @@ def write_all(folder, arrays):
     return {"`.npz`": folder / "data.npz", "HDF5": folder / "data.hdf5", "Minari": folder / "data"}
 
 
+def write_cameras(folder):
+    """Each set is written when it is asked for."""
+    for count in (40, 1):
+        episodes = robot_files.episodes_of([FRAMES // count] * count, SIDE)
+        shape = "1 episode" if count == 1 else f"{count} episodes"
+        yield f"robomimic with `next_obs`, {shape}", robot_files.write_robomimic(folder / f"{count}.hdf5", episodes)
+        for version, cameras, name in (
+            ("v2.1", "libx264", "H.264"),
+            ("v3.0", "libsvtav1", "AV1"),
+            ("v3.0", "png", "PNG"),
+        ):
+            path = robot_files.write_lerobot(folder / f"{name}-{count}", episodes, version, cameras, per_file=count)
+            yield f"LeRobot {version[1:]}, {name}, {shape}", path
+
+
+def load_in_this_process(path):
+    """Seconds, and the growth of resident memory, which unlike `tracemalloc` counts the decoders'. Linux only."""
+    import av  # noqa: F401
+    import pyarrow.parquet  # noqa: F401
+
+    def resident(name):
+        return 1024 * int(Path("/proc/self/status").read_text().partition(f"{name}:")[2].split()[0])
+
+    before, started = resident("VmRSS"), time.perf_counter()
+    load_dataset(path)
+    return time.perf_counter() - started, resident("VmHWM") - before
+
+
+def measure_cameras():
+    with tempfile.TemporaryDirectory() as folder:
+        for name, path in write_cameras(Path(folder)):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                seconds, growth = fresh.submit(load_in_this_process, path).result()
+            yield [name, f"{seconds:.1f}", f"{growth / (FRAMES * SIDE * SIDE * 3):.2f}×"]
+
+
 def measure(options):
     arrays, rows = arrays_of(STEPS, STEPS), []
     size = sum(array.nbytes for array in arrays.values())
@@ -53,4 +96,4 @@ def measure(options):
             load_dataset(path, SPACES)
             rows.append([name, f"{seconds:.1f}", f"{tracemalloc.get_traced_memory()[1] / size:.2f}×"])
             tracemalloc.stop()
-    return ["Format", "Seconds", "Peak memory over the data's size"], rows
+    return ["Format", "Seconds", "Peak memory over the data's size"], [*rows, *measure_cameras()]
