@@ -159,3 +159,45 @@ def test_a_flipped_bit_in_an_npz_is_refused_or_changes_nothing(save):
             assert load_dataset("data.npz", SPACES).fingerprint == wanted, at
         except lit_rl.DatasetError:
             continue
+
+
+LAST = np.arange(100) % 10 == 9
+FIFTH = np.arange(100) == 49
+
+
+def ten_episodes(**columns):
+    return load_dataset(
+        {"observations": np.zeros((100, 2)), "actions": np.arange(100) % 2, "rewards": np.ones(100), **columns}
+    )
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"episode_lengths": [10] * 10},
+        {"episode_ends": np.arange(10, 101, 10)},
+        {"episode_ends": np.arange(5, 90, 10)},
+        {"masks": 1 - LAST},
+        {"trunc": FIFTH},
+        {"traj_id": np.array(list("abcdefghij")).repeat(10)},
+        {"infos": [{"TimeLimit.truncated": True} if cut else {} for cut in FIFTH]},
+    ],
+)
+def test_an_end_that_only_an_unknown_column_has_is_refused(column):
+    with pytest.raises(lit_rl.DatasetError, match=next(iter(column))):
+        ten_episodes(terminals=LAST & ~FIFTH, **column)
+
+
+def test_unknown_columns_must_agree_on_where_and_how_episodes_end():
+    agreeing = {"episode_lengths": [10] * 10, "episode_ends": np.arange(9, 100, 10), "is_truncated": FIFTH}
+    assert "10 episodes (9 terminated)" in ten_episodes(terminals=LAST & ~FIFTH, timeouts=FIFTH, **agreeing).report
+    for columns in ({"terminals": LAST, "is_truncated": FIFTH}, {"timeouts": LAST, "is_terminal": FIFTH}):
+        with pytest.raises(lit_rl.DatasetError, match="disagrees"):
+            ten_episodes(**columns)
+
+
+def test_any_tensor_is_read_and_nested_rewards_are_refused():
+    rewards = torch.full((100,), 0.5, dtype=torch.bfloat16, requires_grad=True)
+    assert ten_episodes(terminals=LAST, rewards=rewards).mean_return == 5
+    with pytest.raises(lit_rl.DatasetError, match="rewards"):
+        ten_episodes(terminals=LAST, rewards={"a": np.ones(100)})

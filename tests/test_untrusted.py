@@ -116,3 +116,15 @@ def test_every_packaged_task_can_be_shared():
     assert len(configs) > 20
     for path in configs:
         refuse_foreign(path, [read_config(path)])
+
+
+@pytest.mark.parametrize(
+    "tagged",
+    [
+        {"as_type": {"as_type": "numpy_scalar", "value": "class", "dtype": "str"}, "value": "stranger:X"},
+        {"as_type": "dict", "value": [["as_type", "class"], ["value", "stranger:X"]]},
+    ],
+)
+def test_a_type_that_is_worked_out_later_is_refused(tagged):
+    with pytest.raises(lit_rl.CheckpointError, match="stranger:X"):
+        refuse_foreign(Path("run"), [{"data": {"env_kwargs": {"key": tagged}}}])

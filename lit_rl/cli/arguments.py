@@ -10,7 +10,7 @@ import lit_rl
 from lit_rl.cli.config_files import (
     EXPONENT_FORM,
     SECTIONS,
-    check_numbers,
+    as_in_a_file,
     number,
     on_one_line,
     read_config,
@@ -103,8 +103,7 @@ def _argument(setting: Setting, overrides: Overrides) -> str:
         if flag.startswith("--model.") and not flag.endswith(".help"):
             raise ConfigError(f"{flag} needs a value. For a switch, write {flag} true.")
         return flag
-    if value.startswith(("[", "{")):
-        check_numbers(value, flag)
+    value = as_in_a_file(value, flag)
     if flag == "--data.demonstrations" and value not in NOTHING and "{" not in value:
         flag += ".dataset"
     return "=".join(overrides.in_flag(flag, _normalised(value)))

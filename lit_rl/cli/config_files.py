@@ -15,6 +15,10 @@ MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 20
 EXPONENT_FORM = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,3}$")
 WHOLE_FORM, DECIMAL_FORM = re.compile(r"[-+]?\d[\d_]*$"), re.compile(r"[-+]?(\d+\.\d*|\.\d+)$")
 GROUPED_FORM = re.compile(r"[1-9]\d{0,2}\.\d{3}$")
+COUNT_NAME = re.compile(
+    r"^(total_iters|total_steps|steps_per_epoch|epochs|step_size(_up|_down)?|T_max|T_0)$"
+)  # in torch's schedules, which check no types
+COUNT_FIX = "A count has no decimal point: write twenty thousand as 20000 or 20_000"
 SECTIONS = ("model", "data", "evaluation", "checkpoint", "trainer")
 # Text, and the arguments of classes that are not ours, where quotes may be meant.
 AS_WRITTEN = {"run_dir", "init_from", "env", "dataset", "opponent", "opponents", "monitor"}
@@ -32,13 +36,17 @@ def number(text: str) -> int | float:
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(
                         problem=f"{key.value} is given twice; keep one", problem_mark=key.start_mark
                     )
                 seen.add(key.value)
+                if COUNT_NAME.search(key.value) and value.tag.endswith("float") and GROUPED_FORM.match(value.value):
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{key.value} is {value.value}. {COUNT_FIX}", problem_mark=key.start_mark
+                    )
         return super().construct_mapping(node, deep)
 
 
@@ -115,10 +123,19 @@ def read_value(text: str, flag: str) -> Any:
         raise ConfigError(f"{flag}: {text} is not valid YAML ({getattr(error, 'problem', error)}).") from error
 
 
-def check_numbers(text: str, flag: str) -> None:
-    """For a value that goes to the parser as it is. Its other faults are the parser's to find."""
-    with contextlib.suppress(yaml.YAMLError, RecursionError):
-        _parse(text, flag)
+def as_in_a_file(text: str, flag: str) -> str:
+    """A flag's value for the parser, whose YAML would read `040` as 32 and `1:10` as 70."""
+    keys = flag.lstrip("-").split(".")
+    if text.startswith(("[", "{")):
+        with contextlib.suppress(yaml.YAMLError, RecursionError):  # the parser reports those
+            return on_one_line(_parse(text, flag))
+    if GROUPED_FORM.match(text) and COUNT_NAME.search(keys[-1]):
+        raise ConfigError(f"{flag} is {text}. {COUNT_FIX}.")
+    if keys[0] not in ("model", "data", "evaluation", "checkpoint") or AS_WRITTEN.intersection(keys):
+        return text
+    if re.fullmatch(r"\d+(:\d+)+", text):
+        raise ConfigError(f"{flag} is {text}, which is no number.")
+    return str(int(text)) if re.fullmatch(r"0\d+", text) else text
 
 
 def as_yaml(config: dict[str, Any] | list[Any], **style: Any) -> str:

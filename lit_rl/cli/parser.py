@@ -14,7 +14,7 @@ import lit_rl
 from lit_rl.agents.base import Agent
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.arguments import FitRequest
-from lit_rl.cli.config_files import SECTIONS
+from lit_rl.cli.config_files import COUNT_FIX, SECTIONS
 from lit_rl.cli.hints import hint_for
 from lit_rl.cli.saved_policy import UNTRUSTED, UNTRUSTED_HELP
 from lit_rl.core.errors import ConfigError, LitRLError
@@ -150,7 +150,7 @@ class FitCLI(LightningCLI):
         message = " ".join(reasons)
         keys = re.findall(r"""(?:[Kk]ey|[Oo]ption|arguments:) ["']?(?:--)?([\w.+]+)""", message)
         if re.search(r"'int'.*\b\d{1,3}\.0+\b", message):
-            message += " A count has no decimal point: write twenty thousand as 20000 or 20_000"
+            message += f" {COUNT_FIX}"
         if not keys:
             return message
         known = list(self.parser.get_defaults().keys())

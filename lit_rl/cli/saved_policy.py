@@ -1,6 +1,7 @@
 """What the commands that play episodes share: an agent and its environment from a run."""
 
 import argparse
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,6 +44,8 @@ def make_parser(command: str, description: str, *, several: bool = False) -> arg
 
 
 def count(text: str) -> int:
+    if re.fullmatch(r"\d{1,3}\.\d{3}", text):
+        raise argparse.ArgumentTypeError("A count has no decimal point: write a thousand as 1000")
     return check_count("It", float(text), minimum=0)
 
 

@@ -83,7 +83,8 @@ def from_typed(typed: Any) -> Any:
     if TYPE_KEY not in fields:
         return fields
     try:
-        return _RESTORERS[fields.pop(TYPE_KEY)](**fields)
+        del fields[TYPE_KEY]
+        return _RESTORERS[typed[TYPE_KEY]](**fields)
     except (KeyError, TypeError, ValueError, ImportError, AttributeError) as error:
         raise ConfigError(f"Cannot make {typed!r:.200}: {error!r}. The types are {', '.join(_RESTORERS)}.") from error
 
@@ -116,7 +117,7 @@ def _tagged(kind: str, value: object, **details: object) -> dict[str, object]:
 
 def _numeric(value: object) -> dict[str, object] | None:
     if isinstance(value, np.dtype):
-        return _tagged("dtype", str(value))
+        return None if value.names or value.shape else _tagged("dtype", str(value))
     if isinstance(value, type) and issubclass(value, np.number | np.bool_):
         return _tagged("numpy_type", np.dtype(value).name)
     array = value.numpy() if type(value) is torch.Tensor and value.is_cpu and not value.requires_grad else value
@@ -144,6 +145,8 @@ def _named(value: Any) -> dict[str, object] | None:
     path = f"{cls.__module__}:{cls.__qualname__}"
     if cls is value:
         return _tagged("class", path)
+    if value.name not in type(value).__members__:  # flags that were combined
+        return None
     # A script's own enumeration is out of reach for the command line, and its plain value may do.
     return (
         None

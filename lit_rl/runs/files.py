@@ -4,7 +4,9 @@ import contextlib
 import itertools
 import os
 import pickle
+import warnings
 import zipfile
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -138,8 +140,14 @@ def to_storable(value: Any) -> Any:
     """Swap NumPy values for tensors, which load safely. `from_storable` undoes it."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return {_ARRAY if isinstance(value, np.ndarray) else _SCALAR: torch.from_numpy(np.array(value))}
+    if isinstance(value, defaultdict) or (isinstance(value, tuple) and hasattr(value, "_fields")):
+        warnings.warn(
+            f"A state_dict holds a {type(value).__name__}, which load_state_dict gets back as a plain "
+            f"{'dict' if isinstance(value, dict) else 'tuple'}.",
+            stacklevel=1,
+        )
     if isinstance(value, dict):
-        return {plain_scalar(key): to_storable(item) for key, item in value.items()}
+        return _like(value, {plain_scalar(key): to_storable(item) for key, item in value.items()})
     if isinstance(value, list | tuple):
         items = [to_storable(item) for item in value]
         return items if isinstance(value, list) else tuple(items)
@@ -154,9 +162,14 @@ def to_storable(value: Any) -> Any:
 
 def from_storable(value: Any) -> Any:
     if isinstance(value, dict):
-        if _ARRAY in value:
+        if isinstance(value.get(_ARRAY), torch.Tensor):
             return value[_ARRAY].cpu().numpy()
-        if _SCALAR in value:
+        if isinstance(value.get(_SCALAR), torch.Tensor):
             return value[_SCALAR].cpu().numpy()[()]
-        return {key: from_storable(item) for key, item in value.items()}
+        return _like(value, {key: from_storable(item) for key, item in value.items()})
     return type(value)(map(from_storable, value)) if isinstance(value, list | tuple) else value
+
+
+def _like(original: object, entries: dict[Any, Any]) -> dict[Any, Any]:
+    """Safe loading knows these two kinds of dictionary."""
+    return next((cls(entries) for cls in (Counter, OrderedDict) if isinstance(original, cls)), entries)

@@ -66,7 +66,7 @@ def refuse_links(run: Path) -> None:
 
 def _foreign(value: object, keys: tuple[str, ...]) -> Iterator[str]:
     if isinstance(value, dict):
-        if value.get(TYPE_KEY) in IMPORTED:
+        if TYPE_KEY in value and not _is_plain_tag(value):
             yield f"{'.'.join(keys)}: {value.get('value')}"
             return
         for key, item in value.items():
@@ -80,8 +80,20 @@ def _foreign(value: object, keys: tuple[str, ...]) -> Iterator[str]:
         yield f"{'.'.join(key for key in keys if key not in ('init_args', 'class_path'))}: {value!s:.200}"
 
 
+def _is_plain_tag(tagged: dict[object, object]) -> bool:
+    """Neither its type nor a key within may be worked out later, as that could name a class after all."""
+    kind, pairs = tagged[TYPE_KEY], tagged.get("value")
+    if kind == "dict":
+        return isinstance(pairs, list) and all(
+            type(p) is list and p and type(p[0]) in (int, float, bool) for p in pairs
+        )
+    return isinstance(kind, str) and kind not in IMPORTED
+
+
 def _is_harmless(text: str, keys: tuple[str, ...]) -> bool:
     key = keys[-1]
+    if "dataset_keys" in keys:
+        return not text.lstrip().startswith(("{", "["))
     if keys[:2] in (("data", "env_kwargs"), ("evaluation", "env_kwargs")) or key == "unsaved_object":
         return True
     if key == "env":  # Gymnasium's two ids for the old Gym import what their arguments name

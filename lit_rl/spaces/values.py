@@ -128,13 +128,24 @@ def success_in(info: Mapping[Any, Any], key: str | None = None) -> bool | None:
     try:
         return to_flag(info[found], f'info["{found}"]', f"{FLAG_FIX}, or name another entry as data.success_key")
     except MisfitError as error:
-        if key or found != "success":
-            raise
-        # So plain a word may mean something else, such as a count.
-        warnings.warn(f'info["success"] is no flag, so it is ignored. {error.fix}.', stacklevel=1)
+        excuse_success(error, found, key)
         return None
+
+
+def excuse_success(error: MisfitError, found: str, asked_for: str | None) -> None:
+    """So plain a word may mean something else, such as a count."""
+    if asked_for or found != "success":
+        raise error
+    warnings.warn(f'info["success"] is no flag, so it is ignored. {error.fix}.', stacklevel=1)
 
 
 def missing_success(key: str, info: Mapping[Any, Any]) -> MisfitError:
     present = ", ".join(map(str, info)) or "nothing"
     return MisfitError(f'no info["{key}"] at the end of an episode, but {present}', "Correct data.success_key")
+
+
+def warn_of_misnamed_mask(info: Mapping[Any, Any]) -> None:
+    if "action_masks" in info and "action_mask" not in info:
+        warnings.warn(
+            'info["action_masks"] is not read. If it holds the legal actions, name it action_mask.', stacklevel=1
+        )

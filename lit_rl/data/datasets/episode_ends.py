@@ -9,11 +9,13 @@ import numpy as np
 from torch import Tensor
 
 from lit_rl.core.errors import DatasetError
-from lit_rl.data.datasets.tables import ENDS, Table, field_of, steps_of
+from lit_rl.data.datasets.tables import ENDS, Table, as_array, field_of, steps_of
 
 FLAGS = ("terminals", "timeouts")
+_MAY_MARK_A_TERMINATION, _MAY_MARK_A_TIME_LIMIT = r"terminal|terminat", r"truncat|(^|_)truncs?(_|$)|time_?(out|limit)"
 _MAY_MARK_AN_END = re.compile(
-    r"terminal|terminat|truncat|time_?(out|limit)|(^|_)(dones?|ends?|starts?|resets?|first|last|finished|over)(_|$)|"
+    rf"{_MAY_MARK_A_TERMINATION}|{_MAY_MARK_A_TIME_LIMIT}|^masks?$|"
+    r"(^|_)(dones?|ends?|starts?|resets?|first|last|finished|over)(_|$)|"
     r"(episode|traj|trajectory)_?(end|start|done|id|idx|index|num|len|bound)|^(episodes?|discounts?|step_?types?)$"
 )
 
@@ -24,19 +26,25 @@ def with_plain_ends(table: Table, arrays: Mapping[Any, Any], *, is_one_episode: 
     if is_one_episode and not table.keys() & {"rewards", *ENDS}:  # a demonstration, whose end will be paid
         table = {**table, "terminals": np.zeros(steps, bool)}
     table = _with_flags(table)
-    ends = np.arange(steps) == steps - 1
+    ends, flags = np.arange(steps) == steps - 1, dict.fromkeys(FLAGS, np.zeros(steps, bool))
     for name in (name for name in FLAGS if name in table and table[name].size == steps):
         if is_one_episode and name == "timeouts" and (early := np.flatnonzero(table[name].ravel()[:-1] == 1)).size:
             raise DatasetError(
                 f"One of the data set's episodes ends at step {early[0]} of its {steps}. Give each episode by itself, "
                 "or all steps as one dictionary."
             )
-        ends |= table[name].ravel() == 1
+        flags[name] = table[name].ravel() == 1
+        ends |= flags[name]
     for name, column in _suspects({name: arrays[name] for name in arrays if not field_of(str(name).partition("/")[0])}):
-        if not _adds_no_end(column, ends):
+        if not _adds_no_end(_words(name), column, ends):
             raise DatasetError(
                 f"The data set's {name} may mark ends of episodes that no other column does, but its meaning is not "
                 f"known. Give it as one of {', '.join(ENDS)} in dataset_keys, or remove it."
+            )
+        if _tells_another_kind(_words(name), column, ends, flags):
+            raise DatasetError(
+                f"The data set's {name} disagrees with the other columns on which episodes terminate and which are "
+                "cut by a time limit. Give the right ones as terminals and timeouts in dataset_keys, or remove it."
             )
     return table
 
@@ -92,21 +100,43 @@ def _column(name: str, column: Any, steps: int) -> np.ndarray:
 
 
 def _suspects(unread: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    """The single columns of numbers whose names speak of ends."""
+    """The single columns whose names speak of ends."""
     for name, value in unread.items():
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", str(name).rpartition("/")[2]).lower()
+        if isinstance(value, list | tuple) and value and all(isinstance(info, Mapping) for info in value):
+            value = {key: [info.get(key, 0) for info in value] for key in {key for info in value for key in info}}
         if isinstance(value, Mapping):
             yield from _suspects(value, f"{prefix}{name}/")
-        elif _MAY_MARK_AN_END.search(words):
+        elif _MAY_MARK_AN_END.search(_words(name)):
             column = np.array(value) if isinstance(value, list | tuple) and all(map(np.isscalar, value)) else value
-            column = column.numpy(force=True) if isinstance(column, Tensor) else column
-            if getattr(column, "shape", ()) and set(column.shape[1:]) <= {1} and np.dtype(column.dtype).kind in "biuf":
+            column = as_array(column) if isinstance(column, Tensor) else column
+            if (
+                getattr(column, "shape", ())
+                and set(column.shape[1:]) <= {1}
+                and np.dtype(column.dtype).kind in "biufSU"
+            ):
                 yield f"{prefix}{name}", np.ravel(column[:])
 
 
-def _adds_no_end(column: np.ndarray, ends: np.ndarray) -> bool:
-    """Whether it has an entry for each episode, or changes only at their first and last steps."""
-    if len(column) != len(ends):
-        return len(column) - np.count_nonzero(ends) in (0, 1)
-    inner = ~ends & ~np.roll(ends, 1)
-    return not np.count_nonzero((column[1:] != column[:-1]) & inner[1:] & inner[:-1])
+def _words(name: object) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", str(name).rpartition("/")[2]).lower()
+
+
+def _adds_no_end(words: str, column: np.ndarray, ends: np.ndarray) -> bool:
+    """Whether it describes the same episodes one by one, or changes only at their first and last steps."""
+    if len(column) == len(ends):
+        inner = ~ends & ~np.roll(ends, 1)
+        return not np.count_nonzero((column[1:] != column[:-1]) & inner[1:] & inner[:-1])
+    edges = np.append(0, np.flatnonzero(ends) + 1)
+    if not re.search("len|end|start|bound", words):
+        return len(column) == len(edges) - 1
+    return any(np.array_equal(column, same) for same in (edges, edges[:-1], edges[1:], edges[1:] - 1, np.diff(edges)))
+
+
+def _tells_another_kind(words: str, column: np.ndarray, ends: np.ndarray, flags: dict[str, np.ndarray]) -> bool:
+    terminated, truncated = (flags[name][ends] for name in FLAGS)
+    is_set = (column[ends] if len(column) == len(ends) else column) == 1
+    if len(is_set) != len(terminated):
+        return False
+    if re.search(_MAY_MARK_A_TIME_LIMIT, words):
+        return bool((is_set & terminated & ~truncated).any())
+    return bool(re.search(_MAY_MARK_A_TERMINATION, words) and (is_set & ~terminated).any())

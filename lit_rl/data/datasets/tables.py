@@ -4,7 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from gymnasium import Space
+from torch import Tensor
 
 from lit_rl.core.errors import DatasetError
 from lit_rl.spaces.description import Path
@@ -135,4 +137,6 @@ def most_rows(table: Table, episodes: int) -> int:
 
 
 def as_array(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor):
+        return (leaf.float() if leaf.dtype is torch.bfloat16 else leaf).numpy(force=True)
     return leaf if isinstance(getattr(leaf, "dtype", None), np.dtype) else np.asarray(leaf)

@@ -9,7 +9,7 @@ from lit_rl.core.contracts import PolicyState
 from lit_rl.core.errors import EnvError
 from lit_rl.envs.base import Description, Episode, Keys
 from lit_rl.envs.games.opponents import Opponent, Pool, Turn
-from lit_rl.envs.games.players import is_done, shared_spaces, zoo_layers
+from lit_rl.envs.games.players import check_names, is_done, shared_spaces, zoo_layers
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome
 from lit_rl.spaces.values import to_flag, to_reward
 
@@ -91,6 +91,7 @@ class MatchAdapter(EnvAdapter):
 
     def _play(self, action: list[Any]) -> None:
         self.env.step(self._actions.one_to_env(action))
+        check_names(self.env.rewards, self._totals, "a reward")
         for name, reward in self.env.rewards.items():
             self._totals[name] += to_reward(reward)
 

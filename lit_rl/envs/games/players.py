@@ -1,6 +1,6 @@
 """What all adapters for PettingZoo environments need."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from pettingzoo.utils import wrappers
@@ -9,7 +9,7 @@ from lit_rl.core.errors import ConfigError
 from lit_rl.envs.python.adapter import layers_of
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import picked
-from lit_rl.spaces.values import to_flag
+from lit_rl.spaces.values import MisfitError, to_flag
 
 # They take two thirds of a board game's time, and the adapters check the same things.
 _CHECKERS = (wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper, wrappers.TerminateIllegalWrapper)
@@ -51,3 +51,9 @@ def is_done(env: Any, name: Any) -> bool:
         or to_flag(env.terminations[name], "terminations")
         or to_flag(env.truncations[name], "truncations")
     )
+
+
+def check_names(values: Mapping[Any, Any], names: Collection[Any], what: str) -> None:
+    """A player who is left out gets a default, so an entry under another name would be lost in silence."""
+    if unknown := [name for name in values if name not in names and name != "__all__"]:
+        raise MisfitError(f"{what} for {unknown[0]!r}, who is no player", f"Use the names {list(names)}")

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from lit_rl.core.errors import ConfigError
 from lit_rl.envs.base import Episode, Keys
-from lit_rl.envs.games.players import is_done, shared_spaces, zoo_layers
+from lit_rl.envs.games.players import check_names, is_done, shared_spaces, zoo_layers
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome
 from lit_rl.spaces.values import MisfitError, to_flag, to_info, to_reward
 
@@ -52,6 +52,8 @@ class ParallelAdapter(EnvAdapter):
         obs, rewards, terminations, truncations, infos = env.step(
             {name: self._actions.one_to_env(own) for name, own in moves.items()}
         )
+        for what, values in (("a reward", rewards), ("a termination", terminations), ("a truncation", truncations)):
+            check_names(values, self._names, what)
         rewards = {name: to_reward(reward) for name, reward in rewards.items()}
         self._score += sum(rewards.values()) / len(self._names)
         acted, self._alive = self._alive, self._find_alive(infos)
@@ -103,6 +105,7 @@ class TurnsAdapter(EnvAdapter):
     def move(self, action: list[Any]) -> TeamOutcome:
         env = self.env
         env.step(self._actions.one_to_env(action[self._names.index(env.agent_selection)]))
+        check_names(env.rewards, self._names, "a reward")
         rewards = {name: to_reward(reward) for name, reward in env.rewards.items()}
         self._score += sum(rewards.values()) / len(self._names)
         over = all(is_done(env, name) for name in self._names)

@@ -30,9 +30,11 @@ from lit_rl.spaces.values import (
     SUCCESS_KEYS,
     VECTOR_REWARD_FIX,
     MisfitError,
+    excuse_success,
     missing_success,
     to_dtype,
     to_info,
+    warn_of_misnamed_mask,
 )
 
 Info = Mapping[str, Any]
@@ -184,6 +186,8 @@ class Simulator:
             for part, rows in ((info, None), (last, ended)):
                 if key in part:
                     given = self._reported(part, key)
+                    if _has_objects(part[key]):
+                        given = given & np.array([value is not None for value in part[key]])
                     given = given if rows is None else given & rows
                     default = xp.where(given, self.column(_filled(part[key]), f'info["{key}"]', dtype), default)
             return default
@@ -192,7 +196,10 @@ class Simulator:
             outcome = outcome._replace(final=self._final(info[key], last, ended))
         candidates = [self._keys.success] if self._keys.success else SUCCESS_KEYS
         if key := next((key for key in candidates if key in info or key in last), None):
-            outcome = outcome._replace(success=entry(key, bool, xp.zeros(self.count, np.int8) - 1))
+            try:
+                outcome = outcome._replace(success=entry(key, bool, xp.zeros(self.count, np.int8) - 1))
+            except MisfitError as error:
+                excuse_success(error, key, self._keys.success)
         if LEARNING_REWARD in info or LEARNING_REWARD in last:
             outcome = outcome._replace(reward=entry(LEARNING_REWARD, np.float32, outcome.reward))
         if LEARNING_TERMINATED in info or LEARNING_TERMINATED in last:
@@ -258,6 +265,7 @@ class Simulator:
             return obs[MASK_KEY]
         if MASK_KEY in info:
             return info[MASK_KEY]
+        warn_of_misnamed_mask(info)
         if self._masks_by_call:
             return _as_objects(self.layers[-1].call("action_masks"))
         return self._masks_method and self._masks_method()
@@ -300,8 +308,11 @@ class Simulator:
 
 def _filled(values: Any) -> Any:
     """Gymnasium batches some types, such as NumPy's bool, as objects, with None for the copies that gave none."""
-    has_objects = isinstance(values, np.ndarray) and values.dtype == object
-    return np.where(values.astype(bool), values, 0) if has_objects else values
+    return np.where(values.astype(bool), values, 0) if _has_objects(values) else values
+
+
+def _has_objects(values: object) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype == object
 
 
 def _as_objects(values: Sequence[Any]) -> np.ndarray:
