@@ -96,6 +96,8 @@ class Evaluation(L.Callback):
                 raise ConfigError("Scores and videos need an environment. Set data.env or evaluation.env.")
             self._count = 0
         is_only_instance = self._make_env is not None and self._make_env.is_instance
+        self._is_hardware = self._make_env is not None and self._make_env.hardware and self.env is None
+        is_only_instance |= self._is_hardware and isinstance(self._data, OnlineData)
         self._shares = stage == "fit" and (self.share_env or (is_only_instance and self.env is None))
         if self._shares and self._count and (self._has_own_env or not isinstance(self._data, OnlineData)):
             raise ConfigError("Only a training environment can be shared, and only as it is.")
@@ -168,7 +170,7 @@ class Evaluation(L.Callback):
         if not (self._video_period and trainer.is_global_zero):
             return
         try:
-            if self._shares:
+            if self._shares or self._is_hardware:
                 raise ConfigError("A video needs an environment of its own, but evaluation shares the training one.")
             check_can_film(make_env)
         except LitRLError as error:

@@ -279,3 +279,35 @@ def test_a_game_in_both_forms_is_a_team_unless_it_has_an_opponent():
     for opponent, players, seats in ((None, 2, 1), ("random", 0, 2)):
         envs = EnvFactory("classic/rps-v2", turn_based=opponent is not None).open(1, opponent=opponent)
         assert (len(envs.spaces.players), envs.seats) == (players, seats)
+
+
+def test_values_are_checked_before_frames_are_stacked():
+    with pytest.raises(lit_rl.EnvError, match="value 256, which uint8 cannot hold"):
+        collect(functools.partial(Says, BYTES, obs=np.uint16([256])), frame_stack=2)
+    batch, _ = collect(functools.partial(Says, spaces.Dict(a=BYTES), obs={"a": np.int64([3])}), frame_stack=2)
+    assert batch.next_obs["a"][:, -1].unique().tolist() == [3]
+
+
+@pytest.mark.parametrize("place", [1, 2, 3])
+def test_what_is_given_to_no_player_is_refused(place):
+    class Misnamed(zoo.Shares):
+        def step(self, actions):
+            result = list(super().step(actions))
+            result[place] = dict(enumerate(result[place].values()))
+            return result
+
+    with pytest.raises(lit_rl.EnvError, match="for 0, who is no player"):
+        collect(Misnamed)
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_infos_that_are_not_read_are_named_and_log_no_success(vector):
+    def copies(info):
+        make = functools.partial(Says, info=info)
+        return (lambda num_envs: gym.vector.SyncVectorEnv([make] * num_envs)) if vector else make
+
+    with pytest.warns(UserWarning, match="name it action_mask"):
+        collect(copies({"action_masks": np.int8([1, 0, 0])}))
+    with pytest.warns(UserWarning, match="is no flag"):
+        assert "train/success_rate" not in collect(copies({"success": 3}))[1]
+    assert "train/success_rate" not in collect(copies({"is_success": None}))[1]

@@ -66,6 +66,15 @@ class RunData(L.LightningDataModule):
         """Summed over all environments and ranks."""
         return self.clock.env_steps
 
+    @property
+    def starts_trained(self) -> bool:
+        """Whether the policy is to act from the first step as one that has learned before."""
+        return False
+
+    def size_of_returns(self) -> float:
+        """About how large the discounted returns of the recorded episodes are. All ranks must call this."""
+        raise NotImplementedError
+
     def setup(self, stage: str) -> None:
         """Only `fit` prepares for training. `validate` and `test` leave all as it is."""
         assert self.trainer is not None
@@ -158,6 +167,8 @@ class RunData(L.LightningDataModule):
         saved = state_dict[DATA_KEY]
         if not self.spaces.matches(theirs := Spaces.from_plain(saved["spaces"])):
             raise CheckpointError(f"The checkpoint is for {theirs}, but this run has {self.spaces}.")
+        if saved["env"] and self.make_env and (change := self.make_env.change_from(saved["env"])):
+            self._warn(f"The environment differs from the checkpoint's: {change}.")
         self.clock.load_state_dict(saved["clock"])
         self.seed = saved["seed"] if self._given_seed is None else self.seed
 

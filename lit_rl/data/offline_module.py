@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from typing import Any
 
+from lit_rl.core.arrays import HOST
 from lit_rl.core.batches import Batch
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Update
@@ -13,9 +14,12 @@ from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import Keywords, Recipe, optional_part
 from lit_rl.data.base import DatasetSource, EnvSource, RunData
 from lit_rl.data.datasets.loading import announce, load_dataset
+from lit_rl.data.datasets.reading import Reading
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.replay.batches import Batches
+from lit_rl.data.replay.hindsight import GoalTask, Hindsight
 from lit_rl.data.replay.ram_check import home_for
+from lit_rl.data.replay.return_size import size_of_returns
 from lit_rl.data.replay.samplers import Sampler, sampler_for
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.envs.factory import EnvFactory
@@ -43,12 +47,17 @@ class OfflineDataModule(RunData):
         updates_per_batch: int = 1,
         observation_keys: list[str] | None = None,
         success_key: str | None = None,
+        dataset_keys: dict[str, str | list[str]] | None = None,
+        dataset_split: str | None = None,
+        clip_actions: bool = False,
+        hindsight: Hindsight | None = None,
+        hardware: bool = False,
     ) -> None:
         """No step is taken for training.
 
         Args:
-            dataset: A Minari id or folder, or an `.npz` or HDF5 file. In Python also a dictionary of arrays, or a
-                list with one for each episode.
+            dataset: A Minari id, a Minari or LeRobot folder, or an `.npz` or HDF5 file. In Python also a dictionary
+                of arrays, or a list with one for each episode.
             total_updates: The length of the run, in updates.
             updates_per_epoch: Updates between evaluations and checkpoints.
             batch_size: Transitions or sequences for each update, on each rank.
@@ -64,45 +73,81 @@ class OfflineDataModule(RunData):
                 and changes no result.
             observation_keys: The entries of a Dict observation that the agent sees. By default all.
             success_key: The entry of `info` that tells success in evaluation. By default `is_success` or `success`.
+            dataset_keys: Which of the file's columns fill which of ours, as in `{observations/arm: joints}`. A list of
+                columns is joined into one vector.
+            dataset_split: Read only this split of a robomimic or LeRobot data set, such as `train`.
+            clip_actions: Clip recorded actions to the Box, and say how many. By default one outside is an error.
+            hindsight: Relabel goals as batches are sampled. It needs `env`, for its `compute_reward`.
+            hardware: `env` is a real machine, of which only one instance is ever open.
         """
         total, per_epoch = (
             check_count("total_updates", total_updates),
             check_count("updates_per_epoch", updates_per_epoch),
         )
         stack = check_count("frame_stack", frame_stack)
-        if env is None and (env_kwargs or wrappers or stack > 1):
-            raise ConfigError("env_kwargs, wrappers and frame_stack need an env.")
+        if env is None and (env_kwargs or wrappers or stack > 1 or hindsight is not None):
+            raise ConfigError("env_kwargs, wrappers, frame_stack and hindsight need an env.")
+        if hardware and hindsight is not None:
+            raise ConfigError("Offline, hindsight keeps an instance of its own open, so it cannot use hardware.")
         self.observation_keys, make_env = observation_keys, None
         if env is not None:
             make_env = EnvFactory(
-                env, env_kwargs or {}, wrappers or (), stack, observation_keys=observation_keys, success_key=success_key
+                env,
+                env_kwargs or {},
+                wrappers or (),
+                stack,
+                observation_keys=observation_keys,
+                success_key=success_key,
+                hardware=hardware,
             )
         super().__init__(Clock(total, per_epoch, "updates"), make_env, seed, updates_per_batch)
         self.dataset, self.batch_size = dataset, check_count("batch_size", batch_size)
+        self._reading = Reading(dataset_keys, dataset_split, clip_actions)
         self.n_step = None if n_step is None else check_count("n_step", n_step)
         self.sampler = optional_part(sampler, Sampler, "sampler")
+        self.hindsight, self._open_envs = optional_part(hindsight, Hindsight, "hindsight"), contextlib.ExitStack()
 
     def prepare_run(self) -> None:
         needs = self._needs_of_agent(DataNeeds)
         needs = self._needs = dataclasses.replace(needs, n_step=self.n_step or needs.n_step)
-        spaces, stack = None, 1
+        spaces, stack, self._goal_task = None, 1, None
         if self.make_env is not None:
-            with contextlib.closing(self.make_env.open(1)) as envs:
+            self.make_env.check_ranks(self._ranks)
+            with contextlib.ExitStack() as opened:
+                envs = opened.enter_context(contextlib.closing(self.make_env.open(1)))
                 envs.reset([0], [0])
                 spaces, stack = envs.spaces, envs.frame_stack
+                if self.hindsight is not None:
+                    self._goal_task, self._open_envs = GoalTask(self.hindsight, envs, needs), opened.pop_all()
         self._loaded = load_dataset(
-            self.dataset, spaces, stack, needs.sequences, (self._rank, self._ranks), self.observation_keys
+            self.dataset,
+            spaces,
+            stack,
+            needs.sequences,
+            (self._rank, self._ranks),
+            self.observation_keys,
+            self._reading,
         )
         announce(self._loaded, "Data set")
-        self.storage = self._loaded.storage.moved_to(home_for(self._loaded.size_bytes, self._device))
+        home = HOST if self._goal_task else home_for(self._loaded.size_bytes, self._device)
+        self.storage = self._loaded.storage.moved_to(home)
         self._loaded, self.spaces = self._loaded._replace(storage=self.storage), self.storage.spaces
         self._row_sampler = sampler_for(self.sampler, needs.prioritized).bind(self.storage)
         self._rng = self._generator(Stream.SAMPLING)
 
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:
-        self._windows = make_windows(self.storage, self._needs)
+        self._windows = make_windows(self.storage, self._needs, self._goal_task)
         self._batches = Batches(self._row_sampler, self._windows)
         return self._loader(self.clock.per_epoch + 1)
+
+    def size_of_returns(self) -> float:
+        return size_of_returns(self.storage, self._needs.gamma)
+
+    def teardown(self, stage: str) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._open_envs.close()
 
     def feed_back(self, update: Update) -> None:
         self._windows.feed_back(self._row_sampler, update)

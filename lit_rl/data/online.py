@@ -51,6 +51,7 @@ class OnlineData(RunData):
         updates_per_batch: int = 1,
         observation_keys: list[str] | None = None,
         success_key: str | None = None,
+        hardware: bool = False,
     ) -> None:
         """Steps are environment steps, summed over all environments and ranks.
 
@@ -76,16 +77,27 @@ class OnlineData(RunData):
                 default all.
             success_key: The entry of `info` that tells success at an episode's end. By default `is_success`, or else
                 `success`.
+            hardware: `env` is a real machine. There is one instance, whatever `num_envs` says, and evaluation shares
+                it. A resume plays no old actions again, and a pre-trained policy never warms up at random.
         """
         clock = Clock(check_count("total_steps", total_steps), check_count("steps_per_epoch", steps_per_epoch))
         stack, turn_based = check_count("frame_stack", frame_stack), cooperative or opponent is not None
         self.vectorization = check_choice("vectorization", vectorization, [*HOSTS, NATIVE])
         native = vectorization == NATIVE
         make_env = EnvFactory(
-            env, env_kwargs or {}, wrappers or (), stack, cooperative, turn_based, native, observation_keys, success_key
+            env,
+            env_kwargs or {},
+            wrappers or (),
+            stack,
+            cooperative,
+            turn_based,
+            native,
+            observation_keys,
+            success_key,
+            hardware,
         )
         super().__init__(clock, make_env, seed, updates_per_batch)
-        self.num_envs, self.opponent = check_count("num_envs", num_envs), opponent
+        self.num_envs, self.opponent = 1 if hardware else check_count("num_envs", num_envs), opponent
         if action_range is not None and not (
             np.shape(action_range) == (2,) and -np.inf < action_range[0] < action_range[1] < np.inf
         ):
@@ -97,6 +109,7 @@ class OnlineData(RunData):
         raise NotImplementedError
 
     def prepare_run(self) -> None:
+        self.make_env.check_ranks(self._ranks)
         self._summaries = RunningSummaries()
         self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
         seed, self._ended_since_lending = derive_seed(self.seed, Stream.EPISODES, self._rank), 0

@@ -16,6 +16,7 @@ from lit_rl.data.collection.recorders import ReplayRecorder
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import Batches
+from lit_rl.data.replay.hindsight import GoalTask, Hindsight
 from lit_rl.data.replay.pace import Pace
 from lit_rl.data.replay.ram_check import check_memory, home_for
 from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW, Sampler, sampler_for
@@ -43,6 +44,7 @@ class ReplayDataModule(OnlineData):
         sampler: Sampler | None = None,
         demonstrations: Demonstrations | None = None,
         save_replay: bool = True,
+        hindsight: Hindsight | None = None,
         **kwargs: Any,
     ) -> None:
         """Steps are environment steps, summed over all environments and ranks.
@@ -60,6 +62,7 @@ class ReplayDataModule(OnlineData):
             sampler: UniformSampler or PrioritizedSampler. By default what the agent asks for.
             demonstrations: Recorded episodes to mix into each batch.
             save_replay: Save the replay with checkpoints. Without it a resumed run has to refill.
+            hindsight: Relabel goals as batches are sampled, in demonstrations too.
             **kwargs: The options for environments that all online DataModules have.
         """
         super().__init__(env, total_steps, **kwargs)
@@ -67,12 +70,21 @@ class ReplayDataModule(OnlineData):
         self.n_step, self.save_replay = None if n_step is None else check_count("n_step", n_step), save_replay
         self.sampler = optional_part(sampler, Sampler, "sampler")
         self.demonstrations = optional_part(demonstrations, Demonstrations, "demonstrations")
+        self.hindsight = optional_part(hindsight, Hindsight, "hindsight")
         self.pace = Pace(
             check_count("warmup_steps", warmup_steps, minimum=0),
             check_number("updates_per_step", updates_per_step, "(0, inf)"),
             check_count("collect_steps", collect_steps),
             int(self.demonstrations.pretrain_updates) if self.demonstrations else 0,
         )
+
+    @property
+    def starts_trained(self) -> bool:
+        return self.make_env.hardware and self.pace.pretrain_updates > 0
+
+    def size_of_returns(self) -> float:
+        assert self.store is not None
+        return self.store.size_of_returns()
 
     def prepare_run(self) -> None:
         needs = self._needs_of_agent(DataNeeds)
@@ -84,6 +96,7 @@ class ReplayDataModule(OnlineData):
         self._sampler = sampler_for(self.sampler, needs.prioritized)
         self.pace, self._folder = dataclasses.replace(self.pace), ReplayFolder()
         self.store: DemonstrationStore | None = None
+        self._goal_task = None if self.hindsight is None else GoalTask(self.hindsight, self.envs, needs)
         self._arrays = self._choose_home()
         if self.demonstrations is not None:
             stack = self._source.frame_stack
@@ -91,9 +104,9 @@ class ReplayDataModule(OnlineData):
             self.spaces = self.store.spaces
             if self._arrays is not HOST:
                 self._arrays = self._choose_home(self.store.size_bytes)
-            self.store.move_to(self._arrays)
+            self.store.move_to(self._arrays, self._goal_task)
         elif needs.demonstrations:
-            raise ConfigError("imitation needs demonstrations. Set data.demonstrations, or train offline.")
+            raise ConfigError("imitation needs demonstrations, as BC does. Set data.demonstrations, or train offline.")
         self._allocate()
         self.collector.attach(self._recorder, self._arrays)
 
@@ -186,7 +199,7 @@ class ReplayDataModule(OnlineData):
         capacity, stack = self.capacity // self._ranks, self._source.frame_stack
         self.storage = Storage(self.spaces, capacity, stack, self.num_envs, self._needs.sequences, self._arrays)
         self.shard = Shard(self.storage, self._sampler.bind(self.storage))
-        self._windows = make_windows(self.storage, self._needs)
+        self._windows = make_windows(self.storage, self._needs, self._goal_task)
         self._batches = Batches(self.shard.row_sampler, self._windows)
         self.collector.recorder = self._recorder = ReplayRecorder(self.storage, self.num_envs * self.spaces.team_size)
         self._recorder.after_step = self._relabel if self._relabels else None
@@ -196,17 +209,18 @@ class ReplayDataModule(OnlineData):
         return self.demonstrations is not None and self.demonstrations.relabel
 
     def _choose_home(self, other_bytes: int = 0) -> Arrays:
-        """Where the replay is to be. Relabelling follows single episodes, which is work for the host."""
+        """Where the replay is to be. Relabelling episodes or goals is work for the host."""
         assert self.trainer is not None
         rows, stack, nodes = self.num_envs * self.spaces.team_size, self._source.frame_stack, self.trainer.num_nodes
         if self.capacity < (least := 2 * rows * (stack + 2) * self._ranks):
             raise ConfigError(f"capacity={self.capacity} is too small for num_envs={self.num_envs}; use {least}+.")
         each = row_bytes(self.spaces, stack, self._needs.sequences)
         size = self.capacity // self._ranks * (each + TREE_BYTES_PER_ROW) + other_bytes
-        if (arrays := HOST if self._relabels else home_for(size, self._device)) is HOST:
+        needs_host = self._relabels or self.hindsight is not None
+        if (arrays := HOST if needs_host else home_for(size, self._device)) is HOST:
             rows_to_come, each = 2 * self.clock.total * self.spaces.team_size, each + self._sampler.bytes_per_row
             check_memory(self.capacity // nodes, rows_to_come // nodes, self.batch_size, each)
         check_number("capacity for each rank", self.capacity // self._ranks, f"[1, {2**31 - 1})")
-        if arrays is not arrays_for(self._device) and not self._relabels:
+        if arrays is not arrays_for(self._device) and not needs_host:
             self._warn(f"The replay's {size / 1e9:,.1f} GB do not fit on {self._device}, so it stays on the host.")
         return arrays

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState
+from lit_rl.envs.goals import GoalRules, Judge
 from lit_rl.spaces import Spaces
 
 RESULTS = {"win": 1, "draw": 0, "loss": -1}
@@ -78,6 +80,7 @@ class Envs:
     Nothing resets by itself, so there is no step that is not a transition.
     """
 
+    is_hardware = False  # so no stored action may be played again
     resets_one_by_one = True  # if not, a reset restarts all copies from the first seed, and none can be restored
 
     def __init__(self, count: int, name: str, description: Description) -> None:
@@ -105,6 +108,10 @@ class Envs:
     def step(self, indices: Sequence[int], actions: np.ndarray) -> StepBatch:
         """Take flat actions `[R, D]` in the environments `indices`."""
         raise NotImplementedError
+
+    def goal_judge(self, goal_space: gym.Space) -> Judge:
+        """The environment's own rules for goals of this space. Any fault in them is raised now."""
+        return GoalRules((), goal_space).judge
 
     def unfinished_episode(self, index: int) -> Episode:
         raise NotImplementedError

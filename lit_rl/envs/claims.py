@@ -18,7 +18,7 @@ class Claim:
             raise ConfigError(
                 "The function returned the same environment twice, but each copy for training and evaluation needs "
                 "its own. Make it within the function, as in `lambda: gym.make(...)`. If there can be only one, set "
-                "num_envs=1 and evaluation.share_env."
+                "num_envs=1 and evaluation.share_env, or for a real machine data.hardware."
             )
         _CLAIMS.update(dict.fromkeys(ids, self))
 

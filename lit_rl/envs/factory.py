@@ -23,7 +23,7 @@ from lit_rl.envs.ids import Maker, make_explained, registered, single_maker, tak
 from lit_rl.envs.python.adapter import EnvAdapter, layers_of
 from lit_rl.envs.python.batching import PythonEnvs
 from lit_rl.envs.python.hosts import constructing
-from lit_rl.envs.python.single_player import GymAdapter
+from lit_rl.envs.python.single_player import ExactObservations, GymAdapter
 from lit_rl.envs.tasks import TASKS
 from lit_rl.envs.tasks.arrays import ArrayEnvs
 from lit_rl.envs.vector.libraries import simulator_for
@@ -50,12 +50,14 @@ class EnvFactory:
     native: bool = False  # of an id that has a vector environment of its own, take that
     observation_keys: Sequence[str] | None = None
     success_key: str | None = None
+    hardware: bool = False  # a real machine: there is one copy, which may be the caller's own
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.env, str) or callable(self.env) or self.is_instance):
+        if not (isinstance(self.env, str) or callable(self.env) or self.is_instance or self._is_callers_machine):
             raise ConfigError(
                 f"env must be an id or a function that returns a new environment; got {self.env!r}. "
-                "Training and evaluation need several copies, so pass `lambda: gym.make(...)`."
+                "Training and evaluation need several copies, so pass `lambda: gym.make(...)`. For a real "
+                "machine, set hardware=True."
             )
         if isinstance(self.observation_keys, str) or (self.observation_keys is not None and not self.observation_keys):
             raise ConfigError(f"observation_keys must be a list of at least one key; got {self.observation_keys!r}.")
@@ -70,8 +72,16 @@ class EnvFactory:
         return is_vector_env(self.env)
 
     @property
+    def _is_callers_machine(self) -> bool:
+        return self.hardware and isinstance(self.env, gym.Env)
+
+    def check_ranks(self, ranks: int) -> None:
+        if self.hardware and ranks > 1:
+            raise ConfigError(f"With hardware there is one {self.name}, but each of {ranks} ranks would open it.")
+
+    @property
     def name(self) -> str:
-        if self.is_instance:
+        if self.is_instance or self._is_callers_machine:
             return type(getattr(self.env, "unwrapped", self.env)).__name__
         return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", "environment")
 
@@ -88,6 +98,7 @@ class EnvFactory:
 
         `seed` is for one that is seeded when it is made.
         """
+        count = 1 if self.hardware else count
         if self.env in (*TASKS, *TASKS.values()) and opponent is None:
             return ArrayEnvs(self(render_mode), count, self.name)
         rival, made = None if opponent is None else make_opponent(opponent), []
@@ -101,7 +112,9 @@ class EnvFactory:
             raise ConfigError(f"{self.name} has no vector environment of its own. Use vectorization: sync or async.")
         if make is not None:
             self._single(made.pop()).close()
-        return PythonEnvs(functools.partial(self._adapter, rival, render_mode, made), count, self.name, vectorization)
+        envs = PythonEnvs(functools.partial(self._adapter, rival, render_mode, made), count, self.name, vectorization)
+        envs.is_hardware = self.hardware
+        return envs
 
     def __call__(self, render_mode: str | None = None) -> Any:
         return self._wrapped(self._make_unwrapped(render_mode))
@@ -120,7 +133,11 @@ class EnvFactory:
         if isinstance(env, gym.Env) and self.observation_keys is not None:
             env = gym.Wrapper(env)  # only the entries that a space declares are ever read
             env.observation_space = picked(env.observation_space, self.observation_keys)
-        return env if self.frame_stack == 1 else gym.wrappers.FrameStackObservation(env, self.frame_stack)
+        return (
+            env
+            if self.frame_stack == 1
+            else gym.wrappers.FrameStackObservation(ExactObservations(env), self.frame_stack)
+        )
 
     def to_plain(self) -> dict[str, Any] | None:
         """Arguments that rebuild this factory, or None if it holds code that a checkpoint cannot."""
@@ -130,6 +147,16 @@ class EnvFactory:
             "wrappers": list(map(typed_recipe, self.wrappers)),
         }
         return plain if isinstance(self.env, str) and is_complete(plain) else None
+
+    def change_from(self, saved: Mapping[str, Any]) -> str | None:
+        """In words, how it differs from what `to_plain` gave."""
+
+        def outline(plain: Mapping[str, Any]) -> dict[str, object]:
+            kwargs = to_plain(from_typed(plain["kwargs"]))
+            return {"id": plain["env"], "env_kwargs": kwargs, "number of wrappers": len(plain["wrappers"])}
+
+        old, new = outline(saved), outline(self.to_plain() or saved)
+        return ", ".join(f"its {k} was {old[k]} and is {new[k]}" for k in old if old[k] != new[k]) or None
 
     def storable(self) -> "EnvFactory | None":
         return None if self.to_plain() is None else self
@@ -143,7 +170,9 @@ class EnvFactory:
     def reading_like(self, other: "EnvFactory | None") -> "EnvFactory":
         if other is None:
             return self
-        return dataclasses.replace(self, observation_keys=other.observation_keys, success_key=other.success_key)
+        return dataclasses.replace(
+            self, observation_keys=other.observation_keys, success_key=other.success_key, hardware=other.hardware
+        )
 
     def gymnasium_spec(self) -> Any:
         """What lets other tools make this environment, or None if that takes more than an id and its arguments."""
@@ -194,12 +223,16 @@ class EnvFactory:
         if isinstance(env, gym.Env):
             if self.cooperative:
                 raise ConfigError(f"cooperative is for PettingZoo games, but {self.name} has one player.")
-            return GymAdapter(env, self.success_key)
+            adapter = GymAdapter(env, self.success_key)
+            adapter.is_borrowed = self._is_callers_machine
+            return adapter
         if isinstance(env, pettingzoo.AECEnv):
             return TurnsAdapter(without_checkers(env), self.keys)
         return ParallelAdapter(env, self.keys)
 
     def _make_unwrapped(self, render_mode: str | None) -> Any:
+        if self._is_callers_machine:
+            return self.env
         kwargs = self._keywords()
         if render_mode and (isinstance(self.env, str) or takes(self.env, "render_mode")):
             kwargs["render_mode"] = render_mode

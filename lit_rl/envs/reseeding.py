@@ -73,6 +73,8 @@ class ReseedingSource(Source):
             warn_of_new_episodes(self.name)
             return self._restart(observed, self._all)
         shown = self.envs.restore(saved["envs"])
+        if self.envs.is_hardware:
+            return self._restart(observed, self._all)
         if not (lost := [index for index, steps in enumerate(shown) if not self._shows(index, steps, observed)]):
             return observed, None
         warnings.warn(

@@ -8,8 +8,10 @@ import warnings
 import gymnasium as gym
 
 from lit_rl.core.errors import import_extra
+from lit_rl.envs.metaworld import register_metaworld
 
 _BUILT_IN_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco"}
+_ROBOTICS = re.compile(r"Fetch|Hand(Reach|Manipulate)|PointMaze|AntMaze|AdroitHand|FrankaKitchen")
 _ZOO_EXTRAS = {"classic": "games", "atari": "atari-games"}  # the others have the name of their suite
 
 
@@ -28,6 +30,10 @@ def register_suite(env_id: str, renders: bool) -> None:
         import_extra("popgym", purpose, "popgym")
     elif env_id.startswith("mpe/"):
         import_extra("mpe2", purpose, "mpe")
+    elif env_id.startswith("metaworld/"):
+        register_metaworld(env_id)
+    elif _ROBOTICS.match(env_id):
+        import_extra("gymnasium_robotics", purpose, "robots")
     elif env_id.startswith("dm_control/"):
         with warnings.catch_warnings():
             if not renders and sys.platform == "linux" and "DISPLAY" not in os.environ:

@@ -16,6 +16,9 @@ from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import Part
 from lit_rl.data.base import DatasetSource
 from lit_rl.data.datasets.loading import announce, load_dataset
+from lit_rl.data.datasets.reading import Reading
+from lit_rl.data.replay.hindsight import GoalTask
+from lit_rl.data.replay.return_size import size_of_returns
 from lit_rl.data.replay.samplers import UniformSampler
 from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage
@@ -32,13 +35,17 @@ class Demonstrations(Part):
     """Episodes that are never evicted, and fill a set share of each batch.
 
     Args:
-        dataset: A Minari id or folder, or an `.npz` or HDF5 file. In Python also a dictionary of arrays.
+        dataset: A Minari id, a Minari or LeRobot folder, or an `.npz` or HDF5 file. In Python also arrays.
         share: Of each batch, at least 0 and below 1.
         pretrain_updates: Updates on demonstrations alone, before the first step. Warm-up then follows the policy.
         relabel: Successful episodes of the run become demonstrations too.
         success_return: The return from which an episode is a success. By default `info` decides.
         relabel_capacity: Observations of relabelled episodes that are kept, over all ranks; the oldest make room.
         narrow_actions: Keep Box actions within the demonstrated range, widened by a fifth of each end's size.
+        dataset_keys: Which of the file's columns fill which of ours, as in `{observations/arm: joints}`. A list of
+            columns is joined into one vector.
+        dataset_split: Read only this split of a robomimic or LeRobot data set, such as `train`.
+        clip_actions: Clip recorded actions to the Box, and say how many. By default one outside is an error.
     """
 
     dataset: DatasetSource
@@ -48,6 +55,9 @@ class Demonstrations(Part):
     success_return: float | None = None
     relabel_capacity: int = 100_000
     narrow_actions: bool = False
+    dataset_keys: dict[str, str | list[str]] | None = None
+    dataset_split: str | None = None
+    clip_actions: bool = False
 
     def __post_init__(self) -> None:
         check_number("demonstrations.share", self.share, "[0, 1)")
@@ -63,7 +73,8 @@ class DemonstrationStore:
         self._options, self._batch_size, self.rows = options, batch_size, round(options.share * batch_size)
         if options.share and not 0 < self.rows < batch_size:
             raise ConfigError(f"demonstrations.share={options.share} leaves one kind no row of {batch_size}.")
-        dataset = load_dataset(options.dataset, spaces, stack, needs.sequences)
+        reading = Reading(options.dataset_keys, options.dataset_split, options.clip_actions)
+        dataset = load_dataset(options.dataset, spaces, stack, needs.sequences, reading=reading)
         announce(dataset, "Demonstrations")
         self.fingerprint, self.spaces = dataset.fingerprint, spaces
         if options.narrow_actions:
@@ -74,11 +85,11 @@ class DemonstrationStore:
             capacity = max(int(options.relabel_capacity) // world_size(), 2)
             storages.append(Storage(spaces, capacity, stack, 1, needs.sequences))
 
-    def move_to(self, arrays: Arrays) -> None:
+    def move_to(self, arrays: Arrays, goal_task: GoalTask | None) -> None:
         """Where the replay is. This must come before any other call."""
         self._storages = [storage.moved_to(arrays) for storage in self._storages]
         self._shards = [Shard(storage, UniformSampler().bind(storage)) for storage in self._storages]
-        self._windows = [make_windows(storage, self._needs) for storage in self._storages]
+        self._windows = [make_windows(storage, self._needs, goal_task) for storage in self._storages]
 
     def mix(self, own: Batch | None, rng: np.random.Generator) -> Batch:
         """One batch: the replay's `own` rows, if there are any, and then demonstrations."""
@@ -90,7 +101,7 @@ class DemonstrationStore:
         batches = [] if own is None else [own]
         for shard, windows, rows in zip(self._shards, self._windows, counts, strict=True):
             if rows:
-                batches.append(windows.batch(*shard.row_sampler.sample(rng, rows, 0)))
+                batches.append(windows.batch(*shard.row_sampler.sample(rng, rows, 0), rng))
         if runs := [batch for batch in batches if isinstance(batch, Sequences)]:
             batches = [run.padded_to(max(run.reward.shape[1] for run in runs)) for run in runs]
         parts = [fields_of(batch) for batch in batches]
@@ -120,6 +131,9 @@ class DemonstrationStore:
                 slots = np.array(ids[::-1]) % replay.capacity
                 rows = {name: column[slots] for name, column in replay.columns.items()}
                 kept.append({**rows, "back": np.arange(len(ids)) > 0})
+
+    def size_of_returns(self) -> float:
+        return size_of_returns(self._storages[0], self._needs.gamma)
 
     def metrics(self) -> dict[str, float]:
         return {"train/relabelled_rows": self._shards[1].storage.written} if self._options.relabel else {}

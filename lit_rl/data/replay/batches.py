@@ -19,7 +19,7 @@ class Batches:
         self._row_sampler, self._windows, storage = row_sampler, windows, windows.storage
         is_plain = type(row_sampler) is RowSampler and storage.sequences is None and not windows.needs.whole_teams
         size = storage.frame_stack * row_bytes(storage.spaces, storage.frame_stack)
-        self._most_rows = MAX_GATHERED_BYTES // size if is_plain else 0
+        self._most_rows = MAX_GATHERED_BYTES // size if is_plain and windows.relabeller is None else 0
         self._ahead: Iterator[Batch] = iter(())
         self._count = 2  # batches to try for
 
@@ -34,7 +34,7 @@ class Batches:
                 batch = next(self._ahead)
         if batch is None:
             return self._windows.batch(
-                *self._row_sampler.sample(self._windows.storage.arrays.generator(rng), rows, now)
+                *self._row_sampler.sample(self._windows.storage.arrays.generator(rng), rows, now), rng
             )
         self._row_sampler.skip(rng, rows)
         return batch

@@ -11,6 +11,7 @@ from lit_rl.core.contracts import Update
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.needs import DataNeeds
 from lit_rl.core.transfers import download
+from lit_rl.data.replay.hindsight import GoalTask, Relabelled, Relabeller
 from lit_rl.data.replay.samplers import RowSampler
 from lit_rl.data.replay.storage import STATE, Storage
 
@@ -20,18 +21,24 @@ class Windows:
 
     batch_class: type[Transition | Sequences] = Transition
 
-    def __init__(self, storage: Storage, needs: DataNeeds) -> None:
+    def __init__(self, storage: Storage, needs: DataNeeds, goal_task: GoalTask | None = None) -> None:
+        self.relabeller = None if goal_task is None else Relabeller(goal_task, storage)
         self.storage, self.needs, self._arrays, self._tensor = storage, needs, storage.arrays, storage.arrays.to_tensor
         self._powers = storage.arrays.constant((needs.gamma ** np.arange(needs.n_step + 1)).astype(np.float32))
 
-    def batch(self, slots: Array, weight: Array | None = None) -> Transition | Sequences:
-        """The windows that start at `slots [B]`. With whole teams, each is joined by those of its team."""
+    def batch(
+        self, slots: Array, weight: Array | None = None, rng: np.random.Generator | None = None
+    ) -> Transition | Sequences:
+        """The windows that start at `slots [B]`. With whole teams, each is joined by those of its team.
+
+        With hindsight, `rng` draws the goals.
+        """
         ids = None if weight is None else self.storage.ids_of(slots)
         if self.needs.whole_teams:
             team = self.storage.spaces.team_size
             slots = ((slots - slots % team)[:, None] + self._arrays.arange(team)).ravel()
             weight, ids = (None if array is None else self._arrays.repeat(array, team) for array in (weight, ids))
-        fields = self.fields(slots)
+        fields = self.fields(slots, self.relabeller.draw(slots, rng) if self.relabeller and rng else None)
         if weight is not None and ids is not None:
             fields.update(weight=self._tensor(weight), row_ids=self._tensor(ids))
         return from_fields(self.batch_class, fields)
@@ -48,19 +55,18 @@ class Windows:
         feedback: tuple[Any, Any] = ids, update.errors.float()
         row_sampler.feed_back(*(download(feedback) if self._arrays is HOST else feedback))
 
-    def fields(self, slots: Array) -> dict[str, Any]:
+    def fields(self, slots: Array, goals: Relabelled | None = None) -> dict[str, Any]:
         columns, tensor, needs = self.storage.columns, self._tensor, self.needs
         chain = self._follow(slots, max(needs.n_step, needs.action_sequence or 1))
-        last, reward, discount = self._sum_rewards(chain)
-        terminated = columns["terminated"].take(last)
+        last, reward, discount, terminated = self._sum_rewards(chain[: needs.n_step + 1], goals)
         # Past the end of a chain the last action repeats.
         acted = chain[1 : needs.action_sequence + 1].T if needs.action_sequence else chain[1]
         fields = {
-            "obs": self._observations(slots),
+            "obs": self._observations(slots, goals),
             "action": self._actions(acted),
             "reward": tensor(reward),
             "discount": tensor(discount * ~terminated),
-            "next_obs": self._observations(last),
+            "next_obs": self._observations(last, goals),
             "terminated": tensor(terminated),
         }
         if "mask" in columns:
@@ -75,20 +81,28 @@ class Windows:
             chain[step + 1] = self.storage.successor.take(chain[step])
         return chain
 
-    def _sum_rewards(self, chain: Array) -> tuple[Array, Array, Any]:
-        """Each window's last slot, its discounted reward, and γ to its length."""
-        if self.needs.n_step == 1:
-            return chain[1], self.storage.columns["reward"].take(chain[1]), self._powers[1]
-        length, reward = self._count_and_sum(chain)
-        return chain[length, self._arrays.arange(len(length))], reward, self._powers.take(length)
+    def _outcomes(self, slots: Array, goals: Relabelled | None) -> tuple[Array, Array]:
+        """The rewards and termination flags of the steps into `slots [T, B]`."""
+        reward, terminated = self.storage.columns["reward"].take(slots), self.storage.columns["terminated"].take(slots)
+        if goals is not None:
+            goals.change_outcomes(slots, reward, terminated)
+        return reward, terminated
 
-    def _count_and_sum(self, chain: Array) -> tuple[Array, Array]:
-        n, columns = self.needs.n_step, self.storage.columns
-        arrivals = chain[1 : n + 1]
-        inside = arrivals != chain[:n]
-        # A chain can go on after a termination, as when Atari loses a life.
-        inside[1:] &= columns["terminated"].take(arrivals[:-1]).cumsum(0) == 0
-        return inside.sum(0), self._arrays.weighted_sum(self._powers[:n], columns["reward"].take(arrivals) * inside)
+    def _sum_rewards(self, chain: Array, goals: Relabelled | None) -> tuple[Array, Array, Any, Array]:
+        """Each window's last slot, its discounted reward, γ to its length, and whether it terminated."""
+        rewards, terminated = self._outcomes(chain[1:], goals)
+        if self.needs.n_step == 1:
+            return chain[1], rewards[0], self._powers[1], terminated[0]
+        length, reward = self._count_and_sum(chain, rewards, terminated)
+        windows = self._arrays.arange(len(length))
+        return chain[length, windows], reward, self._powers.take(length), terminated[length - 1, windows]
+
+    def _count_and_sum(self, chain: Array, rewards: Array, terminated: Array) -> tuple[Array, Array]:
+        """From `chain [n + 1, B]`, and the outcomes `[n, B]` of its steps."""
+        inside = chain[1:] != chain[:-1]
+        # A chain can go on after a termination, as when Atari loses a life or a goal is new.
+        inside[1:] &= terminated[:-1].cumsum(0) == 0
+        return inside.sum(0), self._arrays.weighted_sum(self._powers[:-1], rewards * inside)
 
     def _rows(self, column: str, slots: Array) -> Array:
         return self._arrays.take(self.storage.columns[column], slots)
@@ -96,12 +110,14 @@ class Windows:
     def _actions(self, slots: Array) -> Tensor:
         return self._tensor(self._arrays.cast(self._rows("action", slots), self.storage.spaces.actions.dtype))
 
-    def _observations(self, slots: Array) -> Any:
+    def _observations(self, slots: Array, goals: Relabelled | None) -> Any:
         storage, take = self.storage, self._arrays.take
         if storage.frame_stack > 1:
             slots = storage.frames(slots.ravel()).reshape(*slots.shape, -1)
-        leaves = {name: self._tensor(take(column, slots)) for name, column in storage.leaves.items()}
-        return storage.spaces.observations.pack(leaves)
+        leaves = {name: take(column, slots) for name, column in storage.leaves.items()}
+        if goals is not None:
+            goals.change_goals(leaves)
+        return storage.spaces.observations.pack({name: self._tensor(leaf) for name, leaf in leaves.items()})
 
 
 class SequenceWindows(Windows):
@@ -109,27 +125,28 @@ class SequenceWindows(Windows):
 
     batch_class = Sequences
 
-    def fields(self, slots: Array) -> dict[str, Any]:
+    def fields(self, slots: Array, goals: Relabelled | None = None) -> dict[str, Any]:
         columns, needs, xp = self.storage.columns, self.needs, self._arrays
-        chain = self._sequence(slots)
+        chain, (burn_in, burn_in_steps) = self._sequence(slots), self._burn_in(slots)
         steps, real = xp.arange(len(chain) - 1), (chain[1:] != chain[:-1]).T
-        spans = chain[xp.minimum(xp.arange(needs.n_step + 1)[:, None] + steps, len(steps))]  # [n + 1, T, B]
-        count, reward = (
-            array.reshape(len(steps), -1).T for array in self._count_and_sum(spans.reshape(len(spans), -1))
-        )
-        chain, ahead = chain.T, steps + count
-        bootstrap = real & ~columns["terminated"].take(xp.take_along(chain, ahead, 1))
-        burn_in, burn_in_steps = self._burn_in(slots)
-        seen, acted = xp.concatenate([burn_in, chain], 1), chain[:, 1:]
+        seen, acted = xp.concatenate([burn_in, chain.T], 1), chain.T[:, 1:]
+        last_reward, terminated = self._outcomes(xp.contiguous(seen.T), goals)
+        rewards, terminated = last_reward[-len(chain) :], terminated[-len(chain) :]
+        spans = xp.minimum(xp.arange(needs.n_step + 1)[:, None] + steps, len(steps))  # [n + 1, T]
+        windows = chain[spans], rewards[spans[1:]], terminated[spans[1:]]
+        sums = self._count_and_sum(*(array.reshape(len(array), -1) for array in windows))
+        count, reward = (array.reshape(len(steps), -1).T for array in sums)
+        chain, terminated, ahead = chain.T, terminated.T, steps + count
+        bootstrap = real & ~xp.take_along(terminated, ahead, 1)
         if needs.action_sequence:
             acted = self._follow(acted.ravel(), needs.action_sequence - 1).T.reshape(*acted.shape, -1)
         arrays = {
-            "last_reward": columns["reward"].take(seen),
+            "last_reward": last_reward.T,
             "started": columns["back"].take(seen) > 0,
             "reward": reward,
             "discount": self._powers.take(count) * bootstrap,
             "ahead": ahead,
-            "terminated": columns["terminated"].take(chain[:, 1:]) | ~real,
+            "terminated": terminated[:, 1:] | ~real,
             "bootstrap": bootstrap,
             "length": real.sum(1),
             "burn_in": burn_in_steps,
@@ -137,7 +154,7 @@ class SequenceWindows(Windows):
         if "mask" in columns:
             arrays["mask"] = self._rows("mask", chain)
         fields: dict[str, Any] = {name: self._tensor(xp.contiguous(array)) for name, array in arrays.items()}
-        fields.update(obs=self._observations(seen), last_action=self._actions(seen), action=self._actions(acted))
+        fields.update(obs=self._observations(seen, goals), last_action=self._actions(seen), action=self._actions(acted))
         assert needs.sequences is not None
         if needs.sequences.stored_state:
             fields["state"] = {
@@ -176,5 +193,5 @@ class SequenceWindows(Windows):
         return xp.where(held[:, None], earlier % storage.capacity, slots[:, None]), count * held
 
 
-def make_windows(storage: Storage, needs: DataNeeds) -> Windows:
-    return (Windows if needs.sequences is None else SequenceWindows)(storage, needs)
+def make_windows(storage: Storage, needs: DataNeeds, goal_task: GoalTask | None = None) -> Windows:
+    return (Windows if needs.sequences is None else SequenceWindows)(storage, needs, goal_task)

@@ -5,13 +5,15 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from lit_rl.envs.base import Description, Episode
 from lit_rl.envs.claims import Claim
+from lit_rl.envs.goals import GoalRules, Verdict
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY
-from lit_rl.spaces.values import SPACE_FIX, MisfitError, missing_success, success_in
+from lit_rl.spaces.values import SPACE_FIX, MisfitError, missing_success, success_in, warn_of_misnamed_mask
 
 # Longer episodes are not replayed on resume, so that an endless one does not grow without bound.
 MAX_REPLAYED_STEPS = 200_000
@@ -37,6 +39,7 @@ class EnvAdapter:
         self._claim, self._success_key = Claim(layers[-1:]), success_key
         self.env, self.spaces, self.owns_process, self.is_borrowed = env, spaces, False, False
         self._observations, self._actions = spaces.observations, spaces.actions
+        self._layers = layers
         self._stateful = [layer for layer in layers if hasattr(type(layer), "state_dict")]
         self._seed, self._score, self._length = 0, 0.0, 0
         self._log: list[list[Any]] = []
@@ -70,6 +73,12 @@ class EnvAdapter:
         if self._length <= MAX_REPLAYED_STEPS:
             self._log.append(action)
         return self.move(action)
+
+    def find_goal_rules(self, goal_space: gym.Space) -> None:
+        self._goal_rules = GoalRules(self._layers, goal_space)
+
+    def judge_goals(self, pairs: tuple[np.ndarray, np.ndarray]) -> Verdict:
+        return self._goal_rules.judge(*pairs)
 
     def unfinished_episode(self) -> Episode:
         return Episode(self._score, self._length)
@@ -113,6 +122,7 @@ class EnvAdapter:
         """The mask in an observation or its info; None if neither has one."""
         if self._observations.holds_mask and not (isinstance(obs, Mapping) and MASK_KEY in obs):
             raise MisfitError(f"an observation without its {MASK_KEY}", SPACE_FIX)
+        warn_of_misnamed_mask(info)
         return obs[MASK_KEY] if self._observations.holds_mask else info.get(MASK_KEY)
 
     def success(self, infos: Sequence[Mapping[str, Any]]) -> bool | None:

@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from lit_rl.core.contracts import Observed
 from lit_rl.core.errors import EnvError
 from lit_rl.envs.base import Envs, Episode, StepBatch
+from lit_rl.envs.goals import Judge
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome
 from lit_rl.envs.python.hosts import LocalHost, WorkerHost
 from lit_rl.spaces.values import FLOAT32_MAX, SPACE_FIX, MisfitError, is_usable, to_dtype, to_leaf
@@ -42,6 +44,10 @@ class PythonEnvs(Envs):
         """Call a method of every adapter."""
         return self._host.call(method, ((index, argument) for index in range(self.count)))
 
+    def goal_judge(self, goal_space: gym.Space) -> Judge:
+        self._host.call("find_goal_rules", [(0, goal_space)])
+        return lambda achieved, goals: self._host.call("judge_goals", [(0, (achieved, goals))])[0]
+
     def unfinished_episode(self, index: int) -> Episode:
         return self._host.call("unfinished_episode", [(index, None)])[0]
 
@@ -49,14 +55,17 @@ class PythonEnvs(Envs):
         return self._host.call("render", [(0, None)])[0]
 
     def state_dict(self) -> list[dict[str, Any]]:
-        return self.call_all("state_dict")
+        return self._kept(self.call_all("state_dict"))
 
     def restore(self, saved: list[dict[str, Any]]) -> list[StepBatch | None]:
-        outcomes = self._host.call("restore", enumerate(saved))
+        outcomes = self._host.call("restore", enumerate(self._kept(saved)))
         return [outcome and self._stack([index], [outcome]) for index, outcome in enumerate(outcomes)]
 
     def close(self) -> None:
         self._host.close()
+
+    def _kept(self, states: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [{**state, "actions": None} for state in states] if self.is_hardware else states
 
     def _stack(self, indices: Sequence[int], outcomes: list[Any]) -> StepBatch:
         if not self.spaces.players:

@@ -11,7 +11,7 @@ from lit_rl.envs.base import Description, Episode
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome, layers_of
 from lit_rl.envs.python.atari import RunningEmulator, is_atari
 from lit_rl.spaces import Spaces
-from lit_rl.spaces.values import OLD_API_FIX, MisfitError, to_flag, to_info, to_reward
+from lit_rl.spaces.values import OLD_API_FIX, SPACE_FIX, MisfitError, to_dtype, to_flag, to_info, to_reward
 
 LEARNING_REWARD = "learning_reward"
 LEARNING_TERMINATED = "learning_terminated"
@@ -25,6 +25,24 @@ def refuse_unsaved_statistics(layers: list[object]) -> None:
                 f"The statistics of {cls.__name__} would not reach evaluation or checkpoints, so scores "
                 f"would be wrong. Use the agent's {UNSAVED_STATISTICS[cls.__name__]}."
             )
+
+
+class ExactObservations(gym.ObservationWrapper):
+    """Goes before Gymnasium's frame stack, which would cast 256 to a uint8 of 0 before we saw it."""
+
+    def observation(self, observation: Any) -> Any:
+        return _exact(observation, self.observation_space, "an observation")
+
+
+def _exact(value: Any, space: Any, what: str) -> Any:
+    try:
+        if isinstance(space, gym.spaces.Dict):
+            return {key: _exact(value[key], child, f"{what} {key}") for key, child in space.spaces.items()}
+        if isinstance(space, gym.spaces.Tuple):
+            return tuple(_exact(value[at], child, f"{what} {at}") for at, child in enumerate(space.spaces))
+    except (LookupError, TypeError) as error:
+        raise MisfitError(f"{what} that lacks a part of its space {space}", SPACE_FIX) from error
+    return to_dtype(value, space.dtype, what)
 
 
 class GymAdapter(EnvAdapter):

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from lit_rl.core.arrays import HOST
 from lit_rl.core.contracts import Observed
 from lit_rl.envs.base import Description, Envs, Episode, StepBatch
+from lit_rl.envs.goals import GoalRules, Judge
+from lit_rl.envs.python.adapter import layers_of
 from lit_rl.envs.sources import moved, seen_from
 from lit_rl.envs.vector.autoreset import VectorSource
 from lit_rl.envs.vector.simulator import Simulator
@@ -40,6 +43,11 @@ class VectorEnvs(Envs):
             self._source.check()
         episodes = list(map(ended.get, indices))
         return self._batch(step.reached, rows, step.reward[rows], step.terminated[rows], episodes)
+
+    def goal_judge(self, goal_space: gym.Space) -> Judge:
+        copies = getattr(self.simulator.layers[-1], "envs", ())[:1]  # a SyncVectorEnv leaves the rules to them
+        layers = [*self.simulator.layers, *(layer for env in copies for layer in layers_of(env, gym.Wrapper))]
+        return GoalRules(layers, goal_space).judge
 
     def unfinished_episode(self, index: int) -> Episode:
         return self._source.scoreboard.unfinished(index)

@@ -1,0 +1,168 @@
+"""Sampled steps, seen as if their goal had been one that their episode did reach."""
+
+import warnings
+import weakref
+from dataclasses import dataclass
+
+import gymnasium as gym
+import numpy as np
+
+from lit_rl.core.errors import ConfigError, check_choice, check_number
+from lit_rl.core.needs import DataNeeds
+from lit_rl.core.recipes import Part
+from lit_rl.data.replay.episodes import EpisodeIndex
+from lit_rl.data.replay.storage import Storage
+from lit_rl.envs.base import Envs
+
+CHECKED_REWARDS = 200
+MAX_DIFFERING_SHARE = 0.05  # rounding can flip a reward at the edge of the goal
+
+
+@dataclass(frozen=True)
+class Hindsight(Part):
+    """Hindsight experience replay (Andrychowicz et al., 2017). The environment needs a batched `compute_reward`.
+
+    Args:
+        strategy: Which step's outcome becomes the goal: this or a later one (`future`), the episode's last (`final`),
+            or any (`episode`).
+        share: The chance that a row of a batch gets such a goal.
+        achieved_key: The entry of the observation that says what has been reached.
+        desired_key: The one that holds the goal.
+    """
+
+    strategy: str = "future"
+    share: float = 0.8
+    achieved_key: str = "achieved_goal"
+    desired_key: str = "desired_goal"
+
+    def __post_init__(self) -> None:
+        check_choice("hindsight.strategy", self.strategy, ("future", "final", "episode"))
+        check_number("hindsight.share", self.share, "[0, 1]")
+
+
+class GoalTask:
+    """What all the storages of a run share."""
+
+    def __init__(self, options: Hindsight, envs: Envs, needs: DataNeeds) -> None:
+        if envs.spaces.players:
+            raise ConfigError("hindsight follows one player's episodes, so it does not apply to a team.")
+        if needs.demonstrations and options.strategy == "episode":
+            raise ConfigError(
+                "An action is no example of how to reach an earlier state. Use hindsight.strategy=future."
+            )
+        self.options, self.judge = options, envs.goal_judge(_goal_space(options, envs))
+        self.relabellers: weakref.WeakSet[Relabeller] = weakref.WeakSet()
+
+    def outcomes(self, achieved: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rewards `[N]`, and whether the goals end the episode `[N]`."""
+        reward, terminated = self.judge(achieved, goals)
+        if terminated is not None:
+            return reward, terminated
+        # Without a rule for it, a goal ends an episode if one has been seen to.
+        if any(relabeller.has_ended_at_goal() for relabeller in self.relabellers):
+            return reward, self.is_met(reward, goals)
+        return reward, np.zeros(len(reward), bool)
+
+    def is_met(self, reward: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        return reward >= self.judge(goals, goals).reward
+
+
+class Relabeller:
+    """Draws goals from one storage, which is on the host."""
+
+    def __init__(self, task: GoalTask, storage: Storage) -> None:
+        self.task, self.storage, self._index = task, storage, EpisodeIndex(storage)
+        self.achieved, self.desired = (storage.leaves[k] for k in (task.options.achieved_key, task.options.desired_key))
+        self._last_ending = -1  # the id from which the latest step went that ended an episode at its goal
+        self._checked = self._differing = 0
+        task.relabellers.add(self)
+
+    def draw(self, slots: np.ndarray, rng: np.random.Generator) -> "Relabelled":
+        """For the windows that start at `slots [B]`."""
+        self._catch_up()
+        options, storage = self.task.options, self.storage
+        chances, shares = rng.random((2, len(slots)))
+        columns = np.flatnonzero(chances < options.share)
+        slots, shares = slots[columns], np.ones(len(columns)) if options.strategy == "final" else shares[columns]
+        earliest = storage.oldest_usable if options.strategy == "episode" else storage.ids_of(slots)
+        goals = self.achieved.take(self._index.row_after(slots, earliest, shares), 0)
+        return Relabelled(self, columns, goals.astype(self.desired.dtype, copy=False))
+
+    def has_ended_at_goal(self) -> bool:
+        self._catch_up()
+        return self._last_ending >= self.storage.oldest
+
+    def as_played(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What the steps into `slots [N]` achieved, and the goals that they had. A reached goal may be replaced."""
+        before = (slots - self.storage.columns["back"].take(slots)) % self.storage.capacity
+        return self.achieved.take(slots, 0), self.desired.take(before, 0)
+
+    def _catch_up(self) -> None:
+        if not len(ids := self._index.catch_up()):
+            return
+        storage = self.storage
+        before = ids - storage.columns["back"].take(ids % storage.capacity)
+        is_step = (before < ids) & (before >= storage.oldest)
+        slots, before = ids[is_step] % storage.capacity, before[is_step]
+        if (ended := storage.columns["terminated"].take(slots)).any():
+            achieved, goals = self.as_played(slots[ended])
+            met = self.task.is_met(self.task.judge(achieved, goals).reward, goals)
+            self._last_ending = int(before[ended][met].max(initial=self._last_ending))
+        if self._checked < CHECKED_REWARDS and len(slots):
+            self._compare_rewards(slots[:CHECKED_REWARDS])
+
+    def _compare_rewards(self, slots: np.ndarray) -> None:
+        stored, computed = self.storage.columns["reward"].take(slots), self.task.judge(*self.as_played(slots)).reward
+        self._differing += int(np.count_nonzero(~np.isclose(stored, computed, rtol=1e-3, atol=1e-4)))
+        self._checked += len(slots)
+        if self._checked >= CHECKED_REWARDS and self._differing > MAX_DIFFERING_SHARE * self._checked:
+            warnings.warn(
+                f"{self._differing} of {self._checked} stored rewards differ from what compute_reward gives for their "
+                "goals, so hindsight mixes two tasks. A wrapper that changes rewards needs its own compute_reward.",
+                stacklevel=1,
+            )
+
+
+@dataclass(frozen=True)
+class Relabelled:
+    """The new goals of some of a batch's windows."""
+
+    relabeller: Relabeller
+    columns: np.ndarray  # [R], which of the B windows
+    goals: np.ndarray  # [R, ...]
+
+    def change_goals(self, leaves: dict[str, np.ndarray]) -> None:
+        """In observations `[B, ...]`, which may have axes for time and frames."""
+        leaf, shape = leaves[self.relabeller.task.options.desired_key], self.goals.shape
+        leaf[self.columns] = self.goals.reshape(shape[0], *[1] * (leaf.ndim - len(shape)), *shape[1:])
+
+    def change_outcomes(self, slots: np.ndarray, reward: np.ndarray, terminated: np.ndarray) -> None:
+        """In the rewards and flags `[T, B]` of the steps into `slots [T, B]`."""
+        if not len(self.columns):
+            return
+        relabeller, task = self.relabeller, self.relabeller.task
+        slots, failed = slots[:, self.columns].ravel(), terminated[:, self.columns].ravel()
+        earned, ends = task.outcomes(relabeller.achieved.take(slots, 0), np.concatenate([self.goals] * len(reward)))
+        if failed.any():  # an end that the old goal does not explain, such as a fall, holds for any goal
+            failed[failed] = ~task.outcomes(*relabeller.as_played(slots[failed]))[1]
+        is_step = relabeller.storage.columns["back"].take(slots) > 0
+        reward[:, self.columns] = np.where(is_step, earned, 0).reshape(len(reward), -1)
+        terminated[:, self.columns] = ((ends | failed) & is_step).reshape(len(reward), -1)
+
+
+def _goal_space(options: Hindsight, envs: Envs) -> gym.Space:
+    """That of one frame."""
+    leaves, keys = envs.spaces.observations.leaves, (options.achieved_key, options.desired_key)
+    if not set(keys) <= set(leaves):
+        raise ConfigError(
+            f"hindsight needs a Dict observation with the arrays {' and '.join(keys)}, but {envs.name} has "
+            f"{', '.join(leaves) or envs.spaces.observation_space}. Set hindsight.achieved_key and desired_key."
+        )
+    achieved, desired = map(leaves.__getitem__, keys)
+    if achieved.shape != desired.shape:
+        raise ConfigError(f"hindsight needs {keys[0]} and {keys[1]} of one shape; got {achieved} and {desired}.")
+    if envs.frame_stack == 1:
+        return desired
+    if isinstance(desired, gym.spaces.Box):
+        return gym.spaces.Box(desired.low[0], desired.high[0], desired.shape[1:], desired.dtype.type)
+    return desired[0]
