@@ -3,7 +3,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo install lint test test-all test-gpu test-lowest
+.PHONY: demo install lint test test-all test-gpu test-lowest test-robots
 
 demo: .venv/.base
 	$(BIN)/lit-rl fit --config cartpole/qrdqn
@@ -27,6 +27,13 @@ test-lowest:
 	sed -nE '/^dependencies/,/^]/s/^ *"([a-z-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > build/lowest/constraints.txt
 	build/lowest/bin/pip install --quiet --constraint build/lowest/constraints.txt --editable ".[test]"
 	build/lowest/bin/pytest --numprocesses 2 --dist worksteal -m "not exhaustive"
+
+# Meta-World pins an older MuJoCo than dm_control takes.
+test-robots:
+	$(PYTHON) -m venv build/robots
+	build/robots/bin/pip install --quiet --constraint constraints.txt torch
+	build/robots/bin/pip install --quiet --constraint constraints.txt --editable ".[test,robots]"
+	build/robots/bin/pytest --numprocesses 2 tests/test_configs.py tests/test_suites.py -k "metaworld or fetch"
 
 # mypy and import-linter do not follow the package-dir mapping, so they check a copy laid out as it is installed.
 lint: .venv/.test

@@ -1,8 +1,10 @@
-"""Makes the data that the `cartpole-offline` and `mountaincar-sparse` configs learn from.
+"""Makes the data that the `-offline` and `mountaincar-sparse` configs learn from, with scripted controllers.
 
-python examples/make_datasets.py    # writes datasets/cartpole-mixed.npz and datasets/mountaincar-demos.npz
+python examples/make_datasets.py           # those for CartPole, MountainCar and Pendulum, in datasets/
+python examples/make_datasets.py hopper    # hopper-mixed.npz; needs the `mujoco` extra
 """
 
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -23,6 +25,32 @@ def swing(obs, rng, episode):
     return np.clip(0.8 * np.sign(obs[1:]) + rng.normal(0, 0.2, 1), -1, 1).astype(np.float32)
 
 
+def swing_up(obs, rng, episode):
+    """Pumps energy into the pendulum and catches it at the top. 0% to 100% of its actions are random, by episode."""
+    if rng.random() < [0.0, 0.5, 0.7, 0.9, 1.0][episode % 5]:
+        return rng.uniform(-2, 2, 1).astype(np.float32)
+    cos, sin, speed = obs
+    lacking_energy = 15 * (1 - cos) - speed**2 / 2
+    return np.float32([-10 * sin - 2 * speed if cos > 0.85 else lacking_energy * np.copysign(1, speed)]).clip(-2, 2)
+
+
+# Found by augmented random search (Mania et al., 2018).
+HOP_CENTRE = np.array([1.24, -0.05, -0.2, -0.4, 0.25, 1.28, -0.18, 0.0, -0.27, -0.37, -0.22])
+HOP_GAINS = np.array(
+    [
+        [0.18, -3.44, -0.48, 0.69, -0.19, -0.1, 0.16, -0.62, 0.05, 0.06, 0.02],
+        [-0.59, -4.21, -0.7, -0.1, 0.19, 0.2, 0.04, -0.35, 0.1, -0.15, 0.02],
+        [0.96, 1.68, 0.7, 0.05, 0.21, -0.2, -0.12, -0.06, 0.15, -0.14, -0.02],
+    ]
+)
+
+
+def hop(obs, rng, episode):
+    """A linear controller with some noise. In three episodes of four it also leans one way, and soon falls."""
+    lean = np.random.default_rng(episode).normal(0, [0.0, 0.2, 0.4, 0.8][episode % 4], 3)
+    return (HOP_GAINS @ (obs - HOP_CENTRE) + lean + rng.normal(0, 0.1, 3)).clip(-1, 1).astype(np.float32)
+
+
 def record(env, policy, episodes, path):
     if path.exists():
         print(f"{path} exists, and is left as it is.")
@@ -37,11 +65,21 @@ def record(env, policy, episodes, path):
             obs, done = following, terminated or truncated
     names = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
     arrays = {name: np.array(column) for name, column in zip(names, zip(*steps, strict=True), strict=True)}
+    for name in ("observations", "next_observations") if isinstance(obs, dict) else ():
+        rows = arrays.pop(name)
+        arrays.update({f"{name}/{key}": np.array([row[key] for row in rows]) for key in obs})
     path.parent.mkdir(exist_ok=True)
     np.savez(path, **arrays)
     print(f"{path}: {episodes} episodes, {len(steps):,} steps, mean return {arrays['rewards'].sum() / episodes:.1f}")
 
 
-if __name__ == "__main__":
+def main(arguments):
+    if "hopper" in arguments:
+        return record(gym.make("Hopper-v5"), hop, 300, Path("datasets/hopper-mixed.npz"))
     record(gym.make("CartPole-v1"), balance, 300, Path("datasets/cartpole-mixed.npz"))
     record(SuccessReward(gym.make("MountainCarContinuous-v0")), swing, 20, Path("datasets/mountaincar-demos.npz"))
+    record(gym.make("Pendulum-v1"), swing_up, 200, Path("datasets/pendulum-mixed.npz"))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

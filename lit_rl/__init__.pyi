@@ -14,9 +14,12 @@ from .acting.exploration import Exploration as Exploration
 from .acting.exploration import GaussianNoise as GaussianNoise
 from .acting.export import export as export
 from .acting.plans import ActionSequence as ActionSequence
+from .agents.actor_critic.iql import IQL as IQL
 from .agents.actor_critic.sac import SAC as SAC
 from .agents.actor_critic.td3 import TD3 as TD3
+from .agents.actor_critic.td3bc import TD3BC as TD3BC
 from .agents.base import Agent as Agent
+from .agents.cloning import BC as BC
 from .agents.loading import load as load
 from .agents.off_policy import OffPolicyAgent as OffPolicyAgent
 from .agents.on_policy.base import OnPolicyAgent as OnPolicyAgent
@@ -53,8 +56,10 @@ from .core.errors import LitRLError as LitRLError
 from .core.errors import check_count as check_count
 from .core.errors import check_number as check_number
 from .core.needs import RolloutNeeds as RolloutNeeds
+from .core.recipes import to_part as to_part
 from .data.collection.demonstrations import Demonstrations as Demonstrations
 from .data.offline_module import OfflineDataModule as OfflineDataModule
+from .data.replay.hindsight import Hindsight as Hindsight
 from .data.replay.samplers import PrioritizedSampler as PrioritizedSampler
 from .data.replay.samplers import UniformSampler as UniformSampler
 from .data.replay_module import ReplayDataModule as ReplayDataModule

@@ -50,6 +50,8 @@ AGENTS = {
     "FQF": ("CartPole-v1", {}),
     "CQN": ("Pendulum-v1", {"prioritized": True}),
     "SAC-discrete": ("Taxi-v4", {"prioritized": True}),
+    "SAC-RLPD": ("Pendulum-v1", {"ensemble": {"members": 3, "subset": 2}, "actor_every_updates": 3, "residual": True}),
+    "CQN-mixed": ("tasks:Gripper-v0", {}),
 }
 
 
@@ -124,6 +126,17 @@ SETUPS = {
     ],
     "CQL": ["--model=CQL", "--model.prioritized=true", "--data.env=CartPole-v1", *OFFLINE],
     "BCQ": ["--model=BCQ", *OFFLINE],
+    "IQL": ["--model=IQL", "--model.prioritized=true", "--data.env=CartPole-v1", *OFFLINE],
+    "BC": ["--model=BC", *OFFLINE],
+    "TD3BC": ["--model=TD3BC", "--data.env=tasks:Pushes-v0", *OFFLINE],
+    "hindsight": [
+        "--model=Rainbow",
+        "--data.env=tasks:Line-v0",
+        "--data.env_kwargs={tells_ends: false}",
+        *TINY_RUN,
+        "--data.hindsight.strategy=episode",
+        "--data.capacity=70",
+    ],
     "demonstrations": [
         "--model=Rainbow",
         "--model.imitation={dominance_weight: 1}",

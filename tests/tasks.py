@@ -238,3 +238,43 @@ class Hangs(Counter):
 
 
 gym.register("Hangs-v0", Hangs)
+
+
+class Line(gym.Env):
+    """Walks left, nowhere or right among `size` cells, and pays −1 off the goal. Left of cell 0 may be a cliff."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, size=6, length=7, ends_at_goal=True, has_cliff=False, tells_ends=True):
+        cell = spaces.Box(-1, size, (1,))
+        self.observation_space = spaces.Dict(time=spaces.Box(0, 99, (2,)), achieved_goal=cell, desired_goal=cell)
+        self.size, self.length, self.ends_at_goal, self.has_cliff = size, length, ends_at_goal, has_cliff
+        if tells_ends:  # one answer for a whole batch, as PointMaze gives
+            self.compute_terminated = lambda achieved, goal, info: ends_at_goal and bool((achieved == goal).all())
+
+    def compute_reward(self, achieved, goal, info):
+        return (achieved == goal).all(-1) - 1.0
+
+    def view(self):
+        cells = {"achieved_goal": np.float32([self.cell]), "desired_goal": np.float32([self.goal])}
+        return {"time": np.float32([self.name, self.steps]), **cells}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell, self.goal = self.np_random.choice(self.size, 2, replace=False)
+        self.steps, self.name = 0, self.np_random.random()
+        return self.view(), {}
+
+    def step(self, action):
+        self.steps += 1
+        self.cell = np.clip(self.cell + action - 1, -self.has_cliff, self.size - 1)
+        met = bool(self.cell == self.goal)
+        terminated = bool((met and self.ends_at_goal) or self.cell < 0)
+        return self.view(), met - 1.0, terminated, self.steps == self.length, {"is_success": met}
+
+
+GRIPPER = spaces.Dict(arm=spaces.Box(-2, 2, (2,)), grip=spaces.Discrete(3, start=1), wrist=spaces.Box(0, 4, (1,)))
+
+gym.register("Line-v0", Line)
+gym.register("Gripper-v0", lambda: Noise(None, GRIPPER))
+gym.register("Pushes-v0", lambda: Noise(spaces.Box(-9, 9, (4,)), spaces.Box(-1, 1, (1,))))

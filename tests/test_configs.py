@@ -1,7 +1,8 @@
 """The packaged configs, and configs as people write them."""
 
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -169,8 +170,10 @@ def shortened(config):
 
 
 def prepared(name):
-    if "datasets/" in (text := packaged()[name].read_text()):
-        runpy.run_path(str(Path(__file__).parents[1] / "examples" / "make_datasets.py"), run_name="__main__")
+    if "`robots` extra" in (text := packaged()[name].read_text()):
+        pytest.importorskip("metaworld")  # its pin on MuJoCo keeps it out of the test-all extra
+    if dataset := re.search(r"`python (examples/\w+\.py)(.*?)`", text):
+        subprocess.run([sys.executable, Path(__file__).parents[1] / dataset[1], *dataset[2].split()], check=True)
     return shortened(yaml.safe_load(text))
 
 

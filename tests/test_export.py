@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from helpers import CARTPOLE, SMALL, agent_names, fit, refuse, succeed
+from tasks import GRIPPER
 
 import lit_rl
 from lit_rl.core.batches import map_fields
@@ -29,6 +30,10 @@ CASES = {
     "PPO": ("PPO", {}, VECTOR, BOX),
     "IC3Net": ("IC3Net", {"communication_passes": 2}, VECTOR, CHOICE),
     "TD3": ("TD3", {}, VECTOR, BOX),
+    "TD3BC": ("TD3BC", {"residual": True}, VECTOR, BOX),
+    "IQL": ("IQL", {}, VECTOR, CHOICES),
+    "BC": ("BC", {}, NESTED, GRIPPER),
+    "mixed CQNAS": ("CQNAS", {"plan_length": 2, "levels": 2}, VECTOR, GRIPPER),
     "BCQ": ("BCQ", {"constraint": {"threshold": 0.9}}, VECTOR, CHOICE),
     "CQL": ("CQL", {"ensemble": {"members": 2}}, VECTOR, CHOICE),
     "DQN": ("DQN", {"codec": lit_rl.GriddedBox([3, 5])}, VECTOR, BOX),

@@ -36,7 +36,8 @@ from lit_rl.callbacks import RunCheckpoint
 
 import lit_rl
 from lit_rl.core.summaries import RunningSummaries, exact_sum
-from lit_rl.runs.files import read_file, write_file
+from lit_rl.core.typed_values import UNSAVED, from_typed, to_typed
+from lit_rl.runs.files import from_storable, read_file, to_storable, write_file
 from lit_rl.runs.metrics_file import read_rows
 
 
@@ -319,3 +320,44 @@ def test_paths_that_were_stored_on_windows_resume():
     succeed("fit", *CARTPOLE, "--run_dir=whole")
     assert status == 0, err
     assert_same_weights("run", "whole")
+
+
+class Sides(enum.Flag):
+    LEFT, RIGHT = 1, 2
+
+
+def test_flags_read_numbers_as_files_do():
+    flags = ["--model.hidden_sizes=[016]", "--data.total_steps=080", "--data.env_kwargs={max_episode_steps: 010}"]
+    succeed("fit", *CARTPOLE, *flags, "--run_dir=run")
+    config = yaml.safe_load(Path("run/config.yaml").read_text())
+    assert config["model"]["init_args"]["hidden_sizes"] == [16] and config["data"]["total_steps"] == 80
+    assert config["data"]["env_kwargs"] == {"max_episode_steps": 10}
+    assert "no number" in refuse("fit", *CARTPOLE, "--data.total_steps=1:10")
+    for flag in (".total_iters=20.000", "={class_path: LinearLR, init_args: {total_iters: 20.000}}"):
+        assert "no decimal point" in refuse(
+            "fit", *CARTPOLE, "--model.lr_scheduler=LinearLR", f"--model.lr_scheduler{flag}"
+        )
+    assert "no decimal point" in cli("evaluate", "run", "--episodes=1.000")[2]
+    with pytest.warns(UserWarning, match="env_kwargs was {'max_episode_steps': 10} and is {}"):
+        succeed("fit", "--resume=run", "--data.total_steps=90", "--data.env_kwargs={}")
+
+
+def test_a_state_keeps_its_kind_of_dictionary_or_says_that_it_will_not():
+    state = {"visits": collections.Counter("aab"), "obs": {"numpy_array": np.arange(2)}}
+    torch.save(to_storable(state), "state.pt")
+    back = from_storable(torch.load("state.pt"))
+    assert type(back["visits"]) is collections.Counter and back["visits"] == {"a": 2, "b": 1}
+    assert back["obs"]["numpy_array"].tolist() == [0, 1]
+    with pytest.warns(UserWarning, match="defaultdict"):
+        to_storable(collections.defaultdict(int))
+
+
+def test_arguments_that_would_not_come_back_are_marked_as_unsaved():
+    assert all(UNSAVED in to_typed(value) for value in (Sides.LEFT | Sides.RIGHT, np.dtype([("a", "f4")])))
+    assert from_typed(to_typed(Sides.LEFT)) is Sides.LEFT
+
+
+def test_weights_alone_cannot_be_resumed():
+    saver = "--trainer.callbacks+={class_path: ModelCheckpoint, init_args: {filename: w, save_weights_only: true}}"
+    succeed("fit", *CARTPOLE, saver, "--data.total_steps=80", "--run_dir=run")
+    assert "init_from" in refuse("fit", *CARTPOLE, f"--ckpt_path={next(Path().rglob('w.ckpt'))}")

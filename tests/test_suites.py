@@ -101,3 +101,16 @@ def test_atari_loads_its_rom_once_and_still_resumes_exactly(monkeypatch):
     for steps in (160, 240):
         succeed("fit", "--resume=run", f"--data.total_steps={steps}")
     assert_same_weights("run", "whole")
+
+
+def test_metaworld_s_goals_follow_the_seed_and_its_expert_earns_one_at_the_end():
+    policy = pytest.importorskip("metaworld.policies").ENV_POLICY_MAP["push-v3"]()
+    env = EnvFactory("metaworld/push-v3", {"sparse": True})()
+    (first, _), (other, _), (obs, _) = (env.reset(seed=seed) for seed in (0, 1, 0))
+    assert (obs == first).all() and (obs[-3:-1] != other[-3:-1]).all()
+    rewards, terminated = [], False
+    while not terminated and len(rewards) < 150:
+        obs, reward, terminated, _, info = env.step(policy.get_action(obs).clip(-1, 1))
+        rewards.append(reward)
+    assert terminated and info["success"] and rewards[-1] == sum(rewards) == 1
+    assert np.linalg.norm(obs[4:7] - obs[-3:]) <= 0.05

@@ -54,16 +54,19 @@ class Codec(Module):
 
 
 class _BoxCodec(Codec):
-    """Points that are evenly spaced in each dimension, `inset` spacings away from the bounds."""
+    """Points that are evenly spaced in each dimension, `inset` spacings away from the bounds.
+
+    The points of a discrete dimension are its choices.
+    """
 
     low: Tensor
     high: Tensor
 
     def __init__(self, layout: ActionLayout, counts: np.ndarray, points: np.ndarray, inset: float) -> None:
         super().__init__(layout, counts)
-        self._points = points
-        self._spacing = (layout.high.astype(np.float64) - layout.low) / (points - 1 + 2 * inset)
-        self._first, self._divisor = layout.low + inset * self._spacing, np.where(self._spacing > 0, self._spacing, 1)
+        self._points, insets = points, inset * ~layout.is_choice
+        self._spacing = (layout.high.astype(np.float64) - layout.low) / np.maximum(points - 1 + 2 * insets, 1)
+        self._first, self._divisor = layout.low + insets * self._spacing, np.where(self._spacing > 0, self._spacing, 1)
         resolution = np.maximum(abs(layout.low), abs(layout.high)) * 2.0**-21
         if ((self._spacing > 0) & (self._spacing < resolution)).any():
             raise ConfigError(
@@ -102,20 +105,28 @@ class GridCodec(_BoxCodec):
 
 
 class ZoomCodec(_BoxCodec):
-    """Indices are `[B, L, D]`, or `[B, L, S, D]` for sequences of S actions."""
+    """Indices are `[B, L, D]`, or `[B, L, S, D]` for sequences of S actions.
+
+    A discrete dimension makes its choice at the first level, and repeats it at the others.
+    """
 
     levels: int
+    is_choice: Tensor
 
     def __init__(self, layout: ActionLayout, levels: int, bins: int, tie_tolerance: float) -> None:
-        cells = np.full(layout.dims, min(bins**levels, 2**62))
-        super().__init__(layout, np.full(layout.dims, bins), cells, inset=0.5)
+        if (most := layout.counts_or(bins).max()) > bins:
+            raise ConfigError(f"A discrete part of {layout.space} has {most} choices, so set bins to {most} or more.")
+        super().__init__(layout, layout.counts_or(bins), layout.counts_or(min(bins**levels, 2**62)), inset=0.5)
         self.levels, self.tie_tolerance = levels, tie_tolerance
+        self.register_buffer("is_choice", torch.tensor(layout.is_choice), persistent=False)
 
     def encode(self, actions: Tensor) -> Tensor:
-        return encode_bins(actions, self.low, self.high, self.levels, self.bins, check=False).movedim(-2, 1)
+        indices = encode_bins(actions, self.low, self.high, self.levels, self.bins, check=False).movedim(-2, 1)
+        return torch.where(self.is_choice, actions.long().unsqueeze(1), indices) if self.layout.mixed else indices
 
     def decode(self, indices: Tensor) -> Tensor:
-        return decode_bins(indices.movedim(1, -2), self.low, self.high, self.bins)
+        actions = decode_bins(indices.movedim(1, -2), self.low, self.high, self.bins)
+        return torch.where(self.is_choice, indices[:, 0].to(actions.dtype), actions) if self.layout.mixed else actions
 
 
 class ActionCodec(Part):
@@ -130,7 +141,7 @@ class GriddedBox(ActionCodec):
     """Evenly spaced actions in each dimension, both bounds included.
 
     Args:
-        bins: The number of actions for every dimension, or a list with one number for each.
+        bins: The number of actions for every Box dimension, or a list with one number for each.
     """
 
     bins: int | list[int] = 5
@@ -141,9 +152,9 @@ class GriddedBox(ActionCodec):
 
     def bind(self, layout: ActionLayout) -> Codec:
         check_bounded_box(layout, "GriddedBox")
-        if np.ndim(self.bins) and np.size(self.bins) != layout.dims:
-            raise ConfigError(f"GriddedBox: bins has {np.size(self.bins)} entries for {layout.dims} dimensions.")
-        return GridCodec(layout, np.full(layout.dims, self.bins, dtype=np.int64))
+        if np.ndim(self.bins) and np.size(self.bins) != (dims := np.count_nonzero(~layout.is_choice)):
+            raise ConfigError(f"GriddedBox: bins has {np.size(self.bins)} entries for {dims} dimensions.")
+        return GridCodec(layout, layout.counts_or(self.bins))
 
 
 @dataclass(frozen=True)

@@ -146,7 +146,8 @@ class GaussianNoise(Exploration):
     """Adds noise to Box actions and clips them to the bounds.
 
     Args:
-        std: The standard deviation, as a share of half the range of a dimension.
+        std: The standard deviation, as a share of half the range of a dimension. In a mixed space it is also the
+            chance that a discrete dimension takes a random choice.
         end_std: The value from `decay_steps` on. By default `std` stays as it is.
         decay_steps: Environment steps over which it moves linearly.
     """
@@ -170,7 +171,12 @@ class GaussianNoise(Exploration):
         xp = arrays_of(greedy)
         low, high = xp.constant(codec.layout.low), xp.constant(codec.layout.high)
         noise = now.rng.standard_normal(greedy.shape, dtype=np.float32) * self._std(now.env_steps)
-        return xp.minimum(xp.maximum(greedy + noise * (high / 2 - low / 2), low), high)
+        noisy = xp.minimum(xp.maximum(greedy + noise * (high / 2 - low / 2), low), high)
+        if not codec.layout.mixed:
+            return noisy
+        is_random = now.rng.random(greedy.shape) < self._std(now.env_steps)
+        choices = xp.where(is_random, codec.sample(now.rng, len(greedy), mask), greedy)
+        return xp.where(xp.constant(codec.layout.is_choice), choices, noisy)
 
     def metrics(self, env_steps: int) -> dict[str, float]:
         return {"explore/std": self._std(env_steps)}

@@ -35,14 +35,21 @@ class ActionSequence(Part):
         shapes = {"plan": dims, "plan_weight": 1, "plan_count": 1}
         return {name: np.zeros((batch_size, self.length, size), np.float32) for name, size in shapes.items()}
 
-    def follow(self, plan: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
-        """The actions `[B, D]` for now and the next state, given a new `plan [B, S, D]`."""
+    def follow(
+        self, plan: Tensor, state: dict[str, Tensor], is_choice: Tensor | None = None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The actions `[B, D]` for now and the next state, given a new `plan [B, S, D]`.
+
+        Choices have no average, so the dimensions in `is_choice [D]` follow the newest plan that counts.
+        """
         if self.temporal_ensemble:
             weight = torch.exp(-self.decay * state["plan_count"])
         else:
             weight = (state["plan_weight"][:, :1] == 0).float()
         total = state["plan_weight"] + weight
         average = state["plan"] + (plan - state["plan"]) * (weight / total.clamp(min=1))
+        if is_choice is not None:
+            average = torch.where(is_choice, torch.where(weight > 0, plan, state["plan"]), average)
         merged = {"plan": average, "plan_weight": total, "plan_count": state["plan_count"] + 1}
         shifted = {name: torch.cat([a[:, 1:], torch.zeros_like(a[:, :1])], 1) for name, a in merged.items()}
         return average[:, 0], shifted

@@ -71,6 +71,7 @@ class Agent(Algorithm):
         reward_scale: float = 1.0,
         fast: bool = False,
         threads: int | None = None,
+        residual: bool = False,
     ) -> None:
         """Options of every agent.
 
@@ -88,6 +89,7 @@ class Agent(Algorithm):
             reward_scale: Multiplies rewards for learning. Scores and Q-values stay in the environment's units.
             fast: Compile the whole update, and on CUDA replay it as a graph.
             threads: CPU threads for torch. By default one for small networks, unless OMP_NUM_THREADS is set.
+            residual: SimBa's network: each of the equal `hidden_sizes` is a residual block, with its own LayerNorm.
         """
         super().__init__()
         self.gamma = check_number("gamma", gamma, "[0, 1]")
@@ -96,7 +98,7 @@ class Agent(Algorithm):
         self.activation = check_choice("activation", activation, ACTIVATIONS)
         self.reward_scale = check_number("reward_scale", reward_scale, "(0, inf)")
         self.fast, self.threads = fast, None if threads is None else check_count("threads", threads)
-        self._encoder_source, self._normalizes = encoder, normalize_obs
+        self._encoder_source, self._normalizes, self.residual = encoder, normalize_obs, residual
         self.automatic_optimization, self.clock = False, Clock()
         self.make_env: EnvFactory | None = None  # where it was trained, for `lit_rl.evaluate`
         self._actor: Actor | None = None
@@ -248,7 +250,7 @@ class Agent(Algorithm):
             self.clock, self.make_env = data.clock, data.make_env
             statistics = Statistics(self.clock, self.return_stats, self.reward_scale)
             self._run = Run(self.trainer, self.clock, self.optimization, statistics)
-            self.acting.begin_run(self.clock, trained=self._has_learned)
+            self.acting.begin_run(self.clock, trained=self._has_learned or data.starts_trained)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self.optimization.configure(self, self.lr_scales())
@@ -304,12 +306,13 @@ class Agent(Algorithm):
         if self._actor is not None and not spaces.suits(self.spaces):
             raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
         self.build(spaces)
+        is_weights_only = "optimizer_states" not in checkpoint
         check_weights_fit(checkpoint, self, self.hparams)
         if run is None or run.has_started or run.has_ended:  # only a checkpoint that is given to `fit` is resumed
             self.clock, self.make_env = Clock(env_steps=saved["env_steps"]), saved_env(checkpoint) or self.make_env
             self._has_learned = True
-        elif "optimization" not in saved:
-            raise CheckpointError("The checkpoint was saved outside a run, so it has none to resume. Use init_from.")
+        elif "optimization" not in saved or is_weights_only:
+            raise CheckpointError("The checkpoint holds weights alone, and no run to resume. Use init_from.")
         else:
             checkpoint.get("callbacks", {}).pop("Timer", None)  # so that max_time limits each part of a run
             self.optimization.drop_replaced(checkpoint, saved["optimization"])

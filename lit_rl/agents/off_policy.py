@@ -69,8 +69,7 @@ class OffPolicyAgent(Agent):
         self.inputs.observe(batch.obs, batch.acted_on() if isinstance(batch, Sequences) else None)
 
     def _add_targets(self) -> None:
-        if self.augmentation is not None and not self.inputs.has_images:
-            raise ConfigError(f"augmentation needs images, but observations are {self.spaces.observation_space}.")
+        self.inputs.check_augmentation(self.augmentation)
         copied = self._copies_encoder and self.encoder.state_dict()
         self.target_encoder = frozen_copy(self.encoder) if copied else None
         for name in self.followed:

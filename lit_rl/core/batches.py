@@ -206,6 +206,14 @@ class Rollout(Batch):
         return from_fields(Rollout, map_fields(lengthen, fields_of(self)))
 
 
+def demonstration_weights(weight: Tensor | None, demonstrated: Tensor | None) -> Tensor | None:
+    """Weights `[B]` that make a mean over the demonstrated rows alone. Without such marks, all rows count."""
+    if demonstrated is None or weight is None:
+        return weight
+    weight = weight * demonstrated
+    return weight / weight.mean().clamp(min=1e-8)
+
+
 def fields_of(batch: Batch) -> dict[str, Any]:
     """The fields that are set, with nested ones as plain dictionaries."""
     values = entries_of(batch)

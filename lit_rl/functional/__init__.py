@@ -29,7 +29,15 @@ from lit_rl.functional.policy_gradients import (
     hearing_weights,
     lambda_returns,
 )
-from lit_rl.functional.targets import bellman_target, munchausen_bonus, rescale, soft_mixture, unrescale, weighted_mean
+from lit_rl.functional.targets import (
+    bellman_target,
+    expectile_loss,
+    munchausen_bonus,
+    rescale,
+    soft_mixture,
+    unrescale,
+    weighted_mean,
+)
 
 __all__ = [
     "bellman_target",
@@ -42,6 +50,7 @@ __all__ = [
     "dominance_loss",
     "dueling",
     "encode_bins",
+    "expectile_loss",
     "fraction_loss",
     "generalized_advantages",
     "hearing_weights",

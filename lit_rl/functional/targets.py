@@ -17,6 +17,11 @@ def weighted_mean(losses: Tensor, weight: Tensor | None) -> Tensor:
     return (losses if weight is None else losses * weight).mean()
 
 
+def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
+    """`|τ − 1[u < 0]| · u²` for `errors` u, each a target minus its prediction (Newey and Powell, 1987)."""
+    return torch.where(errors < 0, 1 - expectile, expectile) * errors.square()
+
+
 def soft_mixture(
     atoms: Tensor, weights: Tensor | None, log_policy: Tensor, temperature: float | Tensor
 ) -> tuple[Tensor, Tensor]:

@@ -2,11 +2,13 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lit_rl.acting.codecs import check_bounded_box
+from lit_rl.core.errors import ConfigError
 from lit_rl.core.modules import Module
 from lit_rl.functional import masked_log_softmax
 from lit_rl.networks.layers import Layers
@@ -24,7 +26,7 @@ class ActionScale(Module):
     is_free: Tensor  # False in a dimension whose bounds are equal
 
     def __init__(self, layout: ActionLayout, user: str = "This agent") -> None:
-        """It refuses discrete actions and infinite bounds.
+        """It refuses discrete and mixed actions, and infinite bounds.
 
         Args:
             layout: An agent's `spaces.actions`.
@@ -32,6 +34,11 @@ class ActionScale(Module):
         """
         super().__init__()
         check_bounded_box(layout, user)
+        if layout.mixed:
+            raise ConfigError(
+                f"{user} cannot mix Box and discrete actions, as {layout.space} does. Use CQN, PPO, IQL, BC, or a Q "
+                "agent with codec=GriddedBox."
+            )
         self.register_buffer("centre", torch.tensor(layout.low / 2 + layout.high / 2), persistent=False)
         self.register_buffer("radius", torch.tensor(layout.high / 2 - layout.low / 2), persistent=False)
         self.register_buffer("is_free", torch.tensor(layout.low < layout.high), persistent=False)
@@ -46,6 +53,37 @@ class ActionScale(Module):
     def clip_unit(self, unit_actions: Tensor) -> Tensor:
         """Within [−1, 1], and 0 in a fixed dimension, where a critic has never seen anything else."""
         return unit_actions.clamp(-1, 1) * self.is_free
+
+
+class ActionFeatures(Module):
+    """Flat actions `[B, D]` of any space as a critic's input: bounded ones in [−1, 1], and discrete ones one-hot."""
+
+    columns: Tensor
+    centre: Tensor
+    radius: Tensor
+    is_choice: Tensor
+
+    def __init__(self, layout: ActionLayout) -> None:
+        super().__init__()
+        widths = layout.counts if layout.discrete else layout.counts_or(1)
+        columns = np.arange(layout.dims).repeat(widths)
+        # The centre of a discrete dimension's column is the choice that it stands for.
+        centre, radius = (
+            np.concatenate(list(map(np.arange, widths))).astype(np.float32),
+            np.ones(len(columns), np.float32),
+        )
+        if not layout.discrete:
+            low, high = layout.low[columns], layout.high[columns]
+            scaled = ~layout.is_choice[columns] & np.isfinite(low) & np.isfinite(high) & (low < high)
+            centre[scaled], radius[scaled] = low[scaled] / 2 + high[scaled] / 2, high[scaled] / 2 - low[scaled] / 2
+        buffers = {"columns": columns, "centre": centre, "radius": radius, "is_choice": layout.is_choice[columns]}
+        for name, array in buffers.items():
+            self.register_buffer(name, torch.tensor(array), persistent=False)
+        self.size = len(columns)
+
+    def forward(self, actions: Tensor) -> Tensor:
+        unit = (actions.index_select(-1, self.columns) - self.centre) / self.radius
+        return torch.where(self.is_choice, (unit == 0).float(), unit)
 
 
 class SquashedGaussianActor(Module):

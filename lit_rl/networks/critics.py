@@ -44,6 +44,7 @@ class ZoomCritic(Module):
 
     codes: Tensor
     half_widths: Tensor
+    is_choice: Tensor | None  # [D], the dimensions that keep the bin of their first level
 
     def __init__(
         self,
@@ -52,6 +53,7 @@ class ZoomCritic(Module):
         make_readout: MakeReadout,
         shape: tuple[int, int, int],
         length: int | None,
+        is_choice: Tensor | None = None,
     ) -> None:
         super().__init__()
         if not layers.hidden_sizes:
@@ -67,6 +69,7 @@ class ZoomCritic(Module):
         half_widths = float(self.bins) ** -torch.arange(1, self.levels + 1)
         self.register_buffer("codes", codes, persistent=False)
         self.register_buffer("half_widths", half_widths.view(-1, *[1] * len(self.action_shape)), persistent=False)
+        self.register_buffer("is_choice", is_choice, persistent=False)
         trunk, width = layers.trunk(features)
         # The first layer is split, so that the features pass through it once for all levels.
         self.from_features, self.trunk = trunk[0], trunk[1:]
@@ -85,10 +88,12 @@ class ZoomCritic(Module):
             self._embed(features),
             features.new_zeros(features.shape[0], *self.action_shape).float(),
         )
-        path, predictions = [], []
+        path: list[Tensor] = []
+        predictions = []
         for code, half_width in zip(self.codes, self.half_widths, strict=True):
             predictions.append(self._predict(embedded, midpoint, code, learning=False))
-            path.append(choose(predictions[-1]))
+            bins = choose(predictions[-1])
+            path.append(torch.where(self.is_choice, path[0], bins) if path and self.is_choice is not None else bins)
             midpoint = midpoint + self._moves(path[-1], half_width)
         return torch.stack(path, 1), Prediction.stack(predictions, self._axis)
 

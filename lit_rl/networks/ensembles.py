@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lit_rl.core.errors import check_choice, check_count
+from lit_rl.core.errors import check_choice, check_count, check_number
 from lit_rl.core.recipes import Part
 from lit_rl.networks.heads import Returns
 
@@ -20,14 +20,19 @@ class Ensemble(Part):
         members: How many.
         reduction: Which gives the target: the `min` or `max` member by expected return, the `mean` of all, or
             a `mix` of 0.75 min and 0.25 max.
+        subset: Make each target from only this many members, drawn at random for each update (Chen et al., 2021).
+            An actor then follows the mean of all.
     """
 
     members: int = 2
     reduction: str = "min"
+    subset: int | None = None
 
     def __post_init__(self) -> None:
         check_count("ensemble.members", self.members)
         check_choice("ensemble.reduction", self.reduction, ("min", "mean", "max", "mix"))
+        if self.subset is not None:
+            check_number("ensemble.subset", check_count("ensemble.subset", self.subset), f"[1, {self.members}]")
 
     def average(self, values: Tensor) -> Tensor:
         return values if self.members == 1 else values.mean(0)
@@ -53,20 +58,31 @@ class Ensemble(Part):
         return values[0] if self.members == 1 else self.reduce(Returns(values.unsqueeze(-1))).mean()
 
     def reduce(self, returns: Returns, reduction: str | None = None) -> Returns:
-        """One distribution `[..., N′]` from the members' `[M, ..., N]`. Averages are mixtures."""
-        reduction = reduction or self.reduction
+        """One distribution `[..., N′]` from the members' `[M, ..., N]`. Averages are mixtures.
+
+        Without a `reduction` it is the target's, and so of the subset.
+        """
         if self.members == 1:
             return returns
+        if reduction is None and self.subset is not None:
+            returns = self._drawn(returns)
+        reduction = reduction or self.reduction
         if reduction in ("min", "max"):
             return _extreme(returns, lowest=reduction == "min")
         if reduction == "mean":
-            atoms, weights = (field.movedim(0, -2).flatten(-2) for field in returns.in_full())
-            return Returns(atoms, weights / self.members)
+            atoms, weights = returns.in_full()
+            return Returns(atoms.movedim(0, -2).flatten(-2), weights.movedim(0, -2).flatten(-2) / len(weights))
         (low, low_weights), (high, high_weights) = (
             _extreme(returns, lowest=lowest).in_full() for lowest in (True, False)
         )
         weights = torch.cat([MIX_SHARE_OF_MIN * low_weights, (1 - MIX_SHARE_OF_MIN) * high_weights], -1)
         return Returns(torch.cat([low, high], -1), weights)
+
+    def _drawn(self, returns: Returns) -> Returns:
+        drawn = torch.rand(int(self.members), device=returns.atoms.device).argsort()[: int(self.subset or 0)]
+        if returns.weights is None:
+            return Returns(returns.atoms.index_select(0, drawn))
+        return Returns(*(field.index_select(0, drawn) for field in returns.in_full()))
 
 
 SINGLE = Ensemble(1)

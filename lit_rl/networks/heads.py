@@ -65,6 +65,10 @@ class ReturnHead(Part):
     def stats(self, prediction: Prediction, target: Returns) -> dict[str, Tensor]:
         return {}
 
+    def slope(self, error: float) -> float:
+        """About how steeply the loss rises where the expected return is off by `error`, to weigh others against it."""
+        return 1.0
+
 
 @dataclass(frozen=True)
 class MeanHead(ReturnHead):
@@ -90,6 +94,9 @@ class MeanHead(ReturnHead):
         if self.kappa is None:
             return F.mse_loss(predicted, wanted, reduction="none")
         return F.huber_loss(predicted, wanted, reduction="none", delta=self.kappa)
+
+    def slope(self, error: float) -> float:
+        return 2 * error if self.kappa is None else min(error, self.kappa)
 
 
 @dataclass(frozen=True)
@@ -124,6 +131,9 @@ class CategoricalHead(ReturnHead):
     def error(self, prediction: Prediction, target: Returns, loss: Tensor) -> Tensor:
         return loss.abs()
 
+    def slope(self, error: float) -> float:
+        return 1 / error  # a cross-entropy has no unit
+
     def stats(self, prediction: Prediction, target: Returns) -> dict[str, Tensor]:
         support, (atoms, weights) = _grid(prediction), target.in_full()
         slack = 1e-4 * (support[1] - support[0])
@@ -152,6 +162,9 @@ class QuantileHead(ReturnHead):
 
     def loss(self, prediction: Prediction, target: Returns) -> Tensor:
         return maths.quantile_loss(prediction.values, _grid(prediction), *target, kappa=self.kappa)
+
+    def slope(self, error: float) -> float:
+        return self.quantiles / 2 * error / max(error, self.kappa)
 
 
 @dataclass(frozen=True)

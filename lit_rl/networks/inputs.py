@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from lit_rl.core.batches import Observation
 from lit_rl.core.devices import in_float32
 from lit_rl.core.distributed import average_
-from lit_rl.core.errors import check_count
+from lit_rl.core.errors import ConfigError, check_count
 from lit_rl.core.modules import Module
 from lit_rl.core.recipes import Part
 from lit_rl.spaces import ObservationLayout
@@ -124,7 +124,7 @@ class Inputs(Module):
 
     def __init__(self, layout: ObservationLayout, *, normalize: bool) -> None:
         super().__init__()
-        self.nested = layout.nested
+        self.nested, self._space = layout.nested, layout.space
         self.augmentation: RandomShift | None = None  # set while a loss is computed
         self.by_name: dict[str, Any] = {
             name: _input_for(leaf, normalize=normalize) for name, leaf in layout.leaves.items()
@@ -139,6 +139,10 @@ class Inputs(Module):
         leaves = obs if self.nested else {"": obs}
         converted = {name: _convert(leaf, leaves[name], self.augmentation) for name, leaf in self.by_name.items()}
         return converted if self.nested else converted[""]
+
+    def check_augmentation(self, augmentation: RandomShift | None) -> None:
+        if augmentation is not None and not self.has_images:
+            raise ConfigError(f"augmentation needs images, but observations are {self._space}.")
 
     @contextlib.contextmanager
     def augmenting(self, augmentation: RandomShift | None) -> Iterator[None]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lit_rl.core.errors import check_choice, check_count, check_sizes
+from lit_rl.core.errors import ConfigError, check_choice, check_count, check_sizes
 from lit_rl.core.modules import Module, Sequential
 
 
@@ -19,7 +19,7 @@ class ReLU(Module):
 
 
 ACTIVATIONS = {"relu": ReLU, "silu": nn.SiLU, "gelu": nn.GELU, "elu": nn.ELU, "tanh": nn.Tanh}
-
+BLOCK_EXPANSION = 4
 
 _UNCHANGED = contextlib.nullcontext()
 
@@ -86,6 +86,11 @@ class NoisyLinear(Module):
         return torch.addcmul(self.mean(x), self.scale(x * before), after)
 
 
+class Residual(Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
 @dataclass(frozen=True)
 class Layers:
     """Makes the layers of one network. With several members, tensors have a leading member axis."""
@@ -95,7 +100,15 @@ class Layers:
     activation: str = "relu"
     members: int = 1
     noisy: bool = False
+    residual: bool = False  # each hidden size is then a block
     switch: NoiseSwitch = field(default_factory=NoiseSwitch)
+
+    def __post_init__(self) -> None:
+        if self.residual and len(set(self.hidden_sizes)) != 1:
+            raise ConfigError(
+                f"With residual, hidden_sizes has one entry for each block, and all are equal, as in [256, 256]; got "
+                f"{list(self.hidden_sizes)}."
+            )
 
     def noise(self, *, on: bool) -> contextlib.AbstractContextManager[None]:
         """Noisy layers add their noise only within this."""
@@ -112,11 +125,13 @@ class Layers:
 
     def trunk(self, inputs: int) -> tuple[nn.Sequential, int]:
         """The hidden layers, and the width of what they give."""
+        if self.residual:
+            return self._residual_trunk(inputs, self.hidden_sizes[0]), self.hidden_sizes[0]
         trunk = Sequential()
         for width in self.hidden_sizes:
             trunk.append(self.linear(inputs, width))
             if self.layer_norm:
-                trunk.append(nn.LayerNorm(width) if self.members == 1 else StackedLayerNorm(self.members, width))
+                trunk.append(self._norm(width))
             trunk.append(ACTIVATIONS[self.activation]())
             inputs = width
         return trunk, inputs
@@ -124,6 +139,17 @@ class Layers:
     def spread(self, x: Tensor) -> Tensor:
         """Give every member the same input."""
         return x if self.members == 1 else x.expand(self.members, *x.shape)
+
+    def _norm(self, width: int) -> nn.Module:
+        return nn.LayerNorm(width) if self.members == 1 else StackedLayerNorm(self.members, width)
+
+    def _residual_trunk(self, inputs: int, width: int) -> nn.Sequential:
+        """SimBa's (Lee et al., 2025): a linear layer, blocks `x + W₂ f(W₁ LN(x))`, and a last LayerNorm."""
+        trunk, inner = Sequential(self.linear(inputs, width)), BLOCK_EXPANSION * width
+        for _ in self.hidden_sizes:
+            activation = ACTIVATIONS[self.activation]()
+            trunk.append(Residual(self._norm(width), self.linear(width, inner), activation, self.linear(inner, width)))
+        return trunk.append(self._norm(width))
 
 
 class MLP(Module):
@@ -137,6 +163,7 @@ class MLP(Module):
         activation: str = "relu",
         layer_norm: bool = False,
         members: int | None = None,
+        residual: bool = False,
     ) -> None:
         """The last layer is linear.
 
@@ -147,11 +174,12 @@ class MLP(Module):
             activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
             layer_norm: Normalise each hidden layer.
             members: Make this many independent networks, which run in one batched pass.
+            residual: Make each hidden size a residual block, as in SimBa.
         """
         super().__init__()
         self.members = None if members is None else check_count("members", members)
         activation = check_choice("activation", activation, ACTIVATIONS)
-        self._layers = Layers(check_sizes(hidden_sizes), layer_norm, activation, self.members or 1)
+        self._layers = Layers(check_sizes(hidden_sizes), layer_norm, activation, self.members or 1, residual=residual)
         self.trunk, width = self._layers.trunk(inputs)
         self.last = self._layers.linear(width, outputs)
 

@@ -1,10 +1,10 @@
-"""The policy heads of on-policy agents."""
+"""Policy heads that can tell the probability of a given action: for on-policy agents, and for cloning."""
 
 import math
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
 from lit_rl.acting.codecs import Codec, GriddedBox, identity_codec
@@ -44,6 +44,13 @@ class CategoricalPolicy(Module):
     def to_action(self, choice: Tensor) -> Tensor:
         return self.codec.decode(choice)
 
+    def to_choice(self, actions: Tensor) -> Tensor:
+        return self.codec.encode(actions)
+
+    def mismatch(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> Tensor:
+        """The cross-entropy `[B]` of a raw choice."""
+        return -self.assess(hidden, mask, choice)[0]
+
     def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability `[B]` of a raw choice, and the policy's entropy `[B]`."""
         log_policy = self._log_policy(hidden, mask)
@@ -58,14 +65,18 @@ class GaussianPolicy(Module):
     """A sample is multiplied by `scale`, clipped to [−1, 1] and mapped to the bounds. Learning sees it raw.
 
     A dimension without finite bounds is left open: it is multiplied, and kept to the bound that it has, if any.
+    With `squashes`, the mean of each other dimension passes through tanh.
     """
 
     centre: Tensor
     radius: Tensor
     lowest: Tensor
     highest: Tensor
+    bounded: Tensor
 
-    def __init__(self, width: int, layout: ActionLayout, scale: float, initial_std: float) -> None:
+    def __init__(
+        self, width: int, layout: ActionLayout, scale: float, initial_std: float, *, squashes: bool = False
+    ) -> None:
         super().__init__()
         self.scale, self.last = scale, nearly_zero_linear(width, layout.dims)
         self.log_std = nn.Parameter(torch.full((layout.dims,), math.log(initial_std)))
@@ -75,10 +86,17 @@ class GaussianPolicy(Module):
         self.register_buffer("radius", torch.tensor(high / 2 - low / 2), persistent=False)
         for name, unit, own in (("lowest", -1, layout.low), ("highest", 1, layout.high)):
             self.register_buffer(name, torch.tensor(np.where(bounded, np.float32(unit), own)), persistent=False)
-        self._is_bounded = bool(bounded.all())
+        self.register_buffer("bounded", torch.tensor(bounded), persistent=False)
+        self._is_bounded, self._squashes = bool(bounded.all()), squashes
+
+    def fix_std(self) -> None:
+        """It is then an option, which is neither learned nor saved."""
+        log_std = self.log_std.detach()
+        del self.log_std
+        self.register_buffer("log_std", log_std, persistent=False)
 
     def choose(self, hidden: Tensor, mask: Tensor | None, *, exploring: bool) -> Tensor:
-        mean = self.last(hidden).float()
+        mean = self._mean(hidden)
         return torch.addcmul(mean, self.log_std.exp(), torch.randn_like(mean)) if exploring else mean
 
     def to_action(self, choice: Tensor) -> Tensor:
@@ -86,14 +104,63 @@ class GaussianPolicy(Module):
         unit = unit.clamp(-1, 1) if self._is_bounded else unit.clamp(self.lowest, self.highest)
         return torch.addcmul(self.centre, self.radius, unit)
 
+    def to_choice(self, actions: Tensor) -> Tensor:
+        return (actions - self.centre) / torch.where(self.radius > 0, self.radius * self.scale, 1.0)
+
+    def mismatch(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> Tensor:
+        """The squared distance `[B]` from the mean to a raw choice."""
+        return (choice - self._mean(hidden)).square().sum(-1)
+
     def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
         log_std, (rows, dims) = self.log_std, choice.shape
-        distance = (choice - self.last(hidden).float()) / log_std.exp()
+        distance = (choice - self._mean(hidden)) / log_std.exp()
         log_prob = -dims * _LOG_ROOT_TAU - torch.addcmul(log_std, distance, distance, value=0.5).sum(-1)
         return log_prob, (log_std.sum() + dims * (_LOG_ROOT_TAU + 0.5)).expand(rows)
 
+    def _mean(self, hidden: Tensor) -> Tensor:
+        mean = self.last(hidden).float()
+        return torch.where(self.bounded, mean.tanh(), mean) if self._squashes else mean
 
-PolicyHead = CategoricalPolicy | GaussianPolicy
+
+class MixedPolicy(Module):
+    """Independent policies for the Box dimensions and the discrete ones. A raw choice has them in that order."""
+
+    order: Tensor
+    places: Tensor
+
+    def __init__(self, layout: ActionLayout, gaussian: GaussianPolicy, categorical: CategoricalPolicy) -> None:
+        super().__init__()
+        self.gaussian, self.categorical = gaussian, categorical
+        self._box_dims, order = layout.dims - categorical.codec.dims, layout.is_choice.argsort(kind="stable")
+        self.register_buffer("order", torch.tensor(order), persistent=False)
+        self.register_buffer("places", torch.tensor(order.argsort()), persistent=False)
+
+    def choose(self, hidden: Tensor, mask: Tensor | None, *, exploring: bool) -> Tensor:
+        parts = [part.choose(hidden, None, exploring=exploring).float() for part in (self.gaussian, self.categorical)]
+        return torch.cat(parts, -1)
+
+    def to_action(self, choice: Tensor) -> Tensor:
+        sample, indices = self._split(choice)
+        return torch.cat([self.gaussian.to_action(sample), indices.float()], -1).index_select(-1, self.places)
+
+    def to_choice(self, actions: Tensor) -> Tensor:
+        box, indices = self._split(actions.index_select(-1, self.order))
+        return torch.cat([self.gaussian.to_choice(box), indices.float()], -1)
+
+    def mismatch(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> Tensor:
+        sample, indices = self._split(choice)
+        return self.gaussian.mismatch(hidden, None, sample) + self.categorical.mismatch(hidden, None, indices)
+
+    def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
+        sample, indices = self._split(choice)
+        box, discrete = self.gaussian.assess(hidden, None, sample), self.categorical.assess(hidden, None, indices)
+        return box[0] + discrete[0], box[1] + discrete[1]
+
+    def _split(self, choice: Tensor) -> tuple[Tensor, Tensor]:
+        return choice[..., : self._box_dims], choice[..., self._box_dims :].long()
+
+
+PolicyHead = CategoricalPolicy | GaussianPolicy | MixedPolicy
 
 
 def binary_policy(width: int, initial_rate: float) -> CategoricalPolicy:
@@ -105,10 +172,21 @@ def binary_policy(width: int, initial_rate: float) -> CategoricalPolicy:
 
 
 def make_policy(
-    width: int, layout: ActionLayout, grid: GriddedBox | None, scale: float, initial_std: float
+    width: int,
+    layout: ActionLayout,
+    grid: GriddedBox | None,
+    scale: float,
+    initial_std: float,
+    *,
+    squashes: bool = False,
 ) -> PolicyHead:
     if grid is not None:
         return CategoricalPolicy(width, grid.bind(layout))
     if layout.discrete:
         return CategoricalPolicy(width, identity_codec(layout))
-    return GaussianPolicy(width, layout, scale, initial_std)
+    if not layout.mixed:
+        return GaussianPolicy(width, layout, scale, initial_std, squashes=squashes)
+    box = ActionLayout(Box(layout.low[~layout.is_choice], layout.high[~layout.is_choice]))
+    choices = ActionLayout(MultiDiscrete(layout.counts_or(0)[layout.is_choice]))
+    gaussian = GaussianPolicy(width, box, scale, initial_std, squashes=squashes)
+    return MixedPolicy(layout, gaussian, CategoricalPolicy(width, identity_codec(choices)))

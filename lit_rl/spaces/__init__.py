@@ -48,7 +48,7 @@ class Spaces:
         if layout.discrete:
             raise ConfigError(f"action_range needs Box actions, not {self.action_space}.")
         low, high = layout.low.clip(min=action_range[0]), layout.high.clip(max=action_range[1])
-        if (low > high).any():
+        if ((low > high) & ~layout.is_choice).any():
             raise ConfigError(f"action_range {list(action_range)} lies outside {self.action_space}.")
         return dataclasses.replace(self, action_bounds=(low.tolist(), high.tolist()))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from lit_rl.core.arrays import HOST, arrays_of
@@ -20,6 +21,8 @@ UNBOUNDED = 1e18  # a bound such as float32's largest number means that there is
 class ActionLayout:
     """Flat actions `[D]`: zero-based indices for discrete spaces, the environment's own units for Box.
 
+    A space that is `mixed` of both counts as a Box, whose discrete dimensions hold their indices as floats.
+
     A mask is flat too: `[sum(counts)]` booleans, the choices of each dimension in turn.
     """
 
@@ -27,9 +30,10 @@ class ActionLayout:
         self.space = space
         leaves = [leaf for _, leaf in walk(space)]
         boxes = [isinstance(leaf, spaces.Box) for leaf in leaves]
-        if not leaves or any(boxes) != all(boxes):
-            raise ConfigError(f"The action space must be all discrete or all Box; wrap {space} so that it is.")
-        self.discrete = not boxes[0]
+        if not leaves:
+            raise ConfigError(f"The action space {space} is empty.")
+        self.discrete, self.mixed = not any(boxes), any(boxes) and not all(boxes)
+        self.is_choice = ~np.repeat(boxes, [math.prod(leaf.shape) for leaf in leaves])  # [D], the discrete dimensions
         edges = [0, *itertools.accumulate(int(np.prod(leaf.shape)) for leaf in leaves)]
         self.dims, self._columns = edges[-1], [slice(*pair) for pair in itertools.pairwise(edges)]
         self.dtype: np.dtype = np.dtype(np.int64 if self.discrete else np.float32)
@@ -40,12 +44,17 @@ class ActionLayout:
             self.offsets = np.cumsum(self.counts) - self.counts
             self._choices = [slice(*pair) for pair in itertools.pairwise([*self.offsets.tolist(), self.mask_size])]
         else:
-            low = np.concatenate([leaf.low.ravel() for leaf in leaves], dtype=np.float64)
-            high = np.concatenate([leaf.high.ravel() for leaf in leaves], dtype=np.float64)
+            low, high = np.concatenate([_ends(leaf) for leaf in leaves], 1)
             self.low = np.where(low <= -UNBOUNDED, -np.inf, low).astype(np.float32)
             self.high = np.where(high >= UNBOUNDED, np.inf, high).astype(np.float32)
             if bounds is not None:
-                self.low, self.high = np.array(bounds, np.float32)
+                self.low, self.high = np.where(self.is_choice, [self.low, self.high], np.array(bounds, np.float32))
+
+    def counts_or(self, others: ArrayLike) -> np.ndarray:
+        """`[D]`: the number of choices in each discrete dimension of a Box or mixed space, and elsewhere `others`."""
+        counts = np.where(self.is_choice, self.high + 1, 0).astype(np.int64)
+        counts[~self.is_choice] = others
+        return counts
 
     def one_to_env(self, action: list[Any]) -> Any:
         """What `env.step` takes, from one flat action."""
@@ -86,7 +95,17 @@ class ActionLayout:
         uniform = rng.random((batch_size, self.dims))
         if self.discrete:
             return xp.cast(uniform * xp.constant(self.counts), np.int64)
-        return xp.cast(xp.constant(self.low) + uniform * xp.constant(self.high - self.low), np.float32)
+        actions = xp.constant(self.low) + uniform * xp.constant(self.high - self.low)
+        if self.mixed:
+            actions = xp.where(xp.constant(self.is_choice), xp.floor(uniform * xp.constant(self.counts_or(0))), actions)
+        return xp.cast(actions, np.float32)
+
+
+def _ends(leaf: Any) -> np.ndarray:
+    """`[2, size]`: the lowest and the highest flat action."""
+    if isinstance(leaf, spaces.Box):
+        return np.array([leaf.low.ravel(), leaf.high.ravel()], np.float64)
+    return np.outer([0.0, 1.0], choices_of(leaf)[1] - 1)
 
 
 def _counts(space: Space) -> np.ndarray:

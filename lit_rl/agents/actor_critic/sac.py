@@ -16,6 +16,7 @@ from lit_rl.core.batches import Observation, Transition
 from lit_rl.core.contracts import Loss
 from lit_rl.core.errors import ConfigError, check_count, check_number, check_sizes
 from lit_rl.core.recipes import to_part
+from lit_rl.learning.phases import Phase
 from lit_rl.networks.actors import ActionScale, CategoricalActor, SquashedGaussianActor, Temperature
 from lit_rl.networks.critics import FlatCritic
 from lit_rl.networks.ensembles import SINGLE, Ensemble
@@ -27,7 +28,10 @@ DISCRETE_ENTROPY_SHARE = 0.5  # of the uniform policy's entropy
 
 
 class SAC(OffPolicyAgent):
-    """Soft actor-critic (Haarnoja et al., 2018). Actor, critics and temperature take one joint step."""
+    """Soft actor-critic (Haarnoja et al., 2018). Actor, critics and temperature take one joint step.
+
+    With `actor_every_updates` above 1 they are two phases.
+    """
 
     actor: CategoricalActor | SquashedGaussianActor
 
@@ -43,6 +47,9 @@ class SAC(OffPolicyAgent):
         target_entropy: float | None = None,
         actor_lr_scale: float = 1.0,
         temperature_lr_scale: float = 1.0,
+        actor_every_updates: int = 1,
+        actor_hidden_sizes: Sequence[int] | None = None,
+        entropy_in_target: bool = True,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OffPolicyAgent`.
@@ -60,10 +67,20 @@ class SAC(OffPolicyAgent):
                 choice among the legal discrete actions.
             actor_lr_scale: The actor's learning rate, as a share of `lr`.
             temperature_lr_scale: The temperature's learning rate, as a share of `lr`.
+            actor_every_updates: Updates of the critics for each one of the actor and the temperature.
+            actor_hidden_sizes: In place of `hidden_sizes`, for the actor.
+            entropy_in_target: The critics count future entropy as a reward. Without it, it cannot drown a sparse one.
         """
         super().__init__(**kwargs)
         self.head, self.ensemble = to_part(head, ReturnHead, "head"), to_part(ensemble, Ensemble, "ensemble")
-        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, int(self.ensemble.members))
+        members, actor_sizes = (
+            int(self.ensemble.members),
+            check_sizes(hidden_sizes if actor_hidden_sizes is None else actor_hidden_sizes),
+        )
+        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, members, residual=self.residual)
+        self._actor_layers = dataclasses.replace(self.layers, hidden_sizes=actor_sizes, members=1)
+        self.actor_every_updates = check_count("actor_every_updates", actor_every_updates)
+        self.entropy_in_target = entropy_in_target
         self.target_entropy = None if target_entropy is None else check_number("target_entropy", target_entropy)
         self._lr_scales = {
             "actor": check_number("actor_lr_scale", actor_lr_scale, "(0, inf)"),
@@ -75,12 +92,14 @@ class SAC(OffPolicyAgent):
         if dropped_quantiles is not None:
             if type(self.head) is not QuantileHead:
                 raise ConfigError("dropped_quantiles needs head=QuantileHead.")
+            if self.ensemble.subset is not None:
+                raise ConfigError("dropped_quantiles pools all critics, so it takes no ensemble.subset.")
             check_number("dropped_quantiles", dropped_quantiles, f"[0, {self.head.quantiles})")
             kept = self.head.quantiles - check_count("dropped_quantiles", dropped_quantiles, minimum=0)
             self._kept_quantiles = int(kept * self.layers.members)
 
     def make_networks(self, features: int) -> None:
-        layout, single = self.spaces.actions, dataclasses.replace(self.layers, members=1)
+        layout, single = self.spaces.actions, self._actor_layers
         if layout.discrete:
             self.codec = identity_codec(layout)
             inputs, dims, bins = features, self.codec.dims, self.codec.bins
@@ -99,35 +118,28 @@ class SAC(OffPolicyAgent):
     def lr_scales(self) -> dict[str, float]:
         return self._lr_scales
 
+    def phases(self) -> list[Phase[Transition]]:
+        if self.actor_every_updates == 1:
+            return [Phase(self.loss)]
+        return [
+            Phase(self.critic_loss, trains=[self.encoder, self.critic]),
+            Phase(self.actor_loss, trains=[self.actor, self.temperature], every_updates=self.actor_every_updates),
+        ]
+
     def loss(self, batch: Transition) -> Loss:
-        head, weight, actor, features = self.head, batch.weight, self.actor, self.features(batch.obs)
-        temperature = self.temperature.log.detach().exp()
-        # The critics alone train the encoder.
-        wanted_entropy: Tensor | float
-        if isinstance(actor, CategoricalActor):
-            legal = self.codec.legal(batch.mask)
-            everything = self.critic(features, None, learning=True)
-            predicted = everything.pick(batch.action)
-            if isinstance(head, ImplicitQuantileHead):  # a minimum over random fractions would be biased
-                everything = self.critic(features, None)
-            value, entropy = self._discrete_policy_value(features.detach(), legal, everything)
-            wanted_entropy = self._discrete_target_entropy(legal)
-        else:
-            predicted = _score(self.critic, features, actor.scale.to_unit(batch.action), learning=True)
-            value, entropy = self._continuous_policy_value(features.detach())
-            wanted_entropy = -actor.scale.free_dims if self.target_entropy is None else self.target_entropy
+        features = self.features(batch.obs)
+        predicted, everything = self._predict(features, batch)
+        actor = self._actor_loss(features.detach(), everything, batch)  # the critics alone train the encoder
+        critic = self._critic_loss(predicted, batch)
+        return Loss(critic.total + actor.total, critic.errors, {**critic.stats, **actor.stats})
+
+    def critic_loss(self, batch: Transition) -> Loss:
+        return self._critic_loss(self._predict(self.features(batch.obs), batch)[0], batch)
+
+    def actor_loss(self, batch: Transition) -> Loss:
         with torch.no_grad():
-            target = backed_up(self._soft_returns(batch, temperature), batch.reward, batch.discount, self.reward_scale)
-        losses = head.loss(predicted, target)
-        critic_loss = self.ensemble.batch_loss(losses, weight)
-        actor_loss = -SINGLE.batch_loss(torch.addcmul(value, temperature, entropy), weight)
-        temperature_loss = self.temperature.log * SINGLE.batch_loss(entropy.detach() - wanted_entropy, weight)
-        total = critic_loss + actor_loss + temperature_loss
-        with torch.no_grad():
-            stats = {"critic_loss": critic_loss, "actor_loss": actor_loss, "entropy": entropy}
-            stats.update(temperature=temperature, q=head.returns(predicted).mean(), **head.stats(predicted, target))
-            errors = None if weight is None else self.ensemble.per_row(head.error(predicted, target, losses))
-            return Loss(total, errors, {name: value.detach() for name, value in stats.items()})
+            features = self.features(batch.obs)
+        return self._actor_loss(features, None, batch)
 
     def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
         features = self.features(obs)
@@ -144,6 +156,42 @@ class SAC(OffPolicyAgent):
         metrics = super().take_metrics()
         self._support.check(self.head, metrics, self.global_rank)
         return metrics
+
+    def _predict(self, features: Tensor, batch: Transition) -> tuple[Prediction, Prediction | None]:
+        """For the actions that were taken, and for all discrete ones if the actor can use that too."""
+        if isinstance(self.actor, SquashedGaussianActor):
+            return _score(self.critic, features, self.actor.scale.to_unit(batch.action), learning=True), None
+        everything = self.critic(features, None, learning=True)
+        # A minimum over random fractions would be biased.
+        return everything.pick(batch.action), None if isinstance(self.head, ImplicitQuantileHead) else everything
+
+    def _critic_loss(self, predicted: Prediction, batch: Transition) -> Loss:
+        head, weight = self.head, batch.weight
+        with torch.no_grad():
+            temperature = self.temperature.log.exp() if self.entropy_in_target else self.temperature.log.new_zeros(())
+            target = backed_up(self._soft_returns(batch, temperature), batch.reward, batch.discount, self.reward_scale)
+        losses = head.loss(predicted, target)
+        total = self.ensemble.batch_loss(losses, weight)
+        with torch.no_grad():
+            stats = {"critic_loss": total, "q": head.returns(predicted).mean(), **head.stats(predicted, target)}
+            errors = None if weight is None else self.ensemble.per_row(head.error(predicted, target, losses))
+            return Loss(total, errors, {name: value.detach() for name, value in stats.items()})
+
+    def _actor_loss(self, features: Tensor, everything: Prediction | None, batch: Transition) -> Loss:
+        """With that of the temperature."""
+        temperature, weight = self.temperature.log.detach().exp(), batch.weight
+        wanted_entropy: Tensor | float
+        if isinstance(self.actor, CategoricalActor):
+            legal = self.codec.legal(batch.mask)
+            value, entropy = self._discrete_policy_value(features, legal, everything or self.critic(features, None))
+            wanted_entropy = self._discrete_target_entropy(legal)
+        else:
+            value, entropy = self._continuous_policy_value(features)
+            wanted_entropy = -self.actor.scale.free_dims if self.target_entropy is None else self.target_entropy
+        actor_loss = -SINGLE.batch_loss(torch.addcmul(value, temperature, entropy), weight)
+        temperature_loss = self.temperature.log * SINGLE.batch_loss(entropy.detach() - wanted_entropy, weight)
+        stats = {"actor_loss": actor_loss.detach(), "entropy": entropy.detach(), "temperature": temperature}
+        return Loss(actor_loss + temperature_loss, stats=stats)
 
     def _continuous_policy_value(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """What the critics expect of the policy `[B]`, and its entropy `[B]`. Only the actor gets a gradient."""
@@ -176,7 +224,7 @@ class SAC(OffPolicyAgent):
 
     def _expected(self, prediction: Prediction) -> Tensor:
         returns = self.head.returns(prediction)
-        if self._kept_quantiles is not None:
+        if self._kept_quantiles is not None or self.ensemble.subset is not None:
             return self.ensemble.average(returns.mean())
         return self.ensemble.reduce(returns).mean()
 

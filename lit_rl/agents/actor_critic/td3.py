@@ -1,5 +1,6 @@
 """Twin delayed DDPG. It uses only what `lit_rl` exports, so a copy of this file is a start for your own agent."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,11 @@ from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.core.batches import Observation, Transition
 from lit_rl.core.contracts import Loss
 from lit_rl.core.errors import check_count, check_number
+from lit_rl.core.recipes import to_part
 from lit_rl.functional import bellman_target, weighted_mean
 from lit_rl.learning.phases import Phase
 from lit_rl.networks import MLP, ActionScale
+from lit_rl.networks.ensembles import Ensemble
 
 
 class TD3(OffPolicyAgent):
@@ -33,6 +36,7 @@ class TD3(OffPolicyAgent):
         actor_lr_scale: float = 1.0,
         target_tau: float = 0.02,
         target_every_updates: int | None = None,
+        ensemble: Ensemble = Ensemble(),
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OffPolicyAgent`.
@@ -47,19 +51,22 @@ class TD3(OffPolicyAgent):
             actor_lr_scale: The actor's learning rate, as a share of `lr`.
             target_tau: The share of the online weights in a target update.
             target_every_updates: Updates between target updates. By default they come with the actor's.
+            ensemble: How many critics there are, and how their targets are combined.
         """
         self.delay = check_count("actor_every_updates", actor_every_updates)
         period = self.delay if target_every_updates is None else target_every_updates
         super().__init__(target_tau=target_tau, target_every_updates=period, **kwargs)
         self.hidden_sizes, self.layer_norm, self.exploration = hidden_sizes, layer_norm, exploration
+        self.ensemble = to_part(ensemble, Ensemble, "ensemble")
         self.target_noise = check_number("target_noise", target_noise, "[0, inf)")
         self.target_noise_clip = check_number("target_noise_clip", target_noise_clip, "[0, inf)")
         self.actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
 
     def make_networks(self, features: int) -> None:
-        self.scale, options = ActionScale(self.spaces.actions, "TD3"), (self.activation, self.layer_norm)
-        self.actor = nn.Sequential(MLP(features, self.hidden_sizes, self.scale.dims, *options), nn.Tanh())
-        self.critic = MLP(features + self.scale.dims, self.hidden_sizes, 1, *options, members=2)
+        self.scale, sizes = ActionScale(self.spaces.actions, type(self).__name__), self.hidden_sizes
+        mlp = functools.partial(MLP, activation=self.activation, layer_norm=self.layer_norm, residual=self.residual)
+        self.actor = nn.Sequential(mlp(features, sizes, self.scale.dims), nn.Tanh())
+        self.critic = mlp(features + self.scale.dims, sizes, 1, members=self.ensemble.members)
 
     def make_exploration(self) -> Exploration:
         return self.exploration
@@ -76,11 +83,11 @@ class TD3(OffPolicyAgent):
     def critic_loss(self, batch: Transition) -> Loss:
         with torch.no_grad():
             features = self.target_features(batch.next_obs)
-            noise = (self.target_noise * torch.randn_like(batch.action)).clamp(
-                -self.target_noise_clip, self.target_noise_clip
+            limit, noise = self.target_noise_clip, self.target_noise * torch.randn_like(batch.action)
+            values = self.score(self.target_critic, features, self.target_actor(features) + noise.clamp(-limit, limit))
+            target = bellman_target(
+                batch.reward * self.reward_scale, batch.discount, self.ensemble.reduce_values(values)
             )
-            following = self.score(self.target_critic, features, self.target_actor(features) + noise).amin(0)
-            target = bellman_target(batch.reward * self.reward_scale, batch.discount, following)
         values = self.score(self.critic, self.features(batch.obs), self.scale.to_unit(batch.action))
         errors = values - target
         return Loss(weighted_mean(errors.square().sum(0), batch.weight), errors.abs().mean(0), {"q": values})
@@ -88,11 +95,17 @@ class TD3(OffPolicyAgent):
     def actor_loss(self, batch: Transition) -> Loss:
         with torch.no_grad():
             features = self.features(batch.obs)
-        return Loss(-weighted_mean(self.score(self.critic, features, self.actor(features))[0], batch.weight))
+        actions = self.actor(features)
+        values = self.score(self.critic, features, actions)
+        return self.policy_loss(batch, actions, values.mean(0) if self.ensemble.subset else values[0])
+
+    def policy_loss(self, batch: Transition, unit_actions: Tensor, values: Tensor) -> Loss:
+        """From the actor's actions `[B, D]` and their `values [B]`."""
+        return Loss(-weighted_mean(values, batch.weight))
 
     def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
         return self.scale.from_unit(self.actor(self.features(obs)))
 
     def score(self, critic: nn.Module, features: Tensor, unit_actions: Tensor) -> Tensor:
-        """Both critics' values `[2, B]`."""
+        """All critics' values `[M, B]`."""
         return torch.squeeze(critic(torch.cat([features, self.scale.clip_unit(unit_actions)], -1)), -1)

@@ -16,6 +16,7 @@ from lit_rl.core.errors import ConfigError, check_choice, check_count, check_num
 from lit_rl.core.needs import RolloutNeeds
 from lit_rl.core.torch_internals import is_being_traced
 from lit_rl.networks.communication import CommunicationCore
+from lit_rl.networks.layers import Layers
 from lit_rl.networks.policies import binary_policy
 
 
@@ -63,7 +64,9 @@ class IC3Net(OnPolicyAgent):
         self.backprop_steps = None if backprop_steps is None else check_count("backprop_steps", backprop_steps)
 
     def make_networks(self, features: int) -> None:
-        self.embed, self.critic = nn.Linear(features, self.hidden_size), nn.Linear(self.hidden_size, 1)
+        size, block = self.hidden_size, Layers([self.hidden_size], activation=self.activation, residual=True)
+        self.embed = block.trunk(features)[0] if self.residual else nn.Linear(features, size)
+        self.critic = nn.Linear(size, 1)
         self.core = CommunicationCore(self.hidden_size, *self._core_options)
         self.policy = self.make_policy(self.hidden_size)
         self.gate = binary_policy(self.hidden_size, self._initial_gate_rate) if self.gated else None

@@ -48,7 +48,7 @@ class PPO(OnPolicyAgent):
             max_grad_norm: Clip the gradient to this norm.
         """
         super().__init__(activation=activation, max_grad_norm=max_grad_norm, **kwargs)
-        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation)
+        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
         self.passes, self.clip_range = check_count("passes", passes), check_number("clip_range", clip_range, "(0, inf)")
         self.gae_lambda = check_number("gae_lambda", gae_lambda, "[0, 1]")
         self.max_kl = None if max_kl is None else check_number("max_kl", max_kl, "(0, inf)")

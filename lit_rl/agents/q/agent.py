@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lit_rl.acting.actor import Behaviour, TensorState
@@ -27,6 +28,7 @@ from lit_rl.core.contracts import Loss, PolicyState
 from lit_rl.core.errors import ConfigError, check_number, check_sizes
 from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import optional_part, to_part
+from lit_rl.data.base import run_data
 from lit_rl.networks.actors import CategoricalActor
 from lit_rl.networks.critics import FlatCritic, ZoomCritic
 from lit_rl.networks.ensembles import SINGLE, Ensemble
@@ -40,6 +42,7 @@ class QAgent(OffPolicyAgent):
 
     critic: FlatCritic | ZoomCritic
     target_core: RecurrentCore
+    q_loss: QLoss
 
     def __init__(
         self,
@@ -99,7 +102,9 @@ class QAgent(OffPolicyAgent):
         self.conservative = optional_part(conservative, Conservative, "conservative")
         self.constraint = optional_part(constraint, BatchConstraint, "constraint")
         self._codec_options = optional_part(codec, ActionCodec, "codec")
-        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, int(self.ensemble.members), noisy)
+        self.layers = Layers(
+            check_sizes(hidden_sizes), layer_norm, self.activation, int(self.ensemble.members), noisy, self.residual
+        )
         self.dueling, self.double_q, self.vdn = dueling, double, vdn
         self.scale = ValueScale(self.reward_scale, value_rescaling)
         self.cvar = None if cvar is None else check_number("cvar", cvar, "(0, 1]")
@@ -163,7 +168,8 @@ class QAgent(OffPolicyAgent):
             path, _, state = self.q_function.search(obs, mask, state, exploring=exploring)
         actions = self.codec.decode(path)
         if self.action_sequence is not None:
-            actions, plans = self.action_sequence.follow(actions, state)
+            assert isinstance(self.critic, ZoomCritic)
+            actions, plans = self.action_sequence.follow(actions, state, self.critic.is_choice)
             state = {**state, **plans}
         return actions, after_action(state, actions)
 
@@ -182,6 +188,14 @@ class QAgent(OffPolicyAgent):
         """Atoms in the environment's reward units, and their weights: `q_values`' shape plus an atom axis."""
         _, atoms, weights = self._inspect(obs, action_masks, state)
         return atoms, weights
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit" and self.imitation is not None and self.imitation.relative_margin is not None:
+            size = torch.tensor(run_data(self.trainer).size_of_returns() * self.reward_scale)
+            imitation = self.imitation.for_returns_of(float(self.scale.to_network(size)), self.head)
+            terms = [imitation if isinstance(term, Imitation) else term for term in self.q_loss.terms]
+            self.q_loss = dataclasses.replace(self.q_loss, terms=terms)
 
     def take_metrics(self) -> dict[str, float]:
         metrics = super().take_metrics()

@@ -68,7 +68,7 @@ class PQN(Agent):
         self._codec_options = optional_part(codec, ActionCodec, "codec")
         self.exploration = to_part(exploration, Exploration, "exploration")
         self.recurrence = optional_part(recurrence, Recurrence, "recurrence")
-        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation)
+        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
         self.normalizes_convolutions, self.dueling = layer_norm, dueling
         self.q_lambda, self.passes = check_number("q_lambda", q_lambda, "[0, 1]"), check_count("passes", passes)
         if self.recurrence is not None:

@@ -1,5 +1,6 @@
 """Terms that pull a Q agent towards the actions in its data."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -8,11 +9,14 @@ import torch
 from torch import Tensor
 
 from lit_rl import functional as maths
+from lit_rl.core.batches import demonstration_weights
 from lit_rl.core.errors import check_number
 from lit_rl.core.recipes import Part
 from lit_rl.networks.actors import CategoricalActor
 from lit_rl.networks.ensembles import SINGLE, Ensemble
-from lit_rl.networks.heads import Returns
+from lit_rl.networks.heads import CategoricalHead, ReturnHead, Returns
+
+RELATIVE_WEIGHT = 10.0  # over the pull of a Bellman error of one margin
 
 
 class Scored(NamedTuple):
@@ -40,24 +44,36 @@ class Imitation(Part):
         margin: By how much its value should lead, in scaled reward units.
         margin_weight: Of the margin loss, beside a Bellman loss of weight 1.
         dominance_weight: Of the loss for first-order stochastic dominance. It needs a CategoricalHead.
+        relative_margin: In place of `margin`: a share of the size of the demonstrations' returns. The loss is then
+            scaled to suit the head too, so that one setting, such as 0.1, serves all reward scales.
     """
 
     margin: float = 0.01
     margin_weight: float = 1.0
     dominance_weight: float = 0.0
+    relative_margin: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("margin", "margin_weight", "dominance_weight"):
             check_number(f"imitation.{name}", getattr(self, name), "[0, inf)")
+        if self.relative_margin is not None:
+            check_number("imitation.relative_margin", self.relative_margin, "(0, inf)")
+
+    def for_returns_of(self, size: float, head: ReturnHead) -> "Imitation":
+        """With a relative margin worked out, for returns of about this size in the network's units."""
+        if self.relative_margin is None:
+            return self
+        # Without a support to scale them, a network's outputs jitter too much to keep a tiny margin.
+        margin = self.relative_margin * (size if isinstance(head, CategoricalHead) else max(size, 1))
+        weight = self.margin_weight * head.slope(margin) * RELATIVE_WEIGHT
+        return dataclasses.replace(self, margin=margin, margin_weight=weight, relative_margin=None)
 
     def __call__(self, steps: Scored) -> dict[str, Tensor]:
-        returns, bins, legal, weight = steps.returns, steps.ensemble.spread(steps.bins), steps.legal, steps.weight
+        returns, bins, legal = steps.returns, steps.ensemble.spread(steps.bins), steps.legal
         loss = self.margin_weight * maths.margin_loss(returns.mean(), bins, self.margin, legal)
         if self.dominance_weight and returns.weights is not None:
             loss = loss + self.dominance_weight * maths.dominance_loss(returns.weights, bins, legal)
-        if steps.demonstrated is not None and weight is not None:
-            weight = weight * steps.demonstrated
-            weight = weight / weight.mean().clamp(min=1e-8)
+        weight = demonstration_weights(steps.weight, steps.demonstrated)
         return {"imitation_loss": steps.ensemble.batch_loss(loss, weight)}
 
 

@@ -1,0 +1,95 @@
+"""Implicit Q-learning, which never asks for the value of an action that the data lacks."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.core.batches import Observation, Transition
+from lit_rl.core.contracts import Loss
+from lit_rl.core.errors import check_number, check_sizes
+from lit_rl.core.recipes import to_part
+from lit_rl.functional import bellman_target, expectile_loss, weighted_mean
+from lit_rl.networks.actors import ActionFeatures
+from lit_rl.networks.ensembles import Ensemble
+from lit_rl.networks.layers import MLP, Layers
+from lit_rl.networks.policies import make_policy
+
+INITIAL_STD = 0.5
+
+
+class IQL(OffPolicyAgent):
+    """Kostrikov et al., 2022, for every action space. Value, critics and actor take one joint step."""
+
+    usual_data = "OfflineDataModule"
+
+    def __init__(
+        self,
+        expectile: float = 0.7,
+        inverse_temperature: float = 3.0,
+        max_weight: float = 100.0,
+        hidden_sizes: Sequence[int] = (128, 128),
+        layer_norm: bool = False,
+        ensemble: Ensemble = Ensemble(),
+        actor_lr_scale: float = 1.0,
+        normalize_obs: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        """Further options are those of `OffPolicyAgent`.
+
+        Args:
+            expectile: Which of the data's actions a state's value follows: 0.5 is their mean, and towards 1 the best.
+            inverse_temperature: An action is cloned with the weight exp(this × its advantage in scaled reward units).
+            max_weight: The limit of that weight.
+            hidden_sizes: The widths of the hidden layers of the actor, the value and each critic.
+            layer_norm: Normalise each hidden layer.
+            ensemble: How many critics there are, and how their targets are combined.
+            actor_lr_scale: The actor's learning rate, as a share of `lr`.
+            normalize_obs: Scale Box observations, except images, by running statistics that are saved.
+        """
+        super().__init__(normalize_obs=normalize_obs, **kwargs)
+        self.expectile = check_number("expectile", expectile, "(0, 1)")
+        self.inverse_temperature = check_number("inverse_temperature", inverse_temperature, "[0, inf)")
+        self.max_weight = check_number("max_weight", max_weight, "[1, inf)")
+        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
+        self.ensemble = to_part(ensemble, Ensemble, "ensemble")
+        self.actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
+
+    def make_networks(self, features: int) -> None:
+        sizes, options = self.layers.hidden_sizes, (self.activation, self.layers.layer_norm)
+        self.action_features = ActionFeatures(self.spaces.actions)
+        self.critic = MLP(
+            features + self.action_features.size, sizes, 1, *options, self.ensemble.members, self.residual
+        )
+        self.value = MLP(features, sizes, 1, *options, residual=self.residual)
+        self.actor, width = self.layers.trunk(features)
+        self.policy = make_policy(width, self.spaces.actions, None, 1.0, INITIAL_STD, squashes=True)
+
+    def lr_scales(self) -> dict[str, float]:
+        return dict.fromkeys(("actor", "policy"), self.actor_lr_scale)
+
+    def loss(self, batch: Transition) -> Loss:
+        features, taken, weight = self.features(batch.obs), self.action_features(batch.action), batch.weight
+        with torch.no_grad():
+            seen = torch.cat([self.target_features(batch.obs), taken], -1)
+            earned = self.ensemble.reduce_values(self.target_critic(seen).squeeze(-1))
+            with self.acting.evaluation_mode:
+                following = self.value(self.features(batch.next_obs)).squeeze(-1)
+            target = bellman_target(batch.reward * self.reward_scale, batch.discount, following)
+        values = self.critic(torch.cat([features, taken], -1)).squeeze(-1)
+        errors, advantage = values - target, earned - self.value(features).squeeze(-1)
+        log_prob, _ = self.policy.assess(self.actor(features), batch.mask, self.policy.to_choice(batch.action))
+        emphasis = (self.inverse_temperature * advantage.detach()).clamp(max=math.log(self.max_weight)).exp()
+        losses = {
+            "critic_loss": weighted_mean(errors.square().sum(0), weight),
+            "value_loss": weighted_mean(expectile_loss(advantage, self.expectile), weight),
+            "actor_loss": -weighted_mean(emphasis * log_prob, weight),
+        }
+        stats = {name: value.detach() for name, value in {**losses, "q": values}.items()}
+        return Loss(torch.stack(list(losses.values())).sum(), errors.detach().abs().mean(0), stats)
+
+    def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
+        return self.policy.to_action(self.policy.choose(self.actor(self.features(obs)), mask, exploring=exploring))

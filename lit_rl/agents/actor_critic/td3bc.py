@@ -1,0 +1,34 @@
+"""TD3 that stays near its data."""
+
+from typing import Any
+
+from torch import Tensor
+
+from lit_rl.agents.actor_critic.td3 import TD3
+from lit_rl.core.batches import Transition, demonstration_weights
+from lit_rl.core.contracts import Loss
+from lit_rl.core.errors import check_number
+from lit_rl.functional import weighted_mean
+
+
+class TD3BC(TD3):
+    """TD3+BC (Fujimoto and Gu, 2021). Beside a replay, only the demonstrated rows are cloned."""
+
+    usual_data = "OfflineDataModule"
+
+    def __init__(self, q_weight: float = 2.5, normalize_obs: bool = True, **kwargs: Any) -> None:
+        """Further options are those of `TD3`.
+
+        Args:
+            q_weight: The paper's α: of the value over its mean size, beside a mean squared cloning error of weight 1.
+            normalize_obs: Scale Box observations, except images, by running statistics that are saved.
+        """
+        super().__init__(normalize_obs=normalize_obs, **kwargs)
+        self.q_weight = check_number("q_weight", q_weight, "[0, inf)")
+
+    def policy_loss(self, batch: Transition, unit_actions: Tensor, values: Tensor) -> Loss:
+        size = weighted_mean(values.detach().abs(), batch.weight).clamp(min=1e-8)
+        errors = (unit_actions - self.scale.to_unit(batch.action)).square().mean(-1)
+        cloning = weighted_mean(errors, demonstration_weights(batch.weight, batch.demonstrated))
+        total = cloning - self.q_weight * weighted_mean(values, batch.weight) / size
+        return Loss(total, stats={"cloning_loss": cloning.detach()})
