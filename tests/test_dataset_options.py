@@ -130,3 +130,13 @@ def test_the_options_work_from_the_command_line():
     short = ["--data.total_updates=1", "--evaluation.episodes=0", *TINY_RUN[-3:]]
     status, _, err = cli("fit", "--model=SAC", "--data.dataset=set", *options, *short)
     assert status == 0 and "Clipped 2 of 5 actions, by at most 0.5." in err, err
+
+
+def test_parts_of_columns_fill_an_arm_and_a_gripper():
+    mixed = Spaces(spaces.Box(-99, 99, (2,)), spaces.Dict(arm=spaces.Box(-1, 1, (1,)), grip=spaces.Discrete(2)))
+    keys = {"observations": "observations[1:3]", "actions/arm": "actions[0:1]", "actions/grip": "actions[1] > 0"}
+    batch = all_transitions(load_dataset({**PLAIN, "next_obs": SEEN + 3}, mixed, reading=Reading(keys)).storage)
+    assert batch.action.tolist() == np.c_[MOVES[:, 0], [0, 0, 0, 1, 1, 1]].tolist()
+    assert batch.obs.tolist() == SEEN[:, 1:].tolist() and batch.next_obs.tolist() == (SEEN[:, 1:] + 3).tolist()
+    with pytest.raises(lit_rl.DatasetError, match="no part of rows"):
+        load_dataset(PLAIN, mixed, reading=Reading({**keys, "actions/arm": "actions[1:3]"}))

@@ -53,6 +53,8 @@ def test_every_command_opens_one_instance_and_a_resume_plays_nothing_again():
     succeed("fit", "--resume=run", "--data.total_steps=85", "--evaluation.episodes=0")
     succeed("fit", "--resume=run", "--data.total_steps=90")
     assert len(Robot.moves) == 90 + 2 * 7
+    Path("alone.ckpt").write_bytes(Path("run/checkpoints/last.ckpt").read_bytes())
+    succeed("fit", "--init_from=alone.ckpt", "--data.total_steps=14", "--evaluation.episodes=1")
     succeed("evaluate", "run", "--episodes=3")
     assert lit_rl.evaluate("run", episodes=2).return_mean == 7 and not Robot.is_open
 

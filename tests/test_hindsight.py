@@ -2,13 +2,14 @@
 
 import collections
 import functools
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import tasks
 import torch
-from helpers import SMALL, all_transitions, fit, learn, make_trainer
+from helpers import SMALL, TINY_RUN, all_transitions, fit, learn, make_trainer, refuse, succeed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lightning.pytorch.callbacks import LambdaCallback
@@ -206,4 +207,25 @@ def test_what_cannot_be_relabelled_is_refused_before_the_first_step(env, message
 
 def test_rewards_that_a_wrapper_changed_are_pointed_out():
     with pytest.warns(UserWarning, match="stored rewards differ"):
-        fit(lit_rl.DQN(**SMALL), lambda: gym.wrappers.TransformReward(tasks.Line(), abs), 240, hindsight={})
+        fit(lit_rl.DQN(**SMALL), lambda: gym.wrappers.TransformReward(tasks.Line(), abs), 60, hindsight={})
+
+
+def test_an_end_at_the_goal_that_only_a_wrapper_knows_of_is_relabelled_too():
+    class EndsOnSuccess(gym.Wrapper):
+        def step(self, action):
+            obs, reward, _, truncated, info = self.env.step(action)
+            return obs, reward, info["is_success"], truncated, info
+
+    batch = batches_of(lambda: EndsOnSuccess(tasks.Line(3, ends_at_goal=False)))[-1]
+    assert batch.terminated.any() and batch.terminated.equal(
+        (batch.next_obs["achieved_goal"] == batch.next_obs["desired_goal"])[:, 0]
+    )
+
+
+def test_a_strategy_is_a_flag_of_its_own_and_cloning_refuses_goals_from_the_past():
+    flags = ["fit", "--data.env=tasks:Line-v0", *TINY_RUN, "--data.total_steps=44"]
+    succeed(*flags, "--model=DQN", "--data.hindsight=true", "--run_dir=run")
+    assert "strategy: future" in Path("run/config.yaml").read_text()
+    assert "earlier state" in refuse(*flags, "--model=DQN", "--model.imitation={}", "--data.hindsight=episode")
+    with pytest.raises(lit_rl.ConfigError, match="earlier state"):
+        fit(lit_rl.TD3BC(), tasks.Line, hindsight=lit_rl.Hindsight("episode"))

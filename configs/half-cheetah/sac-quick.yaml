@@ -1,7 +1,8 @@
-# SAC on HalfCheetah-v5, tuned for 60,000 steps. It needs the `mujoco` extra.
+# SAC on HalfCheetah-v5, for a short run. It needs the `mujoco` extra.
 model:
   class_path: lit_rl.SAC
   init_args:
+    hidden_sizes: [256, 256]
     layer_norm: true
     normalize_obs: true
     gamma: 0.98
@@ -18,6 +19,7 @@ data:
   total_steps: 60000
   steps_per_epoch: 10000
   num_envs: 4
+  batch_size: 256
   warmup_steps: 4000
   updates_per_step: 1
   updates_per_batch: 64

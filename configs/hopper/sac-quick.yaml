@@ -1,4 +1,4 @@
-# SAC on Hopper-v5, tuned for 60,000 steps. It needs the `mujoco` extra.
+# SAC on Hopper-v5, for a short run. It needs the `mujoco` extra.
 model:
   class_path: lit_rl.SAC
   init_args:

@@ -104,6 +104,8 @@ def _argument(setting: Setting, overrides: Overrides) -> str:
             raise ConfigError(f"{flag} needs a value. For a switch, write {flag} true.")
         return flag
     value = as_in_a_file(value, flag)
+    if flag == "--data.hindsight" and value.islower() and value.isalpha():  # a switch, or a strategy
+        value = {"true": "{}", "false": "null", "null": "null"}.get(value, f"{{strategy: {value}}}")
     if flag == "--data.demonstrations" and value not in NOTHING and "{" not in value:
         flag += ".dataset"
     return "=".join(overrides.in_flag(flag, _normalised(value)))

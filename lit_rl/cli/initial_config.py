@@ -23,7 +23,7 @@ def config_in(checkpoint_path: Path) -> dict[str, Any]:
             "wrappers": env.wrappers,
             "cooperative": env.cooperative,
         }
-        data.update(observation_keys=env.observation_keys, success_key=env.success_key)
+        data.update(observation_keys=env.observation_keys, success_key=env.success_key, hardware=env.hardware)
         config["data"] = {"frame_stack": env.frame_stack, **{name: value for name, value in data.items() if value}}
     return config
 

@@ -28,6 +28,7 @@ class DataNeeds:
         sequences: Sample sequences, not transitions.
         whole_teams: Sample the rows of all players together.
         demonstrations: The loss has no meaning without demonstrations.
+        clones_actions: The loss copies a batch's actions, whether there are demonstrations or not.
     """
 
     gamma: float
@@ -38,6 +39,7 @@ class DataNeeds:
     sequences: SequenceNeeds | None = None
     whole_teams: bool = False
     demonstrations: bool = False
+    clones_actions: bool = False
 
     @property
     def whole_episodes(self) -> bool:

@@ -12,6 +12,7 @@ from lit_rl.core.modules import Module
 from lit_rl.functional import masked_log_softmax, pick
 from lit_rl.spaces import ActionLayout
 
+MIN_LOG_STD = -4.0  # in cloning: a dimension that never varies would otherwise drown the others' gradients
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
@@ -65,7 +66,7 @@ class GaussianPolicy(Module):
     """A sample is multiplied by `scale`, clipped to [−1, 1] and mapped to the bounds. Learning sees it raw.
 
     A dimension without finite bounds is left open: it is multiplied, and kept to the bound that it has, if any.
-    With `squashes`, the mean of each other dimension passes through tanh.
+    With `squashes`, the mean of each other dimension passes through tanh, and σ has a floor.
     """
 
     centre: Tensor
@@ -112,7 +113,7 @@ class GaussianPolicy(Module):
         return (choice - self._mean(hidden)).square().sum(-1)
 
     def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
-        log_std, (rows, dims) = self.log_std, choice.shape
+        log_std, (rows, dims) = self.log_std.clamp(min=MIN_LOG_STD) if self._squashes else self.log_std, choice.shape
         distance = (choice - self._mean(hidden)) / log_std.exp()
         log_prob = -dims * _LOG_ROOT_TAU - torch.addcmul(log_std, distance, distance, value=0.5).sum(-1)
         return log_prob, (log_std.sum() + dims * (_LOG_ROOT_TAU + 0.5)).expand(rows)

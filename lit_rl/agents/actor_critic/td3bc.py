@@ -1,5 +1,6 @@
 """TD3 that stays near its data."""
 
+import dataclasses
 from typing import Any
 
 from torch import Tensor
@@ -8,11 +9,12 @@ from lit_rl.agents.actor_critic.td3 import TD3
 from lit_rl.core.batches import Transition, demonstration_weights
 from lit_rl.core.contracts import Loss
 from lit_rl.core.errors import check_number
+from lit_rl.core.needs import DataNeeds
 from lit_rl.functional import weighted_mean
 
 
 class TD3BC(TD3):
-    """TD3+BC (Fujimoto and Gu, 2021). Beside a replay, only the demonstrated rows are cloned."""
+    """TD3+BC (Fujimoto and Gu, 2021). Online it clones the demonstrations, or without any the replay."""
 
     usual_data = "OfflineDataModule"
 
@@ -25,6 +27,9 @@ class TD3BC(TD3):
         """
         super().__init__(normalize_obs=normalize_obs, **kwargs)
         self.q_weight = check_number("q_weight", q_weight, "[0, inf)")
+
+    def data_needs(self) -> DataNeeds:
+        return dataclasses.replace(super().data_needs(), clones_actions=True)
 
     def policy_loss(self, batch: Transition, unit_actions: Tensor, values: Tensor) -> Loss:
         size = weighted_mean(values.detach().abs(), batch.weight).clamp(min=1e-8)

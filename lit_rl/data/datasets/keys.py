@@ -4,14 +4,17 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from lit_rl.core.errors import DatasetError, did_you_mean
-from lit_rl.data.datasets.lazy import side_by_side
+from lit_rl.data.datasets.lazy import Lazy, row_size, side_by_side
 from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.tables import ENDS, SUCCESSES, as_array, field_of, unread
 from lit_rl.spaces.description import leaf_name
 
 Columns = dict[str, Any]
 _SUCCESS = re.compile(r"(next\.|infos?/)?(is_)?success(es)?", re.IGNORECASE)
+_PART = re.compile(r"(?P<whole>.+)\[(?P<first>\d+)(:(?P<end>\d+))?\] *(?P<positive>> *0)?")
 _MAY_BE_REWARDS = re.compile(r"(?<![a-z])rew(ard|s?(?![a-z]))", re.IGNORECASE)
 
 
@@ -52,19 +55,26 @@ def listed(columns: Columns) -> str:
 
 def picked_columns(columns: Columns, keys: Mapping[str, str | list[str]], wanted: Wanted) -> tuple[Columns, set[str]]:
     """The arrays that `keys` asks for, and the columns that went into them."""
+    asked = (name for theirs in keys.values() for name in ([theirs] if isinstance(theirs, str) else theirs))
+    parts = {name: match for name in asked if name not in columns and (match := _PART.fullmatch(name))}
+    wholes = {name: _find(match["whole"], columns) for name, match in parts.items()}
+    following = _following(columns)
+    columns = {**columns, **{name: _part(columns[wholes[name]], match) for name, match in parts.items()}}
+    for name in (name for name in parts if wholes[name] in following):
+        following[name] = later = f"next {name}"
+        columns[later], wholes[later] = _part(columns[following[wholes[name]]], parts[name]), following[wholes[name]]
     found = {
         _on_path(ours, wanted): [_find(name, columns) for name in ([theirs] if isinstance(theirs, str) else theirs)]
         for ours, theirs in keys.items()
     }
     joined = {_on_path(ours, wanted) for ours, theirs in keys.items() if not isinstance(theirs, str)}
     if not any(ours.startswith("next_observations") for ours in found):
-        following = _following(columns)
         seen = {ours: names for ours, names in found.items() if ours.startswith("observations")}
         if all(name in following for names in seen.values() for name in names):
             found |= {f"next_{ours}": [following[name] for name in names] for ours, names in seen.items()}
             joined |= {f"next_{ours}" for ours in joined}
     arrays = {ours: _joined(columns, names) if ours in joined else columns[names[0]] for ours, names in found.items()}
-    return arrays, {name for names in found.values() for name in names}
+    return arrays, {wholes.get(name, name) for names in found.values() for name in names}
 
 
 def renamed(arrays: Any, wanted: Wanted) -> tuple[Any, list[str]]:
@@ -113,6 +123,20 @@ def _find(name: str, columns: Columns) -> str:
             f"dataset_keys: there is no {name}.{did_you_mean(name, columns)} The data set has {listed(columns)}."
         )
     return found[0]
+
+
+def _part(column: Any, asked: re.Match[str]) -> Lazy:
+    """`actions[0:6]` is some entries of each row, and `actions[6] > 0` is 1 or 0, as for a gripper of ±1."""
+    column, first = as_array(column), int(asked["first"])
+    end = int(asked["end"] or first + 1)
+    if len(column.shape) != 2 or not first < end <= row_size(column):
+        raise DatasetError(f"dataset_keys: {asked[0]} is no part of rows of shape {list(column.shape[1:])}.")
+
+    def read(start: int, stop: int) -> np.ndarray:
+        values = column[start:stop][:, first:end]
+        return np.heaviside(values, 0).astype(column.dtype) if asked["positive"] else values  # NaN stays NaN
+
+    return Lazy((column.shape[0], end - first), column.dtype, read)
 
 
 def _on_path(ours: str, wanted: Wanted) -> str:

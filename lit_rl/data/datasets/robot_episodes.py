@@ -27,6 +27,7 @@ def robot_source(episodes: Iterable[tuple[str, Columns]], most_rows: int, wanted
     """`episodes` has the name and the columns of each."""
     left_out: dict[str, None] = {}
     notes: dict[str, None] = {}
+    tasks: set[int] = set()
 
     def tables() -> Iterator[Table]:
         for name, columns in episodes:
@@ -43,6 +44,9 @@ def robot_source(episodes: Iterable[tuple[str, Columns]], most_rows: int, wanted
                 notes[f"The observation is {keys['observations']}."] = None
             notes.update(dict.fromkeys(rule))
             left_out.update((key, None) for key in unused if not _is_twin(key, unused))
+            tasks.update(np.ravel(columns["task_index"][:]).tolist() if "task_index" in columns else ())
+            if len(tasks) > 1:
+                notes["It mixes several tasks, and its task_index is read only if dataset_keys names it."] = None
             yield table
 
     return Source(tables(), most_rows, True, left_out=left_out.keys(), notes=notes.keys(), of_a_robot=True)

@@ -15,7 +15,7 @@ from lit_rl.data.replay.storage import Storage
 from lit_rl.envs.base import Envs
 
 CHECKED_REWARDS = 200
-MAX_DIFFERING_SHARE = 0.05  # rounding can flip a reward at the edge of the goal
+MAX_DIFFERING_REWARDS = 10  # rounding can flip a reward at the edge of the goal
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class GoalTask:
     def __init__(self, options: Hindsight, envs: Envs, needs: DataNeeds) -> None:
         if envs.spaces.players:
             raise ConfigError("hindsight follows one player's episodes, so it does not apply to a team.")
-        if needs.demonstrations and options.strategy == "episode":
+        if (needs.demonstrations or needs.clones_actions) and options.strategy == "episode":
             raise ConfigError(
                 "An action is no example of how to reach an earlier state. Use hindsight.strategy=future."
             )
@@ -56,12 +56,13 @@ class GoalTask:
     def outcomes(self, achieved: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rewards `[N]`, and whether the goals end the episode `[N]`."""
         reward, terminated = self.judge(achieved, goals)
-        if terminated is not None:
-            return reward, terminated
-        # Without a rule for it, a goal ends an episode if one has been seen to.
-        if any(relabeller.has_ended_at_goal() for relabeller in self.relabellers):
-            return reward, self.is_met(reward, goals)
-        return reward, np.zeros(len(reward), bool)
+        if terminated is None:
+            terminated = np.zeros(len(reward), bool)
+        # There may be no rule, or a wrapper may end episodes that the rule knows nothing of.
+        seen = [relabeller.seen_at_goals() for relabeller in self.relabellers]
+        if any(ended for ended, _ in seen) and not any(went_on for _, went_on in seen):
+            terminated = terminated | self.is_met(reward, goals)
+        return reward, terminated
 
     def is_met(self, reward: np.ndarray, goals: np.ndarray) -> np.ndarray:
         return reward >= self.judge(goals, goals).reward
@@ -73,7 +74,8 @@ class Relabeller:
     def __init__(self, task: GoalTask, storage: Storage) -> None:
         self.task, self.storage, self._index = task, storage, EpisodeIndex(storage)
         self.achieved, self.desired = (storage.leaves[k] for k in (task.options.achieved_key, task.options.desired_key))
-        self._last_ending = -1  # the id from which the latest step went that ended an episode at its goal
+        # The ids from which the latest steps went that met their goal: one that terminated, and one that did not.
+        self._last_ending = self._last_passing = -1
         self._checked = self._differing = 0
         task.relabellers.add(self)
 
@@ -88,9 +90,10 @@ class Relabeller:
         goals = self.achieved.take(self._index.row_after(slots, earliest, shares), 0)
         return Relabelled(self, columns, goals.astype(self.desired.dtype, copy=False))
 
-    def has_ended_at_goal(self) -> bool:
+    def seen_at_goals(self) -> tuple[bool, bool]:
+        """Whether a step that is held met its goal and terminated, and whether one met it and did not."""
         self._catch_up()
-        return self._last_ending >= self.storage.oldest
+        return self._last_ending >= self.storage.oldest, self._last_passing >= self.storage.oldest
 
     def as_played(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What the steps into `slots [N]` achieved, and the goals that they had. A reached goal may be replaced."""
@@ -104,23 +107,26 @@ class Relabeller:
         before = ids - storage.columns["back"].take(ids % storage.capacity)
         is_step = (before < ids) & (before >= storage.oldest)
         slots, before = ids[is_step] % storage.capacity, before[is_step]
-        if (ended := storage.columns["terminated"].take(slots)).any():
-            achieved, goals = self.as_played(slots[ended])
-            met = self.task.is_met(self.task.judge(achieved, goals).reward, goals)
-            self._last_ending = int(before[ended][met].max(initial=self._last_ending))
-        if self._checked < CHECKED_REWARDS and len(slots):
-            self._compare_rewards(slots[:CHECKED_REWARDS])
+        if not len(slots):
+            return
+        achieved, goals = self.as_played(slots)
+        reward, ended = self.task.judge(achieved, goals).reward, storage.columns["terminated"].take(slots)
+        met = self.task.is_met(reward, goals)
+        self._last_ending = int(before[met & ended].max(initial=self._last_ending))
+        self._last_passing = int(before[met & ~ended].max(initial=self._last_passing))
+        if (count := CHECKED_REWARDS - self._checked) > 0:
+            self._compare_rewards(storage.columns["reward"].take(slots[:count]), reward[:count])
 
-    def _compare_rewards(self, slots: np.ndarray) -> None:
-        stored, computed = self.storage.columns["reward"].take(slots), self.task.judge(*self.as_played(slots)).reward
+    def _compare_rewards(self, stored: np.ndarray, computed: np.ndarray) -> None:
         self._differing += int(np.count_nonzero(~np.isclose(stored, computed, rtol=1e-3, atol=1e-4)))
-        self._checked += len(slots)
-        if self._checked >= CHECKED_REWARDS and self._differing > MAX_DIFFERING_SHARE * self._checked:
+        self._checked += len(stored)
+        if self._differing > MAX_DIFFERING_REWARDS:
             warnings.warn(
                 f"{self._differing} of {self._checked} stored rewards differ from what compute_reward gives for their "
                 "goals, so hindsight mixes two tasks. A wrapper that changes rewards needs its own compute_reward.",
                 stacklevel=1,
             )
+            self._checked = CHECKED_REWARDS
 
 
 @dataclass(frozen=True)
@@ -144,7 +150,9 @@ class Relabelled:
         slots, failed = slots[:, self.columns].ravel(), terminated[:, self.columns].ravel()
         earned, ends = task.outcomes(relabeller.achieved.take(slots, 0), np.concatenate([self.goals] * len(reward)))
         if failed.any():  # an end that the old goal does not explain, such as a fall, holds for any goal
-            failed[failed] = ~task.outcomes(*relabeller.as_played(slots[failed]))[1]
+            achieved, old_goals = relabeller.as_played(slots[failed])
+            old_reward, was_to_end = task.outcomes(achieved, old_goals)
+            failed[failed] = ~(was_to_end | task.is_met(old_reward, old_goals))
         is_step = relabeller.storage.columns["back"].take(slots) > 0
         reward[:, self.columns] = np.where(is_step, earned, 0).reshape(len(reward), -1)
         terminated[:, self.columns] = ((ends | failed) & is_step).reshape(len(reward), -1)
