@@ -33,6 +33,9 @@ def place_loggers(config: Any, run_dir: Path, announce: bool) -> None:
             options.save_dir = str(run_dir.resolve())  # W&B writes from another process
     for options in specs_of(config, "WandbLogger"):
         options.name = options.name or run_dir.name
+        # The parser passes wandb.init's default on, which undoes Lightning's and would replace a run's earlier part.
+        if "resume" in options and all(options.get(name) is None for name in ("resume", "resume_from", "fork_from")):
+            options.resume = "allow"
         if not (options.offline or options.get("mode") or os.environ.get("WANDB_MODE") or _has_wandb_login()):
             options.offline = True
             if announce:
