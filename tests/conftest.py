@@ -34,7 +34,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "wandb-home"))
-    monkeypatch.delenv("PL_GLOBAL_SEED", raising=False)
+    for name in ("PL_GLOBAL_SEED", "SLURM_NTASKS_PER_NODE"):  # a command in this process may have set them
+        monkeypatch.delenv(name, raising=False)
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     torch.manual_seed(0)
 

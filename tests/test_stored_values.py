@@ -133,7 +133,7 @@ class Holds(L.Callback):
 
 
 def test_numpy_in_the_state_of_callbacks_and_schedules_comes_back_and_other_objects_are_left_out():
-    schedule = functools.partial(torch.optim.lr_scheduler.LambdaLR, lr_lambda=np.cos)
+    schedule = functools.partial(torch.optim.lr_scheduler.LambdaLR, lr_lambda=lambda update: np.cos(update))
     path = train_and_save(lit_rl.DQN(**SMALL, lr_scheduler=schedule), callbacks=[Holds([np.float32(2), np.ones(2)])])
     data = make_data("tasks:Sampled-v0", 10, warmup_steps=8, batch_size=2)
     make_trainer(holds := Holds()).fit(lit_rl.DQN(**SMALL, lr_scheduler=schedule), data, ckpt_path=path)

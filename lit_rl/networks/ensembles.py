@@ -53,6 +53,10 @@ class Ensemble(Part):
     def first_rows(self, values: Tensor, count: int) -> Tensor:
         return values[:count] if self.members == 1 else values[:, :count]
 
+    def for_actor(self, values: Tensor) -> Tensor:
+        """What a deterministic actor maximises, from the members' `values [M, ...]`."""
+        return values[0] if self.subset is None else values.mean(0)
+
     def reduce_values(self, values: Tensor) -> Tensor:
         """The target's value `[...]` from the members' `[M, ...]`."""
         return values[0] if self.members == 1 else self.reduce(Returns(values.unsqueeze(-1))).mean()

@@ -1,6 +1,5 @@
 """Twin delayed DDPG. It uses only what `lit_rl` exports, so a copy of this file is a start for your own agent."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,10 +62,10 @@ class TD3(OffPolicyAgent):
         self.actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
 
     def make_networks(self, features: int) -> None:
-        self.scale, sizes = ActionScale(self.spaces.actions, type(self).__name__), self.hidden_sizes
-        mlp = functools.partial(MLP, activation=self.activation, layer_norm=self.layer_norm, residual=self.residual)
-        self.actor = nn.Sequential(mlp(features, sizes, self.scale.dims), nn.Tanh())
-        self.critic = mlp(features + self.scale.dims, sizes, 1, members=self.ensemble.members)
+        self.scale, options = ActionScale(self.spaces.actions, type(self).__name__), (self.activation, self.layer_norm)
+        sizes, dims = self.hidden_sizes, self.scale.dims
+        self.actor = nn.Sequential(MLP(features, sizes, dims, *options, residual=self.residual), nn.Tanh())
+        self.critic = MLP(features + dims, sizes, 1, *options, self.ensemble.members, self.residual)
 
     def make_exploration(self) -> Exploration:
         return self.exploration
@@ -75,37 +74,27 @@ class TD3(OffPolicyAgent):
         return {"actor": self.actor_lr_scale}
 
     def phases(self) -> list[Phase[Transition]]:
-        return [
-            Phase(self.critic_loss, trains=[self.encoder, self.critic], name="critic"),
-            Phase(self.actor_loss, trains=[self.actor], every_updates=self.delay, name="actor"),
-        ]
+        critic = Phase(self.critic_loss, trains=[self.encoder, self.critic], name="critic")
+        return [critic, Phase(self.actor_loss, trains=[self.actor], every_updates=self.delay, name="actor")]
 
     def critic_loss(self, batch: Transition) -> Loss:
         with torch.no_grad():
             features = self.target_features(batch.next_obs)
             limit, noise = self.target_noise_clip, self.target_noise * torch.randn_like(batch.action)
             values = self.score(self.target_critic, features, self.target_actor(features) + noise.clamp(-limit, limit))
-            target = bellman_target(
-                batch.reward * self.reward_scale, batch.discount, self.ensemble.reduce_values(values)
-            )
+            following = self.ensemble.reduce_values(values)
         values = self.score(self.critic, self.features(batch.obs), self.scale.to_unit(batch.action))
-        errors = values - target
+        errors = values - bellman_target(batch.reward * self.reward_scale, batch.discount, following)
         return Loss(weighted_mean(errors.square().sum(0), batch.weight), errors.abs().mean(0), {"q": values})
 
     def actor_loss(self, batch: Transition) -> Loss:
         with torch.no_grad():
             features = self.features(batch.obs)
-        actions = self.actor(features)
-        values = self.score(self.critic, features, actions)
-        return self.policy_loss(batch, actions, values.mean(0) if self.ensemble.subset else values[0])
-
-    def policy_loss(self, batch: Transition, unit_actions: Tensor, values: Tensor) -> Loss:
-        """From the actor's actions `[B, D]` and their `values [B]`."""
+        values = self.ensemble.for_actor(self.score(self.critic, features, self.actor(features)))
         return Loss(-weighted_mean(values, batch.weight))
 
     def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
         return self.scale.from_unit(self.actor(self.features(obs)))
 
     def score(self, critic: nn.Module, features: Tensor, unit_actions: Tensor) -> Tensor:
-        """All critics' values `[M, B]`."""
-        return torch.squeeze(critic(torch.cat([features, self.scale.clip_unit(unit_actions)], -1)), -1)
+        return torch.squeeze(critic(torch.cat([features, self.scale.clip_unit(unit_actions)], -1)), -1)  # [M, B]

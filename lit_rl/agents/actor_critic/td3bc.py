@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from torch import Tensor
+import torch
 
 from lit_rl.agents.actor_critic.td3 import TD3
 from lit_rl.core.batches import Transition, demonstration_weights
@@ -31,7 +31,11 @@ class TD3BC(TD3):
     def data_needs(self) -> DataNeeds:
         return dataclasses.replace(super().data_needs(), clones_actions=True)
 
-    def policy_loss(self, batch: Transition, unit_actions: Tensor, values: Tensor) -> Loss:
+    def actor_loss(self, batch: Transition) -> Loss:
+        with torch.no_grad():
+            features = self.features(batch.obs)
+        unit_actions = self.actor(features)
+        values = self.ensemble.for_actor(self.score(self.critic, features, unit_actions))
         size = weighted_mean(values.detach().abs(), batch.weight).clamp(min=1e-8)
         errors = (unit_actions - self.scale.to_unit(batch.action)).square().mean(-1)
         cloning = weighted_mean(errors, demonstration_weights(batch.weight, batch.demonstrated))
