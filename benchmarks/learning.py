@@ -1,6 +1,7 @@
 """Trains packaged configs over seeds, and rewrites the tables and the curves in docs/results.md.
 
-python benchmarks/learning.py                  # every row
+python benchmarks/learning.py                  # every row but those of robots
+python benchmarks/learning.py robots           # a table; this one needs the `robots` extra
 python benchmarks/learning.py cartpole/qrdqn   # some rows
 python benchmarks/learning.py --report         # only redraw, from benchmarks/results/
 """
@@ -12,15 +13,17 @@ import io
 import json
 import multiprocessing
 import os
-import runpy
+import re
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 from filelock import FileLock
 from report import DOCS, hardware, replace_table
-from rows import ROWS, TABLES
+from rows import PAGES, ROWS, TABLES
 
 RESULTS = Path(__file__).parent / "results"
 RANDOM = "random play"
@@ -67,6 +70,21 @@ def random_play(run_dir, episodes):
         return Scores.of(random.play(range(episodes), envs).episodes).metrics()
 
 
+def make_datasets(configs):
+    """Those that the configs name, unless they are there."""
+    from lit_rl.cli.configs import packaged
+
+    for name in {
+        name for config in configs for name in re.findall(r"datasets/([\w-]+)\.npz", packaged()[config].read_text())
+    }:
+        script, task = "make_datasets.py", name.removeprefix("metaworld-")
+        arguments = ["hopper"] * name.startswith("hopper")
+        if task != name:
+            script, arguments = "make_robot_datasets.py", task.replace("-camera", " --camera").split()
+        if not Path(f"datasets/{name}.npz").exists():
+            subprocess.run([sys.executable, EXAMPLES / script, *arguments], check=True)
+
+
 def command(*arguments):
     from lit_rl.cli.main import main
 
@@ -87,9 +105,11 @@ def stored(config):
 def report():
     for name, rows in TABLES.items():
         measured = {config: list(stored(config).values()) for config in rows if stored(config)}
+        if not measured:
+            continue
         table = [line for config, runs in measured.items() for line in lines_of(config, runs)]
         header = ["Config", "Steps", "Measure", "Median", "Seeds 0, 1, …", "Longest run (s)"]
-        replace_table("results.md", name, header, table, machines_of(measured))
+        replace_table(PAGES.get(name, "results.md"), name, header, table, machines_of(measured))
         draw(measured, DOCS / "images" / f"{name}.png")
 
 
@@ -128,7 +148,9 @@ def draw(measured, path):
         for run in runs:
             axes.plot([int(step) for step in run["curve"]], list(run["curve"].values()), linewidth=1.2)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.supxlabel("environment steps" + ", or updates if offline" * any("offline" in name for name in measured))
+    figure.supxlabel(
+        "environment steps" + ", or updates if offline" * any("offline" in name or "/bc" in name for name in measured)
+    )
     figure.savefig(path, dpi=80)
 
 
@@ -138,14 +160,14 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time, one thread each")
     parser.add_argument("--report", action="store_true", help="train nothing")
     options = parser.parse_args()
-    if unknown := set(options.configs) - set(ROWS):
+    if unknown := set(options.configs) - {*ROWS, *TABLES}:
         parser.error(f"there is no row for {', '.join(unknown)}")
     if not options.report:
         import lit_rl.cli.fit  # noqa: F401  # once, before the workers fork
 
-        configs = options.configs or ROWS
-        if set(configs) & set(TABLES["from-data"]):
-            runpy.run_path(str(EXAMPLES / "make_datasets.py"), run_name="__main__")
+        names = options.configs or [name for name in TABLES if name != "robots"]
+        configs = [config for name in names for config in TABLES.get(name, [name])]
+        make_datasets(configs)
         jobs = [(config, seed) for config in configs for seed in range(ROWS[config].seeds)]
         with multiprocessing.Pool(options.jobs, maxtasksperchild=1) as pool:
             pool.starmap(run, jobs, chunksize=1)

@@ -1,6 +1,6 @@
-"""CQL beside d3rlpy's DiscreteCQL: the same file, network, batch and updates, in alternating slices."""
+"""Our offline agents beside d3rlpy's: the same file, networks, batch and updates, in alternating slices."""
 
-import runpy
+import json
 import statistics
 import subprocess
 import tempfile
@@ -8,14 +8,25 @@ import time
 from pathlib import Path
 
 import lightning as L
-from d3rlpy_peer import BATCH, DATASET, LR, SLICE_UPDATES, SLICES, TARGET_PERIOD, WIDTHS, score
+from d3rlpy_peer import SLICES, score
+from learning import make_datasets
 from lit_rl.callbacks import Evaluation
 from sides import make_trainer
 
-import lit_rl
+from lit_rl.cli.arguments import read_request
+from lit_rl.cli.parser import FitCLI
+from lit_rl.core.recipes import to_plain
 
-HERE = Path(__file__).parent
 SEEDS = range(3)
+PLAIN_CQL = [  # as d3rlpy's DiscreteCQL is
+    *(
+        "--model.dueling=false",
+        "--model.layer_norm=false",
+        "--model.head={class_path: MeanHead, init_args: {kappa: 1}}",
+    ),
+    *("--model.n_step=1", "--model.target_every_updates=100", "--model.target_tau=1", "--model.lr_scheduler=null"),
+]
+CONTROL = [f"{task}-offline/{agent}" for task in ("pendulum", "hopper") for agent in ("bc", "iql", "td3bc")]
 
 
 class _TakeTurns(L.Callback):
@@ -23,12 +34,13 @@ class _TakeTurns(L.Callback):
         self.peer, self.ours, self.peers = peer, [], []
 
     def on_train_epoch_start(self, trainer, agent):
-        self.since = time.perf_counter()
+        self.since, self.updates = time.process_time(), trainer.global_step
 
     def on_train_epoch_end(self, trainer, agent):
-        self.ours.append(SLICE_UPDATES / (time.perf_counter() - self.since))
+        updates = trainer.global_step - self.updates
+        self.ours.append(updates / (time.process_time() - self.since))
         print(file=self.peer.stdin, flush=True)
-        self.peers.append(SLICE_UPDATES / answer(self.peer))
+        self.peers.append(updates / answer(self.peer))
 
 
 def answer(peer):
@@ -39,25 +51,58 @@ def answer(peer):
     raise RuntimeError("d3rlpy_peer.py failed. Is d3rlpy installed for --d3rlpy-python?")
 
 
-def race(python, seed):
-    L.seed_everything(seed, verbose=False)
-    plain = {"dueling": False, "layer_norm": False, "head": lit_rl.MeanHead(kappa=1.0), "normalize_obs": True}
-    agent = lit_rl.CQL(hidden_sizes=WIDTHS, lr=LR, target_every_updates=TARGET_PERIOD, **plain)
-    data = lit_rl.OfflineDataModule(DATASET, SLICES * SLICE_UPDATES, updates_per_epoch=SLICE_UPDATES, batch_size=BATCH)
-    command, pipes = [python, HERE / "d3rlpy_peer.py", str(seed)], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, **pipes) as peer, tempfile.TemporaryDirectory() as directory:
+def made(config, flags, seed):
+    cli = FitCLI(read_request([f"--config={config}", *flags, f"--seed_everything={seed}"]))
+    cli.config.data.updates_per_epoch = cli.config.data.total_updates // SLICES
+    parts = cli.parser.instantiate(cli.config)
+    return parts.model, parts.data
+
+
+def trained(agent, data, episodes, *callbacks):
+    """Its score."""
+    with tempfile.TemporaryDirectory() as directory:
+        make_trainer(directory, "cpu", *callbacks, Evaluation(episodes=0)).fit(agent, data)
+    return score(lambda obs: agent.predict(obs)[0], data.make_env.env, episodes)
+
+
+def race(python, agent, data, seed, episodes):
+    settings = json.dumps([type(agent).__name__, to_plain(agent.arguments), to_plain(data.arguments), seed, episodes])
+    command = [python, Path(__file__).with_name("d3rlpy_peer.py"), settings]
+    with subprocess.Popen(command, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as peer:
         answer(peer)  # it has loaded
-        turns = _TakeTurns(peer)
-        make_trainer(directory, "cpu", turns, Evaluation(episodes=0)).fit(agent, data)
-        theirs = answer(peer)
-    return turns.ours, turns.peers, score(lambda obs: agent.predict(obs)[0]), theirs
+        ours = trained(agent, data, episodes, turns := _TakeTurns(peer))
+        return turns.ours, turns.peers, ours, answer(peer)
+
+
+def described(scores):
+    return f"**{statistics.median(scores):.4g}** ({', '.join(f'{one:.4g}' for one in scores)})"
+
+
+def compared(python, config, flags, episodes):
+    """The cells for speed and for scores, each ours and then the peer's."""
+    ours, peers, *scores = zip(
+        *(race(python, *made(config, flags, seed), seed, episodes) for seed in SEEDS), strict=True
+    )
+    ours, peers = ([rate for run in side for rate in run] for side in (ours, peers))
+    ratio = statistics.median(one / other for one, other in zip(ours, peers, strict=True))
+    speeds = [f"{statistics.median(ours):,.0f} (**{ratio:.2f}×**)", f"{statistics.median(peers):,.0f}"]
+    return speeds, list(map(described, scores))
 
 
 def measure(options):
-    runpy.run_path(str(HERE.parent / "examples" / "make_datasets.py"), run_name="__main__")
-    ours, peers, *scores = zip(*(race(options.d3rlpy_python, seed) for seed in SEEDS), strict=True)
-    ours, peers = ([rate for run in side for rate in run] for side in (ours, peers))
-    ratio = statistics.median(one / other for one, other in zip(ours, peers, strict=True))
-    described = [f"**{statistics.median(side):.4g}** ({', '.join(f'{one:.4g}' for one in side)})" for side in scores]
-    speeds = [f"{statistics.median(ours):,.0f} (**{ratio:.2f}×**)", f"{statistics.median(peers):,.0f}"]
-    return ["", "lit_rl", "d3rlpy"], [["Updates a second", *speeds], ["Median score (seeds 0, 1, 2)", *described]]
+    make_datasets(["cartpole-offline/cql"])
+    speeds, scores = compared(options.d3rlpy_python, "cartpole-offline/cql", PLAIN_CQL, 100)
+    return ["", "lit_rl", "d3rlpy"], [["Updates a second", *speeds], ["Median score (seeds 0, 1, 2)", *scores]]
+
+
+def measure_control(options):
+    make_datasets(configs := options.only or CONTROL)
+    rows = []
+    for config in configs:
+        if config.endswith("/bc"):
+            speeds, scores = ["", ""], [described([trained(*made(config, [], seed), 50) for seed in SEEDS]), ""]
+        else:
+            speeds, scores = compared(options.d3rlpy_python, config, [], 50)
+        rows.append([f"`{config}`", *scores, *speeds])
+        print(rows[-1], flush=True)
+    return ["Config", "Return (seeds 0, 1, 2)", "d3rlpy's", "Updates a second", "d3rlpy's"], rows

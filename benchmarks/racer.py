@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 from sides import PEERS, keep_to_one_core, make_trainer, watching
 
-EPISODES = 10
-
 
 class Race(NamedTuple):
     config: str
@@ -22,7 +20,9 @@ class Race(NamedTuple):
     most_steps: int
     seeds: int
     passes_in_a_row: int
-    sides: tuple[str, ...] = ("default", "fast", "sbx", "sb3")
+    sides: tuple[str, ...] = ("default", "fast", "sbx", "sb3")  # or the name of another of the task's configs
+    episodes: int = 10
+    by_success: bool = False  # the score is a success rate
 
 
 def quick_dqn(peer, seed):
@@ -59,9 +59,23 @@ def zoo_sac(peer, seed):
     return peer.SAC("MlpPolicy", "Pendulum-v1", learning_rate=1e-3, seed=seed)
 
 
+def zoo_sac_with_her(peer, seed):
+    """RL Baselines3 Zoo's settings for FetchReach."""
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    options = {"learning_rate": 1e-3, "gamma": 0.95, "learning_starts": 1000, "policy_kwargs": {"net_arch": [64, 64]}}
+    envs = VecNormalize(make_vec_env(FETCH_REACH))
+    return peer.SAC("MultiInputPolicy", envs, replay_buffer_class=peer.HerReplayBuffer, seed=seed, **options)
+
+
+FETCH_REACH = "gymnasium_robotics:FetchReach-v4"
 RACES = {
     "cartpole": Race("cartpole/dqn-quick", quick_dqn, "CartPole-v1", 475, 1000, 50_000, 20, 3),
     "pendulum": Race("pendulum/cqn", zoo_sac, "Pendulum-v1", -200, 500, 15_000, 3, 1, ("default", "sb3")),
+    "fetch-reach": Race(
+        "fetch-reach/sac", zoo_sac_with_her, FETCH_REACH, 0.95, 500, 20_000, 3, 1, ("default", "cqn", "sb3"), 20, True
+    ),
 }
 
 
@@ -72,7 +86,7 @@ class Stopwatch:
         import gymnasium as gym
 
         self.race, self.seconds, self.next_look, self.passes = race, math.inf, race.every_steps, 0
-        self.envs = gym.make_vec(race.env, EPISODES, vectorization_mode="sync")
+        self.envs = gym.make_vec(race.env, race.episodes, vectorization_mode="sync")
         self.started = time.process_time()
 
     def has_won(self, policy, steps, normalized=lambda obs: obs):
@@ -82,7 +96,8 @@ class Stopwatch:
         obs, totals, playing = self.envs.reset(seed=1_000_000)[0], 0.0, True
         while playing is True or playing.any():
             actions, _ = policy.predict(normalized(obs), deterministic=True)
-            obs, rewards, terminated, truncated, _ = self.envs.step(actions)
+            obs, rewards, terminated, truncated, info = self.envs.step(actions)
+            rewards = info["is_success"] * (terminated | truncated) if self.race.by_success else rewards
             totals, playing = totals + rewards * playing, playing & ~(terminated | truncated)
         self.passes = self.passes + 1 if totals.mean() >= self.race.score else 0
         if self.passes == self.race.passes_in_a_row:
@@ -126,7 +141,8 @@ def main(name, side, seed):
     if side in PEERS:
         print(theirs(RACES[name], int(seed), importlib.import_module(PEERS[side])))
     else:
-        print(ours(RACES[name], int(seed), fast=side == "fast"))
+        race = RACES[name] if side in ("default", "fast") else RACES[name]._replace(config=f"{name}/{side}")
+        print(ours(race, int(seed), fast=side == "fast"))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,10 @@ def returns(seeds, episodes=100, beside_random=False):
     return Row(seeds, episodes, (Measure("return", "return_mean"),), beside_random)
 
 
+def successes(seeds):
+    return Row(seeds, 50, (Measure("success", "success_rate"),))
+
+
 def wins(seeds):
     return Row(seeds, 1000, (Measure("wins against random play", "win_rate"),))
 
@@ -95,5 +99,18 @@ TABLES = {
         "cartpole-offline/cql": returns(3),
         "cartpole-offline/bcq": returns(3),
     },
+    "robots": {
+        **{
+            f"metaworld-{task}/{agent}": successes(3 if agent == "cqn" else 1)
+            for task in ("push", "pick-place")
+            for agent in ("cqn", "cqnas", "bc", "rlpd", "cqn-no-demos")
+        },
+        "metaworld-door-open/cqn": successes(3),
+        "metaworld-push-camera/cqn": successes(1),
+        "metaworld-push-camera/bc": successes(1),
+        "fetch-reach/sac": successes(3),
+        "fetch-reach/cqn": successes(3),
+    },
 }
+PAGES = {"robots": "robots.md"}  # the other tables are in results.md
 ROWS = {config: row for table in TABLES.values() for config, row in table.items()}

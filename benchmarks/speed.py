@@ -32,6 +32,7 @@ SECTIONS = {
     "costs": costs.measure,
     "loading": loading.measure,
     "offline": offline.measure,
+    "offline-control": offline.measure_control,
 }
 
 
@@ -42,11 +43,16 @@ def main():
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--precision", default="32-true", help="lit_rl's, in the throughput section")
     parser.add_argument("--threads", type=int, default=1, help="for both sides")
-    parser.add_argument("--d3rlpy-python", help="for the offline section: a Python that has d3rlpy")
+    parser.add_argument("--d3rlpy-python", help="for the offline sections: a Python that has d3rlpy")
     options = parser.parse_args()
-    sections = options.sections or [name for name in SECTIONS if name != "offline" or options.d3rlpy_python]
-    if set(sections) - set(SECTIONS) or ("offline" in sections and not options.d3rlpy_python):
-        parser.error(f"the sections are {', '.join(SECTIONS)}; offline needs --d3rlpy-python")
+    with_d3rlpy = {"offline", "offline-control"}
+    left_out = {
+        "fetch-reach-race",
+        *(() if options.d3rlpy_python else with_d3rlpy),
+    }  # that race needs the `robots` extra
+    sections = options.sections or [name for name in SECTIONS if name not in left_out]
+    if set(sections) - set(SECTIONS) or (with_d3rlpy & set(sections) and not options.d3rlpy_python):
+        parser.error(f"the sections are {', '.join(SECTIONS)}; the offline ones need --d3rlpy-python")
     if options.only and len(options.sections) != 1:
         parser.error("--only needs one section")
     os.environ.update(OMP_NUM_THREADS=str(options.threads), MASTER_ADDR="127.0.0.1")
@@ -59,7 +65,8 @@ def main():
             header, rows = SECTIONS[name](options)
             print(markdown(header, rows), flush=True)
             if (options.device, options.precision) == ("cpu", "32-true") and not options.only:
-                replace_table("performance.md", name, header, rows, f"{hardware()}, {options.threads} thread(s)")
+                page = "robots.md" if name == "fetch-reach-race" else "performance.md"
+                replace_table(page, name, header, rows, f"{hardware()}, {options.threads} thread(s)")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from pathlib import Path
 from racer import RACES
 
 SIDES = {"default": "lit_rl", "fast": "lit_rl, `--config fast`", "sbx": "SBX", "sb3": "Stable-Baselines3"}
+SIDES["cqn"] = "lit_rl, CQN"
 UNFINISHED = Path(__file__).parents[1] / "build" / "races.json"  # a race is long, so a rerun goes on from here
 
 

@@ -81,13 +81,17 @@ def assert_close(first, second):
 
 @pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
 @pytest.mark.parametrize(
-    ("name", "compiles"), compiled_or_traced(AGENTS, compiled=["DQN"], traced=["Rainbow", "SAC"]), indirect=["compiles"]
+    ("name", "compiles"),
+    compiled_or_traced(AGENTS, compiled=["DQN"], traced=["Rainbow", "SAC", "SAC-RLPD", "CQN-mixed"]),
+    indirect=["compiles"],
 )
 def test_it_matches_the_default_path_and_their_checkpoints_interchange(name, compiles):
     default, _ = train(name, False, "default")
     train(name, False, "mixed", 40)
     _, graphs = train(name, True, "mixed", 80, "mixed/last.ckpt")
-    assert graphs[2:] == [3 if name == "TD3" else 2] * 8  # one for acting and one for each phase, made once
+    assert (
+        graphs[2:] == [3 if name in ("TD3", "SAC-RLPD") else 2] * 8
+    )  # one for acting and one for each phase, made once
     mixed, _ = train(name, False, "mixed", 120, "mixed/last.ckpt")
     assert mixed.global_step == 20
     assert_close(default, mixed)
@@ -139,7 +143,7 @@ def test_it_learns_cartpole():
 @pytest.mark.filterwarnings("ignore:.*outside the support")
 @pytest.mark.parametrize(
     ("name", "compiles"),
-    compiled_or_traced(SETUPS, traced=["PPO", "IC3Net-uneven", "demonstrations"]),
+    compiled_or_traced(SETUPS, traced=["PPO", "IC3Net-uneven", "demonstrations", "IQL", "BC"]),
     indirect=["compiles"],
 )
 def test_it_matches_the_default_path_on_rollouts_teams_and_data_sets(name, compiles):
