@@ -2,6 +2,8 @@
 model:
   class_path: lit_rl.TD3BC
   init_args:
+    # Most of the data's actions are random, so the value counts ten times as much as usual.
+    q_weight: 25
     reward_scale: 0.1
     target_tau: 0.05
     lr_scheduler:
