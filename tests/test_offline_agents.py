@@ -104,7 +104,7 @@ def test_iql_s_losses_match_a_twin():
 
 def test_td3bc_s_actor_loss_matches_a_twin():
     agent, batch, unit = trained_a_little(lit_rl.TD3BC)
-    batch.weight, actions, trained = None, agent.actor(batch.obs), list(agent.actor.parameters())
+    batch.weight, actions, trained = torch.ones(12), agent.actor(batch.obs), list(agent.actor.parameters())
     values = agent.critic(torch.cat([batch.obs, actions], 1))[0]
     wanted = -2.5 * values.mean() / values.abs().mean().detach() + torch.nn.functional.mse_loss(actions, unit)
     torch.testing.assert_close(total := agent.actor_loss(batch).total, wanted)

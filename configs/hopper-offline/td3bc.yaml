@@ -2,6 +2,8 @@
 model:
   class_path: lit_rl.TD3BC
   init_args:
+    # With the usual 2.5, some seeds leave the data and fall.
+    q_weight: 1
     n_step: 20
     reward_scale: 0.05
     target_tau: 0.05
