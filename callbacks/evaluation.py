@@ -58,8 +58,8 @@ class Evaluation(L.Callback):
             video_every_epochs: Film one episode this often, and at the end, into `videos/`. 0 is never.
                 By default 10 if W&B is on and the environment can be filmed.
             sampled: Draw actions as in training. By default they are greedy.
-            opponents: Whom to play in a turn-based game, each for `episodes` games. The first gives the score.
-                By default the training opponent, or `random` under self-play.
+            opponents: Whom to play, in the form of `data.opponent`, each for `episodes` games. The first gives the
+                score. By default the training opponent, or `random` under self-play.
             env: An environment in place of the DataModule's.
             env_kwargs: These add to the DataModule's, or replace them if `env` is given too.
             wrappers: In place of the DataModule's. An empty list means none.
@@ -234,7 +234,7 @@ class Evaluation(L.Callback):
                     stacklevel=1,
                 )
             scores = Scores.of([episode for own in gather(episodes) for episode in own]).metrics()
-            for prefix in [stage] * (not metrics) + [f"{stage}/{name}"] * (envs.seats > 1):
+            for prefix in [stage] * (not metrics) + [f"{stage}/{name}"] * (envs.seats > 1 or bool(self.opponents)):
                 metrics.update(prefixed(prefix, scores))
         return metrics
 

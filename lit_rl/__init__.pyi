@@ -24,6 +24,7 @@ from .agents.loading import load as load
 from .agents.off_policy import OffPolicyAgent as OffPolicyAgent
 from .agents.on_policy.base import OnPolicyAgent as OnPolicyAgent
 from .agents.on_policy.ic3net import IC3Net as IC3Net
+from .agents.on_policy.ppo import MAPPO as MAPPO
 from .agents.on_policy.ppo import PPO as PPO
 from .agents.q.agent import QAgent as QAgent
 from .agents.q.pqn import PQN as PQN
@@ -35,6 +36,7 @@ from .agents.q.presets import CQNAS as CQNAS
 from .agents.q.presets import DQN as DQN
 from .agents.q.presets import FQF as FQF
 from .agents.q.presets import IQN as IQN
+from .agents.q.presets import QMIX as QMIX
 from .agents.q.presets import QRDQN as QRDQN
 from .agents.q.presets import R2D2 as R2D2
 from .agents.q.presets import Rainbow as Rainbow
@@ -74,6 +76,7 @@ from .networks.heads import LearnedFractionHead as LearnedFractionHead
 from .networks.heads import MeanHead as MeanHead
 from .networks.heads import QuantileHead as QuantileHead
 from .networks.inputs import RandomShift as RandomShift
+from .networks.mixing import Mixing as Mixing
 from .networks.recurrence import Recurrence as Recurrence
 from .runs.metrics_file import MetricsFile as MetricsFile
 

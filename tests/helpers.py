@@ -52,6 +52,8 @@ AGENTS = {
     "SAC-discrete": ("Taxi-v4", {"prioritized": True}),
     "SAC-RLPD": ("Pendulum-v1", {"ensemble": {"members": 3, "subset": 2}, "actor_every_updates": 3, "residual": True}),
     "CQN-mixed": ("tasks:Gripper-v0", {}),
+    "SAC-memory": ("Pendulum-v1", {"recurrence": {"hidden_size": 8, "sequence_length": 4, "burn_in": 2}}),
+    "TD3-memory": ("Pendulum-v1", {"recurrence": {"cell": "gru", "hidden_size": 8, "sequence_length": 3}}),
 }
 
 
@@ -89,6 +91,33 @@ SETUPS = {
         "--data.rollout_length=7",
         *ROLLOUTS,
     ],
+    "PPO-memory": [
+        "--model=PPO",
+        "--model.passes=1",
+        "--model.recurrence={hidden_size: 8, sequence_length: 5, last_reward: true}",
+        "--data.env=Taxi-v4",
+        "--data.rollout_length=12",
+        *ROLLOUTS,
+    ],
+    "MAPPO": [
+        "--model=MAPPO",
+        "--model.passes=1",
+        "--model.recurrence={cell: gru, hidden_size: 8, sequence_length: 3}",
+        "--data.env=zoo:Unlike-v0",
+        "--data.rollout_length=12",
+        *ROLLOUTS,
+    ],
+    "QMIX": [
+        "--model=QMIX",
+        MEMORY,
+        "--model.prioritized=true",
+        "--data.env=zoo:Unlike-v0",
+        "--data.env_kwargs={steers: false}",
+        "--data.opponent={runner: random}",
+        *TINY_RUN,
+    ],
+    "SAC-groups": ["--model=SAC", "--data.env=zoo:Unlike-v0", "--data.critic_state=true", *TINY_RUN],
+    "DQN-joining": ["--model=DQN", "--data.env=lit_rl/TrafficJunction-v0", *TINY_RUN],
     "PQN": [
         "--model=PQN",
         "--model.hidden_sizes=[16]",
@@ -128,6 +157,7 @@ SETUPS = {
     "BCQ": ["--model=BCQ", *OFFLINE],
     "IQL": ["--model=IQL", "--model.prioritized=true", "--data.env=CartPole-v1", *OFFLINE],
     "BC": ["--model=BC", *OFFLINE],
+    "BC-memory": ["--model=BC", MEMORY, *OFFLINE],
     "TD3BC": ["--model=TD3BC", "--data.env=tasks:Pushes-v0", *OFFLINE],
     "hindsight": [
         "--model=Rainbow",

@@ -192,7 +192,29 @@ class Cue(gym.Env):
         return np.float32([0, self.steps / self.length]), float(over and right), over, False, {"is_success": right}
 
 
-for task in (Cue, Counter, Corridor, Noise, Faulty, UnevenRanks, Reacher):
+class Secret(gym.Env):
+    """Two steps. The second pays a hidden number, and 1 more for a positive action."""
+
+    observation_space = spaces.Dict(time=spaces.Box(0, 2, (1,)), hidden=spaces.Dict(number=spaces.Box(-2, 2, (1,))))
+
+    def __init__(self, continuous=True):
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+
+    def look(self):
+        return {"time": np.float32([self.steps]), "hidden": {"number": np.float32([self.number])}}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.number, self.steps = self.np_random.choice([-2.0, 2.0]), 0
+        return self.look(), {}
+
+    def step(self, action):
+        self.steps += 1
+        over = self.steps == 2
+        return self.look(), float(over * (self.number + (np.sum(action) > 0))), over, False, {}
+
+
+for task in (Cue, Secret, Counter, Corridor, Noise, Faulty, UnevenRanks, Reacher):
     gym.register(f"{task.__name__}-v0", task)
 
 

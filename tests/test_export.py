@@ -45,6 +45,10 @@ CASES = {
     "discrete SAC": ("SAC", {}, NESTED, CHOICES),
     "masked PPO": ("PPO", {}, VECTOR, CHOICES),
     "PQN": ("PQN", {"recurrence": MEMORY}, NESTED, CHOICES),
+    "recurrent PPO": ("PPO", {"recurrence": MEMORY}, VECTOR, CHOICES),
+    "recurrent SAC": ("SAC", {"recurrence": MEMORY}, VECTOR, BOX),
+    "recurrent TD3": ("TD3", {"recurrence": {**MEMORY, "cell": "gru"}}, VECTOR, BOX),
+    "recurrent BC": ("BC", {"recurrence": MEMORY}, NESTED, GRIPPER),
     "IRIC": ("IC3Net", {"communication": "none"}, VECTOR, BOX),
     "CommNet": ("IC3Net", {"communication": "always", "recurrent": False}, VECTOR, CHOICE),
 }
@@ -79,7 +83,7 @@ def named(kind, space, value):
     return {".".join([kind, *path]): follow(value, path) for path, _ in walk(space)}
 
 
-@pytest.mark.parametrize("name", agent_names(["R2D2", "SAC", "PPO"], CASES))
+@pytest.mark.parametrize("name", agent_names(["R2D2", "SAC", "recurrent PPO"], CASES))
 def test_onnxruntime_and_torch_export_give_the_actions_of_predict(name):
     agent = make(name)
     inputs, outputs = lit_rl.export(agent, "policy.onnx")

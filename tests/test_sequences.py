@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import lit_rl
 from lit_rl import functional as maths
 from lit_rl.acting.exploration import Moment
-from lit_rl.agents.q.loss import sequence_errors
+from lit_rl.agents.encoding import sequence_errors
 from lit_rl.core.batches import fields_of, from_fields
 from lit_rl.core.needs import SequenceNeeds
 from lit_rl.data.replay.storage import Storage

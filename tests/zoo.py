@@ -1,6 +1,7 @@
 """Tiny PettingZoo environments with known answers."""
 
 import numpy as np
+import pettingzoo
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
@@ -93,3 +94,95 @@ class Shifts(Together):
         obs = {name: np.float32([self.time, name == "b"]) for name in {*actions, *self.agents}}
         rewards = {name: 1.0 if name == "a" else 10.0 for name in actions}
         return obs, rewards, {"a": self.time == 2}, {"b": self.time == 4}, {}
+
+
+class TwoStep(Together):
+    """Rashid et al.'s game. `a`'s first action picks a state that always pays 7, or one that pays by `PAYOFFS`."""
+
+    PAYOFFS = ((0, 1), (1, 8))
+
+    def observation_space(self, agent):
+        return spaces.MultiDiscrete([3, 2])
+
+    def state(self):
+        return np.eye(3, dtype=np.float32)[self.stage]
+
+    def look(self):
+        return {"a": np.array([self.stage, 0]), "b": np.array([self.stage, 1])}
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.stage = list(self.possible_agents), 0
+        return self.look(), self.each({})
+
+    def step(self, actions):
+        over = self.stage > 0
+        reward = [0, 7, self.PAYOFFS[actions["a"]][actions["b"]]][self.stage]
+        self.agents, self.stage = ([], self.stage) if over else (self.agents, 1 + actions["a"])
+        return self.look(), self.each(reward), self.each(over), self.each(False), {}
+
+
+class Leaves(Together):
+    """`a` earns 1 a step and is gone after two, by termination or `cut`. `b` earns 10 and terminates after four."""
+
+    def __init__(self, cut=False):
+        self.cut = cut
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = ["a", "b"], 0
+        return {name: np.float32([0, name == "b"]) for name in "ab"}, self.each({})
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        self.time += 1
+        self.agents = [["a", "b"], ["b"], ["b"], []][self.time - 1]
+        obs = {name: np.float32([self.time, name == "b"]) for name in actions}
+        rewards, gone = {name: 1.0 if name == "a" else 10.0 for name in actions}, self.time == 2
+        return obs, rewards, {"a": gone and not self.cut, "b": self.time == 4}, {"a": gone and self.cut}, {}
+
+
+class Unlike(ParallelEnv):
+    """Two steps. Each guard earns 1 for naming a die, and the runner up to 10 for steering to a point that it sees."""
+
+    possible_agents = ("guard_0", "runner_0", "guard_1")
+    metadata = {"render_modes": ["ansi"]}  # noqa: RUF012
+
+    def __init__(self, steers=True, render_mode=None):
+        self.steers, self.log = steers, []
+
+    def observation_space(self, agent):
+        return spaces.Discrete(3, start=1) if "guard" in agent else spaces.Dict(aim=spaces.Box(-1, 1, (2,)))
+
+    def action_space(self, agent):
+        if "guard" in agent:
+            return spaces.Discrete(3, start=1)
+        return spaces.Box(-1, 1, (2,)) if self.steers else spaces.MultiDiscrete([2, 2], start=[0, 0])
+
+    def look(self):
+        self.obs = {name: int(self.rng.integers(1, 4)) for name in ("guard_0", "guard_1")}
+        self.obs["runner_0"] = {"aim": np.float32(self.rng.choice([-0.5, 0.5], 2))}
+        legal = {} if self.steers else {"action_mask": np.int8([1, 1, 0])}
+        return self.obs, {"guard_0": legal, "guard_1": legal, "runner_0": {}}
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.rng, self.time = list(self.possible_agents), np.random.default_rng(seed), 0
+        return self.look()
+
+    def step(self, actions):
+        assert all(self.action_space(name).contains(action) for name, action in actions.items()), actions
+        assert self.steers or 3 not in (actions["guard_0"], actions["guard_1"]), "an illegal move"
+        rewards = {name: float(actions[name] == self.obs[name]) for name in ("guard_0", "guard_1")}
+        steered = actions["runner_0"] if self.steers else actions["runner_0"] - 0.5
+        rewards["runner_0"] = 10 - 10 * float(np.square(steered - self.obs["runner_0"]["aim"]).mean())
+        self.time += 1
+        self.agents, (obs, infos) = self.agents if self.time < 2 else [], self.look()
+        return obs, rewards, dict.fromkeys(obs, self.time == 2), dict.fromkeys(obs, False), infos
+
+    def render(self):
+        return f"time {self.time}"
+
+
+def name_the_die(obs, mask, rng):
+    return obs
+
+
+pettingzoo.register("parallel", "Unlike-v0", Unlike)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lit_rl.acting.codecs import Codec
 from lit_rl.acting.exploration import Exploration, Moment
+from lit_rl.acting.queries import Request, apply_infos, read_query
 from lit_rl.core.arrays import arrays_of
 from lit_rl.core.batches import Observation
 from lit_rl.core.clock import Clock
@@ -98,6 +99,16 @@ class Actor:
             return decision
         taken = codec.snap(taken) if snaps else taken
         return Decision(taken, having_taken(taken, state), choice)
+
+    def predict(self, request: Request, state: PolicyState | None) -> tuple[Any, PolicyState | None]:
+        obs, episode_start, deterministic, masks, reward, infos = request
+        if infos is not None:
+            obs, episode_start, masks = apply_infos(self.spaces, infos, obs, episode_start, masks)
+        query = read_query(self.spaces, obs, masks)
+        initial = self.initial_state(query.observed.rows)
+        state = initial if state is None else query.resume({**initial, **state}, episode_start, reward)
+        decision = self.decide(query.observed, state, None if deterministic else Exploring(self.rng))
+        return query.answer(self.spaces, decision.actions, decision.state)
 
     def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, *, exploring: bool) -> Advanced:
         """The agent's `advance` in evaluation mode. The fast path compiles this."""

@@ -32,6 +32,8 @@ class Exportable(Networks, Protocol):
 
     def snapshot(self) -> "Exportable": ...
 
+    def group(self, name: str) -> "Exportable": ...
+
 
 class GreedyPolicy(Module):
     """Takes observation leaves, the mask and the state; gives action leaves in the space's terms, and the state.
@@ -52,6 +54,7 @@ class GreedyPolicy(Module):
         self.examples = {name: torch.from_numpy(array).unflatten(0, self._leading) for name, array in examples.items()}
         self.outputs = [_named("action", leaf_name(path)) for path, _ in walk(agent.spaces.action_space)]
         self.outputs += [f"next_state.{name}" for name in self._state]
+        self.batch_axes = ["batch"] * len(self.examples)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         rows = (tensor.flatten(0, len(self._leading) - 1) for tensor in inputs)
@@ -64,6 +67,26 @@ class GreedyPolicy(Module):
             *(state[name].clone() for name in self._state),
         )
         return tuple(tensor.unflatten(0, self._leading) for tensor in outputs)
+
+
+class GroupPolicies(Module):
+    """One program for all groups. Each has its own inputs and outputs, named after it, and its own batch size."""
+
+    def __init__(self, policies: dict[str, GreedyPolicy]) -> None:
+        super().__init__()
+        self.policies = torch.nn.ModuleList(policies.values())
+        self._sizes = [len(policy.examples) for policy in policies.values()]
+        named = policies.items()
+        self.examples = {f"{group}.{name}": own for group, policy in named for name, own in policy.examples.items()}
+        self.outputs = [f"{group}.{name}" for group, policy in named for name in policy.outputs]
+        self.batch_axes = [f"batch_{number}" for number, size in enumerate(self._sizes) for _ in range(size)]
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        remaining, outputs = list(inputs), []
+        for policy, size in zip(self.policies, self._sizes, strict=True):
+            outputs += policy(*remaining[:size])
+            remaining = remaining[size:]
+        return tuple(outputs)
 
 
 def export(agent: Exportable, path: str | os.PathLike[str]) -> tuple[list[str], list[str]]:
@@ -79,12 +102,15 @@ def export(agent: Exportable, path: str | os.PathLike[str]) -> tuple[list[str], 
     check_new(path)
     if path.suffix == ".onnx":
         import_extra("onnxscript", "ONNX export", "export")
-    policy, content = GreedyPolicy(agent.snapshot()).eval(), io.BytesIO()
+    agent, content = agent.snapshot(), io.BytesIO()
+    groups = {group.name: GreedyPolicy(agent.group(group.name)) for group in agent.spaces.groups if not group.scripted}
+    policy = (GroupPolicies(groups) if groups else GreedyPolicy(agent)).eval()
     inputs = tuple(policy.examples.values())
-    batch = torch.export.Dim("batch")
+    axes = {name: torch.export.Dim(name) for name in policy.batch_axes}
+    shapes = tuple({0: axes[name]} for name in policy.batch_axes)
     try:
         with _quiet():
-            program = torch.export.export(policy, inputs, dynamic_shapes=(tuple({0: batch} for _ in inputs),))
+            program = torch.export.export(policy, inputs, dynamic_shapes=(shapes,))
             if path.suffix == ".pt2":
                 torch.export.save(program, content)
             else:

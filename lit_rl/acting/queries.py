@@ -6,12 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_rl.acting.actor import Actor
-from lit_rl.core.contracts import LAST_REWARD, Exploring, Observed, PolicyState
+from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState
 from lit_rl.core.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY
 from lit_rl.spaces.values import MASK_FIX, MisfitError, to_dtype
+
+
+class Request(NamedTuple):
+    """The arguments of an agent's `predict`."""
+
+    obs: Any
+    episode_start: Any
+    deterministic: bool
+    action_masks: Any
+    reward: Any
+    infos: Mapping[Any, Any] | None
 
 
 class Query(NamedTuple):
@@ -50,20 +60,11 @@ class Query(NamedTuple):
         return {name: spaces.actions.to_env(actions[row]) for name, row in self.names.items()}, state or None
 
 
-def predict(
-    actor: Actor, query: Query, state: PolicyState | None, episode_start: Any, reward: Any, *, deterministic: bool
-) -> tuple[Any, PolicyState | None]:
-    initial = actor.initial_state(query.observed.rows)
-    state = initial if state is None else query.resume({**initial, **state}, episode_start, reward)
-    decision = actor.decide(query.observed, state, None if deterministic else Exploring(actor.rng))
-    return query.answer(actor.spaces, decision.actions, decision.state)
-
-
 def apply_infos(
     spaces: Spaces, infos: Mapping[Any, Any], obs: Any, episode_start: Any, action_masks: Any
 ) -> tuple[Any, Any, Any]:
     """The observations of the players who are present, who of them is new, and their masks."""
-    if not _is_by_player(spaces, obs):
+    if not is_by_player(spaces, obs):
         return obs, episode_start, infos.get(MASK_KEY) if action_masks is None else action_masks
     present = {name: infos.get(name, {}) for name in obs if infos.get(name, {}).get("alive", True)}
     starts = episode_start if isinstance(episode_start, Mapping) else dict.fromkeys(present, episode_start)
@@ -75,7 +76,7 @@ def apply_infos(
 
 
 def read_query(spaces: Spaces, obs: Any, action_masks: Any) -> Query:
-    if _is_by_player(spaces, obs):
+    if is_by_player(spaces, obs):
         return _by_player(spaces, obs, action_masks or {})
     leaves, batched = spaces.observations.to_batch(obs)
     size, actions = Observed(leaves).rows, spaces.actions
@@ -97,7 +98,7 @@ def read_query(spaces: Spaces, obs: Any, action_masks: Any) -> Query:
     return Query(Observed(leaves, mask), batched)
 
 
-def _is_by_player(spaces: Spaces, obs: Any) -> bool:
+def is_by_player(spaces: Spaces, obs: Any) -> bool:
     return bool(spaces.players) and isinstance(obs, Mapping) and set(map(str, obs)) <= set(spaces.players)
 
 

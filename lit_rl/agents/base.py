@@ -3,37 +3,35 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import lightning as L
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from lit_rl.acting import queries
-from lit_rl.acting.actor import Actor, Behaviour, TensorState
-from lit_rl.acting.codecs import identity_codec
-from lit_rl.acting.exploration import Exploration
+from lit_rl.acting.actor import Actor, TensorState
+from lit_rl.acting.queries import Request
 from lit_rl.acting.tensor_queries import Tensors, greedy_actions
 from lit_rl.agents.algorithm import Algorithm
 from lit_rl.agents.fine_tuning import InitialWeights, kept_spaces
+from lit_rl.agents.groups import MODULE, TAKEN_OVER, Team, frozen_in
 from lit_rl.agents.resuming import check_weights_fit
 from lit_rl.agents.run import Run
 from lit_rl.agents.trainer_checks import callbacks_for
 from lit_rl.callbacks.defaults import put_ours_first
 from lit_rl.core import lightning_internals as internals
-from lit_rl.core.batches import Batch, Observation
+from lit_rl.core.batches import Batch
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Learns, PolicyState, Update
 from lit_rl.core.devices import keeping_generators
 from lit_rl.core.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
 from lit_rl.core.logbook import Logbook
-from lit_rl.core.recipes import Recipe, class_path, optional_part, records_arguments, to_plain, typed_arguments
+from lit_rl.core.recipes import Recipe, class_path, records_arguments, to_plain, typed_arguments
 from lit_rl.data.base import RunData, run_data, saved_env
 from lit_rl.data.loader import UpdateRun
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.learning.optimization import Optimization
 from lit_rl.learning.statistics import Statistics, check_finite
-from lit_rl.networks.encoders import make_encoder
 from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
 from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES, SafeCheckpointIO, agent_arguments
@@ -50,7 +48,6 @@ class Agent(Algorithm):
     """A subclass makes its networks in `make_networks`, and defines `act`, and `loss` or `phases`."""
 
     arguments: dict[str, object]
-    spaces: Spaces
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
@@ -72,6 +69,7 @@ class Agent(Algorithm):
         fast: bool = False,
         threads: int | None = None,
         residual: bool = False,
+        frozen_groups: Sequence[str] = (),
     ) -> None:
         """Options of every agent.
 
@@ -90,6 +88,7 @@ class Agent(Algorithm):
             fast: Compile the whole update, and on CUDA replay it as a graph.
             threads: CPU threads for torch. By default one for small networks, unless OMP_NUM_THREADS is set.
             residual: SimBa's network: each of the equal `hidden_sizes` is a residual block, with its own LayerNorm.
+            frozen_groups: In a team, these groups keep their weights, as from `init_from`, and act greedily.
         """
         super().__init__()
         self.gamma = check_number("gamma", gamma, "[0, 1]")
@@ -103,6 +102,8 @@ class Agent(Algorithm):
         self.make_env: EnvFactory | None = None  # where it was trained, for `lit_rl.evaluate`
         self._actor: Actor | None = None
         self._run: Run | None = None
+        self._team: Team | None = None
+        self._frozen_groups = [frozen_groups] if isinstance(frozen_groups, str) else list(frozen_groups)
         self._initial_weights: InitialWeights | None = None
         self._has_learned = False
 
@@ -118,10 +119,14 @@ class Agent(Algorithm):
             raise ConfigError("This agent has no networks yet. Train it, or use lit_rl.load.")
         return self._actor
 
-    def features(self, obs: Observation) -> Tensor:
-        """The encoder's output `[B, F]` for raw observations as tensors. Within a loss, images are augmented."""
-        features: Tensor = self.encoder(self.inputs(obs))
-        return features
+    def group(self, name: str) -> Self:
+        """In a team with groups: the agent of one of them, with its networks, `predict` and `q_values`."""
+        agents = {place.group.name: agent for _, place, agent in (self._team.groups if self._team else ())}
+        if name not in agents:
+            raise ConfigError(
+                f"This agent has no networks for a group {name}. It has {', '.join(agents) or 'no groups'}."
+            )
+        return cast(Self, agents[name])
 
     def forward(self, obs: Tensors, action_masks: Tensor | None = None, state: TensorState | None = None) -> Tensors:
         """Greedy actions for `env.step`, as tensors, from one raw observation or a batch on the agent's device.
@@ -156,11 +161,7 @@ class Agent(Algorithm):
             reward: What the last action earned, for an agent that was trained with `last_reward`.
             infos: What came with `obs`, for its `action_mask`; by player also for `alive` and `new_agent`.
         """
-        actor = self.acting
-        if infos is not None:
-            obs, episode_start, action_masks = queries.apply_infos(self.spaces, infos, obs, episode_start, action_masks)
-        query = queries.read_query(self.spaces, obs, action_masks)
-        return queries.predict(actor, query, state, episode_start, reward, deterministic=deterministic)
+        return self.acting.predict(Request(obs, episode_start, deterministic, action_masks, reward, infos), state)
 
     def init_from(self, path: str | os.PathLike[str], partial: bool = False) -> Self:
         """Start the next `fit` from the weights, normalisers and targets of a checkpoint or a run.
@@ -185,13 +186,14 @@ class Agent(Algorithm):
         if self._actor is not None and self.spaces.matches(spaces):
             return
         self.spaces, self.inputs = spaces, Inputs(spaces.observations, normalize=self._normalizes)
-        self.encoder, features = make_encoder(
-            self._encoder_source, spaces, self.inputs, normalize=self.normalizes_convolutions
-        )
-        self.make_networks(features)
-        self._add_targets()
         self.hparams.update(to_plain(self.arguments))
-        self._actor = Actor(self, spaces, self._behaviour(), self.clock)
+        if spaces.groups:
+            self._team = team = Team(spaces, lambda: type(self)(**copy.deepcopy(self.arguments)))
+            self.add_module(MODULE, team.networks)
+            vars(self).update({name: getattr(team, name) for name in TAKEN_OVER}, _actor=team.actor)
+        else:
+            self._make_all_networks(self._encoder_source, normalize=self._normalizes)
+            self._actor = Actor(self, spaces, self._behaviour(), self.clock)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: dict[str, Any], **overrides: Any) -> Self:
@@ -217,7 +219,7 @@ class Agent(Algorithm):
         return self.inputs.has_images
 
     def prepare_learner(self) -> None:
-        self.run_state.make_learner(self)
+        self.run_state.make_learner(self, self.phases() if self._team else self._complete_phases())
         for _, target in self.target_pairs():
             target.train()  # until training starts, or Lightning would warn of modules in evaluation mode
 
@@ -248,8 +250,12 @@ class Agent(Algorithm):
             kept_spaces(self.spaces, data.spaces, "This agent")
         if stage == "fit":
             self.clock, self.make_env = data.clock, data.make_env
-            statistics = Statistics(self.clock, self.return_stats, self.reward_scale)
-            self._run = Run(self.trainer, self.clock, self.optimization, statistics)
+            prefixes = ["", *(f"{group.name}/" for group in self.spaces.groups)]
+            return_stats = [prefix + name for prefix in prefixes for name in self.return_stats]
+            self._run = Run(
+                self.trainer, self.clock, self.optimization, Statistics(self.clock, return_stats, self.reward_scale)
+            )
+            self._prepare_groups(frozen_in(data.spaces, self._frozen_groups))
             self.acting.begin_run(self.clock, trained=self._has_learned or data.starts_trained)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -331,13 +337,16 @@ class Agent(Algorithm):
             self._run.end()
             self._has_learned |= self.clock.updates > 0
 
-    def _add_targets(self) -> None:
-        pass
+    def _prepare_groups(self, frozen: list[str]) -> None:
+        if self._team is not None:
+            self._team.freeze(frozen)
+            for _, _, agent in self._team.groups:
+                vars(agent).update(clock=self.clock, _run=self._run)
 
-    def _behaviour(self) -> Behaviour:
-        # After loading, the agent's option is a recipe.
-        exploration = optional_part(self.make_exploration(), Exploration, "exploration")
-        return Behaviour(identity_codec(self.spaces.actions), exploration)
+    def _own_actor(self) -> Actor:
+        if self._team is not None:
+            raise ConfigError(f"The players are in groups. Ask one, as in agent.group({self.spaces.groups[0].name!r}).")
+        return self.acting
 
 
 if TYPE_CHECKING:

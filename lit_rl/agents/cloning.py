@@ -7,7 +7,8 @@ from torch import Tensor
 
 from lit_rl.acting.codecs import GriddedBox
 from lit_rl.agents.base import Agent
-from lit_rl.core.batches import Batch, Observation, Transition, demonstration_weights
+from lit_rl.agents.encoding import EncodedSteps, Encoders, encode_sequences
+from lit_rl.core.batches import Batch, Observation, Sequences, Transition, demonstration_weights
 from lit_rl.core.contracts import Loss
 from lit_rl.core.errors import check_number, check_sizes
 from lit_rl.core.needs import DataNeeds
@@ -16,6 +17,7 @@ from lit_rl.functional import weighted_mean
 from lit_rl.networks.inputs import RandomShift
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.policies import GaussianPolicy, make_policy
+from lit_rl.networks.recurrence import Recurrence
 
 
 class BC(Agent):
@@ -34,6 +36,7 @@ class BC(Agent):
         augmentation: RandomShift | None = None,
         sampling_std: float = 0.1,
         normalize_obs: bool = True,
+        recurrence: Recurrence | None = None,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `Agent`.
@@ -46,12 +49,14 @@ class BC(Agent):
             augmentation: RandomShift, for the images of training batches.
             sampling_std: The noise on sampled Box actions, as a share of half the range. Greedy ones have none.
             normalize_obs: Scale Box observations, except images, by running statistics that are saved.
+            recurrence: A memory. Data holds none, so each sequence starts from zeros before its burn-in.
         """
         super().__init__(normalize_obs=normalize_obs, **kwargs)
         self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
         self.augmentation = optional_part(augmentation, RandomShift, "augmentation")
         self._grid = optional_part(codec, GriddedBox, "codec")
         self.sampling_std = check_number("sampling_std", sampling_std, "(0, inf)")
+        self._recurrence = optional_part(recurrence, Recurrence, "recurrence")
 
     def make_networks(self, features: int) -> None:
         self.inputs.check_augmentation(self.augmentation)
@@ -62,11 +67,11 @@ class BC(Agent):
                 module.fix_std()
 
     def data_needs(self) -> DataNeeds:
-        return DataNeeds(self.gamma, fixed_shapes=self.fast, demonstrations=True)
+        sequences = None if self._recurrence is None else self._recurrence.needs()
+        return DataNeeds(self.gamma, fixed_shapes=self.fast, sequences=sequences, demonstrations=True)
 
     def observe(self, batch: Batch) -> None:
-        assert isinstance(batch, Transition)
-        self.inputs.observe(batch.obs)
+        self._observe_replayed(batch)
 
     def loss(self, batch: Transition) -> Loss:
         errors = self.policy.mismatch(
@@ -76,3 +81,7 @@ class BC(Agent):
 
     def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
         return self.policy.to_action(self.policy.choose(self.actor(self.features(obs)), mask, exploring=exploring))
+
+    def _encode_sequences(self, batch: Sequences) -> EncodedSteps:
+        encoders = Encoders(self.inputs, self.encoder, None, self.acting.evaluation_mode)
+        return encode_sequences(batch, encoders, self.memory, None)

@@ -55,7 +55,7 @@ class InitialWeights:
 
 def kept_spaces(own: Spaces, run: Spaces, owner: str) -> Spaces:
     """Weights mean what they did only with the bounds that they were trained for, such as those of a data set."""
-    if not own.suits(run):
+    if not own.trains_in(run):
         raise CheckpointError(f"{owner} is for {own}, but this run has {run}. {HOW_TO_LOAD_SOME}")
     ours, theirs = own.actions, run.actions
     if not ours.discrete and ((ours.low > theirs.low) | (ours.high < theirs.high)).any():

@@ -1,7 +1,7 @@
 """One `fit` of an agent: what exists only while it trains, and what a checkpoint needs to continue it."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Never
 
 import lightning as L
 import torch
@@ -16,6 +16,7 @@ from lit_rl.core.lightning_internals import HOOK_NAME, logging_levels
 from lit_rl.core.logbook import Logbook
 from lit_rl.learning.learner import Learner, Trainable
 from lit_rl.learning.optimization import Optimization
+from lit_rl.learning.phases import Phase
 from lit_rl.learning.statistics import Statistics
 from lit_rl.runs.checkpoints import SavedRun
 from lit_rl.runs.generators import global_generators, restore_global_generators, seed_global_generators
@@ -40,9 +41,9 @@ class Run:
         self.statistics.resume(saved["statistics"], self.trainer.global_rank)
         self.logbook.load_state_dict(saved.get("logbook", []), self.trainer.global_rank)
 
-    def make_learner(self, networks: Trainable) -> None:
+    def make_learner(self, networks: Trainable, phases: Sequence[Phase[Never]]) -> None:
         self.optimization.check_in_use(self.trainer)
-        self.learner = Learner(networks, self.optimization, self.statistics, self.clock, self.trainer)
+        self.learner = Learner(networks, phases, self.optimization, self.statistics, self.clock, self.trainer)
 
     def start(self, actor: Actor, *, fast: bool, whole_episodes: bool) -> None:
         trainer, resumed = self.trainer, self._resumed

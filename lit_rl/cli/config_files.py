@@ -22,7 +22,7 @@ COUNT_FIX = "A count has no decimal point: write twenty thousand as 20000 or 20_
 SECTIONS = ("model", "data", "evaluation", "checkpoint", "trainer")
 # Text, and the arguments of classes that are not ours, where quotes may be meant.
 AS_WRITTEN = {"run_dir", "init_from", "env", "dataset", "opponent", "opponents", "monitor"}
-AS_WRITTEN |= {"observation_keys", "success_key", "forked_from"}
+AS_WRITTEN |= {"observation_keys", "success_key", "forked_from", "critic_keys", "info_keys", "groups", "frozen_groups"}
 AS_WRITTEN |= {"env_kwargs", "wrappers", "encoder", "callbacks", "logger", "plugins", "strategy", "profiler"}
 KEEP_FLOATS = ("optimizer", "lr_scheduler", "trainer")  # to these 1.0 and 1 may differ
 

@@ -28,8 +28,10 @@ def run(argv: list[str]) -> None:
 
 
 def _sentence(scores: dict[str, float]) -> str:
+    from lit_rl.evaluation.scores import group_returns
+
     rates = "".join(f", {name.replace('_', ' ')} {rate:.1%}" for name, rate in scores.items() if name.endswith("_rate"))
     return (
-        f"Return {scores['return_mean']:.2f} ± {scores['return_std']:.2f} over {scores['episodes']} episodes, "
-        f"mean length {scores['length_mean']:.1f}{rates}"
+        f"Return {scores['return_mean']:.2f} ± {scores['return_std']:.2f} over {scores['episodes']} episodes"
+        f"{group_returns(scores)}, mean length {scores['length_mean']:.1f}{rates}"
     )

@@ -33,6 +33,7 @@ from lit_rl.core.devices import automatic_accelerator, describe
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.lightning_internals import act_as_rank_zero, leave_signals_alone
 from lit_rl.data.base import run_data
+from lit_rl.evaluation.scores import group_returns
 from lit_rl.runs.directory import CONFIG, FORKED_FROM, claim, default_directory, write_config
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION
 from lit_rl.runs.metrics_file import MetricsFile
@@ -196,7 +197,10 @@ def _report(trainer: L.Trainer, run_dir: Path) -> None:
     if SCORE in metrics:
         spread, episodes = metrics["eval/return_std"], metrics["eval/episodes"]
         when = "" if metrics[SCORED_AT] == clock.now else f", at step {metrics[SCORED_AT]:,.0f}"
-        lines.append(f"Score: {metrics[SCORE]:.2f} ± {spread:.2f} over {episodes:.0f} evaluation episodes{when}.")
+        groups = group_returns(metrics, "eval/")
+        lines.append(
+            f"Score: {metrics[SCORE]:.2f} ± {spread:.2f} over {episodes:.0f} evaluation episodes{groups}{when}."
+        )
     print(*lines, f"Run: {run_dir}", sep="\n")
 
 

@@ -24,6 +24,7 @@ def config_in(checkpoint_path: Path) -> dict[str, Any]:
             "cooperative": env.cooperative,
         }
         data.update(observation_keys=env.observation_keys, success_key=env.success_key, hardware=env.hardware)
+        data.update(critic_keys=env.critic_keys, info_keys=env.info_keys, groups=env.groups, opponent=env.scripted)
         config["data"] = {"frame_stack": env.frame_stack, **{name: value for name, value in data.items() if value}}
     return config
 

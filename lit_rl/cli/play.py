@@ -26,6 +26,7 @@ def run(argv: list[str]) -> None:
     setting = open_run(options.runs[0], options)
     numbered, make_env, opponent = setting
 
+    from lit_rl.evaluation.scores import Scores, group_returns
     from lit_rl.evaluation.video import film_episode, rendering
 
     with setting.open() as envs:
@@ -47,7 +48,8 @@ def run(argv: list[str]) -> None:
         raise ConfigError("There is no display for a window. Use --video out.gif.")
     note_cap(capped, numbered.max_steps)
     video = f". Video: {options.video}" if options.video else ""
-    print(f"Score {episode.score:.2f} in {episode.length} steps{RESULTS[episode.result]}{video}")
+    groups = group_returns(Scores.of([episode]).metrics())
+    print(f"Score {episode.score:.2f}{groups} in {episode.length} steps{RESULTS[episode.result]}{video}")
 
 
 def _print_frame(envs: "Envs", actions: object, steps: object, state: "PolicyState") -> None:

@@ -36,7 +36,9 @@ def make_parser(command: str, description: str, *, several: bool = False) -> arg
     parser.add_argument("--env_kwargs", help="such as '{g: 3.0}'; they add to the run's, or with --env replace them")
     parser.add_argument("--sampled", action="store_true", help="draw actions as in training; they are greedy otherwise")
     parser.add_argument(
-        "--opponent", help="in a game: random (the default), self, a run or checkpoint, or module:function"
+        "--opponent",
+        help="in a game: random (the default), self, mcts-100, a run or checkpoint, or module:function; "
+        "in a team: who moves a group, as in '{prey: random}'",
     )
     parser.add_argument("--seat", type=count, help="in a game: the agent's seat, from 0 (default: each in turn)")
     add_untrusted(parser)
@@ -66,8 +68,12 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
     cap = DEFAULT_STEP_CAP if options.max_episode_steps is None else options.max_episode_steps
     agent = load(path, trusted=not options.untrusted)
     opponent = path if options.opponent == SELF_PLAY else options.opponent
-    if options.untrusted and opponent is not None and Path(opponent).expanduser().exists():
-        load(opponent, trusted=False)
+    if str(opponent).startswith("{"):
+        opponent = read_value(str(opponent), "--opponent")
+    rivals = list(opponent.values()) if isinstance(opponent, dict) else [opponent]
+    for rival in [*rivals, *(agent.make_env.scripted.values() if agent.make_env else ())] * options.untrusted:
+        if rival is not None and Path(str(rival)).expanduser().exists():
+            load(str(rival), trusted=False)
     make_env = env_for(agent, options.env, kwargs, None, advice=f"Pass {without_env}.")
     if not agent.has_images:
         torch.set_num_threads(1)

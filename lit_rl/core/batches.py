@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lit_rl.core.torch_internals import entries_of, unchecked_batch
 
-NESTED = ("obs", "next_obs", "state")
+NESTED = ("obs", "next_obs", "state", "critic_obs", "next_critic_obs", "groups")
 NO_ROW = -1  # the id of a row that is not from the replay
 
 Observation = Tensor | Mapping[str, Tensor]
@@ -80,6 +80,8 @@ class Transition(Batch):
         next_mask: The same for `next_obs`.
         demonstrated: `[B]`, whether the row comes from a demonstration. None if none does.
         row_ids: `[B]`, which row of the replay each window starts at; −1 for none. Only with priorities.
+        critic_obs: What a critic reads beside `obs`, and the policy does not. None if there is nothing.
+        next_critic_obs: The same for `next_obs`.
     """
 
     obs: Tensor | Nested
@@ -93,6 +95,8 @@ class Transition(Batch):
     next_mask: Tensor | None = None
     demonstrated: Tensor | None = None
     row_ids: Tensor | None = None
+    critic_obs: Tensor | Nested | None = None
+    next_critic_obs: Tensor | Nested | None = None
 
 
 class Sequences(Batch):
@@ -119,6 +123,7 @@ class Sequences(Batch):
         mask: `[B, T + 1, choices]`, the legal actions at each step. None if all are.
         demonstrated: `[B]`, whether the run comes from a demonstration. None if none does.
         row_ids: `[B]`, which row of the replay each run starts at; −1 for none. Only with priorities.
+        critic_obs: `[B, T + 1, ...]`, what a critic reads at each step, and the policy does not.
     """
 
     obs: Tensor | Nested
@@ -138,6 +143,7 @@ class Sequences(Batch):
     mask: Tensor | None = None
     demonstrated: Tensor | None = None
     row_ids: Tensor | None = None
+    critic_obs: Tensor | Nested | None = None
 
     def acted_on(self) -> Tensor:
         """`[B, U + T + 1]`: the observations of real steps, which leaves out the burn-in, the last one and padding."""
@@ -180,6 +186,9 @@ class Rollout(Batch):
         log_prob: Of `choice`, before any update.
         next_mask: The legal actions at `next_obs`, for an agent that learns action values.
         state: The entries of the policy's state that the agent asked for, as they were before each step.
+        critic_obs: What a critic reads beside `obs`, and the policy does not. None if there is nothing.
+        next_critic_obs: The same for `next_obs`.
+        groups: In the prepared rollout of a team with groups: the fields that each group has prepared.
     """
 
     obs: Tensor | Nested
@@ -196,6 +205,9 @@ class Rollout(Batch):
     log_prob: Tensor | None = None
     next_mask: Tensor | None = None
     state: Nested | None = None
+    critic_obs: Tensor | Nested | None = None
+    next_critic_obs: Tensor | Nested | None = None
+    groups: Nested | None = None
 
     def padded_to(self, steps: int) -> "Rollout":
         """The same whole episodes, with zeros up to T = `steps`."""
@@ -204,6 +216,10 @@ class Rollout(Batch):
             return torch.cat([tensor, tensor.new_zeros(len(tensor), steps - tensor.shape[1], *tensor.shape[2:])], 1)
 
         return from_fields(Rollout, map_fields(lengthen, fields_of(self)))
+
+
+class Remembered(dict[str, Tensor]):
+    """Stands for observations that a memory has read: the features `[B, F]` of the `online` and `target` networks."""
 
 
 def demonstration_weights(weight: Tensor | None, demonstrated: Tensor | None) -> Tensor | None:

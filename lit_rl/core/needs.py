@@ -29,6 +29,7 @@ class DataNeeds:
         whole_teams: Sample the rows of all players together.
         demonstrations: The loss has no meaning without demonstrations.
         clones_actions: The loss copies a batch's actions, whether there are demonstrations or not.
+        team_state: In a team, record the environment's state as `critic_obs`.
     """
 
     gamma: float
@@ -40,6 +41,7 @@ class DataNeeds:
     whole_teams: bool = False
     demonstrations: bool = False
     clones_actions: bool = False
+    team_state: bool = False
 
     @property
     def whole_episodes(self) -> bool:
@@ -57,6 +59,7 @@ class RolloutNeeds:
         action_values: Record the actions that were taken as `choice`, and also `next_mask`.
         stored_state: Entries of the policy's state to record before each step.
         sequence_length: A row of the prepared rollout is this many steps of one player; None means all its steps.
+        team_state: In a team, record the environment's state as `critic_obs`.
     """
 
     whole_episodes: bool = False
@@ -65,6 +68,7 @@ class RolloutNeeds:
     action_values: bool = False
     stored_state: tuple[str, ...] = ()
     sequence_length: int | None = 1
+    team_state: bool = False
 
     def __post_init__(self) -> None:
         check_count("passes", self.passes)

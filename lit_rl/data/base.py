@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     OpponentOption = OpponentSource
     DatasetSource = str | os.PathLike[str] | Mapping[str, object] | Sequence[Mapping[str, object]]
 else:
-    EnvSource = OpponentOption = DatasetSource = str  # in a config these are always strings
+    EnvSource = DatasetSource = str  # in a config these are always strings
+    OpponentOption = dict[str, str] | str
 
 N = TypeVar("N", DataNeeds, RolloutNeeds)
 
@@ -46,6 +47,7 @@ class RunData(L.LightningDataModule):
     vectorization = "sync"
     opponent: OpponentSource | None = None
     action_range: Sequence[float] | None = None
+    critic_state: bool | None = None
     save_replay = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -113,13 +115,25 @@ class RunData(L.LightningDataModule):
             return self.spaces
         if self.make_env is None:
             raise ConfigError("An agent that has neither been trained nor loaded needs data.env, for its spaces.")
-        device = self.trainer.strategy.root_device if self.trainer else None
+        device, with_state = self.trainer.strategy.root_device if self.trainer else None, self._wants_state()
         with (
             keeping_global_generators(),
-            contextlib.closing(self.make_env.open(1, opponent=self.opponent, device=device)) as envs,
+            contextlib.closing(
+                self.make_env.open(1, opponent=self.opponent, device=device, with_state=with_state)
+            ) as envs,
         ):
             envs.reset([0], [0])
-            return envs.spaces.within(self.action_range)
+            return self._spaces_of(envs.spaces, with_state=with_state)
+
+    def _wants_state(self) -> bool:
+        """Whether a team's state is recorded for a critic."""
+        if self.critic_state is not None or self.trainer is None or (self.make_env and self.make_env.critic_keys):
+            return bool(self.critic_state)
+        return as_agent(self.trainer.lightning_module, self).data_needs().team_state
+
+    def _spaces_of(self, shown: Spaces, *, with_state: bool) -> Spaces:
+        joins = with_state and shown.critic is None and shown.players
+        return (shown.with_joined_observations() if joins else shown).within(self.action_range)
 
     def val_dataloader(self) -> Loader[dict[str, float]]:
         """One empty batch, for `Evaluation` to put its scores in."""

@@ -1,7 +1,7 @@
 """What the DataModules that step environments share."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Exploring
 from lit_rl.core.distributed import Stream, derive_seed, gather
 from lit_rl.core.errors import ConfigError, check_choice, check_count
-from lit_rl.core.needs import RolloutNeeds
+from lit_rl.core.needs import DataNeeds, RolloutNeeds
 from lit_rl.core.recipes import Keywords, Recipe
 from lit_rl.core.summaries import RunningSummaries
 from lit_rl.data.base import EnvSource, OpponentOption, RunData
 from lit_rl.data.collection.collector import Collector
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import NATIVE, EnvFactory
+from lit_rl.envs.info_values import names_for
 from lit_rl.envs.python.batching import HOSTS
 from lit_rl.envs.reseeding import ReseedingSource
 from lit_rl.envs.sources import Source, moved
@@ -26,6 +27,7 @@ from lit_rl.envs.vector.rounds import VectorEnvs
 from lit_rl.evaluation.scores import describe_episodes, prefixed
 from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.files import from_storable, to_storable
+from lit_rl.spaces.observations import present
 
 
 class OnlineData(RunData):
@@ -52,6 +54,10 @@ class OnlineData(RunData):
         observation_keys: list[str] | None = None,
         success_key: str | None = None,
         hardware: bool = False,
+        critic_keys: list[str] | None = None,
+        critic_state: bool | None = None,
+        groups: dict[str, list[str]] | str | None = None,
+        info_keys: list[str] | None = None,
     ) -> None:
         """Steps are environment steps, summed over all environments and ranks.
 
@@ -64,8 +70,9 @@ class OnlineData(RunData):
             env_kwargs: Keyword arguments for the environment.
             wrappers: Wrapper classes, innermost first: names, or `class_path` with `init_args`.
             frame_stack: Observations in a stack.
-            opponent: Who takes the other seats of a turn-based game: `random` (the default), `self`, a run or
-                checkpoint, or a function `module:name` of the observation, the mask and a NumPy generator.
+            opponent: Who takes the other seats of a turn-based game: `random` (the default), `self`, `mcts-100`, a
+                run or checkpoint, or a function `module:name` of the observation, the mask and a NumPy generator. In
+                a team: who moves some groups in place of the agent, as in `{prey: random}`.
             cooperative: The agent moves all players of a turn-based game, as a team.
             vectorization: `sync` steps environments in this process, `async` each in its own, and `native` uses
                 the id's own vector environment.
@@ -79,8 +86,17 @@ class OnlineData(RunData):
                 `success`.
             hardware: `env` is a real machine. There is one instance, whatever `num_envs` says, and evaluation shares
                 it. A resume plays no old actions again, and a pre-trained policy never warms up at random.
+            critic_keys: Entries of a Dict observation that the critic reads in training, and the policy never does.
+            critic_state: In a team, the critic also reads the environment's `state()`, or without one the observations
+                of all players. By default only those of MAPPO and QMIX do.
+            groups: In a team, who shares a network: a list of players for each group's name, or `each` for a network
+                each. By default those with equal spaces.
+            info_keys: Numeric entries of `info` to log, each as its mean over an episode and as its last value.
         """
         clock = Clock(check_count("total_steps", total_steps), check_count("steps_per_epoch", steps_per_epoch))
+        scripted, opponent = (dict(opponent), None) if isinstance(opponent, Mapping) else ({}, opponent)
+        if critic_keys and critic_state:
+            raise ConfigError("A critic reads either critic_keys or critic_state. Drop one.")
         stack, turn_based = check_count("frame_stack", frame_stack), cooperative or opponent is not None
         self.vectorization = check_choice("vectorization", vectorization, [*HOSTS, NATIVE])
         native = vectorization == NATIVE
@@ -95,6 +111,10 @@ class OnlineData(RunData):
             observation_keys,
             success_key,
             hardware,
+            critic_keys,
+            info_keys,
+            groups,
+            scripted,
         )
         super().__init__(clock, make_env, seed, updates_per_batch)
         self.num_envs, self.opponent = 1 if hardware else check_count("num_envs", num_envs), opponent
@@ -102,7 +122,7 @@ class OnlineData(RunData):
             np.shape(action_range) == (2,) and -np.inf < action_range[0] < action_range[1] < np.inf
         ):
             raise ConfigError(f"action_range must be a finite [low, high], such as [-1, 1]; got {action_range}.")
-        self.action_range = action_range
+        self.action_range, self.critic_state = action_range, critic_state
         self._running = False
 
     def prepare_recording(self) -> None:
@@ -110,10 +130,13 @@ class OnlineData(RunData):
 
     def prepare_run(self) -> None:
         self.make_env.check_ranks(self._ranks)
-        self._summaries = RunningSummaries()
+        self._summaries, self._unseen_info = RunningSummaries(), list(self.make_env.info_keys or ())
         self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
         seed, self._ended_since_lending = derive_seed(self.seed, Stream.EPISODES, self._rank), 0
-        self.envs = self.make_env.open(self.num_envs, self.vectorization, self.opponent, device=self._device, seed=seed)
+        with_state = self._wants_state()
+        self.envs = self.make_env.open(
+            self.num_envs, self.vectorization, self.opponent, device=self._device, seed=seed, with_state=with_state
+        )
         self._running = True
         try:
             if self.envs.count != self.num_envs:
@@ -126,7 +149,8 @@ class OnlineData(RunData):
             self._check_simulators_device()
             if self.trainer is not None and self.trainer.checkpoint_callbacks:
                 to_storable(self._source.state_dict())  # so that what cannot be saved is refused now
-            self.spaces = self._source.spaces.within(self.action_range)
+            self.spaces = self._spaces_of(self._source.spaces, with_state=with_state)
+            self._check_critic(with_state=with_state)
             self.prepare_recording()
             ladder = (self._rank * self.num_envs + np.arange(self.num_envs)) / max(self._ranks * self.num_envs - 1, 1)
             self._ladder = moved(ladder.repeat(self.spaces.team_size), self.collector.source.arrays)
@@ -159,7 +183,12 @@ class OnlineData(RunData):
 
     def take_metrics(self) -> dict[str, float]:
         self._count_episodes()
-        return prefixed("train", describe_episodes(self._summaries.take()))
+        metrics = describe_episodes(self._summaries.take())
+        self._unseen_info = [key for key in self._unseen_info if f"{names_for(key)[0]}_mean" not in metrics]
+        if metrics and self._unseen_info:
+            self._warn(f"info_keys: no episode of {self.envs.name} has given {', '.join(self._unseen_info)} so far.")
+            self._unseen_info = []
+        return prefixed("train", metrics)
 
     def save_run(self) -> dict[str, Any]:
         self._source.report(summaries := self._summaries.copy(), keep=True)  # a save must not regroup any sum
@@ -198,7 +227,18 @@ class OnlineData(RunData):
         if isinstance(self.envs, VectorEnvs) and not (learns_from_rollouts and needs.whole_episodes):
             return VectorSource(self.envs.simulator, self.envs.frame_stack, seeds)
         self.envs.use_for_training()
-        return ReseedingSource(self.envs, seeds, needs_whole_teams=not learns_from_rollouts)
+        whole_teams = isinstance(needs, DataNeeds) and (needs.whole_teams or bool(self.envs.spaces.groups))
+        return ReseedingSource(self.envs, seeds, needs_whole_teams=whole_teams)
+
+    def _check_critic(self, *, with_state: bool) -> None:
+        spaces, keys = self.spaces, self.make_env.critic_keys or ()
+        found = () if spaces.critic_space is None else present(spaces.critic_space, keys)
+        if missing := [key for key in keys if key not in found]:
+            raise ConfigError(f"critic_keys: there is no {missing[0]}. The policy sees {spaces.observation_space}.")
+        if self.critic_state and not spaces.players:
+            raise ConfigError(f"critic_state needs a team, but {self.envs.name} has one player. Use critic_keys.")
+        if with_state and spaces.players and self._source.frame_stack > 1:
+            raise ConfigError("A team's state cannot be stacked. Drop frame_stack, and give the agent a recurrence.")
 
     def _check_simulators_device(self) -> None:
         theirs, ours = self._source.arrays.device, arrays_for(self._device).device

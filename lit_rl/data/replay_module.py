@@ -54,7 +54,8 @@ class ReplayDataModule(OnlineData):
                 returns an environment or a vector environment, or the one instance of a vector environment.
             total_steps: The length of the run, in environment steps.
             capacity: Observations that the replay holds, over all ranks and players. Stacked frames count once.
-            batch_size: Transitions or sequences for each update, on each rank. Under VDN, of whole teams.
+            batch_size: Transitions or sequences for each update, on each rank. Of whole teams under VDN, under
+                QMIX and with groups.
             warmup_steps: Environment steps with random actions before the first update.
             updates_per_step: Updates for each environment step: 0.25 is one every four steps.
             collect_steps: Collect this many environment steps in a row, then make all the updates that are due.
@@ -92,7 +93,9 @@ class ReplayDataModule(OnlineData):
         super().prepare_run()
 
     def prepare_recording(self) -> None:
-        needs = self._needs
+        needs = self._needs = dataclasses.replace(self._needs, whole_teams=True) if self.spaces.groups else self._needs
+        if self.spaces.critic is not None and (self.demonstrations is not None or self.hindsight is not None):
+            raise ConfigError("demonstrations and hindsight know only what the policy sees, so drop critic_keys.")
         self._sampler = sampler_for(self.sampler, needs.prioritized)
         self.pace, self._folder = dataclasses.replace(self.pace), ReplayFolder()
         self.store: DemonstrationStore | None = None

@@ -78,6 +78,8 @@ class RolloutDataModule(OnlineData):
         if (steps := self._needs.steps_per_row(self._length)) > 1:
             rows = self.num_envs * self.spaces.team_size * math.ceil(self._length / steps)
             self._size = max(self.batch_size // steps if self.batch_size else rows // DEFAULT_BATCHES, 1)
+        if self.spaces.groups and not whole:  # a row then holds one of each player's
+            rows, self._size = rows // self.spaces.team_size, max(self._size // self.spaces.team_size, 1)
         self._batches, self._rows = rows // self._size, rows
         self._prepared: dict[str, Any] = {}
         self._wait_with(torch.empty((0, self._size), dtype=torch.int64))

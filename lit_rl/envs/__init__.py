@@ -3,11 +3,12 @@
 from lit_rl.envs.games.openspiel import OpenSpielGame
 from lit_rl.envs.games.opponents import perfect_tictactoe
 from lit_rl.envs.tasks import PredatorPrey, TrafficJunction
-from lit_rl.envs.wrappers import ActionRepeat, AtariPreprocessing, PixelObservation, SuccessReward
+from lit_rl.envs.wrappers import ActionRepeat, AtariPreprocessing, KeepEntries, PixelObservation, SuccessReward
 
 __all__ = [
     "ActionRepeat",
     "AtariPreprocessing",
+    "KeepEntries",
     "OpenSpielGame",
     "PixelObservation",
     "PredatorPrey",

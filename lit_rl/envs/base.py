@@ -1,6 +1,6 @@
 """Many environments as arrays: what evaluation steps, and what `ReseedingSource` turns into a source."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -9,21 +9,25 @@ import numpy as np
 from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState
 from lit_rl.envs.goals import GoalRules, Judge
 from lit_rl.spaces import Spaces
+from lit_rl.spaces.observations import divided, picked, present
 
 RESULTS = {"win": 1, "draw": 0, "loss": -1}
 
 
 class Episode(NamedTuple):
-    score: float  # in a team, the mean over its players
+    score: float  # in a team, the mean over the players that the agent moves
     length: int
     success: bool | None = None
     result: int | None = None  # against opponents: 1 for a win, 0 for a draw, −1 for a loss
+    extras: Mapping[str, float] = {}  # by names with a slash, such as `prey/return`
 
 
 def quantities(episodes: Sequence[Episode]) -> dict[str, list[float]]:
     """Episodes in the form that `RunningSummaries` takes."""
     results = [episode.result for episode in episodes if episode.result is not None]
+    extras = dict.fromkeys(name for episode in episodes for name in episode.extras)
     return {
+        **{name: [episode.extras[name] for episode in episodes if name in episode.extras] for name in extras},
         "return": [episode.score for episode in episodes],
         "length": [episode.length for episode in episodes],
         "success": [float(episode.success) for episode in episodes if episode.success is not None],
@@ -36,6 +40,18 @@ class Keys(NamedTuple):
 
     observations: Sequence[str] | None = None
     success: str | None = None
+    critic: Sequence[str] = ()  # entries of the observation that only a critic reads
+    state: bool = False  # a critic reads a team's `state()`, if it has one
+    info: Sequence[str] = ()  # entries of `info` to log
+
+    def spaces(self, observation_space: gym.Space, action_space: gym.Space) -> Spaces:
+        seen, critic = divided(observation_space, self.observations, self.critic)
+        return Spaces(seen, action_space, critic_space=critic)
+
+    def read_from(self, observation_space: gym.Space) -> gym.Space:
+        """The entries that are read at all."""
+        keys = self.observations and [*self.observations, *present(observation_space, self.critic)]
+        return picked(observation_space, keys)
 
 
 class Description(NamedTuple):

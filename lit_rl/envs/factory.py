@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import gymnasium as gym
 import pettingzoo
@@ -16,7 +17,7 @@ from lit_rl.core.typed_values import from_typed, to_typed
 from lit_rl.envs.base import Envs, Keys
 from lit_rl.envs.claims import Claim
 from lit_rl.envs.games.match import MatchAdapter
-from lit_rl.envs.games.opponents import Opponent, OpponentSource, make_opponent
+from lit_rl.envs.games.opponents import GroupOpponents, OneOpponent, Opponent, OpponentSource, make_opponent
 from lit_rl.envs.games.players import without_checkers
 from lit_rl.envs.games.teams import ParallelAdapter, TurnsAdapter
 from lit_rl.envs.ids import Maker, make_explained, registered, single_maker, takes
@@ -31,7 +32,7 @@ from lit_rl.envs.vector.making import takes_seed, vector_maker
 from lit_rl.envs.vector.rounds import VectorEnvs
 from lit_rl.envs.vector.simulator import is_vector_env
 from lit_rl.envs.wrappers import SuccessReward
-from lit_rl.spaces.observations import picked
+from lit_rl.spaces.groups import Grouping
 
 NATIVE = "native"
 SingleEnv: TypeAlias = gym.Env | pettingzoo.AECEnv | pettingzoo.ParallelEnv
@@ -51,6 +52,12 @@ class EnvFactory:
     observation_keys: Sequence[str] | None = None
     success_key: str | None = None
     hardware: bool = False  # a real machine: there is one copy, which may be the caller's own
+    critic_keys: Sequence[str] | None = None
+    info_keys: Sequence[str] | None = None
+    groups: Grouping | None = None
+    scripted: Mapping[str, OneOpponent | None] = field(
+        default_factory=dict
+    )  # who moves these groups; None is lost code
 
     def __post_init__(self) -> None:
         if not (isinstance(self.env, str) or callable(self.env) or self.is_instance or self._is_callers_machine):
@@ -59,12 +66,13 @@ class EnvFactory:
                 "Training and evaluation need several copies, so pass `lambda: gym.make(...)`. For a real "
                 "machine, set hardware=True."
             )
-        if isinstance(self.observation_keys, str) or (self.observation_keys is not None and not self.observation_keys):
-            raise ConfigError(f"observation_keys must be a list of at least one key; got {self.observation_keys!r}.")
+        for name in ("observation_keys", "critic_keys", "info_keys"):
+            if isinstance(keys := getattr(self, name), str) or (keys is not None and not keys):
+                raise ConfigError(f"{name} must be a list of at least one key; got {keys!r}.")
 
     @property
     def keys(self) -> Keys:
-        return Keys(self.observation_keys, self.success_key)
+        return Keys(self.observation_keys, self.success_key, self.critic_keys or (), info=self.info_keys or ())
 
     @property
     def is_instance(self) -> bool:
@@ -93,13 +101,17 @@ class EnvFactory:
         render_mode: str | None = None,
         device: torch.device | None = None,
         seed: int = 0,
+        *,
+        with_state: bool = False,
     ) -> Envs:
         """A vector environment that takes no `num_envs` has its own number of copies, whatever `count` is.
 
-        `seed` is for one that is seeded when it is made.
+        `seed` is for one that is seeded when it is made. `with_state` also reads a team's `state()`, for a critic.
         """
         count = 1 if self.hardware else count
-        if self.env in (*TASKS, *TASKS.values()) and opponent is None:
+        if self.scripted and (opponent is None or isinstance(opponent, Mapping)):
+            opponent = cast(OpponentSource, {**self.scripted, **(opponent or {})})
+        if self.env in (*TASKS, *TASKS.values()) and opponent is self.groups is self.info_keys is None:
             return ArrayEnvs(self(render_mode), count, self.name)
         rival, made = None if opponent is None else make_opponent(opponent), []
         make = vector_maker(self.env, self._keywords(), count, render_mode, device, native=self.native)
@@ -112,7 +124,10 @@ class EnvFactory:
             raise ConfigError(f"{self.name} has no vector environment of its own. Use vectorization: sync or async.")
         if make is not None:
             self._single(made.pop()).close()
-        envs = PythonEnvs(functools.partial(self._adapter, rival, render_mode, made), count, self.name, vectorization)
+        keys = self.keys._replace(state=with_state)
+        envs = PythonEnvs(
+            functools.partial(self._adapter, rival, keys, render_mode, made), count, self.name, vectorization
+        )
         envs.is_hardware = self.hardware
         return envs
 
@@ -132,7 +147,7 @@ class EnvFactory:
                 layer.key = layer.key or self.success_key
         if isinstance(env, gym.Env) and self.observation_keys is not None:
             env = gym.Wrapper(env)  # only the entries that a space declares are ever read
-            env.observation_space = picked(env.observation_space, self.observation_keys)
+            env.observation_space = self.keys.read_from(env.observation_space)
         return (
             env
             if self.frame_stack == 1
@@ -142,7 +157,7 @@ class EnvFactory:
     def to_plain(self) -> dict[str, Any] | None:
         """Arguments that rebuild this factory, or None if it holds code that a checkpoint cannot."""
         plain = {
-            **to_plain(vars(self)),
+            **to_plain({**vars(self), "scripted": {name: _as_text(one) for name, one in self.scripted.items()}}),
             "kwargs": to_typed(self.kwargs),
             "wrappers": list(map(typed_recipe, self.wrappers)),
         }
@@ -170,14 +185,13 @@ class EnvFactory:
     def reading_like(self, other: "EnvFactory | None") -> "EnvFactory":
         if other is None:
             return self
-        return dataclasses.replace(
-            self, observation_keys=other.observation_keys, success_key=other.success_key, hardware=other.hardware
-        )
+        kept = ("observation_keys", "success_key", "hardware", "critic_keys", "info_keys", "groups", "scripted")
+        return dataclasses.replace(self, **{name: getattr(other, name) for name in kept})
 
     def gymnasium_spec(self) -> Any:
         """What lets other tools make this environment, or None if that takes more than an id and its arguments."""
         spec = gym.registry.get(self.name)
-        is_changed = self.wrappers or self.frame_stack > 1 or self.native or self.observation_keys
+        is_changed = self.wrappers or self.frame_stack > 1 or self.native or self.observation_keys or self.critic_keys
         if spec is None or self.env != spec.id or is_changed:
             return None
         return dataclasses.replace(spec, kwargs={**spec.kwargs, **self._keywords()})
@@ -197,9 +211,10 @@ class EnvFactory:
     def _open_vector(
         self, env: object, make: Callable[[int], object] | None, vectorization: str, *, has_opponent: bool
     ) -> VectorEnvs:
-        if has_opponent or self.cooperative or vectorization == "async":
+        if has_opponent or self.cooperative or self.groups or vectorization == "async":
             raise ConfigError(
-                f"{self.name} is a vector environment, so opponent, cooperative and vectorization: async do not apply."
+                f"{self.name} is a vector environment, so opponent, cooperative, groups and vectorization: async "
+                "do not apply."
             )
         simulator = simulator_for(self._vector_wrapped(env), self.name, self.keys)
         simulator.is_borrowed, claim = self.is_instance, Claim(simulator.instances())
@@ -213,22 +228,33 @@ class EnvFactory:
     def _vector_wrapped(self, env: object) -> Any:
         return self._with_wrappers(env, gym.vector.VectorWrapper, "gymnasium.wrappers.vector")
 
-    def _adapter(self, opponent: Opponent | None, render_mode: str | None, made: list[object]) -> EnvAdapter:
+    def _adapter(
+        self, opponent: Opponent | None, keys: Keys, render_mode: str | None, made: list[object]
+    ) -> EnvAdapter:
         """`made` holds a copy that is there already, if one is."""
         env = self._wrapped(made.pop()) if made else self(render_mode)
+        if isinstance(env, pettingzoo.ParallelEnv) and (opponent is None or isinstance(opponent, GroupOpponents)):
+            return ParallelAdapter(env, keys, self.groups, opponent.by_group if opponent else {})
+        if self.groups is not None or isinstance(opponent, GroupOpponents):
+            raise ConfigError(
+                f"Groups, and opponents for them, need a PettingZoo Parallel environment; {self.name} is none."
+            )
         if isinstance(env, pettingzoo.AECEnv) and not self.cooperative:
-            return MatchAdapter(without_checkers(env), opponent or Opponent(), self.keys)
+            return MatchAdapter(without_checkers(env), opponent or Opponent(), keys)
         if opponent is not None:
-            raise ConfigError(f"An opponent needs a turn-based game that is not cooperative; {self.name} is none.")
-        if isinstance(env, gym.Env):
-            if self.cooperative:
-                raise ConfigError(f"cooperative is for PettingZoo games, but {self.name} has one player.")
-            adapter = GymAdapter(env, self.success_key)
-            adapter.is_borrowed = self._is_callers_machine
-            return adapter
+            advice = " In a team, name the group that it moves: {GROUP: random}." * isinstance(
+                env, pettingzoo.ParallelEnv
+            )
+            raise ConfigError(
+                f"An opponent needs a turn-based game that is not cooperative; {self.name} is none.{advice}"
+            )
         if isinstance(env, pettingzoo.AECEnv):
-            return TurnsAdapter(without_checkers(env), self.keys)
-        return ParallelAdapter(env, self.keys)
+            return TurnsAdapter(without_checkers(env), keys)
+        if self.cooperative:
+            raise ConfigError(f"cooperative is for PettingZoo games, but {self.name} has one player.")
+        adapter = GymAdapter(env, keys)
+        adapter.is_borrowed = self._is_callers_machine
+        return adapter
 
     def _make_unwrapped(self, render_mode: str | None) -> Any:
         if self._is_callers_machine:
@@ -254,10 +280,16 @@ class EnvFactory:
 
 
 class _Lending(EnvFactory):
-    def _adapter(self, opponent: Opponent | None, render_mode: str | None, made: list[object]) -> EnvAdapter:
-        adapter = super()._adapter(opponent, render_mode, made)
+    def _adapter(
+        self, opponent: Opponent | None, keys: Keys, render_mode: str | None, made: list[object]
+    ) -> EnvAdapter:
+        adapter = super()._adapter(opponent, keys, render_mode, made)
         adapter.is_borrowed = True
         return adapter
+
+
+def _as_text(opponent: OneOpponent | None) -> str | None:
+    return os.fspath(opponent) if isinstance(opponent, str | os.PathLike) else None
 
 
 def varied(

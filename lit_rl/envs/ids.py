@@ -11,6 +11,7 @@ import gymnasium as gym
 import pettingzoo
 
 from lit_rl.core.errors import ConfigError, LitRLError, did_you_mean, missing_extra
+from lit_rl.envs.games import foraging
 from lit_rl.envs.games.openspiel import OpenSpielGame
 from lit_rl.envs.suites import extra_for, register_suite, with_lasting_state
 from lit_rl.envs.tasks import TASKS
@@ -53,6 +54,8 @@ def make_explained(maker: Maker, env_id: str, kwargs: dict[str, Any]) -> Any:
 
 
 def single_maker(env_id: str, *, turn_based: bool) -> Maker:
+    if env_id in gym.registry and env_id.startswith(foraging.PREFIX):
+        return functools.partial(foraging.Foraging, env_id)
     if env_id in gym.registry:
         return functools.partial(_make_gymnasium, env_id)
     if env_id in TASKS:

@@ -44,9 +44,12 @@ class ReseedingSource(Source):
         self._episodes += finished
         if ended is None:
             ended = np.array([episode is not None for episode in episodes]) if finished else None
-        elif self._needs_whole_teams and ended.sum() > len(finished) * self.spaces.team_size:
-            raise self._changing_team()
         replaced = None if stayed is None or stayed.all() else ~stayed
+        if self._needs_whole_teams and replaced is not None and (replaced & observed.alive).any():
+            raise EnvError(
+                f"Players of {self.name} join within an episode. From a replay they can only learn as independent "
+                "learners without groups. Use that, or an agent that learns from rollouts."
+            )
         reward, terminated = np.array(reward, np.float32), np.array(terminated, bool)
         return Step(observed, reward, terminated, observed, ended, None, None, replaced)
 
@@ -98,18 +101,12 @@ class ReseedingSource(Source):
             for position, index in enumerate(indices):
                 seeds[position] = self.envs.seated(seeds[position], self._seats[index])
                 self._seats[index] += 1
-        observed = self.envs.reset(indices, seeds).observed
-        if self._needs_whole_teams and observed.alive is not None and not observed.alive.all():
-            raise self._changing_team()
-        return observed
+        return self.envs.reset(indices, seeds).observed
 
     def _restart(self, observed: Observed, indices: list[int]) -> tuple[Observed, np.ndarray]:
         rows, begins = self.envs.rows(indices), HOST.zeros(observed.rows, bool)
         begins[rows] = True
         return observed.with_rows(rows, self._reset(indices)), begins
-
-    def _changing_team(self) -> EnvError:
-        return EnvError(f"Players of {self.name} join or leave within an episode. That needs PPO or IC3Net.")
 
 
 def warn_of_new_episodes(name: str) -> None:

@@ -8,6 +8,7 @@ import warnings
 import gymnasium as gym
 
 from lit_rl.core.errors import import_extra
+from lit_rl.envs.games import foraging
 from lit_rl.envs.metaworld import register_metaworld
 
 _BUILT_IN_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco"}
@@ -30,6 +31,8 @@ def register_suite(env_id: str, renders: bool) -> None:
         import_extra("popgym", purpose, "popgym")
     elif env_id.startswith("mpe/"):
         import_extra("mpe2", purpose, "mpe")
+    elif env_id.startswith(foraging.PREFIX):
+        import_extra("lbforaging", purpose, "foraging")
     elif env_id.startswith("metaworld/"):
         register_metaworld(env_id)
     elif _ROBOTICS.match(env_id):

@@ -5,7 +5,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.core.errors import ConfigError, check_count, import_extra
+from lit_rl.core.errors import ConfigError, check_count, check_number, import_extra
 from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED
 from lit_rl.spaces.values import missing_success, success_in, to_reward
 
@@ -121,3 +121,30 @@ class PixelObservation(gym.ObservationWrapper):
         task: Any = self.env.unwrapped
         images = {f"camera{camera}": task.physics.render(self.size, self.size, camera) for camera in self.cameras}
         return {**images, **{key: observation[key] for key in self.keep}}
+
+
+class KeepEntries(gym.ObservationWrapper):
+    """Shows only some entries of a vector observation, such as positions without velocities, to test a memory.
+
+    Args:
+        env: An environment whose observations are a Box with one axis.
+        entries: The positions to keep, from 0.
+    """
+
+    def __init__(self, env: gym.Env, entries: list[int]) -> None:
+        super().__init__(env)
+        space, self.entries = env.observation_space, list(entries)
+        if not (isinstance(space, gym.spaces.Box) and len(space.shape) == 1 and self.entries):
+            raise ConfigError(
+                f"KeepEntries needs at least one entry, of a Box with one axis; got {entries} of {space}."
+            )
+        for entry in self.entries:
+            check_number(
+                "Each of KeepEntries' entries", check_count("An entry", entry, minimum=0), f"[0, {space.shape[0]})"
+            )
+        self.observation_space = gym.spaces.Box(
+            space.low[self.entries], space.high[self.entries], dtype=space.dtype.type
+        )
+
+    def observation(self, observation: Any) -> Any:
+        return np.asarray(observation)[self.entries]

@@ -1,7 +1,8 @@
 """What some episodes came to."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lit_rl.core.summaries import RunningSummaries, Summary
 from lit_rl.envs.base import RESULTS, Episode, quantities
@@ -22,6 +23,7 @@ class Scores:
         win_rate: In a game against opponents, the share that was won.
         draw_rate: The share that was drawn.
         loss_rate: The share that was lost.
+        extras: Further means by name: `GROUP/return_mean` for each group of a team, and those of `info_keys`.
     """
 
     returns: list[float]
@@ -34,6 +36,7 @@ class Scores:
     win_rate: float | None = None
     draw_rate: float | None = None
     loss_rate: float | None = None
+    extras: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Scores":
@@ -41,11 +44,12 @@ class Scores:
         running.update(quantities(episodes))
         metrics = describe_episodes(running.own())
         returns, lengths = [episode.score for episode in episodes], [episode.length for episode in episodes]
-        return cls(returns, lengths, **{**metrics, "episodes": len(episodes)})  # type: ignore[arg-type]
+        extras = {name: metrics.pop(name) for name in list(metrics) if "/" in name}
+        return cls(returns, lengths, extras=extras, **{**metrics, "episodes": len(episodes)})  # type: ignore[arg-type]
 
     def metrics(self) -> dict[str, float]:
         """The single numbers, by name."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, int | float)}
+        return {name: value for name, value in vars(self).items() if isinstance(value, int | float)} | self.extras
 
 
 def describe_episodes(summaries: dict[str, Summary]) -> dict[str, float]:
@@ -55,7 +59,17 @@ def describe_episodes(summaries: dict[str, Summary]) -> dict[str, float]:
     returns = summaries["return"]
     metrics = {"return_mean": returns.mean, "return_std": returns.std, "length_mean": summaries["length"].mean}
     metrics["episodes"] = returns.size
+    metrics |= {f"{name}_mean": summary.mean for name, summary in summaries.items() if "/" in name}
     return metrics | {f"{name}_rate": summaries[name].mean for name in ("success", *RESULTS) if name in summaries}
+
+
+def group_returns(metrics: dict[str, float], prefix: str = "") -> str:
+    """Such as ` (predator 12.00, prey -9.50)`; empty without groups."""
+    found = ((re.fullmatch(f"{prefix}([^/]+)/return_mean", name), value) for name, value in metrics.items())
+    groups = [
+        f"{match[1]} {value:.2f}" for match, value in found if match and f"{prefix}{match[1]}/episodes" not in metrics
+    ]
+    return f" ({', '.join(groups)})" if groups else ""
 
 
 def prefixed(prefix: str, metrics: dict[str, float]) -> dict[str, float]:

@@ -33,8 +33,6 @@ class Trainable(Protocol):
     augmentation: RandomShift | None
     max_grad_norm: float | None
 
-    def phases(self) -> Sequence[Phase[Never]]: ...
-
     def observe(self, batch: Batch, /) -> None: ...
 
     def modules(self) -> Iterator[nn.Module]: ...
@@ -51,7 +49,13 @@ class Learner:
     """There is one optimizer. A phase leaves other parameters without a gradient, so its step passes them by."""
 
     def __init__(
-        self, networks: Trainable, optimization: Optimization, statistics: Statistics, clock: Clock, trainer: L.Trainer
+        self,
+        networks: Trainable,
+        phases: Sequence[Phase[Never]],
+        optimization: Optimization,
+        statistics: Statistics,
+        clock: Clock,
+        trainer: L.Trainer,
     ) -> None:
         self.networks, self.optimization, self.statistics = networks, optimization, statistics
         self.compiled: CompiledPhases | None = None
@@ -60,8 +64,7 @@ class Learner:
         self._clock, self._trainer, self._distributed = clock, trainer, trainer.world_size > 1
         self.parameters = optimization.parameters()
         # An agent's needs decide the kind of batch, so each loss gets the kind that it was written for.
-        phases = cast(Sequence[Phase[Batch]], networks.phases())
-        self.trained_by = {phase: phase.own_parameters(self.parameters) for phase in phases}
+        self.trained_by = {cast(Phase[Batch], phase): phase.own_parameters(self.parameters) for phase in phases}
         if all(phase.every_updates > 1 for phase in phases):
             raise ConfigError("At least one phase must run in every update. Lower data.updates_per_step instead.")
         self._module, self._precision = trainer.lightning_module, trainer.precision_plugin

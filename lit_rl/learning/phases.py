@@ -31,11 +31,15 @@ class Phase(Generic[B_contra]):
     def __post_init__(self) -> None:
         check_count("A phase's every_updates", self.every_updates)
 
+    def parts(self) -> list[nn.Module | nn.Parameter]:
+        """`trains` as a list, which is empty if it is None."""
+        return [self.trains] if isinstance(self.trains, nn.Module | nn.Parameter) else list(self.trains or ())
+
     def own_parameters(self, trainable: list[nn.Parameter]) -> list[nn.Parameter]:
         """Those of the optimizer's parameters that it trains, in the optimizer's order."""
         if self.trains is None:
             return trainable
-        parts = [self.trains] if isinstance(self.trains, nn.Module | nn.Parameter) else self.trains
+        parts = self.parts()
         if not all(isinstance(part, nn.Module | nn.Parameter) for part in parts):
             raise ConfigError(f"A phase's `trains` lists modules or parameters, such as [self.actor]; got {parts!r}.")
         named = {parameter for part in parts for parameter in _parameters_of(part)}

@@ -14,7 +14,7 @@ from lit_rl.core.recipes import to_factory
 from lit_rl.core.typed_values import UNSAVED
 from lit_rl.networks.convolutions import CONVOLUTIONS, normalize_before_relus
 from lit_rl.networks.inputs import Image, Inputs
-from lit_rl.spaces import Spaces
+from lit_rl.spaces import ObservationLayout, Spaces
 
 BUILT_IN = ("auto", "flatten", *CONVOLUTIONS)
 DRQ_FEATURES = 64
@@ -38,6 +38,20 @@ class LeafEncoder(Module):
         if not self.nested:
             return _encode(self.by_name[""], obs)
         return torch.cat([_encode(module, obs[name]) for name, module in self.by_name.items()], dim=1)
+
+
+class CriticReader(Module):
+    """From what only a critic reads to `size` features a row."""
+
+    def __init__(self, layout: ObservationLayout, *, normalize: bool) -> None:
+        super().__init__()
+        self.inputs = Inputs(layout, normalize=normalize)
+        self.encoder = LeafEncoder(self.inputs, "auto")
+        with torch.no_grad():
+            self.size: int = self.encoder(self.inputs.example()).shape[1]
+
+    def forward(self, critic_obs: Any) -> Tensor:
+        return self.encoder(self.inputs(critic_obs))
 
 
 def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs, *, normalize: bool = False) -> tuple[nn.Module, int]:

@@ -18,6 +18,8 @@ from lit_rl.core.modules import Module
 from lit_rl.core.recipes import Part
 from lit_rl.spaces import ObservationLayout
 
+MIN_RETURN_DEVIATION = 0.01  # returns that are all alike would otherwise be blown up
+
 
 @dataclass(frozen=True)
 class RandomShift(Part):
@@ -98,6 +100,22 @@ class Normalized(Module):
         variance = _mean_over_ranks((x - mean).square(), counted)
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean).square(), share)
         self.mean.lerp_(mean, share)
+
+
+class ValueNorm(Normalized):
+    """The same statistics for returns, which are not clipped."""
+
+    def __init__(self) -> None:
+        super().__init__(spaces.Box(-np.inf, np.inf, ()))
+
+    def scaled(self, returns: Tensor) -> Tensor:
+        return (returns - self.mean) / self._deviation()
+
+    def unscaled(self, values: Tensor) -> Tensor:
+        return values * self._deviation() + self.mean
+
+    def _deviation(self) -> Tensor:
+        return self.variance.sqrt().clamp(min=MIN_RETURN_DEVIATION)
 
 
 class Image(Module):

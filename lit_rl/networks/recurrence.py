@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lit_rl.core.batches import Sequences
 from lit_rl.core.contracts import LAST_ACTION, LAST_REWARD, STARTED, PolicyState
 from lit_rl.core.devices import in_float32
-from lit_rl.core.errors import check_choice, check_count, check_number
+from lit_rl.core.errors import ConfigError, check_choice, check_count, check_number
 from lit_rl.core.modules import Module
 from lit_rl.core.needs import SequenceNeeds
 from lit_rl.core.recipes import Part
@@ -25,7 +25,7 @@ CELLS = {"lstm": ("hidden", "cell"), "gru": ("hidden",)}  # each with the entrie
 
 @dataclass(frozen=True)
 class Recurrence(Part):
-    """Gives a Q agent a memory, which it learns from sequences (Kapturowski et al., 2019).
+    """Gives an agent a memory, which it learns from sequences (Kapturowski et al., 2019).
 
     `stride`, `burn_in` and `max_error_share` apply only to a replay.
 
@@ -70,6 +70,14 @@ class Recurrence(Part):
     def state_names(self) -> tuple[str, ...]:
         """All entries of the policy's state that the memory reads."""
         return CELLS[self.cell] + (LAST_ACTION, STARTED) * self.last_action + (LAST_REWARD,) * self.last_reward
+
+    def check_for_rollouts(self) -> None:
+        """Options that only a replay can honour pass at their defaults, and at 0."""
+        for name in ("stride", "burn_in", "max_error_share"):
+            if getattr(self, name) not in (0, getattr(Recurrence, name)):
+                raise ConfigError(
+                    f"recurrence.{name} is for replayed sequences, and this agent has no replay. Drop it."
+                )
 
     def needs(self) -> SequenceNeeds:
         if self.sequence_length is None:
@@ -133,6 +141,11 @@ class RecurrentCore(Module):
             parts.append(rescale(past[LAST_REWARD] * self.reward_scale))
         return self.embed(torch.cat(parts, -1) if len(parts) > 1 else features).float()
 
+    def remember(self, features: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The memory's features `[B, size]` for the encoder's, and the state with the memory after this step."""
+        features, memory = self.step(self.inputs(features, state), state)
+        return features, {**state, **memory}
+
     def unroll(self, inputs: Tensor, state: Mapping[str, Tensor] | None) -> tuple[Tensor, dict[str, Tensor]]:
         """Features `[T, B, size]` for time-first `inputs`, by one fused kernel, and the last state."""
         start: Any = state and tuple(state[name].transpose(0, 1).contiguous() for name in self.names)
@@ -185,3 +198,10 @@ class RecurrentCore(Module):
                 )
             x = states[-1][0]
         return inputs + x, {name: torch.stack(new, 1) for name, *new in zip(self.names, *states, strict=True)}
+
+
+def after_action(state: dict[str, Tensor], actions: Tensor) -> dict[str, Tensor]:
+    """The state once `actions [B, D]` are taken, for a memory that is told its last action."""
+    if LAST_ACTION not in state:
+        return state
+    return {**state, LAST_ACTION: actions.clone(), STARTED: torch.ones_like(state[STARTED])}

@@ -31,7 +31,8 @@ PLAIN_WRAPPERS = (
 CLASS_KEYS = ("class_path", "wrappers", "callbacks", "logger", "plugins", "model")
 WRITTEN_TO = ("dirpath", "directory", "run_dir", "default_root_dir")
 # These are only read: as names, as data sets, or as checkpoints, which are then looked over in their turn.
-READ_ONLY = ("dataset", "init_from", "forked_from", "monitor", "observation_keys", "success_key", "target", "online")
+KEY_NAMES = ("observation_keys", "success_key", "critic_keys", "info_keys")
+READ_ONLY = ("dataset", "init_from", "forked_from", "monitor", *KEY_NAMES, "target", "online")
 _WORD = re.compile(r"[\w,+-]*|[\d:.,e+-]+")  # the parser could take any other text for a class, a file or more YAML
 _DISTRUSTED = contextvars.ContextVar("distrusted", default=False)
 
@@ -99,8 +100,8 @@ def _is_harmless(text: str, keys: tuple[str, ...]) -> bool:
     if key == "env":  # Gymnasium's two ids for the old Gym import what their arguments name
         return bool(re.fullmatch(r"[\w./-]+", text)) and not text.startswith("GymV2")
     if key in READ_ONLY:
-        return not text.lstrip().startswith(("{", "[")) or key in ("observation_keys", "success_key")
-    if key in ("opponent", "opponents"):
+        return not text.lstrip().startswith(("{", "[")) or key in KEY_NAMES
+    if {"opponent", "opponents", "scripted"} & set(keys[:2]):
         module, colon, name = text.partition(":")
         return not colon or _is_ours(f"{module}.{name}")
     if key in WRITTEN_TO:

@@ -4,21 +4,38 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
+from gymnasium.vector.utils import batch_space
 
+from lit_rl.core.arrays import Array, arrays_of
 from lit_rl.core.errors import ConfigError
 from lit_rl.spaces.actions import ActionLayout
 from lit_rl.spaces.description import describe, rebuild, walk
 from lit_rl.spaces.observations import ObservationLayout
 
-__all__ = ["ActionLayout", "ObservationLayout", "Spaces"]
+__all__ = ["ActionLayout", "Group", "ObservationLayout", "Spaces"]
+
+CRITIC = "/critic/"  # before the name of a leaf that only a critic reads
+
+
+class Group(NamedTuple):
+    """Players who share a network, with the spaces of one of them."""
+
+    name: str
+    players: tuple[str, ...]
+    observation_space: gym.Space
+    action_space: gym.Space
+    scripted: bool = False  # the environment moves them
 
 
 @dataclass(frozen=True)
 class Spaces:
-    """What an agent must know of an environment to size its networks. In a team, these are one player's."""
+    """What an agent must know of an environment to size its networks. In a team, these are one player's.
+
+    With `groups`, a player's row has room for the observations and actions of each group, and uses its own.
+    """
 
     observation_space: gym.Space
     action_space: gym.Space
@@ -26,6 +43,8 @@ class Spaces:
     players: tuple[str, ...] = ()  # the names in a team
     can_pass: bool = False  # the last action was added for players who wait for their turn
     action_bounds: tuple[list[float], list[float]] | None = None  # narrower than those of the Box
+    critic_space: gym.Space | None = None  # what a critic reads in training, and the policy never does
+    groups: tuple[Group, ...] = ()  # in the order of `players`
 
     @cached_property
     def observations(self) -> ObservationLayout:
@@ -34,6 +53,38 @@ class Spaces:
     @cached_property
     def actions(self) -> ActionLayout:
         return ActionLayout(self.action_space, self.action_bounds)
+
+    @cached_property
+    def critic(self) -> ObservationLayout | None:
+        return None if self.critic_space is None else ObservationLayout(self.critic_space)
+
+    @cached_property
+    def leaves(self) -> dict[str, Any]:
+        """The spaces of all that is recorded of a row: the policy's leaves, then the critic's."""
+        critic = {} if self.critic is None else self.critic.leaves
+        return {**self.observations.leaves, **{CRITIC + name: leaf for name, leaf in critic.items()}}
+
+    def split(self, obs: Any) -> list[Any]:
+        """The `leaves` of an observation that holds the critic's entries too."""
+        own = self.observations.split(obs)
+        return own if self.critic is None else own + self.critic.split(obs)
+
+    def critic_part(self, leaves: dict[str, Any]) -> Any:
+        """The critic's observation, in the form that networks take."""
+        assert self.critic is not None
+        return self.critic.pack({name: leaves[CRITIC + name] for name in self.critic.leaves})
+
+    def with_joined_observations(self) -> "Spaces":
+        """For a team whose environment has no state: a critic reads the observations of all players."""
+        joined = (batch_space(leaf, self.team_size) for leaf in self.observations.leaves.values())
+        return dataclasses.replace(self, critic_space=gym.spaces.Tuple(joined))
+
+    def all_leaves(self, shown: dict[str, Array]) -> dict[str, Array]:
+        """What an environment has shown `[R, ...]`, and the joined observations if they are wanted."""
+        if len(shown) >= len(self.leaves):
+            return shown
+        teams = (leaf.reshape(-1, self.team_size, *leaf.shape[1:]) for leaf in shown.values())
+        return {**shown, **{f"{CRITIC}{at}": arrays_of(x).repeat(x, self.team_size) for at, x in enumerate(teams)}}
 
     @property
     def team_size(self) -> int:
@@ -53,6 +104,12 @@ class Spaces:
         return dataclasses.replace(self, action_bounds=(low.tolist(), high.tolist()))
 
     def to_plain(self) -> dict[str, Any]:
+        later: dict[str, Any] = {} if self.critic_space is None else {"critic": describe(self.critic_space)}
+        if self.groups:
+            later["groups"] = [
+                [name, list(players), describe(observations), describe(actions), scripted]
+                for name, players, observations, actions, scripted in self.groups
+            ]
         return {
             "observation": describe(self.observation_space),
             "action": describe(self.action_space),
@@ -60,13 +117,19 @@ class Spaces:
             "players": list(self.players),
             "can_pass": self.can_pass,
             "action_bounds": self.action_bounds and list(self.action_bounds),
+            **later,
         }
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Spaces":
         spaces = rebuild(plain["observation"]), rebuild(plain["action"])
         bounds = plain["action_bounds"] and tuple(plain["action_bounds"])
-        return cls(*spaces, plain["masked"], tuple(plain["players"]), plain["can_pass"], bounds)
+        critic = rebuild(plain["critic"]) if "critic" in plain else None
+        groups = tuple(
+            Group(name, tuple(players), rebuild(observations), rebuild(actions), scripted)
+            for name, players, observations, actions, scripted in plain.get("groups", ())
+        )
+        return cls(*spaces, plain["masked"], tuple(plain["players"]), plain["can_pass"], bounds, critic, groups)
 
     def matches(self, other: "Spaces") -> bool:
         return self.to_plain() == other.to_plain()
@@ -74,6 +137,10 @@ class Spaces:
     def suits(self, env: "Spaces") -> bool:
         """Whether an agent with these spaces can act in an environment. Its Boxes may have other bounds."""
         same_kind = (self.masked, self.players, self.can_pass) == (env.masked, env.players, env.can_pass)
+        same_kind &= [group[:2] for group in self.groups] == [group[:2] for group in env.groups]
+        same_kind &= all(
+            ours.scripted <= theirs.scripted for ours, theirs in zip(self.groups, env.groups, strict=False)
+        )
         if not same_kind or _outline(self.observations.leaves) != _outline(env.observations.leaves):
             return False
         if _outline(dict(walk(self.action_space))) != _outline(dict(walk(env.action_space))):
@@ -81,11 +148,18 @@ class Spaces:
         ours, theirs = self.actions, env.actions
         return ours.discrete or bool((ours.low >= theirs.low).all() and (ours.high <= theirs.high).all())
 
+    def trains_in(self, env: "Spaces") -> bool:
+        """Whether an agent with these spaces can also learn there, where its critic must find what it reads."""
+        return self.suits(env) and _outline(self.leaves) == _outline(env.leaves)
+
     def __str__(self) -> str:
         masks = " with masks" if self.masked else ""
         bounds = f" within {self.action_bounds}" if self.action_bounds else ""
         team = f" for {len(self.players)} players" if self.players else ""
-        return f"observations {self.observation_space} and actions {self.action_space}{masks}{bounds}{team}"
+        if self.groups:
+            team += f" in the groups {', '.join(group.name + ' (scripted)' * group.scripted for group in self.groups)}"
+        critic = "" if self.critic_space is None else f", with {self.critic_space} for the critic"
+        return f"observations {self.observation_space} and actions {self.action_space}{masks}{bounds}{team}{critic}"
 
 
 def _outline(leaves: dict[Any, Any]) -> dict[Any, Any]:

@@ -105,16 +105,34 @@ def _whole(value: Any, space: Any, name: str) -> Any:
     return np.trunc(array)
 
 
-def picked(space: Space, keys: Sequence[str] | None) -> Space:
+def picked(space: Space, keys: Sequence[str] | None, option: str = "observation_keys") -> Space:
     """Only these entries of a Dict space, and its mask. A dot leads into a nested Dict."""
     if keys is None:
         return space
     if not isinstance(space, spaces.Dict):
-        raise ConfigError(f"observation_keys needs a Dict observation, not {space}.")
+        raise ConfigError(f"{option} needs a Dict observation, not {space}.")
     known = list(_dotted_keys(space))
     if unknown := [key for key in keys if key not in known]:
-        raise ConfigError(f"observation_keys: there is no {unknown[0]}. The observation has {', '.join(known)}.")
+        raise ConfigError(f"{option}: there is no {unknown[0]}. The observation has {', '.join(known)}.")
     return _pruned(space, {*keys, MASK_KEY})
+
+
+def divided(space: Space, keys: Sequence[str] | None, critic_keys: Sequence[str]) -> tuple[Space, Space | None]:
+    """What the policy sees, and what a critic reads beside it. Outside training, a critic's entries may be missing."""
+    if not (critic_keys := present(space, critic_keys)):
+        return picked(space, keys), None
+    if keys is None:
+        hidden = tuple(f"{key}." for key in (*critic_keys, MASK_KEY))
+        overlaps = (
+            key for key in _dotted_keys(space) for own in hidden if own.startswith(f"{key}.") or key.startswith(own)
+        )
+        if not (keys := sorted(set(_dotted_keys(space)) - set(overlaps))):
+            raise ConfigError("critic_keys leaves the policy nothing to see. Name its entries in observation_keys.")
+    return picked(space, keys), picked(space, critic_keys)
+
+
+def present(space: Space, keys: Sequence[str]) -> list[str]:
+    return [key for key in keys if key in set(_dotted_keys(space))]
 
 
 def _dotted_keys(space: Space, prefix: str = "") -> Iterator[str]:

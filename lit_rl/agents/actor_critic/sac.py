@@ -12,7 +12,7 @@ from lit_rl import functional as maths
 from lit_rl.acting.codecs import identity_codec
 from lit_rl.agents.bellman import SupportWatch, backed_up
 from lit_rl.agents.off_policy import OffPolicyAgent
-from lit_rl.core.batches import Observation, Transition
+from lit_rl.core.batches import Observation, Remembered, Transition
 from lit_rl.core.contracts import Loss
 from lit_rl.core.errors import ConfigError, check_count, check_number, check_sizes
 from lit_rl.core.recipes import to_part
@@ -34,6 +34,7 @@ class SAC(OffPolicyAgent):
     """
 
     actor: CategoricalActor | SquashedGaussianActor
+    reads_critic_obs = True
 
     def __init__(
         self,
@@ -102,10 +103,10 @@ class SAC(OffPolicyAgent):
         layout, single = self.spaces.actions, self._actor_layers
         if layout.discrete:
             self.codec = identity_codec(layout)
-            inputs, dims, bins = features, self.codec.dims, self.codec.bins
+            inputs, dims, bins = self.critic_width(features), self.codec.dims, self.codec.bins
             self.actor = CategoricalActor(features, single, dims, bins)
         else:
-            inputs, dims, bins = features + layout.dims, 1, 1
+            inputs, dims, bins = self.critic_width(features) + layout.dims, 1, 1
             self.actor = SquashedGaussianActor(features, single, ActionScale(layout, "SAC"))
         scale = ValueScale(self.reward_scale)
         self.critic = FlatCritic(
@@ -159,6 +160,7 @@ class SAC(OffPolicyAgent):
 
     def _predict(self, features: Tensor, batch: Transition) -> tuple[Prediction, Prediction | None]:
         """For the actions that were taken, and for all discrete ones if the actor can use that too."""
+        features = self.critic_features(features, batch.critic_obs)
         if isinstance(self.actor, SquashedGaussianActor):
             return _score(self.critic, features, self.actor.scale.to_unit(batch.action), learning=True), None
         everything = self.critic(features, None, learning=True)
@@ -180,27 +182,28 @@ class SAC(OffPolicyAgent):
     def _actor_loss(self, features: Tensor, everything: Prediction | None, batch: Transition) -> Loss:
         """With that of the temperature."""
         temperature, weight = self.temperature.log.detach().exp(), batch.weight
+        seen = self.critic_features(features, batch.critic_obs).detach()
         wanted_entropy: Tensor | float
         if isinstance(self.actor, CategoricalActor):
             legal = self.codec.legal(batch.mask)
-            value, entropy = self._discrete_policy_value(features, legal, everything or self.critic(features, None))
+            value, entropy = self._discrete_policy_value(features, legal, everything or self.critic(seen, None))
             wanted_entropy = self._discrete_target_entropy(legal)
         else:
-            value, entropy = self._continuous_policy_value(features)
+            value, entropy = self._continuous_policy_value(features, seen)
             wanted_entropy = -self.actor.scale.free_dims if self.target_entropy is None else self.target_entropy
         actor_loss = -SINGLE.batch_loss(torch.addcmul(value, temperature, entropy), weight)
         temperature_loss = self.temperature.log * SINGLE.batch_loss(entropy.detach() - wanted_entropy, weight)
         stats = {"actor_loss": actor_loss.detach(), "entropy": entropy.detach(), "temperature": temperature}
         return Loss(actor_loss + temperature_loss, stats=stats)
 
-    def _continuous_policy_value(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def _continuous_policy_value(self, features: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
         """What the critics expect of the policy `[B]`, and its entropy `[B]`. Only the actor gets a gradient."""
         actions, log_density = self.actor(features)
         trained = [parameter for parameter in self._critic_parameters if parameter.requires_grad]
         for parameter in trained:
             parameter.requires_grad_(False)
         try:
-            prediction = _score(self.critic, features, actions, learning=False)
+            prediction = _score(self.critic, seen, actions, learning=False)
         finally:
             for parameter in trained:
                 parameter.requires_grad_(True)
@@ -230,10 +233,8 @@ class SAC(OffPolicyAgent):
 
     def _soft_returns(self, batch: Transition, temperature: Tensor) -> Returns:
         """The returns `[B, D, N]` from `next_obs` on, with the policy's entropy there as a reward."""
-        next_obs = self.inputs(batch.next_obs)
-        with self.acting.evaluation_mode:
-            online = self.encoder(next_obs)
-        features = online if self.target_encoder is None else self.target_encoder(next_obs)
+        online, features = self._next_features(batch.next_obs)
+        features = self.critic_features(features, batch.next_critic_obs)
         if self.spaces.actions.discrete:
             log_policy = self.actor(online, self.codec.legal(batch.next_mask))
             returns = self._combined(self.target_critic(features, None))
@@ -241,6 +242,15 @@ class SAC(OffPolicyAgent):
         actions, log_density = self.actor(online)
         atoms, weights = self._combined(_score(self.target_critic, features, actions, learning=False))
         return Returns(atoms - (temperature * log_density).view(-1, 1, 1), weights)
+
+    def _next_features(self, raw: Observation) -> tuple[Tensor, Tensor]:
+        """For the actor and for the target critics, from the same augmented images."""
+        if type(raw) is Remembered:
+            return raw["online"], raw["target"]
+        obs = self.inputs(raw)
+        with self.acting.evaluation_mode:
+            online = self.encoder(obs)
+        return online, online if self.target_encoder is None else self.target_encoder(obs)
 
     def _combined(self, prediction: Prediction) -> Returns:
         returns = self.head.returns(prediction)

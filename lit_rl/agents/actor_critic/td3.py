@@ -21,7 +21,7 @@ from lit_rl.networks.ensembles import Ensemble
 class TD3(OffPolicyAgent):
     """A deterministic policy for Box actions, judged by twin critics (Fujimoto et al., 2018)."""
 
-    followed = ("actor", "critic")
+    followed, reads_critic_obs = ("actor", "critic"), True
     target_actor: nn.Module
 
     def __init__(
@@ -63,9 +63,9 @@ class TD3(OffPolicyAgent):
 
     def make_networks(self, features: int) -> None:
         self.scale, options = ActionScale(self.spaces.actions, type(self).__name__), (self.activation, self.layer_norm)
-        sizes, dims = self.hidden_sizes, self.scale.dims
+        sizes, dims, seen = self.hidden_sizes, self.scale.dims, self.critic_width(features)
         self.actor = nn.Sequential(MLP(features, sizes, dims, *options, residual=self.residual), nn.Tanh())
-        self.critic = MLP(features + dims, sizes, 1, *options, self.ensemble.members, self.residual)
+        self.critic = MLP(seen + dims, sizes, 1, *options, self.ensemble.members, self.residual)
 
     def make_exploration(self) -> Exploration:
         return self.exploration
@@ -79,19 +79,19 @@ class TD3(OffPolicyAgent):
 
     def critic_loss(self, batch: Transition) -> Loss:
         with torch.no_grad():
-            features = self.target_features(batch.next_obs)
-            limit, noise = self.target_noise_clip, self.target_noise * torch.randn_like(batch.action)
-            values = self.score(self.target_critic, features, self.target_actor(features) + noise.clamp(-limit, limit))
-            following = self.ensemble.reduce_values(values)
-        values = self.score(self.critic, self.features(batch.obs), self.scale.to_unit(batch.action))
-        errors = values - bellman_target(batch.reward * self.reward_scale, batch.discount, following)
+            features, limit = self.target_features(batch.next_obs), self.target_noise_clip
+            noise = (self.target_noise * torch.randn_like(batch.action)).clamp(-limit, limit)
+            seen = self.critic_features(features, batch.next_critic_obs)
+            q = self.ensemble.reduce_values(self.score(self.target_critic, seen, self.target_actor(features) + noise))
+        seen = self.critic_features(self.features(batch.obs), batch.critic_obs)
+        values = self.score(self.critic, seen, self.scale.to_unit(batch.action))
+        errors = values - bellman_target(batch.reward * self.reward_scale, batch.discount, q)
         return Loss(weighted_mean(errors.square().sum(0), batch.weight), errors.abs().mean(0), {"q": values})
 
     def actor_loss(self, batch: Transition) -> Loss:
-        with torch.no_grad():
-            features = self.features(batch.obs)
-        values = self.ensemble.for_actor(self.score(self.critic, features, self.actor(features)))
-        return Loss(-weighted_mean(values, batch.weight))
+        features = self.features(batch.obs).detach()
+        values = self.score(self.critic, self.critic_features(features, batch.critic_obs), self.actor(features))
+        return Loss(-weighted_mean(self.ensemble.for_actor(values), batch.weight))
 
     def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
         return self.scale.from_unit(self.actor(self.features(obs)))

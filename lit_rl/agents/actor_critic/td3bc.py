@@ -33,9 +33,9 @@ class TD3BC(TD3):
 
     def actor_loss(self, batch: Transition) -> Loss:
         with torch.no_grad():
-            features = self.features(batch.obs)
+            seen = self.critic_features(features := self.features(batch.obs), batch.critic_obs)
         unit_actions = self.actor(features)
-        values = self.ensemble.for_actor(self.score(self.critic, features, unit_actions))
+        values = self.ensemble.for_actor(self.score(self.critic, seen, unit_actions))
         size = weighted_mean(values.detach().abs(), batch.weight).clamp(min=1e-8)
         errors = (unit_actions - self.scale.to_unit(batch.action)).square().mean(-1)
         cloning = weighted_mean(errors, demonstration_weights(batch.weight, batch.demonstrated))

@@ -1,7 +1,7 @@
 """Proximal policy optimisation."""
 
-import operator
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,17 +10,23 @@ from torch import Tensor, nn
 from lit_rl import functional as maths
 from lit_rl.acting.actor import Advanced, Sampled, TensorState
 from lit_rl.agents.on_policy.base import OnPolicyAgent
+from lit_rl.agents.rollout_steps import Fields, by_player, cut_into_sequences, following_state, in_parts, unrolled
 from lit_rl.core.batches import Observation, Rollout, fields_of, from_fields, map_fields
 from lit_rl.core.contracts import Loss
-from lit_rl.core.errors import check_count, check_number, check_sizes
+from lit_rl.core.errors import ConfigError, check_count, check_number, check_sizes
 from lit_rl.core.needs import RolloutNeeds
+from lit_rl.core.recipes import optional_part
+from lit_rl.networks.inputs import ValueNorm
 from lit_rl.networks.layers import Layers
+from lit_rl.networks.recurrence import Recurrence, after_action
 
-ROWS_AT_A_TIME = 2048  # so that a rollout of images need not fit on the device as floats
+ROWS_AT_A_TIME = 2048
 
 
 class PPO(OnPolicyAgent):
-    """Schulman et al., 2017. Policy and value share the encoder, and the players of a team share everything."""
+    """Schulman et al., 2017. Policy and value share the encoder and any memory."""
+
+    reads_critic_obs = True
 
     def __init__(
         self,
@@ -32,6 +38,8 @@ class PPO(OnPolicyAgent):
         max_kl: float | None = None,
         activation: str = "tanh",
         max_grad_norm: float | None = 0.5,
+        recurrence: Recurrence | None = None,
+        normalize_values: bool = False,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OnPolicyAgent`.
@@ -46,51 +54,80 @@ class PPO(OnPolicyAgent):
                 collected it.
             activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
             max_grad_norm: Clip the gradient to this norm.
+            recurrence: A memory, learned from sequences that are cut from each rollout.
+            normalize_values: The critic learns returns that are scaled by their running mean and deviation.
         """
         super().__init__(activation=activation, max_grad_norm=max_grad_norm, **kwargs)
         self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
         self.passes, self.clip_range = check_count("passes", passes), check_number("clip_range", clip_range, "(0, inf)")
         self.gae_lambda = check_number("gae_lambda", gae_lambda, "[0, 1]")
         self.max_kl = None if max_kl is None else check_number("max_kl", max_kl, "(0, inf)")
+        self._recurrence, self.normalize_values = optional_part(recurrence, Recurrence, "recurrence"), normalize_values
+        if self._recurrence is not None:
+            self._recurrence.check_for_rollouts()
+            if not self._recurrence.stored_state:
+                raise ConfigError(
+                    "PPO compares its policy with the one that acted, so it needs recurrence.stored_state."
+                )
 
     def make_networks(self, features: int) -> None:
-        (self.actor, width), (self.critic, _) = self.layers.trunk(features), self.layers.trunk(features)
-        self.critic.append(nn.Linear(width, 1))
+        (self.actor, width), (self.critic, critic_width) = (
+            self.layers.trunk(features),
+            self.layers.trunk(self.critic_width(features)),
+        )
+        self.critic.append(nn.Linear(critic_width, 1))
         for layer in (*self.actor, *self.critic):
             if isinstance(layer, nn.Linear):
                 nn.init.orthogonal_(layer.weight, 1 if layer is self.critic[-1] else nn.init.calculate_gain("relu"))
                 nn.init.zeros_(layer.bias)
         self.policy = self.make_policy(width)
+        self.value_norm = ValueNorm() if self.normalize_values else None
 
     def data_needs(self) -> RolloutNeeds:
-        return RolloutNeeds(passes=self.passes, max_kl=self.max_kl)
+        needs, memory = RolloutNeeds(passes=self.passes, max_kl=self.max_kl), self._recurrence
+        if memory is None:
+            return needs
+        return dataclasses.replace(needs, stored_state=memory.state_names(), sequence_length=memory.needs().length)
 
     def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool) -> Advanced:
-        choice = self.policy.choose(self.actor(self.features(obs)), mask, exploring=exploring)
-        actions = self.policy.to_action(choice)
+        features, state = self._remember(obs, state)
+        choice = self.policy.choose(self.actor(features), mask, exploring=exploring)
+        state = after_action(state, actions := self.policy.to_action(choice))
         return Sampled(actions, state, choice) if exploring else (actions, state)
 
     @torch.no_grad()
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
-        rows = map_fields(lambda tensor: tensor.flatten(0, 2), fields_of(rollout))
+        """Rows of single steps, or with a memory of sequences `[R, S, ...]`."""
+        steps = map_fields(lambda tensor: tensor.flatten(0, 2), fields := fields_of(rollout))
         with self.acting.evaluation_mode:
-            parts = [self._assess(part) for part in _in_parts(rows)]
+            parts = [self._assess(part) for part in in_parts(steps, ROWS_AT_A_TIME)]
             log_prob, values = (torch.cat(part).view_as(rollout.reward) for part in zip(*parts, strict=True))
-            next_values = self._next_values(rows["next_obs"], rollout, values)
+            next_values = self._next_values(steps, rollout, values)
         ends = (rollout.terminated, rollout.ended)
         reward = rollout.reward * self.reward_scale
         advantage = maths.generalized_advantages(reward, values, next_values, *ends, self.gamma, self.gae_lambda)
-        rows.update(advantage=advantage.flatten(), returns=(advantage + values).flatten(), log_prob=log_prob.flatten())
-        del rows["next_obs"]
-        return from_fields(Rollout, rows)
+        fields = {name: field for name, field in fields.items() if not name.startswith("next_")}
+        fields.update(advantage=advantage, returns=advantage + values, log_prob=log_prob)
+        if self.value_norm is not None:
+            self.value_norm.observe(fields["returns"], rollout.weight)
+        if self._recurrence is None:
+            return from_fields(Rollout, map_fields(lambda tensor: tensor.flatten(0, 2), fields))
+        size = self.data_needs().steps_per_row(rollout.reward.shape[1])
+        return from_fields(Rollout, cut_into_sequences(by_player(fields), self.memory, size))
 
     def loss(self, batch: Rollout) -> Loss:
-        assert batch.log_prob is not None and batch.advantage is not None and batch.returns is not None
-        features, weight = self.features(batch.obs), batch.weight / batch.weight.sum().clamp(min=1)
-        log_prob, entropy = self.policy.assess(self.actor(features), batch.mask, batch.choice)
-        log_ratio, advantage = log_prob - batch.log_prob, self.scaled_advantage(batch.advantage, weight)
+        if self._recurrence is None:
+            steps, features = fields_of(batch), self.features(batch.obs)
+        else:
+            steps, features = unrolled(batch, self.memory, self.features)
+        weight = steps["weight"] / steps["weight"].sum().clamp(min=1)
+        log_prob, entropy = self.policy.assess(self.actor(features), steps.get("mask"), steps["choice"])
+        log_ratio, advantage = log_prob - steps["log_prob"], self.scaled_advantage(steps["advantage"], weight)
+        if self._recurrence is not None:  # padding is met with another memory, and its ratio could overflow
+            log_ratio = torch.where(weight > 0, log_ratio, 0.0)
+        returns = steps["returns"] if self.value_norm is None else self.value_norm.scaled(steps["returns"])
         policy_loss = maths.clipped_policy_loss(log_ratio, advantage, self.clip_range)
-        value_loss = (self._value(features) - batch.returns).square()
+        value_loss = (self._critic_output(features, steps.get("critic_obs")) - returns).square()
         losses = policy_loss.add(value_loss, alpha=self.value_weight)
         total = weight.dot(losses.sub(entropy, alpha=self.entropy_weight) if self.entropy_weight else losses)
         with torch.no_grad():
@@ -100,30 +137,59 @@ class PPO(OnPolicyAgent):
             stats = dict(zip(names, (rows * weight).sum(1), strict=True))
         return Loss(total, stats=stats)
 
-    def _value(self, features: Tensor) -> Tensor:
-        values: Tensor = self.critic(features)
+    def _remember(self, obs: Observation, state: TensorState) -> tuple[Tensor, TensorState]:
+        features = self.features(obs)
+        return (features, state) if self._recurrence is None else self.memory.remember(features, state)
+
+    def _critic_output(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
+        values: Tensor = self.critic(self.critic_features(features, critic_obs))
         return values.float().squeeze(-1)
 
-    def _assess(self, rows: dict[str, Any]) -> tuple[Tensor, Tensor]:
-        features = self.features(rows["obs"])
-        log_prob, _ = self.policy.assess(self.actor(features), rows.get("mask"), rows["choice"])
-        return log_prob, self._value(features)
+    def _value(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
+        values = self._critic_output(features, critic_obs)
+        return values if self.value_norm is None else self.value_norm.unscaled(values)
 
-    def _next_values(self, next_obs: Observation, rollout: Rollout, values: Tensor) -> Tensor:
+    def _assess(self, steps: Fields) -> tuple[Tensor, Tensor]:
+        features, _ = self._remember(steps["obs"], steps.get("state", {}))
+        log_prob, _ = self.policy.assess(self.actor(features), steps.get("mask"), steps["choice"])
+        return log_prob, self._value(features, steps.get("critic_obs"))
+
+    def _next_values(self, steps: Fields, rollout: Rollout, values: Tensor) -> Tensor:
         """Within an episode they are the values of the next step. Only the CPU can pick the others out for free."""
         if not values.is_cpu:
-            return self._values_of(next_obs).view_as(values)
+            return self._values_after(steps).view_as(values)
         is_last = rollout.ended | (rollout.weight.roll(-1, 1) == 0)
         is_last[:, -1] = True
         last = is_last.flatten().nonzero().squeeze(1)
-        own = self._values_of(map_fields(lambda tensor: tensor.index_select(0, last), next_obs))
+        own = self._values_after(map_fields(lambda tensor: tensor.index_select(0, last), steps))
         return values.roll(-1, 1).flatten().index_copy_(0, last, own).view_as(values)
 
-    def _values_of(self, obs: Observation) -> Tensor:
-        return torch.cat([self._value(self.features(part["obs"])) for part in _in_parts({"obs": obs})])
+    def _values_after(self, steps: Fields) -> Tensor:
+        values = []
+        for part in in_parts(steps, ROWS_AT_A_TIME):
+            if state := part.get("state", {}):
+                actions = self.policy.to_action(part["choice"])
+                state = following_state(self._remember(part["obs"], state)[1], actions, part["reward"])
+            values.append(self._value(self._remember(part["next_obs"], state)[0], part.get("next_critic_obs")))
+        return torch.cat(values)
 
 
-def _in_parts(rows: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    obs = rows["obs"]
-    for start in range(0, len(obs if isinstance(obs, Tensor) else next(iter(obs.values()))), ROWS_AT_A_TIME):
-        yield map_fields(operator.itemgetter(slice(start, start + ROWS_AT_A_TIME)), rows)
+class MAPPO(PPO):
+    """PPO for a team, with a critic that also reads the team's state (Yu et al., 2022)."""
+
+    def __init__(
+        self, normalize_values: bool = True, normalize_obs: bool = True, entropy_weight: float = 0.01, **kwargs: Any
+    ) -> None:
+        """Further options are those of `PPO`.
+
+        Args:
+            normalize_values: The critic learns returns that are scaled by their running mean and deviation.
+            normalize_obs: Scale Box observations and the state, except images, by running statistics that are saved.
+            entropy_weight: Of the reward for each nat of the policy's entropy in the loss.
+        """
+        super().__init__(
+            normalize_values=normalize_values, normalize_obs=normalize_obs, entropy_weight=entropy_weight, **kwargs
+        )
+
+    def data_needs(self) -> RolloutNeeds:
+        return dataclasses.replace(super().data_needs(), team_state=True)

@@ -1,4 +1,4 @@
-"""The one Q learner behind DQN, QR-DQN, C51, IQN, FQF, Rainbow, CQN, R2D2, CQL and BCQ."""
+"""The one Q learner behind DQN, QR-DQN, C51, IQN, FQF, Rainbow, CQN, R2D2, QMIX, CQL and BCQ."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from lit_rl.acting.exploration import EpsilonGreedy, Exploration
 from lit_rl.acting.plans import ActionSequence
 from lit_rl.acting.queries import read_query
 from lit_rl.agents.bellman import SupportWatch
+from lit_rl.agents.encoding import EncodedSteps, encode_sequences, encode_transitions
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.agents.q.checks import check_combination
-from lit_rl.agents.q.encoding import EncodedSteps, Encoders, encode_sequences, encode_transitions
-from lit_rl.agents.q.function import Inspected, QFunction, after_action, make_critic
+from lit_rl.agents.q.function import Inspected, QFunction, make_critic
 from lit_rl.agents.q.loss import QLoss
-from lit_rl.agents.q.mixers import Mixer, SumMixer
+from lit_rl.agents.q.mixers import Mixer, MonotonicMixer, SumMixer
 from lit_rl.agents.q.targets import DoubleTarget, Munchausen, MunchausenTarget, PlainTarget, TargetRule
 from lit_rl.agents.q.terms import BatchConstraint, BehaviourModel, Conservative, Imitation
 from lit_rl.agents.q.values import Critic, Values
@@ -34,7 +34,8 @@ from lit_rl.networks.critics import FlatCritic, ZoomCritic
 from lit_rl.networks.ensembles import SINGLE, Ensemble
 from lit_rl.networks.heads import MeanHead, ReturnHead, ValueScale
 from lit_rl.networks.layers import Layers
-from lit_rl.networks.recurrence import Recurrence, RecurrentCore
+from lit_rl.networks.mixing import Mixing, MixingNetwork
+from lit_rl.networks.recurrence import Recurrence, RecurrentCore, after_action
 
 
 class QAgent(OffPolicyAgent):
@@ -42,6 +43,7 @@ class QAgent(OffPolicyAgent):
 
     critic: FlatCritic | ZoomCritic
     target_core: RecurrentCore
+    target_mixer: MixingNetwork
     q_loss: QLoss
 
     def __init__(
@@ -65,6 +67,7 @@ class QAgent(OffPolicyAgent):
         cvar: float | None = None,
         value_rescaling: bool = False,
         vdn: bool = False,
+        mixing: Mixing | None = None,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OffPolicyAgent`.
@@ -90,6 +93,7 @@ class QAgent(OffPolicyAgent):
             value_rescaling: Learn roughly the square root of returns, which suits rewards of very mixed sizes.
             vdn: In a team, learn the sum of the players' values against their mean reward. Otherwise each player
                 learns from its own.
+            mixing: In place of that sum, QMIX's learned mixture, which also reads the team's state.
         """
         super().__init__(n_step=n_step, **kwargs)
         self.head = to_part(head, ReturnHead, "head")
@@ -101,6 +105,8 @@ class QAgent(OffPolicyAgent):
         self.imitation = optional_part(imitation, Imitation, "imitation")
         self.conservative = optional_part(conservative, Conservative, "conservative")
         self.constraint = optional_part(constraint, BatchConstraint, "constraint")
+        self.mixing = optional_part(mixing, Mixing, "mixing")
+        self.reads_critic_obs = self.mixing is not None
         self._codec_options = optional_part(codec, ActionCodec, "codec")
         self.layers = Layers(
             check_sizes(hidden_sizes), layer_norm, self.activation, int(self.ensemble.members), noisy, self.residual
@@ -119,12 +125,16 @@ class QAgent(OffPolicyAgent):
             munchausen=self.munchausen is not None,
             constraint=self.constraint is not None,
             vdn=vdn,
+            mixer=self.mixing is not None,
         )
 
     def make_networks(self, features: int) -> None:
         self.codec = codec = make_codec(self._codec_options, self.spaces.actions, type(self).__name__)
-        if self.vdn and not self.spaces.players:
-            raise ConfigError("vdn needs a team: a PettingZoo Parallel environment, or a game with data.cooperative.")
+        if (self.vdn or self.mixing) and not self.spaces.players:
+            name = "vdn" if self.vdn else "QMIX"
+            raise ConfigError(
+                f"{name} needs a team: a PettingZoo Parallel environment, or a game with data.cooperative."
+            )
         if self.recurrence is not None:
             self.core = RecurrentCore(
                 self.recurrence, features, self.spaces.actions, self.activation, self.reward_scale
@@ -137,13 +147,19 @@ class QAgent(OffPolicyAgent):
         if self.constraint is not None:
             plain = dataclasses.replace(self.layers, members=1, noisy=False)
             self.behaviour = CategoricalActor(features, plain, codec.dims, codec.bins)
+        if self.mixing is not None:
+            if self.spaces.critic is None:
+                raise ConfigError("QMIX mixes by the team's state, so data.critic_state cannot be false. Use vdn.")
+            self.mixer = MixingNetwork(self.mixing, self.spaces.team_size, self.critic_reader.size)
+            self.followed = (*dict.fromkeys((*self.followed, "mixer")),)
 
     def data_needs(self) -> DataNeeds:
         return dataclasses.replace(
             super().data_needs(),
             action_sequence=None if self.action_sequence is None else int(self.action_sequence.length),
             sequences=None if self.recurrence is None else self.recurrence.needs(),
-            whole_teams=self.vdn,
+            whole_teams=self.vdn or self.mixing is not None,
+            team_state=self.mixing is not None,
             demonstrations=self.imitation is not None,
         )
 
@@ -152,7 +168,7 @@ class QAgent(OffPolicyAgent):
             return self.q_loss(self.encode(batch))
 
     def encode(self, batch: Transition | Sequences) -> EncodedSteps:
-        encoders = Encoders(self.inputs, self.encoder, self.target_encoder, self.acting.evaluation_mode)
+        encoders = self._encoders()
         if isinstance(batch, Sequences):
             return encode_sequences(batch, encoders, self.core, self.target_core)
         return encode_transitions(batch, encoders)
@@ -215,6 +231,8 @@ class QAgent(OffPolicyAgent):
             SumMixer(self.spaces.team_size) if self.vdn else Mixer(),
             cast(Critic, self.target_critic),
         )
+        if self.mixing is not None:
+            mixer = MonotonicMixer(self.spaces.team_size, self.mixer, self.target_mixer, self.critic_reader)
         rule: TargetRule
         if self.munchausen is not None:
             rule = MunchausenTarget(self.munchausen, target_critic, values)
@@ -232,5 +250,5 @@ class QAgent(OffPolicyAgent):
         return Behaviour(self.codec, self.exploration, snaps=snaps, has_memory=self.recurrence is not None)
 
     def _inspect(self, obs: object, action_masks: object, state: PolicyState | None) -> Inspected:
-        actor = self.acting
+        actor = self._own_actor()
         return self.q_function.inspect(actor, read_query(self.spaces, obs, action_masks), state)

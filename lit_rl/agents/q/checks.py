@@ -4,7 +4,6 @@ from lit_rl.agents.q.terms import Imitation
 from lit_rl.core.errors import ConfigError
 from lit_rl.networks.ensembles import Ensemble
 from lit_rl.networks.heads import CategoricalHead, MeanHead, QuantileHead, ReturnHead
-from lit_rl.networks.recurrence import Recurrence
 
 
 def check_combination(
@@ -18,6 +17,7 @@ def check_combination(
     munchausen: bool,
     constraint: bool,
     vdn: bool,
+    mixer: bool,
 ) -> None:
     refusals = {
         "cvar needs a return distribution. Use QRDQN, C51, IQN, FQF or one of their heads.": (
@@ -30,6 +30,10 @@ def check_combination(
         ),
         "vdn adds one greedy value for each player, so it takes no ensemble and no munchausen.": (
             vdn and (munchausen or ensemble.members > 1)
+        ),
+        "A team's values are either added (vdn) or mixed (QMIX). Drop one.": vdn and mixer,
+        "QMIX mixes one expected value for each player, so it needs a MeanHead, no ensemble and no munchausen.": (
+            mixer and (type(head) is not MeanHead or munchausen or ensemble.members > 1)
         ),
         "imitation.dominance_weight compares distributions on one support, so it needs a CategoricalHead.": (
             imitation is not None and imitation.dominance_weight and not isinstance(head, CategoricalHead)
@@ -44,10 +48,3 @@ def check_combination(
     for reason, applies in refusals.items():
         if applies:
             raise ConfigError(reason)
-
-
-def check_memory_on_rollouts(recurrence: Recurrence) -> None:
-    """Options that only a replay can honour pass at their defaults, and at 0."""
-    for name in ("stride", "burn_in", "max_error_share"):
-        if getattr(recurrence, name) not in (0, getattr(Recurrence, name)):
-            raise ConfigError(f"recurrence.{name} is for replayed sequences, and this agent has no replay. Drop it.")

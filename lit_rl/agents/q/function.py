@@ -14,7 +14,7 @@ from lit_rl.acting.codecs import Codec
 from lit_rl.acting.queries import Query
 from lit_rl.agents.q.values import Critic, Values
 from lit_rl.core.batches import Observation
-from lit_rl.core.contracts import LAST_ACTION, STARTED, PolicyState
+from lit_rl.core.contracts import PolicyState
 from lit_rl.networks.critics import FlatCritic, ZoomCritic
 from lit_rl.networks.heads import ReturnHead, ValueScale
 from lit_rl.networks.layers import Layers
@@ -51,10 +51,8 @@ class QFunction:
 
     def remember(self, obs: Observation, state: TensorState) -> tuple[Tensor, TensorState]:
         """What the critic takes, `[B, F]`, and the state with the memory after this step."""
-        if self.core is None:
-            return self.features(obs), state
-        features, memory = self.core.step(self.core.inputs(self.features(obs), state), state)
-        return features, {**state, **memory}
+        features = self.features(obs)
+        return (features, state) if self.core is None else self.core.remember(features, state)
 
     def search(self, obs: Observation, mask: Tensor | None, state: TensorState, *, exploring: bool = False) -> Searched:
         (features, state), legal = self.remember(obs, state), self.codec.legal(mask)
@@ -91,10 +89,3 @@ def make_critic(
         return FlatCritic(features, layers, make_readout)
     is_choice = torch.tensor(codec.layout.is_choice) if codec.layout.mixed else None
     return ZoomCritic(features, layers, make_readout, (codec.levels, codec.dims, codec.bins), plan_length, is_choice)
-
-
-def after_action(state: TensorState, actions: Tensor) -> TensorState:
-    """The state once `actions [B, D]` are taken, for a memory that is told its last action."""
-    if LAST_ACTION not in state:
-        return state
-    return {**state, LAST_ACTION: actions.clone(), STARTED: torch.ones_like(state[STARTED])}

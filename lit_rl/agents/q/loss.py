@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lit_rl.acting.codecs import Codec
-from lit_rl.agents.q.encoding import EncodedSteps
+from lit_rl.agents.encoding import EncodedSteps, sequence_errors
 from lit_rl.agents.q.mixers import Mixer
 from lit_rl.agents.q.targets import Bins, TargetRule
 from lit_rl.agents.q.terms import Scored, Term
@@ -34,7 +34,7 @@ class QLoss:
         own, *layout = everything.pick(bins.taken)
         with torch.no_grad():
             target = self._in_network_units(self.rule(steps, bins))
-        predicted = Prediction(mixer.values(own), *layout)
+        predicted = Prediction(mixer.values(own, steps), *layout)
         losses, weight = head.loss(predicted, target), None if steps.weight is None else mixer.shared(steps.weight)
         added: dict[str, Tensor] = {}
         for term in self.terms:
@@ -71,9 +71,3 @@ class QLoss:
         count = real.shape[1]  # only the first step is never padding, and a graph's shapes cannot vary
         stats = {"q": values.ensemble.first_rows(q, count), **{name: stat[:count] for name, stat in stats.items()}}
         return sequence_errors(errors, real, self.max_error_share), stats
-
-
-def sequence_errors(errors: Tensor, real: Tensor, max_share: float) -> Tensor:
-    """One error `[B]` for each sequence, from those `[T × B]` of its steps."""
-    errors = errors.view(real.shape) * real
-    return torch.lerp(errors.sum(0) / real.sum(0).clamp(min=1), errors.amax(0), max_share)

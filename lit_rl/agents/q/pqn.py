@@ -13,20 +13,20 @@ from lit_rl.acting.codecs import ActionCodec, make_codec
 from lit_rl.acting.exploration import EpsilonGreedy, Exploration
 from lit_rl.acting.queries import read_query
 from lit_rl.agents.base import Agent
-from lit_rl.agents.q.checks import check_memory_on_rollouts
-from lit_rl.agents.q.function import QFunction, after_action, make_critic
+from lit_rl.agents.q.function import QFunction, make_critic
 from lit_rl.agents.q.values import Values
+from lit_rl.agents.rollout_steps import by_player, cut_into_sequences, flat, following_state, in_parts, unrolled
 from lit_rl.core.batches import Observation, Rollout, fields_of, from_fields, map_fields
-from lit_rl.core.contracts import LAST_REWARD, Loss, PolicyState
+from lit_rl.core.contracts import Loss, PolicyState
 from lit_rl.core.errors import check_count, check_number, check_sizes
 from lit_rl.core.needs import RolloutNeeds
 from lit_rl.core.recipes import optional_part, to_part
 from lit_rl.networks.ensembles import SINGLE
 from lit_rl.networks.heads import MeanHead, ValueScale
 from lit_rl.networks.layers import Layers
-from lit_rl.networks.recurrence import Recurrence, RecurrentCore
+from lit_rl.networks.recurrence import Recurrence, RecurrentCore, after_action
 
-ROWS_AT_A_TIME = 1024  # so that a rollout of images need not fit on the device as floats
+ROWS_AT_A_TIME = 1024
 
 
 class PQN(Agent):
@@ -72,7 +72,7 @@ class PQN(Agent):
         self.normalizes_convolutions, self.dueling = layer_norm, dueling
         self.q_lambda, self.passes = check_number("q_lambda", q_lambda, "[0, 1]"), check_count("passes", passes)
         if self.recurrence is not None:
-            check_memory_on_rollouts(self.recurrence)
+            self.recurrence.check_for_rollouts()
 
     def make_networks(self, features: int) -> None:
         actions, values = self.spaces.actions, Values(MeanHead(), SINGLE, ValueScale(self.reward_scale))
@@ -101,13 +101,9 @@ class PQN(Agent):
     @torch.no_grad()
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
         """Rows of single steps, or with a memory of sequences `[R, S, ...]`. Each bin taken gets its `returns`."""
-        fields = map_fields(lambda tensor: tensor.transpose(1, 2).flatten(0, 1), fields_of(rollout))  # [B × P, T, ...]
-        steps = map_fields(_flat, fields)
+        fields = by_player(fields_of(rollout))
         with self.acting.evaluation_mode:
-            parts = [
-                self._best_next(map_fields(lambda tensor, start=start: tensor[start : start + ROWS_AT_A_TIME], steps))
-                for start in range(0, len(steps["reward"]), ROWS_AT_A_TIME)
-            ]
+            parts = [self._best_next(part) for part in in_parts(map_fields(flat, fields), ROWS_AT_A_TIME)]
         reward, next_values = (
             fields["reward"] * self.reward_scale,
             torch.cat(parts).unflatten(0, fields["reward"].shape),
@@ -116,20 +112,16 @@ class PQN(Agent):
             reward, next_values, fields["terminated"], fields["ended"], self.gamma, self.q_lambda, fields["weight"] > 0
         )
         fields = {name: field for name, field in fields.items() if name not in ("next_obs", "next_mask")}
-        return from_fields(
-            Rollout, map_fields(_flat, fields) if self.core is None else self._sequences(fields, self.core)
-        )
+        if self.core is None:
+            return from_fields(Rollout, map_fields(flat, fields))
+        size = self.data_needs().steps_per_row(rollout.reward.shape[1])
+        return from_fields(Rollout, cut_into_sequences(fields, self.core, size))
 
     def loss(self, batch: Rollout) -> Loss:
-        steps = fields_of(batch)
         if self.core is None:
-            features = self.features(batch.obs)
+            steps, features = fields_of(batch), self.features(batch.obs)
         else:
-            state = steps.pop("state")
-            steps = map_fields(_flat, steps)
-            features = self.features(steps["obs"]).unflatten(0, batch.weight.shape)
-            ended = batch.ended | (batch.weight == 0)  # a lost life terminates, but the memory goes on
-            features = _flat(self.core.unroll_episodes(features, state, ended))
+            steps, features = unrolled(batch, self.core, self.features)
         taken, legal = self.codec.encode(steps["choice"]), self.codec.legal(steps.get("mask"))
         q = self.critic(features, legal, taken, learning=True).pick(taken).values.flatten(1)
         returns, weight = steps["returns"].flatten(1), steps["weight"] / steps["weight"].sum().clamp(min=1e-8)
@@ -147,7 +139,7 @@ class PQN(Agent):
         greedy path. A batch of observations adds a leading axis. With a memory, `state` is what `predict` returned
         a step before; None starts an episode.
         """
-        actor = self.acting
+        actor = self._own_actor()
         return self.q_function.inspect(actor, read_query(self.spaces, obs, action_masks), state).values
 
     def _behaviour(self) -> Behaviour:
@@ -158,26 +150,9 @@ class PQN(Agent):
         """The best legal values `[R, ..., D]` at `next_obs`, with the memory as it was before any reset."""
         state: TensorState = steps.get("state", {})
         if state:
-            state = after_action(self.q_function.remember(steps["obs"], state)[1], steps["choice"])
-            state[LAST_REWARD] = steps["reward"].unsqueeze(-1)
+            state = following_state(self.q_function.remember(steps["obs"], state)[1], steps["choice"], steps["reward"])
         path, prediction, _ = self.q_function.search(steps["next_obs"], steps.get("next_mask"), state)
         return prediction.pick(path).values.squeeze(-1)
-
-    def _sequences(self, fields: dict[str, Any], core: RecurrentCore) -> dict[str, Any]:
-        """Cut `[B × P, T, ...]` into `[R, S, ...]`, and keep the memory only where a sequence starts."""
-        length = fields["weight"].shape[1]
-        size = self.data_needs().steps_per_row(length)
-        times = torch.arange(length + -length % size, device=fields["weight"].device).view(-1, size)
-        rows: dict[str, Any] = map_fields(lambda tensor: _flat(tensor[:, times.clamp(max=length - 1)]), fields)
-        rows["weight"] *= (times < length).repeat(len(fields["weight"]), 1)
-        for name in core.names:
-            first = rows["state"][name][:, 0]
-            rows["state"][name] = first.clone() if core.options.stored_state else torch.zeros_like(first)
-        return rows
-
-
-def _flat(tensor: Tensor) -> Tensor:
-    return tensor.flatten(0, 1)
 
 
 def _of_real_steps(values: Tensor, weight: Tensor) -> Tensor:

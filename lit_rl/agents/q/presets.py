@@ -16,6 +16,7 @@ from lit_rl.networks.heads import (
     QuantileHead,
     ReturnHead,
 )
+from lit_rl.networks.mixing import Mixing
 from lit_rl.networks.recurrence import Recurrence
 
 
@@ -203,6 +204,19 @@ class R2D2(QAgent):
             value_rescaling=value_rescaling,
             **kwargs,
         )
+
+
+class QMIX(QAgent):
+    """Q-learning for a cooperative team, whose value rises with each player's (Rashid et al., 2018)."""
+
+    def __init__(self, mixing: Mixing = Mixing(), n_step: int = 1, **kwargs: Any) -> None:
+        """Further options are those of `QAgent`.
+
+        Args:
+            mixing: The network from the players' values and the team's state to the team's value.
+            n_step: Environment steps in a return. Longer ones also count the exploration of all players.
+        """
+        super().__init__(mixing=mixing, n_step=n_step, **kwargs)
 
 
 class CQL(QAgent):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lit_rl import functional as maths
 from lit_rl.agents.bellman import backed_up
-from lit_rl.agents.q.encoding import EncodedSteps
+from lit_rl.agents.encoding import EncodedSteps
 from lit_rl.agents.q.mixers import Mixer
 from lit_rl.agents.q.values import Critic, Values
 from lit_rl.core.errors import check_number
@@ -106,5 +106,6 @@ class MunchausenTarget:
 
 def _bootstrapped(best_next: Prediction, steps: EncodedSteps, values: Values, mixer: Mixer) -> Returns:
     atoms, weights = values.ensemble.reduce(values.head.returns(best_next))
-    future = Returns(values.scale.from_network(mixer.values(atoms)), weights)
-    return backed_up(future, mixer.rewards(steps.reward), mixer.shared(steps.discount), values.scale.reward_scale)
+    atoms, discount = mixer.future(atoms, steps)
+    future = Returns(values.scale.from_network(atoms), weights)
+    return backed_up(future, mixer.rewards(steps.reward), discount, values.scale.reward_scale)

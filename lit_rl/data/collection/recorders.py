@@ -7,12 +7,12 @@ import numpy as np
 
 from lit_rl.core.arrays import HOST, Array, Arrays
 from lit_rl.core.batches import map_fields
-from lit_rl.core.contracts import Decision, Observed, PolicyState
+from lit_rl.core.contracts import Decision, Leaves, Observed, PolicyState
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.needs import RolloutNeeds
 from lit_rl.core.transfers import download
 from lit_rl.data.replay.storage import OBS, STATE, Storage
-from lit_rl.envs.sources import Step, moved
+from lit_rl.envs.sources import Step, forgetting, moved
 from lit_rl.spaces import Spaces
 
 MAX_WAITING_ROWS = 64
@@ -29,6 +29,7 @@ class ReplayRecorder:
         self._first_row = dict.fromkeys(storage.columns, 0) | {"opens": 1, "back": xp.zeros(rows, np.int64)}
         self._positions, self._most_waiting = xp.arange(rows), min(MAX_WAITING_ROWS, storage.capacity // 4) // rows
         self._waiting: list[dict[str, Array]] = []
+        self._everybody = ~xp.zeros(rows, bool)
         self.after_step: Callable[[Array], None] | None = None  # is given the id of each player's new row
 
     def begin(self, observed: Observed, rows: Array | None = None) -> None:
@@ -40,10 +41,23 @@ class ReplayRecorder:
     def record(self, observed: Observed, state: PolicyState, decision: Decision, step: Step) -> None:
         columns = self._columns(step.reached)
         columns.update(action=decision.actions, reward=step.reward, terminated=step.terminated)
+        # A row without a predecessor begins an episode: that of a player who joins, or an empty one.
+        acted = None if step.replaced is None else observed.alive
+        columns["linked"] = self._everybody if acted is None else acted
         if self.storage.sequences is not None:
-            columns.update({STATE + name: decision.state[name] for name in self._stored_state})
-            self._ages = self._ages + 1
+            memory = forgetting(
+                {name: decision.state[name] for name in self._stored_state}, None if acted is None else ~acted
+            )
+            columns.update({STATE + name: array for name, array in memory.items()})
+            self._ages = (self._ages + 1) * columns["linked"]
             columns["opens"] = self.storage.opens(self._ages)
+        self._store(columns, step)
+        if acted is not None and step.replaced is not None and step.reached.alive is not None:
+            newcomers = acted & step.replaced & step.reached.alive  # who took a place in the step in which it was left
+            if self.storage.arrays.may_have_any(newcomers):
+                self.begin(step.reached, newcomers)
+
+    def _store(self, columns: dict[str, Array], step: Step) -> None:
         if step.void is None and self.after_step is None:
             self._waiting.append(columns)
             if len(self._waiting) >= self._most_waiting:
@@ -62,7 +76,7 @@ class ReplayRecorder:
             return self._append(steps[0], None)
         ids = self.storage.written + xp.arange(len(steps) * self._rows)
         columns = {name: xp.concatenate([step[name] for step in steps]) for name in steps[0]}
-        columns["back"] = ids - xp.concatenate([self._newest, ids[: -self._rows]])
+        columns["back"] = (ids - xp.concatenate([self._newest, ids[: -self._rows]])) * columns["linked"]
         self.storage.append(columns)
         self._newest = ids[-self._rows :]
 
@@ -74,13 +88,15 @@ class ReplayRecorder:
         self._newest, self._ages = moved((np.array(saved["newest"], np.int64), saved["ages"]), self.storage.arrays)
 
     def _columns(self, observed: Observed) -> dict[str, Any]:
-        stacked = self.storage.frame_stack > 1
-        columns = {OBS + name: leaf[:, -1] if stacked else leaf for name, leaf in observed.obs.items()}
+        stacked, leaves = self.storage.frame_stack > 1, self.storage.spaces.all_leaves(observed.obs)
+        columns = {OBS + name: leaf[:, -1] if stacked else leaf for name, leaf in leaves.items()}
         return columns if observed.mask is None else {**columns, "mask": observed.mask}
 
     def _append(self, columns: dict[str, Any], keep: Array | None) -> None:
         ids = self.storage.written + (self._positions if keep is None else keep.cumsum(0) - 1)
-        self.storage.append(columns if "back" in columns else {**columns, "back": ids - self._newest}, keep)
+        self.storage.append(
+            columns if "back" in columns else {**columns, "back": (ids - self._newest) * columns["linked"]}, keep
+        )
         self._newest = ids if keep is None else self.storage.arrays.where(keep, ids, self._newest)
 
 
@@ -129,10 +145,10 @@ class RolloutRecorder:
         """For each field, a list with the rows of each step."""
         observed, choices, steps, states = zip(*self._steps, strict=True)
         obs, masks, alive = zip(*observed, strict=True)
-        layout, nobody = self._spaces.observations, self._arrays.zeros(len(choices[0]), bool)
+        nobody = self._arrays.zeros(len(choices[0]), bool)
         everybody = ~nobody
         parts = {
-            "obs": layout.pack({name: [step[name] for step in obs] for name in layout.leaves}),
+            **self._observations("", obs),
             "choice": choices,
             "reward": [step.reward for step in steps],
             "terminated": [step.terminated for step in steps],
@@ -141,7 +157,7 @@ class RolloutRecorder:
             "running": [everybody[: len(choice)] for choice in choices],
         }
         if not self._needs.whole_episodes:
-            parts["next_obs"] = layout.pack({name: [step.reached.obs[name] for step in steps] for name in obs[0]})
+            parts.update(self._observations("next_", [step.reached.obs for step in steps]))
         if masks[0] is not None:
             parts["mask"] = masks
             if self._needs.action_values:
@@ -149,6 +165,12 @@ class RolloutRecorder:
         if self._needs.stored_state:
             parts["state"] = {name: [state[name] for state in states] for name in self._needs.stored_state}
         return {**parts, "weight": parts["running"] if alive[0] is None else alive}
+
+    def _observations(self, prefix: str, shown: Sequence[Leaves]) -> dict[str, Any]:
+        spaces, steps = self._spaces, list(map(self._spaces.all_leaves, shown))
+        leaves = {name: [step[name] for step in steps] for name in spaces.leaves}
+        own = {f"{prefix}obs": spaces.observations.pack({name: leaves[name] for name in spaces.observations.leaves})}
+        return own if spaces.critic is None else {**own, f"{prefix}critic_obs": spaces.critic_part(leaves)}
 
 
 def _scattering(active: Sequence[list[int]], players: int) -> Callable[[list[np.ndarray]], np.ndarray]:

@@ -25,6 +25,8 @@ class Storage:
     has T + 1 rows, and a row never changes once written. Rows have ids that count up for ever; the slot of a
     row is its id modulo the capacity.
 
+    In a team, a player who is absent has rows too, each an episode without a step.
+
     For sequences a row also says whether one `opens` there, and holds the state with which the policy met it.
 
     On a device, only the device knows how many episodes have begun. So `written`, and the ids that follow from it,
@@ -49,7 +51,7 @@ class Storage:
         for name, (shape, dtype) in self._layout.items():
             self._allocate(name, shape, dtype)
         self._make_room_for_reach()
-        self.leaves = {name: self.columns[OBS + name] for name in spaces.observations.leaves}
+        self.leaves = {name: self.columns[OBS + name] for name in spaces.leaves}
         self._successor_with_spare = arrays.zeros(capacity + 1, np.int32)
         self.successor = self._successor_with_spare[:capacity]  # a row without one points to itself
         self.offered = 0  # rows that `append` was given, which the host knows; at least as many as it kept
@@ -187,7 +189,7 @@ def column_layout(
     actions = spaces.actions
     layout = {
         OBS + name: (leaf.shape[1:] if frame_stack > 1 else leaf.shape, leaf.dtype)
-        for name, leaf in spaces.observations.leaves.items()
+        for name, leaf in spaces.leaves.items()
     }
     layout["action"] = (
         (actions.dims,),

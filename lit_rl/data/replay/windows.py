@@ -1,5 +1,6 @@
 """From sampled rows to a batch of n-step transitions or of sequences, where the storage is."""
 
+from collections.abc import Iterable
 from typing import Any, cast
 
 import numpy as np
@@ -31,6 +32,8 @@ class Windows:
     ) -> Transition | Sequences:
         """The windows that start at `slots [B]`. With whole teams, each is joined by those of its team.
 
+        A player who has left has a weight of 0.
+
         With hindsight, `rng` draws the goals.
         """
         ids = None if weight is None else self.storage.ids_of(slots)
@@ -41,6 +44,9 @@ class Windows:
         fields = self.fields(slots, self.relabeller.draw(slots, rng) if self.relabeller and rng else None)
         if weight is not None and ids is not None:
             fields.update(weight=self._tensor(weight), row_ids=self._tensor(ids))
+        if self.needs.whole_teams and self.batch_class is Transition:  # a sequence has its length for this
+            present = self._tensor(self.storage.successor.take(slots) != slots).float()
+            fields.update({name: fields.get(name, 1) * present for name in ("weight", "reward", "discount")})
         return from_fields(self.batch_class, fields)
 
     def feed_back(self, row_sampler: RowSampler, update: Update) -> None:
@@ -69,6 +75,8 @@ class Windows:
             "next_obs": self._observations(last, goals),
             "terminated": tensor(terminated),
         }
+        if self.storage.spaces.critic is not None:
+            fields["critic_obs"], fields["next_critic_obs"] = map(self._critic_observations, (slots, last))
         if "mask" in columns:
             fields["mask"], fields["next_mask"] = (tensor(self._rows("mask", rows)) for rows in (slots, last))
         return fields
@@ -111,13 +119,22 @@ class Windows:
         return self._tensor(self._arrays.cast(self._rows("action", slots), self.storage.spaces.actions.dtype))
 
     def _observations(self, slots: Array, goals: Relabelled | None) -> Any:
-        storage, take = self.storage, self._arrays.take
-        if storage.frame_stack > 1:
-            slots = storage.frames(slots.ravel()).reshape(*slots.shape, -1)
-        leaves = {name: take(column, slots) for name, column in storage.leaves.items()}
+        layout = self.storage.spaces.observations
+        leaves = self._leaves(layout.leaves, slots)
         if goals is not None:
             goals.change_goals(leaves)
-        return storage.spaces.observations.pack({name: self._tensor(leaf) for name, leaf in leaves.items()})
+        return layout.pack({name: self._tensor(leaf) for name, leaf in leaves.items()})
+
+    def _critic_observations(self, slots: Array) -> Any:
+        spaces = self.storage.spaces
+        leaves = self._leaves([name for name in spaces.leaves if name not in spaces.observations.leaves], slots)
+        return spaces.critic_part({name: self._tensor(leaf) for name, leaf in leaves.items()})
+
+    def _leaves(self, names: Iterable[str], slots: Array) -> dict[str, Array]:
+        storage = self.storage
+        if storage.frame_stack > 1:
+            slots = storage.frames(slots.ravel()).reshape(*slots.shape, -1)
+        return {name: self._arrays.take(storage.leaves[name], slots) for name in names}
 
 
 class SequenceWindows(Windows):
@@ -155,6 +172,8 @@ class SequenceWindows(Windows):
             arrays["mask"] = self._rows("mask", chain)
         fields: dict[str, Any] = {name: self._tensor(xp.contiguous(array)) for name, array in arrays.items()}
         fields.update(obs=self._observations(seen, goals), last_action=self._actions(seen), action=self._actions(acted))
+        if self.storage.spaces.critic is not None:
+            fields["critic_obs"] = self._critic_observations(xp.contiguous(chain))
         assert needs.sequences is not None
         if needs.sequences.stored_state:
             fields["state"] = {

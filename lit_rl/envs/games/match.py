@@ -7,10 +7,10 @@ import numpy as np
 
 from lit_rl.core.contracts import PolicyState
 from lit_rl.core.errors import EnvError
-from lit_rl.envs.base import Description, Episode, Keys
+from lit_rl.envs.base import Description, Keys
 from lit_rl.envs.games.opponents import Opponent, Pool, Turn
 from lit_rl.envs.games.players import check_names, is_done, shared_spaces, zoo_layers
-from lit_rl.envs.python.adapter import EnvAdapter, Outcome
+from lit_rl.envs.python.adapter import EnvAdapter, Outcome, raw_mask
 from lit_rl.spaces.values import to_flag, to_reward
 
 MAX_DEALS = 1000
@@ -23,7 +23,7 @@ class MatchAdapter(EnvAdapter):
     """
 
     def __init__(self, env: Any, opponent: Opponent, keys: Keys = Keys()) -> None:
-        super().__init__(env, shared_spaces(env, keys.observations), zoo_layers(env), keys.success)
+        super().__init__(env, shared_spaces(env, keys), zoo_layers(env), keys)
         self._opponent, self._pool, self._names = opponent, Pool(), list(env.possible_agents)
         self._script: collections.deque[list[Any]] = collections.deque()
 
@@ -43,7 +43,7 @@ class MatchAdapter(EnvAdapter):
             self._memories: dict[str, PolicyState] = {str(name): {} for name in self._names}
             self._let_others_move()
             if not is_done(self.env, self._me):
-                return Outcome(self._observations.split((seen := self._look(self._me))[0]), seen[1])
+                return Outcome(self.spaces.split((seen := self._look(self._me))[0]), seen[1])
         raise EnvError(f"{self._me} had no turn in {MAX_DEALS} games.")
 
     def move(self, action: list[Any]) -> Outcome:
@@ -51,13 +51,13 @@ class MatchAdapter(EnvAdapter):
         self._let_others_move()
         env, me, episode = self.env, self._me, None
         self._score = self._totals[me]
+        self._info.add(infos := [env.infos.get(me, {})])
         if is_done(env, me):
             best_other = max((total for name, total in self._totals.items() if name != me), default=0.0)
-            success = self.success([env.infos.get(me, {})])
-            episode = Episode(self._score, self._length, success, int(np.sign(self._score - best_other)))
+            episode = self.ended_episode(infos, int(np.sign(self._score - best_other)))
         obs, mask = self._look(me)
         terminated = to_flag(env.terminations.get(me, True), "terminations")
-        return Outcome(self._observations.split(obs), mask, self._pay(me), terminated, episode)
+        return Outcome(self.spaces.split(obs), mask, self._pay(me), terminated, episode)
 
     def state_dict(self) -> dict[str, Any]:
         opponents = {"place": self._pool_place, "rng": self._rng.bit_generator.state, "memories": self._memories}
@@ -84,10 +84,7 @@ class MatchAdapter(EnvAdapter):
     def _reply(self, name: Any, reward: float) -> list[Any]:
         obs, mask = self._look(name)
         opponent = self._pool.member(self._pool_place) or self._opponent
-        action = opponent.move(Turn(obs, mask, reward, self._memories[str(name)], self._rng, self.spaces))
-        if mask is not None and not mask[self._actions.offsets + action].all():
-            raise EnvError(f"The opponent {opponent.name} chose the illegal move {self._actions.one_to_env(action)}.")
-        return action
+        return opponent.legal_move(Turn(obs, mask, reward, self._memories[str(name)], self._rng, self.spaces, self.env))
 
     def _play(self, action: list[Any]) -> None:
         self.env.step(self._actions.one_to_env(action))
@@ -101,5 +98,5 @@ class MatchAdapter(EnvAdapter):
 
     def _look(self, name: Any) -> tuple[Any, np.ndarray | None]:
         obs = self.env.observe(name)
-        mask = self.raw_mask(obs, self.env.infos.get(name, {}))
+        mask = raw_mask(self._observations, obs, self.env.infos.get(name, {}))
         return obs, None if mask is None else self._actions.flatten_mask(mask)

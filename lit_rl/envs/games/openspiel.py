@@ -75,6 +75,24 @@ class OpenSpielGame(AECEnv):
         tensor = getattr(self._state, self._tensor)(self._seats[agent])
         return {"observation": np.array(tensor, np.float32).reshape(self._shape), "action_mask": mask}
 
+    def searched_move(self, simulations: int, seed: int) -> int:
+        """What OpenSpiel's `MCTSBot` plays now, with the settings of OpenSpiel's own example."""
+        pyspiel = import_extra("pyspiel", "Tree search", "games")
+        if self._game.get_type().information != pyspiel.GameType.Information.PERFECT_INFORMATION:
+            raise ConfigError("mcts would see the hidden cards. Use it in a game of perfect information.")
+        rollouts = pyspiel.RandomRolloutEvaluator(1, seed)
+        bot = pyspiel.MCTSBot(
+            self._game,
+            rollouts,
+            uct_c=2,
+            max_simulations=simulations,
+            max_memory_mb=1000,
+            solve=True,
+            seed=seed,
+            verbose=False,
+        )
+        return int(bot.step(self._state))
+
     def render(self) -> str:
         return str(self._state)
 

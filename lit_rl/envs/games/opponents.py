@@ -4,7 +4,7 @@ import functools
 import importlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -12,8 +12,9 @@ import numpy as np
 import torch
 
 from lit_rl.core.contracts import LAST_REWARD, Observed, Policy, PolicyState, having_taken
-from lit_rl.core.errors import ConfigError, EnvError
+from lit_rl.core.errors import ConfigError, EnvError, check_count
 from lit_rl.core.recipes import public_home
+from lit_rl.envs.games.openspiel import OpenSpielGame
 from lit_rl.runs.checkpoints import load_agent
 from lit_rl.spaces import Spaces
 
@@ -26,7 +27,9 @@ class HasPolicy(Protocol):
     def acting(self) -> Policy: ...
 
 
-OpponentSource = str | os.PathLike[str] | HasPolicy | Callable[..., object]
+OneOpponent = str | os.PathLike[str] | HasPolicy | Callable[..., object]
+OpponentSource = OneOpponent | Mapping[str, OneOpponent]
+"""Who takes the other seats of a turn-based game, or who moves each of some groups of a team."""
 
 
 class Turn(NamedTuple):
@@ -36,6 +39,7 @@ class Turn(NamedTuple):
     memory: PolicyState  # this player's own for this game, to change in place
     rng: np.random.Generator
     spaces: Spaces
+    env: Any = None
 
 
 class Opponent:
@@ -50,6 +54,35 @@ class Opponent:
             legal = turn.mask.nonzero()[0]
             return [int(legal[int(turn.rng.random() * len(legal))])]
         return layout.sample(turn.rng, 1, None if turn.mask is None else turn.mask[None])[0].tolist()
+
+    def legal_move(self, turn: Turn) -> list[Any]:
+        action, layout = self.move(turn), turn.spaces.actions
+        if turn.mask is not None and not turn.mask[layout.offsets + action].all():
+            raise EnvError(f"The opponent {self.name} chose the illegal move {layout.one_to_env(action)}.")
+        return action
+
+
+class TreeSearch(Opponent):
+    """OpenSpiel's Monte Carlo tree search, with one random rollout for each simulation."""
+
+    def __init__(self, simulations: int) -> None:
+        self.simulations, self.name = check_count("The simulations of mcts", simulations), f"mcts-{simulations}"
+
+    def move(self, turn: Turn) -> list[Any]:
+        if not isinstance(game := getattr(turn.env, "unwrapped", None), OpenSpielGame):
+            raise ConfigError("The opponent mcts needs one of OpenSpiel's games, such as openspiel/connect_four.")
+        return [game.searched_move(self.simulations, int(turn.rng.integers(2**31)))]
+
+
+class GroupOpponents(Opponent):
+    def __init__(self, sources: Mapping[str, OneOpponent | None]) -> None:
+        for group, source in sources.items():
+            if source is None:
+                raise ConfigError(f"Code moved the group {group}, and a run holds none. Name an opponent for it.")
+            if source == SELF_PLAY or isinstance(source, Mapping):
+                raise ConfigError(f"opponent: {group} needs `random`, a function, a run or a checkpoint; got {source}.")
+        self.by_group = {str(group): make_opponent(source) for group, source in sources.items()}
+        self.name = "+".join(f"{opponent.name}-{group}" for group, opponent in self.by_group.items())
 
 
 class FunctionOpponent(Opponent):
@@ -101,7 +134,9 @@ class Pool(NamedTuple):
 
 
 def make_opponent(source: OpponentSource | None) -> Opponent:
-    """From `random`, `self`, a function or its `module:name`, an agent, or the path of a run or checkpoint."""
+    """From `random`, `self`, `mcts-N`, a function or its `module:name`, an agent, or a run's or checkpoint's path."""
+    if isinstance(source, Mapping):
+        return GroupOpponents(source)
     if source is None or source in ("random", SELF_PLAY):
         return Opponent()
     if isinstance(source, HasPolicy):
@@ -113,6 +148,8 @@ def make_opponent(source: OpponentSource | None) -> Opponent:
             agent = load_agent(path)
         run = path.resolve().parents[1].name + "-" if path.resolve().parent.name == "checkpoints" else ""
         return AgentOpponent(agent.acting, run + (path.stem if path.is_file() else path.resolve().name))
+    if isinstance(source, str) and (search := re.fullmatch(r"mcts-(\d+)", source)):
+        return TreeSearch(int(search[1]))
     if isinstance(source, str) and re.fullmatch(r"[\w.]+:\w+", source):
         module, _, name = source.partition(":")
         try:
@@ -120,7 +157,8 @@ def make_opponent(source: OpponentSource | None) -> Opponent:
         except Exception as error:  # importing runs the user's code
             raise ConfigError(f"Cannot import the opponent {source} ({error}). Is it on PYTHONPATH?") from error
     raise ConfigError(
-        f"An opponent is `random`, `self`, a function as module:name, or a run or checkpoint that exists; got {source}."
+        "An opponent is `random`, `self`, `mcts-100`, a function as module:name, or a run or checkpoint that exists; "
+        f"got {source}."
     )
 
 

@@ -1,14 +1,16 @@
 """What all adapters for PettingZoo environments need."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
 from pettingzoo.utils import wrappers
 
 from lit_rl.core.errors import ConfigError
+from lit_rl.envs.base import Keys
 from lit_rl.envs.python.adapter import layers_of
 from lit_rl.spaces import Spaces
-from lit_rl.spaces.observations import picked
 from lit_rl.spaces.values import MisfitError, to_flag
 
 # They take two thirds of a board game's time, and the adapters check the same things.
@@ -25,23 +27,38 @@ def zoo_layers(env: Any) -> list[Any]:
     return layers_of(env, (wrappers.BaseWrapper, wrappers.BaseParallelWrapper))
 
 
-def shared_spaces(env: Any, observation_keys: Sequence[str] | None = None) -> Spaces:
-    """The spaces of one player. All players use one network, so they must have the same."""
+def spaces_by_player(env: Any, keys: Keys = Keys()) -> dict[str, Spaces]:
     if not getattr(env, "possible_agents", None):
         raise ConfigError("A PettingZoo environment needs `possible_agents`: all players who can ever take part.")
-    first, *others = env.possible_agents
     by_player = {
-        name: Spaces(picked(env.observation_space(name), observation_keys), env.action_space(name))
-        for name in env.possible_agents
+        str(name): keys.spaces(env.observation_space(name), env.action_space(name)) for name in env.possible_agents
     }
-    spaces = by_player[first]
-    _ = spaces.observations, spaces.actions  # these refuse what cannot be described
-    for name in others:
-        if not spaces.matches(theirs := by_player[name]):
+    for spaces in by_player.values():
+        _ = spaces.leaves, spaces.actions  # these refuse what cannot be described
+    return by_player
+
+
+def shared_spaces(env: Any, keys: Keys = Keys()) -> Spaces:
+    """The spaces of one player, where all use one network."""
+    (first, spaces), *others = spaces_by_player(env, keys).items()
+    for name, theirs in others:
+        if not spaces.matches(theirs):
             raise ConfigError(
-                f"Players share one network, but {first} has {spaces}, and {name} has {theirs}. Pad them to one size."
+                f"The seats of a turn-based game share one network, but {first} has {spaces}, and {name} has {theirs}. "
+                "Pad them to one size."
             )
     return spaces
+
+
+def state_space(env: Any) -> gym.Space | None:
+    """That of `state()`, which is optional and need not declare one. This resets the environment."""
+    env.reset(seed=0)
+    try:
+        state = env.state()
+    except NotImplementedError:
+        return None
+    declared = getattr(env, "state_space", None)
+    return declared if isinstance(declared, gym.Space) else gym.spaces.Box(-np.inf, np.inf, np.shape(state))
 
 
 def is_done(env: Any, name: Any) -> bool:

@@ -1,4 +1,4 @@
-"""PettingZoo environments in which the agent moves all players."""
+"""PettingZoo environments in which the agent moves a team."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,8 +9,12 @@ from gymnasium import spaces
 
 from lit_rl.core.errors import ConfigError
 from lit_rl.envs.base import Episode, Keys
-from lit_rl.envs.games.players import check_names, is_done, shared_spaces, zoo_layers
-from lit_rl.envs.python.adapter import EnvAdapter, Outcome
+from lit_rl.envs.games.opponents import Opponent
+from lit_rl.envs.games.players import check_names, is_done, shared_spaces, spaces_by_player, state_space, zoo_layers
+from lit_rl.envs.games.scripts import Script, Sight
+from lit_rl.envs.python.adapter import EnvAdapter, Outcome, raw_mask
+from lit_rl.spaces import Spaces
+from lit_rl.spaces.groups import Grouping, Place, places_in, team_spaces
 from lit_rl.spaces.values import MisfitError, to_flag, to_info, to_reward
 
 
@@ -22,6 +26,16 @@ class TeamOutcome(NamedTuple):
     episode: Episode | None = None
 
 
+class _Seat(NamedTuple):
+    """A player, and the part of a row that is its own."""
+
+    name: Any
+    spaces: Spaces
+    leaves: slice = slice(None)
+    dims: slice = slice(None)
+    choices: slice = slice(None)
+
+
 class ParallelAdapter(EnvAdapter):
     """One row for each possible player, whether present or not.
 
@@ -29,73 +43,146 @@ class ParallelAdapter(EnvAdapter):
     in the step in which one takes it.
     """
 
-    def __init__(self, env: Any, keys: Keys = Keys()) -> None:
-        shared = shared_spaces(env, keys.observations)
-        self._names = list(env.possible_agents)
-        team = dataclasses.replace(shared, players=tuple(map(str, self._names)))
-        super().__init__(env, team, zoo_layers(env), keys.success)
+    def __init__(
+        self, env: Any, keys: Keys = Keys(), grouping: Grouping | None = None, opponents: Mapping[str, Opponent] = {}
+    ) -> None:
+        by_player, names = spaces_by_player(env, keys), {str(name): name for name in env.possible_agents}
+        team, first = team_spaces(by_player, grouping, opponents), next(iter(by_player.values()))
+        if any(own.critic_space != first.critic_space for own in by_player.values()):
+            raise ConfigError("critic_keys must name entries that are alike for all players. Use critic_state.")
+        self._state_space = state_space(env) if keys.state else None
+        team = dataclasses.replace(
+            team, critic_space=first.critic_space if self._state_space is None else self._state_space
+        )
+        super().__init__(env, team, zoo_layers(env), keys)
+        self._names, self._places = [names[name] for name in team.players], places_in(team)
+        self._seats = [_Seat(name, first) for name in self._names]
+        for place in self._places:
+            own = (by_player[place.group.players[0]], _leaves_at(place, team))
+            self._seats[place.players] = [
+                _Seat(name, *own, place.dims, place.choices) for name in self._names[place.players]
+            ]
+        self._scripts = [Script(opponents[place.group.name], place) for place in self._places if place.group.scripted]
+        scripted = {name for script in self._scripts for name in self._names[script.place.players]}
+        self._scored = set(self._names) - scripted or scripted
         self._blank = list(self._observations.blank().values())
-        self._masked = self._observations.holds_mask
+        self._blank_critic = list(first.critic.blank().values()) if first.critic else []
+        self._masked = any(seat.spaces.observations.holds_mask for seat in self._seats)
 
     def begin(self, seed: int) -> TeamOutcome:
         obs, infos = self.env.reset(seed=seed)
-        self._alive = self._find_alive(infos)
-        self._masked |= any(
-            self.raw_mask(obs[name], infos.get(name, {})) is not None for name in self.env.agents if name in obs
-        )
-        rows = [self._row(name, alive, obs, infos) for name, alive in zip(self._names, self._alive, strict=True)]
-        return TeamOutcome(rows, self._alive, [False] * len(rows), [False] * len(rows))
+        self._alive, self._totals = self._find_alive(infos), dict.fromkeys(self._names, 0.0)
+        self._masked |= any(self._mask_of(seat, obs, infos) is not None for seat in self._seats)
+        if self._masked and not self._actions.discrete:
+            raise ConfigError(f"Action masks need discrete actions in all groups, not {self._actions.space}.")
+        for script in self._scripts:
+            script.begin(seed)
+        nobody = [False] * len(self._names)
+        return TeamOutcome(self._rows(obs, infos, [0.0] * len(nobody), nobody, nobody), self._alive, nobody, nobody)
 
     def move(self, action: list[Any]) -> TeamOutcome:
-        env, present = self.env, set(self.env.agents)
-        moves = {name: own for name, own in zip(self._names, action, strict=True) if name in present}
+        env = self.env
+        moves = [own[seat.dims] for seat, own in zip(self._seats, action, strict=True)]
+        for script in self._scripts:
+            moves[script.place.players] = script.moves(self._sights[script.place.players])
+        chosen = {seat.name: (seat, own) for seat, own in zip(self._seats, moves, strict=True)}
         obs, rewards, terminations, truncations, infos = env.step(
-            {name: self._actions.one_to_env(own) for name, own in moves.items()}
+            {name: _to_env(*chosen[name]) for name in env.possible_agents if name in env.agents}
         )
         for what, values in (("a reward", rewards), ("a termination", terminations), ("a truncation", truncations)):
             check_names(values, self._names, what)
         rewards = {name: to_reward(reward) for name, reward in rewards.items()}
-        self._score += sum(rewards.values()) / len(self._names)
+        self._score += sum(reward for name, reward in rewards.items() if name in self._scored) / len(self._scored)
+        self._info.add(infos.values())
         acted, self._alive = self._alive, self._find_alive(infos)
-        rows, left = [], []
+        earned, terminated, left = [], [], []
         for name, was_alive, alive in zip(self._names, acted, self._alive, strict=True):
             info = infos.get(name, {})
             replaced = was_alive and _flag(info, "new_agent")
             left.append(was_alive and (replaced or not alive))
             cut = to_flag(truncations.get(name, False), "truncations") and _flag(info, "alive", True) and not replaced
-            terminated = to_flag(terminations.get(name, False), "terminations")
-            terminated = left[-1] and (terminated or not cut)
-            reward = 0.0 if replaced else rewards.get(name, 0.0)  # it would be the newcomer's
-            rows.append(self._row(name, alive, obs, infos)._replace(reward=reward, terminated=terminated))
-        episode = None if env.agents else Episode(self._score, self._length, self.success(list(infos.values())))
+            terminated.append((to_flag(terminations.get(name, False), "terminations") or not cut) and left[-1])
+            earned.append(0.0 if replaced else rewards.get(name, 0.0))  # it would be the newcomer's
+            self._totals[name] += rewards.get(name, 0.0)
+        episode = None if env.agents else self.ended_episode(list(infos.values()))
         stayed = [was_alive and not gone for was_alive, gone in zip(acted, left, strict=True)]
-        return TeamOutcome(rows, self._alive, left, stayed, episode)
+        return TeamOutcome(self._rows(obs, infos, earned, terminated, stayed), self._alive, left, stayed, episode)
+
+    def extras(self) -> dict[str, float]:
+        totals = list(self._totals.values())
+        scores = {f"{place.group.name}/return": float(np.mean(totals[place.players])) for place in self._places}
+        return {**scores, **super().extras()}
 
     def _find_alive(self, infos: dict[Any, Any]) -> list[bool]:
         present = set(self.env.agents)
         return [name in present and _flag(to_info(infos.get(name, {})), "alive", True) for name in self._names]
 
-    def _row(self, name: Any, alive: bool, obs: dict[Any, Any], infos: dict[Any, Any]) -> Outcome:
-        if alive and name not in obs:
-            raise MisfitError(f"no observation for {name}", "Give one for each player in `agents`")
-        mask = self.raw_mask(obs[name], infos.get(name, {})) if name in obs else None
-        mask = None if mask is None else self._actions.flatten_mask(mask)
-        if self._masked and not alive and (mask is None or not self._actions.has_legal_action(mask)):
-            mask = np.ones(self._actions.mask_size, bool)
-        return Outcome(self._observations.split(obs[name]) if name in obs else self._blank, mask)
+    def _rows(
+        self,
+        obs: dict[Any, Any],
+        infos: dict[Any, Any],
+        rewards: list[float],
+        terminated: list[bool],
+        stayed: list[bool],
+    ) -> list[Outcome]:
+        critic, rows = self.spaces.critic, []
+        state = None if critic is None or self._state_space is None else critic.split(self.env.state())
+        self._sights: list[Sight | None] = []
+        for seat, alive, reward, ended, stays in zip(
+            self._seats, self._alive, rewards, terminated, stayed, strict=True
+        ):
+            if alive and seat.name not in obs:
+                raise MisfitError(f"no observation for {seat.name}", "Give one for each player in `agents`")
+            leaves, hidden, own_mask = list(self._blank), self._blank_critic, self._mask_of(seat, obs, infos)
+            if seat.name in obs:
+                leaves[seat.leaves] = seat.spaces.observations.split(obs[seat.name])
+                hidden = seat.spaces.critic.split(obs[seat.name]) if seat.spaces.critic else hidden
+            rows.append(
+                Outcome(leaves + (state or hidden), self._team_mask(seat, own_mask, alive=alive), reward, ended)
+            )
+            self._sights.append(Sight(obs[seat.name], own_mask, reward, not stays) if alive and self._scripts else None)
+        return rows
+
+    def _mask_of(self, seat: _Seat, obs: dict[Any, Any], infos: dict[Any, Any]) -> np.ndarray | None:
+        mask = (
+            raw_mask(seat.spaces.observations, obs[seat.name], infos.get(seat.name, {})) if seat.name in obs else None
+        )
+        return None if mask is None else seat.spaces.actions.flatten_mask(mask)
+
+    def _team_mask(self, seat: _Seat, own: np.ndarray | None, *, alive: bool) -> np.ndarray | None:
+        """All is legal for a player who is absent, in a group without masks, and in the parts of other groups."""
+        if not self._masked or (alive and not self._places):
+            return own
+        mask = np.ones(self._actions.mask_size, bool)
+        if own is not None and (alive or seat.spaces.actions.has_legal_action(own)):
+            mask[seat.choices] = own
+        return mask
+
+
+def _leaves_at(place: Place, team: Spaces) -> slice:
+    first = list(team.observations.leaves).index(next(iter(place.leaves.values())))
+    return slice(first, first + len(place.leaves))
+
+
+def _to_env(seat: _Seat, action: list[Any]) -> Any:
+    """Beside a group with Box actions, indices travel as floats."""
+    layout = seat.spaces.actions
+    return layout.one_to_env(list(map(int, action)) if layout.discrete else action)
 
 
 class TurnsAdapter(EnvAdapter):
     """A cooperative turn-based game. Every player sees every step, and those who wait take an added pass action."""
 
     def __init__(self, env: Any, keys: Keys = Keys()) -> None:
-        shared = shared_spaces(env, keys.observations)
+        shared, self._state_space = shared_spaces(env, keys), state_space(env) if keys.state else None
         if not isinstance(own := shared.action_space, spaces.Discrete):
             raise ConfigError(f"A cooperative turn-based game needs Discrete actions, not {own}.")
         self._names, with_pass = list(env.possible_agents), spaces.Discrete(own.n + 1, start=own.start)
         team = dataclasses.replace(shared, action_space=with_pass, players=tuple(map(str, self._names)), can_pass=True)
-        super().__init__(env, team, zoo_layers(env), keys.success)
-        self._moves, self._passing = shared.actions, np.arange(own.n + 1) == own.n
+        if self._state_space is not None:
+            team = dataclasses.replace(team, critic_space=self._state_space)
+        super().__init__(env, team, zoo_layers(env), keys)
+        self._seen, self._moves, self._passing = shared, shared.actions, np.arange(own.n + 1) == own.n
 
     def begin(self, seed: int) -> TeamOutcome:
         self.env.reset(seed=seed)
@@ -108,25 +195,27 @@ class TurnsAdapter(EnvAdapter):
         check_names(env.rewards, self._names, "a reward")
         rewards = {name: to_reward(reward) for name, reward in env.rewards.items()}
         self._score += sum(rewards.values()) / len(self._names)
+        self._info.add(env.infos.values())
         over = all(is_done(env, name) for name in self._names)
         while not over and is_done(env, env.agent_selection):
             env.step(None)
         return self._outcome(rewards, over)
 
     def _outcome(self, rewards: dict[Any, float], over: bool) -> TeamOutcome:
-        env, rows = self.env, []
+        env, critic, rows = self.env, self.spaces.critic, []
+        state = [] if critic is None or self._state_space is None else critic.split(env.state())
         terminated = over and not any(env.truncations.values())
         for name in self._names:
             mask = self._passing
             if name in env.agents:  # one who has dropped out keeps passing
                 obs = env.observe(name)
-                self._leaves[name] = self._observations.split(obs)
+                self._leaves[name] = self._seen.split(obs)
                 if name == env.agent_selection and not terminated:
-                    legal = self.raw_mask(obs, env.infos.get(name, {}))
+                    legal = raw_mask(self._observations, obs, env.infos.get(name, {}))
                     mask = ~mask if legal is None else np.append(self._moves.flatten_mask(legal), False)
                     mask = self._passing if over and not mask.any() else mask
-            rows.append(Outcome(self._leaves[name], mask, rewards.get(name, 0.0), terminated))
-        episode = Episode(self._score, self._length, self.success(list(env.infos.values()))) if over else None
+            rows.append(Outcome(self._leaves[name] + state, mask, rewards.get(name, 0.0), terminated))
+        episode = self.ended_episode(list(env.infos.values())) if over else None
         return TeamOutcome(rows, [not over] * len(rows), [over] * len(rows), [not over] * len(rows), episode)
 
 

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.envs.base import Description, Episode
+from lit_rl.envs.base import Description, Episode, Keys
 from lit_rl.envs.claims import Claim
 from lit_rl.envs.goals import GoalRules, Verdict
+from lit_rl.envs.info_values import InfoValues
 from lit_rl.spaces import Spaces
-from lit_rl.spaces.observations import MASK_KEY
+from lit_rl.spaces.observations import MASK_KEY, ObservationLayout
 from lit_rl.spaces.values import SPACE_FIX, MisfitError, missing_success, success_in, warn_of_misnamed_mask
 
 # Longer episodes are not replayed on resume, so that an endless one does not grow without bound.
@@ -35,8 +36,9 @@ class EnvAdapter:
     Environments are never pickled: Box2D and MuJoCo ones would copy without error and without their state.
     """
 
-    def __init__(self, env: Any, spaces: Spaces, layers: list[Any], success_key: str | None = None) -> None:
-        self._claim, self._success_key = Claim(layers[-1:]), success_key
+    def __init__(self, env: Any, spaces: Spaces, layers: list[Any], keys: Keys = Keys()) -> None:
+        self._claim, self._success_key = Claim(layers[-1:]), keys.success
+        self._info_keys, self._info = keys.info, InfoValues(keys.info)
         self.env, self.spaces, self.owns_process, self.is_borrowed = env, spaces, False, False
         self._observations, self._actions = spaces.observations, spaces.actions
         self._layers = layers
@@ -62,7 +64,7 @@ class EnvAdapter:
 
     def reset(self, seed: int) -> Any:
         self._seed, self._score, self._length, self._log = seed, 0.0, 0, []
-        self._state_at_reset = self._lasting_state()
+        self._state_at_reset, self._info = self._lasting_state(), InfoValues(self._info_keys)
         if self.owns_process:  # forked workers would all draw the same global numbers
             np.random.seed(seed)
             random.seed(seed)
@@ -81,7 +83,14 @@ class EnvAdapter:
         return self._goal_rules.judge(*pairs)
 
     def unfinished_episode(self) -> Episode:
-        return Episode(self._score, self._length)
+        return Episode(self._score, self._length, extras=self.extras())
+
+    def extras(self) -> dict[str, float]:
+        """What is logged of the episode so far, beside its score."""
+        return self._info.extras()
+
+    def ended_episode(self, infos: Sequence[Mapping[str, Any]], result: int | None = None) -> Episode:
+        return Episode(self._score, self._length, self.success(infos), result, self.extras())
 
     def render(self) -> Any:
         try:
@@ -118,13 +127,6 @@ class EnvAdapter:
             return None
         return outcome
 
-    def raw_mask(self, obs: Any, info: Mapping[str, Any]) -> Any:
-        """The mask in an observation or its info; None if neither has one."""
-        if self._observations.holds_mask and not (isinstance(obs, Mapping) and MASK_KEY in obs):
-            raise MisfitError(f"an observation without its {MASK_KEY}", SPACE_FIX)
-        warn_of_misnamed_mask(info)
-        return obs[MASK_KEY] if self._observations.holds_mask else info.get(MASK_KEY)
-
     def success(self, infos: Sequence[Mapping[str, Any]]) -> bool | None:
         """From the last info of each player: whether all who say anything have succeeded."""
         flags = [flag for info in infos if (flag := success_in(info, self._success_key)) is not None]
@@ -138,6 +140,14 @@ class EnvAdapter:
     def _load_lasting_state(self, states: list[Any]) -> None:
         for layer, state in zip(self._stateful, states, strict=True):
             layer.load_state_dict(copy.deepcopy(state))
+
+
+def raw_mask(layout: ObservationLayout, obs: Any, info: Mapping[str, Any]) -> Any:
+    """The mask in an observation or its info; None if neither has one."""
+    if layout.holds_mask and not (isinstance(obs, Mapping) and MASK_KEY in obs):
+        raise MisfitError(f"an observation without its {MASK_KEY}", SPACE_FIX)
+    warn_of_misnamed_mask(info)
+    return obs[MASK_KEY] if layout.holds_mask else info.get(MASK_KEY)
 
 
 def layers_of(env: Any, wrapper: type | tuple[type, ...]) -> list[Any]:

@@ -79,7 +79,7 @@ class PythonEnvs(Envs):
     def _stack_rows(self, indices: Sequence[int], outcomes: list[Outcome]) -> StepBatch:
         leaves, masks, rewards, terminated, episodes = zip(*outcomes, strict=True)
         obs = {}
-        for position, (name, space) in enumerate(self.spaces.observations.leaves.items()):
+        for position, (name, space) in enumerate(self.spaces.leaves.items()):
             values = [row[position] for row in leaves]
             try:
                 array = np.array(values)

@@ -7,10 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from lit_rl.core.errors import ConfigError
-from lit_rl.envs.base import Description, Episode
-from lit_rl.envs.python.adapter import EnvAdapter, Outcome, layers_of
+from lit_rl.envs.base import Description, Keys
+from lit_rl.envs.python.adapter import EnvAdapter, Outcome, layers_of, raw_mask
 from lit_rl.envs.python.atari import RunningEmulator, is_atari
-from lit_rl.spaces import Spaces
 from lit_rl.spaces.values import OLD_API_FIX, SPACE_FIX, MisfitError, to_dtype, to_flag, to_info, to_reward
 
 LEARNING_REWARD = "learning_reward"
@@ -46,10 +45,10 @@ def _exact(value: Any, space: Any, what: str) -> Any:
 
 
 class GymAdapter(EnvAdapter):
-    def __init__(self, env: gym.Env, success_key: str | None = None) -> None:
+    def __init__(self, env: gym.Env, keys: Keys = Keys()) -> None:
         layers = layers_of(env, gym.Wrapper)
         refuse_unsaved_statistics(layers)
-        super().__init__(env, Spaces(env.observation_space, env.action_space), layers, success_key)
+        super().__init__(env, keys.spaces(env.observation_space, env.action_space), layers, keys)
         self._emulator: RunningEmulator | None = None
         self._mask_method = next((layer.action_masks for layer in layers if hasattr(layer, "action_masks")), None)
         self._stacked = isinstance(env, gym.wrappers.FrameStackObservation)
@@ -70,7 +69,7 @@ class GymAdapter(EnvAdapter):
         if not (isinstance(first, tuple | list) and len(first) == 2 and isinstance(first[1], Mapping)):
             raise MisfitError(f"{first!r:.80} from reset, with no info", OLD_API_FIX)
         obs, info = first
-        return Outcome(self._observations.split(obs), self._find_mask(obs, info))
+        return Outcome(self.spaces.split(obs), self._find_mask(obs, info))
 
     def move(self, action: list[Any]) -> Outcome:
         obs, reward, terminated, truncated, info = self.env.step(self._actions.one_to_env(action))
@@ -78,14 +77,16 @@ class GymAdapter(EnvAdapter):
             terminated, truncated = to_flag(terminated, "terminated"), to_flag(truncated, "truncated")
             reward, info = to_reward(reward), to_info(info)
         self._score += reward
-        episode = Episode(self._score, self._length, self.success([info])) if terminated or truncated else None
+        if self._info_keys:
+            self._info.add([info])
+        episode = self.ended_episode([info]) if terminated or truncated else None
         if self._is_plain and not info:
             return Outcome([obs], None, reward, terminated, episode)
         if LEARNING_REWARD in info:
             reward = to_reward(info[LEARNING_REWARD])
         if LEARNING_TERMINATED in info:
             terminated |= to_flag(info[LEARNING_TERMINATED], f'info["{LEARNING_TERMINATED}"]')
-        return Outcome(self._observations.split(obs), self._find_mask(obs, info), reward, terminated, episode)
+        return Outcome(self.spaces.split(obs), self._find_mask(obs, info), reward, terminated, episode)
 
     def state_dict(self) -> dict[str, Any]:
         emulator = {} if self._emulator is None else {"emulator": self._emulator.state_at_reset}
@@ -97,7 +98,7 @@ class GymAdapter(EnvAdapter):
         return super().restore(saved)
 
     def _find_mask(self, obs: Any, info: Mapping[str, Any]) -> np.ndarray | None:
-        mask = self.raw_mask(obs, info)
+        mask = raw_mask(self._observations, obs, info)
         if self._stacked and self._observations.holds_mask:
             mask = mask[-1]
         elif mask is None and self._mask_method is not None:

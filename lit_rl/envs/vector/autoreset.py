@@ -111,8 +111,9 @@ class VectorSource(Source):
         self._has_started, self.arrays, self.spaces = True, simulator.arrays, simulator.spaces
         if self.frame_stack > simulator.frame_stack:
             stacked = batch_space(simulator.spaces.observation_space, self.frame_stack)
-            self.spaces = dataclasses.replace(self.spaces, observation_space=stacked)
-        self.scoreboard, self._checks = Scoreboard(self.arrays, self.count), Checks(simulator)
+            critic = self.spaces.critic_space and batch_space(self.spaces.critic_space, self.frame_stack)
+            self.spaces = dataclasses.replace(self.spaces, observation_space=stacked, critic_space=critic)
+        self.scoreboard, self._checks = Scoreboard(self.arrays, self.count, simulator.info_keys), Checks(simulator)
 
     def _reset_on_next_step(self, step: Step, outcome: Outcome, ended: Array | None) -> Step:
         """The step after an end ignores its action and shows the new episode."""

@@ -26,7 +26,7 @@ class Checks:
 
     def values(self, observed: Observed) -> None:
         xp = self._arrays
-        for name, space in self._simulator.spaces.observations.leaves.items():
+        for name, space in self._simulator.spaces.leaves.items():
             leaf, what = observed.obs[name], f"observation {name}".strip()
             if space.dtype.kind == "f":
                 finite = xp.isfinite(leaf) if space.dtype.itemsize <= 4 else abs(leaf) <= FLOAT32_MAX

@@ -1,6 +1,7 @@
 """Where ALE, EnvPool, VMAS and mjlab differ from Gymnasium's vector environments."""
 
 import contextlib
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,7 +20,6 @@ from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATE
 from lit_rl.envs.vector.simulator import Info, Outcome, Simulator
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import from_foreign
-from lit_rl.spaces.observations import picked
 
 
 class RawAtariScores(gym.vector.VectorWrapper):
@@ -128,12 +128,11 @@ class VmasSimulator(Simulator):
     def read_spaces(self) -> Spaces:
         both = [list(map(from_foreign, _by_player(getattr(self.env, f"{kind}_space").spaces))) for kind in _KINDS]
         if any(space != own[0] for own in both for space in own):
-            raise ConfigError(f"The players of {self.name} have different spaces, but a team shares one network.")
-        return Spaces(
-            picked(both[0][0], self._keys.observations),
-            both[1][0],
-            players=tuple(agent.name for agent in self.env.agents),
-        )
+            raise ConfigError(
+                f"The players of {self.name} have different spaces, but a vector environment has no groups."
+            )
+        players = tuple(agent.name for agent in self.env.agents)
+        return dataclasses.replace(self._keys.spaces(both[0][0], both[1][0]), players=players)
 
     def read_mode(self) -> AutoresetMode:
         return AutoresetMode.DISABLED

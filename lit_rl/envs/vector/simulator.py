@@ -17,12 +17,13 @@ from lit_rl.core.errors import ConfigError, EnvError
 from lit_rl.core.transfers import map_arrays, torch_dtype
 from lit_rl.envs.base import Keys
 from lit_rl.envs.claims import Claim
+from lit_rl.envs.info_values import holder
 from lit_rl.envs.python.adapter import layers_of
 from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED, refuse_unsaved_statistics
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import from_foreign
-from lit_rl.spaces.observations import MASK_KEY, picked
+from lit_rl.spaces.observations import MASK_KEY
 from lit_rl.spaces.values import (
     FLAG_FIX,
     MASK_FIX,
@@ -55,6 +56,7 @@ class Outcome(NamedTuple):
     success: Array | None = None  # [E], 1 or 0, or −1 where nothing was said
     lost_life: Array | None = None  # [E], a termination for the learner alone
     game_goes_on: Array | None = None  # [E], an end that does not end the score
+    logged: Array | None = None  # [E, K], the values of the K `info` keys to log; NaN where none was given
 
 
 class Simulator:
@@ -69,7 +71,7 @@ class Simulator:
     remake: Callable[[int], Any] | None = None  # makes it anew with a seed
 
     def __init__(self, env: Any, name: str, keys: Keys) -> None:
-        self._keys = keys
+        self._keys, self.info_keys = keys, keys.info
         self.findings: dict[str, np.bool_] = {}  # on a device: for each fault, whether it has occurred
         self.env, self.name, self.layers = env, name, layers_of(env, (gym.Wrapper, gym.vector.VectorWrapper))
         refuse_unsaved_statistics(self.layers)
@@ -107,12 +109,11 @@ class Simulator:
         if any(space is None for space in given):
             raise ConfigError(f"{self.name} needs single_observation_space and single_action_space, for one copy.")
         observations, actions = map(from_foreign, given)
-        if self._keys.observations is not None:
-            return Spaces(picked(observations, self._keys.observations), actions)
-        groups = dict(observations.spaces) if isinstance(observations, gym.spaces.Dict) else {}
-        if len(groups) > 1 and groups.pop(PRIVILEGED_GROUP, None) is not None:  # a real robot does not have it
-            observations = gym.spaces.Dict(groups)
-        return Spaces(observations, actions)
+        spaces = self._keys.spaces(observations, actions)
+        groups = dict(seen.spaces) if isinstance(seen := spaces.observation_space, gym.spaces.Dict) else {}
+        if self._keys.observations is None and len(groups) > 1 and groups.pop(PRIVILEGED_GROUP, None) is not None:
+            return dataclasses.replace(spaces, observation_space=gym.spaces.Dict(groups))  # a real robot lacks it
+        return spaces
 
     def read_mode(self) -> AutoresetMode | None:
         # Some environments write their mode into the dictionary that all others inherit.
@@ -183,14 +184,22 @@ class Simulator:
         ended = outcome.terminated | outcome.truncated
 
         def entry(key: str, dtype: type, default: Array) -> Array:
-            for part, rows in ((info, None), (last, ended)):
-                if key in part:
-                    given = self._reported(part, key)
-                    if _has_objects(part[key]):
-                        given = given & np.array([value is not None for value in part[key]])
-                    given = given if rows is None else given & rows
-                    default = xp.where(given, self.column(_filled(part[key]), f'info["{key}"]', dtype), default)
+            for (part, name), rows in ((holder(info, key), None), (holder(last, key), ended)):
+                if name in part:
+                    given, values = self._reported(part, name), part[name]
+                    if _has_objects(values):
+                        given = given & np.array([value is not None for value in values])
+                    given, what = given if rows is None else given & rows, f'info["{key}"]'
+                    is_shared = dtype is not bool and np.ndim(values) == 0  # as simulators give a mean over copies
+                    values = (
+                        self.to_ours(values, dtype, what) if is_shared else self.column(_filled(values), what, dtype)
+                    )
+                    default = xp.where(given, values, default)
             return default
+
+        if self._keys.info:
+            missing = xp.zeros(self.count, np.float32) + np.nan
+            outcome = outcome._replace(logged=xp.stack([entry(key, np.float32, missing) for key in self._keys.info], 1))
 
         if key := next((key for key in FINAL_KEYS if info.get(key) is not None), None):
             outcome = outcome._replace(final=self._final(info[key], last, ended))
@@ -243,9 +252,7 @@ class Simulator:
 
     def _read_leaves(self, obs: Any) -> dict[str, Array]:
         leaves = {}
-        for (name, space), value in zip(
-            self.spaces.observations.leaves.items(), self.spaces.observations.split(obs), strict=True
-        ):
+        for (name, space), value in zip(self.spaces.leaves.items(), self.spaces.split(obs), strict=True):
             what, shape = f"observation {name}".strip(), tuple(np.shape(value))
             if shape and shape[1:] == space.shape and shape[0] != self.rows:
                 raise self.error(f"an {what} for {shape[0]:,} copies, but declares {self.count:,} copies")
@@ -303,7 +310,8 @@ class Simulator:
             dense[copies] = to_dtype(values, space.dtype, "a final observation") if values else 0
             return dense
 
-        return gathered(self.spaces.observation_space, objects[copies].tolist())
+        whole = self._keys.read_from(from_foreign(self.attribute("single_observation_space")))
+        return gathered(whole if self.spaces.critic else self.spaces.observation_space, objects[copies].tolist())
 
 
 def _filled(values: Any) -> Any:

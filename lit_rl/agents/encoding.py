@@ -1,4 +1,4 @@
-"""A batch of transitions or of sequences as single steps with features, which is all that a Q loss needs."""
+"""A batch of transitions or of sequences as single steps with features, which is all that a loss needs."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lit_rl.core.batches import Observation, Sequences, Transition, fields_of, map_fields
+from lit_rl.core.batches import Observation, Remembered, Sequences, Transition, fields_of, from_fields, map_fields
+from lit_rl.core.contracts import Loss
 from lit_rl.core.modules import EvaluationMode
 from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.recurrence import RecurrentCore
@@ -38,6 +39,8 @@ class EncodedSteps(NamedTuple):
     next_mask: Tensor | None
     weight: Tensor | None
     demonstrated: Tensor | None
+    critic_obs: Observation | None
+    next_critic_obs: Observation | None
     real: Tensor | None = None  # [T, B] for sequences: False for padding
 
 
@@ -46,22 +49,23 @@ def encode_transitions(batch: Transition, encoders: Encoders) -> EncodedSteps:
     with torch.no_grad():
         next_features = _features(batch.next_obs, encoders, learning=False)
     given = (batch.action, batch.reward, batch.discount, batch.mask, batch.next_mask, batch.weight, batch.demonstrated)
-    return EncodedSteps(features, next_features, *given)
+    return EncodedSteps(features, next_features, *given, batch.critic_obs, batch.next_critic_obs)
 
 
 def encode_sequences(
-    batch: Sequences, encoders: Encoders, core: RecurrentCore, target_core: RecurrentCore
+    batch: Sequences, encoders: Encoders, core: RecurrentCore, target_core: RecurrentCore | None
 ) -> EncodedSteps:
     size, length = batch.reward.shape
     features = _features(map_fields(_by_time, fields_of(batch)["obs"]), encoders, learning=True)
     online = core.unroll_sequences(features.online(), batch)
     with torch.no_grad():
-        target = target_core.unroll_sequences(features.target(), batch)
+        target = online.detach() if target_core is None else target_core.unroll_sequences(features.target(), batch)
     columns = torch.arange(size, device=online.device)
     now, ahead = slice(size * length), (batch.ahead.T * size + columns).flatten()
     real = torch.arange(length, device=online.device).unsqueeze(1) < batch.length
     weight = real if batch.weight is None else real * batch.weight
     mask = None if batch.mask is None else _by_time(batch.mask)
+    hidden = None if batch.critic_obs is None else map_fields(_by_time, fields_of(batch)["critic_obs"])
     return EncodedSteps(
         Features(lambda: online[now], lambda: target[now]),
         Features(lambda: online.index_select(0, ahead), lambda: target.index_select(0, ahead)),
@@ -72,8 +76,37 @@ def encode_sequences(
         None if mask is None else mask[ahead],
         weight.flatten() * (real.numel() / real.sum().clamp(min=1)),
         None if batch.demonstrated is None else batch.demonstrated.repeat(length),
+        None if hidden is None else map_fields(lambda leaf: leaf[now], hidden),
+        None if hidden is None else map_fields(lambda leaf: leaf[ahead], hidden),
         real,
     )
+
+
+def loss_of_sequences(
+    loss: Callable[[Transition], Loss], batch: Sequences, steps: EncodedSteps, max_error_share: float
+) -> Loss:
+    """Apply a loss that was written for transitions to all steps of some sequences."""
+    assert steps.real is not None
+    fields: dict[str, object] = {name: getattr(steps, name) for name in steps._fields[2:-1]}
+    for name, (online, target) in (("obs", steps.features), ("next_obs", steps.next_features)):
+        fields[name] = Remembered(online=online(), target=target())
+    fields["terminated"] = ~_by_time(batch.bootstrap)
+    total, errors, stats = loss(from_fields(Transition, {k: v for k, v in fields.items() if v is not None}))
+    # Only the first step is never padding, and a graph's shapes cannot vary.
+    rows, count = steps.real.numel(), len(batch.reward)
+    stats = {name: first_rows(stat, rows, count) if isinstance(stat, Tensor) else stat for name, stat in stats.items()}
+    return Loss(total, None if errors is None else sequence_errors(errors, steps.real, max_error_share), stats)
+
+
+def first_rows(stat: Tensor, rows: int, count: int) -> Tensor:
+    """The first `count` along the axis of a statistic that has one entry for each of `rows`, if it has one."""
+    return stat.narrow(stat.shape.index(rows), 0, count) if rows in stat.shape[:2] else stat
+
+
+def sequence_errors(errors: Tensor, real: Tensor, max_share: float) -> Tensor:
+    """One error `[B]` for each sequence, from those `[T × B]` of its steps."""
+    errors = errors.view(real.shape) * real
+    return torch.lerp(errors.sum(0) / real.sum(0).clamp(min=1), errors.amax(0), max_share)
 
 
 def _features(raw: Observation, encoders: Encoders, *, learning: bool) -> Features:

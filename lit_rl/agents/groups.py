@@ -1,0 +1,177 @@
+"""An agent for a team of unlike players: one agent of its kind for each group, trained in the same updates."""
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Never, Protocol, cast
+
+import torch
+from torch import Tensor, nn
+
+from lit_rl.acting.actor import Actor
+from lit_rl.acting.groups import Form, GroupActor, Member
+from lit_rl.core.batches import Batch, Rollout, fields_of, from_fields, map_fields
+from lit_rl.core.contracts import LearnsFromRollouts, Loss
+from lit_rl.core.errors import ConfigError
+from lit_rl.core.needs import DataNeeds, RolloutNeeds
+from lit_rl.learning.learner import Trainable, phase_loss
+from lit_rl.learning.phases import Phase
+from lit_rl.spaces import Spaces
+from lit_rl.spaces.groups import Place, places_in
+
+Fields = dict[str, Any]
+
+MODULE = "by_group"  # the name of the groups' networks in an agent
+TAKEN_OVER = ("phases", "observe", "lr_scales", "target_pairs", "prepare_rollout", "finish_rollout")
+"""The methods of an agent that its `Team` answers, as the agent then has no networks of its own."""
+
+
+class GroupAgent(Trainable, Protocol):
+    """What a team uses of its agents."""
+
+    @property
+    def acting(self) -> Actor: ...
+
+    def build(self, spaces: Spaces) -> None: ...
+
+    def _complete_phases(self) -> Sequence[Phase[Never]]: ...
+
+    def data_needs(self) -> DataNeeds | RolloutNeeds: ...
+
+    def lr_scales(self) -> Mapping[str, float]: ...
+
+    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]: ...
+
+
+class Learning(NamedTuple):
+    path: str  # of its agent among the team's modules
+    place: Place
+    agent: GroupAgent
+
+
+class Team:
+    """Batches hold whole teams. Each group takes its own rows from them, and the groups' losses add."""
+
+    def __init__(self, spaces: Spaces, make_agent: Callable[[], GroupAgent]) -> None:
+        places = {str(at): place for at, place in enumerate(places_in(spaces)) if not place.group.scripted}
+        if not places:
+            raise ConfigError("Opponents move every group, so there is nothing to learn.")
+        agents = {key: make_agent() for key in places}
+        for key, agent in agents.items():
+            agent.build(places[key].spaces)
+        self.networks = nn.ModuleDict(cast(dict[str, nn.Module], agents))
+        self.groups = self._learners = [
+            Learning(f"{MODULE}.{key}", places[key], agent) for key, agent in agents.items()
+        ]
+        self.actor = GroupActor(spaces, [Member(place, agent.acting) for _, place, agent in self.groups])
+
+    def freeze(self, names: Collection[str]) -> None:
+        """These groups keep their weights, and the others learn."""
+        self._learners = [group for group in self.groups if group.place.group.name not in names]
+        self.actor.frozen = set(names)
+        if not self._learners:
+            raise ConfigError("Every group is frozen or scripted, so there is nothing to learn.")
+
+    def phases(self) -> list[Phase[Batch]]:
+        joint = []
+        for own in zip(*(agent._complete_phases() for _, _, agent in self._learners), strict=True):
+            trains = [
+                part
+                for (_, _, agent), phase in zip(self._learners, own, strict=True)
+                for part in phase.parts() or [cast(nn.Module, agent)]
+            ]
+            joint.append(Phase(functools.partial(self._loss, own), trains, own[0].every_updates, own[0].name))
+        return joint
+
+    def observe(self, batch: Batch) -> None:
+        for _, place, agent in self._learners:
+            agent.observe(self._part_of(batch, place))
+
+    def lr_scales(self) -> dict[str, float]:
+        return {f"{path}.{name}": scale for path, _, agent in self.groups for name, scale in agent.lr_scales().items()}
+
+    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        return [pair for _, _, agent in self._learners for pair in agent.target_pairs()]
+
+    def prepare_rollout(self, rollout: Rollout) -> Rollout:
+        """A row holds as many prepared rows of each group as the group has players, or one whole episode."""
+        parts: Fields = {}
+        for _, place, agent in self._learners:
+            own = map_fields(lambda tensor, place=place: tensor[:, :, place.players], fields_of(rollout))
+            own = from_fields(Rollout, self._narrowed(own, place), own["reward"].shape)
+            prepared = fields_of(cast(LearnsFromRollouts, agent).prepare_rollout(own))
+            if not self._takes_whole_episodes():
+                prepared = map_fields(lambda rows, size=place.spaces.team_size: rows.unflatten(0, (-1, size)), prepared)
+            parts.update(_flattened(prepared, place.players.start))
+        return from_fields(Rollout, {"reward": prepared["reward"], "groups": parts})
+
+    def finish_rollout(self, prepared: Rollout) -> None:
+        for _, place, agent in self._learners:
+            cast(LearnsFromRollouts, agent).finish_rollout(cast(Rollout, self._part_of(prepared, place)))
+
+    def _loss(self, phases: Sequence[Phase[Never]], batch: Batch) -> Loss:
+        teams, totals, errors = len(fields_of(batch)["reward"]) // self.actor.spaces.team_size, [], []
+        stats: dict[str, Tensor] = {}
+        for (_, place, agent), phase in zip(self._learners, phases, strict=True):
+            loss = phase_loss(agent, cast(Phase[Batch], phase), self._part_of(batch, place), is_first=False)
+            totals.append(loss.total)
+            errors += [] if loss.errors is None or isinstance(batch, Rollout) else [loss.errors.view(teams, -1).mean(1)]
+            stats.update({f"{place.group.name}/{name}": value for name, value in loss.stats.items()})
+            if "kl" in loss.stats:  # `max_kl` holds for each group
+                stats["kl"] = torch.maximum(stats.get("kl", kl := loss.stats["kl"].mean()), kl)
+        return Loss(torch.stack(totals).sum(), torch.stack(errors).mean(0) if errors else None, stats)
+
+    def _part_of(self, batch: Batch, place: Place) -> Batch:
+        fields = fields_of(batch)
+        if not isinstance(batch, Rollout):
+            return from_fields(type(batch), self._narrowed(map_fields(place.rows_of, fields), place))
+        own = _nested(fields["groups"], place.players.start)
+        return from_fields(Rollout, own if self._takes_whole_episodes() else map_fields(lambda x: x.flatten(0, 1), own))
+
+    def _narrowed(self, fields: Fields, place: Place) -> Fields:
+        """The rows of a group's players, without the room that they have for other groups."""
+        needs, name = self.groups[0].agent.data_needs(), place.group.name
+        takes_actions = isinstance(needs, RolloutNeeds) and needs.action_values
+
+        def actions(flat: Tensor) -> Tensor:
+            return flat[..., place.dims].long() if place.spaces.actions.discrete else flat[..., place.dims]
+
+        narrow: dict[str, Callable[[Any], Any]] = {
+            **dict.fromkeys(("obs", "next_obs"), lambda obs: place.spaces.observations.pack(place.leaves_of(obs))),
+            **dict.fromkeys(("action", "last_action"), actions),
+            **dict.fromkeys(("mask", "next_mask"), lambda mask: mask[..., place.choices]),
+            "choice": actions if takes_actions else lambda choice: _in_form(choice, self.actor.choice_forms[name]),
+            "state": lambda state: {
+                key: _in_form(own, self.actor.state_forms[name][key]) for key, own in state.items()
+            },
+        }
+        return {key: narrow[key](field) if key in narrow else field for key, field in fields.items()}
+
+    def _takes_whole_episodes(self) -> bool:
+        return self.groups[0].agent.data_needs().whole_episodes
+
+
+def frozen_in(run: Spaces, asked: Collection[str]) -> list[str]:
+    """The groups that do not learn in a run. An agent may have networks for one that is scripted there."""
+    names = [group.name for group in run.groups]
+    if unknown := [name for name in asked if name not in names]:
+        raise ConfigError(f"frozen_groups: there is no group {unknown[0]}. The run has {', '.join(names) or 'none'}.")
+    return [*asked, *(group.name for group in run.groups if group.scripted)]
+
+
+def _in_form(tensor: Tensor, form: Form) -> Tensor:
+    return tensor[form.corner] if form.is_float else tensor[form.corner].long()
+
+
+def _flattened(fields: Fields, group: int) -> Iterator[tuple[str, Tensor]]:
+    for name, field in fields.items():
+        leaves = {f"/{leaf}": tensor for leaf, tensor in field.items()} if isinstance(field, dict) else {"": field}
+        yield from ((f"{group}/{name}{leaf}", tensor) for leaf, tensor in leaves.items())
+
+
+def _nested(flat: Mapping[str, Tensor], group: int) -> Fields:
+    fields: Fields = {}
+    for key, tensor in flat.items():
+        owner, name, *leaf = key.split("/", 2)
+        if owner == str(group):
+            fields[name] = {**fields.get(name, {}), leaf[0]: tensor} if leaf else tensor
+    return fields

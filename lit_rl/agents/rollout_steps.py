@@ -1,0 +1,57 @@
+"""Layouts of a rollout's fields, for agents that may learn from it with a memory."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lit_rl.core.batches import Observation, Rollout, fields_of, map_fields
+from lit_rl.core.contracts import LAST_REWARD
+from lit_rl.networks.recurrence import RecurrentCore, after_action
+
+Fields = dict[str, Any]
+
+
+def flat(tensor: Tensor) -> Tensor:
+    return tensor.flatten(0, 1)
+
+
+def by_player(fields: Fields) -> Fields:
+    """`[B × P, T, ...]` from `[B, T, P, ...]`."""
+    players: Fields = map_fields(lambda tensor: flat(tensor.transpose(1, 2)), fields)
+    return players
+
+
+def in_parts(steps: Fields, rows: int) -> Iterator[Fields]:
+    """So that a rollout of images need not fit on the device as floats."""
+    for start in range(0, len(steps["reward"]), rows):
+        yield map_fields(operator.itemgetter(slice(start, start + rows)), steps)
+
+
+def following_state(remembered: dict[str, Tensor], actions: Tensor, reward: Tensor) -> dict[str, Tensor]:
+    """The state with which `next_obs` would be met if no episode ended, as a time limit's value needs it."""
+    return {**after_action(remembered, actions), LAST_REWARD: reward.unsqueeze(-1)}
+
+
+def cut_into_sequences(players: Fields, core: RecurrentCore, size: int) -> Fields:
+    """`[R, S, ...]` from `[B × P, T, ...]`. The memory is kept only where a sequence starts, and padding weighs 0."""
+    length = players["weight"].shape[1]
+    times = torch.arange(length + -length % size, device=players["weight"].device).view(-1, size)
+    rows: Fields = map_fields(lambda tensor: flat(tensor[:, times.clamp(max=length - 1)]), players)
+    rows["weight"] *= (times < length).repeat(len(players["weight"]), 1)
+    for name in core.names:
+        first = rows["state"][name][:, 0]
+        rows["state"][name] = first.clone() if core.options.stored_state else torch.zeros_like(first)
+    return rows
+
+
+def unrolled(batch: Rollout, core: RecurrentCore, encode: Callable[[Observation], Tensor]) -> tuple[Fields, Tensor]:
+    """A batch of sequences as single steps `[R × S, ...]`, and the memory's features for them."""
+    steps = fields_of(batch)
+    state = steps.pop("state")
+    steps = map_fields(flat, steps)
+    features = encode(steps["obs"]).unflatten(0, batch.weight.shape)
+    ended = batch.ended | (batch.weight == 0)  # a lost life terminates, but the memory goes on
+    return steps, flat(core.unroll_episodes(features, state, ended))
