@@ -23,6 +23,7 @@ from lit_rl.envs.factory import EnvFactory, varied
 from lit_rl.envs.games.opponents import SELF_PLAY, make_opponent
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes
 from lit_rl.evaluation.scores import Scores, prefixed
+from lit_rl.evaluation.value_gap import ValueGap, gap_metrics
 from lit_rl.evaluation.video import check_can_film, film_episode
 from lit_rl.runs.generators import keeping_global_generators
 
@@ -223,9 +224,13 @@ class Evaluation(L.Callback):
 
     def _evaluate(self, trainer: L.Trainer, by_rival: dict[str, Envs], numbered: SeededEpisodes) -> dict[str, float]:
         metrics: dict[str, float] = {}
-        stage = "test" if trainer.testing else "eval"
+        stage, agent = "test" if trainer.testing else "eval", as_agent(trainer.lightning_module, self)
         for name, envs in by_rival.items():
-            episodes, capped = numbered.play(range(trainer.global_rank, self._count, trainer.world_size), envs)
+            gap, numbers = (
+                ValueGap(agent.acting, agent.gamma),
+                range(trainer.global_rank, self._count, trainer.world_size),
+            )
+            episodes, capped = numbered._replace(policy=gap).play(numbers, envs, gap.watch)
             if (capped := sum(gather(capped))) and not self._warned and trainer.is_global_zero:
                 self._warned = True
                 warnings.warn(
@@ -234,6 +239,7 @@ class Evaluation(L.Callback):
                     stacklevel=1,
                 )
             scores = Scores.of([episode for own in gather(episodes) for episode in own]).metrics()
+            scores |= gap_metrics([pair for own in gather(gap.pairs) for pair in own])
             for prefix in [stage] * (not metrics) + [f"{stage}/{name}"] * (envs.seats > 1 or bool(self.opponents)):
                 metrics.update(prefixed(prefix, scores))
         return metrics

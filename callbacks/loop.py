@@ -17,8 +17,10 @@ from lit_rl.callbacks.evaluation import SCORE
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Learns, ReportsMetrics, as_agent
 from lit_rl.core.lightning_internals import callback_list, datamodule_of
-from lit_rl.core.recipes import to_plain
+from lit_rl.core.recipes import class_path, to_plain
 from lit_rl.data.base import RunData, run_data
+from lit_rl.runs.directory import store_python_config
+from lit_rl.runs.layout import FROM_PYTHON
 from lit_rl.runs.metrics_file import MetricsFile
 
 SCORED_AT = "eval/scored_at"
@@ -69,6 +71,8 @@ class TrainingLoop(L.Callback):
         for logger in trainer.loggers:
             logger.log_hyperparams(config)
             if isinstance(logger, MetricsFile):
+                if self.config is None and trainer.is_global_zero:
+                    store_python_config(logger.path.parent, self._described(config))
                 logger.rewind(self._clock.unit, int(self._last_row[self._clock.unit]))
         publish(trainer, self._latest)
         _tune_cpu(self._agent, self.undo)
@@ -128,6 +132,11 @@ class TrainingLoop(L.Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._last_row, self._latest = state_dict["last_row"], state_dict["latest"]
         self._earlier_time = state_dict["wall_time"]
+
+    def _described(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """A run from Python in the form of a config."""
+        model = {"class_path": class_path(type(self._agent)), "init_args": arguments["model"]}
+        return {FROM_PYTHON: True, "seed_everything": self._data.seed, "model": model, "data": arguments["data"]}
 
     def _begin_row(self, *, ends_epoch: bool) -> None:
         before, clock = self._last_row, self._clock

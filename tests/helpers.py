@@ -18,7 +18,7 @@ from lit_rl.callbacks import Evaluation
 
 import lit_rl
 from lit_rl.cli.main import main
-from lit_rl.runs.metrics_file import read_rows
+from lit_rl.runs.metrics_rows import read_rows
 
 TIMINGS = ("wall_time", "steps_per_second", "updates_per_second")
 SMALL = {"hidden_sizes": [16]}

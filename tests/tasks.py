@@ -2,9 +2,11 @@
 
 import copy
 import ctypes
+import json
 import os
 import signal
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -214,7 +216,30 @@ class Secret(gym.Env):
         return self.look(), float(over * (self.number + (np.sum(action) > 0))), over, False, {}
 
 
-for task in (Cue, Secret, Counter, Corridor, Noise, Faulty, UnevenRanks, Reacher):
+class Crashes(Bandit):
+    """Ends its process without a word, as the kernel does when memory runs out."""
+
+    def __init__(self):
+        super().__init__(spaces.Discrete(2), lambda *_: os.kill(os.getpid(), 9))
+
+
+class Placed(Bandit):
+    """Writes down where its process may run."""
+
+    def __init__(self):
+        super().__init__(spaces.Discrete(2), lambda *_: 0)
+        place = [os.environ["CUDA_VISIBLE_DEVICES"], sorted(os.sched_getaffinity(0))]
+        Path(f"placed-{os.getpid()}").write_text(json.dumps(place))
+
+
+class Peak(Bandit):
+    """Pays most at a `height` of 0.3, whatever the agent does."""
+
+    def __init__(self, height=1.0):
+        super().__init__(spaces.Discrete(2), lambda *_: -abs(height - 0.3))
+
+
+for task in (Cue, Secret, Crashes, Placed, Peak, Counter, Corridor, Noise, Faulty, UnevenRanks, Reacher):
     gym.register(f"{task.__name__}-v0", task)
 
 

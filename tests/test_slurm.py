@@ -1,5 +1,6 @@
 """The documented job script under a real SLURM of one node, in a network namespace that holds only the loopback."""
 
+import concurrent.futures
 import os
 import re
 import shutil
@@ -135,3 +136,23 @@ def test_separate_tasks_are_separate_runs_and_an_unused_srun_is_not_remarked_on(
     monkeypatch.setattr(os, "environ", {**os.environ, "SLURM_NTASKS": "4", "SLURM_PROCID": "3"})
     succeed("fit", *CARTPOLE, "--run_dir=task")
     assert metrics("task") == metrics("login") and not any("srun" in str(warning.message) for warning in recwarn)
+
+
+@pytest.mark.exhaustive
+def test_a_sweep_goes_to_the_cluster_and_a_requeued_run_ends_as_if_it_never_was(slurm):
+    flags = [*CARTPOLE, "--data.total_steps=6000", "--data.steps_per_epoch=400"]
+    sweep = ["lit-rl", "sweep", *flags, "--vary=data.env=CartPole-v1,Nothing-v0", "--out=out"]
+    assert "partition" in slurm(*sweep, "--slurm={partition: none}").stderr
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        submitted = pool.submit(slurm, *sweep, "--slurm={partition: all, time: 10}")
+        until(lambda: list(Path().glob("out/*/*/checkpoints/last.ckpt")) or submitted.done(), "out")
+        job = next(line for line in slurm("squeue", "--noheader", "--format=%i").stdout.split() if line.endswith("_0"))
+        slurm("scancel", "--signal=USR1", job)
+        until(lambda: "JobState=PENDING" in slurm("scontrol", "show", "job", job).stdout, "out")
+        slurm("scontrol", "update", f"jobid={job}", "StartTime=now")
+        ended = submitted.result()
+    assert ended.returncode == 1 and "Finished 1 of 2" in ended.stdout and "Unknown environment" in ended.stdout
+    (run,) = Path().glob("out/*cartpole*/seed-0")
+    assert "Stopped by SIGUSR1" in run.with_suffix(".log").read_text()
+    succeed("fit", *flags, "--run_dir=whole")
+    assert_same_weights(run, "whole")

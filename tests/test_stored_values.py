@@ -38,7 +38,7 @@ import lit_rl
 from lit_rl.core.summaries import RunningSummaries, exact_sum
 from lit_rl.core.typed_values import UNSAVED, from_typed, to_typed
 from lit_rl.runs.files import from_storable, read_file, to_storable, write_file
-from lit_rl.runs.metrics_file import read_rows
+from lit_rl.runs.metrics_rows import read_rows
 
 
 class Part(enum.StrEnum):

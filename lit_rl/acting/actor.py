@@ -40,6 +40,8 @@ class Networks(Protocol):
 
     def initial_state(self, batch_size: int, /) -> PolicyState: ...
 
+    def expected_returns(self, obs: Observation, mask: Tensor | None, state: TensorState, /) -> Tensor | None: ...
+
     def modules(self) -> Iterator[nn.Module]: ...
 
     def parameters(self) -> Iterator[nn.Parameter]: ...
@@ -116,6 +118,13 @@ class Actor:
             return self._networks.advance(obs, mask, state, exploring)
         with self.evaluation_mode:
             return self._networks.advance(obs, mask, state, exploring)
+
+    def expected_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
+        if self.spaces.players or self.spaces.critic is not None:  # their values need more than a policy is shown
+            return None
+        with torch.no_grad(), self.evaluation_mode:
+            values = self._networks.expected_returns(*self.tensors(observed, state))
+        return None if values is None else values.float().numpy(force=True)
 
     def tensors(self, observed: Observed, state: PolicyState) -> tuple[Observation, Tensor | None, TensorState]:
         obs, mask, alive = observed

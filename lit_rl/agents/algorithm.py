@@ -13,6 +13,7 @@ from lit_rl.acting.codecs import identity_codec
 from lit_rl.acting.exploration import Exploration
 from lit_rl.agents.encoding import EncodedSteps, loss_of_sequences
 from lit_rl.agents.module import CheckedModule
+from lit_rl.core import probe
 from lit_rl.core.batches import Batch, Observation, Remembered, Sequences, Transition
 from lit_rl.core.contracts import Loss, PolicyState
 from lit_rl.core.errors import ConfigError
@@ -63,6 +64,11 @@ class Algorithm(CheckedModule):
         """How many numbers `critic_features` gives a row."""
         return features if self.spaces.critic is None else features + self.critic_reader.size
 
+    def value_errors(self, values: Tensor, targets: Tensor, weight: Tensor | None) -> Tensor:
+        """`values − targets`, with the rows on the last axis. They also give the logged explained variance."""
+        probe.note_fit(lambda: (values, targets), weight)
+        return values - targets
+
     def make_networks(self, features: int) -> None:
         """Make all that follows the encoder, which gives `features` numbers a row."""
         raise NotImplementedError
@@ -89,6 +95,17 @@ class Algorithm(CheckedModule):
 
     def initial_state(self, batch_size: int) -> PolicyState:
         return {} if self._recurrence is None else self.memory.initial_state(batch_size)
+
+    def state_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor | None:
+        """The returns `[B]` of scaled rewards that the greedy policy is expected to earn, for `eval/value_gap`."""
+        return None
+
+    def expected_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor | None:
+        """The same in the environment's units, for a policy in this `state`."""
+        if self._recurrence is not None:
+            obs = Remembered(online=self.memory.remember(self.features(obs), state)[0])
+        values = self.state_values(obs, mask, None)
+        return None if values is None else values / self.reward_scale
 
     def make_exploration(self) -> Exploration | None:
         """What disturbs the actions of `act` during training, if anything does."""

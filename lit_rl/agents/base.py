@@ -255,7 +255,9 @@ class Agent(Algorithm):
             self._run = Run(
                 self.trainer, self.clock, self.optimization, Statistics(self.clock, return_stats, self.reward_scale)
             )
-            self._prepare_groups(frozen_in(data.spaces, self._frozen_groups))
+            frozen = frozen_in(data.spaces, self._frozen_groups)
+            if self._team is not None:
+                self._team.begin_run(frozen, clock=self.clock, _run=self._run)
             self.acting.begin_run(self.clock, trained=self._has_learned or data.starts_trained)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -336,12 +338,6 @@ class Agent(Algorithm):
         if self._run is not None and not self._run.has_ended:
             self._run.end()
             self._has_learned |= self.clock.updates > 0
-
-    def _prepare_groups(self, frozen: list[str]) -> None:
-        if self._team is not None:
-            self._team.freeze(frozen)
-            for _, _, agent in self._team.groups:
-                vars(agent).update(clock=self.clock, _run=self._run)
 
     def _own_actor(self) -> Actor:
         if self._team is not None:

@@ -4,8 +4,11 @@ import warnings
 
 from torch import Tensor
 
+from lit_rl.core import probe
 from lit_rl.functional import bellman_target
+from lit_rl.networks.ensembles import SINGLE, Ensemble
 from lit_rl.networks.heads import CategoricalHead, ReturnHead, Returns
+from lit_rl.networks.readouts import Prediction
 
 MAX_MASS_OUTSIDE_SUPPORT = 0.25
 
@@ -17,6 +20,13 @@ def backed_up(future: Returns, reward: Tensor, discount: Tensor, reward_scale: f
         atoms = atoms.view(*[1] * (weights.ndim - 1), -1)
     reward = reward if reward_scale == 1 else reward * reward_scale
     return Returns(bellman_target(reward, discount, atoms), weights)
+
+
+def note_fit(
+    head: ReturnHead, ensemble: Ensemble, predicted: Prediction, target: Returns, weight: Tensor | None
+) -> None:
+    """For the explained variance, of each row's mean over its members, levels and dimensions."""
+    probe.note_fit(lambda: (ensemble.per_row(head.returns(predicted).mean()), SINGLE.per_row(target.mean())), weight)
 
 
 class SupportWatch:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lit_rl.acting.actor import Actor
 from lit_rl.acting.groups import Form, GroupActor, Member
+from lit_rl.core import probe
 from lit_rl.core.batches import Batch, Rollout, fields_of, from_fields, map_fields
 from lit_rl.core.contracts import LearnsFromRollouts, Loss
 from lit_rl.core.errors import ConfigError
@@ -64,10 +65,12 @@ class Team:
         ]
         self.actor = GroupActor(spaces, [Member(place, agent.acting) for _, place, agent in self.groups])
 
-    def freeze(self, names: Collection[str]) -> None:
-        """These groups keep their weights, and the others learn."""
-        self._learners = [group for group in self.groups if group.place.group.name not in names]
-        self.actor.frozen = set(names)
+    def begin_run(self, frozen: Collection[str], **shared: object) -> None:
+        """The `frozen` groups keep their weights. All agents get the `shared` attributes, such as the run's clock."""
+        for _, _, agent in self.groups:
+            vars(agent).update(shared)
+        self._learners = [group for group in self.groups if group.place.group.name not in frozen]
+        self.actor.frozen = set(frozen)
         if not self._learners:
             raise ConfigError("Every group is frozen or scripted, so there is nothing to learn.")
 
@@ -112,7 +115,8 @@ class Team:
         teams, totals, errors = len(fields_of(batch)["reward"]) // self.actor.spaces.team_size, [], []
         stats: dict[str, Tensor] = {}
         for (_, place, agent), phase in zip(self._learners, phases, strict=True):
-            loss = phase_loss(agent, cast(Phase[Batch], phase), self._part_of(batch, place), is_first=False)
+            with probe.named(f"{place.group.name}/"):
+                loss = phase_loss(agent, cast(Phase[Batch], phase), self._part_of(batch, place), is_first=False)
             totals.append(loss.total)
             errors += [] if loss.errors is None or isinstance(batch, Rollout) else [loss.errors.view(teams, -1).mean(1)]
             stats.update({f"{place.group.name}/{name}": value for name, value in loss.stats.items()})

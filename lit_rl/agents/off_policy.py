@@ -19,6 +19,7 @@ class OffPolicyAgent(Agent):
     """Each submodule `x` that is named in `followed` gets a frozen copy `target_x`, which a callback updates."""
 
     followed: tuple[str, ...] = ("critic",)
+    target_actor: nn.Module
     target_critic: nn.Module
     target_memory: RecurrentCore
 

@@ -22,8 +22,9 @@ from lit_rl.cli.initial_config import config_in, keep_what_applies
 from lit_rl.cli.overrides import Overrides
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.core.recipes import defaults_of, import_class, to_plain
-from lit_rl.runs.directory import CONFIG, FORKED_FROM, LAST_CHECKPOINT
+from lit_rl.runs.directory import is_from_python
 from lit_rl.runs.files import FORMAT_KEY, check_format
+from lit_rl.runs.layout import CONFIG, FORKED_FROM, FROM_PYTHON, LAST_CHECKPOINT
 from lit_rl.runs.trust import is_distrusted, refuse_foreign, refuse_links
 
 PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir", "--init_from")
@@ -47,7 +48,7 @@ class FitRequest:
 
 def read_request(argv: list[str]) -> FitRequest:
     """Configs and flags apply from left to right, on top of the saved config of a run that is continued."""
-    flags = _pairs(argv)
+    flags = flag_pairs(argv)
     paths = {flag: Path(value).expanduser() for flag, value in flags if flag in PATH_FLAGS and value}
     request = FitRequest(flags=[flag for flag, _ in flags], checkpoint=paths.get("--ckpt_path"))
     given = [_setting(flag, value, request) for flag, value in flags if flag not in PATH_FLAGS or not value]
@@ -161,7 +162,9 @@ def _find_saved_run(request: FitRequest, resume: Path | None) -> Path | None:
     home = _run_of(source)
     last = home / LAST_CHECKPOINT
     request.checkpoint = source if source.is_file() else last
-    if not (home / CONFIG).is_file():
+    if not _has_config(home):
+        if source.is_dir() and (home / CONFIG).is_file():
+            raise ConfigError(f"{source} was made from Python. Resume it there, with trainer.fit(..., ckpt_path=...).")
         if source.is_dir():
             raise ConfigError(f"{source} is not a run directory: it has no {CONFIG}. Start the run without --resume.")
         return None
@@ -195,13 +198,18 @@ def _initial_config(request: FitRequest, paths: dict[str, Path]) -> dict[str, An
         raise ConfigError("--init_from starts a new run, so it takes neither --resume nor --ckpt_path.")
     if not source.exists():
         raise ConfigError(f"There is no run or checkpoint at {source}.")
-    if not (stored := _run_of(source) / CONFIG).is_file() or (
+    stored = _run_of(source) / CONFIG
+    if not _has_config(stored.parent) or (
         source.is_file() and source.resolve().parent != (_run_of(source) / "checkpoints").resolve()
     ):
         request.stored_configs.append(config := config_in(source))
         return config
     request.files = {stored: _read_versioned(stored, request), **request.files}
     return request.files[stored]
+
+
+def _has_config(run_dir: Path) -> bool:
+    return (run_dir / CONFIG).is_file() and not is_from_python(run_dir / CONFIG)
 
 
 def _run_of(source: Path) -> Path:
@@ -228,13 +236,14 @@ def _read_versioned(path: Path, request: FitRequest, section: str | None = None)
     if FORMAT_KEY in config:
         check_format(config, str(path), "config")
         del config[FORMAT_KEY]
+        config.pop(FROM_PYTHON, None)
         if origin := config.pop(FORKED_FROM, None):
             request.forked_from = Path(str(origin))
         request.stored_configs.append(config)
     return config
 
 
-def _pairs(argv: list[str]) -> list[tuple[str, Any]]:
+def flag_pairs(argv: list[str]) -> list[tuple[str, Any]]:
     pairs: list[tuple[str, Any]] = []
     for argument in argv:
         if argument.startswith("--") or argument in ("-c", "-h"):

@@ -88,6 +88,12 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 def read_config(path: Path, section: str | None = None) -> dict[str, Any]:
     """With a `section`, such as `data`, the file holds only that."""
+    config = read_mapping(path, "keys such as `model:` and `data:`")
+    return tidied_config({section: config or None} if section else config)
+
+
+def read_mapping(path: Path, content: str) -> dict[str, Any]:
+    """`content` says what it should hold."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a config.")
@@ -105,8 +111,8 @@ def read_config(path: Path, section: str | None = None) -> dict[str, Any]:
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(problem) else ""
         raise ConfigError(f"{path}{f', line {mark.line + 1}' if mark else ''}: {problem}.{hint}") from error
     if not isinstance(config, dict | None):
-        raise ConfigError(f"{path} must hold keys such as `model:` and `data:`.")
-    return tidied_config({section: config} if section else config or {})
+        raise ConfigError(f"{path} must hold {content}.")
+    return config or {}
 
 
 def tidied_config(config: dict[str, Any]) -> dict[str, Any]:

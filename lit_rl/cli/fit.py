@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,9 @@ from lit_rl.core.errors import ConfigError
 from lit_rl.core.lightning_internals import act_as_rank_zero, leave_signals_alone
 from lit_rl.data.base import run_data
 from lit_rl.evaluation.scores import group_returns
-from lit_rl.runs.directory import CONFIG, FORKED_FROM, claim, default_directory, write_config
+from lit_rl.runs.directory import claim, default_directory, write_config
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION
+from lit_rl.runs.layout import CONFIG, FORKED_FROM
 from lit_rl.runs.metrics_file import MetricsFile
 from lit_rl.runs.trust import opening_runs
 
@@ -85,13 +86,28 @@ class _NameDevice(L.Callback):
             print(line, file=sys.stderr)
 
 
-def run(argv: list[str]) -> None:
+def run(argv: list[str], watchers: Sequence[L.Callback] = ()) -> L.Trainer:
+    """`watchers` join the run without becoming part of its config."""
     _quieten_lightning()
     with opening_runs(trusted=UNTRUSTED not in argv):
-        _run([argument for argument in argv if argument != UNTRUSTED])
+        return _run([argument for argument in argv if argument != UNTRUSTED], watchers)
 
 
-def _run(argv: list[str]) -> None:
+def config_of(argv: list[str]) -> dict[str, Any]:
+    """What a run with these arguments would store, or the error for a key or a type that it would refuse."""
+    _quieten_lightning()
+    with opening_runs(trusted=UNTRUSTED not in argv):
+        cli = FitCLI(read_request([argument for argument in argv if argument != UNTRUSTED]))
+    if not is_alone(cli.config.trainer):
+        raise ConfigError(
+            "Each of many runs has one device. Drop trainer.devices and trainer.strategy, and use --jobs."
+        )
+    if cli.config.data.seed is not None:
+        raise ConfigError("data.seed would give every run the same episodes. Drop it.")
+    return cli.plain_config()
+
+
+def _run(argv: list[str], watchers: Sequence[L.Callback]) -> L.Trainer:
     request = read_request(argv)
     cli = FitCLI(request)
     if cli.config.trainer.default_root_dir is not None:
@@ -102,7 +118,7 @@ def _run(argv: list[str]) -> None:
         request.arguments,
     )
     if not request.resumes and requeued_run(run_dir):
-        return _run(["--resume", str(run_dir)])
+        return _run(["--resume", str(run_dir)], watchers)
     settle_tasks(cli.config.trainer)
     name_wandb_runs(cli.config, forked=bool(request.stored_configs) and not request.resumes)
     leads, config = _leads(cli.config.trainer), cli.plain_config()
@@ -112,10 +128,11 @@ def _run(argv: list[str]) -> None:
             run_dir = held.enter_context(claim(run_dir, resumes=request.resumes, may_rename=request.run_dir is None))
         if leads and not request.resumes:
             held.enter_context(store.in_advance(run_dir))
-        _prepare(cli, request, run_dir, store, config, leads=leads)
+        _prepare(cli, request, run_dir, [store, *watchers], config, leads=leads)
         _fit(cli, request)
         if cli.trainer.is_global_zero:
             _report(cli.trainer, run_dir)
+    return cli.trainer
 
 
 def _leads(options: Namespace) -> bool:
@@ -128,7 +145,7 @@ def _leads(options: Namespace) -> bool:
 
 
 def _prepare(
-    cli: FitCLI, request: FitRequest, run_dir: Path, store: _StoreConfig, plain: dict[str, Any], *, leads: bool
+    cli: FitCLI, request: FitRequest, run_dir: Path, extras: list[L.Callback], plain: dict[str, Any], *, leads: bool
 ) -> None:
     loop = TrainingLoop()
     loop.config, config = plain, cli.config.clone()
@@ -145,7 +162,7 @@ def _prepare(
         ours = [
             (Evaluation, made.evaluation),
             (TrainingLoop, loop),
-            (_StoreConfig, store),
+            *((type(extra), extra) for extra in extras),
             (_NameDevice, name_device),
         ]
         if options.enable_progress_bar is not False:

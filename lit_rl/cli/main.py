@@ -7,19 +7,21 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import lit_rl
 from lit_rl.cli.stopping import exiting_on_signals
-from lit_rl.core.errors import LitRLError
+from lit_rl.core.errors import LitRLError, one_line_warning
 
 COMMANDS = {
     "fit": ("lit_rl.cli.fit", "Train an agent, or resume a run."),
+    "sweep": ("lit_rl.cli.sweep", "Train every combination of some options and seeds, several at a time."),
+    "tune": ("lit_rl.cli.tune", "Search for good options, and write the best as a config."),
+    "compare": ("lit_rl.cli.compare", "Tabulate settings over their seeds and tasks, with intervals."),
     "evaluate": ("lit_rl.cli.evaluate", "Score a run or a checkpoint on fresh episodes."),
     "play": ("lit_rl.cli.play", "Watch an episode in a window or as text, or save it as a video."),
     "record": ("lit_rl.cli.record", "Write a run's episodes as a Minari data set."),
     "export": ("lit_rl.cli.export", "Write the greedy policy as ONNX or a torch.export program."),
-    "plot": ("lit_rl.cli.plot", "Draw learning curves, or a return distribution."),
+    "plot": ("lit_rl.cli.plot", "Draw learning curves, performance profiles, or a return distribution."),
     "configs": ("lit_rl.cli.configs", "List the packaged configs, or print one."),
 }
 
@@ -36,9 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=summary)
     command = parser.parse_args(argv[:1]).command
     try:
-        with exiting_on_signals() if command == "fit" else contextlib.nullcontext():
+        with exiting_on_signals() if command in ("fit", "sweep", "tune") else contextlib.nullcontext():
             module = importlib.import_module(COMMANDS[command][0])
-            warnings.formatwarning = _one_line  # after the import, as Lightning sets its own
+            warnings.formatwarning = one_line_warning  # after the import, as Lightning sets its own
             module.run(argv[1:])
     except LitRLError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -46,7 +48,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
-
-
-def _one_line(message: Warning | str, *_: Any, **__: Any) -> str:
-    return f"Warning: {message}\n"

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lit_rl.cli.compare import SOURCES_HELP, add_metric, add_reference, read_reference
 from lit_rl.cli.saved_policy import add_untrusted, count, open_run
 from lit_rl.core.errors import ConfigError, import_extra
 
@@ -15,18 +16,18 @@ FORMATS = (".png", ".svg", ".pdf")
 
 
 def run(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="lit-rl plot", description="Draw learning curves, or a return distribution.")
-    parser.add_argument(
-        "runs", metavar="RUN_DIR", nargs="+", type=Path, help="runs that differ only in seed are grouped"
+    parser = argparse.ArgumentParser(
+        prog="lit-rl plot", description="Draw learning curves, performance profiles, or a return distribution."
     )
+    parser.add_argument("runs", metavar="DIR", nargs="+", help=f"{SOURCES_HELP}. Seeds are grouped")
     parser.add_argument(
         "--out", type=Path, default=Path("curves.png"), help="a .png, .svg or .pdf (default: curves.png)"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
-    parser.add_argument(
-        "--metric", default="eval/return_mean", help="a column of metrics.csv (default: eval/return_mean)"
-    )
+    add_metric(parser)
     parser.add_argument("--x", choices=("steps", "updates", "time"), default="steps", help="the axis (default: steps)")
+    parser.add_argument("--profile", action="store_true", help="draw the share of runs above each last score instead")
+    add_reference(parser)
     parser.add_argument(
         "--distribution", action="store_true", help="draw one Q agent's returns for each action instead"
     )
@@ -42,10 +43,16 @@ def run(argv: list[str]) -> None:
 
     from lit_rl.plots.curves import draw_curves
     from lit_rl.plots.distributions import draw_distribution
+    from lit_rl.plots.profiles import draw_profiles
+    from lit_rl.results.scores import read_scores
     from lit_rl.runs.files import replacing
 
     if options.distribution or options.obs:
         draw_distribution(figure, *_agent_and_state(options))
+    elif options.profile:
+        draw_profiles(
+            figure, read_scores(options.runs, options.metric), options.metric, read_reference(options.reference)
+        )
     else:
         draw_curves(figure, options.runs, options.metric, options.x)
     with replacing(options.out) as file:

@@ -106,6 +106,11 @@ class Policy(Protocol):
         """Greedy unless `exploring` is given. The decision is where `observed` is, on the host or on the device."""
 
 
+class Forecaster(Policy, Protocol):
+    def expected_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
+        """`[B]`, the discounted returns that its critic predicts from here on. None if it has no such critic."""
+
+
 @runtime_checkable
 class ReportsMetrics(Protocol):
     def take_metrics(self) -> dict[str, float]:
@@ -125,6 +130,7 @@ class Learns(ReportsMetrics, Protocol):
     if TYPE_CHECKING:  # `isinstance` is to look for methods alone, as some of these come with the networks
         arguments: dict[str, object]
         threads: int | None
+        gamma: float
 
         @property
         def clock(self) -> Clock: ...
@@ -133,7 +139,7 @@ class Learns(ReportsMetrics, Protocol):
         def logbook(self) -> Logbook: ...
 
         @property
-        def acting(self) -> Policy: ...
+        def acting(self) -> Forecaster: ...
 
         @property
         def has_images(self) -> bool: ...

@@ -1,6 +1,7 @@
 """All that depends on the kind of device."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -124,3 +125,10 @@ class CudaGraph:
         copy_each_(list(self._inputs), list(inputs))
         self._graph.replay()
         return [output.clone() for output in self._outputs]
+
+
+def visible_gpus() -> list[str]:
+    """The values of CUDA_VISIBLE_DEVICES that give a child process one GPU each. CUDA is not started by this."""
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",")[:count] if listed else list(map(str, range(count)))

@@ -93,3 +93,8 @@ def import_extra(module: str, purpose: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise missing_extra(purpose, extra) from error
+
+
+def one_line_warning(message: Warning | str, *_: object, **__: object) -> str:
+    """For `warnings.formatwarning`, on the command line."""
+    return f"Warning: {message}\n"

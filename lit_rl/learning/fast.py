@@ -25,6 +25,7 @@ from lit_rl.core.logbook import Logbook
 from lit_rl.core.torch_internals import has_gradient_hooks, mark_as_stepped, module_hook_tables, step_hook_tables
 from lit_rl.learning.adam import TracedAdam, is_plain_adam
 from lit_rl.learning.compilation import Savepoint, compile_trace, trace
+from lit_rl.learning.diagnostics import gradient_norm
 from lit_rl.learning.learner import Learner, clip_, phase_loss
 from lit_rl.learning.phases import Phase
 from lit_rl.learning.python_reads import PythonReads
@@ -33,6 +34,7 @@ Fields = Mapping[str, Tensor | Mapping[str, Tensor] | None]
 Traced = Callable[[Fields, PythonReads], Fields]
 
 EPISODE_LENGTHS = (10, 20, 40, 80)  # whole episodes are padded to these; longer ones would take too long to compile
+DIAGNOSE_EVERY = 1000  # updates; a graph shows nothing of its insides, so this takes an uncompiled pass
 MAX_LAYOUTS = 8  # of batches, for each of which a phase gets a graph
 
 
@@ -58,7 +60,7 @@ class FastPath:
         self._learner, self._actor, self._trainer, self._logbook = learner, actor, trainer, logbook
         self._module: nn.Module = trainer.lightning_module
         self._attributes, self._state = vars(self._module), trainer.state
-        self._optimizer = learner.optimization.optimizer
+        self._optimizer, self._clock = learner.optimization.optimizer, learner.clock
         self._hooks = module_hook_tables(self._module) + step_hook_tables(self._optimizer)
         self._graphs: dict[tuple[Hashable, ...], _Graph] = {}
         self._acting_rows: int | None = None
@@ -106,6 +108,21 @@ class FastPath:
             for number, parameter in enumerate(self._learner.parameters):
                 parameter.grad = outputs["gradients"].get(str(number))
         return Loss(outputs["total"], outputs["errors"], outputs["stats"])
+
+    def diagnose(self, phases: Sequence[Phase[Batch]], batch: Batch) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = {}
+        if self._clock.updates % DIAGNOSE_EVERY or any(self._hooks):
+            return found
+        learner, before = self._learner, Savepoint(list(self._module.buffers()), self._actor.device)
+        for phase in phases:
+            with learner.diagnostics.watching(found):
+                total = phase_loss(learner.networks, phase, batch, is_first=False).total
+            if "grad_norm" not in found:
+                trained = [parameter for parameter in learner.trained_by[phase] if parameter.requires_grad]
+                gradients = torch.autograd.grad(total, trained, allow_unused=True)
+                found["grad_norm"] = gradient_norm([gradient for gradient in gradients if gradient is not None])
+        before.restore()
+        return found
 
     def act(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Advanced | None:
         """Exploring actions for the collector. Batches of any other size are left to the default path."""

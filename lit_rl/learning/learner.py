@@ -1,5 +1,6 @@
 """One update: each phase that is due, then the schedule, the targets and the priorities."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Never, Protocol, cast
 
@@ -18,12 +19,15 @@ from lit_rl.core.errors import ConfigError
 from lit_rl.core.lightning_internals import callback_list, update_counter
 from lit_rl.core.modules import may_have_modes
 from lit_rl.core.torch_internals import multiply_each_
+from lit_rl.learning.diagnostics import Diagnostics, gradient_norm
 from lit_rl.learning.optimization import Optimization
 from lit_rl.learning.phases import Phase
 from lit_rl.learning.statistics import Statistics
 from lit_rl.networks.inputs import Inputs, RandomShift
 
+MIN_UPDATES_BETWEEN_DIAGNOSES = 50
 UPDATE_HOOKS = ("on_before_backward", "backward", "on_after_backward", "on_before_optimizer_step")
+_UNWATCHED = contextlib.nullcontext()
 
 
 class Trainable(Protocol):
@@ -44,6 +48,9 @@ class CompiledPhases(Protocol):
     def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
         """The loss and the backward pass. None leaves them to the default path."""
 
+    def diagnose(self, phases: Sequence[Phase[Batch]], batch: Batch) -> dict[str, Tensor]:
+        """The diagnostics of an update that is about to be made, if it is time for them. Nothing is changed."""
+
 
 class Learner:
     """There is one optimizer. A phase leaves other parameters without a gradient, so its step passes them by."""
@@ -61,7 +68,7 @@ class Learner:
         self.compiled: CompiledPhases | None = None
         self.after_update: list[Callable[[Update], None]] = []
         self.runs_users_work = False  # after each update
-        self._clock, self._trainer, self._distributed = clock, trainer, trainer.world_size > 1
+        self.clock, self._trainer, self._distributed = clock, trainer, trainer.world_size > 1
         self.parameters = optimization.parameters()
         # An agent's needs decide the kind of batch, so each loss gets the kind that it was written for.
         self.trained_by = {cast(Phase[Batch], phase): phase.own_parameters(self.parameters) for phase in phases}
@@ -73,6 +80,8 @@ class Learner:
         # Offering each hook to each callback takes a tenth of a small update, so it is done only if one would answer.
         self._calls_hooks = self.update_hook is not None or type(vars(trainer)["profiler"]) is not PassThroughProfiler
         self._shared_modules = [module for module in networks.modules() if may_have_modes(module) and module.training]
+        self.diagnostics = Diagnostics(networks.modules())
+        self._diagnose_every = max(vars(trainer)["log_every_n_steps"], MIN_UPDATES_BETWEEN_DIAGNOSES)
 
     def follow_updates_with(self, work: Callable[[Update], None]) -> None:
         self.after_update.append(work)
@@ -80,12 +89,17 @@ class Learner:
 
     def update(self, batch: Batch) -> Tensor:
         """Returns the sum of the phases' losses."""
-        number = self._clock.updates
+        number = self.clock.updates
         due = [phase for phase in self.trained_by if number % phase.every_updates == 0]
         errors: Tensor | None = None
         stats: dict[str, Tensor] = {}
+        found: dict[str, Tensor] | None = None
+        if self.compiled is not None:
+            stats = self.compiled.diagnose(due, batch)
+        elif number == 1 or number % self._diagnose_every == 0:
+            found = stats
         for phase in due:
-            loss = self._run(phase, batch, is_first=phase is due[0], is_last=phase is due[-1])
+            loss = self._run(phase, batch, found, is_first=phase is due[0], is_last=phase is due[-1])
             total = loss.total.detach()
             summed = total if phase is due[0] else stats["loss"] + total
             stats.update(loss.stats, loss=summed)
@@ -100,22 +114,28 @@ class Learner:
             work(update)
         return stats["loss"]
 
-    def _run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool, is_last: bool) -> Loss:
+    def _run(
+        self, phase: Phase[Batch], batch: Batch, found: dict[str, Tensor] | None, *, is_first: bool, is_last: bool
+    ) -> Loss:
+        """With `found`, the diagnostics go there."""
         if is_first and self._distributed and self.networks.inputs.normalizes:
             self.networks.observe(batch)  # here, as no graph may hold a message between the ranks
             is_first = False
         compiled = self.compiled
         if compiled is None or (loss := compiled.run(phase, batch, is_first=is_first)) is None:
-            loss = phase_loss(self.networks, phase, batch, is_first=is_first)
+            with _UNWATCHED if found is None else self.diagnostics.watching(found):
+                loss = phase_loss(self.networks, phase, batch, is_first=is_first)
             self._backward(loss.total, None if phase.trains is None else self.trained_by[phase])
         elif compiled.takes_the_step:
             if is_last:
                 self._count_update()
             return loss
-        if self._distributed or self.networks.max_grad_norm is not None:
+        if self._distributed or self.networks.max_grad_norm is not None or found is not None:
             gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
             if self._distributed:
                 average_([*gradients, *self._running_statistics()])
+            if found is not None and gradients:
+                found.setdefault("grad_norm", gradient_norm(gradients))
             clip_(gradients, self.networks.max_grad_norm)
         if not self._calls_hooks:
             self.optimization.optimizer.step()

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lit_rl.acting.codecs import check_bounded_box
+from lit_rl.core import probe
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.modules import Module
 from lit_rl.functional import masked_log_softmax
@@ -97,6 +98,7 @@ class SquashedGaussianActor(Module):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Sampled unit actions `[B, D]`, and their log-densities `[B]`."""
         raw, noise, log_std = self._sample(features)
+        probe.note("policy_std", log_std.exp)
         # log(1 − tanh²x) = 2·(log 2 − x − softplus(−2x)), which stays finite where tanh saturates.
         varying = 2 * (raw + F.softplus(-2 * raw)) - torch.addcmul(log_std, noise, noise, value=0.5)
         actions, scale = raw.tanh(), self.scale

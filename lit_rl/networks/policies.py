@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
 from lit_rl.acting.codecs import Codec, GriddedBox, identity_codec
+from lit_rl.core import probe
 from lit_rl.core.modules import Module
 from lit_rl.functional import masked_log_softmax, pick
 from lit_rl.spaces import ActionLayout
@@ -114,6 +115,7 @@ class GaussianPolicy(Module):
 
     def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
         log_std, (rows, dims) = self.log_std.clamp(min=MIN_LOG_STD) if self._squashes else self.log_std, choice.shape
+        probe.note("policy_std", log_std.exp)
         distance = (choice - self._mean(hidden)) / log_std.exp()
         log_prob = -dims * _LOG_ROOT_TAU - torch.addcmul(log_std, distance, distance, value=0.5).sum(-1)
         return log_prob, (log_std.sum() + dims * (_LOG_ROOT_TAU + 0.5)).expand(rows)

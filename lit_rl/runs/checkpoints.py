@@ -14,9 +14,9 @@ from lit_rl.core.logbook import SavedEntries
 from lit_rl.core.recipes import import_class
 from lit_rl.core.summaries import Pending
 from lit_rl.core.typed_values import from_typed
-from lit_rl.runs.directory import LAST_CHECKPOINT
 from lit_rl.runs.files import UnloadableError, read_file, write_file
 from lit_rl.runs.foreign_state import drop_unloadable, with_numpy, without_numpy
+from lit_rl.runs.layout import LAST_CHECKPOINT
 from lit_rl.runs.replay_files import ReplayFiles, Sweeper, located, portable_path, replay_entries
 from lit_rl.runs.trust import is_distrusted, refuse_foreign
 

@@ -9,15 +9,12 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import yaml
 from filelock import FileLock, Timeout
 
 from lit_rl.core.errors import ConfigError
-from lit_rl.runs.files import keep_copy, replacing
-
-CONFIG = "config.yaml"
-LAST_CHECKPOINT = "checkpoints/last.ckpt"
-FORKED_FROM = "forked_from"  # in a config: the checkpoint from which the run starts if it has none of its own
-LOCK = ".lock"
+from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, keep_copy, replacing
+from lit_rl.runs.layout import CONFIG, FROM_PYTHON, LOCK, METRICS
 
 
 def default_directory(task: str, agent: str, arguments: list[str]) -> Path:
@@ -43,7 +40,7 @@ def claim(directory: Path, *, resumes: bool, may_rename: bool) -> Iterator[Path]
     except OSError as error:
         raise ConfigError(f"Cannot use {directory} as a run directory: {error.strerror}.") from error
     try:
-        if not resumes and any((directory / name).exists() for name in (CONFIG, "checkpoints", "metrics.csv")):
+        if not resumes and any((directory / name).exists() for name in (CONFIG, "checkpoints", METRICS)):
             raise ConfigError(
                 f"{directory} already holds a run. Continue it with --resume {directory}, or choose another --run_dir."
             )
@@ -55,15 +52,25 @@ def claim(directory: Path, *, resumes: bool, may_rename: bool) -> Iterator[Path]
         lock.release()
 
 
-def write_config(directory: Path, text: str) -> None:
+def write_config(directory: Path, text: str, name: str = CONFIG) -> None:
     """A config that differs from the stored one moves that to `config.1.yaml`, and so on."""
-    path = directory / CONFIG
+    path = directory / name
     if path.exists():
         if path.read_bytes() == text.encode():
             return
         keep_copy(path)
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def is_from_python(config: Path) -> bool:
+    return f"{FROM_PYTHON}: true".encode() in config.read_bytes().splitlines()
+
+
+def store_python_config(directory: Path, config: dict[str, object]) -> None:
+    """Any other config that is there stays: it is the user's own, or that of `lit-rl fit`."""
+    if not (directory / CONFIG).exists() or is_from_python(directory / CONFIG):
+        write_config(directory, yaml.safe_dump({FORMAT_KEY: FORMAT_VERSION, **config}, sort_keys=False))
 
 
 def _make_new(directory: Path) -> Path:

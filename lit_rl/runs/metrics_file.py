@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,8 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from lit_rl.core.errors import CheckpointError
 from lit_rl.runs.files import keep_copy, replacing
-
-_FORMULA = re.compile(r"'*[-+=@\t\r]")  # a spreadsheet would run such text, unless a quote comes first
+from lit_rl.runs.layout import METRICS
+from lit_rl.runs.metrics_rows import as_text, number_in, read_rows
 
 
 class MetricsFile(Logger):
@@ -21,7 +20,7 @@ class MetricsFile(Logger):
 
     def __init__(self, directory: str | os.PathLike[str]) -> None:
         super().__init__()
-        self.path = Path(directory) / "metrics.csv"
+        self.path = Path(directory) / METRICS
         self._columns: list[str] | None = None
         self._from_others: dict[str, Any] = {}
 
@@ -51,7 +50,7 @@ class MetricsFile(Logger):
             return
         try:
             with self.path.open("a", newline="", encoding="utf-8") as file:
-                csv.DictWriter(file, self._columns).writerow({name: _as_text(value) for name, value in metrics.items()})
+                csv.DictWriter(file, self._columns).writerow({name: as_text(value) for name, value in metrics.items()})
         except OSError as error:
             raise CheckpointError(f"Cannot write {self.path}: {error}. What was saved before is intact.") from error
 
@@ -69,46 +68,7 @@ class MetricsFile(Logger):
         self._columns = list(dict.fromkeys(["env_steps", *(name for row in rows for name in row)]))
         text = io.StringIO()
         writer = csv.DictWriter(text, self._columns)
-        writer.writerow({name: _as_text(name) for name in self._columns})
-        writer.writerows({name: _as_text(value) for name, value in row.items()} for row in rows)
+        writer.writerow({name: as_text(name) for name in self._columns})
+        writer.writerows({name: as_text(value) for name, value in row.items()} for row in rows)
         with replacing(self.path) as file:
             file.write(text.getvalue().encode())
-
-
-def read_rows(path: Path) -> list[dict[str, str]]:
-    """The complete rows of a metrics file. A killed run can leave half a line."""
-    try:
-        text = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
-        names, *lines = [list(map(_as_written, line)) for line in csv.reader(io.StringIO(text, newline=""))] or [[]]
-    except (UnicodeError, csv.Error) as error:
-        raise _unreadable(path, str(error)) from error
-    if lines and len(lines[-1]) < len(names) and not text.endswith("\n"):
-        lines.pop()
-    if lines and ("env_steps" not in names or max(map(len, lines)) > len(names)):
-        raise _unreadable(path, "its columns are not those of a run")
-    return [dict(zip(names, line, strict=False)) for line in lines if any(line)]
-
-
-def number_in(row: dict[str, str], column: str, path: Path) -> float:
-    try:
-        return float(row.get(column) or 0)
-    except ValueError as error:
-        raise _unreadable(path, f"its {column} holds {row[column]!r}") from error
-
-
-def _unreadable(path: Path, cause: str) -> CheckpointError:
-    return CheckpointError(f"Cannot read {path}: {cause}. Save it as UTF-8, with commas and plain numbers.")
-
-
-def _as_text(value: object) -> object:
-    if not (isinstance(value, str) and _FORMULA.match(value)):
-        return value
-    try:
-        float(value)
-    except ValueError:
-        return f"'{value}"
-    return value
-
-
-def _as_written(text: str) -> str:
-    return text.removeprefix("'") if _FORMULA.match(text) else text

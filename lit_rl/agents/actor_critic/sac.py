@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lit_rl import functional as maths
 from lit_rl.acting.codecs import identity_codec
-from lit_rl.agents.bellman import SupportWatch, backed_up
+from lit_rl.agents.bellman import SupportWatch, backed_up, note_fit
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.core.batches import Observation, Remembered, Transition
 from lit_rl.core.contracts import Loss
@@ -148,6 +148,12 @@ class SAC(OffPolicyAgent):
             return self.actor.act(features, self.codec.legal(mask), exploring=exploring)
         return self.actor.act(features, exploring=exploring)
 
+    def state_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
+        seen, actions = self.critic_features(self.features(obs), critic_obs), self.act(obs, mask, False)
+        if isinstance(self.actor, CategoricalActor):
+            return self._expected(self.critic(seen, None).pick(actions)).mean(-1)
+        return self._expected(_score(self.critic, seen, self.actor.scale.to_unit(actions), learning=False)).squeeze(-1)
+
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if stage == "fit" and self._fixed_log_temperature is not None:  # an option, which loaded weights do not change
@@ -174,6 +180,7 @@ class SAC(OffPolicyAgent):
             target = backed_up(self._soft_returns(batch, temperature), batch.reward, batch.discount, self.reward_scale)
         losses = head.loss(predicted, target)
         total = self.ensemble.batch_loss(losses, weight)
+        note_fit(head, self.ensemble, predicted, target, weight)
         with torch.no_grad():
             stats = {"critic_loss": total, "q": head.returns(predicted).mean(), **head.stats(predicted, target)}
             errors = None if weight is None else self.ensemble.per_row(head.error(predicted, target, losses))

@@ -22,7 +22,6 @@ class TD3(OffPolicyAgent):
     """A deterministic policy for Box actions, judged by twin critics (Fujimoto et al., 2018)."""
 
     followed, reads_critic_obs = ("actor", "critic"), True
-    target_actor: nn.Module
 
     def __init__(
         self,
@@ -52,9 +51,8 @@ class TD3(OffPolicyAgent):
             target_every_updates: Updates between target updates. By default they come with the actor's.
             ensemble: How many critics there are, and how their targets are combined.
         """
-        self.delay = check_count("actor_every_updates", actor_every_updates)
-        period = self.delay if target_every_updates is None else target_every_updates
-        super().__init__(target_tau=target_tau, target_every_updates=period, **kwargs)
+        self.delay, every = check_count("actor_every_updates", actor_every_updates), target_every_updates
+        super().__init__(target_tau=target_tau, target_every_updates=self.delay if every is None else every, **kwargs)
         self.hidden_sizes, self.layer_norm, self.exploration = hidden_sizes, layer_norm, exploration
         self.ensemble = to_part(ensemble, Ensemble, "ensemble")
         self.target_noise = check_number("target_noise", target_noise, "[0, inf)")
@@ -83,15 +81,17 @@ class TD3(OffPolicyAgent):
             noise = (self.target_noise * torch.randn_like(batch.action)).clamp(-limit, limit)
             seen = self.critic_features(features, batch.next_critic_obs)
             q = self.ensemble.reduce_values(self.score(self.target_critic, seen, self.target_actor(features) + noise))
-        seen = self.critic_features(self.features(batch.obs), batch.critic_obs)
-        values = self.score(self.critic, seen, self.scale.to_unit(batch.action))
-        errors = values - bellman_target(batch.reward * self.reward_scale, batch.discount, q)
+        target = bellman_target(batch.reward * self.reward_scale, batch.discount, q)
+        seen, taken = self.critic_features(self.features(batch.obs), batch.critic_obs), self.scale.to_unit(batch.action)
+        errors = self.value_errors(values := self.score(self.critic, seen, taken), target, batch.weight)
         return Loss(weighted_mean(errors.square().sum(0), batch.weight), errors.abs().mean(0), {"q": values})
 
     def actor_loss(self, batch: Transition) -> Loss:
-        features = self.features(batch.obs).detach()
-        values = self.score(self.critic, self.critic_features(features, batch.critic_obs), self.actor(features))
-        return Loss(-weighted_mean(self.ensemble.for_actor(values), batch.weight))
+        return Loss(-weighted_mean(self.state_values(batch.obs, None, batch.critic_obs), batch.weight))
+
+    def state_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
+        seen = self.critic_features(features := self.features(obs).detach(), critic_obs)
+        return self.ensemble.for_actor(self.score(self.critic, seen, self.actor(features)))
 
     def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
         return self.scale.from_unit(self.actor(self.features(obs)))

@@ -127,7 +127,7 @@ class PPO(OnPolicyAgent):
             log_ratio = torch.where(weight > 0, log_ratio, 0.0)
         returns = steps["returns"] if self.value_norm is None else self.value_norm.scaled(steps["returns"])
         policy_loss = maths.clipped_policy_loss(log_ratio, advantage, self.clip_range)
-        value_loss = (self._critic_output(features, steps.get("critic_obs")) - returns).square()
+        value_loss = self.value_errors(self._critic_output(features, steps.get("critic_obs")), returns, weight).square()
         losses = policy_loss.add(value_loss, alpha=self.value_weight)
         total = weight.dot(losses.sub(entropy, alpha=self.entropy_weight) if self.entropy_weight else losses)
         with torch.no_grad():
@@ -136,6 +136,9 @@ class PPO(OnPolicyAgent):
             names = ("policy_loss", "value_loss", "entropy", "kl", "clipped_share")
             stats = dict(zip(names, (rows * weight).sum(1), strict=True))
         return Loss(total, stats=stats)
+
+    def state_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
+        return self._value(self.features(obs), critic_obs)
 
     def _remember(self, obs: Observation, state: TensorState) -> tuple[Tensor, TensorState]:
         features = self.features(obs)

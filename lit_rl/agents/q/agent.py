@@ -189,6 +189,9 @@ class QAgent(OffPolicyAgent):
             state = {**state, **plans}
         return actions, after_action(state, actions)
 
+    def expected_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor:
+        return self.q_function.expected_returns(obs, mask, state)
+
     def q_values(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
         """Expected returns in the environment's reward units, with −inf for illegal actions.
 

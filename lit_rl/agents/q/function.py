@@ -59,6 +59,14 @@ class QFunction:
         choose = self.values.chooser(features, legal, self.codec.tie_tolerance if exploring else 0.0)
         return Searched(*self.critic.search(features, legal, choose), state)
 
+    def expected_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor:
+        """`[B]`, in the environment's reward units: of the best bins, averaged over levels and dimensions."""
+        path, prediction, _ = self.search(obs, mask, state)
+        return (
+            self.values.ensemble.per_row(self.values.returns(prediction.pick(path)).mean())
+            / self.values.scale.reward_scale
+        )
+
     def inspect(self, actor: Actor, query: Query, state: PolicyState | None) -> Inspected:
         obs, mask, memory = actor.tensors(query.observed, state or self.initial_state(query.observed.rows))
         with torch.inference_mode(), actor.evaluation_mode:

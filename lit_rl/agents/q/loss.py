@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lit_rl.acting.codecs import Codec
+from lit_rl.agents.bellman import note_fit
 from lit_rl.agents.encoding import EncodedSteps, sequence_errors
 from lit_rl.agents.q.mixers import Mixer
 from lit_rl.agents.q.targets import Bins, TargetRule
@@ -36,6 +37,7 @@ class QLoss:
             target = self._in_network_units(self.rule(steps, bins))
         predicted = Prediction(mixer.values(own, steps), *layout)
         losses, weight = head.loss(predicted, target), None if steps.weight is None else mixer.shared(steps.weight)
+        note_fit(head, ensemble, predicted, target, weight)
         added: dict[str, Tensor] = {}
         for term in self.terms:
             returns = head.returns(everything)

@@ -2,12 +2,9 @@
 
 import atexit
 import contextlib
-import ctypes
 import multiprocessing
-import os
 import re
 import signal
-import sys
 import threading
 import time
 import traceback
@@ -21,11 +18,11 @@ import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from lit_rl.core.errors import EnvError, LitRLError, missing_extra
+from lit_rl.core.processes import die_with_parent
 from lit_rl.envs.python.adapter import EnvAdapter
 from lit_rl.spaces.values import OLD_API_FIX, MisfitError
 
 SECONDS_TO_CLOSE = 2
-PR_SET_PDEATHSIG = 1
 ONE_INSTANCE_FIX = (
     "If a process can hold only one, set data.vectorization: async. If there can be only one at all, set "
     "data.num_envs: 1 and evaluation.share_env: true."
@@ -144,7 +141,7 @@ def _serve(make: Callable[[], EnvAdapter], pipe: Connection, name: str, index: i
     for signal_name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"):
         if hasattr(signal, signal_name):
             signal.signal(getattr(signal, signal_name), signal.SIG_IGN)
-    _die_with_parent(from_main_thread=from_main_thread)
+    die_with_parent(from_main_thread=from_main_thread)
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and waiting for them would hang
     method = "construction"
     try:
@@ -158,20 +155,6 @@ def _serve(make: Callable[[], EnvAdapter], pipe: Connection, name: str, index: i
     except Exception as error:
         with contextlib.suppress(OSError):
             pipe.send(_explain(error, name, index, method))
-
-
-def _die_with_parent(*, from_main_thread: bool) -> None:
-    """Also in the middle of a step that never returns."""
-
-    def watch() -> None:
-        if (parent := multiprocessing.parent_process()) is not None:
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-    # That thread never runs while native code holds the GIL. Linux can do it, but watches the thread that forked.
-    if sys.platform == "linux" and from_main_thread:
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _explain(error: Exception, name: str, index: int, method: str) -> LitRLError:

@@ -1,0 +1,33 @@
+"""The flags that commands for many runs share, and those that they hand on to `lit-rl fit`."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from lit_rl.cli.saved_policy import count
+from lit_rl.core.errors import ConfigError, check_count
+
+OWN_TO_A_RUN = ("run_dir", "resume", "ckpt_path")
+
+
+def make_parser(command: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"lit-rl {command}",
+        description=f"{description} Any other flag is one of `lit-rl fit`. Run the same command again to go on.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--out", type=Path, required=True, help="the folder for all runs")
+    parser.add_argument("--jobs", type=count, help="runs at a time (default: one for each GPU, or else for each core)")
+    return parser
+
+
+def check_common(options: argparse.Namespace, fit_flags: Sequence[str]) -> None:
+    for flag in fit_flags:
+        if flag.startswith("--") and (name := flag[2:].partition("=")[0]) in OWN_TO_A_RUN:
+            raise ConfigError(f"--{name} is for one run. All runs go into --out, and the same command resumes them.")
+    if options.jobs is not None:
+        check_count("--jobs", options.jobs)
+    check_count("--seeds", options.seeds)
+    options.out = options.out.expanduser()
+    if any(path.is_file() for path in (options.out, *options.out.parents)):
+        raise ConfigError(f"--out must be a folder, but {options.out} is a file or lies in one.")

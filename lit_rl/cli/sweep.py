@@ -1,0 +1,111 @@
+"""`lit-rl sweep`."""
+
+import itertools
+import math
+import re
+import shlex
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from lit_rl.cli.config_files import read_value
+from lit_rl.cli.many.flags import OWN_TO_A_RUN, check_common, make_parser
+from lit_rl.cli.saved_policy import count
+from lit_rl.core.errors import ConfigError, LitRLError
+
+if TYPE_CHECKING:
+    from lit_rl.cli.many.jobs import Job
+
+MAX_RUNS = 10_000
+IN_PLACE = ("config", "model")  # these apply where they are written, and other varied values after all flags
+
+
+def run(argv: list[str]) -> None:
+    parser = make_parser("sweep", "Train every combination of the varied values, on several seeds.")
+    parser.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="such as model.lr=1e-3,3e-4, model.hidden_sizes=[64],[64,64] or config=cartpole/dqn,cartpole/ppo",
+    )
+    parser.add_argument("--seeds", type=count, default=1, help="how many for each setting (default: 1)")
+    parser.add_argument("--seed_everything", type=count, default=0, help="the first seed (default: 0)")
+    parser.add_argument("--slurm", help="submit the runs, with submitit's parameters: '{partition: gpu, time: 60}'")
+    options, flags = parser.parse_known_args(_with_places(argv))
+    check_common(options, flags)
+    varied = _read_varied(options.vary)
+    if (total := options.seeds * math.prod(map(len, varied.values()))) > MAX_RUNS:
+        raise ConfigError(f"That makes {total:,} runs, and a sweep may have {MAX_RUNS:,}.")
+    cluster = None if options.slurm is None else read_value(options.slurm, "--slurm")
+    if options.slurm is not None and not isinstance(cluster, dict):
+        raise ConfigError(f"--slurm must be a mapping, such as '{{partition: gpu, time: 60}}'; got {options.slurm}.")
+
+    from lit_rl.cli.many.driver import run_all
+    from lit_rl.cli.many.jobs import jobs_for
+    from lit_rl.cli.many.workers import LocalWorkers, SlurmWorkers
+
+    seeds = range(options.seed_everything, options.seed_everything + options.seeds)
+    settings = [jobs_for(options.out, name, arguments, seeds) for name, arguments in _settings(flags, varied)]
+    _check_distinct([jobs[0] for jobs in settings])
+    workers = (
+        LocalWorkers(options.jobs) if cluster is None else SlurmWorkers(options.jobs, cluster, options.out / "slurm")
+    )
+    # Seed by seed, so that a sweep that is cut short has some of every setting.
+    if failed := run_all(workers, [job for jobs in zip(*settings, strict=True) for job in jobs]):
+        raise LitRLError(f"{len(failed)} of {total} runs failed. The same command tries them again.")
+    print(f"Compare them with: lit-rl compare {shlex.quote(str(options.out))}")
+
+
+def _check_distinct(jobs: "Sequence[Job]") -> None:
+    """Equal settings would be compared as one, with each seed twice."""
+    seen: dict[frozenset[tuple[str, str]], Job] = {}
+    for job in jobs:
+        if (other := seen.setdefault(frozenset(job.options.items()), job)) is not job:
+            warnings.warn(f"{other.run_dir.parent} and {job.run_dir.parent} train the same runs.", stacklevel=1)
+
+
+def _with_places(argv: list[str]) -> list[str]:
+    """After each `--vary` of a config or an agent, a flag without a value marks its place among those of `fit`."""
+    marked = []
+    for before, argument in itertools.pairwise(["", *argv]):
+        is_varied = before == "--vary" or argument.startswith("--vary=")
+        key = argument.removeprefix("--vary=").lstrip("-").partition("=")[0]
+        marked += [argument, f"--varied-{key}"] if is_varied and key in IN_PLACE else [argument]
+    return marked
+
+
+def _read_varied(given: Sequence[str]) -> dict[str, list[str]]:
+    varied: dict[str, list[str]] = {}
+    for text in given:
+        key, _, values = text.lstrip("-").partition("=")
+        if not re.fullmatch(r"[\w.+]+", key) or not all(found := list(_split(values))):
+            raise ConfigError(f"--vary takes a key and its values, as in model.lr=1e-3,3e-4; got {text}.")
+        if key in (*OWN_TO_A_RUN, "seed", "seed_everything", "data.seed", "help") or key.endswith(".help"):
+            raise ConfigError(f"--vary cannot change {key}. Use --seeds for seeds, and --out for the folder.")
+        if key in varied or len(set(found)) < len(found):
+            raise ConfigError(f"--vary {text} repeats a key or a value.")
+        if any(re.fullmatch(r"0\d\d", value) for value in found[1:]):
+            raise ConfigError(f"In --vary {text} a comma parts two values. Write a large number without it: 1_000.")
+        varied[key] = found
+    return varied
+
+
+def _split(values: str) -> Iterator[str]:
+    """At the commas that no bracket or quote encloses."""
+    start = depth = 0
+    for token in re.finditer(r""""[^"]*"|'[^']*'|[\[\]{},]""", values):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if token[0] == "," and not depth:
+            yield values[start : token.start()].strip()
+            start = token.end()
+    yield values[start:].strip()
+
+
+def _settings(flags: list[str], varied: dict[str, list[str]]) -> Iterator[tuple[str, list[str]]]:
+    for values in itertools.product(*varied.values()):
+        chosen = dict(zip(varied, values, strict=True))
+        placed = {f"--varied-{key}": f"--{key}={value}" for key, value in chosen.items()}
+        last = [f"--{key}={value}" for key, value in chosen.items() if key not in IN_PLACE]
+        name = ",".join(f"{key}={value}" for key, value in sorted(chosen.items())) or "as-given"
+        yield name, [*(placed.get(flag, flag) for flag in flags), *last]

@@ -1,0 +1,49 @@
+"""Reading `metrics.csv`, and text that is safe in a spreadsheet."""
+
+import csv
+import io
+import re
+from pathlib import Path
+
+from lit_rl.core.errors import CheckpointError
+
+_FORMULA = re.compile(r"'*[-+=@\t\r]")  # a spreadsheet would run such text, unless a quote comes first
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    """The complete rows of a metrics file. A killed run can leave half a line."""
+    try:
+        text = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
+        names, *lines = [list(map(_as_written, line)) for line in csv.reader(io.StringIO(text, newline=""))] or [[]]
+    except (UnicodeError, csv.Error) as error:
+        raise _unreadable(path, str(error)) from error
+    if lines and len(lines[-1]) < len(names) and not text.endswith("\n"):
+        lines.pop()
+    if lines and ("env_steps" not in names or max(map(len, lines)) > len(names)):
+        raise _unreadable(path, "its columns are not those of a run")
+    return [dict(zip(names, line, strict=False)) for line in lines if any(line)]
+
+
+def number_in(row: dict[str, str], column: str, path: Path) -> float:
+    try:
+        return float(row.get(column) or 0)
+    except ValueError as error:
+        raise _unreadable(path, f"its {column} holds {row[column]!r}") from error
+
+
+def _unreadable(path: Path, cause: str) -> CheckpointError:
+    return CheckpointError(f"Cannot read {path}: {cause}. Save it as UTF-8, with commas and plain numbers.")
+
+
+def as_text(value: object) -> object:
+    if not (isinstance(value, str) and _FORMULA.match(value)):
+        return value
+    try:
+        float(value)
+    except ValueError:
+        return f"'{value}"
+    return value
+
+
+def _as_written(text: str) -> str:
+    return text.removeprefix("'") if _FORMULA.match(text) else text

@@ -1,0 +1,159 @@
+"""`lit-rl compare`, its statistics, and performance profiles."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import lightning as L
+import numpy as np
+import pytest
+from helpers import SMALL, cli, make_data, make_trainer, refuse, succeed
+from lit_rl.callbacks import Evaluation, RunCheckpoint
+from matplotlib.figure import Figure
+from test_plots import write_run
+
+import lit_rl
+from lit_rl.plots.curves import draw_curves
+from lit_rl.plots.profiles import draw_profiles
+from lit_rl.results import statistics
+from lit_rl.results.scores import read_scores
+
+# [tasks, seeds]. The values that are expected of them come from rliable 1.2.0.
+OURS = np.array(
+    [
+        [0.12, 0.35, 0.28, 0.50, 0.19, 0.44, 0.31, 0.22],
+        [0.85, 0.91, 0.66, 1.20, 0.78, 0.97, 0.40, 0.88],
+        [0.40, 0.02, 0.55, 0.47, 0.61, 0.33, 0.58, 0.49],
+    ]
+)
+THEIRS = np.array(
+    [[0.30, 0.12, 0.05, 0.41, 0.18, 0.26], [0.70, 0.52, 0.95, 0.61, 0.44, 0.80], [0.10, 0.35, 0.28, 0.47, 0.20, 0.05]]
+)
+
+
+def write_table(rows, path="scores.csv"):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("task", "label", "score"), *rows])
+    return path
+
+
+def compared(*arguments):
+    return {(row["task"], row["label"]): row for row in json.loads(succeed("compare", *arguments, "--json"))}
+
+
+def test_the_statistics_are_rliable_s():
+    samples = {"ours": OURS, "theirs": THEIRS}
+    write_table(
+        (task, label, 10 * x) for label, own in samples.items() for task, xs in zip("abc", own, strict=True) for x in xs
+    )
+    Path("ranges.yaml").write_text("a: [0, 10]\nb: [0, 10]\nc: [0, 1e1]")
+    ours = compared("scores.csv", "--reference=ranges.yaml")["all tasks, normalised", "ours"]
+    duel = ours["beats"]["theirs"]
+    assert [ours["mean"], ours["median"], ours["iqm"], duel["probability"]] == pytest.approx(
+        [0.52125, 0.43125, 0.4816667, 0.7361111]
+    )
+    intervals = [ours["mean_interval"], ours["median_interval"], ours["interval"], duel["interval"]]
+    np.testing.assert_allclose(
+        intervals, [[0.4508, 0.5888], [0.3138, 0.5375], [0.4092, 0.5542], [0.5764, 0.8854]], atol=0.012
+    )
+    assert duel["verdict"] == "better" and ours["seeds"] == 8
+    assert statistics.share_above(list(OURS), np.array([0.3, 0.5, 0.9])) == pytest.approx([0.7916667, 0.4166667, 0.125])
+
+
+def test_runs_are_grouped_and_scored_by_their_last_evaluation():
+    Path("runs/deep").mkdir(parents=True)
+    for seed, score in enumerate([1, 2, 3, 10, 100, 4, 5, 6]):
+        write_run(f"runs/deep/a{seed}", [999, score], seed=seed)
+    for seed, score in enumerate([5, 7]):
+        write_run(f"runs/b{seed}", [0, score], seed=seed, lr=0.2)
+    write_run("runs/short", [999], seed=9)
+    with pytest.warns(UserWarning, match="short has only got to 100 of 200"):
+        rows = compared("runs")
+    first, second = rows["Task-v0", "DQN, lr=0.1"], rows["Task-v0", "DQN, lr=0.2"]
+    assert [first[key] for key in ("seeds", "mean", "median", "iqm", "enough_seeds")] == [8, 16.375, 4.5, 4.5, True]
+    assert second["interval"] == [5, 7] and not second["enough_seeds"]
+    assert second["beats"] == {
+        "DQN, lr=0.1": {"probability": 10.5 / 16, "interval": None, "verdict": "too few seeds to tell"}
+    }
+    assert "too few seeds" in succeed("compare", "runs/b0", "runs/b1")
+    assert list(compared("a=b=runs/b0", "runs/b1")) == [("Task-v0", "DQN"), ("Task-v0", "a=b")]
+
+
+def test_tasks_are_aggregated_on_their_own_ranges_and_lower_can_be_better():
+    rows = [("x", "a", 0), ("x", "a", 5), ("x", "b", 10), ("y", "a", -100), ("y", "b", -300), ("y", "c", -200)]
+    assert compared(write_table(rows))["all tasks, normalised", "a"]["mean"] == (0.25 + 1) / 2
+    assert "not in the aggregate: c" in cli("compare", "scores.csv", "--json")[2]
+    lowest = compared("scores.csv", "--minimize")
+    assert list(lowest)[:2] == [("x", "a"), ("x", "b")] and lowest["x", "a"]["beats"]["b"]["probability"] == 1
+
+
+def test_labels_stay_text_in_every_format():
+    label = "=a|b_c & 5% <i>[x]\\\n\x1b"
+    write_table([("t", label, -1.5), ("t", "plain", 2)])
+    assert ("t", label) in compared("scores.csv")
+    assert r"| =a\|b\_c &amp; 5% &lt;i&gt;\[x\]\\   | 1 |" in succeed("compare", "scores.csv", "--format=markdown")
+    latex = succeed("compare", "scores.csv", "--format=latex")
+    assert (
+        r"=a\textbar{}b\_c \& 5\% \textless{}i\textgreater{}{[}x{]}\textbackslash{}   & 1 &" in latex
+        and r"95\%" in latex
+    )
+    assert "\x1b" not in succeed("compare", "scores.csv")
+    plain, odd = csv.DictReader(io.StringIO(succeed("compare", "scores.csv", "--format=csv")))
+    assert (odd["label"], odd["iqm"], plain["rival"]) == (f"'{label}", "-1.5", f"'{label}")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("task;label;score\nt;a;1,5", "with commas"),
+        ("task,label,score\nt,a,1,5", "line 2 has more or fewer cells"),
+        ("task,label,score\nt,a,nan", "is no number"),
+        ("task,label,score\n", "no scores"),
+    ],
+)
+def test_a_table_that_could_be_misread_is_refused(text, message):
+    Path("scores.csv").write_text(text)
+    assert message in refuse("compare", "scores.csv")
+
+
+def test_other_mistakes_are_explained():
+    write_run("run", [1])
+    Path("ranges.yaml").write_text("Other-v0: [0, 1]")
+    assert "lack the task Task-v0" in refuse("compare", "run", "--reference=ranges.yaml")
+    assert "Did you mean eval/return_mean" in refuse("compare", "run", "--metric=eval/return")
+    assert "holds none" in refuse("compare", "nowhere")
+
+
+def test_it_imports_no_torch():
+    code = "import sys; from lit_rl.cli.main import main; sys.exit(main(['compare', 'run']) or 'torch' in sys.modules)"
+    write_run("run", [1])
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_runs_from_python_group_by_setting_and_still_fine_tune():
+    for name, seed, lr in [("a", 0, 0.1), ("b", 1, 0.1), ("c", 0, 0.2)]:
+        L.seed_everything(seed)
+        trainer = make_trainer(
+            Evaluation(episodes=1), RunCheckpoint(f"{name}/checkpoints"), logger=lit_rl.MetricsFile(name)
+        )
+        trainer.fit(lit_rl.DQN(**SMALL, lr=lr), make_data("CartPole-v1", 44, seed=None))
+    draw_curves(figure := Figure(), list("abc"), "eval/return_mean", "steps")
+    assert [line.get_label() for line in figure.axes[0].lines] == [
+        "DQN, lr=0.1 (2 seeds, 95% interval)",
+        "DQN, lr=0.2 (1 seed)",
+    ]
+    assert "made from Python" in refuse("fit", "--resume=a")
+    succeed("fit", "--config=b/config.yaml", "--evaluation.episodes=1", "--run_dir=again")
+    assert compared("again")["CartPole-v1", "DQN"]["mean"] == compared("b")["CartPole-v1", "DQN"]["mean"]
+
+
+def test_a_profile_falls_by_a_share_at_each_score():
+    write_table([("t", "_$a", score) for score in (0, 10, 10, 20)])
+    draw_profiles(figure := Figure(), read_scores(["scores.csv"], ""), "score", None)
+    x, y = figure.axes[0].lines[0].get_data()
+    assert np.interp([-0.3, 5, 15, 20.3], x, y).tolist() == [1, 0.75, 0.25, 0]
+    assert [text.get_text() for text in figure.axes[0].get_legend().texts] == [r" _\$a"]
+    succeed("plot", "scores.csv", "--profile", "--out=profile.png")
