@@ -9,19 +9,15 @@ python benchmarks/learning.py --report         # only redraw, from benchmarks/re
 import argparse
 import collections
 import contextlib
+import csv
 import io
 import json
-import multiprocessing
-import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from filelock import FileLock
 from report import DOCS, hardware, replace_table
 from rows import PAGES, ROWS, TABLES
 
@@ -30,32 +26,40 @@ RANDOM = "random play"
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def run(config, seed):
-    """Train, score the last checkpoint on fresh episodes, and store the result."""
-    from lit_rl.runs.metrics_file import read_rows
+def train(configs, out, jobs):
+    """One sweep for each number of seeds."""
+    from lit_rl.cli.many.jobs import folder_name
 
-    row = ROWS[config]
-    with tempfile.TemporaryDirectory() as run_dir:
-        started = time.perf_counter()
-        quiet = ["--trainer.enable_progress_bar", "false", "--model.threads", "1"]
-        command("fit", "--config", config, "--seed_everything", str(seed), "--run_dir", run_dir, *quiet)
-        seconds, scores = time.perf_counter() - started, {}
-        for measure in row.measures:
-            scored = command("evaluate", run_dir, "--episodes", str(row.episodes), "--json", *measure.flags)
-            scores[measure.label] = round(json.loads(scored)[measure.metric], 3)
-        if row.beside_random:
-            scores[RANDOM] = round(random_play(run_dir, row.episodes)[row.measures[0].metric], 3)
-        logged, column = read_rows(Path(run_dir) / "metrics.csv"), f"eval/{row.measures[0].metric}"
-    unit = "env_steps" if int(logged[-1]["env_steps"]) else "updates"
+    for seeds in sorted({ROWS[config].seeds for config in configs}, reverse=True):
+        own = [config for config in configs if ROWS[config].seeds == seeds]
+        flags = [f"--vary=config={','.join(own)}", "--model.threads=1", f"--seeds={seeds}", f"--out={out}"]
+        command("sweep", *flags, *([f"--jobs={jobs}"] if jobs else []))
+        for config in own:
+            results = {
+                seed: score(config, out / folder_name(f"config={config}") / f"seed-{seed}") for seed in range(seeds)
+            }
+            lines = [f' "{seed}": {json.dumps(result)}' for seed, result in results.items()]
+            path_of(config).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def score(config, run_dir):
+    """The last checkpoint on fresh episodes, and the curve that led there."""
+    from lit_rl.runs.metrics_rows import read_rows
+
+    row, scores, scored = ROWS[config], {}, {}
+    for label, metric, flags in row.measures:
+        if flags not in scored:
+            scored[flags] = json.loads(
+                command("evaluate", str(run_dir), f"--episodes={row.episodes}", "--json", *flags)
+            )
+        scores[label] = round(scored[flags][metric], 3)
+    if row.beside_random:
+        scores[RANDOM] = round(random_play(str(run_dir), row.episodes)[row.measures[0].metric], 3)
+    logged, column = read_rows(run_dir / "metrics.csv"), f"eval/{row.measures[0].metric}"
+    unit, seconds = "env_steps" if int(logged[-1]["env_steps"]) else "updates", round(float(logged[-1]["wall_time"]))
     curve = {line[unit]: round(float(line[column]), 2) for line in logged if line[column]}
-    result = {"scores": scores, "seconds": round(seconds), "hardware": hardware(), "curve": curve}
-    RESULTS.mkdir(exist_ok=True)
-    with FileLock(Path(tempfile.gettempdir()) / "lit-rl-results.lock"):
-        results = {**stored(config), str(seed): result}
-        lines = [f' "{key}": {json.dumps(results[key])}' for key in sorted(results)]
-        path_of(config).write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    print(f"{config}, seed {seed}: {scores} in {seconds:.0f} s", flush=True)
-    return result
+    print(f"{config}, {run_dir.name}: {scores} in {seconds} s", flush=True)
+    return {"scores": scores, "seconds": seconds, "hardware": hardware(), "curve": curve}
 
 
 def random_play(run_dir, episodes):
@@ -90,7 +94,7 @@ def command(*arguments):
 
     with contextlib.redirect_stdout(io.StringIO()) as output:
         if main(arguments):
-            raise RuntimeError(f"lit-rl {' '.join(arguments)} failed")
+            sys.exit(output.getvalue())
     return output.getvalue()
 
 
@@ -107,8 +111,9 @@ def report():
         measured = {config: list(stored(config).values()) for config in rows if stored(config)}
         if not measured:
             continue
-        table = [line for config, runs in measured.items() for line in lines_of(config, runs)]
-        header = ["Config", "Steps", "Measure", "Median", "Seeds 0, 1, …", "Longest run (s)"]
+        summaries = summarise(measured)
+        table = [line for config, runs in measured.items() for line in lines_of(config, runs, summaries)]
+        header = ["Config", "Steps", "Measure", "Median", "IQM (95% interval)", "Seeds 0, 1, …", "Longest run (s)"]
         replace_table(PAGES.get(name, "results.md"), name, header, table, machines_of(measured))
         draw(measured, DOCS / "images" / f"{name}.png")
 
@@ -123,16 +128,30 @@ def machines_of(measured):
     return "; ".join([usual, *(f"{', '.join(configs[machine])} on {machine}" for machine in others)])
 
 
-def lines_of(config, runs):
+def summarise(measured):
+    """What `lit-rl compare` says of each config and measure."""
+    with tempfile.TemporaryDirectory() as folder:
+        with open(path := Path(folder, "scores.csv"), "w", newline="", encoding="utf-8") as file:
+            (writer := csv.writer(file)).writerow(["task", "label", "score"])
+            for config, runs in measured.items():
+                writer.writerows([config, label, score] for run in runs for label, score in run["scores"].items())
+        with contextlib.redirect_stderr(io.StringIO()):  # its notes are about an aggregate that no table shows
+            return {(row["task"], row["label"]): row for row in json.loads(command("compare", str(path), "--json"))}
+
+
+def lines_of(config, runs, summaries):
     steps, seconds = max(map(int, runs[0]["curve"])), max(run["seconds"] for run in runs)
-    for number, measure in enumerate(ROWS[config].measures):
-        scores = [run["scores"][measure.label] for run in runs]
-        median = statistics.median(scores)
-        each = ", ".join(f"{score:.4g}" for score in scores) if len(runs) > 1 else "one seed"
+    for number, label in enumerate(runs[0]["scores"]):
+        summary = summaries[config, label]
         first, last = (["", ""], "") if number else ([f"`{config}`", f"{steps:,}"], f"{seconds:,}")
-        yield [*first, measure.label, f"**{median:.4g}**", each, last]
-    if RANDOM in runs[0]["scores"]:
-        yield ["", "", RANDOM, f"{runs[0]['scores'][RANDOM]:.4g}", "", ""]
+        if label.startswith(RANDOM):
+            yield [*first, label, f"{summary['median']:.4g}", "", "", last]
+        elif len(runs) == 1:
+            yield [*first, label, f"**{summary['median']:.4g}**", "", "one seed", last]
+        else:
+            interval = "{:.4g} ({:.4g} to {:.4g})".format(summary["iqm"], *summary["interval"])
+            each = ", ".join(f"{score:.4g}" for score in summary["scores"])
+            yield [*first, label, f"**{summary['median']:.4g}**", interval, each, last]
 
 
 def draw(measured, path):
@@ -157,20 +176,18 @@ def draw(measured, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("configs", nargs="*", help=", ".join(ROWS))
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time, one thread each")
+    parser.add_argument("--jobs", type=int, help="runs at a time, one thread each")
+    parser.add_argument("--out", type=Path, help="keep the runs here, so that the same command resumes them")
     parser.add_argument("--report", action="store_true", help="train nothing")
     options = parser.parse_args()
     if unknown := set(options.configs) - {*ROWS, *TABLES}:
         parser.error(f"there is no row for {', '.join(unknown)}")
     if not options.report:
-        import lit_rl.cli.fit  # noqa: F401  # once, before the workers fork
-
         names = options.configs or [name for name in TABLES if name != "robots"]
         configs = [config for name in names for config in TABLES.get(name, [name])]
         make_datasets(configs)
-        jobs = [(config, seed) for config in configs for seed in range(ROWS[config].seeds)]
-        with multiprocessing.Pool(options.jobs, maxtasksperchild=1) as pool:
-            pool.starmap(run, jobs, chunksize=1)
+        with tempfile.TemporaryDirectory() as folder:
+            train(configs, options.out or Path(folder), options.jobs)
     report()
 
 

@@ -39,6 +39,21 @@ TICTACTOE = tuple(
     for seat in range(2)
 )
 
+TAG = tuple(
+    Measure(label, f"{group}/return_mean", (f"--opponent={{{at_random}}}",))
+    for label, group, at_random in (
+        ("predators' return against random prey", "adversary", "agent: random"),
+        ("random play: the predators' return", "adversary", "agent: random, adversary: random"),
+        ("prey's return against random predators", "agent", "adversary: random"),
+        ("random play: the prey's return", "agent", "agent: random, adversary: random"),
+    )
+)
+AGAINST_SEARCH = (
+    Measure("wins against random play", "win_rate"),
+    Measure("wins against MCTS at 100 simulations", "win_rate", ("--opponent=mcts-100",)),
+    Measure("losses to it", "loss_rate", ("--opponent=mcts-100",)),
+)
+
 TABLES = {
     "replay": {
         "cartpole/dqn": returns(5),
@@ -64,27 +79,48 @@ TABLES = {
     },
     "memory-and-games": {
         "popgym-repeat-previous/r2d2": returns(3),
+        "popgym-repeat-previous/ppo": returns(3),
         "popgym-repeat-previous/dqn": returns(3),
         "popgym-position-cartpole/r2d2": returns(3),
+        "popgym-position-cartpole/ppo": returns(3),
         "popgym-position-cartpole/dqn": returns(3),
+        "pendulum-no-velocity/sac": returns(3),
+        "pendulum-no-velocity/sac-no-memory": returns(3),
         "tictactoe/dqn": Row(3, 1000, TICTACTOE),
         "connect-four/rainbow": wins(3),
+        "connect-four/ppo": Row(1, 500, AGAINST_SEARCH),
         "backgammon/dqn": wins(3),
+        "backgammon/ppo": wins(1),
         "hanabi-small/r2d2": returns(3, 1000, beside_random=True),
         "hanabi-small/r2d2-vdn": returns(3, 1000),
+        "hanabi-small/mappo": returns(1, 1000),
     },
     "on-policy": {
         "cartpole/ppo": returns(3, 500),
         "pendulum/ppo": returns(3, 500),
         "taxi/ppo": returns(3, 500),
         "predator-prey-easy/ic3net": team(3, "steps", "length_mean"),
+        "predator-prey-easy/commnet": team(1, "steps", "length_mean"),
+        "predator-prey-easy/ic": team(1, "steps", "length_mean"),
         "predator-prey-easy/iric": team(1, "steps", "length_mean"),
         "predator-prey-medium/ic3net": team(1, "steps", "length_mean"),
+        "predator-prey-hard/ic3net": team(1, "steps", "length_mean"),
         "traffic-junction-easy/ic3net": team(3, "success", "success_rate"),
+        "traffic-junction-easy/commnet": team(1, "success", "success_rate"),
+        "traffic-junction-easy/ic": team(1, "success", "success_rate"),
         "traffic-junction-easy/iric": team(1, "success", "success_rate"),
         "traffic-junction-medium/ic3net": team(1, "success", "success_rate"),
+        "traffic-junction-hard/ic3net": team(1, "success", "success_rate"),
         "simple-spread/ic3net": team(1, "return", "return_mean"),
-        "simple-spread/ppo": team(1, "return", "return_mean"),
+    },
+    "teams": {
+        "speaker-listener/mappo": returns(3, 300, beside_random=True),
+        "speaker-listener/ppo": returns(3, 300),
+        "simple-spread/mappo": returns(3, 300, beside_random=True),
+        "simple-spread/ppo": returns(3, 300),
+        "simple-tag/mappo": Row(3, 200, TAG),
+        "foraging/qmix": returns(1, 500, beside_random=True),
+        "foraging/vdn": returns(1, 500),
     },
     "many-copies": {
         "cartpole/pqn": returns(3),

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from workloads import WORKLOADS
+from workloads import RECURRENT, WORKLOADS
 
 SLICES = 10
 NAMES = {"sb3": "SB3", "sbx": "SBX", "sbx-native": "SBX on native copies"}
@@ -65,3 +65,12 @@ def measure(options):
         rows.append([*cells, floor, starts])
         print(*rows[-1], sep=" | ", flush=True)
     return ["Work", "SB3", "SBX", "Default", "`--config fast`", "Products alone", "Starting (s)"], rows
+
+
+def measure_recurrent(options):
+    rows = []
+    for row, work in RECURRENT.items():
+        (_, theirs), (_, ours) = take_turns(row, ["sb3-contrib", "default"], options.device).values()
+        rates = [_rounded(work.slice_steps / statistics.median(own)) for own in (theirs, ours)]
+        rows.append([work.name, *rates, f"**{ratio(ours, theirs):.2f}×**"])
+    return ["Work", "RecurrentPPO", "lit_rl, default path", "Ratio"], rows

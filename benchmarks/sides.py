@@ -10,10 +10,10 @@ import sys
 import tempfile
 import time
 
-from workloads import WARMUP_STEPS, WORKLOADS
+from workloads import RECURRENT, WARMUP_STEPS, WORKLOADS
 
 ENDLESS = 10**7
-PEERS = {"sb3": "stable_baselines3", "sbx": "sbx", "sbx-native": "sbx"}
+PEERS = {"sb3": "stable_baselines3", "sb3-contrib": "sb3_contrib", "sbx": "sbx", "sbx-native": "sbx"}
 
 
 def keep_to_one_core():
@@ -136,7 +136,7 @@ def native_copies(env_id, count):
 
 
 def main(row, side, device="cpu", precision="32-true"):
-    work, clock = WORKLOADS[row], processor_time
+    work, clock = {**WORKLOADS, **RECURRENT}[row], processor_time
     if device == "cpu":
         keep_to_one_core()
         os.environ["CUDA_VISIBLE_DEVICES"] = ""

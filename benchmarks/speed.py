@@ -16,6 +16,7 @@ import warnings
 import collection
 import costs
 import loading
+import many_runs
 import offline
 import side_by_side
 import time_to_score
@@ -27,6 +28,8 @@ from workloads import WORKLOADS
 SECTIONS = {
     "throughput": side_by_side.measure,
     **{f"{name}-race": functools.partial(time_to_score.measure, name) for name in time_to_score.RACES},
+    "recurrent": side_by_side.measure_recurrent,
+    "many-runs": many_runs.measure,
     "two-ranks": two_ranks.measure,
     "collection": collection.measure,
     "costs": costs.measure,

@@ -85,6 +85,28 @@ def ppo(num_envs, length, batch, slice_steps, vectorization="sync", peers=("sb3"
     )
 
 
+def recurrent_ppo(task, sequence_length):
+    """The sizes of the packaged config. The peer's policy and value also share one LSTM."""
+    env_id, network = f"popgym-{task}Easy-v0", {"net_arch": [64], "lstm_hidden_size": 64}
+
+    def peer(module, copies):
+        import popgym  # noqa: F401
+
+        options = {**network, "shared_lstm": True, "enable_critic_lstm": False}
+        return module.RecurrentPPO("MlpLstmPolicy", copies(env_id, 64), 3e-3, 32, 512, 4, policy_kwargs=options)
+
+    memory = {"sequence_length": sequence_length}
+    return Work(
+        f"{task}, LSTM of 64, 64 × 32 steps, batch 512, 4 passes",
+        "PPO",
+        {"lr": 3e-3, "passes": 4, "hidden_sizes": [64], "recurrence": memory},
+        {"env": env_id, "num_envs": 64, "rollout_length": 32, "batch_size": 512},
+        peer,
+        2048,
+        ("sb3-contrib",),
+    )
+
+
 def pong_peer(peer, _=None, buffer_size=100_000):
     import ale_py
     import gymnasium as gym
@@ -112,6 +134,10 @@ def walker():
     return Walker()
 
 
+RECURRENT = {
+    "repeat-previous": recurrent_ppo("RepeatPrevious", 16),
+    "position-cartpole": recurrent_ppo("PositionOnlyCartPole", 8),
+}
 WORKLOADS = {
     "dqn": dqn(64, 32, 4, 1000),
     "dqn-8": dqn(64, 32, 4, 2560, num_envs=8, collect_steps=256),
