@@ -17,8 +17,10 @@ from lit_rl.callbacks.evaluation import SCORE
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Learns, ReportsMetrics, as_agent
 from lit_rl.core.lightning_internals import callback_list, datamodule_of
-from lit_rl.core.recipes import class_path, to_plain
+from lit_rl.core.recipes import class_path, is_complete, to_plain
+from lit_rl.core.typed_values import UNSAVED
 from lit_rl.data.base import RunData, run_data
+from lit_rl.data.online import OnlineData
 from lit_rl.runs.directory import store_python_config
 from lit_rl.runs.layout import FROM_PYTHON
 from lit_rl.runs.metrics_file import MetricsFile
@@ -136,7 +138,10 @@ class TrainingLoop(L.Callback):
     def _described(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """A run from Python in the form of a config."""
         model = {"class_path": class_path(type(self._agent)), "init_args": arguments["model"]}
-        return {FROM_PYTHON: True, "seed_everything": self._data.seed, "model": model, "data": arguments["data"]}
+        data = dict(arguments["data"])
+        if isinstance(self._data, OnlineData) and not is_complete(data.get("env")):  # every lambda has the same name
+            data["env"] = {UNSAVED: self._data.envs.title or self._data.envs.name}
+        return {FROM_PYTHON: True, "seed_everything": self._data.seed, "model": model, "data": data}
 
     def _begin_row(self, *, ends_epoch: bool) -> None:
         before, clock = self._last_row, self._clock

@@ -43,6 +43,16 @@ def test_help_and_configs_load_no_heavy_library():
     assert "discount" in succeed("fit", "--model.help", "QRDQN")
 
 
+@pytest.mark.parametrize("agent", [[], ["--model=CQNAS"], ["--config=simple-spread/mappo"], ["--model=CQL"]])
+def test_the_short_help_is_short_and_lists_only_flags_that_exist(agent):
+    text, everything = succeed("fit", *agent, "--help"), succeed("fit", *agent, "--help-all")
+    assert len(text.splitlines()) <= 150 and text.index("--data.env") < text.index("--trainer.")
+    of_agent = succeed("fit", "--model.help", re.search(r"Agent \((\w+)\)", text)[1])
+    flags = set(re.findall(r"^  (--[\w.]+)", text, re.MULTILINE))
+    assert {flag for flag in flags if flag not in everything + of_agent.replace(".init_args", "")} == set()
+    assert "--trainer.strategy" in everything and "--model.gamma" in flags
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [

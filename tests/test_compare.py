@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import lightning as L
 import numpy as np
 import pytest
@@ -111,6 +112,7 @@ def test_labels_stay_text_in_every_format():
         ("task;label;score\nt;a;1,5", "with commas"),
         ("task,label,score\nt,a,1,5", "line 2 has more or fewer cells"),
         ("task,label,score\nt,a,nan", "is no number"),
+        ("task,label,score\nt,a,1\n,,2", "line 3 has no task"),
         ("task,label,score\n", "no scores"),
     ],
 )
@@ -125,6 +127,25 @@ def test_other_mistakes_are_explained():
     assert "lack the task Task-v0" in refuse("compare", "run", "--reference=ranges.yaml")
     assert "Did you mean eval/return_mean" in refuse("compare", "run", "--metric=eval/return")
     assert "holds none" in refuse("compare", "nowhere")
+
+
+def test_only_what_changes_learning_parts_settings_and_only_a_reached_return_excuses_a_short_run():
+    write_run("a-offline", [1], dataset="data.npz")
+    for seed, scores in enumerate([[0, 480], [490], [9]]):
+        config = write_run(f"b{seed}", scores, seed=seed, threads=seed + 1) / "config.yaml"
+        config.write_text(config.read_text() + "evaluation: {stop_at_return: 475}\n")
+    with pytest.warns(UserWarning, match="b2 has only got to"):
+        rows = compared(".")
+    assert {label: row["scores"] for (_, label), row in rows.items()} == {"DQN, offline": [1], "DQN": [480, 490]}
+    Path("ranges.yaml").write_text("Task-v0: [0, 1]")
+    assert "the higher one, first" in refuse("compare", "b0", "--minimize", "--reference=ranges.yaml")
+
+
+def test_runs_from_lambdas_are_told_apart_by_their_environments():
+    for task in ("CartPole-v1", "Acrobot-v1"):
+        trainer = make_trainer(Evaluation(episodes=1, max_episode_steps=3), logger=lit_rl.MetricsFile(task))
+        trainer.fit(lit_rl.DQN(**SMALL), make_data(lambda task=task: gym.make(task), 44))
+    assert list(compared("."))[:2] == [("Acrobot-v1", "DQN"), ("CartPole-v1", "DQN")]
 
 
 def test_it_imports_no_torch():

@@ -28,7 +28,9 @@ def test_ppo_s_critic_learns_the_hidden_number_and_its_policy_needs_none():
     agent = lit_rl.PPO([16], gamma=1, lr=1e-2, passes=4, normalize_values=True)
     train(agent, tasks.Secret, 3072, rollout_length=16, **HIDDEN)
     assert agent._value(START, NUMBERS).tolist() == pytest.approx([-1, 3], abs=0.25)
-    assert (agent.value_norm.variance.sqrt().item(), agent.value_norm.mean.item()) == pytest.approx((2, 0.9), abs=0.2)
+    assert (agent.return_scaler.variance.sqrt().item(), agent.return_scaler.mean.item()) == pytest.approx(
+        (2, 0.9), abs=0.2
+    )
     assert agent.predict({"time": [1]})[0] > 0
     assert lit_rl.evaluate(agent, Blind, 9).returns == lit_rl.evaluate(agent, tasks.Secret, 9).returns
     assert lit_rl.export(agent, "policy.pt2")[0] == ["obs.time"]
@@ -40,7 +42,7 @@ def test_ppo_s_critic_learns_the_hidden_number_and_its_policy_needs_none():
 def test_td3_s_critic_learns_it_a_step_ahead(memory):
     agent = learn(lit_rl.TD3, tasks.Secret, 400, gamma=1, recurrence=memory, actor_lr_scale=0.2, data=HIDDEN)
     state = {name: torch.from_numpy(zeros) for name, zeros in agent.initial_state(2).items()}
-    seen = agent.critic_features(agent.memory.remember(START, state)[0] if memory else START, NUMBERS)
+    seen = agent.with_critic_obs(agent.memory.remember(START, state)[0] if memory else START, NUMBERS)
     assert agent.score(agent.critic, seen, torch.zeros(2, 1))[0].tolist() == pytest.approx([-1, 3], abs=0.3)
 
 
@@ -49,7 +51,7 @@ def test_sac_s_critic_learns_it_a_step_ahead():
     agent = learn(
         lit_rl.SAC, env, gamma=1, entropy_in_target=False, temperature=0.02, learn_temperature=False, data=HIDDEN
     )
-    seen = agent.critic_features(START, NUMBERS)
+    seen = agent.with_critic_obs(START, NUMBERS)
     assert agent.critic(seen, None).values.mean((0, 2, 3, 4)).tolist() == pytest.approx([-1, 3], abs=0.2)
 
 
@@ -109,3 +111,10 @@ def test_what_cannot_be_read_is_refused(flags, message):
 def test_a_key_that_both_lists_name_is_seen_by_both():
     data = fit(lit_rl.SAC(**SMALL), tasks.Secret, 44, observation_keys=["time"], critic_keys=["time", "hidden"])
     assert np.array_equal(data.storage.leaves["time"], data.storage.leaves["/critic/time"])
+
+
+@pytest.mark.parametrize("groups", [None, "each"])
+def test_the_state_is_normalised_even_if_nothing_of_the_policy_s_is(groups):
+    fit(agent := lit_rl.QMIX(**SMALL, normalize_obs=True), zoo.TwoStep, 60, groups=groups)
+    (state,) = (agent.group("a") if groups else agent).critic_reader.inputs.leaves
+    assert state.batches == 5 and state.mean.sum().item() == pytest.approx(1)

@@ -36,7 +36,7 @@ class Still(lit_rl.OffPolicyAgent):
     def act(self, obs, mask, exploring):
         return torch.zeros(len(obs), 1, dtype=torch.int64)
 
-    def state_values(self, obs, mask, critic_obs):
+    def greedy_values(self, obs, mask, critic_obs):
         return self.critic(self.features(obs))[:, 0]
 
 

@@ -124,7 +124,7 @@ def test_openspiel_games_pass_the_pettingzoo_tests(game):
         ("--data.env=openspiel/goofspiel", "not a turn-based game"),
         ("--model.vdn=true", "needs a team"),
         ("--model=C51 --model.vdn=true", "needs a MeanHead"),
-        ("--data.env=lit_rl/TrafficJunction-v0", "needs PPO or IC3Net"),
+        ("--data.env=lit_rl/TrafficJunction-v0 --model.vdn=true", "join within an episode"),
     ],
 )
 def test_what_cannot_work_is_refused(flags, advice):

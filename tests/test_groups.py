@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import torch
 import zoo
-from helpers import ROLLOUTS, SMALL, assert_same_weights, learn, metrics, refuse, succeed
+from helpers import ROLLOUTS, SMALL, assert_same_weights, fit, learn, metrics, refuse, succeed
 from test_on_policy import train
 
 import lit_rl
@@ -51,7 +51,7 @@ def test_q_agents_learn_each_group_s_values_with_masks_and_priorities():
         agent.q_values(1)
 
 
-@pytest.mark.filterwarnings("ignore:This agent was trained with action masks")
+@pytest.mark.filterwarnings("error:This agent was trained with action masks")
 @pytest.mark.parametrize(
     "make",
     [
@@ -123,6 +123,32 @@ def test_a_group_is_scripted_loaded_or_frozen():
         assert_same_weights(lit_rl.load("both").group("guard"), lit_rl.load(name).group("guard"))
         with pytest.raises(AssertionError):
             assert_same_weights(lit_rl.load("both").group("runner"), lit_rl.load(name).group("runner"))
+
+
+class Foreign(lit_rl.PPO):
+    pass
+
+
+def test_an_untrusted_run_cannot_bring_code_in_through_a_group():
+    groups = "--data.groups={target: [guard_0, guard_1], runner: [runner_0]}"
+    succeed("fit", *RUN, groups, "--data.opponent={target: 'zoo:name_the_die'}", "--run_dir=named")
+    assert "zoo:name_the_die" in refuse("evaluate", "named", "--untrusted")
+    succeed("fit", *RUN, "--model=test_groups.Foreign", "--data.env=Unlike-v0", "--data.groups=each", "--run_dir=inner")
+    assert "parts the players of guard" in refuse("fit", *RUN, "--data.opponent={guard: inner}")
+    succeed("fit", *RUN, "--data.env=Unlike-v0", "--data.opponent={runner: inner}", "--run_dir=outer")
+    with pytest.raises(lit_rl.CheckpointError, match="Foreign"):
+        lit_rl.load("outer", trusted=False)
+
+
+def test_each_group_s_agent_is_prepared_and_watched_as_a_lone_one_is():
+    data = fit(lit_rl.SAC(**SMALL, temperature=0.5, learn_temperature=False), zoo.Unlike, 44)
+    data.trainer.save_checkpoint("warm.ckpt")
+    fit(cold := lit_rl.SAC(**SMALL, temperature=0.01, learn_temperature=False).init_from("warm.ckpt"), zoo.Unlike, 44)
+    assert cold.group("guard").temperature.log.exp().item() == pytest.approx(0.01)
+    with pytest.warns(UserWarning, match="outside the support"):
+        fit(lit_rl.C51(**SMALL, v_min=0, v_max=1), CHOOSING, 44)
+    with pytest.warns(UserWarning, match="never been trained"):
+        fit(lit_rl.DQN(**SMALL, frozen_groups=["guard"]), CHOOSING, 44)
 
 
 @pytest.mark.parametrize(

@@ -58,8 +58,11 @@ class Rows(Logger):
 def test_validate_and_test_score_an_agent_that_was_never_fitted(agent, data):
     trainer, given = make_trainer(Evaluation(3)), (agent(), data(functools.partial(tasks.Counter, 7)))
     wanted = {"return_mean": 7, "return_std": 0, "length_mean": 7, "episodes": 3}
-    assert trainer.validate(*given, verbose=False) == [{f"eval/{name}": value for name, value in wanted.items()}]
-    assert trainer.test(*given, verbose=False) == [{f"test/{name}": value for name, value in wanted.items()}]
+    (validated,) = trainer.validate(*given, verbose=False)
+    assert validated.items() >= {f"eval/{name}": value for name, value in wanted.items()}.items()
+    assert validated["eval/discounted_return"] == pytest.approx(sum(0.99**step for step in range(7)))
+    tested = {name.replace("eval/", "test/"): value for name, value in validated.items()}
+    assert trainer.test(*given, verbose=False) == [tested]
 
 
 def test_validation_repeats_the_seeds_of_fit_and_testing_takes_those_of_evaluate():

@@ -7,6 +7,7 @@ import pytest
 import tasks
 import torch
 import zoo
+from gymnasium import spaces
 from helpers import SMALL, all_transitions, fit, learn, make_trainer
 from test_on_policy import train
 
@@ -125,3 +126,9 @@ def test_players_who_join_start_sequences_with_a_clear_memory():
 def test_ppo_refuses_what_only_a_replay_can_do(options, message):
     with pytest.raises(lit_rl.ConfigError, match=message):
         lit_rl.PPO(recurrence=options)
+
+
+def test_an_unbounded_last_action_is_fed_in_as_it_is():
+    env = functools.partial(tasks.Noise, None, spaces.Box(-np.inf, np.inf, (1,)))
+    train(agent := lit_rl.PPO(recurrence=MEMORY, passes=1), env, 16, num_envs=1, rollout_length=16)
+    assert (agent.memory.centre.item(), agent.memory.radius.item()) == (0, 1)

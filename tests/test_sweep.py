@@ -7,12 +7,17 @@ from pathlib import Path
 
 import psutil
 import pytest
+import tasks
+import torch
 from forking import forked
 from helpers import CARTPOLE, assert_same_weights, cli, metrics, refuse, succeed, wait_for
 
+import lit_rl
 from lit_rl.cli import sweep
 from lit_rl.cli.config_files import read_config
 from lit_rl.cli.many import jobs, workers
+from lit_rl.results.settings import changes
+from lit_rl.spaces import Spaces
 
 SHORT = [*CARTPOLE, "--data.total_steps=80", "--out=out"]
 
@@ -43,6 +48,22 @@ def test_each_run_is_that_of_fit_and_the_same_command_only_adds_what_is_missing(
     assert "model.gamma=0.99, not 0.5" in refuse(*flags, "--model.gamma=0.5")
     ended(*flags, "--data.total_steps=120")
     assert metrics("out/model.lr=0.1/seed-0")[-1]["env_steps"] == 120
+
+
+def test_the_mark_of_a_deleted_run_does_not_pass_for_its_successor_s():
+    Path("out/as-given").mkdir(parents=True)
+    Path("out/as-given/seed-0.done").write_text("80")
+    assert "Finished 0 of 1" in ended("sweep", *SHORT, "--data.env=tasks:Crashes-v0", status=1)
+
+
+def test_starting_weights_do_not_depend_on_the_threads_that_a_job_gets():
+    weights = []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        torch.manual_seed(0)
+        (agent := lit_rl.PPO()).build(Spaces(tasks.Bandit.observation_space, tasks.Bandit.observation_space))
+        weights.append(agent)
+    assert_same_weights(*weights)
 
 
 def test_failed_runs_stop_no_other_and_are_reported():
@@ -106,6 +127,14 @@ def test_values_part_at_bare_commas_and_a_varied_config_applies_where_it_is_writ
     assert len({folder.lower() for folder in folders}) == 6 and all(
         Path(f).name == f and len(f) <= 100 for f in folders
     )
+
+
+def test_an_option_of_a_later_release_is_no_change_but_all_else_is():
+    stored = {"model": {"init_args": {"lr": 1, "recurrence": None, "cvar": None}}, "data": {"env_kwargs": {"a": 1}}}
+    same = {"model.lr": "1", "data.env_kwargs.a": "1", "model.brand_new": "True"}
+    assert not list(changes(stored, same))
+    for key in ("model.lr", "model.cvar", "model.recurrence.cell", "data.env_kwargs.b", "trainer.precision"):
+        assert len(list(changes(stored, {**same, key: "2"}))) == 1
 
 
 def report_placement():

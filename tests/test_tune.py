@@ -17,7 +17,7 @@ import lit_rl
 from lit_rl.cli import fit
 from lit_rl.cli.config_files import read_config
 from lit_rl.cli.many import study
-from lit_rl.cli.many.search_space import as_flags, corners, default_space, read_space
+from lit_rl.cli.many.search_space import as_flags, corners, default_space, read_space, whole_numbers
 from lit_rl.results.settings import options_in
 
 RUN = [*CARTPOLE, "--data.env=tasks:Peak-v0", "--data.total_steps=48", "--data.steps_per_epoch=16"]
@@ -106,7 +106,9 @@ def test_a_range_has_the_type_of_its_option():
         "model.n_step": {"low": 1.0, "high": 5},
         "model.x": [None, True, [1]],
     }
-    space = read_space(given, {"model.gamma": "0.99", "model.n_step": "3"})
+    given["model.target_tau"] = given["model.gamma"]
+    space = read_space(given, whole_numbers(lit_rl.DQN, {"model.gamma": "0.99", "model.n_step": "3"}))
+    assert space["model.target_tau"] == space["model.gamma"] and as_flags({"a": 0.99996}) == ["--a=0.99996"]
     assert (space["model.gamma"], space["model.n_step"]) == (FloatDistribution(0, 1), IntDistribution(1, 5))
     assert space["model.x"].choices == ("null", "true", "[1]")
 
@@ -124,7 +126,7 @@ def test_each_family_s_default_space_holds_options_that_it_takes(name):
         "--data.dataset=a.npz" if "Offline" in agent.usual_data else "--data.env=A",
     ]
     options = options_in(fit.config_of(flags))
-    space = read_space(default_space(agent, options, flags), options)
+    space = read_space(default_space(agent, options, flags), whole_numbers(agent, options))
     assert len(space) >= 4 and "model.gamma" not in space
     for corner in corners(space):
         model = fit.config_of([*flags, *as_flags(corner)])["model"]

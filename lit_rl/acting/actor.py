@@ -14,6 +14,7 @@ from lit_rl.core.arrays import arrays_of
 from lit_rl.core.batches import Observation
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import ABSENT, Decision, Exploring, Observed, PolicyState, check_actions, having_taken
+from lit_rl.core.errors import ConfigError
 from lit_rl.core.modules import EvaluationMode
 from lit_rl.core.transfers import download, upload
 from lit_rl.spaces import Spaces
@@ -40,7 +41,7 @@ class Networks(Protocol):
 
     def initial_state(self, batch_size: int, /) -> PolicyState: ...
 
-    def expected_returns(self, obs: Observation, mask: Tensor | None, state: TensorState, /) -> Tensor | None: ...
+    def forecast_returns(self, obs: Observation, mask: Tensor | None, state: TensorState, /) -> Tensor | None: ...
 
     def modules(self) -> Iterator[nn.Module]: ...
 
@@ -78,6 +79,12 @@ class Actor:
         self.clock, self.started_trained, exploration = clock, trained, self._behaviour.exploration
         self._exploration = exploration.for_trained_policy() if trained and exploration else exploration
         self.evaluation_mode = EvaluationMode(self._networks.modules())
+
+    def of_one_group(self) -> "Actor":
+        """Itself, for a call that takes the observations of players who are all alike."""
+        if self.spaces.groups:
+            raise ConfigError(f"The players are in groups. Ask one, as in agent.group({self.spaces.groups[0].name!r}).")
+        return self
 
     def initial_state(self, batch_size: int) -> PolicyState:
         own = {} if self._exploration is None else self._exploration.initial_state(batch_size, self._behaviour.codec)
@@ -119,11 +126,11 @@ class Actor:
         with self.evaluation_mode:
             return self._networks.advance(obs, mask, state, exploring)
 
-    def expected_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
+    def forecast_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
         if self.spaces.players or self.spaces.critic is not None:  # their values need more than a policy is shown
             return None
         with torch.no_grad(), self.evaluation_mode:
-            values = self._networks.expected_returns(*self.tensors(observed, state))
+            values = self._networks.forecast_returns(*self.tensors(observed, state))
         return None if values is None else values.float().numpy(force=True)
 
     def tensors(self, observed: Observed, state: PolicyState) -> tuple[Observation, Tensor | None, TensorState]:

@@ -108,7 +108,10 @@ def _by_player(spaces: Spaces, obs: Mapping[Any, Any], masks: Mapping[Any, Any])
     leaves = {name: np.tile(blank, (size, *[1] * blank.ndim)) for name, blank in spaces.observations.blank().items()}
     mask = np.ones((size, spaces.actions.mask_size), bool) if spaces.masked else None
     for name, row in rows.items():
-        own = read_query(spaces, obs[name], masks.get(name)).observed
+        given = masks.get(name)
+        if given is None and masks and mask is not None and not spaces.observations.holds_mask:
+            given = mask[row]  # in a team where only some groups have masks
+        own = read_query(spaces, obs[name], given).observed
         for leaf, array in own.obs.items():
             leaves[leaf][row] = array[0]
         if mask is not None and own.mask is not None:

@@ -21,9 +21,7 @@ Tensors = Tensor | Mapping[str, "Tensors"] | Sequence["Tensors"]
 
 
 def greedy_actions(actor: Actor, obs: Tensors, mask: Tensor | None, state: TensorState | None) -> Tensors:
-    spaces, layout = actor.spaces, actor.spaces.observations
-    if spaces.groups:
-        raise ConfigError(f"The players are in groups. Call one, such as agent.group({spaces.groups[0].name!r}).")
+    spaces, layout = actor.of_one_group().spaces, actor.spaces.observations
     leaves = {name: _leaf(obs, name, path) for name, path in zip(layout.leaves, layout.paths, strict=True)}
     batched = any(leaves[name].shape != leaf.shape for name, leaf in layout.leaves.items())
     for name, leaf in layout.leaves.items():

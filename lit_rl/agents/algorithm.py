@@ -56,15 +56,15 @@ class Algorithm(CheckedModule):
         features: Tensor = obs["online"] if type(obs) is Remembered else self.encoder(self.inputs(obs))
         return features
 
-    def critic_features(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
+    def with_critic_obs(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
         """`features [B, F]`, and beside them those of what only the critic reads, if there is any."""
         return features if critic_obs is None else torch.cat([features, self.critic_reader(critic_obs)], -1)
 
-    def critic_width(self, features: int) -> int:
-        """How many numbers `critic_features` gives a row."""
+    def width_for_critic(self, features: int) -> int:
+        """How many numbers `with_critic_obs` gives a row."""
         return features if self.spaces.critic is None else features + self.critic_reader.size
 
-    def value_errors(self, values: Tensor, targets: Tensor, weight: Tensor | None) -> Tensor:
+    def fit_errors(self, values: Tensor, targets: Tensor, weight: Tensor | None) -> Tensor:
         """`values − targets`, with the rows on the last axis. They also give the logged explained variance."""
         probe.note_fit(lambda: (values, targets), weight)
         return values - targets
@@ -96,15 +96,15 @@ class Algorithm(CheckedModule):
     def initial_state(self, batch_size: int) -> PolicyState:
         return {} if self._recurrence is None else self.memory.initial_state(batch_size)
 
-    def state_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor | None:
+    def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor | None:
         """The returns `[B]` of scaled rewards that the greedy policy is expected to earn, for `eval/value_gap`."""
         return None
 
-    def expected_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor | None:
+    def forecast_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor | None:
         """The same in the environment's units, for a policy in this `state`."""
         if self._recurrence is not None:
             obs = Remembered(online=self.memory.remember(self.features(obs), state)[0])
-        values = self.state_values(obs, mask, None)
+        values = self.greedy_values(obs, mask, None)
         return None if values is None else values / self.reward_scale
 
     def make_exploration(self) -> Exploration | None:
@@ -139,10 +139,14 @@ class Algorithm(CheckedModule):
                     "and data.critic_state, or use PPO, MAPPO, SAC, TD3 or QMIX."
                 )
             self.critic_reader = CriticReader(spaces.critic, normalize=normalize)
+            self.inputs.normalizes |= self.critic_reader.inputs.normalizes
         if memory is not None:
             self.memory = RecurrentCore(memory, features, spaces.actions, self.activation, self.reward_scale)
         self.make_networks(features if memory is None else self.memory.size)
         self._add_targets()
+
+    def _prepare_fit(self) -> None:
+        """Called before each `fit`, once any saved weights are loaded. Unlike `setup`, also for a group's agent."""
 
     def _add_targets(self) -> None:
         pass

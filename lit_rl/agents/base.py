@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import lightning as L
+from lightning.pytorch.utilities import rank_zero_warn
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
@@ -14,7 +15,7 @@ from lit_rl.acting.queries import Request
 from lit_rl.acting.tensor_queries import Tensors, greedy_actions
 from lit_rl.agents.algorithm import Algorithm
 from lit_rl.agents.fine_tuning import InitialWeights, kept_spaces
-from lit_rl.agents.groups import MODULE, TAKEN_OVER, Team, frozen_in
+from lit_rl.agents.groups import MODULE, TAKEN_OVER, Team, frozen_in, with_groups
 from lit_rl.agents.resuming import check_weights_fit
 from lit_rl.agents.run import Run
 from lit_rl.agents.trainer_checks import callbacks_for
@@ -23,7 +24,7 @@ from lit_rl.core import lightning_internals as internals
 from lit_rl.core.batches import Batch
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Learns, PolicyState, Update
-from lit_rl.core.devices import keeping_generators
+from lit_rl.core.devices import keeping_generators, one_thread
 from lit_rl.core.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
 from lit_rl.core.logbook import Logbook
 from lit_rl.core.recipes import Recipe, class_path, records_arguments, to_plain, typed_arguments
@@ -190,9 +191,11 @@ class Agent(Algorithm):
         if spaces.groups:
             self._team = team = Team(spaces, lambda: type(self)(**copy.deepcopy(self.arguments)))
             self.add_module(MODULE, team.networks)
+            self.inputs.normalizes = any(agent.inputs.normalizes for _, _, agent in team.groups)
             vars(self).update({name: getattr(team, name) for name in TAKEN_OVER}, _actor=team.actor)
         else:
-            self._make_all_networks(self._encoder_source, normalize=self._normalizes)
+            with one_thread():  # an orthogonal start would depend on the number
+                self._make_all_networks(self._encoder_source, normalize=self._normalizes)
             self._actor = Actor(self, spaces, self._behaviour(), self.clock)
 
     @classmethod
@@ -250,14 +253,12 @@ class Agent(Algorithm):
             kept_spaces(self.spaces, data.spaces, "This agent")
         if stage == "fit":
             self.clock, self.make_env = data.clock, data.make_env
-            prefixes = ["", *(f"{group.name}/" for group in self.spaces.groups)]
-            return_stats = [prefix + name for prefix in prefixes for name in self.return_stats]
-            self._run = Run(
-                self.trainer, self.clock, self.optimization, Statistics(self.clock, return_stats, self.reward_scale)
-            )
+            statistics = Statistics(self.clock, with_groups(self.return_stats, self.spaces), self.reward_scale)
+            self._run = Run(self.trainer, self.clock, self.optimization, statistics)
             frozen = frozen_in(data.spaces, self._frozen_groups)
             if self._team is not None:
                 self._team.begin_run(frozen, clock=self.clock, _run=self._run)
+            self._prepare_fit()
             self.acting.begin_run(self.clock, trained=self._has_learned or data.starts_trained)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -267,6 +268,8 @@ class Agent(Algorithm):
         self.run_state.start(self.acting, fast=self.fast, whole_episodes=self.data_needs().whole_episodes)
         for _, target in self.target_pairs():
             target.eval()
+        if self._frozen_groups and not self.acting.started_trained:
+            rank_zero_warn("frozen_groups keeps weights that have never been trained. Give the run --init_from.")
 
     @internals.with_cached_signature
     def training_step(self, batch: Batch | UpdateRun, batch_idx: int) -> Tensor:
@@ -338,11 +341,6 @@ class Agent(Algorithm):
         if self._run is not None and not self._run.has_ended:
             self._run.end()
             self._has_learned |= self.clock.updates > 0
-
-    def _own_actor(self) -> Actor:
-        if self._team is not None:
-            raise ConfigError(f"The players are in groups. Ask one, as in agent.group({self.spaces.groups[0].name!r}).")
-        return self.acting
 
 
 if TYPE_CHECKING:

@@ -35,12 +35,15 @@ class SupportWatch:
     warned = False
 
     def check(self, head: ReturnHead, metrics: dict[str, float], rank: int) -> None:
-        outside = metrics.get("train/outside_support", 0)
+        shares = {
+            name.removesuffix("outside_support"): x for name, x in metrics.items() if name.endswith("/outside_support")
+        }
+        own, outside = max(shares.items(), key=lambda pair: pair[1], default=("", 0))  # of the worst group, if any
         if isinstance(head, CategoricalHead) and outside > MAX_MASS_OUTSIDE_SUPPORT and not (self.warned or rank):
-            self.warned = True
+            self.warned, lowest, highest = True, metrics[f"{own}target_min"], metrics[f"{own}target_max"]
             warnings.warn(
                 f"{outside:.0%} of the targets' mass falls outside the support [{head.v_min:g}, {head.v_max:g}]. "
-                f"Targets ranged from {metrics['train/target_min']:.4g} to {metrics['train/target_max']:.4g} even so. "
+                f"Targets ranged from {lowest:.4g} to {highest:.4g} even so. "
                 "Widen v_min and v_max, or use a quantile head.",
                 stacklevel=1,
             )

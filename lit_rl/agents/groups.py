@@ -34,6 +34,8 @@ class GroupAgent(Trainable, Protocol):
 
     def build(self, spaces: Spaces) -> None: ...
 
+    def _prepare_fit(self) -> None: ...
+
     def _complete_phases(self) -> Sequence[Phase[Never]]: ...
 
     def data_needs(self) -> DataNeeds | RolloutNeeds: ...
@@ -69,6 +71,9 @@ class Team:
         """The `frozen` groups keep their weights. All agents get the `shared` attributes, such as the run's clock."""
         for _, _, agent in self.groups:
             vars(agent).update(shared)
+            agent._prepare_fit()
+            for _, target in agent.target_pairs():
+                target.train()  # or Lightning would warn of those of a frozen group, which nothing reads
         self._learners = [group for group in self.groups if group.place.group.name not in frozen]
         self.actor.frozen = set(frozen)
         if not self._learners:
@@ -116,9 +121,10 @@ class Team:
         stats: dict[str, Tensor] = {}
         for (_, place, agent), phase in zip(self._learners, phases, strict=True):
             with probe.named(f"{place.group.name}/"):
-                loss = phase_loss(agent, cast(Phase[Batch], phase), self._part_of(batch, place), is_first=False)
+                loss = phase_loss(agent, cast(Phase[Batch], phase), own := self._part_of(batch, place), is_first=False)
             totals.append(loss.total)
-            errors += [] if loss.errors is None or isinstance(batch, Rollout) else [loss.errors.view(teams, -1).mean(1)]
+            if loss.errors is not None and not isinstance(batch, Rollout):
+                errors.append(_of_present_players(loss.errors.view(teams, -1), fields_of(own).get("weight")))
             stats.update({f"{place.group.name}/{name}": value for name, value in loss.stats.items()})
             if "kl" in loss.stats:  # `max_kl` holds for each group
                 stats["kl"] = torch.maximum(stats.get("kl", kl := loss.stats["kl"].mean()), kl)
@@ -154,12 +160,25 @@ class Team:
         return self.groups[0].agent.data_needs().whole_episodes
 
 
+def with_groups(names: Collection[str], spaces: Spaces) -> list[str]:
+    """Some statistics, and each group's of them."""
+    return [*names, *(f"{group.name}/{name}" for group in spaces.groups for name in names)]
+
+
 def frozen_in(run: Spaces, asked: Collection[str]) -> list[str]:
     """The groups that do not learn in a run. An agent may have networks for one that is scripted there."""
     names = [group.name for group in run.groups]
     if unknown := [name for name in asked if name not in names]:
         raise ConfigError(f"frozen_groups: there is no group {unknown[0]}. The run has {', '.join(names) or 'none'}.")
     return [*asked, *(group.name for group in run.groups if group.scripted)]
+
+
+def _of_present_players(errors: Tensor, weight: Tensor | None) -> Tensor:
+    """The mean `[teams]` of `errors [teams, players]`, or `[teams, 1]` under a mixer."""
+    if weight is None:
+        return errors.mean(1)
+    present = weight.view(len(errors), -1) > 0
+    return (errors * present).sum(1) / present.sum(1).clamp(min=1)
 
 
 def _in_form(tensor: Tensor, form: Form) -> Tensor:

@@ -42,6 +42,7 @@ class FitRequest:
     checkpoint: Path | None = None
     stored_configs: list[dict[str, Any]] = field(default_factory=list)  # those of `files` that a run wrote
     forked_from: Path | None = None  # the checkpoint of another run, from which this one began
+    agent: type | None = None  # if one is named
     data_class: str = "ReplayDataModule"
     resumes: bool = False  # it continues in `run_dir`, and is no new run
 
@@ -65,6 +66,7 @@ def read_request(argv: list[str]) -> FitRequest:
         raise _no_agent(request.files)
     _check_agents(models)
     agent = import_class(models[-1], lit_rl.Agent, "model", "lit_rl") if models else lit_rl.OffPolicyAgent
+    request.agent = agent if models else None
     for config in request.stored_configs:
         _forget_defaults_of_other_agent(config.get("model"), agent)
     # Even an offline agent learns online where a run is to go on from saved weights without a data set.

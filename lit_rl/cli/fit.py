@@ -17,12 +17,14 @@ from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+import lit_rl
 from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
 from lit_rl.callbacks.evaluation import SCORE
 from lit_rl.callbacks.loop import SCORED_AT, TrainingLoop, is_small
 from lit_rl.callbacks.signals import Interrupted
 from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
 from lit_rl.cli.config_files import as_yaml
+from lit_rl.cli.help import short_help
 from lit_rl.cli.loggers import name_wandb_runs, place_loggers
 from lit_rl.cli.parser import FitCLI
 from lit_rl.cli.saved_policy import UNTRUSTED
@@ -108,7 +110,10 @@ def config_of(argv: list[str]) -> dict[str, Any]:
 
 
 def _run(argv: list[str], watchers: Sequence[L.Callback]) -> L.Trainer:
-    request = read_request(argv)
+    request = read_request(["--help" if argument == "--help-all" else argument for argument in argv])
+    if {"--help", "-h"} & set(argv):
+        print(short_help(request.agent or lit_rl.DQN, getattr(lit_rl, request.data_class)))
+        raise SystemExit(0)
     cli = FitCLI(request)
     if cli.config.trainer.default_root_dir is not None:
         raise ConfigError("Use --run_dir in place of trainer.default_root_dir.")

@@ -28,7 +28,7 @@ _NOISE = re.compile(
 _SECTION = re.compile(r"""["'-](""" + "|".join(SECTIONS) + r")\b")
 DESCRIPTION = """Train an agent. --config takes a packaged name or a path and can be repeated; later configs and flags
 win. --model.help QRDQN lists an agent's options, which are set like --model.gamma 0.98. The data options
-below are those that suit the agent: try --model PPO --help, or --model CQL --help."""
+below are those that suit the agent: try --model PPO --help-all, or --model CQL --help-all."""
 
 
 def _to_spec(value: Any) -> ClassSpec:

@@ -70,9 +70,8 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
     opponent = path if options.opponent == SELF_PLAY else options.opponent
     if str(opponent).startswith("{"):
         opponent = read_value(str(opponent), "--opponent")
-    rivals = list(opponent.values()) if isinstance(opponent, dict) else [opponent]
-    for rival in [*rivals, *(agent.make_env.scripted.values() if agent.make_env else ())] * options.untrusted:
-        if rival is not None and Path(str(rival)).expanduser().exists():
+    for rival in opponent.values() if isinstance(opponent, dict) else [opponent]:
+        if options.untrusted and rival is not None and Path(str(rival)).expanduser().exists():
             load(str(rival), trusted=False)
     make_env = env_for(agent, options.env, kwargs, None, advice=f"Pass {without_env}.")
     if not agent.has_images:

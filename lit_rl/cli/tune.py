@@ -28,9 +28,8 @@ def run(argv: list[str]) -> None:
     import_extra("optuna", "lit-rl tune", "tune")
 
     from lit_rl.cli import fit
-    from lit_rl.cli.many.jobs import CIRCUMSTANCES
     from lit_rl.cli.many.search import Search
-    from lit_rl.cli.many.search_space import as_flags, corners, default_space, read_space
+    from lit_rl.cli.many.search_space import as_flags, corners, default_space, read_space, whole_numbers
     from lit_rl.cli.many.study import Study
     from lit_rl.cli.many.workers import LocalWorkers
     from lit_rl.results.settings import options_in
@@ -41,17 +40,14 @@ def run(argv: list[str]) -> None:
     ):
         raise ConfigError(f"Trials are scored by {options.metric}, which needs data.env and evaluation.episodes.")
     agent = import_class(base["model.class_path"], lit_rl.Agent, "model", "lit_rl")
-    space = read_space(default_space(agent, base, flags) if given is None else given, base)
+    space = read_space(default_space(agent, base, flags) if given is None else given, whole_numbers(agent, base))
     for corner in corners(space):
         fit.config_of([*flags, *as_flags(corner)])
-    identity = {key: value for key, value in base.items() if key not in CIRCUMSTANCES}
-    identity |= {f"space for {key}": str(values) for key, values in space.items()}
-    identity |= {"metric": options.metric, "--minimize": str(options.minimize)}
     try:
         options.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"Cannot make {options.out}: {error.strerror}.") from error
-    study = Study(options.out, space, identity, int(config["seed_everything"]), minimize=options.minimize)
+    study = Study(options.out, space, config, options.metric, minimize=options.minimize)
     search = Search(options.out, flags, study, LocalWorkers(options.jobs), options.metric, options.minimize)
     print(f"Searching over {', '.join(space)}.", flush=True)
     if not search.run_trials(trials):

@@ -107,7 +107,7 @@ class Policy(Protocol):
 
 
 class Forecaster(Policy, Protocol):
-    def expected_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
+    def forecast_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
         """`[B]`, the discounted returns that its critic predicts from here on. None if it has no such critic."""
 
 

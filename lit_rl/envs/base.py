@@ -60,6 +60,7 @@ class Description(NamedTuple):
     frame_rate: float
     frame_stack: int = 1  # how many frames of an observation are a stack that storage can rebuild
     seats: int = 1  # against opponents: an episode's seed modulo this is the agent's seat
+    title: str | None = None  # its id or its class, where it was made by a function
 
 
 class StepBatch(NamedTuple):
@@ -101,7 +102,7 @@ class Envs:
 
     def __init__(self, count: int, name: str, description: Description) -> None:
         self.count, self.name = count, name
-        self.spaces, self.render_modes, self.frame_rate, self.frame_stack, self.seats = description
+        self.spaces, self.render_modes, self.frame_rate, self.frame_stack, self.seats, self.title = description
 
     def rows(self, positions: list[int]) -> list[int]:
         """The rows of the environments at some positions in a batch."""

@@ -9,24 +9,24 @@ from lit_rl.envs.base import StepBatch
 
 # Kept among the policy's state, which is cleared and rearranged with the episodes.
 RECORD = "value_gap"
-BEGUN, PREDICTED, EARNED, DISCOUNT = range(4)
+BEGUN, PREDICTED, EARNED, DISCOUNT, STEPS = range(5)
 
 
 class ValueGap:
     """A policy that also keeps these records, if `watch` is shown every step."""
 
-    def __init__(self, policy: Forecaster, gamma: float) -> None:
+    def __init__(self, policy: Forecaster, gamma: float, max_steps: int) -> None:
         self._policy, self._gamma, self.spaces, self.device = policy, gamma, policy.spaces, policy.device
         self.pairs: list[tuple[float, float]] = []  # predicted and earned, for each episode that ended
-        self._predicts = True
+        self._predicts, self._max_steps = True, max_steps
 
     def initial_state(self, batch_size: int) -> PolicyState:
-        return {**self._policy.initial_state(batch_size), RECORD: np.zeros((batch_size, 4))}
+        return {**self._policy.initial_state(batch_size), RECORD: np.zeros((batch_size, 5))}
 
     def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
         record, own = state[RECORD], _without_record(state)
         if self._predicts and not record[:, BEGUN].all():
-            values, new = self._policy.expected_returns(observed, own), record[:, BEGUN] == 0
+            values, new = self._policy.forecast_returns(observed, own), record[:, BEGUN] == 0
             self._predicts = values is not None
             if values is not None:
                 record[new, BEGUN], record[new, PREDICTED], record[new, DISCOUNT] = 1, values[new], 1
@@ -39,10 +39,13 @@ class ValueGap:
         record = state[RECORD]
         record[:, EARNED] += record[:, DISCOUNT] * steps.reward
         record[:, DISCOUNT] *= np.where(steps.terminated, 0, self._gamma)
-        if ended := [row for row, episode in enumerate(steps.episodes) if episode]:
+        record[:, STEPS] += 1
+        if ended := [
+            row for row, episode in enumerate(steps.episodes) if episode or record[row, STEPS] >= self._max_steps
+        ]:
             # A critic also counts what would follow a time limit, which no episode gets to see.
             is_cut = record[ended, DISCOUNT].any()
-            rest = self._policy.expected_returns(steps.observed, _without_record(state)) if is_cut else None
+            rest = self._policy.forecast_returns(steps.observed, _without_record(state)) if is_cut else None
             for row in ended:
                 beyond = record[row, DISCOUNT] * rest[row] if rest is not None and record[row, DISCOUNT] else 0.0
                 self.pairs.append((float(record[row, PREDICTED] - beyond), float(record[row, EARNED])))

@@ -148,7 +148,7 @@ class Inputs(Module):
             name: _input_for(leaf, normalize=normalize) for name, leaf in layout.leaves.items()
         }
         self.leaves = nn.ModuleList(self.by_name.values())
-        self.normalizes = any(isinstance(leaf, Normalized) for leaf in self.leaves)
+        self.normalizes = any(isinstance(leaf, Normalized) for leaf in self.leaves)  # so `observe` is needed
         self.has_images = any(isinstance(leaf, Image) for leaf in self.leaves)
 
     def forward(self, obs: Any) -> Observation:

@@ -108,8 +108,10 @@ class RecurrentCore(Module):
         if actions.discrete:
             self.register_buffer("offsets", torch.tensor(actions.offsets), persistent=False)
         else:
-            radius = actions.high / 2 - actions.low / 2
-            self.register_buffer("centre", torch.tensor(actions.low + radius), persistent=False)
+            bounded = np.isfinite(actions.low) & np.isfinite(actions.high)  # any other is fed in as it is
+            low, high = np.where(bounded, actions.low, -1), np.where(bounded, actions.high, 1)
+            radius = high / 2 - low / 2
+            self.register_buffer("centre", torch.tensor(low + radius), persistent=False)
             self.register_buffer("radius", torch.tensor(np.where(radius > 0, radius, 1)), persistent=False)
         self.size, self.names = int(options.hidden_size), CELLS[options.cell]
         self._action_width = actions.mask_size if actions.discrete else actions.dims

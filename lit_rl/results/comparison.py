@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from lit_rl.core.errors import ConfigError
 from lit_rl.results import statistics
 from lit_rl.results.scores import Ranges, Scored, normalised
 from lit_rl.results.statistics import Estimate, Sample
@@ -48,6 +49,10 @@ def compare(scored: Sequence[Scored], ranges: Ranges | None = None, *, minimize:
     for task in tasks:
         summaries += _summaries(
             task, {one.label: [one.scores] for one in scored if one.task == task}, minimize=minimize
+        )
+    if minimize and (rising := [task for task, (zero, one) in (ranges or {}).items() if zero < one]):
+        raise ConfigError(
+            f"With --minimize, the reference for {rising[0]} needs its worse score, the higher one, first."
         )
     if len(tasks) > 1 or ranges is not None:
         everywhere = normalised(scored, ranges)

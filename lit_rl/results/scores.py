@@ -29,8 +29,10 @@ def read_scores(sources: Sequence[str], metric: str) -> list[Scored]:
     """A run's score is the last value that it logged."""
     tables = [source for source in sources if Path(source).is_file()]
     found: dict[tuple[str, str], list[float]] = {}
-    for setting in group_runs(find_runs([source for source in sources if source not in tables])):
-        label = setting.label + ", offline" * ((setting.task, setting.label) in found)
+    settings = group_runs(find_runs([source for source in sources if source not in tables]))
+    online = {setting[:2] for setting in settings if not setting.runs[0].is_offline}
+    for setting in settings:
+        label = setting.label + ", offline" * (setting.runs[0].is_offline and setting[:2] in online)
         found[setting.task, label] = _last_scores(setting, metric)
     from_runs = set(found)
     for task, label, score in (row for table in dict.fromkeys(tables) for row in _read_table(Path(table))):
@@ -74,10 +76,15 @@ def _last_scores(setting: Setting, metric: str) -> list[float]:
         planned = max(float(run.options.get(key, 0)) for key in ("data.total_steps", "data.total_updates"))
         if not math.isfinite(score):
             raise ConfigError(f"The last {metric} of {run.path} is {score}.")
-        if end < SHORT_RUN * longest and not _may_stop_early(run):
+        is_over = _has_reached_its_return(run)
+        if (
+            end < SHORT_RUN * longest
+            and not is_over
+            and "EarlyStopping" not in run.options.get("trainer.callbacks", "")
+        ):
             warnings.warn(f"{run.path} has only got to {end:,.0f} of {longest:,.0f}, so it is left out.", stacklevel=1)
             continue
-        if end < SHORT_RUN * planned and not _may_stop_early(run):
+        if end < SHORT_RUN * planned and not is_over:
             warnings.warn(f"{run.path} is scored at {end:,.0f} of its {planned:,.0f}.", stacklevel=1)
         scores.append(score)
     seeds = [run.seed for run in setting.runs if run.seed is not None]
@@ -88,8 +95,9 @@ def _last_scores(setting: Setting, metric: str) -> list[float]:
     return scores
 
 
-def _may_stop_early(run: Run) -> bool:
-    return "evaluation.stop_at_return" in run.options or "EarlyStopping" in run.options.get("trainer.callbacks", "")
+def _has_reached_its_return(run: Run) -> bool:
+    enough = run.options.get("evaluation.stop_at_return")
+    return enough is not None and run.curve("env_steps", "eval/return_mean")[1][-1] >= float(enough)
 
 
 def _read_table(path: Path) -> Iterator[tuple[str, str, float]]:
@@ -102,12 +110,12 @@ def _read_table(path: Path) -> Iterator[tuple[str, str, float]]:
             if any((rows.fieldnames or []).count(name) != 1 for name in COLUMNS):
                 raise ConfigError(f"{path} is no run directory. {form}")
             for row in (row for row in rows if any(row.values())):
-                yield row["task"], row["label"], _score_in(row, f"{path}, line {rows.line_num}")
+                yield _read_row(row, f"{path}, line {rows.line_num}")
     except (UnicodeError, csv.Error) as error:
         raise ConfigError(f"Cannot read {path}: {error}. {form}") from error
 
 
-def _score_in(row: Mapping[str | None, str | None], place: str) -> float:
+def _read_row(row: Mapping[str | None, str | None], place: str) -> tuple[str, str, float]:
     if None in row or None in row.values():
         raise ConfigError(f"{place} has more or fewer cells than the first. Write scores with a decimal point.")
     try:
@@ -116,4 +124,7 @@ def _score_in(row: Mapping[str | None, str | None], place: str) -> float:
         score = math.nan
     if not math.isfinite(score):
         raise ConfigError(f"{place}: the score {row['score']!r} is no number.")
-    return score
+    task, label = str(row["task"]).strip(" "), str(row["label"]).strip(" ")
+    if not (task and label):
+        raise ConfigError(f"{place} has no task or no label. Repeat both in every row.")
+    return task, label, score

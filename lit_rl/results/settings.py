@@ -1,6 +1,7 @@
 """Finding runs, and grouping those that differ only in their seed."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,12 @@ SEED_KEYS = ("data.seed", "seed_everything")
 # These say how a run was kept or watched, not how it learned.
 _WATCHING = ("data.save_replay", "data.info_keys", "trainer.logger", "trainer.enable_", "checkpoint.")
 IGNORED_KEYS = (*_WATCHING, *SEED_KEYS, FORKED_FROM, FROM_PYTHON, "lit_rl_format")
+CIRCUMSTANCES = ("trainer.accelerator", "trainer.max_time", "model.threads")  # a run may go on with others
 SHORT_RUN = 0.9  # of the longest of its setting
+# Under these, a config holds only what was given.
+_OPEN_ENDED = re.compile(
+    r"^trainer\.|^init_|\.(env_kwargs|encoder|optimizer|lr_scheduler|groups|opponent|dataset_keys)\."
+)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 Options = dict[str, str]
@@ -86,11 +92,27 @@ def options_in(config: object) -> Options:
     return {key: value for key, value in flatten(config).items() if not key.startswith(IGNORED_KEYS)}
 
 
-def flatten(value: object, path: str = "") -> Options:
+def changes(stored: object, options: Options) -> Iterator[tuple[str, str | None, str | None]]:
+    """Each option that differs from a stored config's, with its old and its new value.
+
+    A config spells out every option that its release had, so one that it lacks came later, and is no change.
+    """
+    before, known = options_in(stored), flatten(stored, unset="")
+    for key in sorted({*before, *options} - set(CIRCUMSTANCES)):
+        if before.get(key) != options.get(key) and (key in known or _OPEN_ENDED.search(key)):
+            yield key, before.get(key), options.get(key)
+    for key in (key for key, value in known.items() if not value and not key.startswith(IGNORED_KEYS)):
+        if any(name.startswith(f"{key}.") for name in options):  # a part that was not there
+            yield key, None, "set"
+
+
+def flatten(value: object, path: str = "", unset: str | None = None) -> Options:
+    """A value of None is left out, unless `unset` stands for it."""
     if not isinstance(value, Mapping):
-        return {} if value is None else {path.rstrip("."): str(value)}
+        text = unset if value is None else str(value)
+        return {} if text is None else {path.rstrip("."): text}
     unnamed = ("init_args", "unsaved_object", *(() if path == "model." else ("class_path",)))
-    children = (flatten(child, path if key in unnamed else f"{path}{key}.") for key, child in value.items())
+    children = (flatten(child, path if key in unnamed else f"{path}{key}.", unset) for key, child in value.items())
     return {key: text for child in children for key, text in child.items()}
 
 
@@ -127,7 +149,8 @@ def _read_run(path: Path, label: str | None) -> Run:
     if not (path / CONFIG).is_file():  # nothing is known of it, so it stands alone
         return Run(path, {"model.class_path": path.resolve().name, "run.path": str(path)}, None, label)
     flat = flatten(config := read_stored_config(path))
-    return Run(path, options_in(config), next((flat[key] for key in SEED_KEYS if key in flat), None), label)
+    options = {key: value for key, value in options_in(config).items() if key not in CIRCUMSTANCES}
+    return Run(path, options, next((flat[key] for key in SEED_KEYS if key in flat), None), label)
 
 
 def _label(run: Run, others: Sequence[Run], longest_value: int | None) -> str:

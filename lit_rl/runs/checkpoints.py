@@ -95,7 +95,18 @@ def load_agent(run_or_checkpoint: str | os.PathLike[str]) -> Learns:
 
 def read_checkpoint(run_or_checkpoint: str | os.PathLike[str], replaced: Collection[str] = ()) -> dict[str, Any]:
     """Load a checkpoint safely. A run directory means its `last.ckpt`. The `replaced` arguments will not be used."""
-    path = Path(run_or_checkpoint).expanduser()
+    path, checkpoint = _read_looking_over(run_or_checkpoint, replaced)
+    if is_distrusted():  # evaluation will open the runs that move its scripted groups
+        for opponent in (own for env in saved_envs(checkpoint) for own in env.get("scripted", {}).values()):
+            if opponent is not None and Path(opponent).expanduser().exists():
+                _read_looking_over(opponent, ())
+    for entry in replay_entries(checkpoint):
+        entry["folder"] = str(located(entry["folder"], path.resolve().parent))
+    return checkpoint
+
+
+def _read_looking_over(source: str | os.PathLike[str], replaced: Collection[str]) -> tuple[Path, dict[str, Any]]:
+    path = Path(source).expanduser()
     if path.is_dir():
         path = path / LAST_CHECKPOINT
     checkpoint = with_numpy(read_file(path, "checkpoint"))
@@ -103,9 +114,7 @@ def read_checkpoint(run_or_checkpoint: str | os.PathLike[str], replaced: Collect
         raise CheckpointError(f"{path} is not a lit_rl checkpoint: it holds no agent.")
     if is_distrusted():
         refuse_foreign(path, _what_is_built(checkpoint, replaced))
-    for entry in replay_entries(checkpoint):
-        entry["folder"] = str(located(entry["folder"], path.resolve().parent))
-    return checkpoint
+    return path, checkpoint
 
 
 def saved_envs(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:

@@ -93,6 +93,9 @@ def _is_plain_tag(tagged: dict[object, object]) -> bool:
 
 def _is_harmless(text: str, keys: tuple[str, ...]) -> bool:
     key = keys[-1]
+    if {"opponent", "opponents", "scripted"} & set(keys[:2]):  # first, as a group's name may be that of any key
+        module, colon, name = text.partition(":")
+        return not colon or _is_ours(f"{module}.{name}")
     if "dataset_keys" in keys:
         return not text.lstrip().startswith(("{", "["))
     if keys[:2] in (("data", "env_kwargs"), ("evaluation", "env_kwargs")) or key == "unsaved_object":
@@ -101,9 +104,6 @@ def _is_harmless(text: str, keys: tuple[str, ...]) -> bool:
         return bool(re.fullmatch(r"[\w./-]+", text)) and not text.startswith("GymV2")
     if key in READ_ONLY:
         return not text.lstrip().startswith(("{", "[")) or key in KEY_NAMES
-    if {"opponent", "opponents", "scripted"} & set(keys[:2]):
-        module, colon, name = text.partition(":")
-        return not colon or _is_ours(f"{module}.{name}")
     if key in WRITTEN_TO:
         return False
     return _is_ours(text) or (key not in CLASS_KEYS and bool(_WORD.fullmatch(text)) and not os.path.isfile(text))

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from lit_rl.core.arrays import Array, arrays_of
@@ -76,7 +77,7 @@ class Spaces:
 
     def with_joined_observations(self) -> "Spaces":
         """For a team whose environment has no state: a critic reads the observations of all players."""
-        joined = (batch_space(leaf, self.team_size) for leaf in self.observations.leaves.values())
+        joined = (_stacked(leaf, self.team_size) for leaf in self.observations.leaves.values())
         return dataclasses.replace(self, critic_space=gym.spaces.Tuple(joined))
 
     def all_leaves(self, shown: dict[str, Array]) -> dict[str, Array]:
@@ -160,6 +161,12 @@ class Spaces:
             team += f" in the groups {', '.join(group.name + ' (scripted)' * group.scripted for group in self.groups)}"
         critic = "" if self.critic_space is None else f", with {self.critic_space} for the critic"
         return f"observations {self.observation_space} and actions {self.action_space}{masks}{bounds}{team}{critic}"
+
+
+def _stacked(leaf: gym.Space, count: int) -> gym.Space:
+    if isinstance(leaf, gym.spaces.MultiDiscrete):  # Gymnasium would make a Box of it
+        return gym.spaces.MultiDiscrete(np.stack([leaf.nvec] * count), leaf.dtype, start=np.stack([leaf.start] * count))
+    return batch_space(leaf, count)
 
 
 def _outline(leaves: dict[Any, Any]) -> dict[Any, Any]:

@@ -80,7 +80,7 @@ class IQL(OffPolicyAgent):
                 following = self.value(self.features(batch.next_obs)).squeeze(-1)
             target = bellman_target(batch.reward * self.reward_scale, batch.discount, following)
         values = self.critic(torch.cat([features, taken], -1)).squeeze(-1)
-        errors, advantage = self.value_errors(values, target, weight), earned - self.value(features).squeeze(-1)
+        errors, advantage = self.fit_errors(values, target, weight), earned - self.value(features).squeeze(-1)
         log_prob, _ = self.policy.assess(self.actor(features), batch.mask, self.policy.to_choice(batch.action))
         emphasis = (self.inverse_temperature * advantage.detach()).clamp(max=math.log(self.max_weight)).exp()
         losses = {
@@ -91,7 +91,7 @@ class IQL(OffPolicyAgent):
         stats = {name: value.detach() for name, value in {**losses, "q": values}.items()}
         return Loss(torch.stack(list(losses.values())).sum(), errors.detach().abs().mean(0), stats)
 
-    def state_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
+    def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
         return torch.squeeze(self.value(self.features(obs)), -1)
 
     def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:

@@ -103,10 +103,10 @@ class SAC(OffPolicyAgent):
         layout, single = self.spaces.actions, self._actor_layers
         if layout.discrete:
             self.codec = identity_codec(layout)
-            inputs, dims, bins = self.critic_width(features), self.codec.dims, self.codec.bins
+            inputs, dims, bins = self.width_for_critic(features), self.codec.dims, self.codec.bins
             self.actor = CategoricalActor(features, single, dims, bins)
         else:
-            inputs, dims, bins = self.critic_width(features) + layout.dims, 1, 1
+            inputs, dims, bins = self.width_for_critic(features) + layout.dims, 1, 1
             self.actor = SquashedGaussianActor(features, single, ActionScale(layout, "SAC"))
         scale = ValueScale(self.reward_scale)
         self.critic = FlatCritic(
@@ -148,15 +148,14 @@ class SAC(OffPolicyAgent):
             return self.actor.act(features, self.codec.legal(mask), exploring=exploring)
         return self.actor.act(features, exploring=exploring)
 
-    def state_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
-        seen, actions = self.critic_features(self.features(obs), critic_obs), self.act(obs, mask, False)
+    def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
+        seen, actions = self.with_critic_obs(self.features(obs), critic_obs), self.act(obs, mask, False)
         if isinstance(self.actor, CategoricalActor):
             return self._expected(self.critic(seen, None).pick(actions)).mean(-1)
         return self._expected(_score(self.critic, seen, self.actor.scale.to_unit(actions), learning=False)).squeeze(-1)
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if stage == "fit" and self._fixed_log_temperature is not None:  # an option, which loaded weights do not change
+    def _prepare_fit(self) -> None:
+        if self._fixed_log_temperature is not None:  # an option, which loaded weights do not change
             nn.init.constant_(self.temperature.log, self._fixed_log_temperature)
 
     def take_metrics(self) -> dict[str, float]:
@@ -166,7 +165,7 @@ class SAC(OffPolicyAgent):
 
     def _predict(self, features: Tensor, batch: Transition) -> tuple[Prediction, Prediction | None]:
         """For the actions that were taken, and for all discrete ones if the actor can use that too."""
-        features = self.critic_features(features, batch.critic_obs)
+        features = self.with_critic_obs(features, batch.critic_obs)
         if isinstance(self.actor, SquashedGaussianActor):
             return _score(self.critic, features, self.actor.scale.to_unit(batch.action), learning=True), None
         everything = self.critic(features, None, learning=True)
@@ -189,7 +188,7 @@ class SAC(OffPolicyAgent):
     def _actor_loss(self, features: Tensor, everything: Prediction | None, batch: Transition) -> Loss:
         """With that of the temperature."""
         temperature, weight = self.temperature.log.detach().exp(), batch.weight
-        seen = self.critic_features(features, batch.critic_obs).detach()
+        seen = self.with_critic_obs(features, batch.critic_obs).detach()
         wanted_entropy: Tensor | float
         if isinstance(self.actor, CategoricalActor):
             legal = self.codec.legal(batch.mask)
@@ -241,7 +240,7 @@ class SAC(OffPolicyAgent):
     def _soft_returns(self, batch: Transition, temperature: Tensor) -> Returns:
         """The returns `[B, D, N]` from `next_obs` on, with the policy's entropy there as a reward."""
         online, features = self._next_features(batch.next_obs)
-        features = self.critic_features(features, batch.next_critic_obs)
+        features = self.with_critic_obs(features, batch.next_critic_obs)
         if self.spaces.actions.discrete:
             log_policy = self.actor(online, self.codec.legal(batch.next_mask))
             returns = self._combined(self.target_critic(features, None))

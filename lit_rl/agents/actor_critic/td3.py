@@ -61,7 +61,7 @@ class TD3(OffPolicyAgent):
 
     def make_networks(self, features: int) -> None:
         self.scale, options = ActionScale(self.spaces.actions, type(self).__name__), (self.activation, self.layer_norm)
-        sizes, dims, seen = self.hidden_sizes, self.scale.dims, self.critic_width(features)
+        sizes, dims, seen = self.hidden_sizes, self.scale.dims, self.width_for_critic(features)
         self.actor = nn.Sequential(MLP(features, sizes, dims, *options, residual=self.residual), nn.Tanh())
         self.critic = MLP(seen + dims, sizes, 1, *options, self.ensemble.members, self.residual)
 
@@ -79,18 +79,18 @@ class TD3(OffPolicyAgent):
         with torch.no_grad():
             features, limit = self.target_features(batch.next_obs), self.target_noise_clip
             noise = (self.target_noise * torch.randn_like(batch.action)).clamp(-limit, limit)
-            seen = self.critic_features(features, batch.next_critic_obs)
+            seen = self.with_critic_obs(features, batch.next_critic_obs)
             q = self.ensemble.reduce_values(self.score(self.target_critic, seen, self.target_actor(features) + noise))
         target = bellman_target(batch.reward * self.reward_scale, batch.discount, q)
-        seen, taken = self.critic_features(self.features(batch.obs), batch.critic_obs), self.scale.to_unit(batch.action)
-        errors = self.value_errors(values := self.score(self.critic, seen, taken), target, batch.weight)
+        seen, taken = self.with_critic_obs(self.features(batch.obs), batch.critic_obs), self.scale.to_unit(batch.action)
+        errors = self.fit_errors(values := self.score(self.critic, seen, taken), target, batch.weight)
         return Loss(weighted_mean(errors.square().sum(0), batch.weight), errors.abs().mean(0), {"q": values})
 
     def actor_loss(self, batch: Transition) -> Loss:
-        return Loss(-weighted_mean(self.state_values(batch.obs, None, batch.critic_obs), batch.weight))
+        return Loss(-weighted_mean(self.greedy_values(batch.obs, None, batch.critic_obs), batch.weight))
 
-    def state_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
-        seen = self.critic_features(features := self.features(obs).detach(), critic_obs)
+    def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
+        seen = self.with_critic_obs(features := self.features(obs).detach(), critic_obs)
         return self.ensemble.for_actor(self.score(self.critic, seen, self.actor(features)))
 
     def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:

@@ -33,7 +33,7 @@ class TD3BC(TD3):
 
     def actor_loss(self, batch: Transition) -> Loss:
         with torch.no_grad():
-            seen = self.critic_features(features := self.features(batch.obs), batch.critic_obs)
+            seen = self.with_critic_obs(features := self.features(batch.obs), batch.critic_obs)
         unit_actions = self.actor(features)
         values = self.ensemble.for_actor(self.score(self.critic, seen, unit_actions))
         size = weighted_mean(values.detach().abs(), batch.weight).clamp(min=1e-8)

@@ -117,7 +117,7 @@ class IC3Net(OnPolicyAgent):
             # Its entropy earns nothing: that would close the gates of players to whom talking makes no difference.
             log_prob = log_prob + self.gate.assess(hidden, None, choice[:, -1:].long())[0]
             stats["gate_open_rate"] = weight.dot(choice[:, -1].float())
-        error = -self.value_errors(self.critic(hidden).float().squeeze(-1), rows["returns"], weight)
+        error = -self.fit_errors(self.critic(hidden).float().squeeze(-1), rows["returns"], weight)
         policy_loss = weight.dot(-self.scaled_advantage(error.detach(), weight) * log_prob)
         value_loss = weight.dot(error.square())
         total = policy_loss + self.value_weight * value_loss - self.entropy_weight * weight.dot(entropy)

@@ -62,7 +62,8 @@ class PPO(OnPolicyAgent):
         self.passes, self.clip_range = check_count("passes", passes), check_number("clip_range", clip_range, "(0, inf)")
         self.gae_lambda = check_number("gae_lambda", gae_lambda, "[0, 1]")
         self.max_kl = None if max_kl is None else check_number("max_kl", max_kl, "(0, inf)")
-        self._recurrence, self.normalize_values = optional_part(recurrence, Recurrence, "recurrence"), normalize_values
+        self._recurrence = optional_part(recurrence, Recurrence, "recurrence")
+        self.return_scaler = ValueNorm() if normalize_values else None
         if self._recurrence is not None:
             self._recurrence.check_for_rollouts()
             if not self._recurrence.stored_state:
@@ -73,7 +74,7 @@ class PPO(OnPolicyAgent):
     def make_networks(self, features: int) -> None:
         (self.actor, width), (self.critic, critic_width) = (
             self.layers.trunk(features),
-            self.layers.trunk(self.critic_width(features)),
+            self.layers.trunk(self.width_for_critic(features)),
         )
         self.critic.append(nn.Linear(critic_width, 1))
         for layer in (*self.actor, *self.critic):
@@ -81,7 +82,6 @@ class PPO(OnPolicyAgent):
                 nn.init.orthogonal_(layer.weight, 1 if layer is self.critic[-1] else nn.init.calculate_gain("relu"))
                 nn.init.zeros_(layer.bias)
         self.policy = self.make_policy(width)
-        self.value_norm = ValueNorm() if self.normalize_values else None
 
     def data_needs(self) -> RolloutNeeds:
         needs, memory = RolloutNeeds(passes=self.passes, max_kl=self.max_kl), self._recurrence
@@ -108,8 +108,8 @@ class PPO(OnPolicyAgent):
         advantage = maths.generalized_advantages(reward, values, next_values, *ends, self.gamma, self.gae_lambda)
         fields = {name: field for name, field in fields.items() if not name.startswith("next_")}
         fields.update(advantage=advantage, returns=advantage + values, log_prob=log_prob)
-        if self.value_norm is not None:
-            self.value_norm.observe(fields["returns"], rollout.weight)
+        if self.return_scaler is not None:
+            self.return_scaler.observe(fields["returns"], rollout.weight)
         if self._recurrence is None:
             return from_fields(Rollout, map_fields(lambda tensor: tensor.flatten(0, 2), fields))
         size = self.data_needs().steps_per_row(rollout.reward.shape[1])
@@ -125,9 +125,9 @@ class PPO(OnPolicyAgent):
         log_ratio, advantage = log_prob - steps["log_prob"], self.scaled_advantage(steps["advantage"], weight)
         if self._recurrence is not None:  # padding is met with another memory, and its ratio could overflow
             log_ratio = torch.where(weight > 0, log_ratio, 0.0)
-        returns = steps["returns"] if self.value_norm is None else self.value_norm.scaled(steps["returns"])
+        returns = steps["returns"] if self.return_scaler is None else self.return_scaler.scaled(steps["returns"])
         policy_loss = maths.clipped_policy_loss(log_ratio, advantage, self.clip_range)
-        value_loss = self.value_errors(self._critic_output(features, steps.get("critic_obs")), returns, weight).square()
+        value_loss = self.fit_errors(self._critic_output(features, steps.get("critic_obs")), returns, weight).square()
         losses = policy_loss.add(value_loss, alpha=self.value_weight)
         total = weight.dot(losses.sub(entropy, alpha=self.entropy_weight) if self.entropy_weight else losses)
         with torch.no_grad():
@@ -137,7 +137,7 @@ class PPO(OnPolicyAgent):
             stats = dict(zip(names, (rows * weight).sum(1), strict=True))
         return Loss(total, stats=stats)
 
-    def state_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
+    def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
         return self._value(self.features(obs), critic_obs)
 
     def _remember(self, obs: Observation, state: TensorState) -> tuple[Tensor, TensorState]:
@@ -145,12 +145,12 @@ class PPO(OnPolicyAgent):
         return (features, state) if self._recurrence is None else self.memory.remember(features, state)
 
     def _critic_output(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
-        values: Tensor = self.critic(self.critic_features(features, critic_obs))
+        values: Tensor = self.critic(self.with_critic_obs(features, critic_obs))
         return values.float().squeeze(-1)
 
     def _value(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
         values = self._critic_output(features, critic_obs)
-        return values if self.value_norm is None else self.value_norm.unscaled(values)
+        return values if self.return_scaler is None else self.return_scaler.unscaled(values)
 
     def _assess(self, steps: Fields) -> tuple[Tensor, Tensor]:
         features, _ = self._remember(steps["obs"], steps.get("state", {}))

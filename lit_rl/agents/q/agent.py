@@ -189,8 +189,8 @@ class QAgent(OffPolicyAgent):
             state = {**state, **plans}
         return actions, after_action(state, actions)
 
-    def expected_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor:
-        return self.q_function.expected_returns(obs, mask, state)
+    def forecast_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor:
+        return self.q_function.forecast_returns(obs, mask, state)
 
     def q_values(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
         """Expected returns in the environment's reward units, with −inf for illegal actions.
@@ -253,5 +253,5 @@ class QAgent(OffPolicyAgent):
         return Behaviour(self.codec, self.exploration, snaps=snaps, has_memory=self.recurrence is not None)
 
     def _inspect(self, obs: object, action_masks: object, state: PolicyState | None) -> Inspected:
-        actor = self._own_actor()
+        actor = self.acting.of_one_group()
         return self.q_function.inspect(actor, read_query(self.spaces, obs, action_masks), state)

@@ -59,7 +59,7 @@ class QFunction:
         choose = self.values.chooser(features, legal, self.codec.tie_tolerance if exploring else 0.0)
         return Searched(*self.critic.search(features, legal, choose), state)
 
-    def expected_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor:
+    def forecast_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor:
         """`[B]`, in the environment's reward units: of the best bins, averaged over levels and dimensions."""
         path, prediction, _ = self.search(obs, mask, state)
         return (

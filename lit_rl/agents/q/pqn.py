@@ -125,15 +125,15 @@ class PQN(Agent):
         taken, legal = self.codec.encode(steps["choice"]), self.codec.legal(steps.get("mask"))
         q = self.critic(features, legal, taken, learning=True).pick(taken).values.flatten(1)
         returns, weight = steps["returns"].flatten(1), steps["weight"] / steps["weight"].sum().clamp(min=1e-8)
-        total = (self.value_errors(q.T, returns.T, weight).T.square().mean(1) * weight).sum()
+        total = (self.fit_errors(q.T, returns.T, weight).T.square().mean(1) * weight).sum()
         return Loss(total, stats={"q": _of_real_steps(q.detach(), weight), "target": _of_real_steps(returns, weight)})
 
     def finish_rollout(self, prepared: Rollout) -> None:
         """`normalize_obs` moves only now, so that a rollout's returns and its updates see the same inputs."""
         self.inputs.observe(prepared.obs, prepared.weight)
 
-    def expected_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor:
-        return self.q_function.expected_returns(obs, mask, state)
+    def forecast_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor:
+        return self.q_function.forecast_returns(obs, mask, state)
 
     def q_values(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
         """Expected returns in the environment's reward units, with −inf for illegal actions.
@@ -142,7 +142,7 @@ class PQN(Agent):
         greedy path. A batch of observations adds a leading axis. With a memory, `state` is what `predict` returned
         a step before; None starts an episode.
         """
-        actor = self._own_actor()
+        actor = self.acting.of_one_group()
         return self.q_function.inspect(actor, read_query(self.spaces, obs, action_masks), state).values
 
     def _behaviour(self) -> Behaviour:

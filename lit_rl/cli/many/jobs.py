@@ -19,14 +19,12 @@ from lit_rl.cli.stopping import exiting_on_signals
 from lit_rl.core.errors import ConfigError, LitRLError, one_line_warning
 from lit_rl.core.lightning_internals import callbacks_of
 from lit_rl.data.base import run_data
-from lit_rl.results.settings import Options, options_in, read_stored_config
+from lit_rl.results.settings import CIRCUMSTANCES, Options, changes, options_in, read_stored_config
 from lit_rl.runs.layout import CONFIG, METRICS
 from lit_rl.runs.metrics_rows import number_in, read_rows
 
 LONGEST_NAME = 100
 LENGTHS = {"data.total_steps": "env_steps", "data.total_updates": "updates"}
-# A run may go on with other values of these.
-CIRCUMSTANCES = ("trainer.accelerator", "trainer.max_time", "model.threads")
 
 
 @dataclass(frozen=True)
@@ -59,10 +57,8 @@ class Job:
         """What is there must be this run, or a shorter one of the same."""
         if not (self.run_dir / CONFIG).is_file():
             return
-        stored = options_in(read_stored_config(self.run_dir))
-        for key in (key for key in sorted({*stored, *self.options}) if key not in CIRCUMSTANCES):
-            before, now = stored.get(key), self.options.get(key)
-            if before != now and not (key in LENGTHS and before and now and int(now) > int(before)):
+        for key, before, now in changes(read_stored_config(self.run_dir), self.options):
+            if not (key in LENGTHS and before and now and int(now) > int(before)):
                 raise ConfigError(f"{self.run_dir} holds a run with {key}={before}, not {now}. Choose another --out.")
 
     def last_words(self) -> str:
@@ -74,6 +70,7 @@ class Job:
     def __call__(self) -> int:
         """Train in this process, which is to do nothing else. Returns the exit status."""
         self.run_dir.parent.mkdir(parents=True, exist_ok=True)
+        self._mark.unlink(missing_ok=True)  # of a run that was deleted, or is to be longer
         sys.stdout = sys.stderr = self.log.open("a", buffering=1, encoding="utf-8", errors="backslashreplace")
         for stream in (1, 2):  # native code writes there
             os.dup2(sys.stdout.fileno(), stream)

@@ -79,7 +79,7 @@ class Search:
         if self.study.trials(TrialState.RUNNING):
             return False
         if not counts[0]:
-            raise LitRLError("No trial has succeeded. Mend the cause, and raise --trials or choose another --out.")
+            raise LitRLError("No trial has succeeded. Mend the cause, and choose another --out.")
         return True
 
     def run_finals(self, top: int, seeds: int) -> None:

@@ -61,14 +61,22 @@ def default_space(agent: type, options: Options, flags: Sequence[str]) -> dict[s
     return {key: values for key, values in family.items() if key in has and key not in fixed}
 
 
-def read_space(given: Mapping[str, Any], options: Options) -> Space:
-    if not (space := {key: _distribution(key, values, options) for key, values in _entries(given, "")}):
+def whole_numbers(agent: type, options: Options) -> dict[str, bool]:
+    """For each option that is known, whether it is a count. One without a value has only its declared type to tell."""
+    constructors = (vars(owner)["__init__"] for owner in reversed(agent.__mro__) if "__init__" in vars(owner))
+    declared = {name: kind for init in constructors for name, kind in getattr(init, "__annotations__", {}).items()}
+    fractions = {f"model.{name}": False for name, kind in declared.items() if "float" in str(kind)}
+    return {key: value.isdigit() for key, value in options.items()} | fractions
+
+
+def read_space(given: Mapping[str, Any], is_count: Mapping[str, bool]) -> Space:
+    if not (space := {key: _distribution(key, values, is_count.get(key, True)) for key, values in _entries(given, "")}):
         raise ConfigError(f"The space has nothing to change. Give each key {FORMS}.")
     return space
 
 
 def as_flags(parameters: Mapping[str, object]) -> list[str]:
-    return [f"--{key}={f'{value:.4g}' if isinstance(value, float) else value}" for key, value in parameters.items()]
+    return [f"--{key}={f'{value:.7g}' if isinstance(value, float) else value}" for key, value in parameters.items()]
 
 
 def corners(space: Space) -> Iterator[dict[str, object]]:
@@ -89,7 +97,7 @@ def _entries(given: Mapping[str, Any], path: str) -> Iterator[tuple[str, Any]]:
             yield f"{path}{key}".replace(".init_args", ""), values
 
 
-def _distribution(key: str, values: Any, options: Options) -> BaseDistribution:
+def _distribution(key: str, values: Any, is_count: bool) -> BaseDistribution:
     if key in (*OWN_TO_A_RUN, "seed_everything", "data.seed", "help") or key.endswith(".help"):
         raise ConfigError(f"A space cannot change {key}.")
     if isinstance(values, list) and values:  # as the text of flags, since a study stores no lists
@@ -104,7 +112,6 @@ def _distribution(key: str, values: Any, options: Options) -> BaseDistribution:
     ):
         raise ConfigError(f"In the space, the range of {key} needs numbers; got {values}.")
     # `{low: 0, high: 1}` is a range of fractions if the option holds one.
-    is_count = options[key].isdigit() if key in options else all(isinstance(number, int) for number in numbers)
     try:
         if is_count and all(float(number).is_integer() for number in numbers):
             return IntDistribution(

@@ -7,11 +7,12 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import lightning as L
 import optuna
 from filelock import BaseFileLock, FileLock, Timeout
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution, distribution_to_json
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, Trial, TrialState
@@ -19,6 +20,7 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 from lit_rl.cli.many.search_space import Space
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.data.base import run_data
+from lit_rl.results.settings import changes, options_in
 from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, check_format
 
 NAME, JOURNAL = "lit-rl", "study.log"
@@ -31,18 +33,21 @@ PRUNER = optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=PARTS //
 class Study:
     """Whoever runs a trial holds its lock. A running trial that nobody holds was cut short, and is taken up again."""
 
-    def __init__(
-        self, folder: Path, space: Space, identity: Mapping[str, object], seed: int, *, minimize: bool
-    ) -> None:
-        """`identity` is all that a later command must repeat to join."""
-        self._folder, self._space, self._seed = folder, space, seed
+    def __init__(self, folder: Path, space: Space, config: Mapping[str, Any], metric: str, *, minimize: bool) -> None:
+        """A later command can join only with the same arguments. `config` is a run's before any trial's values."""
+        self._folder, self._space, self._seed = folder, space, int(config["seed_everything"])
+        search = {f"space for {key}": json.loads(distribution_to_json(own)) for key, own in space.items()}
+        search |= {"--metric": metric, "--minimize": minimize}
         self._held: dict[int, BaseFileLock] = {}
         with self.alone():
             direction = StudyDirection.MINIMIZE if minimize else StudyDirection.MAXIMIZE
-            self.study = optuna.create_study(
-                storage=_storage(folder), study_name=NAME, direction=direction, load_if_exists=True
-            )
-            self._check_identity({FORMAT_KEY: FORMAT_VERSION, **json.loads(json.dumps(identity))})
+            try:
+                self.study = optuna.create_study(
+                    storage=_storage(folder), study_name=NAME, direction=direction, load_if_exists=True
+                )
+            except (ValueError, KeyError, TypeError) as error:
+                raise ConfigError(f"{folder / JOURNAL} is damaged, or is no study. Choose another --out.") from error
+            self._check_identity(config, search)
 
     @contextlib.contextmanager
     def alone(self, name: str = "study") -> Iterator[None]:
@@ -100,16 +105,18 @@ class Study:
         self._held[number] = lock
         return True
 
-    def _check_identity(self, identity: dict[str, object]) -> None:
+    def _check_identity(self, config: Mapping[str, Any], search: Mapping[str, object]) -> None:
         if (stored := self.study.user_attrs.get("identity")) is None:
-            return self.study.set_user_attr("identity", identity)
-        check_format(stored, str(self._folder / JOURNAL), "study")
-        if changed := [key for key in sorted({*stored, *identity}) if stored.get(key) != identity.get(key)]:
-            key = changed[0]
-            raise ConfigError(
-                f"{self._folder} holds a study whose {key} is {stored.get(key)}, not {identity.get(key)}. "
-                "Choose another --out."
+            return self.study.set_user_attr(
+                "identity", {FORMAT_KEY: FORMAT_VERSION, "config": config, "search": search}
             )
+        check_format(stored, str(self._folder / JOURNAL), "study")
+        pairs = ((key, stored["search"].get(key), search.get(key)) for key in sorted({*stored["search"], *search}))
+        for key, before, now in (*changes(stored["config"], options_in(config)), *pairs):
+            if before != now:
+                raise ConfigError(
+                    f"{self._folder} holds a study whose {key} is {before}, not {now}. Choose another --out."
+                )
 
 
 class Pruning(L.Callback):
@@ -122,7 +129,7 @@ class Pruning(L.Callback):
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         clock, score = run_data(trainer).clock, trainer.callback_metrics.get(self._metric)
-        if score is None and clock.finished:
+        if score is None and clock.at_boundary and (clock.finished or self._metric.startswith("eval/")):
             raise ConfigError(
                 f"--metric {self._metric} is not logged.{did_you_mean(self._metric, trainer.callback_metrics)}"
             )

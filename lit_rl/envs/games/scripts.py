@@ -66,6 +66,10 @@ def _policy_for(opponent: AgentOpponent, place: Place) -> Policy:
     if isinstance(policy, GroupActor):
         if (member := policy.actor_of(group.players[0])) is None:
             raise ConfigError(f"The opponent {opponent.name} has no network for {group.players[0]}.")
+        if any(policy.actor_of(player) is not member for player in group.players):
+            raise ConfigError(
+                f"The opponent {opponent.name} parts the players of {group.name}. Set data.groups as it did."
+            )
         policy = member
     if not dataclasses.replace(policy.spaces, players=group.players, masked=place.spaces.masked).suits(place.spaces):
         raise ConfigError(f"The opponent {opponent.name} is for {policy.spaces}, but {group.name} has {place.spaces}.")

@@ -60,7 +60,8 @@ class EnvAdapter:
 
     def describe(self) -> Description:
         metadata = getattr(self.env, "metadata", {})
-        return Description(self.spaces, list(metadata.get("render_modes", ())), metadata.get("render_fps") or 30)
+        modes, rate = list(metadata.get("render_modes", ())), metadata.get("render_fps") or 30
+        return Description(self.spaces, modes, rate, title=title_of(self._layers[-1]))
 
     def reset(self, seed: int) -> Any:
         self._seed, self._score, self._length, self._log = seed, 0.0, 0, []
@@ -148,6 +149,10 @@ def raw_mask(layout: ObservationLayout, obs: Any, info: Mapping[str, Any]) -> An
         raise MisfitError(f"an observation without its {MASK_KEY}", SPACE_FIX)
     warn_of_misnamed_mask(info)
     return obs[MASK_KEY] if layout.holds_mask else info.get(MASK_KEY)
+
+
+def title_of(env: Any) -> str:
+    return str(getattr(getattr(env, "spec", None), "id", type(env).__name__))
 
 
 def layers_of(env: Any, wrapper: type | tuple[type, ...]) -> list[Any]:

@@ -10,7 +10,7 @@ from lit_rl.core.arrays import HOST
 from lit_rl.core.contracts import Observed
 from lit_rl.envs.base import Description, Envs, Episode, StepBatch
 from lit_rl.envs.goals import GoalRules, Judge
-from lit_rl.envs.python.adapter import layers_of
+from lit_rl.envs.python.adapter import layers_of, title_of
 from lit_rl.envs.sources import moved, seen_from
 from lit_rl.envs.vector.autoreset import VectorSource
 from lit_rl.envs.vector.simulator import Simulator
@@ -26,7 +26,7 @@ class VectorEnvs(Envs):
         self._source = VectorSource(simulator, frame_stack, np.random.default_rng(0))
         rate = simulator.metadata.get("render_fps") or 30
         super().__init__(simulator.count, simulator.name, Description(simulator.spaces, modes, rate, frame_stack))
-        self.frame_stack = self._source.frame_stack
+        self.frame_stack, self.title = self._source.frame_stack, title_of(simulator.instances()[-1])
 
     def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
         self._shown = moved(self._source.start(seeds[0]), HOST)
