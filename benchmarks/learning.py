@@ -1,4 +1,4 @@
-"""Trains packaged configs over seeds, and rewrites the tables and the curves in docs/results.md.
+"""Trains packaged configs over seeds, and rewrites the tables and the curves in the manual.
 
 python benchmarks/learning.py                  # every row but those of robots
 python benchmarks/learning.py robots           # a table; this one needs the `robots` extra
@@ -114,7 +114,7 @@ def report():
         summaries = summarise(measured)
         table = [line for config, runs in measured.items() for line in lines_of(config, runs, summaries)]
         header = ["Config", "Steps", "Measure", "Median", "IQM (95% interval)", "Seeds 0, 1, …", "Longest run (s)"]
-        replace_table(PAGES.get(name, "results.md"), name, header, table, machines_of(measured))
+        replace_table(PAGES.get(name, f"agents/{name}.md"), name, header, table, machines_of(measured))
         draw(measured, DOCS / "images" / f"{name}.png")
 
 

@@ -55,7 +55,7 @@ AGAINST_SEARCH = (
 )
 
 TABLES = {
-    "replay": {
+    "q-learning": {
         "cartpole/dqn": returns(5),
         "cartpole/dqn-quick": returns(5),
         "cartpole/qrdqn": returns(5),
@@ -68,16 +68,38 @@ TABLES = {
         "cartpole/rainbow": returns(3),
         "mountaincar/rainbow": returns(3),
         "minatar-breakout/rainbow": returns(3),
+    },
+    "coarse-to-fine": {
         "pendulum/cqn": returns(3),
-        "pendulum/sac": returns(3),
-        "pendulum/td3": returns(3),
-        "cartpole/sac": returns(3),
         "dmc-cartpole-swingup/cqn": returns(3),
         "dmc-cartpole-swingup/cqnas": returns(3),
         "dmc-cup-catch/cqn": returns(3),
         "dmc-walker-walk/cqn": returns(1),
+        "mountaincar-sparse/cqn": Row(3, 100, (Measure("success", "success_rate"),)),
+        "mountaincar-sparse/cqn-no-demos": Row(3, 100, (Measure("success", "success_rate"),)),
     },
-    "memory-and-games": {
+    "actor-critic": {
+        "pendulum/sac": returns(3),
+        "pendulum/td3": returns(3),
+        "cartpole/sac": returns(3),
+        "envpool-half-cheetah/sac": returns(1, beside_random=True),
+    },
+    "ppo": {
+        "cartpole/ppo": returns(3, 500),
+        "pendulum/ppo": returns(3, 500),
+        "taxi/ppo": returns(3, 500),
+        "cartpole/ppo-native": returns(3),
+        "vmas-balance/ppo": returns(3, beside_random=True),
+    },
+    "pqn": {
+        "cartpole/pqn": returns(3),
+        "minatar-breakout/pqn": returns(3),
+    },
+    "offline": {
+        "cartpole-offline/cql": returns(3),
+        "cartpole-offline/bcq": returns(3),
+    },
+    "memory": {
         "popgym-repeat-previous/r2d2": returns(3),
         "popgym-repeat-previous/ppo": returns(3),
         "popgym-repeat-previous/dqn": returns(3),
@@ -86,6 +108,8 @@ TABLES = {
         "popgym-position-cartpole/dqn": returns(3),
         "pendulum-no-velocity/sac": returns(3),
         "pendulum-no-velocity/sac-no-memory": returns(3),
+    },
+    "games": {
         "tictactoe/dqn": Row(3, 1000, TICTACTOE),
         "connect-four/rainbow": wins(3),
         "connect-four/ppo": Row(1, 500, AGAINST_SEARCH),
@@ -95,10 +119,16 @@ TABLES = {
         "hanabi-small/r2d2-vdn": returns(3, 1000),
         "hanabi-small/mappo": returns(1, 1000),
     },
-    "on-policy": {
-        "cartpole/ppo": returns(3, 500),
-        "pendulum/ppo": returns(3, 500),
-        "taxi/ppo": returns(3, 500),
+    "teams": {
+        "speaker-listener/mappo": returns(3, 300, beside_random=True),
+        "speaker-listener/ppo": returns(3, 300),
+        "simple-spread/mappo": returns(3, 300, beside_random=True),
+        "simple-spread/ppo": returns(3, 300),
+        "simple-tag/mappo": Row(3, 200, TAG),
+        "foraging/qmix": returns(1, 500, beside_random=True),
+        "foraging/vdn": returns(1, 500),
+    },
+    "ic3net": {
         "predator-prey-easy/ic3net": team(3, "steps", "length_mean"),
         "predator-prey-easy/commnet": team(1, "steps", "length_mean"),
         "predator-prey-easy/ic": team(1, "steps", "length_mean"),
@@ -113,28 +143,6 @@ TABLES = {
         "traffic-junction-hard/ic3net": team(1, "success", "success_rate"),
         "simple-spread/ic3net": team(1, "return", "return_mean"),
     },
-    "teams": {
-        "speaker-listener/mappo": returns(3, 300, beside_random=True),
-        "speaker-listener/ppo": returns(3, 300),
-        "simple-spread/mappo": returns(3, 300, beside_random=True),
-        "simple-spread/ppo": returns(3, 300),
-        "simple-tag/mappo": Row(3, 200, TAG),
-        "foraging/qmix": returns(1, 500, beside_random=True),
-        "foraging/vdn": returns(1, 500),
-    },
-    "many-copies": {
-        "cartpole/pqn": returns(3),
-        "cartpole/ppo-native": returns(3),
-        "minatar-breakout/pqn": returns(3),
-        "vmas-balance/ppo": returns(3, beside_random=True),
-        "envpool-half-cheetah/sac": returns(1, beside_random=True),
-    },
-    "from-data": {
-        "mountaincar-sparse/cqn": Row(3, 100, (Measure("success", "success_rate"),)),
-        "mountaincar-sparse/cqn-no-demos": Row(3, 100, (Measure("success", "success_rate"),)),
-        "cartpole-offline/cql": returns(3),
-        "cartpole-offline/bcq": returns(3),
-    },
     "robots": {
         **{
             f"metaworld-{task}/{agent}": successes(3 if agent == "cqn" else 1)
@@ -148,5 +156,5 @@ TABLES = {
         "fetch-reach/cqn": successes(3),
     },
 }
-PAGES = {"robots": "robots.md"}  # the other tables are in results.md
+PAGES = {"memory": "memory.md", "games": "multi-agent.md", "robots": "robots.md"}  # any other has its own in agents/
 ROWS = {config: row for table in TABLES.values() for config, row in table.items()}

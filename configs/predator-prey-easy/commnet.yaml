@@ -1,4 +1,4 @@
-# CommNet, with the team's return and open gates, on easy Predator-Prey. It has had no full run.
+# CommNet, with the team's return and open gates, on easy Predator-Prey.
 model:
   class_path: lit_rl.IC3Net
   init_args:

@@ -1,4 +1,4 @@
-# IC, with the team's return and no communication, on easy Predator-Prey. It has had no full run.
+# IC, with the team's return and no communication, on easy Predator-Prey.
 model:
   class_path: lit_rl.IC3Net
   init_args:

@@ -1,4 +1,4 @@
-# IC3Net on hard Predator-Prey. It has had no full run.
+# IC3Net on hard Predator-Prey.
 model:
   class_path: lit_rl.IC3Net
   init_args:
@@ -11,15 +11,14 @@ model:
     value_weight: 10
     entropy_weight: 0.03
     max_grad_norm: 1
-    lr: 4e-3
+    lr: 3e-3
     lr_scheduler:
       class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 30000}
-    fast: true
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 4200}
 data:
   env: lit_rl/PredatorPrey-v0
   env_kwargs: {difficulty: hard}
-  total_steps: 30000000
-  steps_per_epoch: 3000000
-  num_envs: 16
-evaluation: {episodes: 100, num_envs: 100}
+  total_steps: 2400000
+  steps_per_epoch: 240000
+  num_envs: 8
+evaluation: {episodes: 20, num_envs: 20}

@@ -1,0 +1,26 @@
+# PPO on OpenSpiel's Connect Four, against tree search with 20 simulations. It needs the `games` extra.
+model:
+  class_path: lit_rl.PPO
+  init_args:
+    hidden_sizes: [128]
+    activation: relu
+    gamma: 0.9
+    gae_lambda: 0.8
+    entropy_weight: 0.05
+    passes: 2
+    lr: 2e-3
+    lr_scheduler:
+      class_path: LinearLR
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 2000}
+data:
+  env: openspiel/connect_four
+  env_kwargs: {egocentric_obs_tensor: true}
+  opponent: mcts-20
+  total_steps: 512000
+  steps_per_epoch: 51200
+  num_envs: 128
+  rollout_length: 16
+evaluation:
+  episodes: 50
+  num_envs: 50
+  opponents: [mcts-100]

@@ -1,0 +1,16 @@
+# SAC with the defaults of Stable-Baselines3. Name your task with --data.env.
+model:
+  class_path: lit_rl.SAC
+  init_args:
+    hidden_sizes: [256, 256]
+    lr: 3e-4
+    temperature: 1
+    target_tau: 0.005
+data:
+  env: Pendulum-v1
+  total_steps: 20000
+  num_envs: 1
+  capacity: 1000000
+  batch_size: 256
+  warmup_steps: 100
+  updates_per_step: 1

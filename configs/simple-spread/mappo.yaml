@@ -1,0 +1,18 @@
+# MAPPO on MPE's simple_spread. It needs the `mpe` extra.
+model:
+  class_path: lit_rl.MAPPO
+  init_args:
+    gamma: 0.9
+    gae_lambda: 0.8
+    passes: 5
+    lr: 2e-3
+    lr_scheduler:
+      class_path: LinearLR
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 3760}
+data:
+  env: mpe/simple_spread-v4
+  total_steps: 150400
+  steps_per_epoch: 30400
+  num_envs: 32
+  rollout_length: 25
+evaluation: {episodes: 20}
