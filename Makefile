@@ -3,17 +3,17 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo install lint test test-all test-gpu test-lowest test-robots
+.PHONY: demo docs install installed-layout lint test test-all test-gpu test-lowest test-robots
 
 demo: .venv/.base
 	$(BIN)/lit-rl fit --config cartpole/qrdqn
 
 install: .venv/.test
 
-test: lint
+test: lint docs
 	$(PYTEST) -m "not exhaustive"
 
-test-all: .venv/.test-all lint
+test-all: .venv/.test-all lint docs
 	$(PYTEST)
 
 test-gpu: .venv/.test
@@ -35,12 +35,17 @@ test-robots:
 	build/robots/bin/pip install --quiet --constraint constraints.txt --editable ".[test,robots]"
 	build/robots/bin/pytest --numprocesses 2 tests/test_configs.py tests/test_suites.py -k "metaworld or fetch"
 
-# mypy and import-linter do not follow the package-dir mapping, so they check a copy laid out as it is installed.
-lint: .venv/.test
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+# mypy, import-linter and mkdocstrings do not follow the package-dir mapping, so they read a copy laid out as it is installed.
+installed-layout:
 	rm -rf build/typed && mkdir -p build/typed
 	cp -Rp lit_rl build/typed && cp -Rp callbacks configs build/typed/lit_rl
+
+docs: .venv/.test installed-layout
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+lint: .venv/.test installed-layout
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache lit_rl
 	cd build/typed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
 

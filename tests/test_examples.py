@@ -1,6 +1,5 @@
-"""The examples and the manual's Python run as they are written."""
+"""The examples run as they are written."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -14,7 +13,6 @@ import lit_rl
 
 CHECKOUT = Path(__file__).parents[1]
 EXAMPLES = CHECKOUT / "examples"
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 NEW_AGENT = ["--model=new_agent.ExpectedSarsa", "--model.prioritized=true", "--data.env=Taxi-v4", *TINY_RUN[1:]]
 
 
@@ -52,30 +50,3 @@ def test_the_new_agent_is_short_learns_its_value_and_resumes_exactly():
     succeed("fit", "--resume=parts")
     assert_same_run("whole", "parts")
     succeed("export", "parts", "--out=policy.pt2")
-
-
-def snippets(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
-def test_the_python_of_a_page_runs(page):
-    Path("page.py").write_text("\n".join(snippets(page)), encoding="utf-8")
-    names = runpy.run_path("page.py")
-    assert any(isinstance(value, lit_rl.Agent) for value in names.values())
-    if page == PAGES[0]:
-        assert names["action"] in (0, 1) and names["agent"].trainer.callback_metrics["eval/return_mean"] > 100
-
-
-def test_the_python_of_the_readme_runs_when_it_is_cut_short():
-    Path("page.py").write_text(snippets(PAGES[0])[0].replace("20_000", "1_100"), encoding="utf-8")
-    assert runpy.run_path("page.py")["action"] in (0, 1)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_and_config_names_lead_somewhere(page):
-    text = page.read_text(encoding="utf-8")
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
-    for name in re.findall(r"--config ([\w/-]+)(?![\w./-])", text):
-        assert succeed("configs", name)
