@@ -15,6 +15,8 @@ import lit_rl
 from lit_rl.agents.rollout_steps import unrolled
 from lit_rl.core.batches import Remembered, fields_of, from_fields
 from lit_rl.envs import TrafficJunction
+from lit_rl.networks import recurrence
+from lit_rl.spaces import ActionLayout
 
 MEMORY = {"hidden_size": 8, "last_reward": True}
 STEERING = functools.partial(tasks.Cue, 3, continuous=True)
@@ -132,3 +134,21 @@ def test_an_unbounded_last_action_is_fed_in_as_it_is():
     env = functools.partial(tasks.Noise, None, spaces.Box(-np.inf, np.inf, (1,)))
     train(agent := lit_rl.PPO(recurrence=MEMORY, passes=1), env, 16, num_envs=1, rollout_length=16)
     assert (agent.memory.centre.item(), agent.memory.radius.item()) == (0, 1)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_fused_stretches_between_ends_give_the_values_and_gradients_of_stepping(cell, monkeypatch):
+    options = lit_rl.Recurrence(cell=cell, hidden_size=5, layers=2, last_action=False)
+    core = recurrence.RecurrentCore(options, 3, ActionLayout(spaces.Discrete(2)), "tanh", 1.0)
+    features, ended = torch.randn(4, 16, 3), torch.zeros(4, 16, dtype=torch.bool)
+    state = {name: torch.randn(4, 2, 5) for name in core.names}
+    ended[0, 0] = ended[1, 6] = ended[2, 6] = ended[3, 15] = True
+    assert recurrence._unbroken_stretches(ended) == [1, 6, 9]
+
+    def outcome():
+        output = core.unroll_episodes(features, state, ended)
+        return output, torch.autograd.grad(output.square().sum(), list(core.parameters()))
+
+    fused = outcome()
+    monkeypatch.setattr(recurrence, "MIN_FUSED_STEPS", 99)
+    torch.testing.assert_close(fused, outcome(), rtol=1e-4, atol=1e-4)

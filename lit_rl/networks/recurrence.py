@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from lit_rl.core.batches import Sequences
 from lit_rl.core.contracts import LAST_ACTION, LAST_REWARD, STARTED, PolicyState
@@ -21,6 +22,7 @@ from lit_rl.networks.layers import Layers
 from lit_rl.spaces import ActionLayout
 
 CELLS = {"lstm": ("hidden", "cell"), "gru": ("hidden",)}  # each with the entries of its state
+MIN_FUSED_STEPS = 4  # for each call of the fused kernel on average, or setting it up costs more than it saves
 
 
 @dataclass(frozen=True)
@@ -183,9 +185,16 @@ class RecurrentCore(Module):
         `state` has the memory `[B, layers, size]` before the first step, and its other entries for every step.
         """
         memory, outputs = {name: state[name] for name in self.names}, []
-        for inputs, over in zip(self.inputs(features, state).unbind(1), ended.unbind(1), strict=True):
-            output, memory = self.step(inputs, memory)
-            memory = {name: tensor.masked_fill(over.view(-1, 1, 1), 0) for name, tensor in memory.items()}
+        inputs = self.inputs(features, state)
+        if sizes := _unbroken_stretches(ended):
+            for stretch, over in zip(inputs.transpose(0, 1).split(sizes), ended.split(sizes, 1), strict=True):
+                output, memory = self.unroll(stretch, memory)
+                memory = _cleared(memory, over[:, -1])
+                outputs.append(output)
+            return torch.cat(outputs).transpose(0, 1)
+        for step, over in zip(inputs.unbind(1), ended.unbind(1), strict=True):
+            output, memory = self.step(step, memory)
+            memory = _cleared(memory, over)
             outputs.append(output)
         return torch.stack(outputs, 1)
 
@@ -200,6 +209,22 @@ class RecurrentCore(Module):
                 )
             x = states[-1][0]
         return inputs + x, {name: torch.stack(new, 1) for name, *new in zip(self.names, *states, strict=True)}
+
+
+def _unbroken_stretches(ended: Tensor) -> list[int]:
+    """The lengths between the times at which any row of `ended [B, T]` ends, or none if stepping is better.
+
+    A device would have to wait for them, and a traced graph cannot depend on them.
+    """
+    if ended.device.type != "cpu" or get_proxy_mode() is not None:
+        return []
+    cuts, length = (ended[:, :-1].any(0).nonzero()[:, 0] + 1).tolist(), ended.shape[1]
+    sizes = [end - start for start, end in itertools.pairwise([0, *cuts, length])]
+    return sizes if length >= MIN_FUSED_STEPS * len(sizes) else []
+
+
+def _cleared(memory: dict[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
+    return {name: tensor.masked_fill(rows.view(-1, 1, 1), 0) for name, tensor in memory.items()}
 
 
 def after_action(state: dict[str, Tensor], actions: Tensor) -> dict[str, Tensor]:
