@@ -12,7 +12,7 @@ from lit_rl.callbacks import RunCheckpoint
 from probes import SaveAt
 
 import lit_rl
-from lit_rl.acting.export import GreedyPolicy
+from lit_rl.acting.export import greedy_policy
 from lit_rl.cli.arguments import read_request
 from lit_rl.cli.parser import FitCLI
 
@@ -101,7 +101,7 @@ def live(name, kind):
         scores = [lit_rl.evaluate(agent, episodes=2, max_episode_steps=2).returns for agent in (on_host, on_device)]
         assert scores[1] == pytest.approx(scores[0], abs=0.01)
 
-    expected, exported = (GreedyPolicy(agent).eval() for agent in (on_host, on_device.snapshot()))
+    expected, exported = (greedy_policy(agent) for agent in (on_host, on_device.snapshot()))
     if kind != "cuda":  # what is exported is that snapshot, and tracing it takes seconds
         lit_rl.export(on_device, "policy.pt2")
         exported = torch.export.load("policy.pt2").module()

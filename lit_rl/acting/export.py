@@ -89,6 +89,11 @@ class GroupPolicies(Module):
         return tuple(outputs)
 
 
+def greedy_policy(agent: Exportable) -> GreedyPolicy | GroupPolicies:
+    groups = {group.name: GreedyPolicy(agent.group(group.name)) for group in agent.spaces.groups if not group.scripted}
+    return (GroupPolicies(groups) if groups else GreedyPolicy(agent)).eval()
+
+
 def export(agent: Exportable, path: str | os.PathLike[str]) -> tuple[list[str], list[str]]:
     """Write the greedy policy, for batches of any size, and return the names of its inputs and outputs in order.
 
@@ -102,9 +107,7 @@ def export(agent: Exportable, path: str | os.PathLike[str]) -> tuple[list[str], 
     check_new(path)
     if path.suffix == ".onnx":
         import_extra("onnxscript", "ONNX export", "export")
-    agent, content = agent.snapshot(), io.BytesIO()
-    groups = {group.name: GreedyPolicy(agent.group(group.name)) for group in agent.spaces.groups if not group.scripted}
-    policy = (GroupPolicies(groups) if groups else GreedyPolicy(agent)).eval()
+    policy, content = greedy_policy(agent.snapshot()), io.BytesIO()
     inputs = tuple(policy.examples.values())
     axes = {name: torch.export.Dim(name) for name in policy.batch_axes}
     shapes = tuple({0: axes[name]} for name in policy.batch_axes)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.core.probe import probing
+from lit_rl.networks.critics import ZoomCritic
 from lit_rl.networks.layers import ACTIVATIONS, NoisyLinear, StackedLinear
 
 DORMANT_BELOW = 0.025  # of its layer's mean activity (Sokar et al., 2023)
@@ -18,8 +19,10 @@ _UNIT_AXES = {nn.Linear: (-1,), nn.Conv2d: (1,), StackedLinear: (0, -1)}
 class Diagnostics:
     def __init__(self, modules: Iterable[nn.Module]) -> None:
         self._unit_axes: dict[nn.Module, tuple[int, ...]] = {}  # for each activation that follows a layer
+        modules = list(modules)
+        split_off = {module.trunk: module.from_features for module in modules if isinstance(module, ZoomCritic)}
         for sequence in (module for module in modules if isinstance(module, nn.Sequential)):
-            axes: tuple[int, ...] = ()
+            axes = _unit_axes(split_off[sequence]) if sequence in split_off else ()
             for layer in sequence:
                 if isinstance(layer, _ACTIVATIONS) and axes:
                     self._unit_axes[layer] = axes
