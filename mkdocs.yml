@@ -7,6 +7,7 @@ exclude_docs: |
   *.py
   __pycache__/
 hooks: [docs/hooks.py]
+extra_css: [site.css]
 
 theme:
   name: material
