@@ -13,11 +13,11 @@ model:
     lr: 1e-3
     lr_scheduler:
       class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 73750}
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 36250}
 data:
   env: Foraging-8x8-2p-2f-coop-v3
-  total_steps: 2400000
-  steps_per_epoch: 240000
+  total_steps: 1200000
+  steps_per_epoch: 120000
   num_envs: 32
   capacity: 1000000
   warmup_steps: 40000
