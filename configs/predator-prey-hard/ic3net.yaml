@@ -1,4 +1,4 @@
-# IC3Net on hard Predator-Prey.
+# IC3Net on hard Predator-Prey, for half an hour. For a long run, raise total_steps and total_iters alike.
 model:
   class_path: lit_rl.IC3Net
   init_args:
