@@ -10,7 +10,8 @@ demo: .venv/.base
 
 install: .venv/.test
 
-test: lint docs
+test:
+	$(MAKE) --jobs 2 lint docs
 	$(PYTEST) -m "not exhaustive"
 
 test-all: .venv/.test-all lint docs
