@@ -90,7 +90,7 @@ def test_it_matches_the_default_path_and_their_checkpoints_interchange(name, com
     train(name, False, "mixed", 40)
     _, graphs = train(name, True, "mixed", 80, "mixed/last.ckpt")
     assert (
-        graphs[2:] == [3 if name in ("TD3", "SAC-RLPD") else 2] * 8
+        graphs[2:] == [3 if name in ("TD3", "TD3-memory", "SAC-RLPD") else 2] * 8
     )  # one for acting and one for each phase, made once
     mixed, _ = train(name, False, "mixed", 120, "mixed/last.ckpt")
     assert mixed.global_step == 20
