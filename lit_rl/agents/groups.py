@@ -65,6 +65,7 @@ class Team:
         self.groups = self._learners = [
             Learning(f"{MODULE}.{key}", places[key], agent) for key, agent in agents.items()
         ]
+        self._needs = self.groups[0].agent.data_needs()  # the groups' agents have equal options
         self.actor = GroupActor(spaces, [Member(place, agent.acting) for _, place, agent in self.groups])
 
     def begin_run(self, frozen: Collection[str], **shared: object) -> None:
@@ -107,7 +108,7 @@ class Team:
             own = map_fields(lambda tensor, place=place: tensor[:, :, place.players], fields_of(rollout))
             own = from_fields(Rollout, self._narrowed(own, place), own["reward"].shape)
             prepared = fields_of(cast(LearnsFromRollouts, agent).prepare_rollout(own))
-            if not self._takes_whole_episodes():
+            if not self._needs.whole_episodes:
                 prepared = map_fields(lambda rows, size=place.spaces.team_size: rows.unflatten(0, (-1, size)), prepared)
             parts.update(_flattened(prepared, place.players.start))
         return from_fields(Rollout, {"reward": prepared["reward"], "groups": parts})
@@ -135,11 +136,11 @@ class Team:
         if not isinstance(batch, Rollout):
             return from_fields(type(batch), self._narrowed(map_fields(place.rows_of, fields), place))
         own = _nested(fields["groups"], place.players.start)
-        return from_fields(Rollout, own if self._takes_whole_episodes() else map_fields(lambda x: x.flatten(0, 1), own))
+        return from_fields(Rollout, own if self._needs.whole_episodes else map_fields(lambda x: x.flatten(0, 1), own))
 
     def _narrowed(self, fields: Fields, place: Place) -> Fields:
         """The rows of a group's players, without the room that they have for other groups."""
-        needs, name = self.groups[0].agent.data_needs(), place.group.name
+        needs, name = self._needs, place.group.name
         takes_actions = isinstance(needs, RolloutNeeds) and needs.action_values
 
         def actions(flat: Tensor) -> Tensor:
@@ -155,9 +156,6 @@ class Team:
             },
         }
         return {key: narrow[key](field) if key in narrow else field for key, field in fields.items()}
-
-    def _takes_whole_episodes(self) -> bool:
-        return self.groups[0].agent.data_needs().whole_episodes
 
 
 def with_groups(names: Collection[str], spaces: Spaces) -> list[str]:

@@ -42,8 +42,9 @@ class Study:
         with self.alone():
             direction = StudyDirection.MINIMIZE if minimize else StudyDirection.MAXIMIZE
             try:
+                self._storage = _storage(folder)
                 self.study = optuna.create_study(
-                    storage=_storage(folder), study_name=NAME, direction=direction, load_if_exists=True
+                    storage=self._storage, study_name=NAME, direction=direction, load_if_exists=True
                 )
             except (ValueError, KeyError, TypeError) as error:
                 raise ConfigError(f"{folder / JOURNAL} is damaged, or is no study. Choose another --out.") from error
@@ -67,7 +68,7 @@ class Study:
             # Machines that share a seed must not suggest the same.
             seed = (self._seed + 1_000_003 * (count if number is None else number)) % 2**32
             self.study.sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
-            trial = self.study.ask() if number is None else _trial(self.study, self._folder, number)
+            trial = self.study.ask() if number is None else _trial(self.study, self._storage, number)
             for key, distribution in self._space.items():  # what a trial has been given stays
                 _suggest(trial, key, distribution)
             if number is None:
@@ -123,8 +124,9 @@ class Pruning(L.Callback):
     """Tells the study each evaluation's score, and ends a run that lags behind the median of the complete ones."""
 
     def __init__(self, folder: Path, number: int, metric: str) -> None:
-        study = optuna.load_study(study_name=NAME, storage=_storage(folder), pruner=PRUNER)
-        self._trial, self._metric = _trial(study, folder, number), metric
+        storage = _storage(folder)
+        study = optuna.load_study(study_name=NAME, storage=storage, pruner=PRUNER)
+        self._trial, self._metric = _trial(study, storage, number), metric
         self._reported = set(study.get_trials(deepcopy=False)[number].intermediate_values)
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
@@ -150,8 +152,7 @@ def _storage(folder: Path) -> JournalStorage:
     return JournalStorage(JournalFileBackend(os.fspath(folder / JOURNAL)))
 
 
-def _trial(study: optuna.Study, folder: Path, number: int) -> Trial:
-    storage = _storage(folder)
+def _trial(study: optuna.Study, storage: JournalStorage, number: int) -> Trial:
     return Trial(study, storage.get_trial_id_from_study_id_trial_number(storage.get_study_id_from_name(NAME), number))
 
 
