@@ -11,7 +11,6 @@ from typing import Any
 
 import lightning as L
 from lightning.pytorch.callbacks import Checkpoint
-from lit_rl.callbacks.evaluation import SCORE
 from lit_rl.callbacks.signals import STOPS, Interrupted, StopSignals, requeue_slurm_job
 
 from lit_rl.core.distributed import gather
@@ -19,6 +18,7 @@ from lit_rl.core.errors import ConfigError, check_choice, check_number, did_you_
 from lit_rl.core.lightning_internals import leave_signals_alone
 from lit_rl.data.base import run_data
 from lit_rl.runs.files import keep_copy
+from lit_rl.runs.layout import CHECKPOINTS, SCORE
 
 UPDATES_BETWEEN_POLLS = 16  # under DDP, where each poll is a message between the ranks
 
@@ -61,7 +61,7 @@ class RunCheckpoint(Checkpoint):
         return str(self.best_path) if self.best_path.exists() else ""
 
     def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
-        self.dirpath = gather(self.dirpath or str(Path(trainer.default_root_dir) / "checkpoints"))[0]
+        self.dirpath = gather(self.dirpath or str(Path(trainer.default_root_dir) / CHECKPOINTS))[0]
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         source = trainer.ckpt_path and Path(trainer.ckpt_path).resolve()
@@ -77,8 +77,7 @@ class RunCheckpoint(Checkpoint):
             keep_copy(self.best_path)
         self._cluster = getattr(trainer.strategy, "cluster_environment", None)
         self._undo.callback(leave_signals_alone(trainer))
-        self._undo.callback(self._signals.remove)
-        self._signals.install(getattr(self._cluster, "requeue_signal", None))
+        self._undo.enter_context(self._signals.installed(getattr(self._cluster, "requeue_signal", None)))
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._judged, self._warned = trainer.callback_metrics.get(self.monitor), False

@@ -9,6 +9,7 @@ from typing import Any
 import lightning as L
 import torch
 from lightning.pytorch.loggers import WandbLogger
+from lit_rl.callbacks.loop import publish
 
 from lit_rl.core.contracts import as_agent
 from lit_rl.core.devices import widest_float
@@ -26,8 +27,8 @@ from lit_rl.evaluation.scores import Scores, prefixed
 from lit_rl.evaluation.value_gap import ValueGap, gap_metrics
 from lit_rl.evaluation.video import check_can_film, film_episode
 from lit_rl.runs.generators import keeping_global_generators
+from lit_rl.runs.layout import SCORE
 
-SCORE = "eval/return_mean"
 DEFAULT_EPISODES = 10
 TRACKED_VIDEO_PERIOD = 10
 
@@ -191,7 +192,7 @@ class Evaluation(L.Callback):
         """What follows from an evaluation during `fit`."""
         self._metrics, self._evaluations, clock = scores, self._evaluations + 1, self._data.clock
         # The validation hooks come before the row is logged.
-        trainer.callback_metrics.update({k: torch.tensor(v, dtype=torch.float64) for k, v in scores.items()})
+        publish(trainer, scores)
         reached = self.stop_at_return is not None and scores[SCORE] >= self.stop_at_return
         trainer.should_stop |= reached
         period = self._video_period

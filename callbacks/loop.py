@@ -12,7 +12,6 @@ import lightning as L
 import numpy as np
 import torch
 from lit_rl.callbacks.batching import allow_runs
-from lit_rl.callbacks.evaluation import SCORE
 
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Learns, ReportsMetrics, as_agent
@@ -22,7 +21,7 @@ from lit_rl.core.typed_values import UNSAVED
 from lit_rl.data.base import RunData, run_data
 from lit_rl.data.online import OnlineData
 from lit_rl.runs.directory import store_python_config
-from lit_rl.runs.layout import FROM_PYTHON
+from lit_rl.runs.layout import FROM_PYTHON, SCORE
 from lit_rl.runs.metrics_file import MetricsFile
 
 SCORED_AT = "eval/scored_at"

@@ -9,8 +9,9 @@ from lightning.pytorch import callbacks
 from tqdm.auto import tqdm
 
 from lit_rl.data.base import run_data
+from lit_rl.runs.layout import SCORE
 
-SHOWN = {"train/return_mean": "return", "eval/return_mean": "eval"}
+SHOWN = {"train/return_mean": "return", SCORE: "eval"}
 
 
 class ProgressBar(callbacks.ProgressBar):

@@ -1,14 +1,15 @@
 """Requests to stop, noted when they come and acted on between updates."""
 
+import contextlib
 import os
 import re
 import signal
 import subprocess
 import sys
-import threading
 import time
 import warnings
-from typing import Any
+
+from lit_rl.core.processes import handling
 
 STOPS = (signal.SIGTERM, signal.SIGINT)
 ECHO_SECONDS = 0.1  # launchers such as `timeout` send one SIGTERM to the process, and another to its group
@@ -23,18 +24,10 @@ class StopSignals:
 
     def __init__(self) -> None:
         self.received, self._received_at = 0, 0.0
-        self._replaced: dict[int, Any] = {}
 
-    def install(self, requeue_signal: int | None) -> None:
+    def installed(self, requeue_signal: int | None) -> contextlib.AbstractContextManager[None]:
         self.received = 0
-        if threading.current_thread() is threading.main_thread():
-            numbers = {*STOPS, requeue_signal or getattr(signal, "SIGUSR1", signal.SIGTERM)}
-            self._replaced = {number: signal.signal(number, self._note) for number in numbers}
-
-    def remove(self) -> None:
-        while self._replaced:
-            number, handler = self._replaced.popitem()
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        return handling({*STOPS, requeue_signal or getattr(signal, "SIGUSR1", signal.SIGTERM)}, self._note)
 
     def _note(self, number: int, frame: object) -> None:
         is_echo = number == signal.SIGTERM and time.monotonic() < self._received_at + ECHO_SECONDS

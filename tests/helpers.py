@@ -20,6 +20,7 @@ import lit_rl
 from lit_rl.cli.main import main
 from lit_rl.runs.metrics_rows import read_rows
 
+CHECKOUT = Path(__file__).parents[1]
 TIMINGS = ("wall_time", "steps_per_second", "updates_per_second")
 SMALL = {"hidden_sizes": [16]}
 TINY_RUN = [
@@ -224,13 +225,23 @@ def fit(agent, env, steps=120, callbacks=(), **options):
     return data
 
 
+def collect(env, steps=30, **options):
+    """Random steps alone."""
+    return fit(lit_rl.DQN(**SMALL), env, steps, **{"warmup_steps": steps, **options})
+
+
+def keeping(batches):
+    """A callback that adds each batch to a list."""
+    return L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda *given: batches.append(given[2]))
+
+
+def decay_over(updates):
+    return {"class_path": "LinearLR", "init_args": {"start_factor": 1, "end_factor": 0.01, "total_iters": updates}}
+
+
 def learn(cls, env, updates=300, lr=1e-2, data=None, **options):
     """Train a small agent to convergence on a toy task."""
-    decay = {
-        "class_path": "LinearLR",
-        "init_args": {"start_factor": 1, "end_factor": 0.01, "total_iters": updates},
-    }
-    agent = cls(**{"hidden_sizes": [32], "lr": lr, "lr_scheduler": decay, "target_tau": 0.5, **options})
+    agent = cls(**{"hidden_sizes": [32], "lr": lr, "lr_scheduler": decay_over(updates), "target_tau": 0.5, **options})
     fit(
         agent,
         env,
@@ -267,6 +278,10 @@ def all_transitions(data, **needs):
 def assert_same_weights(first, second):
     first, second = (lit_rl.load(x) if isinstance(x, str | Path) else x for x in (first, second))
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+
+
+def assert_close_weights(first, second, rtol=1e-3, atol=2e-5):
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=rtol, atol=atol)
 
 
 def metrics(run):

@@ -9,14 +9,10 @@ import pytest
 import tasks
 import torch
 from gymnasium import spaces
-from helpers import SMALL, all_transitions, fit, in_turn
+from helpers import SMALL, all_transitions, collect, fit, in_turn, keeping
 
 import lit_rl
 from lit_rl import Transition
-
-
-def collect(env, steps=30, **options):
-    return fit(lit_rl.DQN(**SMALL), env, steps, warmup_steps=steps, **options)
 
 
 def test_uneven_episodes_store_only_real_transitions():
@@ -82,7 +78,7 @@ def test_updates_keep_their_pace(options, moments):
 
 def test_the_data_follows_the_agent_unless_told_otherwise():
     seen = []
-    watch = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda t, m, batch, i: seen.append(batch))
+    watch = keeping(seen)
     endless = functools.partial(tasks.Counter, 1000)
     fit(lit_rl.Rainbow(**SMALL, gamma=0.5), endless, 44, [watch])
     fit(lit_rl.Rainbow(**SMALL, gamma=0.5), endless, 44, [watch], n_step=1, sampler=lit_rl.UniformSampler())

@@ -178,3 +178,22 @@ def test_a_profile_falls_by_a_share_at_each_score():
     assert np.interp([-0.3, 5, 15, 20.3], x, y).tolist() == [1, 0.75, 0.25, 0]
     assert [text.get_text() for text in figure.axes[0].get_legend().texts] == [r" _\$a"]
     succeed("plot", "scores.csv", "--profile", "--out=profile.png")
+
+
+def test_a_run_without_a_score_yet_is_left_out_of_a_plot_and_stops_no_other_metric():
+    write_run("a", [1, 2]), write_run("b", ["", ""], seed=1)
+    for run in "ab":
+        with Path(run, "config.yaml").open("a") as file:
+            file.write("evaluation: {stop_at_return: 5}\n")
+    with pytest.warns(UserWarning, match="b has logged no eval/return_mean"):
+        draw_curves(figure := Figure(), ["."], "eval/return_mean", "steps")
+    assert figure.axes[0].lines[0].get_ydata().tolist() == [1, 2]
+    assert json.loads(succeed("compare", ".", "--metric=updates", "--json"))[0]["seeds"] == 2
+
+
+def test_the_order_of_an_environment_s_arguments_makes_no_other_task():
+    for seed, arguments in enumerate(["a: 1, b: 2", "b: 2, a: 1"]):
+        config = f"seed_everything: {seed}\ndata: {{env: Task-v0, env_kwargs: {{{arguments}}}}}"
+        (write_run(f"run-{seed}", [seed]) / "config.yaml").write_text(config)
+    rows = json.loads(succeed("compare", ".", "--json"))
+    assert [(row["task"], row["seeds"]) for row in rows] == [("Task-v0, a=1, b=2", 2)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import CARTPOLE, TINY_RUN, agent_names, assert_same_weights, metrics, refuse, succeed
+from helpers import CARTPOLE, CHECKOUT, TINY_RUN, agent_names, assert_same_weights, metrics, refuse, succeed
 
 import lit_rl
 from lit_rl.cli.arguments import read_request
@@ -173,7 +173,7 @@ def prepared(name):
     if "`robots` extra" in (text := packaged()[name].read_text()):
         pytest.importorskip("metaworld")  # its pin on MuJoCo keeps it out of the test-all extra
     if dataset := re.search(r"`python (examples/\w+\.py)(.*?)`", text):
-        subprocess.run([sys.executable, Path(__file__).parents[1] / dataset[1], *dataset[2].split()], check=True)
+        subprocess.run([sys.executable, CHECKOUT / dataset[1], *dataset[2].split()], check=True)
     return shortened(yaml.safe_load(text))
 
 

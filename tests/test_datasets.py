@@ -112,6 +112,26 @@ def test_shuffled_transitions_keep_their_own_next_observations():
     assert [(obs[0], following[0]) for obs, _, _, following, _ in rows] == [(0, 1), (1, 2), (7, 8)]
 
 
+def test_shuffled_transitions_keep_the_masks_within_their_next_observations():
+    seen = spaces.Dict(observation=spaces.Box(0, 9, (1,)), action_mask=spaces.MultiBinary(2))
+    arrays = {
+        "obs": {"observation": [[0.0], [5]], "action_mask": [[1, 1], [1, 1]]},
+        "next_obs": {"observation": [[1.0], [6]], "action_mask": [[1, 0], [0, 1]]},
+        **{"action": [0, 1], "reward": [0, 0], "terminated": [0, 0]},
+    }
+    batch = all_transitions(load_dataset(arrays, Spaces(seen, spaces.Discrete(2), True)).storage)
+    assert batch.next_mask.tolist() == [[True, False], [False, True]]
+
+
+def test_shuffled_stacks_of_frames_are_refused():
+    stacks = np.lib.stride_tricks.sliding_window_view(np.arange(9.0), 2)[..., None]
+    stacked = Spaces(spaces.Box(0, 9, (2, 1)), spaces.Discrete(2))
+    arrays = {"obs": stacks[:-1], "next_obs": stacks[1:], **dict.fromkeys(("action", "reward", "terminal"), [0] * 7)}
+    assert len(all_transitions(load_dataset(arrays, stacked, 2).storage)) == 7
+    with pytest.raises(lit_rl.DatasetError, match="whole episodes in order"):
+        load_dataset({name: column[::-1] for name, column in arrays.items()}, stacked, 2)
+
+
 def test_entries_of_next_observations_are_matched_by_name():
     seen, following = {"a": [0, 1.0], "b": [5, 6.0]}, {"b": [6, 7.0], "a": [1, 2.0]}
     arrays = {"obs": seen, "next_obs": following, "action": [0, 1], "reward": [1, 1], "terminal": [0, 1]}

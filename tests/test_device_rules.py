@@ -8,7 +8,18 @@ import lightning as L
 import pytest
 import simulated
 import torch
-from helpers import CARTPOLE, SMALL, assert_same_weights, cli, fit, free_port, make_agent, make_data, make_trainer
+from helpers import (
+    CARTPOLE,
+    SMALL,
+    assert_same_weights,
+    cli,
+    fit,
+    free_port,
+    keeping,
+    make_agent,
+    make_data,
+    make_trainer,
+)
 from lightning.pytorch.accelerators import MPSAccelerator
 from lit_rl.callbacks import RunCheckpoint, SelfPlay
 from probes import SaveAt
@@ -147,7 +158,7 @@ def test_ic3net_has_the_cpus_loss_and_gradients_on_episodes_of_uneven_length(com
     batches, options = [], {"size": 2, "predators": 2, "max_episode_steps": 8}
     agent = lit_rl.IC3Net(8, communication=communication, backprop_steps=3, entropy_weight=0.1)
     data = lit_rl.RolloutDataModule("lit_rl/PredatorPrey-v0", 1, env_kwargs=options, num_envs=24, seed=0)
-    keep = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda _, __, batch, ___: batches.append(batch))
+    keep = keeping(batches)
     make_trainer(keep).fit(agent, data)
     assert not batches[0].running.all()
     results = []

@@ -1,17 +1,15 @@
 """The examples run as they are written."""
 
 import runpy
-from pathlib import Path
 
 import pytest
 import tasks
 import torch
-from helpers import TINY_RUN, cli, fit, succeed
+from helpers import CHECKOUT, TINY_RUN, cli, fit, succeed
 from test_resume import assert_same_run, stop_at
 
 import lit_rl
 
-CHECKOUT = Path(__file__).parents[1]
 EXAMPLES = CHECKOUT / "examples"
 NEW_AGENT = ["--model=new_agent.ExpectedSarsa", "--model.prioritized=true", "--data.env=Taxi-v4", *TINY_RUN[1:]]
 

@@ -18,6 +18,7 @@ from helpers import (
     CARTPOLE,
     SETUPS,
     agent_flags,
+    assert_close_weights,
     finish,
     fit,
     make_agent,
@@ -75,10 +76,6 @@ def compiled_or_traced(names, compiled=(), traced=()):
     return [pytest.param(name, True, marks=marks[name]) for name in names] + [(name, False) for name in traced]
 
 
-def assert_close(first, second):
-    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=1e-3, atol=2e-5)
-
-
 @pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
 @pytest.mark.parametrize(
     ("name", "compiles"),
@@ -94,7 +91,7 @@ def test_it_matches_the_default_path_and_their_checkpoints_interchange(name, com
     )  # one for acting and one for each phase, made once
     mixed, _ = train(name, False, "mixed", 120, "mixed/last.ckpt")
     assert mixed.global_step == 20
-    assert_close(default, mixed)
+    assert_close_weights(default, mixed)
 
 
 @pytest.mark.exhaustive
@@ -121,7 +118,7 @@ def test_it_resumes_exactly():
     train("Rainbow", True, "parts", 80)
     resumed, _ = train("Rainbow", True, "parts", 120, "parts/last.ckpt")
     torch.testing.assert_close(whole.state_dict(), resumed.state_dict(), rtol=0, atol=0)
-    assert_close(whole, lit_rl.load("parts/last.ckpt"))
+    assert_close_weights(whole, lit_rl.load("parts/last.ckpt"))
 
 
 @pytest.mark.exhaustive
@@ -150,7 +147,7 @@ def test_it_matches_the_default_path_on_rollouts_teams_and_data_sets(name, compi
     write_cartpole_data()
     for fast in ("false", "true"):
         succeed("fit", *SETUPS[name], *STEADY, f"--model.fast={fast}", f"--run_dir={fast}")
-    assert_close(lit_rl.load("false"), lit_rl.load("true"))
+    assert_close_weights(lit_rl.load("false"), lit_rl.load("true"))
 
 
 @pytest.mark.parametrize("optimizer", ["SGD", "RMSprop"])
@@ -158,7 +155,7 @@ def test_another_optimizer_steps_on_compiled_gradients(optimizer, uncompiled):
     options = {"optimizer": {"class_path": optimizer, "init_args": {"momentum": 0.5}}, "max_grad_norm": 0.1}
     fit(default := make_agent("TD3", **options), "Pendulum-v1", 64)
     fit(fast := make_agent("TD3", **options, fast=True), "Pendulum-v1", 64)
-    assert_close(default, fast)
+    assert_close_weights(default, fast)
     assert fast.run_state.fast_path.compilations == 3
 
 
@@ -171,7 +168,7 @@ def test_whole_episodes_are_padded_to_a_few_lengths_and_longer_ones_take_the_def
         memory = {"cell": "lstm", "hidden_size": 4, "sequence_length": None}
         agents.append(make_agent("R2D2", recurrence=memory, fast=fast, **OPTIONS))
         fit(agents[-1], tasks.Noise, 100, [note], batch_size=1)
-    assert_close(*agents)
+    assert_close_weights(*agents)
     assert min(lengths) <= 2 and 3 in lengths and max(lengths) > 4 and agents[1].run_state.fast_path.compilations == 3
 
 
@@ -195,7 +192,7 @@ def test_on_two_ranks_it_matches_the_default_path(name, compiles, monkeypatch):
     on_two_ranks("fit", *flags, "--run_dir=default")
     monkeypatch.setenv("FLAGS", json.dumps(flags := [*flags, "--model.fast=true", "--run_dir=fast"]))
     assert "fast path" not in on_two_ranks(*(["fit", *flags] if compiles else ["test_fast:fit_with_traces"]))
-    assert_close(lit_rl.load("default"), lit_rl.load("fast"))
+    assert_close_weights(lit_rl.load("default"), lit_rl.load("fast"))
     first, second = (torch.load(f"rank{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
     assert first["graphs"] == second["graphs"] > 0
@@ -272,7 +269,7 @@ def test_without_a_compiler_it_says_so_and_runs_the_default_path(tmp_path):
 def test_cuda_graphs_match_the_default_path(name):
     (default, _), (fast, graphs) = (train(name, fast, str(fast), device="cuda") for fast in (False, True))
     assert set(graphs) == {2} and fast.trainer.datamodule.storage.successor.is_cuda
-    assert_close(default, fast)
+    assert_close_weights(default, fast)
 
 
 @pytest.mark.gpu

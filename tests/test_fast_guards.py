@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tasks
 import torch
-from helpers import assert_same_weights, fit, make_data, make_trainer
+from helpers import assert_close_weights, assert_same_weights, fit, make_data, make_trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from lit_rl.callbacks import RunCheckpoint
 from torch import nn
@@ -75,7 +75,7 @@ def train(fast, change=None, **options):
 
 
 def assert_close(first, second):
-    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=1e-4, atol=1e-6)
+    assert_close_weights(first, second, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.quick_cases(0, 3, 6, 9, 12, 15, 18, 21, 24, 27)

@@ -21,6 +21,7 @@ from helpers import (
     all_transitions,
     assert_same_weights,
     cli,
+    decay_over,
     fit,
     learn,
     make_trainer,
@@ -31,6 +32,7 @@ from helpers import (
 )
 from lightning.pytorch.callbacks import LambdaCallback
 from lit_rl.callbacks import RunCheckpoint
+from test_offline_agents import one_step
 from test_resume import assert_same_run, contents, stop_at
 
 import lit_rl
@@ -216,6 +218,26 @@ def test_a_fixed_temperature_is_the_given_one_and_a_learned_one_goes_on():
         assert logged["train/temperature"] == pytest.approx(0.01)
     logged = fit(lit_rl.load("run/last.ckpt"), "Pendulum-v1", 44).trainer.callback_metrics
     assert logged["train/temperature"] == source.temperature.log.exp().item() != pytest.approx(0.2)
+
+
+def test_a_resumed_run_takes_a_new_fixed_temperature_and_keeps_its_schedule():
+    schedule = f"--model.lr_scheduler={json.dumps(decay_over(100))}"
+    succeed("fit", "--model=SAC", "--data.env=Pendulum-v1", *TINY_RUN, schedule, "--run_dir=run")
+    fixed = ["--model.learn_temperature=false", "--model.temperature=0.01"]
+    succeed("fit", "--resume=run", *fixed, "--model.lr=1e-4", "--data.total_steps=280")
+    last = metrics("run")[-1]
+    assert (last["updates"], last["train/temperature"]) == (60, pytest.approx(0.01))
+    assert last["train/lr"] == pytest.approx(1e-4 * (1 - 0.99 * 0.6))
+
+
+def test_a_relative_margin_outlasts_the_resume_of_a_fine_tuned_run():
+    np.savez("data.npz", **one_step(np.zeros((4, 3)), [[-1.5], [1.5], [0], [1]], np.full(4, -50)))
+    succeed("fit", "--model=CQN", "--model.imitation={relative_margin: 0.1}", *OFFLINE, "--run_dir=offline")
+    online = ["--init_from=offline", "--data.env=Pendulum-v1", "--data.demonstrations.dataset=data.npz", *TINY_RUN[1:]]
+    succeed("fit", *online, "--data.total_steps=160", "--run_dir=whole")
+    succeed("fit", *online, "--data.total_steps=80", "--run_dir=parts")
+    succeed("fit", "--resume=parts", "--data.total_steps=160")
+    assert_same_weights("whole", "parts")
 
 
 def test_a_critics_layer_that_is_frozen_during_a_run_stays_frozen():

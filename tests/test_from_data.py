@@ -96,6 +96,8 @@ def test_action_bounds_come_from_the_demonstrations_and_stay_with_the_agent():
     layout, taken = lit_rl.load("run/last.ckpt").spaces.actions, all_transitions(data).action.numpy()
     assert [*layout.low, *layout.high] == pytest.approx([0.8, -6, 2.4, 9])
     assert (taken >= layout.low).all() and (taken <= layout.high).all()
+    with pytest.raises(lit_rl.ConfigError, match="outside action_range"):
+        fit(lit_rl.CQN(**SMALL), env, demonstrations=options, action_range=[-0.5, 0.5])
 
 
 @pytest.mark.quick_cases(0, 3)

@@ -9,6 +9,7 @@ import pytest
 import torch
 import zoo
 from helpers import ROLLOUTS, SMALL, assert_same_weights, fit, learn, metrics, refuse, succeed
+from lit_rl.callbacks import RunCheckpoint
 from test_on_policy import train
 
 import lit_rl
@@ -120,9 +121,25 @@ def test_a_group_is_scripted_loaded_or_frozen():
 
     for name, flag in [("frozen", "--model.frozen_groups=[guard]"), ("overruled", "--data.opponent={guard: random}")]:
         succeed("fit", "--init_from=both", flag, f"--run_dir={name}")
+        succeed("fit", f"--resume={name}", "--data.total_steps=500")
         assert_same_weights(lit_rl.load("both").group("guard"), lit_rl.load(name).group("guard"))
         with pytest.raises(AssertionError):
             assert_same_weights(lit_rl.load("both").group("runner"), lit_rl.load(name).group("runner"))
+
+
+def test_targets_that_were_not_saved_start_as_copies_in_every_group():
+    train(source := lit_rl.PQN(**SMALL), CHOOSING, 16, RunCheckpoint("run"), rollout_length=2)
+    fit(agent := lit_rl.DQN(**SMALL).init_from("run/last.ckpt"), CHOOSING, 2, warmup_steps=2)
+    for name in ("guard", "runner"):
+        assert_same_weights(agent.group(name).target_critic, source.group(name).critic)
+
+
+def test_a_team_that_was_trained_without_masks_obeys_those_given_by_player():
+    fit(agent := lit_rl.DQN(**SMALL), "lit_rl/PredatorPrey-v0", 2)
+    obs = lit_rl.envs.PredatorPrey().reset(seed=0)[0]
+    for only in range(5):
+        masks = dict.fromkeys(obs, np.arange(5) == only)
+        assert set(agent.predict(obs, action_masks=masks)[0].values()) == {only}
 
 
 class Foreign(lit_rl.PPO):

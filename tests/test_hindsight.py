@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 import tasks
 import torch
-from helpers import SMALL, TINY_RUN, all_transitions, fit, learn, make_trainer, refuse, succeed
+from helpers import SMALL, TINY_RUN, all_transitions, fit, keeping, learn, make_trainer, refuse, succeed
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lightning.pytorch.callbacks import LambdaCallback
 
 import lit_rl
 from lit_rl.core.needs import DataNeeds, SequenceNeeds
@@ -151,7 +150,7 @@ def test_values_of_goals_that_were_never_set_are_learned_with_priorities():
 
 def batches_of(env, **options):
     seen = []
-    watch = LambdaCallback(on_train_batch_start=lambda trainer, agent, batch, number: seen.append(batch))
+    watch = keeping(seen)
     fit(lit_rl.DQN(**SMALL), env, 60, [watch], hindsight={"share": 1}, **options)
     return seen
 

@@ -10,11 +10,11 @@ import venv
 from pathlib import Path
 
 import pytest
+from helpers import CHECKOUT
 
 import lit_rl
 from lit_rl.cli.configs import packaged
 
-CHECKOUT = Path(__file__).parents[1]
 SOURCES = ("lit_rl", "callbacks", "configs", "pyproject.toml", "README.md", "LICENSE")
 OFFLINE = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
 

@@ -7,8 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-
-CHECKOUT = Path(__file__).parents[1]
+from helpers import CHECKOUT
 
 # A file, and an attribute there that belongs to another part.
 JOINTS = [

@@ -6,11 +6,10 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import succeed
+from helpers import CHECKOUT, succeed
 
 import lit_rl
 
-CHECKOUT = Path(__file__).parents[1]
 TUTORIALS = CHECKOUT / "docs/tutorials"
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 

@@ -7,7 +7,7 @@ import pytest
 import tasks
 import torch
 from gymnasium import spaces
-from helpers import SMALL, all_transitions, fit, make_trainer
+from helpers import SMALL, all_transitions, decay_over, fit, make_trainer
 
 import lit_rl
 
@@ -22,8 +22,7 @@ def one_step(obs, actions, rewards=None, **more):
 
 def train(cls, arrays, env, updates=300, lr=1e-2, **options):
     torch.manual_seed(0)
-    decay = {"class_path": "LinearLR", "init_args": {"start_factor": 1, "end_factor": 0.01, "total_iters": updates}}
-    agent = cls(**{"hidden_sizes": [32], "lr": lr, "lr_scheduler": decay, **options})
+    agent = cls(**{"hidden_sizes": [32], "lr": lr, "lr_scheduler": decay_over(updates), **options})
     make_trainer().fit(agent, lit_rl.OfflineDataModule(arrays, updates, env=env))
     return agent
 

@@ -11,7 +11,7 @@ import tasks
 import torch
 import zoo
 from gymnasium import spaces
-from helpers import SETUPS, make_data, make_trainer, metrics, refuse, succeed
+from helpers import SETUPS, keeping, make_data, make_trainer, metrics, refuse, succeed
 from hypothesis import given
 from hypothesis import strategies as st
 from lit_rl.callbacks import Evaluation, RunCheckpoint
@@ -29,7 +29,7 @@ from lit_rl.spaces import ActionLayout, Spaces
 def train(agent, env, steps, *callbacks, **options):
     """The batches that the agent got."""
     batches = []
-    keep = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda _, __, batch, ___: batches.append(batch))
+    keep = keeping(batches)
     make_trainer(keep, *callbacks).fit(agent, lit_rl.RolloutDataModule(env, steps, seed=0, **options))
     return batches
 

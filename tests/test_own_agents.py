@@ -10,7 +10,7 @@ import pytest
 import tasks
 import torch
 from gymnasium import spaces
-from helpers import SMALL, all_transitions, fit, learn, make_data, make_trainer
+from helpers import SMALL, all_transitions, fit, keeping, learn, make_data, make_trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from torch import nn
 
@@ -235,7 +235,7 @@ def test_an_on_policy_agent_needs_only_the_public_interface(cls):
 
 def test_a_batch_tells_which_rows_its_errors_belong_to():
     seen = []
-    keep = LambdaCallback(on_train_batch_start=lambda _, __, batch, ___: seen.append(batch))
+    keep = keeping(seen)
     data = make_data(functools.partial(tasks.Counter, 999), 100, num_envs=1, capacity=30)
     make_trainer(keep).fit(lit_rl.DQN(**SMALL, prioritized=True), data)
     assert all(torch.equal(batch.row_ids, batch.obs[:, 0].long()) for batch in seen) and seen[-1].row_ids.min() > 60

@@ -3,7 +3,6 @@
 import functools
 import math
 
-import lightning as L
 import numpy as np
 import pytest
 import simulated
@@ -11,7 +10,7 @@ import tasks
 import torch
 import zoo
 from gymnasium import spaces
-from helpers import make_trainer, metrics, refuse, succeed
+from helpers import decay_over, keeping, make_trainer, metrics, refuse, succeed
 from hypothesis import given
 from hypothesis import strategies as st
 from lit_rl.callbacks import Evaluation
@@ -32,8 +31,7 @@ def train(agent, env, steps, *callbacks, **options):
 
 def learn(env, rollouts=40, batches=2, length=16, **options):
     """Train a small agent on a toy task, with a falling rate."""
-    decay = {"start_factor": 1, "end_factor": 0.01, "total_iters": rollouts * batches * 2}
-    schedule = {"class_path": "LinearLR", "init_args": decay}
+    schedule = decay_over(rollouts * batches * 2)
     usual = {"hidden_sizes": [32], "lr": 0.02, "lr_scheduler": schedule, "passes": 2, "exploration": RANDOM}
     agent = lit_rl.PQN(**{**usual, **options})
     train(agent, env, rollouts * 2 * length, num_envs=2, rollout_length=length, batch_size=2 * length // batches)
@@ -216,7 +214,7 @@ def test_a_lost_life_leaves_the_memory_as_it_does_in_acting():
 
 def test_a_batch_holds_whole_sequences_and_each_pass_sees_every_step():
     batches, agent = [], lit_rl.PQN(recurrence={"sequence_length": 4, "stored_state": False}, passes=1)
-    keep = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda _, __, batch, ___: batches.append(batch))
+    keep = keeping(batches)
     train(agent, functools.partial(tasks.Counter, 99), 10, keep, num_envs=1, rollout_length=10, batch_size=7)
     assert sorted(batch.obs[batch.weight > 0].flatten().tolist() for batch in batches) == [
         [0, 1, 2, 3],

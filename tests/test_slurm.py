@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import CARTPOLE, assert_same_weights, metrics, on_two_ranks, refuse, succeed
+from helpers import CARTPOLE, CHECKOUT, assert_same_weights, metrics, on_two_ranks, refuse, succeed
 
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")
 SLURM_CONF = """
@@ -89,9 +89,7 @@ def until(condition, log, seconds=300):
 
 @pytest.mark.exhaustive
 def test_the_documented_job_is_requeued_and_ends_as_if_it_never_was(slurm):
-    script = re.search(
-        r"#!/bin/bash\n#SBATCH.*?(?=```)", (Path(__file__).parents[1] / "docs/runs.md").read_text(), re.S
-    )[0]
+    script = re.search(r"#!/bin/bash\n#SBATCH.*?(?=```)", (CHECKOUT / "docs/runs.md").read_text(), re.S)[0]
     script = re.sub(r"--nodes=.*", "--nodes=1 --ntasks-per-node=2 --output=job.log --open-mode=append", script)
     Path("job.sh").write_text(re.sub(r"(?<=srun lit-rl fit ).*", lambda _: " ".join(map(repr, RUN)), script))
     job = slurm("sbatch", "--parsable", "job.sh").stdout.strip()

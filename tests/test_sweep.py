@@ -50,6 +50,13 @@ def test_each_run_is_that_of_fit_and_the_same_command_only_adds_what_is_missing(
     assert metrics("out/model.lr=0.1/seed-0")[-1]["env_steps"] == 120
 
 
+def test_a_run_with_the_default_accelerator_goes_on():
+    flags = [flag for flag in SHORT if "accelerator" not in flag]
+    for steps in (80, 120):
+        ended("sweep", *flags, f"--data.total_steps={steps}")
+        assert metrics("out/as-given/seed-0")[-1]["env_steps"] == steps
+
+
 def test_the_mark_of_a_deleted_run_does_not_pass_for_its_successor_s():
     Path("out/as-given").mkdir(parents=True)
     Path("out/as-given/seed-0.done").write_text("80")

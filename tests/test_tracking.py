@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import CARTPOLE, TINY_RUN, cli, metrics, succeed
+from helpers import CARTPOLE, CHECKOUT, TINY_RUN, cli, metrics, succeed
 
 BLOCK = 32 * 1024
 
@@ -81,7 +81,7 @@ def test_without_a_login_wandb_runs_offline_and_says_so(monkeypatch, capsys):
 
 
 def test_the_arguments_that_the_sweep_generates_are_accepted():
-    sweep = yaml.safe_load((Path(__file__).parents[1] / "examples/sweep.yaml").read_text())
+    sweep = yaml.safe_load((CHECKOUT / "examples/sweep.yaml").read_text())
     drawn = {name: spec.get("values", [spec.get("min")])[0] for name, spec in sweep["parameters"].items()}
     _, *command, placeholder = sweep["command"]
     assert placeholder == "${args}"

@@ -21,6 +21,7 @@ class Codec(Module):
     tie_tolerance = 0.0
     exists: Tensor
     mask_index: Tensor
+    is_choice: Tensor | None  # [D], the discrete dimensions of a space that also has others
 
     def __init__(self, layout: ActionLayout, counts: np.ndarray) -> None:
         super().__init__()
@@ -31,6 +32,7 @@ class Codec(Module):
         mask_index = (np.cumsum(counts) - counts)[:, None] + np.arange(self.bins)
         self.register_buffer("exists", torch.tensor(exists), persistent=False)
         self.register_buffer("mask_index", torch.tensor(mask_index * exists), persistent=False)
+        self.register_buffer("is_choice", torch.tensor(layout.is_choice) if layout.mixed else None, persistent=False)
 
     def legal(self, mask: Tensor | None) -> Tensor | None:
         """Which bins may be chosen, `[B, D, K]` or `[D, K]`, from a flat mask. None if all may."""
@@ -111,22 +113,20 @@ class ZoomCodec(_BoxCodec):
     """
 
     levels: int
-    is_choice: Tensor
 
     def __init__(self, layout: ActionLayout, levels: int, bins: int, tie_tolerance: float) -> None:
         if (most := layout.counts_or(bins).max()) > bins:
             raise ConfigError(f"A discrete part of {layout.space} has {most} choices, so set bins to {most} or more.")
         super().__init__(layout, layout.counts_or(bins), layout.counts_or(min(bins**levels, 2**62)), inset=0.5)
         self.levels, self.tie_tolerance = levels, tie_tolerance
-        self.register_buffer("is_choice", torch.tensor(layout.is_choice), persistent=False)
 
     def encode(self, actions: Tensor) -> Tensor:
         indices = encode_bins(actions, self.low, self.high, self.levels, self.bins, check=False).movedim(-2, 1)
-        return torch.where(self.is_choice, actions.long().unsqueeze(1), indices) if self.layout.mixed else indices
+        return indices if self.is_choice is None else torch.where(self.is_choice, actions.long().unsqueeze(1), indices)
 
     def decode(self, indices: Tensor) -> Tensor:
         actions = decode_bins(indices.movedim(1, -2), self.low, self.high, self.bins)
-        return torch.where(self.is_choice, indices[:, 0].to(actions.dtype), actions) if self.layout.mixed else actions
+        return actions if self.is_choice is None else torch.where(self.is_choice, indices[:, 0].to(actions), actions)
 
 
 class ActionCodec(Part):
@@ -163,7 +163,7 @@ class CoarseToFine(ActionCodec):
 
     Args:
         levels: How often an interval is cut.
-        bins: Into how many parts.
+        bins: The number of bins at each level.
         tie_tolerance: While exploring, bins whose values are this close to the best are equally likely.
     """
 

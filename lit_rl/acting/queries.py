@@ -109,11 +109,12 @@ def _by_player(spaces: Spaces, obs: Mapping[Any, Any], masks: Mapping[Any, Any])
     mask = np.ones((size, spaces.actions.mask_size), bool) if spaces.masked else None
     for name, row in rows.items():
         given = masks.get(name)
-        if given is None and masks and mask is not None and not spaces.observations.holds_mask:
+        if given is None and masks and mask is not None and spaces.masked and not spaces.observations.holds_mask:
             given = mask[row]  # in a team where only some groups have masks
         own = read_query(spaces, obs[name], given).observed
         for leaf, array in own.obs.items():
             leaves[leaf][row] = array[0]
-        if mask is not None and own.mask is not None:
+        if own.mask is not None:
+            mask = np.ones((size, spaces.actions.mask_size), bool) if mask is None else mask
             mask[row] = own.mask[0]
     return Query(Observed(leaves, mask, np.isin(np.arange(size), list(rows.values()))), batched=True, names=rows)

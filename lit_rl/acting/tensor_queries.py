@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import gymnasium as gym
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lit_rl.acting.actor import Actor, TensorState
 from lit_rl.core.errors import ConfigError
-from lit_rl.spaces.description import AnySpace, follow, walk
+from lit_rl.spaces.description import AnySpace, follow, nested, walk
 from lit_rl.spaces.observations import MASK_KEY
 from lit_rl.spaces.values import choices_of
 
@@ -47,7 +47,8 @@ def greedy_actions(actor: Actor, obs: Tensors, mask: Tensor | None, state: Tenso
     if state is not None:
         state.update(after)
     parts = action_leaves(actions, spaces.action_space)
-    return _nested(spaces.action_space, iter(parts if batched else [part[0] for part in parts]))
+    chosen: Tensors = nested(spaces.action_space, iter(parts if batched else [part[0] for part in parts]))
+    return chosen
 
 
 def action_leaves(actions: Tensor, space: AnySpace) -> list[Tensor]:
@@ -77,11 +78,3 @@ def _leaf(obs: Tensors, name: str, path: tuple[str | int, ...]) -> Tensor:
     if not isinstance(leaf, Tensor):
         raise ConfigError(f"Calling an agent needs tensors, not a {type(leaf).__name__}. For arrays, use predict.")
     return leaf
-
-
-def _nested(space: AnySpace, leaves: Iterator[Tensor]) -> Tensors:
-    if isinstance(space, gym.spaces.Dict):
-        return {key: _nested(child, leaves) for key, child in space.spaces.items()}
-    if isinstance(space, gym.spaces.Tuple):
-        return tuple(_nested(child, leaves) for child in space.spaces)
-    return next(leaves)

@@ -39,7 +39,8 @@ class Algorithm(CheckedModule):
 
     augmentation: RandomShift | None = None
     reads_critic_obs = False  # whether its loss uses a batch's `critic_obs`
-    _recurrence: Recurrence | None = None  # of a memory that `features` then stands behind
+    # With it, `features` gives the output of `memory`. Q agents leave it None and run their own `core`.
+    _recurrence: Recurrence | None = None
     return_stats = ("q", "target")  # these of a loss's statistics are logged in reward units, with their range
     rows_interact = False  # whether an action depends on the other rows of its team
     normalizes_convolutions = False  # whether a built-in encoder has a LayerNorm before each ReLU

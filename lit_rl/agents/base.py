@@ -16,7 +16,7 @@ from lit_rl.acting.tensor_queries import Tensors, greedy_actions
 from lit_rl.agents.algorithm import Algorithm
 from lit_rl.agents.fine_tuning import InitialWeights, kept_spaces
 from lit_rl.agents.groups import MODULE, TAKEN_OVER, Team, frozen_in, with_groups
-from lit_rl.agents.resuming import check_weights_fit
+from lit_rl.agents.resuming import check_weights_fit, trains_other_parameters
 from lit_rl.agents.run import Run
 from lit_rl.agents.trainer_checks import callbacks_for
 from lit_rl.callbacks.defaults import put_ours_first
@@ -36,7 +36,8 @@ from lit_rl.learning.statistics import Statistics, check_finite
 from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
 from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES, SafeCheckpointIO, agent_arguments
-from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, check_format
+from lit_rl.runs.files import FORMAT_VERSION, check_format
+from lit_rl.runs.layout import FORMAT_KEY
 from lit_rl.spaces import Spaces
 
 if TYPE_CHECKING:
@@ -222,9 +223,14 @@ class Agent(Algorithm):
         return self.inputs.has_images
 
     def prepare_learner(self) -> None:
+        """Not part of `setup`, after which a resume loads weights and may make the networks anew."""
+        if self._team is not None:
+            self._team.begin_run(self._frozen_in_run, clock=self.clock, _run=self._run)
+        for agent in [group.agent for group in self._team.groups] if self._team else [self]:
+            agent._prepare_fit()
+            for _, target in agent.target_pairs():
+                target.train()  # until training starts, or Lightning would warn of modules in evaluation mode
         self.run_state.make_learner(self, self.phases() if self._team else self._complete_phases())
-        for _, target in self.target_pairs():
-            target.train()  # until training starts, or Lightning would warn of modules in evaluation mode
 
     def after_each_update(self, work: Callable[[Update], None]) -> None:
         self.run_state.learner.follow_updates_with(work)
@@ -255,10 +261,7 @@ class Agent(Algorithm):
             self.clock, self.make_env = data.clock, data.make_env
             statistics = Statistics(self.clock, with_groups(self.return_stats, self.spaces), self.reward_scale)
             self._run = Run(self.trainer, self.clock, self.optimization, statistics)
-            frozen = frozen_in(data.spaces, self._frozen_groups)
-            if self._team is not None:
-                self._team.begin_run(frozen, clock=self.clock, _run=self._run)
-            self._prepare_fit()
+            self._frozen_in_run = frozen_in(data.spaces, self._frozen_groups)
             self.acting.begin_run(self.clock, trained=self._has_learned or data.starts_trained)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -326,7 +329,8 @@ class Agent(Algorithm):
             raise CheckpointError("The checkpoint holds weights alone, and no run to resume. Use init_from.")
         else:
             checkpoint.get("callbacks", {}).pop("Timer", None)  # so that max_time limits each part of a run
-            self.optimization.drop_replaced(checkpoint, saved["optimization"])
+            other = trains_other_parameters(checkpoint, self.hparams)
+            self.optimization.drop_replaced(checkpoint, saved["optimization"], other_parameters=other)
             run.resume(saved, checkpoint["global_step"])
         self.acting.begin_run(self.clock, trained=saved.get("started_trained", False))
 

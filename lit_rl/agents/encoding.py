@@ -45,9 +45,9 @@ class EncodedSteps(NamedTuple):
 
 
 def encode_transitions(batch: Transition, encoders: Encoders) -> EncodedSteps:
-    features = _features(batch.obs, encoders, learning=True)
+    features = features_of(batch.obs, encoders, learning=True)
     with torch.no_grad():
-        next_features = _features(batch.next_obs, encoders, learning=False)
+        next_features = features_of(batch.next_obs, encoders, learning=False)
     given = (batch.action, batch.reward, batch.discount, batch.mask, batch.next_mask, batch.weight, batch.demonstrated)
     return EncodedSteps(features, next_features, *given, batch.critic_obs, batch.next_critic_obs)
 
@@ -56,7 +56,7 @@ def encode_sequences(
     batch: Sequences, encoders: Encoders, core: RecurrentCore, target_core: RecurrentCore | None
 ) -> EncodedSteps:
     size, length = batch.reward.shape
-    features = _features(map_fields(_by_time, fields_of(batch)["obs"]), encoders, learning=True)
+    features = features_of(map_fields(_by_time, fields_of(batch)["obs"]), encoders, learning=True)
     online = core.unroll_sequences(features.online(), batch)
     with torch.no_grad():
         target = online.detach() if target_core is None else target_core.unroll_sequences(features.target(), batch)
@@ -87,19 +87,24 @@ def loss_of_sequences(
 ) -> Loss:
     """Apply a loss that was written for transitions to all steps of some sequences."""
     assert steps.real is not None
-    fields: dict[str, object] = {name: getattr(steps, name) for name in steps._fields[2:-1]}
+    apart = ("features", "next_features", "real")
+    fields: dict[str, object] = {name: value for name, value in steps._asdict().items() if name not in apart}
     for name, (online, target) in (("obs", steps.features), ("next_obs", steps.next_features)):
         fields[name] = Remembered(online=online(), target=target())
     fields["terminated"] = ~_by_time(batch.bootstrap)
     total, errors, stats = loss(from_fields(Transition, {k: v for k, v in fields.items() if v is not None}))
-    # Only the first step is never padding, and a graph's shapes cannot vary.
-    rows, count = steps.real.numel(), len(batch.reward)
-    stats = {name: first_rows(stat, rows, count) if isinstance(stat, Tensor) else stat for name, stat in stats.items()}
+    stats = {
+        name: of_first_steps(stat, steps.real) if isinstance(stat, Tensor) else stat for name, stat in stats.items()
+    }
     return Loss(total, None if errors is None else sequence_errors(errors, steps.real, max_error_share), stats)
 
 
-def first_rows(stat: Tensor, rows: int, count: int) -> Tensor:
-    """The first `count` along the axis of a statistic that has one entry for each of `rows`, if it has one."""
+def of_first_steps(stat: Tensor, real: Tensor) -> Tensor:
+    """A statistic's entries for the first step of each sequence, if it has an axis for all of `real [T, B]`.
+
+    Only that step is never padding, and a graph's shapes cannot vary.
+    """
+    rows, count = real.numel(), real.shape[1]
     return stat.narrow(stat.shape.index(rows), 0, count) if rows in stat.shape[:2] else stat
 
 
@@ -109,7 +114,7 @@ def sequence_errors(errors: Tensor, real: Tensor, max_share: float) -> Tensor:
     return torch.lerp(errors.sum(0) / real.sum(0).clamp(min=1), errors.amax(0), max_share)
 
 
-def _features(raw: Observation, encoders: Encoders, *, learning: bool) -> Features:
+def features_of(raw: Observation, encoders: Encoders, *, learning: bool) -> Features:
     inputs, online, target, evaluation_mode = encoders
     obs = inputs(raw)
 

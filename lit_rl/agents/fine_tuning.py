@@ -1,11 +1,13 @@
 """Saved weights as the start of a new run."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping
 
 from torch import nn
 
+from lit_rl.agents.groups import MODULE
 from lit_rl.agents.resuming import warn_of_new_meaning
 from lit_rl.core.errors import CheckpointError
 from lit_rl.runs.checkpoints import AGENT_KEY, read_checkpoint
@@ -29,7 +31,8 @@ class InitialWeights:
         """A layer is loaded whole or not at all. Normalisers and target networks are layers like any other."""
         own = networks.state_dict()
         # A target network that was not saved starts as a copy of its online network.
-        weights = {f"target_{name}": value for name, value in self._weights.items() if f"target_{name}" in own}
+        twins = {re.sub(rf"^({MODULE}\.\d+\.)?", r"\1target_", name): value for name, value in self._weights.items()}
+        weights = {name: value for name, value in twins.items() if name in own}
         weights.update(self._weights)
         ours, theirs = _layers(own), _layers(weights)
         new = [layer for layer in ours if ours[layer] != theirs.get(layer)]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lit_rl.acting.actor import Actor
 from lit_rl.acting.groups import Form, GroupActor, Member
+from lit_rl.agents.rollout_steps import Fields, flat
 from lit_rl.core import probe
 from lit_rl.core.batches import Batch, Rollout, fields_of, from_fields, map_fields
 from lit_rl.core.contracts import LearnsFromRollouts, Loss
@@ -18,8 +19,6 @@ from lit_rl.learning.learner import Trainable, phase_loss
 from lit_rl.learning.phases import Phase
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.groups import Place, places_in
-
-Fields = dict[str, Any]
 
 MODULE = "by_group"  # the name of the groups' networks in an agent
 TAKEN_OVER = ("phases", "observe", "lr_scales", "target_pairs", "prepare_rollout", "finish_rollout")
@@ -72,9 +71,6 @@ class Team:
         """The `frozen` groups keep their weights. All agents get the `shared` attributes, such as the run's clock."""
         for _, _, agent in self.groups:
             vars(agent).update(shared)
-            agent._prepare_fit()
-            for _, target in agent.target_pairs():
-                target.train()  # or Lightning would warn of those of a frozen group, which nothing reads
         self._learners = [group for group in self.groups if group.place.group.name not in frozen]
         self.actor.frozen = set(frozen)
         if not self._learners:
@@ -136,15 +132,15 @@ class Team:
         if not isinstance(batch, Rollout):
             return from_fields(type(batch), self._narrowed(map_fields(place.rows_of, fields), place))
         own = _nested(fields["groups"], place.players.start)
-        return from_fields(Rollout, own if self._needs.whole_episodes else map_fields(lambda x: x.flatten(0, 1), own))
+        return from_fields(Rollout, own if self._needs.whole_episodes else map_fields(flat, own))
 
     def _narrowed(self, fields: Fields, place: Place) -> Fields:
         """The rows of a group's players, without the room that they have for other groups."""
         needs, name = self._needs, place.group.name
         takes_actions = isinstance(needs, RolloutNeeds) and needs.action_values
 
-        def actions(flat: Tensor) -> Tensor:
-            return flat[..., place.dims].long() if place.spaces.actions.discrete else flat[..., place.dims]
+        def actions(wide: Tensor) -> Tensor:
+            return wide[..., place.dims].long() if place.spaces.actions.discrete else wide[..., place.dims]
 
         narrow: dict[str, Callable[[Any], Any]] = {
             **dict.fromkeys(("obs", "next_obs"), lambda obs: place.spaces.observations.pack(place.leaves_of(obs))),
@@ -189,9 +185,9 @@ def _flattened(fields: Fields, group: int) -> Iterator[tuple[str, Tensor]]:
         yield from ((f"{group}/{name}{leaf}", tensor) for leaf, tensor in leaves.items())
 
 
-def _nested(flat: Mapping[str, Tensor], group: int) -> Fields:
+def _nested(by_key: Mapping[str, Tensor], group: int) -> Fields:
     fields: Fields = {}
-    for key, tensor in flat.items():
+    for key, tensor in by_key.items():
         owner, name, *leaf = key.split("/", 2)
         if owner == str(group):
             fields[name] = {**fields.get(name, {}), leaf[0]: tensor} if leaf else tensor

@@ -9,7 +9,10 @@ from torch import nn
 from lit_rl.core.errors import CheckpointError
 
 # These change what weights mean, and not their shapes.
-MEANING_OF_WEIGHTS = ("activation", "reward_scale", "head", "v_min", "v_max", "codec", "value_rescaling", "vdn")
+MEANING_OF_WEIGHTS = (
+    *("activation", "reward_scale", "head", "v_min", "v_max", "codec", "value_rescaling", "vdn"),
+    *("action_scale", "average_messages"),
+)
 
 
 def check_weights_fit(checkpoint: dict[str, Any], networks: nn.Module, options: Mapping[str, object]) -> None:
@@ -19,10 +22,12 @@ def check_weights_fit(checkpoint: dict[str, Any], networks: nn.Module, options: 
             f"The checkpoint's networks differ from this agent's, first at {different[0]}. "
             "Options that shape the networks cannot change once a run has begun."
         )
-    saved = checkpoint["hyper_parameters"]
-    if saved.get("learn_temperature") != options.get("learn_temperature"):
-        checkpoint["optimizer_states"] = checkpoint["lr_schedulers"] = []  # they are for other parameters
-    warn_of_new_meaning(saved, options)
+    warn_of_new_meaning(checkpoint["hyper_parameters"], options)
+
+
+def trains_other_parameters(checkpoint: dict[str, Any], options: Mapping[str, object]) -> bool:
+    """Then the saved optimizer's state does not fit, though the weights do."""
+    return bool(checkpoint["hyper_parameters"].get("learn_temperature") != options.get("learn_temperature"))
 
 
 def warn_of_new_meaning(saved: Mapping[str, object], options: Mapping[str, object]) -> None:

@@ -23,14 +23,14 @@ from lit_rl.cli.overrides import Overrides
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.core.recipes import defaults_of, import_class, to_plain
 from lit_rl.runs.directory import is_from_python
-from lit_rl.runs.files import FORMAT_KEY, check_format
-from lit_rl.runs.layout import CONFIG, FORKED_FROM, FROM_PYTHON, LAST_CHECKPOINT
+from lit_rl.runs.files import check_format
+from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORKED_FROM, FORMAT_KEY, FROM_PYTHON, LAST_CHECKPOINT
 from lit_rl.runs.trust import is_distrusted, refuse_foreign, refuse_links
 
 PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir", "--init_from")
 NOTHING = ("null", "None")
 
-Setting = dict[str, Any] | tuple[str, str | None]  # a config, or a flag with its value
+Given = dict[str, Any] | tuple[str, str | None]  # a config, or a flag with its value
 
 
 @dataclass
@@ -52,7 +52,7 @@ def read_request(argv: list[str]) -> FitRequest:
     flags = flag_pairs(argv)
     paths = {flag: Path(value).expanduser() for flag, value in flags if flag in PATH_FLAGS and value}
     request = FitRequest(flags=[flag for flag, _ in flags], checkpoint=paths.get("--ckpt_path"))
-    given = [_setting(flag, value, request) for flag, value in flags if flag not in PATH_FLAGS or not value]
+    given = [_given(flag, value, request) for flag, value in flags if flag not in PATH_FLAGS or not value]
     request.run_dir = paths.get("--run_dir", request.run_dir)
     if saved := _find_saved_run(request, paths.get("--resume")):
         request.files = {saved: _read_versioned(saved, request), **request.files}
@@ -82,7 +82,7 @@ def read_request(argv: list[str]) -> FitRequest:
     return request
 
 
-def _setting(flag: str, value: str | None, request: FitRequest) -> Setting:
+def _given(flag: str, value: str | None, request: FitRequest) -> Given:
     """`--data {...}` and `--data FILE` are configs of one section."""
     section = flag.removeprefix("--") if flag.removeprefix("--") in SECTIONS else None
     if value is None or not (section or flag in ("--config", "-c")):
@@ -98,7 +98,7 @@ def _setting(flag: str, value: str | None, request: FitRequest) -> Setting:
     return config
 
 
-def _argument(setting: Setting, overrides: Overrides) -> str:
+def _argument(setting: Given, overrides: Overrides) -> str:
     if isinstance(setting, dict):
         return f"--config={on_one_line(overrides.in_config(setting))}"
     flag, value = setting
@@ -114,14 +114,14 @@ def _argument(setting: Setting, overrides: Overrides) -> str:
     return "=".join(overrides.in_flag(flag, _normalised(value)))
 
 
-def _named_agent(setting: Setting) -> Any:
+def _named_agent(setting: Given) -> Any:
     if isinstance(setting, dict):
         model = setting.get("model")
         return model.get("class_path") if isinstance(model, dict) else model
     return setting[1] if setting[0] in ("--model", "--model.class_path") else None
 
 
-def _names_dataset(setting: Setting) -> bool:
+def _names_dataset(setting: Given) -> bool:
     if isinstance(setting, dict):
         return isinstance(data := setting.get("data"), dict) and bool(data.get("dataset"))
     if setting[0] == "--data.dataset" and setting[1] in NOTHING:
@@ -202,7 +202,7 @@ def _initial_config(request: FitRequest, paths: dict[str, Path]) -> dict[str, An
         raise ConfigError(f"There is no run or checkpoint at {source}.")
     stored = _run_of(source) / CONFIG
     if not _has_config(stored.parent) or (
-        source.is_file() and source.resolve().parent != (_run_of(source) / "checkpoints").resolve()
+        source.is_file() and source.resolve().parent != (_run_of(source) / CHECKPOINTS).resolve()
     ):
         request.stored_configs.append(config := config_in(source))
         return config
@@ -221,7 +221,7 @@ def _run_of(source: Path) -> Path:
     as_written, real = Path(os.path.abspath(source)).parent.parent, source.resolve().parent.parent
     return (
         as_written
-        if (as_written / "checkpoints").resolve() == source.resolve().parent and (as_written / CONFIG).is_file()
+        if (as_written / CHECKPOINTS).resolve() == source.resolve().parent and (as_written / CONFIG).is_file()
         else real
     )
 

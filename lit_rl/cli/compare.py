@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lit_rl.core.errors import ConfigError
+from lit_rl.runs.layout import SCORE
 
 if TYPE_CHECKING:
     from lit_rl.results.scores import Ranges
 
-SCORE = "eval/return_mean"
 SOURCES_HELP = "a run, or a folder of runs; LABEL=DIR names its settings"
 
 

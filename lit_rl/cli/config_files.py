@@ -8,17 +8,15 @@ from typing import Any
 
 import yaml
 
-from lit_rl.core.errors import ConfigError
+from lit_rl.core.errors import COUNT_FIX, GROUPED_FORM, ConfigError
 from lit_rl.core.recipes import public_home
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 20
 EXPONENT_FORM = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,3}$")
 WHOLE_FORM, DECIMAL_FORM = re.compile(r"[-+]?\d[\d_]*$"), re.compile(r"[-+]?(\d+\.\d*|\.\d+)$")
-GROUPED_FORM = re.compile(r"[1-9]\d{0,2}\.\d{3}$")
 COUNT_NAME = re.compile(
     r"^(total_iters|total_steps|steps_per_epoch|epochs|step_size(_up|_down)?|T_max|T_0)$"
 )  # in torch's schedules, which check no types
-COUNT_FIX = "A count has no decimal point: write twenty thousand as 20000 or 20_000"
 SECTIONS = ("model", "data", "evaluation", "checkpoint", "trainer")
 # Text, and the arguments of classes that are not ours, where quotes may be meant.
 AS_WRITTEN = {"run_dir", "init_from", "env", "dataset", "opponent", "opponents", "monitor"}

@@ -19,13 +19,12 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 import lit_rl
 from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
-from lit_rl.callbacks.evaluation import SCORE
 from lit_rl.callbacks.loop import SCORED_AT, TrainingLoop, is_small
 from lit_rl.callbacks.signals import Interrupted
 from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
 from lit_rl.cli.config_files import as_yaml
 from lit_rl.cli.help import short_help
-from lit_rl.cli.loggers import name_wandb_runs, place_loggers
+from lit_rl.cli.loggers import drop_repeated_loggers, name_wandb_runs, place_loggers
 from lit_rl.cli.parser import FitCLI
 from lit_rl.cli.saved_policy import UNTRUSTED
 from lit_rl.cli.slurm import check_tasks, is_alone, settle_tasks
@@ -37,8 +36,8 @@ from lit_rl.core.lightning_internals import act_as_rank_zero, leave_signals_alon
 from lit_rl.data.base import run_data
 from lit_rl.evaluation.scores import group_returns
 from lit_rl.runs.directory import claim, default_directory, write_config
-from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION
-from lit_rl.runs.layout import CONFIG, FORKED_FROM
+from lit_rl.runs.files import FORMAT_VERSION
+from lit_rl.runs.layout import CONFIG, FORKED_FROM, FORMAT_KEY, SCORE
 from lit_rl.runs.metrics_file import MetricsFile
 from lit_rl.runs.trust import opening_runs
 
@@ -125,6 +124,7 @@ def _run(argv: list[str], watchers: Sequence[L.Callback]) -> L.Trainer:
     if not request.resumes and requeued_run(run_dir):
         return _run(["--resume", str(run_dir)], watchers)
     settle_tasks(cli.config.trainer)
+    drop_repeated_loggers(cli.config)
     name_wandb_runs(cli.config, forked=bool(request.stored_configs) and not request.resumes)
     leads, config = _leads(cli.config.trainer), cli.plain_config()
     store = _StoreConfig(config, request.forked_from)

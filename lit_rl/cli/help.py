@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.config_files import on_one_line
-from lit_rl.core.recipes import Part, defaults_of, to_plain
+from lit_rl.core.recipes import Part, constructors, defaults_of, to_plain
 
 WIDTH, FLAG_WIDTH = 120, 37
 INTRODUCTION = """usage: lit-rl fit [--config NAME] [--model AGENT] [--data.env ID] [OPTION VALUE]...
@@ -56,7 +56,7 @@ def options_of(cls: type) -> list[Option]:
         listed = inspect.cleandoc(text or "").partition("Args:\n")[2]
         meanings |= {name: " ".join(words.split()) for name, words in _DESCRIBED.findall(listed)}
     defaults, options, fixed = defaults_of(cls), {}, set[str]()
-    for init in _constructors(cls):
+    for init in constructors(cls):
         taken = [
             own for own in list(inspect.signature(init).parameters.values())[1:] if own.kind is not own.VAR_KEYWORD
         ]
@@ -88,13 +88,6 @@ def short_help(agent: type, data: type) -> str:
 def _flags(section: str, cls: type) -> Iterator[tuple[str, str]]:
     for name, default, meaning in options_of(cls):
         yield f"--{section}.{name} {default.partition('(')[0] or 'VALUE'}", meaning
-
-
-def _constructors(cls: type) -> Iterator[Callable[..., None]]:
-    for init in (vars(owner)["__init__"] for owner in cls.__mro__ if "__init__" in vars(owner)):
-        yield init
-        if not any(own.kind is own.VAR_KEYWORD for own in inspect.signature(init).parameters.values()):
-            return
 
 
 def _passed_on(init: Callable[..., None]) -> set[str]:

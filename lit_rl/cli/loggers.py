@@ -16,11 +16,15 @@ def specs_of(config: Any, logger_name: str) -> list[Namespace]:
     return [spec.init_args for spec in specs if getattr(spec, "class_path", "").endswith(f".{logger_name}")]
 
 
-def name_wandb_runs(config: Any, forked: bool) -> None:
-    """Settle each W&B id. It is stored with the config, as the run starts before any checkpoint is read."""
-    if isinstance(loggers := config.trainer.logger, list):  # an overlay may be given again on resume
+def drop_repeated_loggers(config: Any) -> None:
+    """Keep the first of each class, as an overlay may be given again on resume."""
+    if isinstance(loggers := config.trainer.logger, list):
         kinds = [spec.class_path for spec in loggers]
         config.trainer.logger = [spec for at, spec in enumerate(loggers) if spec.class_path not in kinds[:at]]
+
+
+def name_wandb_runs(config: Any, forked: bool) -> None:
+    """Settle each W&B id. It is stored with the config, as the run starts before any checkpoint is read."""
     for options in specs_of(config, "WandbLogger"):
         if forked or not (options.id or options.version):
             options.id, options.version = os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:8], None

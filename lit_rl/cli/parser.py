@@ -14,10 +14,11 @@ import lit_rl
 from lit_rl.agents.base import Agent
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.arguments import FitRequest
-from lit_rl.cli.config_files import COUNT_FIX, SECTIONS
+from lit_rl.cli.config_files import SECTIONS
+from lit_rl.cli.help import RUN_FLAGS
 from lit_rl.cli.hints import hint_for
 from lit_rl.cli.saved_policy import UNTRUSTED, UNTRUSTED_HELP
-from lit_rl.core.errors import ConfigError, LitRLError
+from lit_rl.core.errors import COUNT_FIX, ConfigError, LitRLError
 from lit_rl.core.recipes import ClassSpec, class_path, import_class
 from lit_rl.data.base import RunData
 
@@ -68,22 +69,11 @@ class FitCLI(LightningCLI):
         )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--run_dir", type=str, help="Where the run is kept. By default runs/<task>-<agent>-<time>.")
-        parser.add_argument(
-            "--resume", type=str, help="Continue the run in this directory. Other options win over its own."
-        )
-        parser.add_argument(
-            "--ckpt_path", type=str, help="Continue from a checkpoint; as a new run, unless it is last.ckpt."
-        )
-        parser.add_argument(
-            "--init_from", type=str | None, help="Start a new run from the weights and options of a run or checkpoint."
-        )
-        parser.add_argument(
-            "--init_partial",
-            type=bool,
-            default=False,
-            help="With it, load only the layers that fit, and list the rest.",
-        )
+        meanings = {flag.split()[0]: text for flag, text in RUN_FLAGS.items()}
+        for flag in ("--run_dir", "--resume", "--ckpt_path"):
+            parser.add_argument(flag, type=str, help=meanings[flag])
+        parser.add_argument("--init_from", type=str | None, help=meanings["--init_from"])
+        parser.add_argument("--init_partial", type=bool, default=False, help=meanings["--init_partial"])
         parser.add_argument(UNTRUSTED, action="store_true", help=UNTRUSTED_HELP)
         parser.add_class_arguments(Evaluation, "evaluation")
         parser.add_class_arguments(RunCheckpoint, "checkpoint", skip={"dirpath"})

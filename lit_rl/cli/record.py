@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lit_rl.cli.saved_policy import count, make_parser, note_cap, open_run
 from lit_rl.core.errors import ConfigError, check_number, import_extra
+from lit_rl.runs.layout import short_name
 
 
 def run(argv: list[str]) -> None:
@@ -24,14 +25,12 @@ def run(argv: list[str]) -> None:
 
     from lit_rl.data.datasets.recording import SometimesRandom, record
 
-    source = Path(options.runs[0]).resolve()
-    within = f"{source.parents[1].name}-" if source.parent.name == "checkpoints" else ""
-    folder = options.out or Path("datasets", source.name if source.is_dir() else within + source.stem)
+    folder = options.out or Path("datasets", short_name(Path(options.runs[0]).expanduser()))
     if options.id:
         folder = import_extra("minari", "Recording", "datasets").storage.get_dataset_path(options.id)
     name = options.id or re.sub(r"[^\w-]", "-", folder.name) + "-v0"
     numbered = setting.episodes._replace(policy=SometimesRandom(setting.episodes.policy, epsilon, options.seed))
-    with setting.open(min(options.episodes, 1)) as envs:
+    with setting.open(min(options.episodes, 1)) as envs:  # one copy, and 0 episodes are refused
         episodes, capped = record(numbered, envs, options.episodes, folder, name, setting.make_env.gymnasium_spec())
     note_cap(capped, numbered.max_steps)
     steps, mean = sum(one.length for one in episodes), sum(one.score for one in episodes) / len(episodes)

@@ -1,15 +1,14 @@
 """What the commands that play episodes share: an agent and its environment from a run."""
 
 import argparse
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lit_rl.core.errors import ConfigError, check_count
+from lit_rl.core.errors import COUNT_FIX, GROUPED_FORM, ConfigError, check_count
 
 if TYPE_CHECKING:
-    from lit_rl.evaluation.standalone import Setting
+    from lit_rl.evaluation.standalone import Arena
 
 
 UNTRUSTED = "--untrusted"
@@ -46,12 +45,12 @@ def make_parser(command: str, description: str, *, several: bool = False) -> arg
 
 
 def count(text: str) -> int:
-    if re.fullmatch(r"\d{1,3}\.\d{3}", text):
-        raise argparse.ArgumentTypeError("A count has no decimal point: write a thousand as 1000")
+    if GROUPED_FORM.match(text):
+        raise argparse.ArgumentTypeError(COUNT_FIX)
     return check_count("It", float(text), minimum=0)
 
 
-def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "--env") -> "Setting":
+def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "--env") -> "Arena":
     """The run's agent, in the environment that the options ask for."""
     import torch
 
@@ -60,7 +59,7 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
     from lit_rl.core.distributed import Stream
     from lit_rl.envs.games.opponents import SELF_PLAY
     from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes
-    from lit_rl.evaluation.standalone import Setting, env_for
+    from lit_rl.evaluation.standalone import Arena, env_for
 
     kwargs = None if options.env_kwargs is None else read_value(options.env_kwargs, "--env_kwargs")
     if not isinstance(kwargs, dict | None):
@@ -78,7 +77,7 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
         torch.set_num_threads(1)
     cap = check_count("max_episode_steps", cap)
     numbered = SeededEpisodes(agent.acting, options.seed, Stream.TEST, cap, options.sampled, options.seat)
-    return Setting(numbered, make_env, opponent)
+    return Arena(numbered, make_env, opponent)
 
 
 def note_cap(capped: int, cap: int) -> None:

@@ -4,12 +4,12 @@ import contextlib
 import os
 import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+
+from lit_rl.core.processes import handling
 
 
-@contextlib.contextmanager
-def exiting_on_signals(pass_on: Callable[[int], object] = lambda _: None) -> Iterator[None]:
+def exiting_on_signals(pass_on: Callable[[int], object] = lambda _: None) -> contextlib.AbstractContextManager[None]:
     """An exception could be swallowed or reworded by whatever is being imported, so the process just ends."""
 
     def end(number: int, frame: object) -> None:
@@ -18,7 +18,4 @@ def exiting_on_signals(pass_on: Callable[[int], object] = lambda _: None) -> Ite
         pass_on(number)
         os._exit(128 + number)
 
-    with contextlib.ExitStack() as undo:
-        for number in (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ():
-            undo.callback(signal.signal, number, signal.signal(number, end) or signal.SIG_DFL)
-        yield
+    return handling((signal.SIGTERM, signal.SIGINT), end)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from lit_rl.cli.config_files import read_value
-from lit_rl.cli.many.flags import OWN_TO_A_RUN, check_common, make_parser
+from lit_rl.cli.many.flags import AS_GIVEN, check_common, make_parser, may_vary
 from lit_rl.cli.saved_policy import count
 from lit_rl.core.errors import ConfigError, LitRLError
 
@@ -81,7 +81,7 @@ def _read_varied(given: Sequence[str]) -> dict[str, list[str]]:
         key, _, values = text.lstrip("-").partition("=")
         if not re.fullmatch(r"[\w.+]+", key) or not all(found := list(_split(values))):
             raise ConfigError(f"--vary takes a key and its values, as in model.lr=1e-3,3e-4; got {text}.")
-        if key in (*OWN_TO_A_RUN, "seed", "seed_everything", "data.seed", "help") or key.endswith(".help"):
+        if not may_vary(key):
             raise ConfigError(f"--vary cannot change {key}. Use --seeds for seeds, and --out for the folder.")
         if key in varied or len(set(found)) < len(found):
             raise ConfigError(f"--vary {text} repeats a key or a value.")
@@ -107,5 +107,5 @@ def _settings(flags: list[str], varied: dict[str, list[str]]) -> Iterator[tuple[
         chosen = dict(zip(varied, values, strict=True))
         placed = {f"--varied-{key}": f"--{key}={value}" for key, value in chosen.items()}
         last = [f"--{key}={value}" for key, value in chosen.items() if key not in IN_PLACE]
-        name = ",".join(f"{key}={value}" for key, value in sorted(chosen.items())) or "as-given"
+        name = ",".join(f"{key}={value}" for key, value in sorted(chosen.items())) or AS_GIVEN
         yield name, [*(placed.get(flag, flag) for flag in flags), *last]

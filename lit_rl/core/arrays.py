@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from lit_rl.core.devices import is_cuda
-from lit_rl.core.transfers import torch_dtype, upload
+from lit_rl.core.transfers import T, download, torch_dtype, upload
 
 if TYPE_CHECKING:
     Array: TypeAlias = np.ndarray
@@ -32,7 +32,7 @@ def _static(function: Callable[..., object]) -> Callable[..., Any]:
 
 
 class Arrays:
-    """As it is, for the host."""
+    """NumPy's functions, for the host. `DeviceArrays` overrides each with torch's."""
 
     device: torch.device | None = None
 
@@ -227,3 +227,8 @@ def capped_zipf(rng: np.random.Generator, exponent: float, cap: int, shape: Sequ
 def _zipf_cumulative(exponent: float, cap: int) -> np.ndarray:
     total = torch.special.zeta(torch.tensor(exponent, dtype=torch.float64), 1).item()
     return np.append(np.cumsum(np.arange(1.0, cap) ** -exponent) / total, math.inf)
+
+
+def moved(nest: T, arrays: Arrays) -> T:
+    """From the host to a device, or from anywhere to the host."""
+    return download(nest) if arrays.device is None else upload(nest, arrays.device)

@@ -42,7 +42,7 @@ class Clock:
             raise StopIteration
 
     def state_dict(self) -> dict[str, int]:
-        """A checkpoint has the number of updates as its `global_step`."""
+        """An online run's `updates` are left out, as a checkpoint has them as its `global_step`."""
         return {"now": self.now, "last_boundary": self.last_boundary}
 
     def load_state_dict(self, saved: dict[str, int]) -> None:

@@ -4,10 +4,14 @@ import difflib
 import importlib
 import math
 import numbers
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+GROUPED_FORM = re.compile(r"[1-9]\d{0,2}\.\d{3}$")  # such as 20.000, which may mean twenty thousand
+COUNT_FIX = "A count has no decimal point: write twenty thousand as 20000 or 20_000"
 
 
 class LitRLError(Exception):

@@ -1,17 +1,28 @@
-"""Child processes that do not outlive their parent."""
+"""Signal handlers, and child processes that do not outlive their parent."""
 
+import contextlib
 import ctypes
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+from collections.abc import Callable, Iterable, Iterator
 
 PR_SET_PDEATHSIG = 1
 
 
+@contextlib.contextmanager
+def handling(numbers: Iterable[int], handler: Callable[[int, object], object]) -> Iterator[None]:
+    """Only the main thread may set signal handlers, so in any other this does nothing."""
+    with contextlib.ExitStack() as undo:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            undo.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
+        yield
+
+
 def die_with_parent(*, from_main_thread: bool) -> None:
-    """Also in the middle of a call that never returns. `from_main_thread` is of the parent, when it started this."""
+    """End this process with its parent, even within a native call. `from_main_thread`: that thread started it."""
 
     def watch() -> None:
         if (parent := multiprocessing.parent_process()) is not None:

@@ -9,7 +9,7 @@ import functools
 import importlib
 import inspect
 from collections import UserDict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -152,14 +152,20 @@ def optional_part(value: Any, base: type[T], option: str) -> T | None:
     return None if value is None else to_part(value, base, option)
 
 
+def constructors(cls: type) -> Iterator[Callable[..., None]]:
+    """Its own, and then those of the parents that it hands its options on to."""
+    for init in (vars(owner)["__init__"] for owner in cls.__mro__ if "__init__" in vars(owner)):
+        yield init
+        if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(init).parameters.values()):
+            return
+
+
 def defaults_of(cls: type) -> dict[str, Any]:
     """The default of each argument, also of those that a constructor hands on to its parents."""
     defaults: dict[str, Any] = {}
-    for owner in (owner for owner in cls.__mro__ if "__init__" in vars(owner)):
-        parameters = inspect.signature(vars(owner)["__init__"]).parameters.values()
-        defaults = {**{p.name: p.default for p in parameters if p.default is not p.empty}, **defaults}
-        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-            break
+    for init in constructors(cls):
+        parameters = inspect.signature(init).parameters.values()
+        defaults = {p.name: p.default for p in parameters if p.default is not p.empty} | defaults
     return defaults
 
 

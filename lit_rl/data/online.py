@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.arrays import arrays_for
+from lit_rl.core.arrays import arrays_for, moved
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Exploring
 from lit_rl.core.distributed import Stream, derive_seed, gather
@@ -21,7 +21,7 @@ from lit_rl.envs.factory import NATIVE, EnvFactory
 from lit_rl.envs.info_values import names_for
 from lit_rl.envs.python.batching import HOSTS
 from lit_rl.envs.reseeding import ReseedingSource
-from lit_rl.envs.sources import Source, moved
+from lit_rl.envs.sources import Source
 from lit_rl.envs.vector.autoreset import VectorSource
 from lit_rl.envs.vector.rounds import VectorEnvs
 from lit_rl.evaluation.scores import describe_episodes, prefixed

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from lit_rl.core.arrays import Array, arrays_of
 from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState
-from lit_rl.envs.goals import GoalRules, Judge
+from lit_rl.envs.goals import Judge
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import divided, picked, present
 
@@ -77,14 +78,12 @@ class StepBatch(NamedTuple):
         """The state with which a policy meets these observations. A new player has a clear memory."""
         if LAST_REWARD in state:
             state = {**state, LAST_REWARD: np.array(self.reward, np.float32)[:, None]}
-        return state if self.stayed is None or self.stayed.all() else cleared(state, ~self.stayed)
+        return state if self.stayed is None or self.stayed.all() else forgetting(state, ~self.stayed)
 
 
-def cleared(state: PolicyState, rows: list[int] | np.ndarray) -> PolicyState:
-    """The same state, in which these rows start anew."""
-    for array in state.values():
-        array[rows] = 0
-    return state
+def forgetting(state: PolicyState, rows: Array | None) -> PolicyState:
+    """A state in which these rows start anew."""
+    return state if rows is None else {name: arrays_of(rows).zeroed(array, rows) for name, array in state.items()}
 
 
 def state_rows(state: PolicyState, rows: np.ndarray) -> PolicyState:
@@ -128,13 +127,13 @@ class Envs:
 
     def goal_judge(self, goal_space: gym.Space) -> Judge:
         """The environment's own rules for goals of this space. Any fault in them is raised now."""
-        return GoalRules((), goal_space).judge
+        raise NotImplementedError
 
     def unfinished_episode(self, index: int) -> Episode:
         raise NotImplementedError
 
     def render(self, talking: np.ndarray | None = None) -> Any:
-        """The first environment as a picture or as text."""
+        """The first environment as a picture or as text. A built-in task marks the players who are `talking [P]`."""
         raise NotImplementedError
 
     def state_dict(self) -> Any:

@@ -55,9 +55,8 @@ class EnvFactory:
     critic_keys: Sequence[str] | None = None
     info_keys: Sequence[str] | None = None
     groups: Grouping | None = None
-    scripted: Mapping[str, OneOpponent | None] = field(
-        default_factory=dict
-    )  # who moves these groups; None is lost code
+    # Who moves each of these groups. None stands for a function or an agent, which a checkpoint could not hold.
+    scripted: Mapping[str, OneOpponent | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.env, str) or callable(self.env) or self.is_instance or self._is_callers_machine):

@@ -16,10 +16,10 @@ SIGNATURE = "compute_reward(achieved_goal, desired_goal, info)"
 
 class Verdict(NamedTuple):
     reward: np.ndarray  # [N]
-    terminated: np.ndarray | None  # [N]; None if the environment has no `compute_terminated`
+    terminated: np.ndarray | None  # [N]; None if the environment has no `compute_terminated`, or was not asked
 
 
-Judge = Callable[[np.ndarray, np.ndarray], Verdict]
+Judge = Callable[[np.ndarray, np.ndarray, bool], Verdict]  # as `GoalRules.judge`
 
 
 class GoalRules:
@@ -36,10 +36,10 @@ class GoalRules:
         if self._terminated is not None:
             self._try_terminated(self._terminated, achieved, goals)
 
-    def judge(self, achieved: np.ndarray, goals: np.ndarray) -> Verdict:
+    def judge(self, achieved: np.ndarray, goals: np.ndarray, with_ends: bool) -> Verdict:
         """For steps that arrive at `achieved [N, ...]` on their way to `goals [N, ...]`."""
         reward = _batched(self._reward, achieved, goals).astype(np.float32)
-        if self._terminated is None:
+        if self._terminated is None or not with_ends:
             return Verdict(reward, None)
         ask = _batched if self._ends_in_batches else _row_by_row
         return Verdict(reward, ask(self._terminated, achieved, goals).astype(bool))

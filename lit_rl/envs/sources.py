@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_rl.core.arrays import HOST, Array, Arrays, arrays_of
+from lit_rl.core.arrays import HOST, Array, Arrays, moved
 from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState, check_actions
 from lit_rl.core.summaries import RunningSummaries
-from lit_rl.core.transfers import T, download, upload
-from lit_rl.envs.base import Episode
+from lit_rl.envs.base import Episode, forgetting
 from lit_rl.spaces import Spaces
 
 
@@ -29,11 +28,6 @@ class Step(NamedTuple):
         if LAST_REWARD in state:
             state = {**state, LAST_REWARD: self.reward[:, None]}
         return forgetting(forgetting(state, self.begins), self.replaced) if state else state
-
-
-def forgetting(state: PolicyState, rows: Array | None) -> PolicyState:
-    """A state in which the rows that are True start anew."""
-    return state if rows is None else {name: arrays_of(rows).zeroed(array, rows) for name, array in state.items()}
 
 
 class Source:
@@ -93,12 +87,6 @@ class Relay(Source):
             check_actions(actions)
         return moved(self._source.step(actions), self.arrays)
 
-    def just_ended(self) -> dict[int, Episode]:
-        return self._source.just_ended()
-
-    def report(self, summaries: RunningSummaries, *, keep: bool = False) -> int:
-        return self._source.report(summaries, keep=keep)
-
     def state_dict(self) -> dict[str, Any]:
         return self._source.state_dict()
 
@@ -108,8 +96,3 @@ class Relay(Source):
 
 def seen_from(arrays: Arrays, source: Source) -> Source:
     return source if source.arrays is arrays else Relay(source, arrays)
-
-
-def moved(nest: T, arrays: Arrays) -> T:
-    """From the host to a device, or from anywhere to the host."""
-    return download(nest) if arrays.device is None else upload(nest, arrays.device)

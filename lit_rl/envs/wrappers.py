@@ -7,7 +7,7 @@ import numpy as np
 
 from lit_rl.core.errors import ConfigError, check_count, check_number, import_extra
 from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED
-from lit_rl.spaces.values import missing_success, success_in, to_reward
+from lit_rl.spaces.values import missing_success, success_in, to_info, to_reward
 
 StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
@@ -20,12 +20,16 @@ class ActionRepeat(gym.Wrapper):
         self.repeat = check_count("repeat", repeat)
 
     def step(self, action: Any) -> StepResult:
-        total = 0.0
+        total, learned, lost_life = 0.0, 0.0, False
         for _ in range(self.repeat):
             obs, reward, terminated, truncated, info = self.env.step(action)
             total += to_reward(reward)
+            learned += to_reward(to_info(info).get(LEARNING_REWARD, reward))
+            lost_life = lost_life or info.get(LEARNING_TERMINATED, False)
             if terminated or truncated:
                 break
+        if lost_life or learned != total or LEARNING_REWARD in info:  # as from AtariPreprocessing
+            info = {**info, LEARNING_REWARD: learned, LEARNING_TERMINATED: lost_life}
         return obs, total, terminated, truncated, info
 
 
@@ -47,13 +51,8 @@ class SuccessReward(gym.Wrapper):
             if self.key and (terminated or truncated):
                 raise missing_success(self.key, info)
             success = bool(terminated)
-        return (
-            obs,
-            float(success and bool(terminated or truncated)),
-            terminated,
-            truncated,
-            {**info, "is_success": success},
-        )
+        info = {key: value for key, value in info.items() if key != LEARNING_REWARD} | {"is_success": success}
+        return obs, float(success and bool(terminated or truncated)), terminated, truncated, info
 
 
 class AtariPreprocessing(gym.Wrapper):

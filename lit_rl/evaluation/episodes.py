@@ -9,7 +9,7 @@ from lit_rl.core.contracts import Exploring, Policy, PolicyState
 from lit_rl.core.devices import seeded_generators
 from lit_rl.core.distributed import Stream, derive_seed
 from lit_rl.core.errors import ConfigError
-from lit_rl.envs.base import Envs, Episode, StepBatch, cleared, state_rows
+from lit_rl.envs.base import Envs, Episode, StepBatch, forgetting, state_rows
 
 DEFAULT_STEP_CAP = 30_000  # Atari's standard limit is 27,000 agent steps
 
@@ -88,7 +88,7 @@ def play_episodes(
             episodes[number], playing[position] = episode, number + envs.count
             if playing[position] < len(seeds):
                 first, rows = envs.reset([number % envs.count], [seeds[playing[position]]]), envs.rows([position])
-                observed, state = observed.with_rows(rows, first.observed), cleared(state, rows)
+                observed, state = observed.with_rows(rows, first.observed), forgetting(state, np.array(rows))
         if max(playing) >= len(seeds):
             kept = np.array(envs.rows([at for at, number in enumerate(playing) if number < len(seeds)]), np.intp)
             playing = [number for number in playing if number < len(seeds)]

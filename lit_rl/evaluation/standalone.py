@@ -33,7 +33,7 @@ class Trained(Protocol):
     def make_env(self) -> EnvFactory | None: ...
 
 
-class Setting(NamedTuple):
+class Arena(NamedTuple):
     """A policy, and where it plays."""
 
     episodes: SeededEpisodes
@@ -91,7 +91,7 @@ def evaluate(
         else:
             make_env = env_for(agent, env, env_kwargs, wrappers, advice="Pass env.")
         numbered = SeededEpisodes(agent.acting, check_count("seed", seed, minimum=0), Stream.TEST, cap, sampled, seat)
-        with Setting(numbered, make_env, agent if opponent == SELF_PLAY else opponent).open(count) as envs:
+        with Arena(numbered, make_env, agent if opponent == SELF_PLAY else opponent).open(count) as envs:
             played, capped = numbered.play(range(int(episodes)), envs)
     if capped:
         warnings.warn(f"{capped} episode(s) were cut at the cap of {cap:,} steps (max_episode_steps).", stacklevel=2)

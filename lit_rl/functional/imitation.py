@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from lit_rl.functional.choices import pick
+from lit_rl.functional.choices import masked_log_softmax, pick
 
 
 def margin_loss(values: Tensor, actions: Tensor, margin: float, mask: Tensor | None = None) -> Tensor:
@@ -21,8 +21,7 @@ def dominance_loss(probabilities: Tensor, actions: Tensor, mask: Tensor | None =
 
 def conservative_loss(values: Tensor, actions: Tensor, mask: Tensor | None = None) -> Tensor:
     """`logsumexp(Q) − Q[action]` over legal `values [..., K]` (Kumar et al., 2020)."""
-    legal = values if mask is None else values.masked_fill(~mask, -1e9)
-    return -pick(legal.log_softmax(-1), actions)
+    return -pick(masked_log_softmax(values, mask), actions)
 
 
 def _legal_mean(losses: Tensor, mask: Tensor | None) -> Tensor:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import operator
-import time
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -65,7 +64,7 @@ class FastPath:
         self._graphs: dict[tuple[Hashable, ...], _Graph] = {}
         self._acting_rows: int | None = None
         self._adam: TracedAdam | None = None
-        self._can_compile, self.compile_seconds = True, 0.0
+        self._can_compile = True
         self.stale_because: str | None = None  # why a graph went stale, which a resumed run must know
 
     @property
@@ -189,7 +188,7 @@ class FastPath:
 
     def _make(self, key: tuple[Hashable, ...], function: Traced, given: Fields) -> Fields | None:
         """Tracing runs the function. If the trace proves useless, that run counts, and its outputs are returned."""
-        started, inputs, device = time.perf_counter(), _contiguous(given), self._actor.device
+        inputs, device = _contiguous(given), self._actor.device
         state = [*self._module.parameters(), *self._module.buffers(), *(self._adam.state() if self._adam else ())]
         reads, before, outputs = PythonReads(state), Savepoint(state, device), list[Fields]()
         logged = self._logbook.calls
@@ -216,7 +215,6 @@ class FastPath:
         except Exception as error:  # a user's module or a missing compiler can fail in any way
             self._fall_back(f"compiling failed ({first_line(error)})")
         before.restore()
-        self.compile_seconds += time.perf_counter() - started
         return None
 
     def _compiled(self, graph: torch.fx.GraphModule, inputs: list[Tensor], state: list[Tensor]) -> Function | None:

@@ -28,6 +28,7 @@ class Optimization:
     optimizer: Optimizer
     scheduler: LRScheduler | None = None
     _updates_behind = 0  # of a schedule that a resume has made anew
+    _has_other_parameters = False  # than the saved optimizer had
 
     def __init__(self, lr: float, optimizer: Recipe, scheduler: Recipe | None) -> None:
         self.lr, self._optimizer_recipe, self._scheduler_recipe = lr, optimizer, scheduler
@@ -89,8 +90,9 @@ class Optimization:
         recipes = {"optimizer": self._optimizer_recipe, "scheduler": self._scheduler_recipe}
         return {"lr": self.lr, **to_plain(recipes)}
 
-    def drop_replaced(self, checkpoint: dict[str, Any], saved: dict[str, Any]) -> None:
+    def drop_replaced(self, checkpoint: dict[str, Any], saved: dict[str, Any], *, other_parameters: bool) -> None:
         """Keep Lightning from loading the state of an optimizer or schedule that has been replaced."""
+        self._has_other_parameters = other_parameters
         replaced = self._replaced(saved)
         if "optimizer" in replaced:
             checkpoint["optimizer_states"] = []
@@ -138,7 +140,8 @@ class Optimization:
     def _replaced(self, saved: dict[str, Any]) -> set[str]:
         now = self.to_plain()
         same = {
-            "optimizer": _class_name(saved["optimizer"]) == _class_name(now["optimizer"]),
+            "optimizer": _class_name(saved["optimizer"]) == _class_name(now["optimizer"])
+            and not self._has_other_parameters,
             "scheduler": saved["scheduler"] == now["scheduler"],
         }
         return {name for name, is_same in same.items() if not is_same}

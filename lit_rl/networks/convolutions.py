@@ -5,6 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from lit_rl.core.modules import Module
+from lit_rl.networks.layers import Residual
 
 
 def nature(channels: int) -> nn.Sequential:
@@ -28,11 +29,6 @@ def drq(channels: int) -> nn.Sequential:
         layers.extend([nn.Conv2d(channels, 32, 3, stride), nn.GroupNorm(1, 32), nn.SiLU()])
         channels = 32
     return layers
-
-
-class Residual(nn.Sequential):
-    def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)  # type: ignore[no-untyped-call]
 
 
 def impala(channels: int) -> nn.Sequential:

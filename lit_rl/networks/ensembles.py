@@ -50,9 +50,6 @@ class Ensemble(Part):
         mean = losses.mean() if weight is None else (self.per_row(losses) * weight).mean()
         return mean if self.members == 1 else mean * self.members
 
-    def first_rows(self, values: Tensor, count: int) -> Tensor:
-        return values[:count] if self.members == 1 else values[:, :count]
-
     def for_actor(self, values: Tensor) -> Tensor:
         """What a deterministic actor maximises, from the members' `values [M, ...]`."""
         return values[0] if self.subset is None else values.mean(0)

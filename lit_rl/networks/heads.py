@@ -106,7 +106,7 @@ class CategoricalHead(ReturnHead):
     Args:
         atoms: Points in the support.
         v_min: The lowest discounted return, in the environment's reward units.
-        v_max: The highest.
+        v_max: The highest discounted return.
     """
 
     atoms: int = 51

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from lit_rl.core.batches import Sequences
 from lit_rl.core.contracts import LAST_ACTION, LAST_REWARD, STARTED, PolicyState
@@ -17,6 +16,7 @@ from lit_rl.core.errors import ConfigError, check_choice, check_count, check_num
 from lit_rl.core.modules import Module
 from lit_rl.core.needs import SequenceNeeds
 from lit_rl.core.recipes import Part
+from lit_rl.core.torch_internals import is_being_traced
 from lit_rl.functional import rescale
 from lit_rl.networks.layers import Layers
 from lit_rl.spaces import ActionLayout
@@ -216,7 +216,7 @@ def _unbroken_stretches(ended: Tensor) -> list[int]:
 
     A device would have to wait for them, and a traced graph cannot depend on them.
     """
-    if ended.device.type != "cpu" or get_proxy_mode() is not None:
+    if not ended.is_cpu or is_being_traced():
         return []
     cuts, length = (ended[:, :-1].any(0).nonzero()[:, 0] + 1).tolist(), ended.shape[1]
     sizes = [end - start for start, end in itertools.pairwise([0, *cuts, length])]

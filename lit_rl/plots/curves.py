@@ -31,16 +31,15 @@ def draw_curves(figure: Any, runs: Sequence[str | Path], metric: str, axis: str)
     for place, ((task, own_axis), groups) in enumerate(panels.items(), start=1):
         column, unit = AXES[own_axis]
         axes = figure.add_subplot(rows, columns, place, xlabel=unit, ylabel=metric)
-        for _, label, members in groups:
-            curves = [run.curve(column, metric) for run in members]
+        for setting in groups:
+            found = setting.curves(column, metric)
+            members, curves = list(found), list(found.values())
             ends = [x[-1] for x, _ in curves]
             if min(ends) < SHORT_RUN * max(ends) and axis != "time":
-                warnings.warn(
-                    f"{members[ends.index(min(ends))].path} stopped early, and its line ends there.", stacklevel=1
-                )
+                warnings.warn(f"{members[ends.index(min(ends))]} stopped early, and its line ends there.", stacklevel=1)
             x, mean, low, high = summarise(curves)
             seeds = f"{len(members)} seeds, 95% interval" if len(members) > 1 else "1 seed"
-            label = textwrap.fill(f"{label} ({seeds})", 55)
+            label = textwrap.fill(f"{setting.label} ({seeds})", 55)
             (line,) = axes.plot(x, mean, label=as_plain_text(label), marker="." if len(x) < 3 else None)
             axes.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         axes.set_title(as_plain_text(textwrap.fill(task, 50)), fontsize=11)

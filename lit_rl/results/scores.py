@@ -11,6 +11,7 @@ import numpy as np
 
 from lit_rl.core.errors import ConfigError
 from lit_rl.results.settings import SHORT_RUN, Run, Setting, find_runs, group_runs
+from lit_rl.runs.layout import SCORE
 
 COLUMNS = ("task", "label", "score")
 MAX_TABLE_BYTES = 10_000_000
@@ -60,16 +61,7 @@ def normalised(scored: Sequence[Scored], ranges: Ranges | None) -> dict[str, lis
 
 
 def _last_scores(setting: Setting, metric: str) -> list[float]:
-    curves, problems = {}, []
-    for run in setting.runs:
-        try:
-            curves[run.path] = run.curve("updates" if run.is_offline else "env_steps", metric)
-        except ConfigError as error:
-            problems.append(error)
-    if not curves:
-        raise problems[0]
-    for problem in problems:
-        warnings.warn(f"{problem} It is left out.", stacklevel=1)
+    curves = setting.curves("updates" if setting.runs[0].is_offline else "env_steps", metric)
     longest, scores = max(x[-1] for x, _ in curves.values()), []
     for run in (run for run in setting.runs if run.path in curves):
         end, score = (float(values[-1]) for values in curves[run.path])
@@ -97,7 +89,10 @@ def _last_scores(setting: Setting, metric: str) -> list[float]:
 
 def _has_reached_its_return(run: Run) -> bool:
     enough = run.options.get("evaluation.stop_at_return")
-    return enough is not None and run.curve("env_steps", "eval/return_mean")[1][-1] >= float(enough)
+    try:
+        return enough is not None and run.curve("env_steps", SCORE)[1][-1] >= float(enough)
+    except ConfigError:  # it has not been evaluated yet
+        return False
 
 
 def _read_table(path: Path) -> Iterator[tuple[str, str, float]]:

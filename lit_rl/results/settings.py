@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,13 +11,13 @@ import numpy as np
 import yaml
 
 from lit_rl.core.errors import ConfigError, did_you_mean
-from lit_rl.runs.layout import CONFIG, FORKED_FROM, FROM_PYTHON, METRICS
+from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORKED_FROM, FORMAT_KEY, FROM_PYTHON, METRICS
 from lit_rl.runs.metrics_rows import number_in, read_rows
 
 SEED_KEYS = ("data.seed", "seed_everything")
 # These say how a run was kept or watched, not how it learned.
 _WATCHING = ("data.save_replay", "data.info_keys", "trainer.logger", "trainer.enable_", "checkpoint.")
-IGNORED_KEYS = (*_WATCHING, *SEED_KEYS, FORKED_FROM, FROM_PYTHON, "lit_rl_format")
+IGNORED_KEYS = (*_WATCHING, *SEED_KEYS, FORKED_FROM, FROM_PYTHON, FORMAT_KEY)
 CIRCUMSTANCES = ("trainer.accelerator", "trainer.max_time", "model.threads")  # a run may go on with others
 SHORT_RUN = 0.9  # of the longest of its setting
 # Under these, a config holds only what was given.
@@ -54,6 +55,20 @@ class Setting(NamedTuple):
     task: str
     label: str
     runs: list[Run]
+
+    def curves(self, column: str, metric: str) -> dict[Path, Curve]:
+        """A run that has not logged the metric is left out, unless none has."""
+        curves, problems = {}, []
+        for run in self.runs:
+            try:
+                curves[run.path] = run.curve(column, metric)
+            except ConfigError as error:
+                problems.append(error)
+        if not curves:
+            raise problems[0]
+        for problem in problems:
+            warnings.warn(f"{problem} It is left out.", stacklevel=1)
+        return curves
 
 
 def find_runs(sources: Sequence[str | Path]) -> list[Run]:
@@ -127,7 +142,7 @@ def read_stored_config(run: Path) -> dict[str, object]:
 
 
 def task_of(options: Options) -> str:
-    arguments = (key for key in options if key.startswith(("data.env_kwargs.", "data.env.")))
+    arguments = sorted(key for key in options if key.startswith(("data.env_kwargs.", "data.env.")))
     settings = [f"{key.rpartition('.')[2]}={options[key]}" for key in arguments]
     return ", ".join([options.get("data.env") or options.get("data.dataset", ""), *settings])
 
@@ -139,7 +154,7 @@ def _runs_in(folder: Path) -> Iterator[Path]:
     elif folder.is_dir():
         for child in sorted(child for child in folder.iterdir() if child.is_dir()):
             is_run = (child / METRICS).is_file()
-            if (is_run and any((child / name).exists() for name in (CONFIG, "checkpoints"))) or not (
+            if (is_run and any((child / name).exists() for name in (CONFIG, CHECKPOINTS))) or not (
                 is_run or child.is_symlink()
             ):
                 yield from _runs_in(child)

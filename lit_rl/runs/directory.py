@@ -13,8 +13,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lit_rl.core.errors import ConfigError
-from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, keep_copy, replacing
-from lit_rl.runs.layout import CONFIG, FROM_PYTHON, LOCK, METRICS
+from lit_rl.runs.files import FORMAT_VERSION, keep_copy, replacing
+from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORMAT_KEY, FROM_PYTHON, LOCK, METRICS
 
 
 def default_directory(task: str, agent: str, arguments: list[str]) -> Path:
@@ -40,7 +40,7 @@ def claim(directory: Path, *, resumes: bool, may_rename: bool) -> Iterator[Path]
     except OSError as error:
         raise ConfigError(f"Cannot use {directory} as a run directory: {error.strerror}.") from error
     try:
-        if not resumes and any((directory / name).exists() for name in (CONFIG, "checkpoints", METRICS)):
+        if not resumes and any((directory / name).exists() for name in (CONFIG, CHECKPOINTS, METRICS)):
             raise ConfigError(
                 f"{directory} already holds a run. Continue it with --resume {directory}, or choose another --run_dir."
             )

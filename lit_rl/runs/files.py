@@ -16,8 +16,8 @@ import torch
 
 from lit_rl.core.errors import CheckpointError, LitRLError
 from lit_rl.core.typed_values import plain_scalar
+from lit_rl.runs.layout import FORMAT_KEY
 
-FORMAT_KEY = "lit_rl_format"
 FORMAT_VERSION = 1
 PARTIAL_SUFFIX = ".partial"
 _ARRAY, _SCALAR = "numpy_array", "numpy_scalar"

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lit_rl.core.arrays import HOST, arrays_of
 from lit_rl.core.errors import ConfigError
-from lit_rl.spaces.description import follow, walk
+from lit_rl.spaces.description import follow, nested, walk
 from lit_rl.spaces.values import MASK_FIX, MisfitError, choices_of, to_dtype
 
 UNBOUNDED = 1e18  # a bound such as float32's largest number means that there is none; its square would overflow
@@ -28,7 +28,7 @@ class ActionLayout:
 
     def __init__(self, space: Space, bounds: Any = None) -> None:
         self.space = space
-        leaves = [leaf for _, leaf in walk(space)]
+        self._leaves = leaves = [leaf for _, leaf in walk(space)]
         boxes = [isinstance(leaf, spaces.Box) for leaf in leaves]
         if not leaves:
             raise ConfigError(f"The action space {space} is empty.")
@@ -64,12 +64,13 @@ class ActionLayout:
 
     def to_env(self, actions: np.ndarray) -> Any:
         """Values of the space from flat actions `[..., D]`. Leading axes stay on every leaf."""
-        return _assemble(self.space, (actions[..., columns] for columns in self._columns))
+        pairs = zip(self._leaves, self._columns, strict=True)
+        return nested(self.space, (_leaf_values(leaf, actions[..., columns]) for leaf, columns in pairs))
 
-    def from_env(self, actions: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
-        """The inverse of `to_env`. It checks nothing, and keeps the dtype."""
+    def from_env(self, actions: Any) -> np.ndarray:
+        """The inverse of `one_to_env`. It checks nothing, and keeps the dtype."""
         columns = [
-            np.reshape(follow(actions, path), (*leading, -1)) - np.ravel(getattr(leaf, "start", np.int8(0)))
+            np.ravel(follow(actions, path)) - np.ravel(getattr(leaf, "start", np.int8(0)))
             for path, leaf in walk(self.space)
         ]
         return np.concatenate(columns, axis=-1)
@@ -112,13 +113,8 @@ def _counts(space: Space) -> np.ndarray:
     return np.concatenate([choices_of(leaf)[1].ravel() for _, leaf in walk(space)])
 
 
-def _assemble(space: Any, parts: Iterator[np.ndarray]) -> Any:
-    """`parts` gives the columns `[..., size]` of each leaf in turn."""
-    if isinstance(space, spaces.Dict):
-        return {key: _assemble(child, parts) for key, child in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_assemble(child, parts) for child in space.spaces)
-    own = next(parts)
+def _leaf_values(space: Any, own: np.ndarray) -> Any:
+    """From its columns `[..., size]` of the flat actions."""
     values, xp = own.reshape((*own.shape[:-1], *space.shape)), arrays_of(own)
     if isinstance(space, spaces.Box):
         if space.dtype.kind != "f":

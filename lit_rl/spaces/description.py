@@ -34,6 +34,15 @@ def walk(space: Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         )
 
 
+def nested(space: Space, leaves: Iterator[Any]) -> Any:
+    """A value shaped like the space, from its leaves in the order of `walk`."""
+    if isinstance(space, spaces.Dict):
+        return {key: nested(child, leaves) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(nested(child, leaves) for child in space.spaces)
+    return next(leaves)
+
+
 def leaf_name(path: Path) -> str:
     return ".".join(str(plain_key(key)) for key in path)
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lit_rl import functional as maths
 from lit_rl.acting.codecs import identity_codec
 from lit_rl.agents.bellman import SupportWatch, backed_up, note_fit
+from lit_rl.agents.encoding import features_of
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.core.batches import Observation, Remembered, Transition
 from lit_rl.core.contracts import Loss
@@ -70,7 +71,8 @@ class SAC(OffPolicyAgent):
             temperature_lr_scale: The temperature's learning rate, as a share of `lr`.
             actor_every_updates: Updates of the critics for each one of the actor and the temperature.
             actor_hidden_sizes: In place of `hidden_sizes`, for the actor.
-            entropy_in_target: The critics count future entropy as a reward. Without it, it cannot drown a sparse one.
+            entropy_in_target: The critics count future entropy as a reward. Turn it off for sparse rewards, which
+                the entropy would outweigh.
         """
         super().__init__(**kwargs)
         self.head, self.ensemble = to_part(head, ReturnHead, "head"), to_part(ensemble, Ensemble, "ensemble")
@@ -253,10 +255,8 @@ class SAC(OffPolicyAgent):
         """For the actor and for the target critics, from the same augmented images."""
         if type(raw) is Remembered:
             return raw["online"], raw["target"]
-        obs = self.inputs(raw)
-        with self.acting.evaluation_mode:
-            online = self.encoder(obs)
-        return online, online if self.target_encoder is None else self.target_encoder(obs)
+        online, target = features_of(raw, self._encoders(), learning=False)
+        return online(), target()
 
     def _combined(self, prediction: Prediction) -> Returns:
         returns = self.head.returns(prediction)

@@ -22,7 +22,7 @@ class TD3BC(TD3):
         """Further options are those of `TD3`.
 
         Args:
-            q_weight: The paper's α: of the value over its mean size, beside a mean squared cloning error of weight 1.
+            q_weight: The paper's α, the weight of the normalised value in the actor's loss. Cloning has weight 1.
             normalize_obs: Scale Box observations, except images, by running statistics that are saved.
         """
         super().__init__(normalize_obs=normalize_obs, **kwargs)

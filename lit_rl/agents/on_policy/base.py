@@ -34,8 +34,8 @@ class OnPolicyAgent(Agent):
             codec: A GriddedBox, to choose Box actions from a grid and not from a Gaussian.
             action_scale: Multiplies a Gaussian sample before it is clipped to [−1, 1] and mapped to the bounds.
             initial_std: The Gaussian's standard deviation at first, before `action_scale`.
-            value_weight: Of the value's squared error in the loss.
-            entropy_weight: Of the reward for each nat of the policy's entropy in the loss.
+            value_weight: The weight of the value's squared error in the loss.
+            entropy_weight: The weight of the entropy bonus in the loss.
             normalize_advantages: Give the advantages of each batch a mean of 0 and a deviation of 1.
         """
         super().__init__(**kwargs)

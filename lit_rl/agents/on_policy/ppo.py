@@ -188,7 +188,7 @@ class MAPPO(PPO):
         Args:
             normalize_values: The critic learns returns that are scaled by their running mean and deviation.
             normalize_obs: Scale Box observations and the state, except images, by running statistics that are saved.
-            entropy_weight: Of the reward for each nat of the policy's entropy in the loss.
+            entropy_weight: The weight of the entropy bonus in the loss.
         """
         super().__init__(
             normalize_values=normalize_values, normalize_obs=normalize_obs, entropy_weight=entropy_weight, **kwargs

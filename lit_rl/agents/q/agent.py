@@ -102,7 +102,7 @@ class QAgent(OffPolicyAgent):
         self.munchausen = optional_part(munchausen, Munchausen, "munchausen")
         self.action_sequence = optional_part(action_sequence, ActionSequence, "action_sequence")
         self.recurrence = optional_part(recurrence, Recurrence, "recurrence")
-        self.imitation = optional_part(imitation, Imitation, "imitation")
+        self.imitation = self._imitation_term = optional_part(imitation, Imitation, "imitation")
         self.conservative = optional_part(conservative, Conservative, "conservative")
         self.constraint = optional_part(constraint, BatchConstraint, "constraint")
         self.mixing = optional_part(mixing, Mixing, "mixing")
@@ -151,7 +151,7 @@ class QAgent(OffPolicyAgent):
             if self.spaces.critic is None:
                 raise ConfigError("QMIX mixes by the team's state, so data.critic_state cannot be false. Use vdn.")
             self.mixer = MixingNetwork(self.mixing, self.spaces.team_size, self.critic_reader.size)
-            self.followed = (*dict.fromkeys((*self.followed, "mixer")),)
+            self.followed = (*dict.fromkeys((*self.followed, "mixer")),)  # once, if the networks are made again
 
     def data_needs(self) -> DataNeeds:
         return dataclasses.replace(
@@ -184,8 +184,7 @@ class QAgent(OffPolicyAgent):
             path, _, state = self.q_function.search(obs, mask, state, exploring=exploring)
         actions = self.codec.decode(path)
         if self.action_sequence is not None:
-            assert isinstance(self.critic, ZoomCritic)
-            actions, plans = self.action_sequence.follow(actions, state, self.critic.is_choice)
+            actions, plans = self.action_sequence.follow(actions, state, self.codec.is_choice)
             state = {**state, **plans}
         return actions, after_action(state, actions)
 
@@ -213,6 +212,7 @@ class QAgent(OffPolicyAgent):
         if stage == "fit" and self.imitation is not None and self.imitation.relative_margin is not None:
             size = torch.tensor(run_data(self.trainer).size_of_returns() * self.reward_scale)
             imitation = self.imitation.for_returns_of(float(self.scale.to_network(size)), self.head)
+            self._imitation_term = imitation  # for networks that a resume makes anew
             terms = [imitation if isinstance(term, Imitation) else term for term in self.q_loss.terms]
             self.q_loss = dataclasses.replace(self.q_loss, terms=terms)
 
@@ -243,7 +243,7 @@ class QAgent(OffPolicyAgent):
             rule = DoubleTarget(self.critic, target_critic, values, mixer)
         else:
             rule = PlainTarget(target_critic, values, mixer)
-        terms = [term for term in (behaviour, self.conservative, self.imitation) if term is not None]
+        terms = [term for term in (behaviour, self.conservative, self._imitation_term) if term is not None]
         max_error_share = 0.0 if self.recurrence is None else self.recurrence.max_error_share
         self.q_loss = QLoss(self.critic, self.codec, values, rule, mixer, terms, max_error_share)
 

@@ -95,5 +95,6 @@ def make_critic(
 
     if codec.levels is None:
         return FlatCritic(features, layers, make_readout)
-    is_choice = torch.tensor(codec.layout.is_choice) if codec.layout.mixed else None
-    return ZoomCritic(features, layers, make_readout, (codec.levels, codec.dims, codec.bins), plan_length, is_choice)
+    return ZoomCritic(
+        features, layers, make_readout, (codec.levels, codec.dims, codec.bins), plan_length, codec.is_choice
+    )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lit_rl.acting.codecs import Codec
 from lit_rl.agents.bellman import note_fit
-from lit_rl.agents.encoding import EncodedSteps, sequence_errors
+from lit_rl.agents.encoding import EncodedSteps, of_first_steps, sequence_errors
 from lit_rl.agents.q.mixers import Mixer
 from lit_rl.agents.q.targets import Bins, TargetRule
 from lit_rl.agents.q.terms import Scored, Term
@@ -70,6 +70,5 @@ class QLoss:
         if real is None or errors is None:
             return errors, {"q": q, **stats}
         real = self.mixer.shared(real)
-        count = real.shape[1]  # only the first step is never padding, and a graph's shapes cannot vary
-        stats = {"q": values.ensemble.first_rows(q, count), **{name: stat[:count] for name, stat in stats.items()}}
+        stats = {name: of_first_steps(stat, real) for name, stat in {"q": q, **stats}.items()}
         return sequence_errors(errors, real, self.max_error_share), stats

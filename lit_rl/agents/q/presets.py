@@ -54,7 +54,7 @@ class C51(QAgent):
         Args:
             atoms: Points in the support.
             v_min: The lowest discounted return, in the environment's reward units.
-            v_max: The highest.
+            v_max: The highest discounted return.
         """
         super().__init__(head=CategoricalHead(atoms, v_min, v_max), **kwargs)
 
@@ -136,7 +136,7 @@ class CQN(QAgent):
 
         Args:
             levels: How often each dimension's interval is cut.
-            bins: Into how many parts.
+            bins: The number of bins at each level.
             tie_tolerance: While exploring, bins whose values are this close to the best are equally likely.
             head: How returns are represented.
             exploration: GaussianNoise or EpsilonGreedy.

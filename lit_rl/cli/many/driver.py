@@ -1,11 +1,9 @@
 """Keeps workers busy, and shows the progress of all their runs."""
 
-import contextlib
 import signal
 import sys
-import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
 from tqdm.auto import tqdm
@@ -13,6 +11,7 @@ from tqdm.auto import tqdm
 from lit_rl.callbacks.signals import STOPS, Interrupted
 from lit_rl.cli.many.jobs import Job
 from lit_rl.cli.many.workers import Workers
+from lit_rl.core.processes import handling
 
 POLL_SECONDS = 0.05
 
@@ -28,17 +27,19 @@ def drive(
     """Run what `take` gives, until it has nothing and nothing is running. `earlier` of the `runs` need no work."""
     interval = 1.0 if sys.stderr.isatty() else 30.0
     form = "{desc}{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
-    done, failed, drawn, is_stopping = earlier, 0, time.monotonic(), False
-    with _noting_signals() as received, tqdm(total=runs, initial=earlier, bar_format=form, dynamic_ncols=True) as bar:
+    done, failed, drawn, passed_on = earlier, 0, time.monotonic(), 0
+    received: list[int] = []
+    noting_signals = handling(STOPS, lambda number, _: received.append(number))
+    with noting_signals, tqdm(total=runs, initial=earlier, bar_format=form, dynamic_ncols=True) as bar:
         try:
             while True:
                 for job, cause in workers.collect():
                     if job.is_finished() or not received:
-                        failure = None if job.is_finished() else cause or job.last_words()
+                        failure = None if job.is_finished() else job.failure(cause)
                         done, failed = done + 1, failed + (failure is not None)
                         yield Ended(job, failure)
-                if len(received) > is_stopping:  # a second signal makes the runs end without saving
-                    received[1:], is_stopping = [], True
+                if len(received) > passed_on:  # a second signal makes the runs end without saving
+                    passed_on = len(received)
                     workers.stop()
                 starting: list[Job] = []
                 while not received and len(starting) < workers.room and (job_to_start := take()) is not None:
@@ -46,10 +47,8 @@ def drive(
                 if starting:
                     workers.start(starting)
                 if not workers.running or time.monotonic() > drawn + interval:
-                    drawn, bar.n = (
-                        time.monotonic(),
-                        min(done + sum(one.progress() / one.total for one in workers.running), runs),
-                    )
+                    drawn = time.monotonic()
+                    bar.n = min(done + sum(one.progress() / one.total for one in workers.running), runs)
                     bar.set_description_str(
                         f"{done - failed} of {runs} runs finished" + f", {failed} failed" * bool(failed) + " "
                     )
@@ -71,16 +70,6 @@ def run_all(workers: Workers, jobs: Sequence[Job]) -> list[Ended]:
     print(
         f"Finished {len(jobs) - len(failed)} of {len(jobs)} runs" + f", {earlier} of them earlier" * bool(earlier) + "."
     )
-    for job, failure in failed:
-        print(f"Failed: {job.run_dir}. {str(failure).removeprefix('Error: ')} See {job.log}")
+    for one in failed:
+        print(f"Failed: {one.failure}")
     return failed
-
-
-@contextlib.contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    received: list[int] = []
-    with contextlib.ExitStack() as undo:
-        for number in STOPS if threading.current_thread() is threading.main_thread() else ():
-            before = signal.signal(number, lambda number, _: received.append(number))
-            undo.callback(signal.signal, number, before or signal.SIG_DFL)
-        yield received

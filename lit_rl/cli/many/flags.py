@@ -8,6 +8,11 @@ from lit_rl.cli.saved_policy import count
 from lit_rl.core.errors import ConfigError, check_count
 
 OWN_TO_A_RUN = ("run_dir", "resume", "ckpt_path")
+AS_GIVEN = "as-given"  # the name of the setting in which nothing is varied
+
+
+def may_vary(key: str) -> bool:
+    return key not in (*OWN_TO_A_RUN, "seed", "seed_everything", "data.seed", "help") and not key.endswith(".help")
 
 
 def make_parser(command: str, description: str) -> argparse.ArgumentParser:

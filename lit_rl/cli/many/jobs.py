@@ -61,7 +61,10 @@ class Job:
             if not (key in LENGTHS and before and now and int(now) > int(before)):
                 raise ConfigError(f"{self.run_dir} holds a run with {key}={before}, not {now}. Choose another --out.")
 
-    def last_words(self) -> str:
+    def failure(self, cause: str | None) -> str:
+        return f"{self.run_dir}. {(cause or self._last_words()).removeprefix('Error: ')} See {self.log}"
+
+    def _last_words(self) -> str:
         """Its error, or else the end of its log."""
         text = self.log.read_text(encoding="utf-8", errors="replace") if self.log.exists() else ""
         lines = [line.strip() for line in text.rpartition(self._heading)[2].splitlines() if line.strip()]
@@ -106,8 +109,9 @@ class Job:
     def _fit_arguments(self) -> list[str]:
         if not (self.run_dir / CONFIG).is_file():
             return [*self.arguments, f"--run_dir={self.run_dir}"]
-        changes = [f"--{key}={self.options.get(key, 'null')}" for key in (self._length_key, *CIRCUMSTANCES)]
-        return [f"--resume={self.run_dir}", *changes, *[UNTRUSTED] * (UNTRUSTED in self.arguments)]
+        options = {"trainer.accelerator": "auto", **self.options}  # a config leaves out the Trainer's defaults
+        flags = [f"--{key}={options.get(key, 'null')}" for key in (self._length_key, *CIRCUMSTANCES)]
+        return [f"--resume={self.run_dir}", *flags, *[UNTRUSTED] * (UNTRUSTED in self.arguments)]
 
 
 def jobs_for(out: Path, name: str, arguments: Sequence[str], seeds: Sequence[int]) -> list[Job]:

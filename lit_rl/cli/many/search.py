@@ -13,6 +13,7 @@ from optuna.trial import TrialState
 from lit_rl.cli import fit
 from lit_rl.cli.config_files import as_yaml
 from lit_rl.cli.many.driver import drive, run_all
+from lit_rl.cli.many.flags import AS_GIVEN
 from lit_rl.cli.many.jobs import Job, jobs_for
 from lit_rl.cli.many.search_space import as_flags
 from lit_rl.cli.many.study import Study
@@ -23,11 +24,12 @@ from lit_rl.results.scores import Scored
 from lit_rl.results.settings import Run, task_of
 from lit_rl.results.tables import FORMATS
 from lit_rl.runs.directory import write_config
-from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION
+from lit_rl.runs.files import FORMAT_VERSION
+from lit_rl.runs.layout import FORMAT_KEY
 
 # Far from the seeds that people count from, so that those stay unseen.
 FIRST_TRIAL_SEED, FIRST_FINAL_SEED = 1_000_000, 2_000_000
-AS_GIVEN, WINNER = "as-given", "best.yaml"
+WINNER = "best.yaml"
 FAILURES_TO_GIVE_UP = 5  # if no trial has succeeded by then
 
 
@@ -68,7 +70,7 @@ class Search:
             for job, failure in held.enter_context(
                 contextlib.closing(drive(self.workers, take, max(trials, earlier), earlier))
             ):
-                failures += [f"{job.run_dir}. {failure.removeprefix('Error: ')} See {job.log}"] if failure else []
+                failures += [failure] if failure else []
                 self.study.tell(numbers[job.run_dir], None if failure else self._score(job))
         counts = [len(self.study.trials(state)) for state in (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)]
         print(

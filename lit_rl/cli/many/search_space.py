@@ -8,8 +8,9 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 import lit_rl
 from lit_rl.cli.config_files import on_one_line
-from lit_rl.cli.many.flags import OWN_TO_A_RUN
+from lit_rl.cli.many.flags import may_vary
 from lit_rl.core.errors import ConfigError
+from lit_rl.core.recipes import constructors
 from lit_rl.results.settings import Options
 
 Space = dict[str, BaseDistribution]
@@ -34,7 +35,7 @@ _ROLLOUTS = {**_VALUES, "model.passes": [2, 4, 10], "data.rollout_length": [16, 
 _ENTROPY = {"model.entropy_weight": [0.0, 0.001, 0.01, 0.05]}
 _EPSILON = {"model.exploration.end": [0.01, 0.05, 0.1]}
 
-# By the most specific class. A key that a run does not have is left out.
+# The first class that fits counts, so subclasses come first. A key that a run does not have is left out.
 DEFAULT_SPACES: dict[str, dict[str, object]] = {
     "CQL": {**_REPLAY, "model.conservative.weight": {"low": 0.1, "high": 10.0, "log": True}},
     "BCQ": {**_REPLAY, "model.constraint.threshold": [0.1, 0.3, 0.5]},
@@ -63,8 +64,8 @@ def default_space(agent: type, options: Options, flags: Sequence[str]) -> dict[s
 
 def whole_numbers(agent: type, options: Options) -> dict[str, bool]:
     """For each option that is known, whether it is a count. One without a value has only its declared type to tell."""
-    constructors = (vars(owner)["__init__"] for owner in reversed(agent.__mro__) if "__init__" in vars(owner))
-    declared = {name: kind for init in constructors for name, kind in getattr(init, "__annotations__", {}).items()}
+    inits = reversed(list(constructors(agent)))
+    declared = {name: kind for init in inits for name, kind in getattr(init, "__annotations__", {}).items()}
     fractions = {f"model.{name}": False for name, kind in declared.items() if "float" in str(kind)}
     return {key: value.isdigit() for key, value in options.items()} | fractions
 
@@ -98,7 +99,7 @@ def _entries(given: Mapping[str, Any], path: str) -> Iterator[tuple[str, Any]]:
 
 
 def _distribution(key: str, values: Any, is_count: bool) -> BaseDistribution:
-    if key in (*OWN_TO_A_RUN, "seed_everything", "data.seed", "help") or key.endswith(".help"):
+    if not may_vary(key):
         raise ConfigError(f"A space cannot change {key}.")
     if isinstance(values, list) and values:  # as the text of flags, since a study stores no lists
         return CategoricalDistribution(

@@ -1,11 +1,10 @@
 """An Optuna study in a folder, which several machines can share and which outlives any of them."""
 
-import contextlib
 import functools
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,8 @@ from lit_rl.cli.many.search_space import Space
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.data.base import run_data
 from lit_rl.results.settings import changes, options_in
-from lit_rl.runs.files import FORMAT_KEY, FORMAT_VERSION, check_format
+from lit_rl.runs.files import FORMAT_VERSION, check_format
+from lit_rl.runs.layout import FORMAT_KEY
 
 NAME, JOURNAL = "lit-rl", "study.log"
 PRUNED = "pruned"
@@ -50,10 +50,8 @@ class Study:
                 raise ConfigError(f"{folder / JOURNAL} is damaged, or is no study. Choose another --out.") from error
             self._check_identity(config, search)
 
-    @contextlib.contextmanager
-    def alone(self, name: str = "study") -> Iterator[None]:
-        with self._lock(name):
-            yield
+    def alone(self, name: object = "study") -> BaseFileLock:
+        return FileLock(self._folder / ".locks" / str(name))
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=states or None)
@@ -93,14 +91,11 @@ class Study:
     def watcher_for(self, number: int, metric: str) -> "functools.partial[Pruning]":
         return functools.partial(Pruning, self._folder, number, metric)
 
-    def _lock(self, name: object) -> BaseFileLock:
-        return FileLock(self._folder / ".locks" / str(name))
-
     def _claim(self, number: int) -> bool:
         if number in self._held:
             return False
         try:
-            (lock := self._lock(number)).acquire(blocking=False)
+            (lock := self.alone(number)).acquire(blocking=False)
         except Timeout:
             return False
         self._held[number] = lock

@@ -153,4 +153,7 @@ def _bounds(storage: Storage) -> tuple[list[float], list[float]]:
     actions = storage.columns["action"][storage.columns["back"] > 0]
     low, high = actions.min(0), actions.max(0)
     low, high = low - BOUNDS_MARGIN * abs(low), high + BOUNDS_MARGIN * abs(high)
-    return np.maximum(low, layout.low).tolist(), np.minimum(high, layout.high).tolist()
+    low, high = np.maximum(low, layout.low), np.minimum(high, layout.high)
+    if (low > high).any():
+        raise ConfigError("In some dimension all demonstrated actions lie outside action_range. Widen it.")
+    return low.tolist(), high.tolist()

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.arrays import HOST, Array, Arrays
+from lit_rl.core.arrays import HOST, Array, Arrays, moved
 from lit_rl.core.batches import map_fields
 from lit_rl.core.contracts import Decision, Leaves, Observed, PolicyState
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.needs import RolloutNeeds
 from lit_rl.core.transfers import download
 from lit_rl.data.replay.storage import OBS, STATE, Storage
-from lit_rl.envs.sources import Step, forgetting, moved
+from lit_rl.envs.base import forgetting
+from lit_rl.envs.sources import Step
 from lit_rl.spaces import Spaces
 
 MAX_WAITING_ROWS = 64

@@ -10,7 +10,7 @@ import numpy as np
 from lit_rl.core.errors import DatasetError
 from lit_rl.data.datasets.episode_ends import FLAGS
 from lit_rl.data.datasets.lazy import end_to_end, part_of, pieces, row_size
-from lit_rl.data.datasets.tables import SUCCESSES, Source, Table, leaves_of, map_nested, squeezed, steps_of
+from lit_rl.data.datasets.tables import SUCCESSES, Recorded, Table, leaves_of, map_nested, squeezed, steps_of
 
 BLOCK_STEPS, BLOCK_BYTES = 2**15, 2**22
 CAMERA_SIZE = 1024  # observations with so many numbers stay in their file until they are stored
@@ -59,11 +59,11 @@ class Block(NamedTuple):
         return values.astype(bool)
 
 
-def blocks_of(source: Source) -> Iterator[Block]:
+def blocks_of(source: Recorded) -> Iterator[Block]:
     return map(_with_unmarked_ends, map(_with_rewards, marked_blocks(source)))
 
 
-def marked_blocks(source: Source) -> Iterator[Block]:
+def marked_blocks(source: Recorded) -> Iterator[Block]:
     """With the rewards and the ends that the data states. No camera is read for these."""
     return _joined(source.tables) if source.by_episode else _cut(next(source.tables))
 

@@ -11,12 +11,12 @@ from gymnasium import spaces as gym_spaces
 from lit_rl.core.errors import DatasetError
 from lit_rl.data.datasets.blocks import marked_blocks
 from lit_rl.data.datasets.lazy import row_size
-from lit_rl.data.datasets.tables import Source
+from lit_rl.data.datasets.tables import Recorded
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY, picked
 
 
-def infer_spaces(source: Source, observation_keys: Sequence[str] | None) -> Spaces:
+def infer_spaces(source: Recorded, observation_keys: Sequence[str] | None) -> Spaces:
     """Those that it states. Otherwise whole actions are discrete, and others lie in the Box that they span."""
     blocks = marked_blocks(source)
     if (first := next(blocks, None)) is None:

@@ -15,13 +15,13 @@ from lit_rl.data.datasets.lerobot_meta import Clip, Feature, Meta, read_meta
 from lit_rl.data.datasets.parquet import image_frames, read_numbers
 from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.robot_episodes import robot_source
-from lit_rl.data.datasets.tables import Source
+from lit_rl.data.datasets.tables import Recorded
 from lit_rl.data.datasets.videos import video_frames
 
 NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
-def lerobot_source(folder: Path, wanted: Wanted) -> Source:
+def lerobot_source(folder: Path, wanted: Wanted) -> Recorded:
     meta = read_meta(folder.absolute(), wanted.reading.split)
     for episode in meta.episodes:
         _require(episode.data)

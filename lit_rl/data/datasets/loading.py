@@ -18,7 +18,7 @@ from lit_rl.data.datasets.reading import Reading, Wanted
 from lit_rl.data.datasets.report import Tally
 from lit_rl.data.datasets.rows import Rows, rows_of
 from lit_rl.data.datasets.sources import open_source
-from lit_rl.data.datasets.tables import Source
+from lit_rl.data.datasets.tables import Recorded
 from lit_rl.data.replay.ram_check import check_memory
 from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW
 from lit_rl.data.replay.storage import Storage, row_bytes
@@ -84,7 +84,7 @@ def announce(dataset: Dataset, role: str) -> None:
     print(f"{role}: {dataset.report}", file=sys.stderr)
 
 
-def _blocks_and_room(source: Source) -> tuple[Iterable[Block], int]:
+def _blocks_and_room(source: Recorded) -> tuple[Iterable[Block], int]:
     """With next observations any step may end an episode. For cameras, room for that costs more than counting."""
     blocks = blocks_of(source)
     first = list(itertools.islice(blocks, 1))

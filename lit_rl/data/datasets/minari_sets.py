@@ -10,7 +10,7 @@ import numpy as np
 from lit_rl.core.errors import DatasetError, import_extra
 from lit_rl.data.datasets.keys import renamed
 from lit_rl.data.datasets.reading import Wanted
-from lit_rl.data.datasets.tables import Source, Table, to_table
+from lit_rl.data.datasets.tables import Recorded, Table, to_table
 
 METADATA = "metadata.json"
 ARRAYS = ("observations", "actions", "rewards", "terminations", "truncations")
@@ -34,11 +34,11 @@ def open_minari(path: Path) -> Any:
         raise DatasetError(f"Cannot open the Minari data set {path}: {error}") from error
 
 
-def minari_source(dataset: Any, wanted: Wanted) -> Source:
+def minari_source(dataset: Any, wanted: Wanted) -> Recorded:
     named = wanted.reading.named_fields
     seen = None if "observations" in named else dataset.observation_space
     taken = None if "actions" in named else dataset.action_space
-    return Source(_tables(dataset, wanted), int(dataset.total_steps + dataset.total_episodes), True, seen, taken)
+    return Recorded(_tables(dataset, wanted), int(dataset.total_steps + dataset.total_episodes), True, seen, taken)
 
 
 def _tables(dataset: Any, wanted: Wanted) -> Iterator[Table]:

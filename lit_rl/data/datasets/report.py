@@ -6,7 +6,7 @@ import numpy as np
 
 from lit_rl.data.datasets.blocks import Block
 from lit_rl.data.datasets.rows import Rows
-from lit_rl.data.datasets.tables import Source
+from lit_rl.data.datasets.tables import Recorded
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Tally:
         self.clipped += len(rows.excess)
         self.excess = float(rows.excess.max(initial=self.excess))
 
-    def report(self, source: Source, clip_actions: bool) -> str:
+    def report(self, source: Recorded, clip_actions: bool) -> str:
         said = [
             f"{self.episodes:,} episodes ({self.terminated:,} terminated), {self.steps:,} steps, "
             f"mean return {self.mean_return:,.1f}."

@@ -9,7 +9,7 @@ from lit_rl.data.datasets.keys import Columns, flattened
 from lit_rl.data.datasets.lazy import Lazy
 from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.robot_episodes import robot_source
-from lit_rl.data.datasets.tables import Source
+from lit_rl.data.datasets.tables import Recorded
 
 DEMO = re.compile(r"demo_(\d+)")
 
@@ -18,7 +18,7 @@ def is_robomimic(file: Mapping[str, Any]) -> bool:
     return isinstance(data := file.get("data"), Mapping) and any(map(DEMO.fullmatch, data))
 
 
-def robomimic_source(file: Any, wanted: Wanted) -> Source:
+def robomimic_source(file: Any, wanted: Wanted) -> Recorded:
     episodes = [(name, _columns(file, name)) for name in _names(file, wanted.reading.split)]
     rows = 0
     for name, columns in episodes:

@@ -15,7 +15,7 @@ from lit_rl.data.datasets.keys import (
     success_key,
 )
 from lit_rl.data.datasets.reading import Wanted
-from lit_rl.data.datasets.tables import ENDS, SUCCESSES, Source, Table, field_of, squeezed, steps_of, to_table
+from lit_rl.data.datasets.tables import ENDS, SUCCESSES, Recorded, Table, field_of, squeezed, steps_of, to_table
 from lit_rl.spaces.description import leaf_name
 from lit_rl.spaces.observations import MASK_KEY
 
@@ -23,7 +23,7 @@ BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index
 PLAIN_FIELDS = ("rewards", "terminals", "timeouts", "dones", "action_masks")
 
 
-def robot_source(episodes: Iterable[tuple[str, Columns]], most_rows: int, wanted: Wanted) -> Source:
+def robot_source(episodes: Iterable[tuple[str, Columns]], most_rows: int, wanted: Wanted) -> Recorded:
     """`episodes` has the name and the columns of each."""
     left_out: dict[str, None] = {}
     notes: dict[str, None] = {}
@@ -49,7 +49,7 @@ def robot_source(episodes: Iterable[tuple[str, Columns]], most_rows: int, wanted
                 notes["It mixes several tasks, and its task_index is read only if dataset_keys names it."] = None
             yield table
 
-    return Source(tables(), most_rows, True, left_out=left_out.keys(), notes=notes.keys(), of_a_robot=True)
+    return Recorded(tables(), most_rows, True, left_out=left_out.keys(), notes=notes.keys(), of_a_robot=True)
 
 
 def _is_twin(name: str, others: list[str]) -> bool:

@@ -38,10 +38,12 @@ def rows_of(block: Block, storage: Storage, *, clip_actions: bool, keep_last_ste
     episode = np.arange(len(lengths)).repeat(lengths + 1)
     age = np.arange(len(episode)) - (np.cumsum(lengths + 1) - lengths - 1)[episode]
     is_last = age == lengths[episode]
+    # For each row: the step that led to it, and the step taken from it. A last row repeats the step before.
     led_here, acted_on = np.arange(len(episode)) - episode - 1, np.arange(len(episode)) - episode - is_last
     actions, excess = _actions(block, spaces, clip_actions)
     steps = {"action": actions, "reward": block.column("rewards", fields["rewards"], ())}
-    steps["terminated"], _ = block.flags("terminals"), block.flags("timeouts")
+    steps["terminated"] = block.flags("terminals")
+    block.flags("timeouts")  # only to check them, as the block's lengths already say where episodes end
     rows = {name: column[led_here] for name, column in steps.items()}
     for column in rows.values():
         column[age == 0] = 0
@@ -51,7 +53,10 @@ def rows_of(block: Block, storage: Storage, *, clip_actions: bool, keep_last_ste
     if spaces.masked:
         rows["mask"] = masks = _masks(block, spaces)
         if len(masks) < len(episode):
-            rows["mask"], complete = masks[acted_on], False
+            rows["mask"] = masks[acted_on]
+            complete = has_next and spaces.observations.holds_mask and MASK_KEY in fields["next_observations"]
+            if complete:
+                rows["mask"][is_last] = _masks(block, spaces, "next_observations")[acted_on[is_last]]
         legal = np.take_along_axis(rows["mask"][~is_last], steps["action"] + spaces.actions.offsets, 1)
         block.refuse("actions", ~legal, "is illegal under its mask", steps["action"])
         rows["mask"][is_last & ~rows["terminated"] & ~spaces.actions.has_legal_action(rows["mask"])] = True
@@ -109,6 +114,11 @@ def _observations(block: Block, name: str, values: np.ndarray, leaf: Any, frame_
     if frame_stack == 1:
         return _within(block, name, block.column(name, values, leaf.shape), leaf)
     stacked = row_size(values) == np.prod(leaf.shape)
+    if stacked and block.unmarked_ends * frame_stack > block.lengths.sum():
+        raise DatasetError(
+            f"{name} holds stacks of frames, but its rows do not follow one another, as if they were shuffled or "
+            "filtered. Stacks are rebuilt from the steps before them, so give whole episodes in order."
+        )
     frames = block.column(name, values, leaf.shape)[:, -1] if stacked else block.column(name, values, leaf.shape[1:])
     return _within(block, name, frames[:, None], leaf)[:, 0]
 
@@ -147,10 +157,10 @@ def _actions(block: Block, spaces: Spaces, clip: bool) -> tuple[np.ndarray, np.n
     return np.concatenate(columns, 1), excess[excess > 0]
 
 
-def _masks(block: Block, spaces: Spaces) -> np.ndarray:
+def _masks(block: Block, spaces: Spaces, field: str = "observations") -> np.ndarray:
     size = spaces.actions.mask_size
-    if spaces.observations.holds_mask and MASK_KEY in block.fields["observations"]:
-        given = spaces.observations.current_mask(block.fields["observations"][MASK_KEY][:], size)
+    if spaces.observations.holds_mask and MASK_KEY in block.fields[field]:
+        given = spaces.observations.current_mask(block.fields[field][MASK_KEY][:], size)
         block = block._replace(fields={"action_masks": given})
     if "action_masks" not in block.fields:
         raise DatasetError(f"The environment has action masks, but episode {block.first_episode} has no action_masks.")

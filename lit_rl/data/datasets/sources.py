@@ -19,11 +19,11 @@ from lit_rl.data.datasets.minari_sets import METADATA, minari_source, open_minar
 from lit_rl.data.datasets.npz import open_npz
 from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.robomimic import is_robomimic, robomimic_source
-from lit_rl.data.datasets.tables import Source, Table, most_rows, to_table
+from lit_rl.data.datasets.tables import Recorded, Table, most_rows, to_table
 
 
 @contextlib.contextmanager
-def open_source(source: Any, wanted: Wanted) -> Iterator[Source]:
+def open_source(source: Any, wanted: Wanted) -> Iterator[Recorded]:
     if not isinstance(source, str | os.PathLike):
         yield _unsplit(source, wanted)
     elif ((path := Path(source).expanduser()) / INFO).is_file():
@@ -44,7 +44,7 @@ def open_source(source: Any, wanted: Wanted) -> Iterator[Source]:
             raise DatasetError(f"{path} is damaged, or is no .npz or HDF5 file: {error}") from error
 
 
-def _unsplit(source: Any, wanted: Wanted) -> Source:
+def _unsplit(source: Any, wanted: Wanted) -> Recorded:
     """The formats that have no splits."""
     if wanted.reading.split is not None:
         raise DatasetError("dataset_split needs a robomimic or LeRobot data set. This one has no splits: leave it out.")
@@ -54,20 +54,20 @@ def _unsplit(source: Any, wanted: Wanted) -> Source:
         episodes = [renamed(episode, wanted) for episode in source]
         tables = [with_plain_ends(to_table(one, wanted.paths), one, is_one_episode=True) for one, _ in episodes]
         left_out = list(dict.fromkeys(name for _, names in episodes for name in names))
-        return Source(iter(tables), sum(most_rows(table, 1) for table in tables), True, left_out=left_out)
+        return Recorded(iter(tables), sum(most_rows(table, 1) for table in tables), True, left_out=left_out)
     if hasattr(source, "iterate_episodes"):
         return minari_source(source, wanted)
     raise DatasetError(f"A data set is a Minari id, a path or some arrays; got a {type(source).__name__}.")
 
 
-def _flat(arrays: Mapping[str, Any], wanted: Wanted) -> Source:
+def _flat(arrays: Mapping[str, Any], wanted: Wanted) -> Recorded:
     arrays, left_out = renamed(arrays, wanted)
     table = with_plain_ends(to_table(arrays, wanted.paths), arrays, is_one_episode=False)
     ends = sum(np.count_nonzero(table[name]) for name in FLAGS if name in table)
-    return Source(iter([table]), most_rows(table, int(ends) + 1), False, left_out=left_out)
+    return Recorded(iter([table]), most_rows(table, int(ends) + 1), False, left_out=left_out)
 
 
-def _d3rlpy_episodes(file: Mapping[str, Any], wanted: Wanted) -> Source:
+def _d3rlpy_episodes(file: Mapping[str, Any], wanted: Wanted) -> Recorded:
     """d3rlpy 2 numbers the arrays of each episode, and the parts of a tuple observation within those."""
 
     def episode(number: int) -> Table:
@@ -85,7 +85,7 @@ def _d3rlpy_episodes(file: Mapping[str, Any], wanted: Wanted) -> Source:
         tables = list(map(episode, range(int(file["num_episodes"][()]))))
     except KeyError as error:
         raise DatasetError(f"The file has d3rlpy's layout, but lacks a part of it: {error}") from error
-    return Source(iter(tables), sum(most_rows(table, 1) for table in tables), True)
+    return Recorded(iter(tables), sum(most_rows(table, 1) for table in tables), True)
 
 
 def _open_hdf5(path: Path) -> Any:

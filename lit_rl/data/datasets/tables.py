@@ -33,7 +33,9 @@ _FIELD_OF = {name.replace("_", ""): field for field, others in FIELDS.items() fo
 Table = dict[str, Any]
 
 
-class Source(NamedTuple):
+class Recorded(NamedTuple):
+    """An open data set: its tables, and what it says of itself."""
+
     tables: Iterator[Table]
     most_rows: int  # steps and episodes together
     by_episode: bool  # each table is one episode; otherwise there is one, which its flags divide

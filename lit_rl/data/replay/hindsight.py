@@ -50,12 +50,12 @@ class GoalTask:
             raise ConfigError(
                 "An action is no example of how to reach an earlier state. Use hindsight.strategy=future."
             )
-        self.options, self.judge = options, envs.goal_judge(_goal_space(options, envs))
+        self.options, self._judge = options, envs.goal_judge(_goal_space(options, envs))
         self.relabellers: weakref.WeakSet[Relabeller] = weakref.WeakSet()
 
     def outcomes(self, achieved: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rewards `[N]`, and whether the goals end the episode `[N]`."""
-        reward, terminated = self.judge(achieved, goals)
+        reward, terminated = self._judge(achieved, goals, True)
         if terminated is None:
             terminated = np.zeros(len(reward), bool)
         # There may be no rule, or a wrapper may end episodes that the rule knows nothing of.
@@ -64,8 +64,11 @@ class GoalTask:
             terminated = terminated | self.is_met(reward, goals)
         return reward, terminated
 
+    def rewards(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        return self._judge(achieved, goals, False).reward
+
     def is_met(self, reward: np.ndarray, goals: np.ndarray) -> np.ndarray:
-        return reward >= self.judge(goals, goals).reward
+        return reward >= self.rewards(goals, goals)
 
 
 class Relabeller:
@@ -110,7 +113,7 @@ class Relabeller:
         if not len(slots):
             return
         achieved, goals = self.as_played(slots)
-        reward, ended = self.task.judge(achieved, goals).reward, storage.columns["terminated"].take(slots)
+        reward, ended = self.task.rewards(achieved, goals), storage.columns["terminated"].take(slots)
         met = self.task.is_met(reward, goals)
         self._last_ending = int(before[met & ended].max(initial=self._last_ending))
         self._last_passing = int(before[met & ~ended].max(initial=self._last_passing))

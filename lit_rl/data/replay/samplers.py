@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lit_rl.core.arrays import HOST, Array
+from lit_rl.core.arrays import HOST, Array, moved
 from lit_rl.core.errors import ConfigError, DivergenceError, check_count, check_number
 from lit_rl.core.recipes import Part
-from lit_rl.core.transfers import download, upload
+from lit_rl.core.transfers import download
 from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.sum_tree import SumTree
 
@@ -156,7 +156,7 @@ class PrioritizedRowSampler(TreeRowSampler):
         count = min(len(priorities["weights"]), int(storage.written - storage.oldest_usable))
         slots = (storage.written - count + xp.arange(count)) % storage.capacity
         saved = priorities["weights"][len(priorities["weights"]) - count :].astype(np.float64)
-        saved = saved if xp.device is None else upload(saved, xp.device)
+        saved = moved(saved, xp)
         self.tree.set(slots, xp.where(saved > 0, saved, self.tree.weights.take(slots)))
 
 

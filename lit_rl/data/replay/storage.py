@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.arrays import HOST, Array, Arrays
+from lit_rl.core.arrays import HOST, Array, Arrays, moved
 from lit_rl.core.errors import CheckpointError
 from lit_rl.core.needs import SequenceNeeds
-from lit_rl.core.transfers import download, upload
+from lit_rl.core.transfers import download
 from lit_rl.spaces import Spaces
 
 Columns = dict[str, np.ndarray]
@@ -140,10 +140,10 @@ class Storage:
         """The rows of a storage that has never been overwritten, such as a data set's."""
         if arrays is self.arrays:
             return self
-        moved = Storage(self.spaces, self.capacity, self.frame_stack, 1, self.sequences, arrays)
+        twin = Storage(self.spaces, self.capacity, self.frame_stack, 1, self.sequences, arrays)
         for _, _, slots in self.spans(0, self.rows_per_chunk):
-            moved._append_from_host(self.saved_rows(slots))
-        return moved
+            twin._append_from_host(self.saved_rows(slots))
+        return twin
 
     def saved_rows(self, slots: slice) -> Columns:
         """On the host, and in the dtypes that files have."""
@@ -168,7 +168,7 @@ class Storage:
         return stack
 
     def _append_from_host(self, rows: Columns) -> None:
-        self.append(rows if self.arrays.device is None else upload(rows, self.arrays.device))
+        self.append(moved(rows, self.arrays))
 
     def _allocate(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._layout[name] = shape, dtype

@@ -26,10 +26,6 @@ class SumTree:
         self._arrays.put(self.weights, indices, weights)
         self._changed.append(indices)
 
-    def total(self) -> float:
-        self._propagate()
-        return float(self._levels[-1].sum())
-
     def find(self, shares: Array) -> Array:
         """The indices at which the running sum passes `shares` of the total. None has a weight of 0, unless all do."""
         self._propagate()

@@ -16,6 +16,7 @@ from lit_rl.core.errors import ConfigError, EnvError, check_count
 from lit_rl.core.recipes import public_home
 from lit_rl.envs.games.openspiel import OpenSpielGame
 from lit_rl.runs.checkpoints import load_agent
+from lit_rl.runs.layout import short_name
 from lit_rl.spaces import Spaces
 
 SELF_PLAY = "self"
@@ -146,8 +147,7 @@ def make_opponent(source: OpponentSource | None) -> Opponent:
     if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).exists():
         with torch.random.fork_rng(devices=[]):  # making its networks draws random numbers
             agent = load_agent(path)
-        run = path.resolve().parents[1].name + "-" if path.resolve().parent.name == "checkpoints" else ""
-        return AgentOpponent(agent.acting, run + (path.stem if path.is_file() else path.resolve().name))
+        return AgentOpponent(agent.acting, short_name(path))
     if isinstance(source, str) and (search := re.fullmatch(r"mcts-(\d+)", source)):
         return TreeSearch(int(search[1]))
     if isinstance(source, str) and re.fullmatch(r"[\w.]+:\w+", source):

@@ -80,8 +80,8 @@ class EnvAdapter:
     def find_goal_rules(self, goal_space: gym.Space) -> None:
         self._goal_rules = GoalRules(self._layers, goal_space)
 
-    def judge_goals(self, pairs: tuple[np.ndarray, np.ndarray]) -> Verdict:
-        return self._goal_rules.judge(*pairs)
+    def judge_goals(self, question: tuple[np.ndarray, np.ndarray, bool]) -> Verdict:
+        return self._goal_rules.judge(*question)
 
     def unfinished_episode(self) -> Episode:
         return Episode(self._score, self._length, extras=self.extras())

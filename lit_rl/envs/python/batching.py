@@ -46,7 +46,7 @@ class PythonEnvs(Envs):
 
     def goal_judge(self, goal_space: gym.Space) -> Judge:
         self._host.call("find_goal_rules", [(0, goal_space)])
-        return lambda achieved, goals: self._host.call("judge_goals", [(0, (achieved, goals))])[0]
+        return lambda *question: self._host.call("judge_goals", [(0, question)])[0]
 
     def unfinished_episode(self, index: int) -> Episode:
         return self._host.call("unfinished_episode", [(index, None)])[0]

@@ -27,7 +27,10 @@ def refuse_unsaved_statistics(layers: list[object]) -> None:
 
 
 class ExactObservations(gym.ObservationWrapper):
-    """Goes before Gymnasium's frame stack, which would cast 256 to a uint8 of 0 before we saw it."""
+    """Goes before Gymnasium's frame stack, which would cast 256 to a uint8 of 0 before we saw it.
+
+    It also copies, as the stack keeps each frame and an environment may reuse its buffer.
+    """
 
     def observation(self, observation: Any) -> Any:
         return _exact(observation, self.observation_space, "an observation")

@@ -93,12 +93,9 @@ class Checks:
             )
 
     def wrong_mode(self, what: str) -> EnvError:
-        return EnvError(f"{self._simulator.name} {what}{self._declared()}.")
+        return EnvError(f"{self._simulator.name} {self._mode_message(what)}.")
 
     def _mode_message(self, what: str) -> str:
-        return what + self._declared()
-
-    def _declared(self) -> str:
         simulator = self._simulator
         verb = "declares" if simulator.declared_mode else "declares nothing, which means"
-        return f', but {verb} the autoreset mode {simulator.mode.name}. Correct its metadata["autoreset_mode"]'
+        return f'{what}, but {verb} the autoreset mode {simulator.mode.name}. Correct its metadata["autoreset_mode"]'

@@ -6,12 +6,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.core.arrays import HOST
+from lit_rl.core.arrays import HOST, moved
 from lit_rl.core.contracts import Observed
 from lit_rl.envs.base import Description, Envs, Episode, StepBatch
 from lit_rl.envs.goals import GoalRules, Judge
 from lit_rl.envs.python.adapter import layers_of, title_of
-from lit_rl.envs.sources import moved, seen_from
+from lit_rl.envs.sources import seen_from
 from lit_rl.envs.vector.autoreset import VectorSource
 from lit_rl.envs.vector.simulator import Simulator
 
