@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from report import hardware, markdown, replace_table
+from report import hardware, make_parser, markdown, replace_table
 
 EPOCHS = 20
 SMALL = {"hidden_sizes": [64, 64]}
@@ -91,7 +91,7 @@ def _turn(side):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("commit", nargs="?", default="HEAD")
     parser.add_argument("--only", nargs="+", choices=WORK, metavar="ROW", help="print some rows, and leave the docs")
     parser.add_argument("--side", help=argparse.SUPPRESS)

@@ -6,7 +6,6 @@ python benchmarks/learning.py cartpole/qrdqn   # some rows
 python benchmarks/learning.py --report         # only redraw, from benchmarks/results/
 """
 
-import argparse
 import collections
 import contextlib
 import csv
@@ -18,7 +17,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from report import DOCS, hardware, replace_table
+from report import DOCS, hardware, make_parser, replace_table
 from rows import PAGES, ROWS, TABLES
 
 RESULTS = Path(__file__).parent / "results"
@@ -64,11 +63,11 @@ def score(config, run_dir):
 
 def random_play(run_dir, episodes):
     """The scores of uniformly random legal actions on the same episodes."""
-    from lit_rl.cli.saved_policy import make_parser, open_run
+    from lit_rl.cli import saved_policy
     from lit_rl.data.datasets.recording import SometimesRandom
     from lit_rl.evaluation.scores import Scores
 
-    setting = open_run(run_dir, make_parser("", "").parse_args([run_dir]))
+    setting = saved_policy.open_run(run_dir, saved_policy.make_parser("", "").parse_args([run_dir]))
     random = setting.episodes._replace(policy=SometimesRandom(setting.episodes.policy, 1.0, seed=0))
     with setting.open(episodes) as envs:
         return Scores.of(random.play(range(episodes), envs).episodes).metrics()
@@ -174,7 +173,7 @@ def draw(measured, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("configs", nargs="*", help=", ".join(ROWS))
     parser.add_argument("--jobs", type=int, help="runs at a time, one thread each")
     parser.add_argument("--out", type=Path, help="keep the runs here, so that the same command resumes them")

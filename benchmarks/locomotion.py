@@ -4,17 +4,15 @@ python benchmarks/locomotion.py                            # all four runs, whic
 python benchmarks/locomotion.py hopper --sides lit_rl      # some of them again
 """
 
-import argparse
 import json
-import os
 import tempfile
 from pathlib import Path
 
 import gymnasium as gym
-import numpy as np
 from filelock import FileLock
 from learning import RESULTS, command
-from report import hardware, replace_table
+from report import hardware, make_parser, replace_table
+from sides import mean_score, processor_time
 
 TASKS = {"hopper": "Hopper-v5", "half-cheetah": "HalfCheetah-v5"}
 STEPS, EPISODES, SEED = 60_000, 50, 0
@@ -44,18 +42,8 @@ SIDES = {"lit_rl": train_ours, "Stable-Baselines3": train_sb3}
 
 
 def score(policy, env_id):
-    """Both sides play the same episodes."""
-    envs, totals, playing = gym.make_vec(env_id, EPISODES, vectorization_mode="sync"), 0.0, np.ones(EPISODES, bool)
-    obs, _ = envs.reset(seed=1_000_000)
-    while playing.any():
-        obs, rewards, terminated, truncated, _ = envs.step(policy.predict(obs, deterministic=True)[0])
-        totals, playing = totals + rewards * playing, playing & ~(terminated | truncated)
-    return float(totals.mean())
-
-
-def processor_seconds():
-    """With those of a compiler."""
-    return sum(os.times()[:4])
+    envs = gym.make_vec(env_id, EPISODES, vectorization_mode="sync")
+    return mean_score(envs, lambda obs: policy.predict(obs, deterministic=True)[0])
 
 
 def stored():
@@ -63,15 +51,15 @@ def stored():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
     parser.add_argument("--sides", nargs="*", default=list(SIDES), choices=list(SIDES))
     options = parser.parse_args()
     for task in options.tasks:
         for side in options.sides:
-            started = processor_seconds()
+            started = processor_time()
             policy = SIDES[side](task)
-            result = {"seconds": round(processor_seconds() - started), "score": round(score(policy, TASKS[task]))}
+            result = {"seconds": round(processor_time() - started), "score": round(score(policy, TASKS[task]))}
             print(task, side, result, flush=True)
             with FileLock(Path(tempfile.gettempdir()) / "lit-rl-results.lock"):
                 results = {**stored(), f"{TASKS[task]}, {side}": {**result, "hardware": hardware()}}

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sides import PEERS, keep_to_one_core, make_trainer, watching
+from sides import PEERS, keep_to_one_core, make_trainer, mean_score, watching
 
 
 class Race(NamedTuple):
@@ -93,13 +93,10 @@ class Stopwatch:
         if steps < self.next_look:
             return False
         paused, self.next_look = time.process_time(), self.next_look + self.race.every_steps
-        obs, totals, playing = self.envs.reset(seed=1_000_000)[0], 0.0, True
-        while playing is True or playing.any():
-            actions, _ = policy.predict(normalized(obs), deterministic=True)
-            obs, rewards, terminated, truncated, info = self.envs.step(actions)
-            rewards = info["is_success"] * (terminated | truncated) if self.race.by_success else rewards
-            totals, playing = totals + rewards * playing, playing & ~(terminated | truncated)
-        self.passes = self.passes + 1 if totals.mean() >= self.race.score else 0
+        score = mean_score(
+            self.envs, lambda obs: policy.predict(normalized(obs), deterministic=True)[0], self.race.by_success
+        )
+        self.passes = self.passes + 1 if score >= self.race.score else 0
         if self.passes == self.race.passes_in_a_row:
             self.seconds = paused - self.started
         self.started += time.process_time() - paused

@@ -1,5 +1,6 @@
 """Puts measured tables into the docs."""
 
+import argparse
 import os
 import platform
 import re
@@ -7,6 +8,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
+
+
+def make_parser(description):
+    return argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
 
 
 def hardware():

@@ -29,6 +29,16 @@ def processor_time():
     return time.process_time() + sum(os.times()[2:4])
 
 
+def mean_score(envs, act, by_success=False):
+    """Over the first episode of each copy in a vector environment. Every side plays the same episodes."""
+    obs, totals, playing = envs.reset(seed=1_000_000)[0], 0.0, True
+    while playing is True or playing.any():
+        obs, rewards, terminated, truncated, info = envs.step(act(obs))
+        rewards = info["is_success"] * (terminated | truncated) if by_success else rewards
+        totals, playing = totals + rewards * playing, playing & ~(terminated | truncated)
+    return float(totals.mean())
+
+
 class Turns:
     """The first two slices hold all compilation."""
 

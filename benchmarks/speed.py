@@ -6,7 +6,6 @@ python benchmarks/speed.py throughput --only dqn --device cuda
 Tables are rewritten only by a whole section on the CPU in float32. Anything else is just printed.
 """
 
-import argparse
 import functools
 import logging
 import os
@@ -22,7 +21,7 @@ import side_by_side
 import time_to_score
 import torch
 import two_ranks
-from report import hardware, markdown, replace_table
+from report import hardware, make_parser, markdown, replace_table
 from workloads import WORKLOADS
 
 SECTIONS = {
@@ -40,7 +39,7 @@ SECTIONS = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
     parser.add_argument("--only", nargs="+", help=f"some rows of a section, such as {', '.join(WORKLOADS)}")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])

@@ -7,7 +7,6 @@ Each run gets two to four stops: SIGKILL, SIGTERM or SIGINT, to one rank or to a
 from within a save, at one of its file operations, and the others from outside after a random time.
 """
 
-import argparse
 import collections
 import contextlib
 import os
@@ -19,6 +18,8 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from report import make_parser
 
 TESTS = str(Path(__file__).resolve().parents[1] / "tests")
 sys.path.append(TESTS)
@@ -157,7 +158,7 @@ def compare(run, name):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--only", type=int, nargs="+", help="the numbers of some runs")
     parser.add_argument("--seed", type=int, default=0)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import lit_rl
-from lit_rl.functional import bellman_target, masked_argmax, masked_log_softmax, pick
+from lit_rl.functional import bellman_target, masked_argmax, masked_log_softmax, pick, weighted_mean
 
 
 class ExpectedSarsa(lit_rl.OffPolicyAgent):
@@ -34,8 +34,8 @@ class ExpectedSarsa(lit_rl.OffPolicyAgent):
             policy = masked_log_softmax(following / self.temperature, batch.next_mask).exp()
             target = bellman_target(batch.reward * self.reward_scale, batch.discount, (policy * following).sum(-1))
         values = pick(self.critic(self.features(batch.obs)), batch.action[:, 0])
-        errors, weight = values - target, 1 if batch.weight is None else batch.weight
-        return lit_rl.Loss((weight * errors.square()).mean(), errors.abs(), {"q": values.detach()})
+        errors = values - target
+        return lit_rl.Loss(weighted_mean(errors.square(), batch.weight), errors.abs(), {"q": values.detach()})
 
     def act(self, obs, mask, exploring):
         scores = self.critic(self.features(obs)) / self.temperature

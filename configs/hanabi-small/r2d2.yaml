@@ -1,4 +1,4 @@
-# R2D2 on two-colour Hanabi, with independent learners (IQL). It needs the `games` extra.
+# R2D2 on two-colour Hanabi, with independent learners. It needs the `games` extra.
 model:
   class_path: lit_rl.R2D2
   init_args:

@@ -13,7 +13,7 @@ model:
     target_tau: 1
     target_every_updates: 2500
     exploration:
-      # It decays over a tenth of total_steps.
+      # Stable-Baselines3 decays over a tenth of the run, so change decay_steps with total_steps.
       init_args: {start: 1, end: 0.05, decay_steps: 10000}
 data:
   env: CartPole-v1

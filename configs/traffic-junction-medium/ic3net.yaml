@@ -1,4 +1,4 @@
-# IC3Net on medium Traffic Junction, within half an hour on one core.
+# IC3Net on medium Traffic Junction.
 model:
   class_path: lit_rl.IC3Net
   init_args:
