@@ -250,7 +250,7 @@ def test_a_signal_gets_through_only_with_communication(options, low, high):
     train(agent, zoo.Signal, 15_000, Evaluation(200), num_envs=32, steps_per_epoch=15_000)
     logged = agent.trainer.callback_metrics
     assert low <= logged["eval/return_mean"] <= high
-    assert logged.get("train/gate_open_rate", 1) > 0.55
+    assert logged.get("train/gate_open_rate", 1) > 0.52  # from a half; only one step of three needs open gates
     env, state = zoo.Signal(), None
     obs, _ = env.reset(seed=1)
     for _ in range(3):

@@ -39,10 +39,11 @@ def test_each_wait_is_counted():
     device = simulated.device()
     values = torch.arange(4, device=device)
     waiting = [values.cpu, values.nonzero, values[0].item, lambda: values[values > 1], lambda: values[[0, 1]]]
-    for action in (*waiting, lambda: torch.ones(2).to(device), lambda: values.__setitem__(values[:1].clone(), 0)):
+    waiting += [lambda: torch.ones(2).to(device), lambda: values.__setitem__(values[:1].clone(), torch.tensor(0))]
+    for action in waiting:
         with simulated.counting() as events:
             action()
-        assert events.of(*simulated.WAITS).total() == 1, waiting.index(action)
+        assert events.of(*simulated.WAITS).total() == 1, (waiting.index(action), events)
     with simulated.counting() as events:
         values[values > 1] = 0
         values[values.clone()] += to_device(np.arange(4), device)
