@@ -3,8 +3,10 @@ model:
   class_path: lit_rl.IQN
   init_args:
     quantiles: 8
+    samples: 4
     exploration:
-      init_args: {end: 0.05, decay_steps: 5000}
+      class_path: lit_rl.EpsilonLadder
+      init_args: {highest: 0.5}
     hidden_sizes: [64, 64]
     gamma: 0.995
     n_step: 10
@@ -19,4 +21,3 @@ data:
   env: CartPole-v1
   total_steps: 50000
   updates_per_step: 0.125
-  batch_size: 64

@@ -3,20 +3,22 @@ model:
   class_path: lit_rl.PQN
   init_args:
     exploration:
-      init_args: {start: 1, end: 0.1, decay_steps: 40000}
+      class_path: lit_rl.EpsilonLadder  # some copies go on failing, or with no replay it forgets what failure is
+      init_args: {highest: 0.6}
+    gamma: 0.995
     q_lambda: 0.95
     passes: 2
     reward_scale: 0.1
     normalize_obs: true
-    lr: 3e-3
+    lr: 2e-3
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 800}
 data:
   env: CartPole-v1
   vectorization: native
-  total_steps: 204800
-  steps_per_epoch: 20480
+  total_steps: 409600
+  steps_per_epoch: 40960
   num_envs: 128
-  rollout_length: 32
-  batch_size: 512
+  rollout_length: 64
+  batch_size: 1024

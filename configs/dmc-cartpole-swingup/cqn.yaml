@@ -6,11 +6,11 @@ model:
     reward_scale: 0.1
     lr: 2e-3
     hidden_sizes: [64, 64]
-    n_step: 5
+    n_step: 3
     target_tau: 0.1
     lr_scheduler:
       class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 12250}
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 24500}
     fast: true
 data:
   env: dm_control/cartpole-swingup-v0
@@ -23,7 +23,7 @@ data:
   capacity: 105000
   batch_size: 128
   warmup_steps: 2000
-  updates_per_step: 0.125
+  updates_per_step: 0.25
   updates_per_batch: 64
 evaluation:
   episodes: 4

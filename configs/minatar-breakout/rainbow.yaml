@@ -3,24 +3,25 @@ model:
   class_path: lit_rl.Rainbow
   init_args:
     head:
-      init_args: {atoms: 41, v_min: 0, v_max: 20}
+      init_args: {atoms: 21, v_min: 0, v_max: 20}
     exploration:
       init_args: {start: 1, end: 0.01, decay_steps: 50000}
-    hidden_sizes: [128]
+    encoder: flatten
+    hidden_sizes: [256, 128]
     n_step: 3
-    target_tau: 0.05
-    lr: 1e-3
+    target_tau: 0.1
+    lr: 1.5e-3
     lr_scheduler:
       class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 18593}
+      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 39920}
     fast: true
 data:
   env: MinAtar/Breakout-v1
-  total_steps: 600000
-  steps_per_epoch: 50000
-  num_envs: 32
+  total_steps: 2560000
+  steps_per_epoch: 256000
+  num_envs: 64
   capacity: 200000
-  batch_size: 64
+  batch_size: 128
   warmup_steps: 5000
-  updates_per_step: 0.03125
+  updates_per_step: 0.015625
   updates_per_batch: 64
