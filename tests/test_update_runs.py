@@ -33,6 +33,7 @@ from test_storage import random_writer
 
 import lit_rl
 from lit_rl.core.arrays import HOST
+from lit_rl.core.batches import split_fields
 from lit_rl.core.needs import DataNeeds
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.windows import make_windows
@@ -158,3 +159,11 @@ def test_batches_that_are_gathered_ahead_equal_those_drawn_one_by_one(seed, envs
             drawn.append(({name: value.tolist() for name, value in batch.flat_dict().items()}, rng.bit_generator.state))
         results.append(drawn)
     assert results[0] == results[1]
+
+
+@given(st.integers(1, 40), st.sampled_from([torch.float32, torch.bfloat16]))
+def test_batches_of_one_block_all_start_at_a_multiple_of_16_bytes(rows, dtype):
+    """A product's rounding can depend on where its tensor starts."""
+    rewards = torch.arange(3 * rows).to(dtype)
+    parts = [batch.reward for batch in split_fields(lit_rl.Rollout, {"reward": rewards}, rows)]
+    assert [part.data_ptr() % 16 for part in parts] == [0, 0, 0] and torch.equal(torch.cat(parts), rewards)

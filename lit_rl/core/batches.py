@@ -249,8 +249,13 @@ def from_fields(cls: type[B], fields: dict[str, Any], size: Sequence[int] | None
 
 
 def split_fields(cls: type[B], fields: dict[str, Any], rows: int) -> Iterator[B]:
-    """Batches of `rows` rows each, which are views of the fields."""
+    """Batches of `rows` rows each. They are views of the fields, where views start at a multiple of 16 bytes.
+
+    On some processors a product's rounding depends on that, and a resumed run would split at other places.
+    """
     parts = map_fields(lambda tensor: tensor.split(rows), fields)
+    if rows % 8:  # eight of the smallest floats fill 16 bytes
+        parts = map_fields(lambda views: [view.clone() for view in views], parts)
     size = torch.Size([rows])
     if any(type(part) is dict for part in parts.values()):
         numbers = range(len(parts["reward"]))
