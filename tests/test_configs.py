@@ -210,4 +210,5 @@ def test_a_config_that_asks_for_the_fast_path_gets_it(name, uncompiled, monkeypa
     monkeypatch.setattr(FastPath, "stop", lambda self: traced.append(self.compilations))
     short, length = prepared(name)
     succeed("fit", "--config", name, *short, "--model.fast=true", "--run_dir=run", f"{length}=80")
-    assert traced[0] >= 2
+    acts = length == "--data.total_steps"  # an offline agent collects nothing, so only its loss is a graph
+    assert traced[0] >= 1 + acts
