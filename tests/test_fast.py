@@ -180,7 +180,9 @@ def fit_with_traces():
 TWO_RANKS = {
     "TD3": [*agent_flags("TD3"), "--model.normalize_obs=true", "--model.encoder=probes.NormEncoder"],
     **{name: agent_flags(name) for name in ("Rainbow", "R2D2", "SAC")},
-    **{name: SETUPS[name] for name in ("PPO", "IC3Net-uneven", "CQL")},
+    # One batch's KL is within rounding of the setup's own limit, so the two paths could stop at different batches.
+    "PPO": [*SETUPS["PPO"], "--model.max_kl=1.5e-4"],
+    **{name: SETUPS[name] for name in ("IC3Net-uneven", "CQL")},
 }
 
 
