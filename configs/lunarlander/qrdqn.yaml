@@ -3,8 +3,8 @@ model:
   class_path: lit_rl.QRDQN
   init_args:
     gamma: 0.995
-    n_step: 3
-    lr: 1e-3
+    n_step: 10
+    lr: 1.5e-3
     lr_scheduler:
       class_path: LinearLR
       init_args: {start_factor: 1, end_factor: 0.02, total_iters: 59875}
@@ -17,7 +17,7 @@ data:
   env: LunarLander-v3
   total_steps: 480000
   steps_per_epoch: 48000
-  num_envs: 32
+  num_envs: 16
   capacity: 300000
   updates_per_step: 0.125
   updates_per_batch: 64
