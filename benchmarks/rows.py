@@ -72,11 +72,11 @@ TABLES = {
     "coarse-to-fine": {
         "pendulum/cqn": returns(10),
         "dmc-cartpole-swingup/cqn": returns(5),
-        "dmc-cartpole-swingup/cqnas": returns(3),
-        "dmc-cup-catch/cqn": returns(3),
+        "dmc-cartpole-swingup/cqnas": returns(5),
+        "dmc-cup-catch/cqn": returns(5),
         "dmc-walker-walk/cqn": returns(1),
         "mountaincar-sparse/cqn": Row(10, 100, (Measure("success", "success_rate"),)),
-        "mountaincar-sparse/cqn-no-demos": Row(3, 100, (Measure("success", "success_rate"),)),
+        "mountaincar-sparse/cqn-no-demos": Row(10, 100, (Measure("success", "success_rate"),)),
     },
     "actor-critic": {
         "pendulum/sac": returns(10),
@@ -93,7 +93,7 @@ TABLES = {
     },
     "pqn": {
         "cartpole/pqn": returns(10),
-        "minatar-breakout/pqn": returns(3),
+        "minatar-breakout/pqn": returns(5),
     },
     "offline": {
         "cartpole-offline/cql": returns(10),
@@ -103,14 +103,14 @@ TABLES = {
         "popgym-repeat-previous/r2d2": returns(10),
         "popgym-repeat-previous/ppo": returns(10),
         "popgym-repeat-previous/dqn": returns(10),
-        "popgym-position-cartpole/r2d2": returns(5),
+        "popgym-position-cartpole/r2d2": returns(10),
         "popgym-position-cartpole/ppo": returns(10),
         "popgym-position-cartpole/dqn": returns(10),
         "pendulum-no-velocity/sac": returns(10),
         "pendulum-no-velocity/sac-no-memory": returns(10),
     },
     "games": {
-        "tictactoe/dqn": Row(3, 1000, TICTACTOE),
+        "tictactoe/dqn": Row(5, 1000, TICTACTOE),
         "connect-four/rainbow": wins(10),
         "connect-four/ppo": Row(1, 500, AGAINST_SEARCH),
         "backgammon/dqn": wins(3),
@@ -120,9 +120,9 @@ TABLES = {
         "hanabi-small/mappo": returns(1, 1000),
     },
     "teams": {
-        "speaker-listener/mappo": returns(3, 300, beside_random=True),
-        "speaker-listener/ppo": returns(3, 300),
-        "simple-spread/mappo": returns(3, 300, beside_random=True),
+        "speaker-listener/mappo": returns(5, 300, beside_random=True),
+        "speaker-listener/ppo": returns(5, 300),
+        "simple-spread/mappo": returns(5, 300, beside_random=True),
         "simple-spread/ppo": returns(3, 300),
         "simple-tag/mappo": Row(3, 200, TAG),
         "foraging/qmix": returns(1, 500, beside_random=True),
