@@ -82,14 +82,14 @@ TABLES = {
         "pendulum/sac": returns(10),
         "pendulum/td3": returns(10),
         "cartpole/sac": returns(10),
-        "envpool-half-cheetah/sac": returns(1, beside_random=True),
+        "envpool-half-cheetah/sac": returns(5, beside_random=True),
     },
     "ppo": {
         "cartpole/ppo": returns(10, 500),
         "pendulum/ppo": returns(10, 500),
         "taxi/ppo": returns(10, 500),
         "cartpole/ppo-native": returns(10),
-        "vmas-balance/ppo": returns(3, beside_random=True),
+        "vmas-balance/ppo": returns(5, beside_random=True),
     },
     "pqn": {
         "cartpole/pqn": returns(10),
@@ -144,11 +144,16 @@ TABLES = {
         "simple-spread/ic3net": team(1, "return", "return_mean"),
     },
     "robots": {
-        **{
-            f"metaworld-{task}/{agent}": successes(3 if agent == "cqn" else 1)
-            for task in ("push", "pick-place")
-            for agent in ("cqn", "cqnas", "bc", "rlpd", "cqn-no-demos")
-        },
+        "metaworld-push/cqn": successes(3),
+        "metaworld-push/cqnas": successes(1),
+        "metaworld-push/bc": successes(1),
+        "metaworld-push/rlpd": successes(1),
+        "metaworld-push/cqn-no-demos": successes(1),
+        "metaworld-pick-place/cqn": successes(3),
+        "metaworld-pick-place/cqnas": successes(1),
+        "metaworld-pick-place/bc": successes(1),
+        "metaworld-pick-place/rlpd": successes(1),
+        "metaworld-pick-place/cqn-no-demos": successes(1),
         "metaworld-door-open/cqn": successes(3),
         "metaworld-push-camera/cqn": successes(1),
         "metaworld-push-camera/bc": successes(1),
