@@ -154,11 +154,11 @@ TABLES = {
         "metaworld-pick-place/bc": successes(1),
         "metaworld-pick-place/rlpd": successes(1),
         "metaworld-pick-place/cqn-no-demos": successes(1),
-        "metaworld-door-open/cqn": successes(3),
+        "metaworld-door-open/cqn": successes(10),
         "metaworld-push-camera/cqn": successes(1),
         "metaworld-push-camera/bc": successes(1),
-        "fetch-reach/sac": successes(3),
-        "fetch-reach/cqn": successes(3),
+        "fetch-reach/sac": successes(10),
+        "fetch-reach/cqn": successes(10),
     },
 }
 PAGES = {"memory": "memory.md", "games": "multi-agent.md", "robots": "robots.md"}  # any other has its own in agents/
