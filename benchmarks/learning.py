@@ -32,7 +32,9 @@ def train(configs, out, jobs):
     for seeds in sorted({ROWS[config].seeds for config in configs}, reverse=True):
         own = [config for config in configs if ROWS[config].seeds == seeds]
         flags = [f"--vary=config={','.join(own)}", "--model.threads=1", f"--seeds={seeds}", f"--out={out}"]
-        command("sweep", *flags, *([f"--jobs={jobs}"] if jobs else []))
+        flags += [f"--jobs={jobs}"] if jobs else []
+        # A sweep forks, and a fork of this process would hang once scoring has rendered a camera here.
+        subprocess.run([sys.executable, "-m", "lit_rl", "sweep", *flags], check=True)
         for config in own:
             results = {
                 seed: score(config, out / folder_name(f"config={config}") / f"seed-{seed}") for seed in range(seeds)
