@@ -2,9 +2,7 @@
 model:
   class_path: lit_rl.IC3Net
   init_args:
-    # With a second pass, news of the prey arrives in the step in which it is found.
-    communication_passes: 2
-    share_passes: true
+    # One pass of messages. With two, as in ic3net.yaml, most seeds collapse to random play.
     communication: always
     team_share: 1
     gamma: 0.9
