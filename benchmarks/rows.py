@@ -112,12 +112,12 @@ TABLES = {
     "games": {
         "tictactoe/dqn": Row(5, 1000, TICTACTOE),
         "connect-four/rainbow": wins(10),
-        "connect-four/ppo": Row(1, 500, AGAINST_SEARCH),
+        "connect-four/ppo": Row(5, 500, AGAINST_SEARCH),
         "backgammon/dqn": wins(3),
         "backgammon/ppo": wins(1),
         "hanabi-small/r2d2": returns(5, 1000, beside_random=True),
         "hanabi-small/r2d2-vdn": returns(5, 1000),
-        "hanabi-small/mappo": returns(1, 1000),
+        "hanabi-small/mappo": returns(2, 1000),
     },
     "teams": {
         "speaker-listener/mappo": returns(5, 300, beside_random=True),
@@ -141,7 +141,7 @@ TABLES = {
         "traffic-junction-easy/iric": team(5, "success", "success_rate"),
         "traffic-junction-medium/ic3net": team(1, "success", "success_rate"),
         "traffic-junction-hard/ic3net": team(1, "success", "success_rate"),
-        "simple-spread/ic3net": team(1, "return", "return_mean"),
+        "simple-spread/ic3net": team(5, "return", "return_mean"),
     },
     "robots": {
         "metaworld-push/cqn": successes(5),

@@ -1,4 +1,4 @@
-# IC3Net on hard Traffic Junction, for a quarter of an hour. That is too short: its cars end up never braking.
+# IC3Net on hard Traffic Junction, for a quarter of an hour. That is too short: its cars end up hardly braking.
 # For a long run, raise total_steps, total_iters and the curriculum's steps alike, and set entropy_weight to 0.1.
 model:
   class_path: lit_rl.IC3Net
