@@ -113,7 +113,7 @@ TABLES = {
         "tictactoe/dqn": Row(5, 1000, TICTACTOE),
         "connect-four/rainbow": wins(10),
         "connect-four/ppo": Row(5, 500, AGAINST_SEARCH),
-        "backgammon/dqn": wins(3),
+        "backgammon/dqn": wins(5),
         "backgammon/ppo": wins(1),
         "hanabi-small/r2d2": returns(5, 1000, beside_random=True),
         "hanabi-small/r2d2-vdn": returns(5, 1000),
