@@ -129,7 +129,7 @@ TABLES = {
         "foraging/vdn": returns(2, 500),
     },
     "ic3net": {
-        "predator-prey-easy/ic3net": team(3, "steps", "length_mean"),
+        "predator-prey-easy/ic3net": team(5, "steps", "length_mean"),
         "predator-prey-easy/commnet": team(5, "steps", "length_mean"),
         "predator-prey-easy/ic": team(5, "steps", "length_mean"),
         "predator-prey-easy/iric": team(5, "steps", "length_mean"),
