@@ -76,7 +76,7 @@ def test_awkward_options_and_spaces_still_load_safely():
         hidden_sizes=np.array([8]), lr=np.float64(1e-3), gamma=np.float32(0.5), optimizer=torch.optim.AdamW
     )
     saved(agent, lambda: tasks.Noise(space), steps=np.int64(60))
-    assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["lit_rl_format"] == 1
+    assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["lit_rl_format"] == 2
     assert_same_weights(agent, "run")
 
 

@@ -144,7 +144,7 @@ def test_a_config_without_an_agent_is_named(text, message):
         ("a: " + "[" * 30 + "]" * 30, "20 levels"),
         pytest.param("# " + "x" * 10**6, "larger than", id="large"),
         ("- 1\n", "must hold keys"),
-        ("lit_rl_format: 2\n", "newer lit_rl"),
+        ("lit_rl_format: 3\n", "newer lit_rl"),
         ("a: &a [*a, *a]\n", "expands to more than"),
     ],
 )

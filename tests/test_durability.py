@@ -102,7 +102,7 @@ def test_a_save_writes_only_new_rows_and_keeps_only_what_checkpoints_need():
     LAST.with_name("copy.ckpt").unlink()
     succeed("fit", "--resume=run", "--data.total_steps=880")
     assert not first.keys() & chunks().keys()
-    assert all(torch.load(path, weights_only=True)["lit_rl_format"] == 1 for path in chunks())
+    assert all(torch.load(path, weights_only=True)["lit_rl_format"] == 2 for path in chunks())
 
 
 def test_saving_a_replay_copies_none_of_it():
@@ -140,7 +140,7 @@ def truncate(path):
         (lambda path: path.write_text("some notes"), "not a"),
         (lambda path: torch.save({"state_dict": {}}, path), "not a lit_rl checkpoint"),
         (lambda path: torch.save({"lit_rl_format": 1, "x": Trap()}, path), "more than tensors"),
-        (lambda path: torch.save({**torch.load(path), "lit_rl_format": 2}, path), "newer lit_rl"),
+        (lambda path: torch.save({**torch.load(path), "lit_rl_format": 3}, path), "newer lit_rl"),
     ],
 )
 def test_a_bad_checkpoint_says_what_it_is(spoil, message):

@@ -13,14 +13,12 @@ from helpers import metrics, succeed
 
 import lit_rl
 from lit_rl.cli.main import COMMANDS
-from lit_rl.runs.files import FORMAT_VERSION
 
 METHODS = ("predict", "q_values", "return_distribution", "initial_state", "features", "target_features")
 LATER_METHODS = ("forward", "init_from", "phases", "lr_scales", "make_exploration", "advance", "make_networks", "act")
 LATER_METHODS += ("group", "with_critic_obs", "width_for_critic", "fit_errors", "greedy_values")
 FIXTURES = Path(__file__).parent / "fixtures"
-FORMATS = [FIXTURES / f"format-{version}" for version in range(1, FORMAT_VERSION + 1)]
-FORMATS += sorted(FIXTURES.glob("format-*-*"))
+FORMATS = sorted(FIXTURES.glob("format-*"))
 
 
 def expected(folder):

@@ -168,7 +168,7 @@ def test_a_flipped_bit_anywhere_is_refused_or_changes_nothing(bit):
     for at in range(len(whole)):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << bit]) + whole[at + 1 :])
         try:
-            assert repr(read_file(path, "file")) == repr({**content, "lit_rl_format": 1}), at
+            assert repr(read_file(path, "file")) == repr({**content, "lit_rl_format": 2}), at
         except lit_rl.CheckpointError:
             refused += 1
     assert refused > len(whole) / 4

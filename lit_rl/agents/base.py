@@ -36,8 +36,7 @@ from lit_rl.learning.statistics import Statistics, check_finite
 from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
 from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES, SafeCheckpointIO, agent_arguments
-from lit_rl.runs.files import FORMAT_VERSION, check_format
-from lit_rl.runs.layout import FORMAT_KEY
+from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, check_format
 from lit_rl.spaces import Spaces
 
 if TYPE_CHECKING:

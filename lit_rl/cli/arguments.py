@@ -23,8 +23,7 @@ from lit_rl.cli.overrides import Overrides
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.core.recipes import defaults_of, import_class, to_plain
 from lit_rl.runs.directory import is_from_python
-from lit_rl.runs.files import check_format
-from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORKED_FROM, FORMAT_KEY, FROM_PYTHON, LAST_CHECKPOINT
+from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORKED_FROM, FORMAT_KEY, FROM_PYTHON, LAST_CHECKPOINT, check_format
 from lit_rl.runs.trust import is_distrusted, refuse_foreign, refuse_links
 
 PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir", "--init_from")

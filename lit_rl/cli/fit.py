@@ -36,8 +36,7 @@ from lit_rl.core.lightning_internals import act_as_rank_zero, leave_signals_alon
 from lit_rl.data.base import run_data
 from lit_rl.evaluation.scores import group_returns
 from lit_rl.runs.directory import claim, default_directory, write_config
-from lit_rl.runs.files import FORMAT_VERSION
-from lit_rl.runs.layout import CONFIG, FORKED_FROM, FORMAT_KEY, SCORE
+from lit_rl.runs.layout import CONFIG, FORKED_FROM, FORMAT_KEY, FORMAT_VERSION, SCORE
 from lit_rl.runs.metrics_file import MetricsFile
 from lit_rl.runs.trust import opening_runs
 

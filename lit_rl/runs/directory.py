@@ -13,8 +13,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lit_rl.core.errors import ConfigError
-from lit_rl.runs.files import FORMAT_VERSION, keep_copy, replacing
-from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORMAT_KEY, FROM_PYTHON, LOCK, METRICS
+from lit_rl.runs.files import keep_copy, replacing
+from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORMAT_KEY, FORMAT_VERSION, FROM_PYTHON, LOCK, METRICS
 
 
 def default_directory(task: str, agent: str, arguments: list[str]) -> Path:

@@ -16,9 +16,8 @@ import torch
 
 from lit_rl.core.errors import CheckpointError, LitRLError
 from lit_rl.core.typed_values import plain_scalar
-from lit_rl.runs.layout import FORMAT_KEY
+from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, check_format
 
-FORMAT_VERSION = 1
 PARTIAL_SUFFIX = ".partial"
 _ARRAY, _SCALAR = "numpy_array", "numpy_scalar"
 _DOS_FOLDER = 0x10
@@ -124,16 +123,6 @@ def read_file(path: Path, kind: str) -> dict[str, Any]:
         content = torch.load(path, map_location="cpu", weights_only=True)
     check_format(content, f"{path}", kind)
     return content
-
-
-def check_format(content: Any, name: str, kind: str) -> None:
-    version = content.get(FORMAT_KEY) if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise CheckpointError(f"{name} is not a lit_rl {kind}: it has no format version.")
-    if version > FORMAT_VERSION:
-        raise CheckpointError(
-            f"{name} has format {version}, from a newer lit_rl; this one reads up to {FORMAT_VERSION}. Upgrade it."
-        )
 
 
 def to_storable(value: Any) -> Any:

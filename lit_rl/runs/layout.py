@@ -2,8 +2,13 @@
 
 from pathlib import Path
 
+from lit_rl.core.errors import CheckpointError
+
+FORMAT_VERSION = 2
+
 CONFIG = "config.yaml"
 METRICS = "metrics.csv"
+RECORD = "run.json"
 CHECKPOINTS = "checkpoints"
 LAST_CHECKPOINT = f"{CHECKPOINTS}/last.ckpt"
 LOCK = ".lock"
@@ -20,3 +25,15 @@ def short_name(path: Path) -> str:
     real = path.resolve()
     run = f"{real.parents[1].name}-" if real.parent.name == CHECKPOINTS else ""
     return run + (path.stem if path.is_file() else real.name)
+
+
+def check_format(content: object, name: str, kind: str) -> int:
+    """The format version of what a file holds, if this release can read it."""
+    version = content.get(FORMAT_KEY) if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise CheckpointError(f"{name} is not a lit_rl {kind}: it has no format version.")
+    if version > FORMAT_VERSION:
+        raise CheckpointError(
+            f"{name} has format {version}, from a newer lit_rl; this one reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+    return version

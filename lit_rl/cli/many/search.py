@@ -24,8 +24,7 @@ from lit_rl.results.scores import Scored
 from lit_rl.results.settings import Run, task_of
 from lit_rl.results.tables import FORMATS
 from lit_rl.runs.directory import write_config
-from lit_rl.runs.files import FORMAT_VERSION
-from lit_rl.runs.layout import FORMAT_KEY
+from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION
 
 # Far from the seeds that people count from, so that those stay unseen.
 FIRST_TRIAL_SEED, FIRST_FINAL_SEED = 1_000_000, 2_000_000

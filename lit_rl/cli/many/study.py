@@ -20,8 +20,7 @@ from lit_rl.cli.many.search_space import Space
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.data.base import run_data
 from lit_rl.results.settings import changes, options_in
-from lit_rl.runs.files import FORMAT_VERSION, check_format
-from lit_rl.runs.layout import FORMAT_KEY
+from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, check_format
 
 NAME, JOURNAL = "lit-rl", "study.log"
 PRUNED = "pruned"
