@@ -5,9 +5,15 @@ import io
 import re
 from pathlib import Path
 
-from lit_rl.core.errors import CheckpointError
+import numpy as np
+
+from lit_rl.core.errors import CheckpointError, ConfigError, did_you_mean
+from lit_rl.runs.layout import METRICS
 
 _FORMULA = re.compile(r"'*[-+=@\t\r]")  # a spreadsheet would run such text, unless a quote comes first
+
+Curve = tuple[np.ndarray, np.ndarray]
+"""Positions and values, each `[points]`."""
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:
@@ -22,6 +28,24 @@ def read_rows(path: Path) -> list[dict[str, str]]:
     if lines and ("env_steps" not in names or max(map(len, lines)) > len(names)):
         raise _unreadable(path, "its columns are not those of a run")
     return [dict(zip(names, line, strict=False)) for line in lines if any(line)]
+
+
+def read_curve(run_dir: Path, column: str, metric: str) -> Curve:
+    """The values that a run logged for `metric`, against `column`."""
+    path = run_dir / METRICS
+    rows = read_rows(path)
+    x, y = curve_in(rows, column, metric, path)
+    if not len(x):
+        raise ConfigError(f"{run_dir} has logged no {metric}.{did_you_mean(metric, rows[0] if rows else ())}")
+    return x, y
+
+
+def curve_in(rows: list[dict[str, str]], column: str, metric: str, path: Path) -> Curve:
+    """`read_curve` of rows that are read already. It is empty if none has the metric."""
+    logged = [row for row in rows if row.get(metric)]
+    x = np.array([number_in(row, column, path) for row in logged])
+    y = np.array([number_in(row, metric, path) for row in logged])
+    return x, y
 
 
 def number_in(row: dict[str, str], column: str, path: Path) -> float:
