@@ -95,6 +95,11 @@ def run(argv: list[str], watchers: Sequence[L.Callback] = ()) -> L.Trainer:
 
 def config_of(argv: list[str]) -> dict[str, Any]:
     """What a run with these arguments would store, or the error for a key or a type that it would refuse."""
+    return parsed(argv).plain_config()
+
+
+def parsed(argv: list[str]) -> FitCLI:
+    """The arguments of one run among many, read and checked. Nothing is built yet."""
     _quieten_lightning()
     with opening_runs(trusted=UNTRUSTED not in argv):
         cli = FitCLI(read_request([argument for argument in argv if argument != UNTRUSTED]))
@@ -104,7 +109,7 @@ def config_of(argv: list[str]) -> dict[str, Any]:
         )
     if cli.config.data.seed is not None:
         raise ConfigError("data.seed would give every run the same episodes. Drop it.")
-    return cli.plain_config()
+    return cli
 
 
 def _run(argv: list[str], watchers: Sequence[L.Callback]) -> L.Trainer:
