@@ -39,7 +39,8 @@ class ReseedingSource(Source):
 
     def step_some(self, indices: list[int], actions: np.ndarray) -> Step:
         """Step these environments alone, and restart none."""
-        self._batch = observed, reward, terminated, episodes, ended, stayed = self.envs.step(indices, actions)
+        self._batch = self.envs.step(indices, actions)
+        observed, reward, terminated, episodes, ended, stayed = self._batch[:6]
         finished = [episode for episode in episodes if episode]
         self._episodes += finished
         if ended is None:
