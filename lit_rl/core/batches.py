@@ -177,7 +177,7 @@ class Rollout(Batch):
         reward: For that step.
         terminated: Whether the player's part ended for good. False at a time limit.
         ended: Whether its part ended in any way, so that the next step belongs to another player or episode.
-        weight: 1 where a player acted, 0 in an empty place or after a whole episode's end.
+        weight: 1 where a player acted, 0 in an empty place, after a whole episode's end, or where `intervened`.
         running: False after a whole episode's end.
         next_obs: What followed: at an end, the true last observation. None for whole episodes.
         mask: The legal actions. None if all are.
@@ -189,6 +189,9 @@ class Rollout(Batch):
         critic_obs: What a critic reads beside `obs`, and the policy does not. None if there is nothing.
         next_critic_obs: The same for `next_obs`.
         groups: In the prepared rollout of a team with groups: the fields that each group has prepared.
+        intervened: Whether the environment executed another action than `choice` gave. The episode goes on through
+            such a step. None if there was none, and for an agent that learns action values.
+        action: With `intervened`: the flat action `[..., D]` that was executed.
     """
 
     obs: Tensor | Nested
@@ -208,6 +211,14 @@ class Rollout(Batch):
     critic_obs: Tensor | Nested | None = None
     next_critic_obs: Tensor | Nested | None = None
     groups: Nested | None = None
+    intervened: Tensor | None = None
+    action: Tensor | None = None
+
+    def presence(self) -> Tensor:
+        """1 where a player took a step, whoever chose its action, and otherwise 0."""
+        if self.intervened is None:
+            return self.weight
+        return self.weight.masked_fill(self.intervened, 1)
 
     def padded_to(self, steps: int) -> "Rollout":
         """The same whole episodes, with zeros up to T = `steps`."""

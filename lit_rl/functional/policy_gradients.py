@@ -19,9 +19,12 @@ def generalized_advantages(
     terminated: Tensor,
     ended: Tensor,
     gamma: float,
-    gae_lambda: float,
+    gae_lambda: float | Tensor,
 ) -> Tensor:
-    """GAE (Schulman et al., 2016). A step that `ended` its episode still bootstraps, unless it `terminated`."""
+    """GAE (Schulman et al., 2016). A step that `ended` its episode still bootstraps, unless it `terminated`.
+
+    `gae_lambda` is one number, or one for each step.
+    """
     errors = rewards + gamma * next_values * ~terminated - values
     return discounted_returns(errors, gamma * gae_lambda * ~(ended | terminated))
 
