@@ -20,6 +20,9 @@ os.environ.update(
     WANDB__DISABLE_META="true",
     WANDB__DISABLE_MACHINE_INFO="true",
 )
+# The key that signs runs, and the compiled graphs, stay out of the user's own folders.
+os.environ["XDG_CONFIG_HOME"] = str(Path(__file__).parents[1] / "build" / "test-home" / "config")
+os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / "build" / "test-home" / "cache")
 if sys.platform == "linux":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     os.environ.setdefault("MUJOCO_GL", "osmesa")

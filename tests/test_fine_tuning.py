@@ -181,12 +181,11 @@ def test_the_command_scores_several_runs_and_takes_keyword_arguments():
     assert "a mapping" in refuse("evaluate", "3", "--env_kwargs=6") and "nowhere" in refuse("evaluate", "3", "nowhere")
 
 
-def test_class_paths_of_the_first_release_still_lead_to_their_classes():
+def test_class_paths_that_format_1_stored_still_lead_to_their_classes():
     old = {"class_path": "lit_rl.actions.exploration.EpsilonGreedy", "init_args": {"end": 0.5}}
-    assert lit_rl.DQN(exploration=old).exploration == lit_rl.EpsilonGreedy(end=0.5)
     model = {"class_path": "lit_rl.agents.presets.DQN", "init_args": {"exploration": old}}
     data = {"env": "classic/tictactoe-v3", "opponent": "lit_rl.envs.opponents:perfect_tictactoe"}
-    Path("old.yaml").write_text(yaml.safe_dump({"model": model, "data": data}))
+    Path("old.yaml").write_text(yaml.safe_dump({"lit_rl_format": 1, "model": model, "data": data}))
     succeed("fit", "--config=old.yaml", *TINY_RUN, NO_UPDATE, "--run_dir=run")
     assert lit_rl.load("run").exploration.end == 0.5 and metrics("run")[-1]["train/win_rate"] == 0
 

@@ -10,7 +10,7 @@ from torch import nn
 from lit_rl.agents.groups import MODULE
 from lit_rl.agents.resuming import warn_of_new_meaning
 from lit_rl.core.errors import CheckpointError
-from lit_rl.runs.checkpoints import AGENT_KEY, read_checkpoint
+from lit_rl.runs.checkpoints import AGENT_KEY, read_weights
 from lit_rl.spaces import Spaces
 
 HOW_TO_LOAD_SOME = "To load the layers that fit, add --init_partial true, or call agent.init_from(path, partial=True)."
@@ -18,7 +18,7 @@ HOW_TO_LOAD_SOME = "To load the layers that fit, add --init_partial true, or cal
 
 class InitialWeights:
     def __init__(self, path: str | os.PathLike[str], *, partial: bool) -> None:
-        checkpoint = read_checkpoint(path)
+        checkpoint = read_weights(path)
         self._path, self._partial = path, partial
         self._weights, self._options = checkpoint["state_dict"], checkpoint["hyper_parameters"]
         self._spaces = Spaces.from_plain(checkpoint[AGENT_KEY]["spaces"])

@@ -1,6 +1,7 @@
 """From what follows `lit-rl fit` to arguments for LightningCLI, and the run to continue."""
 
 import os
+import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from lit_rl.cli.config_files import (
     as_in_a_file,
     number,
     on_one_line,
-    read_config,
+    read_mapping,
     read_value,
     tidied_config,
 )
@@ -22,9 +23,22 @@ from lit_rl.cli.initial_config import config_in, keep_what_applies
 from lit_rl.cli.overrides import Overrides
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.core.recipes import defaults_of, import_class, to_plain
+from lit_rl.runs.checkpoints import read_checkpoint
 from lit_rl.runs.directory import is_from_python
-from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORKED_FROM, FORMAT_KEY, FROM_PYTHON, LAST_CHECKPOINT, check_format
-from lit_rl.runs.trust import is_distrusted, refuse_foreign, refuse_links
+from lit_rl.runs.layout import (
+    CHECKPOINTS,
+    CONFIG,
+    FORKED_FROM,
+    FORMAT_KEY,
+    FROM_PYTHON,
+    LAST_CHECKPOINT,
+    METRICS,
+    SIGNATURE,
+    check_format,
+)
+from lit_rl.runs.migrate import migrated_config
+from lit_rl.runs.remote import is_url, local_checkpoint
+from lit_rl.runs.trust import is_trusted, present_trust, refuse_foreign, refuse_links
 
 PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir", "--init_from")
 NOTHING = ("null", "None")
@@ -44,22 +58,31 @@ class FitRequest:
     agent: type | None = None  # if one is named
     data_class: str = "ReplayDataModule"
     resumes: bool = False  # it continues in `run_dir`, and is no new run
+    is_trusted: bool = True  # False once a config of another person's run has been read
 
 
 def read_request(argv: list[str]) -> FitRequest:
     """Configs and flags apply from left to right, on top of the saved config of a run that is continued."""
     flags = flag_pairs(argv)
-    paths = {flag: Path(value).expanduser() for flag, value in flags if flag in PATH_FLAGS and value}
+    given_paths = {flag: value for flag, value in flags if flag in PATH_FLAGS and value}
+    paths = {flag: _local_path(flag, value) for flag, value in given_paths.items() if flag != "--init_from"}
     request = FitRequest(flags=[flag for flag, _ in flags], checkpoint=paths.get("--ckpt_path"))
     given = [_given(flag, value, request) for flag, value in flags if flag not in PATH_FLAGS or not value]
     request.run_dir = paths.get("--run_dir", request.run_dir)
     if saved := _find_saved_run(request, paths.get("--resume")):
-        request.files = {saved: _read_versioned(saved, request), **request.files}
+        request.files = {saved: _read_versioned(saved, request, of_run=True), **request.files}
         given.insert(0, request.files[saved])
     _settle_start(request)
+    if request.checkpoint is not None:
+        read_checkpoint(request.checkpoint)  # so that it is looked over, and damage shows, before anything is built
     offline = any(map(_names_dataset, given))
-    if inherited := _initial_config(request, paths):
-        given = [inherited, *given, {"init_from": str(paths["--init_from"].resolve())}]
+    inherited = None
+    if (source := given_paths.get("--init_from")) is not None:
+        if "--resume" in paths or "--ckpt_path" in paths:
+            raise ConfigError("--init_from starts a new run, so it takes neither --resume nor --ckpt_path.")
+        inherited = _initial_config(request, source)
+        origin = source if is_url(source) else str(Path(source).expanduser().resolve())
+        given = [inherited, *given, {"init_from": origin}]
     models = [model for model in map(_named_agent, given) if isinstance(model, str)]
     if not models and not any("help" in flag or flag == "-h" for flag, _ in flags):
         raise _no_agent(request.files)
@@ -81,6 +104,15 @@ def read_request(argv: list[str]) -> FitRequest:
     return request
 
 
+def _local_path(option: str, value: str) -> Path:
+    if is_url(value):
+        raise ConfigError(
+            f"{option} is {value}, but a run is kept in a local folder, where its files can be locked and renamed. "
+            "Use one, and copy the run to or from the store. Only --init_from reads a URL."
+        )
+    return Path(value).expanduser()
+
+
 def _given(flag: str, value: str | None, request: FitRequest) -> Given:
     """`--data {...}` and `--data FILE` are configs of one section."""
     section = flag.removeprefix("--") if flag.removeprefix("--") in SECTIONS else None
@@ -91,9 +123,9 @@ def _given(flag: str, value: str | None, request: FitRequest) -> Given:
     if section and not (value.endswith((".yaml", ".yml", ".json")) or Path(value).is_file()):
         return flag, value
     path = Path(value).expanduser() if section else find_config(value)
-    config = request.files[path] = _read_versioned(path, request, section)
+    config = request.files[path] = _read_versioned(path, request, section, of_run=_lies_in_run(path))
     if run_dir := config.pop("run_dir", None):
-        request.run_dir = Path(str(run_dir)).expanduser()
+        request.run_dir = _local_path("run_dir", str(run_dir))
     return config
 
 
@@ -181,7 +213,7 @@ def _settle_start(request: FitRequest) -> None:
     if not request.resumes or request.run_dir is None:
         request.forked_from = request.checkpoint
         return
-    if is_distrusted():
+    if not request.is_trusted:
         refuse_links(request.run_dir)
     if not (request.run_dir / LAST_CHECKPOINT).exists():
         request.checkpoint, origin = request.forked_from, f" from {request.forked_from}" * bool(request.forked_from)
@@ -192,21 +224,25 @@ def _settle_start(request: FitRequest) -> None:
         )
 
 
-def _initial_config(request: FitRequest, paths: dict[str, Path]) -> dict[str, Any] | None:
-    if (source := paths.get("--init_from")) is None:
-        return None
-    if "--resume" in paths or "--ckpt_path" in paths:
-        raise ConfigError("--init_from starts a new run, so it takes neither --resume nor --ckpt_path.")
-    if not source.exists():
+def _initial_config(request: FitRequest, source: str) -> dict[str, Any]:
+    """The options of the run that `--init_from` names: its config, or else what its checkpoint holds of them."""
+    if not is_url(source) and not Path(source).expanduser().exists():
         raise ConfigError(f"There is no run or checkpoint at {source}.")
-    stored = _run_of(source) / CONFIG
-    if not _has_config(stored.parent) or (
-        source.is_file() and source.resolve().parent != (_run_of(source) / CHECKPOINTS).resolve()
-    ):
-        request.stored_configs.append(config := config_in(source))
-        return config
-    request.files = {stored: _read_versioned(stored, request), **request.files}
-    return request.files[stored]
+    with local_checkpoint(source) as checkpoint:
+        run_dir = _run_of(checkpoint)
+        if not _has_config(run_dir) or checkpoint.resolve().parent != (run_dir / CHECKPOINTS).resolve():
+            config = config_in(checkpoint)
+            request.stored_configs.append(config)
+            return config
+        config = _read_versioned(run_dir / CONFIG, request, of_run=True)
+        read_checkpoint(checkpoint)  # to look it over
+    request.files = {run_dir / CONFIG: config, **request.files}
+    return config
+
+
+def _lies_in_run(config: Path) -> bool:
+    is_beside_run = any((config.parent / name).is_file() for name in (LAST_CHECKPOINT, METRICS))
+    return is_beside_run and re.fullmatch(r"config(\.\d+)?\.yaml", config.name) is not None
 
 
 def _has_config(run_dir: Path) -> bool:
@@ -230,14 +266,29 @@ def requeued_run(run_dir: Path) -> bool:
     return os.environ.get("SLURM_RESTART_COUNT", "0") != "0" and (run_dir / CONFIG).is_file()
 
 
-def _read_versioned(path: Path, request: FitRequest, section: str | None = None) -> dict[str, Any]:
-    config = read_config(path, section)
-    if is_distrusted():
+def _read_versioned(path: Path, request: FitRequest, section: str | None = None, *, of_run: bool) -> dict[str, Any]:
+    """Read a config. One that a run stored is migrated, and looked over unless it is trusted.
+
+    Args:
+        path: The file.
+        request: It gets what a stored config tells of its run.
+        section: The one that the file holds, if it is no whole config.
+        of_run: Whether the file's place shows that a run stored it, whatever it says of itself.
+    """
+    written = read_mapping(path, "keys such as `model:` and `data:`")
+    is_stored = FORMAT_KEY in written
+    needs_looking_over = (is_stored or of_run or present_trust() is False) and not is_trusted(written)
+    needs_looking_over &= present_trust() is False  # until configs are signed
+    if is_stored:
+        check_format(written, str(path), "config")
+    written = migrated_config(written)
+    for key in (FORMAT_KEY, SIGNATURE, FROM_PYTHON):
+        written.pop(key, None)
+    config = tidied_config({section: written or None} if section else written)
+    if needs_looking_over:
+        request.is_trusted = False
         refuse_foreign(path, [config])
-    if FORMAT_KEY in config:
-        check_format(config, str(path), "config")
-        del config[FORMAT_KEY]
-        config.pop(FROM_PYTHON, None)
+    if is_stored:
         if origin := config.pop(FORKED_FROM, None):
             request.forked_from = Path(str(origin))
         request.stored_configs.append(config)

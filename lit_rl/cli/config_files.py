@@ -9,7 +9,6 @@ from typing import Any
 import yaml
 
 from lit_rl.core.errors import COUNT_FIX, GROUPED_FORM, ConfigError
-from lit_rl.core.recipes import public_home
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 20
 EXPONENT_FORM = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,3}$")
@@ -157,9 +156,6 @@ def _tidied(value: Any, key: Any = None, as_counts: bool = True) -> Any:
         return [_tidied(item) if _is_ours(item, key) else item for item in value]
     if key in AS_WRITTEN:
         return value
-    if key == "class_path" and isinstance(value, str) and "." in value:
-        module, _, name = value.rpartition(".")
-        return f"{public_home(module, name)}.{name}"
     if key == "demonstrations" and isinstance(value, str):
         return {"dataset": value}
     if isinstance(value, list):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.config_files import on_one_line
+from lit_rl.cli.trust_flags import TRUST_FLAGS
 from lit_rl.core.recipes import Part, constructors, defaults_of, to_plain
 
 WIDTH, FLAG_WIDTH = 120, 37
@@ -27,7 +28,7 @@ RUN_FLAGS = {
     "--init_from RUN": "Start a new run from the weights and options of a run or checkpoint.",
     "--init_partial false": "With it, load only the layers that fit, and list the rest.",
     "--seed_everything 0": "The seed.",
-    "--untrusted": "Refuse a run that names any class or module but lit_rl's own.",
+    **TRUST_FLAGS,
     "--print_config": "Print the whole config, and train nothing.",
 }
 TRAINER_FLAGS = {

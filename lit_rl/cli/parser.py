@@ -17,7 +17,7 @@ from lit_rl.cli.arguments import FitRequest
 from lit_rl.cli.config_files import SECTIONS
 from lit_rl.cli.help import RUN_FLAGS
 from lit_rl.cli.hints import hint_for
-from lit_rl.cli.saved_policy import UNTRUSTED, UNTRUSTED_HELP
+from lit_rl.cli.trust_flags import TRUST_FLAGS
 from lit_rl.core.errors import COUNT_FIX, ConfigError, LitRLError
 from lit_rl.core.recipes import ClassSpec, class_path, import_class
 from lit_rl.data.base import RunData
@@ -74,7 +74,8 @@ class FitCLI(LightningCLI):
             parser.add_argument(flag, type=str, help=meanings[flag])
         parser.add_argument("--init_from", type=str | None, help=meanings["--init_from"])
         parser.add_argument("--init_partial", type=bool, default=False, help=meanings["--init_partial"])
-        parser.add_argument(UNTRUSTED, action="store_true", help=UNTRUSTED_HELP)
+        for flag, meaning in TRUST_FLAGS.items():
+            parser.add_argument(flag, action="store_true", help=meaning)
         parser.add_class_arguments(Evaluation, "evaluation")
         parser.add_class_arguments(RunCheckpoint, "checkpoint", skip={"dirpath"})
 
@@ -86,8 +87,8 @@ class FitCLI(LightningCLI):
                 self.config = parser.parse_args(self._request.arguments)
         except ConfigError as error:
             raise ConfigError(self._explain(str(error))) from error
-        if self.config.resume or self.config.ckpt_path or self.config.untrusted:
-            raise ConfigError("resume, ckpt_path and untrusted are flags. Take them out of the config.")
+        if self.config.resume or self.config.ckpt_path or self.config.trusted or self.config.untrusted:
+            raise ConfigError("resume, ckpt_path, trusted and untrusted are flags. Take them out of the config.")
         if self.config.init_partial and not self.config.init_from:
             raise ConfigError("init_partial needs --init_from.")
         seed = self.config.seed_everything
@@ -117,6 +118,7 @@ class FitCLI(LightningCLI):
             "run_dir",
             "resume",
             "ckpt_path",
+            "trusted",
             "untrusted",
             *(() if config["init_from"] else ("init_from", "init_partial")),
         )

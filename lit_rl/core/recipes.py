@@ -41,14 +41,16 @@ class Part:
 
 
 def public_home(module: str, name: str) -> str:
-    """The module to import `name` from. What we export has a home that outlives any move between files."""
-    if module.startswith("lit_rl."):
-        return next((home for home in PUBLIC_HOMES if name in importlib.import_module(home).__all__), module)
     return module
 
 
 def class_path(cls: type) -> str:
-    return f"{public_home(cls.__module__, cls.__name__)}.{cls.__qualname__}"
+    """The path by which a class is stored. What we export has a home that outlives any move between files."""
+    module = cls.__module__
+    if module.startswith("lit_rl."):
+        homes = (home for home in PUBLIC_HOMES if cls.__name__ in importlib.import_module(home).__all__)
+        module = next(homes, module)
+    return f"{module}.{cls.__qualname__}"
 
 
 def to_plain(value: Any) -> Any:
@@ -107,7 +109,6 @@ def import_class(path: str, base: type[T], option: str, *homes: str) -> type[T]:
     Paths also come from checkpoints, so nothing but a subclass of `base` is ever returned to be called.
     """
     module_name, _, name = path.rpartition(".")
-    module_name = public_home(module_name, name)
     try:
         modules = [importlib.import_module(home) for home in ([module_name] if module_name else homes)]
     except ImportError as error:

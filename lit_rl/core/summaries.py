@@ -6,7 +6,7 @@ Sums are exact, so they do not depend on how a save or the ranks happened to gro
 import math
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import torch
@@ -31,7 +31,7 @@ class Moments(NamedTuple):
 class Pending(TypedDict):
     names: list[str]
     moments: Tensor  # [names, 5], rounded
-    sums: NotRequired[list[tuple[str, str]]]  # each total and sum of squares, in full
+    sums: list[tuple[str, str]]  # each total and sum of squares, in full
 
 
 class Summary(NamedTuple):
@@ -89,7 +89,7 @@ class RunningSummaries:
         running = cls()
         if pending is not None and rank == 0:
             for at, (size, *sums, low, high) in enumerate(pending["moments"].tolist()):
-                if "sums" in pending and all(map(math.isfinite, sums)):
+                if all(map(math.isfinite, sums)):
                     sums = list(map(Fraction, pending["sums"][at]))
                 if size:
                     running._moments[pending["names"][at]] = Moments(size, _exact(sums[0]), _exact(sums[1]), low, high)

@@ -1,12 +1,15 @@
-"""Lightning's checkpoint plugin, made atomic and aware of replay files."""
+"""The content of a checkpoint: its form in a file, and opening one without running another person's code."""
 
+import contextlib
+import functools
+import importlib
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 import lightning as L
-from lightning.pytorch.plugins.io import TorchCheckpointIO
+import yaml
 
 from lit_rl.core.contracts import Learns
 from lit_rl.core.errors import CheckpointError
@@ -14,16 +17,21 @@ from lit_rl.core.logbook import SavedEntries
 from lit_rl.core.recipes import import_class
 from lit_rl.core.summaries import Pending
 from lit_rl.core.typed_values import from_typed
-from lit_rl.runs.files import UnloadableError, read_file, write_file
-from lit_rl.runs.foreign_state import drop_unloadable, with_numpy, without_numpy
-from lit_rl.runs.layout import LAST_CHECKPOINT
-from lit_rl.runs.replay_files import ReplayFiles, Sweeper, located, portable_path, replay_entries
-from lit_rl.runs.trust import is_distrusted, refuse_foreign
+from lit_rl.runs.files import from_storable, read_file, to_storable
+from lit_rl.runs.layout import AGENT_KEY as AGENT_KEY
+from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORMAT_KEY, FORMAT_VERSION, check_format
+from lit_rl.runs.layout import DATA_KEY as DATA_KEY
+from lit_rl.runs.migrate import migrated_checkpoint, migrated_config
+from lit_rl.runs.remote import local_checkpoint
+from lit_rl.runs.replay_files import located, replay_entries
+from lit_rl.runs.signatures import signed
+from lit_rl.runs.trust import is_trusted, refuse_foreign
 
-AGENT_KEY = "lit_rl_agent"
-DATA_KEY = "lit_rl_data"
 RECIPES = ("encoder", "optimizer", "lr_scheduler")  # among the arguments of an agent
-NEEDED = ("state_dict", "optimizer_states", "lr_schedulers", "hyper_parameters", AGENT_KEY)
+WEIGHTS = "state_dict"
+
+Checkpoint = dict[str, Any]
+"""Lightning's dictionary, with our entries under `AGENT_KEY` and `DATA_KEY`."""
 
 
 class SavedRun(TypedDict):
@@ -32,56 +40,67 @@ class SavedRun(TypedDict):
     optimization: dict[str, Any]
     statistics: Pending | None
     generators: list[dict[str, Any]]  # of each rank
-    logbook: NotRequired[list[list[SavedEntries]]]
-    stale: NotRequired[str | None]  # why the run has left the fast path
+    logbook: list[list[SavedEntries]]
+    stale: str | None  # why the run has left the fast path
 
 
-class SafeCheckpointIO(TorchCheckpointIO):
-    """The path to the replay is stored relative to the checkpoint, so that a run can be moved."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._sweeper = Sweeper()
-
-    @classmethod
-    def install(cls, trainer: L.Trainer) -> None:
-        """Take the place of the stock plugin, but not of a user's own."""
-        if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
-            trainer.strategy.checkpoint_io = cls()
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        if "://" in str(path):
-            return super().save_checkpoint(checkpoint, path, storage_options)
-        path, replays = Path(path).resolve(), []
-        for entry in replay_entries(checkpoint):
-            replays.append(ReplayFiles(Path(entry["folder"]), entry["shards"]))
-            self._sweeper.register(replays[-1].folder, path)
-            entry["folder"] = portable_path(Path(entry["folder"]), path.parent)
-        _write_checkpoint(path, without_numpy(checkpoint))
-        for files in replays:
-            self._sweeper.sweep(files, path)
-
-    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
-        if "://" in str(path):
-            return super().load_checkpoint(path, weights_only=True)
-        return read_checkpoint(path)
+def stored_form(checkpoint: Checkpoint) -> Checkpoint:
+    """What goes into the file: tensors and plain data, with the format's version and this user's signature."""
+    stored: Checkpoint = {}
+    for name, entry in checkpoint.items():
+        if name == WEIGHTS:  # a copy would lose the versions of its layers
+            stored[name] = entry
+        elif name == "callbacks":
+            stored[name] = {key: to_storable(state, f"The state of {key}") for key, state in entry.items()}
+        else:
+            stored[name] = to_storable(entry, f"The checkpoint's entry {name}")
+    return signed({**stored, FORMAT_KEY: FORMAT_VERSION})
 
 
-def _write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+def opened(stored: Checkpoint, path: Path) -> tuple[Checkpoint, bool]:
+    """The inverse of `stored_form`, for a file of any format at `path`, and whether what it names may be built."""
+    check_format(stored, str(path), "checkpoint")
+    if AGENT_KEY not in stored:
+        raise CheckpointError(f"{path} is not a lit_rl checkpoint: it holds no agent.")
+    trusted = is_trusted(stored)
     try:
-        write_file(path, checkpoint)
-    except UnloadableError:
-        drop_unloadable(checkpoint.get("callbacks", {}), "the state of")
-        needed = {key: checkpoint.pop(key) for key in NEEDED if key in checkpoint}
-        drop_unloadable(checkpoint, "the entry")
-        write_file(path, {**needed, **checkpoint})
+        stored = migrated_checkpoint(stored, functools.partial(_config_beside, path))
+        checkpoint = {name: entry if name == WEIGHTS else from_storable(entry) for name, entry in stored.items()}
+        for entry in replay_entries(checkpoint):
+            entry["folder"] = str(located(entry["folder"], path.resolve().parent))
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise CheckpointError(f"{path} is not as lit_rl wrote it ({error!r}). Restore it from a copy.") from error
+    return checkpoint, trusted
 
 
-def agent_arguments(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """`hyper_parameters`, and with their own types those that plain data would change."""
-    typed = checkpoint[AGENT_KEY].get("arguments", {})
-    restored = {name: value if name in RECIPES else from_typed(value) for name, value in typed.items()}
-    return {**checkpoint["hyper_parameters"], **restored}
+def read_checkpoint(run_or_checkpoint: str | os.PathLike[str], replaced: Collection[str] = ()) -> Checkpoint:
+    """Load a checkpoint to build from, which is looked over unless it is trusted.
+
+    Args:
+        run_or_checkpoint: A path or an fsspec URL. A run directory means its `last.ckpt`.
+        replaced: The agent's arguments that will not be used, and `class_path` if the caller has the class.
+    """
+    with local_checkpoint(run_or_checkpoint) as path:
+        checkpoint, trusted = opened(read_file(path, "checkpoint"), path)
+        if not trusted:
+            refuse_foreign(path, [*_agent_as_configs(checkpoint, replaced), *_environments_as_configs(checkpoint)])
+    return checkpoint
+
+
+def read_weights(run_or_checkpoint: str | os.PathLike[str]) -> Checkpoint:
+    """Load a checkpoint for its numbers. It is not looked over, so nothing that it names may be imported or built."""
+    with local_checkpoint(run_or_checkpoint) as path:
+        checkpoint, _ = opened(read_file(path, "checkpoint"), path)
+    return checkpoint
+
+
+def agent_arguments(checkpoint: Checkpoint, replaced: Collection[str] = ()) -> dict[str, Any]:
+    """`hyper_parameters`, and with their own types those that plain data would change. The `replaced` are left out."""
+    arguments = {name: value for name, value in checkpoint["hyper_parameters"].items() if name not in replaced}
+    for name, value in checkpoint[AGENT_KEY]["arguments"].items():
+        if name not in replaced:
+            arguments[name] = value if name in RECIPES else from_typed(value)
+    return arguments
 
 
 def load_agent(run_or_checkpoint: str | os.PathLike[str]) -> Learns:
@@ -93,41 +112,50 @@ def load_agent(run_or_checkpoint: str | os.PathLike[str]) -> Learns:
     return cls.from_checkpoint(checkpoint)
 
 
-def read_checkpoint(run_or_checkpoint: str | os.PathLike[str], replaced: Collection[str] = ()) -> dict[str, Any]:
-    """Load a checkpoint safely. A run directory means its `last.ckpt`. The `replaced` arguments will not be used."""
-    path, checkpoint = _read_looking_over(run_or_checkpoint, replaced)
-    if is_distrusted():  # evaluation will open the runs that move its scripted groups
-        for opponent in (own for env in saved_envs(checkpoint) for own in env.get("scripted", {}).values()):
-            if opponent is not None and Path(opponent).expanduser().exists():
-                _read_looking_over(opponent, ())
-    for entry in replay_entries(checkpoint):
-        entry["folder"] = str(located(entry["folder"], path.resolve().parent))
-    return checkpoint
-
-
-def _read_looking_over(source: str | os.PathLike[str], replaced: Collection[str]) -> tuple[Path, dict[str, Any]]:
-    path = Path(source).expanduser()
-    if path.is_dir():
-        path = path / LAST_CHECKPOINT
-    checkpoint = with_numpy(read_file(path, "checkpoint"))
-    if AGENT_KEY not in checkpoint:
-        raise CheckpointError(f"{path} is not a lit_rl checkpoint: it holds no agent.")
-    if is_distrusted():
-        refuse_foreign(path, _what_is_built(checkpoint, replaced))
-    return path, checkpoint
-
-
-def saved_envs(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+def saved_envs(checkpoint: Checkpoint) -> list[dict[str, Any]]:
     """The arguments of the environment's factory, if it could be stored. Lightning files them by the data's class."""
-    states = (state[DATA_KEY] for state in checkpoint.values() if isinstance(state, dict) and DATA_KEY in state)
-    return [state["env"] for state in states if state["env"]]
+    return [state["env"] for state in _data_states(checkpoint) if state["env"]]
 
 
-def _what_is_built(checkpoint: dict[str, Any], replaced: Collection[str]) -> Iterator[dict[str, Any]]:
-    """In the form of configs."""
+def drop_foreign_environments(checkpoint: Checkpoint) -> None:
+    """Forget the environments of a checkpoint if they name code that is not ours."""
+    try:
+        refuse_foreign("", _environments_as_configs(checkpoint))
+    except CheckpointError:
+        for state in _data_states(checkpoint):
+            state["env"] = None
+
+
+def _data_states(checkpoint: Checkpoint) -> list[dict[str, Any]]:
+    return [state[DATA_KEY] for state in checkpoint.values() if isinstance(state, dict) and DATA_KEY in state]
+
+
+def _agent_as_configs(checkpoint: Checkpoint, replaced: Collection[str]) -> Iterator[dict[str, Any]]:
     agent = checkpoint[AGENT_KEY]
-    yield {"model": {"class_path": agent["class_path"]}}
-    for arguments in (checkpoint["hyper_parameters"], agent.get("arguments", {})):
+    if "class_path" not in replaced:
+        yield {"model": {"class_path": agent["class_path"]}}
+    for arguments in (checkpoint["hyper_parameters"], agent["arguments"]):
         yield {"model": {name: value for name, value in arguments.items() if name not in replaced}}
+
+
+def _environments_as_configs(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]:
     for env in saved_envs(checkpoint):
         yield {"data": {"env_kwargs" if name == "kwargs" else name: value for name, value in env.items()}}
+
+
+def _config_beside(checkpoint_path: Path) -> dict[str, Any] | None:
+    """The stored config of the run that a checkpoint lies in, if it has one that can be read."""
+    folder = checkpoint_path.absolute().parent
+    if folder.name != CHECKPOINTS:
+        return None
+    with contextlib.suppress(OSError, yaml.YAMLError):
+        config = yaml.safe_load((folder.parent / CONFIG).read_bytes())
+        if isinstance(config, dict) and FORMAT_KEY in config:
+            return migrated_config(config)
+    return None
+
+
+def __getattr__(name: str) -> Any:
+    if name != "SafeCheckpointIO":
+        raise AttributeError(name)
+    return importlib.import_module("lit_rl.runs.checkpoint_io").SafeCheckpointIO

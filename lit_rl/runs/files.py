@@ -1,25 +1,39 @@
 """Stored files: written whole or not at all, versioned, checked for damage, and read without running code."""
 
 import contextlib
+import io
 import itertools
 import os
 import pickle
-import warnings
 import zipfile
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterator
-from pathlib import Path
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 import numpy as np
 import torch
 
 from lit_rl.core.errors import CheckpointError, LitRLError
-from lit_rl.core.typed_values import plain_scalar
+from lit_rl.core.lfs import refuse_lfs_pointer
+from lit_rl.core.typed_values import SCALARS, plain_scalar
 from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, check_format
 
 PARTIAL_SUFFIX = ".partial"
-_ARRAY, _SCALAR = "numpy_array", "numpy_scalar"
+# A value that safe loading does not know is stored as a dictionary with one of these keys.
+_ARRAY = "numpy_array"
+_SCALAR = "numpy_scalar"
+_DEQUE = "stored_deque"
+_DEFAULTDICT = "stored_defaultdict"
+_PATH = "stored_path"
+_FACTORIES = {factory.__name__: factory for factory in (bool, int, float, str, list, dict, set, deque)}
+_RESTORERS: dict[str, Callable[[Any], object]] = {
+    _ARRAY: lambda tensor: tensor.cpu().numpy(),
+    _SCALAR: lambda tensor: tensor.cpu().numpy()[()],
+    _DEQUE: lambda stored: deque(stored["items"], stored["maxlen"]),
+    _DEFAULTDICT: lambda stored: defaultdict(_FACTORIES[stored["factory"]], stored["items"]),
+    _PATH: Path,
+}
 _DOS_FOLDER = 0x10
 
 
@@ -34,7 +48,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     try:
         new_folders = [folder for folder in path.parents if not folder.exists()]
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w+b") as file:
+        partial.unlink(missing_ok=True)  # in a downloaded run it could be a link to any file
+        with partial.open("x+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -96,6 +111,7 @@ def check_intact(path: Path, kind: str) -> None:
     """`torch.load` ignores the checksums that its own files carry."""
     if not path.is_file():
         raise CheckpointError(f"There is no {kind} at {path}.")
+    refuse_lfs_pointer(path, CheckpointError)
     with _reading(path, kind), zipfile.ZipFile(path) as archive:
         # torch would take a member that is marked as a folder for empty, and leave its tensor unwritten.
         if archive.testzip() or any(member.external_attr & _DOS_FOLDER for member in archive.infolist()):
@@ -125,40 +141,65 @@ def read_file(path: Path, kind: str) -> dict[str, Any]:
     return content
 
 
-def to_storable(value: Any) -> Any:
-    """Swap NumPy values for tensors, which load safely. `from_storable` undoes it."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-        return {_ARRAY if isinstance(value, np.ndarray) else _SCALAR: torch.from_numpy(np.array(value))}
-    if isinstance(value, defaultdict) or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        warnings.warn(
-            f"A state_dict holds a {type(value).__name__}, which load_state_dict gets back as a plain "
-            f"{'dict' if isinstance(value, dict) else 'tuple'}.",
-            stacklevel=1,
-        )
-    if isinstance(value, dict):
-        return _like(value, {plain_scalar(key): to_storable(item) for key, item in value.items()})
-    if isinstance(value, list | tuple):
-        items = [to_storable(item) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    value = plain_scalar(value)
+def to_storable(value: Any, owner: str = "A state_dict") -> Any:
+    """A form of `value` that loads safely, and that `from_storable` undoes. What has none is refused."""
     if value is None or type(value) in (bool, int, float, str) or isinstance(value, torch.Tensor):
         return value
-    raise CheckpointError(
-        f"A state_dict holds a {type(value).__name__}, which cannot be loaded safely. "
-        "Use numbers, strings, lists, dicts, arrays and tensors."
-    )
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        return {_ARRAY if isinstance(value, np.ndarray) else _SCALAR: torch.from_numpy(np.array(value))}
+    if type(value) in (list, tuple):
+        return type(value)(to_storable(item, owner) for item in value)
+    if type(value) is deque:
+        return {_DEQUE: {"items": to_storable(list(value), owner), "maxlen": value.maxlen}}
+    if isinstance(value, defaultdict):
+        if value.default_factory not in _FACTORIES.values():
+            raise _unloadable(owner, "defaultdict with a factory of its own")
+        items = to_storable(dict(value), owner)
+        return {_DEFAULTDICT: {"items": items, "factory": getattr(value.default_factory, "__name__", None)}}
+    if isinstance(value, dict):
+        return _like(value, {_storable_key(key, owner): to_storable(item, owner) for key, item in value.items()})
+    if type(value) is set:
+        return {_storable_key(item, owner) for item in value}
+    if isinstance(value, PurePath):
+        return {_PATH: str(value)}
+    return _storable_key(value, owner)
 
 
 def from_storable(value: Any) -> Any:
-    if isinstance(value, dict):
-        if isinstance(value.get(_ARRAY), torch.Tensor):
-            return value[_ARRAY].cpu().numpy()
-        if isinstance(value.get(_SCALAR), torch.Tensor):
-            return value[_SCALAR].cpu().numpy()[()]
-        return _like(value, {key: from_storable(item) for key, item in value.items()})
-    return type(value)(map(from_storable, value)) if isinstance(value, list | tuple) else value
+    """The inverse of `to_storable`. A value that is restored already stays as it is."""
+    if type(value) in (list, tuple):
+        return type(value)(map(from_storable, value))
+    if type(value) not in (dict, Counter, OrderedDict):
+        return value
+    entries = {key: from_storable(item) for key, item in value.items()}
+    if len(entries) == 1:
+        ((tag, stored),) = entries.items()
+        is_users_key = tag in (_ARRAY, _SCALAR) and not isinstance(stored, torch.Tensor)
+        if tag in _RESTORERS and not is_users_key:
+            return _RESTORERS[tag](stored)
+    return _like(value, entries)
+
+
+def _storable_key(value: object, owner: str) -> object:
+    """A value that gets no tag: NumPy's scalars become Python's, which are equal to them."""
+    if type(value) is tuple:
+        return tuple(_storable_key(item, owner) for item in value)
+    value = plain_scalar(value)
+    if type(value) not in SCALARS and save_and_scan(value, io.BytesIO()):
+        raise _unloadable(owner, type(value).__name__)
+    return value
+
+
+def _unloadable(owner: str, kind: str) -> UnloadableError:
+    return UnloadableError(
+        f"{owner} holds a {kind}, which could not be loaded safely. Use numbers, strings, lists, tuples, sets, deques, "
+        "dicts, arrays and tensors."
+    )
 
 
 def _like(original: object, entries: dict[Any, Any]) -> dict[Any, Any]:
     """Safe loading knows these two kinds of dictionary."""
-    return next((cls(entries) for cls in (Counter, OrderedDict) if isinstance(original, cls)), entries)
+    for cls in (Counter, OrderedDict):
+        if isinstance(original, cls):
+            return cls(entries)
+    return entries

@@ -18,7 +18,6 @@ def global_generators(device: torch.device) -> list[dict[str, Any]]:
     version, words, gauss = random.getstate()
     own = {
         "torch": torch.get_rng_state(),
-        "cuda": None,  # format 1 always has this entry
         device.type: generator_state(device),
         "numpy": np.random.get_state(),
         "python": (version, torch.tensor(words), gauss),

@@ -16,8 +16,13 @@ SCORE = "eval/return_mean"  # the column by which runs are judged
 
 # Keys of a config.
 FORMAT_KEY = "lit_rl_format"  # also of every other stored file
+SIGNATURE = "signature"  # also of a checkpoint; it shows who wrote the file
 FORKED_FROM = "forked_from"  # the checkpoint from which the run starts if it has none of its own
 FROM_PYTHON = "from_python"  # its Trainer and callbacks were code, so the config only describes the run
+
+# Keys of a checkpoint.
+AGENT_KEY = "lit_rl_agent"
+DATA_KEY = "lit_rl_data"  # within the DataModule's state
 
 
 def short_name(path: Path) -> str:

@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import lightning as L
 
 from lit_rl.core.distributed import gather
 from lit_rl.core.errors import CheckpointError
-from lit_rl.runs.files import read_file, replacing
+from lit_rl.runs.files import replacing
 
 USERS = "checkpoints.json"
 
@@ -53,12 +53,25 @@ class ReplayFolder:
                 raise shard
         return {"folder": str(self._path), "shards": shards}
 
-    def open(self, entry: dict[str, Any] | None) -> ReplayFiles | None:
-        """The files of a checkpoint's entry; None if any rank misses one. All ranks must call this."""
+    def open(self, entry: dict[str, Any] | None, *, required: bool = True) -> ReplayFiles | None:
+        """The files of a checkpoint's entry, or None if it has none. All ranks must call this.
+
+        Args:
+            entry: What `save` returned.
+            required: Whether a missing file is an error. Otherwise it means that there is no replay.
+        """
         if entry is None:
             return None
         files = ReplayFiles(Path(entry["folder"]), entry["shards"])
-        if not all(gather(all((files.folder / name).exists() for name in files.names()))):
+        missing_here = {name for name in files.names() if not (files.folder / name).is_file()}
+        missing = sorted(set().union(*gather(missing_here)))
+        if missing and required:
+            raise CheckpointError(
+                f"{len(missing)} of the {len(files.names())} files of the checkpoint's replay are missing, such as "
+                f"{files.folder / missing[0]}. Restore them from a copy. To go on with an empty replay, resume once "
+                "with --data.save_replay false, or in Python save_replay=False."
+            )
+        if missing:
             return None
         _users(files.folder)  # so that damage shows now, and not at the first save
         self._path = files.folder
@@ -78,31 +91,45 @@ class Sweeper:
     It consults every checkpoint that was saved with the folder, and every `*.ckpt` beside it, copies included.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, read: Callable[[Path], dict[str, Any]]) -> None:
+        """`read` gives the content of a checkpoint's file."""
+        self._read = read
         self._needed: dict[tuple[Path, int, int], set[str]] = {}
 
     def register(self, folder: Path, checkpoint: Path) -> None:
         """Note, before it is written, a checkpoint that will refer to `folder`."""
-        if checkpoint not in (users := _users(folder)):
+        users = _users(folder)
+        if checkpoint not in users:
             kept = [portable_path(user, folder) for user in [*filter(Path.exists, users), checkpoint]]
             with replacing(folder / USERS) as file:
                 file.write(json.dumps(kept).encode())
 
-    def sweep(self, files: ReplayFiles, saved: Path) -> None:
-        known, self._needed = {**self._needed, _identity(saved): files.names()}, {}
-        for path in {
-            *filter(Path.exists, _users(files.folder)),
-            *files.folder.parents[1].glob("*.ckpt"),
-        }:
+    def sweep(self, files: ReplayFiles, saved: Path, upcoming: Collection[str] = ()) -> None:
+        """Delete what is not needed, now that the checkpoint `saved` refers to `files`.
+
+        Args:
+            files: The replay of that checkpoint.
+            saved: Its path.
+            upcoming: The names of files for a checkpoint that has yet to be written.
+        """
+        if not saved.is_file():  # a plugin keeps checkpoints elsewhere, so what they need is unknown
+            return
+        known = {**self._needed, _identity(saved): files.names()}
+        self._needed = {}
+        for path in {*filter(Path.exists, _users(files.folder)), *files.folder.parents[1].glob("*.ckpt")}:
             try:
                 identity = _identity(path)
-                self._needed[identity] = known[identity] if identity in known else _names_in(path)
+                self._needed[identity] = known[identity] if identity in known else self._names_in(path)
             except (CheckpointError, OSError):
                 continue  # what cannot be read cannot be resumed either
-        needed = {USERS}.union(files.names(), *self._needed.values())
+        needed = files.names().union(upcoming, *self._needed.values())
         for path in files.folder.iterdir():
             if path.name not in needed and path.name.startswith(("rows-", "priorities-")):
                 path.unlink(missing_ok=True)
+
+    def _names_in(self, path: Path) -> set[str]:
+        entries = replay_entries(self._read(path))
+        return set().union(*(ReplayFiles(path, entry["shards"]).names() for entry in entries))
 
 
 def portable_path(path: Path, start: Path) -> str:
@@ -110,7 +137,7 @@ def portable_path(path: Path, start: Path) -> str:
 
 
 def located(stored: str, start: Path) -> Path:
-    """The inverse of `portable_path`. Format 1 has backslashes where it was written on Windows."""
+    """The inverse of `portable_path`. A list of checkpoints from Windows may have backslashes."""
     return (start / stored.replace("\\", "/")).resolve()
 
 
@@ -129,8 +156,3 @@ def _users(folder: Path) -> list[Path]:
 def _identity(path: Path) -> tuple[Path, int, int]:
     stat = path.stat()
     return path, stat.st_mtime_ns, stat.st_size
-
-
-def _names_in(path: Path) -> set[str]:
-    entries = replay_entries(read_file(path, "checkpoint"))
-    return set().union(*(ReplayFiles(path, entry["shards"]).names() for entry in entries))

@@ -1,32 +1,43 @@
-"""Opening a run without trusting it: all that it names is looked over before anything is imported or built."""
+"""Other people's runs: all that it names is looked over before anything is imported or built."""
 
 import contextlib
 import contextvars
 import importlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import torch
 
 from lit_rl.core.errors import CheckpointError
-from lit_rl.core.recipes import PUBLIC_HOMES, public_home
+from lit_rl.core.recipes import PUBLIC_HOMES
 from lit_rl.core.typed_values import IMPORTED, TYPE_KEY
+from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION
+from lit_rl.runs.signatures import is_signed, key_path, private_key, signed
 
 # Gymnasium's wrappers that take only numbers and names, and touch no file.
 PLAIN_WRAPPERS = (
-    *(
-        "AtariPreprocessing",
-        "ClipAction",
-        "ClipReward",
-        "DelayObservation",
-        "DiscretizeAction",
-        "DiscretizeObservation",
-    ),
-    *("DtypeObservation", "FilterObservation", "FlattenObservation", "FrameStackObservation", "GrayscaleObservation"),
-    *("MaxAndSkipObservation", "RecordEpisodeStatistics", "RescaleAction", "RescaleObservation", "ReshapeObservation"),
-    *("ResizeObservation", "StickyAction", "TimeAwareObservation", "TimeLimit"),
+    "AtariPreprocessing",
+    "ClipAction",
+    "ClipReward",
+    "DelayObservation",
+    "DiscretizeAction",
+    "DiscretizeObservation",
+    "DtypeObservation",
+    "FilterObservation",
+    "FlattenObservation",
+    "FrameStackObservation",
+    "GrayscaleObservation",
+    "MaxAndSkipObservation",
+    "RecordEpisodeStatistics",
+    "RescaleAction",
+    "RescaleObservation",
+    "ReshapeObservation",
+    "ResizeObservation",
+    "StickyAction",
+    "TimeAwareObservation",
+    "TimeLimit",
 )
 CLASS_KEYS = ("class_path", "wrappers", "callbacks", "logger", "plugins", "model")
 WRITTEN_TO = ("dirpath", "directory", "run_dir", "default_root_dir")
@@ -34,35 +45,80 @@ WRITTEN_TO = ("dirpath", "directory", "run_dir", "default_root_dir")
 KEY_NAMES = ("observation_keys", "success_key", "critic_keys", "info_keys")
 READ_ONLY = ("dataset", "init_from", "forked_from", "monitor", *KEY_NAMES, "target", "online")
 _WORD = re.compile(r"[\w,+-]*|[\d:.,e+-]+")  # the parser could take any other text for a class, a file or more YAML
-_DISTRUSTED = contextvars.ContextVar("distrusted", default=False)
+_REMOTE = re.compile(r"://|::")  # fsspec would import the library for such a path, and connect to it
+_TRUSTED: contextvars.ContextVar[bool | None] = contextvars.ContextVar("trusted", default=None)
+_NAMED: contextvars.ContextVar[frozenset[str]] = contextvars.ContextVar("named", default=frozenset())
 
 
 @contextlib.contextmanager
-def opening_runs(*, trusted: bool) -> Iterator[None]:
-    """Every checkpoint and config that is read within this context is looked over, unless they are trusted."""
-    token = _DISTRUSTED.set(is_distrusted() or not trusted)
+def opening_runs(*, trusted: bool | None, named: Iterable[Mapping[str, object]] = ()) -> Iterator[None]:
+    """Say which of the checkpoints and configs that are read within this context are looked over.
+
+    Args:
+        trusted: True for none and False for all. None leaves it as it is: by default, those of other people.
+        named: Configs that the user has given. What these name, a stored file may name too.
+    """
+    outer = _TRUSTED.get()
+    token = _TRUSTED.set(outer if trusted is None or outer is False else trusted)
+    named_token = _NAMED.set(_NAMED.get().union(*map(_texts_in, named)))
     try:
         yield
     finally:
-        _DISTRUSTED.reset(token)
+        _NAMED.reset(named_token)
+        _TRUSTED.reset(token)
 
 
-def is_distrusted() -> bool:
-    return _DISTRUSTED.get()
+def present_trust() -> bool | None:
+    """What `opening_runs` was given, for another process to give it too."""
+    return _TRUSTED.get()
 
 
-def refuse_foreign(source: Path, configs: Iterable[dict[str, object]]) -> None:
-    if refused := list(dict.fromkeys(found for config in configs for found in _foreign(config, ()))):
+def is_trusted(content: Mapping[str, object]) -> bool:
+    """Whether a checkpoint or a config, as it is stored, may name whatever it likes."""
+    trusted = _TRUSTED.get()
+    return is_signed(content) if trusted is None else trusted
+
+
+def signed_config(config: Mapping[str, object]) -> dict[str, object]:
+    """A config as it is to be stored: with the format's version, and this user's signature."""
+    return signed({FORMAT_KEY: FORMAT_VERSION, **config})
+
+
+def refuse_foreign(source: str | Path, configs: Iterable[Mapping[str, object]]) -> None:
+    """Raise an error that lists all in some configs that would import or build code that is not ours."""
+    refused = [found for config in configs for found in _foreign(config, ())]
+    if refused:
         raise CheckpointError(
-            f"{source} is not trusted, so these are refused: {'; '.join(refused)}. Only lit_rl's own classes and "
-            "registered environments are built. If you trust its author, open it without --untrusted or trusted=False."
+            f"{source} is not trusted, so these are refused: {'; '.join(dict.fromkeys(refused))}. Only lit_rl's own "
+            f"classes and registered environments are built. {_how_to_trust()}"
         )
 
 
 def refuse_links(run: Path) -> None:
     """A run that is resumed in place is written to, which a link would lead elsewhere."""
-    if links := [str(path) for path in run.rglob("*") if path.is_symlink()]:
-        raise CheckpointError(f"{run} is not trusted, so its links are refused: {', '.join(links)}.")
+    links = [str(path) for path in run.rglob("*") if path.is_symlink()]
+    if links:
+        raise CheckpointError(f"{run} is not trusted, so its links are refused: {', '.join(links)}. {_how_to_trust()}")
+
+
+def _how_to_trust() -> str:
+    if _TRUSTED.get() is False:
+        return "If you trust its author, open it with --trusted or trusted=True instead."
+    advice = (
+        "It does not carry your signature: it comes from another account, another machine or an earlier release, or "
+        "its text was edited. If you trust its author, add --trusted, or in Python trusted=True."
+    )
+    if private_key() is None:
+        advice += f" Your own runs are not signed until {key_path()} can be made, and only you can read it."
+    return advice
+
+
+def _texts_in(value: object) -> set[str]:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return {text for item in value for text in _texts_in(item)}
+    return {value} if isinstance(value, str) else set()
 
 
 def _foreign(value: object, keys: tuple[str, ...]) -> Iterator[str]:
@@ -92,7 +148,9 @@ def _is_plain_tag(tagged: dict[object, object]) -> bool:
 
 
 def _is_harmless(text: str, keys: tuple[str, ...]) -> bool:
-    key = keys[-1]
+    key = keys[-1] if keys else ""
+    if text in _NAMED.get() and _TRUSTED.get() is not False and key not in WRITTEN_TO:
+        return True
     if {"opponent", "opponents", "scripted"} & set(keys[:2]):  # first, as a group's name may be that of any key
         module, colon, name = text.partition(":")
         return not colon or _is_ours(f"{module}.{name}")
@@ -103,7 +161,7 @@ def _is_harmless(text: str, keys: tuple[str, ...]) -> bool:
     if key == "env":  # Gymnasium's two ids for the old Gym import what their arguments name
         return bool(re.fullmatch(r"[\w./-]+", text)) and not text.startswith("GymV2")
     if key in READ_ONLY:
-        return not text.lstrip().startswith(("{", "[")) or key in KEY_NAMES
+        return key in KEY_NAMES or not (text.lstrip().startswith(("{", "[")) or _REMOTE.search(text))
     if key in WRITTEN_TO:
         return False
     return _is_ours(text) or (key not in CLASS_KEYS and bool(_WORD.fullmatch(text)) and not os.path.isfile(text))
@@ -112,7 +170,7 @@ def _is_harmless(text: str, keys: tuple[str, ...]) -> bool:
 def _is_ours(path: str) -> bool:
     """Or one of the few classes of torch and Gymnasium that ours are made from."""
     module, _, name = path.rpartition(".")
-    homes = PUBLIC_HOMES if not module else {public_home(module, name)}.intersection(PUBLIC_HOMES)
+    homes = PUBLIC_HOMES if not module else {module}.intersection(PUBLIC_HOMES)
     if any(name in importlib.import_module(home).__all__ for home in homes):
         return True
     if name in PLAIN_WRAPPERS:

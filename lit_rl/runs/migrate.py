@@ -1,0 +1,172 @@
+"""Turns what format 1 stored into format 2, as it is opened. All other code knows format 2 alone.
+
+Nothing here imports or builds what a file names, and no file is changed. Replay files are the same in both formats.
+"""
+
+import copy
+import functools
+import importlib.resources
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
+from typing import Any
+
+import yaml
+
+from lit_rl.runs.layout import AGENT_KEY, DATA_KEY, FORMAT_KEY, FORMAT_VERSION
+
+Stored = dict[str, Any]
+"""A file's content, or a part of it."""
+
+# The description of an environment, for the entries that not every checkpoint has.
+_ENV_DEFAULTS: Stored = {
+    "native": False,
+    "observation_keys": None,
+    "success_key": None,
+    "hardware": False,
+    "critic_keys": None,
+    "info_keys": None,
+    "groups": None,
+    "scripted": {},
+}
+_PATH_IN_PACKAGE = re.compile(r"lit_rl(?:\.\w+)+([.:])(\w+)")
+_USERS_OWN = ("env_kwargs", "kwargs")  # these hold the user's data, whatever it looks like
+
+
+def migrated_config(config: Stored) -> Stored:
+    """A stored config, with every option that its run had. Any other config is returned as it is."""
+    if config.get(FORMAT_KEY) != 1:
+        return config
+    config = {**_with_old_recipes(config), FORMAT_KEY: FORMAT_VERSION}
+    if not isinstance(config.get("data"), dict):
+        return config
+    sections = {
+        "data": _data_class(config["data"]),
+        "evaluation": "lit_rl.callbacks.Evaluation",
+        "checkpoint": "lit_rl.callbacks.RunCheckpoint",
+    }
+    for section, class_path in sections.items():
+        if class_path is not None and isinstance(config.get(section), dict):
+            config[section] = _with_old_defaults(class_path, config[section])
+    return config
+
+
+def migrated_checkpoint(checkpoint: Stored, read_config: Callable[[], Stored | None]) -> Stored:
+    """A checkpoint as it was read from its file, whose content may be changed.
+
+    Args:
+        checkpoint: Of any format that this release reads.
+        read_config: Gives the migrated config of the checkpoint's run, or None for a checkpoint that lies alone.
+    """
+    if checkpoint[FORMAT_KEY] != 1:
+        return checkpoint
+    checkpoint = _with_one_array_tag(checkpoint)
+    checkpoint[FORMAT_KEY] = FORMAT_VERSION
+    _migrate_agent(checkpoint)
+    for state in _data_states(checkpoint):
+        _migrate_data(state)
+    return checkpoint
+
+
+def _migrate_agent(checkpoint: Stored) -> None:
+    agent = checkpoint[AGENT_KEY]
+    recipe = _with_old_recipes({"class_path": agent["class_path"], "init_args": checkpoint["hyper_parameters"]})
+    agent["class_path"] = recipe["class_path"]
+    checkpoint["hyper_parameters"] = recipe["init_args"]
+    agent["arguments"] = _with_old_recipes(agent.get("arguments", {}))
+    agent.setdefault("started_trained", False)
+    if "optimization" in agent:  # it holds a run, and not only weights
+        agent.setdefault("logbook", [])
+        agent.setdefault("stale", None)
+        _migrate_summaries(agent["statistics"])
+
+
+def _data_states(checkpoint: Stored) -> Iterator[Stored]:
+    """Lightning files a DataModule's state under the name of its class."""
+    for state in checkpoint.values():
+        if isinstance(state, dict) and DATA_KEY in state:
+            yield state
+
+
+def _migrate_data(state: Stored) -> None:
+    data = state[DATA_KEY]
+    if data["env"] is not None:
+        data["env"] = copy.deepcopy(_ENV_DEFAULTS) | _with_old_recipes(data["env"])
+    if "episodes" in data:  # it steps environments
+        _migrate_summaries(data["episodes"])
+        for rank in data["ranks"]:
+            if "envs" in rank["collector"]:
+                rank["collector"].setdefault("seats", list(range(data["num_envs"])))
+
+
+def _migrate_summaries(pending: Stored | None) -> None:
+    """Where the exact sums are missing, the rounded ones stand for them."""
+    if pending is None or "sums" in pending:
+        return
+    pending["sums"] = []
+    for _, total, squares, _, _ in pending["moments"].tolist():
+        pending["sums"].append((_as_exact_text(total), _as_exact_text(squares)))
+
+
+def _as_exact_text(number: float) -> str:
+    return str(Fraction(number) if math.isfinite(number) else number)
+
+
+def _with_one_array_tag(value: Any) -> Any:
+    """Arrays in the state of callbacks and schedules had a tag of their own."""
+    if type(value) is dict:
+        renamed = {"foreign_numpy_array": "numpy_array"}
+        return {renamed.get(name, name): _with_one_array_tag(item) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_with_one_array_tag, value))
+    return value
+
+
+def _with_old_recipes(value: Any) -> Any:
+    """A copy in which each of our classes has its public path, and the defaults that it had."""
+    if isinstance(value, str):
+        return _public_path(value)
+    if isinstance(value, list):
+        return list(map(_with_old_recipes, value))
+    if not isinstance(value, dict):
+        return value
+    options = {name: item if name in _USERS_OWN else _with_old_recipes(item) for name, item in value.items()}
+    if isinstance(options.get("class_path"), str) and isinstance(options.get("init_args"), dict):
+        options["init_args"] = _with_old_defaults(options["class_path"], options["init_args"])
+    return options
+
+
+def _public_path(text: str) -> str:
+    """A class or function of ours could be named by the module that held it then."""
+    match = _PATH_IN_PACKAGE.fullmatch(text)
+    if match is None:
+        return text
+    separator, name = match.groups()
+    for path in _old_defaults():
+        home, _, public_name = path.rpartition(".")
+        if public_name == name:
+            return f"{home}{separator}{name}"
+    return text
+
+
+def _with_old_defaults(class_path: str, options: Mapping[str, object]) -> Stored:
+    filled = dict(options)
+    for name, default in _old_defaults().get(class_path, {}).items():
+        filled.setdefault(name, copy.deepcopy(default))
+    return filled
+
+
+def _data_class(options: Mapping[str, object]) -> str | None:
+    """A config does not name its DataModule, but each has an option of its own."""
+    classes = {"dataset": "OfflineDataModule", "rollout_length": "RolloutDataModule", "capacity": "ReplayDataModule"}
+    for option, name in classes.items():
+        if option in options:
+            return f"lit_rl.{name}"
+    return None
+
+
+@functools.cache
+def _old_defaults() -> dict[str, Stored]:
+    table = importlib.resources.files("lit_rl.runs") / "format_1_defaults.yaml"
+    return yaml.safe_load(table.read_bytes())
