@@ -99,7 +99,7 @@ class ReplayDataModule(OnlineData):
         self._sampler = sampler_for(self.sampler, needs.prioritized)
         self.pace, self._folder = dataclasses.replace(self.pace), ReplayFolder()
         self.store: DemonstrationStore | None = None
-        self._goal_task = None if self.hindsight is None else GoalTask(self.hindsight, self.envs, needs)
+        self._goal_task = None if self.hindsight is None else GoalTask(self.hindsight, self.envs, needs, self.spaces)
         self._arrays = self._choose_home()
         if self.demonstrations is not None:
             stack = self._source.frame_stack

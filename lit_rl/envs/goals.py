@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from lit_rl.core.errors import ConfigError, first_line
 
-Rule = Callable[[np.ndarray, np.ndarray, Any], Any]
+Rule = Callable[[Any, Any, Any], Any]  # the user's, on arrays or on tensors
 SIGNATURE = "compute_reward(achieved_goal, desired_goal, info)"
 
 
@@ -25,16 +26,23 @@ Judge = Callable[[np.ndarray, np.ndarray, bool], Verdict]  # as `GoalRules.judge
 class GoalRules:
     """An environment's `compute_reward` and `compute_terminated`, for batches. Both are tried out at once."""
 
-    def __init__(self, layers: Sequence[object], goal_space: gym.Space) -> None:
-        """`layers` are the wrappers from the outside in, then the environment."""
-        reward, self._terminated = (_outermost(layers, name) for name in ("compute_reward", "compute_terminated"))
+    def __init__(self, layers: Sequence[object], goal_space: gym.Space, device: torch.device | None = None) -> None:
+        """Find the rules, and whether they take arrays or tensors.
+
+        Args:
+            layers: The wrappers from the outside in, then the environment.
+            goal_space: That of one goal.
+            device: Where the environment's tensors are, if it deals in tensors.
+        """
+        reward = _outermost(layers, "compute_reward")
         if reward is None:
             raise ConfigError(f"hindsight needs the environment's method {SIGNATURE}, but it has none.")
-        self._reward, (achieved, goals) = reward, _examples(goal_space)
-        self._check_reward(achieved, goals)
+        achieved, goals = _examples(goal_space)
+        self._reward = _checked_reward(_forms(reward, device), achieved, goals)
+        self._terminated: Rule | None = None
         self._ends_in_batches = False
-        if self._terminated is not None:
-            self._try_terminated(self._terminated, achieved, goals)
+        if (terminated := _outermost(layers, "compute_terminated")) is not None:
+            self._try_terminated(_forms(terminated, device), achieved, goals)
 
     def judge(self, achieved: np.ndarray, goals: np.ndarray, with_ends: bool) -> Verdict:
         """For steps that arrive at `achieved [N, ...]` on their way to `goals [N, ...]`."""
@@ -44,32 +52,68 @@ class GoalRules:
         ask = _batched if self._ends_in_batches else _row_by_row
         return Verdict(reward, ask(self._terminated, achieved, goals).astype(bool))
 
-    def _check_reward(self, achieved: np.ndarray, goals: np.ndarray) -> None:
-        fix = (
-            f"hindsight calls {SIGNATURE} with a batch of goals and a list of empty infos, and needs one reward for "
-            "each row. Reduce over the last axis alone, as in np.linalg.norm(achieved_goal - desired_goal, axis=-1)."
-        )
-        try:
-            together = _batched(self._reward, achieved, goals)
-            apart = [_batched(self._reward, one[None], goal[None]) for one, goal in zip(achieved, goals, strict=True)]
-        except Exception as error:  # the user's code can fail in any way
-            raise ConfigError(f"compute_reward fails on a batch ({error!r:.200}). {fix}") from error
-        if not np.allclose(together, np.ravel(apart), rtol=1e-4, atol=1e-6, equal_nan=True):
-            raise ConfigError(f"compute_reward gives a row another reward within a batch than alone. {fix}")
-
-    def _try_terminated(self, rule: Rule, achieved: np.ndarray, goals: np.ndarray) -> None:
+    def _try_terminated(self, forms: list[Rule], achieved: np.ndarray, goals: np.ndarray) -> None:
         """Many give one answer for a whole batch, as Gymnasium-Robotics' do."""
         try:
-            apart = _row_by_row(rule, achieved, goals)
+            rule = _first_that_works(forms, lambda form: _row_by_row(form, achieved, goals))
         except NotImplementedError:
-            self._terminated = None
             return
         except Exception as error:
             raise ConfigError(
                 f"compute_terminated fails on one pair of goals and an empty info: {first_line(error)}"
             ) from error
+        self._terminated = rule
         with contextlib.suppress(Exception):
-            self._ends_in_batches = np.array_equal(_batched(rule, achieved, goals), apart)
+            self._ends_in_batches = np.array_equal(_batched(rule, achieved, goals), _row_by_row(rule, achieved, goals))
+
+
+def _checked_reward(forms: list[Rule], achieved: np.ndarray, goals: np.ndarray) -> Rule:
+    fix = (
+        f"hindsight calls {SIGNATURE} with a batch of goals and a list of empty infos, and needs one reward for "
+        "each row. Reduce over the last axis alone, as in np.linalg.norm(achieved_goal - desired_goal, axis=-1)."
+    )
+    try:
+        rule = _first_that_works(forms, lambda form: _batched(form, achieved, goals))
+        together = _batched(rule, achieved, goals)
+        apart = [_batched(rule, one[None], goal[None]) for one, goal in zip(achieved, goals, strict=True)]
+    except Exception as error:  # the user's code can fail in any way
+        raise ConfigError(f"compute_reward fails on a batch ({error!r:.200}). {fix}") from error
+    if not np.allclose(together, np.ravel(apart), rtol=1e-4, atol=1e-6, equal_nan=True):
+        raise ConfigError(f"compute_reward gives a row another reward within a batch than alone. {fix}")
+    return rule
+
+
+def _forms(rule: Rule, device: torch.device | None) -> list[Rule]:
+    """The rule as it is given arrays and as it is given tensors, the likelier first. Both answer on the host."""
+
+    def on_arrays(achieved: np.ndarray, goals: np.ndarray, info: object) -> object:
+        return _on_host(rule(achieved, goals, info))
+
+    def on_tensors(achieved: np.ndarray, goals: np.ndarray, info: object) -> object:
+        return _on_host(rule(torch.as_tensor(achieved, device=device), torch.as_tensor(goals, device=device), info))
+
+    if device is None:
+        return [on_arrays, on_tensors]
+    return [on_tensors, on_arrays]
+
+
+def _on_host(answer: object) -> object:
+    if isinstance(answer, torch.Tensor):
+        return answer.float().numpy(force=True)
+    return answer
+
+
+def _first_that_works(forms: list[Rule], attempt: Callable[[Rule], object]) -> Rule:
+    """Without one, this raises the error that is least likely to be about the kind of array."""
+    errors = []
+    for form in forms:
+        try:
+            attempt(form)
+        except Exception as error:
+            errors.append(error)
+        else:
+            return form
+    raise min(errors, key=lambda error: isinstance(error, TypeError | AttributeError))
 
 
 def _outermost(layers: Sequence[object], name: str) -> Rule | None:

@@ -75,6 +75,7 @@ def load_dataset(
     if (usable := tally.usable) < share[1]:
         needed = "no step to learn from" if share[1] == 1 else f"{usable} episode(s), too few for {share[1]} ranks"
         raise DatasetError(f"The data set has {needed}.")
+    storage.has_rewards = tally.without_rewards < tally.episodes - tally.unmarked
     report = tally.report(opened, reading.clip_actions)
     return Dataset(storage, zlib.crc32(repr(checksums).encode()), usable, tally.mean_return, report)
 

@@ -1,6 +1,5 @@
 """Sampled steps, seen as if their goal had been one that their episode did reach."""
 
-import warnings
 import weakref
 from dataclasses import dataclass
 
@@ -11,11 +10,12 @@ from lit_rl.core.errors import ConfigError, check_choice, check_number
 from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import Part
 from lit_rl.data.replay.episodes import EpisodeIndex
+from lit_rl.data.replay.reward_check import RewardCheck
 from lit_rl.data.replay.storage import Storage
 from lit_rl.envs.base import Envs
+from lit_rl.spaces import Spaces
 
-CHECKED_REWARDS = 200
-MAX_DIFFERING_REWARDS = 10  # rounding can flip a reward at the edge of the goal
+ROUNDING = 1e-6  # a smaller difference between two rewards is none
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,15 @@ class Hindsight(Part):
         share: The chance that a row of a batch gets such a goal.
         achieved_key: The entry of the observation that says what has been reached.
         desired_key: The one that holds the goal.
+        keep_reward_difference: What a stored reward has beyond `compute_reward`, such as a crash penalty or an action
+            cost, is paid under the new goal too. Otherwise new goals earn `compute_reward` alone.
     """
 
     strategy: str = "future"
     share: float = 0.8
     achieved_key: str = "achieved_goal"
     desired_key: str = "desired_goal"
+    keep_reward_difference: bool = True
 
     def __post_init__(self) -> None:
         check_choice("hindsight.strategy", self.strategy, ("future", "final", "episode"))
@@ -43,14 +46,15 @@ class Hindsight(Part):
 class GoalTask:
     """What all the storages of a run share."""
 
-    def __init__(self, options: Hindsight, envs: Envs, needs: DataNeeds) -> None:
+    def __init__(self, options: Hindsight, envs: Envs, needs: DataNeeds, spaces: Spaces | None = None) -> None:
+        """`spaces` are those of the stored steps. By default they are the ones that `envs` showed at their reset."""
         if envs.spaces.players:
             raise ConfigError("hindsight follows one player's episodes, so it does not apply to a team.")
         if (needs.demonstrations or needs.clones_actions) and options.strategy == "episode":
             raise ConfigError(
                 "An action is no example of how to reach an earlier state. Use hindsight.strategy=future."
             )
-        self.options, self._judge = options, envs.goal_judge(_goal_space(options, envs))
+        self.options, self._judge = options, envs.goal_judge(_goal_space(options, envs, spaces or envs.spaces))
         self.relabellers: weakref.WeakSet[Relabeller] = weakref.WeakSet()
 
     def outcomes(self, achieved: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,8 +83,11 @@ class Relabeller:
         self.achieved, self.desired = (storage.leaves[k] for k in (task.options.achieved_key, task.options.desired_key))
         # The ids from which the latest steps went that met their goal: one that terminated, and one that did not.
         self._last_ending = self._last_passing = -1
-        self._checked = self._differing = 0
+        self._check = RewardCheck()
+        self._has_differences = False  # while none has been seen, a batch need not look for any
         task.relabellers.add(self)
+        if task.options.keep_reward_difference and not storage.has_rewards:
+            self._compute_stored_rewards()
 
     def draw(self, slots: np.ndarray, rng: np.random.Generator) -> "Relabelled":
         """For the windows that start at `slots [B]`."""
@@ -103,6 +110,30 @@ class Relabeller:
         before = (slots - self.storage.columns["back"].take(slots)) % self.storage.capacity
         return self.achieved.take(slots, 0), self.desired.take(before, 0)
 
+    def differences(self, slots: np.ndarray) -> np.ndarray | None:
+        """What the rewards of the steps into `slots [N]` have beyond `compute_reward`. None if no step has any."""
+        if not self._has_differences:
+            return None
+        achieved, goals = self.as_played(slots)
+        return self._differences(slots, goals, self.task.rewards(achieved, goals))
+
+    def _differences(self, slots: np.ndarray, goals: np.ndarray, computed: np.ndarray) -> np.ndarray:
+        stored = self.storage.columns["reward"].take(slots)
+        differences = stored - computed
+        # Where the goal changes, a step may have been paid for either. The one that explains more of its reward counts.
+        later_goals = self.desired.take(slots, 0)
+        changed = np.flatnonzero((later_goals != goals).reshape(len(slots), -1).any(1))
+        if len(changed):
+            later = stored[changed] - self.task.rewards(self.achieved.take(slots[changed], 0), later_goals[changed])
+            differences[changed] = np.where(abs(later) < abs(differences[changed]), later, differences[changed])
+        differences[abs(differences) <= ROUNDING * (1 + abs(stored))] = 0
+        return differences
+
+    def _compute_stored_rewards(self) -> None:
+        """For a data set without rewards, whose made-up ones would be of another task than the relabelled steps."""
+        slots = np.flatnonzero(self.storage.columns["back"])
+        self.storage.columns["reward"][slots] = self.task.rewards(*self.as_played(slots))
+
     def _catch_up(self) -> None:
         if not len(ids := self._index.catch_up()):
             return
@@ -117,19 +148,18 @@ class Relabeller:
         met = self.task.is_met(reward, goals)
         self._last_ending = int(before[met & ended].max(initial=self._last_ending))
         self._last_passing = int(before[met & ~ended].max(initial=self._last_passing))
-        if (count := CHECKED_REWARDS - self._checked) > 0:
-            self._compare_rewards(storage.columns["reward"].take(slots[:count]), reward[:count])
+        if self.task.options.keep_reward_difference:
+            self._look_for_differences(slots, goals, reward)
 
-    def _compare_rewards(self, stored: np.ndarray, computed: np.ndarray) -> None:
-        self._differing += int(np.count_nonzero(~np.isclose(stored, computed, rtol=1e-3, atol=1e-4)))
-        self._checked += len(stored)
-        if self._differing > MAX_DIFFERING_REWARDS:
-            warnings.warn(
-                f"{self._differing} of {self._checked} stored rewards differ from what compute_reward gives for their "
-                "goals, so hindsight mixes two tasks. A wrapper that changes rewards needs its own compute_reward.",
-                stacklevel=1,
-            )
-            self._checked = CHECKED_REWARDS
+    def _look_for_differences(self, slots: np.ndarray, goals: np.ndarray, computed: np.ndarray) -> None:
+        if self._has_differences:
+            if not self._check.has_judged:
+                self._check.add(computed, self._differences(slots, goals, computed))
+        elif (self.storage.columns["reward"].take(slots) != computed).any():
+            differences = self._differences(slots, goals, computed)
+            if differences.any():
+                self._has_differences = True
+                self._check.add(computed, differences)
 
 
 @dataclass(frozen=True)
@@ -152,22 +182,28 @@ class Relabelled:
         relabeller, task = self.relabeller, self.relabeller.task
         slots, failed = slots[:, self.columns].ravel(), terminated[:, self.columns].ravel()
         earned, ends = task.outcomes(relabeller.achieved.take(slots, 0), np.concatenate([self.goals] * len(reward)))
+        differences = relabeller.differences(slots)
+        if differences is not None:
+            earned = earned + differences
         if failed.any():  # an end that the old goal does not explain, such as a fall, holds for any goal
             achieved, old_goals = relabeller.as_played(slots[failed])
             old_reward, was_to_end = task.outcomes(achieved, old_goals)
-            failed[failed] = ~(was_to_end | task.is_met(old_reward, old_goals))
+            succeeded = task.is_met(old_reward, old_goals)
+            if differences is not None:
+                succeeded &= differences[failed] >= 0  # a crash at the goal is still a crash
+            failed[failed] = ~(was_to_end | succeeded)
         is_step = relabeller.storage.columns["back"].take(slots) > 0
         reward[:, self.columns] = np.where(is_step, earned, 0).reshape(len(reward), -1)
         terminated[:, self.columns] = ((ends | failed) & is_step).reshape(len(reward), -1)
 
 
-def _goal_space(options: Hindsight, envs: Envs) -> gym.Space:
+def _goal_space(options: Hindsight, envs: Envs, spaces: Spaces) -> gym.Space:
     """That of one frame."""
-    leaves, keys = envs.spaces.observations.leaves, (options.achieved_key, options.desired_key)
+    leaves, keys = spaces.observations.leaves, (options.achieved_key, options.desired_key)
     if not set(keys) <= set(leaves):
         raise ConfigError(
             f"hindsight needs a Dict observation with the arrays {' and '.join(keys)}, but {envs.name} has "
-            f"{', '.join(leaves) or envs.spaces.observation_space}. Set hindsight.achieved_key and desired_key."
+            f"{', '.join(leaves) or spaces.observation_space}. Set hindsight.achieved_key and desired_key."
         )
     achieved, desired = map(leaves.__getitem__, keys)
     if achieved.shape != desired.shape:

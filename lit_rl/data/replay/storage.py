@@ -55,6 +55,7 @@ class Storage:
         self._successor_with_spare = arrays.zeros(capacity + 1, np.int32)
         self.successor = self._successor_with_spare[:capacity]  # a row without one points to itself
         self.offered = 0  # rows that `append` was given, which the host knows; at least as many as it kept
+        self.has_rewards = True  # those of a data set without any are made up
         self.start_at(0)
 
     @property
