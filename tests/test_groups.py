@@ -52,7 +52,6 @@ def test_q_agents_learn_each_group_s_values_with_masks_and_priorities():
         agent.q_values(1)
 
 
-@pytest.mark.filterwarnings("error:This agent was trained with action masks")
 @pytest.mark.parametrize(
     "make",
     [

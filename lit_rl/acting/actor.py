@@ -20,7 +20,6 @@ from lit_rl.core.transfers import download, upload
 from lit_rl.spaces import Spaces
 
 TensorState = dict[str, Tensor]
-CHOICE = "choice"  # an agent may also hand its raw sample over as this entry of the state
 
 
 class Sampled(NamedTuple):
@@ -113,7 +112,7 @@ class Actor:
         obs, episode_start, deterministic, masks, reward, infos = request
         if infos is not None:
             obs, episode_start, masks = apply_infos(self.spaces, infos, obs, episode_start, masks)
-        query = read_query(self.spaces, obs, masks)
+        query = read_query(self.spaces, obs, masks, needs_masks=True)
         initial = self.initial_state(query.observed.rows)
         state = initial if state is None else query.resume({**initial, **state}, episode_start, reward)
         decision = self.decide(query.observed, state, None if deterministic else Exploring(self.rng))
@@ -162,8 +161,6 @@ class Actor:
             # Simulators and losses may not use the tensors of inference mode as they like.
             with torch.inference_mode() if on_host else torch.no_grad():
                 result = self.advance(*tensors, exploring=exploring)
-        if len(result) == 2 and CHOICE in result[1] and CHOICE not in state:
-            result = Sampled(result[0], {k: v for k, v in result[1].items() if k != CHOICE}, result[1][CHOICE])
         decided: Any = result[0], result[1], result.choice if isinstance(result, Sampled) else None
         if not on_host:
             return Decision(*decided)

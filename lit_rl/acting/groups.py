@@ -13,7 +13,7 @@ from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Decision, Exploring, Observed, PolicyState
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.modules import EvaluationMode
-from lit_rl.spaces import Spaces
+from lit_rl.spaces import ObservationLayout, Spaces
 from lit_rl.spaces.groups import Place
 
 
@@ -96,13 +96,25 @@ class GroupActor(Actor):
             prefix = f"{place.group.name}/"
             obs = {name: own for name, own in request.obs.items() if str(name) in place.group.players}
             memory = {name.removeprefix(prefix): own for name, own in (state or {}).items() if name.startswith(prefix)}
-            own_actions, own_state = actor.predict(request._replace(obs=obs), memory or None)
+            own_actions, own_state = actor.predict(self._request_for(place, request, obs), memory or None)
             actions.update(own_actions)
             after.update({prefix + name: array for name, array in (own_state or {}).items()})
         return actions, after or None
 
     def metrics(self) -> dict[str, float]:
         return self.members[0].actor.metrics()
+
+    def _request_for(self, place: Place, request: queries.Request, obs: dict[Any, Any]) -> queries.Request:
+        """Only some groups may have masks, so all is legal for a player who has none where the team's are known."""
+        own = request._replace(obs=obs)
+        if not place.spaces.masked or place.spaces.observations.holds_mask:
+            return own
+        in_observations = any(ObservationLayout(group.observation_space).holds_mask for group in self.spaces.groups)
+        if not (request.action_masks or request.infos or in_observations):
+            return own
+        masks = queries.apply_infos(place.spaces, request.infos or {}, obs, None, request.action_masks)[2]
+        anything = np.ones(place.spaces.actions.mask_size, bool)
+        return own._replace(action_masks={name: anything if masks.get(name) is None else masks[name] for name in obs})
 
     def _decide_for(
         self, member: Member, observed: Observed, state: PolicyState, exploring: Exploring | None

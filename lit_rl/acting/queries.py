@@ -1,6 +1,5 @@
 """A caller's raw observations, masks and state as the batch that a policy takes."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +10,11 @@ from lit_rl.core.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY
 from lit_rl.spaces.values import MASK_FIX, MisfitError, to_dtype
+
+NO_MASKS = (
+    "This agent was trained with action masks, and without them it would choose illegal actions. Pass action_masks, "
+    "with all ones where every action is legal."
+)
 
 
 class Request(NamedTuple):
@@ -44,8 +48,9 @@ class Query(NamedTuple):
         state = {name: array.copy() for name, array in state.items()}
         starts = self.per_row(False if episode_start is None else episode_start, bool)
         if LAST_REWARD in state:
-            if reward is None and not starts.all():
-                warnings.warn("This agent was trained to see its last reward; pass reward.", stacklevel=4)
+            goes_on = ~starts if self.observed.alive is None else ~starts & self.observed.alive
+            if reward is None and goes_on.any():
+                raise ConfigError("This agent was trained to see its last reward, so pass reward along with state.")
             state[LAST_REWARD][:, 0] = self.per_row(0 if reward is None else reward, np.float32)
         for array in state.values():
             array[starts] = 0
@@ -75,16 +80,17 @@ def apply_infos(
     )
 
 
-def read_query(spaces: Spaces, obs: Any, action_masks: Any) -> Query:
+def read_query(spaces: Spaces, obs: Any, action_masks: Any, *, needs_masks: bool = False) -> Query:
+    """`needs_masks` refuses to go without the masks of an agent that was trained with them."""
     if is_by_player(spaces, obs):
-        return _by_player(spaces, obs, action_masks or {})
+        return _by_player(spaces, obs, action_masks or {}, needs_masks=needs_masks)
     leaves, batched = spaces.observations.to_batch(obs)
     size, actions = Observed(leaves).rows, spaces.actions
     if action_masks is None and spaces.observations.holds_mask:
         action_masks = spaces.observations.current_mask(obs[MASK_KEY], actions.mask_size - spaces.can_pass)
     if action_masks is None:
-        if spaces.masked:
-            warnings.warn("This agent was trained with action masks; pass action_masks.", stacklevel=4)
+        if spaces.masked and needs_masks:
+            raise ConfigError(NO_MASKS)
         return Query(Observed(leaves), batched)
     try:
         if spaces.can_pass and np.shape(action_masks)[-1] == actions.mask_size - 1:
@@ -102,16 +108,17 @@ def is_by_player(spaces: Spaces, obs: Any) -> bool:
     return bool(spaces.players) and isinstance(obs, Mapping) and set(map(str, obs)) <= set(spaces.players)
 
 
-def _by_player(spaces: Spaces, obs: Mapping[Any, Any], masks: Mapping[Any, Any]) -> Query:
+def _by_player(spaces: Spaces, obs: Mapping[Any, Any], masks: Mapping[Any, Any], *, needs_masks: bool) -> Query:
     """One team, in which those without an observation are absent."""
     size, rows = spaces.team_size, {name: spaces.players.index(str(name)) for name in obs}
     leaves = {name: np.tile(blank, (size, *[1] * blank.ndim)) for name, blank in spaces.observations.blank().items()}
     mask = np.ones((size, spaces.actions.mask_size), bool) if spaces.masked else None
+    others_wait = spaces.can_pass and any(given is not None for given in masks.values())
     for name, row in rows.items():
         given = masks.get(name)
-        if given is None and masks and mask is not None and spaces.masked and not spaces.observations.holds_mask:
-            given = mask[row]  # in a team where only some groups have masks
-        own = read_query(spaces, obs[name], given).observed
+        if given is None and others_wait and not spaces.observations.holds_mask:
+            given = np.zeros(spaces.actions.mask_size - 1, bool)
+        own = read_query(spaces, obs[name], given, needs_masks=needs_masks).observed
         for leaf, array in own.obs.items():
             leaves[leaf][row] = array[0]
         if own.mask is not None:

@@ -1,7 +1,6 @@
 """Greedy actions from tensors to tensors, in the terms of the environment's spaces."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import cast
 
@@ -11,6 +10,8 @@ import torch
 from torch import Tensor
 
 from lit_rl.acting.actor import Actor, TensorState
+from lit_rl.acting.queries import NO_MASKS
+from lit_rl.core.contracts import LAST_REWARD
 from lit_rl.core.errors import ConfigError
 from lit_rl.spaces.description import AnySpace, follow, nested, walk
 from lit_rl.spaces.observations import MASK_KEY
@@ -40,12 +41,19 @@ def greedy_actions(actor: Actor, obs: Tensors, mask: Tensor | None, state: Tenso
         if spaces.can_pass and mask.shape[1] < spaces.actions.mask_size:
             mask = torch.cat([mask, ~mask.any(1, keepdim=True)], 1)
     elif spaces.masked:
-        warnings.warn("This agent was trained with action masks; pass action_masks.", stacklevel=5)
+        raise ConfigError(NO_MASKS)
     initial = {name: torch.from_numpy(zeros).to(actor.device) for name, zeros in actor.initial_state(rows).items()}
+    if state and LAST_REWARD in initial and (LAST_REWARD not in state or state[LAST_REWARD].isnan().any()):
+        raise ConfigError(
+            f'This agent was trained to see its last reward, so set state["{LAST_REWARD}"] to a tensor [B, 1] before '
+            "each call but an episode's first."
+        )
     with torch.no_grad():
         actions, after, *_ = actor.advance(layout.pack(leaves), mask, {**initial, **(state or {})}, exploring=False)
     if state is not None:
         state.update(after)
+        if LAST_REWARD in initial:
+            state[LAST_REWARD] = torch.full_like(initial[LAST_REWARD], math.nan)  # the caller has yet to set it
     parts = action_leaves(actions, spaces.action_space)
     chosen: Tensors = nested(spaces.action_space, iter(parts if batched else [part[0] for part in parts]))
     return chosen
