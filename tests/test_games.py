@@ -117,7 +117,7 @@ def test_openspiel_games_pass_the_pettingzoo_tests(game):
         ("--data.opponent=lit_rl.envs:nobody", "Cannot import the opponent"),
         ("--data.env=CartPole-v1 --data.opponent=self", "needs a turn-based game"),
         ("--data.env=CartPole-v1 --data.cooperative=true", "one player"),
-        ("--data.cooperative=true --evaluation.opponents=[random]", "needs a turn-based game"),
+        ("--data.env=openspiel/tiny_hanabi --evaluation.opponents=[random]", "is a cooperative game"),
         ("--data.frame_stack=2", "are for Gymnasium"),
         ("--data.env=openspiel/backgamon", "Did you mean backgammon"),
         ("--data.env=openspiel/hanabi --data.env_kwargs={colours:2}", "no parameter colours"),

@@ -1,5 +1,7 @@
 """Tiny PettingZoo environments with known answers."""
 
+import random
+
 import numpy as np
 import pettingzoo
 from gymnasium import spaces
@@ -37,6 +39,68 @@ class Scripted(AECEnv):
         self.rewards = dict(zip("ab", self.pay(self.move, action), strict=True))
         self.move += 1
         self.agent_selection, self.terminations = "ab"[self.move % 2], dict.fromkeys("ab", self.move == 4)
+
+
+class Table(Scripted):
+    """Each seat moves once. `pay(move)` gives all rewards, and `sides` go into the infos."""
+
+    def __init__(self, pay, sides=None):
+        self.pay, self.sides, self.possible_agents = pay, sides, list("abcd"[: len(pay(0))])
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.move, self.agent_selection = list(self.possible_agents), 0, "a"
+        self.rewards, self._cumulative_rewards = dict.fromkeys(self.agents, 0), dict.fromkeys(self.agents, 0)
+        self.terminations, self.truncations = dict.fromkeys(self.agents, False), dict.fromkeys(self.agents, False)
+        self.infos = {name: {"side": self.sides[at]} if self.sides else {} for at, name in enumerate(self.agents)}
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action)
+        self.rewards = dict(zip(self.agents, self.pay(self.move), strict=True))
+        self.move += 1
+        self.agent_selection = self.agents[self.move % len(self.agents)]
+        self.terminations = dict.fromkeys(self.agents, self.move == len(self.agents))
+
+
+class Skipped(Scripted):
+    """Both earn 1 a move. `a` is terminated by its first move and stays in `agents`, and `b` makes three more."""
+
+    def __init__(self, passes_turn=True):
+        self.passes_turn = passes_turn
+
+    def step(self, action):
+        if action is None:
+            return
+        self.move += 1
+        self.rewards, self.terminations = {"a": 1, "b": 1}, {"a": True, "b": self.move >= 4}
+        self.agent_selection = "b" if self.passes_turn else "a"
+
+
+class Dice(Scripted):
+    """A die from the global generator says which one move is legal. It keeps data under the names of methods."""
+
+    def __init__(self):
+        self.state, self.close, self.render = {"rolls": 0}, [1.0], False
+
+    def reset(self, seed=None, options=None):
+        super().reset()
+        self.roll()
+
+    def roll(self):
+        self.die = random.randrange(3)
+        self.infos = {name: {"action_mask": np.eye(3, dtype=np.int8)[self.die]} for name in "ab"}
+
+    def observe(self, agent):
+        return self.die
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action)
+        if action != self.die:
+            raise ValueError("an illegal move")
+        self.move += 1
+        self.agent_selection, self.terminations = "ab"[self.move % 2], dict.fromkeys("ab", self.move == 100)
+        self.roll()
 
 
 class Together(ParallelEnv):
@@ -138,6 +202,26 @@ class Leaves(Together):
         obs = {name: np.float32([self.time, name == "b"]) for name in actions}
         rewards, gone = {name: 1.0 if name == "a" else 10.0 for name in actions}, self.time == 2
         return obs, rewards, {"a": gone and not self.cut, "b": self.time == 4}, {"a": gone and self.cut}, {}
+
+
+class Lingers(Together):
+    """All earn 1 a step, and nobody leaves `agents`. `flags(time)` gives the terminations and the truncations."""
+
+    def __init__(self, flags=lambda time: ({"a": time == 1}, {"b": time == 3})):
+        self.flags, self.state = flags, {"time": 0}
+        self.observation_space, self.action_space = spaces.Box(-9, 9, (2,)), self.each(spaces.Discrete(2))
+
+    def look(self):
+        return {name: np.float32([self.state["time"], name == "b"]) for name in "ab"}
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.state = ["a", "b"], {"time": 0}
+        return self.look(), self.each({})
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        self.state["time"] += 1
+        return self.look(), self.each(1.0), *self.flags(self.state["time"]), {}
 
 
 class Unlike(ParallelEnv):

@@ -24,7 +24,10 @@ def takes(maker: Maker, name: str) -> bool:
 
 
 def registered(full_id: str, *, renders: bool) -> str:
-    """The bare id of `module:Id` or `Id`, once all that may register it has been imported."""
+    """The bare id of `module:Id` or `Id`, once all that may register it has been imported.
+
+    A `module:name` that is no id stays whole.
+    """
     module, _, env_id = full_id.rpartition(":")
     if module:
         try:
@@ -32,14 +35,13 @@ def registered(full_id: str, *, renders: bool) -> str:
         except ImportError as error:
             raise ConfigError(f"Cannot import {module} for {full_id} ({error}). Is it on PYTHONPATH?") from error
     register_suite(env_id, renders=renders)
-    return env_id
+    return env_id if not module or _is_id(env_id) else full_id
 
 
 def named_function(full_id: str) -> Maker | None:
-    """What `module:name` names, if it takes `num_envs`. Ids also come from checkpoints, so nothing else is called."""
-    module, _, name = full_id.rpartition(":")
-    found = getattr(importlib.import_module(module), name, None) if module else None
-    return found if callable(found) and takes(found, "num_envs") else None
+    """What `module:name` names, if it takes `num_envs` and so makes a vector environment."""
+    found = _named(full_id)
+    return found if found is not None and takes(found, "num_envs") else None
 
 
 def make_explained(maker: Maker, env_id: str, kwargs: dict[str, Any]) -> Any:
@@ -65,13 +67,46 @@ def single_maker(env_id: str, *, turn_based: bool) -> Maker:
     has_turns = env_id in pettingzoo.aec_registry
     if has_turns or env_id in pettingzoo.parallel_registry:
         takes_turns = has_turns and (turn_based or env_id not in pettingzoo.parallel_registry)
-        return functools.partial(pettingzoo.make, "aec" if takes_turns else "parallel", env_id)
+        return functools.partial(_make_pettingzoo, "aec" if takes_turns else "parallel", env_id)
+    if (found := _named(env_id)) is not None:
+        return functools.partial(_make_named, found)
+    module, _, name = env_id.rpartition(":")
     known = [*gym.registry, *TASKS, *pettingzoo.aec_registry, *pettingzoo.parallel_registry]
-    hint = did_you_mean(env_id, [name for name in known if name.rpartition("-v")[0] == env_id] or known)
+    known = [other for other in known if other.rpartition("-v")[0] == name] or known
+    if module:
+        hint = did_you_mean(name, [*known, *vars(importlib.import_module(module))])
+        raise ConfigError(f"Unknown environment {name}: {module} has no such id, class or function.{hint}")
     raise ConfigError(
-        f"Unknown environment {env_id}.{hint} For one of your own, write module:Id, or module:function for a "
-        "function that takes num_envs."
+        f"Unknown environment {name}.{did_you_mean(name, known)} For one of your own, write module:name, with a "
+        "class, a function that returns an environment, or an id that the module registers."
     )
+
+
+def _is_id(env_id: str) -> bool:
+    registries = (gym.registry, TASKS, pettingzoo.aec_registry, pettingzoo.parallel_registry)
+    return env_id.startswith("openspiel/") or any(env_id in registry for registry in registries)
+
+
+def _named(full_id: str) -> Maker | None:
+    module, _, name = full_id.rpartition(":")
+    found = getattr(importlib.import_module(module), name, None) if module else None
+    return found if callable(found) else None
+
+
+def _make_named(maker: Maker, /, render_mode: str | None = None, **kwargs: Any) -> Any:
+    """Unlike a registered environment, it need not take a `render_mode`."""
+    takes_any = any(own.kind is own.VAR_KEYWORD for own in inspect.signature(maker).parameters.values())
+    if render_mode is not None and (takes(maker, "render_mode") or takes_any):
+        kwargs["render_mode"] = render_mode
+    return maker(**kwargs)
+
+
+def _make_pettingzoo(form: str, env_id: str, /, ignore_type: bool = False, **kwargs: Any) -> Any:
+    """PettingZoo's games have no type, but its classics are all competitive except Hanabi."""
+    env = pettingzoo.make(form, env_id, **kwargs)
+    if env_id.startswith("classic/") and not ignore_type:
+        env.unwrapped.is_cooperative = env_id.startswith("classic/hanabi")
+    return env
 
 
 def _make_gymnasium(env_id: str, **kwargs: Any) -> gym.Env:

@@ -9,7 +9,8 @@ from lit_rl.core.contracts import PolicyState
 from lit_rl.core.errors import EnvError
 from lit_rl.envs.base import Description, Keys
 from lit_rl.envs.games.opponents import Opponent, Pool, Turn
-from lit_rl.envs.games.players import check_names, is_done, shared_spaces, zoo_layers
+from lit_rl.envs.games.players import check_names, is_done, retire, shared_spaces, zoo_layers
+from lit_rl.envs.games.sides import Sides
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome, raw_mask
 from lit_rl.spaces.values import to_flag, to_reward
 
@@ -41,6 +42,8 @@ class MatchAdapter(EnvAdapter):
             self.env.reset(seed=(seed + deal) % 2**31)
             self._totals, self._paid = dict.fromkeys(self._names, 0.0), dict.fromkeys(self._names, 0.0)
             self._memories: dict[str, PolicyState] = {str(name): {} for name in self._names}
+            self._sides = Sides(self._names, self._me)
+            self._sides.note({}, self.env.infos)
             self._let_others_move()
             if not is_done(self.env, self._me):
                 return Outcome(self.spaces.split((seen := self._look(self._me))[0]), seen[1])
@@ -53,8 +56,7 @@ class MatchAdapter(EnvAdapter):
         self._score = self._totals[me]
         self._info.add(infos := [env.infos.get(me, {})])
         if is_done(env, me):
-            best_other = max((total for name, total in self._totals.items() if name != me), default=0.0)
-            episode = self.ended_episode(infos, int(np.sign(self._score - best_other)))
+            episode = self.ended_episode(infos, self._sides.result(self._totals))
         obs, mask = self._look(me)
         terminated = to_flag(env.terminations.get(me, True), "terminations")
         return Outcome(self.spaces.split(obs), mask, self._pay(me), terminated, episode)
@@ -73,9 +75,9 @@ class MatchAdapter(EnvAdapter):
 
     def _let_others_move(self) -> None:
         env = self.env
-        while self._me in env.agents and (name := env.agent_selection) != self._me:
+        while (name := env.agent_selection) != self._me and not is_done(env, self._me):
             if is_done(env, name):
-                env.step(None)
+                retire(env, name)
                 continue
             reward = self._pay(name)
             self._replies.append(self._script.popleft() if self._script else self._reply(name, reward))
@@ -89,8 +91,10 @@ class MatchAdapter(EnvAdapter):
     def _play(self, action: list[Any]) -> None:
         self.env.step(self._actions.one_to_env(action))
         check_names(self.env.rewards, self._totals, "a reward")
-        for name, reward in self.env.rewards.items():
-            self._totals[name] += to_reward(reward)
+        rewards = {name: to_reward(reward) for name, reward in self.env.rewards.items()}
+        for name, reward in rewards.items():
+            self._totals[name] += reward
+        self._sides.note(rewards, self.env.infos)
 
     def _pay(self, name: Any) -> float:
         reward, self._paid[name] = self._totals[name] - self._paid[name], self._totals[name]

@@ -7,20 +7,27 @@ from gymnasium import spaces
 from pettingzoo import AECEnv
 
 from lit_rl.core.errors import ConfigError, did_you_mean, import_extra
+from lit_rl.envs.games.sides import SIDE_KEY
+
+# OpenSpiel's types tell neither which games have partners, nor that the players of these two share one payoff.
+WITH_PARTNERS = ("bridge", "dou_dizhu", "euchre", "skat", "spades", "team_dominoes", "tiny_bridge_4p")
+SHARED_PAYOFF = ("lewis_signaling", "trade_comm")
+SEED_PARAMETER = "rng_seed"
 
 
 class OpenSpielGame(AECEnv):
-    """Unlike shimmy's adapter it builds only the observations that are asked for, and loads the game once.
+    """Unlike shimmy's adapter it builds only the observations that are asked for, and a seed settles all chance.
 
     Args:
         game: OpenSpiel's name for it, such as `backgammon`.
         render_mode: `ansi` gives the position as text.
+        ignore_type: Allow a cooperative game against opponents, and a competitive one as a team.
         **parameters: The game's own.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"name": "openspiel", "render_modes": ["ansi"], "render_fps": 1}
 
-    def __init__(self, game: str, render_mode: str | None = None, **parameters: Any) -> None:
+    def __init__(self, game: str, render_mode: str | None = None, ignore_type: bool = False, **parameters: Any) -> None:
         super().__init__()
         pyspiel = import_extra("pyspiel", f"The game {game}", "games")
         kinds = {kind.short_name: kind for kind in pyspiel.registered_games()}
@@ -36,6 +43,15 @@ class OpenSpielGame(AECEnv):
             self._game = pyspiel.load_game(game, parameters)
         except pyspiel.SpielError as error:
             raise ConfigError(f"Cannot load {game} with {parameters}: {error}") from error
+        kind = self._game.get_type()  # parameters can change it
+        self._samples_chance = kind.chance_mode == pyspiel.GameType.ChanceMode.SAMPLED_STOCHASTIC
+        if self._samples_chance and SEED_PARAMETER not in kind.parameter_specification:
+            raise ConfigError(
+                f"{game} samples its own chance and has no parameter {SEED_PARAMETER}, so every copy and seed would "
+                "get the same deals. Use a game that lists its chance outcomes, or that has this parameter."
+            )
+        self._load, self._name, self._parameters = pyspiel.load_game, game, parameters
+        self.is_cooperative = None if ignore_type else _is_cooperative(self._game)
         self._tensor = "observation_tensor" if kind.provides_observation_tensor else "information_state_tensor"
         self._shape, moves = getattr(self._game, f"{self._tensor}_shape")(), self._game.num_distinct_actions()
         self._seats = {f"player_{seat}": seat for seat in range(self._game.num_players())}
@@ -54,10 +70,14 @@ class OpenSpielGame(AECEnv):
 
     def reset(self, seed: int | None = None, options: Any = None) -> None:
         self._rng = self._rng if seed is None else np.random.default_rng(seed)
+        if self._samples_chance:
+            self._reseed_game()
         self._state, self.agents = self._game.new_initial_state(), list(self.possible_agents)
         self._returns, self._cumulative_rewards = [0.0] * len(self.agents), dict.fromkeys(self.agents, 0.0)
         self.truncations = dict.fromkeys(self.agents, False)
         self.infos: dict[str, dict[str, Any]] = {name: {} for name in self.agents}
+        if len(self.agents) > 2 and self._name not in WITH_PARTNERS:
+            self.infos = {name: {SIDE_KEY: seat} for name, seat in self._seats.items()}
         self.agent_selection = self.agents[0]
         self._settle()
 
@@ -99,6 +119,11 @@ class OpenSpielGame(AECEnv):
     def close(self) -> None:
         pass
 
+    def _reseed_game(self) -> None:
+        """Such a game keeps its generator in the loaded game. A seed among the parameters shifts the one drawn."""
+        seed = (int(self._rng.integers(2**31)) + self._parameters.get(SEED_PARAMETER, 0)) % 2**31
+        self._game = self._load(self._name, {**self._parameters, SEED_PARAMETER: seed})
+
     def _settle(self) -> None:
         """Roll the dice or deal until a player is to move, and pay what has changed."""
         state = self._state
@@ -111,3 +136,13 @@ class OpenSpielGame(AECEnv):
         self.terminations = dict.fromkeys(self.agents, over)
         if not over:
             self.agent_selection = self.agents[state.current_player()]
+
+
+def _is_cooperative(game: Any) -> bool | None:
+    """None for a game that can be played either way."""
+    kind = game.get_type()
+    if game.num_players() == 1:
+        return None
+    if kind.utility.name == "IDENTICAL" or kind.short_name in SHARED_PAYOFF:
+        return True
+    return None if kind.utility.name == "GENERAL_SUM" else False

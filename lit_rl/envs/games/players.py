@@ -13,6 +13,8 @@ from lit_rl.envs.python.adapter import layers_of
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.values import MisfitError, to_flag
 
+EVERYBODY = "__all__"  # in place of a name among the flags, as RLlib writes them
+
 # They take two thirds of a board game's time, and the adapters check the same things.
 _CHECKERS = (wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper, wrappers.TerminateIllegalWrapper)
 
@@ -31,7 +33,8 @@ def spaces_by_player(env: Any, keys: Keys = Keys()) -> dict[str, Spaces]:
     if not getattr(env, "possible_agents", None):
         raise ConfigError("A PettingZoo environment needs `possible_agents`: all players who can ever take part.")
     by_player = {
-        str(name): keys.spaces(env.observation_space(name), env.action_space(name)) for name in env.possible_agents
+        str(name): keys.spaces(_space_of(env, "observation_space", name), _space_of(env, "action_space", name))
+        for name in env.possible_agents
     }
     for spaces in by_player.values():
         _ = spaces.leaves, spaces.actions  # these refuse what cannot be described
@@ -53,6 +56,8 @@ def shared_spaces(env: Any, keys: Keys = Keys()) -> Spaces:
 def state_space(env: Any) -> gym.Space | None:
     """That of `state()`, which is optional and need not declare one. This resets the environment."""
     env.reset(seed=0)
+    if not all(callable(getattr(layer, "state", None)) for layer in (env, env.unwrapped)):
+        return None  # the environment keeps data of its own under that name
     try:
         state = env.state()
     except NotImplementedError:
@@ -70,7 +75,28 @@ def is_done(env: Any, name: Any) -> bool:
     )
 
 
+def retire(env: Any, name: Any) -> None:
+    """Take the turn of a player who is done, so that the next one may move."""
+    env.step(None)
+    if name in env.agents and env.agent_selection == name:
+        raise MisfitError(
+            f"the turn of {name} again, who is terminated or truncated",
+            "Begin `step` with `self._was_dead_step(action)` for such a player, or end the game for all",
+        )
+
+
 def check_names(values: Mapping[Any, Any], names: Collection[Any], what: str) -> None:
     """A player who is left out gets a default, so an entry under another name would be lost in silence."""
-    if unknown := [name for name in values if name not in names and name != "__all__"]:
+    if unknown := [name for name in values if name not in names and name != EVERYBODY]:
         raise MisfitError(f"{what} for {unknown[0]!r}, who is no player", f"Use the names {list(names)}")
+
+
+def _space_of(env: Any, kind: str, player: Any) -> gym.Space:
+    """An attribute that hides the method may hold one space for all players, or one for each."""
+    found = getattr(env, kind)
+    if isinstance(found, gym.spaces.Dict) and set(found) == set(env.possible_agents):
+        return found[player]
+    if isinstance(found, gym.Space):
+        return found
+    space: gym.Space = found[player] if isinstance(found, Mapping) else found(player)
+    return space

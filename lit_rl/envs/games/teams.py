@@ -10,7 +10,16 @@ from gymnasium import spaces
 from lit_rl.core.errors import ConfigError
 from lit_rl.envs.base import Episode, Keys
 from lit_rl.envs.games.opponents import Opponent
-from lit_rl.envs.games.players import check_names, is_done, shared_spaces, spaces_by_player, state_space, zoo_layers
+from lit_rl.envs.games.players import (
+    EVERYBODY,
+    check_names,
+    is_done,
+    retire,
+    shared_spaces,
+    spaces_by_player,
+    state_space,
+    zoo_layers,
+)
 from lit_rl.envs.games.scripts import Script, Sight
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome, raw_mask
 from lit_rl.spaces import Spaces
@@ -38,6 +47,8 @@ class _Seat(NamedTuple):
 
 class ParallelAdapter(EnvAdapter):
     """One row for each possible player, whether present or not.
+
+    A player who is terminated or truncated has left, even if its name stays in `agents`.
 
     A name that is reused says so in its info: `alive` is False while no player holds it, and `new_agent` is True
     in the step in which one takes it.
@@ -71,6 +82,7 @@ class ParallelAdapter(EnvAdapter):
 
     def begin(self, seed: int) -> TeamOutcome:
         obs, infos = self.env.reset(seed=seed)
+        self._done: set[Any] = set()  # those who have left, and are still in `agents`
         self._alive, self._totals = self._find_alive(infos), dict.fromkeys(self._names, 0.0)
         self._masked |= any(self._mask_of(seat, obs, infos) is not None for seat in self._seats)
         if self._masked and not self._actions.discrete:
@@ -86,12 +98,17 @@ class ParallelAdapter(EnvAdapter):
         for script in self._scripts:
             moves[script.place.players] = script.moves(self._sights[script.place.players])
         chosen = {seat.name: (seat, own) for seat, own in zip(self._seats, moves, strict=True)}
+        present = set(env.agents)
         obs, rewards, terminations, truncations, infos = env.step(
-            {name: _to_env(*chosen[name]) for name in env.possible_agents if name in env.agents}
+            {name: _to_env(*chosen[name]) for name in env.possible_agents if name in present}
         )
         for what, values in (("a reward", rewards), ("a termination", terminations), ("a truncation", truncations)):
-            check_names(values, self._names, what)
-        rewards = {name: to_reward(reward) for name, reward in rewards.items()}
+            check_names(values, self._totals, what)
+        newcomers = {name for name in self._done if _flag(to_info(infos.get(name, {})), "new_agent")}
+        self._done -= newcomers
+        rewards = {name: to_reward(reward) for name, reward in rewards.items() if name not in self._done}
+        terminal, timed_out = self._flagged(terminations, "terminations"), self._flagged(truncations, "truncations")
+        self._note_who_is_done(terminal | timed_out, infos)
         self._score += sum(reward for name, reward in rewards.items() if name in self._scored) / len(self._scored)
         self._info.add(infos.values())
         acted, self._alive = self._alive, self._find_alive(infos)
@@ -100,11 +117,12 @@ class ParallelAdapter(EnvAdapter):
             info = infos.get(name, {})
             replaced = was_alive and _flag(info, "new_agent")
             left.append(was_alive and (replaced or not alive))
-            cut = to_flag(truncations.get(name, False), "truncations") and _flag(info, "alive", True) and not replaced
-            terminated.append((to_flag(terminations.get(name, False), "terminations") or not cut) and left[-1])
+            cut = name in timed_out and _flag(info, "alive", True) and not replaced
+            terminated.append((name in terminal or not cut) and left[-1])
             earned.append(0.0 if replaced else rewards.get(name, 0.0))  # it would be the newcomer's
             self._totals[name] += rewards.get(name, 0.0)
-        episode = None if env.agents else self.ended_episode(list(infos.values()))
+        over = self._done.issuperset(env.agents)
+        episode = self.ended_episode(list(infos.values())) if over else None
         stayed = [was_alive and not gone for was_alive, gone in zip(acted, left, strict=True)]
         return TeamOutcome(self._rows(obs, infos, earned, terminated, stayed), self._alive, left, stayed, episode)
 
@@ -113,8 +131,19 @@ class ParallelAdapter(EnvAdapter):
         scores = {f"{place.group.name}/return": float(np.mean(totals[place.players])) for place in self._places}
         return {**scores, **super().extras()}
 
-    def _find_alive(self, infos: dict[Any, Any]) -> list[bool]:
+    def _flagged(self, flags: Mapping[Any, Any], what: str) -> set[Any]:
+        flagged = {name for name, flag in flags.items() if to_flag(flag, what)}
+        return set(self._names) if EVERYBODY in flagged else flagged
+
+    def _note_who_is_done(self, flagged: set[Any], infos: dict[Any, Any]) -> None:
+        """The flags of a name that is reused are for its last holder, unless they end all that is left."""
         present = set(self.env.agents)
+        if not flagged >= present:
+            flagged = {name for name in flagged if "new_agent" not in to_info(infos.get(name, {}))}
+        self._done = (self._done | flagged) & present
+
+    def _find_alive(self, infos: dict[Any, Any]) -> list[bool]:
+        present = set(self.env.agents) - self._done
         return [name in present and _flag(to_info(infos.get(name, {})), "alive", True) for name in self._names]
 
     def _rows(
@@ -191,14 +220,15 @@ class TurnsAdapter(EnvAdapter):
 
     def move(self, action: list[Any]) -> TeamOutcome:
         env = self.env
+        done = [name for name in env.agents if is_done(env, name)]
         env.step(self._actions.one_to_env(action[self._names.index(env.agent_selection)]))
         check_names(env.rewards, self._names, "a reward")
-        rewards = {name: to_reward(reward) for name, reward in env.rewards.items()}
+        rewards = {name: to_reward(reward) for name, reward in env.rewards.items() if name not in done}
         self._score += sum(rewards.values()) / len(self._names)
         self._info.add(env.infos.values())
         over = all(is_done(env, name) for name in self._names)
         while not over and is_done(env, env.agent_selection):
-            env.step(None)
+            retire(env, env.agent_selection)
         return self._outcome(rewards, over)
 
     def _outcome(self, rewards: dict[Any, float], over: bool) -> TeamOutcome:
