@@ -35,7 +35,8 @@ from lit_rl.learning.optimization import Optimization
 from lit_rl.learning.statistics import Statistics, check_finite
 from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
-from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES, SafeCheckpointIO, agent_arguments
+from lit_rl.runs.checkpoint_io import SafeCheckpointIO, check_callback_states
+from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES, agent_arguments
 from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, check_format
 from lit_rl.spaces import Spaces
 
@@ -267,6 +268,7 @@ class Agent(Algorithm):
         return self.optimization.configure(self, self.lr_scales())
 
     def on_train_start(self) -> None:
+        check_callback_states(self.trainer)
         self.run_state.start(self.acting, fast=self.fast, whole_episodes=self.data_needs().whole_episodes)
         for _, target in self.target_pairs():
             target.eval()
@@ -331,7 +333,7 @@ class Agent(Algorithm):
             other = trains_other_parameters(checkpoint, self.hparams)
             self.optimization.drop_replaced(checkpoint, saved["optimization"], other_parameters=other)
             run.resume(saved, checkpoint["global_step"])
-        self.acting.begin_run(self.clock, trained=saved.get("started_trained", False))
+        self.acting.begin_run(self.clock, trained=saved["started_trained"])
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no Trainer, and so no run and none of its graphs."""

@@ -39,7 +39,7 @@ class Run:
     def resume(self, saved: SavedRun, updates: int) -> None:
         self._resumed, self.clock.updates = saved, updates
         self.statistics.resume(saved["statistics"], self.trainer.global_rank)
-        self.logbook.load_state_dict(saved.get("logbook", []), self.trainer.global_rank)
+        self.logbook.load_state_dict(saved["logbook"], self.trainer.global_rank)
 
     def make_learner(self, networks: Trainable, phases: Sequence[Phase[Never]]) -> None:
         self.optimization.check_in_use(self.trainer)
@@ -55,7 +55,7 @@ class Run:
             from lit_rl.learning.fast import FastPath  # importing the tracer takes a second
 
             self.fast_path = FastPath(self.learner, actor, trainer, self.logbook)
-            self.fast_path.start(whole_episodes=whole_episodes, stale_because=resumed.get("stale") if resumed else None)
+            self.fast_path.start(whole_episodes=whole_episodes, stale_because=resumed["stale"] if resumed else None)
         if resumed is not None and len(resumed["generators"]) == trainer.world_size:
             restore_global_generators(resumed["generators"][trainer.global_rank], actor.device)
         elif trainer.world_size > 1:

@@ -26,9 +26,9 @@ from lit_rl.cli.config_files import as_yaml
 from lit_rl.cli.help import short_help
 from lit_rl.cli.loggers import drop_repeated_loggers, name_wandb_runs, place_loggers
 from lit_rl.cli.parser import FitCLI
-from lit_rl.cli.saved_policy import UNTRUSTED
 from lit_rl.cli.slurm import check_tasks, is_alone, settle_tasks
 from lit_rl.cli.stopping import exiting_on_signals
+from lit_rl.cli.trust_flags import split_trust_flags
 from lit_rl.core.contracts import as_agent
 from lit_rl.core.devices import automatic_accelerator, describe
 from lit_rl.core.errors import ConfigError
@@ -36,9 +36,9 @@ from lit_rl.core.lightning_internals import act_as_rank_zero, leave_signals_alon
 from lit_rl.data.base import run_data
 from lit_rl.evaluation.scores import group_returns
 from lit_rl.runs.directory import claim, default_directory, write_config
-from lit_rl.runs.layout import CONFIG, FORKED_FROM, FORMAT_KEY, FORMAT_VERSION, SCORE
+from lit_rl.runs.layout import CONFIG, FORKED_FROM, SCORE
 from lit_rl.runs.metrics_file import MetricsFile
-from lit_rl.runs.trust import opening_runs
+from lit_rl.runs.trust import opening_runs, signed_config
 
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID")
 
@@ -48,7 +48,7 @@ class _StoreConfig(L.Callback):
 
     def __init__(self, config: dict[str, Any], forked_from: Path | None) -> None:
         origin = {} if forked_from is None else {FORKED_FROM: str(forked_from.absolute())}
-        self._text, self._has_started = as_yaml({FORMAT_KEY: FORMAT_VERSION, **origin, **config}), False
+        self._text, self._has_started = as_yaml(signed_config({**origin, **config})), False
 
     @contextlib.contextmanager
     def in_advance(self, run_dir: Path) -> Iterator[None]:
@@ -89,8 +89,9 @@ class _NameDevice(L.Callback):
 def run(argv: list[str], watchers: Sequence[L.Callback] = ()) -> L.Trainer:
     """`watchers` join the run without becoming part of its config."""
     _quieten_lightning()
-    with opening_runs(trusted=UNTRUSTED not in argv):
-        return _run([argument for argument in argv if argument != UNTRUSTED], watchers)
+    trusted, argv = split_trust_flags(argv)
+    with opening_runs(trusted=trusted):
+        return _run(argv, watchers)
 
 
 def config_of(argv: list[str]) -> dict[str, Any]:
@@ -101,8 +102,9 @@ def config_of(argv: list[str]) -> dict[str, Any]:
 def parsed(argv: list[str]) -> FitCLI:
     """The arguments of one run among many, read and checked. Nothing is built yet."""
     _quieten_lightning()
-    with opening_runs(trusted=UNTRUSTED not in argv):
-        cli = FitCLI(read_request([argument for argument in argv if argument != UNTRUSTED]))
+    trusted, argv = split_trust_flags(argv)
+    with opening_runs(trusted=trusted):
+        cli = FitCLI(read_request(argv))
     if not is_alone(cli.config.trainer):
         raise ConfigError(
             "Each of many runs has one device. Drop trainer.devices and trainer.strategy, and use --jobs."
@@ -126,7 +128,8 @@ def _run(argv: list[str], watchers: Sequence[L.Callback]) -> L.Trainer:
         request.arguments,
     )
     if not request.resumes and requeued_run(run_dir):
-        return _run(["--resume", str(run_dir)], watchers)
+        with opening_runs(trusted=None, named=[cli.plain_config()]):  # this node may have no key
+            return _run(["--resume", str(run_dir)], watchers)
     settle_tasks(cli.config.trainer)
     drop_repeated_loggers(cli.config)
     name_wandb_runs(cli.config, forked=bool(request.stored_configs) and not request.resumes)

@@ -14,7 +14,8 @@ from filelock import FileLock, Timeout
 
 from lit_rl.core.errors import ConfigError
 from lit_rl.runs.files import keep_copy, replacing
-from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORMAT_KEY, FORMAT_VERSION, FROM_PYTHON, LOCK, METRICS
+from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FROM_PYTHON, LOCK, METRICS
+from lit_rl.runs.trust import signed_config
 
 
 def default_directory(task: str, agent: str, arguments: list[str]) -> Path:
@@ -70,7 +71,7 @@ def is_from_python(config: Path) -> bool:
 def store_python_config(directory: Path, config: dict[str, object]) -> None:
     """Any other config that is there stays: it is the user's own, or that of `lit-rl fit`."""
     if not (directory / CONFIG).exists() or is_from_python(directory / CONFIG):
-        write_config(directory, yaml.safe_dump({FORMAT_KEY: FORMAT_VERSION, **config}, sort_keys=False))
+        write_config(directory, yaml.safe_dump(signed_config(config), sort_keys=False))
 
 
 def _make_new(directory: Path) -> Path:
