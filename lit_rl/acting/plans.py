@@ -10,6 +10,8 @@ from lit_rl.core.contracts import PolicyState
 from lit_rl.core.errors import check_count, check_number
 from lit_rl.core.recipes import Part
 
+PLAN_STATE = ("plan", "plan_weight", "plan_count")  # all zeros when nothing is planned
+
 
 @dataclass(frozen=True)
 class ActionSequence(Part):
@@ -32,7 +34,7 @@ class ActionSequence(Part):
 
     def initial_state(self, batch_size: int, dims: int) -> PolicyState:
         """For each coming step: the average plan so far, its total weight, and the number of plans in it."""
-        shapes = {"plan": dims, "plan_weight": 1, "plan_count": 1}
+        shapes = dict(zip(PLAN_STATE, (dims, 1, 1), strict=True))
         return {name: np.zeros((batch_size, self.length, size), np.float32) for name, size in shapes.items()}
 
     def follow(

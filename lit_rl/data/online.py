@@ -58,6 +58,7 @@ class OnlineData(RunData):
         critic_state: bool | None = None,
         groups: dict[str, list[str]] | str | None = None,
         info_keys: list[str] | None = None,
+        bootstrap_success: bool | None = None,
     ) -> None:
         """Steps are environment steps, summed over all environments and ranks.
 
@@ -92,6 +93,8 @@ class OnlineData(RunData):
             groups: In a team, who shares a network: a list of players for each group's name, or `each` for a network
                 each. By default those with equal spaces.
             info_keys: Numeric entries of `info` to log, each as its mean over an episode and as its last value.
+            bootstrap_success: Learn from an episode that terminates in success as from one that met a time limit, for
+                tasks whose rewards would go on. By default only with ManiSkill's dense rewards.
         """
         clock = Clock(check_count("total_steps", total_steps), check_count("steps_per_epoch", steps_per_epoch))
         scripted, opponent = (dict(opponent), None) if isinstance(opponent, Mapping) else ({}, opponent)
@@ -123,6 +126,7 @@ class OnlineData(RunData):
         ):
             raise ConfigError(f"action_range must be a finite [low, high], such as [-1, 1]; got {action_range}.")
         self.action_range, self.critic_state = action_range, critic_state
+        self.bootstrap_success = bootstrap_success
         self._running = False
 
     def prepare_recording(self) -> None:
@@ -144,6 +148,7 @@ class OnlineData(RunData):
                     f"{self.envs.name} has {self.envs.count:,} copies, but num_envs is {self.num_envs:,}. "
                     f"Set num_envs={self.envs.count}, or pass a function that takes num_envs and uses it."
                 )
+            self.envs.bootstrap_success(self.bootstrap_success)
             self._source = self._make_source()
             self.collector = Collector(self._source)
             self._check_simulators_device()
@@ -183,7 +188,10 @@ class OnlineData(RunData):
 
     def take_metrics(self) -> dict[str, float]:
         self._count_episodes()
-        metrics = describe_episodes(self._summaries.take())
+        summaries = self._summaries.take()
+        metrics = describe_episodes(summaries)
+        if "interventions" in summaries:
+            self._summaries.update({"interventions": [0]})  # so that later rows show a share of 0 too
         self._unseen_info = [key for key in self._unseen_info if f"{names_for(key)[0]}_mean" not in metrics]
         if metrics and self._unseen_info:
             self._warn(f"info_keys: no episode of {self.envs.name} has given {', '.join(self._unseen_info)} so far.")

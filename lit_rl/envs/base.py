@@ -8,7 +8,9 @@ import numpy as np
 
 from lit_rl.core.arrays import Array, arrays_of
 from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState
+from lit_rl.core.errors import ConfigError
 from lit_rl.envs.goals import Judge
+from lit_rl.envs.interventions import Intervention
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import divided, picked, present
 
@@ -21,6 +23,7 @@ class Episode(NamedTuple):
     success: bool | None = None
     result: int | None = None  # against opponents: 1 for a win, 0 for a draw, −1 for a loss
     extras: Mapping[str, float] = {}  # by names with a slash, such as `prey/return`
+    interventions: int = 0  # steps in which an action of the agent's was replaced
 
 
 def quantities(episodes: Sequence[Episode]) -> dict[str, list[float]]:
@@ -31,6 +34,7 @@ def quantities(episodes: Sequence[Episode]) -> dict[str, list[float]]:
         **{name: [episode.extras[name] for episode in episodes if name in episode.extras] for name in extras},
         "return": [episode.score for episode in episodes],
         "length": [episode.length for episode in episodes],
+        "interventions": [episode.interventions for episode in episodes if episode.interventions],
         "success": [float(episode.success) for episode in episodes if episode.success is not None],
         **{name: [float(result == value) for result in results] for name, value in RESULTS.items()},
     }
@@ -73,9 +77,12 @@ class StepBatch(NamedTuple):
     episodes: Sequence[Episode | None]  # [E]
     left: np.ndarray | None = None  # [R], in a team: whose own episode ended
     stayed: np.ndarray | None = None  # [R], in a team: who acted, and acts again
+    intervention: Intervention | None = None
 
     def carry(self, state: PolicyState) -> PolicyState:
         """The state with which a policy meets these observations. A new player has a clear memory."""
+        if self.intervention is not None:
+            state = self.intervention.carry(state)
         if LAST_REWARD in state:
             state = {**state, LAST_REWARD: np.array(self.reward, np.float32)[:, None]}
         return state if self.stayed is None or self.stayed.all() else forgetting(state, ~self.stayed)
@@ -116,6 +123,11 @@ class Envs:
 
     def use_for_training(self) -> None:
         """From now on an episode may depend on those before it, as long as `state_dict` can bring it back."""
+
+    def bootstrap_success(self, wanted: bool | None) -> None:
+        """Have an episode that terminates in success end as at a time limit. None leaves it to the kind of task."""
+        if wanted:
+            raise ConfigError(f"bootstrap_success is for tasks with one player, and {self.name} is none.")
 
     def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
         """Start new episodes. The first call settles `spaces.masked`."""

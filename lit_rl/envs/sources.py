@@ -8,6 +8,7 @@ from lit_rl.core.arrays import HOST, Array, Arrays, moved
 from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState, check_actions
 from lit_rl.core.summaries import RunningSummaries
 from lit_rl.envs.base import Episode, forgetting
+from lit_rl.envs.interventions import Intervention
 from lit_rl.spaces import Spaces
 
 
@@ -22,9 +23,16 @@ class Step(NamedTuple):
     begins: Array | None = None  # [R], `following` is the first observation of an episode
     void: Array | None = None  # [R], no transition: the step only reset the copy, or where it led is not known
     replaced: Array | None = None  # [R], in a team: the row holds another player now, or none
+    intervention: Intervention | None = None
+
+    def executed(self, chosen: Array) -> Array:
+        """The flat actions `[R, D]` that led to this step, given those that the policy chose."""
+        return chosen if self.intervention is None else self.intervention.actions
 
     def carry(self, state: PolicyState) -> PolicyState:
         """The state with which a policy meets `following`."""
+        if self.intervention is not None:
+            state = self.intervention.carry(state)
         if LAST_REWARD in state:
             state = {**state, LAST_REWARD: self.reward[:, None]}
         return forgetting(forgetting(state, self.begins), self.replaced) if state else state

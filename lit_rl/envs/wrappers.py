@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from lit_rl.core.errors import ConfigError, check_count, check_number, import_extra
+from lit_rl.envs.interventions import INTERVENTION_KEY
 from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED
 from lit_rl.spaces.values import missing_success, success_in, to_info, to_reward
 
@@ -21,13 +22,18 @@ class ActionRepeat(gym.Wrapper):
 
     def step(self, action: Any) -> StepResult:
         total, learned, lost_life = 0.0, 0.0, False
+        executed = None
         for _ in range(self.repeat):
             obs, reward, terminated, truncated, info = self.env.step(action)
             total += to_reward(reward)
             learned += to_reward(to_info(info).get(LEARNING_REWARD, reward))
             lost_life = lost_life or info.get(LEARNING_TERMINATED, False)
+            if info.get(INTERVENTION_KEY) is not None:
+                executed = info[INTERVENTION_KEY]
             if terminated or truncated:
                 break
+        if executed is not None:
+            info = {**info, INTERVENTION_KEY: executed}
         if lost_life or learned != total or LEARNING_REWARD in info:  # as from AtariPreprocessing
             info = {**info, LEARNING_REWARD: learned, LEARNING_TERMINATED: lost_life}
         return obs, total, terminated, truncated, info

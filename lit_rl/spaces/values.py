@@ -1,6 +1,5 @@
 """The border for what environments and callers hand us: each value is converted without loss, or refused."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,8 +13,10 @@ from lit_rl.core.errors import LitRLError
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # networks compute in float32
 SUCCESS_KEYS = ("is_success", "success")
+MASK_NAMES = ("action_mask", "action_masks")  # in an info
 
 FLAG_FIX = "Give True or False"
+SUCCESS_FIX = f"{FLAG_FIX}, or name another entry as data.success_key"
 MASK_FIX = "Give 1 for a legal action and 0 for any other, not logits, weights or a list of indices"
 SPACE_FIX = "Convert it, or declare a space that holds it"
 VECTOR_REWARD_FIX = "Turn it into one number, with gymnasium.wrappers.TransformReward or MO-Gymnasium's LinearReward"
@@ -121,22 +122,16 @@ def to_info(value: Any) -> Mapping[Any, Any]:
 
 
 def success_in(info: Mapping[Any, Any], key: str | None = None) -> bool | None:
-    """Under `key`, or else under one of the usual keys. None if it is not there."""
+    """A flag or a count of successes under `key`, or else under one of the usual keys. None if it is not there."""
     found = next((name for name in ((key,) if key else SUCCESS_KEYS) if info.get(name) is not None), None)
     if found is None:
         return None
-    try:
-        return to_flag(info[found], f'info["{found}"]', f"{FLAG_FIX}, or name another entry as data.success_key")
-    except MisfitError as error:
-        excuse_success(error, found, key)
-        return None
-
-
-def excuse_success(error: MisfitError, found: str, asked_for: str | None) -> None:
-    """So plain a word may mean something else, such as a count."""
-    if asked_for or found != "success":
-        raise error
-    warnings.warn(f'info["success"] is no flag, so it is ignored. {error.fix}.', stacklevel=1)
+    if isinstance(info[found], bool | np.bool_):
+        return bool(info[found])
+    count = to_numbers(info[found], f'info["{found}"]', SUCCESS_FIX).astype(np.float64)
+    if count.size != 1 or not (count.item() >= 0 and count.item().is_integer()):
+        raise MisfitError(f'info["{found}"] with the value {count}, which is no flag and no count', SUCCESS_FIX)
+    return bool(count.item() > 0)
 
 
 def missing_success(key: str, info: Mapping[Any, Any]) -> MisfitError:
@@ -144,8 +139,9 @@ def missing_success(key: str, info: Mapping[Any, Any]) -> MisfitError:
     return MisfitError(f'no info["{key}"] at the end of an episode, but {present}', "Correct data.success_key")
 
 
-def warn_of_misnamed_mask(info: Mapping[Any, Any]) -> None:
-    if "action_masks" in info and "action_mask" not in info:
-        warnings.warn(
-            'info["action_masks"] is not read. If it holds the legal actions, name it action_mask.', stacklevel=1
-        )
+def mask_in(info: Mapping[Any, Any]) -> Any:
+    """The action mask in an info, under either of its names. None if there is none."""
+    for name in MASK_NAMES:
+        if (mask := info.get(name)) is not None:
+            return mask
+    return None

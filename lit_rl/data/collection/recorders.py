@@ -41,7 +41,7 @@ class ReplayRecorder:
 
     def record(self, observed: Observed, state: PolicyState, decision: Decision, step: Step) -> None:
         columns = self._columns(step.reached)
-        columns.update(action=decision.actions, reward=step.reward, terminated=step.terminated)
+        columns.update(action=step.executed(decision.actions), reward=step.reward, terminated=step.terminated)
         # A row without a predecessor begins an episode: that of a player who joins, or an empty one.
         acted = None if step.replaced is None else observed.alive
         columns["linked"] = self._everybody if acted is None else acted
@@ -106,16 +106,18 @@ class RolloutRecorder:
 
     def __init__(self, spaces: Spaces, needs: RolloutNeeds, arrays: Arrays) -> None:
         self._spaces, self._needs, self._arrays = spaces, needs, arrays
-        self._steps: list[tuple[Observed, Array, Step, PolicyState]] = []
+        self._steps: list[tuple[Observed, Array, Step, PolicyState, Array]] = []
 
     def begin(self, observed: Observed, rows: Array | None = None) -> None:
         pass
 
     def record(self, observed: Observed, state: PolicyState, decision: Decision, step: Step) -> None:
-        choice = decision.actions if self._needs.action_values else decision.choice
+        executed = step.executed(decision.actions)
+        choice = executed if self._needs.action_values else decision.choice
         if choice is None:
             raise ConfigError("While it explores, an on-policy agent's `advance` must return lit_rl.Sampled.")
-        self._steps.append((observed, choice, step, {name: state[name] for name in self._needs.stored_state}))
+        stored = {name: state[name] for name in self._needs.stored_state}
+        self._steps.append((observed, choice, step, stored, executed))
 
     def take(self, active: Sequence[list[int]] | None = None) -> dict[str, Any]:
         """Arrays `[B, T, P, ...]`.
@@ -134,7 +136,11 @@ class RolloutRecorder:
         void, ended = fields.pop("void"), fields["ended"]
         ended |= void
         ended[:, :-1] |= void[:, 1:]
-        return {**fields, "weight": xp.cast(fields["weight"] & ~void, np.float32)}
+        counts = fields["weight"] & ~void
+        if "intervened" in fields:
+            fields["intervened"] &= counts
+            counts &= ~fields["intervened"]
+        return {**fields, "weight": xp.cast(counts, np.float32)}
 
     def state_dict(self) -> dict[str, Any]:
         return {}  # runs are saved between rollouts
@@ -144,7 +150,7 @@ class RolloutRecorder:
 
     def _parts(self) -> dict[str, Any]:
         """For each field, a list with the rows of each step."""
-        observed, choices, steps, states = zip(*self._steps, strict=True)
+        observed, choices, steps, states, executed = zip(*self._steps, strict=True)
         obs, masks, alive = zip(*observed, strict=True)
         nobody = self._arrays.zeros(len(choices[0]), bool)
         everybody = ~nobody
@@ -159,6 +165,12 @@ class RolloutRecorder:
         }
         if not self._needs.whole_episodes:
             parts.update(self._observations("next_", [step.reached.obs for step in steps]))
+        # Action values can be learned for any action, but a policy's gradient only from its own samples.
+        if not self._needs.action_values and any(step.intervention is not None for step in steps):
+            parts["action"] = executed
+            parts["intervened"] = [
+                nobody[: len(step.reward)] if step.intervention is None else step.intervention.rows for step in steps
+            ]
         if masks[0] is not None:
             parts["mask"] = masks
             if self._needs.action_values:

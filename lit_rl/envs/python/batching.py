@@ -11,6 +11,7 @@ from lit_rl.core.contracts import Observed
 from lit_rl.core.errors import EnvError
 from lit_rl.envs.base import Envs, Episode, StepBatch
 from lit_rl.envs.goals import Judge
+from lit_rl.envs.interventions import FORBIDDEN, Intervention, is_legal
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome
 from lit_rl.envs.python.hosts import LocalHost, WorkerHost
 from lit_rl.spaces.values import FLOAT32_MAX, SPACE_FIX, MisfitError, is_usable, to_dtype, to_leaf
@@ -24,9 +25,19 @@ class PythonEnvs(Envs):
         self._host = HOSTS[vectorization](make, count, name)
         super().__init__(count, name, self._host.call("describe", [(0, None)])[0])
         self._masks_known = False
+        self._bootstraps_success = False
+        self._shown: dict[int, Any] = {}  # with masks: each copy's latest outcome
 
     def use_for_training(self) -> None:
         self.call_all("use_for_training")
+
+    def bootstrap_success(self, wanted: bool | None) -> None:
+        if self.spaces.players or self.seats > 1:
+            super().bootstrap_success(wanted)
+        elif wanted is None:
+            self._bootstraps_success = self._host.call("pays_for_staying_solved", [(0, None)])[0]
+        else:
+            self._bootstraps_success = wanted
 
     def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
         outcomes = self._host.call("reset", zip(indices, seeds, strict=True))
@@ -36,9 +47,13 @@ class PythonEnvs(Envs):
         return self._stack(indices, outcomes)
 
     def step(self, indices: Sequence[int], actions: np.ndarray) -> StepBatch:
-        if self.spaces.players:
-            actions = actions.reshape(len(indices), self.spaces.team_size, -1)
-        return self._stack(indices, self._host.call("step", zip(indices, actions.tolist(), strict=True)))
+        by_copy = actions.reshape(len(indices), self.spaces.team_size, -1) if self.spaces.players else actions
+        outcomes = self._host.call("step", zip(indices, by_copy.tolist(), strict=True))
+        for row in self._rows_of(outcomes):
+            if row.executed is not None:
+                intervention = self._intervention(indices, actions, outcomes)
+                return self._stack(indices, outcomes)._replace(intervention=intervention)
+        return self._stack(indices, outcomes)
 
     def call_all(self, method: str, argument: Any = None) -> list[Any]:
         """Call a method of every adapter."""
@@ -67,7 +82,29 @@ class PythonEnvs(Envs):
     def _kept(self, states: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [{**state, "actions": None} for state in states] if self.is_hardware else states
 
+    def _rows_of(self, outcomes: list[Any]) -> list[Outcome]:
+        return [row for team in outcomes for row in team.players] if self.spaces.players else outcomes
+
+    def _intervention(self, indices: Sequence[int], chosen: np.ndarray, outcomes: list[Any]) -> Intervention:
+        rows = np.zeros(len(chosen), bool)
+        actions = chosen.copy()
+        group_actions = np.zeros_like(chosen)
+        for row, outcome in enumerate(self._rows_of(outcomes)):
+            if (executed := outcome.executed) is not None:
+                rows[row] = True
+                actions[row, executed.dims] = executed.action
+                group_actions[row, : len(executed.action)] = executed.action
+        if self.spaces.masked:
+            shown = self._rows_of([self._shown[index] for index in indices])
+            for row in np.flatnonzero(rows).tolist():
+                mask = shown[row].mask
+                if mask is not None and not is_legal(self.spaces.actions, actions[row][None], mask[None])[0]:
+                    raise self._error(indices[row // self.spaces.team_size], FORBIDDEN, "Allow what can be executed")
+        return Intervention(rows, actions, group_actions if self.spaces.groups else None)
+
     def _stack(self, indices: Sequence[int], outcomes: list[Any]) -> StepBatch:
+        if self.spaces.masked:
+            self._shown.update(zip(indices, outcomes, strict=True))
         if not self.spaces.players:
             return self._stack_rows(indices, outcomes)
         players, alive, left, stayed, episodes = zip(*outcomes, strict=True)
@@ -77,7 +114,9 @@ class PythonEnvs(Envs):
         return steps._replace(observed=observed, episodes=episodes, left=np.ravel(left), stayed=np.ravel(stayed))
 
     def _stack_rows(self, indices: Sequence[int], outcomes: list[Outcome]) -> StepBatch:
-        leaves, masks, rewards, terminated, episodes = zip(*outcomes, strict=True)
+        leaves, masks, rewards, terminated, episodes, _ = zip(*outcomes, strict=True)
+        if self._bootstraps_success and any(episodes):
+            terminated = tuple(row.terminated and not (row.episode and row.episode.success) for row in outcomes)
         obs = {}
         for position, (name, space) in enumerate(self.spaces.leaves.items()):
             values = [row[position] for row in leaves]

@@ -7,7 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from lit_rl.core.errors import ConfigError
+from lit_rl.envs.action_wrappers import translate_interventions
 from lit_rl.envs.base import Description, Keys
+from lit_rl.envs.interventions import INTERVENTION_KEY
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome, layers_of, raw_mask
 from lit_rl.envs.python.atari import RunningEmulator, is_atari
 from lit_rl.spaces.values import OLD_API_FIX, SPACE_FIX, MisfitError, to_dtype, to_flag, to_info, to_reward
@@ -18,12 +20,29 @@ UNSAVED_STATISTICS = {"NormalizeObservation": "normalize_obs", "NormalizeReward"
 
 
 def refuse_unsaved_statistics(layers: list[object]) -> None:
-    for cls in map(type, layers):
-        if cls.__module__.startswith("gymnasium.wrappers") and cls.__name__ in UNSAVED_STATISTICS:
-            raise ConfigError(
-                f"The statistics of {cls.__name__} would not reach evaluation or checkpoints, so scores "
-                f"would be wrong. Use the agent's {UNSAVED_STATISTICS[cls.__name__]}."
-            )
+    for layer in layers:
+        for cls in type(layer).__mro__:
+            if cls.__module__.startswith("gymnasium.wrappers") and cls.__name__ in UNSAVED_STATISTICS:
+                raise unsaved_statistics(cls.__name__)
+
+
+def unsaved_statistics(wrapper: str) -> ConfigError:
+    return ConfigError(
+        f"The statistics of {wrapper} would not reach evaluation or checkpoints, so scores would be wrong. "
+        f"Use the agent's {UNSAVED_STATISTICS[wrapper]}."
+    )
+
+
+def packages_of(env: object) -> list[str]:
+    """Those that define an environment's class and its bases, beneath any wrappers."""
+    return [cls.__module__.partition(".")[0] for cls in type(getattr(env, "unwrapped", env)).__mro__]
+
+
+def pays_for_staying_solved(env: Any) -> bool:
+    """ManiSkill's dense rewards are highest in success, so a termination there would make the learner avoid it."""
+    return "mani_skill" in packages_of(env) and "dense" in str(
+        getattr(getattr(env, "unwrapped", env), "reward_mode", "")
+    )
 
 
 class ExactObservations(gym.ObservationWrapper):
@@ -56,6 +75,7 @@ class GymAdapter(EnvAdapter):
         self._mask_method = next((layer.action_masks for layer in layers if hasattr(layer, "action_masks")), None)
         self._stacked = isinstance(env, gym.wrappers.FrameStackObservation)
         self._is_plain = not self._observations.nested and self._mask_method is None
+        self._hooks = translate_interventions(layers)
 
     def describe(self) -> Description:
         frames = self.env.stack_size if self._stacked and self.env.padding_type == "reset" else 1
@@ -82,6 +102,8 @@ class GymAdapter(EnvAdapter):
         self._score += reward
         if self._info_keys:
             self._info.add([info])
+        if INTERVENTION_KEY in info:
+            self.read_intervention(info, self._actions)
         episode = self.ended_episode([info]) if terminated or truncated else None
         if self._is_plain and not info:
             return Outcome([obs], None, reward, terminated, episode)
@@ -90,6 +112,13 @@ class GymAdapter(EnvAdapter):
         if LEARNING_TERMINATED in info:
             terminated |= to_flag(info[LEARNING_TERMINATED], f'info["{LEARNING_TERMINATED}"]')
         return Outcome(self.spaces.split(obs), self._find_mask(obs, info), reward, terminated, episode)
+
+    def pays_for_staying_solved(self) -> bool:
+        return pays_for_staying_solved(self.env)
+
+    def close(self) -> None:
+        self._hooks.close()
+        super().close()
 
     def state_dict(self) -> dict[str, Any]:
         emulator = {} if self._emulator is None else {"emulator": self._emulator.state_at_reset}

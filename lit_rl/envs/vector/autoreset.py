@@ -12,9 +12,12 @@ from lit_rl.core.contracts import Observed
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.summaries import RunningSummaries
 from lit_rl.envs.base import Episode
+from lit_rl.envs.interventions import Intervention
 from lit_rl.envs.reseeding import warn_of_new_episodes
 from lit_rl.envs.sources import Source, Step
 from lit_rl.envs.vector.checks import Checks
+from lit_rl.envs.vector.infos import Info
+from lit_rl.envs.vector.interventions import InterventionReader
 from lit_rl.envs.vector.scores import Scoreboard
 from lit_rl.envs.vector.simulator import Outcome, Simulator
 from lit_rl.spaces.values import MisfitError
@@ -29,6 +32,7 @@ class VectorSource(Source):
             raise ConfigError(f"{self.name} stacks {simulator.frame_stack} frames itself, so drop frame_stack.")
         self.frame_stack, self._has_started = max(frame_stack, simulator.frame_stack), False
         self._last_ended: Array | None = None
+        self._interventions: InterventionReader | None = None
 
     def start(self, seed: int | None = None) -> Observed:
         # Copy i gets the seed plus i, which must stay within 31 bits.
@@ -66,10 +70,13 @@ class VectorSource(Source):
         checks.outcome(outcome)
         ended = outcome.terminated | outcome.truncated
         self._last_ended = some_ended = ended if xp.may_have_any(ended) else None
+        intervention = None
+        if outcome.with_intervention is not None:
+            intervention = self._intervention(outcome.with_intervention, actions, ended)
         self.scoreboard.add(outcome, some_ended, self._resetting)
         terminated = outcome.terminated if outcome.lost_life is None else outcome.terminated | outcome.lost_life
         shown = outcome.observed
-        step = Step(shown, outcome.reward, self._by_row(terminated), shown)
+        step = Step(shown, outcome.reward, self._by_row(terminated), shown, intervention=intervention)
         if some_ended is not None:
             step = step._replace(ended=self._by_row(ended))
         checks.values(shown)
@@ -114,6 +121,14 @@ class VectorSource(Source):
             critic = self.spaces.critic_space and batch_space(self.spaces.critic_space, self.frame_stack)
             self.spaces = dataclasses.replace(self.spaces, observation_space=stacked, critic_space=critic)
         self.scoreboard, self._checks = Scoreboard(self.arrays, self.count, simulator.info_keys), Checks(simulator)
+
+    def _intervention(self, info: Info, actions: Array, ended: Array) -> Intervention | None:
+        if self._interventions is None:
+            self._interventions = InterventionReader(self.simulator, self._checks)
+        intervention = self._interventions.read(info, actions, self._shown.mask, ended, self._resetting)
+        if intervention is not None:
+            self.scoreboard.count_interventions(intervention.rows)
+        return intervention
 
     def _reset_on_next_step(self, step: Step, outcome: Outcome, ended: Array | None) -> Step:
         """The step after an end ignores its action and shows the new episode."""

@@ -9,10 +9,11 @@ from lit_rl.core.arrays import HOST, Array
 from lit_rl.core.contracts import Observed
 from lit_rl.core.errors import EnvError
 from lit_rl.core.transfers import download
-from lit_rl.envs.vector.simulator import Outcome, Simulator
+from lit_rl.envs.vector.simulator import DECLARE_MODE, Outcome, Simulator
 from lit_rl.spaces.values import FLOAT32_MAX, choices_of
 
 SUSPECT_STEPS = 8  # steps after an end that must all look like resets before the mode is doubted
+NEEDS_FINAL = 'data.bootstrap_success needs one in info["final_obs"]'
 
 
 class Checks:
@@ -65,9 +66,14 @@ class Checks:
         self._after_ends = self._after_ends + after.sum()
         self._rewarded = self._rewarded + (after & (~idle | ended)).sum()
         self._unrewarded = self._unrewarded + (~after & idle).sum()
-        suspect = (self._after_ends >= SUSPECT_STEPS) & (self._rewarded == 0) & (self._unrewarded == 0)
-        message = "no final observation, and a reward of 0 after each end and at no other step, as NEXT_STEP does"
-        self.forbid(suspect, self._mode_message(message))
+        suspect = (self._after_ends >= SUSPECT_STEPS) & (self._rewarded == 0)
+        message = "no final observation, and a reward of 0 after each end"
+        if self._simulator.declared_mode:  # it is believed unless no other step is like those
+            suspect = suspect & (self._unrewarded == 0)
+            message += " and at no other step"
+        self.forbid(suspect, self._mode_message(f"{message}, as NEXT_STEP does"))
+        if self._simulator.bootstraps_success and outcome.success is not None:
+            self.forbid(ended & (outcome.success > 0), f"a success with no final observation. {NEEDS_FINAL}")
 
     def restarted(self) -> None:
         self._after_end = None
@@ -97,5 +103,6 @@ class Checks:
 
     def _mode_message(self, what: str) -> str:
         simulator = self._simulator
-        verb = "declares" if simulator.declared_mode else "declares nothing, which means"
-        return f'{what}, but {verb} the autoreset mode {simulator.mode.name}. Correct its metadata["autoreset_mode"]'
+        if simulator.declared_mode is None:
+            return f"{what}, and declares no autoreset mode. {DECLARE_MODE}"
+        return f'{what}, but declares the autoreset mode {simulator.mode.name}. Correct its metadata["autoreset_mode"]'

@@ -1,8 +1,7 @@
-"""Where ALE, EnvPool, VMAS and mjlab differ from Gymnasium's vector environments."""
+"""Where ALE, EnvPool, VMAS, mjlab, Isaac Lab and ManiSkill differ from Gymnasium's vector environments."""
 
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,14 +9,15 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
-from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from lit_rl.core.arrays import Array
+from lit_rl.core.distributed import world_size
 from lit_rl.core.errors import ConfigError
 from lit_rl.envs.base import Keys
-from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED
-from lit_rl.envs.vector.simulator import Info, Outcome, Simulator
+from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED, packages_of, pays_for_staying_solved
+from lit_rl.envs.vector.infos import Info
+from lit_rl.envs.vector.simulator import Outcome, Simulator
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import from_foreign
 
@@ -58,11 +58,9 @@ class AtariSimulator(Simulator):
         if self.spaces.observation_space is atari.single_observation_space:
             self.frame_stack = len(self.spaces.observations.leaves[""].low)
         if not any(isinstance(layer, RawAtariScores) for layer in self.layers):
-            warnings.warn(
-                "An AtariVectorEnv does not tell whether it clips rewards or ends with a life, and the scores are "
-                "what it gives. For raw scores of whole games, give the class and env_kwargs, or an id with "
-                "vectorization: native.",
-                stacklevel=1,
+            raise ConfigError(
+                "An AtariVectorEnv clips rewards by default, and does not tell whether it does, so its scores would "
+                "not be the game's. Give the class itself with env_kwargs, or an id with vectorization: native."
             )
 
     def read_mode(self) -> AutoresetMode:
@@ -85,15 +83,19 @@ class EnvPoolSimulator(Simulator):
         if config.get("gray_scale") and len(self.layers) == 1:
             self.frame_stack = config["stack_num"]
 
+    def read_mode(self) -> AutoresetMode:
+        return AutoresetMode.NEXT_STEP
+
     def call_reset(self, seed: int) -> tuple[Any, Info]:
-        if self.remake is None:
-            message = (
-                "EnvPool is seeded when it is made. Unless the function takes `seed`, all runs and ranks share one."
-            )
-            rank_zero_warn(message)
-        else:
+        if self.remake is not None:
             self.close()
             self.env = self.remake(seed)
+            self.hook_wrappers()
+        elif not self.is_borrowed or world_size() > 1:  # for one process, a caller's own pool has the caller's seed
+            raise ConfigError(
+                f"EnvPool is seeded when it is made, so all runs and ranks of {self.name} would play the same "
+                "episodes. Pass a function that takes `num_envs` and `seed` and uses both."
+            )
         return self.env.reset()
 
     def read_info(self, outcome: Outcome, info: Info) -> Outcome:
@@ -112,6 +114,29 @@ class MjlabSimulator(Simulator):
 
     def call_reset_of(self, ended: Array) -> tuple[Any, Info]:
         return self.env.reset(env_ids=self.to_theirs(ended).nonzero()[:, 0])
+
+
+class IsaacLabSimulator(Simulator):
+    def read_mode(self) -> AutoresetMode:
+        return super().read_mode() or AutoresetMode.SAME_STEP
+
+
+class ManiSkillSimulator(Simulator):
+    shows_same_state_again = False  # its observations may be noisy
+
+    def __init__(self, env: Any, name: str, keys: Keys) -> None:
+        if not isinstance(env, gym.vector.VectorEnv):
+            raise ConfigError(
+                f"{name} does not reset its copies. Wrap it in ManiSkillVectorEnv, or one copy in CPUGymWrapper."
+            )
+        super().__init__(env, name, keys)
+        self.pays_for_staying_solved = pays_for_staying_solved(env)
+
+    def read_mode(self) -> AutoresetMode:
+        return AutoresetMode.DISABLED if self.attribute("auto_reset") is False else AutoresetMode.SAME_STEP
+
+    def call_reset_of(self, ended: Array) -> tuple[Any, Info]:
+        return self.env.reset(options={"env_idx": self.to_theirs(ended).nonzero()[:, 0]})
 
 
 class VmasSimulator(Simulator):
@@ -183,11 +208,16 @@ def _joined(values: Any) -> Any:
     return {key: _joined([own[key] for own in players]) for key in players[0]}
 
 
-READERS = {"ale_py": AtariSimulator, "envpool": EnvPoolSimulator, "mjlab": MjlabSimulator, "vmas": VmasSimulator}
+READERS = {
+    "ale_py": AtariSimulator,
+    "envpool": EnvPoolSimulator,
+    "isaaclab": IsaacLabSimulator,
+    "mani_skill": ManiSkillSimulator,
+    "mjlab": MjlabSimulator,
+    "vmas": VmasSimulator,
+}
 
 
 def simulator_for(env: object, name: str, keys: Keys = Keys()) -> Simulator:
-    packages = [cls.__module__.partition(".")[0] for cls in type(getattr(env, "unwrapped", env)).__mro__]
-    if "mani_skill" in packages and not isinstance(env, gym.vector.VectorEnv):
-        raise ConfigError(f"{name} does not reset its copies. Wrap it in ManiSkillVectorEnv.")
-    return next((READERS[package] for package in packages if package in READERS), Simulator)(env, name, keys)
+    reader = next((READERS[package] for package in packages_of(env) if package in READERS), Simulator)
+    return reader(env, name, keys)

@@ -1,18 +1,22 @@
 """From an id, a function or an instance to a vector environment."""
 
 import functools
+import random
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 from gymnasium.envs.registration import load_env_creator
 
-from lit_rl.core.devices import is_cuda
+from lit_rl.core.devices import is_cuda, seeded_generators
+from lit_rl.core.distributed import world_size
 from lit_rl.core.errors import ConfigError, did_you_mean, import_extra
 from lit_rl.envs.ids import Maker, make_explained, named_function, registered, takes
 from lit_rl.envs.vector.libraries import RawAtariScores
 from lit_rl.envs.vector.simulator import is_vector_env
+from lit_rl.runs.generators import keeping_global_generators
 
 VMAS_MAX_STEPS = 100  # its scenarios have no time limit of their own
 
@@ -32,13 +36,19 @@ def vector_maker(
     if (found := _find(env, native=native, renders=render_mode is not None)) is None:
         return None
     make, declaration = found
+    if "seed" in kwargs and (declaration is _make_envpool or (declaration is _make_mjlab and world_size() > 1)):
+        raise ConfigError(f"env_kwargs: all runs and ranks of {env} would share that seed. Set the run's seed instead.")
     offered = {"device": str(device) if device and is_cuda(device) else "cpu", "render_mode": render_mode}
     given = {"num_envs": count, **{k: v for k, v in offered.items() if v and takes(declaration, k)}, **kwargs}
     make = functools.partial(RawAtariScores, make) if _is_atari(declaration) else make
 
     def make_seeded(seed: int) -> object:
         options = {"seed": seed, **given} if takes(declaration, "seed") else given
-        return make_explained(make, env, options) if isinstance(env, str) else make(**options)
+        # Simulators draw masses and terrain from the global generators, which are still the same on all ranks.
+        with keeping_global_generators(), seeded_generators(seed, device or torch.device("cpu")):
+            np.random.seed(seed)
+            random.seed(seed)
+            return make_explained(make, env, options) if isinstance(env, str) else make(**options)
 
     return make_seeded
 
@@ -84,13 +94,16 @@ def _make_vmas(task: str, num_envs: int, device: str = "cpu", render_mode: str |
     return vmas.make_env(task, num_envs, device, **{"max_steps": VMAS_MAX_STEPS, **kwargs}, terminated_truncated=True)
 
 
-def _make_mjlab(task: str, num_envs: int, device: str = "cpu", render_mode: str | None = None, **options: Any) -> Any:
+def _make_mjlab(
+    task: str, num_envs: int, device: str = "cpu", render_mode: str | None = None, seed: int = 0, **options: Any
+) -> Any:
     """`options` are fields of the task's config. It shows final observations only if we reset it."""
     registry = import_extra("mjlab.tasks.registry", f"The environment mjlab/{task}", "mjlab")
     if task not in (known := registry.list_tasks()):
         raise ConfigError(f"mjlab has no task {task}.{did_you_mean(task, known)}")
     config = registry.load_env_cfg(task)
     config.scene.num_envs = num_envs
+    config.seed = seed
     for name, value in {"auto_reset": False, **options}.items():
         if not hasattr(config, name):
             raise ConfigError(f"env_kwargs: the config of mjlab/{task} has no field {name}.")

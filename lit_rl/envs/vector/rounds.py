@@ -42,7 +42,14 @@ class VectorEnvs(Envs):
         if ended:
             self._source.check()
         episodes = list(map(ended.get, indices))
-        return self._batch(step.reached, rows, step.reward[rows], step.terminated[rows], episodes)
+        batch = self._batch(step.reached, rows, step.reward[rows], step.terminated[rows], episodes)
+        return batch if step.intervention is None else batch._replace(intervention=step.intervention.take(rows))
+
+    def bootstrap_success(self, wanted: bool | None) -> None:
+        if self.spaces.players:
+            super().bootstrap_success(wanted)
+        else:
+            self.simulator.bootstraps_success = self.simulator.pays_for_staying_solved if wanted is None else wanted
 
     def goal_judge(self, goal_space: gym.Space) -> Judge:
         copies = getattr(self.simulator.layers[-1], "envs", ())[:1]  # a SyncVectorEnv leaves the rules to them

@@ -52,14 +52,21 @@ class Scoreboard:
         self._info = InfoBoard(arrays, count, info_keys) if info_keys else None
         self._sums = arrays.zeros(6, np.float64)  # episodes, scores, squares, lengths, verdicts, successes
         self._origin = arrays.zeros((), np.float64)  # near the scores, whose spread would drown in their squares
+        self._intervention_sums: Array | None = None  # episodes with any, and their number
         self.restart()
 
     def restart(self) -> None:
         """Episodes that are under way are not counted."""
         self._scores, self._lengths = (self._arrays.zeros(self._count, np.float64) for _ in range(2))
-        self._ended: tuple[Array, Array, Array, Array | None] | None = None
+        self._ended: tuple[Array, Array, Array, Array | None, Array | None] | None = None
+        self._interventions: Array | None = None  # [E], in the running episodes; None until there is one
         if self._info is not None:
             self._info.restart()
+
+    def count_interventions(self, copies: Array) -> None:
+        """For the step that is added next."""
+        counts = self._arrays.cast(copies, np.float64)
+        self._interventions = counts if self._interventions is None else self._interventions + counts
 
     def add(self, outcome: Outcome, ended: Array | None, only_reset: Array | None) -> None:
         """`ended [E]` and `only_reset [E]` are None where it is known that no copy did."""
@@ -73,7 +80,7 @@ class Scoreboard:
         if ended is None:
             self._ended = None
             return
-        self._ended, share = (ended, scores, lengths, success), xp.cast(ended, np.float64)
+        self._ended, share = (ended, scores, lengths, success, self._interventions), xp.cast(ended, np.float64)
         done_scores, done_lengths = scores * share, lengths * share
         self._origin = xp.where(self._sums[0] > 0, self._origin, done_scores.sum() / xp.maximum(share.sum(), 1))
         offsets = done_scores - self._origin * share
@@ -81,23 +88,30 @@ class Scoreboard:
         parts += [] if success is None else [share * (success >= 0), share * (success > 0)]
         self._sums[: len(parts)] += xp.stack(parts).sum(1)
         self._scores, self._lengths = scores - done_scores, lengths - done_lengths
+        if self._interventions is not None:
+            done = self._interventions * share
+            sums = xp.stack([xp.cast(done > 0, np.float64), done]).sum(1)
+            self._intervention_sums = sums if self._intervention_sums is None else self._intervention_sums + sums
+            self._interventions = self._interventions - done
 
     def just_ended(self) -> dict[int, Episode]:
         if self._ended is None:
             return {}
-        ended, scores, lengths, success = download(self._ended)
+        ended, scores, lengths, success, interventions = download(self._ended)
         return {
             copy: Episode(
                 float(scores[copy]),
                 int(lengths[copy]),
                 None if success is None or success[copy] < 0 else bool(success[copy]),
                 extras=self._info.just_ended(copy) if self._info else {},
+                interventions=0 if interventions is None else int(interventions[copy]),
             )
             for copy in np.flatnonzero(ended).tolist()
         }
 
     def unfinished(self, copy: int) -> Episode:
-        return Episode(float(self._scores[copy]), int(self._lengths[copy]))
+        interventions = 0 if self._interventions is None else int(self._interventions[copy])
+        return Episode(float(self._scores[copy]), int(self._lengths[copy]), interventions=interventions)
 
     def report(self, summaries: RunningSummaries, *, keep: bool) -> int:
         both = self._arrays.concatenate([self._sums, self._origin[None]])
@@ -107,6 +121,9 @@ class Scoreboard:
         summaries.add("return", episodes, scores, squares, origin)
         summaries.add("length", episodes, lengths)
         summaries.add("success", verdicts, successes)
+        if self._intervention_sums is not None:
+            summaries.add("interventions", *self._intervention_sums.tolist())
+            self._intervention_sums = self._intervention_sums * keep
         if self._info is not None:
             self._info.report(summaries, keep=keep)
         return int(episodes)

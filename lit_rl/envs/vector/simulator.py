@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -15,11 +15,15 @@ from lit_rl.core.arrays import HOST, Array, Arrays, arrays_for
 from lit_rl.core.contracts import Observed
 from lit_rl.core.errors import ConfigError, EnvError
 from lit_rl.core.transfers import map_arrays, torch_dtype
+from lit_rl.envs.action_wrappers import translate_interventions
 from lit_rl.envs.base import Keys
 from lit_rl.envs.claims import Claim
 from lit_rl.envs.info_values import holder
+from lit_rl.envs.interventions import INTERVENTION_KEY
 from lit_rl.envs.python.adapter import layers_of
 from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED, refuse_unsaved_statistics
+from lit_rl.envs.vector.copies import local_layers, refuse_statistics_in_workers
+from lit_rl.envs.vector.infos import FINAL_KEYS, Info, as_objects, batched_info, filled, final_info_in, has_objects
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import from_foreign
@@ -28,20 +32,21 @@ from lit_rl.spaces.values import (
     FLAG_FIX,
     MASK_FIX,
     SPACE_FIX,
+    SUCCESS_FIX,
     SUCCESS_KEYS,
     VECTOR_REWARD_FIX,
     MisfitError,
-    excuse_success,
+    mask_in,
     missing_success,
     to_dtype,
-    to_info,
-    warn_of_misnamed_mask,
 )
 
-Info = Mapping[str, Any]
-FINAL_KEYS = ("final_obs", "final_observation")  # Gymnasium's, ALE's and Isaac Lab's; ManiSkill's
 PRIVILEGED_GROUP = "critic"
 OLD_VECTOR_API_FIX = "That is the old Gym API, which Stable-Baselines3's VecEnv has too. Use gymnasium.vector's"
+DECLARE_MODE = (
+    'Give its class the line `metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}` if it resets a '
+    "copy on the step that ends it, with NEXT_STEP if on the step after, or with DISABLED if only on request"
+)
 
 
 class Outcome(NamedTuple):
@@ -57,6 +62,7 @@ class Outcome(NamedTuple):
     lost_life: Array | None = None  # [E], a termination for the learner alone
     game_goes_on: Array | None = None  # [E], an end that does not end the score
     logged: Array | None = None  # [E, K], the values of the K `info` keys to log; NaN where none was given
+    with_intervention: Info | None = None  # the info, if it reports executed actions
 
 
 class Simulator:
@@ -67,6 +73,8 @@ class Simulator:
     is_borrowed = False  # the caller's own instance is never closed
     shows_same_state_again = True  # so resetting some copies leaves the observations of the others as they were
     resets_without_reward = True  # in the next-step mode
+    pays_for_staying_solved = False  # so a termination at its success would forfeit rewards
+    bootstraps_success = False
     claim = Claim(())
     remake: Callable[[int], Any] | None = None  # makes it anew with a seed
 
@@ -74,7 +82,8 @@ class Simulator:
         self._keys, self.info_keys = keys, keys.info
         self.findings: dict[str, np.bool_] = {}  # on a device: for each fault, whether it has occurred
         self.env, self.name, self.layers = env, name, layers_of(env, (gym.Wrapper, gym.vector.VectorWrapper))
-        refuse_unsaved_statistics(self.layers)
+        refuse_unsaved_statistics([*self.layers, *local_layers(self.layers[-1])])
+        refuse_statistics_in_workers(self.layers[-1])
         self.count, self.spaces = int(self.attribute("num_envs")), self.read_spaces()
         self.metadata: Info = self.attribute("metadata") or {}
         self.declared_mode = self.read_mode()
@@ -83,11 +92,12 @@ class Simulator:
         self._masks_by_call = has_copies and all(self.layers[-1].call("has_wrapper_attr", "action_masks"))
         self._masks_method = self.attribute("action_masks")
         self._is_new = True
+        self.hook_wrappers()
 
     @property
     def mode(self) -> AutoresetMode:
-        usual = AutoresetMode.NEXT_STEP if self._tensor_device is None else AutoresetMode.SAME_STEP
-        return self.declared_mode or usual
+        """Only one that deals in tensors may declare none, and `Checks` watches that guess."""
+        return self.declared_mode or AutoresetMode.SAME_STEP
 
     @property
     def rows(self) -> int:
@@ -99,6 +109,10 @@ class Simulator:
         return (
             [inner, *(env.unwrapped for env in inner.envs)] if isinstance(inner, gym.vector.SyncVectorEnv) else [inner]
         )
+
+    def hook_wrappers(self) -> None:
+        layers = layers_of(self.env, (gym.Wrapper, gym.vector.VectorWrapper))
+        self._hooks = translate_interventions([*layers, *local_layers(layers[-1])])
 
     def attribute(self, name: str) -> Any:
         """Of the outermost layer that has it."""
@@ -118,6 +132,8 @@ class Simulator:
     def read_mode(self) -> AutoresetMode | None:
         # Some environments write their mode into the dictionary that all others inherit.
         mode = None if self.metadata is gym.vector.VectorEnv.metadata else self.metadata.get("autoreset_mode")
+        if mode is None:
+            mode = getattr(self.layers[-1], "autoreset_mode", None)
         try:
             return None if mode is None else AutoresetMode(mode)
         except ValueError as error:
@@ -127,26 +143,33 @@ class Simulator:
         """Restart all copies. The first call settles `arrays`, `mode` and `spaces.masked`."""
         with keeping_global_generators(torch.device(self.attribute("device") or "cpu")):  # simulators seed those
             result = self.call_reset(seed)
-        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
+        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | list)):
             raise MisfitError("no info from reset", OLD_VECTOR_API_FIX)
-        obs, info = result
+        obs = result[0]
+        info = batched_info(result[1])
         if self._is_new:
             self._is_new = False
             first = self.spaces.observations.split(obs)[0]
             if isinstance(first, Tensor):
                 self._tensor_device, self.arrays = first.device, arrays_for(first.device)
+            elif self.declared_mode is None:  # both modes are common, and a sparse reward looks the same in both
+                raise ConfigError(f"{self.name} does not declare when it resets its copies. {DECLARE_MODE}.")
             self.spaces = dataclasses.replace(self.spaces, masked=self._raw_mask(obs, info) is not None)
         return self.observe(obs, info)
 
     def reset_ended(self, ended: Array) -> Observed | None:
         """Restart the copies that are True, if there are any, and show all. This waits for a device."""
-        return self.observe(*self.call_reset_of(ended)) if ended.any() else None
+        if not ended.any():
+            return None
+        obs, info = self.call_reset_of(ended)
+        return self.observe(obs, batched_info(info))
 
     def step(self, actions: Array) -> Outcome:
         if len(result := self.call_step(actions)) != 5:
             raise MisfitError(f"{len(result)} values from step", OLD_VECTOR_API_FIX)
         obs, reward, terminated, truncated, info = result
-        info = to_info(info)
+        if type(info) is not dict:
+            info = batched_info(info)
         score = self.column(reward, "rewards", np.float32, self.rows)
         terminated, truncated = self.column(terminated, "flags", bool), self.column(truncated, "flags", bool)
         outcome = Outcome(self.observe(obs, info), score, terminated, truncated, score)
@@ -154,6 +177,9 @@ class Simulator:
         key = self._keys.success
         if key and outcome.success is None and self.arrays is HOST and np.count_nonzero(terminated | truncated):
             raise missing_success(key, info)
+        if self.bootstraps_success and outcome.success is not None:
+            solved = terminated & (outcome.success > 0)
+            outcome = outcome._replace(terminated=terminated & ~solved, truncated=truncated | solved)
         return outcome
 
     def render(self) -> Any:
@@ -165,6 +191,7 @@ class Simulator:
 
     def close(self) -> None:
         self.claim.release()
+        self._hooks.close()
         if not self.is_borrowed and hasattr(self.env, "close"):
             self.env.close()
 
@@ -180,19 +207,20 @@ class Simulator:
         return self.env.step(self.to_theirs(self.spaces.actions.to_env(actions)))
 
     def read_info(self, outcome: Outcome, info: Info) -> Outcome:
-        xp, last = self.arrays, info.get("final_info") or {}
+        xp = self.arrays
+        last = final_info_in(info)
         ended = outcome.terminated | outcome.truncated
 
         def entry(key: str, dtype: type, default: Array) -> Array:
             for (part, name), rows in ((holder(info, key), None), (holder(last, key), ended)):
                 if name in part:
-                    given, values = self._reported(part, name), part[name]
-                    if _has_objects(values):
+                    given, values = self.reported(part, name), part[name]
+                    if has_objects(values):
                         given = given & np.array([value is not None for value in values])
                     given, what = given if rows is None else given & rows, f'info["{key}"]'
                     is_shared = dtype is not bool and np.ndim(values) == 0  # as simulators give a mean over copies
                     values = (
-                        self.to_ours(values, dtype, what) if is_shared else self.column(_filled(values), what, dtype)
+                        self.to_ours(values, dtype, what) if is_shared else self.column(filled(values), what, dtype)
                     )
                     default = xp.where(given, values, default)
             return default
@@ -205,14 +233,14 @@ class Simulator:
             outcome = outcome._replace(final=self._final(info[key], last, ended))
         candidates = [self._keys.success] if self._keys.success else SUCCESS_KEYS
         if key := next((key for key in candidates if key in info or key in last), None):
-            try:
-                outcome = outcome._replace(success=entry(key, bool, xp.zeros(self.count, np.int8) - 1))
-            except MisfitError as error:
-                excuse_success(error, key, self._keys.success)
+            unsaid = xp.zeros(self.count, np.float32) - np.inf
+            outcome = outcome._replace(success=self._verdicts(entry(key, np.float32, unsaid), ended, key))
+        if INTERVENTION_KEY in info or INTERVENTION_KEY in last:
+            outcome = outcome._replace(with_intervention=info)
         if LEARNING_REWARD in info or LEARNING_REWARD in last:
             outcome = outcome._replace(reward=entry(LEARNING_REWARD, np.float32, outcome.reward))
         if LEARNING_TERMINATED in info or LEARNING_TERMINATED in last:
-            outcome = outcome._replace(lost_life=entry(LEARNING_TERMINATED, bool, outcome.terminated))
+            outcome = outcome._replace(lost_life=entry(LEARNING_TERMINATED, bool, xp.zeros(self.count, bool)))
         return outcome
 
     # Conversions.
@@ -244,6 +272,12 @@ class Simulator:
             raise self.error(f"{what} of shape {tuple(array.shape)}, but declares {self.count:,} copies. {fix}")
         return array.reshape(rows)
 
+    def reported(self, info: Info, key: str) -> Array:
+        """The copies that gave this entry. Gymnasium fills the others with zeros."""
+        if f"_{key}" in info:
+            return self.column(info[f"_{key}"], f'info["_{key}"]', bool)
+        return ~self.arrays.zeros(self.count, bool)
+
     def observe(self, obs: Any, info: Info) -> Observed:
         return Observed(self._read_leaves(obs), self._mask(self._raw_mask(obs, info)))
 
@@ -261,20 +295,25 @@ class Simulator:
             leaves[name] = self.to_ours(value if self.frame_stack == 1 else value[:, -1], space.dtype, f"an {what}")
         return leaves
 
-    def _reported(self, info: Info, key: str) -> Array:
-        """The copies that gave this entry. Gymnasium fills the others with zeros."""
-        if f"_{key}" in info:
-            return self.column(info[f"_{key}"], f'info["_{key}"]', bool)
-        return ~self.arrays.zeros(self.count, bool)
+    def _verdicts(self, counts: Array, ended: Array, key: str) -> Array:
+        """`Outcome.success` from the flags or counts `[E]` of successes, which are −inf where none was given."""
+        xp = self.arrays
+        unsaid = counts == -np.inf
+        misfits = ended & ~unsaid & ~((counts >= 0) & (counts == xp.floor(counts)))
+        what = f'info["{key}"] with a value that is no flag and no count. {SUCCESS_FIX}'
+        if xp is not HOST:
+            self.note(misfits, what)
+        elif np.count_nonzero(misfits):
+            raise self.error(what)
+        return xp.cast(counts > 0, np.int8) - xp.cast(unsaid, np.int8)
 
     def _raw_mask(self, obs: Any, info: Info) -> Any:
         if self.spaces.observations.holds_mask:
             return obs[MASK_KEY]
-        if MASK_KEY in info:
-            return info[MASK_KEY]
-        warn_of_misnamed_mask(info)
+        if info and (mask := mask_in(info)) is not None:
+            return mask
         if self._masks_by_call:
-            return _as_objects(self.layers[-1].call("action_masks"))
+            return as_objects(self.layers[-1].call("action_masks"))
         return self._masks_method and self._masks_method()
 
     def _mask(self, raw: Any) -> Array | None:
@@ -287,17 +326,18 @@ class Simulator:
         if raw is None:
             return xp.zeros((self.rows, layout.mask_size), bool)
         if isinstance(raw, list) and len(raw) == self.rows and xp is HOST:
-            raw = _as_objects(raw)
-        if isinstance(raw, np.ndarray) and raw.dtype == object:
+            raw = as_objects(raw)
+        if has_objects(raw):
             return np.stack([np.zeros(layout.mask_size, bool) if m is None else layout.flatten_mask(m) for m in raw])
         return layout.flatten_mask(
             map_arrays(lambda mask: self.to_ours(mask, bool, "an action mask", MASK_FIX), raw), (self.rows,)
         )
 
     def _final(self, raw: Any, info: Info, ended: Array) -> Observed:
-        if isinstance(raw, np.ndarray) and raw.dtype == object:  # Gymnasium has an object for each copy that ended
+        if has_objects(raw):  # Gymnasium has an object for each copy that ended
             raw = self._densely(raw, np.flatnonzero(ended))
-        has_mask = self.spaces.observations.holds_mask or MASK_KEY in info  # a method would give the new episode's
+        has_mask = self.spaces.observations.holds_mask or mask_in(info) is not None
+        # A method would give the new episode's mask.
         return self.observe(raw, info) if has_mask else Observed(self._read_leaves(raw), None)
 
     def _densely(self, objects: np.ndarray, copies: np.ndarray) -> Any:
@@ -314,17 +354,15 @@ class Simulator:
         return gathered(whole if self.spaces.critic else self.spaces.observation_space, objects[copies].tolist())
 
 
-def _filled(values: Any) -> Any:
-    """Gymnasium batches some types, such as NumPy's bool, as objects, with None for the copies that gave none."""
-    return np.where(values.astype(bool), values, 0) if _has_objects(values) else values
-
-
-def _has_objects(values: object) -> bool:
-    return isinstance(values, np.ndarray) and values.dtype == object
-
-
-def _as_objects(values: Sequence[Any]) -> np.ndarray:
-    return np.fromiter(values, object, len(values))
+def _shows_one_copy(wrapper: gym.Wrapper) -> bool:
+    """Whether it makes a single environment of a batch of one, as ManiSkill's `CPUGymWrapper` does."""
+    inner: Any = wrapper.unwrapped
+    if inner.num_envs != 1:
+        return False
+    if any(cls.__name__ == "CPUGymWrapper" for cls in type(wrapper).__mro__):
+        return True
+    single = getattr(inner, "single_observation_space", None)
+    return bool(getattr(wrapper, "observation_space", None) == single != getattr(inner, "observation_space", None))
 
 
 def is_vector_env(env: object) -> bool:
@@ -332,5 +370,6 @@ def is_vector_env(env: object) -> bool:
         return True
     inner = getattr(env, "unwrapped", env)
     if isinstance(inner, gym.Env):  # as Isaac Lab's are
-        return hasattr(inner, "num_envs") and hasattr(inner, "single_action_space")
+        is_batched = hasattr(inner, "num_envs") and hasattr(inner, "single_action_space")
+        return is_batched and not any(_shows_one_copy(layer) for layer in layers_of(env, gym.Wrapper)[:-1])
     return not isinstance(env, type) and all(hasattr(env, name) for name in ("num_envs", "reset", "step"))
