@@ -12,7 +12,7 @@ import torch
 import vector_tasks
 import zoo
 from gymnasium import spaces
-from helpers import SMALL, all_transitions, fit, make_trainer
+from helpers import SMALL, all_transitions, fit, in_turn, make_trainer
 from hypothesis import given
 from hypothesis import strategies as st
 from lit_rl.callbacks import Evaluation
@@ -206,12 +206,10 @@ def test_success_is_found_under_its_usual_or_its_given_key(key, options, wrapper
     assert (logged["train/success_rate"], logged["train/return_mean"]) == (succeeds, succeeds if wrappers else 3)
 
 
-def test_a_success_key_that_is_not_there_is_refused_and_a_count_is_no_flag():
+def test_a_success_key_that_is_not_there_is_refused():
     for env in (lambda: Says(info={"solved": True}), vector_tasks.TensorTallies):
         with pytest.raises(lit_rl.EnvError, match=r"no info\[.sloved.\]"):
             collect(env, success_key="sloved")
-    with pytest.warns(match="no flag"):
-        assert "train/success_rate" not in collect(lambda: Says(info={"success": 3}))[1]
 
 
 class WithMission(Says):
@@ -300,14 +298,49 @@ def test_what_is_given_to_no_player_is_refused(place):
         collect(Misnamed)
 
 
-@pytest.mark.parametrize("vector", [False, True])
-def test_infos_that_are_not_read_are_named_and_log_no_success(vector):
-    def copies(info):
-        make = functools.partial(Says, info=info)
-        return (lambda num_envs: gym.vector.SyncVectorEnv([make] * num_envs)) if vector else make
+def copies_in(kind, *makers):
+    """One copy from each maker: stepped by us, or as a vector environment in a mode, or with a list of infos."""
+    if kind == "single":
+        return in_turn(*makers)
+    if kind == "listed":
+        return lambda num_envs: gym.wrappers.vector.DictInfoToList(copies_in("SameStep", *makers)(num_envs))
+    return lambda num_envs: gym.vector.SyncVectorEnv(makers, autoreset_mode=kind)
 
-    with pytest.warns(UserWarning, match="name it action_mask"):
-        collect(copies({"action_masks": np.int8([1, 0, 0])}))
-    with pytest.warns(UserWarning, match="is no flag"):
-        assert "train/success_rate" not in collect(copies({"success": 3}))[1]
-    assert "train/success_rate" not in collect(copies({"is_success": None}))[1]
+
+each_kind = pytest.mark.parametrize("kind", ["single", "NextStep", "SameStep", "Disabled", "listed"])
+
+
+@each_kind
+def test_a_mask_may_have_the_plural_name(kind):
+    make = functools.partial(Says, info={"action_masks": np.int8([0, 0, 1])})
+    batch, _ = collect(copies_in(kind, make, make))
+    assert batch.action.unique().tolist() == [2]
+    assert batch.next_mask.unique(dim=0).tolist() == [[False, False, True]]
+
+
+@pytest.mark.parametrize("kind", ["single", "NextStep"])
+def test_a_mask_may_be_an_attribute(kind):
+    class Holds(Says):
+        action_masks = np.int8([0, 1, 0])
+
+    assert collect(copies_in(kind, Holds, Holds))[0].action.unique().tolist() == [1]
+
+
+@each_kind
+def test_a_count_of_successes_gives_the_share_of_episodes_with_any(kind):
+    makers = [functools.partial(Says, info={"success": count}) for count in (0, 1, 2, 3)]
+    assert collect(copies_in(kind, *makers), num_envs=4)[1]["train/success_rate"] == 0.75
+
+
+@pytest.mark.parametrize("kind", ["single", "SameStep"])
+@pytest.mark.parametrize("value", [0.5, -1, np.nan, "yes"])
+def test_a_success_that_is_no_flag_and_no_count_is_refused(kind, value):
+    make = functools.partial(Says, info={"success": value})
+    with pytest.raises(lit_rl.EnvError, match=r"info\[.success.\]"):
+        collect(copies_in(kind, make, make))
+
+
+@pytest.mark.parametrize("kind", ["single", "NextStep"])
+def test_a_success_of_none_says_nothing(kind):
+    make = functools.partial(Says, info={"is_success": None})
+    assert "train/success_rate" not in collect(copies_in(kind, make, make))[1]

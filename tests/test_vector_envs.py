@@ -145,7 +145,7 @@ def test_values_that_do_not_match_the_declaration_are_named(fault, message):
             ["--data.env=vector_tasks:TensorTallies", "--data.env_kwargs={num_envs: 3}"],
             "has 3 copies, but num_envs is 8",
         ),
-        (["--data.env=os:getcwd"], "function that takes num_envs"),
+        (["--data.env=os:getcwd"], "returned a str, not a Gymnasium"),
         (["--data.env=vector_tasks:TensorTarget"], "set data.action_range"),
         (["--data.env=vector_tasks:TensorTarget", "--data.action_range=[1,-1]"], "finite [low, high]"),
         (["--data.env=CartPole-v1", "--data.action_range=[-1,1]"], "needs Box actions"),

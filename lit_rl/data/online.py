@@ -63,8 +63,9 @@ class OnlineData(RunData):
         """Steps are environment steps, summed over all environments and ranks.
 
         Args:
-            env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:Id`. In Python also a function that
-                returns an environment or a vector environment, or the one instance of a vector environment.
+            env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:name` for an id, class or function
+                of your own. In Python also a function that returns an environment or a vector environment, or the one
+                instance of a vector environment.
             total_steps: The length of the run, in environment steps.
             steps_per_epoch: Environment steps between evaluations and checkpoints.
             num_envs: Environments on each rank.
@@ -74,7 +75,8 @@ class OnlineData(RunData):
             opponent: Who takes the other seats of a turn-based game: `random` (the default), `self`, `mcts-100`, a
                 run or checkpoint, or a function `module:name` of the observation, the mask and a NumPy generator. In
                 a team: who moves some groups in place of the agent, as in `{prey: random}`.
-            cooperative: The agent moves all players of a turn-based game, as a team.
+            cooperative: The agent moves all players of a turn-based game, as a team. OpenSpiel's and PettingZoo's
+                own cooperative games need no flag.
             vectorization: `sync` steps environments in this process, `async` each in its own, and `native` uses
                 the id's own vector environment.
             seed: Seeds episodes, exploration and sampling. By default torch's seed.

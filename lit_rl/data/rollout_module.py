@@ -45,8 +45,9 @@ class RolloutDataModule(OnlineData):
         """An epoch, and the run, end with the first rollout that reaches their number of steps.
 
         Args:
-            env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:Id`. In Python also a function that
-                returns an environment or a vector environment, or the one instance of a vector environment.
+            env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:name` for an id, class or function
+                of your own. In Python also a function that returns an environment or a vector environment, or the one
+                instance of a vector environment.
             total_steps: The length of the run, in environment steps.
             rollout_length: Steps of each environment in a rollout; 128 by default. IC3Net takes one whole episode
                 from each instead.

@@ -33,6 +33,17 @@ def unsaved_statistics(wrapper: str) -> ConfigError:
     )
 
 
+def mask_owner(layers: list[Any]) -> Any:
+    """The outermost layer that has `action_masks`, or None."""
+    return next((layer for layer in layers if hasattr(layer, "action_masks")), None)
+
+
+def mask_of(owner: Any) -> Any:
+    """What its `action_masks` returns, or holds if that is no method."""
+    masks = owner.action_masks
+    return masks() if callable(masks) else masks
+
+
 def packages_of(env: object) -> list[str]:
     """Those that define an environment's class and its bases, beneath any wrappers."""
     return [cls.__module__.partition(".")[0] for cls in type(getattr(env, "unwrapped", env)).__mro__]
@@ -72,9 +83,9 @@ class GymAdapter(EnvAdapter):
         refuse_unsaved_statistics(layers)
         super().__init__(env, keys.spaces(env.observation_space, env.action_space), layers, keys)
         self._emulator: RunningEmulator | None = None
-        self._mask_method = next((layer.action_masks for layer in layers if hasattr(layer, "action_masks")), None)
+        self._mask_owner = mask_owner(layers)
         self._stacked = isinstance(env, gym.wrappers.FrameStackObservation)
-        self._is_plain = not self._observations.nested and self._mask_method is None
+        self._is_plain = not self._observations.nested and self._mask_owner is None
         self._hooks = translate_interventions(layers)
 
     def describe(self) -> Description:
@@ -133,6 +144,6 @@ class GymAdapter(EnvAdapter):
         mask = raw_mask(self._observations, obs, info)
         if self._stacked and self._observations.holds_mask:
             mask = mask[-1]
-        elif mask is None and self._mask_method is not None:
-            mask = self._mask_method()
+        elif mask is None and self._mask_owner is not None:
+            mask = mask_of(self._mask_owner)
         return None if mask is None else self._actions.flatten_mask(mask)

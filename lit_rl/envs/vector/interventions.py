@@ -56,7 +56,7 @@ class InterventionReader:
         return Intervention(rows, actions)
 
     def _reports(self, info: Info, ended: Array) -> Iterator[tuple[Array, Array]]:
-        """The copies `[E]` that gave one, and the flat actions `[E, D]`, first of the info and then of its final one."""
+        """The copies `[E]` that gave one and their flat actions `[E, D]`, of the info and then of its final one."""
         if info.get(INTERVENTION_KEY) is not None:
             yield self._report(info)
         final = final_info_in(info)

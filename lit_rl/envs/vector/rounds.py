@@ -1,5 +1,6 @@
 """A vector environment for those who want whole episodes: evaluation, recording, and agents that learn from them."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from lit_rl.envs.python.adapter import layers_of, title_of
 from lit_rl.envs.sources import seen_from
 from lit_rl.envs.vector.autoreset import VectorSource
 from lit_rl.envs.vector.simulator import Simulator
+from lit_rl.runs.generators import keeping_global_generators
 
 
 class VectorEnvs(Envs):
@@ -27,6 +29,7 @@ class VectorEnvs(Envs):
         rate = simulator.metadata.get("render_fps") or 30
         super().__init__(simulator.count, simulator.name, Description(simulator.spaces, modes, rate, frame_stack))
         self.frame_stack, self.title = self._source.frame_stack, title_of(simulator.instances()[-1])
+        self._opened = contextlib.ExitStack()
 
     def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
         self._shown = moved(self._source.start(seeds[0]), HOST)
@@ -52,9 +55,15 @@ class VectorEnvs(Envs):
             self.simulator.bootstraps_success = self.simulator.pays_for_staying_solved if wanted is None else wanted
 
     def goal_judge(self, goal_space: gym.Space) -> Judge:
-        copies = getattr(self.simulator.layers[-1], "envs", ())[:1]  # a SyncVectorEnv leaves the rules to them
+        inner = self.simulator.layers[-1]
+        copies = getattr(inner, "envs", ())[:1]  # Gymnasium's vector environments leave the rules to their copies
+        if isinstance(inner, gym.vector.AsyncVectorEnv):
+            # Its `call` asks every worker, and ends those in which a rule fails. So one more copy is kept here.
+            with keeping_global_generators():
+                copies = [self._opened.enter_context(inner.env_fns[0]())]
+                copies[0].reset(seed=0)
         layers = [*self.simulator.layers, *(layer for env in copies for layer in layers_of(env, gym.Wrapper))]
-        return GoalRules(layers, goal_space).judge
+        return GoalRules(layers, goal_space, self.simulator.arrays.device).judge
 
     def unfinished_episode(self, index: int) -> Episode:
         return self._source.scoreboard.unfinished(index)
@@ -66,6 +75,7 @@ class VectorEnvs(Envs):
         return None
 
     def close(self) -> None:
+        self._opened.close()
         self.simulator.close()
 
     def _idle_actions(self) -> np.ndarray:

@@ -21,7 +21,13 @@ from lit_rl.envs.claims import Claim
 from lit_rl.envs.info_values import holder
 from lit_rl.envs.interventions import INTERVENTION_KEY
 from lit_rl.envs.python.adapter import layers_of
-from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED, refuse_unsaved_statistics
+from lit_rl.envs.python.single_player import (
+    LEARNING_REWARD,
+    LEARNING_TERMINATED,
+    mask_of,
+    mask_owner,
+    refuse_unsaved_statistics,
+)
 from lit_rl.envs.vector.copies import local_layers, refuse_statistics_in_workers
 from lit_rl.envs.vector.infos import FINAL_KEYS, Info, as_objects, batched_info, filled, final_info_in, has_objects
 from lit_rl.runs.generators import keeping_global_generators
@@ -90,7 +96,7 @@ class Simulator:
         self._tensor_device: torch.device | None = None
         has_copies = isinstance(self.layers[-1], gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv)
         self._masks_by_call = has_copies and all(self.layers[-1].call("has_wrapper_attr", "action_masks"))
-        self._masks_method = self.attribute("action_masks")
+        self._mask_owner = mask_owner(self.layers)
         self._is_new = True
         self.hook_wrappers()
 
@@ -314,7 +320,7 @@ class Simulator:
             return mask
         if self._masks_by_call:
             return as_objects(self.layers[-1].call("action_masks"))
-        return self._masks_method and self._masks_method()
+        return None if self._mask_owner is None else mask_of(self._mask_owner)
 
     def _mask(self, raw: Any) -> Array | None:
         """A copy that gave no mask has no legal action here."""
