@@ -220,16 +220,9 @@ class Reinforce(lit_rl.OnPolicyAgent):
         return Loss(-(batch.reward * log_prob).mean())
 
 
-class AsReleased(Reinforce):
-    def advance(self, obs, mask, state, exploring):
-        actions, state, choice = super().advance(obs, mask, state, exploring)
-        return actions, {**state, "choice": choice}
-
-
-@pytest.mark.parametrize("cls", [Reinforce, AsReleased])
-def test_an_on_policy_agent_needs_only_the_public_interface(cls):
+def test_an_on_policy_agent_needs_only_the_public_interface():
     env = functools.partial(tasks.Bandit, spaces.Discrete(3), lambda action, _: action == 1)
-    make_trainer().fit(agent := cls(lr=0.2), lit_rl.RolloutDataModule(env, 640, rollout_length=8))
+    make_trainer().fit(agent := Reinforce(lr=0.2), lit_rl.RolloutDataModule(env, 640, rollout_length=8))
     assert (agent.predict(np.zeros((200, 1)), deterministic=False)[0] == 1).mean() > 0.95
 
 

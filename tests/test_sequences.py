@@ -157,7 +157,7 @@ def test_an_episode_start_clears_its_own_row_only():
     second, restarted = (agent.predict(obs, first, starts)[1]["hidden"] for starts in (None, [True, False]))
     assert np.array_equal(restarted[0], first["hidden"][0]) and np.array_equal(restarted[1], second[1])
     assert not np.allclose(second, first["hidden"])
-    with pytest.warns(UserWarning, match="pass reward"):
+    with pytest.raises(lit_rl.ConfigError, match="pass reward"):
         (agent := frozen(tasks.Noise)[0]).predict(obs, agent.predict(obs)[1])
 
 
