@@ -14,6 +14,8 @@ LAST_CHECKPOINT = f"{CHECKPOINTS}/last.ckpt"
 LOCK = ".lock"
 SCORE = "eval/return_mean"  # the column by which runs are judged
 
+RUN_KEY = "lit_rl_run"  # in a checkpoint: which run it is of, and which callbacks have ended that
+
 # Keys of a config.
 FORMAT_KEY = "lit_rl_format"  # also of every other stored file
 SIGNATURE = "signature"  # also of a checkpoint; it shows who wrote the file

@@ -5,6 +5,7 @@ Nothing here imports or builds what a file names, and no file is changed. Replay
 
 import copy
 import functools
+import hashlib
 import importlib.resources
 import math
 import re
@@ -14,7 +15,7 @@ from typing import Any
 
 import yaml
 
-from lit_rl.runs.layout import AGENT_KEY, DATA_KEY, FORMAT_KEY, FORMAT_VERSION
+from lit_rl.runs.layout import AGENT_KEY, DATA_KEY, FORMAT_KEY, FORMAT_VERSION, RUN_KEY
 
 Stored = dict[str, Any]
 """A file's content, or a part of it."""
@@ -63,10 +64,18 @@ def migrated_checkpoint(checkpoint: Stored, read_config: Callable[[], Stored | N
         return checkpoint
     checkpoint = _with_one_array_tag(checkpoint)
     checkpoint[FORMAT_KEY] = FORMAT_VERSION
+    checkpoint[RUN_KEY] = {"id": None, "origin": _old_origin(checkpoint), "ended_by": []}
     _migrate_agent(checkpoint)
     for state in _data_states(checkpoint):
         _migrate_data(state)
     return checkpoint
+
+
+def _old_origin(checkpoint: Stored) -> str:
+    """Runs had no id. All checkpoints of one agree in these, and runs that agree in them are not independent."""
+    seeds = [state[DATA_KEY]["seed"] for state in _data_states(checkpoint)]
+    run = (checkpoint[AGENT_KEY]["class_path"], checkpoint["hyper_parameters"], seeds)
+    return hashlib.sha256(repr(run).encode()).hexdigest()[:32]
 
 
 def _migrate_agent(checkpoint: Stored) -> None:
