@@ -278,7 +278,6 @@ def _read_versioned(path: Path, request: FitRequest, section: str | None = None,
     written = read_mapping(path, "keys such as `model:` and `data:`")
     is_stored = FORMAT_KEY in written
     needs_looking_over = (is_stored or of_run or present_trust() is False) and not is_trusted(written)
-    needs_looking_over &= present_trust() is False  # until configs are signed
     if is_stored:
         check_format(written, str(path), "config")
     written = migrated_config(written)

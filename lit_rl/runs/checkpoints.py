@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -153,9 +152,3 @@ def _config_beside(checkpoint_path: Path) -> dict[str, Any] | None:
         if isinstance(config, dict) and FORMAT_KEY in config:
             return migrated_config(config)
     return None
-
-
-def __getattr__(name: str) -> Any:
-    if name != "SafeCheckpointIO":
-        raise AttributeError(name)
-    return importlib.import_module("lit_rl.runs.checkpoint_io").SafeCheckpointIO

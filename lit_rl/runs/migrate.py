@@ -50,6 +50,7 @@ def migrated_config(config: Stored) -> Stored:
     for section, class_path in sections.items():
         if class_path is not None and isinstance(config.get(section), dict):
             config[section] = _with_old_defaults(class_path, config[section])
+    _migrate_data_options(config["data"])
     return config
 
 
@@ -76,6 +77,19 @@ def _old_origin(checkpoint: Stored) -> str:
     seeds = [state[DATA_KEY]["seed"] for state in _data_states(checkpoint)]
     run = (checkpoint[AGENT_KEY]["class_path"], checkpoint["hyper_parameters"], seeds)
     return hashlib.sha256(repr(run).encode()).hexdigest()[:32]
+
+
+def _migrate_data_options(options: Stored) -> None:
+    """Options that format 1 did not have get the values that stand for what it did."""
+    if (hindsight := _arguments_of(options.get("hindsight"))) is not None:
+        hindsight.setdefault("keep_reward_difference", False)
+
+
+def _arguments_of(part: object) -> Stored | None:
+    """A part is stored as its arguments, or as a recipe that holds them."""
+    if not isinstance(part, dict):
+        return None
+    return part.setdefault("init_args", {}) if "class_path" in part else part
 
 
 def _migrate_agent(checkpoint: Stored) -> None:
