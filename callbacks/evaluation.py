@@ -1,10 +1,11 @@
 """Episodes that only measure the agent: at the end of each epoch, and for `trainer.validate` and `trainer.test`."""
 
 import functools
+import math
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import lightning as L
 import torch
@@ -14,16 +15,19 @@ from lit_rl.callbacks.loop import publish
 from lit_rl.core.contracts import as_agent
 from lit_rl.core.devices import widest_float
 from lit_rl.core.distributed import Stream, derive_seed, gather
-from lit_rl.core.errors import ConfigError, LitRLError, check_count, check_number
+from lit_rl.core.errors import CheckpointError, ConfigError, LitRLError, check_count, check_number
 from lit_rl.core.lightning_internals import callbacks_of, run_validation
 from lit_rl.core.recipes import Keywords, Recipe
-from lit_rl.data.base import EnvSource, OpponentOption, run_data
+from lit_rl.data.base import NEW_RUN_FIX, EnvSource, OpponentOption, announce_copies, run_data
 from lit_rl.data.online import OnlineData
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory, varied
-from lit_rl.envs.games.opponents import SELF_PLAY, make_opponent
-from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes
+from lit_rl.envs.games.opponents import OpponentSource, opponent_names
+from lit_rl.envs.games.saved_opponents import SELF_PLAY, as_before, changed_runs, check_readable, copied
+from lit_rl.evaluation.description import differences
+from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes, drawing_from
 from lit_rl.evaluation.scores import Scores, prefixed
+from lit_rl.evaluation.task import Scored, Task, saved_task
 from lit_rl.evaluation.value_gap import ValueGap, gap_metrics
 from lit_rl.evaluation.video import check_can_film, film_episode
 from lit_rl.runs.generators import keeping_global_generators
@@ -87,24 +91,29 @@ class Evaluation(L.Callback):
         self._envs: dict[str, Envs] = {}
         self._metrics: dict[str, float] = {}
         self._evaluations, self._warned = 0, False
+        self._own_rivals: list[OpponentSource] = []  # `opponents`, with a copy of each that is a run
+        self._task: Task | None = None
+        self._scored_task: Task | None = None  # that of a resumed run's earlier scores
 
     def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
-        self._data = run_data(trainer)
-        self._make_env = varied(self._data.make_env, self.env, self.env_kwargs, self.wrappers)
-        self._rivals: list[OpponentOption | None] = [*self.opponents] or [self._data.opponent]
-        self._count = self.episodes if stage == "fit" else self.episodes or DEFAULT_EPISODES
-        if self._make_env is None:
-            if stage != "fit" or self.stop_at_return is not None or self.video_every_epochs or self._has_own_env:
-                raise ConfigError("Scores and videos need an environment. Set data.env or evaluation.env.")
-            self._count = 0
-        is_only_instance = self._make_env is not None and self._make_env.is_instance
-        self._is_hardware = self._make_env is not None and self._make_env.hardware and self.env is None
-        is_only_instance |= self._is_hardware and isinstance(self._data, OnlineData)
-        self._shares = stage == "fit" and (self.share_env or (is_only_instance and self.env is None))
-        if self._shares and self._count and (self._has_own_env or not isinstance(self._data, OnlineData)):
-            raise ConfigError("Only a training environment can be shared, and only as it is.")
+        self._settle_envs(trainer)
+        if stage == "fit":
+            self._own_rivals = copied(self.opponents)
+            self._task = self._scored_task = None
+
+    def on_load_checkpoint(self, trainer: L.Trainer, pl_module: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn != "fit" or (saved := saved_task(checkpoint)) is None:
+            return
+        found, self._own_rivals = self._own_rivals, as_before(self._own_rivals, saved.opponents)
+        announce_copies(changed_runs(found, self._own_rivals))
+        if saved.is_known and checkpoint["callbacks"].get(self.state_key) != {"evaluations": 0}:
+            self._scored_task = saved
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self._data.check_opponents()
+        check_readable(self._own_rivals)
+        self._settle_envs(trainer)  # a resume may have brought back the DataModule's opponents
+        self._settle_task(trainer)
         if not self._count or self._make_env is None:
             return
         if self._shares and isinstance(self._data, OnlineData) and self._data.envs.seats > 1:
@@ -113,6 +122,22 @@ class Evaluation(L.Callback):
             if not self._shares:  # so that what cannot work is refused before training
                 self._open_beside_training(trainer, self._make_env)
             self._settle_videos(trainer, self._make_env)
+
+    def describe_task(self) -> dict[str, object] | None:
+        """All that decides the score, as JSON data without defaults. It is there from `on_fit_start` on."""
+        return None if self._task is None else self._task.describe()
+
+    def count_copies(self, trainer: L.Trainer) -> int:
+        """How many environments it plays in on each rank."""
+        episodes = self.episodes if trainer.state.fn == "fit" else self.episodes or DEFAULT_EPISODES
+        return min(self.num_envs, math.ceil(episodes / trainer.world_size))
+
+    def open_copies(self, trainer: L.Trainer) -> Envs | None:
+        """Its environments, for a DataModule that has none of its own to read the spaces from."""
+        self._settle_envs(trainer)
+        if not self._count or self._make_env is None or self._shares or self._has_own_env or self.opponents:
+            return None
+        return next(iter(self._open(trainer, self._make_env).values()))
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         leader = next((callback for callback in callbacks_of(trainer, Evaluation) if callback._count), None)
@@ -136,7 +161,7 @@ class Evaluation(L.Callback):
                 with self._data.lending_envs() as envs:
                     scores = self._evaluate(trainer, {"": envs}, numbered)
             else:
-                scores = self._evaluate(trainer, self._open(trainer, self._make_env, numbered), numbered)
+                scores = self._evaluate(trainer, self._open_checked(trainer, self._make_env, numbered), numbered)
             if trainer.state.fn == "fit":
                 self._note(trainer, scores, self._make_env, numbered)
         batch.update(scores)
@@ -166,6 +191,46 @@ class Evaluation(L.Callback):
     def _has_own_env(self) -> bool:
         return (self.env, self.env_kwargs, self.wrappers) != (None, None, None)
 
+    @property
+    def _rivals(self) -> list[OpponentSource | None]:
+        if self.opponents:
+            return list(self._own_rivals or self.opponents)
+        return [None if self._data.opponent == SELF_PLAY else self._data.opponent]
+
+    def _settle_envs(self, trainer: L.Trainer) -> None:
+        self._data, is_fit = run_data(trainer), trainer.state.fn == "fit"
+        self._make_env = varied(self._data.make_env, self.env, self.env_kwargs, self.wrappers)
+        self._count = self.episodes if is_fit else self.episodes or DEFAULT_EPISODES
+        if self._make_env is None:
+            if not is_fit or self.stop_at_return is not None or self.video_every_epochs or self._has_own_env:
+                raise ConfigError("Scores and videos need an environment. Set data.env or evaluation.env.")
+            self._count = 0
+        is_only_instance = self._make_env is not None and self._make_env.is_instance
+        self._is_hardware = self._make_env is not None and self._make_env.hardware and self.env is None
+        is_only_instance |= self._is_hardware and isinstance(self._data, OnlineData)
+        self._shares = is_fit and (self.share_env or (is_only_instance and self.env is None))
+        if self._shares and self._count and (self._has_own_env or not isinstance(self._data, OnlineData)):
+            raise ConfigError("Only a training environment can be shared, and only as it is.")
+
+    def _settle_task(self, trainer: L.Trainer) -> None:
+        """Tell the agent what it is scored on. A run that has a score keeps its task."""
+        if self._make_env is not None:
+            self._task = Task(self._make_env, self._rivals, self.sampled, self.max_episode_steps)
+        description = self.describe_task()
+        evaluations = callbacks_of(trainer, Evaluation)
+        if self is not next((callback for callback in evaluations if callback._count), evaluations[0]):
+            return
+        if self._scored_task is not None:
+            changes = differences(self._scored_task.describe(), description or {})
+            if changes and self._count:
+                raise CheckpointError(
+                    f"The run's curve and best score would mix two tasks: in its evaluation {'; '.join(changes)}. "
+                    f"{NEW_RUN_FIX} To score it on another task, use `evaluate`."
+                )
+            if changes:
+                self._task = self._scored_task
+        cast(Scored, trainer.lightning_module).scored_on = self._task and self._task.with_frozen_agents()
+
     def _settle_videos(self, trainer: L.Trainer, make_env: EnvFactory) -> None:
         if self.video_every_epochs is None and any(isinstance(logger, WandbLogger) for logger in trainer.loggers):
             self._video_period = TRACKED_VIDEO_PERIOD
@@ -174,7 +239,7 @@ class Evaluation(L.Callback):
         try:
             if self._shares or self._is_hardware:
                 raise ConfigError("A video needs an environment of its own, but evaluation shares the training one.")
-            check_can_film(make_env)
+            check_can_film(make_env, self._rivals[0], trainer.strategy.root_device)
         except LitRLError as error:
             if self.video_every_epochs:
                 raise
@@ -183,8 +248,7 @@ class Evaluation(L.Callback):
 
     def _numbered(self, trainer: L.Trainer) -> SeededEpisodes:
         policy = as_agent(trainer.lightning_module, self).acting
-        stream = Stream.TEST if trainer.testing else Stream.EVALUATION
-        return SeededEpisodes(policy, self._data.seed, stream, self.max_episode_steps, self.sampled)
+        return SeededEpisodes(policy, self._data.seed, _stream(trainer), self.max_episode_steps, self.sampled)
 
     def _note(
         self, trainer: L.Trainer, scores: dict[str, float], make_env: EnvFactory, numbered: SeededEpisodes
@@ -198,11 +262,12 @@ class Evaluation(L.Callback):
         period = self._video_period
         if period and trainer.is_global_zero and (self._evaluations % period == 0 or clock.finished or reached):
             self.latest_video = Path(trainer.default_root_dir) / "videos" / f"step-{clock.now}.gif"
-            film_episode(functools.partial(numbered.play, [0]), make_env, self.latest_video, self._rivals[0])
+            play = functools.partial(numbered.play, [0])
+            film_episode(play, make_env, self.latest_video, self._rivals[0], trainer.strategy.root_device)
 
     def _open_beside_training(self, trainer: L.Trainer, make_env: EnvFactory) -> None:
         try:
-            self._open(trainer, make_env, self._numbered(trainer))
+            self._open_checked(trainer, make_env, self._numbered(trainer))
         except LitRLError as error:
             if self.opponents or self._has_own_env or "share_env" in str(error):
                 raise
@@ -211,17 +276,25 @@ class Evaluation(L.Callback):
                 "evaluation.share_env: true, or evaluation.episodes: 0."
             ) from error
 
-    def _open(self, trainer: L.Trainer, make_env: EnvFactory, numbered: SeededEpisodes) -> dict[str, Envs]:
-        count = min(self.num_envs, -(-self._count // trainer.world_size))
+    def _open(self, trainer: L.Trainer, make_env: EnvFactory) -> dict[str, Envs]:
+        """By the name of each opponent."""
+        if self._envs:
+            return self._envs
+        count, device = self.count_copies(trainer), trainer.strategy.root_device
         vectorization = "async" if self._data.vectorization == "async" else "sync"  # `make_env` knows if it is native
-        device, seed = trainer.strategy.root_device, derive_seed(numbered.seed, numbered.stream)
-        for rival in () if self._envs else self._rivals:
-            name = make_opponent(rival).name
-            name += f"-{len(self._envs)}" * (name in self._envs)
-            self._envs[name] = make_env.open(count, vectorization, rival, device=device, seed=seed)
-            if self._has_own_env or trainer.state.fn != "fit":
-                numbered.check(self._envs[name])
+        seed = derive_seed(self._data.seed, _stream(trainer))
+        with drawing_from(seed, device):
+            for name, rival in zip(opponent_names(self._rivals), self._rivals, strict=True):
+                self._envs[name] = make_env.open(count, vectorization, rival, device=device, seed=seed)
         return self._envs
+
+    def _open_checked(self, trainer: L.Trainer, make_env: EnvFactory, numbered: SeededEpisodes) -> dict[str, Envs]:
+        is_new_to_policy = trainer.state.fn != "fit" or (self._has_own_env and not self._envs)
+        by_rival = self._open(trainer, make_env)
+        if is_new_to_policy:
+            for envs in by_rival.values():
+                numbered.check(envs)
+        return by_rival
 
     def _evaluate(self, trainer: L.Trainer, by_rival: dict[str, Envs], numbered: SeededEpisodes) -> dict[str, float]:
         metrics: dict[str, float] = {}
@@ -248,3 +321,7 @@ class Evaluation(L.Callback):
     def _close(self) -> None:
         while self._envs:
             self._envs.popitem()[1].close()
+
+
+def _stream(trainer: L.Trainer) -> Stream:
+    return Stream.TEST if trainer.testing else Stream.EVALUATION

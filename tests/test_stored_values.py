@@ -6,6 +6,7 @@ import enum
 import functools
 import os
 import re
+import types
 from fractions import Fraction
 from pathlib import Path
 
@@ -132,15 +133,12 @@ class Holds(L.Callback):
         self.state = saved["state"]
 
 
-def test_numpy_in_the_state_of_callbacks_and_schedules_comes_back_and_other_objects_are_left_out():
+def test_numpy_in_the_state_of_callbacks_and_schedules_comes_back():
     schedule = functools.partial(torch.optim.lr_scheduler.LambdaLR, lr_lambda=lambda update: np.cos(update))
     path = train_and_save(lit_rl.DQN(**SMALL, lr_scheduler=schedule), callbacks=[Holds([np.float32(2), np.ones(2)])])
     data = make_data("tasks:Sampled-v0", 10, warmup_steps=8, batch_size=2)
     make_trainer(holds := Holds()).fit(lit_rl.DQN(**SMALL, lr_scheduler=schedule), data, ckpt_path=path)
-    assert repr(holds.state) == repr([2.0, np.ones(2)])
-    with pytest.warns(match="leave out the state of Holds.*deque"):
-        path = train_and_save(agent := lit_rl.DQN(**SMALL), callbacks=[Holds(collections.deque())])
-    assert_same_weights(path, agent)
+    assert repr(holds.state) == repr([np.float32(2), np.ones(2)])
 
 
 def test_what_could_not_be_loaded_is_never_written():
@@ -152,9 +150,9 @@ def test_what_could_not_be_loaded_is_never_written():
 
     class Stateful(tasks.Counter):
         def state_dict(self):
-            return {"seen": collections.deque()}
+            return {"seen": types.SimpleNamespace()}
 
-    with pytest.raises(lit_rl.CheckpointError, match="holds a deque"):
+    with pytest.raises(lit_rl.CheckpointError, match="holds a SimpleNamespace"):
         make_trainer(RunCheckpoint("run")).fit(agent := lit_rl.DQN(**SMALL), make_data(Stateful))
     assert agent.env_steps == 0
 
@@ -342,14 +340,13 @@ def test_flags_read_numbers_as_files_do():
         succeed("fit", "--resume=run", "--data.total_steps=90", "--data.env_kwargs={}")
 
 
-def test_a_state_keeps_its_kind_of_dictionary_or_says_that_it_will_not():
+def test_a_state_keeps_its_kind_of_dictionary():
     state = {"visits": collections.Counter("aab"), "obs": {"numpy_array": np.arange(2)}}
     torch.save(to_storable(state), "state.pt")
     back = from_storable(torch.load("state.pt"))
     assert type(back["visits"]) is collections.Counter and back["visits"] == {"a": 2, "b": 1}
     assert back["obs"]["numpy_array"].tolist() == [0, 1]
-    with pytest.warns(UserWarning, match="defaultdict"):
-        to_storable(collections.defaultdict(int))
+    assert from_storable(to_storable(collections.defaultdict(int)))["new"] == 0
 
 
 def test_arguments_that_would_not_come_back_are_marked_as_unsaved():

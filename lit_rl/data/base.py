@@ -1,15 +1,18 @@
 """What all DataModules share, and all that callbacks use of them."""
 
 import contextlib
+import dataclasses
 import operator
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 import lightning as L
 import numpy as np
 import torch
+from lightning.pytorch.utilities import rank_zero_only
 
 from lit_rl.core.batches import Batch, fields_of, from_fields
 from lit_rl.core.clock import Clock
@@ -17,14 +20,25 @@ from lit_rl.core.contracts import Update, as_agent
 from lit_rl.core.devices import in_float32
 from lit_rl.core.distributed import Stream, gather
 from lit_rl.core.errors import CheckpointError, ConfigError, check_count
-from lit_rl.core.lightning_internals import datamodule_of
+from lit_rl.core.lightning_internals import callback_list, datamodule_of
 from lit_rl.core.needs import DataNeeds, RolloutNeeds
-from lit_rl.core.recipes import records_arguments
+from lit_rl.core.recipes import is_complete, records_arguments
 from lit_rl.core.transfers import upload
+from lit_rl.data.datasets.loading import Dataset
 from lit_rl.data.loader import Loader, UpdateRun
+from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
-from lit_rl.runs.checkpoints import DATA_KEY, saved_envs
+from lit_rl.envs.games.saved_opponents import (
+    as_before,
+    changed_runs,
+    check_readable,
+    copied,
+    opponent_from_plain,
+    opponent_to_plain,
+)
+from lit_rl.evaluation.description import describe, differences
+from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.spaces import Spaces
 
@@ -37,6 +51,22 @@ else:
     OpponentOption = dict[str, str] | str
 
 N = TypeVar("N", DataNeeds, RolloutNeeds)
+
+NEW_RUN_FIX = (
+    "Resume with the options that it had, or start a new run from its weights with --init_from "
+    "(in Python, agent.init_from(path) in place of ckpt_path)."
+)
+
+
+@runtime_checkable
+class OpensCopies(Protocol):
+    """The callback that evaluates, as a DataModule sees it."""
+
+    def count_copies(self, trainer: L.Trainer) -> int:
+        """How many environments it plays in on this rank."""
+
+    def open_copies(self, trainer: L.Trainer) -> Envs | None:
+        """Its environments, if they are made as the DataModule's are. They stay open."""
 
 
 class RunData(L.LightningDataModule):
@@ -73,6 +103,16 @@ class RunData(L.LightningDataModule):
         """Whether the policy is to act from the first step as one that has learned before."""
         return False
 
+    @property
+    def recorded(self) -> Dataset | None:
+        """Its data set or demonstrations, once `setup` has read them."""
+        return None
+
+    @property
+    def data_fingerprint(self) -> str | None:
+        """Of the recorded episodes, wherever they were read from."""
+        return None if self.recorded is None else f"{self.recorded.fingerprint:08x}"
+
     def size_of_returns(self) -> float:
         """About how large the discounted returns of the recorded episodes are. All ranks must call this."""
         raise NotImplementedError
@@ -90,6 +130,10 @@ class RunData(L.LightningDataModule):
         self._rank, self._ranks = self.trainer.global_rank, self.trainer.world_size
         self._device, self.clock = self.trainer.strategy.root_device, self.clock.restarted()
         self._on_cpu = self._device.type == "cpu"
+        self.opponent = copied(self.opponent)
+        if self.make_env is not None:
+            self.make_env = dataclasses.replace(self.make_env, scripted=copied(self.make_env.scripted))
+        self._plain_task = self._task_to_plain()  # before any of the environment's code has run
         self.prepare_run()
         self._has_run = True
 
@@ -115,15 +159,32 @@ class RunData(L.LightningDataModule):
             return self.spaces
         if self.make_env is None:
             raise ConfigError("An agent that has neither been trained nor loaded needs data.env, for its spaces.")
-        device, with_state = self.trainer.strategy.root_device if self.trainer else None, self._wants_state()
-        with (
-            keeping_global_generators(),
-            contextlib.closing(
-                self.make_env.open(1, opponent=self.opponent, device=device, with_state=with_state)
-            ) as envs,
-        ):
-            envs.reset([0], [0])
+        with_state = self._wants_state()
+        with keeping_global_generators(), contextlib.ExitStack() as opened:
+            envs = self._envs_to_look_at(self.make_env, opened, with_state=with_state)
             return self._spaces_of(envs.spaces, with_state=with_state)
+
+    def _envs_to_look_at(
+        self, make_env: EnvFactory, opened: contextlib.ExitStack, *, with_state: bool = False, own: bool = False
+    ) -> Envs:
+        """Environments that have been reset. Unless they are to be its `own`, they are the evaluation's if possible.
+
+        Any others are made as the evaluation makes them, since a simulator may keep to the backend of its first
+        instance. `opened` closes those.
+        """
+        envs, count, device = None, 1, None
+        if self.trainer is not None:
+            device = self.trainer.strategy.root_device
+            evaluation = next((one for one in callback_list(self.trainer) if isinstance(one, OpensCopies)), None)
+            if evaluation is not None and not (own or with_state):
+                envs = evaluation.open_copies(self.trainer)
+            if evaluation is not None and make_env.is_batched:
+                count = max(evaluation.count_copies(self.trainer), 1)
+        if envs is None:
+            envs = make_env.open(count, opponent=self.opponent, device=device, with_state=with_state)
+            opened.callback(envs.close)
+        envs.reset([0], [0])
+        return envs
 
     def _wants_state(self) -> bool:
         """Whether a team's state is recorded for a critic."""
@@ -173,18 +234,64 @@ class RunData(L.LightningDataModule):
             self.seed = state_dict[DATA_KEY]["seed"]
 
     def save_run(self) -> dict[str, Any]:
-        env = self.make_env and self.make_env.to_plain()
-        common = {"env": env, "spaces": self.spaces.to_plain(), "seed": self.seed, "clock": self.clock.state_dict()}
-        return {DATA_KEY: common}
+        common = {"spaces": self.spaces.to_plain(), "seed": self.seed, "clock": self.clock.state_dict()}
+        return {DATA_KEY: {**self._plain_task, "data": self.data_fingerprint, **common}}
+
+    def check_resume(self, checkpoint: Mapping[str, Any]) -> None:
+        """Refuse a checkpoint of another task. Opponents that are runs become the copies that it holds."""
+        name = type(self).__qualname__
+        states = data_states(checkpoint)
+        if not states:
+            return
+        if name not in states:
+            raise CheckpointError(f"The run learned from a {next(iter(states))}, not a {name}. {NEW_RUN_FIX}")
+        saved = states[name]
+        changes: list[str] = []
+        if "data" not in saved:
+            return
+        changed = self._take_back_opponents(saved)
+        if saved["env"] is not None and self.make_env is not None:
+            now = self._plain_task
+            changes = differences(describe(saved["env"], saved["opponent"]), describe(now["env"], now["opponent"]))
+        if saved["data"] != self.data_fingerprint:
+            changes.append("the episodes of its data set or demonstrations differ")
+        if changes:
+            raise CheckpointError(f"The run cannot go on with another task: {'; '.join(changes)}. {NEW_RUN_FIX}")
+        if changed:
+            announce_copies(changed)
+            self.close()
+            self.prepare_run()
+
+    def check_opponents(self) -> None:
+        """Raise what kept an opponent's run from being read, once no checkpoint is left to bring its copy."""
+        check_readable(self._opponents)
 
     def resume_run(self, state_dict: dict[str, Any]) -> None:
         saved = state_dict[DATA_KEY]
         if not self.spaces.matches(theirs := Spaces.from_plain(saved["spaces"])):
-            raise CheckpointError(f"The checkpoint is for {theirs}, but this run has {self.spaces}.")
-        if saved["env"] and self.make_env and (change := self.make_env.change_from(saved["env"])):
-            self._warn(f"The environment differs from the checkpoint's: {change}.")
+            raise CheckpointError(f"The checkpoint is for {theirs}, but this run has {self.spaces}. {NEW_RUN_FIX}")
         self.clock.load_state_dict(saved["clock"])
         self.seed = saved["seed"] if self._given_seed is None else self.seed
+
+    @property
+    def _opponents(self) -> list[object]:
+        return [self.opponent, {} if self.make_env is None else self.make_env.scripted]
+
+    def _task_to_plain(self) -> dict[str, Any]:
+        env = None if self.make_env is None else self.make_env.plain
+        return {"env": env, "opponent": opponent_to_plain(self.opponent)}
+
+    def _take_back_opponents(self, saved: Mapping[str, Any]) -> list[str]:
+        """Returns the paths of the runs that have changed or gone since."""
+        if self.make_env is None or saved["env"] is None:
+            return []
+        found = self._opponents
+        earlier = [opponent_from_plain(saved["opponent"]), opponent_from_plain(saved["env"]["scripted"])]
+        self.opponent, scripted = as_before(found, earlier)
+        if scripted:
+            self.make_env = dataclasses.replace(self.make_env, scripted=scripted)
+        self._plain_task = self._task_to_plain()
+        return changed_runs(found, self._opponents)
 
     def _loader(self, most_updates: int) -> Loader[Batch | UpdateRun]:
         return Loader(self._next_for_lightning, most_updates)
@@ -226,6 +333,19 @@ def run_data(trainer: L.Trainer) -> RunData:
     return data
 
 
+def data_states(checkpoint: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """What `save_run` gave, by the name of the DataModule's class, under which Lightning files it."""
+    states = {name: state for name, state in checkpoint.items() if isinstance(state, dict)}
+    return {name: state[DATA_KEY] for name, state in states.items() if DATA_KEY in state}
+
+
+@rank_zero_only
+def announce_copies(paths: Sequence[str]) -> None:
+    for path in paths:
+        print(f"The opponent {path} has changed or gone, so the run plays its own copy, as before.", file=sys.stderr)
+
+
 def saved_env(checkpoint: dict[str, Any]) -> EnvFactory | None:
     """The environment that a checkpoint was trained with, if it could be stored."""
-    return next((EnvFactory(**env) for env in saved_envs(checkpoint)), None)
+    envs = (state["env"] for state in data_states(checkpoint).values())
+    return next((EnvFactory.from_plain(env) for env in envs if env and is_complete(env)), None)

@@ -13,7 +13,7 @@ from lit_rl.core.errors import ConfigError, check_count
 from lit_rl.core.needs import DataNeeds
 from lit_rl.core.recipes import Keywords, Recipe, optional_part
 from lit_rl.data.base import DatasetSource, EnvSource, RunData
-from lit_rl.data.datasets.loading import announce, load_dataset
+from lit_rl.data.datasets.loading import Dataset, announce, load_dataset
 from lit_rl.data.datasets.reading import Reading
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.replay.batches import Batches
@@ -107,6 +107,10 @@ class OfflineDataModule(RunData):
         self.sampler = optional_part(sampler, Sampler, "sampler")
         self.hindsight, self._open_envs = optional_part(hindsight, Hindsight, "hindsight"), contextlib.ExitStack()
 
+    @property
+    def recorded(self) -> Dataset:
+        return self._loaded
+
     def prepare_run(self) -> None:
         needs = self._needs_of_agent(DataNeeds)
         needs = self._needs = dataclasses.replace(needs, n_step=self.n_step or needs.n_step)
@@ -114,8 +118,7 @@ class OfflineDataModule(RunData):
         if self.make_env is not None:
             self.make_env.check_ranks(self._ranks)
             with contextlib.ExitStack() as opened:
-                envs = opened.enter_context(contextlib.closing(self.make_env.open(1)))
-                envs.reset([0], [0])
+                envs = self._envs_to_look_at(self.make_env, opened, own=self.hindsight is not None)
                 spaces, stack = envs.spaces, envs.frame_stack
                 if self.hindsight is not None:
                     self._goal_task, self._open_envs = GoalTask(self.hindsight, envs, needs), opened.pop_all()
@@ -162,14 +165,14 @@ class OfflineDataModule(RunData):
             "priorities": self._row_sampler.priorities() if self.save_replay else None,
         }
         state = super().save_run()
-        state[DATA_KEY].update(dataset=self._loaded.fingerprint, ranks=to_storable(gather(own)))
+        state[DATA_KEY]["ranks"] = to_storable(gather(own))
         return state
 
     def resume_run(self, state_dict: dict[str, Any]) -> None:
         super().resume_run(state_dict)
         saved = state_dict[DATA_KEY]
-        if (saved["dataset"], len(saved["ranks"]), saved["seed"]) != (self._loaded.fingerprint, self._ranks, self.seed):
-            self._warn("The data set, the number of ranks or the seed has changed, so the resume is not exact.")
+        if (len(saved["ranks"]), saved["seed"]) != (self._ranks, self.seed):
+            self._warn("The number of ranks or the seed has changed, so the resume is not exact.")
             self._rng = self._generator(Stream.SAMPLING)
             return
         own = from_storable(saved["ranks"][self._rank])

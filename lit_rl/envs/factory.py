@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import os
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, cast
@@ -12,6 +12,7 @@ import pettingzoo
 import torch
 
 from lit_rl.core.errors import ConfigError
+from lit_rl.core.fingerprints import Unsaved
 from lit_rl.core.recipes import Recipe, is_complete, to_factory, to_plain, typed_recipe
 from lit_rl.core.typed_values import from_typed, to_typed
 from lit_rl.envs.base import Envs, Keys
@@ -19,6 +20,8 @@ from lit_rl.envs.claims import Claim
 from lit_rl.envs.games.match import MatchAdapter
 from lit_rl.envs.games.opponents import GroupOpponents, OneOpponent, Opponent, OpponentSource, make_opponent
 from lit_rl.envs.games.players import without_checkers
+from lit_rl.envs.games.saved_opponents import opponent_from_plain, opponent_to_plain
+from lit_rl.envs.games.sides import plays_as_team
 from lit_rl.envs.games.teams import ParallelAdapter, TurnsAdapter
 from lit_rl.envs.ids import Maker, make_explained, registered, single_maker, takes
 from lit_rl.envs.python.adapter import EnvAdapter, layers_of
@@ -55,11 +58,12 @@ class EnvFactory:
     critic_keys: Sequence[str] | None = None
     info_keys: Sequence[str] | None = None
     groups: Grouping | None = None
-    # Who moves each of these groups. None stands for a function or an agent, which a checkpoint could not hold.
-    scripted: Mapping[str, OneOpponent | None] = field(default_factory=dict)
+    scripted: Mapping[str, OneOpponent] = field(default_factory=dict)  # who moves each of these groups
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.env, str) or callable(self.env) or self.is_instance or self._is_callers_machine):
+        if not (
+            isinstance(self.env, str | Unsaved) or callable(self.env) or self.is_instance or self._is_callers_machine
+        ):
             raise ConfigError(
                 f"env must be an id or a function that returns a new environment; got {self.env!r}. "
                 "Training and evaluation need several copies, so pass `lambda: gym.make(...)`. For a real "
@@ -77,6 +81,11 @@ class EnvFactory:
     def is_instance(self) -> bool:
         """Whether `env` is a caller's own vector environment, of which there is no second."""
         return is_vector_env(self.env)
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether it is known to make all its copies as one vector environment."""
+        return vector_maker(self.env, {}, 1, None, None, native=self.native) is not None
 
     @property
     def _is_callers_machine(self) -> bool:
@@ -153,27 +162,30 @@ class EnvFactory:
             else gym.wrappers.FrameStackObservation(ExactObservations(env), self.frame_stack)
         )
 
-    def to_plain(self) -> dict[str, Any] | None:
-        """Arguments that rebuild this factory, or None if it holds code that a checkpoint cannot."""
-        plain = {
-            **to_plain({**vars(self), "scripted": {name: _as_text(one) for name, one in self.scripted.items()}}),
-            "kwargs": to_typed(self.kwargs),
-            "wrappers": list(map(typed_recipe, self.wrappers)),
+    @functools.cached_property
+    def plain(self) -> dict[str, Any]:
+        """What `from_plain` takes. Code is there by its fingerprint, which is taken once, as code may keep state."""
+        return {
+            **to_plain({option.name: getattr(self, option.name) for option in dataclasses.fields(self)}),
+            "env": self.env if isinstance(self.env, str) else Unsaved.of(self.env).to_plain(),
+            "kwargs": {name: _whole_or_unsaved(to_typed(value), value) for name, value in self.kwargs.items()},
+            "wrappers": [_whole_or_unsaved(typed_recipe(recipe), recipe) for recipe in self.wrappers],
+            "scripted": opponent_to_plain(self.scripted),
         }
-        return plain if isinstance(self.env, str) and is_complete(plain) else None
 
-    def change_from(self, saved: Mapping[str, Any]) -> str | None:
-        """In words, how it differs from what `to_plain` gave."""
-
-        def outline(plain: Mapping[str, Any]) -> dict[str, object]:
-            kwargs = to_plain(from_typed(plain["kwargs"]))
-            return {"id": plain["env"], "env_kwargs": kwargs, "number of wrappers": len(plain["wrappers"])}
-
-        old, new = outline(saved), outline(self.to_plain() or saved)
-        return ", ".join(f"its {k} was {old[k]} and is {new[k]}" for k in old if old[k] != new[k]) or None
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "EnvFactory":
+        """It opens only once all that is `Unsaved` in it has been replaced."""
+        restored = {
+            "env": Unsaved.restore(plain["env"]),
+            "kwargs": {name: Unsaved.restore(value) for name, value in plain["kwargs"].items()},
+            "wrappers": [Unsaved.restore(recipe) for recipe in plain["wrappers"]],
+            "scripted": opponent_from_plain(plain["scripted"]),
+        }
+        return cls(**{**plain, **restored})
 
     def storable(self) -> "EnvFactory | None":
-        return None if self.to_plain() is None else self
+        return self if is_complete(self.plain) else None
 
     @classmethod
     def lending(cls, env: SingleEnv, like: "EnvFactory | None") -> "EnvFactory":
@@ -238,7 +250,9 @@ class EnvFactory:
             raise ConfigError(
                 f"Groups, and opponents for them, need a PettingZoo Parallel environment; {self.name} is none."
             )
-        if isinstance(env, pettingzoo.AECEnv) and not self.cooperative:
+        if isinstance(env, pettingzoo.AECEnv) and not plays_as_team(
+            env, self.name, cooperative=self.cooperative, has_opponent=opponent is not None
+        ):
             return MatchAdapter(without_checkers(env), opponent or Opponent(), keys)
         if opponent is not None:
             advice = " In a team, name the group that it moves: {GROUP: random}." * isinstance(
@@ -287,8 +301,8 @@ class _Lending(EnvFactory):
         return adapter
 
 
-def _as_text(opponent: OneOpponent | None) -> str | None:
-    return os.fspath(opponent) if isinstance(opponent, str | os.PathLike) else None
+def _whole_or_unsaved(plain: object, value: object) -> object:
+    return plain if is_complete(plain) else Unsaved.of(value).to_plain()
 
 
 def varied(
@@ -297,13 +311,29 @@ def varied(
     kwargs: Mapping[str, Any] | None,
     wrappers: Sequence[Recipe] | None,
 ) -> EnvFactory | None:
-    """A run's environment with other options. As in configs, `kwargs` add to its own unless `env` comes with them."""
+    """A run's environment with other options. As in configs, `kwargs` add to its own unless `env` comes with them.
+
+    A function that is the run's own, or stands in for it, gets those of the run's `kwargs` that it takes.
+    """
     if base is None:
         return None if env is None else EnvFactory(env, kwargs or {}, wrappers or ())
-    keeps_kwargs = env is None or (isinstance(env, str) and kwargs is None)
+    if env is kwargs is wrappers is None:
+        return base
+    kept = base.kwargs
+    if callable(env) and (env is base.env or isinstance(base.env, Unsaved)):
+        kept = _taken_by(env, base.kwargs)
+    elif callable(env) or (env is not None and kwargs is not None):
+        kept = {}
     return dataclasses.replace(
         base,
         env=base.env if env is None else env,
-        kwargs={**(base.kwargs if keeps_kwargs else {}), **(kwargs or {})},
+        kwargs={**kept, **(kwargs or {})},
         wrappers=base.wrappers if wrappers is None else wrappers,
     )
+
+
+def _taken_by(maker: Maker, kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+    parameters = inspect.signature(maker).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return kwargs
+    return {name: value for name, value in kwargs.items() if name in parameters}

@@ -1,15 +1,19 @@
 """Whole episodes, for evaluation, watching and recording."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import random
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from lit_rl.core.contracts import Exploring, Policy, PolicyState
 from lit_rl.core.devices import seeded_generators
 from lit_rl.core.distributed import Stream, derive_seed
 from lit_rl.core.errors import ConfigError
 from lit_rl.envs.base import Envs, Episode, StepBatch, forgetting, state_rows
+from lit_rl.runs.generators import keeping_global_generators
 
 DEFAULT_STEP_CAP = 30_000  # Atari's standard limit is 27,000 agent steps
 
@@ -43,11 +47,20 @@ class SeededEpisodes(NamedTuple):
     def play(self, numbers: Sequence[int], envs: Envs, watch: Watcher = lambda *_: None) -> Played:
         seats = numbers if self.seat is None else [self.seat] * len(numbers)
         seeds = [envs.seated(derive_seed(self.seed, self.stream, n), s) for n, s in zip(numbers, seats, strict=True)]
-        if not (self.sampled and seeds):
-            return play_episodes(self.policy, envs, seeds, self.max_steps, watch)
-        with seeded_generators(seeds[0], self.policy.device):
-            exploring = Exploring(np.random.default_rng(seeds[0]))
+        if not seeds:
+            return Played([], capped=0)
+        exploring = Exploring(np.random.default_rng(seeds[0])) if self.sampled else None
+        with drawing_from(seeds[0], self.policy.device):  # even a greedy policy may draw noise
             return play_episodes(self.policy, envs, seeds, self.max_steps, watch, exploring)
+
+
+@contextlib.contextmanager
+def drawing_from(seed: int, device: torch.device) -> Iterator[None]:
+    """Within it the global generators of torch, NumPy and Python follow `seed`. Afterwards they are as they were."""
+    with keeping_global_generators(device), seeded_generators(seed, device):
+        np.random.seed(seed)
+        random.seed(seed)
+        yield
 
 
 def play_episodes(

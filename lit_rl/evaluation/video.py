@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from lit_rl.core.contracts import TALKING, PolicyState
 from lit_rl.core.errors import ConfigError, import_extra
@@ -21,20 +22,28 @@ Play = Callable[[Envs, Watcher], Played]
 """Plays one episode in front of a watcher."""
 
 
-def check_can_film(make_env: EnvFactory) -> None:
+def check_can_film(
+    make_env: EnvFactory, opponent: OpponentSource | None = None, device: torch.device | None = None
+) -> None:
     import_extra("imageio", "Video", "video")
-    with rendering(make_env, "rgb_array") as envs:
+    with rendering(make_env, "rgb_array", opponent, device) as envs:
         envs.reset([0], [0])
         _frame(envs, {})
 
 
-def film_episode(play: Play, make_env: EnvFactory, path: Path, opponent: OpponentSource | None = None) -> Played:
+def film_episode(
+    play: Play,
+    make_env: EnvFactory,
+    path: Path,
+    opponent: OpponentSource | None = None,
+    device: torch.device | None = None,
+) -> Played:
     """Write one episode into a `.gif` or `.mp4` file."""
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise ConfigError(f"A video must end in .gif or .mp4; got {path}.")
     imageio = import_extra("imageio.v2", "Video", "video")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with rendering(make_env, "rgb_array", opponent) as envs:
+    with rendering(make_env, "rgb_array", opponent, device) as envs:
         if path.suffix.lower() == ".mp4":
             import_extra("imageio_ffmpeg", "MP4 video", "video")
             with imageio.get_writer(path, fps=envs.frame_rate, macro_block_size=2, ffmpeg_log_level="error") as writer:
@@ -45,11 +54,13 @@ def film_episode(play: Play, make_env: EnvFactory, path: Path, opponent: Opponen
     return played
 
 
-def rendering(make_env: EnvFactory, mode: str, opponent: OpponentSource | None = None) -> contextlib.closing[Envs]:
-    """One environment in a render mode."""
+def rendering(
+    make_env: EnvFactory, mode: str, opponent: OpponentSource | None = None, device: torch.device | None = None
+) -> contextlib.closing[Envs]:
+    """One environment in a render mode. A simulator needs the `device` that its other copies are on."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    return contextlib.closing(make_env.open(1, opponent=opponent, render_mode=mode))
+    return contextlib.closing(make_env.open(1, opponent=opponent, render_mode=mode, device=device))
 
 
 class _ThinnedReel:

@@ -3,9 +3,7 @@
 import functools
 import importlib
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -13,13 +11,17 @@ import torch
 
 from lit_rl.core.contracts import LAST_REWARD, Observed, Policy, PolicyState, having_taken
 from lit_rl.core.errors import ConfigError, EnvError, check_count
-from lit_rl.core.recipes import public_home
 from lit_rl.envs.games.openspiel import OpenSpielGame
-from lit_rl.runs.checkpoints import load_agent
-from lit_rl.runs.layout import short_name
+from lit_rl.envs.games.saved_opponents import (
+    RANDOM,
+    SELF_PLAY,
+    TREE_SEARCH,
+    SavedAgent,
+    Unreadable,
+    agent_in,
+    names_a_run,
+)
 from lit_rl.spaces import Spaces
-
-SELF_PLAY = "self"
 
 
 @runtime_checkable
@@ -28,7 +30,7 @@ class HasPolicy(Protocol):
     def acting(self) -> Policy: ...
 
 
-OneOpponent = str | os.PathLike[str] | HasPolicy | Callable[..., object]
+OneOpponent = str | os.PathLike[str] | HasPolicy | Callable[..., object] | SavedAgent
 OpponentSource = OneOpponent | Mapping[str, OneOpponent]
 """Who takes the other seats of a turn-based game, or who moves each of some groups of a team."""
 
@@ -78,9 +80,7 @@ class TreeSearch(Opponent):
 class GroupOpponents(Opponent):
     def __init__(self, sources: Mapping[str, OneOpponent | None]) -> None:
         for group, source in sources.items():
-            if source is None:
-                raise ConfigError(f"Code moved the group {group}, and a run holds none. Name an opponent for it.")
-            if source == SELF_PLAY or isinstance(source, Mapping):
+            if source is None or source == SELF_PLAY or isinstance(source, Mapping):
                 raise ConfigError(f"opponent: {group} needs `random`, a function, a run or a checkpoint; got {source}.")
         self.by_group = {str(group): make_opponent(source) for group, source in sources.items()}
         self.name = "+".join(f"{opponent.name}-{group}" for group, opponent in self.by_group.items())
@@ -138,28 +138,37 @@ def make_opponent(source: OpponentSource | None) -> Opponent:
     """From `random`, `self`, `mcts-N`, a function or its `module:name`, an agent, or a run's or checkpoint's path."""
     if isinstance(source, Mapping):
         return GroupOpponents(source)
-    if source is None or source in ("random", SELF_PLAY):
+    if source is None or source in (RANDOM, SELF_PLAY) or isinstance(source, Unreadable):
         return Opponent()
     if isinstance(source, HasPolicy):
         return AgentOpponent(source.acting, type(source).__name__)
     if callable(source):
         return FunctionOpponent(source)
-    if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).exists():
-        with torch.random.fork_rng(devices=[]):  # making its networks draws random numbers
-            agent = load_agent(path)
-        return AgentOpponent(agent.acting, short_name(path))
-    if isinstance(source, str) and (search := re.fullmatch(r"mcts-(\d+)", source)):
-        return TreeSearch(int(search[1]))
-    if isinstance(source, str) and re.fullmatch(r"[\w.]+:\w+", source):
-        module, _, name = source.partition(":")
-        try:
-            return FunctionOpponent(getattr(importlib.import_module(public_home(module, name)), name))
-        except Exception as error:  # importing runs the user's code
-            raise ConfigError(f"Cannot import the opponent {source} ({error}). Is it on PYTHONPATH?") from error
-    raise ConfigError(
-        "An opponent is `random`, `self`, `mcts-100`, a function as module:name, or a run or checkpoint that exists; "
-        f"got {source}."
-    )
+    if isinstance(source, str) and not names_a_run(source):
+        search = TREE_SEARCH.fullmatch(source)
+        return TreeSearch(int(search[1])) if search else FunctionOpponent(_imported(source))
+    if not isinstance(source, SavedAgent | str | os.PathLike):
+        raise ConfigError(f"An opponent is a name, a path, a function or an agent; got {source!r:.80}.")
+    saved = source if isinstance(source, SavedAgent) else SavedAgent.read(source)
+    with torch.random.fork_rng(devices=[]):  # making its networks draws random numbers
+        return AgentOpponent(agent_in(saved.checkpoint).acting, saved.name)
+
+
+def opponent_names(sources: Sequence[OpponentSource | None]) -> list[str]:
+    """A distinct name for each, as in the names of metrics."""
+    names: list[str] = []
+    for source in sources:
+        name = make_opponent(source).name
+        names.append(f"{name}-{len(names)}" if name in names else name)
+    return names
+
+
+def _imported(source: str) -> Callable[..., object]:
+    module, _, name = source.partition(":")
+    try:
+        return getattr(importlib.import_module(module), name)
+    except Exception as error:  # importing runs the user's code
+        raise ConfigError(f"Cannot import the opponent {source} ({error}). Is it on PYTHONPATH?") from error
 
 
 def perfect_tictactoe(obs: Any, mask: np.ndarray, rng: np.random.Generator) -> int:

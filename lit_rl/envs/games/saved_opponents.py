@@ -1,0 +1,179 @@
+"""Opponents in the form that a checkpoint holds. One that is another run is copied, and so never changes."""
+
+import dataclasses
+import inspect
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import lightning as L
+
+from lit_rl.core.contracts import Learns
+from lit_rl.core.distributed import gather
+from lit_rl.core.errors import CheckpointError, ConfigError, LitRLError
+from lit_rl.core.fingerprints import FINGERPRINT, Unsaved, fingerprint, is_exported
+from lit_rl.core.recipes import class_path, import_class
+from lit_rl.runs.checkpoints import AGENT_KEY, DATA_KEY, read_checkpoint
+from lit_rl.runs.layout import short_name
+from lit_rl.runs.remote import is_url
+
+RANDOM = "random"
+SELF_PLAY = "self"
+TREE_SEARCH = re.compile(r"mcts-(\d+)")
+FUNCTION = re.compile(r"[\w.]+:\w+")
+AGENT = "agent"  # what descriptions call any opponent that has weights
+SAVED_AGENT = "saved_agent"
+TASK_KEY = "lit_rl_task"
+# Entries of a checkpoint that its policy does not need.
+FOR_TRAINING = ("optimizer_states", "lr_schedulers", "callbacks", "loops")
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedAgent:
+    """Another run's agent as it was when it was read."""
+
+    path: str  # as it was given
+    name: str
+    fingerprint: str  # of its weights
+    checkpoint: dict[str, Any] = dataclasses.field(repr=False, compare=False)
+
+    @classmethod
+    def read(cls, source: str | os.PathLike[str]) -> "SavedAgent":
+        path = os.fspath(source)
+        if not is_url(path) and not os.path.exists(os.path.expanduser(path)):
+            raise ConfigError(
+                "An opponent is `random`, `self`, `mcts-100`, a function as module:name, or a run or checkpoint "
+                f"that exists; got {path}."
+            )
+        checkpoint = {
+            key: entry
+            for key, entry in read_checkpoint(path).items()
+            if key not in FOR_TRAINING and not (isinstance(entry, dict) and DATA_KEY in entry)
+        }
+        checkpoint[TASK_KEY] = None  # its own opponents stay behind
+        return cls(path, short_name(Path(path).expanduser()), fingerprint(checkpoint["state_dict"]), checkpoint)
+
+
+@dataclasses.dataclass(frozen=True)
+class Unreadable:
+    """A run that could not be read. That is an error unless the checkpoint of a resume turns out to hold its copy."""
+
+    path: str
+    error: LitRLError
+
+
+def agent_in(checkpoint: dict[str, Any]) -> Learns:
+    """For the layers below the agents, which know one only by its contract."""
+    cls = import_class(checkpoint[AGENT_KEY]["class_path"], L.LightningModule, "The checkpoint's agent")
+    if not issubclass(cls, Learns):  # type: ignore[misc]  # at run time the contract has only methods
+        raise CheckpointError(f"The checkpoint names {cls.__name__}, which is not a subclass of Agent.")
+    return cls.from_checkpoint(checkpoint)
+
+
+def names_a_run(source: object) -> bool:
+    """Whether it is the path of a run or checkpoint, which need not exist."""
+    if not isinstance(source, str):
+        return isinstance(source, os.PathLike)
+    if source in (RANDOM, SELF_PLAY):
+        return False
+    return os.path.exists(os.path.expanduser(source)) or not (
+        TREE_SEARCH.fullmatch(source) or FUNCTION.fullmatch(source)
+    )
+
+
+def copied(source: Any) -> Any:
+    """The same opponent, with each run read as it is now. All ranks must call this, and get the first one's copy."""
+
+    def copy(one: Any) -> object:
+        path = one.path if isinstance(one, SavedAgent | Unreadable) else one
+        if not names_a_run(path):
+            return one
+        found: SavedAgent | Unreadable
+        try:
+            found = SavedAgent.read(path)
+        except LitRLError as error:
+            found = Unreadable(os.fspath(path), error)
+        return gather(found)[0]
+
+    return map_opponents(copy, source)
+
+
+def as_before(source: Any, before: object) -> Any:
+    """The same opponent, with the copies that `before` has of its runs. A run may have moved, changed or gone."""
+    copies = [one for one in each_opponent(before) if isinstance(one, SavedAgent)]
+
+    def earlier(one: object) -> object:
+        if not isinstance(one, SavedAgent | Unreadable):
+            return one
+        matches = [copy for copy in copies if copy.path == one.path]
+        if isinstance(one, SavedAgent):
+            matches += [copy for copy in copies if copy.fingerprint == one.fingerprint]
+        if not matches:
+            return one
+        return dataclasses.replace(matches[0], path=one.path)
+
+    return map_opponents(earlier, source)
+
+
+def changed_runs(now: object, before: object) -> list[str]:
+    """The paths whose runs are not what `as_before` has put in their place."""
+    pairs = zip(each_opponent(now), each_opponent(before), strict=True)
+    return [
+        copy.path
+        for found, copy in pairs
+        if isinstance(copy, SavedAgent)
+        and not (isinstance(found, SavedAgent) and found.fingerprint == copy.fingerprint)
+    ]
+
+
+def check_readable(source: object) -> None:
+    for one in each_opponent(source):
+        if isinstance(one, Unreadable):
+            raise one.error
+
+
+def opponent_to_plain(source: object) -> Any:
+    def plain(one: object) -> object:
+        if isinstance(one, SavedAgent):
+            return {SAVED_AGENT: one.checkpoint, "path": one.path, "name": one.name, FINGERPRINT: one.fingerprint}
+        if isinstance(one, Unreadable):
+            return one.path
+        if isinstance(one, str | os.PathLike):
+            return os.fspath(one)
+        if isinstance(one, Learns):
+            return Unsaved(AGENT, fingerprint(one.state_dict())).to_plain()
+        if inspect.isfunction(one) and is_exported(one):
+            return ":".join(class_path(cast(type, one)).rsplit(".", 1))
+        return None if one is None else Unsaved.of(one).to_plain()
+
+    return map_opponents(plain, source)
+
+
+def opponent_from_plain(plain: Any) -> Any:
+    if not isinstance(plain, dict):
+        return plain
+    if SAVED_AGENT in plain:
+        return SavedAgent(plain["path"], plain["name"], plain[FINGERPRINT], plain[SAVED_AGENT])
+    restored = Unsaved.restore(plain)
+    if isinstance(restored, Unsaved):
+        return restored
+    return {group: opponent_from_plain(one) for group, one in plain.items()}
+
+
+def map_opponents(convert: Callable[[Any], object], source: Any) -> Any:
+    """Convert one opponent, those of a team's groups, or a list of either."""
+    if isinstance(source, Mapping):
+        return {str(group): map_opponents(convert, one) for group, one in source.items()}
+    if isinstance(source, list):
+        return [map_opponents(convert, one) for one in source]
+    return convert(source)
+
+
+def each_opponent(source: object) -> Iterator[object]:
+    if isinstance(source, Mapping | list):
+        for one in source.values() if isinstance(source, Mapping) else source:
+            yield from each_opponent(one)
+    else:
+        yield source

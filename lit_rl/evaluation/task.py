@@ -1,0 +1,95 @@
+"""What a run is scored on. Its checkpoints hold this, so that `evaluate` plays the same."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from lit_rl.core.contracts import Learns
+from lit_rl.envs.factory import EnvFactory
+from lit_rl.envs.games.opponents import OpponentSource
+from lit_rl.envs.games.saved_opponents import (
+    TASK_KEY,
+    each_opponent,
+    map_opponents,
+    opponent_from_plain,
+    opponent_to_plain,
+)
+from lit_rl.evaluation.description import Description, describe
+from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
+
+# These say how an agent meets a task, so agents that differ in them can be compared.
+AGENTS_CHOICES = ("frame_stack", "observation_keys", "critic_keys")
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """All that decides a policy's score, but for the seeds and the number of episodes."""
+
+    make_env: EnvFactory
+    opponents: list[OpponentSource | None]  # each is played in turn, and the first gives the score
+    sampled: bool = False
+    max_episode_steps: int = DEFAULT_STEP_CAP
+    is_known: bool = True  # if not, the run did not store how it was evaluated, and these are the defaults
+
+    @functools.cached_property
+    def plain(self) -> dict[str, Any]:
+        return {
+            "env": self.make_env.plain,
+            "opponents": opponent_to_plain(self.opponents),
+            "sampled": self.sampled,
+            "max_episode_steps": self.max_episode_steps,
+            "is_known": self.is_known,
+        }
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "Task":
+        return cls(
+            EnvFactory.from_plain(plain["env"]),
+            [opponent_from_plain(opponent) for opponent in plain["opponents"]],
+            sampled=plain["sampled"],
+            max_episode_steps=plain["max_episode_steps"],
+            is_known=plain["is_known"],
+        )
+
+    def without_code(self) -> "Task":
+        """As a checkpoint gives it back, so that it can be pickled."""
+        return self.from_plain(self.plain)
+
+    def with_frozen_agents(self) -> "Task":
+        """An opponent that is an agent in memory may train on."""
+
+        def frozen(opponent: object) -> object:
+            return opponent.snapshot() if isinstance(opponent, Learns) else opponent
+
+        if not any(isinstance(one, Learns) for one in each_opponent([self.opponents, self.make_env.scripted])):
+            return self
+        make_env = self.make_env
+        if make_env.scripted:
+            make_env = dataclasses.replace(make_env, scripted=map_opponents(frozen, make_env.scripted))
+        return dataclasses.replace(self, make_env=make_env, opponents=map_opponents(frozen, self.opponents))
+
+    def describe(self) -> Description:
+        """Equal for runs whose scores can be compared."""
+        description = describe(self.plain["env"], self.plain["opponents"][0])
+        for name in AGENTS_CHOICES:
+            description.pop(name, None)
+        if not any(name.startswith("opponent.") for name in description):
+            description.pop("groups", None)  # they only say who shares a network
+        if self.sampled:
+            description["sampled"] = True
+        if self.max_episode_steps != DEFAULT_STEP_CAP:
+            description["max_episode_steps"] = self.max_episode_steps
+        return description
+
+
+class Scored(Protocol):
+    """An agent, which remembers its run's task."""
+
+    scored_on: Task | None
+
+
+def saved_task(checkpoint: Mapping[str, Any]) -> Task | None:
+    """None for a run without an environment."""
+    plain = checkpoint.get(TASK_KEY)
+    return None if plain is None else Task.from_plain(plain)
