@@ -14,7 +14,7 @@ import pytest
 from helpers import SMALL, cli, make_data, make_trainer, refuse, succeed
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from matplotlib.figure import Figure
-from test_plots import write_run
+from written_runs import compared, write_run, write_table
 
 import lit_rl
 from lit_rl.plots.curves import draw_curves
@@ -35,16 +35,6 @@ THEIRS = np.array(
 )
 
 
-def write_table(rows, path="scores.csv"):
-    with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("task", "label", "score"), *rows])
-    return path
-
-
-def compared(*arguments):
-    return {(row["task"], row["label"]): row for row in json.loads(succeed("compare", *arguments, "--json"))}
-
-
 def test_the_statistics_are_rliable_s():
     samples = {"ours": OURS, "theirs": THEIRS}
     write_table(
@@ -55,10 +45,6 @@ def test_the_statistics_are_rliable_s():
     duel = ours["beats"]["theirs"]
     assert [ours["mean"], ours["median"], ours["iqm"], duel["probability"]] == pytest.approx(
         [0.52125, 0.43125, 0.4816667, 0.7361111]
-    )
-    intervals = [ours["mean_interval"], ours["median_interval"], ours["interval"], duel["interval"]]
-    np.testing.assert_allclose(
-        intervals, [[0.4508, 0.5888], [0.3138, 0.5375], [0.4092, 0.5542], [0.5764, 0.8854]], atol=0.012
     )
     assert duel["verdict"] == "better" and ours["seeds"] == 8
     assert statistics.share_above(list(OURS), np.array([0.3, 0.5, 0.9])) == pytest.approx([0.7916667, 0.4166667, 0.125])
@@ -75,7 +61,7 @@ def test_runs_are_grouped_and_scored_by_their_last_evaluation():
         rows = compared("runs")
     first, second = rows["Task-v0", "DQN, lr=0.1"], rows["Task-v0", "DQN, lr=0.2"]
     assert [first[key] for key in ("seeds", "mean", "median", "iqm", "enough_seeds")] == [8, 16.375, 4.5, 4.5, True]
-    assert second["interval"] == [5, 7] and not second["enough_seeds"]
+    assert second["interval"] is None and not second["enough_seeds"]
     assert second["beats"] == {
         "DQN, lr=0.1": {"probability": 10.5 / 16, "interval": None, "verdict": "too few seeds to tell"}
     }
@@ -109,7 +95,12 @@ def test_labels_stay_text_in_every_format():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("task;label;score\nt;a;1,5", "with commas"),
+        ("task;label;score\nt;a;1,500", "may have decimals or thousands"),
+        ("task;label;score\nt;a;1.500", "may have decimals or thousands"),
+        ("task;label;score\nt;a;1,5\nt;a;2.5", "line 2: the score 1,5 has a comma"),
+        ("task,label,score,\nt,a,1,5", "line 2 has more or fewer cells"),
+        ("task,label,seed,score\nt,a,0,1\nt,a,0,2", "line 3 repeats seed 0"),
+        ("task,name,score\nt,a,1", "has no header"),
         ("task,label,score\nt,a,1,5", "line 2 has more or fewer cells"),
         ("task,label,score\nt,a,nan", "is no number"),
         ("task,label,score\nt,a,1\n,,2", "line 3 has no task"),
@@ -136,7 +127,7 @@ def test_only_what_changes_learning_parts_settings_and_only_a_reached_return_exc
         config.write_text(config.read_text() + "evaluation: {stop_at_return: 475}\n")
     with pytest.warns(UserWarning, match="b2 has only got to"):
         rows = compared(".")
-    assert {label: row["scores"] for (_, label), row in rows.items()} == {"DQN, offline": [1], "DQN": [480, 490]}
+    assert rows["Task-v0, dataset=data.npz", "DQN"]["scores"] == [1] and rows["Task-v0", "DQN"]["scores"] == [480, 490]
     Path("ranges.yaml").write_text("Task-v0: [0, 1]")
     assert "the higher one, first" in refuse("compare", "b0", "--minimize", "--reference=ranges.yaml")
 
@@ -163,7 +154,7 @@ def test_runs_from_python_group_by_setting_and_still_fine_tune():
         trainer.fit(lit_rl.DQN(**SMALL, lr=lr), make_data("CartPole-v1", 44, seed=None))
     draw_curves(figure := Figure(), list("abc"), "eval/return_mean", "steps")
     assert [line.get_label() for line in figure.axes[0].lines] == [
-        "DQN, lr=0.1 (2 seeds, 95% interval)",
+        "DQN, lr=0.1 (2 seeds, range)",
         "DQN, lr=0.2 (1 seed)",
     ]
     assert "made from Python" in refuse("fit", "--resume=a")

@@ -5,40 +5,91 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tasks
-import yaml
 from gymnasium import spaces
 from helpers import CARTPOLE, learn, refuse, succeed
 from matplotlib.figure import Figure
+from written_runs import write_run, write_table
 
 import lit_rl
 from lit_rl.plots.curves import draw_curves
 from lit_rl.plots.distributions import draw_distribution
+from lit_rl.plots.profiles import draw_profiles
+from lit_rl.results import statistics
+from lit_rl.results.scores import read_scores
 
 
-def write_run(name, scores, seed=0, lr=0.1, env="Task-v0", pace=1, dataset=None, **options):
-    Path(name).mkdir()
-    config = {
-        "seed_everything": seed,
-        "model": {"class_path": "lit_rl.DQN", "init_args": {"lr": lr, **options}},
-        "data": {"env": env, "dataset": dataset},
-    }
-    Path(name, "config.yaml").write_text(yaml.safe_dump(config))
-    rows = [f"{100 * at - 50},0,0,\n{100 * at},{at},{pace * at},{score}\n" for at, score in enumerate(scores, start=1)]
-    Path(name, "metrics.csv").write_text("env_steps,updates,wall_time,eval/return_mean\n" + "".join(rows))
-    return Path(name)
+def drawn(runs, metric="eval/return_mean", axis="steps"):
+    draw_curves(figure := Figure(), runs, metric, axis)
+    return figure.axes
 
 
-def test_seeds_are_grouped_with_an_interval_and_other_options_are_told_apart():
+def band_of(axes):
+    return {tuple(corner) for path in axes.collections[0].get_paths() for corner in path.vertices}
+
+
+def test_seeds_are_grouped_with_their_range_and_other_options_are_told_apart():
     runs = [write_run("a", [0, 10, 20]), write_run("b", [2, 30], seed=1, pace=2), write_run("c", [5, 5], lr=0.2)]
-    with pytest.warns(UserWarning, match="b stopped early"):
-        draw_curves(figure := Figure(), [*runs, write_run("d", [1], env="Other-v0")], "eval/return_mean", "steps")
-    first, second = figure.axes
+    first, second = drawn([*runs, write_run("d", [1], env="Other-v0")])
     assert (first.get_title(), second.get_title()) == ("Task-v0", "Other-v0")
-    assert [line.get_label() for line in first.lines] == ["DQN, lr=0.1 (2 seeds, 95% interval)", "DQN, lr=0.2 (1 seed)"]
-    assert first.lines[0].get_xydata().tolist() == [[100, 1], [200, 20]]
-    assert {*map(tuple, first.collections[0].get_paths()[0].vertices)} == {(100, 0), (100, 2), (200, 10), (200, 30)}
-    draw_curves(figure := Figure(), runs[:2], "eval/return_mean", "time")
-    assert figure.axes[0].lines[0].get_xydata().tolist() == [[2, 6], [3, 18]]
+    labels = ["DQN, lr=0.1 (2 seeds, 1 unfinished, range)", "DQN, lr=0.2 (1 seed)"]
+    assert [line.get_label() for line in first.lines] == labels
+    assert first.lines[0].get_xydata().tolist() == [[100, 1], [200, 20], [300, 20]]
+    assert band_of(first) == {(100, 0), (100, 2), (200, 10), (200, 30), (300, 20)}
+    assert drawn(runs[:2], axis="time")[0].lines[0].get_xydata().tolist() == [[2, 6], [3, 18], [4, 30]]
+
+
+def test_a_line_goes_on_past_a_seed_that_failed_and_one_that_was_done_early():
+    write_run("whole", [1, 7, 13], seed=0, ending="finished")
+    write_run("early", [4, 10], seed=1, ending="finished")
+    write_run("failed", [4], seed=2, ending="failed")
+    (line,) = drawn(["."])[0].lines
+    assert line.get_label() == "DQN (3 seeds, 1 failed, range)"
+    assert line.get_xydata().tolist() == [[100, 3], [200, (7 + 10 + 1) / 3], [300, (13 + 10 + 1) / 3]]
+    # Of another metric it is not known which end is the bad one.
+    assert drawn(["."], "wall_time")[0].lines[0].get_ydata()[[1, 3]].tolist() == [1, 2]
+
+
+def test_a_band_is_the_interval_of_the_mean_for_as_long_as_ten_seeds_have_a_value():
+    for seed in range(10):
+        write_run(f"run-{seed}", [seed, seed, seed] if seed else [0, 0], seed=seed)
+    (axes,) = drawn(["."])
+    low, high = statistics.estimate(statistics.mean, [np.arange(10)]).interval
+    assert axes.lines[0].get_label() == "DQN (10 seeds, 1 unfinished, 95% interval)"
+    assert axes.lines[0].get_ydata().tolist() == [4.5, 4.5, 5]
+    assert band_of(axes) == {(100, low), (100, high), (200, low), (200, high)}
+
+
+def test_stray_files_and_settings_without_a_score_stop_nothing():
+    write_run("run", [1, 2])
+    write_run("young", [""], lr=0.2, ending="running")
+    write_run("dead", None, lr=0.3, ending="failed")
+    Path("notes.txt").write_text("to do")
+    Path("empty").mkdir()
+    Path("version_0").mkdir()
+    Path("version_0/config.yaml").write_text("- of another program")
+    Path("version_0/metrics.csv").write_text("epoch,loss\n0,1\n")
+    everything = sorted(Path().iterdir())
+    with pytest.warns(UserWarning) as caught:
+        lines = {line.get_label(): line.get_ydata().tolist() for line in drawn(everything)[0].lines}
+        succeed("plot", *everything)
+        succeed("plot", *everything, "curves.png", "--profile", "--out=profile.png")
+    assert lines == {
+        "DQN, lr=0.1 (1 seed)": [1, 2],
+        "DQN, lr=0.2 (1 seed, 1 unfinished)": [],
+        "DQN, lr=0.3 (1 seed, 1 failed)": [],
+    }
+    assert str(caught[0].message) == "There is no run in empty, notes.txt, version_0."
+    assert "not a run directory" in refuse("plot", "notes.txt", "empty", "--out=x.png")
+    assert "not a run directory" in refuse("plot", "run", "misspelled", "--out=x.png")
+
+
+def test_a_failed_run_lies_above_no_threshold_of_a_profile():
+    write_table([("t", "a", score) for score in (10, 20, "failed", "failed")])
+    draw_profiles(figure := Figure(), read_scores(["scores.csv"], ""), "score", None)
+    (line,) = figure.axes[0].lines
+    assert line.get_label() == "a (2 failed)"
+    assert np.interp([9.9, 15], *line.get_data()).tolist() == [0.5, 0.25]
+    assert max(y for _, y in band_of(figure.axes[0])) == pytest.approx(0.932414)  # Clopper and Pearson, for 2 of 4
 
 
 def test_every_line_has_its_own_label_and_offline_runs_their_own_panel():
@@ -58,7 +109,6 @@ def test_a_distribution_shows_the_learned_spread_of_each_action():
     np.testing.assert_allclose([curves["action 0"], curves["action 1"]], [[0, 1, 1, 1, 1], [0.5] * 4 + [1]], atol=0.1)
 
 
-@pytest.mark.filterwarnings("ignore:.*pass action_masks")
 def test_the_command():
     succeed("fit", *CARTPOLE, "--run_dir=run", "--data.env=classic/tictactoe-v3")
     for name, flags in (("curves.png", []), ("returns.png", ["--distribution"]), ("loss.png", ["--metric=train/loss"])):

@@ -13,7 +13,7 @@ from lit_rl.results.comparison import Comparison, Summary
 from lit_rl.results.statistics import Estimate
 from lit_rl.runs.metrics_rows import as_text
 
-MEASURES = ("mean", "median", "iqm")
+NO_SCORE = "-"
 MAX_SETTINGS_IN_ALL_PAIRS = 4  # of more, a table shows only the best beside each other
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -31,42 +31,49 @@ Table = Sequence[Sequence[str]]
 
 
 def as_json(comparison: Comparison) -> str:
-    def entry(one: Summary) -> dict[str, object]:
-        beats = {
-            label: {
-                "probability": duel.probability.value,
-                "interval": duel.probability.interval,
-                "verdict": duel.verdict,
-            }
-            for label, duel in one.beats.items()
-        }
-        return {
-            **{"task": one.task, "label": one.label, "seeds": one.seeds},
-            **{name: getattr(one, name).value for name in MEASURES},
-            **{
-                "interval": one.iqm.interval,
-                "mean_interval": one.mean.interval,
-                "median_interval": one.median.interval,
-            },
-            **{"enough_seeds": one.has_enough_seeds, "scores": [float(x) for own in one.scores for x in own]},
-            "beats": beats,
-        }
+    return json.dumps([_json_row(one) for one in comparison.summaries])
 
-    return json.dumps(list(map(entry, comparison.summaries)))
+
+def _json_row(one: Summary) -> dict[str, object]:
+    row: dict[str, object] = {"task": one.task, "label": one.label, "seeds": one.seeds, **_about_runs(one)}
+    for name, interval_name, estimate in (
+        ("mean", "mean_interval", one.mean),
+        ("median", "median_interval", one.median),
+        ("iqm", "interval", one.iqm),
+    ):
+        row[name], row[interval_name] = estimate or (None, None)
+    row["enough_seeds"] = one.has_enough_seeds
+    row["scores"] = [float(score) for part in one.parts for score in part.scores]
+    row["causes"] = [cause for part in one.parts for cause in part.causes]
+    row["beats"] = {
+        label: {"probability": chance, "interval": interval, "verdict": verdict}
+        for label, ((chance, interval), verdict) in one.beats.items()
+    }
+    return row
+
+
+def _about_runs(one: Summary) -> dict[str, object]:
+    amount, unit = one.budget or (None, None)
+    return {"failed": one.failed, "unfinished": one.unfinished, "budget": amount, "budget_unit": unit}
 
 
 def as_csv(comparison: Comparison) -> str:
     """One row for each setting, with the chance that it beats the best other one."""
-    text, ends = io.StringIO(), ("", "_low", "_high")
-    numbers = [name + end for name in (*MEASURES, "probability") for end in ends]
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(["task", "label", "seeds", *numbers, "rival", "verdict"])
-    for one in comparison.summaries:
-        rival, duel = next(iter(one.beats.items()), ("", None))
-        estimates = [one.mean, one.median, one.iqm, duel.probability if duel else None]
-        cells = [cell for own in estimates for cell in ((own.value, *(own.interval or ("", ""))) if own else ("",) * 3)]
-        writer.writerow(map(as_text, [one.task, one.label, one.seeds, *cells, rival, duel.verdict if duel else ""]))
+    rows = [_csv_row(one) for one in comparison.summaries]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0], lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writeheader()
+    writer.writerows({name: as_text(cell) for name, cell in row.items()} for row in rows)
     return text.getvalue().rstrip("\n")
+
+
+def _csv_row(one: Summary) -> dict[str, object]:
+    rival, (probability, verdict) = next(iter(one.beats.items()), (None, (None, None)))
+    row: dict[str, object] = {"task": one.task, "label": one.label, "seeds": one.seeds}
+    for name, estimate in (("mean", one.mean), ("median", one.median), ("iqm", one.iqm), ("probability", probability)):
+        row[name], interval = estimate or (None, None)
+        row[f"{name}_low"], row[f"{name}_high"] = interval or (None, None)
+    return {**row, "rival": rival, "verdict": verdict, **_about_runs(one)}
 
 
 def markdown_table(table: Table) -> str:
@@ -75,8 +82,10 @@ def markdown_table(table: Table) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def with_interval(estimate: Estimate, unit: float | None = None) -> str:
+def with_interval(estimate: Estimate | None, unit: float | None = None) -> str:
     """To four digits of `unit`, which is by default the largest of the numbers."""
+    if estimate is None:
+        return NO_SCORE
     numbers = (estimate.value, *(estimate.interval or ()))
     largest = unit or max(map(abs, numbers))
     decimals = max(3 - math.floor(math.log10(largest)), 0) if largest else 0
@@ -89,28 +98,48 @@ def _document(escape: Callable[[str], str], lay_out: Callable[[Table], str]) -> 
         def safe(text: str) -> str:
             return escape("".join(sign if sign.isprintable() else " " for sign in text))
 
-        tables = [[list(map(safe, row)) for row in table] for table in _tables(comparison) if len(table) > 1]
-        notes = ["Brackets hold 95% bootstrap intervals over seeds.", *comparison.notes]
+        both = (_score_table(comparison.summaries), _duel_table(comparison.summaries))
+        tables = [[list(map(safe, row)) for row in table] for table in both if len(table) > 1]
+        notes = ["Brackets hold 95% intervals over seeds.", *comparison.notes]
         return "\n\n".join([*map(lay_out, tables), "\n".join(map(safe, notes))])
 
     return write
 
 
-def _tables(comparison: Comparison) -> tuple[Table, Table]:
-    scores = [["Task", "Setting", "Seeds", "Mean", "Median", "IQM"]]
+def _score_table(summaries: Sequence[Summary]) -> Table:
+    """The columns on failures, unfinished runs and budgets are there if any row has something to say."""
+    units: dict[str, float] = {}
+    for one in summaries:
+        if one.iqm is not None:
+            units[one.task] = max(units.get(one.task, 0), abs(one.iqm.value))
+    columns = {
+        "Task": [one.task for one in summaries],
+        "Setting": [one.label for one in summaries],
+        "Seeds": [str(one.seeds) for one in summaries],
+    }
+    if any(one.failed for one in summaries):
+        columns["Failed"] = [str(one.failed) for one in summaries]
+    if any(one.unfinished for one in summaries):
+        columns["Unfinished"] = [str(one.unfinished) for one in summaries]
+    if any(one.budget for one in summaries):
+        columns["Budget"] = [f"{one.budget.amount:,} {one.budget.unit}" if one.budget else "" for one in summaries]
+    columns["Mean"] = [with_interval(one.mean, units.get(one.task)) for one in summaries]
+    columns["Median"] = [with_interval(one.median, units.get(one.task)) for one in summaries]
+    columns["IQM"] = [with_interval(one.iqm, units.get(one.task)) for one in summaries]
+    return [list(columns), *zip(*columns.values(), strict=True)]
+
+
+def _duel_table(summaries: Sequence[Summary]) -> Table:
     duels = [["Task", "Setting", "Against", "Chance of beating it", "Verdict"]]
-    for task, group in itertools.groupby(comparison.summaries, lambda one: one.task):
+    for task, group in itertools.groupby(summaries, lambda one: one.task):
         own = list(group)
-        unit = max(abs(one.iqm.value) for one in own)
-        for one in own:
-            scores.append(
-                [task, one.label, str(one.seeds), *(with_interval(getattr(one, name), unit) for name in MEASURES)]
-            )
-        for first, second in itertools.combinations(own, 2):
-            if first is own[0] or len(own) <= MAX_SETTINGS_IN_ALL_PAIRS:
-                probability, verdict = first.beats[second.label]
-                duels.append([task, first.label, second.label, with_interval(probability, 1), verdict])
-    return scores, duels
+        pairs = [(own[0], other) for other in own[1:]]
+        if len(own) <= MAX_SETTINGS_IN_ALL_PAIRS:
+            pairs = list(itertools.combinations(own, 2))
+        for first, second in pairs:
+            probability, verdict = first.beats[second.label]
+            duels.append([task, first.label, second.label, with_interval(probability, 1), verdict])
+    return duels
 
 
 def _aligned(table: Table) -> str:
