@@ -2,12 +2,15 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium.spaces import Box
+from pettingzoo.utils import BaseParallelWrapper
 from torch import Tensor
 
 from lit_rl.envs.interventions import ENTRY, INTERVENTION_FIX, INTERVENTION_KEY, ROUNDING, on_host
@@ -16,6 +19,13 @@ from lit_rl.spaces.values import MisfitError
 SAME_UNITS = {"ClipAction", "StickyAction"}  # what was executed beneath these is an action of theirs too
 REPEATING = {"RepeatAction", "MaxAndSkipObservation"}  # these keep only the last of several infos
 TRANSLATION_FIX = "Report it from outside that wrapper, or have the wrapper's `step` convert the entry"
+
+
+class Side(NamedTuple):
+    """One side of a wrapper, in one step."""
+
+    space: gym.Space | None
+    action: object
 
 
 def changes_actions(layer: object) -> bool:
@@ -28,10 +38,13 @@ def changes_actions(layer: object) -> bool:
 
 
 def translate_interventions(layers: Sequence[object]) -> contextlib.ExitStack:
-    """Hook into those `layers` that need it, until the result is closed."""
+    """Hook into those that need it, until the result is closed. `layers` go from the outside in."""
     undo = contextlib.ExitStack()
-    for layer in layers:
-        if changes_actions(layer) or _gymnasium_names(layer) & REPEATING:
+    for layer in reversed(layers):
+        if isinstance(layer, BaseParallelWrapper):
+            if any(layer.action_space(name) != layer.env.action_space(name) for name in layer.possible_agents):
+                TeamTranslation(layer, undo)
+        elif changes_actions(layer) or _gymnasium_names(layer) & REPEATING:
             Translation(layer, undo)
     return undo
 
@@ -43,51 +56,69 @@ class Translation:
         self._wrapper = wrapper
         self._outer_step = _hook(wrapper, self._step_outside, undo)
         self._inner_step = _hook(wrapper.env, self._step_inside, undo)
-        self._repeats = not changes_actions(wrapper)
-        self._sent: object = None
-        self._reports: tuple[object, object] = (None, None)  # from beneath: in the info, and in its final_info
+        self._names = _gymnasium_names(wrapper)
+        self._sent: Any = None
+        self._reports: dict[Hashable, object] = {}  # from beneath, by the part of the info that holds each
+
+    def parts_of(self, info: Mapping[Any, Any]) -> Iterable[Hashable]:
+        """The keys of the dictionaries in an info that may hold a report. None stands for the info itself."""
+        return (None, "final_info") if "final_info" in info else (None,)
+
+    def sides(self, part: Hashable, given: Any) -> tuple[Side, Side]:
+        """Above the wrapper, which was `given` an action, and beneath it."""
+        return Side(_action_space(self._wrapper), given), Side(_action_space(self._wrapper.env), self._sent)
 
     def _step_inside(self, action: object) -> Any:
         result = self._inner_step(action)
         self._sent = action
-        if isinstance(info := result[-1], Mapping) and (INTERVENTION_KEY in info or "final_info" in info):
-            reports = (info.get(INTERVENTION_KEY), _final_info(info).get(INTERVENTION_KEY))
-            if reports[0] is not None or reports[1] is not None:
-                self._reports = copy.deepcopy(reports)  # the wrapper may convert them in place
+        if isinstance(info := result[-1], dict) and info:
+            for part in self.parts_of(info):
+                own = info if part is None else info[part]
+                if isinstance(own, dict) and own.get(INTERVENTION_KEY) is not None:
+                    self._reports[part] = copy.deepcopy(own[INTERVENTION_KEY])  # the wrapper may convert it in place
         return result
 
     def _step_outside(self, action: object) -> Any:
-        self._reports = (None, None)
-        given = action.copy() if isinstance(action, np.ndarray) else action  # some wrappers change it in place
+        self._reports = {}
+        given = action.copy() if isinstance(action, np.ndarray | dict) else action  # a wrapper may change it in place
         result = self._outer_step(action)
-        report, final_report = self._reports
-        if report is None and final_report is None:
+        if not self._reports:
             return result
-        info = self._translated(result[-1], report, given)
-        if final_report is not None:
-            info["final_info"] = self._translated(_final_info(info), final_report, given)
+        info = dict(result[-1])
+        for part, report in self._reports.items():
+            own = info
+            if part is not None:
+                own = dict(info.get(part, {}))
+                info[part] = own
+            if self._names & REPEATING:
+                own[INTERVENTION_KEY] = report
+            elif _agree(own.get(INTERVENTION_KEY), report, tolerance=0):  # or else the wrapper has seen to it
+                own[INTERVENTION_KEY] = self._in_outer_units(report, *self.sides(part, given))
         return (*result[:-1], info)
 
-    def _translated(self, info: Mapping[str, Any], report: object, given: object) -> dict[str, Any]:
-        if self._repeats:
-            return {**info, INTERVENTION_KEY: report}
-        if report is None or not _agree(info.get(INTERVENTION_KEY), report, tolerance=0):
-            return dict(info)  # the wrapper has seen to it
-        return {**info, INTERVENTION_KEY: self._in_outer_units(report, given)}
-
-    def _in_outer_units(self, report: object, given: object) -> object:
-        """The spaces suggest a map, which must also explain what the wrapper made of the action that it was `given`."""
-        outer = _action_space(self._wrapper)
-        inner = _action_space(self._wrapper.env)
-        if outer == inner:
-            if _agree(given, self._sent, ROUNDING):
+    def _in_outer_units(self, report: object, outer: Side, inner: Side) -> object:
+        """The spaces suggest a map, which must also explain what the wrapper has made of this step's action."""
+        if outer.space == inner.space:
+            if _agree(outer.action, inner.action, ROUNDING):
                 return report
-        elif isinstance(outer, gym.spaces.Box) and isinstance(inner, gym.spaces.Box) and outer.shape == inner.shape:
-            is_linear = "RescaleAction" in _gymnasium_names(self._wrapper)
-            if is_linear or _agree(given, _rescaled(self._sent, inner, outer), ROUNDING):
-                return _rescaled(report, inner, outer)
+        elif isinstance(outer.space, Box) and isinstance(inner.space, Box) and outer.space.shape == inner.space.shape:
+            rescaled = functools.partial(_rescaled, inner=inner.space, outer=outer.space)
+            if "RescaleAction" in self._names or _agree(outer.action, rescaled(inner.action), ROUNDING):
+                return rescaled(report)
         name = type(self._wrapper).__name__
         raise MisfitError(f"{ENTRY} from beneath {name}, whose change of actions cannot be undone", TRANSLATION_FIX)
+
+
+class TeamTranslation(Translation):
+    """For a PettingZoo Parallel environment, whose info has a part for each player."""
+
+    def parts_of(self, info: Mapping[Any, Any]) -> Iterable[Hashable]:
+        return info.keys() & self._sent.keys()
+
+    def sides(self, part: Hashable, given: Any) -> tuple[Side, Side]:
+        outer = Side(self._wrapper.action_space(part), given.get(part))
+        inner = Side(self._wrapper.env.action_space(part), self._sent[part])
+        return outer, inner
 
 
 def _hook(env: Any, step: Callable[[Any], Any], undo: contextlib.ExitStack) -> Callable[[Any], Any]:
@@ -112,12 +143,7 @@ def _action_space(env: Any) -> gym.Space | None:
     return getattr(env, "single_action_space", None)
 
 
-def _final_info(info: Mapping[str, Any]) -> Mapping[str, Any]:
-    final = info.get("final_info")
-    return final if isinstance(final, Mapping) else {}
-
-
-def _rescaled(actions: Any, inner: gym.spaces.Box, outer: gym.spaces.Box) -> Any:
+def _rescaled(actions: Any, inner: Box, outer: Box) -> Any:
     """Linearly from the bounds of `inner` to those of `outer`. A dimension without bounds stays as it is."""
     if isinstance(actions, np.ndarray) and actions.dtype == object:  # a batch, with None for copies that gave none
         each = (None if action is None else _rescaled(action, inner, outer) for action in actions)

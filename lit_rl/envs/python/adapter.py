@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from lit_rl.envs.action_wrappers import translate_interventions
 from lit_rl.envs.base import Description, Episode, Keys
 from lit_rl.envs.claims import Claim
 from lit_rl.envs.goals import GoalRules, Verdict
@@ -51,6 +52,7 @@ class EnvAdapter:
         self.env, self.spaces, self.owns_process, self.is_borrowed = env, spaces, False, False
         self._observations, self._actions = spaces.observations, spaces.actions
         self._layers = layers
+        self._hooks = translate_interventions(layers)
         self._stateful = [layer for layer in layers if hasattr(type(layer), "state_dict")]
         self._seed, self._score, self._length = 0, 0.0, 0
         self._log: list[list[Any]] = []
@@ -150,6 +152,7 @@ class EnvAdapter:
 
     def close(self) -> None:
         self._claim.release()
+        self._hooks.close()
         if not self.is_borrowed and self._has_method("close"):
             self.env.close()
 

@@ -7,7 +7,6 @@ import gymnasium as gym
 import numpy as np
 
 from lit_rl.core.errors import ConfigError
-from lit_rl.envs.action_wrappers import translate_interventions
 from lit_rl.envs.base import Description, Keys
 from lit_rl.envs.interventions import INTERVENTION_KEY
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome, layers_of, raw_mask
@@ -86,7 +85,6 @@ class GymAdapter(EnvAdapter):
         self._mask_owner = mask_owner(layers)
         self._stacked = isinstance(env, gym.wrappers.FrameStackObservation)
         self._is_plain = not self._observations.nested and self._mask_owner is None
-        self._hooks = translate_interventions(layers)
 
     def describe(self) -> Description:
         frames = self.env.stack_size if self._stacked and self.env.padding_type == "reset" else 1
@@ -126,10 +124,6 @@ class GymAdapter(EnvAdapter):
 
     def pays_for_staying_solved(self) -> bool:
         return pays_for_staying_solved(self.env)
-
-    def close(self) -> None:
-        self._hooks.close()
-        super().close()
 
     def state_dict(self) -> dict[str, Any]:
         emulator = {} if self._emulator is None else {"emulator": self._emulator.state_at_reset}
