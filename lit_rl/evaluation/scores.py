@@ -24,6 +24,7 @@ class Scores:
         draw_rate: The share that was drawn.
         loss_rate: The share that was lost.
         extras: Further means by name: `GROUP/return_mean` for each group of a team, and those of `info_keys`.
+        intervention_share: The share of steps in which the environment reported another action as executed.
     """
 
     returns: list[float]
@@ -37,6 +38,7 @@ class Scores:
     draw_rate: float | None = None
     loss_rate: float | None = None
     extras: dict[str, float] = field(default_factory=dict)
+    intervention_share: float | None = None
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Scores":
@@ -60,7 +62,15 @@ def describe_episodes(summaries: dict[str, Summary]) -> dict[str, float]:
     metrics = {"return_mean": returns.mean, "return_std": returns.std, "length_mean": summaries["length"].mean}
     metrics["episodes"] = returns.size
     metrics |= {f"{name}_mean": summary.mean for name, summary in summaries.items() if "/" in name}
-    return metrics | {f"{name}_rate": summaries[name].mean for name in ("success", *RESULTS) if name in summaries}
+    if "success" in summaries:  # many environments say nothing where they have not succeeded
+        metrics["success_rate"] = _total(summaries["success"]) / returns.size
+    if "interventions" in summaries:
+        metrics["intervention_share"] = _total(summaries["interventions"]) / _total(summaries["length"])
+    return metrics | {f"{name}_rate": summaries[name].mean for name in RESULTS if name in summaries}
+
+
+def _total(counts: Summary) -> int:
+    return round(counts.mean * counts.size)
 
 
 def group_returns(metrics: dict[str, float], prefix: str = "") -> str:
