@@ -3,6 +3,7 @@
 import os
 import re
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,7 @@ from lit_rl.runs.remote import is_url, local_checkpoint
 from lit_rl.runs.trust import is_trusted, present_trust, refuse_foreign, refuse_links
 
 PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir", "--init_from")
+SHAPE_OF_POLICY = ("hidden_sizes", "layer_norm", "activation", "normalize_obs")
 NOTHING = ("null", "None")
 
 Given = dict[str, Any] | tuple[str, str | None]  # a config, or a flag with its value
@@ -90,7 +92,7 @@ def read_request(argv: list[str]) -> FitRequest:
     agent = import_class(models[-1], lit_rl.Agent, "model", "lit_rl") if models else lit_rl.OffPolicyAgent
     request.agent = agent if models else None
     for config in request.stored_configs:
-        _forget_defaults_of_other_agent(config.get("model"), agent)
+        _forget_defaults_of_other_agent(config.get("model"), agent, kept=SHAPE_OF_POLICY if inherited else ())
     # Even an offline agent learns online where a run is to go on from saved weights without a data set.
     tunes = any(isinstance(setting, dict) and setting.get("init_from") for setting in given)
     online = "ReplayDataModule" if tunes and agent.usual_data == "OfflineDataModule" else agent.usual_data
@@ -160,13 +162,16 @@ def _names_dataset(setting: Given) -> bool:
     return setting[0] == "--data.dataset"
 
 
-def _forget_defaults_of_other_agent(model: Any, agent: type) -> None:
-    """A stored config spells out every default, and DQN's would switch off what makes a Rainbow."""
+def _forget_defaults_of_other_agent(model: Any, agent: type, kept: Collection[str]) -> None:
+    """A stored config spells out every default, and DQN's would switch off what makes a Rainbow.
+
+    The `kept` options stay all the same, as saved weights need them.
+    """
     if not isinstance(model, dict) or not {"class_path", "init_args"} <= set(model):
         return
     other = import_class(model["class_path"], lit_rl.Agent, "model", "lit_rl")
     if other is not agent:
-        defaults = to_plain(defaults_of(other))
+        defaults = {name: value for name, value in to_plain(defaults_of(other)).items() if name not in kept}
         model["init_args"] = {k: v for k, v in model["init_args"].items() if k not in defaults or v != defaults[k]}
 
 

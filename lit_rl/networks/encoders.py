@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.core.errors import ConfigError, did_you_mean
-from lit_rl.core.modules import Module
+from lit_rl.core.modules import EvaluationMode, Module
 from lit_rl.core.recipes import to_factory
 from lit_rl.core.typed_values import UNSAVED
 from lit_rl.networks.convolutions import CONVOLUTIONS, normalize_before_relus
@@ -39,6 +39,10 @@ class LeafEncoder(Module):
             return _encode(self.by_name[""], obs)
         return torch.cat([_encode(module, obs[name]) for name, module in self.by_name.items()], dim=1)
 
+    def encode_leaf(self, name: str, x: Tensor) -> Tensor:
+        """The features `[B, F]` that one converted leaf contributes."""
+        return _encode(self.by_name[name], x)
+
 
 class CriticReader(Module):
     """From what only a critic reads to `size` features a row."""
@@ -65,16 +69,14 @@ def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs, *, normalize: bool
         encoder: nn.Module = LeafEncoder(inputs, recipe, normalize=normalize)
     else:
         encoder = _users_encoder(recipe, spaces)
-    was_training = encoder.training
     # One that was passed as an object may be on any device.
     device = next((tensor.device for tensor in (*encoder.parameters(), *encoder.buffers())), None)
     try:
-        with torch.no_grad():
-            features = encoder.eval()(inputs.example(device))
+        with torch.no_grad(), EvaluationMode(encoder.modules()):  # each part then goes back to its own mode
+            features = encoder(inputs.example(device))
     except (RuntimeError, TypeError, KeyError, ValueError) as error:
         shapes = {name or "the observation": leaf.shape for name, leaf in inputs.by_name.items()}
         raise ConfigError(f"The encoder cannot take a batch of {shapes}: {error}") from error
-    encoder.train(was_training)
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
         raise ConfigError("The encoder must return a tensor of shape [batch, features]. End it with nn.Flatten.")
     return encoder, features.shape[1]

@@ -18,6 +18,7 @@ from lit_rl.core.modules import Module
 from lit_rl.core.recipes import Part
 from lit_rl.spaces import ObservationLayout
 
+ROUNDING = 2e-6  # a spread below this share of the mean, or of 1, is what rounding leaves in float32
 MIN_RETURN_DEVIATION = 0.01  # returns that are all alike would otherwise be blown up
 
 
@@ -72,22 +73,19 @@ class Floats(Module):
         return x if x.dtype is torch.float32 else x.float()
 
 
-class Normalized(Module):
-    """Scales by the mean and variance of all training batches so far, on all ranks, and clips to ±10."""
+class RunningMoments(Module):
+    """The mean and variance of all training batches so far, on all ranks."""
 
     mean: Tensor
     variance: Tensor
     batches: Tensor
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.shape = space.shape
-        self.register_buffer("mean", torch.zeros(self.shape))
-        self.register_buffer("variance", torch.ones(self.shape))
+        self.shape = shape
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.ones(shape))
         self.register_buffer("batches", torch.zeros((), dtype=torch.int64))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return ((x.float() - self.mean) * (self.variance + 1e-8).rsqrt()).clamp(-10, 10)
 
     def observe(self, x: Tensor, counted: Tensor | None) -> None:
         if counted is None:
@@ -102,11 +100,36 @@ class Normalized(Module):
         self.mean.lerp_(mean, share)
 
 
-class ValueNorm(Normalized):
-    """The same statistics for returns, which are not clipped."""
+class Normalized(RunningMoments):
+    """Standardises observations, and clips them to ±10.
+
+    A dimension that has never varied gives 0: nothing was learned of it, and dividing by its spread would blow the
+    slightest change up.
+    """
+
+    scale: Tensor
+    rounding: Tensor  # it is saved, as it is part of what the weights mean
+
+    def __init__(self, space: Any) -> None:
+        super().__init__(space.shape)
+        self.register_buffer("scale", torch.ones(self.shape))
+        self.register_buffer("rounding", torch.tensor(ROUNDING))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x.float() - self.mean) * self.scale).clamp(-10, 10)
+
+    def observe(self, x: Tensor, counted: Tensor | None) -> None:
+        super().observe(x, counted)
+        least_spread = self.rounding * self.mean.abs().clamp(min=1)
+        varies = self.variance >= least_spread.square()
+        self.scale.copy_((self.variance + 1e-8).rsqrt() * varies)
+
+
+class ValueNorm(RunningMoments):
+    """Standardises returns."""
 
     def __init__(self) -> None:
-        super().__init__(spaces.Box(-np.inf, np.inf, ()))
+        super().__init__(())
 
     def scaled(self, returns: Tensor) -> Tensor:
         return (returns - self.mean) / self._deviation()

@@ -67,6 +67,8 @@ def migrated_checkpoint(checkpoint: Stored, read_config: Callable[[], Stored | N
     checkpoint[FORMAT_KEY] = FORMAT_VERSION
     checkpoint[RUN_KEY] = {"id": None, "origin": _old_origin(checkpoint), "ended_by": []}
     _migrate_agent(checkpoint)
+    for weights in _all_weights(checkpoint):
+        _migrate_weights(weights)
     for state in _data_states(checkpoint):
         _migrate_data(state)
     return checkpoint
@@ -103,6 +105,21 @@ def _migrate_agent(checkpoint: Stored) -> None:
         agent.setdefault("logbook", [])
         agent.setdefault("stale", None)
         _migrate_summaries(agent["statistics"])
+
+
+def _all_weights(checkpoint: Stored) -> list[Stored]:
+    """Those of the agent, and of the snapshots in its pool of self-play."""
+    pool = checkpoint.get("callbacks", {}).get("SelfPlay", {}).get("pool", [])
+    return [checkpoint["state_dict"], *pool]
+
+
+def _migrate_weights(weights: Stored) -> None:
+    """A normaliser worked its scale out at each use, also for a dimension that never varied."""
+    for name, variance in list(weights.items()):
+        if re.search(r"(^|\.)inputs\.leaves\.\d+\.variance$", name):
+            normalizer = name.removesuffix("variance")
+            weights[f"{normalizer}scale"] = (variance + 1e-8).rsqrt()
+            weights[f"{normalizer}rounding"] = variance.new_zeros(())
 
 
 def _data_states(checkpoint: Stored) -> Iterator[Stored]:

@@ -96,9 +96,14 @@ def refuse_foreign(source: str | Path, configs: Iterable[Mapping[str, object]]) 
 
 def refuse_links(run: Path) -> None:
     """A run that is resumed in place is written to, which a link would lead elsewhere."""
-    links = [str(path) for path in run.rglob("*") if path.is_symlink()]
+    links = [str(path) for path in run.rglob("*") if path.is_symlink() and not _is_harmless_link(path, run)]
     if links:
         raise CheckpointError(f"{run} is not trusted, so its links are refused: {', '.join(links)}. {_how_to_trust()}")
+
+
+def _is_harmless_link(link: Path, run: Path) -> bool:
+    """One that stays within the run, or that W&B left in the folder of a finished part, where it writes no more."""
+    return link.resolve().is_relative_to(run.resolve()) or link.relative_to(run).match("wandb/*run-*/*/*")
 
 
 def _how_to_trust() -> str:

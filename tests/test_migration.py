@@ -1,0 +1,92 @@
+"""Runs, sweeps and studies of format 1 go on as they would have."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+from fixtures.make_runs import RUNS, STUDY, SWEEP, fit_from_python, outcome
+from helpers import succeed
+
+import lit_rl
+from lit_rl.runs.migrate import migrated_config
+
+STORED = Path(__file__).parent / "fixtures" / "runs-of-format-1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+QUICK = ("rainbow", "cqnas", "sac-memory", "ppo", "ic3net", "iql", "mappo-groups", "self-play")
+pytestmark = pytest.mark.filterwarnings("ignore:The fractions", "error:.*(resum|replay)")
+
+
+def copy(*names):
+    for name in names:
+        shutil.copytree(STORED / name, name)
+    for name in ("data.npz", "box.npz", "space.yaml"):
+        shutil.copy(STORED / name, name)
+
+
+def contents(folder, pattern="*"):
+    return {path: path.read_bytes() for path in Path(folder).rglob(pattern) if path.is_file()}
+
+
+def assert_ends_as_it_did(name):
+    found = outcome(name)
+    for key, value in EXPECTED[name].items():
+        assert found[key] == pytest.approx(value, rel=1e-3, abs=1e-3), key
+
+
+@pytest.mark.parametrize("name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.exhaustive) for x in RUNS])
+def test_a_run_that_was_stopped_within_an_epoch_ends_as_it_did(name):
+    copy(name)
+    succeed("fit", f"--resume={name}", "--trainer.accelerator=cpu")
+    assert_ends_as_it_did(name)
+    assert yaml.safe_load(Path(name, "config.yaml").read_text())["lit_rl_format"] == 2
+
+
+def test_a_run_from_python_ends_as_it_did():
+    copy("python")
+    fit_from_python(ckpt_path="python/checkpoints/last.ckpt")
+    assert_ends_as_it_did("python")
+
+
+def test_opening_changes_no_file():
+    copy("self-play")
+    before = contents("self-play")
+    succeed("evaluate", "self-play", "--episodes=2")
+    assert lit_rl.DQN.load_from_checkpoint("self-play/checkpoints/last.ckpt").env_steps == 52
+    assert contents("self-play") == before
+
+
+def test_a_run_is_evaluated_as_its_config_says():
+    copy("schedule-and-wrappers")
+    scores = [lit_rl.evaluate("schedule-and-wrappers", episodes=2, env_kwargs=g) for g in (None, {"g": 3}, {"g": 10})]
+    assert scores[0].returns == scores[1].returns != scores[2].returns
+
+
+def test_a_sweep_keeps_its_runs_and_takes_more_seeds():
+    copy("sweep")
+    before = contents("sweep", "*.ckpt")
+    succeed(*SWEEP, "--seeds=3")
+    assert before.items() < contents("sweep", "*.ckpt").items()
+    assert [row["seeds"] for row in json.loads(succeed("compare", "sweep", "--json"))] == [3, 3]
+
+
+def test_a_study_keeps_its_trials_and_takes_more():
+    copy("study")
+    before = contents("study/trials", "last.ckpt")
+    succeed(*STUDY, "--trials=3", "--top=1", "--seeds=1")
+    after = contents("study/trials", "last.ckpt")
+    assert before.items() < after.items() and len(after) == 3
+
+
+def test_options_that_a_config_lacks_get_the_defaults_of_its_format():
+    memory = {"class_path": "lit_rl.networks.recurrence.Recurrence", "init_args": {"cell": "gru"}}
+    model = {"class_path": "lit_rl.agents.presets.DQN", "init_args": {"recurrence": memory}}
+    data = {"capacity": 9, "env_kwargs": {"name": "lit_rl.agents.presets.DQN"}}
+    config = migrated_config({"lit_rl_format": 1, "model": model, "data": data})
+    options = config["model"]["init_args"]
+    assert (config["model"]["class_path"], options["gamma"], options["normalize_obs"]) == ("lit_rl.DQN", 0.99, False)
+    assert options["recurrence"]["init_args"]["burn_in"] == 5
+    assert (config["data"]["capacity"], config["data"]["updates_per_step"]) == (9, 0.25)
+    assert config["data"]["env_kwargs"] == data["env_kwargs"]
+    assert migrated_config({"model": model}) == {"model": model}
