@@ -109,6 +109,7 @@ def priorities():
             trainer.datamodule.collector.restart_all()
 
         def hand_over(trainer, *_):
+            trainer.should_stop = trainer.global_step == 2000  # a shorter run would not allocate the whole buffer
             if trainer.global_step % 100 == 0:
                 slices[side].extend(time.perf_counter() - start for start in since)
                 turns[1 - side].release()
@@ -118,7 +119,13 @@ def priorities():
         turns[side].acquire()
         agent = lit_rl.DQN(hidden_sizes=[256, 256], prioritized=bool(side), **PLAIN)
         data = lit_rl.ReplayDataModule(
-            "CartPole-v1", 4100, num_envs=1, capacity=1_000_000, batch_size=64, warmup_steps=100, updates_per_step=0.5
+            "CartPole-v1",
+            1_000_000,
+            num_envs=1,
+            capacity=1_000_000,
+            batch_size=64,
+            warmup_steps=100,
+            updates_per_step=0.5,
         )
         fit(agent, data, L.pytorch.callbacks.LambdaCallback(on_train_start=fill, on_train_batch_end=hand_over))
         turns[1 - side].release()

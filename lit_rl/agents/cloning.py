@@ -68,7 +68,9 @@ class BC(Agent):
 
     def data_needs(self) -> DataNeeds:
         sequences = None if self._recurrence is None else self._recurrence.needs()
-        return DataNeeds(self.gamma, fixed_shapes=self.fast, sequences=sequences, demonstrations=True)
+        return DataNeeds(
+            self.gamma, fixed_shapes=self.fast, sequences=sequences, demonstrations=True, learns_values=False
+        )
 
     def observe(self, batch: Batch) -> None:
         self._observe_replayed(batch)

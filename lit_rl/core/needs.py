@@ -30,6 +30,7 @@ class DataNeeds:
         demonstrations: The loss has no meaning without demonstrations.
         clones_actions: The loss copies a batch's actions, whether there are demonstrations or not.
         team_state: In a team, record the environment's state as `critic_obs`.
+        learns_values: The loss reads rewards and terminations, so a data set must say how its episodes end.
     """
 
     gamma: float
@@ -42,6 +43,7 @@ class DataNeeds:
     demonstrations: bool = False
     clones_actions: bool = False
     team_state: bool = False
+    learns_values: bool = True
 
     @property
     def whole_episodes(self) -> bool:
