@@ -74,6 +74,7 @@ def migrated_checkpoint(checkpoint: Stored, read_config: Callable[[], Stored | N
     return checkpoint
 
 
+<<<<<<< ours
 def _old_origin(checkpoint: Stored) -> str:
     """Runs had no id. All checkpoints of one agree in these, and runs that agree in them are not independent."""
     seeds = [state[DATA_KEY]["seed"] for state in _data_states(checkpoint)]
@@ -92,6 +93,15 @@ def _arguments_of(part: object) -> Stored | None:
     if not isinstance(part, dict):
         return None
     return part.setdefault("init_args", {}) if "class_path" in part else part
+=======
+def migrated_study(identity: Stored) -> Stored:
+    """What a study stores of the command that began it: a run's config, the space and the goal."""
+    if identity[FORMAT_KEY] != 1:
+        return identity
+    config = migrated_config({**identity["config"], FORMAT_KEY: 1})
+    # Another rule chose between whole numbers and fractions, and the study goes on with its choice.
+    return {**identity, FORMAT_KEY: FORMAT_VERSION, "config": config, "keeps_ranges": True}
+>>>>>>> theirs
 
 
 def _migrate_agent(checkpoint: Stored) -> None:
