@@ -8,7 +8,7 @@ from lightning.pytorch.plugins.io import AsyncCheckpointIO, CheckpointIO, TorchC
 
 from lit_rl.core.errors import CheckpointError, ConfigError, LitRLError, first_line
 from lit_rl.core.lightning_internals import callback_list
-from lit_rl.runs.checkpoints import Checkpoint, drop_foreign_environments, opened, stored_form
+from lit_rl.runs.checkpoints import Checkpoint, drop_foreign_environments, drop_foreign_opponents, opened, stored_form
 from lit_rl.runs.files import read_file, to_storable, write_file
 from lit_rl.runs.remote import is_url, local_checkpoint
 from lit_rl.runs.replay_files import ReplayFiles, Sweeper, portable_path, replay_entries
@@ -67,7 +67,9 @@ class SafeCheckpointIO(CheckpointIO):
         with local_checkpoint(path) as local:
             stored = self._read(local)
             checkpoint, is_trusted = opened(stored, local)
-        if not is_trusted and self._trainer.state.fn != "fit":
+        if not is_trusted and self._trainer.state.fn == "fit":
+            drop_foreign_opponents(checkpoint)  # the run would play its copy of one that has changed since
+        elif not is_trusted:
             drop_foreign_environments(checkpoint)  # the agent would keep them, for `lit_rl.evaluate` to build
         return checkpoint
 

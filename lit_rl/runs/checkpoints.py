@@ -15,10 +15,10 @@ from lit_rl.core.errors import CheckpointError
 from lit_rl.core.logbook import SavedEntries
 from lit_rl.core.recipes import import_class
 from lit_rl.core.summaries import Pending
-from lit_rl.core.typed_values import from_typed
+from lit_rl.core.typed_values import UNSAVED, from_typed
 from lit_rl.runs.files import from_storable, read_file, to_storable
 from lit_rl.runs.layout import AGENT_KEY as AGENT_KEY
-from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORMAT_KEY, FORMAT_VERSION, check_format
+from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORMAT_KEY, FORMAT_VERSION, SAVED_AGENT, TASK_KEY, check_format
 from lit_rl.runs.layout import DATA_KEY as DATA_KEY
 from lit_rl.runs.migrate import migrated_checkpoint, migrated_config
 from lit_rl.runs.remote import local_checkpoint
@@ -111,18 +111,28 @@ def load_agent(run_or_checkpoint: str | os.PathLike[str]) -> Learns:
     return cls.from_checkpoint(checkpoint)
 
 
-def saved_envs(checkpoint: Checkpoint) -> list[dict[str, Any]]:
-    """The arguments of the environment's factory, if it could be stored. Lightning files them by the data's class."""
-    return [state["env"] for state in _data_states(checkpoint) if state["env"]]
-
-
 def drop_foreign_environments(checkpoint: Checkpoint) -> None:
-    """Forget the environments of a checkpoint if they name code that is not ours."""
-    try:
-        refuse_foreign("", _environments_as_configs(checkpoint))
-    except CheckpointError:
+    """Forget the task and the environments of a checkpoint if they name code that is not ours."""
+    if _is_foreign(_environments_as_configs(checkpoint)):
+        checkpoint[TASK_KEY] = None
         for state in _data_states(checkpoint):
-            state["env"] = None
+            state.update(env=None, opponent=None)
+
+
+def drop_foreign_opponents(checkpoint: Checkpoint) -> None:
+    """Of an opponent's copy that names code that is not ours, keep the fingerprint alone."""
+    for copy in _copies_in(_opponents(checkpoint)):
+        if _is_foreign(_agent_as_configs(copy[SAVED_AGENT], ())):
+            del copy[SAVED_AGENT]
+            copy[UNSAVED] = "agent"
+
+
+def _is_foreign(configs: Iterator[dict[str, Any]]) -> bool:
+    try:
+        refuse_foreign("", configs)
+    except CheckpointError:
+        return True
+    return False
 
 
 def _data_states(checkpoint: Checkpoint) -> list[dict[str, Any]]:
@@ -138,8 +148,44 @@ def _agent_as_configs(checkpoint: Checkpoint, replaced: Collection[str]) -> Iter
 
 
 def _environments_as_configs(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]:
-    for env in saved_envs(checkpoint):
-        yield {"data": {"env_kwargs" if name == "kwargs" else name: value for name, value in env.items()}}
+    for env in _environments(checkpoint):
+        options = {name: value for name, value in env.items() if name not in ("kwargs", "scripted")}
+        yield {"data": {**options, "env_kwargs": env["kwargs"]}}
+    opponents = _opponents(checkpoint)
+    yield {"data": {"opponent": _with_paths_for_copies(opponents)}}
+    for copy in _copies_in(opponents):
+        yield from _agent_as_configs(copy[SAVED_AGENT], ())
+
+
+def _environments(checkpoint: Checkpoint) -> list[dict[str, Any]]:
+    """The arguments of the factories for training and for evaluation."""
+    holders = [*_data_states(checkpoint), checkpoint.get(TASK_KEY)]
+    return [holder["env"] for holder in holders if holder and holder["env"]]
+
+
+def _opponents(checkpoint: Checkpoint) -> list[object]:
+    task = checkpoint.get(TASK_KEY)
+    of_training = [state["opponent"] for state in _data_states(checkpoint)]
+    of_groups = [env["scripted"] for env in _environments(checkpoint)]
+    return [*of_training, *of_groups, task and task["opponents"]]
+
+
+def _copies_in(opponents: object) -> list[dict[str, Any]]:
+    if isinstance(opponents, dict):
+        return [opponents] if SAVED_AGENT in opponents else _copies_in(list(opponents.values()))
+    if isinstance(opponents, list | tuple):
+        return [copy for opponent in opponents for copy in _copies_in(opponent)]
+    return []
+
+
+def _with_paths_for_copies(opponents: object) -> object:
+    if isinstance(opponents, dict) and SAVED_AGENT in opponents:
+        return opponents["path"]
+    if isinstance(opponents, dict):
+        return {group: _with_paths_for_copies(opponent) for group, opponent in opponents.items()}
+    if isinstance(opponents, list | tuple):
+        return list(map(_with_paths_for_copies, opponents))
+    return opponents
 
 
 def _config_beside(checkpoint_path: Path) -> dict[str, Any] | None:

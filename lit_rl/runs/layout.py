@@ -25,6 +25,8 @@ FROM_PYTHON = "from_python"  # its Trainer and callbacks were code, so the confi
 # Keys of a checkpoint.
 AGENT_KEY = "lit_rl_agent"
 DATA_KEY = "lit_rl_data"  # within the DataModule's state
+TASK_KEY = "lit_rl_task"  # what the run is scored on
+SAVED_AGENT = "saved_agent"  # within an opponent that is the copy of another run: the checkpoint of its agent
 
 
 def short_name(path: Path) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 
 import yaml
 
-from lit_rl.runs.layout import AGENT_KEY, DATA_KEY, FORMAT_KEY, FORMAT_VERSION, RUN_KEY
+from lit_rl.runs.layout import AGENT_KEY, DATA_KEY, FORMAT_KEY, FORMAT_VERSION, FROM_PYTHON, RUN_KEY, TASK_KEY
 
 Stored = dict[str, Any]
 """A file's content, or a part of it."""
@@ -31,6 +31,9 @@ _ENV_DEFAULTS: Stored = {
     "groups": None,
     "scripted": {},
 }
+_UNSAVED = "unsaved_object"
+_UNKNOWN = "unknown"  # in place of a fingerprint
+_STEP_CAP = 30_000
 _PATH_IN_PACKAGE = re.compile(r"lit_rl(?:\.\w+)+([.:])(\w+)")
 _USERS_OWN = ("env_kwargs", "kwargs")  # these hold the user's data, whatever it looks like
 
@@ -69,12 +72,18 @@ def migrated_checkpoint(checkpoint: Stored, read_config: Callable[[], Stored | N
     _migrate_agent(checkpoint)
     for weights in _all_weights(checkpoint):
         _migrate_weights(weights)
+    config = read_config()
+    if config is not None and not isinstance(config.get("data"), dict):
+        config = None
+    env = None
     for state in _data_states(checkpoint):
         _migrate_data(state)
+        _migrate_task_of_training(state[DATA_KEY], config)
+        env = state[DATA_KEY]["env"]
+    checkpoint[TASK_KEY] = _task_of_evaluation(env, config)
     return checkpoint
 
 
-<<<<<<< ours
 def _old_origin(checkpoint: Stored) -> str:
     """Runs had no id. All checkpoints of one agree in these, and runs that agree in them are not independent."""
     seeds = [state[DATA_KEY]["seed"] for state in _data_states(checkpoint)]
@@ -93,7 +102,8 @@ def _arguments_of(part: object) -> Stored | None:
     if not isinstance(part, dict):
         return None
     return part.setdefault("init_args", {}) if "class_path" in part else part
-=======
+
+
 def migrated_study(identity: Stored) -> Stored:
     """What a study stores of the command that began it: a run's config, the space and the goal."""
     if identity[FORMAT_KEY] != 1:
@@ -101,7 +111,6 @@ def migrated_study(identity: Stored) -> Stored:
     config = migrated_config({**identity["config"], FORMAT_KEY: 1})
     # Another rule chose between whole numbers and fractions, and the study goes on with its choice.
     return {**identity, FORMAT_KEY: FORMAT_VERSION, "config": config, "keeps_ranges": True}
->>>>>>> theirs
 
 
 def _migrate_agent(checkpoint: Stored) -> None:
@@ -148,6 +157,82 @@ def _migrate_data(state: Stored) -> None:
         for rank in data["ranks"]:
             if "envs" in rank["collector"]:
                 rank["collector"].setdefault("seats", list(range(data["num_envs"])))
+
+
+def _migrate_task_of_training(data: Stored, config: Stored | None) -> None:
+    """Only the config has the opponent."""
+    env = data["env"]
+    if env is not None:
+        env["scripted"] = {group: opponent or _code("code") for group, opponent in env["scripted"].items()}
+    if config is not None:
+        data["opponent"] = _opponent_in(config["data"])
+    elif env is not None and env["turn_based"] and not env["cooperative"]:
+        data["opponent"] = _code("opponent")
+    else:
+        data["opponent"] = None
+    checksum = data.get("dataset", data.get("demonstrations"))
+    data["data"] = None if checksum is None else f"{checksum:08x}"
+
+
+def _task_of_evaluation(env: Stored | None, config: Stored | None) -> Stored | None:
+    """The config of a run from Python has nothing of its callbacks."""
+    data = {} if config is None else config["data"]
+    is_known = not (config is None or FROM_PYTHON in config or "Evaluation" in str(config.get("trainer")))
+    evaluation = config.get("evaluation", {}) if config is not None and is_known else {}
+    if env is None and (data.get("env") or evaluation.get("env")):
+        env = _env_in(data)
+    if env is None:
+        return None
+    env = copy.deepcopy(env)
+    if evaluation.get("env") is not None:
+        env["env"] = evaluation["env"]
+        if evaluation.get("env_kwargs") is not None:
+            env["kwargs"] = {}
+    env["kwargs"].update(evaluation.get("env_kwargs") or {})
+    if evaluation.get("wrappers") is not None:
+        env["wrappers"] = evaluation["wrappers"]
+    opponent = _opponent_in(data)
+    return {
+        "env": env,
+        "opponents": evaluation.get("opponents") or [None if opponent == "self" else opponent],
+        "sampled": evaluation.get("sampled", False),
+        "max_episode_steps": evaluation.get("max_episode_steps", _STEP_CAP),
+        "is_known": is_known,
+    }
+
+
+def _env_in(data: Stored) -> Stored:
+    """From a config's options, as a checkpoint held no environment that had code in it."""
+    opponent = data.get("opponent")
+    by_group = opponent if isinstance(opponent, dict) and _UNSAVED not in opponent else {}
+    env = data.get("env")
+    return {
+        **{name: data.get(name, default) for name, default in _ENV_DEFAULTS.items()},
+        "env": _code("code") if isinstance(env, dict) else env,
+        "kwargs": {name: _data_or_code(value) for name, value in (data.get("env_kwargs") or {}).items()},
+        "wrappers": list(map(_data_or_code, data.get("wrappers") or ())),
+        "frame_stack": data.get("frame_stack", 1),
+        "cooperative": data.get("cooperative", False),
+        "turn_based": data.get("cooperative", False) or _opponent_in(data) is not None,
+        "native": data.get("vectorization") == "native",
+        "scripted": {group: _data_or_code(one) for group, one in by_group.items()},
+    }
+
+
+def _opponent_in(data: Stored) -> object:
+    """That of a turn-based game. Those of a team's groups are part of the environment."""
+    opponent = data.get("opponent")
+    if isinstance(opponent, dict) and _UNSAVED not in opponent:
+        return None
+    return _data_or_code(opponent)
+
+
+def _data_or_code(value: object) -> object:
+    return _code("code") if repr(_UNSAVED) in repr(value) else value
+
+
+def _code(name: str) -> Stored:
+    return {_UNSAVED: name, "fingerprint": _UNKNOWN}
 
 
 def _migrate_summaries(pending: Stored | None) -> None:
