@@ -9,7 +9,7 @@ from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState
 from lit_rl.core.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY
-from lit_rl.spaces.values import MASK_FIX, MisfitError, to_dtype
+from lit_rl.spaces.values import MASK_FIX, MisfitError, mask_in, to_dtype
 
 NO_MASKS = (
     "This agent was trained with action masks, and without them it would choose illegal actions. Pass action_masks, "
@@ -70,13 +70,13 @@ def apply_infos(
 ) -> tuple[Any, Any, Any]:
     """The observations of the players who are present, who of them is new, and their masks."""
     if not is_by_player(spaces, obs):
-        return obs, episode_start, infos.get(MASK_KEY) if action_masks is None else action_masks
+        return obs, episode_start, mask_in(infos) if action_masks is None else action_masks
     present = {name: infos.get(name, {}) for name in obs if infos.get(name, {}).get("alive", True)}
     starts = episode_start if isinstance(episode_start, Mapping) else dict.fromkeys(present, episode_start)
     return (
         {name: obs[name] for name in present},
         {name: bool(starts.get(name) or info.get("new_agent")) for name, info in present.items()},
-        action_masks or {name: info.get(MASK_KEY) for name, info in present.items()},
+        action_masks or {name: mask_in(info) for name, info in present.items()},
     )
 
 

@@ -53,5 +53,5 @@ def unrolled(batch: Rollout, core: RecurrentCore, encode: Callable[[Observation]
     state = steps.pop("state")
     steps = map_fields(flat, steps)
     features = encode(steps["obs"]).unflatten(0, batch.weight.shape)
-    ended = batch.ended | (batch.weight == 0)  # a lost life terminates, but the memory goes on
+    ended = batch.ended | (batch.presence() == 0)  # a lost life terminates, but the memory goes on
     return steps, flat(core.unroll_episodes(features, state, ended))

@@ -52,7 +52,7 @@ class ReseedingSource(Source):
                 "learners without groups. Use that, or an agent that learns from rollouts."
             )
         reward, terminated = np.array(reward, np.float32), np.array(terminated, bool)
-        return Step(observed, reward, terminated, observed, ended, None, None, replaced)
+        return Step(observed, reward, terminated, observed, ended, None, None, replaced, self._batch.intervention)
 
     def just_ended(self) -> dict[int, Episode]:
         """By position among the environments that took the step."""

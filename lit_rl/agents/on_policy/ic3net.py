@@ -101,8 +101,9 @@ class IC3Net(OnPolicyAgent):
     @torch.no_grad()
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
         reward = rollout.reward * self.reward_scale
-        goes_on = rollout.weight * ~(rollout.ended | rollout.terminated)
-        returns = maths.discounted_returns(reward * rollout.weight, self.gamma * goes_on)
+        present = rollout.presence()
+        goes_on = present * ~(rollout.ended | rollout.terminated)
+        returns = maths.discounted_returns(reward * present, self.gamma * goes_on)
         if self.team_share:
             mean = reward.mean(-1, keepdim=True)
             returns = returns.lerp(maths.discounted_returns(mean, torch.full_like(mean, self.gamma)), self.team_share)
@@ -137,11 +138,12 @@ class IC3Net(OnPolicyAgent):
         if not packs:
             rows["weight"] = (batch.weight * batch.running)[episodes, times].flatten()
         # What a player brings from the step before, unless it is new.
-        stays = (batch.weight * ~batch.ended)[episodes, times - 1] * (times > 0).unsqueeze(1)
+        present = batch.presence() * batch.running
+        stays = (present * ~batch.ended)[episodes, times - 1] * (times > 0).unsqueeze(1)
         hearing: Sequence[Tensor | None] = [None] * len(counts)
         if self.rows_interact:
             talking = stays * batch.choice[episodes, times - 1, :, -1]
-            hearing = self._hearing(talking, rows["weight"].view(-1, team)).split(counts)
+            hearing = self._hearing(talking, present[episodes, times]).split(counts)
         sizes, turnover = [count * team for count in counts], not packs or not stays[counts[0] :].all()
         inputs = self.embed(self.features(rows["obs"]))
         memory = tuple(inputs.new_zeros(sizes[0], self.hidden_size).float() for _ in self.core.state_names)

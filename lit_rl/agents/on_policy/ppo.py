@@ -105,7 +105,7 @@ class PPO(OnPolicyAgent):
             next_values = self._next_values(steps, rollout, values)
         ends = (rollout.terminated, rollout.ended)
         reward = rollout.reward * self.reward_scale
-        advantage = maths.generalized_advantages(reward, values, next_values, *ends, self.gamma, self.gae_lambda)
+        advantage = maths.generalized_advantages(reward, values, next_values, *ends, self.gamma, self._lambdas(rollout))
         fields = {name: field for name, field in fields.items() if not name.startswith("next_")}
         fields.update(advantage=advantage, returns=advantage + values, log_prob=log_prob)
         if self.return_scaler is not None:
@@ -140,6 +140,12 @@ class PPO(OnPolicyAgent):
     def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
         return self._value(self.features(obs), critic_obs)
 
+    def _lambdas(self, rollout: Rollout) -> float | Tensor:
+        """No value is learned where an action was replaced, so the step before takes the rewards that follow."""
+        if rollout.intervened is None:
+            return self.gae_lambda
+        return torch.where(rollout.intervened.roll(-1, 1), 1.0, self.gae_lambda)
+
     def _remember(self, obs: Observation, state: TensorState) -> tuple[Tensor, TensorState]:
         features = self.features(obs)
         return (features, state) if self._recurrence is None else self.memory.remember(features, state)
@@ -171,7 +177,7 @@ class PPO(OnPolicyAgent):
         values = []
         for part in in_parts(steps, ROWS_AT_A_TIME):
             if state := part.get("state", {}):
-                actions = self.policy.to_action(part["choice"])
+                actions = part["action"] if "action" in part else self.policy.to_action(part["choice"])
                 state = following_state(self._remember(part["obs"], state)[1], actions, part["reward"])
             values.append(self._value(self._remember(part["next_obs"], state)[0], part.get("next_critic_obs")))
         return torch.cat(values)

@@ -51,6 +51,7 @@ class MatchAdapter(EnvAdapter):
 
     def move(self, action: list[Any]) -> Outcome:
         self._play(action)
+        self.read_intervention(self.env.infos.get(self._me, {}), self._actions)
         self._let_others_move()
         env, me, episode = self.env, self._me, None
         self._score = self._totals[me]

@@ -21,6 +21,7 @@ from lit_rl.envs.games.players import (
     zoo_layers,
 )
 from lit_rl.envs.games.scripts import Script, Sight
+from lit_rl.envs.interventions import INTERVENTION_KEY
 from lit_rl.envs.python.adapter import EnvAdapter, Outcome, raw_mask
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.groups import Grouping, Place, places_in, team_spaces
@@ -104,6 +105,9 @@ class ParallelAdapter(EnvAdapter):
         )
         for what, values in (("a reward", rewards), ("a termination", terminations), ("a truncation", truncations)):
             check_names(values, self._totals, what)
+        for row, seat in enumerate(self._seats):
+            if INTERVENTION_KEY in to_info(infos.get(seat.name, {})) and self._alive[row] and seat.name in self._scored:
+                self.read_intervention(infos[seat.name], seat.spaces.actions, row, seat.dims)
         newcomers = {name for name in self._done if _flag(to_info(infos.get(name, {})), "new_agent")}
         self._done -= newcomers
         rewards = {name: to_reward(reward) for name, reward in rewards.items() if name not in self._done}
@@ -221,7 +225,10 @@ class TurnsAdapter(EnvAdapter):
     def move(self, action: list[Any]) -> TeamOutcome:
         env = self.env
         done = [name for name in env.agents if is_done(env, name)]
-        env.step(self._actions.one_to_env(action[self._names.index(env.agent_selection)]))
+        mover = env.agent_selection
+        row = self._names.index(mover)
+        env.step(self._actions.one_to_env(action[row]))
+        self.read_intervention(env.infos.get(mover, {}), self._moves, row)
         check_names(env.rewards, self._names, "a reward")
         rewards = {name: to_reward(reward) for name, reward in env.rewards.items() if name not in done}
         self._score += sum(rewards.values()) / len(self._names)
