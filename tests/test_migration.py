@@ -15,7 +15,7 @@ from lit_rl.runs.migrate import migrated_config
 STORED = Path(__file__).parent / "fixtures" / "runs-of-format-1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 QUICK = ("rainbow", "cqnas", "sac-memory", "ppo", "ic3net", "iql", "mappo-groups", "self-play")
-pytestmark = pytest.mark.filterwarnings("ignore:The fractions", "error:.*(resum|replay)")
+pytestmark = pytest.mark.filterwarnings("error:.*(resum|replay)")
 
 
 def copy(*names):

@@ -25,7 +25,6 @@ def expected(folder):
     return json.loads((folder / "expected.json").read_text())
 
 
-@pytest.mark.filterwarnings("ignore:The fractions")
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 def test_each_family_s_checkpoint_gives_the_answers_that_it_gave(folder):
     for name, numbers in expected(folder).items():

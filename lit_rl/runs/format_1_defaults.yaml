@@ -169,12 +169,14 @@ lit_rl.Recurrence: {cell: lstm, hidden_size: 64, layers: 1, last_action: true, l
 lit_rl.ReplayDataModule: {total_steps: 100000, steps_per_epoch: 5000, num_envs: 8, env_kwargs: null, wrappers: null,
   frame_stack: 1, opponent: null, cooperative: false, vectorization: sync, seed: null, action_range: null,
   updates_per_batch: 1, observation_keys: null, success_key: null, hardware: false, critic_keys: null,
+  bootstrap_success: false,
   critic_state: null, groups: null, info_keys: null, capacity: 100000, batch_size: 128, warmup_steps: 1000,
   updates_per_step: 0.25, collect_steps: 1, n_step: null, sampler: null, demonstrations: null, save_replay: true,
   hindsight: null}
 lit_rl.RolloutDataModule: {total_steps: 100000, steps_per_epoch: 5000, num_envs: 8, env_kwargs: null, wrappers: null,
   frame_stack: 1, opponent: null, cooperative: false, vectorization: sync, seed: null, action_range: null,
   updates_per_batch: 1, observation_keys: null, success_key: null, hardware: false, critic_keys: null,
+  bootstrap_success: false,
   critic_state: null, groups: null, info_keys: null, rollout_length: null, batch_size: null}
 lit_rl.SAC: {head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, ensemble: {class_path: lit_rl.Ensemble,
   init_args: {members: 2, reduction: min, subset: null}}, dropped_quantiles: null, hidden_sizes: [128, 128],
