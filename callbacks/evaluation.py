@@ -81,6 +81,7 @@ class Evaluation(L.Callback):
         self.video_every_epochs = video_every_epochs
         self._video_period = check_count("evaluation.video_every_epochs", video_every_epochs or 0, minimum=0)
         self.latest_video: Path | None = None
+        self.run_dir: Path | None = None  # where videos go; `RunDirectory` tells it
         self.sampled, self.opponents = sampled, list(opponents or ())
         if SELF_PLAY in self.opponents:
             raise ConfigError("evaluation.opponents must be fixed ones; to play a past self, give its checkpoint.")
@@ -261,7 +262,7 @@ class Evaluation(L.Callback):
         trainer.should_stop |= reached
         period = self._video_period
         if period and trainer.is_global_zero and (self._evaluations % period == 0 or clock.finished or reached):
-            self.latest_video = Path(trainer.default_root_dir) / "videos" / f"step-{clock.now}.gif"
+            self.latest_video = Path(self.run_dir or trainer.default_root_dir) / "videos" / f"step-{clock.now}.gif"
             play = functools.partial(numbered.play, [0])
             film_episode(play, make_env, self.latest_video, self._rivals[0], trainer.strategy.root_device)
 
