@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+# Other files of tests import packages that a GPU's machine may lack.
+GPU_TESTS = $(shell grep -lE 'mark.gpu|"gpu"' tests/test_*.py)
+IN_PARALLEL = $(shell $(PYTHON) -c "import xdist" 2>/dev/null && echo --numprocesses 4)
 
 .PHONY: demo docs install installed-layout lint test test-all test-gpu test-lowest test-robots
 
@@ -17,10 +20,12 @@ test:
 test-all: .venv/.test-all lint docs
 	$(PYTEST)
 
-test-gpu: .venv/.test
-	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no CUDA device.')"
-	$(BIN)/pytest --numprocesses 4 -m gpu
-	$(BIN)/python benchmarks/gpu.py
+# It installs nothing: $(PYTHON) needs only pytest and the run-time requirements, and gets lit_rl from this checkout.
+test-gpu: export PYTHONPATH := $(CURDIR)/build/typed$(if $(PYTHONPATH),:$(PYTHONPATH))
+test-gpu: installed-layout
+	@$(PYTHON) -P tests/gpu_ready.py
+	$(PYTHON) -P -m pytest $(IN_PARALLEL) -m gpu $(GPU_TESTS)
+	$(PYTHON) benchmarks/gpu.py
 
 # In an environment of its own, with every requirement at its lower bound.
 test-lowest:

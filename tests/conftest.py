@@ -1,5 +1,6 @@
 import collections
 import gc
+import importlib.util
 import logging
 import os
 import sys
@@ -10,7 +11,7 @@ import pytest
 # Set before torch and wandb load. Subprocesses inherit them.
 os.environ.update(
     OMP_NUM_THREADS="1",
-    PYTHONPATH=str(Path(__file__).parent),
+    PYTHONPATH=os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])),
     MASTER_ADDR="127.0.0.1",
     SDL_VIDEODRIVER="dummy",
     WANDB_MODE="offline",
@@ -64,6 +65,8 @@ def pytest_collection_finish():
 
 
 def pytest_configure():
+    if importlib.util.find_spec("hypothesis") is None:  # `make test-gpu` does without it
+        return
     from hypothesis import HealthCheck, settings
 
     quick = {"max_examples": 60, "deadline": None, "suppress_health_check": list(HealthCheck)}

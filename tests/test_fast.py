@@ -219,6 +219,45 @@ def test_a_graph_is_compiled_again_only_if_what_it_depends_on_has_changed(monkey
     assert [builds(), builds()] == [7, 7]
 
 
+@pytest.mark.parametrize("fault", ["open to all", "another's"])
+def test_a_graph_that_another_account_could_have_put_there_is_not_loaded(fault, monkeypatch, tmp_path):
+    loaded = []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "shared"))
+    monkeypatch.setattr(torch_internals, "build_library", lambda *_: Path(__file__))
+    monkeypatch.setattr(torch_internals, "load_library", loaded.append)
+    inputs, shared = [torch.ones(2)], tmp_path / "shared" / "lit_rl"
+    compile_trace(trace(lambda given: [given[0] * 2], inputs, []), inputs, [])
+    assert loaded[0].parent == shared and shared.stat().st_mode & 0o777 == 0o700
+    if fault == "open to all":
+        shared.chmod(0o777)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: shared.stat().st_uid + 1)
+    with pytest.warns(UserWarning, match="no folder of yours alone"):
+        compile_trace(trace(lambda given: [given[0] * 2], inputs, []), inputs, [])
+    assert loaded[1].name == loaded[0].name and loaded[1].parent != shared
+
+
+def test_the_compiler_uses_nothing_among_the_temporary_files(monkeypatch, tmp_path):
+    from torch._inductor import codecache
+    from torch._inductor.runtime import cache_dir_utils
+
+    used = []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", cache_dir_utils.default_cache_dir())  # as importing it does
+
+    def build(*_):
+        used.extend([cache_dir_utils.cache_dir(), codecache._HEADER_DIR])
+        return Path(__file__)
+
+    monkeypatch.setattr(torch_internals, "build_library", build)
+    monkeypatch.setattr(torch_internals, "load_library", used.append)
+    inputs = [torch.ones(2)]
+    compile_trace(trace(lambda given: [given[0] * 2], inputs, []), inputs, [])
+    assert len(used) == 3 and all(Path(path).is_relative_to(tmp_path / "lit_rl" / "graphs") for path in used)
+    assert cache_dir_utils.cache_dir() == cache_dir_utils.default_cache_dir()
+
+
 def test_compiling_adds_no_mixed_precision_and_copies_no_tensor_that_the_function_read(monkeypatch):
     monkeypatch.setattr(
         "lit_rl.learning.compilation.compile_graph",

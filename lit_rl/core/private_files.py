@@ -1,4 +1,4 @@
-"""Whether other accounts can change a file or a folder."""
+"""Files and folders that no other account can read or change."""
 
 import os
 import stat
@@ -15,13 +15,15 @@ def is_private(path: Path) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & OPEN_TO_OTHERS
 
 
-def replaceable_parent(path: Path) -> Path | None:
-    """A folder above `path` in which any account, or one that owns it, could put something else in its place."""
-    if os.name != "posix":
-        return None
-    for folder in path.resolve().parents:
-        status = folder.stat()
-        is_guarded = not status.st_mode & stat.S_IWOTH or status.st_mode & stat.S_ISVTX
-        if status.st_uid not in (0, os.geteuid()) or not is_guarded:
-            return folder
-    return None
+def make_private_folder(folder: Path) -> bool:
+    """Make a folder that only this user can enter. False if that fails, or if another account could have filled it."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.name == "posix":
+            status = folder.stat()
+            if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+                return False
+            folder.chmod(0o700)
+    except OSError:
+        return False
+    return os.access(folder, os.W_OK)

@@ -40,10 +40,6 @@ class Part:
     """A dataclass of options that is passed to an agent or a DataModule to select a variant."""
 
 
-def public_home(module: str, name: str) -> str:
-    return module
-
-
 def class_path(cls: type) -> str:
     """The path by which a class is stored. What we export has a home that outlives any move between files."""
     module = cls.__module__

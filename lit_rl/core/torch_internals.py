@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -11,6 +13,8 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 from torch.nn.modules import module as module_hooks
 from torch.optim import optimizer as optimizer_hooks
+
+COMPILER_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
 T = TypeVar("T")
 
@@ -98,11 +102,34 @@ def is_being_traced() -> bool:
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
-def compiler_cache() -> Path:
-    """`TORCHINDUCTOR_CACHE_DIR`, or by default a folder of this user's among the temporary files."""
-    from torch._inductor.runtime.cache_dir_utils import cache_dir
+def chosen_compiler_cache() -> Path | None:
+    """`TORCHINDUCTOR_CACHE_DIR`, unless it is the folder among the temporary files that torch puts there itself."""
+    chosen = os.environ.get(COMPILER_CACHE)
+    if not chosen:
+        return None
+    folder = Path(chosen).absolute()
+    is_default = folder.name.startswith("torchinductor_") and folder.parent == Path(tempfile.gettempdir())
+    return None if is_default else folder
 
-    return Path(cache_dir())
+
+@contextlib.contextmanager
+def compiling_in(folder: Path) -> Iterator[None]:
+    """The compiler keeps the code that it builds in `folder`, and reuses none from elsewhere."""
+    from torch._inductor import codecache
+
+    headers = folder / "precompiled_headers"  # these would stay among the temporary files
+    places = {"_HEADER_DIR": str(headers), "_HEADER_LOCK_DIR": str(headers / "locks")}
+    places_before = {name: vars(codecache)[name] for name in places}
+    cache_before = os.environ.get(COMPILER_CACHE)
+    vars(codecache).update(places)
+    os.environ[COMPILER_CACHE] = str(folder)
+    try:
+        yield
+    finally:
+        vars(codecache).update(places_before)
+        del os.environ[COMPILER_CACHE]
+        if cache_before is not None:
+            os.environ[COMPILER_CACHE] = cache_before
 
 
 def stored_by_rows(tensor: Tensor) -> Tensor:

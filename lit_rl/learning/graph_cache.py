@@ -1,32 +1,60 @@
 """Compiled graphs that outlast a run. For the CPU each is a shared library, which a later run only has to load."""
 
+import atexit
+import functools
 import hashlib
 import inspect
 import os
 import shutil
+import tempfile
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import platformdirs
 import torch
 from filelock import FileLock
 from torch import Tensor
 
 from lit_rl.core import torch_internals as internals
+from lit_rl.core.private_files import make_private_folder
 from lit_rl.learning import cpu_rewrites
 
 
 def compile_graph(
     graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]
 ) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+    folder = cache_folder()
     if not all(tensor.is_cpu for tensor in examples):
-        return internals.compile_in_process(graph, examples, options)
-    (folder := internals.compiler_cache() / "lit_rl").mkdir(exist_ok=True)
+        with internals.compiling_in(folder / "inductor"):
+            return internals.compile_in_process(graph, examples, options)
     library = folder / f"{_fingerprint(graph, examples, options)}.so"
     if not _is_whole(library):
         with FileLock(library.with_suffix(".lock")):  # so that of several ranks or runs only one compiles
             if not _is_whole(library):
-                _store(internals.build_library(cpu_rewrites.rewritten(graph, examples), examples, options), library)
+                with internals.compiling_in(folder / "inductor"):
+                    built = internals.build_library(cpu_rewrites.rewritten(graph, examples), examples, options)
+                _store(built, library)
     return internals.load_library(library)
+
+
+def cache_folder() -> Path:
+    """A folder that no other account can write to, as what lies there is run."""
+    candidates = [platformdirs.user_cache_path("lit_rl", appauthor=False) / "graphs"]
+    if (chosen := internals.chosen_compiler_cache()) is not None:
+        candidates.insert(0, chosen / "lit_rl")
+    for folder in candidates:
+        if make_private_folder(folder):
+            return folder
+        warnings.warn(f"Compiled graphs are not kept in {folder}: it is no folder of yours alone.", stacklevel=1)
+    return _folder_of_this_process()
+
+
+@functools.cache
+def _folder_of_this_process() -> Path:
+    folder = tempfile.mkdtemp(prefix="lit_rl-graphs-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def _store(built: Path, library: Path) -> None:
