@@ -72,13 +72,14 @@ class ReseedingSource(Source):
 
     def restore(self, saved: dict[str, Any], observed: Observed) -> tuple[Observed, np.ndarray | None]:
         """Play the saved episodes again. Where that leads elsewhere, they end as truncated."""
-        self.seeds.bit_generator.state, self._seats = saved["seeds"], saved.get("seats", self._seats)
+        self.seeds.bit_generator.state, self._seats = saved["seeds"], saved["seats"]
         if saved["envs"] is None or not self.envs.resets_one_by_one:
             warn_of_new_episodes(self.name)
             return self._restart(observed, self._all)
         shown = self.envs.restore(saved["envs"])
         if self.envs.is_hardware:
             return self._restart(observed, self._all)
+        observed = self._with_shared_state(observed, shown)
         if not (lost := [index for index, steps in enumerate(shown) if not self._shows(index, steps, observed)]):
             return observed, None
         warnings.warn(
@@ -88,6 +89,14 @@ class ReseedingSource(Source):
             stacklevel=1,
         )
         return self._restart(observed, lost)
+
+    def _with_shared_state(self, observed: Observed, shown: list[StepBatch | None]) -> Observed:
+        """A large team's state is taken from its environment, whatever the form in which it was saved."""
+        obs = dict(observed.obs)
+        for name, leaf in self.spaces.shared_leaves.items():
+            blank = np.zeros((self.spaces.team_size, *self.spaces.shape_in_row(name)), leaf.dtype)
+            obs[name] = np.concatenate([blank if steps is None else steps.observed.obs[name] for steps in shown])
+        return observed._replace(obs=obs)
 
     def _shows(self, index: int, steps: StepBatch | None, observed: Observed) -> bool:
         if steps is None:

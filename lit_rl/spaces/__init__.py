@@ -1,6 +1,7 @@
 """Gymnasium spaces as plain data, and their values as flat arrays."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,7 @@ from lit_rl.spaces.observations import ObservationLayout
 __all__ = ["ActionLayout", "Group", "ObservationLayout", "Spaces"]
 
 CRITIC = "/critic/"  # before the name of a leaf that only a critic reads
+MIN_SHARING_PLAYERS = 2**31  # for fewer, repeating the state for each player is quicker than sharing it
 
 
 class Group(NamedTuple):
@@ -46,6 +48,8 @@ class Spaces:
     action_bounds: tuple[list[float], list[float]] | None = None  # narrower than those of the Box
     critic_space: gym.Space | None = None  # what a critic reads in training, and the policy never does
     groups: tuple[Group, ...] = ()  # in the order of `players`
+    # The critic reads the team's state, of which each player's row holds only one share. It is not stored.
+    shares_state: bool = False
 
     @cached_property
     def observations(self) -> ObservationLayout:
@@ -65,6 +69,31 @@ class Spaces:
         critic = {} if self.critic is None else self.critic.leaves
         return {**self.observations.leaves, **{CRITIC + name: leaf for name, leaf in critic.items()}}
 
+    @cached_property
+    def whole_leaves(self) -> dict[str, Any]:
+        """Those of which a row holds all, and not a share."""
+        return self.observations.leaves if self.shares_state else self.leaves
+
+    @cached_property
+    def shared_leaves(self) -> dict[str, Any]:
+        return {name: leaf for name, leaf in self.leaves.items() if name not in self.whole_leaves}
+
+    def shape_in_row(self, name: str) -> tuple[int, ...]:
+        shape: tuple[int, ...] = self.leaves[name].shape
+        return (math.ceil(math.prod(shape) / self.team_size),) if name in self.shared_leaves else shape
+
+    def shares_of(self, name: str, states: np.ndarray) -> np.ndarray:
+        """The rows `[E × P, share]` that hold a leaf of E teams' `states`."""
+        (share,), flat = self.shape_in_row(name), states.reshape(len(states), -1)
+        padded = np.pad(flat, [(0, 0), (0, share * self.team_size - flat.shape[1])])
+        return padded.reshape(-1, share)
+
+    def states_of(self, name: str, shares: Array) -> Array:
+        """The inverse of `shares_of`, for the rows of whole teams with any leading axes."""
+        shape = self.leaves[name].shape
+        flat = shares.reshape(-1, self.team_size * shares.shape[-1])
+        return flat[:, : math.prod(shape)].reshape(-1, *shape)
+
     def split(self, obs: Any) -> list[Any]:
         """The `leaves` of an observation that holds the critic's entries too."""
         own = self.observations.split(obs)
@@ -75,17 +104,30 @@ class Spaces:
         assert self.critic is not None
         return self.critic.pack({name: leaves[CRITIC + name] for name in self.critic.leaves})
 
+    def with_state(self, space: gym.Space) -> "Spaces":
+        """For a team whose critic reads a state that is the same for all players."""
+        return dataclasses.replace(self, critic_space=space, shares_state=self.team_size >= MIN_SHARING_PLAYERS)
+
     def with_joined_observations(self) -> "Spaces":
         """For a team whose environment has no state: a critic reads the observations of all players."""
         joined = (_stacked(leaf, self.team_size) for leaf in self.observations.leaves.values())
-        return dataclasses.replace(self, critic_space=gym.spaces.Tuple(joined))
+        return self.with_state(gym.spaces.Tuple(joined))
 
-    def all_leaves(self, shown: dict[str, Array]) -> dict[str, Array]:
-        """What an environment has shown `[R, ...]`, and the joined observations if they are wanted."""
-        if len(shown) >= len(self.leaves):
+    def all_leaves(self, shown: dict[str, Array], *, repeated: bool = False) -> dict[str, Array]:
+        """What an environment has shown `[R, ...]`, and the joined observations if they are wanted.
+
+        `repeated` gives every row the whole of a state that is shared.
+        """
+        if len(shown) < len(self.leaves):  # a player's own observation is its share of the joined ones
+            states = {f"{CRITIC}{at}": leaf.reshape(len(leaf), -1) for at, leaf in enumerate(shown.values())}
+        elif self.shares_state:
+            states = {name: shown[name] for name in self.shared_leaves}
+        else:
             return shown
-        teams = (leaf.reshape(-1, self.team_size, *leaf.shape[1:]) for leaf in shown.values())
-        return {**shown, **{f"{CRITIC}{at}": arrays_of(x).repeat(x, self.team_size) for at, x in enumerate(teams)}}
+        if repeated or not self.shares_state:
+            for name, shares in states.items():
+                states[name] = arrays_of(shares).repeat(self.states_of(name, shares), self.team_size)
+        return {**shown, **states}
 
     @property
     def team_size(self) -> int:
@@ -105,12 +147,10 @@ class Spaces:
         return dataclasses.replace(self, action_bounds=(low.tolist(), high.tolist()))
 
     def to_plain(self) -> dict[str, Any]:
-        later: dict[str, Any] = {} if self.critic_space is None else {"critic": describe(self.critic_space)}
-        if self.groups:
-            later["groups"] = [
-                [name, list(players), describe(observations), describe(actions), scripted]
-                for name, players, observations, actions, scripted in self.groups
-            ]
+        groups = [
+            [name, list(players), describe(observations), describe(actions), scripted]
+            for name, players, observations, actions, scripted in self.groups
+        ]
         return {
             "observation": describe(self.observation_space),
             "action": describe(self.action_space),
@@ -118,14 +158,15 @@ class Spaces:
             "players": list(self.players),
             "can_pass": self.can_pass,
             "action_bounds": self.action_bounds and list(self.action_bounds),
-            **later,
+            "critic": None if self.critic_space is None else describe(self.critic_space),
+            "groups": groups,
         }
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Spaces":
         spaces = rebuild(plain["observation"]), rebuild(plain["action"])
         bounds = plain["action_bounds"] and tuple(plain["action_bounds"])
-        critic = rebuild(plain["critic"]) if "critic" in plain else None
+        critic = None if plain.get("critic") is None else rebuild(plain["critic"])
         groups = tuple(
             Group(name, tuple(players), rebuild(observations), rebuild(actions), scripted)
             for name, players, observations, actions, scripted in plain.get("groups", ())

@@ -63,9 +63,9 @@ class ParallelAdapter(EnvAdapter):
         if any(own.critic_space != first.critic_space for own in by_player.values()):
             raise ConfigError("critic_keys must name entries that are alike for all players. Use critic_state.")
         self._state_space = state_space(env) if keys.state else None
-        team = dataclasses.replace(
-            team, critic_space=first.critic_space if self._state_space is None else self._state_space
-        )
+        team = dataclasses.replace(team, critic_space=first.critic_space)
+        if self._state_space is not None:
+            team = team.with_state(self._state_space)
         super().__init__(env, team, zoo_layers(env), keys)
         self._names, self._places = [names[name] for name in team.players], places_in(team)
         self._seats = [_Seat(name, first) for name in self._names]
@@ -213,7 +213,7 @@ class TurnsAdapter(EnvAdapter):
         self._names, with_pass = list(env.possible_agents), spaces.Discrete(own.n + 1, start=own.start)
         team = dataclasses.replace(shared, action_space=with_pass, players=tuple(map(str, self._names)), can_pass=True)
         if self._state_space is not None:
-            team = dataclasses.replace(team, critic_space=self._state_space)
+            team = team.with_state(self._state_space)
         super().__init__(env, team, zoo_layers(env), keys)
         self._seen, self._moves, self._passing = shared, shared.actions, np.arange(own.n + 1) == own.n
 
