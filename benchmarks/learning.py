@@ -150,9 +150,11 @@ def lines_of(config, runs, summaries):
         elif len(runs) == 1:
             yield [*first, label, f"**{summary['median']:.4g}**", "", "one seed", last]
         else:
-            interval = "{:.4g} ({:.4g} to {:.4g})".format(summary["iqm"], *summary["interval"])
+            iqm = f"{summary['iqm']:.4g}"
+            if summary["interval"] is not None:
+                iqm += " ({:.4g} to {:.4g})".format(*summary["interval"])
             each = ", ".join(f"{score:.4g}" for score in summary["scores"])
-            yield [*first, label, f"**{summary['median']:.4g}**", interval, each, last]
+            yield [*first, label, f"**{summary['median']:.4g}**", iqm, each, last]
 
 
 def draw(measured, path):

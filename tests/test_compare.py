@@ -21,6 +21,7 @@ from lit_rl.plots.curves import draw_curves
 from lit_rl.plots.profiles import draw_profiles
 from lit_rl.results import statistics
 from lit_rl.results.scores import read_scores
+from lit_rl.results.settings import changes, options_in
 
 # [tasks, seeds]. The values that are expected of them come from rliable 1.2.0.
 OURS = np.array(
@@ -100,6 +101,7 @@ def test_labels_stay_text_in_every_format():
         ("task;label;score\nt;a;1,5\nt;a;2.5", "line 2: the score 1,5 has a comma"),
         ("task,label,score,\nt,a,1,5", "line 2 has more or fewer cells"),
         ("task,label,seed,score\nt,a,0,1\nt,a,0,2", "line 3 repeats seed 0"),
+        ("task,label,score\nt,DQN,1\nt,dqn,2", "line 3: is dqn the label DQN"),
         ("task,name,score\nt,a,1", "has no header"),
         ("task,label,score\nt,a,1,5", "line 2 has more or fewer cells"),
         ("task,label,score\nt,a,nan", "is no number"),
@@ -188,3 +190,15 @@ def test_the_order_of_an_environment_s_arguments_makes_no_other_task():
         (write_run(f"run-{seed}", [seed]) / "config.yaml").write_text(config)
     rows = json.loads(succeed("compare", ".", "--json"))
     assert [(row["task"], row["seeds"]) for row in rows] == [("Task-v0, a=1, b=2", 2)]
+
+
+def test_every_difference_from_a_stored_config_is_a_change_but_for_how_it_was_kept():
+    stored = {
+        "signature": "a",
+        "model": {"init_args": {"lr": 1, "cvar": None}},
+        "data": {"wrappers": [{"a": 1, "b": 2}]},
+    }
+    same = options_in({"model": {"init_args": {"lr": 1, "threads": 2}}, "data": {"wrappers": [{"b": 2, "a": 1}]}})
+    assert not list(changes(stored, same))
+    for key, before in (("model.lr", "1"), ("model.cvar", None), ("model.other", None)):
+        assert list(changes(stored, {**same, key: "2"})) == [(key, before, "2")]

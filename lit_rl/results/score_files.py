@@ -18,7 +18,7 @@ SUFFIXES = (".csv", ".tsv", ".xls", ".xlsx", ".ods")  # such a file is meant as 
 MAX_TABLE_BYTES = 10_000_000
 MAX_TITLE_LINES = 20
 _FORM = f"A table of scores is a UTF-8 CSV file with the columns {', '.join(COLUMNS)}."
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u2060\ufeff"))
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -43,10 +43,16 @@ def read_score_file(path: Path) -> list[Row]:
     decimal_mark = _decimal_mark(path, delimiter, lines)
     rows = []
     seeds = set()
+    spellings: dict[tuple[str, str], str] = {}
     for line, cells in lines.items():
         place = f"{path}, line {line}"
         if not (cells["task"] and cells["label"]):
             raise ConfigError(f"{place} has no task or no label. Repeat both in every row.")
+        for column in ("task", "label"):
+            name = cells[column]
+            first = spellings.setdefault((column, unicodedata.normalize("NFKC", name).casefold().rstrip(".")), name)
+            if name != first:
+                raise ConfigError(f"{place}: is {name} the {column} {first}? Spell them alike, or more differently.")
         seed = (cells["task"], cells["label"], cells.get(SEED))
         if cells.get(SEED) and seed in seeds:
             raise ConfigError(f"{place} repeats seed {cells[SEED]} of {cells['label']}. Keep one row for each seed.")
