@@ -34,6 +34,7 @@ from lit_rl.runs.layout import (
     FROM_PYTHON,
     LAST_CHECKPOINT,
     METRICS,
+    PYTHON_CALLBACKS,
     SIGNATURE,
     check_format,
 )
@@ -286,7 +287,7 @@ def _read_versioned(path: Path, request: FitRequest, section: str | None = None,
     if is_stored:
         check_format(written, str(path), "config")
     written = migrated_config(written)
-    for key in (FORMAT_KEY, SIGNATURE, FROM_PYTHON):
+    for key in (FORMAT_KEY, SIGNATURE, FROM_PYTHON, PYTHON_CALLBACKS):
         written.pop(key, None)
     config = tidied_config({section: written or None} if section else written)
     if needs_looking_over:

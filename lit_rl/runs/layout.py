@@ -21,6 +21,7 @@ FORMAT_KEY = "lit_rl_format"  # also of every other stored file
 SIGNATURE = "signature"  # also of a checkpoint; it shows who wrote the file
 FORKED_FROM = "forked_from"  # the checkpoint from which the run starts if it has none of its own
 FROM_PYTHON = "from_python"  # its Trainer and callbacks were code, so the config only describes the run
+PYTHON_CALLBACKS = "python_callbacks"  # the names of those that may have changed what such a run learned
 
 # Keys of a checkpoint.
 AGENT_KEY = "lit_rl_agent"
