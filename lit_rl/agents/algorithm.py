@@ -23,6 +23,7 @@ from lit_rl.learning.phases import Phase
 from lit_rl.networks.encoders import CriticReader, make_encoder
 from lit_rl.networks.inputs import Inputs, RandomShift
 from lit_rl.networks.recurrence import Recurrence, RecurrentCore, after_action
+from lit_rl.networks.team_input import CriticInput
 from lit_rl.spaces import Spaces
 
 
@@ -130,6 +131,10 @@ class Algorithm(CheckedModule):
         """The share of the online weights in a target update, and the updates between two."""
         return None
 
+    def _critic_input(self, features: Tensor, critic_obs: Observation | None) -> CriticInput:
+        """`with_critic_obs` for our own critics, which need not repeat a large team's state for each player."""
+        return features if critic_obs is None else self.critic_reader.beside(features, critic_obs)
+
     def _make_all_networks(self, encoder: object, *, normalize: bool) -> None:
         spaces, memory = self.spaces, self._recurrence
         self.encoder, features = make_encoder(encoder, spaces, self.inputs, normalize=self.normalizes_convolutions)
@@ -182,6 +187,6 @@ class Algorithm(CheckedModule):
         counted = batch.acted_on() if isinstance(batch, Sequences) else None
         self.inputs.observe(batch.obs, counted)
         if batch.critic_obs is not None:
-            self.critic_reader.inputs.observe(
+            self.critic_reader.observe(
                 batch.critic_obs, None if counted is None else counted[:, -batch.reward.shape[1] - 1 :]
             )

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, Self, TypeGuard, TypeVar, dataclass_transform
 
 import torch
 from tensordict import TensorClass, TensorDict
@@ -12,6 +12,9 @@ from lit_rl.core.torch_internals import entries_of, unchecked_batch
 
 NESTED = ("obs", "next_obs", "state", "critic_obs", "next_critic_obs", "groups")
 NO_ROW = -1  # the id of a row that is not from the replay
+STATE_ROWS = "/rows"
+"""With this entry, a `critic_obs` is a table: its leaves `[N, ...]` hold each state of a large team once, and the entry
+says which is each row's. `map_fields` changes only that entry."""
 
 Observation = Tensor | Mapping[str, Tensor]
 """A batch of observations: a tensor, or for a Dict or Tuple space one tensor for each dotted leaf name."""
@@ -241,6 +244,14 @@ def demonstration_weights(weight: Tensor | None, demonstrated: Tensor | None) ->
     return weight / weight.mean().clamp(min=1e-8)
 
 
+def is_table(critic_obs: object) -> TypeGuard[dict[str, Tensor]]:
+    return type(critic_obs) is dict and STATE_ROWS in critic_obs
+
+
+def states_in(table: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: leaf for name, leaf in table.items() if name != STATE_ROWS}
+
+
 def fields_of(batch: Batch) -> dict[str, Any]:
     """The fields that are set, with nested ones as plain dictionaries."""
     values = entries_of(batch)
@@ -254,7 +265,7 @@ def fields_of(batch: Batch) -> dict[str, Any]:
 def from_fields(cls: type[B], fields: dict[str, Any], size: Sequence[int] | None = None) -> B:
     """The inverse of `fields_of`."""
     size = fields["reward"].shape[:1] if size is None else torch.Size(size)
-    if nested := [name for name in NESTED if type(fields.get(name)) is dict]:
+    if nested := [name for name in NESTED if type(fields.get(name)) is dict and not is_table(fields[name])]:
         fields = {**fields, **{name: TensorDict(fields[name], size) for name in nested}}
     return unchecked_batch(cls, fields, size)
 
@@ -278,4 +289,6 @@ def map_fields(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Apply a function to each tensor or array of a (nested) dictionary, and to its like in the `others`."""
     if not isinstance(first, Mapping):
         return function(first, *others)
+    if STATE_ROWS in first:
+        return {**first, STATE_ROWS: function(first[STATE_ROWS])}
     return {key: map_fields(function, value, *(other[key] for other in others)) for key, value in first.items()}

@@ -62,6 +62,7 @@ class RolloutNeeds:
         stored_state: Entries of the policy's state to record before each step.
         sequence_length: A row of the prepared rollout is this many steps of one player; None means all its steps.
         team_state: In a team, record the environment's state as `critic_obs`.
+        state_tables: A large team's `critic_obs` may be a table, which holds each state once for all its players.
     """
 
     whole_episodes: bool = False
@@ -71,6 +72,7 @@ class RolloutNeeds:
     stored_state: tuple[str, ...] = ()
     sequence_length: int | None = 1
     team_state: bool = False
+    state_tables: bool = False
 
     def __post_init__(self) -> None:
         check_count("passes", self.passes)

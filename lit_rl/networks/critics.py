@@ -9,6 +9,7 @@ from lit_rl.core.errors import ConfigError
 from lit_rl.core.modules import Module
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Prediction
+from lit_rl.networks.team_input import CriticInput
 
 Choose = Callable[[Prediction], Tensor]
 """Gives the bins `[..., D]` to take."""
@@ -27,9 +28,9 @@ class FlatCritic(Module):
         self.readout = make_readout(width)
 
     def forward(
-        self, features: Tensor, legal: Tensor | None, path: Tensor | None = None, *, learning: bool = False
+        self, features: CriticInput, legal: Tensor | None, path: Tensor | None = None, *, learning: bool = False
     ) -> Prediction:
-        return self.readout(self.trunk(self.layers.spread(features)), legal, learning=learning)
+        return self.readout(self.layers.run(self.trunk, features), legal, learning=learning)
 
     def search(self, features: Tensor, legal: Tensor | None, choose: Choose) -> tuple[Tensor, Prediction]:
         prediction = self(features, legal)

@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lit_rl.core.batches import STATE_ROWS, is_table, states_in
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.core.modules import EvaluationMode, Module
 from lit_rl.core.recipes import to_factory
 from lit_rl.core.typed_values import UNSAVED
 from lit_rl.networks.convolutions import CONVOLUTIONS, normalize_before_relus
 from lit_rl.networks.inputs import Image, Inputs
+from lit_rl.networks.team_input import CriticInput, TeamInput
 from lit_rl.spaces import ObservationLayout, Spaces
 
 BUILT_IN = ("auto", "flatten", *CONVOLUTIONS)
@@ -49,13 +51,35 @@ class CriticReader(Module):
 
     def __init__(self, layout: ObservationLayout, *, normalize: bool) -> None:
         super().__init__()
+        self._pack = layout.pack
         self.inputs = Inputs(layout, normalize=normalize)
         self.encoder = LeafEncoder(self.inputs, "auto")
         with torch.no_grad():
             self.size: int = self.encoder(self.inputs.example()).shape[1]
 
     def forward(self, critic_obs: Any) -> Tensor:
+        if is_table(critic_obs):
+            rows = critic_obs[STATE_ROWS]
+            critic_obs = self._pack({name: leaf.index_select(0, rows) for name, leaf in states_in(critic_obs).items()})
         return self.encoder(self.inputs(critic_obs))
+
+    def beside(self, features: Tensor, critic_obs: Any) -> CriticInput:
+        """`features [B, F]` and its own. A table with fewer states than rows is read once."""
+        if is_table(critic_obs):
+            states = states_in(critic_obs)
+            if len(next(iter(states.values()))) < len(features):
+                return TeamInput(features, self(self._pack(states)), critic_obs[STATE_ROWS])
+        return torch.cat([features, self(critic_obs)], -1)
+
+    def observe(self, critic_obs: Any, counted: Tensor | None) -> None:
+        """Move the normalisers towards a batch, or its `counted` rows. A table's state counts once for each row."""
+        if not is_table(critic_obs):
+            self.inputs.observe(critic_obs, counted)
+            return
+        states, rows = states_in(critic_obs), critic_obs[STATE_ROWS].flatten()
+        weight = torch.ones(len(rows), device=rows.device) if counted is None else counted.flatten().float()
+        counts = weight.new_zeros(len(next(iter(states.values())))).index_add_(0, rows, weight)
+        self.inputs.observe(self._pack(states), counts)
 
 
 def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs, *, normalize: bool = False) -> tuple[nn.Module, int]:

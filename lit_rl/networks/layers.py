@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from lit_rl.core.errors import ConfigError, check_choice, check_count, check_sizes
 from lit_rl.core.modules import Module, Sequential
+from lit_rl.networks.team_input import CriticInput, TeamInput
 
 
 class ReLU(Module):
@@ -140,6 +141,13 @@ class Layers:
         """Give every member the same input."""
         return x if self.members == 1 else x.expand(self.members, *x.shape)
 
+    def run(self, trunk: nn.Sequential, x: CriticInput) -> Tensor:
+        """The output of a `trunk`, for every member."""
+        if isinstance(x, TeamInput):
+            return x.through(trunk) if len(trunk) else self.spread(x.whole())
+        hidden: Tensor = trunk(x if self.members == 1 else self.spread(x))
+        return hidden
+
     def _norm(self, width: int) -> nn.Module:
         return nn.LayerNorm(width) if self.members == 1 else StackedLayerNorm(self.members, width)
 
@@ -183,6 +191,6 @@ class MLP(Module):
         self.trunk, width = self._layers.trunk(inputs)
         self.last = self._layers.linear(width, outputs)
 
-    def forward(self, x: Tensor) -> Tensor:
-        outputs: Tensor = self.last(self.trunk(self._layers.spread(x))).float()
+    def forward(self, x: CriticInput) -> Tensor:
+        outputs: Tensor = self.last(self._layers.run(self.trunk, x)).float()
         return outputs.unsqueeze(0) if self.members == 1 else outputs

@@ -34,6 +34,15 @@ _ENV_DEFAULTS: Stored = {
 _UNSAVED = "unsaved_object"
 _UNKNOWN = "unknown"  # in place of a fingerprint
 _STEP_CAP = 30_000
+_COOPERATIVE_GAMES = (
+    *("bridge_uncontested_bidding", "hanabi", "lewis_signaling"),
+    *("tiny_bridge_2p", "tiny_hanabi", "trade_comm"),
+)
+_GENERAL_SUM_GAMES = (
+    *("bargaining", "battleship", "colored_trails", "crazy_eights", "first_sealed_auction", "hearts"),
+    *("negotiation", "oh_hell", "sheriff", "spades"),
+)
+_SPACES_DEFAULTS: Stored = {"critic": None, "groups": []}
 _PATH_IN_PACKAGE = re.compile(r"lit_rl(?:\.\w+)+([.:])(\w+)")
 _USERS_OWN = ("env_kwargs", "kwargs")  # these hold the user's data, whatever it looks like
 
@@ -95,6 +104,18 @@ def _migrate_data_options(options: Stored) -> None:
     """Options that format 1 did not have get the values that stand for what it did."""
     if (hindsight := _arguments_of(options.get("hindsight"))) is not None:
         hindsight.setdefault("keep_reward_difference", False)
+    if _goes_against_its_type(options.get("env"), options.get("cooperative")):
+        options["env_kwargs"] = {**(options.get("env_kwargs") or {}), "ignore_type": True}
+
+
+def _goes_against_its_type(env: object, cooperative: object) -> bool:
+    """Any game could be played against opponents, and any as a team."""
+    if not isinstance(env, str) or not env.startswith(("openspiel/", "classic/")):
+        return False
+    game = re.sub(r"-v\d+$", "", env.partition("/")[2])
+    if game in _COOPERATIVE_GAMES:
+        return not cooperative
+    return bool(cooperative) and game not in _GENERAL_SUM_GAMES
 
 
 def _arguments_of(part: object) -> Stored | None:
@@ -120,6 +141,7 @@ def _migrate_agent(checkpoint: Stored) -> None:
     checkpoint["hyper_parameters"] = recipe["init_args"]
     agent["arguments"] = _with_old_recipes(agent.get("arguments", {}))
     agent.setdefault("started_trained", False)
+    agent["spaces"] = copy.deepcopy(_SPACES_DEFAULTS) | agent["spaces"]
     if "optimization" in agent:  # it holds a run, and not only weights
         agent.setdefault("logbook", [])
         agent.setdefault("stale", None)
@@ -152,6 +174,11 @@ def _migrate_data(state: Stored) -> None:
     data = state[DATA_KEY]
     if data["env"] is not None:
         data["env"] = copy.deepcopy(_ENV_DEFAULTS) | _with_old_recipes(data["env"])
+        if _goes_against_its_type(data["env"]["env"], data["env"]["cooperative"]):
+            data["env"]["kwargs"]["ignore_type"] = True
+    data["spaces"] = copy.deepcopy(_SPACES_DEFAULTS) | data["spaces"]
+    if "replay_files" in state:  # each row holds the whole of a team's state
+        data["shares_state"] = False
     if "episodes" in data:  # it steps environments
         _migrate_summaries(data["episodes"])
         for rank in data["ranks"]:

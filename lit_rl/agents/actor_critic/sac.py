@@ -24,6 +24,7 @@ from lit_rl.networks.ensembles import SINGLE, Ensemble
 from lit_rl.networks.heads import ImplicitQuantileHead, MeanHead, QuantileHead, ReturnHead, Returns, ValueScale
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Outputs, Prediction
+from lit_rl.networks.team_input import CriticInput, with_actions
 
 DISCRETE_ENTROPY_SHARE = 0.5  # of the uniform policy's entropy
 
@@ -151,7 +152,7 @@ class SAC(OffPolicyAgent):
         return self.actor.act(features, exploring=exploring)
 
     def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
-        seen, actions = self.with_critic_obs(self.features(obs), critic_obs), self.act(obs, mask, False)
+        seen, actions = self._critic_input(self.features(obs), critic_obs), self.act(obs, mask, False)
         if isinstance(self.actor, CategoricalActor):
             return self._expected(self.critic(seen, None).pick(actions)).mean(-1)
         return self._expected(_score(self.critic, seen, self.actor.scale.to_unit(actions), learning=False)).squeeze(-1)
@@ -167,10 +168,10 @@ class SAC(OffPolicyAgent):
 
     def _predict(self, features: Tensor, batch: Transition) -> tuple[Prediction, Prediction | None]:
         """For the actions that were taken, and for all discrete ones if the actor can use that too."""
-        features = self.with_critic_obs(features, batch.critic_obs)
+        seen = self._critic_input(features, batch.critic_obs)
         if isinstance(self.actor, SquashedGaussianActor):
-            return _score(self.critic, features, self.actor.scale.to_unit(batch.action), learning=True), None
-        everything = self.critic(features, None, learning=True)
+            return _score(self.critic, seen, self.actor.scale.to_unit(batch.action), learning=True), None
+        everything = self.critic(seen, None, learning=True)
         # A minimum over random fractions would be biased.
         return everything.pick(batch.action), None if isinstance(self.head, ImplicitQuantileHead) else everything
 
@@ -190,7 +191,7 @@ class SAC(OffPolicyAgent):
     def _actor_loss(self, features: Tensor, everything: Prediction | None, batch: Transition) -> Loss:
         """With that of the temperature."""
         temperature, weight = self.temperature.log.detach().exp(), batch.weight
-        seen = self.with_critic_obs(features, batch.critic_obs).detach()
+        seen = self._critic_input(features, batch.critic_obs).detach()
         wanted_entropy: Tensor | float
         if isinstance(self.actor, CategoricalActor):
             legal = self.codec.legal(batch.mask)
@@ -204,7 +205,7 @@ class SAC(OffPolicyAgent):
         stats = {"actor_loss": actor_loss.detach(), "entropy": entropy.detach(), "temperature": temperature}
         return Loss(actor_loss + temperature_loss, stats=stats)
 
-    def _continuous_policy_value(self, features: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
+    def _continuous_policy_value(self, features: Tensor, seen: CriticInput) -> tuple[Tensor, Tensor]:
         """What the critics expect of the policy `[B]`, and its entropy `[B]`. Only the actor gets a gradient."""
         actions, log_density = self.actor(features)
         trained = [parameter for parameter in self._critic_parameters if parameter.requires_grad]
@@ -242,13 +243,13 @@ class SAC(OffPolicyAgent):
     def _soft_returns(self, batch: Transition, temperature: Tensor) -> Returns:
         """The returns `[B, D, N]` from `next_obs` on, with the policy's entropy there as a reward."""
         online, features = self._next_features(batch.next_obs)
-        features = self.with_critic_obs(features, batch.next_critic_obs)
+        seen = self._critic_input(features, batch.next_critic_obs)
         if self.spaces.actions.discrete:
             log_policy = self.actor(online, self.codec.legal(batch.next_mask))
-            returns = self._combined(self.target_critic(features, None))
+            returns = self._combined(self.target_critic(seen, None))
             return Returns(*maths.soft_mixture(*returns, log_policy, temperature))
         actions, log_density = self.actor(online)
-        atoms, weights = self._combined(_score(self.target_critic, features, actions, learning=False))
+        atoms, weights = self._combined(_score(self.target_critic, seen, actions, learning=False))
         return Returns(atoms - (temperature * log_density).view(-1, 1, 1), weights)
 
     def _next_features(self, raw: Observation) -> tuple[Tensor, Tensor]:
@@ -266,7 +267,7 @@ class SAC(OffPolicyAgent):
         return Returns(pooled.sort(-1).values[..., : self._kept_quantiles])
 
 
-def _score(critic: nn.Module, features: Tensor, unit_actions: Tensor, *, learning: bool) -> Prediction:
+def _score(critic: nn.Module, seen: CriticInput, unit_actions: Tensor, *, learning: bool) -> Prediction:
     """A state-action critic's prediction `[B, 1, N]`: one dimension, whose only bin is picked."""
-    prediction = critic(torch.cat([features, unit_actions], -1), None, learning=learning)
+    prediction = critic(with_actions(seen, unit_actions), None, learning=learning)
     return Prediction(*(field if field is None or field.ndim == 1 else field.squeeze(-2) for field in prediction))
