@@ -55,9 +55,9 @@ def test_the_index_finds_the_rows_of_an_episode_like_a_naive_twin(seed, capacity
                 assert storage.ids_of(index.row_after(ids % capacity, earliest, shares)).tolist() == wanted
 
 
-def played(options, **data):
+def played(options, task=tasks.Line, **data):
     """A storage of random play, a GoalTask's factory, and each episode's cells and goal by its name."""
-    env = functools.partial(tasks.Line, **options)
+    env = functools.partial(task, **options)
     storage = fit(lit_rl.DQN(**SMALL), env, 200, warmup_steps=200, **data).storage
     cells, goals = collections.defaultdict(list), {}
     for row in range(storage.written):
@@ -170,16 +170,38 @@ def test_offline_data_and_demonstrations_are_relabelled_too():
     assert batch.demonstrated.all() and (batch.obs["desired_goal"] < 3).all() and batch.terminated.any()
 
 
-@pytest.mark.parametrize("vectorization", ["async", "vector"])
-def test_the_rules_are_found_in_workers_and_in_vector_environments(vectorization):
-    def copies(num_envs):
-        return gym.vector.SyncVectorEnv([Unreachable] * num_envs)
+class TorchRules(Unreachable):
+    def __init__(self):
+        super().__init__()
+        self.compute_terminated = lambda achieved, goal, info: torch.eq(achieved, goal).all(-1)
 
-    env, options = (copies, {}) if vectorization == "vector" else (Unreachable, {"vectorization": "async"})
-    seen = batches_of(env, **options)
-    assert all((batch.obs["desired_goal"] < 6).all() for batch in seen) and any(
-        batch.terminated.any() for batch in seen
-    )
+    def compute_reward(self, achieved, goal, info):
+        return torch.eq(achieved, goal).all(dim=-1).float().requires_grad_() - 1
+
+
+def in_sync(num_envs):
+    return gym.vector.SyncVectorEnv([Unreachable] * num_envs)
+
+
+def in_workers(num_envs):
+    return gym.vector.AsyncVectorEnv([TorchRules] * num_envs)
+
+
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        (Unreachable, {"vectorization": "async"}),
+        (TorchRules, {}),
+        (in_sync, {}),
+        (in_sync, {"frame_stack": 3}),
+        (in_workers, {"frame_stack": 2}),
+    ],
+)
+def test_the_rules_are_found_in_workers_and_in_vector_environments(env, options):
+    batch = torch.cat(batches_of(env, n_step=1, **options))
+    achieved, goal = (batch.next_obs[key].flatten(1)[:, -1] for key in ("achieved_goal", "desired_goal"))
+    assert (goal < 6).all() and batch.terminated.any()
+    assert batch.terminated.equal(achieved == goal) and batch.reward.equal(-1.0 * (achieved != goal))
 
 
 def faulty(reward):
@@ -204,9 +226,88 @@ def test_what_cannot_be_relabelled_is_refused_before_the_first_step(env, message
     assert agent.env_steps == 0
 
 
-def test_rewards_that_a_wrapper_changed_are_pointed_out():
-    with pytest.warns(UserWarning, match="stored rewards differ"):
-        fit(lit_rl.DQN(**SMALL), lambda: gym.wrappers.TransformReward(tasks.Line(), abs), 60, hindsight={})
+class Costly(tasks.Line):
+    """Each move costs 0.25 and the cliff 5, of which `compute_reward` knows nothing."""
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward - 0.25 * (action != 1) - 5 * (self.cell < 0), *rest
+
+
+COSTLY = functools.partial(Costly, 4, has_cliff=True)
+
+
+def assert_costs_are_kept(batch):
+    cell, goal = (batch.next_obs[key][:, 0] for key in ("achieved_goal", "desired_goal"))
+    assert batch.reward.equal(-1.0 * (cell != goal) - 0.25 * (batch.action[:, 0] != 1) - 5 * (cell < 0))
+    assert batch.terminated.equal((cell == goal) | (cell < 0)) and (cell < 0).any()
+
+
+def test_a_crash_penalty_and_an_action_cost_hold_for_any_goal_online_in_demonstrations_and_offline():
+    arrays = recorded(COSTLY)
+    mixed = torch.cat(batches_of(COSTLY, demonstrations={"dataset": arrays}, batch_size=64, n_step=1))
+    assert_costs_are_kept(mixed[mixed.demonstrated])
+    assert_costs_are_kept(mixed[~mixed.demonstrated])
+    data, seen = lit_rl.OfflineDataModule(arrays, 3, n_step=1, env=COSTLY, hindsight={"strategy": "episode"}), []
+    make_trainer(keeping(seen)).fit(lit_rl.DQN(**SMALL), data)
+    assert_costs_are_kept(torch.cat(seen))
+
+
+def test_costs_are_summed_along_a_window_unless_they_are_turned_off():
+    storage, envs, *_ = played({"ends_at_goal": False, "has_cliff": True}, Costly)
+    kept, dropped = (relabelled(storage, envs, DataNeeds(0.5, 3), share=1, keep_reward_difference=on) for on in (1, 0))
+    steps = all_transitions(storage)
+    costs = -0.25 * (steps.action[:, 0] != 1) - 5 * (steps.next_obs["achieved_goal"][:, 0] < 0)
+    cost_at = dict(zip(map(tuple, steps.obs["time"].tolist()), costs.tolist(), strict=True))
+    wanted = [sum(0.5**k * cost_at.get((name, at + k), 0) for k in range(3)) for name, at in kept.obs["time"].tolist()]
+    assert (kept.reward - dropped.reward).tolist() == wanted
+
+
+def test_a_crash_at_the_goal_ends_the_episode_for_any_goal():
+    class Trap(Costly):
+        def view(self):
+            self.goal = -1 if self.name < 0.5 else 1
+            return super().view()
+
+    storage, envs, *_ = played({"size": 3, "ends_at_goal": False, "has_cliff": True}, Trap)
+    batch = relabelled(storage, envs, DataNeeds(0.5), share=1)
+    assert batch.terminated.equal(batch.next_obs["achieved_goal"][:, 0] < 0)
+
+
+@pytest.mark.parametrize("shows_late", [False, True])
+def test_a_goal_that_is_replaced_leaves_no_difference(shows_late):
+    class Moving(tasks.Line):
+        def step(self, action):
+            obs, reward, terminated, truncated, info = super().step(action)
+            self.goal = (self.goal + info["is_success"]) % self.size
+            return obs if shows_late else self.view(), reward, terminated, truncated, info
+
+    storage, envs, *_ = played({"size": 3, "ends_at_goal": False}, Moving)
+    batch = relabelled(storage, envs, DataNeeds(0.5), share=1)
+    assert batch.reward.equal(-1.0 * (batch.next_obs["achieved_goal"] != batch.next_obs["desired_goal"])[:, 0])
+
+
+def test_a_data_set_without_rewards_is_paid_by_compute_reward():
+    arrays, seen = recorded(tasks.Line), []
+    del arrays["rewards"]
+    data = lit_rl.OfflineDataModule(arrays, 3, n_step=1, env=tasks.Line, hindsight={"share": 0.5})
+    make_trainer(keeping(seen)).fit(lit_rl.DQN(**SMALL), data)
+    batch = torch.cat(seen)
+    assert batch.reward.equal(-1.0 * (batch.next_obs["achieved_goal"] != batch.next_obs["desired_goal"])[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("change", "times"), [(lambda reward: 0.1 * reward, "0.1"), (lambda reward: reward + 9 * (reward == 0), "10")]
+)
+def test_a_scale_or_a_bonus_that_depends_on_the_goal_is_refused_before_the_first_update(change, times):
+    def env():
+        return gym.wrappers.TransformReward(tasks.Line(3), change)
+
+    agent = lit_rl.DQN(**SMALL)
+    with pytest.raises(lit_rl.ConfigError, match=f"change {times} times as much as compute_reward"):
+        fit(agent, env, 60, hindsight={})
+    assert agent.global_step == 0
+    assert fit(agent, env, 60, hindsight={"keep_reward_difference": False}).env_steps == 60
 
 
 def test_an_end_at_the_goal_that_only_a_wrapper_knows_of_is_relabelled_too():
