@@ -63,10 +63,14 @@ def record(
     return Played([one.episodes[0] for one in played], sum(one.capped for one in played))
 
 
+def _executed(chosen: np.ndarray | None, steps: StepBatch) -> np.ndarray | None:
+    return chosen if steps.intervention is None else steps.intervention.actions
+
+
 def _play(numbered: SeededEpisodes, envs: Envs, number: int) -> tuple[Played, dict[str, Any]]:
     """One episode, and its fields as Minari names them."""
     seen: list[tuple[Any, StepBatch]] = []
-    outcome = numbered.play([number], envs, lambda actions, steps, _: seen.append((actions, steps)))
+    outcome = numbered.play([number], envs, lambda actions, steps, _: seen.append((_executed(actions, steps), steps)))
     layout, (actions, steps) = envs.spaces.observations, zip(*seen, strict=True)
     leaves = {name: np.concatenate([step.observed.obs[name] for step in steps]) for name in layout.leaves}
     masks = np.concatenate([step.observed.mask for step in steps]).astype(np.int8) if envs.spaces.masked else None
