@@ -65,13 +65,6 @@ def test_a_column_that_may_mark_further_ends_is_refused_by_name(name):
         load_dataset({**arrays, "terminals": over, name: column}, SPACES)
 
 
-def test_starts_alone_are_read_as_time_limits_and_that_is_said():
-    arrays, over, cut = flat()
-    with pytest.warns(match="each counts as cut"):
-        loaded = load_dataset({**arrays, "episode_starts": np.roll(over | cut, 1)}, SPACES)
-    assert loaded.episodes == 3 and not all_transitions(loaded.storage).terminated.any()
-
-
 def test_two_names_for_one_column_and_an_end_within_an_episode_are_refused():
     arrays, over, cut = flat()
     with pytest.raises(lit_rl.DatasetError, match="both timeouts and truncated"):

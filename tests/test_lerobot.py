@@ -1,5 +1,6 @@
 """LeRobot's folders. `benchmarks/lerobot_check.py` reads files that the package itself wrote."""
 
+import io
 import json
 import shutil
 import tracemalloc
@@ -7,9 +8,12 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from gymnasium import spaces
 from helpers import all_transitions
+from PIL import Image
 from robot_files import CAMERA, episodes_of, write_lerobot, write_video
 
 import lit_rl
@@ -131,6 +135,71 @@ def test_linked_files_and_a_shape_with_channels_first():
     for number, path in enumerate([path for path in Path("set").rglob("*") if path.is_file()]):
         path.symlink_to(path.rename(f"blob{number}").resolve())
     assert load_dataset("set").fingerprint == wanted
+
+
+def end_clips_earlier(frames):
+    table, name = pq.read_table(path := first("meta/episodes/*/*")), f"videos/{CAMERA}/to_timestamp"
+    pq.write_table(table.drop(name).append_column(name, pa.array(table[name].to_numpy() - frames / 10)), path)
+
+
+def test_a_clip_may_end_at_the_time_of_its_last_frame_but_no_earlier():
+    wanted = load_dataset(write_lerobot("set", episodes_of([7, 1, 6, 9]), per_file=3)).fingerprint
+    end_clips_earlier(1)
+    assert load_dataset("set").fingerprint == wanted
+    end_clips_earlier(1)
+    with pytest.raises(lit_rl.DatasetError, match="no frame left"):
+        load_dataset("set")
+
+
+def test_a_clip_that_lacks_a_frame_does_not_take_the_first_of_the_next():
+    write_lerobot("set", EPISODES)
+    table, path = pq.read_table(first("meta/episodes/*/*")).to_pylist(), first("meta/episodes/*/*")
+    table[0][f"videos/{CAMERA}/to_timestamp"] = table[1][f"videos/{CAMERA}/from_timestamp"] = 0.6
+    pq.write_table(pa.Table.from_pylist(table), path)
+    with pytest.raises(lit_rl.DatasetError, match=r"step 6 is at 0\.600 s, but there is no frame left"):
+        load_dataset("set")
+
+
+def with_one_channel(kind, info):
+    features = json.loads(Path("set/meta/info.json").read_text())["features"]
+    change_info(features=features | {CAMERA: {"dtype": kind, "shape": [18, 20, 1], "info": info}})
+    return load_dataset("set").storage.leaves["top"][:3, :, :, 0]
+
+
+LINEAR = {"video.use_log": False, "video.depth_min": 1, "video.depth_max": 4, "depth_unit": "m"}
+
+
+@pytest.mark.parametrize(
+    ("info", "distances"),
+    [
+        ({"is_depth_map": True}, [10, 1999, 10_000]),  # 3.51 × (13.5 / 3.51) ^ (1/3) − 3.5 metres in the middle
+        ({"video.is_depth_map": True, **LINEAR}, [1, 2, 4]),
+    ],
+)
+def test_a_depth_video_gives_distances(info, distances):
+    write_lerobot("set", episodes_of([3], 16))
+    with av.open(str(first("*.mp4")), "w") as container:
+        stream = container.add_stream("libx265", 10, options={"x265-params": "lossless=1:log-level=none:pools=1"})
+        stream.height, stream.width, stream.pix_fmt = 18, 20, "gray12le"
+        for code in (0, 1365, 4095):
+            frame = av.VideoFrame(20, 18, "gray12le")
+            frame.planes[0].update(np.full(frame.planes[0].buffer_size // 2, code, "<u2"))
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    np.testing.assert_allclose(with_one_channel("video", info), np.broadcast_to(distances, (20, 18, 3)).T, rtol=1e-6)
+    with pytest.raises(lit_rl.DatasetError, match=r"one channel of 12 bits.*is_depth_map"):
+        with_one_channel("video", {})
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("TIFF", np.float32), ("TIFF", np.uint16), ("PNG", np.uint16)])
+def test_depth_images_keep_their_values(kind, dtype):
+    write_lerobot("set", episodes_of([3], 16), cameras=None)
+    depths, cells = np.random.default_rng(0).uniform(0, 9000, (3, 18, 20)).astype(dtype), []
+    for depth in depths:
+        Image.fromarray(depth).save(data := io.BytesIO(), kind)
+        cells.append({"bytes": data.getvalue(), "path": None})
+    pq.write_table(pq.read_table(path := first("data/*/*")).append_column(CAMERA, pa.array(cells)), path)
+    assert np.array_equal(with_one_channel("image", {"is_depth_map": True}), depths)
 
 
 def cut_short(path):

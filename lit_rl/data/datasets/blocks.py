@@ -10,7 +10,7 @@ import numpy as np
 from lit_rl.core.errors import DatasetError
 from lit_rl.data.datasets.episode_ends import FLAGS
 from lit_rl.data.datasets.lazy import end_to_end, part_of, pieces, row_size
-from lit_rl.data.datasets.tables import SUCCESSES, Recorded, Table, leaves_of, map_nested, squeezed, steps_of
+from lit_rl.data.datasets.tables import FAILURES, SUCCESSES, Recorded, Table, leaves_of, map_nested, squeezed, steps_of
 
 BLOCK_STEPS, BLOCK_BYTES = 2**15, 2**22
 CAMERA_SIZE = 1024  # observations with so many numbers stay in their file until they are stored
@@ -133,9 +133,10 @@ def _with_rewards(block: Block) -> Block:
     if "rewards" in block.fields:
         return block
     ends, paid = block.lengths.cumsum(), np.zeros(block.lengths.sum(), bool)
-    paid[ends - 1] = SUCCESSES not in block.fields or np.logical_or.reduceat(
-        block.flags(SUCCESSES), ends - block.lengths
-    )
+    starts = ends - block.lengths
+    paid[ends - 1] = ~np.logical_or.reduceat(block.flags(FAILURES), starts)
+    if SUCCESSES in block.fields:
+        paid[ends - 1] &= np.logical_or.reduceat(block.flags(SUCCESSES), starts)
     fields = {**block.fields, "rewards": paid.astype(np.float32), "terminals": block.flags("terminals") | paid}
     return block._replace(fields=fields, paid=int(paid.sum()))
 

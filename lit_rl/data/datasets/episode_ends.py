@@ -1,15 +1,15 @@
 """The many ways in which data sets mark the ends of episodes, as terminations and time limits."""
 
 import re
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from lit_rl.core.errors import DatasetError
-from lit_rl.data.datasets.tables import ENDS, Table, as_array, field_of, steps_of
+from lit_rl.data.datasets.reading import Reading
+from lit_rl.data.datasets.side_columns import SideColumn, may_hide_ends, shown_ends, side_columns
+from lit_rl.data.datasets.tables import ENDS, FAILURES, SUCCESSES, TIMESTEPS, UNUSED, Table, steps_of
 
 FLAGS = ("terminals", "timeouts")
 _MAY_MARK_A_TERMINATION, _MAY_MARK_A_TIME_LIMIT = r"terminal|terminat", r"truncat|(^|_)truncs?(_|$)|time_?(out|limit)"
@@ -18,43 +18,98 @@ _MAY_MARK_AN_END = re.compile(
     r"(^|_)(dones?|ends?|starts?|resets?|first|last|finished|over)(_|$)|"
     r"(episode|traj|trajectory)_?(end|start|done|id|idx|index|num|len|bound)|^(episodes?|discounts?|step_?types?)$"
 )
+_ALIKE = "Or, if all end alike, set dataset_ends to terminated or cut."
 
 
-def with_plain_ends(table: Table, arrays: Mapping[Any, Any], *, is_one_episode: bool) -> Table:
-    """The `table` of these `arrays`, with `terminals` and `timeouts` alone, and those in memory."""
+def with_plain_ends(
+    table: Table, arrays: Mapping[Any, Any], reading: Reading, *, is_one_episode: bool
+) -> tuple[Table, list[str]]:
+    """The `table` of these `arrays`, with `terminals` and `timeouts` alone, and those in memory.
+
+    Also the names of the other arrays that showed further ends.
+    """
     steps = steps_of(table)
-    if is_one_episode and not table.keys() & {"rewards", *ENDS}:  # a demonstration, whose end will be paid
-        table = {**table, "terminals": np.zeros(steps, bool)}
-    table = _with_flags(table)
-    ends, flags = np.arange(steps) == steps - 1, dict.fromkeys(FLAGS, np.zeros(steps, bool))
-    for name in (name for name in FLAGS if name in table and table[name].size == steps):
-        if is_one_episode and name == "timeouts" and (early := np.flatnonzero(table[name].ravel()[:-1] == 1)).size:
-            raise DatasetError(
-                f"One of the data set's episodes ends at step {early[0]} of its {steps}. Give each episode by itself, "
-                "or all steps as one dictionary."
-            )
-        flags[name] = table[name].ravel() == 1
-        ends |= flags[name]
-    for name, column in _suspects({name: arrays[name] for name in arrays if not field_of(str(name).partition("/")[0])}):
-        if not _adds_no_end(_words(name), column, ends):
-            raise DatasetError(
-                f"The data set's {name} may mark ends of episodes that no other column does, but its meaning is not "
-                f"known. Give it as one of {', '.join(ENDS)} in dataset_keys, or remove it."
-            )
-        if _tells_another_kind(_words(name), column, ends, flags):
+    is_last = np.arange(steps) == steps - 1
+    others = side_columns(arrays)
+    marks = [column for column in others if reading.follows_marks and not _MAY_MARK_AN_END.search(column.words)]
+    followed = []
+    if not table.keys() & set(ENDS):
+        if is_one_episode:
+            table = {**table, "episode_terminals": is_last}
+        elif shown := _further_ends(marks, is_last):
+            followed = list(shown)
+            table = {**table, "episode_terminals": np.any([is_last, *shown.values()], 0)}
+    table = _with_flags(table, reading.ends)
+    flags = dict.fromkeys(FLAGS, np.zeros(steps, bool))
+    flags |= {name: table[name].ravel() == 1 for name in FLAGS if name in table and table[name].size == steps}
+    ends = is_last | flags["terminals"] | flags["timeouts"]
+    for name, further in _further_ends(marks, ends).items():
+        followed.append(name)
+        ends |= further
+        flags["timeouts"] = flags["timeouts"] | further
+        given = table.get("timeouts", further)
+        if given.size == steps:  # another size is refused later
+            table = {**table, "timeouts": np.where(further, 1, given.ravel())}
+    if is_one_episode and (early := np.flatnonzero(flags["timeouts"][:-1])).size:
+        raise DatasetError(
+            f"One of the data set's episodes ends at step {early[0]} of its {steps}, by its "
+            f"{' and '.join(followed) or 'timeouts'}. Give each episode by itself, or all steps as one dictionary."
+        )
+    _check_named_ends(others, ends, flags)
+    if "next_observations" not in table:  # which would show any end
+        for column in marks:
+            if shown_ends(column, ends) is None and may_hide_ends(column, ends):
+                raise _unknown_ends(column.name)
+    return _with_outcomes_by_step(table, ends), followed
+
+
+def _further_ends(columns: list[SideColumn], ends: np.ndarray) -> dict[str, np.ndarray]:
+    """By the name of the column that shows them."""
+    found = {}
+    for column in columns:
+        shown = shown_ends(column, ends)
+        if shown is not None and (shown & ~ends).any():
+            found[column.name] = shown & ~ends
+    return found
+
+
+def _check_named_ends(columns: list[SideColumn], ends: np.ndarray, flags: dict[str, np.ndarray]) -> None:
+    """A column whose name speaks of ends must agree with those that are read."""
+    for name, words, values in columns:
+        if not _MAY_MARK_AN_END.search(words):
+            continue
+        if not _adds_no_end(words, values, ends):
+            raise _unknown_ends(name)
+        if _tells_another_kind(words, values, ends, flags):
             raise DatasetError(
                 f"The data set's {name} disagrees with the other columns on which episodes terminate and which are "
-                "cut by a time limit. Give the right ones as terminals and timeouts in dataset_keys, or remove it."
+                f"cut by a time limit. Give the right ones as terminals and timeouts in dataset_keys, or "
+                f"give it as {UNUSED}."
             )
-    return table
 
 
-def _with_flags(table: Table) -> Table:
+def _unknown_ends(name: str) -> DatasetError:
+    return DatasetError(
+        f"The data set's {name} may mark ends of episodes that no other column does, but its meaning is not known. "
+        f"In dataset_keys, give it as one of {', '.join(ENDS)} or {TIMESTEPS}, or as {UNUSED}. The steps of an "
+        "episode must follow one another."
+    )
+
+
+def _with_outcomes_by_step(table: Table, ends: np.ndarray) -> Table:
+    """Successes and failures may have one value for each episode."""
+    lengths = np.diff(np.flatnonzero(ends), prepend=-1)
+    by_episode = [name for name in (SUCCESSES, FAILURES) if name in table and table[name].shape[0] == len(lengths)]
+    return table | {name: table[name][:].repeat(lengths, 0) for name in by_episode}
+
+
+def _with_flags(table: Table, kind: str | None) -> Table:
     """Where there are no others, the two flags are checked later, so that a fault can be located."""
     given = {name: table[name] for name in ENDS if name in table}
     if not given:
         raise DatasetError(
-            "The data set has neither terminals nor timeouts, which say how episodes end, nor episode_starts."
+            "The data set has neither terminals nor timeouts, which say how episodes end, nor episode_starts. Name "
+            f"one of {', '.join(ENDS)} or {TIMESTEPS} in dataset_keys."
         )
     if nested := [name for name, column in given.items() if not hasattr(column, "shape")]:
         raise DatasetError(f"{nested[0]} has nested entries, but must be one column.")
@@ -62,11 +117,14 @@ def _with_flags(table: Table) -> Table:
     if set(given) <= set(FLAGS):
         return {**rest, **{name: column[:] for name, column in given.items()}}
     columns = {name: _column(name, column, steps_of(table)) for name, column in given.items()}
-    terminated, ended = _ends(columns, warn="rewards" in table)
+    if kind is None and "rewards" not in table and "dones" not in columns:
+        kind = "cut"  # those that are paid will terminate
+    terminated, ended = _ends(columns, kind)
     return {**rest, "terminals": terminated, "timeouts": ended & ~terminated}
 
 
-def _ends(columns: dict[str, np.ndarray], *, warn: bool) -> tuple[np.ndarray, np.ndarray]:
+def _ends(columns: dict[str, np.ndarray], kind: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """The steps that terminate, and all that end an episode. They are of this `kind` where no column says."""
     none = np.zeros(len(next(iter(columns.values()))), bool)
     terminated, truncated = (columns.get(name, none) for name in FLAGS)
     ended = truncated | columns.get("dones", none) | columns.get("episode_terminals", none)
@@ -75,17 +133,20 @@ def _ends(columns: dict[str, np.ndarray], *, warn: bool) -> tuple[np.ndarray, np
         if "episode_terminals" in columns:  # d3rlpy also sets `terminals` on the row before an episode's last
             terminated = terminated & (ended | ~np.append(terminated[1:] & ended[1:], False))
         return terminated, ended | terminated
-    if "dones" in columns:
-        if "timeouts" not in columns:
-            raise DatasetError("`dones` could mean either end of an episode. Give it as terminals and timeouts.")
-        return columns["dones"] & ~truncated, ended
-    if warn and "timeouts" not in columns:
-        warnings.warn(
-            f"The data set has {' and '.join(columns)}, but does not say how episodes end, so each counts as cut by a "
-            "time limit. If some terminate, add terminals.",
-            stacklevel=1,
+    if "timeouts" in columns:
+        return columns.get("dones", none) & ~truncated, ended
+    if kind is None and "dones" in columns:
+        raise DatasetError(f"`dones` could mean either end of an episode. Give it as terminals and timeouts. {_ALIKE}")
+    if kind is None:
+        raise DatasetError(
+            "The data set says where episodes end, but not whether they terminate or are cut by a time limit, which "
+            f"decides their values. Add terminals or timeouts. {_ALIKE}"
         )
-    return none, ended
+    if kind == "cut":
+        return none, ended
+    if "dones" not in columns and "episode_terminals" not in columns:
+        ended[-1:] = True
+    return ended, ended
 
 
 def _column(name: str, column: Any, steps: int) -> np.ndarray:
@@ -97,28 +158,6 @@ def _column(name: str, column: Any, steps: int) -> np.ndarray:
     if (bad := np.flatnonzero((values != 0) & (values != 1))).size:
         raise DatasetError(f"{name} is neither 0 nor 1 in row {bad[0]}: {values.flat[bad[0]]}.")
     return values.ravel() == 1
-
-
-def _suspects(unread: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    """The single columns whose names speak of ends."""
-    for name, value in unread.items():
-        if isinstance(value, list | tuple) and value and all(isinstance(info, Mapping) for info in value):
-            value = {key: [info.get(key, 0) for info in value] for key in {key for info in value for key in info}}
-        if isinstance(value, Mapping):
-            yield from _suspects(value, f"{prefix}{name}/")
-        elif _MAY_MARK_AN_END.search(_words(name)):
-            column = np.array(value) if isinstance(value, list | tuple) and all(map(np.isscalar, value)) else value
-            column = as_array(column) if isinstance(column, Tensor) else column
-            if (
-                getattr(column, "shape", ())
-                and set(column.shape[1:]) <= {1}
-                and np.dtype(column.dtype).kind in "biufSU"
-            ):
-                yield f"{prefix}{name}", np.ravel(column[:])
-
-
-def _words(name: object) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", str(name).rpartition("/")[2]).lower()
 
 
 def _adds_no_end(words: str, column: np.ndarray, ends: np.ndarray) -> bool:

@@ -8,12 +8,12 @@ import numpy as np
 
 from lit_rl.core.errors import DatasetError, did_you_mean
 from lit_rl.data.datasets.lazy import Lazy, row_size, side_by_side
+from lit_rl.data.datasets.outcomes import outcome_keys, refuse_unread_outcomes
 from lit_rl.data.datasets.reading import Wanted
-from lit_rl.data.datasets.tables import ENDS, SUCCESSES, as_array, field_of, unread
+from lit_rl.data.datasets.tables import ENDS, FAILURES, SUCCESSES, as_array, field_of, unread
 from lit_rl.spaces.description import leaf_name
 
 Columns = dict[str, Any]
-_SUCCESS = re.compile(r"(next\.|infos?/)?(is_)?success(es)?", re.IGNORECASE)
 _PART = re.compile(r"(?P<whole>.+)\[(?P<first>\d+)(:(?P<end>\d+))?\] *(?P<positive>> *0)?")
 _MAY_BE_REWARDS = re.compile(r"(?<![a-z])rew(ard|s?(?![a-z]))", re.IGNORECASE)
 
@@ -83,14 +83,23 @@ def renamed(arrays: Any, wanted: Wanted) -> tuple[Any, list[str]]:
         raise DatasetError(f"An episode must be a dictionary of arrays; got {type(arrays).__name__}.")
     keys, fields = wanted.reading.named, wanted.reading.named_fields
     has_rewards = "rewards" in fields or any(field_of(str(name).partition("/")[0]) == "rewards" for name in arrays)
-    if has_rewards and not keys:
+    if wanted.reading.follows_marks:
+        arrays = {name: value if field_of(name) else _by_entry(value) for name, value in arrays.items()}
+    if has_rewards and not wanted.reading.keys:
         return arrays, unread(arrays)
     columns = flattened(arrays)
+    unused = [_find(name, columns) for name in wanted.reading.unused]
+    columns = {name: column for name, column in columns.items() if name not in unused}
     if not has_rewards:
-        keys = success_key(columns) | keys
+        keys = outcome_keys(columns, wanted.reading, has_rewards=False) | keys
     picked, used = picked_columns(columns, keys, wanted)
+    for name in picked.keys() & {SUCCESSES, FAILURES}:
+        if np.isscalar(picked[name]) or getattr(picked[name], "ndim", None) == 0:  # of an episode given by itself
+            picked[name] = np.atleast_1d(picked[name])
     if not has_rewards:
         refuse_unread_rewards(name for name in columns if name not in used)
+        if wanted.reading.follows_marks and not picked.keys() & {SUCCESSES, FAILURES}:
+            refuse_unread_outcomes(name for name in columns if name not in used)
     fields |= {"next_observations"} if "observations" in fields else set()
     kept, replaced = {}, []
     for name, column in columns.items():
@@ -99,12 +108,15 @@ def renamed(arrays: Any, wanted: Wanted) -> tuple[Any, list[str]]:
             replaced += [name] * (name not in used)
         elif name not in used or field not in (None, *ENDS):  # a flag that is renamed loses its old meaning
             kept[name] = column
-    return kept | picked, unread(kept) + replaced
+    return kept | picked, unread(kept) + replaced + unused
 
 
-def success_key(columns: Columns) -> dict[str, str | list[str]]:
-    found = list(filter(_SUCCESS.fullmatch, columns))
-    return {SUCCESSES: found[0]} if found else {}
+def _by_entry(value: Any) -> Any:
+    """A list of infos as one column for each of their entries. Anything else stays as it is."""
+    if not (isinstance(value, list | tuple) and value and all(isinstance(info, Mapping) for info in value)):
+        return value
+    keys = dict.fromkeys(key for info in value for key in info)
+    return {key: _by_entry([info.get(key, 0) for info in value]) for key in keys}
 
 
 def refuse_unread_rewards(unused: Iterable[str]) -> None:

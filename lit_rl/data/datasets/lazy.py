@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 PIECE_BYTES = 2**20
 MOST_PIECES = 64  # a compressed column is slow to read in many thin slices
@@ -58,7 +59,7 @@ def side_by_side(columns: Sequence[Any]) -> Lazy:
     return Lazy((columns[0].shape[0], sum(map(row_size, columns))), dtype, read)
 
 
-def streamed(shape: Sequence[int], frames_from: Callable[[int], Iterator[np.ndarray]]) -> Lazy:
+def streamed(shape: Sequence[int], dtype: DTypeLike, frames_from: Callable[[int], Iterator[np.ndarray]]) -> Lazy:
     """Frames of a decoder, which goes on where it stopped if it can."""
     frames: Iterator[np.ndarray] = iter(())
     position = -1
@@ -67,11 +68,11 @@ def streamed(shape: Sequence[int], frames_from: Callable[[int], Iterator[np.ndar
         nonlocal frames, position
         if first != position:
             frames = frames_from(first)
-        rows = np.empty((end - first, *shape[1:]), np.uint8)
+        rows = np.empty((end - first, *shape[1:]), dtype)
         for row in rows:
             row[:] = next(frames)
         # Dropping a decoder that is done closes its file.
         frames, position = (frames, end) if end < shape[0] else (iter(()), -1)
         return rows
 
-    return Lazy(shape, np.uint8, read)
+    return Lazy(shape, dtype, read)

@@ -1,5 +1,6 @@
 """LeRobot's folders: rows in Parquet files, and cameras in those or in videos."""
 
+import contextlib
 import functools
 import itertools
 import re
@@ -9,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from lit_rl.core.errors import DatasetError
-from lit_rl.data.datasets.keys import Columns
+from lit_rl.core.lfs import refuse_lfs_pointer
 from lit_rl.data.datasets.lazy import Lazy, part_of, streamed
 from lit_rl.data.datasets.lerobot_meta import Clip, Feature, Meta, read_meta
 from lit_rl.data.datasets.parquet import image_frames, read_numbers
 from lit_rl.data.datasets.reading import Wanted
-from lit_rl.data.datasets.robot_episodes import robot_source
+from lit_rl.data.datasets.robot_episodes import RobotEpisode, robot_source
 from lit_rl.data.datasets.tables import Recorded
 from lit_rl.data.datasets.videos import video_frames
 
@@ -25,10 +26,11 @@ def lerobot_source(folder: Path, wanted: Wanted) -> Recorded:
     meta = read_meta(folder.absolute(), wanted.reading.split)
     for episode in meta.episodes:
         _require(episode.data)
-    return robot_source(_episodes(meta), sum(episode.length + 1 for episode in meta.episodes), wanted)
+    notes = [f"{name} is depth in {feature.depth.unit}." for name, feature in meta.features.items() if feature.depth]
+    return robot_source(_episodes(meta), sum(episode.length + 1 for episode in meta.episodes), wanted, notes)
 
 
-def _episodes(meta: Meta) -> Iterator[tuple[str, Columns]]:
+def _episodes(meta: Meta) -> Iterator[RobotEpisode]:
     for path, episodes in itertools.groupby(meta.episodes, lambda episode: episode.data):
         owners, steps, times = (read_numbers(path, name) for name in ("episode_index", "frame_index", "timestamp"))
         stored = {
@@ -36,7 +38,7 @@ def _episodes(meta: Meta) -> Iterator[tuple[str, Columns]]:
             for name, feature in meta.features.items()
             if feature.kind == "image" or NUMBERS.fullmatch(feature.kind)
         }
-        for number, length, _, clips in episodes:
+        for number, length, _, clips, attributes in episodes:
             if len(rows := np.flatnonzero(owners == number)) != length:
                 raise DatasetError(f"{path} has {len(rows):,} rows of episode {number}, but meta says {length:,}.")
             if (np.diff(rows) != 1).any() or (np.diff(steps[rows]) != 1).any():
@@ -44,25 +46,31 @@ def _episodes(meta: Meta) -> Iterator[tuple[str, Columns]]:
             if length:
                 columns = {name: part_of(column, int(rows[0]), int(rows[-1]) + 1) for name, column in stored.items()}
                 for name, clip in clips.items():
-                    columns[name] = _video(clip, meta.features[name].shape, times[rows], meta.fps)
-                yield f"Episode {number}", columns
+                    columns[name] = _video(clip, meta.features[name], times[rows], meta.fps)
+                yield RobotEpisode(f"Episode {number}", columns, attributes)
 
 
 def _stored(path: Path, name: str, feature: Feature, rows: int) -> Lazy:
     if feature.kind == "image":
-        return streamed((rows, *feature.shape), functools.partial(image_frames, path, name, feature.shape))
+        frames_from = functools.partial(image_frames, path, name, feature.shape)
+        dtype = np.dtype(np.uint8)
+        if feature.shape[2] == 1:  # depth may have any type
+            with contextlib.suppress(DatasetError, StopIteration):  # a fault counts only if the camera is used
+                dtype = next(frames_from(None, 0)).dtype
+        return streamed((rows, *feature.shape), dtype, functools.partial(frames_from, dtype))
     whole = functools.cache(lambda: read_numbers(path, name, feature.shape))
     return Lazy((rows, *feature.shape), feature.kind, lambda first, end: whole()[first:end])
 
 
-def _video(clip: Clip, shape: tuple[int, ...], times: np.ndarray, fps: float) -> Lazy:
+def _video(clip: Clip, feature: Feature, times: np.ndarray, fps: float) -> Lazy:
     def frames_from(first: int) -> Iterator[np.ndarray]:
         _require(clip.path)  # only now: a camera that is not used need not have been downloaded
-        return video_frames(clip.path, shape, clip.span[0] + times.astype(np.float64), clip.span, fps, first)
+        return video_frames(clip, feature, clip.span[0] + times.astype(np.float64), fps, first)
 
-    return streamed((len(times), *shape), frames_from)
+    return streamed((len(times), *feature.shape), np.float32 if feature.depth else np.uint8, frames_from)
 
 
 def _require(path: Path) -> None:
     if not path.is_file():
         raise DatasetError(f"The LeRobot data set lacks {path}. Copy or download all of it.")
+    refuse_lfs_pointer(path, DatasetError)

@@ -8,6 +8,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from lit_rl.core.errors import DatasetError, check_number
+from lit_rl.core.lfs import refuse_lfs_pointer
+from lit_rl.data.datasets.depth import DepthCode, depth_code
 from lit_rl.data.datasets.parquet import open_parquet
 
 INFO = Path("meta", "info.json")
@@ -17,11 +19,13 @@ VERSIONS = ("v2.0", "v2.1", "v3.0")  # the first two differ only in their statis
 class Feature(NamedTuple):
     kind: str  # `video`, `image`, or a dtype
     shape: tuple[int, ...]  # of a camera, with the channels last
+    depth: DepthCode | None = None  # of a depth video
 
 
 class Clip(NamedTuple):
     path: Path
     span: tuple[float, float]  # in seconds
+    may_include_end: bool = False  # some writers give the time of the last frame, and not of the one after it
 
 
 class Episode(NamedTuple):
@@ -29,6 +33,7 @@ class Episode(NamedTuple):
     length: int
     data: Path
     clips: dict[str, Clip]
+    attributes: dict[str, object]  # all that `meta` says of it
 
 
 class Meta(NamedTuple):
@@ -38,6 +43,8 @@ class Meta(NamedTuple):
 
 
 def read_meta(folder: Path, split: str | None) -> Meta:
+    for name in ("info.json", "episodes.jsonl"):
+        refuse_lfs_pointer(folder / "meta" / name, DatasetError)
     try:
         info = json.loads((folder / INFO).read_bytes())
         if (version := info["codebase_version"]) not in VERSIONS:
@@ -68,17 +75,20 @@ def _feature(stated: dict[str, Any]) -> Feature:
         named_first = isinstance(names, list) and str(names[:1]).lower().count("channel")
         if shape[0] <= 4 and (shape[2] > 4 or named_first):
             shape = (*shape[1:], shape[0])
+    if kind == "video" and shape[2] == 1:
+        return Feature(kind, shape, depth_code(stated))
     return Feature(kind, shape)
 
 
 def _own_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[Episode]:
     episodes = []
     for line in filter(bytes.strip, (folder / "meta" / "episodes.jsonl").read_bytes().splitlines()):
-        number, length = (int(json.loads(line)[name]) for name in ("episode_index", "length"))
+        row = json.loads(line)
+        number, length = (int(row[name]) for name in ("episode_index", "length"))
         place = {"episode_index": number, "episode_chunk": number // info["chunks_size"]}
         paths = {name: _filled(folder, info["video_path"], video_key=name, **place) for name in videos}
         clips = {name: Clip(path, (0, math.inf)) for name, path in paths.items()}
-        episodes.append(Episode(number, length, _filled(folder, info["data_path"], **place), clips))
+        episodes.append(Episode(number, length, _filled(folder, info["data_path"], **place), clips, row))
     return episodes
 
 
@@ -99,7 +109,17 @@ def _shared_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list
         for row in rows:
             data = _filled(folder, info["data_path"], **place(row, "data"))
             clips = {name: clip(row, name) for name in videos}
-            episodes.append(Episode(int(row["episode_index"]), int(row["length"]), data, clips))
+            episodes.append(Episode(int(row["episode_index"]), int(row["length"]), data, clips, row))
+    return _with_open_ends(episodes, check_number("fps", info["fps"], "(0, inf)"))
+
+
+def _with_open_ends(episodes: list[Episode], fps: float) -> list[Episode]:
+    """The frame at the end of a clip's span may be the clip's own, unless another clip starts there."""
+    starts = {(clip.path, round(clip.span[0] * fps)) for episode in episodes for clip in episode.clips.values()}
+    for episode in episodes:
+        for name, clip in episode.clips.items():
+            first, last = (round(time * fps) for time in clip.span)
+            episode.clips[name] = clip._replace(may_include_end=first == last or (clip.path, last) not in starts)
     return episodes
 
 

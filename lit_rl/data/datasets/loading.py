@@ -1,10 +1,11 @@
 """Recorded episodes, checked and put into a storage."""
 
 import dataclasses
+import functools
 import itertools
 import sys
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,10 +28,26 @@ from lit_rl.spaces import Spaces
 
 class Dataset(NamedTuple):
     storage: Storage
-    fingerprint: int  # of all episodes, whichever share is held
+    checksums: dict[str, int]  # of each column of all episodes, whichever share is held
     episodes: int
     mean_return: float
     report: str  # what was read, in words
+    read_without_marks: Callable[[], "Dataset"]
+
+    @property
+    def fingerprint(self) -> int:
+        return _fingerprint(self.checksums)
+
+    def has_rows_of(self, saved: int) -> bool:
+        """Whether a run that took this fingerprint learned from the same rows. In format 1, memory changed it."""
+        return saved in (self.fingerprint, _fingerprint(self.checksums | {"opens": 0}))
+
+    def had_fingerprint(self, saved: int) -> bool:
+        """Whether it at least read the same files or arrays. In format 1, counters and failures were passed over."""
+        try:
+            return self.has_rows_of(saved) or self.read_without_marks().has_rows_of(saved)
+        except DatasetError:
+            return False
 
     @property
     def size_bytes(self) -> int:
@@ -54,6 +71,10 @@ def load_dataset(
 
     Without `spaces`, they are the data set's own, or are inferred from its arrays, with the `observation_keys`.
     """
+    without_marks = dataclasses.replace(reading, follows_marks=False)
+    read_again = functools.partial(
+        load_dataset, source, spaces, frame_stack, sequences, share, observation_keys, without_marks
+    )
     if spaces is not None and spaces.players:
         raise ConfigError("Data sets hold one player's steps, so they cannot train a team.")
     if spaces is None:
@@ -64,9 +85,14 @@ def load_dataset(
     shapes = [leaf.shape[skip:] for leaf in spaces.observations.leaves.values() for skip in range(min(frame_stack, 2))]
     with open_source(source, Wanted(reading, spaces.observations.paths, shapes)) as opened:
         blocks, most_rows = _blocks_and_room(opened)
-        check_memory(most_rows, most_rows // share[1], 1, row_bytes(spaces, frame_stack, sequences))
+        check_memory(
+            row_bytes(spaces, frame_stack, sequences),
+            reserved=most_rows,
+            filled=most_rows // share[1],
+            advice="Keep a data set below {rows} rows, or read fewer of its entries with observation_keys.",
+        )
         storage = Storage(spaces, max(most_rows, 1), frame_stack, 1, sequences)
-        checksums, tally = dict.fromkeys(storage.columns, 0), Tally()
+        checksums, tally = {name: 0 for name in storage.columns if name != "opens"}, Tally()
         for block in blocks:
             rows = rows_of(block, storage, clip_actions=reading.clip_actions, keep_last_steps=opened.of_a_robot)
             mine = (tally.usable + np.arange(len(rows.sizes))) % share[1] == share[0]
@@ -77,12 +103,16 @@ def load_dataset(
         raise DatasetError(f"The data set has {needed}.")
     storage.has_rewards = tally.without_rewards < tally.episodes - tally.unmarked
     report = tally.report(opened, reading.clip_actions)
-    return Dataset(storage, zlib.crc32(repr(checksums).encode()), usable, tally.mean_return, report)
+    return Dataset(storage, checksums, usable, tally.mean_return, report, read_again)
 
 
 @rank_zero_only
 def announce(dataset: Dataset, role: str) -> None:
     print(f"{role}: {dataset.report}", file=sys.stderr)
+
+
+def _fingerprint(checksums: dict[str, int]) -> int:
+    return zlib.crc32(repr(checksums).encode())
 
 
 def _blocks_and_room(source: Recorded) -> tuple[Iterable[Block], int]:
@@ -99,7 +129,7 @@ def _store(rows: Rows, mine: np.ndarray, storage: Storage, checksums: dict[str, 
     """All rows go into the checksums, and those that are `mine` into the storage."""
 
     def own(name: str, values: np.ndarray, first: int = 0) -> np.ndarray:
-        if name != "opens":
+        if name in checksums:
             stored = np.ascontiguousarray(values, storage.columns[name].dtype)
             checksums[name] = zlib.crc32(stored.reshape(-1).data, checksums[name])
         kept = mine[first : first + len(values)]

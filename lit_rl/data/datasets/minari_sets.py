@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from lit_rl.core.errors import DatasetError, import_extra
+from lit_rl.core.lfs import refuse_lfs_pointer
 from lit_rl.data.datasets.keys import renamed
 from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.tables import Recorded, Table, to_table
+from lit_rl.spaces.values import MASK_NAMES, mask_in
 
 METADATA = "metadata.json"
 ARRAYS = ("observations", "actions", "rewards", "terminations", "truncations")
@@ -25,6 +27,8 @@ def open_minari(path: Path) -> Any:
     folder = found[0] if found else minari.storage.get_dataset_path(path.as_posix()) / "data"
     if not folder.is_dir():
         raise DatasetError(f"{path} is no file, folder or local Minari id. For a remote one: minari download {path}")
+    for file in folder.rglob("*"):
+        refuse_lfs_pointer(file, DatasetError)
     try:
         # Without its spaces, Minari would call whatever function the data set names as its environment.
         if not {"observation_space", "action_space"} <= set(json.loads((folder / METADATA).read_bytes())):
@@ -59,8 +63,10 @@ def _tables(dataset: Any, wanted: Wanted) -> Iterator[Table]:
 
 def _read(dataset: Any) -> Iterator[Table]:
     for episode in dataset.iterate_episodes():
-        masks = {name: array for name, array in (episode.infos or {}).items() if name == "action_mask"}
-        yield {**{name: getattr(episode, name) for name in ARRAYS}, **masks, "infos": episode.infos or {}}
+        arrays = {name: getattr(episode, name) for name in ARRAYS}
+        if (masks := mask_in(episode.infos or {})) is not None:
+            arrays["action_mask"] = masks
+        yield {**arrays, "infos": episode.infos or {}}
 
 
 def _read_directly(dataset: Any) -> Iterator[Table]:
@@ -70,7 +76,8 @@ def _read_directly(dataset: Any) -> Iterator[Table]:
     with h5py.File(Path(dataset.storage.data_path) / "main_data.hdf5", "r") as file:
         for number in dataset.episode_indices:
             group, table = h5py.h5g.open(file.id, f"episode_{number}".encode()), {}
-            for name in (*ARRAYS, *["infos/action_mask"] * (b"infos/action_mask" in group)):
+            masks = [f"infos/{name}" for name in MASK_NAMES if f"infos/{name}".encode() in group]
+            for name in (*ARRAYS, *masks[:1]):
                 stored = h5py.h5d.open(group, name.encode())
                 table[name.removeprefix("infos/")] = array = np.empty(stored.shape, stored.dtype)
                 stored.read(h5py.h5s.ALL, h5py.h5s.ALL, array)

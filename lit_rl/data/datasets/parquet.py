@@ -1,4 +1,4 @@
-"""Columns of a Parquet file: numbers, and images that are stored as PNG or JPEG."""
+"""Columns of a Parquet file: numbers, and images that are stored as PNG, JPEG or TIFF."""
 
 import contextlib
 import io
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lit_rl.core.errors import DatasetError, first_line, import_extra
+from lit_rl.core.lfs import refuse_lfs_pointer
 
 IMAGES_AT_A_TIME = 8
 
@@ -18,6 +19,7 @@ IMAGES_AT_A_TIME = 8
 @contextlib.contextmanager
 def open_parquet(path: Path, columns: list[str]) -> Iterator[Any]:
     arrow, parquet = (import_extra(name, f"Reading {path}", "lerobot") for name in ("pyarrow", "pyarrow.parquet"))
+    refuse_lfs_pointer(path, DatasetError)
     try:
         # With a buffer, a column is read a page at a time.
         options = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
@@ -43,8 +45,10 @@ def read_numbers(path: Path, name: str, shape: tuple[int, ...] = ()) -> np.ndarr
     return numbers.reshape(rows, *shape)
 
 
-def image_frames(path: Path, name: str, shape: tuple[int, ...], first: int) -> Iterator[np.ndarray]:
-    """One for each row from `first` on."""
+def image_frames(
+    path: Path, name: str, shape: tuple[int, ...], dtype: np.dtype | None, first: int
+) -> Iterator[np.ndarray]:
+    """One for each row from `first` on. All must be of this `dtype`, if one is given."""
     pillow = import_extra("PIL.Image", f"Reading the images of {path}", "lerobot")
     with open_parquet(path, [name]) as file:
         starts = np.cumsum([0, *(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))])
@@ -56,10 +60,10 @@ def image_frames(path: Path, name: str, shape: tuple[int, ...], first: int) -> I
             if not isinstance(data := stored.get("bytes") if isinstance(stored, dict) else stored, bytes):
                 raise DatasetError(f"{where} holds no image. Only those inside the file are read.")
             try:
-                image = pillow.open(io.BytesIO(data), formats=("PNG", "JPEG"))
+                image = pillow.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF"))
                 pixels = np.atleast_3d(image.convert("RGB") if image.mode == "P" else image)
             except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
-                raise DatasetError(f"{where} is damaged, or is no PNG or JPEG: {first_line(error)}") from error
-            if pixels.shape != shape or pixels.dtype != np.uint8:
-                raise DatasetError(f"{where} is {pixels.dtype} of shape {pixels.shape}, not uint8 of shape {shape}.")
+                raise DatasetError(f"{where} is damaged, or is no PNG, JPEG or TIFF: {first_line(error)}") from error
+            if pixels.shape != shape or (dtype is not None and pixels.dtype != dtype):
+                raise DatasetError(f"{where} is {pixels.dtype} of shape {pixels.shape}, not {dtype} of shape {shape}.")
             yield pixels

@@ -1,14 +1,16 @@
 """A user's options for reading a data set, and what the agent needs of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from lit_rl.core.errors import ConfigError, did_you_mean
-from lit_rl.data.datasets.tables import EXAMPLE, FIELDS, SUCCESSES, field_of
+from lit_rl.core.errors import ConfigError, check_choice, did_you_mean
+from lit_rl.core.needs import DataNeeds
+from lit_rl.data.datasets.tables import EXAMPLE, FAILURES, FIELDS, SUCCESSES, TIMESTEPS, UNUSED, field_of
 from lit_rl.spaces.description import Path
 
 NESTED = ("observations", "next_observations", "actions")
+MARKS = (SUCCESSES, FAILURES, TIMESTEPS, UNUSED)
 
 
 @dataclass(frozen=True)
@@ -16,8 +18,13 @@ class Reading:
     keys: Mapping[str, str | list[str]] | None = None  # `dataset_keys`
     split: str | None = None  # `dataset_split`
     clip_actions: bool = False
+    ends: str | None = None  # `dataset_ends`
+    # False passes over counters, ids and marks of failure. The fingerprints in runs of format 1 were taken so.
+    follows_marks: bool = True
 
     def __post_init__(self) -> None:
+        if self.ends is not None:
+            check_choice("dataset_ends", self.ends, ("terminated", "cut"))
         if not isinstance(self.split, str | None):
             raise ConfigError(f"dataset_split must be a name, such as train; got {self.split!r}.")
         if not isinstance(self.keys, Mapping | None):
@@ -31,10 +38,21 @@ class Reading:
             if sum(other.startswith(name) for other in filled) > 1:
                 raise ConfigError(f"dataset_keys fills {name[:-1]} twice, or both as a whole and by its entries.")
 
+    def suited_to(self, needs: DataNeeds) -> "Reading":
+        """An agent that learns no values need not be told how episodes end."""
+        if self.ends is None and not needs.learns_values:
+            return replace(self, ends="cut")
+        return self
+
     @property
     def named(self) -> dict[str, str | list[str]]:
         """The keys, with the fields under their own names."""
-        return {_spelled_out(ours): theirs for ours, theirs in (self.keys or {}).items()}
+        return {_spelled_out(ours): theirs for ours, theirs in (self.keys or {}).items() if ours != UNUSED}
+
+    @property
+    def unused(self) -> list[str]:
+        names = (self.keys or {}).get(UNUSED, [])
+        return [names] if isinstance(names, str) else list(names)
 
     @property
     def named_fields(self) -> set[str]:
@@ -49,9 +67,9 @@ class Wanted(NamedTuple):
 
 def _spelled_out(ours: object) -> str:
     top, slash, entry = str(ours).partition("/")
-    field = top if top == SUCCESSES else field_of(top)
+    field = top if top in MARKS else field_of(top)
     if field is None or (slash and (field not in NESTED or not entry)):
-        known = [*FIELDS, SUCCESSES]
+        known = [*FIELDS, *MARKS]
         raise ConfigError(
             f"dataset_keys cannot fill {ours}.{did_you_mean(top, known)} Our names go on the left and the file's on "
             f"the right, as in {EXAMPLE}. Ours are {', '.join(known)}, observations/<key> and actions/<key>."

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from lit_rl.core.errors import DatasetError
-from lit_rl.data.datasets.keys import Columns, flattened
+from lit_rl.data.datasets.keys import flattened
 from lit_rl.data.datasets.lazy import Lazy
+from lit_rl.data.datasets.outcomes import is_outcome
 from lit_rl.data.datasets.reading import Wanted
-from lit_rl.data.datasets.robot_episodes import robot_source
+from lit_rl.data.datasets.robot_episodes import RobotEpisode, robot_source
 from lit_rl.data.datasets.tables import Recorded
 
 DEMO = re.compile(r"demo_(\d+)")
@@ -19,9 +20,10 @@ def is_robomimic(file: Mapping[str, Any]) -> bool:
 
 
 def robomimic_source(file: Any, wanted: Wanted) -> Recorded:
-    episodes = [(name, _columns(file, name)) for name in _names(file, wanted.reading.split)]
+    masks = {name: _listed(file, name) for name in file.get("mask", ()) if is_outcome(name)}
+    episodes = [_episode(file, name, masks) for name in _names(file, wanted.reading.split)]
     rows = 0
-    for name, columns in episodes:
+    for name, columns, _ in episodes:
         if "observations" not in wanted.reading.named_fields and not any(key.startswith("obs/") for key in columns):
             raise DatasetError(
                 f"{name} of {file.filename} has no obs, as in a raw robomimic file. Make them with robomimic's "
@@ -40,16 +42,27 @@ def _names(file: Any, split: str | None) -> list[str]:
     if split is not None:
         if split not in (splits := list(file.get("mask", ()))):
             raise DatasetError(f"dataset_split: there is no {split}. The file has {', '.join(splits) or 'no splits'}.")
-        names = {name.decode() if isinstance(name, bytes) else str(name) for name in file["mask"][split][:]}
+        names = _listed(file, split)
         if missing := sorted(names - set(numbers)):
             raise DatasetError(f"mask/{split} of {file.filename} lists {missing[0]}, which the file does not have.")
     return sorted(names, key=numbers.__getitem__)
 
 
-def _columns(file: Any, demo: str) -> Columns:
+def _listed(file: Any, mask: str) -> set[str]:
+    return {name.decode() if isinstance(name, bytes) else str(name) for name in file["mask"][mask][:]}
+
+
+def _episode(file: Any, demo: str, masks: dict[str, set[str]]) -> RobotEpisode:
+    """`masks` are the lists of successes or of failures."""
+
     def lazy(name: str, stored: Any) -> Lazy:
         # By name, as an open HDF5 array keeps a cache of its own.
         return Lazy(stored.shape, stored.dtype, lambda first, end: file[f"data/{demo}/{name}"][first:end])
 
-    arrays = flattened(file["data"][demo])
-    return {name: lazy(name, stored) for name, stored in arrays.items() if getattr(stored, "shape", None)}
+    group = file["data"][demo]
+    arrays = flattened(group)
+    attributes = {name: demo in listed for name, listed in masks.items()} | dict(group.attrs)
+    for name in [name for name, stored in arrays.items() if is_outcome(name) and stored.shape == ()]:
+        attributes[name] = arrays.pop(name)[()]
+    columns = {name: lazy(name, stored) for name, stored in arrays.items() if getattr(stored, "shape", None)}
+    return RobotEpisode(demo, columns, attributes)

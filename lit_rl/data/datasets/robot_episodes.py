@@ -1,6 +1,7 @@
 """What robomimic and LeRobot share: episodes that are stored apart, with a column for each sensor."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,20 @@ from lit_rl.data.datasets.keys import (
     matches,
     picked_columns,
     refuse_unread_rewards,
-    success_key,
 )
+from lit_rl.data.datasets.outcomes import outcome_keys, refuse_unread_outcomes, stated_success
 from lit_rl.data.datasets.reading import Wanted
-from lit_rl.data.datasets.tables import ENDS, SUCCESSES, Recorded, Table, field_of, squeezed, steps_of, to_table
+from lit_rl.data.datasets.tables import (
+    ENDS,
+    FAILURES,
+    SUCCESSES,
+    Recorded,
+    Table,
+    field_of,
+    squeezed,
+    steps_of,
+    to_table,
+)
 from lit_rl.spaces.description import leaf_name
 from lit_rl.spaces.observations import MASK_KEY
 
@@ -23,33 +34,45 @@ BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index
 PLAIN_FIELDS = ("rewards", "terminals", "timeouts", "dones", "action_masks")
 
 
-def robot_source(episodes: Iterable[tuple[str, Columns]], most_rows: int, wanted: Wanted) -> Recorded:
-    """`episodes` has the name and the columns of each."""
+class RobotEpisode(NamedTuple):
+    name: str
+    columns: Columns
+    attributes: Mapping[str, object]  # what is said of it as a whole
+
+
+def robot_source(
+    episodes: Iterable[RobotEpisode], most_rows: int, wanted: Wanted, notes: Iterable[str] = ()
+) -> Recorded:
     left_out: dict[str, None] = {}
-    notes: dict[str, None] = {}
+    assumed = dict.fromkeys(notes)
     tasks: set[int] = set()
 
     def tables() -> Iterator[Table]:
-        for name, columns in episodes:
+        for name, all_columns, attributes in episodes:
+            columns = {key: column for key, column in all_columns.items() if key not in wanted.reading.unused}
             try:
                 keys = _usual_keys(columns, wanted) | wanted.reading.named
                 arrays, used = picked_columns(columns, keys, wanted)
                 unused = [key for key in columns if key not in used and key not in BOOKKEEPING]
                 if "rewards" not in arrays:
                     refuse_unread_rewards(unused)
-                table, rule = _with_end(to_table(arrays, wanted.paths, with_successes=True))
+                table = to_table(arrays, wanted.paths, with_successes=True)
+                if wanted.reading.follows_marks:
+                    table = _with_stated_outcome(table, attributes, unused, wanted)
+                table, rule = _with_end(table)
             except DatasetError as error:
                 raise DatasetError(f"{name}: {error}") from error
             if "observations" in keys and "observations" not in wanted.reading.named:
-                notes[f"The observation is {keys['observations']}."] = None
-            notes.update(dict.fromkeys(rule))
+                assumed[f"The observation is {keys['observations']}."] = None
+            assumed.update(dict.fromkeys(rule))
+            left_out.update(dict.fromkeys(key for key in all_columns if key not in columns))
             left_out.update((key, None) for key in unused if not _is_twin(key, unused))
             tasks.update(np.ravel(columns["task_index"][:]).tolist() if "task_index" in columns else ())
             if len(tasks) > 1:
-                notes["It mixes several tasks, and its task_index is read only if dataset_keys names it."] = None
+                assumed["It mixes several tasks, and its task_index is read only if dataset_keys names it."] = None
             yield table
 
-    return Recorded(tables(), most_rows, True, left_out=left_out.keys(), notes=notes.keys(), of_a_robot=True)
+    return Recorded(tables(), most_rows, True, left_out=left_out.keys(), notes=assumed.keys(), of_a_robot=True)
 
 
 def _is_twin(name: str, others: list[str]) -> bool:
@@ -58,7 +81,9 @@ def _is_twin(name: str, others: list[str]) -> bool:
 
 def _usual_keys(columns: Columns, wanted: Wanted) -> dict[str, str | list[str]]:
     """For the fields that `dataset_keys` leaves open."""
-    named, keys = wanted.reading.named_fields, success_key(columns)
+    named = wanted.reading.named_fields
+    has_rewards = "rewards" in named or any(field_of(name.removeprefix("next.")) == "rewards" for name in columns)
+    keys = outcome_keys(columns, wanted.reading, has_rewards=has_rewards)
     for name in columns:
         if (field := field_of(name.removeprefix("next."))) in PLAIN_FIELDS:
             keys[str(field)] = name
@@ -102,6 +127,19 @@ def _observation_keys(columns: Columns, wanted: Wanted) -> dict[str, str]:
             )
         keys[ours] = found[0]
     return keys
+
+
+def _with_stated_outcome(table: Table, attributes: Mapping[str, object], unread: list[str], wanted: Wanted) -> Table:
+    """A failure that is stated for the whole episode outweighs its columns, unless `dataset_keys` names those."""
+    if wanted.reading.named_fields & {SUCCESSES, FAILURES}:
+        return table
+    stated = {key: value for key, value in attributes.items() if value is not None and key not in wanted.reading.unused}
+    succeeded = stated_success(stated)
+    if succeeded is None and not table.keys() & {"rewards", SUCCESSES, FAILURES}:
+        refuse_unread_outcomes([*unread, *stated])
+    if succeeded is None or (succeeded and SUCCESSES in table):
+        return table
+    return {**table, SUCCESSES: np.full(steps_of(table), succeeded)}
 
 
 def _with_end(table: Table) -> tuple[Table, list[str]]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lit_rl.core.errors import DatasetError, import_extra
+from lit_rl.core.lfs import refuse_lfs_pointer
 from lit_rl.data.datasets.episode_ends import FLAGS, with_plain_ends
 from lit_rl.data.datasets.keys import renamed
 from lit_rl.data.datasets.lerobot import lerobot_source
@@ -20,6 +21,8 @@ from lit_rl.data.datasets.npz import open_npz
 from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.robomimic import is_robomimic, robomimic_source
 from lit_rl.data.datasets.tables import Recorded, Table, most_rows, to_table
+
+ZARR_FILES = (".zgroup", ".zarray", "zarr.json")
 
 
 @contextlib.contextmanager
@@ -33,15 +36,29 @@ def open_source(source: Any, wanted: Wanted) -> Iterator[Recorded]:
     elif not path.is_file():
         if any(path.glob("data/chunk-*")):
             raise DatasetError(f"The LeRobot data set lacks {path / INFO}. Copy or download all of it.")
+        if path.is_dir() and not (path / "data" / METADATA).is_file():
+            _refuse_zarr(path, [path.name, *(child.name for child in path.iterdir())])
         yield _unsplit(open_minari(path), wanted)
     elif path.name in (METADATA, "main_data.hdf5"):
         yield _unsplit(open_minari(path.parent), wanted)
     else:
+        refuse_lfs_pointer(path, DatasetError)
+        _refuse_zarr(path, [path.name])
         try:
             with (open_npz if zipfile.is_zipfile(path) or path.suffix == ".npz" else _open_hdf5)(path) as arrays:
                 yield (robomimic_source if is_robomimic(arrays) else _unsplit)(arrays, wanted)
         except (OSError, EOFError, zipfile.BadZipFile) as error:
             raise DatasetError(f"{path} is damaged, or is no .npz or HDF5 file: {error}") from error
+
+
+def _refuse_zarr(path: Path, names: list[str]) -> None:
+    """`names` are its own, and those of a folder's entries."""
+    if any(name in ZARR_FILES or name.endswith((".zarr", ".zarr.zip")) for name in names):
+        raise DatasetError(
+            f"{path} holds a Zarr store, which is not read. Open it with the zarr package, and save its arrays with "
+            "numpy.savez as observations, actions, rewards and terminals, with one row a step. Diffusion Policy's "
+            "meta/episode_ends becomes terminals that are 1 in the rows episode_ends - 1."
+        )
 
 
 def _unsplit(source: Any, wanted: Wanted) -> Recorded:
@@ -52,7 +69,10 @@ def _unsplit(source: Any, wanted: Wanted) -> Recorded:
         return (_d3rlpy_episodes if "num_episodes" in source and "rewards_0" in source else _flat)(source, wanted)
     if isinstance(source, Sequence):
         episodes = [renamed(episode, wanted) for episode in source]
-        tables = [with_plain_ends(to_table(one, wanted.paths), one, is_one_episode=True) for one, _ in episodes]
+        tables = [
+            with_plain_ends(to_table(one, wanted.paths), one, wanted.reading, is_one_episode=True)[0]
+            for one, _ in episodes
+        ]
         left_out = list(dict.fromkeys(name for _, names in episodes for name in names))
         return Recorded(iter(tables), sum(most_rows(table, 1) for table in tables), True, left_out=left_out)
     if hasattr(source, "iterate_episodes"):
@@ -62,9 +82,11 @@ def _unsplit(source: Any, wanted: Wanted) -> Recorded:
 
 def _flat(arrays: Mapping[str, Any], wanted: Wanted) -> Recorded:
     arrays, left_out = renamed(arrays, wanted)
-    table = with_plain_ends(to_table(arrays, wanted.paths), arrays, is_one_episode=False)
+    table, followed = with_plain_ends(to_table(arrays, wanted.paths), arrays, wanted.reading, is_one_episode=False)
+    notes = [f"Episodes also end where {name} starts anew." for name in followed]
+    left_out = [name for name in left_out if name not in followed]
     ends = sum(np.count_nonzero(table[name]) for name in FLAGS if name in table)
-    return Recorded(iter([table]), most_rows(table, int(ends) + 1), False, left_out=left_out)
+    return Recorded(iter([table]), most_rows(table, int(ends) + 1), False, left_out=left_out, notes=notes)
 
 
 def _d3rlpy_episodes(file: Mapping[str, Any], wanted: Wanted) -> Recorded:

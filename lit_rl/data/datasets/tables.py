@@ -26,7 +26,11 @@ FIELDS = {
     "action_masks": ("action_mask",),
 }
 ENDS = ("terminals", "timeouts", "dones", "episode_terminals", "episode_starts", "episode_ids")
-SUCCESSES = "successes"  # no field: it is read only to tell how episodes end, or which to pay
+# These are no fields: they are read only to tell where and how episodes end, or which to pay.
+SUCCESSES = "successes"
+FAILURES = "failures"
+TIMESTEPS = "timesteps"
+UNUSED = "unused"  # in `dataset_keys`, the columns that are to tell nothing
 EXAMPLE = "{observations: [joints, object], actions: action}"
 _FIELD_OF = {name.replace("_", ""): field for field, others in FIELDS.items() for name in (field, *others)}
 
@@ -80,6 +84,8 @@ def to_table(arrays: Any, observation_paths: Sequence[Path] | None = None, with_
         )
     if SUCCESSES in arrays and (with_successes or "rewards" not in table):
         table[SUCCESSES] = arrays[SUCCESSES]
+    if FAILURES in arrays and "rewards" not in table:
+        table[FAILURES] = arrays[FAILURES]
     for name, value in table.items():
         if name.endswith("observations") and observation_paths is not None:
             value = _only(value, [tuple(map(str, path)) for path in (*observation_paths, (MASK_KEY,))])
