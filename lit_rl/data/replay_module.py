@@ -13,6 +13,7 @@ from lit_rl.core.recipes import optional_part
 from lit_rl.data.base import EnvSource
 from lit_rl.data.collection.demonstrations import Demonstrations, DemonstrationStore
 from lit_rl.data.collection.recorders import ReplayRecorder
+from lit_rl.data.datasets.loading import Dataset
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import Batches
@@ -20,11 +21,11 @@ from lit_rl.data.replay.hindsight import GoalTask, Hindsight
 from lit_rl.data.replay.pace import Pace
 from lit_rl.data.replay.ram_check import check_memory, home_for
 from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW, Sampler, sampler_for
-from lit_rl.data.replay.shards import Shard
+from lit_rl.data.replay.shards import Shard, saved_ids
 from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.runs.checkpoints import DATA_KEY
-from lit_rl.runs.replay_files import ReplayFolder
+from lit_rl.runs.replay_files import ReplayFiles, ReplayFolder
 
 
 class ReplayDataModule(OnlineData):
@@ -54,6 +55,7 @@ class ReplayDataModule(OnlineData):
                 returns an environment or a vector environment, or the one instance of a vector environment.
             total_steps: The length of the run, in environment steps.
             capacity: Observations that the replay holds, over all ranks and players. Stacked frames count once.
+                A shorter run takes only the memory that it can fill.
             batch_size: Transitions or sequences for each update, on each rank. Of whole teams under VDN, under
                 QMIX and with groups.
             warmup_steps: Environment steps with random actions before the first update.
@@ -72,6 +74,7 @@ class ReplayDataModule(OnlineData):
         self.sampler = optional_part(sampler, Sampler, "sampler")
         self.demonstrations = optional_part(demonstrations, Demonstrations, "demonstrations")
         self.hindsight = optional_part(hindsight, Hindsight, "hindsight")
+        self.store: DemonstrationStore | None = None
         self.pace = Pace(
             check_count("warmup_steps", warmup_steps, minimum=0),
             check_number("updates_per_step", updates_per_step, "(0, inf)"),
@@ -82,6 +85,10 @@ class ReplayDataModule(OnlineData):
     @property
     def starts_trained(self) -> bool:
         return self.make_env.hardware and self.pace.pretrain_updates > 0
+
+    @property
+    def recorded(self) -> Dataset | None:
+        return None if self.store is None else self.store.dataset
 
     def size_of_returns(self) -> float:
         assert self.store is not None
@@ -98,7 +105,7 @@ class ReplayDataModule(OnlineData):
             raise ConfigError("demonstrations and hindsight know only what the policy sees, so drop critic_keys.")
         self._sampler = sampler_for(self.sampler, needs.prioritized)
         self.pace, self._folder = dataclasses.replace(self.pace), ReplayFolder()
-        self.store: DemonstrationStore | None = None
+        self.store = None
         self._goal_task = None if self.hindsight is None else GoalTask(self.hindsight, self.envs, needs, self.spaces)
         self._arrays = self._choose_home()
         if self.demonstrations is not None:
@@ -107,7 +114,6 @@ class ReplayDataModule(OnlineData):
             self.spaces = self.store.spaces
             if self._arrays is not HOST:
                 self._arrays = self._choose_home(self.store.size_bytes)
-            self.store.move_to(self._arrays, self._goal_task)
         elif needs.demonstrations:
             raise ConfigError("imitation needs demonstrations, as BC does. Set data.demonstrations, or train offline.")
         self._allocate()
@@ -128,9 +134,7 @@ class ReplayDataModule(OnlineData):
         """Write this rank's new rows, and gather all else that a resumed run needs. All ranks must call this."""
         assert self.trainer is not None
         state = super().save_run()
-        state[DATA_KEY].update(
-            pace=self.pace.state_dict(self.clock), demonstrations=self.store and self.store.fingerprint
-        )
+        state[DATA_KEY]["pace"] = self.pace.state_dict(self.clock)
         state["replay_files"] = self._folder.save(self.trainer, self._save_rows) if self.save_replay else None
         return state
 
@@ -138,25 +142,15 @@ class ReplayDataModule(OnlineData):
         super().resume_run(state_dict)
         saved = state_dict[DATA_KEY]
         self.pace.load_state_dict(saved["pace"], self.clock)
-        del (
-            self.storage,
-            self.shard,
-            self._windows,
-            self._batches,
-            self._recorder,
-            self.collector.recorder,
-        )  # there may be no room for two
-        self._allocate()
-        files = self._folder.open(state_dict["replay_files"])
+        files = self._folder.open(state_dict["replay_files"], required=self.save_replay)
+        # There may be no room for two replays.
+        del self.storage, self.shard, self._windows, self._batches, self._recorder, self.collector.recorder
         if files is None:
-            self._warn("The checkpoint's replay is missing or was not saved, so it is refilled before updates go on.")
+            self._allocate()
             self.pace.refill(self.clock)
+            self._warn_of_refill(was_saved=state_dict["replay_files"] is not None)
         else:
-            self.shard.load(files, self._rank, self._ranks)
-            if self.store is not None:
-                self.store.load(files, self._rank, self._ranks)
-        if saved["demonstrations"] != (self.store and self.store.fingerprint):
-            self._warn("The demonstrations differ from those of the checkpoint, so the resume is not exact.")
+            self._load(files)
         self._resume_episodes(saved, with_recorder=files is not None)
 
     def next_batch(self) -> Batch:
@@ -198,8 +192,44 @@ class ReplayDataModule(OnlineData):
     def _save_rows(self, folder: Path) -> dict[str, Any]:
         return {**self.shard.save(folder), **(self.store.save(folder) if self.store else {})}
 
-    def _allocate(self) -> None:
-        capacity, stack = self.capacity // self._ranks, self._source.frame_stack
+    def _load(self, files: ReplayFiles) -> None:
+        ids = saved_ids(files, self._rank, self._ranks)
+        self._allocate(ids.stop)
+        self.shard.load(files, self._rank, self._ranks)
+        if self.store is not None:
+            self.store.load(files, self._rank, self._ranks)
+
+    def _warn_of_refill(self, *, was_saved: bool) -> None:
+        if was_saved:
+            self._warn(
+                "Files of the checkpoint's replay are missing, so it is refilled before updates go on. The new one is "
+                "not saved until a resume sets data.save_replay to true."
+            )
+        else:
+            self._warn("The checkpoint was saved without its replay, so it is refilled before updates go on.")
+
+    def _most_rows_to_come(self) -> int:
+        """On this rank. Each step may end an episode, in a team also bring a newcomer, and each epoch restart all."""
+        steps = max(self.clock.total - self.clock.now, 0)
+        turns = steps // (self.num_envs * self._ranks) + 1
+        rows_per_turn = 3 if self.spaces.players else 2
+        restarts = min(steps // self.clock.per_epoch, turns) + 4
+        return (turns * rows_per_turn + restarts) * self.num_envs * self.spaces.team_size
+
+    def _allocate(self, next_id: int = 0) -> None:
+        """Make an empty replay, whose new rows will have ids from `next_id` on.
+
+        A ring that is never filled holds each row in the slot of its id, whatever its size. So a run that is too short
+        to fill `capacity` gets a smaller one, and draws the same batches.
+        """
+        stack = self._source.frame_stack
+        most_rows = max(next_id + self._most_rows_to_come(), 2 * self._least_capacity())
+        capacity = min(self.capacity // self._ranks, most_rows)
+        if self._arrays is HOST:
+            self._check_memory(capacity + (min(self.store.relabel_capacity, most_rows) if self.store else 0))
+        check_number("capacity for each rank", capacity, f"[1, {2**31 - 1})")
+        if self.store is not None:
+            self.store.allocate(self._arrays, self._goal_task, most_rows)
         self.storage = Storage(self.spaces, capacity, stack, self.num_envs, self._needs.sequences, self._arrays)
         self.shard = Shard(self.storage, self._sampler.bind(self.storage))
         self._windows = make_windows(self.storage, self._needs, self._goal_task)
@@ -211,19 +241,34 @@ class ReplayDataModule(OnlineData):
     def _relabels(self) -> bool:
         return self.demonstrations is not None and self.demonstrations.relabel
 
-    def _choose_home(self, other_bytes: int = 0) -> Arrays:
-        """Where the replay is to be. Relabelling episodes or goals is work for the host."""
+    def _least_capacity(self) -> int:
+        """For each rank."""
+        return 2 * self.num_envs * self.spaces.team_size * (self._source.frame_stack + 2)
+
+    def _row_bytes(self) -> int:
+        return row_bytes(self.spaces, self._source.frame_stack, self._needs.sequences)
+
+    def _check_memory(self, rows: int) -> None:
         assert self.trainer is not None
-        rows, stack, nodes = self.num_envs * self.spaces.team_size, self._source.frame_stack, self.trainer.num_nodes
-        if self.capacity < (least := 2 * rows * (stack + 2) * self._ranks):
+        check_memory(
+            self._row_bytes() + self._sampler.bytes_per_row,
+            reserved=rows,
+            filled=rows * self._ranks // self.trainer.num_nodes,
+            advice=f"Keep capacity{' plus relabel_capacity' if self._relabels else ''} below {{rows}}.",
+            batch_size=self.batch_size,
+        )
+
+    def _choose_home(self, other_bytes: int = 0) -> Arrays:
+        """Where the replay is to be. Relabelling episodes or goals is work for the host.
+
+        The whole of `capacity` decides, so that a run stays where it is when it is extended.
+        """
+        if self.capacity < (least := self._least_capacity() * self._ranks):
             raise ConfigError(f"capacity={self.capacity} is too small for num_envs={self.num_envs}; use {least}+.")
-        each = row_bytes(self.spaces, stack, self._needs.sequences)
-        size = self.capacity // self._ranks * (each + TREE_BYTES_PER_ROW) + other_bytes
-        needs_host = self._relabels or self.hindsight is not None
-        if (arrays := HOST if needs_host else home_for(size, self._device)) is HOST:
-            rows_to_come, each = 2 * self.clock.total * self.spaces.team_size, each + self._sampler.bytes_per_row
-            check_memory(self.capacity // nodes, rows_to_come // nodes, self.batch_size, each)
-        check_number("capacity for each rank", self.capacity // self._ranks, f"[1, {2**31 - 1})")
-        if arrays is not arrays_for(self._device) and not needs_host:
+        if self._relabels or self.hindsight is not None:
+            return HOST
+        size = self.capacity // self._ranks * (self._row_bytes() + TREE_BYTES_PER_ROW) + other_bytes
+        arrays = home_for(size, self._device)
+        if arrays is not arrays_for(self._device):
             self._warn(f"The replay's {size / 1e9:,.1f} GB do not fit on {self._device}, so it stays on the host.")
         return arrays

@@ -46,6 +46,7 @@ class Demonstrations(Part):
             columns is joined into one vector.
         dataset_split: Read only this split of a robomimic or LeRobot data set, such as `train`.
         clip_actions: Clip recorded actions to the Box, and say how many. By default one outside is an error.
+        dataset_ends: `terminated` or `cut`: how all episodes end, in data that only says where they do.
     """
 
     dataset: DatasetSource
@@ -58,6 +59,7 @@ class Demonstrations(Part):
     dataset_keys: dict[str, str | list[str]] | None = None
     dataset_split: str | None = None
     clip_actions: bool = False
+    dataset_ends: str | None = None
 
     def __post_init__(self) -> None:
         check_number("demonstrations.share", self.share, "[0, 1)")
@@ -73,21 +75,24 @@ class DemonstrationStore:
         self._options, self._batch_size, self.rows = options, batch_size, round(options.share * batch_size)
         if options.share and not 0 < self.rows < batch_size:
             raise ConfigError(f"demonstrations.share={options.share} leaves one kind no row of {batch_size}.")
-        reading = Reading(options.dataset_keys, options.dataset_split, options.clip_actions)
-        dataset = load_dataset(options.dataset, spaces, stack, needs.sequences, reading=reading)
+        reading = Reading(options.dataset_keys, options.dataset_split, options.clip_actions, options.dataset_ends)
+        dataset = load_dataset(options.dataset, spaces, stack, needs.sequences, reading=reading.suited_to(needs))
         announce(dataset, "Demonstrations")
-        self.fingerprint, self.spaces = dataset.fingerprint, spaces
+        self.spaces = spaces
         if options.narrow_actions:
             self.spaces = dataclasses.replace(spaces, action_bounds=_bounds(dataset.storage))
         self._needs, self.size_bytes = needs, dataset.size_bytes
-        self._storages = storages = [dataset.storage]
-        if options.relabel:
-            capacity = max(int(options.relabel_capacity) // world_size(), 2)
-            storages.append(Storage(spaces, capacity, stack, 1, needs.sequences))
+        self.dataset = dataset
+        self.relabel_capacity = max(int(options.relabel_capacity) // world_size(), 2) if options.relabel else 0
 
-    def move_to(self, arrays: Arrays, goal_task: GoalTask | None) -> None:
-        """Where the replay is. This must come before any other call."""
-        self._storages = [storage.moved_to(arrays) for storage in self._storages]
+    def allocate(self, arrays: Arrays, goal_task: GoalTask | None, most_rows: int) -> None:
+        """Move to where the replay is, which will get at most so many rows. This must come before any other call."""
+        given = self.dataset.storage.moved_to(arrays)
+        self.dataset = self.dataset._replace(storage=given)
+        self._storages = [given]
+        if self._options.relabel:
+            capacity = min(self.relabel_capacity, most_rows)
+            self._storages.append(Storage(given.spaces, capacity, given.frame_stack, 1, self._needs.sequences))
         self._shards = [Shard(storage, UniformSampler().bind(storage)) for storage in self._storages]
         self._windows = [make_windows(storage, self._needs, goal_task) for storage in self._storages]
 
@@ -127,7 +132,7 @@ class DemonstrationStore:
             ids = [last]
             while ids[-1] >= replay.oldest and (back := int(replay.columns["back"][ids[-1] % replay.capacity])):
                 ids.append(ids[-1] - back)
-            if ids[-1] >= replay.oldest and 1 < len(ids) <= kept.capacity // 2:
+            if ids[-1] >= replay.oldest and 1 < len(ids) <= self.relabel_capacity // 2:
                 slots = np.array(ids[::-1]) % replay.capacity
                 rows = {name: column[slots] for name, column in replay.columns.items()}
                 kept.append({**rows, "back": np.arange(len(ids)) > 0})

@@ -42,8 +42,8 @@ class Shard:
     def load(self, files: ReplayFiles, rank: int, ranks: int) -> None:
         """Fill an empty storage. At another world size the saved shards are dealt out among the ranks."""
         storage, same_ranks = self.storage, len(files.shards) == ranks
-        mine = files.shards[rank::ranks] or [files.shards[rank % len(files.shards)]]
-        storage.start_at(next((chunk["start"] for chunk in mine[0]["chunks"]), 0))
+        mine = _dealt(files, rank, ranks)
+        storage.start_at(_first_id(mine))
         for manifest in mine:
             first = int(storage.written)
             for chunk in manifest["chunks"]:
@@ -58,6 +58,21 @@ class Shard:
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: column.shape[1:] for name, column in self.storage.columns.items()}
+
+
+def saved_ids(files: ReplayFiles, rank: int, ranks: int) -> range:
+    """The ids that a rank's rows will have once they are loaded."""
+    mine = _dealt(files, rank, ranks)
+    rows = sum(chunk["end"] - chunk["start"] for manifest in mine for chunk in manifest["chunks"])
+    return range(_first_id(mine), _first_id(mine) + rows)
+
+
+def _dealt(files: ReplayFiles, rank: int, ranks: int) -> list[dict[str, Any]]:
+    return files.shards[rank::ranks] or [files.shards[rank % len(files.shards)]]
+
+
+def _first_id(manifests: list[dict[str, Any]]) -> int:
+    return next((chunk["start"] for chunk in manifests[0]["chunks"]), 0)
 
 
 def _write(folder: Path, stem: str, arrays: dict[str, np.ndarray]) -> str:
