@@ -33,10 +33,7 @@ def main():
     rows = []
     for row in found:
         (duel,) = row["beats"].values()
-        chance = "{:.2f} ({:.2f} to {:.2f})".format(duel["probability"], *duel["interval"])
-        rows.append(
-            [row["label"], row["seeds"], "{:.0f} ({:.0f} to {:.0f})".format(row["iqm"], *row["interval"]), chance]
-        )
+        rows.append([row["label"], row["seeds"], f"{row['iqm']:.0f}", f"{duel['probability']:.2f}"])
     header = ["Setting", "Seeds", "IQM of the return", "Chance of beating the other"]
     replace_table(
         "experiments.md", "tuning", header, rows, f"{hardware()}. The search took {seconds:.0f} s on one core"

@@ -11,7 +11,9 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import CARTPOLE, CHECKOUT, assert_same_weights, metrics, on_two_ranks, refuse, succeed
+from helpers import CARTPOLE, CHECKOUT, assert_same_weights, cli, metrics, on_two_ranks, refuse, succeed
+
+from lit_rl.cli.many import slurm as on_slurm
 
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")
 SLURM_CONF = """
@@ -134,6 +136,43 @@ def test_separate_tasks_are_separate_runs_and_an_unused_srun_is_not_remarked_on(
     monkeypatch.setattr(os, "environ", {**os.environ, "SLURM_NTASKS": "4", "SLURM_PROCID": "3"})
     succeed("fit", *CARTPOLE, "--run_dir=task")
     assert metrics("task") == metrics("login") and not any("srun" in str(warning.message) for warning in recwarn)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """SLURM's commands as scripts. Each time that it is asked, job 7 has the next of the lines in `states`."""
+    scripts = {
+        "srun": "true",
+        "scancel": "touch cancelled",
+        "sbatch": "echo Submitted batch job 7",
+        # A line holds the state in the accounts, and then `queued`, `gone` or `silent` for the queue.
+        "squeue": "head -n 1 states > now; tail -n +2 states > rest; mv rest states\n"
+        'case "$(cat now)" in *queued) echo 7;; *silent) exit 1;; esac',
+        "sacct": 'echo "JobID|State|NodeList"; echo "7|$(cut -d, -f1 now)|node"',
+    }
+    Path("bin").mkdir()
+    for name, script in scripts.items():
+        Path("bin", name).write_text(f"#!/bin/sh\n{script}\n")
+        Path("bin", name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{os.environ['PATH']}")
+    monkeypatch.setattr(on_slurm, "LONGEST_PAUSE", 0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
+@pytest.mark.parametrize(
+    "states",
+    [
+        ["SUSPENDED,queued", "SUSPENDED,silent", "REQUEUE_HOLD,silent", "NODE_FAIL,queued", "CANCELLED by 5,silent"],
+        ["UNKNOWN,queued", "UNKNOWN,silent", "PREEMPTED,queued", "RESIZING,gone", "UNKNOWN,gone"],
+    ],
+)
+def test_a_sweep_waits_for_a_job_until_slurm_is_done_with_it(states, stand_in):
+    Path("states").write_text("".join(f"{line}\n" for line in states))
+    Path("out/slurm").mkdir(parents=True)
+    Path("out/slurm/7_0_result.pkl").write_text("of another cluster's job")
+    status, out, _ = cli("sweep", *CARTPOLE, "--out=out", "--slurm={time: 10}")
+    assert status == 1 and f"SLURM ended it: {states[-1].partition(',')[0]}." in out
+    assert Path("states").read_text() == "" and not Path("cancelled").exists()
 
 
 @pytest.mark.exhaustive

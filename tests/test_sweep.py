@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import signal
+import threading
 from pathlib import Path
 
 import psutil
@@ -10,23 +12,20 @@ import pytest
 import tasks
 import torch
 from forking import forked
-from helpers import CARTPOLE, assert_same_weights, cli, metrics, refuse, succeed, wait_for
+from helpers import CARTPOLE, OFFLINE, assert_same_weights, cli, metrics, refuse, succeed, wait_for, write_cartpole_data
+from sweeping import ended, without_training, write_finished_run
 
 import lit_rl
-from lit_rl.cli import sweep
+from lit_rl.cli import fit, sweep
 from lit_rl.cli.config_files import read_config
 from lit_rl.cli.many import jobs, workers
-from lit_rl.results.settings import changes
+from lit_rl.cli.many.inputs import Input
+from lit_rl.cli.many.progress import last_count
+from lit_rl.cli.many.settings import Settings, as_flags
+from lit_rl.core.errors import CheckpointError
 from lit_rl.spaces import Spaces
 
 SHORT = [*CARTPOLE, "--data.total_steps=80", "--out=out"]
-
-
-def ended(*arguments, status=0):
-    with forked(*arguments) as process:
-        out, err = process.communicate()
-    assert process.returncode == status and "Traceback" not in err, out + err
-    return out + err
 
 
 def assert_same_run(first, second):
@@ -100,6 +99,10 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes_exactly(number):
     [
         (["--vary=model.learning_rate=1,2"], "Did you mean model.lr?"),
         (["--vary=model.lr=1e-3,fast"], "fast"),
+        (["--vary=model.n_step=1,2,2.5"], "With model.n_step=2.5"),
+        (["--vary=model.gamma=0.9,0.99,1.5"], "With model.gamma=1.5: gamma must be"),
+        (["--vary=data.batch_size=8,0"], "With data.batch_size=0: batch_size must be"),
+        (["--out=memory://x"], "not the URL memory://x"),
         (["--vary=model=DQN,PPO"], "has no warmup_steps"),
         (["--vary=config=cartpole/dqn,cartpole/dnq"], "no config"),
         (["--vary=model.lr"], "takes a key and its values"),
@@ -126,9 +129,9 @@ def test_values_part_at_bare_commas_and_a_varied_config_applies_where_it_is_writ
     flags = [
         flag for flag in sweep._with_places(["--a=1", "--vary", given[2], "--b=2"]) if flag not in ("--vary", given[2])
     ]
-    assert next(sweep._settings(flags, varied))[1] == [
-        *("--a=1", "--config=x", "--b=2", "--model.hidden_sizes=[8, 8]", "--data.env_kwargs={a: 1, b: ']'}")
-    ]
+    first = next(sweep._settings(flags, varied))
+    assert first.flags == ["--a=1", "--config=x", "--b=2"]
+    assert first.varied == {"model.hidden_sizes": "[8, 8]", "data.env_kwargs": "{a: 1, b: ']'}"}
     names = ["a=B", "a=b", "a=../b", "a=..-b", "é" * 300, ".."]
     folders = list(map(jobs.folder_name, names))
     assert len({folder.lower() for folder in folders}) == 6 and all(
@@ -136,12 +139,148 @@ def test_values_part_at_bare_commas_and_a_varied_config_applies_where_it_is_writ
     )
 
 
-def test_an_option_of_a_later_release_is_no_change_but_all_else_is():
-    stored = {"model": {"init_args": {"lr": 1, "recurrence": None, "cvar": None}}, "data": {"env_kwargs": {"a": 1}}}
-    same = {"model.lr": "1", "data.env_kwargs.a": "1", "model.brand_new": "True"}
-    assert not list(changes(stored, same))
-    for key in ("model.lr", "model.cvar", "model.recurrence.cell", "data.env_kwargs.b", "trainer.precision"):
-        assert len(list(changes(stored, {**same, key: "2"}))) == 1
+@pytest.mark.quick_cases(0)
+@pytest.mark.parametrize(
+    "varied",
+    [
+        {"model.lr": ["1", "2", "1e-3", "0.5"], "model.hidden_sizes": ["[8]", "[4]"]},
+        {"model.dueling": ["true", "false"], "data.env": ["A-v0", "b:C-v1", "a/b"]},
+        {"data.env_kwargs.x": ["1.0", "0.5", "2", "1e3", "-3", "010", "1.500", "true", "a", "null", "[1]", "[2]"]},
+        {"model.optimizer.weight_decay": ["0", "1", "0.0", "0.1"], "model.exploration.end": ["0", "1", "0.1"]},
+        {"data.hindsight": ["false", "true"], "trainer.precision": ["32", "64"]},
+        {"model.recurrence.hidden_size": ["8", "16"], "model.recurrence": ["{hidden_size: 8}"]},
+    ],
+)
+def test_settings_that_share_a_parse_get_the_configs_of_their_own(varied):
+    settings = Settings()
+    for setting in sweep._settings(CARTPOLE, varied):
+        own = fit.config_of([*CARTPOLE, *as_flags(setting.varied)])
+        assert repr(settings.config_of(CARTPOLE, setting.varied)) == repr(own)
+
+
+def test_a_grid_of_numbers_is_parsed_once(monkeypatch):
+    attempts = without_training(monkeypatch)
+    parses = []
+    parsed = fit.parsed
+    monkeypatch.setattr(fit, "parsed", lambda argv: parses.append(argv) or parsed(argv))
+    succeed("sweep", *SHORT, "--vary=model.lr=0.1,0.2,3e-4", "--vary=model.n_step=1,2,3")
+    assert (len(attempts), len(parses)) == (9, 1)
+
+
+def test_progress_is_that_of_the_last_whole_row_and_the_rest_is_not_read():
+    path = Path("metrics.csv")
+    assert last_count(path, "updates") == 0
+    path.write_bytes(b"env_steps,updates\r\n")
+    assert last_count(path, "updates") == 0
+    path.write_bytes(b"env_steps,updates\r\n8,2\r\n16,")
+    assert (last_count(path, "env_steps"), last_count(path, "updates")) == (8, 2)
+    with path.open("ab") as file:
+        file.write(b"\xff" * 100 + b"1,1\r\n" * 200_000 + b"900,70\r\n1000,8")
+    assert last_count(path, "updates") == 70
+
+
+def replace_data():
+    write_cartpole_data(steps=201)
+
+
+def replace_run():
+    Path("other/checkpoints/last.ckpt").write_text("trained on")
+
+
+@pytest.mark.quick_cases(0, 2)
+@pytest.mark.parametrize(
+    ("flags", "replace"),
+    [
+        (["--model=CQL", *OFFLINE], replace_data),
+        ([*CARTPOLE, "--data.demonstrations=data.npz"], replace_data),
+        ([*CARTPOLE, "--evaluation.opponents=[random, other]"], replace_run),
+        ([*CARTPOLE, "--data.opponent=other"], replace_run),
+        ([*CARTPOLE, "--data.opponent={a: other/checkpoints/last.ckpt}"], replace_run),
+        (["--init_from=other"], replace_run),
+    ],
+)
+def test_a_sweep_does_not_go_on_with_other_data_or_another_checkpoint(flags, replace, monkeypatch):
+    attempts = without_training(monkeypatch)
+    write_cartpole_data()
+    if "--init_from=other" in flags:
+        succeed("fit", *SHORT[:-1], "--run_dir=other")
+        replace = lambda: succeed("fit", "--resume=other", "--data.total_steps=120")  # noqa: E731
+    else:
+        Path("other/checkpoints").mkdir(parents=True)
+        Path("other/checkpoints/last.ckpt").write_text("weights")
+    succeed("sweep", *flags, "--out=out")
+    os.utime("data.npz", (0, 0))
+    succeed("sweep", *flags, "--out=out", "--seeds=2")
+    replace()
+    assert "since the runs in out/as-given used it" in refuse("sweep", *flags, "--out=out", "--seeds=3")
+    assert len(attempts) == 2
+    for run in Path("out").glob("*/seed-?"):
+        shutil.rmtree(run)
+    succeed("sweep", *flags, "--out=out")
+
+
+def test_a_run_that_starts_late_notices_a_change_in_any_file_of_its_data_set():
+    for name in ("set/meta/info.json", "set/data/chunk-000/a.parquet", "set/videos/a.mp4"):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text(name)
+    data = Input.read("set/meta/info.json", is_dataset=True)
+    Path("set/README.md").write_text("no data")
+    os.utime("set/videos/a.mp4", (0, 0))
+    data.check_unchanged()
+    Path("set/videos/a.mp4").write_text("another take")
+    with pytest.raises(CheckpointError, match="has changed"):
+        data.check_unchanged()
+
+
+def test_only_a_run_that_no_rule_has_ended_is_made_longer(monkeypatch):
+    def outcome(job, attempt):
+        write_finished_run(job, cause="stop_at_return" if job.run_dir.name == "seed-0" else None)
+        return 0
+
+    attempts = without_training(monkeypatch, outcome)
+    for steps in (80, 80, 120):
+        succeed("sweep", *SHORT, "--seeds=2", f"--data.total_steps={steps}")
+    assert attempts == {"as-given/seed-0": 1, "as-given/seed-1": 2}
+
+
+@pytest.mark.exhaustive
+def test_a_run_that_reached_its_return_is_not_trained_on():
+    flags = ["sweep", *SHORT, "--evaluation.stop_at_return=1"]
+    ended(*flags, "--data.total_steps=160")
+    saved = Path("out/as-given/seed-0/checkpoints/last.ckpt").read_bytes()
+    assert "1 of them earlier" in ended(*flags, "--data.total_steps=240")
+    assert Path("out/as-given/seed-0/checkpoints/last.ckpt").read_bytes() == saved
+
+
+def test_an_unsigned_run_may_name_only_the_code_that_the_command_names(monkeypatch):
+    flags = ["sweep", *SHORT, "--data.env=tasks:Peak-v0"]
+    ended(*flags, "--data.total_steps=16")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(Path("another-user").absolute()))
+    config = Path("out/as-given/seed-0/config.yaml")
+    own = config.read_text()
+    config.write_text(own.replace("trainer:\n", "trainer:\n  logger: {class_path: theirs.Logger}\n"))
+    said = ended(*flags, status=1)
+    assert "not trusted" in said and "theirs.Logger" in said and "--trusted" in said
+    config.write_text(own)
+    Path("notes").write_text("mine")
+    Path("out/as-given/seed-0.log").unlink()
+    Path("out/as-given/seed-0.log").symlink_to("../../notes")
+    ended(*flags)
+    assert metrics(config.parent)[-1]["env_steps"] == 80 and Path("notes").read_text() == "mine"
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux")
+def test_a_process_that_has_rendered_with_mesa_is_not_forked():
+    methods = []
+
+    def render():
+        Path("/proc/thread-self/comm").write_text("llvmpipe-0")
+        methods.append(workers._start_method())
+
+    thread = threading.Thread(target=render)
+    thread.start()
+    thread.join()
+    assert methods == ["forkserver"]
 
 
 def report_placement():

@@ -1,5 +1,7 @@
 """`lit-rl tune`."""
 
+import functools
+import json
 import os
 import signal
 import statistics
@@ -8,16 +10,21 @@ from pathlib import Path
 import optuna
 import pytest
 from forking import forked
-from helpers import CARTPOLE, metrics, refuse, succeed, wait_for
-from optuna.distributions import FloatDistribution, IntDistribution
+from helpers import CARTPOLE, CHECKOUT, metrics, refuse, succeed, wait_for, write_cartpole_data
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
-from test_sweep import ended
+from sweeping import KILLED, ended, without_training
 
 import lit_rl
 from lit_rl.cli import fit
-from lit_rl.cli.config_files import read_config
+from lit_rl.cli.config_files import read_config, read_value
 from lit_rl.cli.many import study
-from lit_rl.cli.many.search_space import as_flags, corners, default_space, read_space, whole_numbers
+from lit_rl.cli.many.default_spaces import default_space
+from lit_rl.cli.many.failures import Fault
+from lit_rl.cli.many.journal import open_journal
+from lit_rl.cli.many.search_space import Takes, as_texts, corners, numbers_taken, read_space
+from lit_rl.cli.many.settings import as_flags
+from lit_rl.core.errors import ConfigError
 from lit_rl.results.settings import options_in
 
 RUN = [*CARTPOLE, "--data.env=tasks:Peak-v0", "--data.total_steps=48", "--data.steps_per_epoch=16"]
@@ -32,7 +39,16 @@ def space(isolated):
 
 
 def trials():
-    return optuna.load_study(study_name=study.NAME, storage=study._storage(Path("out"))).trials
+    return optuna.load_study(study_name=study.NAME, storage=open_journal(Path("out"))).trials
+
+
+def states():
+    return [trial.state.name for trial in trials()]
+
+
+def space_of(text, flags=RUN):
+    takes = functools.partial(numbers_taken, flags, fit.config_of(flags))
+    return read_space(read_value(text, "space"), takes)
 
 
 def test_it_prunes_what_lags_and_writes_the_winner_as_a_config():
@@ -90,6 +106,9 @@ def test_a_search_in_which_all_fails_gives_up():
         ("model.lr: {low: 1, high: 0.1}", "In the space, model.lr"),
         ("model.lr: {low: 0.1, hihg: 1}", "a list of values"),
         ("model.lr: 0.1", "a list of values"),
+        ("model.lr: {distribution: normal, mu: 1}", "a list of values"),
+        ("model.n_step: {low: 1, high: 3, step: 0.5}", "takes whole numbers"),
+        ("{metric: {name: loss}, parameters: {model.lr: [1]}}", "Give --metric loss and --minimize"),
         ("seed_everything: [1, 2]", "cannot change"),
         ("", "nothing to change"),
         ("- model.lr", "must hold options"),
@@ -100,17 +119,184 @@ def test_a_mistaken_space_is_refused_before_anything_starts(text, message):
     assert message in refuse(*TUNE) and not Path("out").exists()
 
 
-def test_a_range_has_the_type_of_its_option():
-    given = {
-        "model.gamma": {"low": 0, "high": 1},
-        "model.n_step": {"low": 1.0, "high": 5},
-        "model.x": [None, True, [1]],
-    }
-    given["model.target_tau"] = given["model.gamma"]
-    space = read_space(given, whole_numbers(lit_rl.DQN, {"model.gamma": "0.99", "model.n_step": "3"}))
-    assert space["model.target_tau"] == space["model.gamma"] and as_flags({"a": 0.99996}) == ["--a=0.99996"]
-    assert (space["model.gamma"], space["model.n_step"]) == (FloatDistribution(0, 1), IntDistribution(1, 5))
-    assert space["model.x"].choices == ("null", "true", "[1]")
+@pytest.mark.quick_cases(0, 1, 2, 3)
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("data.env_kwargs.height: {low: 0.0, high: 1.0}", FloatDistribution(0, 1)),
+        ("model.optimizer.momentum: {low: 0, high: 1}", FloatDistribution(0, 1)),
+        ("model.n_step: {low: 1.0, high: 5}", IntDistribution(1, 5)),
+        ("model.max_grad_norm: {low: 1, high: 10}", FloatDistribution(1, 10)),
+        ("data.env_kwargs.size: {low: 2, high: 9}", IntDistribution(2, 9)),
+        ("model.gamma: {low: 0, high: 1}", FloatDistribution(0, 1)),
+        ("model.munchausen.alpha: {low: 0, high: 1}", FloatDistribution(0, 1)),
+        ("model.recurrence.hidden_size: {low: 8.0, high: 16.0}", IntDistribution(8, 16)),
+        ("data.capacity: {low: 1e3, high: 1.0e+5, log: true}", IntDistribution(1000, 100_000, log=True)),
+        ("model.n_step: {min: 1, max: 5, distribution: uniform}", IntDistribution(1, 5)),
+    ],
+)
+def test_a_range_has_the_type_of_its_option_or_else_of_its_ends(text, expected):
+    assert list(space_of(text).values()) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("[null, true, [1], '0.1']", CategoricalDistribution(["null", "true", "[1]", "0.1"])),
+        ("{low: '1e-4', high: '0.01', log: 'true'}", FloatDistribution(1e-4, 0.01, log=True)),
+        ("{low: '0.0', high: '1.0', log: 'false'}", FloatDistribution(0, 1)),
+        ("{low: '2', high: '8', step: '2'}", IntDistribution(2, 8, step=2)),
+        ("{values: [1, [2, 3]]}", CategoricalDistribution(["1", "[2, 3]"])),
+        ("{distribution: categorical, values: [a]}", CategoricalDistribution(["a"])),
+        ("{value: [64, 64]}", CategoricalDistribution(["[64, 64]"])),
+        ("{min: 1, max: 5}", IntDistribution(1, 5)),
+        ("{min: 1.0, max: 5.0}", FloatDistribution(1, 5)),
+        ("{distribution: uniform, min: 0, max: 1}", FloatDistribution(0, 1)),
+        ("{distribution: int_uniform, min: 0.0, max: 4}", IntDistribution(0, 4)),
+        ("{distribution: q_uniform, min: 30, max: 250, q: 8}", IntDistribution(32, 248, step=8)),
+        ("{distribution: log_uniform_values, min: 1, max: 100}", FloatDistribution(1, 100, log=True)),
+        ("{distribution: log_uniform, min: 0, max: 1}", FloatDistribution(1, 2.718281828459045, log=True)),
+        ("{distribution: q_log_uniform_values, min: 1, max: 100}", IntDistribution(1, 100, log=True)),
+    ],
+)
+def test_quoted_numbers_and_the_forms_of_wandb_are_read(text, expected):
+    for given in (f"{{a.b: {text}}}", f"{{a: {{b: {text}}}}}", f"{{a: {{parameters: {{b: {text}}}}}}}"):
+        assert read_space(read_value(given, "space"), lambda *_: Takes.EITHER) == {"a.b": expected}
+
+
+def test_an_environment_s_arguments_may_have_the_names_that_wandb_uses():
+    given = {"data": {"env_kwargs": {"value": [1, 2], "max": [3]}}}
+    assert list(read_space(given, None)) == ["data.env_kwargs.value", "data.env_kwargs.max"]
+    assert as_texts({"a": 0.99996}) == {"a": "0.99996"}
+
+
+def test_the_file_of_a_wandb_sweep_is_a_space(monkeypatch):
+    without_training(monkeypatch)
+    said = succeed(*TUNE, f"--space={CHECKOUT}/examples/sweep.yaml", "--trials=1")
+    assert "model.lr: any number from 1e-05 to 0.01, on a log scale" in said and "model.n_step: 1, 3, 5" in said
+
+
+@pytest.fixture
+def one_range():
+    Path("space.yaml").write_text("data.env_kwargs.height: {low: 0.0, high: 1.0}")
+
+
+def height_of(job):
+    return float(job.options.get("data.env_kwargs.height", 0))
+
+
+def test_a_dangling_lock_and_torn_lines_do_not_end_a_study(one_range, monkeypatch):
+    without_training(monkeypatch)
+    succeed(*TUNE, "--trials=1")
+    journal = Path("out/study.log")
+    first = journal.read_bytes().splitlines(keepends=True)[0]
+    with journal.open("ab") as file:  # one that a later command wrote after, and one at the end
+        file.write(b'{"op_code":5,"wor' + first + b'{"op_co')
+    Path("out/study.log.lock").symlink_to("out/study.log")
+    succeed(*TUNE, "--trials=2")
+    assert states() == ["COMPLETE"] * 2 and not Path("out/study.log.lock").is_symlink()
+    assert all("op_code" in json.loads(line) for line in journal.read_bytes().splitlines())
+
+
+def test_a_line_that_another_process_tears_is_cut_before_the_next_is_written():
+    ours = optuna.create_study(study_name=study.NAME, storage=open_journal(Path()))
+    with Path("study.log").open("ab") as file:
+        file.write(b'{"op_code":5,"wor')
+    ours.set_user_attr("a", 1)
+    assert optuna.load_study(study_name=study.NAME, storage=open_journal(Path())).user_attrs == {"a": 1}
+
+
+@pytest.mark.quick_cases(0)
+@pytest.mark.parametrize("text", ["my notes", "my\nnotes\n"])
+def test_a_file_that_is_no_journal_stays_as_it_is(text):
+    Path("out").mkdir()
+    Path("out/study.log").write_text(text)
+    assert "is no study" in refuse(*TUNE) and Path("out/study.log").read_text() == text
+
+
+def test_a_killed_trial_is_run_again_and_one_that_diverged_is_not(one_range, monkeypatch):
+    outcomes = {"0": [KILLED, Fault.DISK_FULL, 1.0], "1": [KILLED] * 3, "2": [1], "trial-0": [KILLED, 1.0]}
+    attempts = without_training(monkeypatch, lambda job, at: outcomes.get(job.run_dir.parent.name, [0.0])[at - 1])
+    assert "The best is trial-0" in succeed(*TUNE, "--trials=3")
+    assert states() == ["COMPLETE", "FAIL", "FAIL"] and list(attempts.values()) == [3, 3, 1, 1, 2]
+
+
+def test_a_full_disk_stops_the_search_and_costs_no_trial(one_range, monkeypatch):
+    attempts = without_training(monkeypatch, lambda job, attempt: Fault.DISK_FULL)
+    assert "no room" in refuse(*TUNE, "--trials=2")
+    (before,) = trials()
+    assert list(attempts.values()) == [3]
+    without_training(monkeypatch)
+    succeed(*TUNE, "--trials=2")
+    assert states() == ["COMPLETE"] * 2 and trials()[0].params == before.params
+
+
+@pytest.mark.exhaustive
+def test_real_runs_that_are_killed_or_find_the_disk_full_go_on():
+    flags = [*TUNE, "--data.env=sweeping:Unlucky-v0", "--trials=1"]
+    Path("full").touch()
+    assert "no room" in ended(*flags, status=1) and states() == ["RUNNING"]
+    Path("full").rename("kill")
+    ended(*flags)
+    assert states() == ["COMPLETE"] and not Path("kill").exists()
+
+
+def test_a_setting_that_diverges_on_one_fresh_seed_cannot_win(one_range, monkeypatch):
+    def outcome(job, attempt):
+        return 1 if job.run_dir.match("trial-*/seed-2000001") else height_of(job)
+
+    without_training(monkeypatch, outcome)
+    said = succeed(*TUNE, "--trials=1", "--seeds=2")
+    assert "trial-0 cannot win: it failed on 1 of 2 seeds" in said and "The best is as-given" in said
+
+
+def test_the_sampler_learns_to_avoid_values_that_diverge():
+    space = {"x": FloatDistribution(0, 1)}
+    Path("out").mkdir()
+    search = study.Study(Path("out"), space, {"seed_everything": 0}, "score", minimize=False)
+    while (trial := search.take(40)) is not None:
+        search.tell(trial.number, None if trial.params["x"] > 0.5 else -abs(trial.params["x"] - 0.3))
+    assert states()[20:].count("FAIL") <= 4
+
+
+@pytest.mark.parametrize(
+    ("key", "distribution", "value"),
+    [
+        ("model.encoder", CategoricalDistribution(["theirs.Net"]), 0),
+        ("data.env_kwargs.height", FloatDistribution(0, 1), "theirs.Net"),
+    ],
+)
+def test_a_journal_gives_a_trial_only_values_of_the_command_s_space(key, distribution, value):
+    Path("out").mkdir()
+    arguments = (Path("out"), {"data.env_kwargs.height": FloatDistribution(0, 1)}, {"seed_everything": 0}, "score")
+    study.Study(*arguments, minimize=False).study.ask()
+    open_journal(Path("out")).set_trial_param(0, key, value, distribution)
+    with pytest.raises(ConfigError, match=r"theirs\.Net, which is not in the study's space"):
+        study.Study(*arguments, minimize=False)
+
+
+def test_a_study_of_format_1_keeps_its_whole_numbers_and_a_later_one_is_told_of_the_change():
+    Path("out").mkdir()
+    rest = ({"seed_everything": 0}, "score")
+    old = study.Study(Path("out"), {"x": IntDistribution(0, 1)}, *rest, minimize=False).study
+    with pytest.raises(ConfigError, match="space for x"):
+        study.Study(Path("out"), {"x": FloatDistribution(0, 1)}, *rest, minimize=False)
+    identity = old.user_attrs["identity"]
+    old.set_user_attr("identity", {"lit_rl_format": 1, "config": identity["config"], "search": identity["search"]})
+    trial = study.Study(Path("out"), {"x": FloatDistribution(0, 1)}, *rest, minimize=False).take(1)
+    assert trial.distributions == {"x": IntDistribution(0, 1)}
+    with pytest.raises(ConfigError, match="space for x"):
+        study.Study(Path("out"), {"x": FloatDistribution(0, 2)}, *rest, minimize=False)
+
+
+def test_a_study_does_not_go_on_with_other_data(one_range, monkeypatch):
+    without_training(monkeypatch)
+    write_cartpole_data()
+    succeed(*TUNE, "--data.demonstrations=data.npz", "--trials=1")
+    before = Path("out/study.log").read_bytes()
+    write_cartpole_data(steps=201)
+    assert "data.npz has changed" in refuse(*TUNE, "--data.demonstrations=data.npz", "--trials=2")
+    assert Path("out/study.log").read_bytes() == before
 
 
 @pytest.mark.quick_cases(0, 1)
@@ -125,9 +311,9 @@ def test_each_family_s_default_space_holds_options_that_it_takes(name):
         "--model.gamma=0.5",
         "--data.dataset=a.npz" if "Offline" in agent.usual_data else "--data.env=A",
     ]
-    options = options_in(fit.config_of(flags))
-    space = read_space(default_space(agent, options, flags), whole_numbers(agent, options))
+    config = fit.config_of(flags)
+    space = read_space(default_space(agent, options_in(config), flags), functools.partial(numbers_taken, flags, config))
     assert len(space) >= 4 and "model.gamma" not in space
     for corner in corners(space):
-        model = fit.config_of([*flags, *as_flags(corner)])["model"]
+        model = fit.config_of([*flags, *as_flags(as_texts(corner))])["model"]
         agent(**model["init_args"])

@@ -6,18 +6,26 @@ import re
 import shlex
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from lit_rl.cli.config_files import read_value
 from lit_rl.cli.many.flags import AS_GIVEN, check_common, make_parser, may_vary
 from lit_rl.cli.saved_policy import count
 from lit_rl.core.errors import ConfigError, LitRLError
+from lit_rl.runs.layout import CONFIG
 
 if TYPE_CHECKING:
     from lit_rl.cli.many.jobs import Job
 
 MAX_RUNS = 10_000
 IN_PLACE = ("config", "model")  # these apply where they are written, and other varied values after all flags
+
+
+class _Setting(NamedTuple):
+    name: str
+    flags: list[str]  # of `lit-rl fit`
+    varied: dict[str, str]  # the values that follow them
 
 
 def run(argv: list[str]) -> None:
@@ -42,19 +50,53 @@ def run(argv: list[str]) -> None:
         raise ConfigError(f"--slurm must be a mapping, such as '{{partition: gpu, time: 60}}'; got {options.slurm}.")
 
     from lit_rl.cli.many.driver import run_all
-    from lit_rl.cli.many.jobs import jobs_for
-    from lit_rl.cli.many.workers import LocalWorkers, SlurmWorkers
+    from lit_rl.cli.many.inputs import check_inputs, store_inputs
+    from lit_rl.cli.many.slurm import SlurmWorkers
+    from lit_rl.cli.many.workers import LocalWorkers, Workers
+    from lit_rl.runs.trust import opening_runs
 
     seeds = range(options.seed_everything, options.seed_everything + options.seeds)
-    settings = [jobs_for(options.out, name, arguments, seeds) for name, arguments in _settings(flags, varied)]
-    _check_distinct([jobs[0] for jobs in settings])
-    workers = (
-        LocalWorkers(options.jobs) if cluster is None else SlurmWorkers(options.jobs, cluster, options.out / "slurm")
-    )
+    with opening_runs(trusted=options.trusted):
+        settings = _jobs_of_each(list(_settings(flags, varied)), options.out, seeds)
+    firsts = [jobs[0] for jobs in settings]
+    _check_distinct(firsts)
     # Seed by seed, so that a sweep that is cut short has some of every setting.
-    if failed := run_all(workers, [job for jobs in zip(*settings, strict=True) for job in jobs]):
-        raise LitRLError(f"{len(failed)} of {total} runs failed. The same command tries them again.")
+    jobs = [job for of_one_seed in zip(*settings, strict=True) for job in of_one_seed]
+    workers: Workers
+    if cluster is None:
+        workers = LocalWorkers(options.jobs)
+    else:
+        workers = SlurmWorkers(options.jobs, cluster, options.out / "slurm")
+    if not all(job.is_finished() for job in jobs):
+        for job in firsts:
+            if any(job.run_dir.parent.glob(f"*/{CONFIG}")):
+                check_inputs(job.run_dir.parent, job.inputs)
+        for job in firsts:
+            store_inputs(job.run_dir.parent, job.inputs)
+    if failures := run_all(workers, jobs):
+        raise LitRLError(f"{len(failures)} of {total} runs failed. The same command tries them again.")
     print(f"Compare them with: lit-rl compare {shlex.quote(str(options.out))}")
+
+
+def _jobs_of_each(settings: Sequence[_Setting], out: Path, seeds: Sequence[int]) -> "list[list[Job]]":
+    """What `lit-rl fit` would refuse of any setting is refused now."""
+    from lit_rl.cli.many.inputs import Inputs
+    from lit_rl.cli.many.jobs import folder_name, jobs_for
+    from lit_rl.cli.many.settings import Settings, as_flags
+
+    reader = Settings()
+    inputs = Inputs()
+    jobs = []
+    for name, flags, varied in settings:
+        try:
+            config = reader.config_of(flags, varied)
+        except ConfigError as error:
+            if name == AS_GIVEN:
+                raise
+            raise ConfigError(f"With {name}: {error}") from error
+        arguments = [*flags, *as_flags(varied)]
+        jobs.append(jobs_for(out / folder_name(name), arguments, config, inputs.named_by(config), seeds))
+    return jobs
 
 
 def _check_distinct(jobs: "Sequence[Job]") -> None:
@@ -102,10 +144,10 @@ def _split(values: str) -> Iterator[str]:
     yield values[start:].strip()
 
 
-def _settings(flags: list[str], varied: dict[str, list[str]]) -> Iterator[tuple[str, list[str]]]:
+def _settings(flags: list[str], varied: dict[str, list[str]]) -> Iterator[_Setting]:
     for values in itertools.product(*varied.values()):
         chosen = dict(zip(varied, values, strict=True))
         placed = {f"--varied-{key}": f"--{key}={value}" for key, value in chosen.items()}
-        last = [f"--{key}={value}" for key, value in chosen.items() if key not in IN_PLACE]
+        last = {key: value for key, value in chosen.items() if key not in IN_PLACE}
         name = ",".join(f"{key}={value}" for key, value in sorted(chosen.items())) or AS_GIVEN
-        yield name, [*(placed.get(flag, flag) for flag in flags), *last]
+        yield _Setting(name, [placed.get(flag, flag) for flag in flags], last)

@@ -1,6 +1,9 @@
 """`lit-rl tune`."""
 
+import argparse
+import functools
 from pathlib import Path
+from typing import Any
 
 import lit_rl
 from lit_rl.cli.compare import add_metric
@@ -23,35 +26,64 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--minimize", action="store_true", help="lower scores are better")
     options, flags = parser.parse_known_args(argv)
     check_common(options, flags)
-    trials, top = check_count("--trials", options.trials), check_count("--top", options.top)
+    check_count("--trials", options.trials)
+    check_count("--top", options.top)
     given = options.space and read_mapping(options.space, "options with their values, such as `model.n_step: [1, 3]`")
     import_extra("optuna", "lit-rl tune", "tune")
 
+    from lit_rl.runs.trust import opening_runs
+
+    with opening_runs(trusted=options.trusted):
+        _search(options, flags, given)
+
+
+def _search(options: argparse.Namespace, flags: list[str], given: dict[str, Any] | None) -> None:
     from lit_rl.cli import fit
+    from lit_rl.cli.many.default_spaces import default_space
+    from lit_rl.cli.many.inputs import Inputs, check_inputs, store_inputs
     from lit_rl.cli.many.search import Search
-    from lit_rl.cli.many.search_space import as_flags, corners, default_space, read_space, whole_numbers
+    from lit_rl.cli.many.search_space import as_texts, corners, describe, numbers_taken, parameters_in, read_space
+    from lit_rl.cli.many.settings import Settings, as_flags
     from lit_rl.cli.many.study import Study
     from lit_rl.cli.many.workers import LocalWorkers
     from lit_rl.results.settings import options_in
 
-    base = options_in(config := fit.config_of(flags))
-    if options.metric.startswith("eval/") and (
-        base["evaluation.episodes"] == "0" or not {"data.env", "evaluation.env"} & set(base)
-    ):
+    settings = Settings()
+    config = settings.config_of(flags, {})
+    base = options_in(config)
+    is_evaluated = base["evaluation.episodes"] != "0" and ("data.env" in base or "evaluation.env" in base)
+    if options.metric.startswith("eval/") and not is_evaluated:
         raise ConfigError(f"Trials are scored by {options.metric}, which needs data.env and evaluation.episodes.")
-    agent = import_class(base["model.class_path"], lit_rl.Agent, "model", "lit_rl")
-    space = read_space(default_space(agent, base, flags) if given is None else given, whole_numbers(agent, base))
-    for corner in corners(space):
-        fit.config_of([*flags, *as_flags(corner)])
+    if given is None:
+        given = default_space(import_class(base["model.class_path"], lit_rl.Agent, "model", "lit_rl"), base, flags)
+    parameters = parameters_in(options.space, given, options.metric, minimize=options.minimize)
+    space = read_space(parameters, functools.partial(numbers_taken, flags, config))
+    # Only keys and types are checked: a range may end at a value that its option just excludes.
+    configs = [config, *(fit.config_of([*flags, *as_flags(as_texts(corner))]) for corner in corners(space))]
+    inputs = Inputs()
+    used = [one for own in configs for one in inputs.named_by(own)]
     try:
         options.out.mkdir(parents=True, exist_ok=True)
+        study = Study(options.out, space, config, options.metric, minimize=options.minimize)
     except OSError as error:
-        raise ConfigError(f"Cannot make {options.out}: {error.strerror}.") from error
-    study = Study(options.out, space, config, options.metric, minimize=options.minimize)
-    search = Search(options.out, flags, study, LocalWorkers(options.jobs), options.metric, options.minimize)
-    print(f"Searching over {', '.join(space)}.", flush=True)
-    if not search.run_trials(trials):
+        raise ConfigError(f"Cannot keep a study in {options.out}: {error.strerror}.") from error
+    with study.alone():
+        if study.trials():
+            check_inputs(options.out, used)
+        store_inputs(options.out, used)
+    search = Search(
+        out=options.out,
+        flags=flags,
+        study=study,
+        workers=LocalWorkers(options.jobs),
+        settings=settings,
+        inputs=inputs,
+        metric=options.metric,
+        minimize=options.minimize,
+    )
+    print(f"Searching over\n{describe(study.space)}", flush=True)
+    if not search.run_trials(options.trials):
         print("Another process has the last trials, and will finish the search.")
         return
     with study.alone("finals"):
-        search.run_finals(top, options.seeds)
+        search.run_finals(options.top, options.seeds)

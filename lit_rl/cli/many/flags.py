@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lit_rl.cli.saved_policy import count
+from lit_rl.cli.trust_flags import add_trust_flags
 from lit_rl.core.errors import ConfigError, check_count
+from lit_rl.runs.locations import check_local
 
 OWN_TO_A_RUN = ("run_dir", "resume", "ckpt_path")
 AS_GIVEN = "as-given"  # the name of the setting in which nothing is varied
@@ -21,8 +23,9 @@ def make_parser(command: str, description: str) -> argparse.ArgumentParser:
         description=f"{description} Any other flag is one of `lit-rl fit`. Run the same command again to go on.",
         allow_abbrev=False,
     )
-    parser.add_argument("--out", type=Path, required=True, help="the folder for all runs")
+    parser.add_argument("--out", required=True, help="the folder for all runs")
     parser.add_argument("--jobs", type=count, help="runs at a time (default: one for each GPU, or else for each core)")
+    add_trust_flags(parser)
     return parser
 
 
@@ -33,6 +36,7 @@ def check_common(options: argparse.Namespace, fit_flags: Sequence[str]) -> None:
     if options.jobs is not None:
         check_count("--jobs", options.jobs)
     check_count("--seeds", options.seeds)
-    options.out = options.out.expanduser()
+    check_local(options.out, "--out")
+    options.out = Path(options.out).expanduser()
     if any(path.is_file() for path in (options.out, *options.out.parents)):
         raise ConfigError(f"--out must be a folder, but {options.out} is a file or lies in one.")

@@ -2,34 +2,39 @@
 
 import contextlib
 import dataclasses
+import math
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from optuna.trial import TrialState
 
-from lit_rl.cli import fit
 from lit_rl.cli.config_files import as_yaml
 from lit_rl.cli.many.driver import drive, run_all
+from lit_rl.cli.many.failures import Failure, Fault, fault_of
 from lit_rl.cli.many.flags import AS_GIVEN
+from lit_rl.cli.many.inputs import Inputs
 from lit_rl.cli.many.jobs import Job, jobs_for
-from lit_rl.cli.many.search_space import as_flags
+from lit_rl.cli.many.search_space import as_texts
+from lit_rl.cli.many.settings import Settings, as_flags
 from lit_rl.cli.many.study import Study
 from lit_rl.cli.many.workers import Workers
 from lit_rl.core.errors import LitRLError
 from lit_rl.results.comparison import compare
 from lit_rl.results.scores import Scored
-from lit_rl.results.settings import Run, task_of
+from lit_rl.results.settings import task_of
 from lit_rl.results.tables import FORMATS
 from lit_rl.runs.directory import write_config
-from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION
+from lit_rl.runs.metrics_rows import read_curve
+from lit_rl.runs.trust import signed_config
 
 # Far from the seeds that people count from, so that those stay unseen.
 FIRST_TRIAL_SEED, FIRST_FINAL_SEED = 1_000_000, 2_000_000
 WINNER = "best.yaml"
 FAILURES_TO_GIVE_UP = 5  # if no trial has succeeded by then
+ATTEMPTS = 3  # of a run that is killed, or finds the disk full
 
 
 @dataclass
@@ -38,80 +43,114 @@ class Search:
     flags: Sequence[str]  # of `lit-rl fit`, before those of a trial
     study: Study
     workers: Workers
+    settings: Settings
+    inputs: Inputs
     metric: str
     minimize: bool
+    _numbers: dict[Path, int] = field(default_factory=dict)  # of the trials, by their runs' directories
+    _failures: list[Failure] = field(default_factory=list)
 
     def run_trials(self, trials: int) -> bool:
         """Returns whether all are over. If not, another process has the last ones."""
-        numbers: dict[Path, int] = {}
-        failures: list[str] = []
-
-        def take() -> Job | None:
-            while not self._is_hopeless(failures) and (trial := self.study.take(trials)) is not None:
-                try:
-                    arguments = [*self.flags, *as_flags(trial.params)]
-                    (job,) = jobs_for(
-                        self.out / "trials", str(trial.number), arguments, [FIRST_TRIAL_SEED + trial.number]
-                    )
-                except LitRLError as error:  # values that are fine apart may not go together
-                    failures.append(f"Trial {trial.number}: {error}")
-                    self.study.tell(trial.number, None)
-                    continue
-                numbers[job.run_dir] = trial.number
-                if not job.is_finished():
-                    return dataclasses.replace(job, make_watcher=self.study.watcher_for(trial.number, self.metric))
-                self.study.tell(trial.number, self._score(job))
-            return None
-
         earlier = len(self.study.trials()) - len(self.study.trials(TrialState.RUNNING))
-        with contextlib.ExitStack() as held:
-            held.callback(self.study.release)
-            for job, failure in held.enter_context(
-                contextlib.closing(drive(self.workers, take, max(trials, earlier), earlier))
-            ):
-                failures += [failure] if failure else []
-                self.study.tell(numbers[job.run_dir], None if failure else self._score(job))
-        counts = [len(self.study.trials(state)) for state in (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)]
-        print(
-            "Trials: {} complete, {} pruned, {} failed.".format(*counts),
-            *(f"Failed: {why}" for why in failures),
-            sep="\n",
-        )
+        total = max(trials, earlier)
+        endings = drive(self.workers, lambda: self._take(trials), total, earlier=earlier, attempts=ATTEMPTS)
+        try:
+            with contextlib.closing(endings):
+                for job, failure in endings:
+                    if failure is None:
+                        self.study.tell(self._numbers[job.run_dir], self._score(job))
+                    else:
+                        self._fail(self._numbers[job.run_dir], failure)
+        finally:
+            self.study.release()
+        complete = len(self.study.trials(TrialState.COMPLETE))
+        pruned = len(self.study.trials(TrialState.PRUNED))
+        print(f"Trials: {complete} complete, {pruned} pruned, {len(self.study.trials(TrialState.FAIL))} failed.")
+        for failure in self._failures:
+            print(f"Failed: {failure.message}")
+        _stop_for_the_user(self._failures)
         if self.study.trials(TrialState.RUNNING):
             return False
-        if not counts[0]:
+        if not complete:
             raise LitRLError("No trial has succeeded. Mend the cause, and choose another --out.")
         return True
 
     def run_finals(self, top: int, seeds: int) -> None:
         """The best trial is partly the luckiest, so fresh seeds decide. The options as they were given take part."""
-        ranked = sorted(
-            self.study.trials(TrialState.COMPLETE), key=lambda one: (one.value or 0) * (1 if self.minimize else -1)
-        )
-        settings = {AS_GIVEN: list[str]()} | {f"trial-{one.number}": as_flags(one.params) for one in ranked[:top]}
+        sign = 1 if self.minimize else -1
+        ranked = sorted(self.study.trials(TrialState.COMPLETE), key=lambda trial: sign * (trial.value or 0))
+        finalists: dict[str, dict[str, str]] = {AS_GIVEN: {}}
+        finalists |= {f"trial-{trial.number}": as_texts(trial.params) for trial in ranked[:top]}
         fresh = range(FIRST_FINAL_SEED, FIRST_FINAL_SEED + seeds)
-        jobs = {name: jobs_for(self.out / "finals", name, [*self.flags, *own], fresh) for name, own in settings.items()}
-        failed = run_all(self.workers, [job for own in jobs.values() for job in own])
-        sound = {name: own for name, own in jobs.items() if all(job.is_finished() for job in own)}
-        if not sound:
-            raise LitRLError(
-                f"{len(failed)} of the last runs failed, so there is no winner. The same command tries them again."
-            )
-        scored = [
-            Scored(task_of(jobs[AS_GIVEN][0].options), name, np.array(list(map(self._score, own))))
-            for name, own in sound.items()
-        ]
+        jobs = {name: self._jobs(self.out / "finals" / name, varied, fresh) for name, varied in finalists.items()}
+        _stop_for_the_user(run_all(self.workers, [job for own in jobs.values() for job in own], attempts=ATTEMPTS))
+        scored = []
+        for name, own in jobs.items():
+            scores = np.array([self._score(job) if job.is_finished() else math.nan for job in own])
+            failed = np.count_nonzero(~np.isfinite(scores))
+            if failed:
+                print(f"{name} cannot win: it failed on {failed} of {seeds} seeds.")
+            else:
+                scored.append(Scored(task_of(jobs[AS_GIVEN][0].options), name, scores))
+        if not scored:
+            raise LitRLError("No setting finished on all fresh seeds, so there is no winner. Raise --top or --trials.")
         comparison = compare(scored, minimize=self.minimize)
         winner = comparison.summaries[0].label
-        config = fit.config_of([*self.flags, *settings[winner]])
-        write_config(self.out, as_yaml({FORMAT_KEY: FORMAT_VERSION, **config}), WINNER)
-        print(f"\n{FORMATS['table'](comparison)}\n\nThe best is {winner}. {shlex.join(settings[winner])}".rstrip())
+        config = self.settings.config_of(self.flags, finalists[winner])
+        write_config(self.out, as_yaml(signed_config(config)), WINNER)
+        print(f"\n{FORMATS['table'](comparison)}\n")
+        print(f"The best is {winner}. {shlex.join(as_flags(finalists[winner]))}".rstrip())
         print(f"Train it with: lit-rl fit --config {shlex.quote(str(self.out / WINNER))}")
 
-    def _is_hopeless(self, failures: list[str]) -> bool:
-        return len(failures) >= FAILURES_TO_GIVE_UP and not self.study.trials(TrialState.COMPLETE)
+    def _take(self, most: int) -> Job | None:
+        while self._may_go_on():
+            trial = self.study.take(most)
+            if trial is None:
+                break
+            varied = as_texts(trial.params)
+            try:
+                self.settings.config_of(self.flags, varied)
+            except LitRLError as error:  # values that are fine apart may not go together
+                self._fail(trial.number, Failure(fault_of(error), f"Trial {trial.number}: {error}"))
+                continue
+            try:
+                (job,) = self._jobs(self.out / "trials" / str(trial.number), varied, [FIRST_TRIAL_SEED + trial.number])
+                is_finished = job.is_finished()
+            except LitRLError as error:  # about what its folder holds
+                self._fail(trial.number, Failure(Fault.FILES, f"Trial {trial.number}: {error}"))
+                continue
+            if not is_finished:
+                self._numbers[job.run_dir] = trial.number
+                return dataclasses.replace(job, make_watcher=self.study.watcher_for(trial.number, self.metric))
+            self.study.tell(trial.number, self._score(job))
+        return None
+
+    def _jobs(self, folder: Path, varied: Mapping[str, str], seeds: Sequence[int]) -> list[Job]:
+        config = self.settings.config_of(self.flags, varied)
+        return jobs_for(folder, [*self.flags, *as_flags(varied)], config, self.inputs.named_by(config), seeds)
+
+    def _fail(self, number: int, failure: Failure) -> None:
+        """A trial whose options are not to blame stays open, for the next command."""
+        self._failures.append(failure)
+        if not failure.fault.needs_the_user:
+            self.study.tell(number, None)
+
+    def _may_go_on(self) -> bool:
+        if any(failure.fault.needs_the_user for failure in self._failures):
+            return False
+        return len(self._failures) < FAILURES_TO_GIVE_UP or bool(self.study.trials(TrialState.COMPLETE))
 
     def _score(self, job: Job) -> float:
         """The mean over the last quarter of its evaluations, which is less luck than the very last."""
-        _, scores = Run(job.run_dir, job.options, None, None).curve("env_steps", self.metric)
+        _, scores = read_curve(job.run_dir, "env_steps", self.metric)
         return float(scores[-max(len(scores) // 4, 1) :].mean())
+
+
+def _stop_for_the_user(failures: Sequence[Failure]) -> None:
+    for failure in failures:
+        if failure.fault.needs_the_user:
+            raise LitRLError(
+                f"The search has stopped at {failure.message}\n"
+                "Once that is mended, the same command goes on. A run whose directory is deleted starts over."
+            )

@@ -1,83 +1,83 @@
-"""The options that `lit-rl tune` may change, and the values that each may take."""
+"""The options that `lit-rl tune` may change, and the values that each may take, in our form or a W&B sweep's."""
 
+import enum
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-import lit_rl
-from lit_rl.cli.config_files import on_one_line
+from lit_rl.cli import fit
+from lit_rl.cli.config_files import COUNT_NAME, on_one_line, read_value
 from lit_rl.cli.many.flags import may_vary
+from lit_rl.cli.many.settings import value_at
 from lit_rl.core.errors import ConfigError
-from lit_rl.core.recipes import constructors
-from lit_rl.results.settings import Options
 
 Space = dict[str, BaseDistribution]
-RANGE_KEYS = {"low", "high", "log", "step"}
 FORMS = "a list of values, or {low: 1e-4, high: 1e-2, log: true}"
-
-_GAMMAS = [0.9, 0.95, 0.98, 0.99, 0.995]
-_SIZES = [[64, 64], [128, 128], [256, 256]]
-_COMMON: dict[str, object] = {
-    "model.lr": {"low": 1e-4, "high": 5e-3, "log": True},
-    "model.normalize_obs": [True, False],
-}
-_VALUES = {**_COMMON, "model.gamma": _GAMMAS, "model.reward_scale": [0.01, 0.1, 1.0]}
-_REPLAY = {
-    **_VALUES,
-    "model.hidden_sizes": _SIZES,
-    "model.n_step": [1, 3, 5, 10],
-    "model.target_tau": {"low": 0.005, "high": 0.2, "log": True},
-    "data.batch_size": [64, 128, 256],
-}
-_ROLLOUTS = {**_VALUES, "model.passes": [2, 4, 10], "data.rollout_length": [16, 32, 64, 128]}
-_ENTROPY = {"model.entropy_weight": [0.0, 0.001, 0.01, 0.05]}
-_EPSILON = {"model.exploration.end": [0.01, 0.05, 0.1]}
-
-# The first class that fits counts, so subclasses come first. A key that a run does not have is left out.
-DEFAULT_SPACES: dict[str, dict[str, object]] = {
-    "CQL": {**_REPLAY, "model.conservative.weight": {"low": 0.1, "high": 10.0, "log": True}},
-    "BCQ": {**_REPLAY, "model.constraint.threshold": [0.1, 0.3, 0.5]},
-    "QAgent": {**_REPLAY, **_EPSILON},
-    "SAC": {**_REPLAY, "model.layer_norm": [True, False], "model.temperature": {"low": 0.01, "high": 1.0, "log": True}},
-    "TD3BC": {**_REPLAY, "model.q_weight": {"low": 0.1, "high": 10.0, "log": True}},
-    "TD3": {**_REPLAY, "model.layer_norm": [True, False], "model.exploration.std": [0.05, 0.1, 0.3]},
-    "IQL": {**_REPLAY, "model.expectile": [0.7, 0.8, 0.9], "model.inverse_temperature": [1.0, 3.0, 10.0]},
-    "BC": {**_COMMON, "model.hidden_sizes": _SIZES, "model.layer_norm": [True, False]},
-    "PPO": {**_ROLLOUTS, **_ENTROPY, "model.gae_lambda": [0.8, 0.9, 0.95], "model.clip_range": [0.1, 0.2, 0.3]},
-    "PQN": {**_ROLLOUTS, **_EPSILON, "model.q_lambda": [0.5, 0.65, 0.8, 0.95]},
-    "IC3Net": {**_VALUES, **_ENTROPY, "model.value_weight": [0.5, 2.0, 10.0], "model.initial_gate_rate": [0.5, 0.97]},
-    "Agent": _VALUES,
-}
+RANGE_KEYS = {"low", "high", "log", "step"}
+WANDB_RANGE_KEYS = {"min", "max", "q", "distribution"}
+WANDB_UNIFORM = (None, "uniform", "int_uniform", "q_uniform")
+WANDB_LOG_OF_VALUES = ("log_uniform_values", "q_log_uniform_values", "inv_log_uniform_values")
+WANDB_LOG_OF_EXPONENTS = ("log_uniform", "q_log_uniform")
 
 
-def default_space(agent: type, options: Options, flags: Sequence[str]) -> dict[str, object]:
-    """An option that a flag sets stays as it is."""
-    family = next(space for name, space in DEFAULT_SPACES.items() if issubclass(agent, getattr(lit_rl, name)))
-    fixed = {flag.lstrip("-").partition("=")[0].replace(".init_args", "") for flag in flags if flag.startswith("--")}
-    has = {*options, "model.target_tau"} if issubclass(agent, lit_rl.OffPolicyAgent) else {*options}
-    has |= set() if issubclass(agent, lit_rl.IC3Net) or "data.capacity" in has else {"data.rollout_length"}
-    has -= {"data.rollout_length"} if "data.total_updates" in has else set()
-    return {key: values for key, values in family.items() if key in has and key not in fixed}
+class Takes(enum.Enum):
+    """The numbers that an option takes."""
+
+    COUNTS = enum.auto()
+    FRACTIONS = enum.auto()
+    EITHER = enum.auto()  # nothing declares it, as for an environment's argument
 
 
-def whole_numbers(agent: type, options: Options) -> dict[str, bool]:
-    """For each option that is known, whether it is a count. One without a value has only its declared type to tell."""
-    inits = reversed(list(constructors(agent)))
-    declared = {name: kind for init in inits for name, kind in getattr(init, "__annotations__", {}).items()}
-    fractions = {f"model.{name}": False for name, kind in declared.items() if "float" in str(kind)}
-    return {key: value.isdigit() for key, value in options.items()} | fractions
-
-
-def read_space(given: Mapping[str, Any], is_count: Mapping[str, bool]) -> Space:
-    if not (space := {key: _distribution(key, values, is_count.get(key, True)) for key, values in _entries(given, "")}):
+def read_space(given: Mapping[str, Any], takes: Callable[[str, int], Takes]) -> Space:
+    """`takes` is asked about each option whose range has whole ends, with the higher of those."""
+    space = {}
+    for key, values in _entries(given, ""):
+        if not may_vary(key):
+            raise ConfigError(f"A space cannot change {key}.")
+        try:
+            space[key] = _distribution(key, values, takes)
+        except (ValueError, OverflowError) as error:
+            raise ConfigError(f"In the space, {key}: {error}") from error
+    if not space:
         raise ConfigError(f"The space has nothing to change. Give each key {FORMS}.")
     return space
 
 
-def as_flags(parameters: Mapping[str, object]) -> list[str]:
-    return [f"--{key}={f'{value:.7g}' if isinstance(value, float) else value}" for key, value in parameters.items()]
+def parameters_in(path: Path, content: Mapping[str, Any], metric: str, *, minimize: bool) -> Mapping[str, Any]:
+    """A file's options. Of a W&B sweep's file that is its `parameters`, if it has the command's goal."""
+    if not isinstance(content.get("parameters"), Mapping):
+        return content
+    goal = content.get("metric")
+    if isinstance(goal, Mapping):
+        name = goal.get("name", metric)
+        minimizes = goal.get("goal", "minimize") == "minimize"  # W&B's default
+        if (name, minimizes) != (metric, minimize):
+            advice = "and --minimize" if minimizes else "without --minimize"
+            raise ConfigError(f"{path} has another goal than the command. Give --metric {name} {advice}.")
+    return content["parameters"]
+
+
+def numbers_taken(flags: Sequence[str], config: Mapping[str, Any], key: str, example: int) -> Takes:
+    """Ask the parser. `config` is what the `flags` come to."""
+    if COUNT_NAME.search(key.rpartition(".")[2]):
+        return Takes.COUNTS
+    if key.startswith("model.optimizer.") or isinstance(value_at(config, key), float):
+        return Takes.FRACTIONS
+    if isinstance(value_at(fit.config_of([*flags, f"--{key}={example}"]), key), float):
+        return Takes.FRACTIONS
+    try:
+        fit.config_of([*flags, f"--{key}={example - 0.5}"])
+    except ConfigError:
+        return Takes.COUNTS
+    return Takes.EITHER
+
+
+def as_texts(parameters: Mapping[str, object]) -> dict[str, str]:
+    """A trial's values, as flags give them."""
+    return {key: f"{value:.7g}" if isinstance(value, float) else str(value) for key, value in parameters.items()}
 
 
 def corners(space: Space) -> Iterator[dict[str, object]]:
@@ -90,34 +90,119 @@ def corners(space: Space) -> Iterator[dict[str, object]]:
         yield {key: values[at % len(values)] for key, values in ends.items()}
 
 
+def have_same_ends(first: BaseDistribution, second: BaseDistribution) -> bool:
+    """Whether two ranges differ at most in that one has only whole numbers."""
+    if isinstance(first, CategoricalDistribution) or isinstance(second, CategoricalDistribution):
+        return False
+    one, other = ({**vars(own), "step": vars(own)["step"] or 1} for own in (first, second))
+    return one == other
+
+
+def describe(space: Space) -> str:
+    """A line for each option."""
+    lines = []
+    for key, own in space.items():
+        if isinstance(own, CategoricalDistribution):
+            lines.append(f"  {key}: {', '.join(map(str, own.choices))}")
+            continue
+        assert isinstance(own, IntDistribution | FloatDistribution)
+        kind = "whole numbers" if isinstance(own, IntDistribution) else "any number"
+        line = f"  {key}: {kind} from {own.low:.7g} to {own.high:.7g}"
+        if own.log:
+            line += ", on a log scale"
+        if own.step not in (None, 1):
+            line += f", in steps of {own.step:.7g}"
+        lines.append(line)
+    return "\n".join(lines)
+
+
 def _entries(given: Mapping[str, Any], path: str) -> Iterator[tuple[str, Any]]:
-    for key, values in given.items():
-        if isinstance(values, Mapping) and values and not {"low", "high"} & set(values):
-            yield from _entries(values, f"{path}{key}.")
+    for name, values in given.items():
+        key = f"{path}{name}".replace(".init_args", "")
+        if isinstance(values, Mapping) and set(values) == {"parameters"}:  # as W&B nests them
+            values = values["parameters"]
+        if isinstance(values, Mapping) and values and not _gives_values(key, values):
+            yield from _entries(values, f"{key}.")
         else:
-            yield f"{path}{key}".replace(".init_args", ""), values
+            yield key, values
 
 
-def _distribution(key: str, values: Any, is_count: bool) -> BaseDistribution:
-    if not may_vary(key):
-        raise ConfigError(f"A space cannot change {key}.")
-    if isinstance(values, list) and values:  # as the text of flags, since a study stores no lists
-        return CategoricalDistribution(
-            [value if isinstance(value, str) else on_one_line([value])[1:-1] for value in values]
-        )
-    if not (isinstance(values, Mapping) and {"low", "high"} <= set(values) <= RANGE_KEYS):
-        raise ConfigError(f"In the space, {key} needs {FORMS}; got {values}.")
-    numbers = [values[name] for name in ("low", "high", "step") if name in values]
-    if not all(
-        type(number) is not bool and isinstance(number, int | float) and math.isfinite(number) for number in numbers
-    ):
-        raise ConfigError(f"In the space, the range of {key} needs numbers; got {values}.")
-    # `{low: 0, high: 1}` is a range of fractions if the option holds one.
-    try:
-        if is_count and all(float(number).is_integer() for number in numbers):
-            return IntDistribution(
-                int(values["low"]), int(values["high"]), values.get("log", False), int(values.get("step", 1))
-            )
-        return FloatDistribution(**values)
-    except ValueError as error:
-        raise ConfigError(f"In the space, {key}: {error}") from error
+def _gives_values(key: str, given: Mapping[str, Any]) -> bool:
+    """Otherwise it holds further options, and an environment's may well be called `value` or `max`."""
+    if any(not isinstance(given.get(name, []), list | Mapping) for name in ("low", "high", *WANDB_RANGE_KEYS)):
+        return True
+    choices = given.get("values", [given.get("value")])
+    if key.endswith("env_kwargs"):
+        return isinstance(choices, list) and all(isinstance(choice, Mapping) for choice in choices)
+    return "values" in given or "value" in given
+
+
+def _distribution(key: str, given: Any, takes: Callable[[str, int], Takes]) -> BaseDistribution:
+    if isinstance(given, Mapping):
+        keys = set(given) - {"distribution"}
+        if keys == {"value"} and given.get("distribution") in (None, "constant"):
+            return _choices([given["value"]])
+        if keys == {"values"} and given.get("distribution") in (None, "categorical"):
+            return _choices(given["values"])
+        if {"min", "max"} <= set(given) <= WANDB_RANGE_KEYS:
+            return _range(key, _from_wandb(given), takes)
+        if {"low", "high"} <= set(given) <= RANGE_KEYS:
+            return _range(key, given, takes)
+    return _choices(given)
+
+
+def _choices(values: Any) -> CategoricalDistribution:
+    """As the text of flags, since a study stores no lists."""
+    if not isinstance(values, list) or not values:
+        raise ValueError(f"it needs {FORMS}; got {values}.")
+    return CategoricalDistribution([one if isinstance(one, str) else on_one_line([one])[1:-1] for one in values])
+
+
+def _from_wandb(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The same range in our form."""
+    name = given.get("distribution")
+    if name not in (*WANDB_UNIFORM, *WANDB_LOG_OF_VALUES, *WANDB_LOG_OF_EXPONENTS):
+        raise ValueError(f"the distribution {name} is not supported. Use uniform, int_uniform or log_uniform_values.")
+    low = _number(given["min"])
+    high = _number(given["max"])
+    if name in WANDB_LOG_OF_EXPONENTS:
+        low = math.exp(low)
+        high = math.exp(high)
+    log = name not in WANDB_UNIFORM
+    if name is None:
+        return {"low": low, "high": high, "step": given.get("q")}
+    if name != "int_uniform" and not name.startswith("q_"):
+        return {"low": float(low), "high": float(high), "log": log}
+    step = _number(given.get("q", 1))
+    if step <= 0 or (log and step != 1):
+        raise ValueError(f"{name} with q={step} is not supported. Give a list of values.")
+    # W&B rounds each value to a multiple of q.
+    return {"low": round(low / step) * step, "high": round(high / step) * step, "log": log, "step": step}
+
+
+def _range(key: str, given: Mapping[str, Any], takes: Callable[[str, int], Takes]) -> BaseDistribution:
+    log = given.get("log") or False
+    if isinstance(log, str):
+        log = read_value(log, "log")
+    if log not in (True, False):
+        raise ValueError(f"log is true or false; got {log}.")
+    low = _number(given["low"])
+    high = _number(given["high"])
+    step = None if given.get("step") is None else _number(given["step"])
+    if float(low).is_integer() and float(high).is_integer():
+        kind = takes(key, int(high))
+        has_whole_step = step is None or float(step).is_integer()
+        if kind is Takes.COUNTS and not has_whole_step:
+            raise ValueError(f"it takes whole numbers, so its step cannot be {step}.")
+        has_point = isinstance(low, float) or isinstance(high, float)
+        is_whole = kind is Takes.COUNTS or (kind is Takes.EITHER and not has_point) or (log and step == 1)
+        if is_whole and has_whole_step:
+            return IntDistribution(int(low), int(high), log=bool(log), step=1 if step is None else int(step))
+    return FloatDistribution(low, high, log=bool(log), step=step)
+
+
+def _number(given: object) -> int | float:
+    number = read_value(given, "a range") if isinstance(given, str) else given
+    if isinstance(number, bool) or not isinstance(number, int | float) or not math.isfinite(number):
+        raise ValueError(f"its range needs numbers; got {given}.")
+    return number

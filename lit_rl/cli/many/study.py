@@ -3,26 +3,33 @@
 import functools
 import json
 import math
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import lightning as L
 import optuna
-from filelock import BaseFileLock, FileLock, Timeout
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution, distribution_to_json
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from filelock import BaseFileLock, Timeout
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    distribution_to_json,
+    json_to_distribution,
+)
+from optuna.storages.journal import JournalStorage
 from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, Trial, TrialState
+from optuna.trial import FrozenTrial, Trial, TrialState, create_trial
 
-from lit_rl.cli.many.search_space import Space
-from lit_rl.core.errors import ConfigError, did_you_mean
+from lit_rl.cli.many.journal import JOURNAL, damaged, lock_in, mend_journal, open_journal
+from lit_rl.cli.many.search_space import Space, have_same_ends
+from lit_rl.core.errors import ConfigError, LitRLError, did_you_mean
 from lit_rl.data.base import run_data
 from lit_rl.results.settings import changes, options_in
 from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, check_format
+from lit_rl.runs.migrate import migrated_study
 
-NAME, JOURNAL = "lit-rl", "study.log"
+NAME = "lit-rl"
+IDENTITY = "identity"
 PRUNED = "pruned"
 PARTS = 100  # trials are compared at equal shares of their length
 # Nothing is pruned before so many trials are complete, or in the first third of a trial.
@@ -34,43 +41,39 @@ class Study:
 
     def __init__(self, folder: Path, space: Space, config: Mapping[str, Any], metric: str, *, minimize: bool) -> None:
         """A later command can join only with the same arguments. `config` is a run's before any trial's values."""
-        self._folder, self._space, self._seed = folder, space, int(config["seed_everything"])
-        search = {f"space for {key}": json.loads(distribution_to_json(own)) for key, own in space.items()}
-        search |= {"--metric": metric, "--minimize": minimize}
+        self.space = dict(space)
+        self._folder = folder
+        self._seed = int(config["seed_everything"])
         self._held: dict[int, BaseFileLock] = {}
         with self.alone():
-            direction = StudyDirection.MINIMIZE if minimize else StudyDirection.MAXIMIZE
+            mend_journal(folder)
             try:
-                self._storage = _storage(folder)
-                self.study = optuna.create_study(
-                    storage=self._storage, study_name=NAME, direction=direction, load_if_exists=True
-                )
-            except (ValueError, KeyError, TypeError) as error:
-                raise ConfigError(f"{folder / JOURNAL} is damaged, or is no study. Choose another --out.") from error
-            self._check_identity(config, search)
+                self._storage = open_journal(folder)
+                self.study = _load_or_create(self._storage, minimize=minimize)
+                self._check_identity(config, {"--metric": metric, "--minimize": minimize})
+                self._check_trials()
+            except LitRLError:
+                raise
+            except (ValueError, LookupError, TypeError, AttributeError, AssertionError) as error:
+                raise damaged(folder) from error
 
-    def alone(self, name: object = "study") -> BaseFileLock:
-        return FileLock(self._folder / ".locks" / str(name))
+    def alone(self, name: str = "study") -> BaseFileLock:
+        return lock_in(self._folder, name)
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=states or None)
 
-    def take(self, most: int) -> Trial | None:
+    def take(self, most: int) -> FrozenTrial | None:
         """A trial for this process to run, unless the study has had the `most` that it should."""
         with self.alone():
-            count = len(self.trials())
             number = next((one.number for one in self.trials(TrialState.RUNNING) if self._claim(one.number)), None)
-            if number is None and count >= most:
-                return None
-            # Machines that share a seed must not suggest the same.
-            seed = (self._seed + 1_000_003 * (count if number is None else number)) % 2**32
-            self.study.sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
-            trial = self.study.ask() if number is None else _trial(self.study, self._storage, number)
-            for key, distribution in self._space.items():  # what a trial has been given stays
-                _suggest(trial, key, distribution)
             if number is None:
-                self._claim(trial.number)
-        return trial
+                if len(self.trials()) >= most:
+                    return None
+                number = self.study.ask().number
+                self._claim(number)
+            self._give_values(number)
+            return self.trials()[number]
 
     def tell(self, number: int, score: float | None) -> None:
         """None is for a run that failed."""
@@ -93,34 +96,78 @@ class Study:
     def _claim(self, number: int) -> bool:
         if number in self._held:
             return False
+        lock = self.alone(str(number))
         try:
-            (lock := self.alone(number)).acquire(blocking=False)
+            lock.acquire(blocking=False)
         except Timeout:
             return False
         self._held[number] = lock
         return True
 
-    def _check_identity(self, config: Mapping[str, Any], search: Mapping[str, object]) -> None:
-        if (stored := self.study.user_attrs.get("identity")) is None:
-            return self.study.set_user_attr(
-                "identity", {FORMAT_KEY: FORMAT_VERSION, "config": config, "search": search}
-            )
+    def _give_values(self, number: int) -> None:
+        """What a trial has been given stays."""
+        missing = [key for key in self.space if key not in self.trials()[number].params]
+        if not missing:
+            return
+        # Machines that share a seed must not suggest the same.
+        sampler = optuna.samplers.TPESampler(seed=(self._seed + 1_000_003 * number) % 2**32, constant_liar=True)
+        lessons = optuna.create_study(sampler=sampler, direction=self.study.direction)
+        lessons.add_trials(_as_lesson(trial) for trial in self.trials() if trial.number != number)
+        values = lessons.ask(self.space).params
+        trial_id = _trial_id(self._storage, number)
+        for key in missing:
+            self._storage.set_trial_param(trial_id, key, self.space[key].to_internal_repr(values[key]), self.space[key])
+
+    def _check_identity(self, config: Mapping[str, Any], goal: Mapping[str, object]) -> None:
+        stored = self.study.user_attrs.get(IDENTITY)
+        if stored is None:
+            identity = {"config": config, "search": self._search(goal), "keeps_ranges": False}
+            self.study.set_user_attr(IDENTITY, {FORMAT_KEY: FORMAT_VERSION, **identity})
+            return
         check_format(stored, str(self._folder / JOURNAL), "study")
+        stored = migrated_study(stored)
+        if stored["keeps_ranges"]:
+            self._keep_ranges(stored["search"])
+        search = self._search(goal)
         pairs = ((key, stored["search"].get(key), search.get(key)) for key in sorted({*stored["search"], *search}))
         for key, before, now in (*changes(stored["config"], options_in(config)), *pairs):
             if before != now:
                 raise ConfigError(
-                    f"{self._folder} holds a study whose {key} is {before}, not {now}. Choose another --out."
+                    f"{self._folder} holds a study whose {key} is {before}, not {now}. Set it as it was, or choose "
+                    "another --out."
                 )
+
+    def _search(self, goal: Mapping[str, object]) -> dict[str, object]:
+        space = {f"space for {key}": json.loads(distribution_to_json(own)) for key, own in self.space.items()}
+        return {**space, **goal}
+
+    def _keep_ranges(self, stored_search: Mapping[str, object]) -> None:
+        """Between the same ends, the stored range decides between whole numbers and fractions."""
+        for key, given in self.space.items():
+            if f"space for {key}" in stored_search:
+                stored = json_to_distribution(json.dumps(stored_search[f"space for {key}"]))
+                if have_same_ends(stored, given):
+                    self.space[key] = stored
+
+    def _check_trials(self) -> None:
+        """A trial's values become flags, which may name code. So only those of this command's space pass."""
+        for trial in self.trials():
+            for key, value in trial.params.items():
+                if trial.distributions[key] != self.space.get(key) or not _holds(self.space[key], value):
+                    raise ConfigError(
+                        f"Trial {trial.number} of {self._folder / JOURNAL} has {key}={value}, which is not in the "
+                        "study's space. Choose another --out."
+                    )
 
 
 class Pruning(L.Callback):
     """Tells the study each evaluation's score, and ends a run that lags behind the median of the complete ones."""
 
     def __init__(self, folder: Path, number: int, metric: str) -> None:
-        storage = _storage(folder)
+        storage = open_journal(folder)
         study = optuna.load_study(study_name=NAME, storage=storage, pruner=PRUNER)
-        self._trial, self._metric = _trial(study, storage, number), metric
+        self._trial = Trial(study, _trial_id(storage, number))
+        self._metric = metric
         self._reported = set(study.get_trials(deepcopy=False)[number].intermediate_values)
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
@@ -141,18 +188,26 @@ class Pruning(L.Callback):
             trainer.should_stop = True
 
 
-def _storage(folder: Path) -> JournalStorage:
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    return JournalStorage(JournalFileBackend(os.fspath(folder / JOURNAL)))
+def _load_or_create(storage: JournalStorage, *, minimize: bool) -> optuna.Study:
+    if NAME in optuna.get_all_study_names(storage):
+        return optuna.load_study(storage=storage, study_name=NAME)
+    direction = StudyDirection.MINIMIZE if minimize else StudyDirection.MAXIMIZE
+    return optuna.create_study(storage=storage, study_name=NAME, direction=direction)
 
 
-def _trial(study: optuna.Study, storage: JournalStorage, number: int) -> Trial:
-    return Trial(study, storage.get_trial_id_from_study_id_trial_number(storage.get_study_id_from_name(NAME), number))
+def _trial_id(storage: JournalStorage, number: int) -> int:
+    return storage.get_trial_id_from_study_id_trial_number(storage.get_study_id_from_name(NAME), number)
 
 
-def _suggest(trial: Trial, key: str, distribution: BaseDistribution) -> None:
+def _as_lesson(trial: FrozenTrial) -> FrozenTrial:
+    """The sampler would overlook a failed trial, and try its values again. One pruned without a score ranks last."""
+    values = {"params": trial.params, "distributions": trial.distributions}
+    if trial.state is TrialState.FAIL:
+        return create_trial(state=TrialState.PRUNED, **values)
+    return create_trial(state=trial.state, value=trial.value, intermediate_values=trial.intermediate_values, **values)
+
+
+def _holds(distribution: BaseDistribution, value: object) -> bool:
     if isinstance(distribution, CategoricalDistribution):
-        trial.suggest_categorical(key, distribution.choices)
-    else:
-        suggest = trial.suggest_int if isinstance(distribution, IntDistribution) else trial.suggest_float
-        suggest(key, **vars(distribution))
+        return value in distribution.choices
+    return isinstance(value, int | float) and vars(distribution)["low"] <= value <= vars(distribution)["high"]

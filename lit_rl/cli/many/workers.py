@@ -1,5 +1,6 @@
-"""Where jobs run: in processes on this machine, or on a SLURM cluster."""
+"""What runs jobs, and the workers that do so in processes on this machine."""
 
+import contextlib
 import gc
 import importlib
 import multiprocessing
@@ -7,20 +8,24 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Mapping
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import psutil
 import torch
 
+from lit_rl.cli.many.failures import Failure, Fault
 from lit_rl.cli.many.jobs import Job
 from lit_rl.core.devices import visible_gpus
-from lit_rl.core.errors import ConfigError, first_line, import_extra
 from lit_rl.core.processes import die_with_parent
 
 PRELOADED = ["lit_rl.cli.many.workers", "torch._dynamo"]  # optimizers import the second at their first use
+
+
+class Ended(NamedTuple):
+    job: Job
+    failure: Failure | None  # None if it is finished
 
 
 class Workers(Protocol):
@@ -33,8 +38,8 @@ class Workers(Protocol):
 
     def start(self, jobs: list[Job]) -> None: ...
 
-    def collect(self) -> list[tuple[Job, str | None]]:
-        """The jobs that have ended since the last call, each with the cause if it ended without a word."""
+    def collect(self) -> list[Ended]:
+        """The jobs that have ended since the last call."""
 
     def stop(self) -> None:
         """Ask all jobs to save and end."""
@@ -46,7 +51,7 @@ class LocalWorkers:
     def __init__(self, count: int | None) -> None:
         self._gpus, self._cores = visible_gpus(), _usable_cores()
         self._slots: list[tuple[Job, BaseProcess] | None] = [None] * (count or len(self._gpus) or len(self._cores))
-        method = {"linux": "fork", "win32": "spawn"}.get(sys.platform, "forkserver")
+        method = _start_method()
         self._context: Any = multiprocessing.get_context(method)
         if method == "forkserver":
             self._context.set_forkserver_preload(PRELOADED)
@@ -70,12 +75,15 @@ class LocalWorkers:
             process.start()
             self._slots[at] = job, process
 
-    def collect(self) -> list[tuple[Job, str | None]]:
+    def collect(self) -> list[Ended]:
         ended = []
         for at, slot in enumerate(self._slots):
-            if slot and (code := slot[1].exitcode) is not None:
-                ended.append((slot[0], f"It was killed by {signal.Signals(-code).name}." if code < 0 else None))
-                slot[1].close()
+            if slot is None:
+                continue
+            job, process = slot
+            if process.exitcode is not None:
+                ended.append(Ended(job, _failure(job, process.exitcode)))
+                process.close()
                 self._slots[at] = None
         return ended
 
@@ -84,46 +92,35 @@ class LocalWorkers:
             process.terminate()
 
 
-class SlurmWorkers:
-    """Submits all jobs as one array. One that nears its time limit, or is preempted, saves and is queued again."""
+def _failure(job: Job, status: int) -> Failure | None:
+    if job.is_finished():
+        return None
+    if status < 0:
+        return job.failure(Fault.KILLED, f"It was killed by {signal.Signals(-status).name}.")
+    if status - 128 in (signal.SIGINT, signal.SIGTERM):
+        return job.failure(Fault.KILLED, f"It was stopped by {signal.Signals(status - 128).name}.")
+    if status == Fault.DISK_FULL:
+        return job.failure(Fault.DISK_FULL, "The disk has no room for its files.")
+    if status == Fault.FILES:
+        return job.failure(Fault.FILES)
+    return job.failure(Fault.OPTIONS)
 
-    room = sys.maxsize
 
-    def __init__(self, count: int | None, parameters: Mapping[str, object], folder: Path) -> None:
-        submitit = import_extra("submitit", "--slurm", "slurm")
-        self._submitted: list[tuple[Job, Any]] = []
-        try:
-            self._executor = submitit.SlurmExecutor(folder)
-        except RuntimeError as error:
-            raise ConfigError("--slurm needs SLURM's commands, but this machine has no srun.") from error
-        others: Any = parameters.get("additional_parameters") or {}
-        requeued = {"signal": "USR1@120", "requeue": True, **others}
-        given = {"job_name": "lit-rl", **({"array_parallelism": count} if count else {}), **parameters}
-        try:
-            self._executor.update_parameters(**{**given, "additional_parameters": requeued})
-        except (ValueError, TypeError, AssertionError) as error:
-            raise ConfigError(f"--slurm: {' '.join(str(error).split())}") from error
+def _start_method() -> str:
+    if sys.platform == "win32":
+        return "spawn"
+    if sys.platform == "linux" and not torch.cuda.is_initialized() and not _has_rendered():
+        return "fork"
+    return "forkserver"
 
-    @property
-    def running(self) -> list[Job]:
-        return [job for job, _ in self._submitted]
 
-    def start(self, jobs: list[Job]) -> None:
-        try:
-            self._submitted += zip(jobs, self._executor.submit_array(jobs), strict=True)
-        except RuntimeError as error:
-            raise ConfigError(f"SLURM refused the sweep: {first_line(error)}") from error
-
-    def collect(self) -> list[tuple[Job, str | None]]:
-        ended = [pair for pair in self._submitted if pair[1].done()]
-        self._submitted = [pair for pair in self._submitted if pair not in ended]
-        return [
-            (job, None if own.paths.result_pickle.exists() else f"SLURM ended it: {own.state}.") for job, own in ended
-        ]
-
-    def stop(self) -> None:
-        while self._submitted:
-            self._submitted.pop()[1].cancel(check=False)
+def _has_rendered() -> bool:
+    """Whether Mesa has started its threads here. A fork would lack them, and wait for them for ever."""
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with contextlib.suppress(OSError):  # that thread has just ended
+            if name.read_bytes().startswith(b"llvmpipe"):
+                return True
+    return False
 
 
 def _usable_cores() -> list[int]:
