@@ -67,6 +67,7 @@ nav:
       - tracking.md
       - diagnostics.md
       - experiments.md
+      - statistics.md
       - export.md
   - From Python:
       - lightning.md
@@ -86,3 +87,4 @@ nav:
   - The project:
       - architecture.md
       - contributing.md
+      - changelog.md
