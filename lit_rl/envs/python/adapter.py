@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from lit_rl.envs.action_wrappers import translate_interventions
 from lit_rl.envs.base import Description, Episode, Keys
@@ -91,6 +92,7 @@ class EnvAdapter:
         if self.owns_process:  # forked workers would all draw the same global numbers
             np.random.seed(seed)
             random.seed(seed)
+            torch.default_generator.manual_seed(seed)  # an opponent's policy may draw noise
         return self.begin(seed)
 
     def step(self, action: list[Any]) -> Any:
