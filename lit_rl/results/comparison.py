@@ -1,6 +1,7 @@
 """Settings side by side, on each task and over all."""
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -171,7 +172,7 @@ def _verdicts(summaries: Sequence[Summary], samples: Sequence[statistics.Sample]
     are_judged = np.outer(has_enough, has_enough)
     wins = differences.outranks(chance, seeds) & are_judged
     if wins.any():
-        wins[are_judged] &= differences.stands_out([samples[at] for at in np.flatnonzero(has_enough)]).ravel()
+        wins[are_judged] &= differences.stands_out(list(itertools.compress(samples, has_enough))).ravel()
 
     # Runs that were killed may be those that went wrong, so a win must stand however the unfinished ones end.
     known = seeds / started

@@ -133,7 +133,8 @@ def _bootstrap_bounds(
     lower_scores = np.concatenate([[scores[0], *scores[1:-1]] for scores in padded])
     upper_scores = np.concatenate([[scores[-1], *scores[1:-1]] for scores in padded])
     rng = np.random.default_rng(0)
-    lows, highs = [], []
+    lows: list[np.ndarray] = []
+    highs: list[np.ndarray] = []
     for draws in batch_sizes(DRAWS, len(lower_scores)):
         by_task = [
             rng.dirichlet([share, *np.ones(len(scores))], draws)
