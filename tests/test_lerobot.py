@@ -128,6 +128,13 @@ def test_ends_and_missing_rewards(columns, rewards, terminated, said):
     assert said in loaded.report
 
 
+def test_episodes_without_a_mark_can_be_declared_cut():
+    batch = all_transitions(
+        load_dataset(write_lerobot("set", EPISODES, cameras=None), reading=Reading(ends="cut")).storage
+    )
+    assert len(batch) == 22 and not batch.terminated.any()
+
+
 def test_linked_files_and_a_shape_with_channels_first():
     wanted = load_dataset(write_lerobot("set", EPISODES)).fingerprint
     features = json.loads(Path("set/meta/info.json").read_text())["features"]

@@ -142,7 +142,7 @@ def _ends(columns: dict[str, np.ndarray], kind: str | None) -> tuple[np.ndarray,
             "The data set says where episodes end, but not whether they terminate or are cut by a time limit, which "
             f"decides their values. Add terminals or timeouts. {_ALIKE}"
         )
-    if kind == "cut":
+    if kind != "terminated":
         return none, ended
     if "dones" not in columns and "episode_terminals" not in columns:
         ended[-1:] = True

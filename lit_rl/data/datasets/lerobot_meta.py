@@ -46,7 +46,7 @@ def read_meta(folder: Path, split: str | None) -> Meta:
     for name in ("info.json", "episodes.jsonl"):
         refuse_lfs_pointer(folder / "meta" / name, DatasetError)
     try:
-        info = json.loads((folder / INFO).read_bytes())
+        info = _parsed((folder / INFO).read_bytes(), "info.json")
         if (version := info["codebase_version"]) not in VERSIONS:
             raise DatasetError(
                 f"{folder} has LeRobot's format {version}, but only {', '.join(VERSIONS)} are read. Convert it."
@@ -67,6 +67,13 @@ def read_meta(folder: Path, split: str | None) -> Meta:
         raise DatasetError(f"{folder / 'meta'} is damaged or incomplete: {cause}.") from error
 
 
+def _parsed(text: bytes, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise ValueError(f"{where} is no JSON ({error})") from error
+
+
 def _feature(stated: dict[str, Any]) -> Feature:
     kind, shape, names = str(stated["dtype"]), tuple(map(int, stated["shape"])), stated.get("names")
     if kind in ("video", "image"):
@@ -82,10 +89,12 @@ def _feature(stated: dict[str, Any]) -> Feature:
 
 def _own_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[Episode]:
     episodes = []
-    for line in filter(bytes.strip, (folder / "meta" / "episodes.jsonl").read_bytes().splitlines()):
-        row = json.loads(line)
+    for line_number, line in enumerate((folder / "meta" / "episodes.jsonl").read_bytes().splitlines(), start=1):
+        if not line.strip():
+            continue
+        row = _parsed(line, f"line {line_number} of episodes.jsonl")
         number, length = (int(row[name]) for name in ("episode_index", "length"))
-        place = {"episode_index": number, "episode_chunk": number // info["chunks_size"]}
+        place = {"episode_index": number, "episode_chunk": number // int(info["chunks_size"])}
         paths = {name: _filled(folder, info["video_path"], video_key=name, **place) for name in videos}
         clips = {name: Clip(path, (0, math.inf)) for name, path in paths.items()}
         episodes.append(Episode(number, length, _filled(folder, info["data_path"], **place), clips, row))

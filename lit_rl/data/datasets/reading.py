@@ -24,7 +24,7 @@ class Reading:
 
     def __post_init__(self) -> None:
         if self.ends is not None:
-            check_choice("dataset_ends", self.ends, ("terminated", "cut"))
+            check_choice("dataset_ends", self.ends, ("terminated", "cut", "guess"))
         if not isinstance(self.split, str | None):
             raise ConfigError(f"dataset_split must be a name, such as train; got {self.split!r}.")
         if not isinstance(self.keys, Mapping | None):
@@ -41,7 +41,7 @@ class Reading:
     def suited_to(self, needs: DataNeeds) -> "Reading":
         """An agent that learns no values need not be told how episodes end."""
         if self.ends is None and not needs.learns_values:
-            return replace(self, ends="cut")
+            return replace(self, ends="guess")
         return self
 
     @property

@@ -59,7 +59,7 @@ def robot_source(
                 table = to_table(arrays, wanted.paths, with_successes=True)
                 if wanted.reading.follows_marks:
                     table = _with_stated_outcome(table, attributes, unused, wanted)
-                table, rule = _with_end(table)
+                table, rule = _with_end(table, wanted.reading.ends)
             except DatasetError as error:
                 raise DatasetError(f"{name}: {error}") from error
             if "observations" in keys and "observations" not in wanted.reading.named:
@@ -142,7 +142,7 @@ def _with_stated_outcome(table: Table, attributes: Mapping[str, object], unread:
     return {**table, SUCCESSES: np.full(steps_of(table), succeeded)}
 
 
-def _with_end(table: Table) -> tuple[Table, list[str]]:
+def _with_end(table: Table, kind: str | None) -> tuple[Table, list[str]]:
     """Only the last row says how an episode ends: these files may flag every row on which the task is solved."""
     steps, last = steps_of(table), {}
     for name in (name for name in ("terminals", "timeouts", "dones", SUCCESSES) if name in table):
@@ -154,11 +154,13 @@ def _with_end(table: Table) -> tuple[Table, list[str]]:
     if marks:
         terminated = any(last[name] and not (name == "dones" and last.get("timeouts")) for name in marks)
         notes = [f"An episode counts as terminated if its last row is set in {' or '.join(marks)}, else as cut."]
+    elif kind == "cut":
+        terminated = False
+        notes = []
     else:
         terminated = not last.get("timeouts")
-        notes = [
-            f"Nothing marks terminations, so each episode{' without a timeout' * bool(last)} counts as terminated."
-        ]
+        which = "each episode without a timeout" if last else "each episode"
+        notes = [f"Nothing marks terminations, so {which} counts as terminated."]
     rest = {name: column for name, column in table.items() if name not in ENDS}
     if "rewards" in table:
         rest.pop(SUCCESSES, None)
