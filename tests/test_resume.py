@@ -166,7 +166,7 @@ def test_without_its_replay_a_run_refills_and_owes_no_updates(saves):
     assert Path("run/checkpoints/replay").exists() == saves
     shutil.rmtree("run/checkpoints/replay", ignore_errors=True)
     with pytest.warns(UserWarning, match="refilled"):
-        succeed("fit", "--resume=run", "--data.total_steps=240")
+        succeed("fit", "--resume=run", "--data.total_steps=240", "--data.save_replay=false")
     assert metrics("run")[-1]["updates"] == (160 - 40) / 4 + (80 - 40) / 4
 
 

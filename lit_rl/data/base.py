@@ -253,7 +253,7 @@ class RunData(L.LightningDataModule):
         if saved["env"] is not None and self.make_env is not None:
             now = self._plain_task
             changes = differences(describe(saved["env"], saved["opponent"]), describe(now["env"], now["opponent"]))
-        if saved["data"] != self.data_fingerprint:
+        if not self._has_the_data_of(saved["data"]):
             changes.append("the episodes of its data set or demonstrations differ")
         if changes:
             raise CheckpointError(f"The run cannot go on with another task: {'; '.join(changes)}. {NEW_RUN_FIX}")
@@ -270,12 +270,22 @@ class RunData(L.LightningDataModule):
         saved = state_dict[DATA_KEY]
         if not self.spaces.matches(theirs := Spaces.from_plain(saved["spaces"])):
             raise CheckpointError(f"The checkpoint is for {theirs}, but this run has {self.spaces}. {NEW_RUN_FIX}")
+        if self.recorded is not None and not self.recorded.has_rows_of(int(saved["data"], 16)):
+            self._warn(
+                "The run passed over the step counters or the marks of failure in its data. It goes on with the "
+                "episodes that these show, so the resume is not exact."
+            )
         self.clock.load_state_dict(saved["clock"])
         self.seed = saved["seed"] if self._given_seed is None else self.seed
 
     @property
     def _opponents(self) -> list[object]:
         return [self.opponent, {} if self.make_env is None else self.make_env.scripted]
+
+    def _has_the_data_of(self, fingerprint: str | None) -> bool:
+        if fingerprint is None or self.recorded is None:
+            return fingerprint == self.data_fingerprint
+        return self.recorded.had_fingerprint(int(fingerprint, 16))
 
     def _task_to_plain(self) -> dict[str, Any]:
         env = None if self.make_env is None else self.make_env.plain

@@ -52,6 +52,7 @@ class OfflineDataModule(RunData):
         clip_actions: bool = False,
         hindsight: Hindsight | None = None,
         hardware: bool = False,
+        dataset_ends: str | None = None,
     ) -> None:
         """No step is taken for training.
 
@@ -79,6 +80,7 @@ class OfflineDataModule(RunData):
             clip_actions: Clip recorded actions to the Box, and say how many. By default one outside is an error.
             hindsight: Relabel goals as batches are sampled. It needs `env`, for its `compute_reward`.
             hardware: `env` is a real machine, of which only one instance is ever open.
+            dataset_ends: `terminated` or `cut`: how all episodes end, in data that only says where they do.
         """
         total, per_epoch = (
             check_count("total_updates", total_updates),
@@ -102,7 +104,7 @@ class OfflineDataModule(RunData):
             )
         super().__init__(Clock(total, per_epoch, "updates"), make_env, seed, updates_per_batch)
         self.dataset, self.batch_size = dataset, check_count("batch_size", batch_size)
-        self._reading = Reading(dataset_keys, dataset_split, clip_actions)
+        self._reading = Reading(dataset_keys, dataset_split, clip_actions, dataset_ends)
         self.n_step = None if n_step is None else check_count("n_step", n_step)
         self.sampler = optional_part(sampler, Sampler, "sampler")
         self.hindsight, self._open_envs = optional_part(hindsight, Hindsight, "hindsight"), contextlib.ExitStack()
@@ -129,7 +131,7 @@ class OfflineDataModule(RunData):
             needs.sequences,
             (self._rank, self._ranks),
             self.observation_keys,
-            self._reading,
+            self._reading.suited_to(needs),
         )
         announce(self._loaded, "Data set")
         home = HOST if self._goal_task else home_for(self._loaded.size_bytes, self._device)
@@ -177,7 +179,7 @@ class OfflineDataModule(RunData):
             return
         own = from_storable(saved["ranks"][self._rank])
         self._rng.bit_generator.state = own["rng"]
-        if own["priorities"] is not None:
+        if own["priorities"] is not None and self._loaded.has_rows_of(int(saved["data"], 16)):
             self._row_sampler.restore(own["priorities"])
 
     def next_batch(self) -> Batch:
