@@ -68,8 +68,9 @@ class ReplayFolder:
         if missing and required:
             raise CheckpointError(
                 f"{len(missing)} of the {len(files.names())} files of the checkpoint's replay are missing, such as "
-                f"{files.folder / missing[0]}. Restore them from a copy. To go on with an empty replay, resume once "
-                "with --data.save_replay false, or in Python save_replay=False."
+                f"{files.folder / missing[0]}. Restore them from a copy. To go on with an empty replay, resume "
+                "with --data.save_replay false, or in Python save_replay=False. It is then not saved until a resume "
+                "sets that to true."
             )
         if missing:
             return None
