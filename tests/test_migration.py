@@ -1,6 +1,7 @@
 """Runs, sweeps and studies of format 1 go on as they would have."""
 
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from fixtures.make_runs import RUNS, STUDY, SWEEP, fit_from_python, outcome
 from helpers import succeed
 
 import lit_rl
+from lit_rl.core.recipes import defaults_of
 from lit_rl.runs.migrate import migrated_config
 
 STORED = Path(__file__).parent / "fixtures" / "runs-of-format-1"
@@ -90,3 +92,14 @@ def test_options_that_a_config_lacks_get_the_defaults_of_its_format():
     assert (config["data"]["capacity"], config["data"]["updates_per_step"]) == (9, 0.25)
     assert config["data"]["env_kwargs"] == data["env_kwargs"]
     assert migrated_config({"model": model}) == {"model": model}
+
+
+def test_every_option_of_a_class_that_format_1_had_has_its_value_for_that_format():
+    """Otherwise an old run would get today's default."""
+    table = yaml.safe_load((Path(lit_rl.__file__).parent / "runs/format_1_defaults.yaml").read_text())
+    assert len(table) > 60
+    for path, old in table.items():
+        cls = pkgutil.resolve_name(path)
+        if old:
+            options = cls().arguments if issubclass(cls, lit_rl.Agent) else defaults_of(cls)
+            assert set(options) - {"dirpath"} <= set(old), path

@@ -1,4 +1,5 @@
-# The classes and functions that format 1 could name, each with the defaults that it had. This file never changes.
+# The classes and functions that format 1 could name, each with its defaults then. An option that came later has the
+# value that gives the behaviour of format 1.
 lit_rl.ActionSequence: {length: 4, temporal_ensemble: true, decay: 0.01}
 lit_rl.Agent: {}
 lit_rl.BC: {hidden_sizes: [128, 128], layer_norm: false, codec: null, augmentation: null, sampling_std: 0.1,
@@ -58,7 +59,8 @@ lit_rl.DQN: {kappa: null, codec: null, exploration: {class_path: lit_rl.EpsilonG
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: []}
 lit_rl.Demonstrations: {share: 0.5, pretrain_updates: 0, relabel: false, success_return: null,
-  relabel_capacity: 100000, narrow_actions: false, dataset_keys: null, dataset_split: null, clip_actions: false}
+  relabel_capacity: 100000, narrow_actions: false, dataset_keys: null, dataset_split: null, clip_actions: false,
+  dataset_ends: guess}
 lit_rl.Ensemble: {members: 2, reduction: min, subset: null}
 lit_rl.EpsilonGreedy: {start: 1.0, end: 0.05, decay_steps: 10000}
 lit_rl.EpsilonLadder: {highest: 0.4, lowest: 0.01}
@@ -74,7 +76,8 @@ lit_rl.FQF: {quantiles: 16, kappa: 1.0, fraction_lr_scale: 0.01, fraction_entrop
   fast: false, threads: null, residual: false, frozen_groups: []}
 lit_rl.GaussianNoise: {std: 0.2, end_std: null, decay_steps: 100000}
 lit_rl.GriddedBox: {bins: 5}
-lit_rl.Hindsight: {strategy: future, share: 0.8, achieved_key: achieved_goal, desired_key: desired_goal}
+lit_rl.Hindsight: {strategy: future, share: 0.8, achieved_key: achieved_goal, desired_key: desired_goal,
+  keep_reward_difference: false}
 lit_rl.IC3Net: {hidden_size: 64, recurrent: true, communication: gated, communication_passes: 1, share_passes: false,
   average_messages: true, initial_gate_rate: 0.5, team_share: 0.0, backprop_steps: 10, gamma: 1.0, codec: null,
   action_scale: 1.0, initial_std: 1.0, value_weight: 0.5, entropy_weight: 0.0, normalize_advantages: true, lr: 0.001,
@@ -108,7 +111,7 @@ lit_rl.OffPolicyAgent: {}
 lit_rl.OfflineDataModule: {total_updates: 20000, updates_per_epoch: 2000, batch_size: 128, n_step: null,
   sampler: null, env: null, env_kwargs: null, wrappers: null, frame_stack: 1, seed: null, updates_per_batch: 1,
   observation_keys: null, success_key: null, dataset_keys: null, dataset_split: null, clip_actions: false,
-  hindsight: null, hardware: false}
+  hindsight: null, hardware: false, dataset_ends: guess}
 lit_rl.OnPolicyAgent: {}
 lit_rl.PPO: {hidden_sizes: [64, 64], layer_norm: false, passes: 10, clip_range: 0.2, gae_lambda: 0.95, max_kl: null,
   activation: tanh, max_grad_norm: 0.5, recurrence: null, normalize_values: false, codec: null, action_scale: 1.0,

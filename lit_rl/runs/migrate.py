@@ -102,8 +102,10 @@ def _old_origin(checkpoint: Stored) -> str:
 
 def _migrate_data_options(options: Stored) -> None:
     """Options that format 1 did not have get the values that stand for what it did."""
-    if (hindsight := _arguments_of(options.get("hindsight"))) is not None:
-        hindsight.setdefault("keep_reward_difference", False)
+    for name, class_path in (("hindsight", "lit_rl.Hindsight"), ("demonstrations", "lit_rl.Demonstrations")):
+        part = options.get(name)
+        if isinstance(part, dict) and "class_path" not in part:  # it was given as its arguments alone
+            options[name] = _with_old_defaults(class_path, part)
     if _goes_against_its_type(options.get("env"), options.get("cooperative")):
         options["env_kwargs"] = {**(options.get("env_kwargs") or {}), "ignore_type": True}
 
@@ -116,13 +118,6 @@ def _goes_against_its_type(env: object, cooperative: object) -> bool:
     if game in _COOPERATIVE_GAMES:
         return not cooperative
     return bool(cooperative) and game not in _GENERAL_SUM_GAMES
-
-
-def _arguments_of(part: object) -> Stored | None:
-    """A part is stored as its arguments, or as a recipe that holds them."""
-    if not isinstance(part, dict):
-        return None
-    return part.setdefault("init_args", {}) if "class_path" in part else part
 
 
 def migrated_study(identity: Stored) -> Stored:
