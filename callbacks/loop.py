@@ -15,13 +15,11 @@ from lit_rl.callbacks.batching import allow_runs
 
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Learns, ReportsMetrics, as_agent
-from lit_rl.core.lightning_internals import callback_list, datamodule_of
-from lit_rl.core.recipes import class_path, is_complete, to_plain
-from lit_rl.core.typed_values import UNSAVED
-from lit_rl.data.base import RunData, run_data
-from lit_rl.data.online import OnlineData
-from lit_rl.runs.directory import store_python_config
-from lit_rl.runs.layout import FROM_PYTHON, SCORE
+from lit_rl.core.errors import CheckpointError
+from lit_rl.core.lightning_internals import callback_list
+from lit_rl.core.recipes import to_plain
+from lit_rl.data.base import run_data
+from lit_rl.runs.layout import SCORE
 from lit_rl.runs.metrics_file import MetricsFile
 
 SCORED_AT = "eval/scored_at"
@@ -38,7 +36,7 @@ class TrainingLoop(L.Callback):
 
     def __init__(self) -> None:
         self.config: dict[str, Any] | None = None
-        self.undo = contextlib.ExitStack()  # puts back what was changed for the run, in the process or the Trainer
+        self.undo = contextlib.ExitStack()  # puts back what was changed for the run, in the process or its loggers
         self._last_row: dict[str, float] = {"env_steps": 0, "updates": 0, "wall_time": 0.0}
         self._latest: dict[str, float] = {}
         self._open_row: dict[str, float] | None = None
@@ -71,14 +69,9 @@ class TrainingLoop(L.Callback):
         config = self.config or {"model": to_plain(self._agent.arguments), "data": to_plain(self._data.arguments)}
         for logger in trainer.loggers:
             logger.log_hyperparams(config)
-            if isinstance(logger, MetricsFile):
-                if self.config is None and trainer.is_global_zero:
-                    store_python_config(logger.path.parent, self._described(config))
-                logger.rewind(self._clock.unit, int(self._last_row[self._clock.unit]))
         publish(trainer, self._latest)
         _tune_cpu(self._agent, self.undo)
         allow_runs(trainer, self._data)
-        trainer.should_stop = self._clock.finished
         self._started = time.perf_counter()
 
     def on_train_batch_start(self, *_: object) -> None:
@@ -114,9 +107,7 @@ class TrainingLoop(L.Callback):
         self.undo.close()
 
     def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
-        with self.undo:
-            if isinstance(data := datamodule_of(trainer), RunData):
-                self.undo.callback(data.close)
+        with self.undo, contextlib.suppress(CheckpointError):  # on a full disk, the first error is the one to show
             if trainer.world_size == 1:  # other ranks may never join in
                 self._write_row()
 
@@ -134,13 +125,12 @@ class TrainingLoop(L.Callback):
         self._last_row, self._latest = state_dict["last_row"], state_dict["latest"]
         self._earlier_time = state_dict["wall_time"]
 
-    def _described(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """A run from Python in the form of a config."""
-        model = {"class_path": class_path(type(self._agent)), "init_args": arguments["model"]}
-        data = dict(arguments["data"])
-        if isinstance(self._data, OnlineData) and not is_complete(data.get("env")):  # every lambda has the same name
-            data["env"] = {UNSAVED: self._data.envs.title or self._data.envs.name}
-        return {FROM_PYTHON: True, "seed_everything": self._data.seed, "model": model, "data": data}
+    def rewind_metrics(self, *, to_start: bool) -> None:
+        """Drop the rows that the run is about to write again. `to_start` sets those of another run aside."""
+        last = 0 if to_start else int(self._last_row[self._clock.unit])
+        for logger in self._trainer.loggers:
+            if isinstance(logger, MetricsFile):
+                logger.rewind(self._clock.unit, last)
 
     def _begin_row(self, *, ends_epoch: bool) -> None:
         before, clock = self._last_row, self._clock

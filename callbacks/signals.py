@@ -18,6 +18,17 @@ ECHO_SECONDS = 0.1  # launchers such as `timeout` send one SIGTERM to the proces
 class Interrupted(SystemExit):
     """Ends the process after a signal."""
 
+    @classmethod
+    def by(cls, number: int) -> "Interrupted":
+        """With the exit code that a shell gives a process which that signal has ended."""
+        return cls(128 + number)
+
+    @property
+    def signal_name(self) -> str:
+        if isinstance(self.code, int) and self.code > 128:
+            return signal.Signals(self.code - 128).name
+        return "a signal"
+
 
 class StopSignals:
     """Lightning's own handlers act in the middle of an update, and under DDP they can hang."""
@@ -33,7 +44,7 @@ class StopSignals:
         is_echo = number == signal.SIGTERM and time.monotonic() < self._received_at + ECHO_SECONDS
         if self.received in STOPS and number in STOPS and not is_echo:
             print(f"\nStopped at once by a second {signal.Signals(number).name}, without saving.", file=sys.stderr)
-            raise Interrupted(128 + number)
+            raise Interrupted.by(number)
         self.received, self._received_at = number, time.monotonic()
 
 

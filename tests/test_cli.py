@@ -22,7 +22,7 @@ def test_a_run_from_start_to_score_in_real_processes():
     assert re.fullmatch(rf"Trained for 2,000 steps in \d+ s.\nScore: \d+.* episodes.\nRun: {run}\n", out)
     assert all(" steps/s" in line or " s/ steps" in line for line in err.splitlines()[1:] if line.strip()), err
     assert err.startswith("Device: ")
-    assert {path.name for path in run.iterdir()} == {"config.yaml", "metrics.csv", "checkpoints"}
+    assert {path.name for path in run.iterdir()} == {"config.yaml", "metrics.csv", "run.json", "checkpoints"}
     scores = json.loads(finish("evaluate", run, "--episodes", "3", "--json", program=LIT_RL)[0])
     assert set(scores) == {"return_mean", "return_std", "length_mean", "episodes"}
     assert scores["episodes"] == 3 and scores["return_mean"] == scores["length_mean"] > 5
@@ -72,7 +72,6 @@ def test_the_short_help_is_short_and_lists_only_flags_that_exist(agent):
         ("--data.total_steps=0", "at least 1"),
         ("--data.total_steps=2.5", "total_steps"),
         ("--data.capacity=4", "too small"),
-        ("--data.capacity=1e12", "GB of memory is free"),
         ('--data.env_kwargs={"wind": 1}', "wind"),
         ("--data.wrappers=[TimeLimt]", "Did you mean TimeLimit"),
         ("--data.wrappers=[NormalizeReward]", "reward_scale"),

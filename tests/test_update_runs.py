@@ -77,8 +77,7 @@ def train(size, *callbacks, source=None, **options):
 
 def test_max_steps_and_stock_checkpoints_count_updates():
     saver = ModelCheckpoint("saved", "{step}", every_n_train_steps=7, save_top_k=-1)
-    with pytest.warns(UserWarning, match="manual optimization"):
-        assert train(64, saver, max_steps=23).global_step == 23
+    assert train(64, saver, max_steps=23).global_step == 23
     assert sorted(path.name for path in Path("saved").glob("*.ckpt")) == ["step=14.ckpt", "step=21.ckpt", "step=7.ckpt"]
     assert_same_weights(train(1, max_steps=14), "saved/step=14.ckpt")
 

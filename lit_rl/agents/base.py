@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import lightning as L
-from lightning.pytorch.utilities import rank_zero_warn
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
@@ -18,9 +17,14 @@ from lit_rl.agents.fine_tuning import InitialWeights, kept_spaces
 from lit_rl.agents.groups import MODULE, TAKEN_OVER, Team, frozen_in, with_groups
 from lit_rl.agents.resuming import check_weights_fit, trains_other_parameters
 from lit_rl.agents.run import Run
+from lit_rl.agents.stock_parts import adapt_saved_callbacks, check_checkpoint_folders
 from lit_rl.agents.trainer_checks import callbacks_for
-from lit_rl.callbacks.defaults import put_ours_first
+from lit_rl.callbacks.averaging import choose_weights, start_averages, store_average_alone
+from lit_rl.callbacks.defaults import put_in_order
+from lit_rl.callbacks.placement import join_run
+from lit_rl.callbacks.run_directory import run_directory
 from lit_rl.core import lightning_internals as internals
+from lit_rl.core.allocation import explaining_allocations
 from lit_rl.core.batches import Batch
 from lit_rl.core.clock import Clock
 from lit_rl.core.contracts import Learns, PolicyState, Update
@@ -28,9 +32,11 @@ from lit_rl.core.devices import keeping_generators, one_thread
 from lit_rl.core.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
 from lit_rl.core.logbook import Logbook
 from lit_rl.core.recipes import Recipe, class_path, records_arguments, to_plain, typed_arguments
-from lit_rl.data.base import RunData, run_data, saved_env
+from lit_rl.data.base import RunData, run_data
 from lit_rl.data.loader import UpdateRun
 from lit_rl.envs.factory import EnvFactory
+from lit_rl.envs.games.saved_opponents import TASK_KEY
+from lit_rl.evaluation.task import Task, saved_task
 from lit_rl.learning.optimization import Optimization
 from lit_rl.learning.statistics import Statistics, check_finite
 from lit_rl.networks.inputs import Inputs
@@ -101,7 +107,7 @@ class Agent(Algorithm):
         self.fast, self.threads = fast, None if threads is None else check_count("threads", threads)
         self._encoder_source, self._normalizes, self.residual = encoder, normalize_obs, residual
         self.automatic_optimization, self.clock = False, Clock()
-        self.make_env: EnvFactory | None = None  # where it was trained, for `lit_rl.evaluate`
+        self.scored_on: Task | None = None  # what its run was evaluated on, which `Evaluation` tells it
         self._actor: Actor | None = None
         self._run: Run | None = None
         self._team: Team | None = None
@@ -114,6 +120,10 @@ class Agent(Algorithm):
     @property
     def env_steps(self) -> int:
         return self.clock.env_steps
+
+    @property
+    def make_env(self) -> EnvFactory | None:
+        return None if self.scored_on is None else self.scored_on.make_env
 
     @property
     def acting(self) -> Actor:
@@ -195,7 +205,8 @@ class Agent(Algorithm):
             self.inputs.normalizes = any(agent.inputs.normalizes for _, _, agent in team.groups)
             vars(self).update({name: getattr(team, name) for name in TAKEN_OVER}, _actor=team.actor)
         else:
-            with one_thread():  # an orthogonal start would depend on the number
+            # An orthogonal start would depend on the number of threads.
+            with one_thread(), explaining_allocations(" for the networks", "hidden_sizes or the encoder"):
                 self._make_all_networks(self._encoder_source, normalize=self._normalizes)
             self._actor = Actor(self, spaces, self._behaviour(), self.clock)
 
@@ -247,7 +258,7 @@ class Agent(Algorithm):
 
     def setup(self, stage: str) -> None:
         data, initial = run_data(self.trainer), self._initial_weights
-        put_ours_first(self.trainer)
+        put_in_order(self.trainer)
         SafeCheckpointIO.install(self.trainer)
         if initial is not None:
             self.build(initial.spaces_for(data.find_spaces()))
@@ -258,11 +269,14 @@ class Agent(Algorithm):
         elif stage == "fit":
             kept_spaces(self.spaces, data.spaces, "This agent")
         if stage == "fit":
-            self.clock, self.make_env = data.clock, data.make_env
+            self.clock = data.clock
             statistics = Statistics(self.clock, with_groups(self.return_stats, self.spaces), self.reward_scale)
             self._run = Run(self.trainer, self.clock, self.optimization, statistics)
             self._frozen_in_run = frozen_in(data.spaces, self._frozen_groups)
             self.acting.begin_run(self.clock, trained=self._has_learned or data.starts_trained)
+            check_checkpoint_folders(self.trainer)
+            join_run(self.trainer, run_directory(self.trainer))
+            start_averages(self.trainer, self)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self.optimization.configure(self, self.lr_scales())
@@ -272,8 +286,12 @@ class Agent(Algorithm):
         self.run_state.start(self.acting, fast=self.fast, whole_episodes=self.data_needs().whole_episodes)
         for _, target in self.target_pairs():
             target.eval()
-        if self._frozen_groups and not self.acting.started_trained:
-            rank_zero_warn("frozen_groups keeps weights that have never been trained. Give the run --init_from.")
+        if self._frozen_groups and not self._has_learned and self.trainer.ckpt_path is None:
+            raise ConfigError(
+                "frozen_groups would keep weights that have never been trained. Give the run --init_from, or let an "
+                "opponent move the group: data.opponent: {GROUP: random}."
+            )
+        run_directory(self.trainer).begin(self.trainer)
 
     @internals.with_cached_signature
     def training_step(self, batch: Batch | UpdateRun, batch_idx: int) -> Tensor:
@@ -303,6 +321,7 @@ class Agent(Algorithm):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         run, data = self._run, internals.datamodule_of(self.trainer)
         checkpoint[FORMAT_KEY] = FORMAT_VERSION
+        checkpoint[TASK_KEY] = None if self.scored_on is None else self.scored_on.plain
         checkpoint[AGENT_KEY] = {
             "class_path": class_path(type(self)),
             "arguments": typed_arguments(self.arguments, RECIPES),
@@ -313,10 +332,16 @@ class Agent(Algorithm):
             **(run.state_dict() if run and isinstance(data, RunData) and data.clock is run.clock else {}),
         }
         check_finite(self.parameters(), self.global_step)
+        if "callbacks" not in checkpoint and run is not None and not run.has_ended:
+            store_average_alone(self.trainer, self, checkpoint)
+        if missing := sorted(set(self.state_dict()) - set(checkpoint["state_dict"])):
+            raise CheckpointError(f"A callback has taken {missing[0]} out of the checkpoint, so it is not written.")
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint, "The file", "checkpoint")
         saved, run = checkpoint[AGENT_KEY], self._run
+        if run is not None and not (run.has_started or run.has_ended):
+            run_data(self.trainer).check_resume(checkpoint)
         spaces = Spaces.from_plain(saved["spaces"])
         if self._actor is not None and not spaces.suits(self.spaces):
             raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
@@ -324,23 +349,27 @@ class Agent(Algorithm):
         is_weights_only = "optimizer_states" not in checkpoint
         check_weights_fit(checkpoint, self, self.hparams)
         if run is None or run.has_started or run.has_ended:  # only a checkpoint that is given to `fit` is resumed
-            self.clock, self.make_env = Clock(env_steps=saved["env_steps"]), saved_env(checkpoint) or self.make_env
+            self.clock = Clock(env_steps=saved["env_steps"])
+            self.scored_on = saved_task(checkpoint) or self.scored_on
             self._has_learned = True
+            choose_weights(checkpoint, resumed_by=None)
         elif "optimization" not in saved or is_weights_only:
             raise CheckpointError("The checkpoint holds weights alone, and no run to resume. Use init_from.")
         else:
-            checkpoint.get("callbacks", {}).pop("Timer", None)  # so that max_time limits each part of a run
+            choose_weights(checkpoint, resumed_by=self.trainer)
             other = trains_other_parameters(checkpoint, self.hparams)
             self.optimization.drop_replaced(checkpoint, saved["optimization"], other_parameters=other)
             run.resume(saved, checkpoint["global_step"])
+        if (trainer := internals.trainer_of(self)) is not None:
+            adapt_saved_callbacks(trainer, checkpoint)
         self.acting.begin_run(self.clock, trained=saved["started_trained"])
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no Trainer, and so no run and none of its graphs."""
         if (actor := copy.copy(self._actor)) is not None:
             actor.compiled = None
-        make_env = self.make_env and self.make_env.storable()
-        return {**super().__getstate__(), "_run": None, "_actor": actor, "make_env": make_env}
+        task = None if self.scored_on is None else self.scored_on.without_code()
+        return {**super().__getstate__(), "_run": None, "_actor": actor, "scored_on": task}
 
     def _end_run(self) -> None:
         if self._run is not None and not self._run.has_ended:

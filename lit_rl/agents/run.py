@@ -49,8 +49,6 @@ class Run:
         trainer, resumed = self.trainer, self._resumed
         if resumed is not None:
             self.optimization.apply_changes(resumed["optimization"])
-        elif trainer.global_step:
-            raise ConfigError("This Trainer has already run. To go on, save a checkpoint and give it to a new one.")
         if fast:
             from lit_rl.learning.fast import FastPath  # importing the tracer takes a second
 

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import Protocol
 
 import lightning as L
-from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
-from lit_rl.callbacks.defaults import missing_callbacks
-from lit_rl.callbacks.loop import TrainingLoop
+from lit_rl.agents.stock_parts import adapt_stock_parts, check_stock_parts
+from lit_rl.callbacks.defaults import add_saver, missing_callbacks
+from lit_rl.callbacks.placement import place_run
+from lit_rl.callbacks.run_directory import RunDirectory
 from lit_rl.core.errors import ConfigError
-from lit_rl.core.lightning_internals import callback_list, callbacks_of, launches_by_script
+from lit_rl.core.lightning_internals import callback_list, launches_by_script, requested_checkpoint
+from lit_rl.runs.locations import check_local
 
 # Each with the value that means it is unset, and what to use in its place.
 REPLACED = {
@@ -25,11 +27,12 @@ REPLACED = {
     "min_epochs": (0, "Set the DataModule's total_steps."),
 }
 
-
-TUNED: dict[type[L.Callback], str] = {LearningRateFinder: "lr", BatchSizeFinder: "batch_size"}
-
 # Lightning says these of every run, and no user can act on them.
-QUIETED = (".*LeafSpec.* is deprecated", "The number of training batches")
+QUIETED = (
+    ".*LeafSpec.* is deprecated",
+    "The number of training batches",
+    "Using ModelCheckpoint with manual optimization",
+)
 
 
 class Clips(Protocol):
@@ -40,11 +43,19 @@ def callbacks_for(
     trainer: L.Trainer, agent: Clips, at_end: Callable[[], None], *, has_targets: bool
 ) -> list[L.Callback]:
     """Make a Trainer ready for an agent, and return the callbacks that it lacks. `at_end` runs however it ends."""
+    adapt_stock_parts(trainer)
     _check(trainer)
     missing = missing_callbacks(trainer, has_targets=has_targets)
-    undo = next(one for one in (*callback_list(trainer), *missing) if isinstance(one, TrainingLoop)).undo
-    _adapt(trainer, agent, undo)
-    undo.callback(at_end)
+    directory = next(one for one in (*callback_list(trainer), *missing) if isinstance(one, RunDirectory))
+    with contextlib.ExitStack() as if_refused:  # the Trainer does not have our callbacks yet, which would do this
+        if_refused.callback(directory.undo.close)
+        _adapt(trainer, agent, directory.undo)
+        if trainer.state.fn == "fit":
+            directory.has_begun = False
+            saver = add_saver(trainer, directory)
+            place_run(trainer, directory, saver)
+        if_refused.pop_all()
+    directory.undo.callback(at_end)
     return missing
 
 
@@ -56,18 +67,14 @@ def _check(trainer: L.Trainer) -> None:
         raise ConfigError(f"{type(strategy).__name__} is not supported. Use strategy=ddp, or one device.")
     if not launches_by_script(trainer):
         raise ConfigError("Spawned and forked ranks do not hand the agent back. Use strategy=ddp, from a script.")
-    if trainer.precision not in ("32-true", "bf16-mixed"):
-        raise ConfigError(f"precision={trainer.precision} is not supported. Use 32-true or bf16-mixed.")
+    check_stock_parts(trainer)
     for name, (unset, advice) in REPLACED.items():
         if getattr(trainer, name) not in (None, unset) and not vars(trainer)["fast_dev_run"]:
             raise ConfigError(f"The Trainer's {name} does not apply. {advice}")
-    for cls, option in TUNED.items():
-        for finder in callbacks_of(trainer, cls):
-            callback_list(trainer).remove(finder)  # the Tuner leaves it there after an error
-            raise ConfigError(
-                f"Lightning's Tuner does not apply: a falling loss says little about an agent, whose data and targets "
-                f"move as it learns. Compare the scores of short runs with different values of {option}."
-            )
+    if trainer.state.fn == "fit":
+        check_local(trainer.default_root_dir, "default_root_dir")
+        if trainer.global_step and requested_checkpoint() is None:
+            raise ConfigError("This Trainer has already run. To go on, give a new one its last.ckpt as ckpt_path.")
 
 
 def _adapt(trainer: L.Trainer, agent: Clips, undo: contextlib.ExitStack) -> None:

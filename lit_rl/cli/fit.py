@@ -20,6 +20,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 import lit_rl
 from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
 from lit_rl.callbacks.loop import SCORED_AT, TrainingLoop, is_small
+from lit_rl.callbacks.run_directory import RunDirectory
 from lit_rl.callbacks.signals import Interrupted
 from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
 from lit_rl.cli.config_files import as_yaml
@@ -29,6 +30,7 @@ from lit_rl.cli.parser import FitCLI
 from lit_rl.cli.slurm import check_tasks, is_alone, settle_tasks
 from lit_rl.cli.stopping import exiting_on_signals
 from lit_rl.cli.trust_flags import split_trust_flags
+from lit_rl.core.allocation import explaining_allocations
 from lit_rl.core.contracts import as_agent
 from lit_rl.core.devices import automatic_accelerator, describe
 from lit_rl.core.errors import ConfigError
@@ -37,40 +39,21 @@ from lit_rl.data.base import run_data
 from lit_rl.evaluation.scores import group_returns
 from lit_rl.runs.directory import claim, default_directory, write_config
 from lit_rl.runs.layout import CONFIG, FORKED_FROM, SCORE
+from lit_rl.runs.locations import check_local
 from lit_rl.runs.metrics_file import MetricsFile
 from lit_rl.runs.trust import opening_runs, signed_config
 
-RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID")
-
-
-class _StoreConfig(L.Callback):
-    """A resumed run's new options are stored only once training starts with them."""
-
-    def __init__(self, config: dict[str, Any], forked_from: Path | None) -> None:
-        origin = {} if forked_from is None else {FORKED_FROM: str(forked_from.absolute())}
-        self._text, self._has_started = as_yaml(signed_config({**origin, **config})), False
-
-    @contextlib.contextmanager
-    def in_advance(self, run_dir: Path) -> Iterator[None]:
-        """So that a new run can be resumed however early it is stopped. A refused command leaves nothing behind."""
-        write_config(run_dir, self._text)
-        try:
-            yield
-        except Exception:
-            if not self._has_started:
-                (run_dir / CONFIG).unlink()
-            raise
-
-    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        self._has_started = True
-        if not trainer.is_global_zero:
-            return
-        run_dir, clock = Path(trainer.default_root_dir), run_data(trainer).clock
-        if clock.finished and (run_dir / CONFIG).exists():
-            advice = "Ask for more to go on; until then its options stay as they were."
-            warnings.warn(f"The run has already had {clock.now:,} {clock.noun}. {advice}", stacklevel=1)
-        else:
-            write_config(run_dir, self._text)
+# Of Lightning's and torch's launchers, SLURM, LSF and MPI.
+RANK_VARIABLES = (
+    "RANK",
+    "LOCAL_RANK",
+    "NODE_RANK",
+    "GROUP_RANK",
+    "SLURM_PROCID",
+    "JSM_NAMESPACE_RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+)
 
 
 class _NameDevice(L.Callback):
@@ -90,7 +73,7 @@ def run(argv: list[str], watchers: Sequence[L.Callback] = ()) -> L.Trainer:
     """`watchers` join the run without becoming part of its config."""
     _quieten_lightning()
     trusted, argv = split_trust_flags(argv)
-    with opening_runs(trusted=trusted):
+    with opening_runs(trusted=trusted), explaining_allocations():
         return _run(argv, watchers)
 
 
@@ -127,6 +110,7 @@ def _run(argv: list[str], watchers: Sequence[L.Callback]) -> L.Trainer:
         cli.config.model.class_path.rpartition(".")[2],
         request.arguments,
     )
+    check_local(run_dir, "run_dir")
     if not request.resumes and requeued_run(run_dir):
         with opening_runs(trusted=None, named=[cli.plain_config()]):  # this node may have no key
             return _run(["--resume", str(run_dir)], watchers)
@@ -134,17 +118,37 @@ def _run(argv: list[str], watchers: Sequence[L.Callback]) -> L.Trainer:
     drop_repeated_loggers(cli.config)
     name_wandb_runs(cli.config, forked=bool(request.stored_configs) and not request.resumes)
     leads, config = _leads(cli.config.trainer), cli.plain_config()
-    store = _StoreConfig(config, request.forked_from)
+    config_text = _as_stored(config, request.forked_from)
+    directory = RunDirectory(config_text)
     with contextlib.ExitStack() as held:
         if leads:
             run_dir = held.enter_context(claim(run_dir, resumes=request.resumes, may_rename=request.run_dir is None))
+            directory.use(run_dir, resumes=request.resumes)
         if leads and not request.resumes:
-            held.enter_context(store.in_advance(run_dir))
-        _prepare(cli, request, run_dir, [store, *watchers], config, leads=leads)
+            held.enter_context(_config_in_advance(directory, run_dir, config_text))
+        _prepare(cli, request, run_dir, [directory, *watchers], config, leads=leads)
         _fit(cli, request)
         if cli.trainer.is_global_zero:
             _report(cli.trainer, run_dir)
     return cli.trainer
+
+
+def _as_stored(config: dict[str, Any], forked_from: Path | None) -> str:
+    if forked_from is not None:
+        config = {FORKED_FROM: str(forked_from.absolute()), **config}
+    return as_yaml(signed_config(config))
+
+
+@contextlib.contextmanager
+def _config_in_advance(directory: RunDirectory, run_dir: Path, text: str) -> Iterator[None]:
+    """So that a new run can be resumed however early it is stopped. A refused command leaves nothing behind."""
+    write_config(run_dir, text)
+    try:
+        yield
+    except Exception:
+        if not directory.has_begun:
+            (run_dir / CONFIG).unlink()
+        raise
 
 
 def _leads(options: Namespace) -> bool:

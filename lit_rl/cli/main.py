@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import lit_rl
 from lit_rl.cli.stopping import exiting_on_signals
+from lit_rl.core.allocation import explaining_allocations
 from lit_rl.core.errors import LitRLError, one_line_warning
 
 COMMANDS = {
@@ -41,7 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with exiting_on_signals() if command in ("fit", "sweep", "tune") else contextlib.nullcontext():
             module = importlib.import_module(COMMANDS[command][0])
             warnings.formatwarning = one_line_warning  # after the import, as Lightning sets its own
-            module.run(argv[1:])
+            with explaining_allocations(options="the number of environments or episodes"):
+                module.run(argv[1:])
     except LitRLError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

@@ -1,13 +1,19 @@
 """Every use of Lightning that is private, or missing from its types. tests/test_internals.py holds each to its job."""
 
 import inspect
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TypeVar, cast
 
 import lightning as L
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
+from lightning.pytorch.loggers.csv_logs import ExperimentWriter
+from lightning.pytorch.plugins import LayerSync
 from lightning.pytorch.trainer.connectors.logger_connector.fx_validator import _FxValidator
 from lightning.pytorch.utilities import rank_zero_only
+from torch.optim.swa_utils import AveragedModel
 
 C = TypeVar("C", bound=L.Callback)
 F = TypeVar("F", bound=Callable[..., object])
@@ -21,12 +27,38 @@ def callback_list(trainer: L.Trainer) -> list[L.Callback]:
     return cast(list[L.Callback], vars(trainer)["callbacks"])
 
 
+def set_callbacks(trainer: L.Trainer, callbacks: list[L.Callback]) -> None:
+    """A hook that is under way still goes through the old list."""
+    vars(trainer)["callbacks"] = callbacks
+
+
 def callbacks_of(trainer: L.Trainer, cls: type[C]) -> list[C]:
     return [callback for callback in callback_list(trainer) if isinstance(callback, cls)]
 
 
 def datamodule_of(trainer: L.Trainer) -> L.LightningDataModule | None:
     return cast(L.LightningDataModule | None, vars(trainer).get("datamodule"))
+
+
+def trainer_of(module: L.LightningModule) -> L.Trainer | None:
+    return module._trainer
+
+
+def requested_checkpoint() -> str | None:
+    """The `ckpt_path` of the running `fit`. The Trainer shows it only after the loggers have opened their files."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not L.Trainer._run.__code__:
+        frame = frame.f_back
+    path = frame and frame.f_locals["ckpt_path"]
+    return os.fspath(path) if path else None
+
+
+def resume_from(trainer: L.Trainer, path: Path) -> Callable[[], object]:
+    """Give a `fit` that is being set up a `ckpt_path`. Returns what undoes this."""
+    connector = trainer._checkpoint_connector
+    restore = connector._restore_modules_and_callbacks
+    vars(connector)["_restore_modules_and_callbacks"] = lambda *_: restore(path, weights_only=True)
+    return lambda: vars(connector).pop("_restore_modules_and_callbacks")
 
 
 def update_counter(trainer: L.Trainer) -> Callable[[], None]:
@@ -81,6 +113,76 @@ def act_as_rank_zero() -> None:
 def updates_between_saves(callback: ModelCheckpoint) -> int:
     """Its `every_n_train_steps`, or 0."""
     return callback._every_n_train_steps
+
+
+def saves_by_time(callback: ModelCheckpoint) -> bool:
+    return callback._train_time_interval is not None
+
+
+def averaged_model(callback: WeightAveraging) -> AveragedModel | None:
+    """None outside `fit`."""
+    return callback._average_model
+
+
+def averaging_options(callback: WeightAveraging) -> dict[str, object]:
+    """They include the function that averages, which holds a decay."""
+    public = {name: value for name, value in vars(callback).items() if name.startswith("update_")}
+    return {**public, **callback._kwargs, "use_buffers": callback._use_buffers}
+
+
+def layer_sync_of(trainer: L.Trainer) -> LayerSync | None:
+    return trainer._accelerator_connector._layer_sync
+
+
+def version_of(logger: TensorBoardLogger | CSVLogger) -> int | str | None:
+    """Its version, or None if it has yet to pick one."""
+    return logger._version
+
+
+def point_logger(logger: TensorBoardLogger | CSVLogger, folder: Path) -> Callable[[], None]:
+    """Make `folder` the logger's `log_dir`. Returns what undoes this."""
+
+    def set_version(version: int | str | None) -> None:
+        if version != logger._version:
+            _close_files(logger)
+            logger._version = version
+
+    before = logger._version
+    number = folder.name.removeprefix("version_")
+    if folder.parent.resolve() != Path(logger.root_dir).expanduser().resolve():
+        set_version(str(folder))  # joined to any other path, an absolute one stays as it is
+    elif number.isdecimal() and folder.name == f"version_{int(number)}":
+        set_version(int(number))
+    else:
+        set_version(folder.name)
+    return lambda: set_version(before)
+
+
+def _close_files(logger: TensorBoardLogger | CSVLogger) -> None:
+    if logger._experiment is not None:  # or `finalize` would open them
+        logger.finalize("success")
+        logger._experiment = None
+
+
+class _QuietWriter(ExperimentWriter):
+    """It writes `hparams.yaml` as usual, and leaves `metrics.csv` to another logger."""
+
+    other: Logger | None = None
+
+    def _check_log_dir_exists(self) -> None:
+        """This is where the file would be erased."""
+
+    def log_metrics(self, metrics_dict: Mapping[str, float], step: int | None = None) -> None:
+        if self.other is not None:
+            self.other.log_metrics(dict(metrics_dict), step)
+
+
+def silence_csv(logger: CSVLogger, later: Logger) -> Callable[[], None]:
+    """Keep a CSVLogger off its `metrics.csv`. Once the returned function is called, its rows go to `later`."""
+    _close_files(logger)
+    writer = _QuietWriter(logger.log_dir)
+    logger._experiment = writer
+    return lambda: setattr(writer, "other", later)
 
 
 def leave_signals_alone(trainer: L.Trainer) -> Callable[[], object]:

@@ -14,8 +14,22 @@ from filelock import FileLock, Timeout
 
 from lit_rl.core.errors import ConfigError
 from lit_rl.runs.files import keep_copy, replacing
-from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FROM_PYTHON, LOCK, METRICS
+from lit_rl.runs.layout import (
+    CHECKPOINTS,
+    CONFIG,
+    FORMAT_KEY,
+    FROM_PYTHON,
+    LAST_CHECKPOINT,
+    LOCK,
+    METRICS,
+    RECORD,
+)
+from lit_rl.runs.record import RunRecord
 from lit_rl.runs.trust import signed_config
+
+
+class InUseError(ConfigError):
+    """Another process holds the directory."""
 
 
 def default_directory(task: str, agent: str, arguments: list[str]) -> Path:
@@ -27,30 +41,62 @@ def default_directory(task: str, agent: str, arguments: list[str]) -> Path:
     return Path("runs") / re.sub(r"[^\w-]+", "-", name).lower()
 
 
+def is_requeued_job() -> bool:
+    """Whether SLURM has started this job again."""
+    return os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+
+
 @contextlib.contextmanager
 def claim(directory: Path, *, resumes: bool, may_rename: bool) -> Iterator[Path]:
-    """Hold the directory for a run. One that the run leaves empty is removed again."""
-    try:
-        if may_rename:
-            directory = _make_new(directory)
-        directory.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(directory / LOCK)
-        lock.acquire(timeout=1)
-    except Timeout:
-        raise ConfigError(f"{directory} is in use by a running process. Choose another --run_dir.") from None
-    except OSError as error:
-        raise ConfigError(f"Cannot use {directory} as a run directory: {error.strerror}.") from error
-    try:
-        if not resumes and any((directory / name).exists() for name in (CONFIG, CHECKPOINTS, METRICS)):
+    """Hold the directory for `lit-rl fit`. A new run refuses one that holds another."""
+    if may_rename:
+        directory = _make_new(directory)
+    with hold(directory, "another --run_dir", is_new=may_rename):
+        if not resumes and holds_run(directory):
             raise ConfigError(
                 f"{directory} already holds a run. Continue it with --resume {directory}, or choose another --run_dir."
             )
         yield directory
+
+
+@contextlib.contextmanager
+def hold(directory: Path, other: str = "another directory", *, is_new: bool = False) -> Iterator[None]:
+    """Lock a directory for a run. One that was made for it, and that it leaves empty, is removed again."""
+    try:
+        is_new = is_new or not directory.exists()
+        directory.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(directory / LOCK)
+        lock.acquire(timeout=1)
+    except Timeout:
+        raise InUseError(f"{directory} is in use by a running process. Choose {other}.") from None
+    except OSError as error:
+        raise _unusable(directory, error) from error
+    try:
+        yield
     finally:
         with contextlib.suppress(OSError):
             (directory / LOCK).unlink()
-            directory.rmdir()
+            if is_new:
+                directory.rmdir()
         lock.release()
+
+
+def holds_run(directory: Path) -> bool:
+    return any((directory / name).exists() for name in (CONFIG, CHECKPOINTS, METRICS, RECORD))
+
+
+def is_last_checkpoint(source: str | os.PathLike[str] | None, directory: Path | None) -> bool:
+    """Whether a `ckpt_path` is where the run in `directory` left off."""
+    if source is None or directory is None:
+        return False
+    last = directory / LAST_CHECKPOINT
+    places = (directory, last, directory / last.name)
+    return Path(source).expanduser().resolve() in [place.resolve() for place in places]
+
+
+def write_record(directory: Path, record: RunRecord) -> None:
+    with replacing(directory / RECORD) as file:
+        file.write(record.to_json().encode())
 
 
 def write_config(directory: Path, text: str, name: str = CONFIG) -> None:
@@ -68,6 +114,12 @@ def is_from_python(config: Path) -> bool:
     return f"{FROM_PYTHON}: true".encode() in config.read_bytes().splitlines()
 
 
+def is_written_by_command(directory: Path) -> bool:
+    """Whether the config there is one that `lit-rl fit` stored."""
+    config = directory / CONFIG
+    return config.is_file() and f"{FORMAT_KEY}:".encode() in config.read_bytes() and not is_from_python(config)
+
+
 def store_python_config(directory: Path, config: dict[str, object]) -> None:
     """Any other config that is there stays: it is the user's own, or that of `lit-rl fit`."""
     if not (directory / CONFIG).exists() or is_from_python(directory / CONFIG):
@@ -75,10 +127,17 @@ def store_python_config(directory: Path, config: dict[str, object]) -> None:
 
 
 def _make_new(directory: Path) -> Path:
-    directory.parent.mkdir(parents=True, exist_ok=True)
-    for number in itertools.count(1):
-        candidate = directory if number == 1 else directory.with_name(f"{directory.name}-{number}")
-        with contextlib.suppress(FileExistsError):
-            candidate.mkdir()
-            break
+    try:
+        directory.parent.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            candidate = directory if number == 1 else directory.with_name(f"{directory.name}-{number}")
+            with contextlib.suppress(FileExistsError):
+                candidate.mkdir()
+                break
+    except OSError as error:
+        raise _unusable(directory, error) from error
     return candidate
+
+
+def _unusable(directory: Path, error: OSError) -> ConfigError:
+    return ConfigError(f"Cannot use {directory} as a run directory: {error.strerror}.")

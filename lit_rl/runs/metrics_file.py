@@ -12,14 +12,23 @@ from lightning.pytorch.utilities import rank_zero_only
 from lit_rl.core.errors import CheckpointError
 from lit_rl.runs.files import keep_copy, replacing
 from lit_rl.runs.layout import METRICS
+from lit_rl.runs.locations import check_local
 from lit_rl.runs.metrics_rows import as_text, number_in, read_rows
 
 
 class MetricsFile(Logger):
     """Appends rows to `<directory>/metrics.csv`. The stock CSVLogger would erase the file on resume."""
 
-    def __init__(self, directory: str | os.PathLike[str]) -> None:
+    def __init__(self, directory: str | os.PathLike[str], with_step: bool = False) -> None:
+        """The run's config, its record and by default its checkpoints go to the same directory.
+
+        Args:
+            directory: A local or mounted folder.
+            with_step: Also write the column `step`, as CSVLogger does.
+        """
         super().__init__()
+        check_local(directory, "The directory of MetricsFile")
+        self._with_step = with_step
         self.path = Path(directory) / METRICS
         self._columns: list[str] | None = None
         self._from_others: dict[str, Any] = {}
@@ -45,6 +54,8 @@ class MetricsFile(Logger):
             self._from_others.update(metrics)
             return
         metrics, self._from_others = {**metrics, **self._from_others}, {}
+        if self._with_step:
+            metrics["step"] = step
         if self._columns is None or not set(metrics) <= set(self._columns):
             self._rewrite([*read_rows(self.path), metrics])
             return
