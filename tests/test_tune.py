@@ -108,6 +108,7 @@ def test_a_search_in_which_all_fails_gives_up():
         ("model.lr: 0.1", "a list of values"),
         ("model.lr: {distribution: normal, mu: 1}", "a list of values"),
         ("model.n_step: {low: 1, high: 3, step: 0.5}", "takes whole numbers"),
+        ("data.capacity: {low: 100, high: 200.000}", "no decimal point"),
         ("{metric: {name: loss}, parameters: {model.lr: [1]}}", "Give --metric loss and --minimize"),
         ("seed_everything: [1, 2]", "cannot change"),
         ("", "nothing to change"),

@@ -12,7 +12,7 @@ from lit_rl.cli import fit
 from lit_rl.cli.config_files import COUNT_NAME, on_one_line, read_value
 from lit_rl.cli.many.flags import may_vary
 from lit_rl.cli.many.settings import value_at
-from lit_rl.core.errors import ConfigError
+from lit_rl.core.errors import COUNT_FIX, ConfigError
 
 Space = dict[str, BaseDistribution]
 FORMS = "a list of values, or {low: 1e-4, high: 1e-2, log: true}"
@@ -194,6 +194,8 @@ def _range(key: str, given: Mapping[str, Any], takes: Callable[[str, int], Takes
         has_whole_step = step is None or float(step).is_integer()
         if kind is Takes.COUNTS and not has_whole_step:
             raise ValueError(f"it takes whole numbers, so its step cannot be {step}.")
+        if kind is Takes.COUNTS and {type(low), type(high)} - {int, float}:  # as the loader marks such as 20.000
+            raise ValueError(f"{COUNT_FIX}.")
         has_point = isinstance(low, float) or isinstance(high, float)
         is_whole = kind is Takes.COUNTS or (kind is Takes.EITHER and not has_point) or (log and step == 1)
         if is_whole and has_whole_step:
