@@ -71,7 +71,7 @@ def may_hide_ends(column: SideColumn, ends: np.ndarray) -> bool:
     if values[0] in (0, 1) and ((rises == 1) | restarts).all() and (rises == 1).mean() > 0.6:  # it counts steps
         if len(values) == len(ends):
             return bool((restarts & ~ends[:-1]).any())
-        return is_step and np.count_nonzero(restarts) >= np.count_nonzero(ends)
+        return is_step and bool(restarts.sum() >= ends.sum())
     if not (np.count_nonzero(ends) < len(values) < len(ends) and _LAYOUT.search(column.words)):
         return False
     are_offsets = (rises > 0).all() and values[-1] <= len(ends) and len(values) > np.count_nonzero(ends) + 1
