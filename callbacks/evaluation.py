@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch.loggers import WandbLogger
 from lit_rl.callbacks.loop import publish
 
-from lit_rl.core.contracts import as_agent
+from lit_rl.core.contracts import Learns, as_agent
 from lit_rl.core.devices import widest_float
 from lit_rl.core.distributed import Stream, derive_seed, gather
 from lit_rl.core.errors import CheckpointError, ConfigError, LitRLError, check_count, check_number
@@ -107,7 +107,7 @@ class Evaluation(L.Callback):
             return
         found, self._own_rivals = self._own_rivals, as_before(self._own_rivals, saved.opponents)
         announce_copies(changed_runs(found, self._own_rivals))
-        if saved.is_known and checkpoint["callbacks"].get(self.state_key) != {"evaluations": 0}:
+        if saved.is_known and checkpoint["callbacks"].get(self.state_key, {}).get("evaluations") != 0:
             self._scored_task = saved
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
@@ -223,14 +223,13 @@ class Evaluation(L.Callback):
             return
         if self._scored_task is not None:
             changes = differences(self._scored_task.describe(), description or {})
-            if changes and self._count:
+            if changes:
                 raise CheckpointError(
                     f"The run's curve and best score would mix two tasks: in its evaluation {'; '.join(changes)}. "
                     f"{NEW_RUN_FIX} To score it on another task, use `evaluate`."
                 )
-            if changes:
-                self._task = self._scored_task
-        cast(Scored, trainer.lightning_module).scored_on = self._task and self._task.with_frozen_agents()
+        agent = cast(Scored, trainer.lightning_module)
+        agent.scored_on = None if self._task is None else self._task.with_opponents(_frozen)
 
     def _settle_videos(self, trainer: L.Trainer, make_env: EnvFactory) -> None:
         if self.video_every_epochs is None and any(isinstance(logger, WandbLogger) for logger in trainer.loggers):
@@ -322,6 +321,11 @@ class Evaluation(L.Callback):
     def _close(self) -> None:
         while self._envs:
             self._envs.popitem()[1].close()
+
+
+def _frozen(opponent: object) -> object:
+    """An agent in memory may train on, and `lit_rl.evaluate` is to play it as it is now."""
+    return opponent.snapshot() if isinstance(opponent, Learns) else opponent
 
 
 def _stream(trainer: L.Trainer) -> Stream:

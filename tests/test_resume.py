@@ -86,8 +86,8 @@ def test_each_signal_saves_also_at_the_first_and_last_update_of_an_epoch(update,
 def test_a_crash_leaves_no_lost_or_doubled_rows(every_minutes, saved_at):
     succeed("fit", *CARTPOLE, "--run_dir=whole")
     crash = '--trainer.callbacks={"class_path": "probes.Crash", "init_args": {"update": 28}}'
-    with pytest.raises(MemoryError):
-        cli("fit", *CARTPOLE, "--run_dir=parts", crash, f"--checkpoint.every_minutes={every_minutes}")
+    said = refuse("fit", *CARTPOLE, "--run_dir=parts", crash, f"--checkpoint.every_minutes={every_minutes}")
+    assert "not enough memory" in said
     assert lit_rl.load("parts").env_steps == saved_at
     with open("parts/metrics.csv", "a") as file:
         file.write("15")
@@ -208,14 +208,13 @@ def test_explicit_flags_win_and_the_old_config_is_kept():
     assert "momentum" in torch.load("run/checkpoints/last.ckpt")["optimizer_states"][0]["param_groups"][0]
 
 
-def test_a_new_seed_wins_and_a_new_meaning_for_the_weights_is_pointed_out():
+def test_a_new_seed_wins_and_a_new_meaning_for_the_weights_is_refused():
     succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=80")
     succeed("fit", "--resume=run", "--run_dir=same", "--data.total_steps=160")
     with pytest.warns(UserWarning, match="seed 5"):
         succeed("fit", "--resume=run", "--run_dir=other", "--data.total_steps=160", "--seed_everything=5")
     assert metrics("same") != metrics("other")
-    with pytest.warns(UserWarning, match="trained with reward_scale=1"):
-        succeed("fit", "--resume=run", "--model.reward_scale=0.1")
+    assert "trained with reward_scale=1" in refuse("fit", "--resume=run", "--model.reward_scale=0.1")
 
 
 def test_a_run_without_a_checkpoint_starts_over_and_keeps_its_metrics():
@@ -267,7 +266,7 @@ def test_a_finished_run_and_a_forked_run_leave_the_original_alone():
     assert "160 steps" in succeed("fit", "--resume=run")
     succeed("fit", "--resume=run", "--run_dir=fork", "--data.total_steps=240")
     assert "networks differ" in refuse("fit", "--resume=run", "--model.hidden_sizes=[4]")
-    assert "The checkpoint is for observations Box" in refuse("fit", "--resume=run", "--data.env=Acrobot-v1")
+    assert "env was CartPole-v1 and is Acrobot-v1" in refuse("fit", "--resume=run", "--data.env=Acrobot-v1")
     assert contents("run") == before
     succeed("fit", "--resume=run", "--data.total_steps=240")
     assert_same_weights("run", "fork")

@@ -336,8 +336,7 @@ def test_flags_read_numbers_as_files_do():
             "fit", *CARTPOLE, "--model.lr_scheduler=LinearLR", f"--model.lr_scheduler{flag}"
         )
     assert "no decimal point" in cli("evaluate", "run", "--episodes=1.000")[2]
-    with pytest.warns(UserWarning, match="env_kwargs was {'max_episode_steps': 10} and is {}"):
-        succeed("fit", "--resume=run", "--data.total_steps=90", "--data.env_kwargs={}")
+    assert "max_episode_steps was 10 and is the default" in refuse("fit", "--resume=run", "--data.env_kwargs={}")
 
 
 def test_a_state_keeps_its_kind_of_dictionary():

@@ -1,8 +1,9 @@
 """`lit-rl evaluate`."""
 
 import json
+import sys
 
-from lit_rl.cli.saved_policy import count, make_parser, note_cap, open_run
+from lit_rl.cli.saved_policy import count, make_parser, open_run, played_sentence
 
 
 def run(argv: list[str]) -> None:
@@ -10,19 +11,20 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--episodes", type=count, default=100, help="how many (default: 100)")
     parser.add_argument("--json", action="store_true", help="print the scores as an object, or for several runs a list")
     options = parser.parse_args(argv)
-    settings = [open_run(path, options) for path in options.runs]  # so that a wrong one is refused at once
-
-    from lit_rl.evaluation.scores import Scores
-
+    arenas = [open_run(path, options) for path in options.runs]  # so that a wrong one is refused at once
     listed = []
-    for path, setting in zip(options.runs, settings, strict=True):
-        with setting.open(options.episodes) as envs:
-            episodes, capped = setting.episodes.play(range(options.episodes), envs)
-        note_cap(capped, setting.episodes.max_steps)
-        scores = Scores.of(episodes).metrics()
-        listed.append({"run": path, **scores} if len(settings) > 1 else scores)
-        if not options.json:
-            print(f"{path}: " * (len(settings) > 1) + _sentence(scores), flush=True)
+    for path, arena in zip(options.runs, arenas, strict=True):
+        all_scores = arena.scores_by_opponent(options.episodes)
+        joined = arena.joined(all_scores)
+        report = {**joined.metrics(), "episodes_cut": joined.episodes_cut, "task": joined.task}
+        listed.append({"run": path, **report} if len(arenas) > 1 else report)
+        label = f"{path}: " if len(arenas) > 1 else ""
+        for scores in all_scores:
+            played = played_sentence(scores.task, scores.episodes_cut)
+            if not options.json:
+                print(f"{label}{_sentence(scores.metrics())}. {played}", flush=True)
+            elif scores.episodes_cut:
+                print(f"{label}{played}", file=sys.stderr)
     if options.json:
         print(json.dumps(listed if len(listed) > 1 else listed[0]))
 
@@ -30,7 +32,8 @@ def run(argv: list[str]) -> None:
 def _sentence(scores: dict[str, float]) -> str:
     from lit_rl.evaluation.scores import group_returns
 
-    rates = "".join(f", {name.replace('_', ' ')} {rate:.1%}" for name, rate in scores.items() if name.endswith("_rate"))
+    shares = {name: value for name, value in scores.items() if name.endswith(("_rate", "intervention_share"))}
+    rates = "".join(f", {name.replace('_', ' ')} {share:.1%}" for name, share in shares.items())
     return (
         f"Return {scores['return_mean']:.2f} ± {scores['return_std']:.2f} over {scores['episodes']} episodes"
         f"{group_returns(scores)}, mean length {scores['length_mean']:.1f}{rates}"

@@ -4,29 +4,39 @@ from pathlib import Path
 from typing import Any
 
 import lit_rl
+from lit_rl.core.fingerprints import Unsaved
 from lit_rl.core.recipes import defaults_of, is_complete
-from lit_rl.data.base import saved_env
+from lit_rl.data.base import data_states
+from lit_rl.envs.games.saved_opponents import SavedAgent, map_opponents, opponent_from_plain
 from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES, read_checkpoint
 
 
 def config_in(checkpoint_path: Path) -> dict[str, Any]:
     """For a checkpoint without a `config.yaml`: its agent and environment, as far as it could hold them."""
     checkpoint = read_checkpoint(checkpoint_path)
-    typed = checkpoint[AGENT_KEY].get("arguments", {})
+    typed = checkpoint[AGENT_KEY]["arguments"]
     options = {**checkpoint["hyper_parameters"], **{name: typed[name] for name in RECIPES if name in typed}}
     options = {name: value for name, value in options.items() if is_complete(value)}
     config: dict[str, Any] = {"model": {"class_path": checkpoint[AGENT_KEY]["class_path"], "init_args": options}}
-    if (env := saved_env(checkpoint)) is not None:
-        data: dict[str, object] = {
-            "env": env.env,
-            "env_kwargs": env.kwargs,
-            "wrappers": env.wrappers,
-            "cooperative": env.cooperative,
-        }
-        data.update(observation_keys=env.observation_keys, success_key=env.success_key, hardware=env.hardware)
-        data.update(critic_keys=env.critic_keys, info_keys=env.info_keys, groups=env.groups, opponent=env.scripted)
-        config["data"] = {"frame_stack": env.frame_stack, **{name: value for name, value in data.items() if value}}
+    for state in data_states(checkpoint).values():
+        if state["env"] is not None:
+            config["data"] = _data_options(state["env"], state["opponent"])
     return config
+
+
+def _data_options(env: dict[str, Any], opponent: object) -> dict[str, object]:
+    """What was code stays marked, so that the run is refused unless a flag replaces it."""
+
+    def as_option(one: object) -> object:
+        if isinstance(one, SavedAgent):
+            return one.path
+        return one.to_plain() if isinstance(one, Unsaved) else one
+
+    options = {name: value for name, value in env.items() if name not in ("kwargs", "scripted", "turn_based", "native")}
+    options["env"] = env["env"] if isinstance(env["env"], str) else None
+    options["env_kwargs"] = env["kwargs"]
+    options["opponent"] = map_opponents(as_option, opponent_from_plain(env["scripted"] or opponent))
+    return {name: value for name, value in options.items() if value}
 
 
 def keep_what_applies(config: dict[str, Any], data_class: str) -> None:

@@ -7,12 +7,14 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lit_rl.cli.saved_policy import make_parser, note_cap, open_run
+from lit_rl.cli.saved_policy import make_parser, open_run, played_sentence
 from lit_rl.core.errors import ConfigError, check_new
 
 if TYPE_CHECKING:
     from lit_rl.core.contracts import PolicyState
     from lit_rl.envs.base import Envs
+    from lit_rl.evaluation.episodes import Played
+    from lit_rl.evaluation.standalone import Arena
 
 RESULTS = {None: "", 1: ", a win", 0: ", a draw", -1: ", a loss"}
 
@@ -23,33 +25,39 @@ def run(argv: list[str]) -> None:
     options = parser.parse_args(argv)
     if options.video is not None:
         check_new(options.video)
-    setting = open_run(options.runs[0], options)
-    numbered, make_env, opponent = setting
+    arena = open_run(options.runs[0], options)
 
     from lit_rl.evaluation.scores import Scores, group_returns
+
+    with arena.open() as envs:
+        modes = envs.render_modes
+        task = arena.describe(envs)
+    with arena.seeded():
+        (episode,), cut = _show(arena, modes, options.video)
+    groups = group_returns(Scores.of([episode]).metrics())
+    video = f" Video: {options.video}" if options.video else ""
+    score = f"Score {episode.score:.2f}{groups} in {episode.length} steps{RESULTS[episode.result]}"
+    print(f"{score}. {played_sentence(task, cut)}{video}")
+
+
+def _show(arena: "Arena", render_modes: list[str], video: Path | None) -> "Played":
     from lit_rl.evaluation.video import film_episode, rendering
 
-    with setting.open() as envs:
-        modes = envs.render_modes
-    play = functools.partial(numbered.play, [0])
+    make_env, opponent = arena.task.make_env, arena.task.opponents[0]
+    play = functools.partial(arena.episodes.play, [0])
     has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & set(os.environ)
-    if options.video is not None:
+    if video is not None:
         try:
-            (episode,), capped = film_episode(play, make_env, options.video, opponent)
+            return film_episode(play, make_env, video, opponent)
         except OSError as error:
-            raise ConfigError(f"Cannot write {options.video}: {error}") from error
-    elif "ansi" in modes and not (has_screen and "human" in modes):
+            raise ConfigError(f"Cannot write {video}: {error}") from error
+    if "ansi" in render_modes and not (has_screen and "human" in render_modes):
         with rendering(make_env, "ansi", opponent) as envs:
-            (episode,), capped = play(envs, functools.partial(_print_frame, envs))
-    elif has_screen:
-        with rendering(make_env, "human", opponent) as envs:
-            (episode,), capped = play(envs)
-    else:
+            return play(envs, functools.partial(_print_frame, envs))
+    if not has_screen:
         raise ConfigError("There is no display for a window. Use --video out.gif.")
-    note_cap(capped, numbered.max_steps)
-    video = f". Video: {options.video}" if options.video else ""
-    groups = group_returns(Scores.of([episode]).metrics())
-    print(f"Score {episode.score:.2f}{groups} in {episode.length} steps{RESULTS[episode.result]}{video}")
+    with rendering(make_env, "human", opponent) as envs:
+        return play(envs)
 
 
 def _print_frame(envs: "Envs", actions: object, steps: object, state: "PolicyState") -> None:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from lit_rl.cli.saved_policy import count, make_parser, note_cap, open_run
+from lit_rl.cli.saved_policy import count, make_parser, open_run, played_sentence
 from lit_rl.core.errors import ConfigError, check_number, import_extra
 from lit_rl.runs.layout import short_name
 
@@ -21,7 +21,7 @@ def run(argv: list[str]) -> None:
     epsilon = check_number("epsilon", options.epsilon, "[0, 1]")
     if options.id and not re.fullmatch(r"([\w-]+/)*[\w-]+-v\d+", options.id):
         raise ConfigError(f"A Minari id looks like cartpole/mine-v0; got {options.id}.")
-    setting = open_run(options.runs[0], options)
+    arena = open_run(options.runs[0], options)
 
     from lit_rl.data.datasets.recording import SometimesRandom, record
 
@@ -29,9 +29,11 @@ def run(argv: list[str]) -> None:
     if options.id:
         folder = import_extra("minari", "Recording", "datasets").storage.get_dataset_path(options.id)
     name = options.id or re.sub(r"[^\w-]", "-", folder.name) + "-v0"
-    numbered = setting.episodes._replace(policy=SometimesRandom(setting.episodes.policy, epsilon, options.seed))
-    with setting.open(min(options.episodes, 1)) as envs:  # one copy, and 0 episodes are refused
-        episodes, capped = record(numbered, envs, options.episodes, folder, name, setting.make_env.gymnasium_spec())
-    note_cap(capped, numbered.max_steps)
-    steps, mean = sum(one.length for one in episodes), sum(one.score for one in episodes) / len(episodes)
+    numbered = arena.episodes._replace(policy=SometimesRandom(arena.episodes.policy, epsilon, options.seed))
+    with arena.open(min(options.episodes, 1)) as envs:  # one copy, and 0 episodes are refused
+        episodes, cut = record(numbered, envs, options.episodes, folder, name, arena.task.make_env.gymnasium_spec())
+        played = played_sentence(arena.describe(envs), cut)
+    steps = sum(episode.length for episode in episodes)
+    mean = sum(episode.score for episode in episodes) / len(episodes)
+    print(played)
     print(f"Recorded {len(episodes):,} episodes, {steps:,} steps, mean return {mean:.2f}: {options.id or folder}")

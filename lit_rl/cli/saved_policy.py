@@ -1,22 +1,17 @@
 """What the commands that play episodes share: an agent and its environment from a run."""
 
 import argparse
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
+from lit_rl.cli.trust_flags import add_trust_flags
 from lit_rl.core.errors import COUNT_FIX, GROUPED_FORM, ConfigError, check_count
 
 if TYPE_CHECKING:
     from lit_rl.evaluation.standalone import Arena
 
 
-UNTRUSTED = "--untrusted"
-UNTRUSTED_HELP = "refuse a run that names any class or module but lit_rl's own, and list them"
-
-
-def add_untrusted(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(UNTRUSTED, action="store_true", help=UNTRUSTED_HELP)
+T = TypeVar("T")
 
 
 def make_parser(command: str, description: str, *, several: bool = False) -> argparse.ArgumentParser:
@@ -28,19 +23,21 @@ def make_parser(command: str, description: str, *, several: bool = False) -> arg
         help="a checkpoint, or a run directory for its last.ckpt",
     )
     parser.add_argument("--seed", type=count, default=0, help="picks the episodes (default: 0)")
-    parser.add_argument(
-        "--max_episode_steps", type=count, help="cut an episode after this many steps (default: 30,000)"
-    )
-    parser.add_argument("--env", help="an environment id to use in place of the run's own")
-    parser.add_argument("--env_kwargs", help="such as '{g: 3.0}'; they add to the run's, or with --env replace them")
-    parser.add_argument("--sampled", action="store_true", help="draw actions as in training; they are greedy otherwise")
-    parser.add_argument(
+    task = parser.add_argument_group("what is played", "By default, what the run was evaluated on.")
+    task.add_argument("--env", help="an environment id, which gets the run's wrappers")
+    task.add_argument("--env_kwargs", help="such as '{g: 3.0}'; they add to the run's, or with --env replace them")
+    task.add_argument("--wrappers", help="in place of the run's, such as '[ClipAction]' or '[]'")
+    task.add_argument(
         "--opponent",
-        help="in a game: random (the default), self, mcts-100, a run or checkpoint, or module:function; "
+        help="in a game: random, self, mcts-100, a run or checkpoint, or module:function; "
         "in a team: who moves a group, as in '{prey: random}'",
     )
+    actions = task.add_mutually_exclusive_group()
+    actions.add_argument("--sampled", action="store_const", const=True, help="draw actions as in training")
+    actions.add_argument("--greedy", dest="sampled", action="store_const", const=False, help="take the best actions")
+    task.add_argument("--max_episode_steps", type=count, help="cut an episode after this many steps")
     parser.add_argument("--seat", type=count, help="in a game: the agent's seat, from 0 (default: each in turn)")
-    add_untrusted(parser)
+    add_trust_flags(parser)
     return parser
 
 
@@ -51,35 +48,60 @@ def count(text: str) -> int:
 
 
 def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "--env") -> "Arena":
-    """The run's agent, in the environment that the options ask for."""
+    """The run's agent, and the task that it was evaluated on with the changes that the options ask for.
+
+    `without_env` is the flag to name where that task cannot be made. An option that is absent changes nothing.
+    """
     import torch
 
     from lit_rl.agents.loading import load
-    from lit_rl.cli.config_files import read_value
-    from lit_rl.core.distributed import Stream
-    from lit_rl.envs.games.opponents import SELF_PLAY
-    from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes
-    from lit_rl.evaluation.standalone import Arena, env_for
+    from lit_rl.evaluation.standalone import Arena, Changes
+    from lit_rl.evaluation.task import unsaved_options
+    from lit_rl.runs.trust import opening_runs
 
-    kwargs = None if options.env_kwargs is None else read_value(options.env_kwargs, "--env_kwargs")
-    if not isinstance(kwargs, dict | None):
-        raise ConfigError(f"--env_kwargs must be a mapping, such as '{{g: 3.0}}'; got {options.env_kwargs}.")
-    cap = DEFAULT_STEP_CAP if options.max_episode_steps is None else options.max_episode_steps
-    agent = load(path, trusted=not options.untrusted)
-    opponent = path if options.opponent == SELF_PLAY else options.opponent
-    if str(opponent).startswith("{"):
-        opponent = read_value(str(opponent), "--opponent")
-    for rival in opponent.values() if isinstance(opponent, dict) else [opponent]:
-        if options.untrusted and rival is not None and Path(str(rival)).expanduser().exists():
-            load(str(rival), trusted=False)
-    make_env = env_for(agent, options.env, kwargs, None, advice=f"Pass {without_env}.")
+    given = vars(options)
+    changes = Changes(
+        env=given.get("env"),
+        env_kwargs=_read_flag(given.get("env_kwargs"), "--env_kwargs", dict, "a mapping, such as '{g: 3.0}'"),
+        wrappers=_read_flag(given.get("wrappers"), "--wrappers", list, "a list, such as '[ClipAction]'"),
+        opponent=given.get("opponent"),
+        sampled=given.get("sampled"),
+        max_episode_steps=given.get("max_episode_steps"),
+    )
+    if str(changes.opponent).startswith("{"):
+        by_group = _read_flag(given["opponent"], "--opponent", dict, "a mapping, such as '{prey: random}'")
+        changes = changes._replace(opponent=by_group)
+    with opening_runs(trusted=given.get("trusted")):
+        agent = load(path)
+        task = agent.scored_on
+        if "env" not in given and (task is None or unsaved_options(task.make_env, task.opponents)):
+            raise ConfigError(
+                f"This run has no environment, or code that a checkpoint cannot hold. Pass {without_env}."
+            )
+        arena = Arena.of(agent, changes, options.seed, given.get("seat"), as_flags=True)
     if not agent.has_images:
         torch.set_num_threads(1)
-    cap = check_count("max_episode_steps", cap)
-    numbered = SeededEpisodes(agent.acting, options.seed, Stream.TEST, cap, options.sampled, options.seat)
-    return Arena(numbered, make_env, opponent)
+    return arena
 
 
-def note_cap(capped: int, cap: int) -> None:
-    if capped:
-        print(f"{capped} episode(s) were cut at the cap of {cap:,} steps (--max_episode_steps).", file=sys.stderr)
+def _read_flag(text: str | None, flag: str, kind: type[T], wanted: str) -> T | None:
+    from lit_rl.cli.config_files import read_value
+
+    value = None if text is None else read_value(text, flag)
+    if value is not None and not isinstance(value, kind):
+        raise ConfigError(f"{flag} must be {wanted}; got {text}.")
+    return value
+
+
+def played_sentence(task: dict[str, object], cut: int) -> str:
+    """From `Arena.describe`, and the number of episodes that were cut."""
+    from lit_rl.evaluation.description import in_words
+
+    if not cut:
+        return f"Played {in_words(task)}; no episode was cut."
+    cap = f"{task['max_episode_steps']:,} steps (--max_episode_steps)"
+    return f"Played {in_words(task)}; {cut} episode(s) were cut at the cap of {cap}."
+
+
+def add_untrusted(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--untrusted", action="store_true")

@@ -22,7 +22,7 @@ from lit_rl.core.distributed import Stream, gather
 from lit_rl.core.errors import CheckpointError, ConfigError, check_count
 from lit_rl.core.lightning_internals import callback_list, datamodule_of
 from lit_rl.core.needs import DataNeeds, RolloutNeeds
-from lit_rl.core.recipes import is_complete, records_arguments
+from lit_rl.core.recipes import records_arguments
 from lit_rl.core.transfers import upload
 from lit_rl.data.datasets.loading import Dataset
 from lit_rl.data.loader import Loader, UpdateRun
@@ -38,6 +38,7 @@ from lit_rl.envs.games.saved_opponents import (
     opponent_to_plain,
 )
 from lit_rl.evaluation.description import describe, differences
+from lit_rl.evaluation.task import unsaved_options
 from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.spaces import Spaces
@@ -132,6 +133,9 @@ class RunData(L.LightningDataModule):
         self._on_cpu = self._device.type == "cpu"
         self.opponent = copied(self.opponent)
         if self.make_env is not None:
+            if missing := unsaved_options(self.make_env, self.opponent):
+                again = "; ".join(f"data.{option}" for option in missing)
+                raise ConfigError(f"These options come from a run that had code, which no file can hold. Set {again}.")
             self.make_env = dataclasses.replace(self.make_env, scripted=copied(self.make_env.scripted))
         self._plain_task = self._task_to_plain()  # before any of the environment's code has run
         self.prepare_run()
@@ -247,8 +251,6 @@ class RunData(L.LightningDataModule):
             raise CheckpointError(f"The run learned from a {next(iter(states))}, not a {name}. {NEW_RUN_FIX}")
         saved = states[name]
         changes: list[str] = []
-        if "data" not in saved:
-            return
         changed = self._take_back_opponents(saved)
         if saved["env"] is not None and self.make_env is not None:
             now = self._plain_task
@@ -353,9 +355,3 @@ def data_states(checkpoint: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def announce_copies(paths: Sequence[str]) -> None:
     for path in paths:
         print(f"The opponent {path} has changed or gone, so the run plays its own copy, as before.", file=sys.stderr)
-
-
-def saved_env(checkpoint: dict[str, Any]) -> EnvFactory | None:
-    """The environment that a checkpoint was trained with, if it could be stored."""
-    envs = (state["env"] for state in data_states(checkpoint).values())
-    return next((EnvFactory.from_plain(env) for env in envs if env and is_complete(env)), None)

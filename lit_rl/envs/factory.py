@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, cast
+from typing import Any, ClassVar, TypeAlias, cast
 
 import gymnasium as gym
 import pettingzoo
@@ -59,6 +59,8 @@ class EnvFactory:
     info_keys: Sequence[str] | None = None
     groups: Grouping | None = None
     scripted: Mapping[str, OneOpponent] = field(default_factory=dict)  # who moves each of these groups
+
+    most_copies: ClassVar[int | None] = None
 
     def __post_init__(self) -> None:
         if not (
@@ -184,9 +186,6 @@ class EnvFactory:
         }
         return cls(**{**plain, **restored})
 
-    def storable(self) -> "EnvFactory | None":
-        return self if is_complete(self.plain) else None
-
     @classmethod
     def lending(cls, env: SingleEnv, like: "EnvFactory | None") -> "EnvFactory":
         """For one copy, which is a caller's own and so is never closed."""
@@ -203,7 +202,7 @@ class EnvFactory:
         """What lets other tools make this environment, or None if that takes more than an id and its arguments."""
         spec = gym.registry.get(self.name)
         is_changed = self.wrappers or self.frame_stack > 1 or self.native or self.observation_keys or self.critic_keys
-        if spec is None or self.env != spec.id or is_changed:
+        if spec is None or self.env != spec.id or is_changed or not isinstance(spec.entry_point, str):
             return None
         return dataclasses.replace(spec, kwargs={**spec.kwargs, **self._keywords()})
 
@@ -293,6 +292,8 @@ class EnvFactory:
 
 
 class _Lending(EnvFactory):
+    most_copies = 1
+
     def _adapter(
         self, opponent: Opponent | None, keys: Keys, render_mode: str | None, made: list[object]
     ) -> EnvAdapter:
@@ -302,7 +303,7 @@ class _Lending(EnvFactory):
 
 
 def _whole_or_unsaved(plain: object, value: object) -> object:
-    return plain if is_complete(plain) else Unsaved.of(value).to_plain()
+    return plain if is_complete(plain) else Unsaved.of(Unsaved.restore(value)).to_plain()
 
 
 def varied(

@@ -53,6 +53,14 @@ def differences(before: Description, now: Description) -> list[str]:
     ]
 
 
+def in_words(description: Description) -> str:
+    """Such as `classic/tictactoe-v3 (opponent: random)`. The step cap is left to the count of episodes that met it."""
+    left_out = ("env", "sampled", "max_episode_steps")
+    details = [f"{name}: {_shown(description, name)}" for name in description if name not in left_out]
+    details.append("sampled" if description.get("sampled") else "greedy")
+    return f"{description['env']} ({', '.join(details)})"
+
+
 def wrapper_text(recipe: object) -> str:
     """Such as `TimeLimit(max_episode_steps=9)`, from the plain form."""
     recipe = Unsaved.restore(recipe)

@@ -24,7 +24,10 @@ class Scores:
         draw_rate: The share that was drawn.
         loss_rate: The share that was lost.
         extras: Further means by name: `GROUP/return_mean` for each group of a team, and those of `info_keys`.
+            Against several opponents, the other fields are of the first, and here is `OPPONENT/win_rate` and so on.
         intervention_share: The share of steps in which the environment reported another action as executed.
+        episodes_cut: How many of the episodes had not ended at `max_episode_steps`.
+        task: What was played: `env`, `sampled`, `max_episode_steps`, and such as `opponent` or `env_kwargs.NAME`.
     """
 
     returns: list[float]
@@ -39,6 +42,8 @@ class Scores:
     loss_rate: float | None = None
     extras: dict[str, float] = field(default_factory=dict)
     intervention_share: float | None = None
+    episodes_cut: int = 0
+    task: dict[str, object] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Scores":
@@ -50,8 +55,10 @@ class Scores:
         return cls(returns, lengths, extras=extras, **{**metrics, "episodes": len(episodes)})  # type: ignore[arg-type]
 
     def metrics(self) -> dict[str, float]:
-        """The single numbers, by name."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, int | float)} | self.extras
+        """The single numbers that training logs too, by name."""
+        numbers = {name: value for name, value in vars(self).items() if isinstance(value, int | float)}
+        del numbers["episodes_cut"]
+        return numbers | self.extras
 
 
 def describe_episodes(summaries: dict[str, Summary]) -> dict[str, float]:

@@ -2,21 +2,21 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from lit_rl.core.contracts import Learns
+from lit_rl.core.fingerprints import Unsaved
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
 from lit_rl.envs.games.saved_opponents import (
-    TASK_KEY,
     each_opponent,
     map_opponents,
     opponent_from_plain,
     opponent_to_plain,
 )
-from lit_rl.evaluation.description import Description, describe
+from lit_rl.evaluation.description import Description, describe, wrapper_text
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
+from lit_rl.runs.layout import TASK_KEY
 
 # These say how an agent meets a task, so agents that differ in them can be compared.
 AGENTS_CHOICES = ("frame_stack", "observation_keys", "critic_keys")
@@ -56,18 +56,20 @@ class Task:
         """As a checkpoint gives it back, so that it can be pickled."""
         return self.from_plain(self.plain)
 
-    def with_frozen_agents(self) -> "Task":
-        """An opponent that is an agent in memory may train on."""
-
-        def frozen(opponent: object) -> object:
-            return opponent.snapshot() if isinstance(opponent, Learns) else opponent
-
-        if not any(isinstance(one, Learns) for one in each_opponent([self.opponents, self.make_env.scripted])):
-            return self
+    def with_opponents(self, convert: Callable[[object], object]) -> "Task":
+        """The same task with each of its opponents converted, also those of a team's groups."""
         make_env = self.make_env
         if make_env.scripted:
-            make_env = dataclasses.replace(make_env, scripted=map_opponents(frozen, make_env.scripted))
-        return dataclasses.replace(self, make_env=make_env, opponents=map_opponents(frozen, self.opponents))
+            make_env = dataclasses.replace(make_env, scripted=map_opponents(convert, make_env.scripted))
+        return dataclasses.replace(self, make_env=make_env, opponents=map_opponents(convert, self.opponents))
+
+    def first_opponents(self) -> dict[str, object]:
+        """Who plays for the score, by the keys of `describe`."""
+        first = self.opponents[0]
+        if not isinstance(first, Mapping | None):
+            return {"opponent": first}
+        by_group = {**self.make_env.scripted, **(first or {})}
+        return {f"opponent.{group}": opponent for group, opponent in by_group.items()}
 
     def describe(self) -> Description:
         """Equal for runs whose scores can be compared."""
@@ -91,5 +93,23 @@ class Scored(Protocol):
 
 def saved_task(checkpoint: Mapping[str, Any]) -> Task | None:
     """None for a run without an environment."""
-    plain = checkpoint.get(TASK_KEY)
+    plain = checkpoint[TASK_KEY]
     return None if plain is None else Task.from_plain(plain)
+
+
+def unsaved_options(make_env: EnvFactory, opponents: object) -> list[str]:
+    """Each option that has to be given again as it held code, with what it was."""
+    missing = []
+    if isinstance(make_env.env, Unsaved):
+        missing.append(f"env, which was {make_env.env.name}")
+    for name, value in make_env.kwargs.items():
+        if isinstance(code := Unsaved.restore(value), Unsaved):
+            missing.append(f"env_kwargs with {name}, which was {code.name}")
+    wrappers = [Unsaved.restore(recipe) for recipe in make_env.wrappers]
+    if any(isinstance(recipe, Unsaved) for recipe in wrappers):
+        names = [wrapper_text(recipe).partition(" #")[0] for recipe in make_env.plain["wrappers"]]
+        missing.append(f"wrappers, all of them, which were [{', '.join(names)}]")
+    for opponent in each_opponent([opponents, opponent_from_plain(dict(make_env.scripted))]):
+        if isinstance(opponent, Unsaved):
+            missing.append(f"opponent, which was {opponent.name}")
+    return missing

@@ -15,8 +15,8 @@ from lit_rl.core.distributed import gather
 from lit_rl.core.errors import CheckpointError, ConfigError, LitRLError
 from lit_rl.core.fingerprints import FINGERPRINT, Unsaved, fingerprint, is_exported
 from lit_rl.core.recipes import class_path, import_class
-from lit_rl.runs.checkpoints import AGENT_KEY, DATA_KEY, read_checkpoint
-from lit_rl.runs.layout import short_name
+from lit_rl.runs.checkpoints import read_checkpoint
+from lit_rl.runs.layout import AGENT_KEY, DATA_KEY, SAVED_AGENT, TASK_KEY, short_name
 from lit_rl.runs.remote import is_url
 
 RANDOM = "random"
@@ -24,8 +24,6 @@ SELF_PLAY = "self"
 TREE_SEARCH = re.compile(r"mcts-(\d+)")
 FUNCTION = re.compile(r"[\w.]+:\w+")
 AGENT = "agent"  # what descriptions call any opponent that has weights
-SAVED_AGENT = "saved_agent"
-TASK_KEY = "lit_rl_task"
 # Entries of a checkpoint that its policy does not need.
 FOR_TRAINING = ("optimizer_states", "lr_schedulers", "callbacks", "loops")
 
