@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import lightning as L
-from lightning.pytorch.callbacks import Timer
 
 from lit_rl.cli import fit
 from lit_rl.cli.many.failures import Failure, Fault, fault_of
@@ -22,8 +21,6 @@ from lit_rl.cli.many.inputs import Input
 from lit_rl.cli.many.progress import last_count
 from lit_rl.cli.stopping import exiting_on_signals
 from lit_rl.core.errors import ConfigError, LitRLError, one_line_warning
-from lit_rl.core.lightning_internals import callbacks_of
-from lit_rl.data.base import run_data
 from lit_rl.results.settings import CIRCUMSTANCES, Options, changes, options_in, read_stored_config
 from lit_rl.runs.layout import CONFIG, METRICS
 from lit_rl.runs.record import Ending, read_record
@@ -124,9 +121,10 @@ class Job:
         watchers = [self.make_watcher()] if self.make_watcher else []
         # The stored run may be unsigned. It may still name the user's own code, where the command names that too.
         with exiting_on_signals(), opening_runs(trusted=self.trusted, named=[self.config]):
-            trainer = fit.run(self._fit_arguments(), watchers)
-        if not run_data(trainer).clock.finished and any(_has_run_out(timer) for timer in callbacks_of(trainer, Timer)):
-            raise LitRLError("trainer.max_time has passed.")
+            fit.run(self._fit_arguments(), watchers)
+        record = read_record(self.run_dir)
+        if record is not None and record.ending is not Ending.FINISHED:
+            raise LitRLError(f"It ended early: {record.cause}.")
         self._mark.write_text(str(self.total))
 
     @property
@@ -175,7 +173,3 @@ def folder_name(name: str) -> str:
     """Safe on every file system. A name that had to change, or that differs only by case, ends in its checksum."""
     safe = re.sub(r"[^a-z0-9_.,=+-]+", "-", name.lower()).strip(".-")[: LONGEST_NAME - 9]
     return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
-
-
-def _has_run_out(timer: Timer) -> bool:
-    return (remaining := timer.time_remaining()) is not None and remaining <= 0
