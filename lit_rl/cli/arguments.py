@@ -25,7 +25,7 @@ from lit_rl.cli.overrides import Overrides
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.core.recipes import defaults_of, import_class, to_plain
 from lit_rl.runs.checkpoints import read_checkpoint
-from lit_rl.runs.directory import is_from_python
+from lit_rl.runs.directory import is_complete_from_python, is_from_python
 from lit_rl.runs.layout import (
     CHECKPOINTS,
     CONFIG,
@@ -201,9 +201,12 @@ def _find_saved_run(request: FitRequest, resume: Path | None) -> Path | None:
     home = _run_of(source)
     last = home / LAST_CHECKPOINT
     request.checkpoint = source if source.is_file() else last
-    if not _has_config(home):
+    if not _has_config(home) and not (source.is_dir() and is_complete_from_python(home)):
         if source.is_dir() and (home / CONFIG).is_file():
-            raise ConfigError(f"{source} was made from Python. Resume it there, with trainer.fit(..., ckpt_path=...).")
+            raise ConfigError(
+                f"{source} was made from Python, with code that its config cannot hold. Resume it there, with "
+                "trainer.fit(..., ckpt_path=...)."
+            )
         if source.is_dir():
             raise ConfigError(f"{source} is not a run directory: it has no {CONFIG}. Start the run without --resume.")
         return None
