@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import gymnasium as gym
 import lightning as L
 import numpy as np
 import pytest
-from helpers import SMALL, cli, make_data, make_trainer, refuse, succeed
+from helpers import CARTPOLE, SMALL, cli, make_data, make_trainer, refuse, succeed
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from matplotlib.figure import Figure
 from written_runs import compared, write_run, write_table
@@ -134,11 +135,31 @@ def test_only_what_changes_learning_parts_settings_and_only_a_reached_return_exc
     assert "the higher one, first" in refuse("compare", "b0", "--minimize", "--reference=ranges.yaml")
 
 
-def test_runs_from_lambdas_are_told_apart_by_their_environments():
-    for task in ("CartPole-v1", "Acrobot-v1"):
-        trainer = make_trainer(Evaluation(episodes=1, max_episode_steps=3), logger=lit_rl.MetricsFile(task))
-        trainer.fit(lit_rl.DQN(**SMALL), make_data(lambda task=task: gym.make(task), 44))
-    assert list(compared("."))[:2] == [("Acrobot-v1", "DQN"), ("CartPole-v1", "DQN")]
+def test_runs_from_lambdas_are_seeds_of_one_setting_only_if_they_make_the_same_thing():
+    for seed, cap in enumerate([5, 5, 6]):
+        trainer = make_trainer(Evaluation(episodes=1), logger=lit_rl.MetricsFile(f"run-{seed}"))
+        data = make_data(lambda cap=cap: gym.make("CartPole-v1", max_episode_steps=cap), 44, seed=seed)
+        trainer.fit(lit_rl.DQN(**SMALL), data)
+    first, second, *_ = compared(".").values()
+    assert [(row["scores"], row["beats"]) for row in (first, second)] == [([5, 5], {}), ([6], {})]
+    assert first["task"].startswith("CartPole-v1, ")
+
+
+def test_real_runs_show_their_failures_and_pool_neither_copies_nor_forks():
+    succeed("fit", *CARTPOLE, "--run_dir=runs/0")
+    shutil.copytree("runs/0", "runs/backup")
+    succeed("fit", "--resume=runs/0", "--run_dir=runs/fork", "--seed_everything=1")
+    refuse("fit", *CARTPOLE, "--run_dir=runs/diverged", "--model.lr=1e30")
+    with pytest.warns(UserWarning, match="shares its seed or its origin"):
+        sound, diverged = compared("runs").values()
+    assert [(row["seeds"], row["failed"]) for row in (sound, diverged)] == [(1, 0), (1, 1)]
+    assert "DivergenceError" in diverged["causes"][0]
+
+
+def test_a_run_of_format_1_is_a_seed_beside_one_of_today():
+    old = Path(__file__).parent / "fixtures/runs-of-format-1/sweep/model.n_step=3/seed-0"
+    succeed("fit", f"--config={old}/config.yaml", "--seed_everything=1", "--run_dir=new")
+    assert [(key, row["seeds"]) for key, row in compared(old, "new").items()] == [(("CartPole-v1", "DQN"), 2)]
 
 
 def test_it_imports_no_torch():
