@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lit_rl.cli.compare import SOURCES_HELP, add_metric, add_reference, read_reference
-from lit_rl.cli.saved_policy import add_untrusted, count, open_run
+from lit_rl.cli.saved_policy import count, open_run
+from lit_rl.cli.trust_flags import add_trust_flags
 from lit_rl.core.errors import ConfigError, import_extra
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def run(argv: list[str]) -> None:
     )
     parser.add_argument("--obs", help="its observation, as JSON (default: the first of an episode)")
     parser.add_argument("--seed", type=count, default=0, help="picks that episode (default: 0)")
-    add_untrusted(parser)
+    add_trust_flags(parser)
     options = parser.parse_args(argv)
     if options.out.suffix.lower() not in FORMATS:
         raise ConfigError(f"--out must end in {', '.join(FORMATS)}; got {options.out}.")
@@ -65,14 +66,13 @@ def _agent_and_state(options: argparse.Namespace) -> tuple["Agent", object, obje
 
     if len(options.runs) > 1:
         raise ConfigError("A return distribution is drawn for one run.")
-    agent = load(options.runs[0], trusted=not options.untrusted)
+    agent = load(options.runs[0], trusted=options.trusted)
     if options.obs is not None:
         try:
             return agent, json.loads(options.obs), None
         except json.JSONDecodeError as error:
             raise ConfigError(f"--obs must be JSON, such as [0.1, 0, 0.2, 0]: {error}.") from error
-    unset = dict.fromkeys(("max_episode_steps", "env", "env_kwargs", "sampled", "opponent", "seat"))
-    request = argparse.Namespace(seed=options.seed, untrusted=options.untrusted, **unset)
+    request = argparse.Namespace(seed=options.seed, trusted=options.trusted)
     with open_run(options.runs[0], request, without_env="--obs").open() as envs:
         first = envs.reset([0], [options.seed]).observed
     layout, mask = envs.spaces.observations, None if first.mask is None else first.mask[:1]
