@@ -11,7 +11,7 @@ from lit_rl.acting.actor import Actor
 from lit_rl.acting.groups import Form, GroupActor, Member
 from lit_rl.agents.rollout_steps import Fields, flat
 from lit_rl.core import probe
-from lit_rl.core.batches import Batch, Rollout, fields_of, from_fields, map_fields
+from lit_rl.core.batches import STATE_ROWS, Batch, Rollout, fields_of, from_fields, is_table, map_fields
 from lit_rl.core.contracts import LearnsFromRollouts, Loss
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.needs import DataNeeds, RolloutNeeds
@@ -100,14 +100,18 @@ class Team:
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
         """A row holds as many prepared rows of each group as the group has players, or one whole episode."""
         parts: Fields = {}
+        shared: Fields = {}
         for _, place, agent in self._learners:
             own = map_fields(lambda tensor, place=place: tensor[:, :, place.players], fields_of(rollout))
             own = from_fields(Rollout, self._narrowed(own, place), own["reward"].shape)
             prepared = fields_of(cast(LearnsFromRollouts, agent).prepare_rollout(own))
             if not self._needs.whole_episodes:
                 prepared = map_fields(lambda rows, size=place.spaces.team_size: rows.unflatten(0, (-1, size)), prepared)
+            if is_table(table := prepared.get("critic_obs")):  # all groups read the same states
+                shared["critic_obs"] = table
+                prepared["critic_obs"] = table[STATE_ROWS]
             parts.update(_flattened(prepared, place.players.start))
-        return from_fields(Rollout, {"reward": prepared["reward"], "groups": parts})
+        return from_fields(Rollout, {"reward": prepared["reward"], "groups": parts, **shared})
 
     def finish_rollout(self, prepared: Rollout) -> None:
         for _, place, agent in self._learners:
@@ -132,6 +136,8 @@ class Team:
         if not isinstance(batch, Rollout):
             return from_fields(type(batch), self._narrowed(map_fields(place.rows_of, fields), place))
         own = _nested(fields["groups"], place.players.start)
+        if is_table(batch.critic_obs):
+            own["critic_obs"] = {**batch.critic_obs, STATE_ROWS: own["critic_obs"]}
         return from_fields(Rollout, own if self._needs.whole_episodes else map_fields(flat, own))
 
     def _narrowed(self, fields: Fields, place: Place) -> Fields:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_rl.core.batches import Observation, Rollout, fields_of, map_fields
+from lit_rl.core.batches import STATE_ROWS, Observation, Rollout, fields_of, is_table, map_fields, states_in
 from lit_rl.core.contracts import LAST_REWARD
 from lit_rl.networks.recurrence import RecurrentCore, after_action
 
@@ -25,9 +25,22 @@ def by_player(fields: Fields) -> Fields:
 
 
 def in_parts(steps: Fields, rows: int) -> Iterator[Fields]:
-    """So that a rollout of images need not fit on the device as floats."""
-    for start in range(0, len(steps["reward"]), rows):
-        yield map_fields(operator.itemgetter(slice(start, start + rows)), steps)
+    """So that a rollout of images need not fit on the device as floats. A team's players lie side by side."""
+    count = len(steps["reward"])
+    for start in range(0, count, rows):
+        part: Fields = map_fields(operator.itemgetter(slice(start, start + rows)), steps)
+        for name, field in part.items():
+            if is_table(field):
+                part[name] = _used_states(field, range(start, min(start + rows, count)), count)
+        yield part
+
+
+def _used_states(table: dict[str, Tensor], part: range, count: int) -> dict[str, Tensor]:
+    """A table for a `part` of `count` rows, with only the states of that part."""
+    states = states_in(table)
+    players = count // len(next(iter(states.values())))
+    first, last = part[0] // players, part[-1] // players
+    return {STATE_ROWS: table[STATE_ROWS] - first, **{name: leaf[first : last + 1] for name, leaf in states.items()}}
 
 
 def following_state(remembered: dict[str, Tensor], actions: Tensor, reward: Tensor) -> dict[str, Tensor]:

@@ -166,10 +166,10 @@ class Spaces:
     def from_plain(cls, plain: dict[str, Any]) -> "Spaces":
         spaces = rebuild(plain["observation"]), rebuild(plain["action"])
         bounds = plain["action_bounds"] and tuple(plain["action_bounds"])
-        critic = None if plain.get("critic") is None else rebuild(plain["critic"])
+        critic = None if plain["critic"] is None else rebuild(plain["critic"])
         groups = tuple(
             Group(name, tuple(players), rebuild(observations), rebuild(actions), scripted)
-            for name, players, observations, actions, scripted in plain.get("groups", ())
+            for name, players, observations, actions, scripted in plain["groups"]
         )
         return cls(*spaces, plain["masked"], tuple(plain["players"]), plain["can_pass"], bounds, critic, groups)
 

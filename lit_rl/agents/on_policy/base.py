@@ -59,7 +59,7 @@ class OnPolicyAgent(Agent):
         """Called once its updates are done."""
         self.inputs.observe(prepared.obs, prepared.weight)
         if prepared.critic_obs is not None:
-            self.critic_reader.inputs.observe(prepared.critic_obs, prepared.weight)
+            self.critic_reader.observe(prepared.critic_obs, prepared.weight)
 
     def make_policy(self, width: int) -> PolicyHead:
         """The last layer for `width` hidden features, with `choose`, `to_action` and `assess`."""

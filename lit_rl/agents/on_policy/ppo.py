@@ -11,7 +11,7 @@ from lit_rl import functional as maths
 from lit_rl.acting.actor import Advanced, Sampled, TensorState
 from lit_rl.agents.on_policy.base import OnPolicyAgent
 from lit_rl.agents.rollout_steps import Fields, by_player, cut_into_sequences, following_state, in_parts, unrolled
-from lit_rl.core.batches import Observation, Rollout, fields_of, from_fields, map_fields
+from lit_rl.core.batches import Observation, Rollout, fields_of, from_fields, is_table, map_fields
 from lit_rl.core.contracts import Loss
 from lit_rl.core.errors import ConfigError, check_count, check_number, check_sizes
 from lit_rl.core.needs import RolloutNeeds
@@ -84,7 +84,8 @@ class PPO(OnPolicyAgent):
         self.policy = self.make_policy(width)
 
     def data_needs(self) -> RolloutNeeds:
-        needs, memory = RolloutNeeds(passes=self.passes, max_kl=self.max_kl), self._recurrence
+        needs = RolloutNeeds(passes=self.passes, max_kl=self.max_kl, state_tables=True)
+        memory = self._recurrence
         if memory is None:
             return needs
         return dataclasses.replace(needs, stored_state=memory.state_names(), sequence_length=memory.needs().length)
@@ -151,7 +152,7 @@ class PPO(OnPolicyAgent):
         return (features, state) if self._recurrence is None else self.memory.remember(features, state)
 
     def _critic_output(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
-        values: Tensor = self.critic(self.with_critic_obs(features, critic_obs))
+        values = self.layers.run(self.critic, self._critic_input(features, critic_obs))
         return values.float().squeeze(-1)
 
     def _value(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
@@ -164,8 +165,11 @@ class PPO(OnPolicyAgent):
         return log_prob, self._value(features, steps.get("critic_obs"))
 
     def _next_values(self, steps: Fields, rollout: Rollout, values: Tensor) -> Tensor:
-        """Within an episode they are the values of the next step. Only the CPU can pick the others out for free."""
-        if not values.is_cpu:
+        """Within an episode they are the values of the next step. Only the CPU can pick the others out for free.
+
+        Rows that are picked out of a large team would each need its whole state.
+        """
+        if not values.is_cpu or is_table(rollout.critic_obs):
             return self._values_after(steps).view_as(values)
         is_last = rollout.ended | (rollout.weight.roll(-1, 1) == 0)
         is_last[:, -1] = True
