@@ -66,6 +66,11 @@ def migrated_config(config: Stored) -> Stored:
     return config
 
 
+def with_earlier_defaults(config: Stored) -> Stored:
+    """A config in which each option that it lacks is what it would have been in format 1."""
+    return migrated_config({**config, FORMAT_KEY: 1})
+
+
 def migrated_checkpoint(checkpoint: Stored, read_config: Callable[[], Stored | None]) -> Stored:
     """A checkpoint as it was read from its file, whose content may be changed.
 
