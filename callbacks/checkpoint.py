@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -89,23 +88,21 @@ class RunCheckpoint(StopOnSignal, Checkpoint):
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._judged = trainer.callback_metrics.get(self.monitor)
-        self._warned = False
         self._due = time.monotonic() + 60 * self.every_minutes
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         score = trainer.callback_metrics.get(self.monitor)
         is_new = score is not self._judged
         self._judged = score
-        if self._clock.at_boundary and score is None and self.monitor != SCORE and not self._warned:
-            self._warned = True
-            hint = did_you_mean(self.monitor, trainer.callback_metrics)
-            warnings.warn(
-                f"checkpoint.monitor={self.monitor} is not logged, so there is no best.ckpt.{hint}", stacklevel=1
-            )
         if self._clock.at_boundary and is_new and score is not None and self._is_best(float(score)):
             self.best_score = float(score)
             self._save_best(trainer)
         super().on_train_epoch_end(trainer, pl_module)
+        if score is None and self.monitor != SCORE and self._has_seen_all_metrics(trainer):
+            raise ConfigError(
+                f"checkpoint.monitor={self.monitor} is not logged, so there would be no best.ckpt."
+                f"{did_you_mean(self.monitor, trainer.callback_metrics)} The run is saved: resume it with another."
+            )
 
     def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         if not gather(self.last_path.exists())[0]:  # a fork of a finished run has had no epoch
@@ -122,6 +119,11 @@ class RunCheckpoint(StopOnSignal, Checkpoint):
         """Whether this `fit` goes on with the run whose files these are."""
         source = trainer.ckpt_path and Path(trainer.ckpt_path).expanduser().resolve()
         return source in (self.last_path.resolve(), self.last_path.absolute().parents[1].resolve())
+
+    def _has_seen_all_metrics(self, trainer: L.Trainer) -> bool:
+        """Those of updates and of training episodes come only once there has been one."""
+        has_episodes = self._clock.unit == "updates" or "train/return_mean" in trainer.callback_metrics
+        return self._clock.at_boundary and self._clock.updates > 0 and has_episodes
 
     def _wants_pause(self) -> bool:
         return bool(self._signals.received) or time.monotonic() >= self._due

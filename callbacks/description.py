@@ -17,11 +17,14 @@ from lit_rl.data.base import run_data
 from lit_rl.data.online import OnlineData
 from lit_rl.runs.layout import FROM_PYTHON, PYTHON_CALLBACKS
 
+SEED_LIMIT = 2**32  # of `seed_everything`
+
 
 class PythonConfig:
     """It is made before the run, in which a function or a callback may change what it holds."""
 
-    def __init__(self, trainer: L.Trainer) -> None:
+    def __init__(self, trainer: L.Trainer, checkpoint: dict[str, object] | None) -> None:
+        """`checkpoint` has the options of the run's RunCheckpoint."""
         agent = as_agent(trainer.lightning_module, trainer)
         self._data = run_data(trainer)
         self._data_options = {name: with_fingerprints(value) for name, value in self._data.arguments.items()}
@@ -31,6 +34,8 @@ class PythonConfig:
             "evaluation": _evaluation_options(trainer),
             "trainer": _trainer_options(trainer),
         }
+        if checkpoint is not None:
+            self._sections["checkpoint"] = checkpoint
         callbacks = _shaping_callbacks(trainer)
         if callbacks:
             self._sections[PYTHON_CALLBACKS] = callbacks
@@ -40,7 +45,10 @@ class PythonConfig:
         env = self._data_options.get("env")
         if isinstance(self._data, OnlineData) and isinstance(env, dict) and UNSAVED in env:
             env[UNSAVED] = self._data.envs.title or self._data.envs.name  # every lambda has the same name
-        return {FROM_PYTHON: True, "seed_everything": self._data.seed, **self._sections}
+        if self._data.seed < SEED_LIMIT:
+            return {FROM_PYTHON: True, "seed_everything": self._data.seed, **self._sections}
+        self._data_options["seed"] = self._data.seed  # what torch draws for a script that sets none
+        return {FROM_PYTHON: True, **self._sections}
 
 
 def _evaluation_options(trainer: L.Trainer) -> object:
@@ -51,8 +59,14 @@ def _evaluation_options(trainer: L.Trainer) -> object:
 
 
 def _shaping_callbacks(trainer: L.Trainer) -> list[str]:
-    """Those that may change what is learned. Of a user's own only the class counts, as it may hold a seed."""
+    """Those that may change what is learned, and a DataModule of the user's.
+
+    Of the user's own only the class counts, as it may hold a seed.
+    """
     names = []
+    data_class = type(run_data(trainer))
+    if not class_path(data_class).startswith("lit_rl."):
+        names.append(data_class.__name__)
     users = users_callbacks(trainer)
     for callback in callback_list(trainer):
         name = type(callback).__name__
@@ -63,14 +77,17 @@ def _shaping_callbacks(trainer: L.Trainer) -> list[str]:
         elif isinstance(callback, TargetUpdate | SelfPlay | AddRateCurriculum):
             options = [f"{key}={getattr(callback, key, None)}" for key in defaults_of(type(callback))]
             names.append(f"{name}({', '.join(options)})")
-        elif callback in users and not isinstance(callback, Evaluation):
+        elif callback in users:
             names.append(name)
     return sorted(names)
 
 
 def _trainer_options(trainer: L.Trainer) -> dict[str, object]:
-    """Those that change what is learned."""
+    """Those that change what is learned or logged."""
     options: dict[str, object] = {"max_epochs": trainer.max_epochs, "devices": trainer.num_devices}
+    options["log_every_n_steps"] = vars(trainer)["log_every_n_steps"]
+    if trainer.gradient_clip_val:
+        options["gradient_clip_val"] = trainer.gradient_clip_val
     if trainer.num_nodes != 1:
         options["num_nodes"] = trainer.num_nodes
     if trainer.max_steps != -1:

@@ -84,7 +84,8 @@ def _place(trainer: L.Trainer, directory: RunDirectory, saver: RunCheckpoint | N
         saver.dirpath = str(path / CHECKPOINTS)
     resumes = is_last_checkpoint(source, path) or (source is None and is_requeued_job())
     directory.use(path, resumes=resumes)
-    directory.config = PythonConfig(trainer)
+    options = saver and {"every_minutes": saver.every_minutes, "monitor": saver.monitor, "mode": saver.mode}
+    directory.config = PythonConfig(trainer, checkpoint=options)
 
 
 def _given_directory(trainer: L.Trainer, saver: RunCheckpoint | None) -> Path | None:

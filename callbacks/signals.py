@@ -34,11 +34,22 @@ class StopSignals:
     """Lightning's own handlers act in the middle of an update, and under DDP they can hang."""
 
     def __init__(self) -> None:
-        self.received, self._received_at = 0, 0.0
+        self.received = 0
+        self._received_at = 0.0
+        self._earlier: dict[int, object] = {}
 
     def installed(self, requeue_signal: int | None) -> contextlib.AbstractContextManager[None]:
         self.received = 0
-        return handling({*STOPS, requeue_signal or getattr(signal, "SIGUSR1", signal.SIGTERM)}, self._note)
+        numbers = {*STOPS, requeue_signal or getattr(signal, "SIGUSR1", signal.SIGTERM)}
+        self._earlier = {number: signal.getsignal(number) for number in numbers}
+        return handling(numbers, self._note)
+
+    def pass_on(self, number: int) -> None:
+        """Call the handler that the program had for a signal, as Lightning would. The exit code stays ours."""
+        earlier = self._earlier.get(number)
+        if callable(earlier):
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                earlier(number, None)
 
     def _note(self, number: int, frame: object) -> None:
         is_echo = number == signal.SIGTERM and time.monotonic() < self._received_at + ECHO_SECONDS
@@ -46,6 +57,17 @@ class StopSignals:
             print(f"\nStopped at once by a second {signal.Signals(number).name}, without saving.", file=sys.stderr)
             raise Interrupted.by(number)
         self.received, self._received_at = number, time.monotonic()
+
+
+def exiting_on_ctrl_c() -> contextlib.AbstractContextManager[None]:
+    """For the start of a run from Python. Lightning would exit with 1, and ignore every later Ctrl-C."""
+
+    def end(number: int, frame: object) -> None:
+        raise Interrupted.by(number)
+
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        return contextlib.nullcontext()
+    return handling([signal.SIGINT], end)
 
 
 def requeue_slurm_job() -> None:

@@ -4,6 +4,7 @@ import contextlib
 import signal
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 import lightning as L
 from lit_rl.callbacks.run_directory import run_directory
@@ -17,8 +18,9 @@ UPDATES_BETWEEN_POLLS = 16  # under DDP, where each poll is a message between th
 
 
 class StopOnSignal(L.Callback):
-    """On SIGTERM, Ctrl-C or SLURM's requeue signal, to any rank, it lets the update finish and exits with 128 plus
-    the signal's number. Lightning would exit with 0 or 1.
+    """Exits with 128 plus the number of a signal, where Lightning would exit with 0 or 1.
+
+    It answers SIGTERM, Ctrl-C and SLURM's requeue signal, to any rank, once the update has finished.
     """
 
     def __init__(self) -> None:
@@ -49,7 +51,7 @@ class StopOnSignal(L.Callback):
     def on_fit_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         """A signal that came too late to stop the run must still stop a script, which may have more to do."""
         if self._signals.received in STOPS and not run_directory(trainer).is_from_command:
-            raise Interrupted.by(self._signals.received)
+            self._exit(trainer, self._signals.received)
 
     def teardown(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
         self._undo.close()
@@ -74,4 +76,9 @@ class StopOnSignal(L.Callback):
         print(f"\nStopped by {signal.Signals(received).name} at step {self._clock.now:,}. {outcome}", file=sys.stderr)
         if saved is not None and received not in STOPS and getattr(self._cluster, "auto_requeue", True):
             requeue_slurm_job()
-        raise Interrupted.by(received)
+        self._exit(trainer, received)
+
+    def _exit(self, trainer: L.Trainer, number: int) -> NoReturn:
+        if not run_directory(trainer).is_from_command:
+            self._signals.pass_on(number)
+        raise Interrupted.by(number)

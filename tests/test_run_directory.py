@@ -39,6 +39,7 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 
 import lit_rl
+from lit_rl.core.processes import handling
 from lit_rl.runs.directory import hold
 from lit_rl.runs.record import Ending, read_record
 
@@ -131,6 +132,32 @@ def test_the_exit_code_is_true_with_checkpoints_off_and_after_the_last_step(hook
     with pytest.raises(SystemExit) as stop:
         train(probes.SignalIn(hook), steps=50, logger=False, enable_checkpointing=False)
     assert stop.value.code == 143 and not list(Path().iterdir()) and signal.getsignal(signal.SIGTERM) == before
+
+
+def test_ctrl_c_as_a_run_starts_has_its_exit_code_and_a_programs_own_handler_still_runs():
+    with handling([signal.SIGINT], signal.default_int_handler):
+        with pytest.raises(SystemExit) as stop:
+            train(probes.SignalIn("setup", "SIGINT"), logger=False)
+        assert stop.value.code == 130 and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    was_saved = []
+    with handling([signal.SIGTERM], lambda *_: was_saved.append((FIRST / LAST).exists())), pytest.raises(SystemExit):
+        train(probes.SendSignal(1), logger=False)
+    assert was_saved == [True]
+
+
+def test_the_command_line_goes_on_with_a_run_from_python_that_its_config_describes():
+    train(steps=50, gradient_clip_val=0.01)
+    succeed("fit", f"--resume={FIRST}", "--data.total_steps=100")
+    whole = train(gradient_clip_val=0.01).log_dir
+    assert_same_weights(FIRST, whole)
+    assert metrics(FIRST) == metrics(whole)
+    assert "Resume it there" in refuse("fit", f"--resume={train(Goal(50)).log_dir}")
+
+
+def test_a_monitor_that_is_never_logged_ends_the_run_at_once_and_saves_it():
+    with pytest.raises(lit_rl.ConfigError, match=r"Did you mean .*eval/return_mean"):
+        train(RunCheckpoint("run/checkpoints", monitor="eval/return"), env=tasks.Counter, logger=False)
+    assert lit_rl.load("run").env_steps == 50
 
 
 def test_each_script_in_a_folder_gets_a_directory_of_its_own_also_from_a_thread():

@@ -12,6 +12,7 @@ from lit_rl.agents.stock_parts import adapt_stock_parts, check_stock_parts
 from lit_rl.callbacks.defaults import add_saver, missing_callbacks
 from lit_rl.callbacks.placement import place_run
 from lit_rl.callbacks.run_directory import RunDirectory
+from lit_rl.callbacks.signals import exiting_on_ctrl_c
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.lightning_internals import callback_list, launches_by_script, requested_checkpoint
 from lit_rl.runs.locations import check_local
@@ -49,11 +50,12 @@ def callbacks_for(
     directory = next(one for one in (*callback_list(trainer), *missing) if isinstance(one, RunDirectory))
     with contextlib.ExitStack() as if_refused:  # the Trainer does not have our callbacks yet, which would do this
         if_refused.callback(directory.undo.close)
-        _adapt(trainer, agent, directory.undo)
         if trainer.state.fn == "fit":
             directory.has_begun = False
+            directory.undo.enter_context(exiting_on_ctrl_c())
             saver = add_saver(trainer, directory)
             place_run(trainer, directory, saver)
+        _adapt(trainer, agent, directory.undo)
         if_refused.pop_all()
     directory.undo.callback(at_end)
     return missing

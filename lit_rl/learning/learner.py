@@ -188,9 +188,9 @@ def phase_loss(networks: Trainable, phase: Phase[Batch], batch: Batch, *, is_fir
     else:
         with inputs.augmenting(networks.augmentation):
             loss = phase.loss(batch)
-    if not isinstance(loss, tuple):
+    if not isinstance(loss, Loss):
         raise ConfigError(f"A loss must be returned as lit_rl.Loss(total); got a {type(loss).__name__}.")
-    total, errors, stats = loss if type(loss) is Loss else Loss(*loss)
+    total, errors, stats = loss
     return Loss(total, errors, {name: _as_tensor(value, total) for name, value in stats.items()})
 
 

@@ -13,6 +13,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lit_rl.core.errors import ConfigError
+from lit_rl.core.typed_values import UNSAVED
 from lit_rl.runs.files import keep_copy, replacing
 from lit_rl.runs.layout import (
     CHECKPOINTS,
@@ -22,6 +23,7 @@ from lit_rl.runs.layout import (
     LAST_CHECKPOINT,
     LOCK,
     METRICS,
+    PYTHON_CALLBACKS,
     RECORD,
 )
 from lit_rl.runs.record import RunRecord
@@ -112,6 +114,15 @@ def write_config(directory: Path, text: str, name: str = CONFIG) -> None:
 
 def is_from_python(config: Path) -> bool:
     return f"{FROM_PYTHON}: true".encode() in config.read_bytes().splitlines()
+
+
+def is_complete_from_python(directory: Path) -> bool:
+    """Whether the config of a run from Python says all that a resume needs, so that `lit-rl fit` can go on with it."""
+    if not (directory / CONFIG).is_file() or not (directory / LAST_CHECKPOINT).is_file():
+        return False
+    text = (directory / CONFIG).read_bytes()
+    has_code = UNSAVED.encode() in text or PYTHON_CALLBACKS.encode() in text
+    return b"checkpoint:" in text.splitlines() and not has_code
 
 
 def is_written_by_command(directory: Path) -> bool:
