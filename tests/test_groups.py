@@ -163,7 +163,7 @@ def test_each_group_s_agent_is_prepared_and_watched_as_a_lone_one_is():
     assert cold.group("guard").temperature.log.exp().item() == pytest.approx(0.01)
     with pytest.warns(UserWarning, match="outside the support"):
         fit(lit_rl.C51(**SMALL, v_min=0, v_max=1), CHOOSING, 44)
-    with pytest.warns(UserWarning, match="never been trained"):
+    with pytest.raises(lit_rl.ConfigError, match="never been trained"):
         fit(lit_rl.DQN(**SMALL, frozen_groups=["guard"]), CHOOSING, 44)
 
 
