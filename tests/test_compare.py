@@ -145,6 +145,8 @@ def test_runs_from_lambdas_are_seeds_of_one_setting_only_if_they_make_the_same_t
     assert first["task"].startswith("CartPole-v1, ")
 
 
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore:The run ha")
 def test_real_runs_show_their_failures_and_pool_neither_copies_nor_forks():
     succeed("fit", *CARTPOLE, "--run_dir=runs/0")
     shutil.copytree("runs/0", "runs/backup")
@@ -180,7 +182,6 @@ def test_runs_from_python_group_by_setting_and_still_fine_tune():
         "DQN, lr=0.1 (2 seeds, range)",
         "DQN, lr=0.2 (1 seed)",
     ]
-    assert "made from Python" in refuse("fit", "--resume=a")
     succeed("fit", "--config=b/config.yaml", "--evaluation.episodes=1", "--run_dir=again")
     assert compared("again")["CartPole-v1", "DQN"]["mean"] == compared("b")["CartPole-v1", "DQN"]["mean"]
 

@@ -90,6 +90,13 @@ def test_without_a_record_a_sweep_s_log_and_a_score_that_is_no_number_show_failu
     ]
 
 
+def test_a_later_validation_is_not_the_run_s_score():
+    with (write_run("run", [9, 2], ending="finished") / "metrics.csv").open("a") as file:
+        file.write("100,,,9\n")
+    (row,) = compared("run").values()
+    assert (row["scores"], row["budget"]) == ([2], 200)
+
+
 def test_a_setting_without_an_evaluation_yet_leaves_the_rest():
     write_seeds("a", [[1], [3]])
     write_seeds("b", [[""], None], lr=0.2, ending="running")

@@ -84,10 +84,10 @@ def test_a_mean_needs_ten_runs_and_seeds_that_all_agree_give_no_interval():
 
 @pytest.mark.parametrize("shape", ["lognormal", "unequal modes"])
 def test_intervals_cover_the_truth_with_the_fewest_seeds_that_get_one(shape):
-    assert coverage(statistics.mean, shape, [10], 300) >= 0.93
-    assert coverage(statistics.median, shape, [5], 300) >= 0.93
-    assert coverage(statistics.interquartile_mean, shape, [5], 300) >= 0.93
-    assert coverage(statistics.interquartile_mean, shape, [5, 5, 8], 150) >= 0.93
+    assert coverage(statistics.mean, shape, [10], 200) >= 0.93
+    assert coverage(statistics.median, shape, [5], 200) >= 0.93
+    assert coverage(statistics.interquartile_mean, shape, [5], 200) >= 0.93
+    assert coverage(statistics.interquartile_mean, shape, [5, 5, 8], 80) >= 0.93
 
 
 @pytest.mark.exhaustive

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from lit_rl.results.settings import Options
-from lit_rl.runs.layout import METRICS, SCORE
+from lit_rl.runs.layout import METRICS, PYTHON_CALLBACKS, SCORE
 from lit_rl.runs.metrics_rows import curve_in, number_in
 from lit_rl.runs.record import Ending, RunRecord
 
@@ -49,7 +49,7 @@ def progress(run_dir: Path, rows: Rows, options: Options) -> float:
 
 def has_stopped_by_rule(run_dir: Path, options: Options, rows: Rows) -> bool:
     """Whether the run reached its `stop_at_return`, or has a callback that may end it."""
-    if "EarlyStopping" in options.get("trainer.callbacks", ""):
+    if any("EarlyStopping" in options.get(key, "") for key in ("trainer.callbacks", PYTHON_CALLBACKS)):
         return True
     enough = options.get("evaluation.stop_at_return")
     if enough is None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lit_rl.core.errors import LitRLError
 from lit_rl.results.settings import CIRCUMSTANCES, IGNORED_KEYS, SEED_KEYS, Options, flatten, read_stored_config
-from lit_rl.runs.layout import CONFIG, FORKED_FROM, FROM_PYTHON
+from lit_rl.runs.layout import CONFIG, FORKED_FROM, FROM_PYTHON, PYTHON_CALLBACKS
 from lit_rl.runs.record import RunRecord
 
 _NO_PART_OF_LEARNING = (*IGNORED_KEYS, *CIRCUMSTANCES, "trainer.log_every_n_steps", "evaluation.video_every_epochs")
@@ -83,7 +83,7 @@ def _merged(configs: list[Options]) -> Options:
     options = {}
     for key in {key for config in configs for key in config if not key.startswith(_NO_PART_OF_LEARNING)}:
         relevant = configs[-1:] if key.startswith(_FREE_TO_CHANGE) else configs
-        if key.startswith("trainer."):  # a Trainer that was code may not be described
+        if key.startswith(("trainer.", PYTHON_CALLBACKS)):  # a Trainer that was code may not be described
             relevant = [config for config in relevant if key in config or FROM_PYTHON not in config]
         values = [value for value, _ in itertools.groupby(config.get(key) for config in relevant)]
         if any(value is not None for value in values):

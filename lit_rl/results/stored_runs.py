@@ -124,7 +124,7 @@ def _read_run(path: Path, label: str | None, metric: str) -> Run:
     config = read_stored_config(path) if (path / CONFIG).is_file() else {}
     record = read_record(path)
     history = read_history(path, config, record)
-    rows = read_rows(path / METRICS)
+    rows = _rows_of_training(read_rows(path / METRICS))
     ending, cause = endings.ending_of(path.absolute(), record, history.options, rows)
     positions = {}
     for column in ("env_steps", "updates", "wall_time"):
@@ -148,6 +148,12 @@ def _read_run(path: Path, label: str | None, metric: str) -> Run:
         values=values[is_finite],
         positions={column: x[is_finite] for column, x in positions.items()},
     )
+
+
+def _rows_of_training(rows: endings.Rows) -> endings.Rows:
+    """Without those that a CSVLogger adds afterwards, as for `trainer.validate` of another checkpoint."""
+    timed = [index for index, row in enumerate(rows) if row.get("wall_time")]
+    return rows[: timed[-1] + 1] if timed else rows
 
 
 def _has_unknown_code(value: object) -> bool:
