@@ -1,53 +1,61 @@
 """What Weights & Biases gets beyond the logged rows."""
 
 from pathlib import Path
-from typing import Any
 
 import lightning as L
 from lightning.pytorch.loggers import WandbLogger
 from lit_rl.callbacks.evaluation import Evaluation
+from lit_rl.callbacks.run_directory import RunDirectory, run_directory
 from lit_rl.callbacks.signals import Interrupted
+from lit_rl.callbacks.wandb_run import TrackedRun
 
 from lit_rl.core.lightning_internals import callbacks_of
 from lit_rl.data.base import run_data
+from lit_rl.runs.record import Ending
 
 
 class WandbTracking(L.Callback):
-    """Puts the run's clock on the x-axis, and logs evaluation videos and the best checkpoint."""
+    """Puts the run's clock on the x-axis, logs evaluation videos and the best checkpoint, and says how a fit ended."""
 
     def __init__(self) -> None:
+        self._runs: list[TrackedRun] = []  # on rank zero, during a fit
         self._sent: Path | None = None
 
-    def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        for run in _runs(trainer):
-            run.define_metric(run_data(trainer).clock.unit)
-            run.define_metric("*", step_metric=run_data(trainer).clock.unit)
+    def attach(self, trainer: L.Trainer, directory: RunDirectory) -> None:
+        """Take charge of the W&B runs of a fit. Lightning would open them before any hook."""
+        if not trainer.is_global_zero:
+            return
+        self._runs = [TrackedRun(logger, trainer) for logger in trainer.loggers if isinstance(logger, WandbLogger)]
+        directory.undo.callback(self._end, trainer, directory)  # W&B may be slow, so it comes after all saving
+
+    def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
+        if stage == "fit" and not self._runs:
+            self.attach(trainer, run_directory(trainer))
+
+    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        for run in self._runs:
+            run.begin()
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         import wandb
 
         video = next((callback.latest_video for callback in callbacks_of(trainer, Evaluation)), None)
-        if video is not None and video != self._sent:
-            self._sent, clock = video, run_data(trainer).clock
-            for run in _runs(trainer):
-                run.log({"eval/video": wandb.Video(str(video), format="gif"), clock.unit: clock.now})
+        if video is None or video == self._sent:
+            return
+        self._sent = video
+        for run in self._runs:
+            run.log({"eval/video": wandb.Video(str(video), format="gif"), run.axis: run_data(trainer).clock.now})
 
     def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
         if isinstance(exception, Interrupted):
-            self.on_train_end(trainer, pl_module)
+            for run in self._runs:
+                run.note_preemption()
 
-    def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        import wandb
-
+    def _end(self, trainer: L.Trainer, directory: RunDirectory) -> None:
+        ending = directory.record.ending
         saver = trainer.checkpoint_callback
-        best = Path(getattr(saver, "best_model_path", ""))
-        for run in _runs(trainer) if best.is_file() else ():
-            metadata = {"score": getattr(saver, "best_score", None)}
-            artifact = wandb.Artifact(f"model-{run.id}", type="model", metadata=metadata)
-            artifact.add_file(str(best), name="best.ckpt")
-            run.log_artifact(artifact, aliases=["best"])
-
-
-def _runs(trainer: L.Trainer) -> list[Any]:
-    loggers = trainer.loggers if trainer.is_global_zero else []
-    return [logger.experiment for logger in loggers if isinstance(logger, WandbLogger)]
+        best = None
+        if ending in (Ending.FINISHED, Ending.STOPPED) and getattr(saver, "best_model_path", ""):
+            best = Path(getattr(saver, "best_model_path", ""))
+        while self._runs:
+            self._runs.pop().end(ending, best, getattr(saver, "best_score", None))

@@ -1,6 +1,7 @@
 """Points the loggers of a config at the run's directory."""
 
 import os
+import shlex
 import sys
 import uuid
 from pathlib import Path
@@ -27,11 +28,15 @@ def name_wandb_runs(config: Any, forked: bool) -> None:
     """Settle each W&B id. It is stored with the config, as the run starts before any checkpoint is read."""
     for options in specs_of(config, "WandbLogger"):
         if forked or not (options.id or options.version):
-            options.id, options.version = os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:8], None
+            options.id = os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:8]
+            options.version = None
 
 
 def place_loggers(config: Any, run_dir: Path, announce: bool) -> None:
-    """Fill in what depends on this place and machine, and so is not stored. A `save_dir` of `.` is the run's."""
+    """Fill in what depends on this place and machine, and so is not stored. A `save_dir` of `.` is the run's.
+
+    Only the process that is to `announce` logs to W&B, so no other looks for a login.
+    """
     for options in specs_of(config, "TensorBoardLogger") + specs_of(config, "WandbLogger"):
         if str(options.save_dir) == ".":
             options.save_dir = str(run_dir.resolve())  # W&B writes from another process
@@ -40,13 +45,11 @@ def place_loggers(config: Any, run_dir: Path, announce: bool) -> None:
         # The parser passes wandb.init's default on, which undoes Lightning's and would replace a run's earlier part.
         if "resume" in options and all(options.get(name) is None for name in ("resume", "resume_from", "fork_from")):
             options.resume = "allow"
-        if not (options.offline or options.get("mode") or os.environ.get("WANDB_MODE") or _has_wandb_login()):
+        has_mode = options.offline or options.get("mode") or os.environ.get("WANDB_MODE")
+        if announce and not has_mode and not _has_wandb_login():
             options.offline = True
-            if announce:
-                print(
-                    f"W&B has no login, so it runs offline. Upload with: wandb sync {run_dir}/wandb/offline-*",
-                    file=sys.stderr,
-                )
+            parts = shlex.quote(str(Path(options.save_dir) / "wandb"))
+            print(f"W&B has no login, so it runs offline. Upload with: wandb sync {parts}", file=sys.stderr)
 
 
 def _has_wandb_login() -> bool:
