@@ -25,7 +25,8 @@ class Storage:
     has T + 1 rows, and a row never changes once written. Rows have ids that count up for ever; the slot of a
     row is its id modulo the capacity.
 
-    In a team, a player who is absent has rows too, each an episode without a step.
+    In a team, a player who is absent has rows too, each an episode without a step. A large team's state is cut
+    into one share for each player's row.
 
     For sequences a row also says whether one `opens` there, and holds the state with which the policy met it.
 
@@ -189,7 +190,7 @@ def column_layout(
     """The shape and dtype of one row of each column."""
     actions = spaces.actions
     layout = {
-        OBS + name: (leaf.shape[1:] if frame_stack > 1 else leaf.shape, leaf.dtype)
+        OBS + name: (leaf.shape[1:] if frame_stack > 1 else spaces.shape_in_row(name), leaf.dtype)
         for name, leaf in spaces.leaves.items()
     }
     layout["action"] = (

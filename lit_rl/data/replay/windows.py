@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from lit_rl.core.arrays import HOST, Array
-from lit_rl.core.batches import Sequences, Transition, from_fields
+from lit_rl.core.batches import STATE_ROWS, Sequences, Transition, from_fields
 from lit_rl.core.contracts import Update
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.needs import DataNeeds
@@ -15,6 +15,7 @@ from lit_rl.core.transfers import download
 from lit_rl.data.replay.hindsight import GoalTask, Relabelled, Relabeller
 from lit_rl.data.replay.samplers import RowSampler
 from lit_rl.data.replay.storage import STATE, Storage
+from lit_rl.spaces import CRITIC
 
 
 class Windows:
@@ -25,6 +26,7 @@ class Windows:
     def __init__(self, storage: Storage, needs: DataNeeds, goal_task: GoalTask | None = None) -> None:
         self.relabeller = None if goal_task is None else Relabeller(goal_task, storage)
         self.storage, self.needs, self._arrays, self._tensor = storage, needs, storage.arrays, storage.arrays.to_tensor
+        self._makes_tables = storage.spaces.shares_state and needs.whole_teams
         self._powers = storage.arrays.constant((needs.gamma ** np.arange(needs.n_step + 1)).astype(np.float32))
 
     def batch(
@@ -75,7 +77,11 @@ class Windows:
             "next_obs": self._observations(last, goals),
             "terminated": tensor(terminated),
         }
-        if self.storage.spaces.critic is not None:
+        if self._makes_tables:
+            taken = ((chain == last).cumsum(0) == 0).sum(0)
+            fields["critic_obs"] = self._table(chain[:1], taken * 0)
+            fields["next_critic_obs"] = self._table(chain, taken)
+        elif self.storage.spaces.critic is not None:
             fields["critic_obs"], fields["next_critic_obs"] = map(self._critic_observations, (slots, last))
         if "mask" in columns:
             fields["mask"], fields["next_mask"] = (tensor(self._rows("mask", rows)) for rows in (slots, last))
@@ -127,8 +133,33 @@ class Windows:
 
     def _critic_observations(self, slots: Array) -> Any:
         spaces = self.storage.spaces
-        leaves = self._leaves([name for name in spaces.leaves if name not in spaces.observations.leaves], slots)
+        if spaces.shares_state:
+            leaves = self._shared_states(slots)
+        else:
+            leaves = self._leaves([name for name in spaces.leaves if name not in spaces.observations.leaves], slots)
         return spaces.critic_part({name: self._tensor(leaf) for name, leaf in leaves.items()})
+
+    def _shared_states(self, slots: Array) -> dict[str, Array]:
+        """The state at each of `slots`, put together from the rows of its team."""
+        spaces, xp, states = self.storage.spaces, self._arrays, {}
+        teams = (slots - slots % spaces.team_size)[..., None] + xp.arange(spaces.team_size)
+        for name, shares in self._leaves(spaces.shared_leaves, teams).items():
+            shape = (*slots.shape, *spaces.leaves[name].shape)
+            states[name] = xp.contiguous(spaces.states_of(name, shares).reshape(shape))
+        return states
+
+    def _table(self, chain: Array, taken: Array) -> dict[str, Tensor]:
+        """The states along `chain [K, R]` of whole teams, each once, for rows that have `taken [R, ...]` steps.
+
+        Teammates step together, so the player who stays longest has met all states.
+        """
+        xp, players = self._arrays, self.storage.spaces.team_size
+        teams = chain.shape[1] // players
+        longest = (chain[1:] != chain[:-1]).sum(0).reshape(teams, players).argmax(1)
+        states = self._shared_states(chain[:, xp.arange(teams) * players + longest].ravel())
+        team = xp.repeat(xp.arange(teams), players).reshape(-1, *[1] * (taken.ndim - 1))
+        table = {name.removeprefix(CRITIC): self._tensor(leaf) for name, leaf in states.items()}
+        return {STATE_ROWS: self._tensor(taken * teams + team), **table}
 
     def _leaves(self, names: Iterable[str], slots: Array) -> dict[str, Array]:
         storage = self.storage
@@ -172,7 +203,9 @@ class SequenceWindows(Windows):
             arrays["mask"] = self._rows("mask", chain)
         fields: dict[str, Any] = {name: self._tensor(xp.contiguous(array)) for name, array in arrays.items()}
         fields.update(obs=self._observations(seen, goals), last_action=self._actions(seen), action=self._actions(acted))
-        if self.storage.spaces.critic is not None:
+        if self._makes_tables:
+            fields["critic_obs"] = self._table(chain.T, xp.minimum(xp.arange(len(steps) + 1), real.sum(1)[:, None]))
+        elif self.storage.spaces.critic is not None:
             fields["critic_obs"] = self._critic_observations(xp.contiguous(chain))
         assert needs.sequences is not None
         if needs.sequences.stored_state:
