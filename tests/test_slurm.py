@@ -176,6 +176,21 @@ def test_a_sweep_waits_for_a_job_until_slurm_is_done_with_it(states, stand_in):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
+def test_a_submitted_job_resumes_a_run_with_the_user_s_own_module(stand_in):
+    on_node = 'cp "$1" job.sh; SLURM_JOB_ID=7 bash job.sh > node.log 2>&1 &'
+    Path("bin/sbatch").write_text(f"#!/bin/sh\n{on_node}\necho Submitted batch job 7\n")
+    Path("bin/srun").write_text(f'#!/bin/sh\nwhile [ "$1" != "{sys.executable}" ]; do shift; done\nexec "$@"\n')
+    Path("bin/squeue").write_text("#!/bin/sh\nsleep 1; grep -qs 'Exiting after\\|Traceback' node.log || echo 7\n")
+    for steps in (80, 120):
+        Path("node.log").unlink(missing_ok=True)
+        succeed(
+            "sweep", *CARTPOLE, "--data.env=tasks:Peak-v0", f"--data.total_steps={steps}", "--out=out", "--slurm={}"
+        )
+        assert metrics("out/as-given/seed-0")[-1]["env_steps"] == steps
+
+
+@pytest.mark.exhaustive
 def test_a_sweep_goes_to_the_cluster_and_a_requeued_run_ends_as_if_it_never_was(slurm):
     flags = [*CARTPOLE, "--data.total_steps=6000", "--data.steps_per_epoch=400"]
     sweep = ["lit-rl", "sweep", *flags, "--vary=data.env=CartPole-v1,Nothing-v0", "--out=out"]

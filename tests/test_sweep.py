@@ -11,6 +11,7 @@ import psutil
 import pytest
 import tasks
 import torch
+import yaml
 from forking import forked
 from helpers import CARTPOLE, OFFLINE, assert_same_weights, cli, metrics, refuse, succeed, wait_for, write_cartpole_data
 from sweeping import ended, without_training, write_finished_run
@@ -20,9 +21,11 @@ from lit_rl.cli import fit, sweep
 from lit_rl.cli.config_files import read_config
 from lit_rl.cli.many import jobs, workers
 from lit_rl.cli.many.inputs import Input
+from lit_rl.cli.many.kept_defaults import earlier_defaults_in, left_to_default
 from lit_rl.cli.many.progress import last_count
 from lit_rl.cli.many.settings import Settings, as_flags
 from lit_rl.core.errors import CheckpointError
+from lit_rl.results.settings import read_stored_config
 from lit_rl.spaces import Spaces
 
 SHORT = [*CARTPOLE, "--data.total_steps=80", "--out=out"]
@@ -230,6 +233,32 @@ def test_a_run_that_starts_late_notices_a_change_in_any_file_of_its_data_set():
     Path("set/videos/a.mp4").write_text("another take")
     with pytest.raises(CheckpointError, match="has changed"):
         data.check_unchanged()
+
+
+def test_a_sweep_keeps_the_defaults_that_it_began_with_unless_the_command_sets_others(monkeypatch):
+    without_training(monkeypatch)
+    succeed("sweep", *SHORT, "--vary=model.n_step=1", "--model.recurrence={}")
+    path = Path("out/model.n_step=1/seed-0/config.yaml")
+    config = yaml.safe_load(path.read_text())
+    del config["data"]["bootstrap_success"]  # format 1 had no such option, and never did that
+    path.write_text(yaml.safe_dump({**config, "lit_rl_format": 1}))
+    flags = ["sweep", *SHORT, "--vary=model.n_step=1,2", "--seeds=2"]
+    assert "model.recurrence=lit_rl.Recurrence, not None" in refuse(*flags)
+    flags.append("--model.recurrence={}")
+    assert "bootstrap_success=False, not None" in refuse(*flags, "--data.bootstrap_success=null")
+    succeed(*flags)
+    kept = [read_stored_config(run)["data"]["bootstrap_success"] for run in Path("out").glob("*/seed-?")]
+    assert kept == [False] * 4
+
+
+def test_the_earlier_default_of_a_whole_part_is_kept_but_not_what_a_flag_had_set():
+    stored = fit.config_of([*CARTPOLE, "--model.gamma=0.5"])
+    config = fit.config_of([*CARTPOLE, "--model.exploration=EpsilonZGreedy"])  # as if a release had changed it
+    kept = left_to_default(earlier_defaults_in(stored, config), config, CARTPOLE)
+    assert (
+        fit.config_of([*CARTPOLE, "--model.gamma=0.5", "--model.exploration=EpsilonZGreedy", *as_flags(kept)]) == stored
+    )
+    assert "model.gamma" not in kept
 
 
 def test_only_a_run_that_no_rule_has_ended_is_made_longer(monkeypatch):

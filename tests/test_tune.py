@@ -171,6 +171,7 @@ def test_an_environment_s_arguments_may_have_the_names_that_wandb_uses():
     assert as_texts({"a": 0.99996}) == {"a": "0.99996"}
 
 
+@pytest.mark.exhaustive
 def test_the_file_of_a_wandb_sweep_is_a_space(monkeypatch):
     without_training(monkeypatch)
     said = succeed(*TUNE, f"--space={CHECKOUT}/examples/sweep.yaml", "--trials=1")
@@ -290,6 +291,7 @@ def test_a_study_of_format_1_keeps_its_whole_numbers_and_a_later_one_is_told_of_
         study.Study(Path("out"), {"x": FloatDistribution(0, 2)}, *rest, minimize=False)
 
 
+@pytest.mark.exhaustive
 def test_a_study_does_not_go_on_with_other_data(one_range, monkeypatch):
     without_training(monkeypatch)
     write_cartpole_data()

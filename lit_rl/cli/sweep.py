@@ -1,5 +1,6 @@
 """`lit-rl sweep`."""
 
+import collections
 import itertools
 import math
 import re
@@ -82,20 +83,30 @@ def _jobs_of_each(settings: Sequence[_Setting], out: Path, seeds: Sequence[int])
     """What `lit-rl fit` would refuse of any setting is refused now."""
     from lit_rl.cli.many.inputs import Inputs
     from lit_rl.cli.many.jobs import folder_name, jobs_for
+    from lit_rl.cli.many.kept_defaults import earlier_defaults_of_runs, left_to_default
     from lit_rl.cli.many.settings import Settings, as_flags
 
     reader = Settings()
-    inputs = Inputs()
-    jobs = []
+    configs = []
     for name, flags, varied in settings:
         try:
-            config = reader.config_of(flags, varied)
+            configs.append(reader.config_of(flags, varied))
         except ConfigError as error:
             if name == AS_GIVEN:
                 raise
             raise ConfigError(f"With {name}: {error}") from error
-        arguments = [*flags, *as_flags(varied)]
-        jobs.append(jobs_for(out / folder_name(name), arguments, config, inputs.named_by(config), seeds))
+    # A new setting gets those of its agent too, so that only what is varied tells the settings apart.
+    earlier_defaults: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for setting, config in zip(settings, configs, strict=True):
+        found = earlier_defaults_of_runs(out / folder_name(setting.name), config)
+        earlier_defaults[config["model"]["class_path"]] |= found
+    inputs = Inputs()
+    jobs = []
+    for (name, flags, varied), config in zip(settings, configs, strict=True):
+        kept = left_to_default(earlier_defaults[config["model"]["class_path"]], config, [*flags, *as_flags(varied)])
+        values = varied | kept
+        own = reader.config_of(flags, values) if kept else config
+        jobs.append(jobs_for(out / folder_name(name), [*flags, *as_flags(values)], own, inputs.named_by(own), seeds))
     return jobs
 
 

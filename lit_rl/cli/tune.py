@@ -41,15 +41,20 @@ def _search(options: argparse.Namespace, flags: list[str], given: dict[str, Any]
     from lit_rl.cli import fit
     from lit_rl.cli.many.default_spaces import default_space
     from lit_rl.cli.many.inputs import Inputs, check_inputs, store_inputs
+    from lit_rl.cli.many.kept_defaults import earlier_defaults_in, left_to_default
     from lit_rl.cli.many.search import Search
     from lit_rl.cli.many.search_space import as_texts, corners, describe, numbers_taken, parameters_in, read_space
     from lit_rl.cli.many.settings import Settings, as_flags
-    from lit_rl.cli.many.study import Study
+    from lit_rl.cli.many.study import Study, stored_config
     from lit_rl.cli.many.workers import LocalWorkers
     from lit_rl.results.settings import options_in
 
     settings = Settings()
     config = settings.config_of(flags, {})
+    stored = stored_config(options.out)
+    if stored is not None and (kept := left_to_default(earlier_defaults_in(stored, config), config, flags)):
+        flags = [*flags, *as_flags(kept)]
+        config = settings.config_of(flags, {})
     base = options_in(config)
     is_evaluated = base["evaluation.episodes"] != "0" and ("data.env" in base or "evaluation.env" in base)
     if options.metric.startswith("eval/") and not is_evaluated:
@@ -62,11 +67,7 @@ def _search(options: argparse.Namespace, flags: list[str], given: dict[str, Any]
     configs = [config, *(fit.config_of([*flags, *as_flags(as_texts(corner))]) for corner in corners(space))]
     inputs = Inputs()
     used = [one for own in configs for one in inputs.named_by(own)]
-    try:
-        options.out.mkdir(parents=True, exist_ok=True)
-        study = Study(options.out, space, config, options.metric, minimize=options.minimize)
-    except OSError as error:
-        raise ConfigError(f"Cannot keep a study in {options.out}: {error.strerror}.") from error
+    study = Study(options.out, space, config, options.metric, minimize=options.minimize)
     with study.alone():
         if study.trials():
             check_inputs(options.out, used)

@@ -17,6 +17,7 @@ from lit_rl.cli.many.failures import Failure, Fault, fault_of
 from lit_rl.cli.many.flags import AS_GIVEN
 from lit_rl.cli.many.inputs import Inputs
 from lit_rl.cli.many.jobs import Job, jobs_for
+from lit_rl.cli.many.kept_defaults import earlier_defaults_of_runs, left_to_default
 from lit_rl.cli.many.search_space import as_texts
 from lit_rl.cli.many.settings import Settings, as_flags
 from lit_rl.cli.many.study import Study
@@ -97,8 +98,7 @@ class Search:
             raise LitRLError("No setting finished on all fresh seeds, so there is no winner. Raise --top or --trials.")
         comparison = compare(scored, minimize=self.minimize)
         winner = comparison.summaries[0].label
-        config = self.settings.config_of(self.flags, finalists[winner])
-        write_config(self.out, as_yaml(signed_config(config)), WINNER)
+        write_config(self.out, as_yaml(signed_config(jobs[winner][0].config)), WINNER)
         print(f"\n{FORMATS['table'](comparison)}\n")
         print(f"The best is {winner}. {shlex.join(as_flags(finalists[winner]))}".rstrip())
         print(f"Train it with: lit-rl fit --config {shlex.quote(str(self.out / WINNER))}")
@@ -128,6 +128,10 @@ class Search:
 
     def _jobs(self, folder: Path, varied: Mapping[str, str], seeds: Sequence[int]) -> list[Job]:
         config = self.settings.config_of(self.flags, varied)
+        # Of the parts that only a trial's values bring in, the study knows no defaults.
+        if kept := left_to_default(earlier_defaults_of_runs(folder, config), config, [*self.flags, *as_flags(varied)]):
+            varied = {**varied, **kept}
+            config = self.settings.config_of(self.flags, varied)
         return jobs_for(folder, [*self.flags, *as_flags(varied)], config, self.inputs.named_by(config), seeds)
 
     def _fail(self, number: int, failure: Failure) -> None:

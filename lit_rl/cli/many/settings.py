@@ -55,8 +55,20 @@ def as_flags(varied: Mapping[str, str]) -> list[str]:
 
 def value_at(config: Any, key: str) -> object:
     """The value of an option by its dotted key, or None."""
-    holder, name = _holder_of(config, key)
+    holder, name = holder_of(config, key)
     return holder.get(name)
+
+
+def holder_of(config: Any, key: str) -> tuple[Any, str]:
+    """The mapping in which an option with a dotted key would be, and its name there."""
+    *path, name = key.replace(".init_args", "").split(".")
+    for part in path:
+        config = config.get(part)
+        if not isinstance(config, dict | Namespace):
+            return {}, name
+        if "class_path" in config:
+            config = config.get("init_args") or {}
+    return config, name
 
 
 def _plain_values(varied: Mapping[str, str]) -> dict[str, object]:
@@ -87,20 +99,9 @@ def _is_kept(parsed: _Parsed, key: str, value: object) -> bool:
 def _with_values(config: Any, values: Mapping[str, object]) -> Any:
     config = copy.deepcopy(config)
     for key, value in values.items():
-        holder, name = _holder_of(config, key)
+        holder, name = holder_of(config, key)
         holder[name] = type(holder[name])(value)
     return config
-
-
-def _holder_of(config: Any, key: str) -> tuple[Any, str]:
-    *path, name = key.replace(".init_args", "").split(".")
-    for part in path:
-        config = config.get(part)
-        if not isinstance(config, dict | Namespace):
-            return {}, name
-        if "class_path" in config:
-            config = config.get("init_args") or {}
-    return config, name
 
 
 def _check_ranges(cli: FitCLI, config: Namespace) -> None:

@@ -1,9 +1,10 @@
 """An Optuna study in a folder, which several machines can share and which outlives any of them."""
 
+import contextlib
 import functools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from lit_rl.runs.migrate import migrated_study
 
 NAME = "lit-rl"
 IDENTITY = "identity"
+STUDY_LOCK = "study"
 PRUNED = "pruned"
 PARTS = 100  # trials are compared at equal shares of their length
 # Nothing is pruned before so many trials are complete, or in the first third of a trial.
@@ -45,19 +47,12 @@ class Study:
         self._folder = folder
         self._seed = int(config["seed_everything"])
         self._held: dict[int, BaseFileLock] = {}
-        with self.alone():
-            mend_journal(folder)
-            try:
-                self._storage = open_journal(folder)
-                self.study = _load_or_create(self._storage, minimize=minimize)
-                self._check_identity(config, {"--metric": metric, "--minimize": minimize})
-                self._check_trials()
-            except LitRLError:
-                raise
-            except (ValueError, LookupError, TypeError, AttributeError, AssertionError) as error:
-                raise damaged(folder) from error
+        with _opening(folder) as self._storage:
+            self.study = _load_or_create(self._storage, minimize=minimize)
+            self._check_identity(config, {"--metric": metric, "--minimize": minimize})
+            self._check_trials()
 
-    def alone(self, name: str = "study") -> BaseFileLock:
+    def alone(self, name: str = STUDY_LOCK) -> BaseFileLock:
         return lock_in(self._folder, name)
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:
@@ -119,13 +114,11 @@ class Study:
             self._storage.set_trial_param(trial_id, key, self.space[key].to_internal_repr(values[key]), self.space[key])
 
     def _check_identity(self, config: Mapping[str, Any], goal: Mapping[str, object]) -> None:
-        stored = self.study.user_attrs.get(IDENTITY)
+        stored = _identity(self.study, self._folder)
         if stored is None:
             identity = {"config": config, "search": self._search(goal), "keeps_ranges": False}
             self.study.set_user_attr(IDENTITY, {FORMAT_KEY: FORMAT_VERSION, **identity})
             return
-        check_format(stored, str(self._folder / JOURNAL), "study")
-        stored = migrated_study(stored)
         if stored["keeps_ranges"]:
             self._keep_ranges(stored["search"])
         search = self._search(goal)
@@ -186,6 +179,41 @@ class Pruning(L.Callback):
         if not clock.finished and self._trial.should_prune():
             self._trial.set_user_attr(PRUNED, True)
             trainer.should_stop = True
+
+
+def stored_config(folder: Path) -> dict[str, Any] | None:
+    """The config with which the study in a folder began, if there is one."""
+    if not (folder / JOURNAL).exists():
+        return None
+    with _opening(folder) as storage:
+        if NAME not in optuna.get_all_study_names(storage):
+            return None
+        identity = _identity(optuna.load_study(storage=storage, study_name=NAME), folder)
+        return None if identity is None else dict(identity["config"])
+
+
+@contextlib.contextmanager
+def _opening(folder: Path) -> Iterator[JournalStorage]:
+    """The journal, for this process alone. It may hold anything, so any error within means damage."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with lock_in(folder, STUDY_LOCK):
+            mend_journal(folder)
+            yield open_journal(folder)
+    except LitRLError:
+        raise
+    except OSError as error:
+        raise ConfigError(f"Cannot keep a study in {folder}: {error.strerror}.") from error
+    except (ValueError, LookupError, TypeError, AttributeError, AssertionError) as error:
+        raise damaged(folder) from error
+
+
+def _identity(study: optuna.Study, folder: Path) -> dict[str, Any] | None:
+    stored = study.user_attrs.get(IDENTITY)
+    if stored is None:
+        return None
+    check_format(stored, str(folder / JOURNAL), "study")
+    return migrated_study(stored)
 
 
 def _load_or_create(storage: JournalStorage, *, minimize: bool) -> optuna.Study:
