@@ -56,7 +56,10 @@ def find_runs(sources: Sequence[str | Path], metric: str, *, required: bool = Tr
     strays = []
     for source in sources:
         label, folder = split_label(str(source))
-        found = _runs_in(folder, is_named=True)
+        try:
+            found = _runs_in(folder, is_named=True)
+        except OSError as error:
+            raise ConfigError(f"Cannot look for runs in {error.filename}: {error.strerror}.") from error
         if not found and (label is not None or not folder.exists()):
             raise _no_run(folder)
         if not found:
