@@ -45,7 +45,7 @@ def add_saver(trainer: L.Trainer, directory: RunDirectory) -> RunCheckpoint | No
         if not callbacks_of(trainer, StopOnSignal):
             callback_list(trainer).append(StopOnSignal())
         return None
-    stock = _stock_checkpoint(trainer)
+    stock = directory.stock_checkpoint
     saver = DefaultCheckpoint(in_place_of=stock)
     set_callbacks(trainer, [*(one for one in callback_list(trainer) if one is not stock), saver])
 
@@ -71,8 +71,11 @@ def put_in_order(trainer: L.Trainer) -> None:
     callback_list(trainer).sort(key=place)
 
 
-def _stock_checkpoint(trainer: L.Trainer) -> ModelCheckpoint | None:
-    """The ModelCheckpoint that Lightning adds to a Trainer that has none. One without arguments looks the same."""
+def stock_checkpoint(trainer: L.Trainer) -> ModelCheckpoint | None:
+    """The ModelCheckpoint that Lightning adds to a Trainer that has none, if no stage has given it a folder yet.
+
+    One that the user made without arguments looks the same.
+    """
     if len(trainer.checkpoint_callbacks) != 1:
         return None
     (callback,) = trainer.checkpoint_callbacks

@@ -206,7 +206,10 @@ def _protect_metrics(trainer: L.Trainer, directory: RunDirectory, path: Path) ->
 def _add_metrics_file(trainer: L.Trainer, directory: RunDirectory, path: Path) -> None:
     stands_in = gather(bool(_csv_loggers_in(trainer, path)))[0]
     given = trainer.loggers
-    trainer.loggers = [*given, MetricsFile(path, with_step=stands_in)]
+    added = MetricsFile(path, with_step=stands_in)
+    if given:
+        added.shown_version = str(given[0].version)
+    trainer.loggers = [*given, added]
 
     def take_out() -> None:
         if stands_in or not directory.has_begun:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import lightning as L
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
 from lit_rl.callbacks.description import PythonConfig
 from lit_rl.callbacks.evaluation import Evaluation
@@ -32,6 +32,10 @@ class RunDirectory(L.Callback):
     while the others save it after an error.
     """
 
+    # Lightning passes by a hook that cannot be called, which spares each update their cost.
+    on_train_batch_start = None  # type: ignore[assignment]
+    on_train_batch_end = None  # type: ignore[assignment]
+
     def __init__(self, config: str | None = None) -> None:
         """`config` is the text that `lit-rl fit` stores. A run from Python gets a description of its objects."""
         self.path: Path | None = None  # None if the Trainer keeps nothing
@@ -39,7 +43,8 @@ class RunDirectory(L.Callback):
         self.continues = False  # the run that was in the directory
         self.has_begun = False
         self.refusal: LitRLError | None = None  # what rank zero has met before the ranks could talk
-        self.undo = contextlib.ExitStack()
+        self.undo = contextlib.ExitStack()  # puts back what was changed for the run, in the process or the Trainer
+        self.stock_checkpoint: ModelCheckpoint | None = None  # the one that Lightning added by itself
         self.config: str | PythonConfig | None = config
         self._stored: RunRecord | None = None
         self._rules: list[str] = []  # the user's callbacks, as they were given

@@ -2,13 +2,15 @@
 
 import inspect
 import warnings
+from pathlib import Path
 
 import lightning as L
 import pytest
 import tasks
 import torch
-from helpers import SMALL, fit, make_trainer
+from helpers import SMALL, fit, make_data, make_trainer
 from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from lit_rl.callbacks import Evaluation
 from torch import nn
@@ -120,3 +122,30 @@ def test_launchers_and_ranks(monkeypatch):
     monkeypatch.setattr(rank_zero_only, "rank", 3)
     lightning_internals.act_as_rank_zero()
     assert rank_zero_only(lambda: "ran")() == "ran"
+
+
+def test_the_checkpoint_of_a_fit_is_known_early_and_can_be_given_late():
+    seen = []
+
+    def note(trainer, agent, stage):
+        seen.append(lightning_internals.requested_checkpoint())
+        if seen[-1] is None:
+            lightning_internals.resume_from(trainer, Path("first.ckpt"))
+
+    data = fit(agent := lit_rl.DQN(**SMALL), tasks.Counter, 44)
+    data.trainer.save_checkpoint("first.ckpt")
+    for source in (Path("first.ckpt"), None):
+        trainer = make_trainer(LambdaCallback(setup=note))
+        trainer.fit(lit_rl.DQN(**SMALL), make_data(tasks.Counter, 48), ckpt_path=source)
+        assert trainer.ckpt_path == Path("first.ckpt")
+    assert seen == ["first.ckpt", None] and lightning_internals.trainer_of(agent) is data.trainer
+
+
+@pytest.mark.parametrize("cls", [CSVLogger, TensorBoardLogger])
+@pytest.mark.parametrize("folder", ["logs/runs/version_3", "logs/runs/version_03", "elsewhere"])
+def test_a_logger_is_pointed_at_a_folder_and_back_without_opening_it(cls, folder):
+    logger = cls("logs", "runs")
+    point_back = lightning_internals.point_logger(logger, Path(folder).absolute())
+    assert Path(logger.log_dir).absolute() == Path(folder).absolute()
+    point_back()
+    assert lightning_internals.version_of(logger) is None and not list(Path().iterdir())

@@ -81,6 +81,7 @@ def without_tensorboard(monkeypatch):
 def test_a_stock_trainer_leaves_a_run_that_every_command_takes(capsys):
     agent = lit_rl.QRDQN(**SMALL)
     trainer = L.Trainer(max_epochs=-1, accelerator="cpu")
+    trainer.validate(agent, make_data("CartPole-v1"))
     trainer.fit(agent, make_data("CartPole-v1", 60))
     assert f"Run: {FIRST}" in capsys.readouterr().err and Path(trainer.log_dir) == FIRST.absolute()
     assert all((FIRST / name).exists() for name in FILES) and ending(FIRST) == (Ending.FINISHED, None)

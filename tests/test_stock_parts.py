@@ -67,6 +67,7 @@ REFUSED_PRECISION = {
     },
     "XLAPrecision": lambda: object.__new__(plugins.XLAPrecision),
 }
+ENVIRONMENTS = ("KubeflowEnvironment", "LightningEnvironment", "SLURMEnvironment", "TorchElasticEnvironment")
 PROFILERS = ("SimpleProfiler", "AdvancedProfiler", "PyTorchProfiler")
 
 
@@ -75,6 +76,9 @@ def test_every_stock_part_is_known():
     checkpoint_io = {"AsyncCheckpointIO", "CheckpointIO", "TorchCheckpointIO", "XLACheckpointIO"}  # all are wrapped
     assert set(plugins.__all__) == {*REFUSED_PRECISION, "Precision", "LayerSync", "TorchSyncBatchNorm", *checkpoint_io}
     assert set(profilers.__all__) == {*PROFILERS, "Profiler", "PassThroughProfiler", "XLAProfiler"}
+    # These only tell the ranks, and cannot be made without their scheduler or library.
+    elsewhere = {"ClusterEnvironment", "LSFEnvironment", "MPIEnvironment", "XLAEnvironment"}
+    assert {name for name in dir(environments) if name.endswith("Environment")} == {*ENVIRONMENTS, *elsewhere}
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -125,7 +129,7 @@ def test_a_profiler_sees_the_updates_and_changes_no_weight(name):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", ["LightningEnvironment", "SLURMEnvironment", "TorchElasticEnvironment"])
+@pytest.mark.parametrize("name", ENVIRONMENTS)
 def test_a_cluster_environment_changes_no_weight(name, monkeypatch):
     for variable, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items():
         monkeypatch.setenv(variable, value)

@@ -9,7 +9,7 @@ import lightning as L
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from lit_rl.agents.stock_parts import adapt_stock_parts, check_stock_parts
-from lit_rl.callbacks.defaults import add_saver, missing_callbacks
+from lit_rl.callbacks.defaults import add_saver, missing_callbacks, stock_checkpoint
 from lit_rl.callbacks.placement import place_run
 from lit_rl.callbacks.run_directory import RunDirectory
 from lit_rl.callbacks.signals import exiting_on_ctrl_c
@@ -48,6 +48,7 @@ def callbacks_for(
     _check(trainer)
     missing = missing_callbacks(trainer, has_targets=has_targets)
     directory = next(one for one in (*callback_list(trainer), *missing) if isinstance(one, RunDirectory))
+    directory.stock_checkpoint = directory.stock_checkpoint or stock_checkpoint(trainer)
     with contextlib.ExitStack() as if_refused:  # the Trainer does not have our callbacks yet, which would do this
         if_refused.callback(directory.undo.close)
         if trainer.state.fn == "fit":

@@ -29,6 +29,7 @@ class MetricsFile(Logger):
         super().__init__()
         check_local(directory, "The directory of MetricsFile")
         self._with_step = with_step
+        self.shown_version = ""  # Lightning's progress bar shows each version that differs among the loggers
         self.path = Path(directory) / METRICS
         self._columns: list[str] | None = None
         self._from_others: dict[str, Any] = {}
@@ -39,7 +40,7 @@ class MetricsFile(Logger):
 
     @property
     def version(self) -> str:
-        return ""
+        return self.shown_version
 
     @property
     def save_dir(self) -> str:
