@@ -66,9 +66,6 @@ class TrainingLoop(L.Callback):
         self._sources = [x for x in (self._agent, self._data, *callback_list(trainer)) if isinstance(x, ReportsMetrics)]
         self._period: int = vars(trainer)["log_every_n_steps"]
         self._next_row = self._last_row["updates"] + self._period
-        config = self.config or {"model": to_plain(self._agent.arguments), "data": to_plain(self._data.arguments)}
-        for logger in trainer.loggers:
-            logger.log_hyperparams(config)
         publish(trainer, self._latest)
         _tune_cpu(self._agent, self.undo)
         allow_runs(trainer, self._data)
@@ -124,6 +121,12 @@ class TrainingLoop(L.Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._last_row, self._latest = state_dict["last_row"], state_dict["latest"]
         self._earlier_time = state_dict["wall_time"]
+
+    def log_config(self) -> None:
+        """Give the loggers the options that the run trains with."""
+        config = self.config or {"model": to_plain(self._agent.arguments), "data": to_plain(self._data.arguments)}
+        for logger in self._trainer.loggers:
+            logger.log_hyperparams(config)
 
     def rewind_metrics(self, *, to_start: bool) -> None:
         """Drop the rows that the run is about to write again. `to_start` sets those of another run aside."""

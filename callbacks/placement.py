@@ -33,6 +33,7 @@ from lit_rl.runs.directory import (
     is_last_checkpoint,
     is_requeued_job,
     is_written_by_command,
+    sweep_trial,
 )
 from lit_rl.runs.layout import CHECKPOINTS, CONFIG, LAST_CHECKPOINT, RECORD
 from lit_rl.runs.locations import is_local
@@ -56,14 +57,13 @@ def place_run(trainer: L.Trainer, directory: RunDirectory, saver: RunCheckpoint 
 
 
 def join_run(trainer: L.Trainer, directory: RunDirectory) -> None:
-    """On every rank: write the metrics into the directory, and go on from there if SLURM has started the job again."""
+    """On every rank: write the metrics into the directory, and go on from there if the job has been started again."""
     if directory.path is None or directory.is_from_command:
         return
     if not any(isinstance(logger, MetricsFile) for logger in trainer.loggers):
         _add_metrics_file(trainer, directory, directory.path)
     for saver in internals.callbacks_of(trainer, RunCheckpoint):
-        is_new = internals.requested_checkpoint() is None
-        if gather(is_new and is_requeued_job() and saver.last_path.is_file())[0]:
+        if gather(is_requeued_job(directory.path) and saver.last_path.is_file())[0]:
             directory.undo.callback(internals.resume_from(trainer, saver.last_path))
 
 
@@ -82,7 +82,7 @@ def _place(trainer: L.Trainer, directory: RunDirectory, saver: RunCheckpoint | N
         return
     if saver is not None and saver.dirpath is None:
         saver.dirpath = str(path / CHECKPOINTS)
-    resumes = is_last_checkpoint(source, path) or (source is None and is_requeued_job())
+    resumes = is_last_checkpoint(source, path) or is_requeued_job(path)
     directory.use(path, resumes=resumes)
     options = saver and {"every_minutes": saver.every_minutes, "monitor": saver.monitor, "mode": saver.mode}
     directory.config = PythonConfig(trainer, checkpoint=options)
@@ -113,7 +113,7 @@ def _hold_version(trainer: L.Trainer, directory: RunDirectory, source: str | Non
     root = Path(logger.root_dir if logger else Path(trainer.default_root_dir) / STOCK_FOLDER).expanduser().absolute()
     path = _resumed_directory(source, root)
     if path is None:
-        path = _hold_first_free(_candidates(trainer, root), directory.undo, takes_up=source is None)
+        path = _hold_first_free(_candidates(trainer, root, source), directory.undo)
     else:
         directory.undo.enter_context(hold(path))
     if logger is not None:
@@ -157,13 +157,13 @@ def _resumed_directory(source: str | None, root: Path) -> Path | None:
     return None
 
 
-def _candidates(trainer: L.Trainer, root: Path) -> Iterator[Path]:
-    """Under SLURM they are named after the job and the fit, so that a requeued job finds its own."""
-    job = SLURMEnvironment.job_id()
+def _candidates(trainer: L.Trainer, root: Path, source: str | None) -> Iterator[Path]:
+    """Under SLURM or a W&B sweep they are named after the job and the fit, so that a requeued job finds its own."""
+    job = sweep_trial() or SLURMEnvironment.job_id()
     if job is not None:
         agent = as_agent(trainer.lightning_module, trainer)
         arguments = to_plain([agent.arguments, run_data(trainer).arguments])
-        fit = (sys.argv, type(agent).__name__, arguments, os.environ.get("PL_GLOBAL_SEED"))
+        fit = (sys.argv, type(agent).__name__, arguments, source, os.environ.get("PL_GLOBAL_SEED"))
         name = f"version_{job}-{zlib.crc32(repr(fit).encode()):08x}"
         return (root / f"{name}-{number}" for number in itertools.count(1))
     logger = _versioned_logger(trainer)
@@ -175,15 +175,15 @@ def _candidates(trainer: L.Trainer, root: Path) -> Iterator[Path]:
     return (root / f"version_{number}" for number in itertools.count(first))
 
 
-def _hold_first_free(candidates: Iterator[Path], held: contextlib.ExitStack, *, takes_up: bool) -> Path:
-    """Another script in the same folder may be choosing too. With `takes_up`, a requeued job gets its old run."""
-    is_job = SLURMEnvironment.job_id() is not None
-    may_hold_run = takes_up and is_job and is_requeued_job()
+def _hold_first_free(candidates: Iterator[Path], held: contextlib.ExitStack) -> Path:
+    """Another script in the same folder may be choosing too. A requeued job gets its old run."""
+    is_job = (sweep_trial() or SLURMEnvironment.job_id()) is not None
     for path in candidates:
         if path in _USED_BY_THIS_JOB:
             continue
         with contextlib.ExitStack() as attempt, contextlib.suppress(InUseError):
             attempt.enter_context(hold(path))
+            may_hold_run = is_job and is_requeued_job(path)
             if may_hold_run or not holds_run(path):
                 held.enter_context(attempt.pop_all())
                 if is_job:

@@ -114,6 +114,7 @@ class RunDirectory(L.Callback):
         self.record = dataclasses.replace(self.record, task=scorer.describe_task(), data=data)
         is_other_run = self._stored is not None and self._stored.id != self.record.id
         for loop in callbacks_of(trainer, TrainingLoop):
+            loop.log_config()
             loop.rewind_metrics(to_start=is_other_run)
         self._is_recording = True
         self._note(trainer, End(Ending.RUNNING))  # first, so that a longer config never lies beside `finished`

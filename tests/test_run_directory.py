@@ -172,18 +172,20 @@ def test_each_script_in_a_folder_gets_a_directory_of_its_own_also_from_a_thread(
     assert trainer.log_dir.endswith("version_1") and second.id != third.id and third.ending == Ending.FINISHED
 
 
+@pytest.mark.filterwarnings("ignore:.*refilled")
 def test_a_requeued_job_from_python_finds_each_of_its_runs(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "77")
     monkeypatch.setattr("lit_rl.callbacks.placement._USED_BY_THIS_JOB", used := set())
     finished = train(steps=50).log_dir
+    start = f"{finished}/checkpoints/best.ckpt"
     with pytest.raises(SystemExit):
-        train(probes.SendSignal(7))
+        train(probes.SendSignal(4), source=start)
     before = contents(finished)
     used.clear()
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     with pytest.warns(UserWarning, match="already had 50 steps"):
         train(steps=50)
-    resumed = train(probes.SendSignal(7))  # a run that started over would stop again
+    resumed = train(probes.SendSignal(4), source=start)  # a run that started over would stop again
     assert len(list(Path("lightning_logs").iterdir())) == 2 and contents(finished) == before
     assert ending(resumed.log_dir) == (Ending.FINISHED, None)
 

@@ -13,6 +13,7 @@ from lit_rl.callbacks.defaults import add_saver, missing_callbacks, stock_checkp
 from lit_rl.callbacks.placement import place_run
 from lit_rl.callbacks.run_directory import RunDirectory
 from lit_rl.callbacks.signals import exiting_on_ctrl_c
+from lit_rl.callbacks.wandb import WandbTracking
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.lightning_internals import callback_list, launches_by_script, requested_checkpoint
 from lit_rl.runs.locations import check_local
@@ -56,6 +57,9 @@ def callbacks_for(
             directory.undo.enter_context(exiting_on_ctrl_c())
             saver = add_saver(trainer, directory)
             place_run(trainer, directory, saver)
+            for callback in (*callback_list(trainer), *missing):
+                if isinstance(callback, WandbTracking):
+                    callback.attach(trainer, directory)
         _adapt(trainer, agent, directory.undo)
         if_refused.pop_all()
     directory.undo.callback(at_end)

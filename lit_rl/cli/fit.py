@@ -13,7 +13,6 @@ import lightning as L
 import torch.distributed as dist
 from jsonargparse import Namespace
 from lightning.pytorch import callbacks as stock
-from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -21,7 +20,7 @@ import lit_rl
 from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
 from lit_rl.callbacks.loop import SCORED_AT, TrainingLoop, is_small
 from lit_rl.callbacks.run_directory import RunDirectory
-from lit_rl.callbacks.signals import Interrupted
+from lit_rl.callbacks.wandb_run import finish_wandb_runs
 from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
 from lit_rl.cli.config_files import as_yaml
 from lit_rl.cli.help import short_help
@@ -198,24 +197,18 @@ def _prepare(
 
 
 def _fit(cli: FitCLI, request: FitRequest) -> None:
-    failed, trainer, launcher = True, cli.trainer, cli.trainer.strategy.launcher
+    trainer = cli.trainer
+    launcher = trainer.strategy.launcher
     if isinstance(getattr(trainer.strategy, "cluster_environment", None), SLURMEnvironment):
         check_tasks(trainer.num_devices, trainer.num_nodes)
     leave_signals_alone(trainer)
     try:
         with exiting_on_signals(lambda number: launcher and launcher.kill(number)):
             trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=request.checkpoint, weights_only=True)
-        failed = False
-    except Interrupted:
-        failed = False
-        raise
     except MisconfigurationException as error:
         raise ConfigError(str(error)) from error
     finally:
-        if any(isinstance(logger, WandbLogger) for logger in cli.trainer.loggers):
-            import wandb
-
-            wandb.finish(exit_code=int(failed))
+        finish_wandb_runs()
     if dist.is_available() and dist.is_initialized():
         dist.destroy_process_group()
 

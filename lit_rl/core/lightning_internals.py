@@ -54,7 +54,7 @@ def requested_checkpoint() -> str | None:
 
 
 def resume_from(trainer: L.Trainer, path: Path) -> Callable[[], object]:
-    """Give a `fit` that is being set up a `ckpt_path`. Returns what undoes this."""
+    """Give a `fit` that is being set up this `ckpt_path`, in place of any other. Returns what undoes this."""
     connector = trainer._checkpoint_connector
     restore = connector._restore_modules_and_callbacks
     vars(connector)["_restore_modules_and_callbacks"] = lambda *_: restore(path, weights_only=True)

@@ -35,16 +35,27 @@ class InUseError(ConfigError):
 
 
 def default_directory(task: str, agent: str, arguments: list[str]) -> Path:
-    """Under SLURM it is named after the job and the command, so that a requeued job finds it again."""
+    """Under SLURM or a W&B sweep it is named after the job and the command, so that a requeued job finds it again."""
     job, suffix = os.environ.get("SLURM_JOB_ID"), time.strftime("%Y%m%d-%H%M%S")
-    if job and os.environ.get("SLURM_JOB_NAME") not in ("bash", "interactive"):
+    if sweep_trial():
+        suffix = f"{sweep_trial()}-{zlib.crc32(repr(arguments).encode()):08x}"
+    elif job and os.environ.get("SLURM_JOB_NAME") not in ("bash", "interactive"):
         suffix = f"job{job}-{zlib.crc32(repr(arguments).encode()):08x}"
     name = f"{task.rpartition(':')[2]}-{agent}-{suffix}"
     return Path("runs") / re.sub(r"[^\w-]+", "-", name).lower()
 
 
-def is_requeued_job() -> bool:
-    """Whether SLURM has started this job again."""
+def sweep_trial() -> str | None:
+    """A name for the run that the agent of a W&B sweep has started. A run that the sweep requeues has the same."""
+    if os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID"):
+        return "trial-" + re.sub(r"\W", "-", os.environ["WANDB_RUN_ID"]).lower()
+    return None
+
+
+def is_requeued_job(directory: Path) -> bool:
+    """Whether a run in this directory would be this job's own, which SLURM or a W&B sweep has started again."""
+    if sweep_trial():
+        return f"{sweep_trial()}-" in directory.name
     return os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
 
 
