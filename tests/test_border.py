@@ -126,6 +126,7 @@ VECTOR_FAULTS = {
     "logits": (lambda *step: (*step[:4], {"action_mask": step[4]["action_mask"].log()}), "mask with the value -inf"),
     "flag": (lambda o, r, t, *rest: (o, r, t + 0.5, *rest), "flags with the value 0.5"),
     "vector reward": (lambda o, r, *rest: (o, r.expand(2, 2), *rest), "TransformReward"),
+    "one count for all": (lambda *step: (*step[:4], {**step[4], "success": 2}), "success.*Give one for each"),
     "old": (lambda *step: step[:4], "old Gym API"),
 }
 
@@ -344,3 +345,17 @@ def test_a_success_that_is_no_flag_and_no_count_is_refused(kind, value):
 def test_a_success_of_none_says_nothing(kind):
     make = functools.partial(Says, info={"is_success": None})
     assert "train/success_rate" not in collect(copies_in(kind, make, make))[1]
+
+
+@pytest.mark.parametrize("kind", ["single", "SameStep"])
+def test_an_episode_without_a_flag_has_not_succeeded_where_others_have_one(kind):
+    makers = [functools.partial(Says, info={"success": True}), Says]
+    assert collect(copies_in(kind, *makers))[1]["train/success_rate"] == 0.5
+
+
+def test_predict_reads_the_plural_name_too_and_refuses_fractions_of_bytes():
+    agent = lit_rl.DQN(**SMALL)
+    collect(functools.partial(Says, BYTES, info={"action_masks": np.int8([1, 1, 1])}), agent)
+    assert [agent.predict([7], infos={"action_masks": mask})[0] for mask in np.eye(3)] == [0, 1, 2]
+    with pytest.raises(lit_rl.ConfigError, match=r"0\.5, which uint8 cannot hold"):
+        agent.predict([0.5], action_masks=[1, 1, 1])

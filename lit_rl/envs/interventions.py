@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -96,13 +96,13 @@ class ReportedActions:
         inside &= reported >= xp.constant(self._low - self._rounding)
         inside &= reported <= xp.constant(self._high + self._rounding)
         inside &= (reported == xp.floor(reported)) | xp.constant(~self._layout.is_choice)
-        return ~inside.all(-1)
+        return cast(Array, ~inside.all(-1))
 
     def differs(self, reported: Array, chosen: Array) -> Array:
         """`[...]`: whether each is another action than the environment was sent for the policy's flat `chosen`."""
         xp = arrays_of(reported)
-        sent = self.flat(self._layout.to_env(chosen), tuple(chosen.shape[:-1]), lambda leaf: leaf)  # type: ignore[arg-type,return-value]
-        return (abs(reported - sent) > xp.constant(self._rounding)).any(-1)
+        sent = self.flat(self._layout.to_env(chosen), tuple(chosen.shape[:-1]), lambda leaf: cast(Array, leaf))
+        return cast(Array, (abs(reported - sent) > xp.constant(self._rounding)).any(-1))
 
     def executed(self, reported: Array) -> Array:
         """Flat actions as a policy gives them."""
@@ -113,7 +113,7 @@ class ReportedActions:
 def is_legal(layout: ActionLayout, actions: Array, mask: Array) -> Array:
     """`[B]`: whether `mask [B, mask_size]` allows the flat `actions [B, D]`."""
     xp = arrays_of(mask)
-    return xp.take_along(mask, actions + xp.constant(layout.offsets), 1).all(1)
+    return cast(Array, xp.take_along(mask, actions + xp.constant(layout.offsets), 1).all(1))
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:

@@ -1,6 +1,5 @@
 """Nested observations as one array for each leaf."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from gymnasium import Space, spaces
 
 from lit_rl.core.errors import ConfigError
 from lit_rl.spaces.description import follow, leaf_name, walk
-from lit_rl.spaces.values import SPACE_FIX, MisfitError, to_leaf, to_numbers
+from lit_rl.spaces.values import SPACE_FIX, MisfitError, to_leaf
 
 MASK_KEY = "action_mask"
 
@@ -74,7 +73,7 @@ class ObservationLayout:
         """
         try:
             values = zip(self.leaves.items(), self.split(obs), strict=True)
-            arrays = {name: to_leaf(_whole(value, leaf, name), leaf, name) for (name, leaf), value in values}
+            arrays = {name: to_leaf(value, leaf, name) for (name, leaf), value in values}
         except MisfitError as error:
             raise ConfigError(f"The observation does not fit the leaves {self.leaves}. Got {error.found}.") from error
         batched = any(arrays[name].shape != leaf.shape for name, leaf in self.leaves.items())
@@ -92,17 +91,6 @@ class ObservationLayout:
     def pack(self, leaves: dict[str, Any]) -> Any:
         """The form that networks take: the only leaf of a plain space, else the dictionary."""
         return leaves if self.nested else leaves[""]
-
-
-def _whole(value: Any, space: Any, name: str) -> Any:
-    """A caller may probe a Box of integers with fractions. An environment may not."""
-    if not isinstance(space, spaces.Box) or space.dtype.kind not in "iu":
-        return value
-    array = to_numbers(value, f"an observation {name}".strip(), SPACE_FIX)
-    if array.dtype.kind != "f" or not np.count_nonzero(np.modf(array)[0]):
-        return array
-    warnings.warn(f"The fractions in an observation are cut off, as its space is {space}.", stacklevel=1)
-    return np.trunc(array)
 
 
 def picked(space: Space, keys: Sequence[str] | None, option: str = "observation_keys") -> Space:

@@ -159,7 +159,7 @@ class EnvAdapter:
             self.env.close()
 
     def state_dict(self) -> dict[str, Any]:
-        state = {
+        state: dict[str, Any] = {
             "seed": self._seed,
             "actions": np.array(self._log, self._actions.dtype) if self._length <= MAX_REPLAYED_STEPS else None,
             "score": self._score,
@@ -222,6 +222,7 @@ class EnvAdapter:
         else:
             action = copy.deepcopy(self._chosen)
             for row, executed in by_row.items():
+                assert row is not None
                 action[row][executed.dims] = executed.action.tolist()
                 outcome.players[row] = outcome.players[row]._replace(executed=executed)
         if self._length <= MAX_REPLAYED_STEPS:

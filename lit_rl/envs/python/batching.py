@@ -1,6 +1,7 @@
 """Environments that are stepped one by one, and checked as their arrays are put together."""
 
 import dataclasses
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from lit_rl.spaces.values import FLOAT32_MAX, SPACE_FIX, MisfitError, is_usable,
 
 HOSTS: dict[str, type[LocalHost | WorkerHost]] = {"sync": LocalHost, "async": WorkerHost}
 ALWAYS_A_MASK = "Give one from every reset and step"
+_executed_in = operator.attrgetter("executed")
 
 
 class PythonEnvs(Envs):
@@ -49,11 +51,10 @@ class PythonEnvs(Envs):
     def step(self, indices: Sequence[int], actions: np.ndarray) -> StepBatch:
         by_copy = actions.reshape(len(indices), self.spaces.team_size, -1) if self.spaces.players else actions
         outcomes = self._host.call("step", zip(indices, by_copy.tolist(), strict=True))
-        for row in self._rows_of(outcomes):
-            if row.executed is not None:
-                intervention = self._intervention(indices, actions, outcomes)
-                return self._stack(indices, outcomes)._replace(intervention=intervention)
-        return self._stack(indices, outcomes)
+        if not any(map(_executed_in, self._rows_of(outcomes))):
+            return self._stack(indices, outcomes)
+        intervention = self._intervention(indices, actions, outcomes)  # before `_stack` replaces the masks
+        return self._stack(indices, outcomes)._replace(intervention=intervention)
 
     def call_all(self, method: str, argument: Any = None) -> list[Any]:
         """Call a method of every adapter."""

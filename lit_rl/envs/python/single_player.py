@@ -109,10 +109,11 @@ class GymAdapter(EnvAdapter):
             terminated, truncated = to_flag(terminated, "terminated"), to_flag(truncated, "truncated")
             reward, info = to_reward(reward), to_info(info)
         self._score += reward
-        if self._info_keys:
-            self._info.add([info])
-        if INTERVENTION_KEY in info:
-            self.read_intervention(info, self._actions)
+        if info:
+            if self._info_keys:
+                self._info.add([info])
+            if INTERVENTION_KEY in info:
+                self.read_intervention(info, self._actions)
         episode = self.ended_episode([info]) if terminated or truncated else None
         if self._is_plain and not info:
             return Outcome([obs], None, reward, terminated, episode)

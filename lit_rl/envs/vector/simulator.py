@@ -217,14 +217,14 @@ class Simulator:
         last = final_info_in(info)
         ended = outcome.terminated | outcome.truncated
 
-        def entry(key: str, dtype: type, default: Array) -> Array:
+        def entry(key: str, dtype: type, default: Array, *, may_be_shared: bool = False) -> Array:
             for (part, name), rows in ((holder(info, key), None), (holder(last, key), ended)):
                 if name in part:
                     given, values = self.reported(part, name), part[name]
                     if has_objects(values):
                         given = given & np.array([value is not None for value in values])
                     given, what = given if rows is None else given & rows, f'info["{key}"]'
-                    is_shared = dtype is not bool and np.ndim(values) == 0  # as simulators give a mean over copies
+                    is_shared = may_be_shared and np.ndim(values) == 0  # as simulators give a mean over copies
                     values = (
                         self.to_ours(values, dtype, what) if is_shared else self.column(filled(values), what, dtype)
                     )
@@ -233,12 +233,14 @@ class Simulator:
 
         if self._keys.info:
             missing = xp.zeros(self.count, np.float32) + np.nan
-            outcome = outcome._replace(logged=xp.stack([entry(key, np.float32, missing) for key in self._keys.info], 1))
+            logged = [entry(key, np.float32, missing, may_be_shared=True) for key in self._keys.info]
+            outcome = outcome._replace(logged=xp.stack(logged, 1))
 
         if key := next((key for key in FINAL_KEYS if info.get(key) is not None), None):
             outcome = outcome._replace(final=self._final(info[key], last, ended))
         candidates = [self._keys.success] if self._keys.success else SUCCESS_KEYS
-        if key := next((key for key in candidates if key in info or key in last), None):
+        key = next((key for key in candidates if key in info or key in last), None)
+        if key and xp.may_have_any(ended):
             unsaid = xp.zeros(self.count, np.float32) - np.inf
             outcome = outcome._replace(success=self._verdicts(entry(key, np.float32, unsaid), ended, key))
         if INTERVENTION_KEY in info or INTERVENTION_KEY in last:
