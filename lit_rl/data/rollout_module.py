@@ -14,7 +14,7 @@ from lit_rl.core.contracts import LearnsFromRollouts, Update
 from lit_rl.core.distributed import average_, gather
 from lit_rl.core.errors import ConfigError, EnvError, check_count
 from lit_rl.core.needs import RolloutNeeds
-from lit_rl.core.transfers import upload
+from lit_rl.core.transfers import map_arrays, upload
 from lit_rl.data.base import EnvSource
 from lit_rl.data.collection.recorders import RolloutRecorder
 from lit_rl.data.loader import Loader, UpdateRun
@@ -104,7 +104,7 @@ class RolloutDataModule(OnlineData):
 
     def save_run(self) -> dict[str, Any]:
         state = super().save_run()
-        prepared = map_fields(Tensor.cpu, self._prepared)
+        prepared = map_arrays(Tensor.cpu, self._prepared)
         state[DATA_KEY]["rollouts"] = gather({"prepared": prepared, "waiting": self._waiting.tolist()})
         return state
 
@@ -113,7 +113,7 @@ class RolloutDataModule(OnlineData):
         saved = state_dict[DATA_KEY]
         if self._resume_episodes(saved, with_recorder=True):
             own = saved["rollouts"][self._rank]
-            self._prepared = map_fields(lambda tensor: tensor.to(self._device), own["prepared"])
+            self._prepared = map_arrays(lambda tensor: tensor.to(self._device), own["prepared"])
             self._wait_with(torch.tensor(own["waiting"], dtype=torch.int64, device=self._device))
 
     def next_batch(self) -> Rollout:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lit_rl.core.arrays import HOST, Array, Arrays, moved
-from lit_rl.core.batches import map_fields
+from lit_rl.core.batches import STATE_ROWS, map_fields
 from lit_rl.core.contracts import Decision, Leaves, Observed, PolicyState
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.needs import RolloutNeeds
@@ -14,7 +14,7 @@ from lit_rl.core.transfers import download
 from lit_rl.data.replay.storage import OBS, STATE, Storage
 from lit_rl.envs.base import forgetting
 from lit_rl.envs.sources import Step
-from lit_rl.spaces import Spaces
+from lit_rl.spaces import CRITIC, Spaces
 
 MAX_WAITING_ROWS = 64
 
@@ -22,8 +22,10 @@ MAX_WAITING_ROWS = 64
 class ReplayRecorder:
     """The cost of an array call hardly depends on its size, so small steps wait for `flush` and are stored together."""
 
-    def __init__(self, storage: Storage, rows: int) -> None:
+    def __init__(self, storage: Storage, rows: int, shown: Spaces | None = None) -> None:
+        """`shown` are the source's spaces, where the storage repeats a state that those share."""
         self.storage, self._rows, xp = storage, rows, storage.arrays
+        self._shown = shown or storage.spaces
         self._newest = xp.zeros(rows, np.int64)  # the id of each player's latest stored row
         self._ages = xp.zeros(rows, np.int64)  # steps since its episode began
         self._stored_state = [name.removeprefix(STATE) for name in storage.columns if name.startswith(STATE)]
@@ -37,7 +39,14 @@ class ReplayRecorder:
         self.flush()
         if self.storage.sequences is not None:
             self._ages = self._ages * (0 if rows is None else ~rows)
-        self._append({**self._first_row, **self._columns(observed)}, rows)
+        columns = {**self._first_row, **self._columns(observed)}
+        if rows is None or not self.storage.spaces.shares_state:
+            self._append(columns, rows)
+            return
+        # A newcomer's state lies in the rows of its whole team. The others' rows lead nowhere.
+        xp, players, before = self.storage.arrays, self.storage.spaces.team_size, self._newest
+        self._append(columns, xp.repeat(rows.reshape(-1, players).any(1), players))
+        self._newest = xp.where(rows, self._newest, before)
 
     def record(self, observed: Observed, state: PolicyState, decision: Decision, step: Step) -> None:
         columns = self._columns(step.reached)
@@ -89,7 +98,8 @@ class ReplayRecorder:
         self._newest, self._ages = moved((np.array(saved["newest"], np.int64), saved["ages"]), self.storage.arrays)
 
     def _columns(self, observed: Observed) -> dict[str, Any]:
-        stacked, leaves = self.storage.frame_stack > 1, self.storage.spaces.all_leaves(observed.obs)
+        stacked = self.storage.frame_stack > 1
+        leaves = self._shown.all_leaves(observed.obs, repeated=not self.storage.spaces.shares_state)
         columns = {OBS + name: leaf[:, -1] if stacked else leaf for name, leaf in leaves.items()}
         return columns if observed.mask is None else {**columns, "mask": observed.mask}
 
@@ -106,6 +116,7 @@ class RolloutRecorder:
 
     def __init__(self, spaces: Spaces, needs: RolloutNeeds, arrays: Arrays) -> None:
         self._spaces, self._needs, self._arrays = spaces, needs, arrays
+        self._makes_tables = spaces.shares_state and needs.state_tables
         self._steps: list[tuple[Observed, Array, Step, PolicyState, Array]] = []
 
     def begin(self, observed: Observed, rows: Array | None = None) -> None:
@@ -132,6 +143,9 @@ class RolloutRecorder:
             return xp.stack([array.reshape(-1, players, *array.shape[1:]) for array in arrays], 1)
 
         fields = map_fields(stacked if active is None else _scattering(active, players), parts)
+        if self._makes_tables:
+            for name in fields.keys() & {"critic_obs", "next_critic_obs"}:
+                fields[name] = self._table(fields[name], fields["reward"].shape)
         # A void step passes nothing back, and the step before it bootstraps from its own next observation.
         void, ended = fields.pop("void"), fields["ended"]
         ended |= void
@@ -179,8 +193,15 @@ class RolloutRecorder:
             parts["state"] = {name: [state[name] for state in states] for name in self._needs.stored_state}
         return {**parts, "weight": parts["running"] if alive[0] is None else alive}
 
+    def _table(self, shares: Array | dict[str, Array], size: tuple[int, ...]) -> dict[str, Array]:
+        """From the players' `shares [B, T, P, ...]`."""
+        xp, leaves = self._arrays, shares if isinstance(shares, dict) else {"": shares}
+        states = {name: self._spaces.states_of(CRITIC + name, leaf) for name, leaf in leaves.items()}
+        return {STATE_ROWS: xp.repeat(xp.arange(size[0] * size[1]), size[2]).reshape(size), **states}
+
     def _observations(self, prefix: str, shown: Sequence[Leaves]) -> dict[str, Any]:
-        spaces, steps = self._spaces, list(map(self._spaces.all_leaves, shown))
+        spaces = self._spaces
+        steps = [spaces.all_leaves(leaves, repeated=not self._makes_tables) for leaves in shown]
         leaves = {name: [step[name] for step in steps] for name in spaces.leaves}
         own = {f"{prefix}obs": spaces.observations.pack({name: leaves[name] for name in spaces.observations.leaves})}
         return own if spaces.critic is None else {**own, f"{prefix}critic_obs": spaces.critic_part(leaves)}

@@ -111,6 +111,9 @@ class PythonEnvs(Envs):
         players, alive, left, stayed, episodes = zip(*outcomes, strict=True)
         rows = [row for team in players for row in team]
         steps = self._stack_rows(np.repeat(indices, self.spaces.team_size).tolist(), rows)
+        for position, (name, space) in enumerate(self.spaces.shared_leaves.items(), len(self.spaces.whole_leaves)):
+            states = self._stack_one_by_one(indices, name, space, [team[0].leaves[position] for team in players])
+            steps.observed.obs[name] = self.spaces.shares_of(name, states)
         observed = steps.observed._replace(alive=np.ravel(alive))
         return steps._replace(observed=observed, episodes=episodes, left=np.ravel(left), stayed=np.ravel(stayed))
 
@@ -119,7 +122,7 @@ class PythonEnvs(Envs):
         if self._bootstraps_success and any(episodes):
             terminated = tuple(row.terminated and not (row.episode and row.episode.success) for row in outcomes)
         obs = {}
-        for position, (name, space) in enumerate(self.spaces.leaves.items()):
+        for position, (name, space) in enumerate(self.spaces.whole_leaves.items()):
             values = [row[position] for row in leaves]
             try:
                 array = np.array(values)
