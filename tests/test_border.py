@@ -126,7 +126,10 @@ VECTOR_FAULTS = {
     "logits": (lambda *step: (*step[:4], {"action_mask": step[4]["action_mask"].log()}), "mask with the value -inf"),
     "flag": (lambda o, r, t, *rest: (o, r, t + 0.5, *rest), "flags with the value 0.5"),
     "vector reward": (lambda o, r, *rest: (o, r.expand(2, 2), *rest), "TransformReward"),
-    "one count for all": (lambda *step: (*step[:4], {**step[4], "success": 2}), "success.*Give one for each"),
+    "one count for all": (
+        lambda *step: (*step[:4], {"action_mask": step[4]["action_mask"], "success": 2}),
+        "success.*Give one for each",
+    ),
     "old": (lambda *step: step[:4], "old Gym API"),
 }
 
