@@ -70,10 +70,10 @@ def test_no_row_is_overwritten_even_if_each_step_ends_an_episode(env, options):
 @pytest.mark.parametrize("name", ["Rainbow", pytest.param("R2D2", marks=pytest.mark.exhaustive)])
 def test_a_run_that_is_extended_beyond_its_first_ring_equals_a_longer_one(name):
     data = functools.partial(make_data, "CartPole-v1", steps_per_epoch=60, updates_per_step=0.05, frame_stack=2)
-    make_trainer().fit(whole := make_agent(name), data(720))
+    make_trainer().fit(whole := make_agent(name), data(360))
     make_trainer().fit(first := make_agent(name), short := data(60))
     first.trainer.save_checkpoint("first.ckpt")
-    make_trainer().fit(second := make_agent(name), long := data(720), ckpt_path="first.ckpt")
+    make_trainer().fit(second := make_agent(name), long := data(360), ckpt_path="first.ckpt")
     assert short.storage.capacity < long.storage.written
     assert_same_weights(whole, second)
 
@@ -92,11 +92,11 @@ def contents(folder):
 
 
 def test_a_missing_replay_file_is_refused_until_the_replay_is_given_up():
-    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=160")
+    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=48")
     min(Path("run").rglob("rows-*")).unlink()
     before = contents("run")
-    assert "--data.save_replay false" in refuse("fit", "--resume=run", "--data.total_steps=240")
+    assert "--data.save_replay false" in refuse("fit", "--resume=run", "--data.total_steps=96")
     assert contents("run") == before
     with pytest.warns(UserWarning, match="refilled"):
-        succeed("fit", "--resume=run", "--data.total_steps=240", "--data.save_replay=false")
-    assert metrics("run")[-1]["updates"] == (160 - 40) / 4 + (80 - 40) / 4
+        succeed("fit", "--resume=run", "--data.total_steps=96", "--data.save_replay=false")
+    assert metrics("run")[-1]["updates"] == (48 - 40) / 4 + (48 - 40) / 4

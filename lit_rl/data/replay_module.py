@@ -51,8 +51,9 @@ class ReplayDataModule(OnlineData):
         """Steps are environment steps, summed over all environments and ranks.
 
         Args:
-            env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:Id`. In Python also a function that
-                returns an environment or a vector environment, or the one instance of a vector environment.
+            env: A Gymnasium or PettingZoo id, `openspiel/<game>`, or `module:name` for an id, class or function
+                of your own. In Python also a function that returns an environment or a vector environment, or the one
+                instance of a vector environment.
             total_steps: The length of the run, in environment steps.
             capacity: Observations that the replay holds, over all ranks and players. Stacked frames count once.
                 A shorter run takes only the memory that it can fill.
