@@ -136,6 +136,7 @@ class ReplayDataModule(OnlineData):
         assert self.trainer is not None
         state = super().save_run()
         state[DATA_KEY]["pace"] = self.pace.state_dict(self.clock)
+        state[DATA_KEY]["shares_state"] = self.storage.spaces.shares_state
         state["replay_files"] = self._folder.save(self.trainer, self._save_rows) if self.save_replay else None
         return state
 
@@ -151,7 +152,7 @@ class ReplayDataModule(OnlineData):
             self.pace.refill(self.clock)
             self._warn_of_refill(was_saved=state_dict["replay_files"] is not None)
         else:
-            self._load(files)
+            self._load(files, shares_state=saved["shares_state"])
         self._resume_episodes(saved, with_recorder=files is not None)
 
     def next_batch(self) -> Batch:
@@ -193,9 +194,9 @@ class ReplayDataModule(OnlineData):
     def _save_rows(self, folder: Path) -> dict[str, Any]:
         return {**self.shard.save(folder), **(self.store.save(folder) if self.store else {})}
 
-    def _load(self, files: ReplayFiles) -> None:
+    def _load(self, files: ReplayFiles, *, shares_state: bool) -> None:
         ids = saved_ids(files, self._rank, self._ranks)
-        self._allocate(ids.stop)
+        self._allocate(ids.stop, repeats_state=not shares_state)
         self.shard.load(files, self._rank, self._ranks)
         if self.store is not None:
             self.store.load(files, self._rank, self._ranks)
@@ -217,11 +218,12 @@ class ReplayDataModule(OnlineData):
         restarts = min(steps // self.clock.per_epoch, turns) + 4
         return (turns * rows_per_turn + restarts) * self.num_envs * self.spaces.team_size
 
-    def _allocate(self, next_id: int = 0) -> None:
+    def _allocate(self, next_id: int = 0, *, repeats_state: bool = False) -> None:
         """Make an empty replay, whose new rows will have ids from `next_id` on.
 
         A ring that is never filled holds each row in the slot of its id, whatever its size. So a run that is too short
-        to fill `capacity` gets a smaller one, and draws the same batches.
+        to fill `capacity` gets a smaller one, and draws the same batches. `repeats_state` gives each row the whole of
+        a team's state, as saved rows may have it.
         """
         stack = self._source.frame_stack
         most_rows = max(next_id + self._most_rows_to_come(), 2 * self._least_capacity())
@@ -231,11 +233,13 @@ class ReplayDataModule(OnlineData):
         check_number("capacity for each rank", capacity, f"[1, {2**31 - 1})")
         if self.store is not None:
             self.store.allocate(self._arrays, self._goal_task, most_rows)
-        self.storage = Storage(self.spaces, capacity, stack, self.num_envs, self._needs.sequences, self._arrays)
+        spaces = dataclasses.replace(self.spaces, shares_state=False) if repeats_state else self.spaces
+        self.storage = Storage(spaces, capacity, stack, self.num_envs, self._needs.sequences, self._arrays)
         self.shard = Shard(self.storage, self._sampler.bind(self.storage))
         self._windows = make_windows(self.storage, self._needs, self._goal_task)
         self._batches = Batches(self.shard.row_sampler, self._windows)
-        self.collector.recorder = self._recorder = ReplayRecorder(self.storage, self.num_envs * self.spaces.team_size)
+        self._recorder = ReplayRecorder(self.storage, self.num_envs * spaces.team_size, shown=self.spaces)
+        self.collector.recorder = self._recorder
         self._recorder.after_step = self._relabel if self._relabels else None
 
     @property
