@@ -101,6 +101,7 @@ class Evaluation(L.Callback):
         if stage == "fit":
             self._own_rivals = copied(self.opponents)
             self._task = self._scored_task = None
+            self._settle_opponents()  # this takes fingerprints, before a resume runs the environment's code
 
     def on_load_checkpoint(self, trainer: L.Trainer, pl_module: L.LightningModule, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn != "fit" or (saved := saved_task(checkpoint)) is None:
@@ -113,7 +114,7 @@ class Evaluation(L.Callback):
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._data.check_opponents()
         check_readable(self._own_rivals)
-        self._settle_envs(trainer)  # a resume may have brought back the DataModule's opponents
+        self._settle_opponents()  # a resume may have brought back earlier copies
         self._settle_task(trainer)
         if not self._count or self._make_env is None:
             return
@@ -213,16 +214,19 @@ class Evaluation(L.Callback):
         if self._shares and self._count and (self._has_own_env or not isinstance(self._data, OnlineData)):
             raise ConfigError("Only a training environment can be shared, and only as it is.")
 
+    def _settle_opponents(self) -> None:
+        if self._make_env is not None:
+            trained_in = self._data.make_env
+            self._make_env = self._make_env.with_scripted({} if trained_in is None else trained_in.scripted)
+            self._task = Task(self._make_env, self._rivals, self.sampled, self.max_episode_steps)
+
     def _settle_task(self, trainer: L.Trainer) -> None:
         """Tell the agent what it is scored on. A run that has a score keeps its task."""
-        if self._make_env is not None:
-            self._task = Task(self._make_env, self._rivals, self.sampled, self.max_episode_steps)
-        description = self.describe_task()
         evaluations = callbacks_of(trainer, Evaluation)
         if self is not next((callback for callback in evaluations if callback._count), evaluations[0]):
             return
         if self._scored_task is not None:
-            changes = differences(self._scored_task.describe(), description or {})
+            changes = differences(self._scored_task.describe(), self.describe_task() or {})
             if changes:
                 raise CheckpointError(
                     f"The run's curve and best score would mix two tasks: in its evaluation {'; '.join(changes)}. "

@@ -48,9 +48,9 @@ def test_predict_takes_one_observation_or_a_batch_and_suits_stable_baselines():
         agent.predict(np.full(4, np.nan))
 
 
-def test_forgetting_the_masks_is_pointed_out():
+def test_forgetting_the_masks_is_refused():
     agent = saved(lit_rl.DQN(**SMALL), tasks.Corridor)
-    with pytest.warns(UserWarning, match="action_masks"):
+    with pytest.raises(lit_rl.ConfigError, match="action_masks"):
         agent.predict(1)
     with pytest.raises(lit_rl.ConfigError, match="no legal action"):
         agent.predict(1, action_masks=[0, 0, 0])

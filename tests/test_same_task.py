@@ -316,6 +316,15 @@ def test_each_kind_of_change_is_refused_in_python():
     assert train(paying(1), 48, resume="run.ckpt").env_steps == 48
 
 
+def test_an_opponent_that_fills_a_cache_is_the_same_opponent():
+    def with_a_cache():
+        cache = {}
+        return lambda obs, mask, rng: cache.setdefault(mask.tobytes(), int(mask.argmax()))
+
+    train(GAME, opponent=with_a_cache())
+    assert train(GAME, 48, opponent=with_a_cache(), resume="run.ckpt").env_steps == 48
+
+
 def test_a_run_without_a_score_may_begin_any_evaluation():
     train(evaluation={"episodes": 0})
     agent = train(steps=48, resume="run.ckpt", evaluation={"env_kwargs": {"wage": 2}})

@@ -55,6 +55,7 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
     import torch
 
     from lit_rl.agents.loading import load
+    from lit_rl.core.devices import seeded_generators
     from lit_rl.evaluation.standalone import Arena, Changes
     from lit_rl.evaluation.task import unsaved_options
     from lit_rl.runs.trust import opening_runs
@@ -71,8 +72,9 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
     if str(changes.opponent).startswith("{"):
         by_group = _read_flag(given["opponent"], "--opponent", dict, "a mapping, such as '{prey: random}'")
         changes = changes._replace(opponent=by_group)
-    with opening_runs(trusted=given.get("trusted")):
-        agent = load(path)
+    with opening_runs(trusted=options.trusted):
+        with seeded_generators(0, torch.device("cpu")):  # an agent may draw what its checkpoint does not hold
+            agent = load(path)
         task = agent.scored_on
         if "env" not in given and (task is None or unsaved_options(task.make_env, task.opponents)):
             raise ConfigError(
@@ -101,7 +103,3 @@ def played_sentence(task: dict[str, object], cut: int) -> str:
         return f"Played {in_words(task)}; no episode was cut."
     cap = f"{task['max_episode_steps']:,} steps (--max_episode_steps)"
     return f"Played {in_words(task)}; {cut} episode(s) were cut at the cap of {cap}."
-
-
-def add_untrusted(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--untrusted", action="store_true")

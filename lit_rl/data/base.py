@@ -300,8 +300,7 @@ class RunData(L.LightningDataModule):
         found = self._opponents
         earlier = [opponent_from_plain(saved["opponent"]), opponent_from_plain(saved["env"]["scripted"])]
         self.opponent, scripted = as_before(found, earlier)
-        if scripted:
-            self.make_env = dataclasses.replace(self.make_env, scripted=scripted)
+        self.make_env = self.make_env.with_scripted(scripted)
         self._plain_task = self._task_to_plain()
         return changed_runs(found, self._opponents)
 

@@ -175,6 +175,12 @@ class EnvFactory:
             "scripted": opponent_to_plain(self.scripted),
         }
 
+    def with_scripted(self, scripted: Mapping[str, OneOpponent]) -> "EnvFactory":
+        """With other opponents for its groups, and the fingerprints that it has."""
+        changed = dataclasses.replace(self, scripted=scripted)
+        vars(changed)["plain"] = {**self.plain, "scripted": opponent_to_plain(scripted)}
+        return changed
+
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "EnvFactory":
         """It opens only once all that is `Unsaved` in it has been replaced."""

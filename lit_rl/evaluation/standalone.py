@@ -175,7 +175,7 @@ def _changed_task(agent: Trained, changes: Changes, dashes: str) -> Task:
         task = dataclasses.replace(task, opponents=[opponent])
     if isinstance(changes.opponent, Mapping):
         others = {group: one for group, one in make_env.scripted.items() if group not in changes.opponent}
-        task = dataclasses.replace(task, make_env=dataclasses.replace(make_env, scripted=others))
+        task = dataclasses.replace(task, make_env=make_env.with_scripted(others))
     if changes.sampled is not None:
         task = dataclasses.replace(task, sampled=changes.sampled)
     if changes.max_episode_steps is not None:

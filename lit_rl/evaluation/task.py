@@ -58,9 +58,7 @@ class Task:
 
     def with_opponents(self, convert: Callable[[object], object]) -> "Task":
         """The same task with each of its opponents converted, also those of a team's groups."""
-        make_env = self.make_env
-        if make_env.scripted:
-            make_env = dataclasses.replace(make_env, scripted=map_opponents(convert, make_env.scripted))
+        make_env = self.make_env.with_scripted(map_opponents(convert, self.make_env.scripted))
         return dataclasses.replace(self, make_env=make_env, opponents=map_opponents(convert, self.opponents))
 
     def first_opponents(self) -> dict[str, object]:

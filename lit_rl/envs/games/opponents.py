@@ -7,20 +7,20 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-import torch
 
 from lit_rl.core.contracts import LAST_REWARD, Observed, Policy, PolicyState, having_taken
 from lit_rl.core.errors import ConfigError, EnvError, check_count
 from lit_rl.envs.games.openspiel import OpenSpielGame
 from lit_rl.envs.games.saved_opponents import (
     RANDOM,
-    SELF_PLAY,
     TREE_SEARCH,
+    KnownCode,
     SavedAgent,
     Unreadable,
     agent_in,
     names_a_run,
 )
+from lit_rl.envs.games.saved_opponents import SELF_PLAY as SELF_PLAY
 from lit_rl.spaces import Spaces
 
 
@@ -30,7 +30,7 @@ class HasPolicy(Protocol):
     def acting(self) -> Policy: ...
 
 
-OneOpponent = str | os.PathLike[str] | HasPolicy | Callable[..., object] | SavedAgent
+OneOpponent = str | os.PathLike[str] | HasPolicy | Callable[..., object] | SavedAgent | KnownCode
 OpponentSource = OneOpponent | Mapping[str, OneOpponent]
 """Who takes the other seats of a turn-based game, or who moves each of some groups of a team."""
 
@@ -140,6 +140,8 @@ def make_opponent(source: OpponentSource | None) -> Opponent:
         return GroupOpponents(source)
     if source is None or source in (RANDOM, SELF_PLAY) or isinstance(source, Unreadable):
         return Opponent()
+    if isinstance(source, KnownCode):
+        return make_opponent(source.function)
     if isinstance(source, HasPolicy):
         return AgentOpponent(source.acting, type(source).__name__)
     if callable(source):
@@ -150,8 +152,7 @@ def make_opponent(source: OpponentSource | None) -> Opponent:
     if not isinstance(source, SavedAgent | str | os.PathLike):
         raise ConfigError(f"An opponent is a name, a path, a function or an agent; got {source!r:.80}.")
     saved = source if isinstance(source, SavedAgent) else SavedAgent.read(source)
-    with torch.random.fork_rng(devices=[]):  # making its networks draws random numbers
-        return AgentOpponent(agent_in(saved.checkpoint).acting, saved.name)
+    return AgentOpponent(agent_in(saved.checkpoint).acting, saved.name)
 
 
 def opponent_names(sources: Sequence[OpponentSource | None]) -> list[str]:

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, cast
 
 import lightning as L
+import torch
 
 from lit_rl.core.contracts import Learns
+from lit_rl.core.devices import seeded_generators
 from lit_rl.core.distributed import gather
 from lit_rl.core.errors import CheckpointError, ConfigError, LitRLError
 from lit_rl.core.fingerprints import FINGERPRINT, Unsaved, fingerprint, is_exported
@@ -62,12 +64,21 @@ class Unreadable:
     error: LitRLError
 
 
+@dataclasses.dataclass(frozen=True)
+class KnownCode:
+    """A function, with the fingerprint that it had before it moved and perhaps filled a cache."""
+
+    function: Callable[..., object]
+    marker: Unsaved
+
+
 def agent_in(checkpoint: dict[str, Any]) -> Learns:
     """For the layers below the agents, which know one only by its contract."""
     cls = import_class(checkpoint[AGENT_KEY]["class_path"], L.LightningModule, "The checkpoint's agent")
     if not issubclass(cls, Learns):  # type: ignore[misc]  # at run time the contract has only methods
         raise CheckpointError(f"The checkpoint names {cls.__name__}, which is not a subclass of Agent.")
-    return cls.from_checkpoint(checkpoint)
+    with seeded_generators(0, torch.device("cpu")):  # making its networks draws random numbers
+        return cls.from_checkpoint(checkpoint)
 
 
 def names_a_run(source: object) -> bool:
@@ -76,15 +87,18 @@ def names_a_run(source: object) -> bool:
         return isinstance(source, os.PathLike)
     if source in (RANDOM, SELF_PLAY):
         return False
-    return os.path.exists(os.path.expanduser(source)) or not (
-        TREE_SEARCH.fullmatch(source) or FUNCTION.fullmatch(source)
-    )
+    if TREE_SEARCH.fullmatch(source) or FUNCTION.fullmatch(source):
+        return os.path.exists(source)
+    return True
 
 
 def copied(source: Any) -> Any:
-    """The same opponent, with each run read as it is now. All ranks must call this, and get the first one's copy."""
+    """The same opponent, with each run and function as it is now. All ranks must call this, and get the same copy."""
 
     def copy(one: Any) -> object:
+        function = one.function if isinstance(one, KnownCode) else one
+        if callable(function) and not isinstance(function, Learns):
+            return KnownCode(function, Unsaved.of(function))
         path = one.path if isinstance(one, SavedAgent | Unreadable) else one
         if not names_a_run(path):
             return one
@@ -142,8 +156,12 @@ def opponent_to_plain(source: object) -> Any:
             return os.fspath(one)
         if isinstance(one, Learns):
             return Unsaved(AGENT, fingerprint(one.state_dict())).to_plain()
-        if inspect.isfunction(one) and is_exported(one):
-            return ":".join(class_path(cast(type, one)).rsplit(".", 1))
+        function = one.function if isinstance(one, KnownCode) else one
+        if inspect.isfunction(function) and is_exported(function):
+            module, _, name = class_path(cast(type, function)).rpartition(".")
+            return f"{module}:{name}"
+        if isinstance(one, KnownCode):
+            return one.marker.to_plain()
         return None if one is None else Unsaved.of(one).to_plain()
 
     return map_opponents(plain, source)
