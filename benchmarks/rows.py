@@ -25,7 +25,7 @@ def successes(seeds):
 
 
 def wins(seeds):
-    return Row(seeds, 1000, (Measure("wins against random play", "win_rate"),))
+    return Row(seeds, 1000, (Measure("wins against random play", "win_rate", ("--opponent=random",)),))
 
 
 def team(seeds, label, metric):
@@ -49,7 +49,7 @@ TAG = tuple(
     )
 )
 AGAINST_SEARCH = (
-    Measure("wins against random play", "win_rate"),
+    Measure("wins against random play", "win_rate", ("--opponent=random",)),
     Measure("wins against MCTS at 100 simulations", "win_rate", ("--opponent=mcts-100",)),
     Measure("losses to it", "loss_rate", ("--opponent=mcts-100",)),
 )

@@ -152,7 +152,8 @@ def test_evaluate_scores_an_agent_or_a_run_as_the_command_does():
     succeed("fit", *CARTPOLE, "--run_dir=run")
     state, scores = torch.get_rng_state(), lit_rl.evaluate("run", episodes=25, seed=3)
     assert torch.equal(state, torch.get_rng_state()) and scores.success_rate is None
-    assert scores.metrics() == json.loads(succeed("evaluate", "run", "--episodes=25", "--seed=3", "--json"))
+    printed = json.loads(succeed("evaluate", "run", "--episodes=25", "--seed=3", "--json"))
+    assert printed == {**scores.metrics(), "episodes_cut": 0, "task": scores.task}
     assert (scores.return_mean, scores.return_std) == pytest.approx((np.mean(scores.returns), np.std(scores.returns)))
     agent = lit_rl.load("run")
     assert lit_rl.evaluate(agent, episodes=4, seed=3).returns == scores.returns[:4] == scores.lengths[:4]
@@ -173,10 +174,10 @@ def test_evaluate_uses_the_environment_of_a_fit_and_reports_successes():
 def test_the_command_scores_several_runs_and_takes_keyword_arguments():
     for length in (3, 4):
         counter = ["--data.env=tasks:Counter-v0", f"--data.env_kwargs.length={length}", NO_UPDATE]
-        succeed("fit", *CARTPOLE, *counter, "--evaluation.env_kwargs.length=8", f"--run_dir={length}")
-    assert metrics("3")[-1]["eval/return_mean"] == 8
+        succeed("fit", *CARTPOLE, *counter, f"--evaluation.env_kwargs.length={2 * length}", f"--run_dir={length}")
+    assert metrics("3")[-1]["eval/return_mean"] == 6
     listed = json.loads(succeed("evaluate", "3", "4", "--json", "--env_kwargs={scale: 2}"))
-    assert [(one["run"], one["return_mean"]) for one in listed] == [("3", 3), ("4", 4)]
+    assert [(one["run"], one["return_mean"]) for one in listed] == [("3", 6), ("4", 8)]
     assert succeed("evaluate", "3", "4", "--env_kwargs={length: 6}").count(": Return 6.00") == 2
     assert "a mapping" in refuse("evaluate", "3", "--env_kwargs=6") and "nowhere" in refuse("evaluate", "3", "nowhere")
 

@@ -7,13 +7,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypedDict
 
-import lightning as L
 import yaml
 
-from lit_rl.core.contracts import Learns
 from lit_rl.core.errors import CheckpointError
 from lit_rl.core.logbook import SavedEntries
-from lit_rl.core.recipes import import_class
 from lit_rl.core.summaries import Pending
 from lit_rl.core.typed_values import UNSAVED, from_typed
 from lit_rl.runs.files import from_storable, read_file, to_storable
@@ -102,15 +99,6 @@ def agent_arguments(checkpoint: Checkpoint, replaced: Collection[str] = ()) -> d
     return arguments
 
 
-def load_agent(run_or_checkpoint: str | os.PathLike[str]) -> Learns:
-    """For the layers below the agents, which know one only by its contract."""
-    checkpoint = read_checkpoint(run_or_checkpoint)
-    cls = import_class(checkpoint[AGENT_KEY]["class_path"], L.LightningModule, "The checkpoint's agent")
-    if not issubclass(cls, Learns):  # type: ignore[misc]  # at run time the contract has only methods
-        raise CheckpointError(f"{run_or_checkpoint} names {cls.__name__}, which is not a subclass of Agent.")
-    return cls.from_checkpoint(checkpoint)
-
-
 def drop_foreign_environments(checkpoint: Checkpoint) -> None:
     """Forget the task and the environments of a checkpoint if they name code that is not ours."""
     if _is_foreign(_environments_as_configs(checkpoint)):
@@ -159,12 +147,12 @@ def _environments_as_configs(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]
 
 def _environments(checkpoint: Checkpoint) -> list[dict[str, Any]]:
     """The arguments of the factories for training and for evaluation."""
-    holders = [*_data_states(checkpoint), checkpoint.get(TASK_KEY)]
+    holders = [*_data_states(checkpoint), checkpoint[TASK_KEY]]
     return [holder["env"] for holder in holders if holder and holder["env"]]
 
 
 def _opponents(checkpoint: Checkpoint) -> list[object]:
-    task = checkpoint.get(TASK_KEY)
+    task = checkpoint[TASK_KEY]
     of_training = [state["opponent"] for state in _data_states(checkpoint)]
     of_groups = [env["scripted"] for env in _environments(checkpoint)]
     return [*of_training, *of_groups, task and task["opponents"]]
