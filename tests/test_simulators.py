@@ -41,7 +41,9 @@ class Undeclared(gym.vector.VectorEnv):
 
     def __init__(self, num_envs, mode, convert=np.asarray):
         self.num_envs, self.convert = num_envs, convert
-        self.copies = SyncVectorEnv([lambda: tasks.Counter(3, terminates=True)] * num_envs, autoreset_mode=mode)
+        self.copies = SyncVectorEnv(
+            [lambda: tasks.Counter(3, terminates=True, truncates=False)] * num_envs, autoreset_mode=mode
+        )
         self.single_observation_space = self.copies.single_observation_space
         self.single_action_space = self.copies.single_action_space
 
@@ -62,6 +64,18 @@ def test_a_mode_that_cannot_be_told_is_refused_with_the_line_that_declares_it(mo
     declared = type("Declared", (Undeclared,), {"metadata": {"autoreset_mode": AutoresetMode(mode)}})
     batch = all_transitions(collect(declared, **options))
     assert batch.obs.flatten().long().bincount().tolist() == [len(batch) // 3] * 3
+
+
+def test_a_task_that_pays_only_in_steps_that_are_left_out_is_refused():
+    class PaysAtItsLimit(Undeclared):
+        metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
+
+        def step(self, actions):
+            obs, reward, terminated, truncated, info = super().step(actions)
+            return obs, reward, truncated, terminated, info
+
+    with pytest.raises(lit_rl.EnvError, match=r"rewards only at time limits.*final_obs"):
+        collect(PaysAtItsLimit(2, "SameStep"))
 
 
 def test_a_list_of_infos_gives_the_rows_of_a_dictionary():

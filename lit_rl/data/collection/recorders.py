@@ -45,7 +45,7 @@ class ReplayRecorder:
             return
         # A newcomer's state lies in the rows of its whole team. The others' rows lead nowhere.
         xp, players, before = self.storage.arrays, self.storage.spaces.team_size, self._newest
-        self._append(columns, xp.repeat(rows.reshape(-1, players).any(1), players))
+        self._append(columns, xp.repeat(rows.reshape(-1, players).sum(1) > 0, players))
         self._newest = xp.where(rows, self._newest, before)
 
     def record(self, observed: Observed, state: PolicyState, decision: Decision, step: Step) -> None:

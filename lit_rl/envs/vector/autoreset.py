@@ -145,7 +145,8 @@ class VectorSource(Source):
             # Nothing is bootstrapped after a termination, so the observation before it can stand in for the last.
             final = self._shown
         if outcome.final is None or (final.mask is None and self.spaces.masked):
-            self._checks.leave_out(unknown := outcome.truncated & ~outcome.terminated)
+            unknown = outcome.truncated & ~outcome.terminated
+            self._checks.leave_out(self._by_row(unknown), outcome.reward)
             final = final._replace(mask=self._shown.mask)
             step = step if step.ended is None else step._replace(void=self._by_row(unknown))
         if step.ended is None:

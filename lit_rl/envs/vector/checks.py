@@ -13,6 +13,7 @@ from lit_rl.envs.vector.simulator import DECLARE_MODE, Outcome, Simulator
 from lit_rl.spaces.values import FLOAT32_MAX, choices_of
 
 SUSPECT_STEPS = 8  # steps after an end that must all look like resets before the mode is doubted
+GIVE_FINAL = 'Put it in info["final_obs"], and a mask in info["final_info"]; in Isaac Lab, set compute_final_obs'
 NEEDS_FINAL = 'data.bootstrap_success needs one in info["final_obs"]'
 
 
@@ -20,6 +21,8 @@ class Checks:
     def __init__(self, simulator: Simulator) -> None:
         self._simulator, self._arrays = simulator, simulator.arrays
         self._left_out = self._arrays.zeros((), bool)
+        self._lost_rewards = self._arrays.count(0)
+        self._kept_a_reward = self._arrays.zeros((), bool)
         self._has_warned = False
         self._after_end: Array | None = None
         # Steps after an end; those of them with a reward; and other steps without one.
@@ -56,8 +59,14 @@ class Checks:
             changed = self._arrays.zeroed(leaf != after.obs[name], restarted)
             self.forbid(changed, self._mode_message("new observations for copies outside the reset_mask"))
 
-    def leave_out(self, copies: Array) -> None:
+    def leave_out(self, copies: Array, reward: Array) -> None:
+        """Steps at a time limit may be left out, unless they hold all that there is to learn."""
+        paid = reward != 0
         self._left_out = self._left_out | copies.any()
+        self._lost_rewards = self._lost_rewards + (paid & copies).sum()
+        self._kept_a_reward = self._kept_a_reward | (paid & ~copies).any()
+        what = "rewards only at time limits, for which it gives no final observation or no mask, so none is learned"
+        self.forbid((self._lost_rewards >= SUSPECT_STEPS) & ~self._kept_a_reward, f"{what}. {GIVE_FINAL}")
 
     def without_final(self, outcome: Outcome, ended: Array) -> None:
         """An environment that gives no final observation may in truth be resetting on the next step."""
@@ -94,8 +103,7 @@ class Checks:
             self._has_warned = True
             rank_zero_warn(
                 f"{self._simulator.name} gives no final observation, or no mask for it, at a time limit, so each such "
-                'step is left out of the loss. To keep them, put it in info["final_obs"], and a mask in '
-                'info["final_info"]; in Isaac Lab, set compute_final_obs.'
+                f"step is left out of the loss. {GIVE_FINAL}."
             )
 
     def wrong_mode(self, what: str) -> EnvError:
