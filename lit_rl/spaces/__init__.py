@@ -20,7 +20,7 @@ from lit_rl.spaces.observations import ObservationLayout
 __all__ = ["ActionLayout", "Group", "ObservationLayout", "Spaces"]
 
 CRITIC = "/critic/"  # before the name of a leaf that only a critic reads
-MIN_SHARING_PLAYERS = 2**31  # for fewer, repeating the state for each player is quicker than sharing it
+MIN_SHARING_PLAYERS = 8  # a smaller team repeats its state for each player, which takes fewer operations on arrays
 
 
 class Group(NamedTuple):
