@@ -324,10 +324,11 @@ def varied(
     """
     if base is None:
         return None if env is None else EnvFactory(env, kwargs or {}, wrappers or ())
-    if env is kwargs is wrappers is None:
+    if env is None and kwargs is None and wrappers is None:
         return base
     kept = base.kwargs
-    if callable(env) and (env is base.env or isinstance(base.env, Unsaved)):
+    is_passed_again = env is base.env or isinstance(base.env, Unsaved)
+    if callable(env) and is_passed_again:
         kept = _taken_by(env, base.kwargs)
     elif callable(env) or (env is not None and kwargs is not None):
         kept = {}
