@@ -15,7 +15,7 @@ from lit_rl.callbacks.wandb import WandbTracking
 
 from lit_rl.core.lightning_internals import callback_list, callbacks_of, set_callbacks
 from lit_rl.data.base import run_data
-from lit_rl.envs.games.opponents import SELF_PLAY
+from lit_rl.envs.games.saved_opponents import SELF_PLAY
 
 # So that every other callback finds this epoch's score and row in `trainer.callback_metrics`.
 FIRST = (Evaluation, TrainingLoop, AveragingSupport)

@@ -84,7 +84,9 @@ def _place(trainer: L.Trainer, directory: RunDirectory, saver: RunCheckpoint | N
         saver.dirpath = str(path / CHECKPOINTS)
     resumes = is_last_checkpoint(source, path) or is_requeued_job(path)
     directory.use(path, resumes=resumes)
-    options = saver and {"every_minutes": saver.every_minutes, "monitor": saver.monitor, "mode": saver.mode}
+    options: dict[str, object] | None = None
+    if saver is not None:
+        options = {"every_minutes": saver.every_minutes, "monitor": saver.monitor, "mode": saver.mode}
     directory.config = PythonConfig(trainer, checkpoint=options)
 
 
@@ -106,10 +108,10 @@ def _hold_version(trainer: L.Trainer, directory: RunDirectory, source: str | Non
     """Take one of Lightning's numbered folders, and have its logger write there too."""
     logger = _versioned_logger(trainer)
     if logger is not None and _has_chosen_version(logger, trainer):
-        path = Path(logger.log_dir).absolute()
-        _protect_metrics(trainer, directory, path)
-        directory.undo.enter_context(hold(path))
-        return path
+        chosen = Path(logger.log_dir).absolute()
+        _protect_metrics(trainer, directory, chosen)
+        directory.undo.enter_context(hold(chosen))
+        return chosen
     root = Path(logger.root_dir if logger else Path(trainer.default_root_dir) / STOCK_FOLDER).expanduser().absolute()
     path = _resumed_directory(source, root)
     if path is None:

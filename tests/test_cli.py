@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import CARTPOLE, TINY_RUN, cli, finish, metrics, refuse, started, succeed
+from helpers import CARTPOLE, TINY_RUN, finish, metrics, refuse, started, succeed
 
 import lit_rl
 from lit_rl.cli.main import main
@@ -24,7 +24,7 @@ def test_a_run_from_start_to_score_in_real_processes():
     assert err.startswith("Device: ")
     assert {path.name for path in run.iterdir()} == {"config.yaml", "metrics.csv", "run.json", "checkpoints"}
     scores = json.loads(finish("evaluate", run, "--episodes", "3", "--json", program=LIT_RL)[0])
-    assert set(scores) == {"return_mean", "return_std", "length_mean", "episodes"}
+    assert set(scores) == {"return_mean", "return_std", "length_mean", "episodes", "episodes_cut", "task"}
     assert scores["episodes"] == 3 and scores["return_mean"] == scores["length_mean"] > 5
 
 
@@ -148,8 +148,8 @@ def test_play_shows_or_films_an_episode_and_stops_at_the_cap():
 
     succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=44")
     for name in ("out.gif", "out.mp4"):
-        status, out, err = cli("play", "run", "--video", name, "--max_episode_steps=5")
-        assert (status, out) == (0, f"Score 5.00 in 5 steps. Video: {name}\n") and "cap of 5 steps" in err
+        out = succeed("play", "run", "--video", name, "--max_episode_steps=5")
+        assert out.startswith("Score 5.00 in 5 steps.") and out.endswith(f"Video: {name}\n") and "cap of 5 steps" in out
         assert imageio.mimread(name)[-1].shape[:2] == (400, 600)
     assert "exists" in refuse("play", "run", "--video=out.gif")
     assert "Score 3.00" in succeed("play", "run/checkpoints/best.ckpt", "--max_episode_steps=3")

@@ -35,7 +35,6 @@ from lit_rl.core.recipes import Recipe, class_path, records_arguments, to_plain,
 from lit_rl.data.base import RunData, run_data
 from lit_rl.data.loader import UpdateRun
 from lit_rl.envs.factory import EnvFactory
-from lit_rl.envs.games.saved_opponents import TASK_KEY
 from lit_rl.evaluation.task import Task, saved_task
 from lit_rl.learning.optimization import Optimization
 from lit_rl.learning.statistics import Statistics, check_finite
@@ -43,7 +42,7 @@ from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
 from lit_rl.runs.checkpoint_io import SafeCheckpointIO, check_callback_states
 from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES, agent_arguments
-from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, check_format
+from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, TASK_KEY, check_format
 from lit_rl.spaces import Spaces
 
 if TYPE_CHECKING:
