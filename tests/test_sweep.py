@@ -283,7 +283,7 @@ def test_a_run_that_reached_its_return_is_not_trained_on():
 
 @pytest.mark.exhaustive
 def test_a_run_whose_time_is_up_is_not_finished_and_goes_on_with_more():
-    assert "max_time has passed" in ended("sweep", *SHORT, "--trainer.max_time={seconds: 0}", status=1)
+    assert "max_time has passed" in ended("sweep", *SHORT, "--trainer.max_time=00:00:00:00", status=1)
     assert not Path("out/as-given/seed-0.done").exists()
     ended("sweep", *SHORT)
     assert metrics("out/as-given/seed-0")[-1]["env_steps"] == 80

@@ -130,14 +130,15 @@ def test_a_mistaken_space_is_refused_before_anything_starts(text, message):
         ("model.max_grad_norm: {low: 1, high: 10}", FloatDistribution(1, 10)),
         ("data.env_kwargs.size: {low: 2, high: 9}", IntDistribution(2, 9)),
         ("model.gamma: {low: 0, high: 1}", FloatDistribution(0, 1)),
-        ("model.munchausen.alpha: {low: 0, high: 1}", FloatDistribution(0, 1)),
+        ("evaluation.stop_at_return: {low: 0, high: 1}", FloatDistribution(0, 1)),
+        ("{model.lr_scheduler: [StepLR], model.lr_scheduler.gamma: {low: 0.0, high: 1.0}}", FloatDistribution(0, 1)),
         ("model.recurrence.hidden_size: {low: 8.0, high: 16.0}", IntDistribution(8, 16)),
         ("data.capacity: {low: 1e3, high: 1.0e+5, log: true}", IntDistribution(1000, 100_000, log=True)),
         ("model.n_step: {min: 1, max: 5, distribution: uniform}", IntDistribution(1, 5)),
     ],
 )
 def test_a_range_has_the_type_of_its_option_or_else_of_its_ends(text, expected):
-    assert list(space_of(text).values()) == [expected]
+    assert list(space_of(text).values())[-1] == expected
 
 
 @pytest.mark.parametrize(

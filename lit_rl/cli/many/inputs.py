@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_rl.core.errors import CheckpointError, ConfigError
-from lit_rl.envs.games.opponents import SELF_PLAY
+from lit_rl.envs.games.saved_opponents import SELF_PLAY
 from lit_rl.results.settings import options_in
 from lit_rl.runs.files import replacing
 from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, LAST_CHECKPOINT, check_format

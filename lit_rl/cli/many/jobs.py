@@ -15,6 +15,7 @@ from typing import Any
 
 import lightning as L
 
+from lit_rl.callbacks.stop_rules import met_limit
 from lit_rl.cli import fit
 from lit_rl.cli.many.failures import Failure, Fault, fault_of
 from lit_rl.cli.many.inputs import Input
@@ -121,10 +122,10 @@ class Job:
         watchers = [self.make_watcher()] if self.make_watcher else []
         # The stored run may be unsigned. It may still name the user's own code, where the command names that too.
         with exiting_on_signals(), opening_runs(trusted=self.trusted, named=[self.config]):
-            fit.run(self._fit_arguments(), watchers)
-        record = read_record(self.run_dir)
-        if record is not None and record.ending is not Ending.FINISHED:
-            raise LitRLError(f"It ended early: {record.cause}.")
+            trainer = fit.run(self._fit_arguments(), watchers)
+        end = read_record(self.run_dir) or met_limit(trainer)  # a limit may end it before it has a record
+        if end is not None and end.ending is not Ending.FINISHED:
+            raise LitRLError(f"It ended early: {end.cause}.")
         self._mark.write_text(str(self.total))
 
     @property

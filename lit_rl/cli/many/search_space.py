@@ -1,6 +1,7 @@
 """The options that `lit-rl tune` may change, and the values that each may take, in our form or a W&B sweep's."""
 
 import enum
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from lit_rl.cli import fit
 from lit_rl.cli.config_files import COUNT_NAME, on_one_line, read_value
 from lit_rl.cli.many.flags import may_vary
-from lit_rl.cli.many.settings import value_at
+from lit_rl.cli.many.settings import as_flags, value_at
 from lit_rl.core.errors import COUNT_FIX, ConfigError
 
 Space = dict[str, BaseDistribution]
@@ -31,14 +32,14 @@ class Takes(enum.Enum):
     EITHER = enum.auto()  # nothing declares it, as for an environment's argument
 
 
-def read_space(given: Mapping[str, Any], takes: Callable[[str, int], Takes]) -> Space:
-    """`takes` is asked about each option whose range has whole ends, with the higher of those."""
+def read_space(given: Mapping[str, Any], takes: Callable[[Space, str, int], Takes]) -> Space:
+    """`takes` is asked about each range with whole ends, and gets the space so far, the key and the higher end."""
     space = {}
     for key, values in _entries(given, ""):
         if not may_vary(key):
             raise ConfigError(f"A space cannot change {key}.")
         try:
-            space[key] = _distribution(key, values, takes)
+            space[key] = _distribution(key, values, functools.partial(takes, space))
         except (ValueError, OverflowError) as error:
             raise ConfigError(f"In the space, {key}: {error}") from error
     if not space:
@@ -60,12 +61,14 @@ def parameters_in(path: Path, content: Mapping[str, Any], metric: str, *, minimi
     return content["parameters"]
 
 
-def numbers_taken(flags: Sequence[str], config: Mapping[str, Any], key: str, example: int) -> Takes:
+def numbers_taken(flags: Sequence[str], config: Mapping[str, Any], earlier: Space, key: str, example: int) -> Takes:
     """Ask the parser. `config` is what the `flags` come to."""
     if COUNT_NAME.search(key.rpartition(".")[2]):
         return Takes.COUNTS
     if key.startswith("model.optimizer.") or isinstance(value_at(config, key), float):
         return Takes.FRACTIONS
+    if earlier:  # it may choose the class whose option this is
+        flags = [*flags, *as_flags(as_texts(next(corners(earlier))))]
     if isinstance(value_at(fit.config_of([*flags, f"--{key}={example}"]), key), float):
         return Takes.FRACTIONS
     try:

@@ -229,10 +229,13 @@ def _trial_id(storage: JournalStorage, number: int) -> int:
 
 def _as_lesson(trial: FrozenTrial) -> FrozenTrial:
     """The sampler would overlook a failed trial, and try its values again. One pruned without a score ranks last."""
-    values = {"params": trial.params, "distributions": trial.distributions}
-    if trial.state is TrialState.FAIL:
-        return create_trial(state=TrialState.PRUNED, **values)
-    return create_trial(state=trial.state, value=trial.value, intermediate_values=trial.intermediate_values, **values)
+    return create_trial(
+        state=TrialState.PRUNED if trial.state is TrialState.FAIL else trial.state,
+        value=trial.value,
+        params=trial.params,
+        distributions=trial.distributions,
+        intermediate_values={} if trial.state is TrialState.FAIL else trial.intermediate_values,
+    )
 
 
 def _holds(distribution: BaseDistribution, value: object) -> bool:
