@@ -4,6 +4,7 @@ import gc
 
 import probes  # noqa: F401
 import torch._dynamo  # noqa: F401  # optimizers import it at their first use
+import wandb  # noqa: F401
 
 import lit_rl.cli.fit
 

@@ -102,7 +102,7 @@ SETTINGS = [
     {"model.init_args.exploration": "stranger.Explores"},
     {"trainer": {"callbacks+": [{"class_path": "ModelCheckpoint"}]}},
     {"trainer": {"logger": {"class_path": "lit_rl.MetricsFile", "init_args": {"directory": "elsewhere"}}}},
-    {"trainer": {"plugins": {"class_path": "lit_rl.cli.fit.WandbLogger"}}},
+    {"trainer": {"plugins": {"class_path": "lit_rl.callbacks.wandb.WandbLogger"}}},
     {"evaluation": {"opponents": ["stranger:move"]}},
     {"evaluation": "more.yaml"},
     {"config": "more.yaml"},

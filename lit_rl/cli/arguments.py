@@ -25,7 +25,7 @@ from lit_rl.cli.overrides import Overrides
 from lit_rl.core.errors import ConfigError, did_you_mean
 from lit_rl.core.recipes import defaults_of, import_class, to_plain
 from lit_rl.runs.checkpoints import read_checkpoint
-from lit_rl.runs.directory import is_complete_from_python, is_from_python
+from lit_rl.runs.directory import is_complete_from_python, is_from_python, is_requeued_job
 from lit_rl.runs.layout import (
     CHECKPOINTS,
     CONFIG,
@@ -271,8 +271,8 @@ def _run_of(source: Path) -> Path:
 
 
 def requeued_run(run_dir: Path) -> bool:
-    """Whether SLURM has started this job again, and `run_dir` is where it left off."""
-    return os.environ.get("SLURM_RESTART_COUNT", "0") != "0" and (run_dir / CONFIG).is_file()
+    """Whether SLURM or a W&B sweep has started this job again, and `run_dir` is where it left off."""
+    return is_requeued_job(run_dir) and (run_dir / CONFIG).is_file()
 
 
 def _read_versioned(path: Path, request: FitRequest, section: str | None = None, *, of_run: bool) -> dict[str, Any]:
