@@ -19,6 +19,7 @@ from helpers import (
     make_data,
     make_trainer,
     metrics,
+    on_two_ranks,
     refuse,
     succeed,
     write_cartpole_data,
@@ -239,6 +240,24 @@ def test_an_opponent_stays_as_it_was_when_its_run_trains_on_moves_or_goes(env, f
     assert report("parts", "--episodes=4") == report("../whole", "--episodes=4")
     assert "got rival" in refuse(*fit, *flags, "--run_dir=new")
     assert not Path("new").exists()
+
+
+@pytest.mark.exhaustive
+def test_every_rank_resumes_against_the_copy():
+    succeed("fit", *SHORT, f"--data.env={GAME}", "--run_dir=rival")
+    fit = [
+        "fit",
+        *SHORT,
+        f"--data.env={GAME}",
+        "--data.opponent=rival",
+        "--trainer.devices=2",
+        "--trainer.strategy=ddp",
+    ]
+    on_two_ranks(*fit, "--run_dir=whole", "--data.total_steps=48")
+    on_two_ranks(*fit, "--run_dir=parts")
+    shutil.rmtree("rival")
+    assert on_two_ranks("fit", "--resume=parts", "--data.total_steps=48").count("plays its own copy") == 1
+    assert_same_weights("parts", "whole")
 
 
 def test_an_agent_in_memory_is_played_as_it_was():
