@@ -27,6 +27,7 @@ class MatchAdapter(EnvAdapter):
         super().__init__(env, shared_spaces(env, keys), zoo_layers(env), keys)
         self._opponent, self._pool, self._names = opponent, Pool(), list(env.possible_agents)
         self._script: collections.deque[list[Any]] = collections.deque()
+        self._sides: Sides | None = None
 
     def describe(self) -> Description:
         return super().describe()._replace(seats=len(self._names))
@@ -42,8 +43,9 @@ class MatchAdapter(EnvAdapter):
             self.env.reset(seed=(seed + deal) % 2**31)
             self._totals, self._paid = dict.fromkeys(self._names, 0.0), dict.fromkeys(self._names, 0.0)
             self._memories: dict[str, PolicyState] = {str(name): {} for name in self._names}
-            self._sides = Sides(self._names, self._me)
-            self._sides.note({}, self.env.infos)
+            if len(self._names) > 2:
+                self._sides = Sides(self._names, self._me)
+                self._sides.note({}, self.env.infos)
             self._let_others_move()
             if not is_done(self.env, self._me):
                 return Outcome(self.spaces.split((seen := self._look(self._me))[0]), seen[1])
@@ -57,7 +59,7 @@ class MatchAdapter(EnvAdapter):
         self._score = self._totals[me]
         self._info.add(infos := [env.infos.get(me, {})])
         if is_done(env, me):
-            episode = self.ended_episode(infos, self._sides.result(self._totals))
+            episode = self.ended_episode(infos, self._result())
         obs, mask = self._look(me)
         terminated = to_flag(env.terminations.get(me, True), "terminations")
         return Outcome(self.spaces.split(obs), mask, self._pay(me), terminated, episode)
@@ -91,11 +93,20 @@ class MatchAdapter(EnvAdapter):
 
     def _play(self, action: list[Any]) -> None:
         self.env.step(self._actions.one_to_env(action))
-        check_names(self.env.rewards, self._totals, "a reward")
-        rewards = {name: to_reward(reward) for name, reward in self.env.rewards.items()}
-        for name, reward in rewards.items():
-            self._totals[name] += reward
-        self._sides.note(rewards, self.env.infos)
+        check_names(self.env.rewards, self._totals.keys(), "a reward")
+        for name, reward in self.env.rewards.items():
+            self._totals[name] += to_reward(reward)
+        if self._sides is not None:
+            self._sides.note({name: to_reward(reward) for name, reward in self.env.rewards.items()}, self.env.infos)
+
+    def _result(self) -> int | None:
+        """Two seats are two sides, and one seat has nobody to beat."""
+        if self._sides is not None:
+            return self._sides.result(self._totals)
+        if len(self._names) == 1:
+            return None
+        (other,) = (total for name, total in self._totals.items() if name != self._me)
+        return (self._score > other) - (self._score < other)
 
     def _pay(self, name: Any) -> float:
         reward, self._paid[name] = self._totals[name] - self._paid[name], self._totals[name]

@@ -1,6 +1,6 @@
 """What all adapters for PettingZoo environments need."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import KeysView, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -68,11 +68,13 @@ def state_space(env: Any) -> gym.Space | None:
 
 def is_done(env: Any, name: Any) -> bool:
     """Whether a player of a turn-based game has nothing more to do."""
-    return (
-        name not in env.agents
-        or to_flag(env.terminations[name], "terminations")
-        or to_flag(env.truncations[name], "truncations")
-    )
+    if name not in env.agents:
+        return True
+    terminated = env.terminations[name]
+    truncated = env.truncations[name]
+    if terminated is False and truncated is False:
+        return False
+    return to_flag(terminated, "terminations") or to_flag(truncated, "truncations")
 
 
 def retire(env: Any, name: Any) -> None:
@@ -85,8 +87,10 @@ def retire(env: Any, name: Any) -> None:
         )
 
 
-def check_names(values: Mapping[Any, Any], names: Collection[Any], what: str) -> None:
+def check_names(values: Mapping[Any, Any], names: KeysView[Any], what: str) -> None:
     """A player who is left out gets a default, so an entry under another name would be lost in silence."""
+    if values.keys() <= names:
+        return
     if unknown := [name for name in values if name not in names and name != EVERYBODY]:
         raise MisfitError(f"{what} for {unknown[0]!r}, who is no player", f"Use the names {list(names)}")
 

@@ -26,27 +26,26 @@ def plays_as_team(env: Any, name: str, *, cooperative: bool, has_opponent: bool)
 
 
 class Sides:
-    """For one game. Partners are those whose infos name the same side, or else who were paid alike at every move."""
+    """For one game of more than two seats.
+
+    Partners are those whose infos name the same side, or else who were paid alike at every move.
+    """
 
     def __init__(self, names: Sequence[Hashable], player: Hashable) -> None:
         self._names, self._player = names, player
-        self._paid_alike = set(names) if len(names) > 2 else {player}
+        self._paid_alike = set(names)
         self._declared: dict[Hashable, object] = {}
 
     def note(self, rewards: Mapping[Any, float], infos: Mapping[Any, Mapping[str, Any]]) -> None:
-        """Take in one move. Two seats are always two sides."""
-        if len(self._names) <= 2:
-            return
+        """Take in one move."""
         own = rewards.get(self._player, 0.0)
         self._paid_alike = {name for name in self._paid_alike if rewards.get(name, 0.0) == own}
         for name in self._names:
             if SIDE_KEY in infos.get(name, ()):
                 self._declared[name] = infos[name][SIDE_KEY]
 
-    def result(self, totals: Mapping[Any, float]) -> int | None:
-        """1 if the player's side has the highest mean total, 0 if it ties for that, else −1. None with one seat."""
-        if len(self._names) == 1:
-            return None
+    def result(self, totals: Mapping[Any, float]) -> int:
+        """1 if the player's side has the highest mean total, 0 if it ties for that, else −1."""
         sides = self._sides()
         by_side: dict[object, list[float]] = {}
         for name, side in sides.items():

@@ -104,15 +104,17 @@ class ParallelAdapter(EnvAdapter):
             {name: _to_env(*chosen[name]) for name in env.possible_agents if name in present}
         )
         for what, values in (("a reward", rewards), ("a termination", terminations), ("a truncation", truncations)):
-            check_names(values, self._totals, what)
+            check_names(values, self._totals.keys(), what)
         for row, seat in enumerate(self._seats):
             if INTERVENTION_KEY in to_info(infos.get(seat.name, {})) and self._alive[row] and seat.name in self._scored:
                 self.read_intervention(infos[seat.name], seat.spaces.actions, row, seat.dims)
-        newcomers = {name for name in self._done if _flag(to_info(infos.get(name, {})), "new_agent")}
-        self._done -= newcomers
+        if self._done:
+            self._done = {name for name in self._done if not _flag(to_info(infos.get(name, {})), "new_agent")}
         rewards = {name: to_reward(reward) for name, reward in rewards.items() if name not in self._done}
-        terminal, timed_out = self._flagged(terminations, "terminations"), self._flagged(truncations, "truncations")
-        self._note_who_is_done(terminal | timed_out, infos)
+        terminal = self._flagged(terminations, "terminations")
+        timed_out = self._flagged(truncations, "truncations")
+        if terminal or timed_out or self._done:
+            self._note_who_is_done(terminal | timed_out, infos)
         self._score += sum(reward for name, reward in rewards.items() if name in self._scored) / len(self._scored)
         self._info.add(infos.values())
         acted, self._alive = self._alive, self._find_alive(infos)
@@ -136,7 +138,7 @@ class ParallelAdapter(EnvAdapter):
         return {**scores, **super().extras()}
 
     def _flagged(self, flags: Mapping[Any, Any], what: str) -> set[Any]:
-        flagged = {name for name, flag in flags.items() if to_flag(flag, what)}
+        flagged = {name for name, flag in flags.items() if flag is not False and to_flag(flag, what)}
         return set(self._names) if EVERYBODY in flagged else flagged
 
     def _note_who_is_done(self, flagged: set[Any], infos: dict[Any, Any]) -> None:
@@ -215,26 +217,28 @@ class TurnsAdapter(EnvAdapter):
         if self._state_space is not None:
             team = team.with_state(self._state_space)
         super().__init__(env, team, zoo_layers(env), keys)
+        self._rows = {name: row for row, name in enumerate(self._names)}
         self._seen, self._moves, self._passing = shared, shared.actions, np.arange(own.n + 1) == own.n
 
     def begin(self, seed: int) -> TeamOutcome:
         self.env.reset(seed=seed)
         self._leaves: dict[Any, list[Any]] = {}
+        self._done: list[Any] = []
         return self._outcome({}, over=False)
 
     def move(self, action: list[Any]) -> TeamOutcome:
         env = self.env
-        done = [name for name in env.agents if is_done(env, name)]
         mover = env.agent_selection
-        row = self._names.index(mover)
+        row = self._rows[mover]
         env.step(self._actions.one_to_env(action[row]))
         self.read_intervention(env.infos.get(mover, {}), self._moves, row)
-        check_names(env.rewards, self._names, "a reward")
-        rewards = {name: to_reward(reward) for name, reward in env.rewards.items() if name not in done}
+        check_names(env.rewards, self._rows.keys(), "a reward")
+        rewards = {name: to_reward(reward) for name, reward in env.rewards.items() if name not in self._done}
         self._score += sum(rewards.values()) / len(self._names)
         self._info.add(env.infos.values())
-        over = all(is_done(env, name) for name in self._names)
-        while not over and is_done(env, env.agent_selection):
+        self._done = [name for name in self._names if is_done(env, name)]
+        over = len(self._done) == len(self._names)
+        while self._done and not over and is_done(env, env.agent_selection):
             retire(env, env.agent_selection)
         return self._outcome(rewards, over)
 
