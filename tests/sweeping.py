@@ -2,6 +2,7 @@
 
 import collections
 import errno
+import functools
 import os
 import signal
 from pathlib import Path
@@ -11,6 +12,7 @@ import tasks
 import yaml
 from forking import forked
 
+from lit_rl.cli import fit
 from lit_rl.cli.many import driver, workers
 from lit_rl.runs.record import Ending, RunRecord
 from lit_rl.runs.trust import signed_config
@@ -62,6 +64,8 @@ def without_training(monkeypatch, outcome=lambda job, attempt: 0.0):
             return workers.Ended(job, workers._failure(job, result))
 
     monkeypatch.setattr(workers, "LocalWorkers", Workers)
+    parsed = functools.cache(lambda *argv, parse=fit.parsed: parse(list(argv)))  # which is most of the time left
+    monkeypatch.setattr(fit, "parsed", lambda argv: parsed(*argv))
     monkeypatch.setattr(driver, "POLL_SECONDS", 0)
     return attempts
 

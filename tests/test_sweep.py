@@ -146,7 +146,8 @@ def test_values_part_at_bare_commas_and_a_varied_config_applies_where_it_is_writ
 @pytest.mark.parametrize(
     "varied",
     [
-        {"model.lr": ["1", "2", "1e-3", "0.5"], "model.hidden_sizes": ["[8]", "[4]"]},
+        {"model.lr": ["1", "2", "1e-3", "0.5"], "model.hidden_sizes": ["[8]"]},
+        {"model.hidden_sizes": ["[8]", "[4]", "[4, 2]"]},
         {"model.dueling": ["true", "false"], "data.env": ["A-v0", "b:C-v1", "a/b"]},
         {"data.env_kwargs.x": ["1.0", "0.5", "2", "1e3", "-3", "010", "1.500", "true", "a", "null", "[1]", "[2]"]},
         {"model.optimizer.weight_decay": ["0", "1", "0.0", "0.1"], "model.exploration.end": ["0", "1", "0.1"]},
@@ -251,6 +252,7 @@ def test_a_sweep_keeps_the_defaults_that_it_began_with_unless_the_command_sets_o
     assert kept == [False] * 4
 
 
+@pytest.mark.exhaustive
 def test_the_earlier_default_of_a_whole_part_is_kept_but_not_what_a_flag_had_set():
     stored = fit.config_of([*CARTPOLE, "--model.gamma=0.5"])
     config = fit.config_of([*CARTPOLE, "--model.exploration=EpsilonZGreedy"])  # as if a release had changed it

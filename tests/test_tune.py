@@ -168,7 +168,7 @@ def test_quoted_numbers_and_the_forms_of_wandb_are_read(text, expected):
 
 def test_an_environment_s_arguments_may_have_the_names_that_wandb_uses():
     given = {"data": {"env_kwargs": {"value": [1, 2], "max": [3]}}}
-    assert list(read_space(given, None)) == ["data.env_kwargs.value", "data.env_kwargs.max"]
+    assert list(read_space(given, lambda *_: Takes.EITHER)) == ["data.env_kwargs.value", "data.env_kwargs.max"]
     assert as_texts({"a": 0.99996}) == {"a": "0.99996"}
 
 
@@ -224,6 +224,7 @@ def test_a_killed_trial_is_run_again_and_one_that_diverged_is_not(one_range, mon
     assert states() == ["COMPLETE", "FAIL", "FAIL"] and list(attempts.values()) == [3, 3, 1, 1, 2]
 
 
+@pytest.mark.exhaustive
 def test_a_full_disk_stops_the_search_and_costs_no_trial(one_range, monkeypatch):
     attempts = without_training(monkeypatch, lambda job, attempt: Fault.DISK_FULL)
     assert "no room" in refuse(*TUNE, "--trials=2")

@@ -111,7 +111,7 @@ def _jobs_of_each(settings: Sequence[_Setting], out: Path, seeds: Sequence[int])
 
 
 def _check_distinct(jobs: "Sequence[Job]") -> None:
-    """Equal settings would be compared as one, with each seed twice."""
+    """Equal settings only cost time, as `compare` counts each seed once."""
     seen: dict[frozenset[tuple[str, str]], Job] = {}
     for job in jobs:
         if (other := seen.setdefault(frozenset(job.options.items()), job)) is not job:

@@ -74,7 +74,8 @@ def check_inputs(folder: Path, inputs: Iterable[Input]) -> None:
             change = "is gone" if one.fingerprint is None else "has changed"
             raise ConfigError(
                 f"{one.name} {change} since the runs in {folder} used it, so further runs could not be compared with "
-                "them. Put it back as it was, or choose another --out."
+                "them. Put it back as it was, or choose another --out. If it was only saved anew, delete "
+                f"{folder / INPUTS}."
             )
 
 

@@ -34,7 +34,7 @@ class Takes(enum.Enum):
 
 def read_space(given: Mapping[str, Any], takes: Callable[[Space, str, int], Takes]) -> Space:
     """`takes` is asked about each range with whole ends, and gets the space so far, the key and the higher end."""
-    space = {}
+    space: Space = {}
     for key, values in _entries(given, ""):
         if not may_vary(key):
             raise ConfigError(f"A space cannot change {key}.")
