@@ -84,6 +84,8 @@ def _place(trainer: L.Trainer, directory: RunDirectory, saver: RunCheckpoint | N
         saver.dirpath = str(path / CHECKPOINTS)
     resumes = is_last_checkpoint(source, path) or is_requeued_job(path)
     directory.use(path, resumes=resumes)
+    if resumes:  # which may yet be refused, or find the run finished
+        directory.undo.callback(internals.postpone_logging(trainer))
     options: dict[str, object] | None = None
     if saver is not None:
         options = {"every_minutes": saver.every_minutes, "monitor": saver.monitor, "mode": saver.mode}

@@ -67,8 +67,7 @@ def ending(run):
 
 
 def contents(run):
-    """TensorBoard opens a new file of events for every Trainer."""
-    files = [path for path in Path(run).rglob("*") if path.is_file() and "tfevents" not in path.name]
+    files = [path for path in Path(run).rglob("*") if path.is_file()]
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
 
 
@@ -296,15 +295,17 @@ def test_a_limit_is_recorded_and_a_resume_without_it_goes_on(callbacks, options,
     ],
 )
 def test_a_run_that_met_its_goal_is_finished_until_that_is_raised(make_rule, goal, raised, wanted):
-    run = functools.partial(train, steps=150, env="tasks:Counter-v0", logger=False)
+    run = functools.partial(train, steps=150, env="tasks:Counter-v0")
     steps = run(make_rule(goal)).datamodule.env_steps
     before = contents(FIRST)
     assert steps < 150 and ending(FIRST)[0] == wanted and ending(FIRST)[1]
     with pytest.warns(UserWarning, match="The run has ended, as"):
         assert run(make_rule(goal), source=FIRST / LAST).datamodule.env_steps == steps
+    with pytest.raises(lit_rl.CheckpointError):
+        run(make_rule(raised), source=FIRST / LAST, env="CartPole-v1")
     assert contents(FIRST) == before
     assert run(make_rule(raised), source=FIRST / LAST).datamodule.env_steps == 150
-    assert ending(FIRST) == (Ending.FINISHED, None)
+    assert ending(FIRST) == (Ending.FINISHED, None) and len(list(FIRST.glob("*tfevents*"))) == 2
 
 
 def test_neither_a_finished_nor_a_refused_command_touches_a_run():

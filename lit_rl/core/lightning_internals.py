@@ -164,6 +164,36 @@ def _close_files(logger: TensorBoardLogger | CSVLogger) -> None:
         logger._experiment = None
 
 
+class _UnopenedWriter:
+    """It stands in for TensorBoard's writer, which makes a file as it opens, until something is written."""
+
+    def __init__(self, logger: TensorBoardLogger) -> None:
+        self._logger = logger
+
+    def flush(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("__"):  # asked by `copy` and `pickle`
+            raise AttributeError(name)
+        if self._logger._experiment is self:
+            self._logger._experiment = None
+        return getattr(self._logger.experiment, name)
+
+
+def postpone_logging(trainer: L.Trainer) -> Callable[[], None]:
+    """Keep the loggers from writing anything of their own accord as a `fit` starts. Returns what undoes this."""
+    for logger in trainer.loggers:
+        if isinstance(logger, TensorBoardLogger) and logger._experiment is None:
+            vars(logger)["_experiment"] = _UnopenedWriter(logger)
+    before = trainer.enable_autolog_hparams
+    trainer.enable_autolog_hparams = False
+    return lambda: setattr(trainer, "enable_autolog_hparams", before)
+
+
 class _QuietWriter(ExperimentWriter):
     """It writes `hparams.yaml` as usual, and leaves `metrics.csv` to another logger."""
 
