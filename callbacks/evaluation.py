@@ -226,7 +226,7 @@ class Evaluation(L.Callback):
         if self is not next((callback for callback in evaluations if callback._count), evaluations[0]):
             return
         if self._scored_task is not None:
-            changes = differences(self._scored_task.describe(), self.describe_task() or {})
+            changes = gather(differences(self._scored_task.describe(), self.describe_task() or {}))[0]
             if changes:
                 raise CheckpointError(
                     f"The run's curve and best score would mix two tasks: in its evaluation {'; '.join(changes)}. "

@@ -42,6 +42,14 @@ class Searcher:
         self.calls += 1
 
 
+class Renaming:
+    def __init__(self, depth):
+        self.plies = depth
+
+    def __call__(self):
+        return self.plies
+
+
 def make(size, seed=0):
     return size, seed
 
@@ -106,6 +114,7 @@ MAKERS = {
     "all options": handing_over,
     "partial of all options": lambda size, seed: functools.partial(make_from, argparse.Namespace(size=size, lr=seed)),
     "object": searching,
+    "object with other names": lambda size, seed: Renaming(size),
     "method": lambda size, seed: searching(size, seed).__call__,
     "class": with_local_class,
 }

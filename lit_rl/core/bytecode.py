@@ -12,7 +12,8 @@ from lit_rl.core.typed_values import SCALARS
 
 # Variables, attributes and keys that differ between runs of one task, or between the parts of one run.
 CIRCUMSTANCES = re.compile(
-    r"seed|rank|device|num_envs|render_mode|run_name|resume|ckpt_path|total_steps|(\w*_)?(dir|directory|folder)",
+    r"seed|rank|device|num_envs|render_mode|run_name|resume|ckpt_path|total_steps"
+    r"|(log|run|save|out|output|video|data|cache|root|work|checkpoint)_?(dir|directory|folder)",
     re.IGNORECASE,
 )
 # What a function calls one of these on is a record that it keeps, and no argument.

@@ -172,6 +172,8 @@ def _constructor_arguments(value: object) -> dict[str, object]:
     except (TypeError, ValueError):  # a class of an extension module
         return {}
     attributes = getattr(value, "__dict__", {})
+    if callable(value) and any(name not in attributes and f"_{name}" not in attributes for name in names):
+        return {name: item for name, item in attributes.items() if type(item) in SCALARS}  # they have other names
     return {name: attributes.get(name, attributes.get(f"_{name}")) for name in names}
 
 

@@ -257,6 +257,7 @@ class RunData(L.LightningDataModule):
             changes = differences(describe(saved["env"], saved["opponent"]), describe(now["env"], now["opponent"]))
         if not self._has_the_data_of(saved["data"]):
             changes.append("the episodes of its data set or demonstrations differ")
+        changes = gather(changes)[0]  # the checkpoint has the first rank's options, and others may have their own
         if changes:
             raise CheckpointError(f"The run cannot go on with another task: {'; '.join(changes)}. {NEW_RUN_FIX}")
         if changed:
