@@ -162,4 +162,5 @@ def test_a_checkpoint_cannot_name_a_function_to_call():
     checkpoint = torch.load(LAST)
     checkpoint["hyper_parameters"]["encoder"] = {"class_path": "os.mkdir", "init_args": {"path": "sprung"}}
     torch.save(checkpoint, LAST)
-    assert "not a subclass" in refuse("evaluate", "run") and not Path("sprung").exists()
+    assert "os.mkdir" in refuse("evaluate", "run")
+    assert "not a subclass" in refuse("evaluate", "run", "--trusted") and not Path("sprung").exists()
