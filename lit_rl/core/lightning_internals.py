@@ -179,7 +179,7 @@ class _UnopenedWriter:
     def __getattr__(self, name: str) -> object:
         if name.startswith("__"):  # asked by `copy` and `pickle`
             raise AttributeError(name)
-        if self._logger._experiment is self:
+        if vars(self._logger)["_experiment"] is self:
             self._logger._experiment = None
         return getattr(self._logger.experiment, name)
 
