@@ -33,7 +33,6 @@ def train(configs, out, jobs):
         own = [config for config in configs if ROWS[config].seeds == seeds]
         flags = [f"--vary=config={','.join(own)}", "--model.threads=1", f"--seeds={seeds}", f"--out={out}"]
         flags += [f"--jobs={jobs}"] if jobs else []
-        # A sweep forks, and a fork of this process would hang once scoring has rendered a camera here.
         subprocess.run([sys.executable, "-m", "lit_rl", "sweep", *flags], check=True)
         for config in own:
             results = {

@@ -69,6 +69,14 @@ def test_with_any_plugin_old_replay_files_go_and_a_moved_run_resumes_exactly(plu
     assert_same_weights(train("moved", 160, source="moved/checkpoints/last.ckpt", plugins=[plugin()]), whole)
 
 
+def test_a_run_keeps_its_replay_though_the_user_s_checkpoints_go_elsewhere():
+    trainer = make_trainer(L.pytorch.callbacks.ModelCheckpoint("elsewhere"))
+    trainer.fit(lit_rl.DQN(**SMALL), make_data("CartPole-v1", 60))
+    assert list(Path("lightning_logs/version_0").rglob("rows-*")) and not list(Path("elsewhere").rglob("rows-*"))
+    make_trainer().fit(lit_rl.DQN(**SMALL), data := make_data("CartPole-v1", 62), ckpt_path=next(Path().glob("e*/*")))
+    assert data.storage.written > 60
+
+
 @pytest.fixture
 def uploaded():
     succeed("fit", *CARTPOLE, "--data.total_steps=80", "--model.lr=0.02", "--run_dir=run")

@@ -167,3 +167,12 @@ def test_a_call_with_tensors_needs_a_new_last_reward_each_time():
     agent(torch.tensor(1), state=state)
     expected = agent.predict(1, agent.predict(0)[1], reward=2.0)[1]
     assert state["hidden"].numpy() == pytest.approx(expected["hidden"])
+
+
+def test_values_need_the_last_reward_as_actions_do():
+    agent = lit_rl.DQN(**SMALL, recurrence={"hidden_size": 8, "last_reward": True})
+    fit(agent, "CartPole-v1", 2)
+    _, state = agent.predict(obs := np.zeros(4))
+    with pytest.raises(lit_rl.ConfigError, match="pass reward"):
+        agent.q_values(obs, state=state)
+    assert (agent.q_values(obs, state=state, reward=5) != agent.q_values(obs, state=state, reward=0)).all()

@@ -121,8 +121,9 @@ def test_stepping_one_at_a_time_equals_the_batched_unroll(cell):
         for time in range(episode.length):
             obs, mask = episode.obs[time].numpy(), episode.mask[time].numpy()
             wanted = unrolled[time * len(batch) + row, 0].detach().numpy()
-            assert agent.q_values(obs, mask, state)[mask] == pytest.approx(wanted[mask], abs=1e-5)
-            _, state = agent.predict(obs, state, action_masks=mask, reward=state and state["last_reward"][0])
+            reward = state and state["last_reward"][0]
+            assert agent.q_values(obs, mask, state, reward)[mask] == pytest.approx(wanted[mask], abs=1e-5)
+            _, state = agent.predict(obs, state, action_masks=mask, reward=reward)
             state["last_action"][:], state["last_reward"][:] = episode.action[time], episode.last_reward[time + 1]
 
 

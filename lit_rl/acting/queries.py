@@ -49,14 +49,19 @@ class Query(NamedTuple):
         starts = self.per_row(False if episode_start is None else episode_start, bool)
         if LAST_REWARD in state:
             goes_on = ~starts if self.observed.alive is None else ~starts & self.observed.alive
-            if reward is None and goes_on.any():
+            if reward is not None:
+                state[LAST_REWARD][:, 0] = self.per_row(reward, np.float32)
+            elif np.isnan(state[LAST_REWARD][goes_on]).any():
                 raise ConfigError("This agent was trained to see its last reward, so pass reward along with state.")
-            state[LAST_REWARD][:, 0] = self.per_row(0 if reward is None else reward, np.float32)
+            else:
+                state[LAST_REWARD][~goes_on] = 0
         for array in state.values():
             array[starts] = 0
         return state
 
     def answer(self, spaces: Spaces, actions: np.ndarray, state: PolicyState) -> tuple[Any, PolicyState | None]:
+        if LAST_REWARD in state:  # unknown until the caller gives it
+            state = {**state, LAST_REWARD: np.full_like(state[LAST_REWARD], np.nan)}
         if self.names is None:
             return spaces.actions.to_env(actions if self.batched else actions[0]), state or None
         absent = ~np.isin(np.arange(self.observed.rows), list(self.names.values()))

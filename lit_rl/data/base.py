@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, runtime_checkable
 
 import lightning as L
 import numpy as np
@@ -93,6 +93,11 @@ class RunData(L.LightningDataModule):
         self.updates_per_batch = check_count("updates_per_batch", updates_per_batch)
         self._has_run, self._on_cpu = False, True
         self._run_enders: Sequence[Callable[[], bool]] | None = None
+
+    @classmethod
+    def load_from_checkpoint(cls, *args: object, **kwargs: object) -> NoReturn:  # type: ignore[override]
+        """Lightning's would make environments from whatever arguments the file holds."""
+        raise ConfigError(f"Make the {cls.__name__} as before, and give the checkpoint to trainer.fit as ckpt_path.")
 
     @property
     def env_steps(self) -> int:

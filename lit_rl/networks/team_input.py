@@ -25,7 +25,8 @@ class TeamInput(NamedTuple):
 
     def through(self, layers: nn.Sequential) -> Tensor:
         """The output of layers of which the first is linear: `[B, ...]`, or for an ensemble's `[M, B, ...]`."""
-        weight, bias = layers[0].get_parameter("weight"), layers[0].get_parameter("bias")
+        weight: Tensor = layers[0].get_parameter("weight")
+        bias = layers[0].get_parameter("bias")
         if isinstance(layers[0], nn.Linear):
             weight = weight.T  # an ensemble's is [M, in, out] as it is
         start = self.features.shape[1]

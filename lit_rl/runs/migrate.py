@@ -1,6 +1,6 @@
 """Turns what format 1 stored into format 2, as it is opened. All other code knows format 2 alone.
 
-Nothing here imports or builds what a file names, and no file is changed. Replay files are the same in both formats.
+Nothing here imports or builds what a file names, and no file is changed. Replay files keep their layout.
 """
 
 import copy

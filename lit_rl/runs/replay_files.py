@@ -38,8 +38,7 @@ class ReplayFolder:
 
     def save(self, trainer: L.Trainer, save_shard: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
         """Have every rank write its shard, and return the entry for the checkpoint. All ranks must call this."""
-        checkpoints = getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.default_root_dir
-        parent = Path(checkpoints).resolve() / "replay"
+        parent = _checkpoints_folder(trainer).resolve() / "replay"
         if self._path is None or self._path.parent != parent:
             self._path = parent / gather(uuid.uuid4().hex[:8])[0]
         own: Any
@@ -77,6 +76,14 @@ class ReplayFolder:
         _users(files.folder)  # so that damage shows now, and not at the first save
         self._path = files.folder
         return files
+
+
+def _checkpoints_folder(trainer: L.Trainer) -> Path:
+    """That of the run's `last.ckpt`, so that the run can be moved whatever other checkpoints are kept."""
+    for callback in trainer.checkpoint_callbacks:
+        if isinstance(last_path := getattr(callback, "last_path", None), Path):
+            return last_path.parent
+    return Path(getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.default_root_dir)
 
 
 def replay_entries(checkpoint: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from lit_rl.acting.actor import Behaviour, TensorState
@@ -191,20 +192,23 @@ class QAgent(OffPolicyAgent):
     def forecast_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor:
         return self.q_function.forecast_returns(obs, mask, state)
 
-    def q_values(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
+    def q_values(
+        self, obs: Any, action_masks: Any = None, state: PolicyState | None = None, reward: ArrayLike | None = None
+    ) -> np.ndarray:
         """Expected returns in the environment's reward units, with −inf for illegal actions.
 
         The shape is `[K]` for a Discrete space and `[D, K]` for others. Coarse-to-fine agents give `[L, D, K]`
         along the greedy path, or `[L, S, D, K]` for sequences. A batch of observations adds a leading axis.
         For a recurrent agent, `state` is what `predict` returned a step before; None starts an episode.
+        `reward` is what the last action earned, as in `predict`.
         """
-        return self._inspect(obs, action_masks, state).values
+        return self._inspect(obs, action_masks, state, reward).values
 
     def return_distribution(
-        self, obs: Any, action_masks: Any = None, state: PolicyState | None = None
+        self, obs: Any, action_masks: Any = None, state: PolicyState | None = None, reward: ArrayLike | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Atoms in the environment's reward units, and their weights: `q_values`' shape plus an atom axis."""
-        _, atoms, weights = self._inspect(obs, action_masks, state)
+        _, atoms, weights = self._inspect(obs, action_masks, state, reward)
         return atoms, weights
 
     def setup(self, stage: str) -> None:
@@ -252,6 +256,11 @@ class QAgent(OffPolicyAgent):
         snaps = not self.spaces.actions.discrete and self.action_sequence is None
         return Behaviour(self.codec, self.exploration, snaps=snaps, has_memory=self.recurrence is not None)
 
-    def _inspect(self, obs: object, action_masks: object, state: PolicyState | None) -> Inspected:
+    def _inspect(
+        self, obs: object, action_masks: object, state: PolicyState | None, reward: ArrayLike | None
+    ) -> Inspected:
         actor = self.acting.of_one_group()
-        return self.q_function.inspect(actor, read_query(self.spaces, obs, action_masks), state)
+        query = read_query(self.spaces, obs, action_masks)
+        if state is not None:
+            state = query.resume(state, episode_start=None, reward=reward)
+        return self.q_function.inspect(actor, query, state)
