@@ -5,7 +5,7 @@ from pathlib import Path
 import lightning as L
 from lightning.pytorch.loggers import WandbLogger
 from lit_rl.callbacks.evaluation import Evaluation
-from lit_rl.callbacks.run_directory import RunDirectory, run_directory
+from lit_rl.callbacks.run_directory import RunDirectory
 from lit_rl.callbacks.signals import Interrupted
 from lit_rl.callbacks.wandb_run import TrackedRun
 
@@ -27,10 +27,6 @@ class WandbTracking(L.Callback):
             return
         self._runs = [TrackedRun(logger, trainer) for logger in trainer.loggers if isinstance(logger, WandbLogger)]
         directory.undo.callback(self._end, trainer, directory)  # W&B may be slow, so it comes after all saving
-
-    def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
-        if stage == "fit" and not self._runs:
-            self.attach(trainer, run_directory(trainer))
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         for run in self._runs:

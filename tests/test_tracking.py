@@ -1,34 +1,18 @@
 """Loggers, read back from what they wrote. W&B is the real client, offline."""
 
 import json
-import struct
 from pathlib import Path
 
 import pytest
 import yaml
 from helpers import CARTPOLE, CHECKOUT, TINY_RUN, cli, metrics, succeed
 
-BLOCK = 32 * 1024
+from lit_rl.runs.wandb_logs import read_records
 
 
 def wandb_runs(run):
-    """The records of each offline W&B run in a run directory. The file is a LevelDB-style log."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    runs = []
-    for path in sorted(Path(run).glob("wandb/offline-run-*/*.wandb")):
-        data, at, pending = path.read_bytes(), 7, b""
-        runs.append([])
-        while at + 7 <= len(data):
-            if BLOCK - at % BLOCK < 7:
-                at += BLOCK - at % BLOCK
-                continue
-            _, size, kind = struct.unpack_from("<IHB", data, at)
-            pending, at = pending + data[at + 7 : at + 7 + size], at + 7 + size
-            if kind in (1, 4):  # a whole record, or its last piece
-                runs[-1].append(Record.FromString(pending))
-                pending = b""
-    return runs
+    """The records of each offline W&B run in a run directory."""
+    return [list(read_records(log)) for log in sorted(Path(run).glob("wandb/offline-run-*/*.wandb"))]
 
 
 def of_kind(records, kind):
