@@ -50,8 +50,9 @@ class WandbTracking(L.Callback):
     def _end(self, trainer: L.Trainer, directory: RunDirectory) -> None:
         ending = directory.record.ending
         saver = trainer.checkpoint_callback
+        best_path = Path(getattr(saver, "best_model_path", ""))
         best = None
-        if ending in (Ending.FINISHED, Ending.STOPPED) and getattr(saver, "best_model_path", ""):
-            best = Path(getattr(saver, "best_model_path", ""))
+        if ending in (Ending.FINISHED, Ending.STOPPED) and best_path.is_file():
+            best = best_path
         while self._runs:
             self._runs.pop().end(ending, best, getattr(saver, "best_score", None))

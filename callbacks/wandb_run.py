@@ -224,6 +224,8 @@ class TrackedRun:
         if not paths or held >= clock.now:
             return
         for texts in read_rows(paths[0]):
+            if not texts.get("wall_time"):  # it is not of a fit
+                continue
             row = {name: number_in(texts, name, paths[0]) for name, text in texts.items() if text}
             row.update({name: int(row[name]) for name in COUNTS})
             if held < row[clock.unit] <= clock.now:

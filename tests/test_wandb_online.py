@@ -274,7 +274,6 @@ def test_a_script_keeps_its_prefix_and_can_log_after_the_fit(server):
     assert_holds_each_row_once(served, SCRIPT_RUN, prefix="rl-")
 
 
-@pytest.mark.exhaustive
 def test_a_refused_command_leaves_wandb_as_it_was(server):
     run_to_end(*FIT, "--run_dir=run", "--data.env=Nothing-v0", status=1)
     assert not server.runs and not Path("run").exists()
@@ -319,7 +318,6 @@ def test_each_setting_of_a_sweep_is_a_group_of_its_seeds(server):
         assert_holds_each_row_once(served, run_dir)
 
 
-@pytest.mark.exhaustive
 def test_under_ddp_rank_zero_alone_logs(server):
     two = ["--config=ddp", "--trainer.devices=2"]
     signal_to_rank_1 = "--trainer.callbacks+={class_path: probes.SendSignal, init_args: {update: 13, rank: 1}}"

@@ -23,7 +23,7 @@ def logged_name(logger: WandbLogger, metric: str) -> str:
 
 def started_run(logger: WandbLogger) -> "Run | None":
     """The logger's run, without starting one."""
-    return cast("Run | None", logger._experiment)
+    return logger._experiment
 
 
 def set_experiment(logger: WandbLogger, experiment: object) -> None:
