@@ -114,17 +114,27 @@ def test_a_setting_without_an_evaluation_yet_leaves_the_rest():
         ({"evaluation": {"env_kwargs": {"wind": 0}}}, "wind=0"),
         ({"evaluation": {"sampled": True}}, "sampled=True"),
         ({"evaluation": {"max_episode_steps": 5}}, "max_episode_steps=5"),
+        ({"data": {"init_args": {"env": "Task-v0", "env_kwargs": {"wind": 0}}}}, "wind=0"),
         ({"data": {"dataset": "expert.npz"}}, "dataset=expert.npz"),
     ],
 )
 def test_what_decides_the_score_is_part_of_the_task(config, name):
-    write_run("usual", [1], config={"evaluation": {"max_episode_steps": 9}})
-    write_run(
-        "other", [2], lr=0.2, config={**config, "evaluation": {"max_episode_steps": 9, **config.get("evaluation", {})}}
-    )
+    write_run("usual", [1])
+    write_run("other", [2], lr=0.2, config=config)
     rows = [row for (task, _), row in compared("usual", "other").items() if task.startswith("Task-v0")]
     assert [row["beats"] for row in rows] == [{}, {}]
     assert rows[1]["task"] == f"Task-v0, {name}"
+
+
+def test_what_changes_nothing_splits_no_task_and_no_setting():
+    write_run("a", [1], config={"data": {"bootstrap_success": False}, "evaluation": {"max_episode_steps": 30_000}})
+    write_run("b", [1], seed=1)
+    write_run("c", [1], config={"data": {"env_kwargs": {"render_mode": "rgb_array"}, "total_steps": "10k"}})
+    assert seeds_by_label("a", "b") == {"DQN": 2}
+    assert list(tasks_of(".")) == ["Task-v0"]
+    write_run("d", [1], env="my_tasks:pick_cube", config={"data": {"bootstrap_success": False}})
+    write_run("e", [1], env="my_tasks:pick_cube", seed=1)
+    assert len(seeds_by_label("d", "e")) == 2
 
 
 def test_agents_that_trained_on_other_things_compare_on_one_evaluation():

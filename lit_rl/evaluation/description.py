@@ -11,10 +11,8 @@ import pettingzoo
 from lit_rl.core.fingerprints import UNKNOWN, Unsaved, fingerprint
 from lit_rl.core.typed_values import TYPE_KEY
 from lit_rl.envs.games.saved_opponents import AGENT, RANDOM, SavedAgent, names_a_run, opponent_from_plain
+from lit_rl.evaluation.harmless import HARMLESS_KWARGS, HARMLESS_OPTIONS
 
-# Options of an environment's factory, and keyword arguments, that change no episode.
-HARMLESS_OPTIONS = ("native", "hardware", "info_keys")
-HARMLESS_KWARGS = ("render_mode", "device", "num_envs", "disable_env_checker")
 LONGEST_VALUE = 100  # characters; a longer one is there by its fingerprint
 
 Description = dict[str, object]

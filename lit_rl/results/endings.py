@@ -40,7 +40,10 @@ def clock_column(options: Options) -> str:
 
 def planned_length(options: Options) -> float:
     """0 if the config does not say."""
-    return float(options.get("data.total_steps") or options.get("data.total_updates") or 0)
+    try:
+        return float(options.get("data.total_steps") or options.get("data.total_updates") or 0)
+    except ValueError:  # another program wrote it
+        return 0
 
 
 def progress(run_dir: Path, rows: Rows, options: Options) -> float:

@@ -2,18 +2,28 @@
 
 import itertools
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from lit_rl.core.errors import LitRLError
-from lit_rl.results.settings import CIRCUMSTANCES, IGNORED_KEYS, SEED_KEYS, Options, flatten, read_stored_config
+from lit_rl.results.settings import (
+    CIRCUMSTANCES,
+    IGNORED_KEYS,
+    SEED_KEYS,
+    UNSAVED,
+    Options,
+    flatten,
+    read_stored_config,
+)
 from lit_rl.runs.layout import CONFIG, FORKED_FROM, FROM_PYTHON, PYTHON_CALLBACKS
 from lit_rl.runs.record import RunRecord
 
 _NO_PART_OF_LEARNING = (*IGNORED_KEYS, *CIRCUMSTANCES, "trainer.log_every_n_steps", "evaluation.video_every_epochs")
 # A run that is extended equals a longer one, and evaluation changes no weights.
 _FREE_TO_CHANGE = ("data.total_", "trainer.max_", "evaluation.")
+_BOOTSTRAP = "data.bootstrap_success"
 
 
 class History(NamedTuple):
@@ -47,9 +57,18 @@ def read_history(run_dir: Path, config: Mapping[str, object], record: RunRecord 
 
     lineage |= {f"seed {seed}" for seed in map(_seed_in, configs) if seed is not None}
     options = _merged(configs)
+    if options.get(_BOOTSTRAP) == "False" and not _may_be_maniskill(configs[-1]):
+        del options[_BOOTSTRAP]  # there it is the same as the default
     if not knows_origin:
         options["run.forked"] = "True"
     return History(options, frozenset(lineage), is_fork)
+
+
+def _may_be_maniskill(config: Options) -> bool:
+    """Its tasks need its wrappers, which a plain id gets only from `data.wrappers`."""
+    is_id = re.fullmatch(r"[\w.]+/[\w-]+|.*-v\d+", config.get("data.env", "")) is not None
+    wrappers = config.get("data.wrappers", "")
+    return not is_id or "mani_skill" in wrappers or UNSAVED in wrappers
 
 
 def _earlier_configs(run_dir: Path) -> list[Options]:

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from lit_rl.evaluation.harmless import HARMLESS_KWARGS
 from lit_rl.results.settings import Options, flatten, named_option, numbered_apart, task_of, telling_keys
 from lit_rl.runs.record import RunRecord
 
@@ -17,8 +18,7 @@ TASK_KEYS = (
     "evaluation.sampled",
     "evaluation.max_episode_steps",
 )
-_CAP = "data.max_episode_steps"
-_USUAL = ("[]", "False")  # the same as no value
+_USUAL = ("[]", "False", "30000")  # the same as no value; the number is the default cap on an episode
 
 Identity = frozenset[tuple[str, str]]
 
@@ -68,13 +68,10 @@ def name_tasks(clues: Sequence[TaskClues], longest_value: int | None) -> list[st
 
 
 def _identities(clues: Sequence[TaskClues]) -> list[Identity]:
-    """Records decide. A run that tells less joins a task that is better known, if just one fits its config."""
+    """Records decide. A run without one joins a recorded task, if just one fits its config."""
     fitting: dict[Identity, set[Identity]] = collections.defaultdict(set)
     found = {}
-    best_known_first = sorted(
-        range(len(clues)), key=lambda at: (not clues[at].recorded, _CAP not in clues[at].described)
-    )
-    for index in best_known_first:
+    for index in sorted(range(len(clues)), key=lambda at: not clues[at].recorded):
         described = frozenset(clues[index].described.items())
         if clues[index].recorded:
             identity = frozenset(clues[index].recorded.items())
@@ -84,7 +81,6 @@ def _identities(clues: Sequence[TaskClues]) -> list[Identity]:
             identity = described
         found[index] = identity
         fitting[described].add(identity)
-        fitting[frozenset(item for item in described if item[0] != _CAP)].add(identity)
     return [found[index] for index in range(len(clues))]
 
 
@@ -103,9 +99,12 @@ def _described(data: Mapping[str, object], evaluation: Mapping[str, object]) -> 
     if played["opponent"] in ("random", "self"):
         played["opponent"] = None
     options = {key: value for key, value in flatten(played, "data.").items() if value not in _USUAL}
+    arguments = {name: value for name, value in arguments.items() if name not in HARMLESS_KWARGS}
     return options | flatten(arguments, "data.env_kwargs.")
 
 
 def _section(config: Mapping[str, object], name: str) -> Mapping[str, object]:
     section = config.get(name)
+    if isinstance(section, Mapping) and "init_args" in section:  # beside a `class_path`, as LightningCLI writes it
+        section = section["init_args"]
     return section if isinstance(section, Mapping) else {}
