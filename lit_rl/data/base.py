@@ -276,7 +276,8 @@ class RunData(L.LightningDataModule):
 
     def resume_run(self, state_dict: dict[str, Any]) -> None:
         saved = state_dict[DATA_KEY]
-        if not self.spaces.matches(theirs := Spaces.from_plain(saved["spaces"])):
+        theirs = Spaces.from_plain(saved["spaces"])
+        if not self.spaces.matches(dataclasses.replace(theirs, masked=theirs.masked or self.spaces.masked)):
             raise CheckpointError(f"The checkpoint is for {theirs}, but this run has {self.spaces}. {NEW_RUN_FIX}")
         if self.recorded is not None and not self.recorded.has_rows_of(int(saved["data"], 16)):
             self._warn(
