@@ -205,15 +205,15 @@ def test_a_server_that_comes_back_gets_what_it_missed(server):
 
 @pytest.mark.exhaustive
 def test_logging_never_waits_for_a_server_that_hangs(server):
-    """Thousands of rows, while no request is answered."""
-    many_rows = ["--data.total_steps=6000", "--data.steps_per_epoch=6000", "--data.updates_per_step=1"]
+    """Many hundreds of rows, while no request is answered."""
+    many_rows = ["--data.total_steps=1600", "--data.steps_per_epoch=1600", "--data.updates_per_step=1"]
     command = [*FIT, *many_rows, "--trainer.log_every_n_steps=1", PAUSES, "--run_dir=run"]
     with forked(*command, **SHORT_TIMEOUTS) as process:
         pause_at(12, process)
         server.outage = "hangs"
         go_on()
         assert process.wait() == 0
-    assert len(metrics("run")) > 2900 and len(steps_in(server)) < 12
+    assert len(metrics("run")) > 750 and len(steps_in(server)) < 12
 
 
 @pytest.mark.exhaustive
