@@ -1,6 +1,7 @@
 """The LightningModule that all agents are. It joins their networks to an actor, a learner and the Trainer."""
 
 import copy
+import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -344,6 +345,8 @@ class Agent(Algorithm):
         spaces = Spaces.from_plain(saved["spaces"])
         if self._actor is not None and not spaces.suits(self.spaces):
             raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
+        if self._actor is not None:  # one that learned without masks goes on with them
+            spaces = dataclasses.replace(spaces, masked=self.spaces.masked)
         self.build(spaces)
         is_weights_only = "optimizer_states" not in checkpoint
         check_weights_fit(checkpoint, self, self.hparams)
