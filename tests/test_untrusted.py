@@ -14,6 +14,7 @@ from helpers import CARTPOLE, SMALL, TINY_RUN, make_data, make_trainer, refuse, 
 import lit_rl
 from lit_rl.cli.config_files import read_config
 from lit_rl.runs import signatures
+from lit_rl.runs.directory import store_python_config
 from lit_rl.runs.trust import refuse_foreign
 
 LAST = "run/checkpoints/last.ckpt"
@@ -163,6 +164,14 @@ def test_one_s_own_run_needs_no_flag_wherever_it_is_moved_and_another_user_needs
         succeed("fit", "--resume=run", "--data.total_steps=64", "--trusted")
         assert "trusted" not in config.read_text()
         succeed("fit", "--resume=run", "--data.total_steps=72")  # it is now this user's
+
+
+def test_text_that_looks_like_a_number_stays_text_in_a_python_run_s_signed_config():
+    config = {"data": {"env_kwargs": {"map": "1e5", "mode": "None", "id": "008"}}}
+    store_python_config(Path(), config)
+    stored = read_config(Path("config.yaml"))
+    assert stored["data"] == config["data"]
+    assert signatures.is_signed(stored)
 
 
 def test_a_program_that_makes_its_own_objects_builds_nothing_from_a_checkpoint(run):

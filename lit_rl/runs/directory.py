@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from lit_rl.core.errors import ConfigError
 from lit_rl.core.typed_values import UNSAVED
+from lit_rl.runs.config_text import ConfigDumper
 from lit_rl.runs.files import keep_copy, replacing
 from lit_rl.runs.layout import (
     CHECKPOINTS,
@@ -145,7 +146,7 @@ def is_written_by_command(directory: Path) -> bool:
 def store_python_config(directory: Path, config: dict[str, object]) -> None:
     """Any other config that is there stays: it is the user's own, or that of `lit-rl fit`."""
     if not (directory / CONFIG).exists() or is_from_python(directory / CONFIG):
-        write_config(directory, yaml.safe_dump(signed_config(config), sort_keys=False))
+        write_config(directory, yaml.dump(signed_config(config), Dumper=ConfigDumper, sort_keys=False))
 
 
 def _make_new(directory: Path) -> Path:
