@@ -11,14 +11,14 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from lit_rl.core.batches import Observation
-from lit_rl.core.devices import in_float32
 from lit_rl.core.distributed import average_
 from lit_rl.core.errors import ConfigError, check_count
 from lit_rl.core.modules import Module
 from lit_rl.core.recipes import Part
 from lit_rl.spaces import ObservationLayout
 
-ROUNDING = 2e-6  # a spread below this share of the mean, or of 1, is what rounding leaves in float32
+ROUNDING = 2e-6  # a smaller spread is what rounding leaves in float32
+LARGE_MEAN = 3  # above it that spread grows with the mean, and stays at a few of float32's steps
 MIN_RETURN_DEVIATION = 0.01  # returns that are all alike would otherwise be blown up
 
 
@@ -120,7 +120,7 @@ class Normalized(RunningMoments):
 
     def observe(self, x: Tensor, counted: Tensor | None) -> None:
         super().observe(x, counted)
-        least_spread = self.rounding * self.mean.abs().clamp(min=1)
+        least_spread = self.rounding * (self.mean.abs() / LARGE_MEAN).clamp(min=1)
         varies = self.variance >= least_spread.square()
         self.scale.copy_((self.variance + 1e-8).rsqrt() * varies)
 
@@ -208,9 +208,9 @@ class Inputs(Module):
 def _mean_over_ranks(rows: Tensor, weights: Tensor | None) -> Tensor:
     if weights is None:
         mean = rows.mean(0)
-    else:
-        with in_float32(rows.device):
-            mean = torch.tensordot(weights, rows, 1)
+    else:  # a matrix product would round so much that a constant seemed to vary
+        weights = weights.view(-1, *[1] * (rows.ndim - 1))
+        mean = (weights * rows).sum(0)
     average_([mean])
     return mean
 
