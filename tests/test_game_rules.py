@@ -3,6 +3,7 @@
 import functools
 import json
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -169,9 +170,10 @@ def test_a_call_with_tensors_needs_a_new_last_reward_each_time():
     assert state["hidden"].numpy() == pytest.approx(expected["hidden"])
 
 
-def test_values_need_the_last_reward_as_actions_do():
-    agent = lit_rl.DQN(**SMALL, recurrence={"hidden_size": 8, "last_reward": True})
-    fit(agent, "CartPole-v1", 2)
+@pytest.mark.parametrize("cls", [lit_rl.DQN, lit_rl.PQN])
+def test_values_need_the_last_reward_as_actions_do(cls):
+    agent = cls(**SMALL, recurrence={"hidden_size": 8, "last_reward": True})
+    agent.build(Spaces(gym.spaces.Box(-1, 1, (4,)), gym.spaces.Discrete(2)))
     _, state = agent.predict(obs := np.zeros(4))
     with pytest.raises(lit_rl.ConfigError, match="pass reward"):
         agent.q_values(obs, state=state)

@@ -260,7 +260,4 @@ class QAgent(OffPolicyAgent):
         self, obs: object, action_masks: object, state: PolicyState | None, reward: ArrayLike | None
     ) -> Inspected:
         actor = self.acting.of_one_group()
-        query = read_query(self.spaces, obs, action_masks)
-        if state is not None:
-            state = query.resume(state, episode_start=None, reward=reward)
-        return self.q_function.inspect(actor, query, state)
+        return self.q_function.inspect(actor, read_query(self.spaces, obs, action_masks), state, reward)

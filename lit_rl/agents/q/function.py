@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from lit_rl import functional as maths
@@ -67,7 +68,9 @@ class QFunction:
             / self.values.scale.reward_scale
         )
 
-    def inspect(self, actor: Actor, query: Query, state: PolicyState | None) -> Inspected:
+    def inspect(self, actor: Actor, query: Query, state: PolicyState | None, reward: ArrayLike | None) -> Inspected:
+        if state is not None:
+            state = query.resume(state, episode_start=None, reward=reward)
         obs, mask, memory = actor.tensors(query.observed, state or self.initial_state(query.observed.rows))
         with torch.inference_mode(), actor.evaluation_mode:
             returns = self.values.returns(self.search(obs, mask, memory).prediction)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from lit_rl import functional as maths
@@ -135,15 +136,17 @@ class PQN(Agent):
     def forecast_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor:
         return self.q_function.forecast_returns(obs, mask, state)
 
-    def q_values(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
+    def q_values(
+        self, obs: Any, action_masks: Any = None, state: PolicyState | None = None, reward: ArrayLike | None = None
+    ) -> np.ndarray:
         """Expected returns in the environment's reward units, with −inf for illegal actions.
 
         The shape is `[K]` for a Discrete space, `[D, K]` for others, and with CoarseToFine `[L, D, K]` along the
         greedy path. A batch of observations adds a leading axis. With a memory, `state` is what `predict` returned
-        a step before; None starts an episode.
+        a step before; None starts an episode. `reward` is what the last action earned, as in `predict`.
         """
         actor = self.acting.of_one_group()
-        return self.q_function.inspect(actor, read_query(self.spaces, obs, action_masks), state).values
+        return self.q_function.inspect(actor, read_query(self.spaces, obs, action_masks), state, reward).values
 
     def _behaviour(self) -> Behaviour:
         snaps = not self.spaces.actions.discrete
