@@ -234,9 +234,9 @@ class OnlineData(RunData):
     def _make_source(self) -> Source:
         needs, seeds = self._agent.data_needs(), self._generator(Stream.EPISODES)
         learns_from_rollouts = isinstance(needs, RolloutNeeds)
+        self.envs.use_for_training()
         if isinstance(self.envs, VectorEnvs) and not (learns_from_rollouts and needs.whole_episodes):
             return VectorSource(self.envs.simulator, self.envs.frame_stack, seeds)
-        self.envs.use_for_training()
         whole_teams = isinstance(needs, DataNeeds) and (needs.whole_teams or bool(self.envs.spaces.groups))
         return ReseedingSource(self.envs, seeds, needs_whole_teams=whole_teams)
 

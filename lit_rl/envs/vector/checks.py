@@ -46,11 +46,14 @@ class Checks:
             self.forbid(~self._arrays.isfinite(outcome.reward), "a reward for the learner that is NaN or infinite")
         if outcome.final is not None and self._simulator.mode is not AutoresetMode.SAME_STEP:
             raise self.wrong_mode("gives final observations in its info, as SAME_STEP does")
+        if self._simulator.must_show_mode:
+            self._shows_mode(outcome)
 
     def only_reset(self, outcome: Outcome, copies: Array) -> None:
         """In the next-step mode, the step after an end is no transition."""
         acted = outcome.terminated | outcome.truncated
-        if self._simulator.resets_without_reward and len(self._simulator.layers) == 1:  # a wrapper may change a 0
+        is_bare = len(self._simulator.layers) == 1  # a wrapper may change a 0
+        if self._simulator.resets_without_reward and (is_bare or self._simulator.declared_mode is None):
             acted = acted | (outcome.score != 0)
         self.forbid(copies & acted, self._mode_message("a reward or an end on the step after an end"))
 
@@ -108,6 +111,13 @@ class Checks:
 
     def wrong_mode(self, what: str) -> EnvError:
         return EnvError(f"{self._simulator.name} {self._mode_message(what)}.")
+
+    def _shows_mode(self, first: Outcome) -> None:
+        """Where first steps are paid, `only_reset` finds any that is taken for a mere reset."""
+        simulator = self._simulator
+        simulator.must_show_mode = False
+        if simulator.declared_mode is None and simulator.mode is AutoresetMode.NEXT_STEP and not first.score.any():
+            raise self.wrong_mode("pays nothing in an episode's first step, which thus looks like a mere reset")
 
     def _mode_message(self, what: str) -> str:
         simulator = self._simulator

@@ -48,6 +48,9 @@ class VectorEnvs(Envs):
         batch = self._batch(step.reached, rows, step.reward[rows], step.terminated[rows], episodes)
         return batch if step.intervention is None else batch._replace(intervention=step.intervention.take(rows))
 
+    def use_for_training(self) -> None:
+        self.simulator.must_show_mode = True
+
     def bootstrap_success(self, wanted: bool | None) -> None:
         if self.spaces.players:
             super().bootstrap_success(wanted)

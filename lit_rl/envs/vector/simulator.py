@@ -81,6 +81,7 @@ class Simulator:
     resets_without_reward = True  # in the next-step mode
     pays_for_staying_solved = False  # so a termination at its success would forfeit rewards
     bootstraps_success = False
+    must_show_mode = False  # until its first step for a learner
     claim = Claim(())
     remake: Callable[[int], Any] | None = None  # makes it anew with a seed
 
@@ -102,8 +103,9 @@ class Simulator:
 
     @property
     def mode(self) -> AutoresetMode:
-        """Only one that deals in tensors may declare none, and `Checks` watches that guess."""
-        return self.declared_mode or AutoresetMode.SAME_STEP
+        """Where it declares none, the usual one of its kind. `Checks` watches that guess."""
+        usual = AutoresetMode.NEXT_STEP if self._tensor_device is None else AutoresetMode.SAME_STEP
+        return self.declared_mode or usual
 
     @property
     def rows(self) -> int:
@@ -158,8 +160,6 @@ class Simulator:
             first = self.spaces.observations.split(obs)[0]
             if isinstance(first, Tensor):
                 self._tensor_device, self.arrays = first.device, arrays_for(first.device)
-            elif self.declared_mode is None:  # both modes are common, and a sparse reward looks the same in both
-                raise ConfigError(f"{self.name} does not declare when it resets its copies. {DECLARE_MODE}.")
             self.spaces = dataclasses.replace(self.spaces, masked=self._raw_mask(obs, info) is not None)
         return self.observe(obs, info)
 
