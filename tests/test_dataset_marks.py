@@ -101,6 +101,14 @@ def test_how_episodes_end_is_never_guessed_for_an_agent_that_learns_values(colum
     assert agent.global_step == 1
 
 
+@pytest.mark.parametrize("column", [{"episode_starts": np.arange(100) % 10 == 0}, {"timestep": np.arange(100) % 10}])
+def test_episodes_of_one_length_have_met_a_time_limit_unless_their_ends_are_what_is_paid(column):
+    last = np.arange(100) % 10 == 9
+    assert load_dataset({**PAID, **column}).fingerprint == load_dataset({**PAID, "timeouts": last}).fingerprint
+    with pytest.raises(lit_rl.DatasetError, match="dataset_ends"):
+        load_dataset({**STEPS, **column, "rewards": last})
+
+
 def paid_episodes(source, **options):
     """Their numbers."""
     storage = load_dataset(source, **options).storage

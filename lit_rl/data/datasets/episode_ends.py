@@ -12,6 +12,7 @@ from lit_rl.data.datasets.side_columns import SideColumn, may_hide_ends, shown_e
 from lit_rl.data.datasets.tables import ENDS, FAILURES, SUCCESSES, TIMESTEPS, UNUSED, Table, steps_of
 
 FLAGS = ("terminals", "timeouts")
+FINAL_PAYMENT = 3  # last steps that pay this many times as much as the others are a task's own end
 _MAY_MARK_A_TERMINATION, _MAY_MARK_A_TIME_LIMIT = r"terminal|terminat", r"truncat|(^|_)truncs?(_|$)|time_?(out|limit)"
 _MAY_MARK_AN_END = re.compile(
     rf"{_MAY_MARK_A_TERMINATION}|{_MAY_MARK_A_TIME_LIMIT}|^masks?$|"
@@ -39,7 +40,7 @@ def with_plain_ends(
         elif shown := _further_ends(marks, is_last):
             followed = list(shown)
             table = {**table, "episode_terminals": np.any([is_last, *shown.values()], 0)}
-    table = _with_flags(table, reading.ends)
+    table = _with_flags(table, reading.ends, followed)
     flags = dict.fromkeys(FLAGS, np.zeros(steps, bool))
     flags |= {name: table[name].ravel() == 1 for name in FLAGS if name in table and table[name].size == steps}
     ends = is_last | flags["terminals"] | flags["timeouts"]
@@ -103,8 +104,11 @@ def _with_outcomes_by_step(table: Table, ends: np.ndarray) -> Table:
     return table | {name: table[name][:].repeat(lengths, 0) for name in by_episode}
 
 
-def _with_flags(table: Table, kind: str | None) -> Table:
-    """Where there are no others, the two flags are checked later, so that a fault can be located."""
+def _with_flags(table: Table, kind: str | None, followed: list[str]) -> Table:
+    """Where there are no others, the two flags are checked later, so that a fault can be located.
+
+    `followed` names the columns that `episode_terminals` was made from, if any.
+    """
     given = {name: table[name] for name in ENDS if name in table}
     if not given:
         raise DatasetError(
@@ -117,9 +121,17 @@ def _with_flags(table: Table, kind: str | None) -> Table:
     if set(given) <= set(FLAGS):
         return {**rest, **{name: column[:] for name, column in given.items()}}
     columns = {name: _column(name, column, steps_of(table)) for name, column in given.items()}
-    if kind is None and "rewards" not in table and "dones" not in columns:
-        kind = "cut"  # those that are paid will terminate
     terminated, ended = _ends(columns, kind)
+    is_unsaid = kind is None and not columns.keys() & set(FLAGS)
+    if is_unsaid and "dones" in columns:
+        raise DatasetError(f"`dones` could mean either end of an episode. Give it as terminals and timeouts. {_ALIKE}")
+    # Without rewards, the episodes that are paid will terminate.
+    if is_unsaid and "rewards" in table and not _show_time_limit(ended, table["rewards"]):
+        source = " and ".join(followed) or "layout"
+        raise DatasetError(
+            f"The data set's {source} says where episodes end, but not whether they terminate or are cut by a time "
+            f"limit, which decides their values. Add terminals or timeouts. {_ALIKE}"
+        )
     return {**rest, "terminals": terminated, "timeouts": ended & ~terminated}
 
 
@@ -135,18 +147,21 @@ def _ends(columns: dict[str, np.ndarray], kind: str | None) -> tuple[np.ndarray,
         return terminated, ended | terminated
     if "timeouts" in columns:
         return columns.get("dones", none) & ~truncated, ended
-    if kind is None and "dones" in columns:
-        raise DatasetError(f"`dones` could mean either end of an episode. Give it as terminals and timeouts. {_ALIKE}")
-    if kind is None:
-        raise DatasetError(
-            "The data set says where episodes end, but not whether they terminate or are cut by a time limit, which "
-            f"decides their values. Add terminals or timeouts. {_ALIKE}"
-        )
     if kind != "terminated":
         return none, ended
     if "dones" not in columns and "episode_terminals" not in columns:
         ended[-1:] = True
     return ended, ended
+
+
+def _show_time_limit(ended: np.ndarray, rewards: Any) -> bool:
+    """Whether all episodes have one length, but for a shorter last one, and their last steps pay like any other."""
+    lasts = np.flatnonzero(ended[:-1])
+    lengths = np.diff(lasts, prepend=-1, append=len(ended) - 1)
+    if not len(lasts) or lengths[0] == 1 or (lengths[:-1] != lengths[0]).any() or lengths[-1] > lengths[0]:
+        return False
+    sizes = abs(np.asarray(rewards[:], np.float64))
+    return bool(sizes[lasts].mean() <= FINAL_PAYMENT * np.delete(sizes, [*lasts, -1], 0).mean())
 
 
 def _column(name: str, column: Any, steps: int) -> np.ndarray:
