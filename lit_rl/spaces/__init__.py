@@ -178,7 +178,8 @@ class Spaces:
 
     def suits(self, env: "Spaces") -> bool:
         """Whether an agent with these spaces can act in an environment. Its Boxes may have other bounds."""
-        same_kind = (self.masked, self.players, self.can_pass) == (env.masked, env.players, env.can_pass)
+        same_kind = (self.players, self.can_pass) == (env.players, env.can_pass)
+        same_kind &= env.masked or not self.masked  # one that learned without masks can still heed them
         same_kind &= [group[:2] for group in self.groups] == [group[:2] for group in env.groups]
         same_kind &= all(
             ours.scripted <= theirs.scripted for ours, theirs in zip(self.groups, env.groups, strict=False)

@@ -86,7 +86,10 @@ class Collector:
 
     def load_state_dict(self, saved: dict[str, Any], *, with_recorder: bool) -> None:
         alive = saved["obs"].pop(STORED_ALIVE, None)
-        before, arrays = Observed(saved["obs"], saved["mask"], alive), self.source.arrays
+        mask = saved["mask"]
+        if mask is None and self.observed.mask is not None:  # the run has learned without masks so far
+            mask = np.ones((Observed(saved["obs"]).rows, self.observed.mask.shape[1]), bool)
+        before, arrays = Observed(saved["obs"], mask, alive), self.source.arrays
         self.observed, begins = self.source.restore(saved, before)
         self._state = None if saved["policy"] is None else forgetting(moved(saved["policy"], arrays), begins)
         if with_recorder:

@@ -48,6 +48,8 @@ class Shard:
             first = int(storage.written)
             for chunk in manifest["chunks"]:
                 rows = _read(files.folder / chunk["file"])
+                if "mask" in storage.columns and "mask" not in rows:  # any action could be chosen in those steps
+                    rows["mask"] = np.ones((len(rows["back"]), *self._shapes()["mask"]), bool)
                 if {name: column.shape[1:] for name, column in rows.items()} != self._shapes():
                     raise CheckpointError(f"{files.folder} was stored with another frame_stack, spaces or memory.")
                 storage.restore(rows, first)
