@@ -7,7 +7,8 @@ import pytest
 import tasks
 import torch
 from gymnasium import spaces
-from helpers import SMALL, TINY_RUN, fit, learn, make_data, make_trainer, refuse, succeed
+from gymnasium.envs.classic_control import CartPoleEnv
+from helpers import SMALL, TINY_RUN, all_transitions, fit, learn, make_data, make_trainer, refuse, succeed
 from lit_rl.callbacks import RunCheckpoint
 from torch import nn
 
@@ -113,6 +114,28 @@ def test_a_sensor_that_varies_only_by_rounding_counts_for_nothing(sensor):
         normalizer.observe(torch.stack([torch.full((256,), sensor), rounded, 1e-3 * torch.randn(256)], 1), None)
     scaled = normalizer(torch.tensor([[sensor + 0.001, sensor + 0.001, 0.001]]))
     assert scaled[0].tolist() == pytest.approx([0, 0, 1], abs=0.05)
+
+
+@pytest.mark.parametrize("counted", [None, torch.ones(4096, dtype=torch.bool)], ids=["all rows", "counted rows"])
+def test_a_small_signal_on_a_large_offset_is_told_from_constants(counted):
+    sensors = torch.linspace(1, 1000, 64).repeat(4096, 1)
+    sensors[:, 0] = 47.6 + 5e-5 * torch.randn(4096)  # a latitude, within some metres
+    normalizer = Normalized(spaces.Box(-np.inf, np.inf, (64,)))
+    normalizer.observe(sensors, counted)
+    assert normalizer.scale.nonzero().flatten().tolist() == [0]
+
+
+def test_a_run_that_had_no_masks_goes_on_with_them(monkeypatch):
+    make_trainer(RunCheckpoint("run")).fit(lit_rl.DQN(**SMALL), make_data("CartPole-v1", 60))
+    monkeypatch.setattr(CartPoleEnv, "action_masks", np.array([False, True]), raising=False)
+    agent = lit_rl.DQN(**SMALL)
+    data = make_data("CartPole-v1", 100)
+    with pytest.warns(UserWarning, match="resume is not exact"):
+        make_trainer().fit(agent, data, ckpt_path="run/last.ckpt")
+    batch = all_transitions(data)
+    assert agent.spaces.masked
+    assert batch.mask.all(1).sum() == 60
+    assert (batch.action[~batch.mask[:, 0]] == 1).sum() == len(batch) - 60 > 0
 
 
 def test_cloning_is_not_thrown_by_a_sensor_that_was_constant_in_the_data():
