@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from lit_rl.core.errors import COUNT_FIX, GROUPED_FORM, ConfigError
+from lit_rl.runs.config_text import ConfigDumper
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 20
 EXPONENT_FORM = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,3}$")
@@ -64,17 +65,7 @@ class _MaybeThousands(float):
     """Such as `20.000`, which must not pass for the count 20."""
 
 
-class _Dumper(yaml.SafeDumper):
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        """Our loader and the parser's see numbers where PyYAML's does not."""
-        needs_quotes = text == "None" or re.fullmatch(r"[-+.\d][-+.\d_:eE]*", text)
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style="'" if needs_quotes else None)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
-_Dumper.add_representer(_MaybeThousands, lambda dumper, value: dumper.represent_float(float(value)))
-
-
+ConfigDumper.add_representer(_MaybeThousands, lambda dumper, value: dumper.represent_float(float(value)))
 _Loader.add_constructor("tag:yaml.org,2002:float", _decimal)
 _Loader.add_implicit_resolver("!exponent", EXPONENT_FORM, list("-+.0123456789"))
 _Loader.add_constructor("!exponent", lambda _, node: number(node.value))
@@ -142,7 +133,7 @@ def as_in_a_file(text: str, flag: str) -> str:
 
 
 def as_yaml(config: dict[str, Any] | list[Any], **style: Any) -> str:
-    return str(yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True, **style))
+    return str(yaml.dump(config, Dumper=ConfigDumper, sort_keys=False, allow_unicode=True, **style))
 
 
 def on_one_line(config: dict[str, Any] | list[Any]) -> str:
