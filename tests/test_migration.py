@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from fixtures.make_runs import RUNS, STUDY, SWEEP, fit_from_python, outcome
 from helpers import succeed
@@ -57,6 +58,14 @@ def test_opening_changes_no_file():
     succeed("evaluate", "self-play", "--episodes=2")
     assert lit_rl.DQN.load_from_checkpoint("self-play/checkpoints/last.ckpt").env_steps == 52
     assert contents("self-play") == before
+
+
+def test_a_checkpoint_that_weight_averaging_left_empty_gives_the_weights_that_were_trained():
+    stored = torch.load(STORED / "dqn/checkpoints/last.ckpt")
+    trained = stored["state_dict"]
+    torch.save({**stored, "state_dict": {}, "current_model_state": trained}, "averaged.ckpt")
+    found = lit_rl.load("averaged.ckpt").state_dict()
+    assert all(torch.equal(found[name], weights) for name, weights in trained.items())
 
 
 def test_a_run_is_evaluated_as_its_config_says():

@@ -33,6 +33,7 @@ _ENV_DEFAULTS: Stored = {
 }
 _UNSAVED = "unsaved_object"
 _UNKNOWN = "unknown"  # in place of a fingerprint
+_BESIDE_AVERAGE = "current_model_state"  # the weights that were trained
 _STEP_CAP = 30_000
 _COOPERATIVE_GAMES = (
     *("bridge_uncontested_bidding", "hanabi", "lewis_signaling"),
@@ -84,6 +85,8 @@ def migrated_checkpoint(checkpoint: Stored, read_config: Callable[[], Stored | N
     checkpoint[FORMAT_KEY] = FORMAT_VERSION
     checkpoint[RUN_KEY] = {"id": None, "origin": _old_origin(checkpoint), "ended_by": []}
     _migrate_agent(checkpoint)
+    if not checkpoint["state_dict"]:  # WeightAveraging had copied the agent before it had networks
+        checkpoint["state_dict"] = checkpoint.get(_BESIDE_AVERAGE, {})
     for weights in _all_weights(checkpoint):
         _migrate_weights(weights)
     config = read_config()
@@ -149,9 +152,9 @@ def _migrate_agent(checkpoint: Stored) -> None:
 
 
 def _all_weights(checkpoint: Stored) -> list[Stored]:
-    """Those of the agent, and of the snapshots in its pool of self-play."""
+    """Those of the agent, averaged or not, and of the snapshots in its pool of self-play."""
     pool = checkpoint.get("callbacks", {}).get("SelfPlay", {}).get("pool", [])
-    return [checkpoint["state_dict"], *pool]
+    return [checkpoint["state_dict"], checkpoint.get(_BESIDE_AVERAGE, {}), *pool]
 
 
 def _migrate_weights(weights: Stored) -> None:
