@@ -218,6 +218,14 @@ def test_a_run_that_went_on_at_another_rate_is_a_setting_of_its_own():
     assert seeds_by_label("fresh", "forks", "resumed") == {"DQN, lr=0.2": 3, "DQN, lr=0.1 then 0.2": 3}
 
 
+@pytest.mark.parametrize(("signed", "seeds"), [({"signature": "any"}, [2]), ({}, [1, 1])])
+def test_a_run_that_went_on_after_its_data_moved_is_still_a_seed_if_its_resume_was_checked(signed, seeds):
+    run = write_run("a", [1], dataset="moved.npz", config=signed)
+    (run / "config.1.yaml").write_text((run / "config.yaml").read_text().replace("moved.npz", "data.npz"))
+    write_run("b", [1], seed=1, dataset="moved.npz")
+    assert list(seeds_by_label(".").values()) == seeds
+
+
 def test_code_is_pooled_only_if_its_fingerprint_or_the_user_says_that_it_is_the_same():
     for seed, fingerprint in enumerate("aab"):
         write_run(f"known/{seed}", [1], seed=seed, encoder={"unsaved_object": "<lambda>", "fingerprint": fingerprint})

@@ -17,12 +17,14 @@ from lit_rl.results.settings import (
     flatten,
     read_stored_config,
 )
-from lit_rl.runs.layout import CONFIG, FORKED_FROM, FROM_PYTHON, PYTHON_CALLBACKS
+from lit_rl.runs.layout import CONFIG, FORKED_FROM, FROM_PYTHON, PYTHON_CALLBACKS, SIGNATURE
 from lit_rl.runs.record import RunRecord
 
 _NO_PART_OF_LEARNING = (*IGNORED_KEYS, *CIRCUMSTANCES, "trainer.log_every_n_steps", "evaluation.video_every_epochs")
 # A run that is extended equals a longer one, and evaluation changes no weights.
 _FREE_TO_CHANGE = ("data.total_", "trainer.max_", "evaluation.")
+# A resume refuses another task, so these may only be written another way, as for data that was moved.
+_CHECKED_ON_RESUME = ("data.dataset", "data.env", "data.wrappers", "data.opponent")
 _BOOTSTRAP = "data.bootstrap_success"
 
 
@@ -99,9 +101,12 @@ def _seed_in(config: Options) -> str | None:
 
 
 def _merged(configs: list[Options]) -> Options:
+    free = _FREE_TO_CHANGE
+    if all(SIGNATURE in config for config in configs[1:]):  # format 1, which signed none, went on with any task
+        free = (*free, *_CHECKED_ON_RESUME)
     options = {}
     for key in {key for config in configs for key in config if not key.startswith(_NO_PART_OF_LEARNING)}:
-        relevant = configs[-1:] if key.startswith(_FREE_TO_CHANGE) else configs
+        relevant = configs[-1:] if key.startswith(free) else configs
         if key.startswith(("trainer.", PYTHON_CALLBACKS)):  # a Trainer that was code may not be described
             relevant = [config for config in relevant if key in config or FROM_PYTHON not in config]
         values = [value for value, _ in itertools.groupby(config.get(key) for config in relevant)]
