@@ -137,6 +137,12 @@ def test_what_changes_nothing_splits_no_task_and_no_setting():
     assert len(seeds_by_label("d", "e")) == 2
 
 
+def test_a_run_from_python_that_stored_no_trainer_is_a_seed_of_one_that_stored_the_usual():
+    write_run("a", [1], config={"from_python": True})
+    write_run("b", [1], seed=1, config={"from_python": True, "trainer": {"devices": 1}, "evaluation": {"episodes": 10}})
+    assert seeds_by_label(".") == {"DQN": 2}
+
+
 def test_agents_that_trained_on_other_things_compare_on_one_evaluation():
     shared = {"opponents": ["random"], "wrappers": [], "env_kwargs": {"wind": 0}}
     write_run("a", [1], config={"data": {"opponent": "self", "env_kwargs": {"wind": 0}}})

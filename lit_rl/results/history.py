@@ -25,6 +25,10 @@ _NO_PART_OF_LEARNING = (*IGNORED_KEYS, *CIRCUMSTANCES, "trainer.log_every_n_step
 _FREE_TO_CHANGE = ("data.total_", "trainer.max_", "evaluation.")
 # A resume refuses another task, so these may only be written another way, as for data that was moved.
 _CHECKED_ON_RESUME = ("data.dataset", "data.env", "data.wrappers", "data.opponent")
+# Not every run from Python has stored its Trainer and its Evaluation.
+_USUAL_IN_PYTHON = flatten(
+    {"trainer": {"max_epochs": -1, "devices": 1}, "evaluation": {"episodes": 10, "num_envs": 10, "share_env": False}}
+)
 _BOOTSTRAP = "data.bootstrap_success"
 
 
@@ -59,6 +63,8 @@ def read_history(run_dir: Path, config: Mapping[str, object], record: RunRecord 
 
     lineage |= {f"seed {seed}" for seed in map(_seed_in, configs) if seed is not None}
     options = _merged(configs)
+    if FROM_PYTHON in configs[-1]:
+        options = _USUAL_IN_PYTHON | options
     if options.get(_BOOTSTRAP) == "False" and not _may_be_maniskill(configs[-1]):
         del options[_BOOTSTRAP]  # there it is the same as the default
     if not knows_origin:
@@ -101,7 +107,7 @@ def _seed_in(config: Options) -> str | None:
 
 
 def _merged(configs: list[Options]) -> Options:
-    free = _FREE_TO_CHANGE
+    free: tuple[str, ...] = _FREE_TO_CHANGE
     if all(SIGNATURE in config for config in configs[1:]):  # format 1, which signed none, went on with any task
         free = (*free, *_CHECKED_ON_RESUME)
     options = {}
