@@ -69,6 +69,7 @@ def test_it_prunes_what_lags_and_writes_the_winner_as_a_config():
         and any(trial.state is TrialState.PRUNED for trial in found)
         and f"is trial-{best.number}." in said
     )
+    assert "Verdict" not in said  # the finalists were scored at other heights
     assert read_config(Path(f"out/finals/trial-{best.number}/seed-2000000/config.yaml"))["seed_everything"] == 2_000_000
     succeed("fit", "--config=out/best.yaml", "--run_dir=winner")
     assert metrics("winner")[-1]["eval/return_mean"] == pytest.approx(best.value)

@@ -25,8 +25,8 @@ from lit_rl.cli.many.workers import Workers
 from lit_rl.core.errors import LitRLError
 from lit_rl.results.comparison import compare
 from lit_rl.results.scores import Scored
-from lit_rl.results.settings import task_of
 from lit_rl.results.tables import FORMATS
+from lit_rl.results.tasks import clues_of, name_tasks
 from lit_rl.runs.directory import write_config
 from lit_rl.runs.metrics_rows import read_curve
 from lit_rl.runs.trust import signed_config
@@ -86,18 +86,20 @@ class Search:
         fresh = range(FIRST_FINAL_SEED, FIRST_FINAL_SEED + seeds)
         jobs = {name: self._jobs(self.out / "finals" / name, varied, fresh) for name, varied in finalists.items()}
         _stop_for_the_user(run_all(self.workers, [job for own in jobs.values() for job in own], attempts=ATTEMPTS))
+        tasks = name_tasks([clues_of(own[0].config, None, self.metric) for own in jobs.values()], None)
         scored = []
-        for name, own in jobs.items():
+        for task, (name, own) in zip(tasks, jobs.items(), strict=True):
             scores = np.array([self._score(job) if job.is_finished() else math.nan for job in own])
             failed = np.count_nonzero(~np.isfinite(scores))
             if failed:
                 print(f"{name} cannot win: it failed on {failed} of {seeds} seeds.")
             else:
-                scored.append(Scored(task_of(jobs[AS_GIVEN][0].options), name, scores))
+                scored.append(Scored(task, name, scores))
         if not scored:
             raise LitRLError("No setting finished on all fresh seeds, so there is no winner. Raise --top or --trials.")
         comparison = compare(scored, minimize=self.minimize)
-        winner = comparison.summaries[0].label
+        # The space may change the task. The score still picks the winner, but the table gives no verdict across tasks.
+        winner = compare([one._replace(task="") for one in scored], minimize=self.minimize).summaries[0].label
         write_config(self.out, as_yaml(signed_config(jobs[winner][0].config)), WINNER)
         print(f"\n{FORMATS['table'](comparison)}\n")
         print(f"The best is {winner}. {shlex.join(as_flags(finalists[winner]))}".rstrip())
