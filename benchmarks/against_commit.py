@@ -1,6 +1,6 @@
 """This checkout beside an earlier commit: whether the same seeds give the same weights, and the default path's speed.
 
-python benchmarks/against_commit.py 25bd2e2
+python benchmarks/against_commit.py 7631b58
 
 The two versions run in processes of their own and take turns, an epoch each, so that both meet the same noise.
 """
@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from report import hardware, make_parser, markdown, replace_table
+from report import hardware, make_parser, markdown
 
 EPOCHS = 20
 SMALL = {"hidden_sizes": [64, 64]}
@@ -57,7 +57,8 @@ def train(row):
     callbacks, logger = [TakeTurns(), Evaluation(episodes=0), ProgressBar()], lit_rl.MetricsFile(".")
     quiet = {"enable_checkpointing": False, "enable_model_summary": False, "log_every_n_steps": 250}
     L.Trainer(accelerator="cpu", max_epochs=EPOCHS, callbacks=callbacks, logger=logger, **quiet).fit(agent, data)
-    weights = b"".join(tensor.numpy().tobytes() for tensor in agent.state_dict().values())
+    # Sorted by content, so that neither their names nor their order matter.
+    weights = b"".join(sorted(tensor.detach().numpy().tobytes() for tensor in agent.parameters()))
     print(hashlib.sha256(weights).hexdigest(), agent.global_step, flush=True)
 
 
@@ -93,7 +94,7 @@ def _turn(side):
 def main():
     parser = make_parser(__doc__)
     parser.add_argument("commit", nargs="?", default="HEAD")
-    parser.add_argument("--only", nargs="+", choices=WORK, metavar="ROW", help="print some rows, and leave the docs")
+    parser.add_argument("--only", nargs="+", choices=WORK, metavar="ROW", help="measure only these rows")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.side:
@@ -104,10 +105,8 @@ def main():
         for name in ("callbacks", "configs"):
             shutil.move(Path(folder, name), Path(folder, "lit_rl"))
         rows = [compare(row, Path(folder)) for row in options.only or WORK]
-    header = ["Work", f"Speed over {options.commit}'s", "Weights"]
-    print(markdown(header, rows))
-    if not options.only:
-        replace_table("performance.md", "against-commit", header, rows, f"{hardware()}, 1 thread")
+    print(markdown(["Work", f"Speed over {options.commit}'s", "Weights"], rows))
+    print(f"\nMeasured on {hardware()}, 1 thread.")
 
 
 if __name__ == "__main__":

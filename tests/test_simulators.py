@@ -66,6 +66,17 @@ def test_a_mode_that_cannot_be_told_is_refused_with_the_line_that_declares_it(mo
     assert batch.obs.flatten().long().bincount().tolist() == [len(batch) // 3] * 3
 
 
+def test_an_undeclared_mode_is_told_where_first_steps_are_paid():
+    class Dense(Undeclared):
+        def step(self, actions):
+            return *self.copies.step(actions)[:4], {}
+
+    batch = all_transitions(collect(Dense, env_kwargs={"mode": "NextStep"}, steps=48))
+    assert batch.obs.flatten().long().bincount().tolist() == [len(batch) // 3] * 3
+    with pytest.raises(lit_rl.EnvError, match="on the step after an end, and declares no autoreset mode"):
+        collect(Dense, env_kwargs={"mode": "SameStep"}, steps=48)
+
+
 def test_a_task_that_pays_only_in_steps_that_are_left_out_is_refused():
     class PaysAtItsLimit(Undeclared):
         metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012

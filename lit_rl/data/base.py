@@ -95,7 +95,7 @@ class RunData(L.LightningDataModule):
         self._run_enders: Sequence[Callable[[], bool]] | None = None
 
     @classmethod
-    def load_from_checkpoint(cls, *args: object, **kwargs: object) -> NoReturn:  # type: ignore[override]
+    def load_from_checkpoint(cls, *args: object, **kwargs: object) -> NoReturn:
         """Lightning's would make environments from whatever arguments the file holds."""
         raise ConfigError(f"Make the {cls.__name__} as before, and give the checkpoint to trainer.fit as ckpt_path.")
 
