@@ -8,7 +8,7 @@ from costs import RNG, in_turns, while_training
 from workloads import ATARI
 
 import lit_rl
-from lit_rl.core.contracts import Exploring
+from lit_rl.types.protocols import Exploring
 
 
 def cartpoles(count, mode):

@@ -18,12 +18,12 @@ from sides import make_trainer
 from workloads import PLAIN, PONG_DATA, pong_peer
 
 import lit_rl
-from lit_rl.core.contracts import Update
-from lit_rl.core.needs import DataNeeds
 from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.data.replay.windows import Windows
 from lit_rl.spaces import Spaces
+from lit_rl.types.needs import DataNeeds
+from lit_rl.types.protocols import Update
 
 CARTPOLE = Spaces(gym.spaces.Box(-5, 5, (4,)), gym.spaces.Discrete(2))
 ATARI = Spaces(gym.spaces.Box(0, 255, (4, 84, 84), np.uint8), gym.spaces.Discrete(6))

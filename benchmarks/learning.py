@@ -27,7 +27,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 def train(configs, out, jobs):
     """One sweep for each number of seeds."""
-    from lit_rl.cli.many.jobs import folder_name
+    from lit_rl.sweeps.jobs import folder_name
 
     for seeds in sorted({ROWS[config].seeds for config in configs}, reverse=True):
         own = [config for config in configs if ROWS[config].seeds == seeds]

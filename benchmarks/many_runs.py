@@ -47,7 +47,7 @@ class Enough(Exception):
 
 def share_of_diagnostics(*, fast):
     """Of the smallest workload's time: how much longer the diagnosed updates take than the ones before them."""
-    from lit_rl.learning.fast import DIAGNOSE_EVERY
+    from lit_rl.training.compile.fast_path import DIAGNOSE_EVERY
 
     period, times = DIAGNOSE_EVERY if fast else 250, []
 

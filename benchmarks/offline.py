@@ -15,7 +15,7 @@ from sides import make_trainer
 
 from lit_rl.cli.arguments import read_request
 from lit_rl.cli.parser import FitCLI
-from lit_rl.core.recipes import to_plain
+from lit_rl.runs.options.recipes import to_plain
 
 SEEDS = range(3)
 PLAIN_CQL = [  # as d3rlpy's DiscreteCQL is

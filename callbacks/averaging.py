@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import WeightAveraging
 from torch import Tensor
 from torch.optim.swa_utils import get_swa_multi_avg_fn
 
-from lit_rl.core.lightning_internals import averaged_model, callbacks_of
+from lit_rl.backend.lightning_internals import averaged_model, callbacks_of
 
 TRAINED_WEIGHTS = "current_model_state"  # in a checkpoint whose `state_dict` is the average
 

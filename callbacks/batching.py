@@ -6,9 +6,9 @@ import lightning as L
 from lightning.pytorch import callbacks as stock
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lit_rl.core.contracts import EndsRuns
-from lit_rl.core.lightning_internals import callback_list, callbacks_of, updates_between_saves
+from lit_rl.backend.lightning_internals import callback_list, callbacks_of, updates_between_saves
 from lit_rl.data.base import RunData
+from lit_rl.types.protocols import EndsRuns
 
 BATCH_HOOKS = (
     *("on_train_batch_start", "on_train_batch_end", "training_step", "train_dataloader"),

@@ -11,10 +11,10 @@ from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lit_rl.callbacks.run_directory import run_directory
 from lit_rl.callbacks.stopping import StopOnSignal
 
-from lit_rl.core.distributed import gather
-from lit_rl.core.errors import ConfigError, check_choice, check_number, did_you_mean
-from lit_rl.core.lightning_internals import callbacks_of
+from lit_rl.backend.distributed import gather
+from lit_rl.backend.lightning_internals import callbacks_of
 from lit_rl.data.base import run_data
+from lit_rl.errors import ConfigError, check_choice, check_number, did_you_mean
 from lit_rl.runs.files import keep_copy, read_file
 from lit_rl.runs.layout import CHECKPOINTS, SCORE
 from lit_rl.runs.locations import check_local

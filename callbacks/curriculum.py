@@ -4,13 +4,13 @@ import math
 
 import lightning as L
 
-from lit_rl.acting.exploration import linear
-from lit_rl.core.contracts import as_agent
-from lit_rl.core.errors import ConfigError, check_count, check_number
 from lit_rl.data.base import run_data
 from lit_rl.data.online import OnlineData
 from lit_rl.envs import TrafficJunction
 from lit_rl.envs.tasks.arrays import ArrayEnvs
+from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.policies.exploration import linear
+from lit_rl.types.protocols import as_agent
 
 
 class AddRateCurriculum(L.Callback):

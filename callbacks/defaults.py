@@ -13,7 +13,7 @@ from lit_rl.callbacks.stopping import StopOnSignal
 from lit_rl.callbacks.targets import DefaultTargetUpdate, TargetUpdate
 from lit_rl.callbacks.wandb import WandbTracking
 
-from lit_rl.core.lightning_internals import callback_list, callbacks_of, set_callbacks
+from lit_rl.backend.lightning_internals import callback_list, callbacks_of, set_callbacks
 from lit_rl.data.base import run_data
 from lit_rl.envs.games.saved_opponents import SELF_PLAY
 

@@ -8,14 +8,14 @@ from lit_rl.callbacks.self_play import SelfPlay
 from lit_rl.callbacks.stop_rules import users_callbacks
 from lit_rl.callbacks.targets import TargetUpdate
 
-from lit_rl.core.contracts import as_agent
-from lit_rl.core.fingerprints import fingerprint, with_fingerprints
-from lit_rl.core.lightning_internals import averaging_options, callback_list, callbacks_of
-from lit_rl.core.recipes import class_path, defaults_of
-from lit_rl.core.typed_values import UNSAVED
+from lit_rl.backend.lightning_internals import averaging_options, callback_list, callbacks_of
 from lit_rl.data.base import run_data
 from lit_rl.data.online import OnlineData
 from lit_rl.runs.layout import FROM_PYTHON, PYTHON_CALLBACKS
+from lit_rl.runs.options.fingerprints import fingerprint, with_fingerprints
+from lit_rl.runs.options.recipes import class_path, defaults_of
+from lit_rl.runs.options.typed_values import UNSAVED
+from lit_rl.types.protocols import as_agent
 
 SEED_LIMIT = 2**32  # of `seed_everything`
 

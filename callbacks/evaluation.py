@@ -12,18 +12,16 @@ import torch
 from lightning.pytorch.loggers import WandbLogger
 from lit_rl.callbacks.loop import publish
 
-from lit_rl.core.contracts import Learns, as_agent
-from lit_rl.core.devices import widest_float
-from lit_rl.core.distributed import Stream, derive_seed, gather
-from lit_rl.core.errors import CheckpointError, ConfigError, LitRLError, check_count, check_number
-from lit_rl.core.lightning_internals import callbacks_of, run_validation
-from lit_rl.core.recipes import Keywords, Recipe
+from lit_rl.backend.devices import widest_float
+from lit_rl.backend.distributed import Stream, derive_seed, gather
+from lit_rl.backend.lightning_internals import callbacks_of, run_validation
 from lit_rl.data.base import NEW_RUN_FIX, EnvSource, OpponentOption, announce_copies, run_data
 from lit_rl.data.online import OnlineData
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory, varied
 from lit_rl.envs.games.opponents import OpponentSource, opponent_names
 from lit_rl.envs.games.saved_opponents import SELF_PLAY, as_before, changed_runs, check_readable, copied
+from lit_rl.errors import CheckpointError, ConfigError, LitRLError, check_count, check_number
 from lit_rl.evaluation.description import differences
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes, drawing_from
 from lit_rl.evaluation.scores import Scores, prefixed
@@ -32,6 +30,8 @@ from lit_rl.evaluation.value_gap import ValueGap, gap_metrics
 from lit_rl.evaluation.video import check_can_film, film_episode
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.runs.layout import SCORE
+from lit_rl.runs.options.recipes import Keywords, Recipe
+from lit_rl.types.protocols import Learns, as_agent
 
 DEFAULT_EPISODES = 10
 TRACKED_VIDEO_PERIOD = 10

@@ -13,14 +13,14 @@ import numpy as np
 import torch
 from lit_rl.callbacks.batching import allow_runs
 
-from lit_rl.core.clock import Clock
-from lit_rl.core.contracts import Learns, ReportsMetrics, as_agent
-from lit_rl.core.errors import CheckpointError
-from lit_rl.core.lightning_internals import callback_list
-from lit_rl.core.recipes import to_plain
+from lit_rl.backend.lightning_internals import callback_list
 from lit_rl.data.base import run_data
+from lit_rl.errors import CheckpointError
 from lit_rl.runs.layout import SCORE
 from lit_rl.runs.metrics_file import MetricsFile
+from lit_rl.runs.options.recipes import to_plain
+from lit_rl.types.clock import Clock
+from lit_rl.types.protocols import Learns, ReportsMetrics, as_agent
 
 SCORED_AT = "eval/scored_at"
 SMALL_NETWORK_PARAMETERS = 1_000_000

@@ -20,12 +20,10 @@ from lit_rl.callbacks.checkpoint import DefaultCheckpoint, RunCheckpoint
 from lit_rl.callbacks.description import PythonConfig
 from lit_rl.callbacks.run_directory import RunDirectory
 
-from lit_rl.core import lightning_internals as internals
-from lit_rl.core.contracts import as_agent
-from lit_rl.core.distributed import gather
-from lit_rl.core.errors import ConfigError, LitRLError
-from lit_rl.core.recipes import to_plain
+from lit_rl.backend import lightning_internals as internals
+from lit_rl.backend.distributed import gather
 from lit_rl.data.base import run_data
+from lit_rl.errors import ConfigError, LitRLError
 from lit_rl.runs.directory import (
     InUseError,
     hold,
@@ -38,6 +36,8 @@ from lit_rl.runs.directory import (
 from lit_rl.runs.layout import CHECKPOINTS, CONFIG, LAST_CHECKPOINT, RECORD
 from lit_rl.runs.locations import is_local
 from lit_rl.runs.metrics_file import MetricsFile
+from lit_rl.runs.options.recipes import to_plain
+from lit_rl.types.protocols import as_agent
 
 STOCK_FOLDER = "lightning_logs"
 

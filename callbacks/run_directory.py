@@ -16,10 +16,10 @@ from lit_rl.callbacks.loop import TrainingLoop
 from lit_rl.callbacks.signals import Interrupted
 from lit_rl.callbacks.stop_rules import BY_CALLBACK, End, describe_rule, met_goal, met_limit, users_callbacks
 
-from lit_rl.core.distributed import gather
-from lit_rl.core.errors import CheckpointError, ConfigError, LitRLError, first_line
-from lit_rl.core.lightning_internals import callbacks_of, datamodule_of
+from lit_rl.backend.distributed import gather
+from lit_rl.backend.lightning_internals import callbacks_of, datamodule_of
 from lit_rl.data.base import RunData, run_data
+from lit_rl.errors import CheckpointError, ConfigError, LitRLError, first_line
 from lit_rl.runs.directory import is_last_checkpoint, store_python_config, write_config, write_record
 from lit_rl.runs.layout import RUN_KEY
 from lit_rl.runs.record import Ending, RunRecord, read_record

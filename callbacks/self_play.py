@@ -5,12 +5,12 @@ from typing import Any
 import lightning as L
 from torch import Tensor
 
-from lit_rl.core.contracts import Learns, Update, as_agent
-from lit_rl.core.errors import ConfigError, check_count, check_number
 from lit_rl.data.base import run_data
 from lit_rl.data.online import OnlineData
 from lit_rl.envs.games.opponents import AgentOpponent, Pool
-from lit_rl.envs.python.batching import PythonEnvs
+from lit_rl.envs.gym.batching import PythonEnvs
+from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.types.protocols import Learns, Update, as_agent
 
 
 class SelfPlay(L.Callback):

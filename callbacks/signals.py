@@ -9,7 +9,7 @@ import sys
 import time
 import warnings
 
-from lit_rl.core.processes import handling
+from lit_rl.backend.processes import handling
 
 STOPS = (signal.SIGTERM, signal.SIGINT)
 ECHO_SECONDS = 0.1  # launchers such as `timeout` send one SIGTERM to the process, and another to its group

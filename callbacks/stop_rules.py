@@ -8,7 +8,7 @@ from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
 from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.callbacks.loop import SCORED_AT
 
-from lit_rl.core.lightning_internals import callback_list, callbacks_of
+from lit_rl.backend.lightning_internals import callback_list, callbacks_of
 from lit_rl.data.base import run_data
 from lit_rl.runs.layout import SCORE
 from lit_rl.runs.record import Ending

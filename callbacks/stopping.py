@@ -10,8 +10,8 @@ import lightning as L
 from lit_rl.callbacks.run_directory import run_directory
 from lit_rl.callbacks.signals import STOPS, Interrupted, StopSignals, requeue_slurm_job
 
-from lit_rl.core.distributed import gather
-from lit_rl.core.lightning_internals import leave_signals_alone
+from lit_rl.backend.distributed import gather
+from lit_rl.backend.lightning_internals import leave_signals_alone
 from lit_rl.data.base import run_data
 
 UPDATES_BETWEEN_POLLS = 16  # under DDP, where each poll is a message between the ranks

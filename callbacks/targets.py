@@ -3,10 +3,10 @@
 import lightning as L
 from torch import Tensor, nn
 
-from lit_rl.core.contracts import Learns, as_agent
-from lit_rl.core.errors import ConfigError, check_count, check_number
-from lit_rl.core.lightning_internals import callbacks_of
-from lit_rl.core.torch_internals import copy_each_, lerp_each_
+from lit_rl.backend.lightning_internals import callbacks_of
+from lit_rl.backend.torch_internals import copy_each_, lerp_each_
+from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.types.protocols import Learns, as_agent
 
 
 class _Following(L.Callback):

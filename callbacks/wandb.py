@@ -9,7 +9,7 @@ from lit_rl.callbacks.run_directory import RunDirectory
 from lit_rl.callbacks.signals import Interrupted
 from lit_rl.callbacks.wandb_run import TrackedRun
 
-from lit_rl.core.lightning_internals import callbacks_of
+from lit_rl.backend.lightning_internals import callbacks_of
 from lit_rl.data.base import run_data
 from lit_rl.runs.record import Ending
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import psutil
 from lightning.pytorch.loggers import WandbLogger
 
-from lit_rl.core.errors import ConfigError
-from lit_rl.core.wandb_internals import finish_directly, init_arguments, start_run
+from lit_rl.backend.wandb_internals import finish_directly, init_arguments, start_run
+from lit_rl.errors import ConfigError
 
 if TYPE_CHECKING:
     from wandb import Run

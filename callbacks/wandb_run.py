@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import WandbLogger
 from lit_rl.callbacks.run_directory import run_directory
 from lit_rl.callbacks.wandb_client import drop_service, finish_run, open_run, say, sync_command
 
-from lit_rl.core.wandb_internals import init_arguments, logged_name, replace_finish, set_experiment, started_run
+from lit_rl.backend.wandb_internals import init_arguments, logged_name, replace_finish, set_experiment, started_run
 from lit_rl.data.base import run_data
 from lit_rl.runs.metrics_file import MetricsFile
 from lit_rl.runs.metrics_rows import number_in, read_rows

@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 
 import lit_rl
+from lit_rl.analysis.tables import markdown_table
 from lit_rl.cli.help import options_of
-from lit_rl.core.recipes import Part
-from lit_rl.results.tables import markdown_table
+from lit_rl.runs.options.recipes import Part
 
 DOCS = Path(__file__).parent
 DEFAULTS = re.compile(r"(<!-- defaults: ([\w ]+?)(?: beside ([\w ]+))? -->\n).*?(<!-- /defaults -->)", re.DOTALL)

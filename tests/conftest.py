@@ -79,4 +79,4 @@ def uncompiled(monkeypatch):
     """The fast path runs its traced graphs as they are, which spares the compiler's seconds."""
     from helpers import run_as_traced
 
-    monkeypatch.setattr("lit_rl.learning.compilation.compile_graph", run_as_traced)
+    monkeypatch.setattr("lit_rl.training.compile.tracing.compile_graph", run_as_traced)

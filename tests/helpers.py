@@ -264,8 +264,8 @@ def in_turn(*makers):
 
 def all_transitions(data, **needs):
     """Every stored transition, oldest first."""
-    from lit_rl.core.needs import DataNeeds
     from lit_rl.data.replay.windows import make_windows
+    from lit_rl.types.needs import DataNeeds
 
     storage = getattr(data, "storage", data)
     slots = (

@@ -13,9 +13,9 @@ import yaml
 from forking import forked
 
 from lit_rl.cli import fit
-from lit_rl.cli.many import driver, workers
 from lit_rl.runs.record import Ending, RunRecord
 from lit_rl.runs.trust import signed_config
+from lit_rl.sweeps import driver, workers
 
 KILLED = -signal.SIGKILL
 

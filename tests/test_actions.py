@@ -6,9 +6,9 @@ import torch
 from gymnasium import spaces
 
 import lit_rl
-from lit_rl.acting.codecs import make_codec
-from lit_rl.acting.exploration import Moment
+from lit_rl.policies.exploration import Moment
 from lit_rl.spaces import ActionLayout
+from lit_rl.spaces.codecs import make_codec
 
 
 def box(low, high):

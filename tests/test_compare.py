@@ -18,11 +18,11 @@ from matplotlib.figure import Figure
 from written_runs import compared, write_run, write_table
 
 import lit_rl
-from lit_rl.plots.curves import draw_curves
-from lit_rl.plots.profiles import draw_profiles
-from lit_rl.results import statistics
-from lit_rl.results.scores import read_scores
-from lit_rl.results.settings import changes, options_in
+from lit_rl.analysis import statistics
+from lit_rl.analysis.plots.curves import draw_curves
+from lit_rl.analysis.plots.profiles import draw_profiles
+from lit_rl.analysis.scores import read_scores
+from lit_rl.analysis.settings import changes, options_in
 
 # [tasks, seeds]. The values that are expected of them come from rliable 1.2.0.
 OURS = np.array(

@@ -14,7 +14,7 @@ from lit_rl.cli.arguments import read_request
 from lit_rl.cli.config_files import read_config
 from lit_rl.cli.configs import packaged
 from lit_rl.cli.parser import FitCLI
-from lit_rl.learning.fast import FastPath
+from lit_rl.training.compile.fast_path import FastPath
 
 SHIPPED = packaged()["cartpole/qrdqn"].read_text()
 SHORT = ["--data.total_steps=8", "--evaluation.episodes=0", "--trainer.enable_progress_bar=false"]

@@ -10,9 +10,9 @@ from helpers import SMALL, all_transitions, make_trainer
 from robot_files import episodes_of, write_lerobot, write_robomimic
 
 import lit_rl
-from lit_rl.core.needs import SequenceNeeds
 from lit_rl.data.datasets.loading import load_dataset
 from lit_rl.data.datasets.reading import Reading
+from lit_rl.types.needs import SequenceNeeds
 
 LENGTHS = [12, 9, 1, 8, 20, 10, 10, 5, 15, 10]
 STEP = np.concatenate(list(map(np.arange, LENGTHS)))

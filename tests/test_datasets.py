@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lit_rl
-from lit_rl.core.distributed import Stream
+from lit_rl.backend.distributed import Stream
 from lit_rl.data.datasets import blocks
 from lit_rl.data.datasets.loading import load_dataset
 from lit_rl.data.datasets.recording import record

@@ -25,7 +25,7 @@ from test_resume import assert_same_run
 from test_tracking import wandb_runs
 
 import lit_rl
-from lit_rl.core.batches import from_fields
+from lit_rl.types.batches import from_fields
 
 TWO = ["--config=ddp", "--trainer.devices=2", "--trainer.callbacks+=probes.DumpRank"]
 SIGNAL_TO_RANK_1 = "--trainer.callbacks+={class_path: probes.SendSignal, init_args: {update: 13, rank: 1}}"

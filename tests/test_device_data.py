@@ -11,7 +11,7 @@ from lit_rl.callbacks import Evaluation, RunCheckpoint
 from vector_tasks import TensorTallies, TensorTarget
 
 import lit_rl
-from lit_rl.core.transfers import download, upload
+from lit_rl.backend.transfers import download, upload
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(outside the support|new episodes|left out of the loss)")
 

@@ -26,11 +26,12 @@ from probes import SaveAt
 from torch import nn
 
 import lit_rl
-from lit_rl.core.batches import fields_of, from_fields, map_fields
-from lit_rl.core.clock import Clock
-from lit_rl.core.devices import generator_state, seeded_generators
-from lit_rl.core.errors import DivergenceError
-from lit_rl.learning import compilation, statistics
+from lit_rl.backend.devices import generator_state, seeded_generators
+from lit_rl.errors import DivergenceError
+from lit_rl.training import statistics
+from lit_rl.training.compile import tracing as compilation
+from lit_rl.types.batches import fields_of, from_fields, map_fields
+from lit_rl.types.clock import Clock
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
 

@@ -12,9 +12,9 @@ from lit_rl.callbacks import RunCheckpoint
 from probes import SaveAt
 
 import lit_rl
-from lit_rl.acting.export import greedy_policy
 from lit_rl.cli.arguments import read_request
 from lit_rl.cli.parser import FitCLI
+from lit_rl.policies.export import greedy_policy
 
 pytestmark = pytest.mark.filterwarnings(
     "error:.*(The fast path|Compiling failed|resum)", "ignore:.*(cap of|outside the support|deterministic)"
@@ -77,7 +77,7 @@ def train(command, *callbacks, source=None, fast=False, **options):
 def assert_no_waits(name, events):
     waits = events.of(*simulated.WAITS, within=LEARNING)
     if name == "self-play":  # a new opponent is copied to the CPU, where the games are played
-        waits -= waits.of(*simulated.WAITS, within="agents/base.py")
+        waits -= waits.of(*simulated.WAITS, within="training/agent.py")
     assert not waits
 
 

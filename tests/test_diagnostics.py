@@ -15,8 +15,9 @@ from test_on_policy import train
 from torch import nn
 
 import lit_rl
-from lit_rl.core.probe import explained_variance
-from lit_rl.learning import fast, learner
+from lit_rl.metrics.probe import explained_variance
+from lit_rl.training import learner
+from lit_rl.training.compile import fast_path as fast
 
 FOUND = {"train/grad_norm", "train/explained_variance", "train/dormant_share"}
 

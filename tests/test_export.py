@@ -11,10 +11,10 @@ from helpers import CARTPOLE, SMALL, agent_names, fit, refuse, succeed
 from tasks import GRIPPER
 
 import lit_rl
-from lit_rl.core.batches import map_fields
-from lit_rl.core.contracts import Observed
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import follow, walk
+from lit_rl.types.batches import map_fields
+from lit_rl.types.protocols import Observed
 
 VECTOR = spaces.Box(990, 1010, (3,), np.float64)
 NESTED = spaces.Dict(image=spaces.Box(0, 255, (6, 6, 2), np.uint8), tile=spaces.Discrete(4, start=1), speed=VECTOR)

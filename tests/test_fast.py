@@ -34,11 +34,11 @@ from lit_rl.callbacks import Evaluation, RunCheckpoint
 from torch.nn import functional as F
 
 import lit_rl
+from lit_rl.backend import torch_internals
+from lit_rl.backend.devices import in_float32
 from lit_rl.cli.main import main
-from lit_rl.core import torch_internals
-from lit_rl.core.devices import in_float32
-from lit_rl.learning.compilation import INDUCTOR_REORDERS_DRAWS, compile_trace, trace
-from lit_rl.learning.cpu_rewrites import rewritten
+from lit_rl.training.compile.cpu_rewrites import rewritten
+from lit_rl.training.compile.tracing import INDUCTOR_REORDERS_DRAWS, compile_trace, trace
 
 pytestmark = pytest.mark.filterwarnings("error:The fast path")
 
@@ -97,7 +97,7 @@ def test_it_matches_the_default_path_and_their_checkpoints_interchange(name, com
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("lifted", sorted({INDUCTOR_REORDERS_DRAWS, True}))
 def test_random_draws_keep_their_order_when_the_first_is_used_last(lifted, monkeypatch):
-    monkeypatch.setattr("lit_rl.learning.compilation.INDUCTOR_REORDERS_DRAWS", lifted)
+    monkeypatch.setattr("lit_rl.training.compile.tracing.INDUCTOR_REORDERS_DRAWS", lifted)
     weight = torch.ones(4, 4)
 
     def function(inputs):
@@ -161,7 +161,7 @@ def test_another_optimizer_steps_on_compiled_gradients(optimizer, uncompiled):
 
 @pytest.mark.parametrize("compiles", [False, pytest.param(True, marks=pytest.mark.exhaustive)], indirect=True)
 def test_whole_episodes_are_padded_to_a_few_lengths_and_longer_ones_take_the_default_path(compiles, monkeypatch):
-    monkeypatch.setattr("lit_rl.learning.fast.EPISODE_LENGTHS", (2, 4))
+    monkeypatch.setattr("lit_rl.training.compile.fast_path.EPISODE_LENGTHS", (2, 4))
     agents, lengths = [], set()
     note = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda *given: lengths.add(given[2].reward.shape[1]))
     for fast in (False, True):
@@ -173,7 +173,7 @@ def test_whole_episodes_are_padded_to_a_few_lengths_and_longer_ones_take_the_def
 
 
 def fit_with_traces():
-    lit_rl.learning.compilation.compile_graph = run_as_traced
+    lit_rl.training.compile.tracing.compile_graph = run_as_traced
     return main(["fit", *json.loads(os.environ["FLAGS"])])
 
 
@@ -260,7 +260,7 @@ def test_the_compiler_uses_nothing_among_the_temporary_files(monkeypatch, tmp_pa
 
 def test_compiling_adds_no_mixed_precision_and_copies_no_tensor_that_the_function_read(monkeypatch):
     monkeypatch.setattr(
-        "lit_rl.learning.compilation.compile_graph",
+        "lit_rl.training.compile.tracing.compile_graph",
         lambda graph, examples, _: run_as_traced(copy.deepcopy(rewritten(graph, examples))),
     )
     weight = torch.ones(20, 2)

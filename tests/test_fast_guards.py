@@ -157,7 +157,7 @@ def test_a_batch_of_another_shape_gets_its_own_graph_up_to_a_limit(monkeypatch):
     def grow(trainer, *_):
         trainer.datamodule.batch_size = 4 + trainer.global_step // 2
 
-    monkeypatch.setattr("lit_rl.learning.fast.MAX_LAYOUTS", 3)
+    monkeypatch.setattr("lit_rl.training.compile.fast_path.MAX_LAYOUTS", 3)
     agents = []
     with pytest.warns(UserWarning, match="over 3 shapes"):
         for fast in (False, True):

@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 import torch
 
-from lit_rl.core.fingerprints import fingerprint, with_fingerprints
+from lit_rl.runs.options.fingerprints import fingerprint, with_fingerprints
 
 SCRIPT = """
 import argparse, sys
-from lit_rl.core.fingerprints import fingerprint
+from lit_rl.runs.options.fingerprints import fingerprint
 args = argparse.Namespace(size=int(sys.argv[1]), seed=int(sys.argv[2]))
 def make():
     return dict(size=args.size, seed=args.seed, known="a" in {"a", "b", "c", "d"})

@@ -14,13 +14,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lit_rl
-from lit_rl.core.needs import DataNeeds, SequenceNeeds
 from lit_rl.data.replay import episodes
 from lit_rl.data.replay.hindsight import GoalTask
 from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.spaces import Spaces
+from lit_rl.types.needs import DataNeeds, SequenceNeeds
 
 
 @settings(max_examples=40, deadline=None)

@@ -10,7 +10,7 @@ import pytest
 from helpers import CHECKOUT, succeed
 
 from lit_rl.cli.main import COMMANDS
-from lit_rl.core.recipes import constructors
+from lit_rl.runs.options.recipes import constructors
 
 # Each line has a name and its arguments, or a command and its flags. One changes only with a step in the changelog.
 RELEASED = [line.split() for line in (Path(__file__).parent / "fixtures/interface.txt").read_text().splitlines()]

@@ -18,7 +18,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import lit_rl
-from lit_rl.core import lightning_internals, torch_internals
+from lit_rl.backend import lightning_internals, torch_internals
 
 
 def test_operations_on_lists():

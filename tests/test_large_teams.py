@@ -13,8 +13,8 @@ from pettingzoo import ParallelEnv
 from torch.utils.flop_counter import FlopCounterMode
 
 import lit_rl
-from lit_rl.core.batches import fields_of
-from lit_rl.core.transfers import map_arrays
+from lit_rl.backend.transfers import map_arrays
+from lit_rl.types.batches import fields_of
 
 MEMORY = {"recurrence": {"hidden_size": 8, "sequence_length": 3}}
 

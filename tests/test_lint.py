@@ -11,19 +11,19 @@ from helpers import CHECKOUT
 
 # A file, and an attribute there that belongs to another part.
 JOINTS = [
-    ("learning/learner.py", "self.networks.max_grad_norm"),
-    ("learning/learner.py", "self.clock.updates"),
-    ("learning/learner.py", "self._trainer.strategy"),
-    ("learning/fast.py", "self._learner.trained_by"),
-    ("acting/actor.py", "self._networks.initial_state"),
-    ("acting/actor.py", "codec.snap"),
-    ("acting/export.py", "agent.rows_interact"),
-    ("agents/base.py", "data.clock"),
-    ("agents/groups.py", "place.group"),
-    ("agents/off_policy.py", "self.inputs.check_augmentation"),
+    ("training/learner.py", "self.networks.max_grad_norm"),
+    ("training/learner.py", "self.clock.updates"),
+    ("training/learner.py", "self._trainer.strategy"),
+    ("training/compile/fast_path.py", "self._learner.trained_by"),
+    ("policies/actor.py", "self._networks.initial_state"),
+    ("policies/actor.py", "codec.snap"),
+    ("policies/export.py", "agent.rows_interact"),
+    ("training/agent.py", "data.clock"),
+    ("training/groups.py", "place.group"),
+    ("training/off_policy.py", "self.inputs.check_augmentation"),
     ("agents/q/agent.py", "self.codec.decode"),
     ("agents/q/agent.py", "self.reward_scale"),
-    ("agents/encoding.py", "batch.next_mask"),
+    ("training/encoding.py", "batch.next_mask"),
     ("agents/q/loss.py", "steps.demonstrated"),
     ("agents/actor_critic/td3.py", "batch.discount"),
     ("agents/on_policy/ppo.py", "rollout.ended"),
@@ -67,9 +67,9 @@ def test_a_misspelled_attribute_fails_at_each_joint(package):
 
 def test_imports_that_point_upward_or_in_a_circle_fail(package):
     planted = {
-        "data/base.py": "lit_rl.agents.base",
+        "data/base.py": "lit_rl.training.agent",
         "envs/factory.py": "lit_rl",
-        "core/errors.py": "lit_rl.core.recipes",
+        "errors.py": "lit_rl.runs.options.recipes",
     }
     for name, module in planted.items():
         (package / name).write_text(f"{(package / name).read_text()}\ndef late():\n    import {module}\n")

@@ -12,11 +12,11 @@ from helpers import SMALL, all_transitions, fit, learn, make_trainer
 from test_on_policy import train
 
 import lit_rl
-from lit_rl.agents.rollout_steps import unrolled
-from lit_rl.core.batches import Remembered, fields_of, from_fields
 from lit_rl.envs import TrafficJunction
-from lit_rl.networks import recurrence
+from lit_rl.networks.memory import recurrence
 from lit_rl.spaces import ActionLayout
+from lit_rl.training.rollout_steps import unrolled
+from lit_rl.types.batches import Remembered, fields_of, from_fields
 
 MEMORY = {"hidden_size": 8, "last_reward": True}
 STEERING = functools.partial(tasks.Cue, 3, continuous=True)

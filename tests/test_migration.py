@@ -12,8 +12,8 @@ from fixtures.make_runs import RUNS, STUDY, SWEEP, fit_from_python, outcome
 from helpers import succeed
 
 import lit_rl
-from lit_rl.core.recipes import defaults_of
 from lit_rl.runs.migrate import migrated_config
+from lit_rl.runs.options.recipes import defaults_of
 
 STORED = Path(__file__).parent / "fixtures" / "runs-of-format-1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from tasks import GRIPPER
 
 import lit_rl
-from lit_rl.acting.codecs import identity_codec
-from lit_rl.acting.exploration import Moment
 from lit_rl.networks.actors import ActionFeatures
 from lit_rl.networks.policies import make_policy
+from lit_rl.policies.exploration import Moment
 from lit_rl.spaces import ActionLayout
+from lit_rl.spaces.codecs import identity_codec
 
 LAYOUT = ActionLayout(GRIPPER)
 

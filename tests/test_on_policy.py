@@ -18,12 +18,12 @@ from lit_rl.callbacks import Evaluation, RunCheckpoint
 
 import lit_rl
 from lit_rl import functional as maths
-from lit_rl.core.contracts import Observed
 from lit_rl.envs import PredatorPrey, TrafficJunction
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.evaluation.episodes import play_episodes
 from lit_rl.networks.policies import make_policy
 from lit_rl.spaces import ActionLayout, Spaces
+from lit_rl.types.protocols import Observed
 
 
 def train(agent, env, steps, *callbacks, **options):

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from written_runs import write_run, write_table
 
 import lit_rl
-from lit_rl.plots.curves import draw_curves
-from lit_rl.plots.distributions import draw_distribution
-from lit_rl.plots.profiles import draw_profiles
-from lit_rl.results import statistics
-from lit_rl.results.scores import read_scores
+from lit_rl.analysis import statistics
+from lit_rl.analysis.plots.curves import draw_curves
+from lit_rl.analysis.plots.distributions import draw_distribution
+from lit_rl.analysis.plots.profiles import draw_profiles
+from lit_rl.analysis.scores import read_scores
 
 
 def drawn(runs, metric="eval/return_mean", axis="steps"):

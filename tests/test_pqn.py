@@ -18,9 +18,9 @@ from torch import nn
 
 import lit_rl
 from lit_rl import functional as maths
-from lit_rl.core.batches import fields_of, from_fields, map_fields
 from lit_rl.networks.convolutions import ChannelNorm
 from lit_rl.spaces import Spaces
+from lit_rl.types.batches import fields_of, from_fields, map_fields
 
 RANDOM = lit_rl.EpsilonGreedy(1, 1)
 

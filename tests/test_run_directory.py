@@ -39,7 +39,7 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 
 import lit_rl
-from lit_rl.core.processes import handling
+from lit_rl.backend.processes import handling
 from lit_rl.runs.directory import hold
 from lit_rl.runs.record import Ending, read_record
 

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 
 import lit_rl
 from lit_rl import functional as maths
-from lit_rl.acting.exploration import Moment
-from lit_rl.agents.encoding import sequence_errors
-from lit_rl.core.batches import fields_of, from_fields
-from lit_rl.core.needs import SequenceNeeds
 from lit_rl.data.replay.storage import Storage
+from lit_rl.policies.exploration import Moment
 from lit_rl.spaces import Spaces
+from lit_rl.training.encoding import sequence_errors
+from lit_rl.types.batches import fields_of, from_fields
+from lit_rl.types.needs import SequenceNeeds
 
 
 def stored(episodes, needs, capacity=1000):

@@ -5,7 +5,7 @@ import pytest
 import simulated
 import torch
 
-from lit_rl.core.devices import CudaGraph, free_memory, is_cuda, to_device, widest_float
+from lit_rl.backend.devices import CudaGraph, free_memory, is_cuda, to_device, widest_float
 
 
 def fail_on_the_device():

@@ -123,7 +123,7 @@ def test_mjlab_gets_the_seed_of_its_rank(monkeypatch):
     for seed in (5, 6):
         EnvFactory("mjlab/Walk").open(2, seed=seed).close()
     assert seeds == [5, 6]
-    monkeypatch.setattr("lit_rl.envs.vector.making.world_size", lambda: 2)
+    monkeypatch.setattr("lit_rl.envs.simulators.making.world_size", lambda: 2)
     with pytest.raises(lit_rl.ConfigError, match="would share that seed"):
         EnvFactory("mjlab/Walk", {"seed": 1}).open(2)
 

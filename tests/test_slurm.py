@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from helpers import CARTPOLE, CHECKOUT, assert_same_weights, cli, metrics, on_two_ranks, refuse, succeed
 
-from lit_rl.cli.many import slurm as on_slurm
+from lit_rl.sweeps import slurm as on_slurm
 
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")
 SLURM_CONF = """

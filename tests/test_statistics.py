@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lit_rl.results import differences, statistics
-from lit_rl.results.comparison import Summary, _add_duels, compare
-from lit_rl.results.scores import Scored
+from lit_rl.analysis import differences, statistics
+from lit_rl.analysis.comparison import Summary, _add_duels, compare
+from lit_rl.analysis.scores import Scored
 
 SHAPES = {
     "normal": lambda rng, seeds: rng.normal(size=seeds),

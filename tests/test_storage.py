@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lit_rl
-from lit_rl.core.arrays import HOST, arrays_on, moved
+from lit_rl.backend.arrays import HOST, arrays_on, moved
 from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.data.replay.sum_tree import SumTree
 from lit_rl.spaces import Spaces

@@ -36,10 +36,10 @@ from hypothesis import strategies as st
 from lit_rl.callbacks import RunCheckpoint
 
 import lit_rl
-from lit_rl.core.summaries import RunningSummaries, exact_sum
-from lit_rl.core.typed_values import UNSAVED, from_typed, to_typed
+from lit_rl.metrics.summaries import RunningSummaries, exact_sum
 from lit_rl.runs.files import from_storable, read_file, to_storable, write_file
 from lit_rl.runs.metrics_rows import read_rows
+from lit_rl.runs.options.typed_values import UNSAVED, from_typed, to_typed
 
 
 class Part(enum.StrEnum):

@@ -17,16 +17,17 @@ from helpers import CARTPOLE, OFFLINE, assert_same_weights, cli, metrics, refuse
 from sweeping import ended, without_training, write_finished_run
 
 import lit_rl
-from lit_rl.cli import fit, sweep
+from lit_rl.analysis.settings import read_stored_config
+from lit_rl.cli import fit
 from lit_rl.cli.config_files import read_config
-from lit_rl.cli.many import jobs, workers
-from lit_rl.cli.many.inputs import Input
-from lit_rl.cli.many.kept_defaults import earlier_defaults_in, left_to_default
-from lit_rl.cli.many.progress import last_count
-from lit_rl.cli.many.settings import Settings, as_flags
-from lit_rl.core.errors import CheckpointError
-from lit_rl.results.settings import read_stored_config
+from lit_rl.errors import CheckpointError
 from lit_rl.spaces import Spaces
+from lit_rl.sweeps import jobs, workers
+from lit_rl.sweeps import sweep_command as sweep
+from lit_rl.sweeps.inputs import Input
+from lit_rl.sweeps.kept_defaults import earlier_defaults_in, left_to_default
+from lit_rl.sweeps.progress import last_count
+from lit_rl.sweeps.settings import Settings, as_flags
 
 SHORT = [*CARTPOLE, "--data.total_steps=80", "--out=out"]
 

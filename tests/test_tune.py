@@ -16,16 +16,16 @@ from optuna.trial import TrialState
 from sweeping import KILLED, ended, without_training
 
 import lit_rl
+from lit_rl.analysis.settings import options_in
 from lit_rl.cli import fit
 from lit_rl.cli.config_files import read_config, read_value
-from lit_rl.cli.many import study
-from lit_rl.cli.many.default_spaces import default_space
-from lit_rl.cli.many.failures import Fault
-from lit_rl.cli.many.journal import open_journal
-from lit_rl.cli.many.search_space import Takes, as_texts, corners, numbers_taken, read_space
-from lit_rl.cli.many.settings import as_flags
-from lit_rl.core.errors import ConfigError
-from lit_rl.results.settings import options_in
+from lit_rl.errors import ConfigError
+from lit_rl.sweeps import study
+from lit_rl.sweeps.default_spaces import default_space
+from lit_rl.sweeps.failures import Fault
+from lit_rl.sweeps.journal import open_journal
+from lit_rl.sweeps.search_space import Takes, as_texts, corners, numbers_taken, read_space
+from lit_rl.sweeps.settings import as_flags
 
 RUN = [*CARTPOLE, "--data.env=tasks:Peak-v0", "--data.total_steps=48", "--data.steps_per_epoch=16"]
 TUNE = ["tune", *RUN, "--space=space.yaml", "--out=out", "--top=1", "--seeds=1"]

@@ -32,11 +32,11 @@ from lit_rl.callbacks import RunCheckpoint
 from test_storage import random_writer
 
 import lit_rl
-from lit_rl.core.arrays import HOST
-from lit_rl.core.batches import split_fields
-from lit_rl.core.needs import DataNeeds
+from lit_rl.backend.arrays import HOST
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.windows import make_windows
+from lit_rl.types.batches import split_fields
+from lit_rl.types.needs import DataNeeds
 
 pytestmark = pytest.mark.filterwarnings("error:Each batch holds", "ignore:.*(cap of|outside the support)")
 

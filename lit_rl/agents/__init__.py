@@ -1,1 +1,1 @@
-"""Agents: LightningModules that hold networks, a loss and a choice of actions."""
+"""The algorithms. Each is a LightningModule with its networks and losses."""

@@ -22,8 +22,7 @@ from lit_rl.cli.config_files import (
 from lit_rl.cli.configs import find_config
 from lit_rl.cli.initial_config import config_in, keep_what_applies
 from lit_rl.cli.overrides import Overrides
-from lit_rl.core.errors import ConfigError, did_you_mean
-from lit_rl.core.recipes import defaults_of, import_class, to_plain
+from lit_rl.errors import ConfigError, did_you_mean
 from lit_rl.runs.checkpoints import read_checkpoint
 from lit_rl.runs.directory import is_complete_from_python, is_from_python, is_requeued_job
 from lit_rl.runs.layout import (
@@ -39,6 +38,7 @@ from lit_rl.runs.layout import (
     check_format,
 )
 from lit_rl.runs.migrate import migrated_config
+from lit_rl.runs.options.recipes import defaults_of, import_class, to_plain
 from lit_rl.runs.remote import is_url, local_checkpoint
 from lit_rl.runs.trust import is_trusted, present_trust, refuse_foreign, refuse_links
 

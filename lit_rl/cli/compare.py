@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lit_rl.core.errors import ConfigError
+from lit_rl.errors import ConfigError
 from lit_rl.runs.layout import SCORE
 
 if TYPE_CHECKING:
-    from lit_rl.results.scores import Ranges
+    from lit_rl.analysis.scores import Ranges
 
 SOURCES_HELP = "a run, or a folder of runs; LABEL=DIR names its settings"
 
@@ -26,9 +26,9 @@ def run(argv: list[str]) -> None:
     output.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
     options = parser.parse_args(argv)
 
-    from lit_rl.results.comparison import compare
-    from lit_rl.results.scores import read_scores
-    from lit_rl.results.tables import FORMATS
+    from lit_rl.analysis.comparison import compare
+    from lit_rl.analysis.scores import read_scores
+    from lit_rl.analysis.tables import FORMATS
 
     comparison = compare(
         read_scores(options.runs, options.metric), read_reference(options.reference), minimize=options.minimize

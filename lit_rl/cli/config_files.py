@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from lit_rl.core.errors import COUNT_FIX, GROUPED_FORM, ConfigError
+from lit_rl.errors import COUNT_FIX, GROUPED_FORM, ConfigError
 from lit_rl.runs.config_text import ConfigDumper
 
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000, 20_000, 20

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import lit_rl.configs
-from lit_rl.core.errors import ConfigError, did_you_mean
+from lit_rl.errors import ConfigError, did_you_mean
 
 FOLDER = Path(lit_rl.configs.__file__).parent
 

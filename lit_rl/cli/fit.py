@@ -17,6 +17,9 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 import lit_rl
+from lit_rl.backend.allocation import explaining_allocations
+from lit_rl.backend.devices import automatic_accelerator, describe
+from lit_rl.backend.lightning_internals import act_as_rank_zero, leave_signals_alone
 from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
 from lit_rl.callbacks.loop import SCORED_AT, TrainingLoop, is_small
 from lit_rl.callbacks.run_directory import RunDirectory
@@ -29,18 +32,15 @@ from lit_rl.cli.parser import FitCLI
 from lit_rl.cli.slurm import check_tasks, is_alone, settle_tasks
 from lit_rl.cli.stopping import exiting_on_signals
 from lit_rl.cli.trust_flags import split_trust_flags
-from lit_rl.core.allocation import explaining_allocations
-from lit_rl.core.contracts import as_agent
-from lit_rl.core.devices import automatic_accelerator, describe
-from lit_rl.core.errors import ConfigError
-from lit_rl.core.lightning_internals import act_as_rank_zero, leave_signals_alone
 from lit_rl.data.base import run_data
+from lit_rl.errors import ConfigError
 from lit_rl.evaluation.scores import group_returns
 from lit_rl.runs.directory import claim, default_directory, write_config
 from lit_rl.runs.layout import CONFIG, FORKED_FROM, SCORE
 from lit_rl.runs.locations import check_local
 from lit_rl.runs.metrics_file import MetricsFile
 from lit_rl.runs.trust import opening_runs, signed_config
+from lit_rl.types.protocols import as_agent
 
 # Of Lightning's and torch's launchers, SLURM, LSF and MPI.
 RANK_VARIABLES = (

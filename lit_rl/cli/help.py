@@ -12,7 +12,7 @@ from typing import NamedTuple
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.config_files import on_one_line
 from lit_rl.cli.trust_flags import TRUST_FLAGS
-from lit_rl.core.recipes import Part, constructors, defaults_of, to_plain
+from lit_rl.runs.options.recipes import Part, constructors, defaults_of, to_plain
 
 WIDTH, FLAG_WIDTH = 120, 37
 INTRODUCTION = """usage: lit-rl fit [--config NAME] [--model AGENT] [--data.env ID] [OPTION VALUE]...

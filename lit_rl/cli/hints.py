@@ -1,9 +1,9 @@
 """What an unknown option may have meant."""
 
 import lit_rl
-from lit_rl.core.errors import did_you_mean
-from lit_rl.core.recipes import Part, defaults_of
 from lit_rl.data.base import RunData
+from lit_rl.errors import did_you_mean
+from lit_rl.runs.options.recipes import Part, defaults_of
 
 SB3_NAMES = {
     "buffer_size": "data.capacity",

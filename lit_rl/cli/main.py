@@ -9,14 +9,14 @@ import warnings
 from collections.abc import Sequence
 
 import lit_rl
+from lit_rl.backend.allocation import explaining_allocations
 from lit_rl.cli.stopping import exiting_on_signals
-from lit_rl.core.allocation import explaining_allocations
-from lit_rl.core.errors import LitRLError, one_line_warning
+from lit_rl.errors import LitRLError, one_line_warning
 
 COMMANDS = {
     "fit": ("lit_rl.cli.fit", "Train an agent, or resume a run."),
-    "sweep": ("lit_rl.cli.sweep", "Train every combination of some options and seeds, several at a time."),
-    "tune": ("lit_rl.cli.tune", "Search for good options, and write the best as a config."),
+    "sweep": ("lit_rl.sweeps.sweep_command", "Train every combination of some options and seeds, several at a time."),
+    "tune": ("lit_rl.sweeps.tune_command", "Search for good options, and write the best as a config."),
     "compare": ("lit_rl.cli.compare", "Tabulate settings over their seeds and tasks, with intervals."),
     "evaluate": ("lit_rl.cli.evaluate", "Score a run or a checkpoint on fresh episodes."),
     "play": ("lit_rl.cli.play", "Watch an episode in a window or as text, or save it as a video."),

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from lit_rl.cli.config_files import on_one_line, read_value
-from lit_rl.core.errors import ConfigError
+from lit_rl.errors import ConfigError
 
 WHOLE_OPTION = re.compile(
     r"(?:model\.(?:init_args\.)?(encoder|optimizer|lr_scheduler)|((?:data|evaluation)\.(?:wrappers|env_kwargs)))(\+|\..+)?"

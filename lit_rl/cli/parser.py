@@ -11,16 +11,16 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 import lit_rl
-from lit_rl.agents.base import Agent
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.arguments import FitRequest
 from lit_rl.cli.config_files import SECTIONS
 from lit_rl.cli.help import RUN_FLAGS
 from lit_rl.cli.hints import hint_for
 from lit_rl.cli.trust_flags import TRUST_FLAGS
-from lit_rl.core.errors import COUNT_FIX, ConfigError, LitRLError
-from lit_rl.core.recipes import ClassSpec, class_path, import_class
 from lit_rl.data.base import RunData
+from lit_rl.errors import COUNT_FIX, ConfigError, LitRLError
+from lit_rl.runs.options.recipes import ClassSpec, class_path, import_class
+from lit_rl.training.agent import Agent
 
 TRAINER_DEFAULTS = {"max_epochs": -1, "devices": 1, "log_every_n_steps": 250, "enable_model_summary": False}
 _NOISE = re.compile(

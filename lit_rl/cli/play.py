@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lit_rl.cli.saved_policy import make_parser, open_run, played_sentence
-from lit_rl.core.errors import ConfigError, check_new
+from lit_rl.errors import ConfigError, check_new
 
 if TYPE_CHECKING:
-    from lit_rl.core.contracts import PolicyState
     from lit_rl.envs.base import Envs
     from lit_rl.evaluation.episodes import Played
     from lit_rl.evaluation.standalone import Arena
+    from lit_rl.types.protocols import PolicyState
 
 RESULTS = {None: "", 1: ", a win", 0: ", a draw", -1: ", a loss"}
 
@@ -61,7 +61,7 @@ def _show(arena: "Arena", render_modes: list[str], video: Path | None) -> "Playe
 
 
 def _print_frame(envs: "Envs", actions: object, steps: object, state: "PolicyState") -> None:
-    from lit_rl.core.contracts import TALKING
+    from lit_rl.types.protocols import TALKING
 
     print(envs.render(state.get(TALKING)), end="\n\n", flush=True)
     if sys.stdout.isatty():

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from lit_rl.cli.compare import SOURCES_HELP, add_metric, add_reference, read_reference
 from lit_rl.cli.saved_policy import count, open_run
 from lit_rl.cli.trust_flags import add_trust_flags
-from lit_rl.core.errors import ConfigError, import_extra
+from lit_rl.errors import ConfigError, import_extra
 
 if TYPE_CHECKING:
-    from lit_rl.agents.base import Agent
+    from lit_rl.training.agent import Agent
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -42,10 +42,10 @@ def run(argv: list[str]) -> None:
         raise ConfigError(f"{options.out} exists. Add --overwrite, or choose another name.")
     figure = import_extra("matplotlib.figure", "Plotting", "plot").Figure(layout="constrained")
 
-    from lit_rl.plots.curves import draw_curves
-    from lit_rl.plots.distributions import draw_distribution
-    from lit_rl.plots.profiles import draw_profiles
-    from lit_rl.results.scores import read_scores
+    from lit_rl.analysis.plots.curves import draw_curves
+    from lit_rl.analysis.plots.distributions import draw_distribution
+    from lit_rl.analysis.plots.profiles import draw_profiles
+    from lit_rl.analysis.scores import read_scores
     from lit_rl.runs.files import replacing
 
     if options.distribution or options.obs:
@@ -62,7 +62,7 @@ def run(argv: list[str]) -> None:
 
 
 def _agent_and_state(options: argparse.Namespace) -> tuple["Agent", object, object]:
-    from lit_rl.agents.loading import load
+    from lit_rl.training.loading import load
 
     if len(options.runs) > 1:
         raise ConfigError("A return distribution is drawn for one run.")

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from lit_rl.cli.saved_policy import count, make_parser, open_run, played_sentence
-from lit_rl.core.errors import ConfigError, check_number, import_extra
+from lit_rl.errors import ConfigError, check_number, import_extra
 from lit_rl.runs.layout import short_name
 
 

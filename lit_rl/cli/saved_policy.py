@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from lit_rl.cli.trust_flags import add_trust_flags
-from lit_rl.core.errors import COUNT_FIX, GROUPED_FORM, ConfigError, check_count
+from lit_rl.errors import COUNT_FIX, GROUPED_FORM, ConfigError, check_count
 
 if TYPE_CHECKING:
     from lit_rl.evaluation.standalone import Arena
@@ -54,11 +54,11 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
     """
     import torch
 
-    from lit_rl.agents.loading import load
-    from lit_rl.core.devices import seeded_generators
+    from lit_rl.backend.devices import seeded_generators
     from lit_rl.evaluation.standalone import Arena, Changes
     from lit_rl.evaluation.task import unsaved_options
     from lit_rl.runs.trust import opening_runs
+    from lit_rl.training.loading import load
 
     given = vars(options)
     changes = Changes(

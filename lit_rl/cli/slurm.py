@@ -6,7 +6,7 @@ import re
 from jsonargparse import Namespace
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
-from lit_rl.core.errors import ConfigError
+from lit_rl.errors import ConfigError
 
 
 def is_alone(trainer: Namespace) -> bool:

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-from lit_rl.core.processes import handling
+from lit_rl.backend.processes import handling
 
 
 def exiting_on_signals(pass_on: Callable[[int], object] = lambda _: None) -> contextlib.AbstractContextManager[None]:

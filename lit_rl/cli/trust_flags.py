@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from lit_rl.core.errors import ConfigError
+from lit_rl.errors import ConfigError
 
 TRUSTED = "--trusted"
 UNTRUSTED = "--untrusted"

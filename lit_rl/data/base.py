@@ -14,16 +14,10 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities import rank_zero_only
 
-from lit_rl.core.batches import Batch, fields_of, from_fields
-from lit_rl.core.clock import Clock
-from lit_rl.core.contracts import Update, as_agent
-from lit_rl.core.devices import in_float32
-from lit_rl.core.distributed import Stream, gather
-from lit_rl.core.errors import CheckpointError, ConfigError, check_count
-from lit_rl.core.lightning_internals import callback_list, datamodule_of
-from lit_rl.core.needs import DataNeeds, RolloutNeeds
-from lit_rl.core.recipes import records_arguments
-from lit_rl.core.transfers import upload
+from lit_rl.backend.devices import in_float32
+from lit_rl.backend.distributed import Stream, gather
+from lit_rl.backend.lightning_internals import callback_list, datamodule_of
+from lit_rl.backend.transfers import upload
 from lit_rl.data.datasets.loading import Dataset
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.envs.base import Envs
@@ -37,11 +31,17 @@ from lit_rl.envs.games.saved_opponents import (
     opponent_from_plain,
     opponent_to_plain,
 )
+from lit_rl.errors import CheckpointError, ConfigError, check_count
 from lit_rl.evaluation.description import describe, differences
 from lit_rl.evaluation.task import unsaved_options
 from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.generators import keeping_global_generators
+from lit_rl.runs.options.recipes import records_arguments
 from lit_rl.spaces import Spaces
+from lit_rl.types.batches import Batch, fields_of, from_fields
+from lit_rl.types.clock import Clock
+from lit_rl.types.needs import DataNeeds, RolloutNeeds
+from lit_rl.types.protocols import Update, as_agent
 
 if TYPE_CHECKING:
     EnvSource = str | Callable[..., Any]

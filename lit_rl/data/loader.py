@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Generic, Self, TypeVar
 
-from lit_rl.core.batches import Batch
+from lit_rl.types.batches import Batch
 
 T = TypeVar("T")
 

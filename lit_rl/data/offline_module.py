@@ -4,14 +4,8 @@ import contextlib
 import dataclasses
 from typing import Any
 
-from lit_rl.core.arrays import HOST
-from lit_rl.core.batches import Batch
-from lit_rl.core.clock import Clock
-from lit_rl.core.contracts import Update
-from lit_rl.core.distributed import Stream, gather
-from lit_rl.core.errors import ConfigError, check_count
-from lit_rl.core.needs import DataNeeds
-from lit_rl.core.recipes import Keywords, Recipe, optional_part
+from lit_rl.backend.arrays import HOST
+from lit_rl.backend.distributed import Stream, gather
 from lit_rl.data.base import DatasetSource, EnvSource, RunData
 from lit_rl.data.datasets.loading import Dataset, announce, load_dataset
 from lit_rl.data.datasets.reading import Reading
@@ -23,8 +17,14 @@ from lit_rl.data.replay.return_size import size_of_returns
 from lit_rl.data.replay.samplers import Sampler, sampler_for
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.envs.factory import EnvFactory
+from lit_rl.errors import ConfigError, check_count
 from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.files import from_storable, to_storable
+from lit_rl.runs.options.recipes import Keywords, Recipe, optional_part
+from lit_rl.types.batches import Batch
+from lit_rl.types.clock import Clock
+from lit_rl.types.needs import DataNeeds
+from lit_rl.types.protocols import Update
 
 
 class OfflineDataModule(RunData):

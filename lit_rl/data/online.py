@@ -6,28 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.arrays import arrays_for, moved
-from lit_rl.core.clock import Clock
-from lit_rl.core.contracts import Exploring
-from lit_rl.core.distributed import Stream, derive_seed, gather
-from lit_rl.core.errors import ConfigError, check_choice, check_count
-from lit_rl.core.needs import DataNeeds, RolloutNeeds
-from lit_rl.core.recipes import Keywords, Recipe
-from lit_rl.core.summaries import RunningSummaries
+from lit_rl.backend.arrays import arrays_for, moved
+from lit_rl.backend.distributed import Stream, derive_seed, gather
 from lit_rl.data.base import EnvSource, OpponentOption, RunData
 from lit_rl.data.collection.collector import Collector
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import NATIVE, EnvFactory
+from lit_rl.envs.gym.batching import HOSTS
 from lit_rl.envs.info_values import names_for
-from lit_rl.envs.python.batching import HOSTS
 from lit_rl.envs.reseeding import ReseedingSource
+from lit_rl.envs.simulators.autoreset import VectorSource
+from lit_rl.envs.simulators.rounds import VectorEnvs
 from lit_rl.envs.sources import Source
-from lit_rl.envs.vector.autoreset import VectorSource
-from lit_rl.envs.vector.rounds import VectorEnvs
+from lit_rl.errors import ConfigError, check_choice, check_count
 from lit_rl.evaluation.scores import describe_episodes, prefixed
+from lit_rl.metrics.summaries import RunningSummaries
 from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.files import from_storable, to_storable
+from lit_rl.runs.options.recipes import Keywords, Recipe
 from lit_rl.spaces.observations import present
+from lit_rl.types.clock import Clock
+from lit_rl.types.needs import DataNeeds, RolloutNeeds
+from lit_rl.types.protocols import Exploring
 
 
 class OnlineData(RunData):

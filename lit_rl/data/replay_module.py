@@ -4,12 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from lit_rl.core.arrays import HOST, Array, Arrays, arrays_for
-from lit_rl.core.batches import Batch
-from lit_rl.core.contracts import Update
-from lit_rl.core.errors import ConfigError, check_count, check_number
-from lit_rl.core.needs import DataNeeds
-from lit_rl.core.recipes import optional_part
+from lit_rl.backend.arrays import HOST, Array, Arrays, arrays_for
 from lit_rl.data.base import EnvSource
 from lit_rl.data.collection.demonstrations import Demonstrations, DemonstrationStore
 from lit_rl.data.collection.recorders import ReplayRecorder
@@ -24,8 +19,13 @@ from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW, Sampler, sampler_for
 from lit_rl.data.replay.shards import Shard, saved_ids
 from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.data.replay.windows import make_windows
+from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.runs.checkpoints import DATA_KEY
+from lit_rl.runs.options.recipes import optional_part
 from lit_rl.runs.replay_files import ReplayFiles, ReplayFolder
+from lit_rl.types.batches import Batch
+from lit_rl.types.needs import DataNeeds
+from lit_rl.types.protocols import Update
 
 
 class ReplayDataModule(OnlineData):

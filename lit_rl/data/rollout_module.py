@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.core.arrays import HOST, arrays_for
-from lit_rl.core.batches import Batch, Rollout, fields_of, from_fields, map_fields, split_fields
-from lit_rl.core.contracts import LearnsFromRollouts, Update
-from lit_rl.core.distributed import average_, gather
-from lit_rl.core.errors import ConfigError, EnvError, check_count
-from lit_rl.core.needs import RolloutNeeds
-from lit_rl.core.transfers import map_arrays, upload
+from lit_rl.backend.arrays import HOST, arrays_for
+from lit_rl.backend.distributed import average_, gather
+from lit_rl.backend.transfers import map_arrays, upload
 from lit_rl.data.base import EnvSource
 from lit_rl.data.collection.recorders import RolloutRecorder
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import MAX_GATHERED_BYTES
+from lit_rl.errors import ConfigError, EnvError, check_count
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 from lit_rl.runs.checkpoints import DATA_KEY
+from lit_rl.types.batches import Batch, Rollout, fields_of, from_fields, map_fields, split_fields
+from lit_rl.types.needs import RolloutNeeds
+from lit_rl.types.protocols import LearnsFromRollouts, Update
 
 DEFAULT_ROLLOUT_LENGTH, DEFAULT_BATCHES = 128, 4
 

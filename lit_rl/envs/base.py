@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.core.arrays import Array, arrays_of
-from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState
-from lit_rl.core.errors import ConfigError
+from lit_rl.backend.arrays import Array, arrays_of
 from lit_rl.envs.goals import Judge
 from lit_rl.envs.interventions import Intervention
+from lit_rl.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import divided, picked, present
+from lit_rl.types.protocols import LAST_REWARD, Observed, PolicyState
 
 RESULTS = {"win": 1, "draw": 0, "loss": -1}
 

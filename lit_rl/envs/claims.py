@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Iterable
 
-from lit_rl.core.errors import ConfigError
+from lit_rl.errors import ConfigError
 
 _CLAIMS: weakref.WeakValueDictionary[int, "Claim"] = weakref.WeakValueDictionary()
 

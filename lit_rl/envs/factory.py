@@ -11,10 +11,6 @@ import gymnasium as gym
 import pettingzoo
 import torch
 
-from lit_rl.core.errors import ConfigError
-from lit_rl.core.fingerprints import Unsaved
-from lit_rl.core.recipes import Recipe, is_complete, to_factory, to_plain, typed_recipe
-from lit_rl.core.typed_values import from_typed, to_typed
 from lit_rl.envs.base import Envs, Keys
 from lit_rl.envs.claims import Claim
 from lit_rl.envs.games.match import MatchAdapter
@@ -23,18 +19,22 @@ from lit_rl.envs.games.players import without_checkers
 from lit_rl.envs.games.saved_opponents import opponent_from_plain, opponent_to_plain
 from lit_rl.envs.games.sides import plays_as_team
 from lit_rl.envs.games.teams import ParallelAdapter, TurnsAdapter
+from lit_rl.envs.gym.adapter import EnvAdapter, layers_of
+from lit_rl.envs.gym.batching import PythonEnvs
+from lit_rl.envs.gym.hosts import constructing
+from lit_rl.envs.gym.single_player import ExactObservations, GymAdapter
 from lit_rl.envs.ids import Maker, make_explained, registered, single_maker, takes
-from lit_rl.envs.python.adapter import EnvAdapter, layers_of
-from lit_rl.envs.python.batching import PythonEnvs
-from lit_rl.envs.python.hosts import constructing
-from lit_rl.envs.python.single_player import ExactObservations, GymAdapter
+from lit_rl.envs.simulators.libraries import simulator_for
+from lit_rl.envs.simulators.making import takes_seed, vector_maker
+from lit_rl.envs.simulators.rounds import VectorEnvs
+from lit_rl.envs.simulators.simulator import is_vector_env
 from lit_rl.envs.tasks import TASKS
 from lit_rl.envs.tasks.arrays import ArrayEnvs
-from lit_rl.envs.vector.libraries import simulator_for
-from lit_rl.envs.vector.making import takes_seed, vector_maker
-from lit_rl.envs.vector.rounds import VectorEnvs
-from lit_rl.envs.vector.simulator import is_vector_env
 from lit_rl.envs.wrappers import SuccessReward
+from lit_rl.errors import ConfigError
+from lit_rl.runs.options.fingerprints import Unsaved
+from lit_rl.runs.options.recipes import Recipe, is_complete, to_factory, to_plain, typed_recipe
+from lit_rl.runs.options.typed_values import from_typed, to_typed
 from lit_rl.spaces.groups import Grouping
 
 NATIVE = "native"

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from lit_rl.core.errors import ConfigError, first_line
+from lit_rl.errors import ConfigError, first_line
 
 Rule = Callable[[Any, Any, Any], Any]  # the user's, on arrays or on tensors
 SIGNATURE = "compute_reward(achieved_goal, desired_goal, info)"

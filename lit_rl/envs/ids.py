@@ -10,11 +10,11 @@ from typing import Any
 import gymnasium as gym
 import pettingzoo
 
-from lit_rl.core.errors import ConfigError, LitRLError, did_you_mean, missing_extra
 from lit_rl.envs.games import foraging
 from lit_rl.envs.games.openspiel import OpenSpielGame
 from lit_rl.envs.suites import extra_for, register_suite, with_lasting_state
 from lit_rl.envs.tasks import TASKS
+from lit_rl.errors import ConfigError, LitRLError, did_you_mean, missing_extra
 
 Maker = Callable[..., Any]
 

@@ -6,12 +6,12 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from lit_rl.acting.plans import PLAN_STATE
-from lit_rl.core.arrays import Array, arrays_of
-from lit_rl.core.contracts import LAST_ACTION, PolicyState
+from lit_rl.backend.arrays import Array, arrays_of
+from lit_rl.policies.chunks import PLAN_STATE
 from lit_rl.spaces import ActionLayout
 from lit_rl.spaces.description import follow, walk
 from lit_rl.spaces.values import MisfitError, to_numbers
+from lit_rl.types.protocols import LAST_ACTION, PolicyState
 
 INTERVENTION_KEY = "intervene_action"
 ENTRY = f'info["{INTERVENTION_KEY}"]'

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.core.errors import ConfigError, check_count, did_you_mean, import_extra
+from lit_rl.errors import ConfigError, check_count, did_you_mean, import_extra
 
 ARM = np.r_[0:4, 18:22]  # of a state: the hand's position and the gripper's opening, now and a step before
 GOAL = np.r_[36:39]

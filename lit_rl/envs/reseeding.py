@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lit_rl.core.arrays import HOST
-from lit_rl.core.contracts import Observed
-from lit_rl.core.errors import EnvError
-from lit_rl.core.summaries import RunningSummaries
+from lit_rl.backend.arrays import HOST
 from lit_rl.envs.base import Envs, Episode, StepBatch, quantities
 from lit_rl.envs.sources import Source, Step
+from lit_rl.errors import EnvError
+from lit_rl.metrics.summaries import RunningSummaries
+from lit_rl.types.protocols import Observed
 
 
 class ReseedingSource(Source):

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_rl.core.arrays import HOST, Array, Arrays, moved
-from lit_rl.core.contracts import LAST_REWARD, Observed, PolicyState, check_actions
-from lit_rl.core.summaries import RunningSummaries
+from lit_rl.backend.arrays import HOST, Array, Arrays, moved
 from lit_rl.envs.base import Episode, forgetting
 from lit_rl.envs.interventions import Intervention
+from lit_rl.metrics.summaries import RunningSummaries
 from lit_rl.spaces import Spaces
+from lit_rl.types.protocols import LAST_REWARD, Observed, PolicyState, check_actions
 
 
 class Step(NamedTuple):

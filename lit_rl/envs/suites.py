@@ -7,9 +7,9 @@ import warnings
 
 import gymnasium as gym
 
-from lit_rl.core.errors import import_extra
 from lit_rl.envs.games import foraging
 from lit_rl.envs.metaworld import register_metaworld
+from lit_rl.errors import import_extra
 
 _BUILT_IN_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco"}
 _ROBOTICS = re.compile(r"Fetch|Hand(Reach|Manipulate)|PointMaze|AntMaze|AdroitHand|FrankaKitchen")

@@ -5,9 +5,9 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.core.errors import ConfigError, check_count, check_number, import_extra
+from lit_rl.envs.gym.single_player import LEARNING_REWARD, LEARNING_TERMINATED
 from lit_rl.envs.interventions import INTERVENTION_KEY
-from lit_rl.envs.python.single_player import LEARNING_REWARD, LEARNING_TERMINATED
+from lit_rl.errors import ConfigError, check_count, check_number, import_extra
 from lit_rl.spaces.values import missing_success, success_in, to_info, to_reward
 
 StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]

@@ -8,10 +8,10 @@ from typing import Any
 
 import pettingzoo
 
-from lit_rl.core.fingerprints import UNKNOWN, Unsaved, fingerprint
-from lit_rl.core.typed_values import TYPE_KEY
 from lit_rl.envs.games.saved_opponents import AGENT, RANDOM, SavedAgent, names_a_run, opponent_from_plain
 from lit_rl.evaluation.harmless import HARMLESS_KWARGS, HARMLESS_OPTIONS
+from lit_rl.runs.options.fingerprints import UNKNOWN, Unsaved, fingerprint
+from lit_rl.runs.options.typed_values import TYPE_KEY
 
 LONGEST_VALUE = 100  # characters; a longer one is there by its fingerprint
 

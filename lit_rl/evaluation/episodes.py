@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from lit_rl.core.contracts import Exploring, Policy, PolicyState
-from lit_rl.core.devices import seeded_generators
-from lit_rl.core.distributed import Stream, derive_seed
-from lit_rl.core.errors import ConfigError
+from lit_rl.backend.devices import seeded_generators
+from lit_rl.backend.distributed import Stream, derive_seed
 from lit_rl.envs.base import Envs, Episode, StepBatch, forgetting, state_rows
+from lit_rl.errors import ConfigError
 from lit_rl.runs.generators import keeping_global_generators
+from lit_rl.types.protocols import Exploring, Policy, PolicyState
 
 DEFAULT_STEP_CAP = 30_000  # Atari's standard limit is 27,000 agent steps
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lit_rl.core.summaries import RunningSummaries, Summary
 from lit_rl.envs.base import RESULTS, Episode, quantities
+from lit_rl.metrics.summaries import RunningSummaries, Summary
 
 
 @dataclass(frozen=True)

@@ -7,22 +7,22 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, cast
 
-from lit_rl.core.contracts import Policy
-from lit_rl.core.distributed import Stream, derive_seed
-from lit_rl.core.errors import ConfigError, LitRLError, check_count
-from lit_rl.core.recipes import Recipe
+from lit_rl.backend.distributed import Stream, derive_seed
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory, SingleEnv, varied
 from lit_rl.envs.games.opponents import OpponentSource, opponent_names
 from lit_rl.envs.games.saved_opponents import RANDOM, SELF_PLAY, SavedAgent, agent_in, map_opponents, names_a_run
-from lit_rl.envs.vector.simulator import is_vector_env
+from lit_rl.envs.simulators.simulator import is_vector_env
+from lit_rl.errors import ConfigError, LitRLError, check_count
 from lit_rl.evaluation.description import Description
 from lit_rl.evaluation.episodes import SeededEpisodes, drawing_from
 from lit_rl.evaluation.scores import Scores, prefixed
 from lit_rl.evaluation.task import Task, unsaved_options
 from lit_rl.runs.checkpoints import read_checkpoint
 from lit_rl.runs.generators import keeping_global_generators
+from lit_rl.runs.options.recipes import Recipe
 from lit_rl.runs.trust import opening_runs
+from lit_rl.types.protocols import Policy
 
 MAX_ENVS = 20
 

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from lit_rl.core.fingerprints import Unsaved
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
 from lit_rl.envs.games.saved_opponents import (
@@ -17,6 +16,7 @@ from lit_rl.envs.games.saved_opponents import (
 from lit_rl.evaluation.description import Description, describe, wrapper_text
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 from lit_rl.runs.layout import TASK_KEY
+from lit_rl.runs.options.fingerprints import Unsaved
 
 # These say how an agent meets a task, so agents that differ in them can be compared.
 AGENTS_CHOICES = ("frame_stack", "observation_keys", "critic_keys")

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from lit_rl.core.contracts import Decision, Exploring, Forecaster, Observed, PolicyState
 from lit_rl.envs.base import StepBatch
+from lit_rl.types.protocols import Decision, Exploring, Forecaster, Observed, PolicyState
 
 # Kept among the policy's state, which is cleared and rearranged with the episodes.
 RECORD = "value_gap"

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lit_rl.core.contracts import TALKING, PolicyState
-from lit_rl.core.errors import ConfigError, import_extra
 from lit_rl.envs.base import Envs, StepBatch
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
+from lit_rl.errors import ConfigError, import_extra
 from lit_rl.evaluation.episodes import Played, Watcher
+from lit_rl.types.protocols import TALKING, PolicyState
 
 MAX_GIF_FRAMES = 250  # a GIF is built in memory, so long episodes are thinned out
 TEXT_FRAME_PIXELS = (480, 480)

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lit_rl.acting.codecs import check_bounded_box
-from lit_rl.core import probe
-from lit_rl.core.errors import ConfigError
-from lit_rl.core.modules import Module
+from lit_rl.backend.modules import Module
+from lit_rl.errors import ConfigError
 from lit_rl.functional import masked_log_softmax
+from lit_rl.metrics import probe
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.policies import draw_categorical
 from lit_rl.spaces import ActionLayout
+from lit_rl.spaces.codecs import check_bounded_box
 
 LOG_STD_RANGE = (-20.0, 2.0)
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lit_rl.core.modules import Module
+from lit_rl.backend.modules import Module
 
 
 class CommunicationCore(Module):

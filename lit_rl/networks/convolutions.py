@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from lit_rl.core.modules import Module
+from lit_rl.backend.modules import Module
 from lit_rl.networks.layers import Residual
 
 

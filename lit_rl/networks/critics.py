@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from lit_rl.core.errors import ConfigError
-from lit_rl.core.modules import Module
+from lit_rl.backend.modules import Module
+from lit_rl.errors import ConfigError
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Prediction
 from lit_rl.networks.team_input import CriticInput

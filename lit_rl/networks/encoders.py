@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_rl.core.batches import STATE_ROWS, is_table, states_in
-from lit_rl.core.errors import ConfigError, did_you_mean
-from lit_rl.core.modules import EvaluationMode, Module
-from lit_rl.core.recipes import to_factory
-from lit_rl.core.typed_values import UNSAVED
+from lit_rl.backend.modules import EvaluationMode, Module
+from lit_rl.errors import ConfigError, did_you_mean
 from lit_rl.networks.convolutions import CONVOLUTIONS, normalize_before_relus
 from lit_rl.networks.inputs import Image, Inputs
 from lit_rl.networks.team_input import CriticInput, TeamInput
+from lit_rl.runs.options.recipes import to_factory
+from lit_rl.runs.options.typed_values import UNSAVED
 from lit_rl.spaces import ObservationLayout, Spaces
+from lit_rl.types.batches import STATE_ROWS, is_table, states_in
 
 BUILT_IN = ("auto", "flatten", *CONVOLUTIONS)
 DRQ_FEATURES = 64

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lit_rl.core.errors import check_choice, check_count, check_number
-from lit_rl.core.recipes import Part
+from lit_rl.errors import check_choice, check_count, check_number
 from lit_rl.networks.heads import Returns
+from lit_rl.runs.options.recipes import Part
 
 MIX_SHARE_OF_MIN = 0.75
 

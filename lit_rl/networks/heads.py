@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lit_rl import functional as maths
-from lit_rl.core.errors import ConfigError, check_count, check_number
-from lit_rl.core.recipes import Part
+from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.networks.readouts import FixedReadout, ImplicitReadout, Outputs, Prediction, ProposedReadout
+from lit_rl.runs.options.recipes import Part
 
 
 class Returns(NamedTuple):

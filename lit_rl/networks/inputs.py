@@ -10,12 +10,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lit_rl.core.batches import Observation
-from lit_rl.core.distributed import average_
-from lit_rl.core.errors import ConfigError, check_count
-from lit_rl.core.modules import Module
-from lit_rl.core.recipes import Part
+from lit_rl.backend.distributed import average_
+from lit_rl.backend.modules import Module
+from lit_rl.errors import ConfigError, check_count
+from lit_rl.runs.options.recipes import Part
 from lit_rl.spaces import ObservationLayout
+from lit_rl.types.batches import Observation
 
 ROUNDING = 2e-6  # a smaller spread is what rounding leaves in float32
 LARGE_MEAN = 3  # above it that spread grows with the mean, and stays at a few of float32's steps

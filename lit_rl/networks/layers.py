@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lit_rl.core.errors import ConfigError, check_choice, check_count, check_sizes
-from lit_rl.core.modules import Module, Sequential
+from lit_rl.backend.modules import Module, Sequential
+from lit_rl.errors import ConfigError, check_choice, check_count, check_sizes
 from lit_rl.networks.team_input import CriticInput, TeamInput
 
 

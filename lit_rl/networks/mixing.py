@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lit_rl.core.errors import check_count
-from lit_rl.core.modules import Module
-from lit_rl.core.recipes import Part
+from lit_rl.backend.modules import Module
+from lit_rl.errors import check_count
 from lit_rl.networks.layers import MLP
+from lit_rl.runs.options.recipes import Part
 
 
 @dataclass(frozen=True)

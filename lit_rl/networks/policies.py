@@ -7,11 +7,11 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
-from lit_rl.acting.codecs import Codec, GriddedBox, identity_codec
-from lit_rl.core import probe
-from lit_rl.core.modules import Module
+from lit_rl.backend.modules import Module
 from lit_rl.functional import masked_log_softmax, pick
+from lit_rl.metrics import probe
 from lit_rl.spaces import ActionLayout
+from lit_rl.spaces.codecs import Codec, GriddedBox, identity_codec
 
 MIN_LOG_STD = -4.0  # in cloning: a dimension that never varies would otherwise drown the others' gradients
 _LOG_ROOT_TAU = math.log(math.tau) / 2

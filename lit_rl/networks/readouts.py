@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lit_rl.core.modules import Module
+from lit_rl.backend.modules import Module
 from lit_rl.functional import dueling, quantile_fractions
 from lit_rl.networks.layers import Layers
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import lightning as L
 from lightning.pytorch.plugins.io import AsyncCheckpointIO, CheckpointIO, TorchCheckpointIO
 
-from lit_rl.core.errors import CheckpointError, ConfigError, LitRLError, first_line
-from lit_rl.core.lightning_internals import callback_list
+from lit_rl.backend.lightning_internals import callback_list
+from lit_rl.errors import CheckpointError, ConfigError, LitRLError, first_line
 from lit_rl.runs.checkpoints import Checkpoint, drop_foreign_environments, drop_foreign_opponents, opened, stored_form
 from lit_rl.runs.files import read_file, to_storable, write_file
 from lit_rl.runs.remote import is_url, local_checkpoint

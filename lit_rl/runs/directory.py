@@ -12,8 +12,7 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
-from lit_rl.core.errors import ConfigError
-from lit_rl.core.typed_values import UNSAVED
+from lit_rl.errors import ConfigError
 from lit_rl.runs.config_text import ConfigDumper
 from lit_rl.runs.files import keep_copy, replacing
 from lit_rl.runs.layout import (
@@ -27,6 +26,7 @@ from lit_rl.runs.layout import (
     PYTHON_CALLBACKS,
     RECORD,
 )
+from lit_rl.runs.options.typed_values import UNSAVED
 from lit_rl.runs.record import RunRecord
 from lit_rl.runs.trust import signed_config
 

@@ -14,10 +14,10 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from lit_rl.core.errors import CheckpointError, LitRLError
-from lit_rl.core.lfs import refuse_lfs_pointer
-from lit_rl.core.typed_values import SCALARS, plain_scalar
+from lit_rl.backend.lfs import refuse_lfs_pointer
+from lit_rl.errors import CheckpointError, LitRLError
 from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, check_format
+from lit_rl.runs.options.typed_values import SCALARS, plain_scalar
 
 PARTIAL_SUFFIX = ".partial"
 # A value that safe loading does not know is stored as a dictionary with one of these keys.

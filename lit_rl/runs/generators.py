@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_rl.core.devices import generator_state, keeping_generators, set_generator_state
-from lit_rl.core.distributed import gather
+from lit_rl.backend.devices import generator_state, keeping_generators, set_generator_state
+from lit_rl.backend.distributed import gather
 from lit_rl.runs.files import from_storable, to_storable
 
 

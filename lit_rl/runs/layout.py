@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lit_rl.core.errors import CheckpointError
+from lit_rl.errors import CheckpointError
 
 FORMAT_VERSION = 2
 

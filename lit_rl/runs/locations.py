@@ -3,7 +3,7 @@
 import os
 import re
 
-from lit_rl.core.errors import ConfigError
+from lit_rl.errors import ConfigError
 
 # `Path` turns `s3://bucket` into `s3:/bucket`. A single letter is a drive.
 _URL = re.compile(r"[A-Za-z][\w+.-]+:(?=[/\\:]|$)")

@@ -9,7 +9,7 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from lit_rl.core.errors import CheckpointError
+from lit_rl.errors import CheckpointError
 from lit_rl.runs.files import keep_copy, replacing
 from lit_rl.runs.layout import METRICS
 from lit_rl.runs.locations import check_local

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lit_rl.core.errors import CheckpointError, ConfigError, did_you_mean
+from lit_rl.errors import CheckpointError, ConfigError, did_you_mean
 from lit_rl.runs.layout import METRICS
 
 _FORMULA = re.compile(r"'*[-+=@\t\r]")  # a spreadsheet would run such text, unless a quote comes first

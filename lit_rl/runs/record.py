@@ -5,7 +5,7 @@ import enum
 import json
 from pathlib import Path
 
-from lit_rl.core.errors import CheckpointError
+from lit_rl.errors import CheckpointError
 from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, RECORD, check_format
 
 

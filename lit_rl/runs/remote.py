@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from lit_rl.core.errors import CheckpointError, LitRLError, first_line
+from lit_rl.errors import CheckpointError, LitRLError, first_line
 from lit_rl.runs.layout import CHECKPOINTS, CONFIG, LAST_CHECKPOINT
 
 

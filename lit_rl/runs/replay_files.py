@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import lightning as L
 
-from lit_rl.core.distributed import gather
-from lit_rl.core.errors import CheckpointError
+from lit_rl.backend.distributed import gather
+from lit_rl.errors import CheckpointError
 from lit_rl.runs.files import replacing
 
 USERS = "checkpoints.json"

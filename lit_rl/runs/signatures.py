@@ -15,7 +15,7 @@ from pathlib import Path
 
 import platformdirs
 
-from lit_rl.core.private_files import is_private
+from lit_rl.backend.private_files import is_private
 from lit_rl.runs.layout import SIGNATURE
 
 KEY_BYTES = 32

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import torch
 
-from lit_rl.core.errors import CheckpointError
-from lit_rl.core.recipes import PUBLIC_HOMES
-from lit_rl.core.typed_values import IMPORTED, TYPE_KEY
+from lit_rl.errors import CheckpointError
 from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION
+from lit_rl.runs.options.recipes import PUBLIC_HOMES
+from lit_rl.runs.options.typed_values import IMPORTED, TYPE_KEY
 from lit_rl.runs.signatures import is_signed, key_path, private_key, signed
 
 # Gymnasium's wrappers that take only numbers and names, and touch no file.

@@ -11,8 +11,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from lit_rl.core.arrays import Array, arrays_of
-from lit_rl.core.errors import ConfigError
+from lit_rl.backend.arrays import Array, arrays_of
+from lit_rl.errors import ConfigError
 from lit_rl.spaces.actions import ActionLayout
 from lit_rl.spaces.description import describe, rebuild, walk
 from lit_rl.spaces.observations import ObservationLayout

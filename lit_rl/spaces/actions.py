@@ -10,8 +10,8 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from lit_rl.core.arrays import HOST, arrays_of
-from lit_rl.core.errors import ConfigError
+from lit_rl.backend.arrays import HOST, arrays_of
+from lit_rl.errors import ConfigError
 from lit_rl.spaces.description import follow, nested, walk
 from lit_rl.spaces.values import MASK_FIX, MisfitError, choices_of, to_dtype
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from lit_rl.core.errors import ConfigError
-from lit_rl.core.typed_values import SCALARS, plain_scalar
+from lit_rl.errors import ConfigError
+from lit_rl.runs.options.typed_values import SCALARS, plain_scalar
 
 AnySpace = Space[Any]
 Path = tuple[str | int, ...]

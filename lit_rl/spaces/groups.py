@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from torch import Tensor
 
-from lit_rl.core.errors import ConfigError, did_you_mean
+from lit_rl.errors import ConfigError, did_you_mean
 from lit_rl.spaces import Group, Spaces
 
 EACH = "each"

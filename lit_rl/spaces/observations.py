@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from lit_rl.core.errors import ConfigError
+from lit_rl.errors import ConfigError
 from lit_rl.spaces.description import follow, leaf_name, walk
 from lit_rl.spaces.values import SPACE_FIX, MisfitError, to_leaf
 

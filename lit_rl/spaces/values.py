@@ -9,7 +9,7 @@ from gymnasium import spaces
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from lit_rl.core.errors import LitRLError
+from lit_rl.errors import LitRLError
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # networks compute in float32
 SUCCESS_KEYS = ("is_success", "success")

@@ -13,8 +13,9 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.trainer.connectors.accelerator_connector import _AcceleratorConnector as Connector
 from torch.utils import backend_registration
 
-from lit_rl.core import devices
-from lit_rl.learning import compilation, python_reads
+from lit_rl.backend import devices
+from lit_rl.training.compile import python_reads
+from lit_rl.training.compile import tracing as compilation
 from simulated import collectives, generators, kernels, memory, runtime
 from simulated.rules import NAME, RULES, Rules, device
 

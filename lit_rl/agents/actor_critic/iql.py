@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_rl.agents.off_policy import OffPolicyAgent
-from lit_rl.core.batches import Observation, Transition
-from lit_rl.core.contracts import Loss
-from lit_rl.core.errors import check_number, check_sizes
-from lit_rl.core.recipes import to_part
+from lit_rl.errors import check_number, check_sizes
 from lit_rl.functional import bellman_target, expectile_loss, weighted_mean
 from lit_rl.networks.actors import ActionFeatures
 from lit_rl.networks.ensembles import Ensemble
 from lit_rl.networks.layers import MLP, Layers
 from lit_rl.networks.policies import make_policy
+from lit_rl.runs.options.recipes import to_part
+from lit_rl.training.off_policy import OffPolicyAgent
+from lit_rl.types.batches import Observation, Transition
+from lit_rl.types.protocols import Loss
 
 INITIAL_STD = 0.5
 

@@ -9,15 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl import functional as maths
-from lit_rl.acting.codecs import identity_codec
-from lit_rl.agents.bellman import SupportWatch, backed_up, note_fit
-from lit_rl.agents.encoding import features_of
-from lit_rl.agents.off_policy import OffPolicyAgent
-from lit_rl.core.batches import Observation, Remembered, Transition
-from lit_rl.core.contracts import Loss
-from lit_rl.core.errors import ConfigError, check_count, check_number, check_sizes
-from lit_rl.core.recipes import to_part
-from lit_rl.learning.phases import Phase
+from lit_rl.errors import ConfigError, check_count, check_number, check_sizes
 from lit_rl.networks.actors import ActionScale, CategoricalActor, SquashedGaussianActor, Temperature
 from lit_rl.networks.critics import FlatCritic
 from lit_rl.networks.ensembles import SINGLE, Ensemble
@@ -25,6 +17,14 @@ from lit_rl.networks.heads import ImplicitQuantileHead, MeanHead, QuantileHead, 
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Outputs, Prediction
 from lit_rl.networks.team_input import CriticInput, with_actions
+from lit_rl.runs.options.recipes import to_part
+from lit_rl.spaces.codecs import identity_codec
+from lit_rl.training.bellman import SupportWatch, backed_up, note_fit
+from lit_rl.training.encoding import features_of
+from lit_rl.training.off_policy import OffPolicyAgent
+from lit_rl.training.phases import Phase
+from lit_rl.types.batches import Observation, Remembered, Transition
+from lit_rl.types.protocols import Loss
 
 DISCRETE_ENTROPY_SHARE = 0.5  # of the uniform policy's entropy
 

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_rl.acting.exploration import Exploration, GaussianNoise
-from lit_rl.agents.off_policy import OffPolicyAgent
-from lit_rl.core.batches import Observation, Transition
-from lit_rl.core.contracts import Loss
-from lit_rl.core.errors import check_count, check_number
-from lit_rl.core.recipes import to_part
+from lit_rl.errors import check_count, check_number
 from lit_rl.functional import bellman_target, weighted_mean
-from lit_rl.learning.phases import Phase
 from lit_rl.networks import MLP, ActionScale
 from lit_rl.networks.ensembles import Ensemble
+from lit_rl.policies.exploration import Exploration, GaussianNoise
+from lit_rl.runs.options.recipes import to_part
+from lit_rl.training.off_policy import OffPolicyAgent
+from lit_rl.training.phases import Phase
+from lit_rl.types.batches import Observation, Transition
+from lit_rl.types.protocols import Loss
 
 
 class TD3(OffPolicyAgent):

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from lit_rl.agents.actor_critic.td3 import TD3
-from lit_rl.core.batches import Transition, demonstration_weights
-from lit_rl.core.contracts import Loss
-from lit_rl.core.errors import check_number
-from lit_rl.core.needs import DataNeeds
+from lit_rl.errors import check_number
 from lit_rl.functional import weighted_mean
+from lit_rl.types.batches import Transition, demonstration_weights
+from lit_rl.types.needs import DataNeeds
+from lit_rl.types.protocols import Loss
 
 
 class TD3BC(TD3):

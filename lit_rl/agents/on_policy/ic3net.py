@@ -8,16 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl import functional as maths
-from lit_rl.acting.actor import Advanced, Sampled, TensorState
-from lit_rl.agents.on_policy.base import OnPolicyAgent
-from lit_rl.core.batches import Observation, Rollout, fields_of, from_fields, map_fields
-from lit_rl.core.contracts import ABSENT, TALKING, Loss, PolicyState
-from lit_rl.core.errors import ConfigError, check_choice, check_count, check_number
-from lit_rl.core.needs import RolloutNeeds
-from lit_rl.core.torch_internals import is_being_traced
+from lit_rl.backend.torch_internals import is_being_traced
+from lit_rl.errors import ConfigError, check_choice, check_count, check_number
 from lit_rl.networks.communication import CommunicationCore
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.policies import binary_policy
+from lit_rl.policies.actor import Advanced, Sampled, TensorState
+from lit_rl.training.on_policy import OnPolicyAgent
+from lit_rl.types.batches import Observation, Rollout, fields_of, from_fields, map_fields
+from lit_rl.types.needs import RolloutNeeds
+from lit_rl.types.protocols import ABSENT, TALKING, Loss, PolicyState
 
 
 class IC3Net(OnPolicyAgent):

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl import functional as maths
-from lit_rl.acting.actor import Advanced, Sampled, TensorState
-from lit_rl.agents.on_policy.base import OnPolicyAgent
-from lit_rl.agents.rollout_steps import Fields, by_player, cut_into_sequences, following_state, in_parts, unrolled
-from lit_rl.core.batches import Observation, Rollout, fields_of, from_fields, is_table, map_fields
-from lit_rl.core.contracts import Loss
-from lit_rl.core.errors import ConfigError, check_count, check_number, check_sizes
-from lit_rl.core.needs import RolloutNeeds
-from lit_rl.core.recipes import optional_part
+from lit_rl.errors import ConfigError, check_count, check_number, check_sizes
 from lit_rl.networks.inputs import ValueNorm
 from lit_rl.networks.layers import Layers
-from lit_rl.networks.recurrence import Recurrence, after_action
+from lit_rl.networks.memory.recurrence import Recurrence, after_action
+from lit_rl.policies.actor import Advanced, Sampled, TensorState
+from lit_rl.runs.options.recipes import optional_part
+from lit_rl.training.on_policy import OnPolicyAgent
+from lit_rl.training.rollout_steps import Fields, by_player, cut_into_sequences, following_state, in_parts, unrolled
+from lit_rl.types.batches import Observation, Rollout, fields_of, from_fields, is_table, map_fields
+from lit_rl.types.needs import RolloutNeeds
+from lit_rl.types.protocols import Loss
 
 ROWS_AT_A_TIME = 2048
 

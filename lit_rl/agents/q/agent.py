@@ -9,14 +9,6 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from lit_rl.acting.actor import Behaviour, TensorState
-from lit_rl.acting.codecs import ActionCodec, CoarseToFine, make_codec
-from lit_rl.acting.exploration import EpsilonGreedy, Exploration
-from lit_rl.acting.plans import ActionSequence
-from lit_rl.acting.queries import read_query
-from lit_rl.agents.bellman import SupportWatch
-from lit_rl.agents.encoding import EncodedSteps, encode_sequences, encode_transitions
-from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.agents.q.checks import check_combination
 from lit_rl.agents.q.function import Inspected, QFunction, make_critic
 from lit_rl.agents.q.loss import QLoss
@@ -24,19 +16,27 @@ from lit_rl.agents.q.mixers import Mixer, MonotonicMixer, SumMixer
 from lit_rl.agents.q.targets import DoubleTarget, Munchausen, MunchausenTarget, PlainTarget, TargetRule
 from lit_rl.agents.q.terms import BatchConstraint, BehaviourModel, Conservative, Imitation
 from lit_rl.agents.q.values import Critic, Values
-from lit_rl.core.batches import Observation, Sequences, Transition
-from lit_rl.core.contracts import Loss, PolicyState
-from lit_rl.core.errors import ConfigError, check_number, check_sizes
-from lit_rl.core.needs import DataNeeds
-from lit_rl.core.recipes import optional_part, to_part
 from lit_rl.data.base import run_data
+from lit_rl.errors import ConfigError, check_number, check_sizes
 from lit_rl.networks.actors import CategoricalActor
 from lit_rl.networks.critics import FlatCritic, ZoomCritic
 from lit_rl.networks.ensembles import SINGLE, Ensemble
 from lit_rl.networks.heads import MeanHead, ReturnHead, ValueScale
 from lit_rl.networks.layers import Layers
+from lit_rl.networks.memory.recurrence import Recurrence, RecurrentCore, after_action
 from lit_rl.networks.mixing import Mixing, MixingNetwork
-from lit_rl.networks.recurrence import Recurrence, RecurrentCore, after_action
+from lit_rl.policies.actor import Behaviour, TensorState
+from lit_rl.policies.chunks import ActionSequence
+from lit_rl.policies.exploration import EpsilonGreedy, Exploration
+from lit_rl.policies.queries import read_query
+from lit_rl.runs.options.recipes import optional_part, to_part
+from lit_rl.spaces.codecs import ActionCodec, CoarseToFine, make_codec
+from lit_rl.training.bellman import SupportWatch
+from lit_rl.training.encoding import EncodedSteps, encode_sequences, encode_transitions
+from lit_rl.training.off_policy import OffPolicyAgent
+from lit_rl.types.batches import Observation, Sequences, Transition
+from lit_rl.types.needs import DataNeeds
+from lit_rl.types.protocols import Loss, PolicyState
 
 
 class QAgent(OffPolicyAgent):

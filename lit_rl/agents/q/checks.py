@@ -1,7 +1,7 @@
 """The combinations of a Q agent's parts that have no meaning."""
 
 from lit_rl.agents.q.terms import Imitation
-from lit_rl.core.errors import ConfigError
+from lit_rl.errors import ConfigError
 from lit_rl.networks.ensembles import Ensemble
 from lit_rl.networks.heads import CategoricalHead, MeanHead, QuantileHead, ReturnHead
 

@@ -10,17 +10,17 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from lit_rl import functional as maths
-from lit_rl.acting.actor import Actor, TensorState
-from lit_rl.acting.codecs import Codec
-from lit_rl.acting.queries import Query
 from lit_rl.agents.q.values import Critic, Values
-from lit_rl.core.batches import Observation
-from lit_rl.core.contracts import PolicyState
 from lit_rl.networks.critics import FlatCritic, ZoomCritic
 from lit_rl.networks.heads import ReturnHead, ValueScale
 from lit_rl.networks.layers import Layers
+from lit_rl.networks.memory.recurrence import RecurrentCore
 from lit_rl.networks.readouts import Outputs, Prediction
-from lit_rl.networks.recurrence import RecurrentCore
+from lit_rl.policies.actor import Actor, TensorState
+from lit_rl.policies.queries import Query
+from lit_rl.spaces.codecs import Codec
+from lit_rl.types.batches import Observation
+from lit_rl.types.protocols import PolicyState
 
 
 class Searched(NamedTuple):

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lit_rl.acting.codecs import Codec
-from lit_rl.agents.bellman import note_fit
-from lit_rl.agents.encoding import EncodedSteps, of_first_steps, sequence_errors
 from lit_rl.agents.q.mixers import Mixer
 from lit_rl.agents.q.targets import Bins, TargetRule
 from lit_rl.agents.q.terms import Scored, Term
 from lit_rl.agents.q.values import Critic, Values
-from lit_rl.core.contracts import Loss
 from lit_rl.networks.heads import MeanHead, Returns
 from lit_rl.networks.readouts import Prediction
+from lit_rl.spaces.codecs import Codec
+from lit_rl.training.bellman import note_fit
+from lit_rl.training.encoding import EncodedSteps, of_first_steps, sequence_errors
+from lit_rl.types.protocols import Loss
 
 
 @dataclass(frozen=True)

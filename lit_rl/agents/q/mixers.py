@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lit_rl.agents.encoding import EncodedSteps
-from lit_rl.core.batches import Observation, map_fields
 from lit_rl.networks.mixing import MixingNetwork
+from lit_rl.training.encoding import EncodedSteps
+from lit_rl.types.batches import Observation, map_fields
 
 
 class Mixer:

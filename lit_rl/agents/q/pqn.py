@@ -9,23 +9,23 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from lit_rl import functional as maths
-from lit_rl.acting.actor import Advanced, Behaviour, TensorState
-from lit_rl.acting.codecs import ActionCodec, make_codec
-from lit_rl.acting.exploration import EpsilonGreedy, Exploration
-from lit_rl.acting.queries import read_query
-from lit_rl.agents.base import Agent
 from lit_rl.agents.q.function import QFunction, make_critic
 from lit_rl.agents.q.values import Values
-from lit_rl.agents.rollout_steps import by_player, cut_into_sequences, flat, following_state, in_parts, unrolled
-from lit_rl.core.batches import Observation, Rollout, fields_of, from_fields, map_fields
-from lit_rl.core.contracts import Loss, PolicyState
-from lit_rl.core.errors import check_count, check_number, check_sizes
-from lit_rl.core.needs import RolloutNeeds
-from lit_rl.core.recipes import optional_part, to_part
+from lit_rl.errors import check_count, check_number, check_sizes
 from lit_rl.networks.ensembles import SINGLE
 from lit_rl.networks.heads import MeanHead, ValueScale
 from lit_rl.networks.layers import Layers
-from lit_rl.networks.recurrence import Recurrence, RecurrentCore, after_action
+from lit_rl.networks.memory.recurrence import Recurrence, RecurrentCore, after_action
+from lit_rl.policies.actor import Advanced, Behaviour, TensorState
+from lit_rl.policies.exploration import EpsilonGreedy, Exploration
+from lit_rl.policies.queries import read_query
+from lit_rl.runs.options.recipes import optional_part, to_part
+from lit_rl.spaces.codecs import ActionCodec, make_codec
+from lit_rl.training.agent import Agent
+from lit_rl.training.rollout_steps import by_player, cut_into_sequences, flat, following_state, in_parts, unrolled
+from lit_rl.types.batches import Observation, Rollout, fields_of, from_fields, map_fields
+from lit_rl.types.needs import RolloutNeeds
+from lit_rl.types.protocols import Loss, PolicyState
 
 ROWS_AT_A_TIME = 1024
 

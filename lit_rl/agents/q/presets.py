@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lit_rl.acting.codecs import CoarseToFine
-from lit_rl.acting.exploration import EpsilonGreedy, EpsilonLadder, Exploration, GaussianNoise
-from lit_rl.acting.plans import ActionSequence
 from lit_rl.agents.q.agent import QAgent
 from lit_rl.agents.q.terms import BatchConstraint, Conservative
 from lit_rl.networks.heads import (
@@ -16,8 +13,11 @@ from lit_rl.networks.heads import (
     QuantileHead,
     ReturnHead,
 )
+from lit_rl.networks.memory.recurrence import Recurrence
 from lit_rl.networks.mixing import Mixing
-from lit_rl.networks.recurrence import Recurrence
+from lit_rl.policies.chunks import ActionSequence
+from lit_rl.policies.exploration import EpsilonGreedy, EpsilonLadder, Exploration, GaussianNoise
+from lit_rl.spaces.codecs import CoarseToFine
 
 
 class DQN(QAgent):

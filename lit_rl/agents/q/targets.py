@@ -7,14 +7,14 @@ from typing import NamedTuple
 from torch import Tensor
 
 from lit_rl import functional as maths
-from lit_rl.agents.bellman import backed_up
-from lit_rl.agents.encoding import EncodedSteps
 from lit_rl.agents.q.mixers import Mixer
 from lit_rl.agents.q.values import Critic, Values
-from lit_rl.core.errors import check_number
-from lit_rl.core.recipes import Part
+from lit_rl.errors import check_number
 from lit_rl.networks.heads import Returns
 from lit_rl.networks.readouts import Prediction
+from lit_rl.runs.options.recipes import Part
+from lit_rl.training.bellman import backed_up
+from lit_rl.training.encoding import EncodedSteps
 
 
 class Bins(NamedTuple):

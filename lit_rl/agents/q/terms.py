@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from lit_rl import functional as maths
-from lit_rl.core.batches import demonstration_weights
-from lit_rl.core.errors import check_number
-from lit_rl.core.recipes import Part
+from lit_rl.errors import check_number
 from lit_rl.networks.actors import CategoricalActor
 from lit_rl.networks.ensembles import SINGLE, Ensemble
 from lit_rl.networks.heads import CategoricalHead, ReturnHead, Returns
+from lit_rl.runs.options.recipes import Part
+from lit_rl.types.batches import demonstration_weights
 
 RELATIVE_WEIGHT = 10.0  # over the pull of a Bellman error of one margin
 

@@ -4,12 +4,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lit_rl.core.arrays import Array, Arrays, moved
-from lit_rl.core.contracts import Decision, Exploring, Observed, Policy, PolicyState
-from lit_rl.core.transfers import download
+from lit_rl.backend.arrays import Array, Arrays, moved
+from lit_rl.backend.transfers import download
 from lit_rl.envs.base import forgetting, state_rows
 from lit_rl.envs.reseeding import ReseedingSource
 from lit_rl.envs.sources import Source, Step, seen_from
+from lit_rl.types.protocols import Decision, Exploring, Observed, Policy, PolicyState
 
 STORED_ALIVE = "/alive"  # checkpoints keep who is present among the leaves
 

@@ -8,12 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_rl.core.arrays import Arrays
-from lit_rl.core.batches import NO_ROW, Batch, Sequences, fields_of, from_fields, map_fields
-from lit_rl.core.distributed import world_size
-from lit_rl.core.errors import ConfigError, check_count, check_number
-from lit_rl.core.needs import DataNeeds
-from lit_rl.core.recipes import Part
+from lit_rl.backend.arrays import Arrays
+from lit_rl.backend.distributed import world_size
 from lit_rl.data.base import DatasetSource
 from lit_rl.data.datasets.loading import announce, load_dataset
 from lit_rl.data.datasets.reading import Reading
@@ -24,8 +20,12 @@ from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.envs.base import Episode
+from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.runs.options.recipes import Part
 from lit_rl.runs.replay_files import ReplayFiles
 from lit_rl.spaces import Spaces
+from lit_rl.types.batches import NO_ROW, Batch, Sequences, fields_of, from_fields, map_fields
+from lit_rl.types.needs import DataNeeds
 
 BOUNDS_MARGIN = 0.2
 

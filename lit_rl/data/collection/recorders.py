@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.arrays import HOST, Array, Arrays, moved
-from lit_rl.core.batches import STATE_ROWS, map_fields
-from lit_rl.core.contracts import Decision, Leaves, Observed, PolicyState
-from lit_rl.core.errors import ConfigError
-from lit_rl.core.needs import RolloutNeeds
-from lit_rl.core.transfers import download
+from lit_rl.backend.arrays import HOST, Array, Arrays, moved
+from lit_rl.backend.transfers import download
 from lit_rl.data.replay.storage import OBS, STATE, Storage
 from lit_rl.envs.base import forgetting
 from lit_rl.envs.sources import Step
+from lit_rl.errors import ConfigError
 from lit_rl.spaces import CRITIC, Spaces
+from lit_rl.types.batches import STATE_ROWS, map_fields
+from lit_rl.types.needs import RolloutNeeds
+from lit_rl.types.protocols import Decision, Leaves, Observed, PolicyState
 
 MAX_WAITING_ROWS = 64
 

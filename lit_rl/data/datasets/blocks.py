@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_rl.core.errors import DatasetError
 from lit_rl.data.datasets.episode_ends import FLAGS
 from lit_rl.data.datasets.lazy import end_to_end, part_of, pieces, row_size
 from lit_rl.data.datasets.tables import FAILURES, SUCCESSES, Recorded, Table, leaves_of, map_nested, squeezed, steps_of
+from lit_rl.errors import DatasetError
 
 BLOCK_STEPS, BLOCK_BYTES = 2**15, 2**22
 CAMERA_SIZE = 1024  # observations with so many numbers stay in their file until they are stored

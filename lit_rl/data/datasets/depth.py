@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_rl.core.errors import check_choice, check_number
+from lit_rl.errors import check_choice, check_number
 
 CODE_BITS = 12
 _DEFAULTS = {"video.depth_min": 0.01, "video.depth_max": 10.0, "video.shift": 3.5, "video.use_log": True}

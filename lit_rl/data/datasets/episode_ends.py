@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.errors import DatasetError
 from lit_rl.data.datasets.reading import Reading
 from lit_rl.data.datasets.side_columns import SideColumn, may_hide_ends, shown_ends, side_columns
 from lit_rl.data.datasets.tables import ENDS, FAILURES, SUCCESSES, TIMESTEPS, UNUSED, Table, steps_of
+from lit_rl.errors import DatasetError
 
 FLAGS = ("terminals", "timeouts")
 FINAL_PAYMENT = 3  # last steps that pay this many times as much as the others are a task's own end

@@ -8,10 +8,10 @@ from typing import Any, TypeGuard
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
-from lit_rl.core.errors import DatasetError
 from lit_rl.data.datasets.blocks import marked_blocks
 from lit_rl.data.datasets.lazy import row_size
 from lit_rl.data.datasets.tables import Recorded
+from lit_rl.errors import DatasetError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.observations import MASK_KEY, picked
 

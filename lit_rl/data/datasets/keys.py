@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.errors import DatasetError, did_you_mean
 from lit_rl.data.datasets.lazy import Lazy, row_size, side_by_side
 from lit_rl.data.datasets.outcomes import outcome_keys, refuse_unread_outcomes
 from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.tables import ENDS, FAILURES, SUCCESSES, as_array, field_of, unread
+from lit_rl.errors import DatasetError, did_you_mean
 from lit_rl.spaces.description import leaf_name
 
 Columns = dict[str, Any]

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lit_rl.core.errors import DatasetError
-from lit_rl.core.lfs import refuse_lfs_pointer
+from lit_rl.backend.lfs import refuse_lfs_pointer
 from lit_rl.data.datasets.lazy import Lazy, part_of, streamed
 from lit_rl.data.datasets.lerobot_meta import Clip, Feature, Meta, read_meta
 from lit_rl.data.datasets.parquet import image_frames, read_numbers
@@ -18,6 +17,7 @@ from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.robot_episodes import RobotEpisode, robot_source
 from lit_rl.data.datasets.tables import Recorded
 from lit_rl.data.datasets.videos import video_frames
+from lit_rl.errors import DatasetError
 
 NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 

@@ -7,10 +7,10 @@ import string
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from lit_rl.core.errors import DatasetError, check_number
-from lit_rl.core.lfs import refuse_lfs_pointer
+from lit_rl.backend.lfs import refuse_lfs_pointer
 from lit_rl.data.datasets.depth import DepthCode, depth_code
 from lit_rl.data.datasets.parquet import open_parquet
+from lit_rl.errors import DatasetError, check_number
 
 INFO = Path("meta", "info.json")
 VERSIONS = ("v2.0", "v2.1", "v3.0")  # the first two differ only in their statistics

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_only
 
-from lit_rl.core.errors import ConfigError, DatasetError
-from lit_rl.core.needs import SequenceNeeds
 from lit_rl.data.datasets.blocks import Block, blocks_of, has_cameras
 from lit_rl.data.datasets.inferred_spaces import infer_spaces
 from lit_rl.data.datasets.reading import Reading, Wanted
@@ -23,7 +21,9 @@ from lit_rl.data.datasets.tables import Recorded
 from lit_rl.data.replay.ram_check import check_memory
 from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW
 from lit_rl.data.replay.storage import Storage, row_bytes
+from lit_rl.errors import ConfigError, DatasetError
 from lit_rl.spaces import Spaces
+from lit_rl.types.needs import SequenceNeeds
 
 
 class Dataset(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.errors import DatasetError, import_extra
-from lit_rl.core.lfs import refuse_lfs_pointer
+from lit_rl.backend.lfs import refuse_lfs_pointer
 from lit_rl.data.datasets.keys import renamed
 from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.tables import Recorded, Table, to_table
+from lit_rl.errors import DatasetError, import_extra
 from lit_rl.spaces.values import MASK_NAMES, mask_in
 
 METADATA = "metadata.json"

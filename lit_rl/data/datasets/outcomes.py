@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from lit_rl.core.errors import DatasetError
 from lit_rl.data.datasets.reading import Reading
 from lit_rl.data.datasets.tables import FAILURES, SUCCESSES, UNUSED, field_of
+from lit_rl.errors import DatasetError
 
 _PLACE = r"(next\.|infos?/)?(is_?)?"
 _WHOSE = r"((episode|task|demo)_?(is_)?)?"

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.errors import DatasetError, first_line, import_extra
-from lit_rl.core.lfs import refuse_lfs_pointer
+from lit_rl.backend.lfs import refuse_lfs_pointer
+from lit_rl.errors import DatasetError, first_line, import_extra
 
 IMAGES_AT_A_TIME = 8
 

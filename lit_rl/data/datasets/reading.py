@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from lit_rl.core.errors import ConfigError, check_choice, did_you_mean
-from lit_rl.core.needs import DataNeeds
 from lit_rl.data.datasets.tables import EXAMPLE, FAILURES, FIELDS, SUCCESSES, TIMESTEPS, UNUSED, field_of
+from lit_rl.errors import ConfigError, check_choice, did_you_mean
 from lit_rl.spaces.description import Path
+from lit_rl.types.needs import DataNeeds
 
 NESTED = ("observations", "next_observations", "actions")
 MARKS = (SUCCESSES, FAILURES, TIMESTEPS, UNUSED)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.contracts import Decision, Exploring, Observed, Policy, PolicyState, having_taken
-from lit_rl.core.errors import ConfigError, DatasetError, check_new, import_extra
 from lit_rl.envs.base import Envs, StepBatch
+from lit_rl.errors import ConfigError, DatasetError, check_new, import_extra
 from lit_rl.evaluation.episodes import Played, SeededEpisodes
+from lit_rl.types.protocols import Decision, Exploring, Observed, Policy, PolicyState, having_taken
 
 EPISODES_AT_A_TIME = 100
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from lit_rl.core.errors import DatasetError
 from lit_rl.data.datasets.keys import flattened
 from lit_rl.data.datasets.lazy import Lazy
 from lit_rl.data.datasets.outcomes import is_outcome
 from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.robot_episodes import RobotEpisode, robot_source
 from lit_rl.data.datasets.tables import Recorded
+from lit_rl.errors import DatasetError
 
 DEMO = re.compile(r"demo_(\d+)")
 

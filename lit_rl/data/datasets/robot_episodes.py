@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lit_rl.core.errors import DatasetError
 from lit_rl.data.datasets.keys import (
     Columns,
     field_and_entry,
@@ -27,6 +26,7 @@ from lit_rl.data.datasets.tables import (
     steps_of,
     to_table,
 )
+from lit_rl.errors import DatasetError
 from lit_rl.spaces.description import leaf_name
 from lit_rl.spaces.observations import MASK_KEY
 

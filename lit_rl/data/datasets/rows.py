@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
-from lit_rl.core.errors import DatasetError
 from lit_rl.data.datasets.blocks import Block
 from lit_rl.data.datasets.keys import flattened
 from lit_rl.data.datasets.lazy import pieces, row_size
 from lit_rl.data.datasets.tables import leaves_of
 from lit_rl.data.replay.storage import OBS, Storage
+from lit_rl.errors import DatasetError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.actions import UNBOUNDED
 from lit_rl.spaces.description import Path, walk

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.errors import DatasetError, import_extra
-from lit_rl.core.lfs import refuse_lfs_pointer
+from lit_rl.backend.lfs import refuse_lfs_pointer
 from lit_rl.data.datasets.episode_ends import FLAGS, with_plain_ends
 from lit_rl.data.datasets.keys import renamed
 from lit_rl.data.datasets.lerobot import lerobot_source
@@ -21,6 +20,7 @@ from lit_rl.data.datasets.npz import open_npz
 from lit_rl.data.datasets.reading import Wanted
 from lit_rl.data.datasets.robomimic import is_robomimic, robomimic_source
 from lit_rl.data.datasets.tables import Recorded, Table, most_rows, to_table
+from lit_rl.errors import DatasetError, import_extra
 
 ZARR_FILES = (".zgroup", ".zarray", "zarr.json")
 

@@ -8,7 +8,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor
 
-from lit_rl.core.errors import DatasetError
+from lit_rl.errors import DatasetError
 from lit_rl.spaces.description import Path
 from lit_rl.spaces.observations import MASK_KEY
 

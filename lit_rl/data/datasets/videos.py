@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.errors import DatasetError, first_line, import_extra
 from lit_rl.data.datasets.depth import CODE_BITS
 from lit_rl.data.datasets.lerobot_meta import Clip, Feature
+from lit_rl.errors import DatasetError, first_line, import_extra
 
 TOLERANCE = 0.25  # of the time between frames: timestamps are rounded
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lit_rl.core.batches import Batch, split_fields
 from lit_rl.data.replay.samplers import RowSampler
 from lit_rl.data.replay.storage import row_bytes
 from lit_rl.data.replay.windows import Windows
+from lit_rl.types.batches import Batch, split_fields
 
 MAX_GATHERED_BYTES = 2**19  # beyond a processor's cache, gathering ahead gains nothing
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.core.errors import ConfigError, check_choice, check_number
-from lit_rl.core.needs import DataNeeds
-from lit_rl.core.recipes import Part
 from lit_rl.data.replay.episodes import EpisodeIndex
 from lit_rl.data.replay.reward_check import RewardCheck
 from lit_rl.data.replay.storage import Storage
 from lit_rl.envs.base import Envs
+from lit_rl.errors import ConfigError, check_choice, check_number
+from lit_rl.runs.options.recipes import Part
 from lit_rl.spaces import Spaces
+from lit_rl.types.needs import DataNeeds
 
 ROUNDING = 1e-6  # a smaller difference between two rewards is none
 

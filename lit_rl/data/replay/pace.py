@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from lit_rl.core.clock import Clock
+from lit_rl.types.clock import Clock
 
 
 @dataclass

@@ -6,9 +6,9 @@ from pathlib import Path
 import psutil
 import torch
 
-from lit_rl.core.arrays import HOST, Arrays, arrays_for
-from lit_rl.core.devices import free_memory
-from lit_rl.core.errors import ConfigError
+from lit_rl.backend.arrays import HOST, Arrays, arrays_for
+from lit_rl.backend.devices import free_memory
+from lit_rl.errors import ConfigError
 
 DEVICE_MEMORY_SHARE = 0.7  # the rest is for the networks and their batches
 ADVISED_SHARE = 0.8  # of the host's memory, for the same reason

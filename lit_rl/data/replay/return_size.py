@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lit_rl.core.distributed import gather
-from lit_rl.core.transfers import download
+from lit_rl.backend.distributed import gather
+from lit_rl.backend.transfers import download
 from lit_rl.data.replay.storage import Storage
 
 

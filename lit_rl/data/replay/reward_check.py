@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lit_rl.core.errors import ConfigError
+from lit_rl.errors import ConfigError
 
 LEAST_UNUSUAL_STEPS = 5  # with another computed reward than the commonest, such as a sparse task's successes
 LEAST_STEPS = 30

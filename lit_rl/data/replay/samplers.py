@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lit_rl.core.arrays import HOST, Array, moved
-from lit_rl.core.errors import ConfigError, DivergenceError, check_count, check_number
-from lit_rl.core.recipes import Part
-from lit_rl.core.transfers import download
+from lit_rl.backend.arrays import HOST, Array, moved
+from lit_rl.backend.transfers import download
 from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.sum_tree import SumTree
+from lit_rl.errors import ConfigError, DivergenceError, check_count, check_number
+from lit_rl.runs.options.recipes import Part
 
 TREE_BYTES_PER_ROW = 9
 

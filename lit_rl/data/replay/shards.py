@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_rl.core.errors import CheckpointError
 from lit_rl.data.replay.samplers import RowSampler
 from lit_rl.data.replay.storage import Storage
+from lit_rl.errors import CheckpointError
 from lit_rl.runs.files import read_file, write_file
 from lit_rl.runs.replay_files import ReplayFiles
 

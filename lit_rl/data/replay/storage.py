@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.arrays import HOST, Array, Arrays, moved
-from lit_rl.core.errors import CheckpointError
-from lit_rl.core.needs import SequenceNeeds
-from lit_rl.core.transfers import download
+from lit_rl.backend.arrays import HOST, Array, Arrays, moved
+from lit_rl.backend.transfers import download
+from lit_rl.errors import CheckpointError
 from lit_rl.spaces import Spaces
+from lit_rl.types.needs import SequenceNeeds
 
 Columns = dict[str, np.ndarray]
 OBS, STATE = "obs/", "state/"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lit_rl.core.arrays import HOST, Array, Arrays
+from lit_rl.backend.arrays import HOST, Array, Arrays
 
 # The cost of an array call hardly depends on its size, so the tree is wide and shallow.
 FAN_OUT = 32

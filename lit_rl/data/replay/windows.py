@@ -6,16 +6,16 @@ from typing import Any, cast
 import numpy as np
 from torch import Tensor
 
-from lit_rl.core.arrays import HOST, Array
-from lit_rl.core.batches import STATE_ROWS, Sequences, Transition, from_fields
-from lit_rl.core.contracts import Update
-from lit_rl.core.errors import ConfigError
-from lit_rl.core.needs import DataNeeds
-from lit_rl.core.transfers import download
+from lit_rl.backend.arrays import HOST, Array
+from lit_rl.backend.transfers import download
 from lit_rl.data.replay.hindsight import GoalTask, Relabelled, Relabeller
 from lit_rl.data.replay.samplers import RowSampler
 from lit_rl.data.replay.storage import STATE, Storage
+from lit_rl.errors import ConfigError
 from lit_rl.spaces import CRITIC
+from lit_rl.types.batches import STATE_ROWS, Sequences, Transition, from_fields
+from lit_rl.types.needs import DataNeeds
+from lit_rl.types.protocols import Update
 
 
 class Windows:

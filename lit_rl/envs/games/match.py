@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.contracts import PolicyState
-from lit_rl.core.errors import EnvError
 from lit_rl.envs.base import Description, Keys
 from lit_rl.envs.games.opponents import Opponent, Pool, Turn
 from lit_rl.envs.games.players import check_names, is_done, retire, shared_spaces, zoo_layers
 from lit_rl.envs.games.sides import Sides
-from lit_rl.envs.python.adapter import EnvAdapter, Outcome, raw_mask
+from lit_rl.envs.gym.adapter import EnvAdapter, Outcome, raw_mask
+from lit_rl.errors import EnvError
 from lit_rl.spaces.values import to_flag, to_reward
+from lit_rl.types.protocols import PolicyState
 
 MAX_DEALS = 1000
 

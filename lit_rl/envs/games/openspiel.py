@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv
 
-from lit_rl.core.errors import ConfigError, did_you_mean, import_extra
 from lit_rl.envs.games.sides import SIDE_KEY
+from lit_rl.errors import ConfigError, did_you_mean, import_extra
 
 # OpenSpiel's types tell neither which games have partners, nor that the players of these two share one payoff.
 WITH_PARTNERS = ("bridge", "dou_dizhu", "euchre", "skat", "spades", "team_dominoes", "tiny_bridge_4p")

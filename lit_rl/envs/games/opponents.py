@@ -8,8 +8,6 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from lit_rl.core.contracts import LAST_REWARD, Observed, Policy, PolicyState, having_taken
-from lit_rl.core.errors import ConfigError, EnvError, check_count
 from lit_rl.envs.games.openspiel import OpenSpielGame
 from lit_rl.envs.games.saved_opponents import (
     RANDOM,
@@ -21,7 +19,9 @@ from lit_rl.envs.games.saved_opponents import (
     names_a_run,
 )
 from lit_rl.envs.games.saved_opponents import SELF_PLAY as SELF_PLAY
+from lit_rl.errors import ConfigError, EnvError, check_count
 from lit_rl.spaces import Spaces
+from lit_rl.types.protocols import LAST_REWARD, Observed, Policy, PolicyState, having_taken
 
 
 @runtime_checkable

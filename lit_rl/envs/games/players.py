@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 from pettingzoo.utils import wrappers
 
-from lit_rl.core.errors import ConfigError
 from lit_rl.envs.base import Keys
-from lit_rl.envs.python.adapter import layers_of
+from lit_rl.envs.gym.adapter import layers_of
+from lit_rl.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.values import MisfitError, to_flag
 

@@ -11,15 +11,15 @@ from typing import Any, cast
 import lightning as L
 import torch
 
-from lit_rl.core.contracts import Learns
-from lit_rl.core.devices import seeded_generators
-from lit_rl.core.distributed import gather
-from lit_rl.core.errors import CheckpointError, ConfigError, LitRLError
-from lit_rl.core.fingerprints import FINGERPRINT, Unsaved, fingerprint, is_exported
-from lit_rl.core.recipes import class_path, import_class
+from lit_rl.backend.devices import seeded_generators
+from lit_rl.backend.distributed import gather
+from lit_rl.errors import CheckpointError, ConfigError, LitRLError
 from lit_rl.runs.checkpoints import read_checkpoint
 from lit_rl.runs.layout import AGENT_KEY, DATA_KEY, SAVED_AGENT, TASK_KEY, short_name
+from lit_rl.runs.options.fingerprints import FINGERPRINT, Unsaved, fingerprint, is_exported
+from lit_rl.runs.options.recipes import class_path, import_class
 from lit_rl.runs.remote import is_url
+from lit_rl.types.protocols import Learns
 
 RANDOM = "random"
 SELF_PLAY = "self"

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_rl.acting.groups import GroupActor
-from lit_rl.core.contracts import LAST_REWARD, Observed, Policy, PolicyState
-from lit_rl.core.errors import ConfigError
 from lit_rl.envs.games.opponents import AgentOpponent, Opponent, Turn
+from lit_rl.errors import ConfigError
+from lit_rl.policies.groups import GroupActor
 from lit_rl.spaces.groups import Place
+from lit_rl.types.protocols import LAST_REWARD, Observed, Policy, PolicyState
 
 
 class Sight(NamedTuple):

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from lit_rl.core.errors import ConfigError
+from lit_rl.errors import ConfigError
 from lit_rl.spaces.values import MisfitError
 
 SIDE_KEY = "side"

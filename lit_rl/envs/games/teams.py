@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from lit_rl.core.errors import ConfigError
 from lit_rl.envs.base import Episode, Keys
 from lit_rl.envs.games.opponents import Opponent
 from lit_rl.envs.games.players import (
@@ -21,8 +20,9 @@ from lit_rl.envs.games.players import (
     zoo_layers,
 )
 from lit_rl.envs.games.scripts import Script, Sight
+from lit_rl.envs.gym.adapter import EnvAdapter, Outcome, raw_mask
 from lit_rl.envs.interventions import INTERVENTION_KEY
-from lit_rl.envs.python.adapter import EnvAdapter, Outcome, raw_mask
+from lit_rl.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.groups import Grouping, Place, places_in, team_spaces
 from lit_rl.spaces.values import MisfitError, to_flag, to_info, to_reward

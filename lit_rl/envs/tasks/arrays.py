@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.core.contracts import Observed
 from lit_rl.envs.base import Description, Envs, Episode, StepBatch
 from lit_rl.envs.games.players import shared_spaces
 from lit_rl.envs.tasks.base import ArrayTask, World
+from lit_rl.types.protocols import Observed
 
 
 class ArrayEnvs(Envs):

@@ -3,9 +3,9 @@
 import numpy as np
 from gymnasium import spaces
 
-from lit_rl.core.errors import check_choice, check_count, check_number
 from lit_rl.envs.tasks.base import ArrayTask, Events, World, cells_in_view
 from lit_rl.envs.tasks.drawing import Scene
+from lit_rl.errors import check_choice, check_count, check_number
 
 SETTINGS = {"easy": (3, 5, 20, 0), "medium": (5, 10, 40, 1), "hard": (10, 20, 80, 1)}
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1), (0, 0)])  # up, right, down, left, stay

@@ -3,10 +3,10 @@
 import numpy as np
 from gymnasium import spaces
 
-from lit_rl.core.errors import check_choice, check_count, check_number
 from lit_rl.envs.tasks.base import ArrayTask, Events, World, cells_in_view
 from lit_rl.envs.tasks.drawing import Scene
 from lit_rl.envs.tasks.roads import MAPS, routes_of
+from lit_rl.errors import check_choice, check_count, check_number
 
 # Cars, steps, the final add rate, and the length of a cell's one-hot code in the original.
 SETTINGS = {"easy": (5, 20, 0.3, 14), "medium": (10, 40, 0.2, 58), "hard": (20, 80, 0.05, 146)}

@@ -1,1 +1,0 @@
-"""From observations to actions: the actor, exploration, action codecs, queries and export."""

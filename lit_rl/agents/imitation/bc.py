@@ -1,0 +1,89 @@
+"""Behaviour cloning."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from lit_rl.errors import check_number, check_sizes
+from lit_rl.functional import weighted_mean
+from lit_rl.networks.inputs import RandomShift
+from lit_rl.networks.layers import Layers
+from lit_rl.networks.memory.recurrence import Recurrence
+from lit_rl.networks.policies import GaussianPolicy, make_policy
+from lit_rl.runs.options.recipes import optional_part
+from lit_rl.spaces.codecs import GriddedBox
+from lit_rl.training.agent import Agent
+from lit_rl.training.encoding import EncodedSteps, Encoders, encode_sequences
+from lit_rl.types.batches import Batch, Observation, Sequences, Transition, demonstration_weights
+from lit_rl.types.needs import DataNeeds
+from lit_rl.types.protocols import Loss
+
+
+class BC(Agent):
+    """Copies the data's actions: Box ones by their squared error, and discrete ones by cross-entropy.
+
+    It ignores rewards. Beside a replay, only the demonstrated rows are copied.
+    """
+
+    usual_data = "OfflineDataModule"
+
+    def __init__(
+        self,
+        hidden_sizes: Sequence[int] = (128, 128),
+        layer_norm: bool = False,
+        codec: GriddedBox | None = None,
+        augmentation: RandomShift | None = None,
+        sampling_std: float = 0.1,
+        normalize_obs: bool = True,
+        recurrence: Recurrence | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Further options are those of `Agent`.
+
+        Args:
+            hidden_sizes: The widths of the hidden layers.
+            layer_norm: Normalise each hidden layer.
+            codec: A GriddedBox, to choose Box actions from a grid. Where demonstrations disagree, it then takes the
+                commonest action and not their mean.
+            augmentation: RandomShift, for the images of training batches.
+            sampling_std: The noise on sampled Box actions, as a share of half the range. Greedy ones have none.
+            normalize_obs: Scale Box observations, except images, by running statistics that are saved.
+            recurrence: A memory. Data holds none, so each sequence starts from zeros before its burn-in.
+        """
+        super().__init__(normalize_obs=normalize_obs, **kwargs)
+        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
+        self.augmentation = optional_part(augmentation, RandomShift, "augmentation")
+        self._grid = optional_part(codec, GriddedBox, "codec")
+        self.sampling_std = check_number("sampling_std", sampling_std, "(0, inf)")
+        self._recurrence = optional_part(recurrence, Recurrence, "recurrence")
+
+    def make_networks(self, features: int) -> None:
+        self.inputs.check_augmentation(self.augmentation)
+        self.actor, width = self.layers.trunk(features)
+        self.policy = make_policy(width, self.spaces.actions, self._grid, 1.0, self.sampling_std, squashes=True)
+        for module in self.policy.modules():
+            if isinstance(module, GaussianPolicy):
+                module.fix_std()
+
+    def data_needs(self) -> DataNeeds:
+        sequences = None if self._recurrence is None else self._recurrence.needs()
+        return DataNeeds(
+            self.gamma, fixed_shapes=self.fast, sequences=sequences, demonstrations=True, learns_values=False
+        )
+
+    def observe(self, batch: Batch) -> None:
+        self._observe_replayed(batch)
+
+    def loss(self, batch: Transition) -> Loss:
+        errors = self.policy.mismatch(
+            self.actor(self.features(batch.obs)), batch.mask, self.policy.to_choice(batch.action)
+        )
+        return Loss(weighted_mean(errors, demonstration_weights(batch.weight, batch.demonstrated)), errors.detach())
+
+    def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
+        return self.policy.to_action(self.policy.choose(self.actor(self.features(obs)), mask, exploring=exploring))
+
+    def _encode_sequences(self, batch: Sequences) -> EncodedSteps:
+        encoders = Encoders(self.inputs, self.encoder, None, self.acting.evaluation_mode)
+        return encode_sequences(batch, encoders, self.memory, None)

@@ -1,0 +1,1 @@
+"""Arrays, devices, collectives, and the private calls into our libraries."""

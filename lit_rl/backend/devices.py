@@ -1,0 +1,144 @@
+"""All that depends on the kind of device."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from lightning.pytorch.accelerators import MPSAccelerator
+from torch import Tensor
+
+from lit_rl.backend.torch_internals import copy_each_
+
+Function = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+CUDA = "cuda"  # tests put the name of a simulated device here
+
+
+def is_cuda(device: torch.device) -> bool:
+    return device.type == CUDA
+
+
+def automatic_accelerator() -> str:
+    """What `auto` means on the command line. MPS is left out: it has no DDP, and small networks gain nothing there."""
+    return "cpu" if MPSAccelerator.is_available() else "auto"
+
+
+def describe(device: torch.device) -> str:
+    return f"{device} ({torch.get_device_module(device).get_device_name(device)})" if is_cuda(device) else str(device)
+
+
+def can_fuse(optimizer: object, device: torch.device) -> bool:
+    """Whether a class of optimizer that takes `fused` has such a kernel for the device."""
+    return device.type == "cpu" or is_cuda(device) or optimizer in (torch.optim.Adam, torch.optim.AdamW)
+
+
+def in_float32(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Sets mixed precision aside, for sums in which rounding would build up."""
+    kind = device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def without_fused_cpu_kernels() -> Iterator[None]:
+    """The CPU's fused LSTM cannot be traced. Without it, torch spells each step out."""
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = before
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float64 if device.type == "cpu" or is_cuda(device) else torch.float32
+
+
+def free_memory(device: torch.device) -> int:
+    """In bytes; 0 where that cannot be told."""
+    return torch.get_device_module(device).mem_get_info(device)[0] if is_cuda(device) else 0
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    if is_cuda(device):
+        return torch.from_numpy(np.ascontiguousarray(array)).pin_memory().to(device, non_blocking=True)
+    return torch.from_numpy(array).to(device, widest_float(device) if array.dtype == np.float64 else None)
+
+
+def generator_state(device: torch.device) -> Tensor | None:
+    """Of the device's own random generator. None for the CPU."""
+    return None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+
+
+def set_generator_state(state: Tensor, device: torch.device) -> None:
+    torch.get_device_module(device).set_rng_state(state, device)
+
+
+@contextlib.contextmanager
+def keeping_generators(device: torch.device) -> Iterator[None]:
+    """Torch's generators for the CPU and for `device` are afterwards as they were."""
+    host, own = torch.get_rng_state(), generator_state(device)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(host)
+        if own is not None:
+            set_generator_state(own, device)
+
+
+@contextlib.contextmanager
+def seeded_generators(seed: int, device: torch.device) -> Iterator[None]:
+    """Within it, draws on the CPU and on `device` follow `seed`. `torch.manual_seed` would reseed every GPU."""
+    with keeping_generators(device):
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            set_generator_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        yield
+
+
+class CudaGraph:
+    """Records the kernels of `function` and replays them, which takes one launch. Recording runs it a few times."""
+
+    def __init__(self, function: Function, inputs: Sequence[Tensor]) -> None:
+        self._function = function  # the graph points into its kernels and constants
+        self._inputs = [tensor.clone() for tensor in inputs]
+        cuda = torch.get_device_module(CUDA)
+        self._graph, main, side = cuda.CUDAGraph(), cuda.current_stream(), cuda.Stream()
+        side.wait_stream(main)
+        try:
+            with cuda.stream(side):
+                for _ in range(3):  # libraries allocate and tune on their first calls
+                    function(self._inputs)
+        finally:
+            main.wait_stream(side)
+        try:
+            with cuda.graph(self._graph):
+                self._outputs = function(self._inputs)
+        except Exception:
+            # Torch stays on the stream of a capture that failed, and its generator then refuses to draw.
+            cuda.set_stream(main)
+            generator = cuda.default_generators[cuda.current_device()]
+            generator.graphsafe_set_state(generator.clone_state())
+            raise
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        copy_each_(list(self._inputs), list(inputs))
+        self._graph.replay()
+        return [output.clone() for output in self._outputs]
+
+
+def visible_gpus() -> list[str]:
+    """The values of CUDA_VISIBLE_DEVICES that give a child process one GPU each. CUDA is not started by this."""
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",")[:count] if listed else list(map(str, range(count)))
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

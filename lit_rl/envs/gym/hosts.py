@@ -1,0 +1,172 @@
+"""Where environments run: in this process, or each in a worker process."""
+
+import atexit
+import contextlib
+import multiprocessing
+import re
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import torch
+from gymnasium.vector.utils import CloudpickleWrapper
+
+from lit_rl.backend.processes import die_with_parent
+from lit_rl.envs.gym.adapter import EnvAdapter
+from lit_rl.errors import EnvError, LitRLError, missing_extra
+from lit_rl.spaces.values import OLD_API_FIX, MisfitError
+
+SECONDS_TO_CLOSE = 2
+ONE_INSTANCE_FIX = (
+    "If a process can hold only one, set data.vectorization: async. If there can be only one at all, set "
+    "data.num_envs: 1 and evaluation.share_env: true."
+)
+# Gymnasium's own wrappers fail in these ways before we see a value.
+OLD_API_SIGNS = re.compile(
+    r"step: not enough values to unpack \(expected 5, got 4|reset: .*(values to unpack \(expected 2|"
+    r"reset\(\) got an unexpected keyword argument '(seed|options)')"
+)
+
+Calls = Iterable[tuple[int, Any]]
+"""Pairs of an environment's index and the argument for it; None for no argument."""
+
+
+@contextlib.contextmanager
+def constructing(name: str, index: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except LitRLError:
+        raise
+    except Exception as error:
+        raise _explain(error, name, index, "construction") from error
+
+
+class LocalHost:
+    """Runs environments one after another in this process."""
+
+    def __init__(self, make: Callable[[], EnvAdapter], count: int, name: str) -> None:
+        self._name = name
+        self._adapters: list[EnvAdapter] = []
+        try:
+            for index in range(count):
+                with constructing(name, index):
+                    self._adapters.append(make())
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, method: str, calls: Calls) -> list[Any]:
+        function, results = getattr(type(self._adapters[0]), method), []
+        for index, argument in calls:
+            adapter = self._adapters[index]
+            try:
+                results.append(function(adapter) if argument is None else function(adapter, argument))
+            except Exception as error:
+                raise _explain(error, self._name, index, method) from error
+        return results
+
+    def close(self) -> None:
+        while self._adapters:
+            self._adapters.pop().close()
+
+
+class WorkerHost:
+    """Runs each environment in its own process. A worker that dies is an error, never a hang."""
+
+    def __init__(self, make: Callable[[], EnvAdapter], count: int, name: str) -> None:
+        self._name = name
+        self._workers: list[tuple[multiprocessing.Process, Any]] = []
+        # At exit multiprocessing sends its daemons SIGTERM, which these ignore, and then waits for them.
+        atexit.register(self.close)
+        for index in range(count):
+            ours, theirs = multiprocessing.Pipe()
+            from_main_thread = threading.current_thread() is threading.main_thread()
+            arguments = (CloudpickleWrapper(make), theirs, name, index, from_main_thread)  # type: ignore[type-var]
+            process = multiprocessing.Process(target=_serve, args=arguments, daemon=True)
+            process.start()
+            theirs.close()
+            self._workers.append((process, ours))
+        try:
+            for index in range(count):
+                self._receive(index)
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, method: str, calls: Calls) -> list[Any]:
+        calls = list(calls)
+        for index, argument in calls:
+            with contextlib.suppress(OSError):  # _receive reports the dead worker
+                self._workers[index][1].send((method, argument))
+        return [self._receive(index) for index, _ in calls]
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        for _, pipe in self._workers:
+            with contextlib.suppress(OSError):
+                pipe.send(("close", None))
+        deadline = time.monotonic() + SECONDS_TO_CLOSE
+        while self._workers:
+            process, pipe = self._workers.pop()
+            process.join(timeout=max(deadline - time.monotonic(), 0.1))
+            process.kill()
+            pipe.close()
+
+    def _receive(self, index: int) -> Any:
+        process, pipe = self._workers[index]
+        wait([pipe, process.sentinel])
+        try:
+            if not pipe.poll():
+                raise EOFError
+            result = pipe.recv()
+        except (EOFError, OSError):
+            process.join(timeout=2)
+            raise EnvError(
+                f"The worker of {self._name} (copy {index}) died with exit code {process.exitcode}. "
+                "It may have run out of memory; vectorization=sync runs it in the main process."
+            ) from None
+        if isinstance(result, LitRLError):
+            raise result
+        return result
+
+
+def _serve(make: Callable[[], EnvAdapter], pipe: Connection, name: str, index: int, from_main_thread: bool) -> None:
+    # Terminals and schedulers signal the whole process group, and the trainer needs its workers to save.
+    for signal_name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"):
+        if hasattr(signal, signal_name):
+            signal.signal(getattr(signal, signal_name), signal.SIG_IGN)
+    die_with_parent(from_main_thread=from_main_thread)
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and waiting for them would hang
+    method = "construction"
+    try:
+        adapter = make()
+        adapter.owns_process = True
+        pipe.send(None)
+        while method != "close":
+            method, argument = pipe.recv()
+            function = getattr(adapter, method)
+            pipe.send(function() if argument is None else function(argument))
+    except Exception as error:
+        with contextlib.suppress(OSError):
+            pipe.send(_explain(error, name, index, method))
+
+
+def _explain(error: Exception, name: str, index: int, method: str) -> LitRLError:
+    if isinstance(error, gym.error.DependencyNotInstalled):
+        return missing_extra(f"Rendering {name}", "video")
+    if isinstance(error, MisfitError):
+        return EnvError(f"{name} (copy {index}) returned {error.found}. {error.fix}.")
+    if isinstance(error, LitRLError):
+        return type(error)(f"{name} (copy {index}): {error}")
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{Path(frame.filename).name}, line {frame.lineno}"
+    advice = f". {OLD_API_FIX}." if OLD_API_SIGNS.search(f"{method}: {error}") else ""
+    if method == "construction" and index:
+        advice = f". {ONE_INSTANCE_FIX}"
+    return EnvError(f"{name} (copy {index}) failed in {method}: {type(error).__name__}: {error} ({where}){advice}")

@@ -1,1 +1,0 @@
-"""Environments that are stepped one by one, in this process or in workers."""

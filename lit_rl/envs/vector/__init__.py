@@ -1,1 +1,0 @@
-"""Environments that hold all their copies, on the host or on a device."""

@@ -1,1 +1,0 @@
-"""From a batch to new weights: phases, the learner, optimizers and compilation."""

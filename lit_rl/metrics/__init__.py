@@ -1,0 +1,1 @@
+"""Values that are gathered during a run, until a row is logged."""

@@ -1,1 +1,0 @@
-"""The pictures of `lit-rl plot`."""

@@ -1,0 +1,1 @@
+"""What acts: the policy, its exploration, and its export."""

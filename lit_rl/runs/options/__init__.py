@@ -1,0 +1,1 @@
+"""Options as plain data, which a run can store and compare."""

@@ -1,0 +1,1 @@
+"""Many runs at once: `lit-rl sweep` and `lit-rl tune`."""

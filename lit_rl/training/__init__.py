@@ -1,0 +1,1 @@
+"""What trains an agent: its base classes, the learner and the optimizer."""

@@ -1,0 +1,1 @@
+"""The fast path, which runs an update as a compiled graph."""

@@ -1,0 +1,73 @@
+"""Forms of some operations that compile to faster code for the CPU, and give the same within rounding."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from lit_rl.backend.torch_internals import stored_by_rows
+
+aten = torch.ops.aten
+
+MAX_UNROLLED_TERMS, MIN_VECTOR_WIDTH = 12, 16
+# tanh(x) = x·P(x²) / Q(x²) up to |x| = 8, fitted for the least relative error, which is below float32's rounding.
+TANH_LIMIT = 8.0
+TANH_P = (1.5292391e-08, 2.1939079e-05, 0.0035743108, 0.13446793, 1.0)
+TANH_Q = (8.5476677e-07, 0.00034157143, 0.026174793, 0.4678012, 1.0)
+
+
+def rewritten(graph: torch.fx.GraphModule, examples: list[Tensor]) -> torch.fx.GraphModule:
+    forms: dict[object, Callable[..., Tensor]] = {
+        aten.mm.default: _product,
+        aten.bmm.default: _product,
+        aten.addmm.default: _product_with_bias,
+        aten.baddbmm.default: _product_with_bias,
+        aten.tanh.default: _tanh,
+        aten.silu.default: lambda x: x * _sigmoid(x),
+        aten.silu_backward.default: _silu_backward,
+    }
+    table = {operation: functools.partial(_in_float32, form) for operation, form in forms.items()}
+    return make_fx(graph, table, "fake", _allow_non_fake_inputs=True)(*examples)  # type: ignore[arg-type]
+
+
+def _in_float32(form: Callable[..., Tensor], *tensors: Tensor, **options: object) -> object:
+    """Any other call stays as it is."""
+    return NotImplemented if options or tensors[0].dtype is not torch.float32 else form(*tensors)
+
+
+def _product_with_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """The library first copies the bias into each row. Apart, it is added in the activation's loop."""
+    return (torch.mm if left.ndim == 2 else torch.bmm)(left, right) + bias
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    rows, terms, width = *left.shape[-2:], right.shape[-1]
+    if width >= MIN_VECTOR_WIDTH and 0 < terms <= MAX_UNROLLED_TERMS:  # as for a first layer, and a last one's gradient
+        right = stored_by_rows(right)
+        return functools.reduce(torch.add, (left[..., k, None] * right[..., k, None, :] for k in range(terms)))
+    if width >= MIN_VECTOR_WIDTH and rows >= 4 * width and not right.is_contiguous():
+        return (torch.mm if left.ndim == 2 else torch.bmm)(left, stored_by_rows(right))
+    return NotImplemented  # type: ignore[no-any-return]
+
+
+def _tanh(x: Tensor) -> Tensor:
+    x = x.clamp(-TANH_LIMIT, TANH_LIMIT)
+    square = x * x
+    return x * _polynomial(TANH_P, square) / _polynomial(TANH_Q, square)
+
+
+def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
+    first, second, *others = coefficients
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, others, x * first + second)
+
+
+def _sigmoid(x: Tensor) -> Tensor:
+    """It is 0 far to the left, or SiLU would multiply the error there."""
+    return torch.where(x < -2 * TANH_LIMIT, 0.0, 0.5 + 0.5 * _tanh(0.5 * x))
+
+
+def _silu_backward(gradient: Tensor, x: Tensor) -> Tensor:
+    sigmoid = _sigmoid(x)
+    return gradient * sigmoid * (1 + x.clamp(max=2 * TANH_LIMIT) * (1 - sigmoid))

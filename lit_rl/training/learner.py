@@ -1,0 +1,209 @@
+"""One update: each phase that is due, then the schedule, the targets and the priorities."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Never, Protocol, cast
+
+import lightning as L
+import torch
+from lightning.pytorch.core.optimizer import LightningOptimizer
+from lightning.pytorch.plugins import MixedPrecision, Precision
+from lightning.pytorch.profilers import PassThroughProfiler
+from torch import Tensor, nn
+
+from lit_rl.backend.distributed import average_
+from lit_rl.backend.lightning_internals import callback_list, update_counter
+from lit_rl.backend.modules import may_have_modes
+from lit_rl.backend.torch_internals import multiply_each_
+from lit_rl.errors import ConfigError
+from lit_rl.networks.inputs import Inputs, RandomShift
+from lit_rl.training.diagnostics import Diagnostics, gradient_norm
+from lit_rl.training.optimization import Optimization
+from lit_rl.training.phases import Phase
+from lit_rl.training.statistics import Statistics
+from lit_rl.types.batches import Batch
+from lit_rl.types.clock import Clock
+from lit_rl.types.protocols import Loss, Update
+
+MIN_UPDATES_BETWEEN_DIAGNOSES = 50
+UPDATE_HOOKS = ("on_before_backward", "backward", "on_after_backward", "on_before_optimizer_step")
+_UNWATCHED = contextlib.nullcontext()
+
+
+class Trainable(Protocol):
+    """What the learner uses of an agent."""
+
+    inputs: Inputs
+    augmentation: RandomShift | None
+    max_grad_norm: float | None
+
+    def observe(self, batch: Batch, /) -> None: ...
+
+    def modules(self) -> Iterator[nn.Module]: ...
+
+
+class CompiledPhases(Protocol):
+    takes_the_step: bool  # if not, it leaves the gradients in the parameters
+
+    def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
+        """The loss and the backward pass. None leaves them to the default path."""
+
+    def diagnose(self, phases: Sequence[Phase[Batch]], batch: Batch) -> dict[str, Tensor]:
+        """The diagnostics of an update that is about to be made, if it is time for them. Nothing is changed."""
+
+
+class Learner:
+    """There is one optimizer. A phase leaves other parameters without a gradient, so its step passes them by."""
+
+    def __init__(
+        self,
+        networks: Trainable,
+        phases: Sequence[Phase[Never]],
+        optimization: Optimization,
+        statistics: Statistics,
+        clock: Clock,
+        trainer: L.Trainer,
+    ) -> None:
+        self.networks, self.optimization, self.statistics = networks, optimization, statistics
+        self.compiled: CompiledPhases | None = None
+        self.after_update: list[Callable[[Update], None]] = []
+        self.runs_users_work = False  # after each update
+        self.clock, self._trainer, self._distributed = clock, trainer, trainer.world_size > 1
+        self.parameters = optimization.parameters()
+        # An agent's needs decide the kind of batch, so each loss gets the kind that it was written for.
+        self.trained_by = {cast(Phase[Batch], phase): phase.own_parameters(self.parameters) for phase in phases}
+        if all(phase.every_updates > 1 for phase in phases):
+            raise ConfigError("At least one phase must run in every update. Lower data.updates_per_step instead.")
+        self._module, self._precision = trainer.lightning_module, trainer.precision_plugin
+        self._counting_optimizer = cast(LightningOptimizer, self._module.optimizers())
+        self._count_update, self.update_hook = update_counter(trainer), _first_update_hook(trainer)
+        # Offering each hook to each callback takes a tenth of a small update, so it is done only if one would answer.
+        self._calls_hooks = self.update_hook is not None or type(vars(trainer)["profiler"]) is not PassThroughProfiler
+        self._shared_modules = [module for module in networks.modules() if may_have_modes(module) and module.training]
+        self.diagnostics = Diagnostics(networks.modules())
+        self._diagnose_every = max(vars(trainer)["log_every_n_steps"], MIN_UPDATES_BETWEEN_DIAGNOSES)
+
+    def follow_updates_with(self, work: Callable[[Update], None]) -> None:
+        self.after_update.append(work)
+        self.runs_users_work |= not getattr(work, "__module__", "").startswith("lit_rl.")
+
+    def update(self, batch: Batch) -> Tensor:
+        """Returns the sum of the phases' losses."""
+        number = self.clock.updates
+        due = [phase for phase in self.trained_by if number % phase.every_updates == 0]
+        errors: Tensor | None = None
+        stats: dict[str, Tensor] = {}
+        found: dict[str, Tensor] | None = None
+        if self.compiled is not None:
+            stats = self.compiled.diagnose(due, batch)
+        elif number == 1 or number % self._diagnose_every == 0:
+            found = stats
+        for phase in due:
+            loss = self._run(phase, batch, found, is_first=phase is due[0], is_last=phase is due[-1])
+            total = loss.total.detach()
+            summed = total if phase is due[0] else stats["loss"] + total
+            stats.update(loss.stats, loss=summed)
+            if phase.name is not None:
+                stats[f"{phase.name}_loss"] = total
+            if errors is None and loss.errors is not None:
+                errors = loss.errors.detach()
+        self.statistics.add(stats)
+        self.optimization.step_schedule()
+        update = Update(number, batch, errors, stats)
+        for work in self.after_update:
+            work(update)
+        return stats["loss"]
+
+    def _run(
+        self, phase: Phase[Batch], batch: Batch, found: dict[str, Tensor] | None, *, is_first: bool, is_last: bool
+    ) -> Loss:
+        """With `found`, the diagnostics go there."""
+        if is_first and self._distributed and self.networks.inputs.normalizes:
+            self.networks.observe(batch)  # here, as no graph may hold a message between the ranks
+            is_first = False
+        compiled = self.compiled
+        if compiled is None or (loss := compiled.run(phase, batch, is_first=is_first)) is None:
+            with _UNWATCHED if found is None else self.diagnostics.watching(found):
+                loss = phase_loss(self.networks, phase, batch, is_first=is_first)
+            self._backward(loss.total, None if phase.trains is None else self.trained_by[phase])
+        elif compiled.takes_the_step:
+            if is_last:
+                self._count_update()
+            return loss
+        if self._distributed or self.networks.max_grad_norm is not None or found is not None:
+            gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+            if self._distributed:
+                average_([*gradients, *self._running_statistics()])
+            if found is not None and gradients:
+                found.setdefault("grad_norm", gradient_norm(gradients))
+            clip_(gradients, self.networks.max_grad_norm)
+        if not self._calls_hooks:
+            self.optimization.optimizer.step()
+            if is_last:
+                self._count_update()
+        elif is_last:
+            self._counting_optimizer.step()
+        else:  # the same hooks, but `global_step` counts updates
+            self._trainer.strategy.optimizer_step(self.optimization.optimizer, lambda: None)
+        return loss
+
+    def _backward(self, loss: Tensor, only: list[nn.Parameter] | None) -> None:
+        """`manual_backward` without DDP's own averaging, which refuses networks that are used twice or not at all."""
+        for parameter in self.parameters:
+            parameter.grad = None
+        wanted = None if only is None else [parameter for parameter in only if parameter.requires_grad]
+        if wanted == []:
+            return
+        if not self._calls_hooks:
+            return torch.autograd.backward(loss, inputs=wanted)
+        loss = self._precision.pre_backward(loss, self._module)
+        self._module.backward(loss, **({} if wanted is None else {"inputs": wanted}))
+        self._precision.post_backward(loss, self._module)
+
+    def _running_statistics(self) -> list[Tensor]:
+        """Such as those of batch normalisation, which would drift apart between ranks."""
+        buffers = (buffer for module in self._shared_modules for buffer in module.buffers(recurse=False))
+        return [buffer for buffer in buffers if buffer.is_floating_point()]
+
+
+def _first_update_hook(trainer: L.Trainer) -> str | None:
+    """The name of a user's method that Lightning calls within an update, if there is one."""
+    if type(trainer.precision_plugin) not in (Precision, MixedPrecision):
+        return type(trainer.precision_plugin).__name__
+    for owner in (trainer.lightning_module, *callback_list(trainer)):
+        stock = L.Callback if isinstance(owner, L.Callback) else L.LightningModule
+        for hook in (hook for hook in UPDATE_HOOKS if hasattr(stock, hook)):
+            if getattr(getattr(owner, hook), "__func__", None) is not getattr(stock, hook):
+                return f"{type(owner).__name__}.{hook}"
+    return None
+
+
+def phase_loss(networks: Trainable, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss:
+    """All of an agent's own code that an update runs."""
+    inputs = networks.inputs
+    if is_first and inputs.normalizes:
+        networks.observe(batch)
+    if networks.augmentation is None:
+        loss = phase.loss(batch)
+    else:
+        with inputs.augmenting(networks.augmentation):
+            loss = phase.loss(batch)
+    if not isinstance(loss, Loss):
+        raise ConfigError(f"A loss must be returned as lit_rl.Loss(total); got a {type(loss).__name__}.")
+    total, errors, stats = loss
+    return Loss(total, errors, {name: _as_tensor(value, total) for name, value in stats.items()})
+
+
+def _as_tensor(value: Tensor | float, like: Tensor) -> Tensor:
+    return value if isinstance(value, Tensor) else like.new_full((), value)
+
+
+def clip_(gradients: list[Tensor], max_norm: float | None, *, traced: bool = False) -> None:
+    if max_norm is None or not gradients:
+        return
+    if traced:  # the compiler fuses these sums, while one by one they cost more than a copy
+        squared = torch.stack([gradient.square().sum() for gradient in gradients]).sum()
+    else:
+        flat = torch.cat([gradient.ravel() for gradient in gradients])
+        squared = flat.dot(flat)
+    multiply_each_(gradients, squared.rsqrt().mul_(max_norm).clamp_max_(1.0))

@@ -1,0 +1,95 @@
+"""What agents that learn from a replay or a data set share: target networks and n-step returns."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.networks.encoders import frozen_copy
+from lit_rl.networks.inputs import RandomShift
+from lit_rl.networks.memory.recurrence import Recurrence, RecurrentCore
+from lit_rl.runs.options.recipes import optional_part
+from lit_rl.training.agent import Agent
+from lit_rl.training.encoding import EncodedSteps, Encoders, encode_sequences
+from lit_rl.types.batches import Batch, Observation, Remembered, Sequences
+from lit_rl.types.needs import DataNeeds
+
+
+class OffPolicyAgent(Agent):
+    """Each submodule `x` that is named in `followed` gets a frozen copy `target_x`, which a callback updates."""
+
+    followed: tuple[str, ...] = ("critic",)
+    target_actor: nn.Module
+    target_critic: nn.Module
+    target_memory: RecurrentCore
+
+    def __init__(
+        self,
+        n_step: int = 1,
+        prioritized: bool = False,
+        augmentation: RandomShift | None = None,
+        target_encoder: bool = True,
+        target_tau: float | None = None,
+        target_every_updates: int = 1,
+        recurrence: Recurrence | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Further options are those of `Agent`.
+
+        Args:
+            n_step: Environment steps in a return.
+            prioritized: Ask the DataModule for prioritized replay.
+            augmentation: RandomShift, for the images of training batches.
+            target_encoder: Whether the target network has its own copy of the encoder.
+            target_tau: The share of the online weights in a target update. By default 0.02, or a hard copy
+                (1) if `target_every_updates` is above 1.
+            target_every_updates: Updates between target updates.
+            recurrence: A memory after the encoder. Whatever trains the encoder trains it, on replayed sequences.
+        """
+        super().__init__(**kwargs)
+        self.n_step, self.prioritized = check_count("n_step", n_step), prioritized
+        self.augmentation = optional_part(augmentation, RandomShift, "augmentation")
+        self.target_every_updates = check_count("target_every_updates", target_every_updates)
+        default_tau = 0.02 if self.target_every_updates == 1 else 1.0
+        self.target_tau = check_number("target_tau", default_tau if target_tau is None else target_tau, "(0, 1]")
+        self._copies_encoder, self._recurrence = target_encoder, optional_part(recurrence, Recurrence, "recurrence")
+
+    def target_features(self, obs: Observation) -> Tensor:
+        """Like `features`, from the target network's encoder, and in evaluation mode."""
+        if type(obs) is Remembered:
+            return obs["target"]
+        with self.acting.evaluation_mode:
+            features: Tensor = (self.encoder if self.target_encoder is None else self.target_encoder)(self.inputs(obs))
+        return features
+
+    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        names = ["encoder"] * (self.target_encoder is not None) + self._followed()
+        return [(self.get_submodule(name), self.get_submodule(f"target_{name}")) for name in names]
+
+    def target_schedule(self) -> tuple[float, int]:
+        return self.target_tau, self.target_every_updates
+
+    def data_needs(self) -> DataNeeds:
+        sequences = None if self._recurrence is None else self._recurrence.needs()
+        return DataNeeds(self.gamma, self.n_step, self.prioritized, fixed_shapes=self.fast, sequences=sequences)
+
+    def observe(self, batch: Batch) -> None:
+        self._observe_replayed(batch)
+
+    def _followed(self) -> list[str]:
+        return ["memory"] * (self._recurrence is not None) + list(self.followed)
+
+    def _encoders(self) -> Encoders:
+        return Encoders(self.inputs, self.encoder, self.target_encoder, self.acting.evaluation_mode)
+
+    def _encode_sequences(self, batch: Sequences) -> EncodedSteps:
+        return encode_sequences(batch, self._encoders(), self.memory, self.target_memory)
+
+    def _add_targets(self) -> None:
+        self.inputs.check_augmentation(self.augmentation)
+        copied = self._copies_encoder and self.encoder.state_dict()
+        self.target_encoder = frozen_copy(self.encoder) if copied else None
+        for name in self._followed():
+            if not isinstance(online := getattr(self, name, None), nn.Module):
+                raise ConfigError(f"`followed` names {name}, but make_networks made no module self.{name}.")
+            setattr(self, f"target_{name}", frozen_copy(online))

@@ -1,0 +1,76 @@
+"""What PPO and IC3Net share."""
+
+from typing import Any
+
+from torch import Tensor
+
+from lit_rl.errors import check_number
+from lit_rl.networks.policies import PolicyHead, make_policy
+from lit_rl.runs.options.recipes import optional_part
+from lit_rl.spaces.codecs import GriddedBox
+from lit_rl.training.agent import Agent
+from lit_rl.types.batches import Batch, Rollout
+from lit_rl.types.needs import RolloutNeeds
+
+
+class OnPolicyAgent(Agent):
+    """A subclass also defines `prepare_rollout`, and an `advance` that returns `Sampled` while it explores."""
+
+    usual_data = "RolloutDataModule"
+
+    def __init__(
+        self,
+        codec: GriddedBox | None = None,
+        action_scale: float = 1.0,
+        initial_std: float = 1.0,
+        value_weight: float = 0.5,
+        entropy_weight: float = 0.0,
+        normalize_advantages: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        """Further options are those of `Agent`.
+
+        Args:
+            codec: A GriddedBox, to choose Box actions from a grid and not from a Gaussian.
+            action_scale: Multiplies a Gaussian sample before it is clipped to [−1, 1] and mapped to the bounds.
+            initial_std: The Gaussian's standard deviation at first, before `action_scale`.
+            value_weight: The weight of the value's squared error in the loss.
+            entropy_weight: The weight of the entropy bonus in the loss.
+            normalize_advantages: Give the advantages of each batch a mean of 0 and a deviation of 1.
+        """
+        super().__init__(**kwargs)
+        self._policy_options = (
+            optional_part(codec, GriddedBox, "codec"),
+            check_number("action_scale", action_scale, "(0, inf)"),
+            check_number("initial_std", initial_std, "(0, inf)"),
+        )
+        self.value_weight = check_number("value_weight", value_weight, "[0, inf)")
+        self.entropy_weight = check_number("entropy_weight", entropy_weight, "[0, inf)")
+        self.normalize_advantages = normalize_advantages
+
+    def data_needs(self) -> RolloutNeeds:
+        return RolloutNeeds()
+
+    def prepare_rollout(self, rollout: Rollout) -> Rollout:
+        """Add what the loss needs, and lay the rollout out so that batches are drawn along its first axis."""
+        raise NotImplementedError
+
+    def finish_rollout(self, prepared: Rollout) -> None:
+        """Called once its updates are done."""
+        self.inputs.observe(prepared.obs, prepared.weight)
+        if prepared.critic_obs is not None:
+            self.critic_reader.observe(prepared.critic_obs, prepared.weight)
+
+    def make_policy(self, width: int) -> PolicyHead:
+        """The last layer for `width` hidden features, with `choose`, `to_action` and `assess`."""
+        return make_policy(width, self.spaces.actions, *self._policy_options)
+
+    def observe(self, batch: Batch) -> None:
+        """Nothing: statistics that moved before `finish_rollout` would change the policy that was sampled from."""
+
+    def scaled_advantage(self, advantage: Tensor, weight: Tensor) -> Tensor:
+        """`weight [B]` is each row's part in the batch, and sums to 1."""
+        if not self.normalize_advantages or len(advantage) == 1:
+            return advantage
+        centred = advantage - weight.dot(advantage)
+        return centred * (weight.dot(centred.square()) + 1e-12).rsqrt()

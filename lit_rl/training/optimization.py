@@ -1,0 +1,184 @@
+"""An agent's optimizer and learning-rate schedule, and what a resumed run may change about them."""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import lightning as L
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from lit_rl.backend.devices import can_fuse
+from lit_rl.backend.torch_internals import nested_schedulers
+from lit_rl.errors import ConfigError, check_number, did_you_mean
+from lit_rl.runs.options.recipes import Recipe, to_factory, to_plain
+from lit_rl.training.adam import Adam, is_plain_adam
+
+_SCHEDULED = ("params", "lr", "initial_lr")
+
+
+class Optimization:
+    """One optimizer, with a parameter group for each module that learns at a multiple of the rate."""
+
+    optimizer: Optimizer
+    scheduler: LRScheduler | None = None
+    _updates_behind = 0  # of a schedule that a resume has made anew
+    _has_other_parameters = False  # than the saved optimizer had
+
+    def __init__(self, lr: float, optimizer: Recipe, scheduler: Recipe | None) -> None:
+        self.lr, self._optimizer_recipe, self._scheduler_recipe = lr, optimizer, scheduler
+        self._fresh_groups: list[dict[str, Any]] = []
+
+    def configure(self, networks: nn.Module, lr_scales: Mapping[str, float]) -> OptimizerLRScheduler:
+        """The value for `configure_optimizers`. `lr_scales` adds to the `lr_scale` attributes of modules."""
+        scaled = _scaled_modules(networks, lr_scales)
+        owner = {parameter: module for module in scaled for parameter in module.parameters()}  # the innermost wins
+        members = [[p for p in networks.parameters() if owner.get(p) is module] for module in (None, *scaled)]
+        self._scales = [1.0, *scaled.values()]
+        groups = [
+            {"params": [p for p in group if p.requires_grad], "lr": self.lr * scale}
+            for group, scale in zip(members, self._scales, strict=True)
+        ]
+        make = to_factory(self._optimizer_recipe, Optimizer, "optimizer", "torch.optim")
+        _check_numbers(make, "optimizer")
+        given = make.keywords if isinstance(make, functools.partial) else {}
+        if "lr" in given:
+            raise ConfigError("Give the learning rate as the agent's lr, not among the optimizer's arguments.")
+        fuses = "fused" in inspect.signature(make).parameters and not {"fused", "foreach"} & set(given)
+        fuses &= all(can_fuse(getattr(make, "func", make), parameter.device) for parameter in networks.parameters())
+        try:
+            self.optimizer = make(groups, **({"fused": True} if fuses else {}))
+            if fuses and is_plain_adam(self.optimizer):
+                self.optimizer = Adam(self.optimizer.param_groups, fused=True)
+            self.scheduler = self._make_scheduler()
+        except ConfigError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"optimizer or lr_scheduler: {error}") from error
+        if isinstance(self.optimizer, torch.optim.LBFGS):
+            raise ConfigError("LBFGS evaluates the loss several times a step. Use a first-order optimizer.")
+        self._scale_rates()
+        self._fresh_groups = [dict(group) for group in self.optimizer.param_groups]
+        return self.optimizer if self.scheduler is None else ([self.optimizer], [self.scheduler])
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def check_in_use(self, trainer: L.Trainer) -> None:
+        """Refuse what an override of `configure_optimizers` has put in the place of ours, or beside it."""
+        given = [*trainer.optimizers, *(config.scheduler for config in trainer.lr_scheduler_configs)]
+        if not given or given != [part for part in (getattr(self, "optimizer", None), self.scheduler) if part]:
+            raise ConfigError(
+                "An agent makes its own optimizer, so configure_optimizers cannot be replaced. Pass `optimizer` and "
+                "`lr_scheduler` to the agent, define `lr_scales` for other rates, or `phases` for separate losses."
+            )
+
+    def step_schedule(self) -> None:
+        if self.scheduler is not None:
+            self.scheduler.step()
+            self._scale_rates()
+
+    def current_lr(self) -> float:
+        return float(self.optimizer.param_groups[0]["lr"])
+
+    def to_plain(self) -> dict[str, Any]:
+        recipes = {"optimizer": self._optimizer_recipe, "scheduler": self._scheduler_recipe}
+        return {"lr": self.lr, **to_plain(recipes)}
+
+    def drop_replaced(self, checkpoint: dict[str, Any], saved: dict[str, Any], *, other_parameters: bool) -> None:
+        """Keep Lightning from loading the state of an optimizer or schedule that has been replaced."""
+        self._has_other_parameters = other_parameters
+        replaced = self._replaced(saved)
+        if "optimizer" in replaced:
+            checkpoint["optimizer_states"] = []
+        if replaced:
+            same_kind = _class_name(saved["scheduler"]) == _class_name(self.to_plain()["scheduler"])
+            if same_kind and checkpoint.get("lr_schedulers"):
+                self._updates_behind = checkpoint["lr_schedulers"][0].get("last_epoch", 0)
+            checkpoint["lr_schedulers"] = []
+
+    def apply_changes(self, saved: dict[str, Any]) -> None:
+        """Let this run's options win over those that came back with the optimizer's state."""
+        ratio, replaced = self.lr / saved["lr"], self._replaced(saved)
+        changed = saved["optimizer"] != self.to_plain()["optimizer"]
+        for group, fresh in zip(self.optimizer.param_groups, self._fresh_groups, strict=True):
+            if changed:
+                group.update({name: value for name, value in fresh.items() if name not in _SCHEDULED})
+            if group.get("fused") and not fresh.get("fused"):  # it was saved on a device that has the kernel
+                group["fused"] = fresh.get("fused")
+            for name in {"lr", "initial_lr"} & set(fresh):
+                group[name] = fresh[name] if replaced else group[name] * ratio
+        self._scale_rates()
+        self._catch_up()
+        if self.scheduler is not None and not replaced:
+            for scheduler in (self.scheduler, *nested_schedulers(self.scheduler)):
+                if hasattr(scheduler, "base_lrs"):
+                    scheduler.base_lrs = [lr * ratio for lr in scheduler.base_lrs]
+
+    def _catch_up(self) -> None:
+        """A schedule with new arguments goes on from where it would be if the run had always had them."""
+        updates, self._updates_behind = self._updates_behind, 0
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
+            try:
+                for _ in range(updates):
+                    self.step_schedule()
+            except ValueError as error:
+                raise ConfigError(f"lr_scheduler ends before the {updates:,} updates made so far: {error}") from error
+
+    def _scale_rates(self) -> None:
+        """Schedules with absolute rates, such as OneCycleLR, would give every group the same."""
+        groups = self.optimizer.param_groups
+        for group, scale in zip(groups[1:], self._scales[1:], strict=False):
+            group["lr"] = groups[0]["lr"] * scale
+
+    def _replaced(self, saved: dict[str, Any]) -> set[str]:
+        now = self.to_plain()
+        same = {
+            "optimizer": _class_name(saved["optimizer"]) == _class_name(now["optimizer"])
+            and not self._has_other_parameters,
+            "scheduler": saved["scheduler"] == now["scheduler"],
+        }
+        return {name for name, is_same in same.items() if not is_same}
+
+    def _make_scheduler(self) -> LRScheduler | None:
+        if self._scheduler_recipe is None:
+            return None
+        make = to_factory(self._scheduler_recipe, LRScheduler, "lr_scheduler", torch.optim.lr_scheduler.__name__)
+        _check_numbers(make, "lr_scheduler")
+        scheduler = make(self.optimizer)
+        if isinstance(scheduler, ReduceLROnPlateau):
+            raise ConfigError("ReduceLROnPlateau needs a metric, but schedules here are stepped once an update.")
+        return scheduler
+
+
+def _scaled_modules(networks: nn.Module, lr_scales: Mapping[str, float]) -> dict[nn.Module, float]:
+    named = dict(networks.named_modules())
+    if unknown := sorted(set(lr_scales) - set(named)):
+        raise ConfigError(f"lr_scales: the agent has no module {unknown[0]}.{did_you_mean(unknown[0], named)}")
+    scales = {name: lr_scales.get(name, getattr(module, "lr_scale", None)) for name, module in named.items()}
+    return {
+        named[name]: check_number(f"lr_scales: {name}", scale, "[0, inf)")
+        for name, scale in scales.items()
+        if scale is not None and any(parameter.requires_grad for parameter in named[name].parameters())
+    }
+
+
+def _check_numbers(make: object, option: str) -> None:
+    """Torch's schedules would fail on text only once they are stepped."""
+    if not isinstance(make, functools.partial):
+        return
+    parameters = inspect.signature(make.func).parameters
+    for name, value in make.keywords.items():
+        kind = str(getattr(parameters.get(name), "annotation", ""))
+        if isinstance(value, str) and ("int" in kind or "float" in kind) and "str" not in kind:
+            raise ConfigError(f"{option}: {name} must be a number, or a list such as [0.9, 0.99]; got {value!r}.")
+
+
+def _class_name(plain: object) -> str:
+    return str(plain.get("class_path") if isinstance(plain, dict) else plain).rpartition(".")[2]

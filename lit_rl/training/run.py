@@ -1,0 +1,132 @@
+"""One `fit` of an agent: what exists only while it trains, and what a checkpoint needs to continue it."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Never
+
+import lightning as L
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lit_rl.backend.distributed import Stream, derive_seed
+from lit_rl.backend.lightning_internals import HOOK_NAME, logging_levels
+from lit_rl.errors import ConfigError
+from lit_rl.metrics.logbook import Logbook
+from lit_rl.policies.actor import Actor
+from lit_rl.runs.checkpoints import SavedRun
+from lit_rl.runs.generators import global_generators, restore_global_generators, seed_global_generators
+from lit_rl.training.learner import Learner, Trainable
+from lit_rl.training.optimization import Optimization
+from lit_rl.training.phases import Phase
+from lit_rl.training.statistics import Statistics
+from lit_rl.types.clock import Clock
+
+if TYPE_CHECKING:
+    from lit_rl.training.compile.fast_path import FastPath
+
+
+class Run:
+    learner: Learner
+
+    def __init__(self, trainer: L.Trainer, clock: Clock, optimization: Optimization, statistics: Statistics) -> None:
+        self.trainer, self.clock, self.optimization, self.statistics = trainer, clock, optimization, statistics
+        self.logbook = Logbook()
+        self.fast_path: FastPath | None = None
+        self.has_started = self.has_ended = False
+        self._resumed: SavedRun | None = None
+        self._for_progress_bar: dict[str, Tensor] = {}  # on a device, they are read with the next row
+
+    def resume(self, saved: SavedRun, updates: int) -> None:
+        self._resumed, self.clock.updates = saved, updates
+        self.statistics.resume(saved["statistics"], self.trainer.global_rank)
+        self.logbook.load_state_dict(saved["logbook"], self.trainer.global_rank)
+
+    def make_learner(self, networks: Trainable, phases: Sequence[Phase[Never]]) -> None:
+        self.optimization.check_in_use(self.trainer)
+        self.learner = Learner(networks, phases, self.optimization, self.statistics, self.clock, self.trainer)
+
+    def start(self, actor: Actor, *, fast: bool, whole_episodes: bool) -> None:
+        trainer, resumed = self.trainer, self._resumed
+        if resumed is not None:
+            self.optimization.apply_changes(resumed["optimization"])
+        if fast:
+            from lit_rl.training.compile.fast_path import FastPath  # importing the tracer takes a second
+
+            self.fast_path = FastPath(self.learner, actor, trainer, self.logbook)
+            self.fast_path.start(whole_episodes=whole_episodes, stale_because=resumed["stale"] if resumed else None)
+        if resumed is not None and len(resumed["generators"]) == trainer.world_size:
+            restore_global_generators(resumed["generators"][trainer.global_rank], actor.device)
+        elif trainer.world_size > 1:
+            seed = derive_seed(torch.initial_seed(), Stream.TORCH, trainer.global_rank, trainer.global_step)
+            seed_global_generators(seed)
+        self.has_started = True
+
+    def end(self) -> None:
+        self.has_ended = True
+        if self.fast_path is not None:
+            self.fast_path.stop()
+
+    def take_metrics(self) -> dict[str, float]:
+        """All ranks must call this."""
+        shown, self._for_progress_bar = self._for_progress_bar, {}
+        self.trainer.progress_bar_metrics.update({name: float(number) for name, number in shown.items()})
+        return self.statistics.take()
+
+    def state_dict(self) -> SavedRun:
+        """All ranks must call this."""
+        return {
+            "optimization": self.optimization.to_plain(),
+            "statistics": self.statistics.pending(),
+            "generators": global_generators(self.trainer.strategy.root_device),
+            "logbook": self.logbook.state_dict(),
+            "stale": self.fast_path.stale_because if self.fast_path else None,
+        }
+
+    def log(
+        self,
+        name: str,
+        value: Metric | Tensor | float,
+        prog_bar: bool = False,
+        logger: bool | None = None,
+        on_step: bool | None = None,
+        on_epoch: bool | None = None,
+        reduce_fx: str | Callable[[Tensor], Tensor] = "mean",
+        enable_graph: bool = False,
+        sync_dist: bool = False,
+        *_: object,
+        batch_size: int | None = None,
+        rank_zero_only: bool = False,
+        **__: object,
+    ) -> None:
+        """`LightningModule.log`, with its arguments, into our rows."""
+        trainer = self.trainer
+        on_step, on_epoch = logging_levels(trainer.lightning_module, on_step, on_epoch)
+        # An epoch that is cut short has no row, and a resumed run comes to its true end.
+        is_cut = getattr(trainer.lightning_module, HOOK_NAME) == "on_train_epoch_end" and not self.clock.at_boundary
+        logbook, for_loggers = Logbook() if is_cut else self.logbook, logger is not False
+        if isinstance(value, Metric):
+            return logbook.add_metric(f"{name}_epoch" if on_step and on_epoch else name, value, for_loggers=for_loggers)
+        number = _as_scalar(name, value)
+        reduction = (reduce_fx if isinstance(reduce_fx, str) else reduce_fx.__name__).replace("avg", "mean")
+        for level in ["step"] * on_step + ["epoch"] * on_epoch:
+            key, weight = f"{name}_{level}" if on_step and on_epoch else name, batch_size or 1
+            so_far = logbook.add(
+                key, number, by_epoch=level == "epoch", reduction=reduction, weight=weight, for_loggers=for_loggers
+            )
+            if sync_dist and not rank_zero_only and trainer.world_size > 1:
+                so_far = trainer.strategy.reduce(
+                    so_far.to(trainer.strategy.root_device, copy=True), reduce_op=reduction
+                )
+            trainer.callback_metrics.update({key: so_far, name: so_far})
+        if prog_bar and number.is_cpu:
+            trainer.progress_bar_metrics[name] = float(number)
+        elif prog_bar:
+            self._for_progress_bar[name] = number
+
+
+def _as_scalar(name: str, value: Tensor | float) -> Tensor:
+    if isinstance(value, Tensor) and value.numel() == 1:
+        return value.detach().reshape(()).to(torch.float64 if value.is_cpu else torch.float32, copy=True)
+    if isinstance(value, Tensor) or not hasattr(value, "__float__"):
+        raise ConfigError(f"self.log({name!r}, ...) takes one number; got {value!r:.80}. Log its mean.")
+    return torch.tensor(float(value), dtype=torch.float64)

@@ -1,0 +1,105 @@
+"""The numbers that updates report, kept as tensors until a row is logged."""
+
+from collections.abc import Collection, Iterable
+
+import torch
+from torch import Tensor
+
+from lit_rl.backend.distributed import gather
+from lit_rl.errors import DivergenceError
+from lit_rl.metrics.summaries import Pending, RunningSummaries
+from lit_rl.types.clock import Clock
+
+MAX_WAITING_UPDATES = 500
+MAX_LOOSE_UPDATES = 16  # each small tensor that is kept splits the CPU's heap, which then grows with every update
+MAX_PACKED_NUMBERS = 2**26  # 256 MB of a device's memory
+
+
+class Statistics:
+    """Reading a tensor makes the host wait for the device, so none is read after each update."""
+
+    def __init__(self, clock: Clock, return_names: Collection[str], reward_scale: float) -> None:
+        """The statistics `return_names` are returns of scaled rewards. They are logged unscaled, with their range."""
+        self._clock, self._return_names, self._reward_scale = clock, return_names, reward_scale
+        self._waiting: list[dict[str, Tensor]] = []
+        self._packed: list[dict[str, Tensor]] = []  # of several updates each
+        self._diverged: list[int] = []  # updates with a loss that is not finite
+        self._unchecked = 0  # updates
+        self._summaries = RunningSummaries()
+
+    def add(self, values: dict[str, Tensor]) -> None:
+        self._waiting.append(values)
+        self._unchecked += 1
+        if self._unchecked % MAX_WAITING_UPDATES == 0 and values["loss"].is_cpu:
+            self._count()
+        elif len(self._waiting) >= MAX_LOOSE_UPDATES:
+            self._pack()
+
+    def take(self) -> dict[str, float]:
+        """Means, and some ranges, since the last call. All ranks must call this."""
+        self._count()
+        metrics = {}
+        for name, summary in self._summaries.take().items():
+            if name in self._return_names:
+                for suffix, value in (("mean", summary.mean), ("min", summary.low), ("max", summary.high)):
+                    metrics[f"train/{name}_{suffix}"] = value / self._reward_scale
+            else:
+                metrics[f"train/{name}"] = summary.mean
+        return metrics
+
+    def pending(self) -> Pending:
+        """For a checkpoint. All ranks must call this."""
+        self._count()
+        return self._summaries.pending()
+
+    def resume(self, pending: Pending | None, rank: int) -> None:
+        self._summaries = RunningSummaries.resumed(pending, rank)
+
+    def _count(self) -> None:
+        """All ranks must call this."""
+        if not self._unchecked:
+            return
+        self._read()
+        diverged, self._diverged, self._unchecked = self._diverged, [], 0
+        if on_any_rank := [update for found in gather(diverged[:1]) for update in found]:
+            raise DivergenceError(
+                f"The loss became NaN or infinite at update {min(on_any_rank)}. "
+                "The last checkpoint is from before that. Try a lower lr, max_grad_norm, or a smaller reward_scale."
+            )
+
+    def _pack(self) -> None:
+        self._packed.append(part := _by_name(self._waiting))
+        self._waiting = []
+        if len(self._packed) * sum(map(Tensor.numel, part.values())) > MAX_PACKED_NUMBERS:
+            self._read()
+
+    def _read(self) -> None:
+        rows, self._packed, self._waiting = self._packed + self._waiting, [], []
+        if not rows:
+            return
+        values = {name: tensor.cpu().double() for name, tensor in _by_name(rows).items()}
+        first = self._clock.updates - len(values["loss"]) + 1
+        if bad := (~values["loss"].isfinite()).nonzero().flatten().tolist():
+            self._diverged.append(first + bad[0])
+        else:
+            self._summaries.update({name: tensor.numpy() for name, tensor in values.items()})
+
+
+def check_finite(weights: Iterable[Tensor], update: int) -> None:
+    if not torch.stack([weight.detach().sum() for weight in weights]).isfinite().all():
+        raise DivergenceError(
+            f"The weights are NaN or infinite after update {update}, so they are not saved. "
+            "The last checkpoint is from before that. Try a lower lr, or max_grad_norm."
+        )
+
+
+@torch.no_grad()
+def _by_name(rows: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: _joined([row[name] for row in rows if name in row]) for name in names}
+
+
+def _joined(tensors: list[Tensor]) -> Tensor:
+    if len({tensor.shape for tensor in tensors}) == 1:
+        return torch.stack(tensors).flatten()
+    return torch.cat([tensor.flatten() for tensor in tensors])

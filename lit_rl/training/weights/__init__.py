@@ -1,0 +1,1 @@
+"""Saved weights as the start of a run, or to resume one."""

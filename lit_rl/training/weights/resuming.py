@@ -1,0 +1,65 @@
+"""Whether a checkpoint's weights suit the agent that is about to take them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from lit_rl.errors import CheckpointError
+
+# These change what weights mean, and not their shapes.
+MEANING_OF_POLICY = ("activation", "codec", "action_scale", "average_messages")
+MEANING_OF_VALUES = ("reward_scale", "head", "v_min", "v_max", "value_rescaling", "vdn")
+MEANING_WITHIN_PARTS = ("v_min", "v_max", "bins", "levels")  # a part's other options only change how it learns
+
+
+def check_weights_fit(checkpoint: dict[str, Any], networks: nn.Module, options: Mapping[str, object]) -> None:
+    """Refuse weights that have other shapes than these networks', or that mean something else with these options."""
+    theirs = {name: value.shape for name, value in checkpoint["state_dict"].items()}
+    ours = {name: value.shape for name, value in networks.state_dict().items()}
+    different = sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name))
+    if different:
+        raise CheckpointError(
+            f"The checkpoint's networks differ from this agent's, first at {different[0]}. "
+            "Options that shape the networks cannot change once a run has begun."
+        )
+    change = change_of_meaning(checkpoint["hyper_parameters"], options)
+    if change is not None:
+        raise CheckpointError(
+            f"{change} Keep the option, or start a new run from them with --init_from and --init_partial true."
+        )
+
+
+def trains_other_parameters(checkpoint: dict[str, Any], options: Mapping[str, object]) -> bool:
+    """Then the saved optimizer's state does not fit, though the weights do."""
+    return bool(checkpoint["hyper_parameters"].get("learn_temperature") != options.get("learn_temperature"))
+
+
+def change_of_meaning(
+    saved: Mapping[str, object], options: Mapping[str, object], *, only_policy: bool = False
+) -> str | None:
+    """In words, the first option with which the saved weights would give other actions or values."""
+    for name in MEANING_OF_POLICY if only_policy else MEANING_OF_POLICY + MEANING_OF_VALUES:
+        if name in saved and name in options and _differ(saved[name], options[name]):
+            return (
+                f"The checkpoint's weights were trained with {name}={saved[name]}. With {options[name]} they give "
+                "other values."
+            )
+    return None
+
+
+def _differ(first: object, second: object) -> bool:
+    """A part may be given by its name, its arguments or both, so only what both values state is compared."""
+    if first is None or second is None or isinstance(first, int | float):
+        return first != second
+    ours = _stated(first)
+    theirs = _stated(second)
+    return any(ours[name] != theirs[name] for name in ours.keys() & theirs.keys())
+
+
+def _stated(option: object) -> dict[str, object]:
+    if not isinstance(option, Mapping):
+        return {"name": str(option).rpartition(".")[2]}
+    if "class_path" not in option:
+        return {name: value for name, value in option.items() if name in MEANING_WITHIN_PARTS}
+    return _stated(option["class_path"]) | _stated(option.get("init_args") or {})

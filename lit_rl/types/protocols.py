@@ -1,0 +1,188 @@
+"""All that DataModules, callbacks and environments know about an agent."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, runtime_checkable
+
+import lightning as L
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_rl.backend.arrays import Array, arrays_of
+from lit_rl.errors import ConfigError, DivergenceError
+from lit_rl.metrics.logbook import Logbook
+from lit_rl.types.batches import Batch, Rollout
+from lit_rl.types.clock import Clock
+from lit_rl.types.needs import DataNeeds, RolloutNeeds
+
+if TYPE_CHECKING:
+    from lit_rl.spaces import Spaces
+
+Leaves = dict[str, Array]
+"""Observations as one array for each leaf of the space, batch first. A team has one row for each player."""
+
+PolicyState = dict[str, Array]
+"""What a policy carries between steps, batch first. All zeros at the start of an episode."""
+
+# Entries of a policy's state that others fill in or read, if the policy has them.
+LAST_REWARD, LAST_ACTION = "last_reward", "last_action"
+STARTED = "started"  # 0 until there has been a last action
+ABSENT = "absent"  # 1 in the rows of a team that hold no player
+TALKING = "talking"  # shown in videos
+
+
+class Loss(NamedTuple):
+    """What an agent's `loss` returns."""
+
+    total: Tensor  # a scalar
+    errors: Tensor | None = None  # [B], for prioritized replay
+    stats: Mapping[str, Tensor] = {}  # of any shape; their means are logged
+
+
+class Update(NamedTuple):
+    """An update that has just been made."""
+
+    number: int  # counted from 1
+    batch: Batch
+    errors: Tensor | None  # of the first phase that gave any
+    stats: Mapping[str, Tensor]
+
+
+class Observed(NamedTuple):
+    """What a policy is shown of B rows."""
+
+    obs: Leaves
+    mask: np.ndarray | None = None  # [B, mask_size], the legal actions
+    alive: np.ndarray | None = None  # [B], in a team: which rows hold a player
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.obs.values())))
+
+    def take(self, rows: np.ndarray) -> "Observed":
+        """A copy of some rows."""
+        mask, alive = (None if array is None else array[rows] for array in (self.mask, self.alive))
+        return Observed({name: leaf[rows] for name, leaf in self.obs.items()}, mask, alive)
+
+    def with_rows(self, rows: list[int], other: "Observed") -> "Observed":
+        """A copy in which `other` takes the place of some rows."""
+
+        def merged(ours: np.ndarray, theirs: np.ndarray | None) -> np.ndarray:
+            ours = ours.copy()
+            ours[rows] = theirs
+            return ours
+
+        return Observed(
+            {name: merged(leaf, other.obs[name]) for name, leaf in self.obs.items()},
+            None if self.mask is None else merged(self.mask, other.mask),
+            None if self.alive is None else merged(self.alive, other.alive),
+        )
+
+
+class Exploring(NamedTuple):
+    """Asks for actions as in training."""
+
+    rng: np.random.Generator
+    warming_up: bool = False  # an agent that has learned nothing yet acts uniformly at random
+    ladder: np.ndarray | None = None  # [B], from 0 to 1: each row's environment among those of all ranks
+
+
+class Decision(NamedTuple):
+    actions: np.ndarray  # [B, D], flat
+    state: PolicyState
+    choice: np.ndarray | None = None  # [B, ...], an on-policy agent's raw sample
+
+
+class Policy(Protocol):
+    @property
+    def spaces(self) -> "Spaces": ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def initial_state(self, batch_size: int) -> PolicyState: ...
+
+    def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
+        """Greedy unless `exploring` is given. The decision is where `observed` is, on the host or on the device."""
+
+
+class Forecaster(Policy, Protocol):
+    def forecast_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
+        """`[B]`, the discounted returns that its critic predicts from here on. None if it has no such critic."""
+
+
+@runtime_checkable
+class ReportsMetrics(Protocol):
+    def take_metrics(self) -> dict[str, float]:
+        """Metrics gathered since the last call, for the next logged row. All ranks call this together."""
+
+
+@runtime_checkable
+class EndsRuns(Protocol):
+    def needs_batch_end(self) -> bool:
+        """Whether a run of updates must end after this one, for `on_train_batch_end`. All ranks must agree."""
+
+
+@runtime_checkable
+class Learns(ReportsMetrics, Protocol):
+    """An agent, as the layers below it see one."""
+
+    if TYPE_CHECKING:  # `isinstance` is to look for methods alone, as some of these come with the networks
+        arguments: dict[str, object]
+        threads: int | None
+        gamma: float
+
+        @property
+        def clock(self) -> Clock: ...
+
+        @property
+        def logbook(self) -> Logbook: ...
+
+        @property
+        def acting(self) -> Forecaster: ...
+
+        @property
+        def has_images(self) -> bool: ...
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: dict[str, object]) -> Self: ...
+
+    def data_needs(self) -> DataNeeds | RolloutNeeds: ...
+
+    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]: ...
+
+    def target_schedule(self) -> tuple[float, int] | None: ...
+
+    def after_each_update(self, work: Callable[[Update], None]) -> None: ...
+
+    def prepare_learner(self) -> None: ...
+
+    def snapshot(self, weights: dict[str, Tensor] | None = None) -> "Learns": ...
+
+    def parameters(self) -> Iterator[nn.Parameter]: ...
+
+    def state_dict(self) -> dict[str, Tensor]: ...
+
+
+@runtime_checkable
+class LearnsFromRollouts(Learns, Protocol):
+    def prepare_rollout(self, rollout: Rollout) -> Rollout: ...
+
+    def finish_rollout(self, prepared: Rollout) -> None: ...
+
+
+def as_agent(module: L.LightningModule, user: object) -> Learns:
+    """Lightning hands out any module. `user` is the callback or DataModule that needs it to be an agent."""
+    if not isinstance(module, Learns):
+        raise ConfigError(f"{type(user).__name__} needs a lit_rl agent, not a {type(module).__name__}.")
+    return module
+
+
+def having_taken(actions: Array, state: PolicyState) -> PolicyState:
+    """A policy's state after `actions` were taken in place of those that it chose."""
+    return {**state, LAST_ACTION: arrays_of(actions).copy(actions)} if LAST_ACTION in state else state
+
+
+def check_actions(actions: np.ndarray) -> None:
+    if actions.dtype.kind == "f" and np.isnan(actions).any():
+        raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")
