@@ -3,7 +3,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 # Other files of tests import packages that a GPU's machine may lack.
-GPU_TESTS = $(shell grep -lE 'mark.gpu|"gpu"' tests/test_*.py)
+GPU_TESTS = $(shell grep -rlE --include='test_*.py' 'mark.gpu|"gpu"' tests)
 IN_PARALLEL = $(shell $(PYTHON) -c "import xdist" 2>/dev/null && echo --numprocesses 4)
 
 .PHONY: demo docs install installed-layout lint test test-all test-gpu test-lowest test-robots
@@ -39,7 +39,7 @@ test-robots:
 	$(PYTHON) -m venv build/robots
 	build/robots/bin/pip install --quiet --constraint constraints.txt torch
 	build/robots/bin/pip install --quiet --constraint constraints.txt --editable ".[test,robots]"
-	build/robots/bin/pytest --numprocesses 2 tests/test_configs.py tests/test_suites.py -k "metaworld or fetch"
+	build/robots/bin/pytest --numprocesses 2 tests/cli/test_configs.py tests/envs/test_suites.py -k "metaworld or fetch"
 
 # mypy, import-linter and mkdocstrings do not follow the package-dir mapping, so they read a copy laid out as it is installed.
 installed-layout:

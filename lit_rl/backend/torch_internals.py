@@ -1,4 +1,4 @@
-"""Every private call into torch and tensordict. tests/test_internals.py holds each to its job."""
+"""Every private call into torch and tensordict. tests/backend/test_internals.py holds each to its job."""
 
 import contextlib
 import functools

@@ -72,7 +72,7 @@ def _source_line():
     frame = sys._getframe(1)
     while frame is not None:
         package, _, module = frame.f_globals.get("__name__", "").partition(".")
-        if package == "lit_rl" and module != "core.devices":
+        if package == "lit_rl" and module != "backend.devices":
             return f"{module.replace('.', '/')}.py:{frame.f_lineno}"
         frame = frame.f_back
     return "elsewhere"

@@ -1,0 +1,114 @@
+"""Runs, sweeps and studies of format 1 go on as they would have."""
+
+import json
+import pkgutil
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from fixtures.make_runs import RUNS, STUDY, SWEEP, fit_from_python, outcome
+from helpers import CHECKOUT, succeed
+
+import lit_rl
+from lit_rl.runs.migrate import migrated_config
+from lit_rl.runs.options.recipes import defaults_of
+
+STORED = CHECKOUT / "tests/fixtures" / "runs-of-format-1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+QUICK = ("rainbow", "cqnas", "sac-memory", "ppo", "ic3net", "iql", "mappo-groups", "self-play")
+pytestmark = pytest.mark.filterwarnings("error:.*(resum|replay)")
+
+
+def copy(*names):
+    for name in names:
+        shutil.copytree(STORED / name, name)
+    for name in ("data.npz", "box.npz", "space.yaml"):
+        shutil.copy(STORED / name, name)
+
+
+def contents(folder, pattern="*"):
+    return {path: path.read_bytes() for path in Path(folder).rglob(pattern) if path.is_file()}
+
+
+def assert_ends_as_it_did(name):
+    found = outcome(name)
+    for key, value in EXPECTED[name].items():
+        assert found[key] == pytest.approx(value, rel=1e-3, abs=1e-3), key
+
+
+@pytest.mark.parametrize("name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.exhaustive) for x in RUNS])
+def test_a_run_that_was_stopped_within_an_epoch_ends_as_it_did(name):
+    copy(name)
+    succeed("fit", f"--resume={name}", "--trainer.accelerator=cpu")
+    assert_ends_as_it_did(name)
+    assert yaml.safe_load(Path(name, "config.yaml").read_text())["lit_rl_format"] == 2
+
+
+def test_a_run_from_python_ends_as_it_did():
+    copy("python")
+    fit_from_python(ckpt_path="python/checkpoints/last.ckpt")
+    assert_ends_as_it_did("python")
+
+
+def test_opening_changes_no_file():
+    copy("self-play")
+    before = contents("self-play")
+    succeed("evaluate", "self-play", "--episodes=2")
+    assert lit_rl.DQN.load_from_checkpoint("self-play/checkpoints/last.ckpt").env_steps == 52
+    assert contents("self-play") == before
+
+
+def test_a_checkpoint_that_weight_averaging_left_empty_gives_the_weights_that_were_trained():
+    stored = torch.load(STORED / "dqn/checkpoints/last.ckpt")
+    trained = stored["state_dict"]
+    torch.save({**stored, "state_dict": {}, "current_model_state": trained}, "averaged.ckpt")
+    found = lit_rl.load("averaged.ckpt").state_dict()
+    assert all(torch.equal(found[name], weights) for name, weights in trained.items())
+
+
+def test_a_run_is_evaluated_as_its_config_says():
+    copy("schedule-and-wrappers")
+    scores = [lit_rl.evaluate("schedule-and-wrappers", episodes=2, env_kwargs=g) for g in (None, {"g": 3}, {"g": 10})]
+    assert scores[0].returns == scores[1].returns != scores[2].returns
+
+
+def test_a_sweep_keeps_its_runs_and_takes_more_seeds():
+    copy("sweep")
+    before = contents("sweep", "*.ckpt")
+    succeed(*SWEEP, "--seeds=3")
+    assert before.items() < contents("sweep", "*.ckpt").items()
+    assert [row["seeds"] for row in json.loads(succeed("compare", "sweep", "--json"))] == [3, 3]
+
+
+def test_a_study_keeps_its_trials_and_takes_more():
+    copy("study")
+    before = contents("study/trials", "last.ckpt")
+    succeed(*STUDY, "--trials=3", "--top=1", "--seeds=1")
+    after = contents("study/trials", "last.ckpt")
+    assert before.items() < after.items() and len(after) == 3
+
+
+def test_options_that_a_config_lacks_get_the_defaults_of_its_format():
+    memory = {"class_path": "lit_rl.networks.recurrence.Recurrence", "init_args": {"cell": "gru"}}
+    model = {"class_path": "lit_rl.agents.presets.DQN", "init_args": {"recurrence": memory}}
+    data = {"capacity": 9, "env_kwargs": {"name": "lit_rl.agents.presets.DQN"}}
+    config = migrated_config({"lit_rl_format": 1, "model": model, "data": data})
+    options = config["model"]["init_args"]
+    assert (config["model"]["class_path"], options["gamma"], options["normalize_obs"]) == ("lit_rl.DQN", 0.99, False)
+    assert options["recurrence"]["init_args"]["burn_in"] == 5
+    assert (config["data"]["capacity"], config["data"]["updates_per_step"]) == (9, 0.25)
+    assert config["data"]["env_kwargs"] == data["env_kwargs"]
+    assert migrated_config({"model": model}) == {"model": model}
+
+
+def test_every_option_of_a_class_that_format_1_had_has_its_value_for_that_format():
+    """Otherwise an old run would get today's default."""
+    table = yaml.safe_load((Path(lit_rl.__file__).parent / "runs/format_1_defaults.yaml").read_text())
+    assert len(table) > 60
+    for path, old in table.items():
+        cls = pkgutil.resolve_name(path)
+        if old:
+            options = cls().arguments if issubclass(cls, lit_rl.Agent) else defaults_of(cls)
+            assert set(options) - {"dirpath"} <= set(old), path
