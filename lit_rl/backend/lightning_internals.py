@@ -1,4 +1,4 @@
-"""Every use of Lightning that is private, or missing from its types. tests/backend/test_internals.py holds each to its job."""
+"""Every use of Lightning that is private, or missing from its types. A test holds each to its job."""
 
 import inspect
 import os

@@ -1,4 +1,4 @@
-"""Every private use of wandb and of Lightning's WandbLogger. tests/callbacks/test_wandb_online.py needs each to work."""
+"""Every private use of wandb and of Lightning's WandbLogger. The tests of online runs need each to work."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, cast
