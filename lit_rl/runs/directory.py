@@ -36,12 +36,18 @@ class InUseError(ConfigError):
 
 
 def default_directory(task: str, agent: str, arguments: list[str]) -> Path:
-    """Under SLURM or a W&B sweep it is named after the job and the command, so that a requeued job finds it again."""
-    job, suffix = os.environ.get("SLURM_JOB_ID"), time.strftime("%Y%m%d-%H%M%S")
+    """The directory of a run that names none.
+
+    Under SLURM or a W&B sweep it is named after the job and the command, so that a requeued job finds it again.
+    """
+    command = f"{zlib.crc32(repr(arguments).encode()):08x}"
+    job = os.environ.get("SLURM_JOB_ID")
     if sweep_trial():
-        suffix = f"{sweep_trial()}-{zlib.crc32(repr(arguments).encode()):08x}"
+        suffix = f"{sweep_trial()}-{command}"
     elif job and os.environ.get("SLURM_JOB_NAME") not in ("bash", "interactive"):
-        suffix = f"job{job}-{zlib.crc32(repr(arguments).encode()):08x}"
+        suffix = f"job{job}-{command}"
+    else:
+        suffix = time.strftime("%Y%m%d-%H%M%S")
     name = f"{task.rpartition(':')[2]}-{agent}-{suffix}"
     return Path("runs") / re.sub(r"[^\w-]+", "-", name).lower()
 
@@ -114,7 +120,7 @@ def write_record(directory: Path, record: RunRecord) -> None:
 
 
 def write_config(directory: Path, text: str, name: str = CONFIG) -> None:
-    """A config that differs from the stored one moves that to `config.1.yaml`, and so on."""
+    """Store a config. If it differs from the one that is there, that is kept as `config.1.yaml`, and so on."""
     path = directory / name
     if path.exists():
         if path.read_bytes() == text.encode():
@@ -144,7 +150,7 @@ def is_written_by_command(directory: Path) -> bool:
 
 
 def store_python_config(directory: Path, config: dict[str, object]) -> None:
-    """Any other config that is there stays: it is the user's own, or that of `lit-rl fit`."""
+    """Store the description of a run from Python, unless the user's own config or that of `lit-rl fit` is there."""
     if not (directory / CONFIG).exists() or is_from_python(directory / CONFIG):
         write_config(directory, yaml.dump(signed_config(config), Dumper=ConfigDumper, sort_keys=False))
 

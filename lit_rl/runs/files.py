@@ -84,9 +84,10 @@ def keep_copy(path: Path) -> None:
 
 
 def write_file(path: Path, content: dict[str, Any]) -> None:
-    """It refuses to write what `read_file` could not load."""
+    """Write a file of ours, whole or not at all. What `read_file` could not load is refused."""
     with replacing(path) as file:
-        if foreign := save_and_scan({**content, FORMAT_KEY: FORMAT_VERSION}, file):
+        foreign = save_and_scan({**content, FORMAT_KEY: FORMAT_VERSION}, file)
+        if foreign:
             raise UnloadableError(
                 f"{path} is not written, as it could not be loaded safely: it would hold {', '.join(foreign)}. "
                 "Keep only numbers, strings, lists, dicts, arrays and tensors in a state_dict."
@@ -94,7 +95,7 @@ def write_file(path: Path, content: dict[str, Any]) -> None:
 
 
 def save_and_scan(content: object, file: IO[bytes]) -> list[str]:
-    """Returns the classes and functions in `content` that keep it from loading."""
+    """Save `content`, and return the classes and functions in it that would keep it from loading."""
     wanted = torch.serialization.get_crc32_options()
     torch.serialization.set_crc32_options(True)
     try:
@@ -108,7 +109,7 @@ def save_and_scan(content: object, file: IO[bytes]) -> list[str]:
 
 
 def check_intact(path: Path, kind: str) -> None:
-    """`torch.load` ignores the checksums that its own files carry."""
+    """Compare a file with the checksums that it carries, which `torch.load` ignores."""
     if not path.is_file():
         raise CheckpointError(f"There is no {kind} at {path}.")
     refuse_lfs_pointer(path, CheckpointError)

@@ -16,13 +16,13 @@ from lit_rl.runs.files import from_storable, to_storable
 def global_generators(device: torch.device) -> list[dict[str, Any]]:
     """The states on each rank, ready to be stored. All ranks must call this."""
     version, words, gauss = random.getstate()
-    own = {
+    states = {
         "torch": torch.get_rng_state(),
         device.type: generator_state(device),
         "numpy": np.random.get_state(),
         "python": (version, torch.tensor(words), gauss),
     }
-    return to_storable(gather(own))  # in this order, as unsigned tensors cannot be sent between ranks
+    return to_storable(gather(states))  # in this order, as unsigned tensors cannot be sent between ranks
 
 
 def restore_global_generators(saved: dict[str, Any], device: torch.device) -> None:
@@ -36,7 +36,9 @@ def restore_global_generators(saved: dict[str, Any], device: torch.device) -> No
 
 @contextlib.contextmanager
 def keeping_global_generators(device: torch.device = torch.device("cpu")) -> Iterator[None]:
-    numpy, python = np.random.get_state(), random.getstate()
+    """Put the generators back as they were, whatever is drawn within this context."""
+    numpy = np.random.get_state()
+    python = random.getstate()
     try:
         with keeping_generators(device):
             yield

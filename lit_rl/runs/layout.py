@@ -14,8 +14,6 @@ LAST_CHECKPOINT = f"{CHECKPOINTS}/last.ckpt"
 LOCK = ".lock"
 SCORE = "eval/return_mean"  # the column by which runs are judged
 
-RUN_KEY = "lit_rl_run"  # in a checkpoint: which run it is of, and which callbacks have ended that
-
 # Keys of a config.
 FORMAT_KEY = "lit_rl_format"  # also of every other stored file
 SIGNATURE = "signature"  # also of a checkpoint; it shows who wrote the file
@@ -26,6 +24,7 @@ PYTHON_CALLBACKS = "python_callbacks"  # the names of those that may have change
 # Keys of a checkpoint.
 AGENT_KEY = "lit_rl_agent"
 DATA_KEY = "lit_rl_data"  # within the DataModule's state
+RUN_KEY = "lit_rl_run"  # which run it is of, and which callbacks have ended that
 TASK_KEY = "lit_rl_task"  # what the run is scored on
 SAVED_AGENT = "saved_agent"  # within an opponent that is the copy of another run: the checkpoint of its agent
 
@@ -33,8 +32,10 @@ SAVED_AGENT = "saved_agent"  # within an opponent that is the copy of another ru
 def short_name(path: Path) -> str:
     """`RUN` for a run's directory, and such as `RUN-best` for one of its checkpoints."""
     real = path.resolve()
-    run = f"{real.parents[1].name}-" if real.parent.name == CHECKPOINTS else ""
-    return run + (path.stem if path.is_file() else real.name)
+    name = path.stem if path.is_file() else real.name
+    if real.parent.name == CHECKPOINTS:
+        return f"{real.parents[1].name}-{name}"
+    return name
 
 
 def check_format(content: object, name: str, kind: str) -> int:

@@ -47,14 +47,15 @@ class MetricsFile(Logger):
         return str(self.path.parent)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """They are in `config.yaml`."""
+        """Do nothing, as they are in `config.yaml`."""
 
     @rank_zero_only
     def log_metrics(self, metrics: Any, step: int | None = None) -> None:
         if "env_steps" not in metrics:  # from a stock callback; it joins the next row
             self._from_others.update(metrics)
             return
-        metrics, self._from_others = {**metrics, **self._from_others}, {}
+        metrics = {**metrics, **self._from_others}
+        self._from_others = {}
         if self._with_step:
             metrics["step"] = step
         if self._columns is None or not set(metrics) <= set(self._columns):
@@ -69,7 +70,8 @@ class MetricsFile(Logger):
     @rank_zero_only
     def rewind(self, column: str, last: int) -> None:
         """Drop the rows whose `column` is above `last`, which a resumed run is about to write again."""
-        rows, self._from_others = read_rows(self.path), {}
+        self._from_others = {}
+        rows = read_rows(self.path)
         kept = [row for row in rows if number_in(row, column, self.path) <= last]
         if rows and not last:  # a run that starts over would not write them again
             keep_copy(self.path)

@@ -60,6 +60,7 @@ def _unreadable(path: Path, cause: str) -> CheckpointError:
 
 
 def as_text(value: object) -> object:
+    """A value for a CSV file. Text that a spreadsheet would take for a formula gets a quote before it."""
     if not (isinstance(value, str) and _FORMULA.match(value)):
         return value
     try:

@@ -17,6 +17,8 @@ USERS = "checkpoints.json"
 
 
 class ReplayFiles(NamedTuple):
+    """The files that hold the replay of one checkpoint."""
+
     folder: Path
     shards: list[dict[str, Any]]  # one manifest for each rank
 
@@ -41,12 +43,12 @@ class ReplayFolder:
         parent = _checkpoints_folder(trainer).resolve() / "replay"
         if self._path is None or self._path.parent != parent:
             self._path = parent / gather(uuid.uuid4().hex[:8])[0]
-        own: Any
+        manifest: Any
         try:
-            own = save_shard(self._path)
+            manifest = save_shard(self._path)
         except CheckpointError as error:
-            own = error  # so that all ranks fail together
-        shards = gather(own)
+            manifest = error  # so that all ranks fail together
+        shards = gather(manifest)
         for shard in shards:
             if isinstance(shard, CheckpointError):
                 raise shard
@@ -81,7 +83,8 @@ class ReplayFolder:
 def _checkpoints_folder(trainer: L.Trainer) -> Path:
     """That of the run's `last.ckpt`, so that the run can be moved whatever other checkpoints are kept."""
     for callback in trainer.checkpoint_callbacks:
-        if isinstance(last_path := getattr(callback, "last_path", None), Path):
+        last_path = getattr(callback, "last_path", None)
+        if isinstance(last_path, Path):
             return last_path.parent
     return Path(getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.default_root_dir)
 
@@ -150,7 +153,9 @@ def located(stored: str, start: Path) -> Path:
 
 
 def _users(folder: Path) -> list[Path]:
-    if not (path := folder / USERS).exists():
+    """The checkpoints that were saved with a folder."""
+    path = folder / USERS
+    if not path.exists():
         return []
     try:
         return [located(name, folder) for name in json.loads(path.read_bytes())]

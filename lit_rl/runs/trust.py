@@ -59,7 +59,9 @@ def opening_runs(*, trusted: bool | None, named: Iterable[Mapping[str, object]] 
         named: Configs that the user has given. What these name, a stored file may name too.
     """
     outer = _TRUSTED.get()
-    token = _TRUSTED.set(outer if trusted is None or outer is False else trusted)
+    if trusted is None or outer is False:
+        trusted = outer
+    token = _TRUSTED.set(trusted)
     named_token = _NAMED.set(_NAMED.get().union(*map(_texts_in, named)))
     try:
         yield
@@ -76,7 +78,9 @@ def present_trust() -> bool | None:
 def is_trusted(content: Mapping[str, object]) -> bool:
     """Whether a checkpoint or a config, as it is stored, may name whatever it likes."""
     trusted = _TRUSTED.get()
-    return is_signed(content) if trusted is None else trusted
+    if trusted is None:
+        return is_signed(content)
+    return trusted
 
 
 def signed_config(config: Mapping[str, object]) -> dict[str, object]:
@@ -95,7 +99,7 @@ def refuse_foreign(source: str | Path, configs: Iterable[Mapping[str, object]]) 
 
 
 def refuse_links(run: Path) -> None:
-    """A run that is resumed in place is written to, which a link would lead elsewhere."""
+    """Refuse the links in a run that is to be written to, as they would lead the writing elsewhere."""
     links = [str(path) for path in run.rglob("*") if path.is_symlink() and not _is_harmless_link(path, run)]
     if links:
         raise CheckpointError(f"{run} is not trusted, so its links are refused: {', '.join(links)}. {_how_to_trust()}")
@@ -127,6 +131,9 @@ def _texts_in(value: object) -> set[str]:
 
 
 def _foreign(value: object, keys: tuple[str, ...]) -> Iterator[str]:
+    """Each thing within `value` that is refused, with the keys that lead to it."""
+    if isinstance(value, bool | int | float | None):
+        return
     if isinstance(value, dict):
         if TYPE_KEY in value and not _is_plain_tag(value):
             yield f"{'.'.join(keys)}: {value.get('value')}"
@@ -136,10 +143,9 @@ def _foreign(value: object, keys: tuple[str, ...]) -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _foreign(item, keys)
-    elif not isinstance(value, bool | int | float | None) and not (
-        isinstance(value, str) and _is_harmless(value, keys)
-    ):
-        yield f"{'.'.join(key for key in keys if key not in ('init_args', 'class_path'))}: {value!s:.200}"
+    elif not (isinstance(value, str) and _is_harmless(value, keys)):
+        option = ".".join(key for key in keys if key not in ("init_args", "class_path"))
+        yield f"{option}: {value!s:.200}"
 
 
 def _is_plain_tag(tagged: dict[object, object]) -> bool:
@@ -153,6 +159,7 @@ def _is_plain_tag(tagged: dict[object, object]) -> bool:
 
 
 def _is_harmless(text: str, keys: tuple[str, ...]) -> bool:
+    """Whether this text, as the value of the option at `keys`, imports, builds and writes nothing foreign."""
     key = keys[-1] if keys else ""
     if text in _NAMED.get() and _TRUSTED.get() is not False and key not in WRITTEN_TO:
         return True
@@ -173,7 +180,7 @@ def _is_harmless(text: str, keys: tuple[str, ...]) -> bool:
 
 
 def _is_ours(path: str) -> bool:
-    """Or one of the few classes of torch and Gymnasium that ours are made from."""
+    """Whether a path names an export of ours, or one of the few classes of torch and Gymnasium that are safe."""
     module, _, name = path.rpartition(".")
     homes = PUBLIC_HOMES if not module else {module}.intersection(PUBLIC_HOMES)
     if any(name in importlib.import_module(home).__all__ for home in homes):
