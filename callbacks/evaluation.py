@@ -25,7 +25,7 @@ from lit_rl.errors import CheckpointError, ConfigError, LitRLError, check_count,
 from lit_rl.evaluation.description import differences
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes, drawing_from
 from lit_rl.evaluation.scores import Scores, prefixed
-from lit_rl.evaluation.task import Scored, Task, saved_task
+from lit_rl.evaluation.task import HasTask, Task, saved_task
 from lit_rl.evaluation.value_gap import ValueGap, gap_metrics
 from lit_rl.evaluation.video import check_can_film, film_episode
 from lit_rl.runs.generators import keeping_global_generators
@@ -232,7 +232,7 @@ class Evaluation(L.Callback):
                     f"The run's curve and best score would mix two tasks: in its evaluation {'; '.join(changes)}. "
                     f"{NEW_RUN_FIX} To score it on another task, use `evaluate`."
                 )
-        agent = cast(Scored, trainer.lightning_module)
+        agent = cast(HasTask, trainer.lightning_module)
         agent.scored_on = None if self._task is None else self._task.with_opponents(_frozen)
 
     def _settle_videos(self, trainer: L.Trainer, make_env: EnvFactory) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from lit_rl.analysis import differences, statistics
 from lit_rl.analysis.grouping import SHORT_RUN
-from lit_rl.analysis.scores import Budget, Ranges, Scored, by_task, normalised, with_failure_scores
+from lit_rl.analysis.scores import Budget, Ranges, SeedScores, by_task, normalised, with_failure_scores
 from lit_rl.analysis.statistics import MIN_RUNS_FOR_MEAN, MIN_SEEDS, Estimate
 from lit_rl.errors import ConfigError
 
@@ -32,10 +32,10 @@ class Duel(NamedTuple):
     verdict: str
 
 
-class Summary(NamedTuple):
+class SettingSummary(NamedTuple):
     task: str
     label: str
-    parts: Sequence[Scored]  # one for each task that it covers
+    parts: Sequence[SeedScores]  # one for each task that it covers
     mean: Estimate | None  # these three are None if every run has failed
     median: Estimate | None
     iqm: Estimate | None
@@ -66,11 +66,11 @@ class Summary(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    summaries: list[Summary]  # within a task, the best first
+    summaries: list[SettingSummary]  # within a task, the best first
     notes: list[str]
 
 
-def compare(scored: Sequence[Scored], ranges: Ranges | None = None, *, minimize: bool = False) -> Comparison:
+def compare(scored: Sequence[SeedScores], ranges: Ranges | None = None, *, minimize: bool = False) -> Comparison:
     rising = [task for task, (zero, one) in (ranges or {}).items() if zero < one]
     if minimize and rising:
         raise ConfigError(
@@ -99,7 +99,7 @@ def compare(scored: Sequence[Scored], ranges: Ranges | None = None, *, minimize:
     return Comparison(summaries, notes)
 
 
-def _notes_on_runs(tasks: Mapping[str, Sequence[Scored]]) -> list[str]:
+def _notes_on_runs(tasks: Mapping[str, Sequence[SeedScores]]) -> list[str]:
     notes = []
     for task, own in tasks.items():
         for one in own:
@@ -117,7 +117,7 @@ def _notes_on_runs(tasks: Mapping[str, Sequence[Scored]]) -> list[str]:
     return notes
 
 
-def _summaries(task: str, settings: Mapping[str, Sequence[Scored]], *, minimize: bool) -> list[Summary]:
+def _summaries(task: str, settings: Mapping[str, Sequence[SeedScores]], *, minimize: bool) -> list[SettingSummary]:
     sign = -1 if minimize else 1
     found = [_summary(task, label, parts) for label, parts in settings.items()]
     found.sort(key=lambda summary: _place(summary, sign))
@@ -126,11 +126,11 @@ def _summaries(task: str, settings: Mapping[str, Sequence[Scored]], *, minimize:
     return found
 
 
-def _summary(task: str, label: str, parts: Sequence[Scored]) -> Summary:
+def _summary(task: str, label: str, parts: Sequence[SeedScores]) -> SettingSummary:
     if not any(len(part.scores) for part in parts):
-        return Summary(task, label, parts, mean=None, median=None, iqm=None, beats={})
+        return SettingSummary(task, label, parts, mean=None, median=None, iqm=None, beats={})
     sample = [part.scores_with(part.failure_score) for part in parts]
-    return Summary(
+    return SettingSummary(
         task,
         label,
         parts,
@@ -141,14 +141,14 @@ def _summary(task: str, label: str, parts: Sequence[Scored]) -> Summary:
     )
 
 
-def _place(summary: Summary, sign: int) -> tuple[float, float, float]:
+def _place(summary: SettingSummary, sign: int) -> tuple[float, float, float]:
     """By the IQM. Once failures reach into the middle half of the runs, they decide instead."""
     failed_share = float(np.mean([part.failed / part.seeds for part in summary.parts]))
     iqm = 0 if summary.iqm is None else summary.iqm.value
     return failed_share if failed_share > 0.25 else 0, -sign * iqm, failed_share
 
 
-def _add_duels(summaries: Sequence[Summary], sign: int) -> None:
+def _add_duels(summaries: Sequence[SettingSummary], sign: int) -> None:
     samples = [[sign * part.scores_with(-sign * math.inf) for part in summary.parts] for summary in summaries]
     chance = differences.chances(samples)
     verdicts = _verdicts(summaries, samples, chance)
@@ -161,7 +161,9 @@ def _add_duels(summaries: Sequence[Summary], sign: int) -> None:
         del ours.beats[ours.label]
 
 
-def _verdicts(summaries: Sequence[Summary], samples: Sequence[statistics.Sample], chance: np.ndarray) -> np.ndarray:
+def _verdicts(
+    summaries: Sequence[SettingSummary], samples: Sequence[statistics.Sample], chance: np.ndarray
+) -> np.ndarray:
     """`[settings, settings]`: what the row's setting is, beside the column's."""
     parts = list(zip(*(summary.parts for summary in summaries), strict=True))  # [tasks][settings]
     seeds = np.array([[part.seeds for part in own] for own in parts])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lit_rl.analysis.settings import FINGERPRINT, Options, named_option, numbered_apart, telling_keys
-from lit_rl.analysis.stored_runs import Run
+from lit_rl.analysis.stored_runs import StoredRun
 from lit_rl.analysis.tasks import TASK_KEYS, name_tasks
 from lit_rl.runs.record import Ending
 
@@ -16,16 +16,16 @@ SHORT_RUN = 0.9  # of the length that it is measured against
 class Setting(NamedTuple):
     task: str
     label: str
-    scored: list[Run]
-    failed: list[Run]
-    unfinished: list[Run]  # running, stopped or killed, and without a score that compares with the others'
+    scored: list[StoredRun]
+    failed: list[StoredRun]
+    unfinished: list[StoredRun]  # running, stopped or killed, and without a score that compares with the others'
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[StoredRun]:
         return [*self.scored, *self.failed, *self.unfinished]
 
 
-def group_runs(runs: Sequence[Run], longest_value: int | None = None) -> list[Setting]:
+def group_runs(runs: Sequence[StoredRun], longest_value: int | None = None) -> list[Setting]:
     """Each setting is labelled by its agent, or by the user, and by enough options to tell it from the others."""
     by_task = collections.defaultdict(list)
     for task, run in zip(name_tasks([run.task for run in runs], longest_value), runs, strict=True):
@@ -45,7 +45,7 @@ def group_runs(runs: Sequence[Run], longest_value: int | None = None) -> list[Se
     return settings
 
 
-def _alike(runs: Sequence[Run]) -> list[tuple[Options, list[Run]]]:
+def _alike(runs: Sequence[StoredRun]) -> list[tuple[Options, list[StoredRun]]]:
     """The runs of one task, grouped by all that decides how they learn."""
     by_options = collections.defaultdict(list)
     for run in runs:
@@ -70,7 +70,7 @@ def _belongs_to_task(key: str, value: str) -> bool:
     return ".".join(key.split(".")[:2]) in TASK_KEYS and " then " not in value
 
 
-def _labels(groups: Sequence[tuple[Options, list[Run]]], longest_value: int | None) -> list[str]:
+def _labels(groups: Sequence[tuple[Options, list[StoredRun]]], longest_value: int | None) -> list[str]:
     by_name = collections.defaultdict(list)
     for index, (options, (run, *_)) in enumerate(groups):
         agent = options.get("model.class_path", run.path.resolve().name)
@@ -84,13 +84,13 @@ def _labels(groups: Sequence[tuple[Options, list[Run]]], longest_value: int | No
     return numbered_apart(labels)
 
 
-def _independent(runs: Sequence[Run]) -> list[Run]:
+def _independent(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """Of copies, forks and runs with one seed, the one that got furthest counts."""
 
-    def standing(run: Run) -> tuple[float, bool, bool]:
+    def standing(run: StoredRun) -> tuple[float, bool, bool]:
         return run.progress, run.ending in (Ending.FINISHED, Ending.FAILED), not run.history.is_fork
 
-    counted_for: dict[str, Run] = {}
+    counted_for: dict[str, StoredRun] = {}
     kept = set()
     for run in sorted(runs, key=standing, reverse=True):
         relatives = [counted_for[mark] for mark in sorted(run.history.lineage) if mark in counted_for]
@@ -106,7 +106,7 @@ def _independent(runs: Sequence[Run]) -> list[Run]:
     return [run for run in runs if run.path in kept]
 
 
-def _sorted_by_ending(task: str, label: str, runs: Sequence[Run]) -> Setting:
+def _sorted_by_ending(task: str, label: str, runs: Sequence[StoredRun]) -> Setting:
     """While no run has finished, those that are furthest along are scored where they are."""
     setting = Setting(task, label, scored=[], failed=[], unfinished=[])
     full_length = 0.0

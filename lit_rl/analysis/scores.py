@@ -24,7 +24,7 @@ class Budget(NamedTuple):
     unit: str  # steps, or offline updates
 
 
-class Scored(NamedTuple):
+class SeedScores(NamedTuple):
     task: str
     label: str
     scores: np.ndarray  # [seeds], of those that have one
@@ -44,7 +44,7 @@ class Scored(NamedTuple):
         return np.concatenate([self.scores, np.full(self.failed, failure_score)])
 
 
-def read_scores(sources: Sequence[str], metric: str) -> list[Scored]:
+def read_scores(sources: Sequence[str], metric: str) -> list[SeedScores]:
     """A run's score is the last value that it logged. A setting with neither a score nor a failure is left out."""
     tables = [source for source in sources if is_score_file(Path(source).expanduser())]
     runs = find_runs([source for source in sources if source not in tables], metric, required=not tables)
@@ -60,14 +60,14 @@ def read_scores(sources: Sequence[str], metric: str) -> list[Scored]:
     return scored
 
 
-def by_task(scored: Sequence[Scored]) -> dict[str, list[Scored]]:
+def by_task(scored: Sequence[SeedScores]) -> dict[str, list[SeedScores]]:
     tasks = collections.defaultdict(list)
     for one in scored:
         tasks[one.task].append(one)
     return tasks
 
 
-def with_failure_scores(scored: Sequence[Scored], *, minimize: bool) -> list[Scored]:
+def with_failure_scores(scored: Sequence[SeedScores], *, minimize: bool) -> list[SeedScores]:
     """A failed seed counts as the worst value that any run of its task had, which is often an untrained agent's."""
     worst = {}
     for task, own in by_task(scored).items():
@@ -76,7 +76,7 @@ def with_failure_scores(scored: Sequence[Scored], *, minimize: bool) -> list[Sco
     return [one._replace(failure_score=worst[one.task]) for one in scored]
 
 
-def normalised(scored: Sequence[Scored], ranges: Ranges | None) -> dict[str, list[Scored]]:
+def normalised(scored: Sequence[SeedScores], ranges: Ranges | None) -> dict[str, list[SeedScores]]:
     """For each label that has every task: its scores on each. By default a task's own lowest and highest count."""
     tasks = by_task(scored)
     by_label = collections.defaultdict(list)
@@ -91,15 +91,15 @@ def normalised(scored: Sequence[Scored], ranges: Ranges | None) -> dict[str, lis
     return {label: own for label, own in by_label.items() if len(own) == len(tasks)}
 
 
-def _range_of(scored: Sequence[Scored]) -> tuple[float, float]:
+def _range_of(scored: Sequence[SeedScores]) -> tuple[float, float]:
     values = np.concatenate([one.scores_with(one.failure_score) for one in scored])
     return values.min(), values.max() if np.ptp(values) else values.min() + 1
 
 
-def _from_runs(setting: Setting, metric: str) -> Scored:
+def _from_runs(setting: Setting, metric: str) -> SeedScores:
     _warn_of_unfinished(setting, metric)
     logged = np.concatenate([run.values for run in setting.runs])
-    return Scored(
+    return SeedScores(
         task=setting.task,
         label=setting.label,
         scores=np.array([run.values[-1] for run in setting.scored]),
@@ -134,7 +134,7 @@ def _warn_of_unfinished(setting: Setting, metric: str) -> None:
             warnings.warn(f"{run.path} is scored at {run.scored_at:,.0f} of its {run.planned:,.0f}.", stacklevel=1)
 
 
-def _from_tables(sources: Sequence[str]) -> list[Scored]:
+def _from_tables(sources: Sequence[str]) -> list[SeedScores]:
     """A file counts once, however often it is named."""
     paths = {Path(source).expanduser().resolve(): Path(source).expanduser() for source in sources}
     found = collections.defaultdict(list)
@@ -144,5 +144,8 @@ def _from_tables(sources: Sequence[str]) -> list[Scored]:
     scored = []
     for (task, label), outcomes in found.items():
         scores = [score for score in outcomes if score is not None]
-        scored.append(Scored(task, label, np.array(scores), failed=len(outcomes) - len(scores)))
+        scored.append(SeedScores(task, label, np.array(scores), failed=len(outcomes) - len(scores)))
     return scored
+
+
+Scored = SeedScores

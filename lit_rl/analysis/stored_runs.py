@@ -19,7 +19,7 @@ from lit_rl.runs.metrics_rows import curve_in, read_rows
 from lit_rl.runs.record import Ending, read_record
 
 
-class Run(NamedTuple):
+class StoredRun(NamedTuple):
     path: Path
     label: str | None  # the user's
     history: History
@@ -47,12 +47,12 @@ class Run(NamedTuple):
         return float(self.positions[self.clock_column][-1]) if len(self.values) else 0
 
 
-def find_runs(sources: Sequence[str | Path], metric: str, *, required: bool = True) -> list[Run]:
+def find_runs(sources: Sequence[str | Path], metric: str, *, required: bool = True) -> list[StoredRun]:
     """Each source is a run, a folder with runs at any depth, or `LABEL=` before either.
 
     Other files and folders, as `runs/*` may name, are passed by. Unless it is `required`, there may be no run at all.
     """
-    runs: dict[Path, Run] = {}
+    runs: dict[Path, StoredRun] = {}
     strays = []
     for source in sources:
         label, folder = split_label(str(source))
@@ -86,7 +86,7 @@ def _no_run(folder: Path) -> ConfigError:
     return ConfigError(f"{folder} is not a run directory, and holds none: there is no {METRICS} of a run.")
 
 
-def _check_metric(runs: Sequence[Run], metric: str, *, required: bool) -> None:
+def _check_metric(runs: Sequence[StoredRun], metric: str, *, required: bool) -> None:
     """Runs that fail before any has a score are still worth showing, and a misspelled metric is not."""
     if not runs or any(len(run.values) for run in runs):
         return
@@ -123,7 +123,7 @@ def _start_of(path: Path) -> bytes:
         return file.read(4096)
 
 
-def _read_run(path: Path, label: str | None, metric: str) -> Run:
+def _read_run(path: Path, label: str | None, metric: str) -> StoredRun:
     config = read_stored_config(path) if (path / CONFIG).is_file() else {}
     record = read_record(path)
     history = read_history(path, config, record)
@@ -136,7 +136,7 @@ def _read_run(path: Path, label: str | None, metric: str) -> Run:
         ending = Ending.FAILED
         cause = f"Its last {metric} is {values[-1]}."
     is_finite = np.isfinite(values)
-    return Run(
+    return StoredRun(
         path=path,
         label=label,
         history=history,

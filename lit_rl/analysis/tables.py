@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
-from lit_rl.analysis.comparison import Comparison, Summary
+from lit_rl.analysis.comparison import Comparison, SettingSummary
 from lit_rl.analysis.statistics import Estimate
 from lit_rl.runs.metrics_rows import as_text
 
@@ -34,7 +34,7 @@ def as_json(comparison: Comparison) -> str:
     return json.dumps([_json_row(one) for one in comparison.summaries])
 
 
-def _json_row(one: Summary) -> dict[str, object]:
+def _json_row(one: SettingSummary) -> dict[str, object]:
     row: dict[str, object] = {"task": one.task, "label": one.label, "seeds": one.seeds, **_about_runs(one)}
     for name, interval_name, estimate in (
         ("mean", "mean_interval", one.mean),
@@ -52,7 +52,7 @@ def _json_row(one: Summary) -> dict[str, object]:
     return row
 
 
-def _about_runs(one: Summary) -> dict[str, object]:
+def _about_runs(one: SettingSummary) -> dict[str, object]:
     amount, unit = one.budget or (None, None)
     return {"failed": one.failed, "unfinished": one.unfinished, "budget": amount, "budget_unit": unit}
 
@@ -67,7 +67,7 @@ def as_csv(comparison: Comparison) -> str:
     return text.getvalue().rstrip("\n")
 
 
-def _csv_row(one: Summary) -> dict[str, object]:
+def _csv_row(one: SettingSummary) -> dict[str, object]:
     rival, (probability, verdict) = next(iter(one.beats.items()), (None, (None, None)))
     row: dict[str, object] = {"task": one.task, "label": one.label, "seeds": one.seeds}
     for name, estimate in (("mean", one.mean), ("median", one.median), ("iqm", one.iqm), ("probability", probability)):
@@ -106,7 +106,7 @@ def _document(escape: Callable[[str], str], lay_out: Callable[[Table], str]) -> 
     return write
 
 
-def _score_table(summaries: Sequence[Summary]) -> Table:
+def _score_table(summaries: Sequence[SettingSummary]) -> Table:
     """The columns on failures, unfinished runs and budgets are there if any row has something to say."""
     units: dict[str, float] = {}
     for one in summaries:
@@ -129,7 +129,7 @@ def _score_table(summaries: Sequence[Summary]) -> Table:
     return [list(columns), *zip(*columns.values(), strict=True)]
 
 
-def _duel_table(summaries: Sequence[Summary]) -> Table:
+def _duel_table(summaries: Sequence[SettingSummary]) -> Table:
     duels = [["Task", "Setting", "Against", "Chance of beating it", "Verdict"]]
     for task, group in itertools.groupby(summaries, lambda one: one.task):
         own = list(group)

@@ -48,14 +48,16 @@ class Changes(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Arena:
+class Evaluator:
     """A policy, and the task that it plays."""
 
     episodes: SeededEpisodes
     task: Task
 
     @classmethod
-    def of(cls, agent: Trained, changes: Changes, seed: int, seat: int | None, *, as_flags: bool = False) -> "Arena":
+    def of(
+        cls, agent: Trained, changes: Changes, seed: int, seat: int | None, *, as_flags: bool = False
+    ) -> "Evaluator":
         """With `as_flags`, errors name options as the command line does."""
         task = _changed_task(agent, changes, "--" if as_flags else "")
         seed = check_count("seed", seed, minimum=0)
@@ -99,11 +101,13 @@ class Arena:
     def scores_by_opponent(self, episodes: int) -> list[Scores]:
         all_scores = []
         for opponent in self.task.opponents:
-            arena = dataclasses.replace(self, task=dataclasses.replace(self.task, opponents=[opponent]))
-            with arena.open(episodes) as envs:
+            evaluator = dataclasses.replace(self, task=dataclasses.replace(self.task, opponents=[opponent]))
+            with evaluator.open(episodes) as envs:
                 played = self.episodes.play(range(episodes), envs)
                 scores = Scores.of(played.episodes)
-                all_scores.append(dataclasses.replace(scores, episodes_cut=played.capped, task=arena.describe(envs)))
+                all_scores.append(
+                    dataclasses.replace(scores, episodes_cut=played.capped, task=evaluator.describe(envs))
+                )
         return all_scores
 
     def joined(self, all_scores: Sequence[Scores]) -> Scores:
@@ -155,11 +159,11 @@ def evaluate(
             agent = cast(Trained, agent_in(read_checkpoint(agent_or_path)))
         else:
             agent = agent_or_path
-        arena = Arena.of(agent, changes, seed, seat)
-        all_scores = arena.scores_by_opponent(count)
-        result = arena.joined(all_scores)
+        evaluator = Evaluator.of(agent, changes, seed, seat)
+        all_scores = evaluator.scores_by_opponent(count)
+        result = evaluator.joined(all_scores)
     if cut := sum(scores.episodes_cut for scores in all_scores):
-        cap = arena.task.max_episode_steps
+        cap = evaluator.task.max_episode_steps
         warnings.warn(f"{cut} episode(s) were cut at the cap of {cap:,} steps (max_episode_steps).", stacklevel=2)
     return result
 
@@ -214,3 +218,6 @@ def _read_without_copy(opponent: object, dashes: str) -> object:
         raise type(error)(f"The run's opponent cannot be read: {error} Pass {dashes}opponent.") from error
     warnings.warn(f"The run holds no copy of its opponent, so it plays {opponent} as that is now.", stacklevel=1)
     return saved
+
+
+Arena = Evaluator

@@ -83,7 +83,7 @@ class Task:
         return description
 
 
-class Scored(Protocol):
+class HasTask(Protocol):
     """An agent, which remembers its run's task."""
 
     scored_on: Task | None

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from lit_rl.analysis import differences, statistics
-from lit_rl.analysis.comparison import Summary, _add_duels, compare
-from lit_rl.analysis.scores import Scored
+from lit_rl.analysis.comparison import SettingSummary, _add_duels, compare
+from lit_rl.analysis.scores import SeedScores
 
 SHAPES = {
     "normal": lambda rng, seeds: rng.normal(size=seeds),
@@ -29,7 +29,7 @@ def draw(shape, rng, seeds, shift=0):
 def duels(samples):
     """The first setting's duels and all verdicts, without the time that each setting's own intervals take."""
     summaries = [
-        Summary("", str(label), [Scored("", "", scores) for scores in sample], None, None, None, {})
+        SettingSummary("", str(label), [SeedScores("", "", scores) for scores in sample], None, None, None, {})
         for label, sample in enumerate(samples)
     ]
     _add_duels(summaries, sign=1)
@@ -132,8 +132,8 @@ def test_equal_settings_seldom_get_a_verdict_beside_one_that_differs(shape):
     rng = np.random.default_rng(0)
     alarms = []
     for _ in range(1000):
-        scored = [Scored("", str(label), SHAPES[shape](rng, 5) - 20 * (label == 0)) for label in range(6)]
-        summaries = [Summary("", one.label, [one], None, None, None, {}) for one in scored]
+        scored = [SeedScores("", str(label), SHAPES[shape](rng, 5) - 20 * (label == 0)) for label in range(6)]
+        summaries = [SettingSummary("", one.label, [one], None, None, None, {}) for one in scored]
         _add_duels(summaries, sign=1)
         alarms.append(
             any(
@@ -172,10 +172,10 @@ def test_the_chance_s_interval_covers_it_also_against_a_steady_setting(seeds, re
 
 
 def test_neither_an_outlier_nor_the_order_of_seeds_changes_a_verdict():
-    low = [Scored("t", label, np.arange(5) + shift) for label, shift in (("b", 0), ("c", 0.5))]
+    low = [SeedScores("t", label, np.arange(5) + shift) for label, shift in (("b", 0), ("c", 0.5))]
     scores = np.array([10, 11, 12, 13, 1e6])
-    first, *_ = compare([Scored("t", "a", scores), *low]).summaries
-    again, *_ = compare([Scored("t", "a", scores[::-1]), *low]).summaries
+    first, *_ = compare([SeedScores("t", "a", scores), *low]).summaries
+    again, *_ = compare([SeedScores("t", "a", scores[::-1]), *low]).summaries
     assert [duel.verdict for duel in first.beats.values()] == ["better", "better"]
     assert (first.iqm, first.beats) == (again.iqm, again.beats)
 
@@ -184,6 +184,6 @@ def test_many_settings_are_resampled_once_each_and_shuffled_once_in_all(monkeypa
     generators = []
     make = np.random.default_rng
     monkeypatch.setattr(np.random, "default_rng", lambda seed: generators.append(seed) or make(seed))
-    summaries = compare([Scored("t", str(label), np.arange(5.0) + 50 * label) for label in range(100)]).summaries
+    summaries = compare([SeedScores("t", str(label), np.arange(5.0) + 50 * label) for label in range(100)]).summaries
     assert len(generators) == 100 + 1
     assert {duel.verdict for duel in summaries[0].beats.values()} == {"better"}

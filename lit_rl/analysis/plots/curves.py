@@ -12,7 +12,7 @@ import numpy as np
 
 from lit_rl.analysis import statistics
 from lit_rl.analysis.grouping import Setting, group_runs
-from lit_rl.analysis.stored_runs import Run, find_runs
+from lit_rl.analysis.stored_runs import StoredRun, find_runs
 from lit_rl.runs.record import Ending
 
 AXES = {
@@ -69,7 +69,7 @@ def _draw_setting(axes: Any, setting: Setting, column: str, failure_score: float
     axes.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
 
 
-def aligned(runs: Sequence[Run], column: str, failure_score: float) -> tuple[np.ndarray, np.ndarray]:
+def aligned(runs: Sequence[StoredRun], column: str, failure_score: float) -> tuple[np.ndarray, np.ndarray]:
     """Shared positions `[points]`, and each run's values there `[runs, points]`.
 
     Past its end, a finished run keeps its last value, a failed one has `failure_score`, and any other is NaN.

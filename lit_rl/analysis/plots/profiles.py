@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from lit_rl.analysis.plots.curves import as_plain_text, gaps_in_words
-from lit_rl.analysis.scores import Ranges, Scored, normalised, with_failure_scores
+from lit_rl.analysis.scores import Ranges, SeedScores, normalised, with_failure_scores
 from lit_rl.analysis.statistics import share_above, share_bounds
 from lit_rl.errors import ConfigError
 
 THRESHOLDS = 101
 
 
-def draw_profiles(figure: Any, scored: Sequence[Scored], metric: str, ranges: Ranges | None) -> None:
+def draw_profiles(figure: Any, scored: Sequence[SeedScores], metric: str, ranges: Ranges | None) -> None:
     """A failed run lies above no threshold. Each point of a band is a 95% interval."""
     if ranges is None and len({one.task for one in scored}) == 1:
         settings = {one.label: [one] for one in scored}

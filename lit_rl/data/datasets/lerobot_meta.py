@@ -28,7 +28,7 @@ class Clip(NamedTuple):
     may_include_end: bool = False  # some writers give the time of the last frame, and not of the one after it
 
 
-class Episode(NamedTuple):
+class EpisodeMeta(NamedTuple):
     number: int
     length: int
     data: Path
@@ -39,7 +39,7 @@ class Episode(NamedTuple):
 class Meta(NamedTuple):
     fps: float
     features: dict[str, Feature]
-    episodes: list[Episode]
+    episodes: list[EpisodeMeta]
 
 
 def read_meta(folder: Path, split: str | None) -> Meta:
@@ -87,7 +87,7 @@ def _feature(stated: dict[str, Any]) -> Feature:
     return Feature(kind, shape)
 
 
-def _own_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[Episode]:
+def _own_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[EpisodeMeta]:
     episodes = []
     for line_number, line in enumerate((folder / "meta" / "episodes.jsonl").read_bytes().splitlines(), start=1):
         if not line.strip():
@@ -97,11 +97,11 @@ def _own_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[Ep
         place = {"episode_index": number, "episode_chunk": number // int(info["chunks_size"])}
         paths = {name: _filled(folder, info["video_path"], video_key=name, **place) for name in videos}
         clips = {name: Clip(path, (0, math.inf)) for name, path in paths.items()}
-        episodes.append(Episode(number, length, _filled(folder, info["data_path"], **place), clips, row))
+        episodes.append(EpisodeMeta(number, length, _filled(folder, info["data_path"], **place), clips, row))
     return episodes
 
 
-def _shared_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[Episode]:
+def _shared_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[EpisodeMeta]:
     def place(row: dict[str, Any], prefix: str) -> dict[str, int]:
         return {name: int(row[f"{prefix}/{name}"]) for name in ("chunk_index", "file_index")}
 
@@ -118,11 +118,11 @@ def _shared_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list
         for row in rows:
             data = _filled(folder, info["data_path"], **place(row, "data"))
             clips = {name: clip(row, name) for name in videos}
-            episodes.append(Episode(int(row["episode_index"]), int(row["length"]), data, clips, row))
+            episodes.append(EpisodeMeta(int(row["episode_index"]), int(row["length"]), data, clips, row))
     return _with_open_ends(episodes, check_number("fps", info["fps"], "(0, inf)"))
 
 
-def _with_open_ends(episodes: list[Episode], fps: float) -> list[Episode]:
+def _with_open_ends(episodes: list[EpisodeMeta], fps: float) -> list[EpisodeMeta]:
     """The frame at the end of a clip's span may be the clip's own, unless another clip starts there."""
     starts = {(clip.path, round(clip.span[0] * fps)) for episode in episodes for clip in episode.clips.values()}
     for episode in episodes:
@@ -132,7 +132,7 @@ def _with_open_ends(episodes: list[Episode], fps: float) -> list[Episode]:
     return episodes
 
 
-def _in_split(episodes: list[Episode], splits: dict[str, str], split: str | None) -> list[Episode]:
+def _in_split(episodes: list[EpisodeMeta], splits: dict[str, str], split: str | None) -> list[EpisodeMeta]:
     if split is None:
         return episodes
     if split not in splits:

@@ -1,0 +1,213 @@
+"""The spaces of an environment as an agent sees them: observations, actions, players and groups."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from lit_rl.backend.arrays import Array, arrays_of
+from lit_rl.errors import ConfigError
+from lit_rl.spaces.actions import ActionLayout
+from lit_rl.spaces.description import describe, rebuild, walk
+from lit_rl.spaces.observations import ObservationLayout
+
+CRITIC = "/critic/"  # before the name of a leaf that only a critic reads
+MIN_SHARING_PLAYERS = 8  # a smaller team repeats its state for each player, which takes fewer operations on arrays
+
+
+class Group(NamedTuple):
+    """Players who share a network, with the spaces of one of them."""
+
+    name: str
+    players: tuple[str, ...]
+    observation_space: gym.Space
+    action_space: gym.Space
+    scripted: bool = False  # the environment moves them
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """What an agent must know of an environment to size its networks. In a team, these are one player's.
+
+    With `groups`, a player's row has room for the observations and actions of each group, and uses its own.
+    """
+
+    observation_space: gym.Space
+    action_space: gym.Space
+    masked: bool = False
+    players: tuple[str, ...] = ()  # the names in a team
+    can_pass: bool = False  # the last action was added for players who wait for their turn
+    action_bounds: tuple[list[float], list[float]] | None = None  # narrower than those of the Box
+    critic_space: gym.Space | None = None  # what a critic reads in training, and the policy never does
+    groups: tuple[Group, ...] = ()  # in the order of `players`
+    # The critic reads the team's state, of which each player's row holds only one share. It is not stored.
+    shares_state: bool = False
+
+    @cached_property
+    def observations(self) -> ObservationLayout:
+        return ObservationLayout(self.observation_space)
+
+    @cached_property
+    def actions(self) -> ActionLayout:
+        return ActionLayout(self.action_space, self.action_bounds)
+
+    @cached_property
+    def critic(self) -> ObservationLayout | None:
+        return None if self.critic_space is None else ObservationLayout(self.critic_space)
+
+    @cached_property
+    def leaves(self) -> dict[str, Any]:
+        """The spaces of all that is recorded of a row: the policy's leaves, then the critic's."""
+        critic = {} if self.critic is None else self.critic.leaves
+        return {**self.observations.leaves, **{CRITIC + name: leaf for name, leaf in critic.items()}}
+
+    @cached_property
+    def whole_leaves(self) -> dict[str, Any]:
+        """Those of which a row holds all, and not a share."""
+        return self.observations.leaves if self.shares_state else self.leaves
+
+    @cached_property
+    def shared_leaves(self) -> dict[str, Any]:
+        return {name: leaf for name, leaf in self.leaves.items() if name not in self.whole_leaves}
+
+    def shape_in_row(self, name: str) -> tuple[int, ...]:
+        shape: tuple[int, ...] = self.leaves[name].shape
+        return (math.ceil(math.prod(shape) / self.team_size),) if name in self.shared_leaves else shape
+
+    def shares_of(self, name: str, states: np.ndarray) -> np.ndarray:
+        """The rows `[E × P, share]` that hold a leaf of E teams' `states`."""
+        (share,), flat = self.shape_in_row(name), states.reshape(len(states), -1)
+        padded = np.pad(flat, [(0, 0), (0, share * self.team_size - flat.shape[1])])
+        return padded.reshape(-1, share)
+
+    def states_of(self, name: str, shares: Array) -> Array:
+        """The inverse of `shares_of`, for the rows of whole teams with any leading axes."""
+        shape = self.leaves[name].shape
+        flat = shares.reshape(-1, self.team_size * shares.shape[-1])
+        return flat[:, : math.prod(shape)].reshape(-1, *shape)
+
+    def split(self, obs: Any) -> list[Any]:
+        """The `leaves` of an observation that holds the critic's entries too."""
+        own = self.observations.split(obs)
+        return own if self.critic is None else own + self.critic.split(obs)
+
+    def critic_part(self, leaves: dict[str, Any]) -> Any:
+        """The critic's observation, in the form that networks take."""
+        assert self.critic is not None
+        return self.critic.pack({name: leaves[CRITIC + name] for name in self.critic.leaves})
+
+    def with_state(self, space: gym.Space) -> "Spaces":
+        """For a team whose critic reads a state that is the same for all players."""
+        return dataclasses.replace(self, critic_space=space, shares_state=self.team_size >= MIN_SHARING_PLAYERS)
+
+    def with_joined_observations(self) -> "Spaces":
+        """For a team whose environment has no state: a critic reads the observations of all players."""
+        joined = (_stacked(leaf, self.team_size) for leaf in self.observations.leaves.values())
+        return self.with_state(gym.spaces.Tuple(joined))
+
+    def all_leaves(self, shown: dict[str, Array], *, repeated: bool = False) -> dict[str, Array]:
+        """What an environment has shown `[R, ...]`, and the joined observations if they are wanted.
+
+        `repeated` gives every row the whole of a state that is shared.
+        """
+        if len(shown) < len(self.leaves):  # a player's own observation is its share of the joined ones
+            states = {f"{CRITIC}{at}": leaf.reshape(len(leaf), -1) for at, leaf in enumerate(shown.values())}
+        elif self.shares_state:
+            states = {name: shown[name] for name in self.shared_leaves}
+        else:
+            return shown
+        if repeated or not self.shares_state:
+            for name, shares in states.items():
+                states[name] = arrays_of(shares).repeat(self.states_of(name, shares), self.team_size)
+        return {**shown, **states}
+
+    @property
+    def team_size(self) -> int:
+        """Rows for each environment."""
+        return len(self.players) or 1
+
+    def within(self, action_range: Sequence[float] | None) -> "Spaces":
+        """With every dimension of a Box action kept between a low and a high end."""
+        if action_range is None:
+            return self
+        layout = self.actions
+        if layout.discrete:
+            raise ConfigError(f"action_range needs Box actions, not {self.action_space}.")
+        low, high = layout.low.clip(min=action_range[0]), layout.high.clip(max=action_range[1])
+        if ((low > high) & ~layout.is_choice).any():
+            raise ConfigError(f"action_range {list(action_range)} lies outside {self.action_space}.")
+        return dataclasses.replace(self, action_bounds=(low.tolist(), high.tolist()))
+
+    def to_plain(self) -> dict[str, Any]:
+        groups = [
+            [name, list(players), describe(observations), describe(actions), scripted]
+            for name, players, observations, actions, scripted in self.groups
+        ]
+        return {
+            "observation": describe(self.observation_space),
+            "action": describe(self.action_space),
+            "masked": self.masked,
+            "players": list(self.players),
+            "can_pass": self.can_pass,
+            "action_bounds": self.action_bounds and list(self.action_bounds),
+            "critic": None if self.critic_space is None else describe(self.critic_space),
+            "groups": groups,
+        }
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Spaces":
+        spaces = rebuild(plain["observation"]), rebuild(plain["action"])
+        bounds = plain["action_bounds"] and tuple(plain["action_bounds"])
+        critic = None if plain["critic"] is None else rebuild(plain["critic"])
+        groups = tuple(
+            Group(name, tuple(players), rebuild(observations), rebuild(actions), scripted)
+            for name, players, observations, actions, scripted in plain["groups"]
+        )
+        return cls(*spaces, plain["masked"], tuple(plain["players"]), plain["can_pass"], bounds, critic, groups)
+
+    def matches(self, other: "Spaces") -> bool:
+        return self.to_plain() == other.to_plain()
+
+    def suits(self, env: "Spaces") -> bool:
+        """Whether an agent with these spaces can act in an environment. Its Boxes may have other bounds."""
+        same_kind = (self.players, self.can_pass) == (env.players, env.can_pass)
+        same_kind &= env.masked or not self.masked  # one that learned without masks can still heed them
+        same_kind &= [group[:2] for group in self.groups] == [group[:2] for group in env.groups]
+        same_kind &= all(
+            ours.scripted <= theirs.scripted for ours, theirs in zip(self.groups, env.groups, strict=False)
+        )
+        if not same_kind or _outline(self.observations.leaves) != _outline(env.observations.leaves):
+            return False
+        if _outline(dict(walk(self.action_space))) != _outline(dict(walk(env.action_space))):
+            return False
+        ours, theirs = self.actions, env.actions
+        return ours.discrete or bool((ours.low >= theirs.low).all() and (ours.high <= theirs.high).all())
+
+    def trains_in(self, env: "Spaces") -> bool:
+        """Whether an agent with these spaces can also learn there, where its critic must find what it reads."""
+        return self.suits(env) and _outline(self.leaves) == _outline(env.leaves)
+
+    def __str__(self) -> str:
+        masks = " with masks" if self.masked else ""
+        bounds = f" within {self.action_bounds}" if self.action_bounds else ""
+        team = f" for {len(self.players)} players" if self.players else ""
+        if self.groups:
+            team += f" in the groups {', '.join(group.name + ' (scripted)' * group.scripted for group in self.groups)}"
+        critic = "" if self.critic_space is None else f", with {self.critic_space} for the critic"
+        return f"observations {self.observation_space} and actions {self.action_space}{masks}{bounds}{team}{critic}"
+
+
+def _stacked(leaf: gym.Space, count: int) -> gym.Space:
+    if isinstance(leaf, gym.spaces.MultiDiscrete):  # Gymnasium would make a Box of it
+        return gym.spaces.MultiDiscrete(np.stack([leaf.nvec] * count), leaf.dtype, start=np.stack([leaf.start] * count))
+    return batch_space(leaf, count)
+
+
+def _outline(leaves: dict[Any, Any]) -> dict[Any, Any]:
+    return {name: leaf.shape if isinstance(leaf, gym.spaces.Box) else describe(leaf) for name, leaf in leaves.items()}
