@@ -233,6 +233,12 @@ class Agent(Algorithm):
     def has_images(self) -> bool:
         return self.inputs.has_images
 
+    def all_networks(self) -> Self:
+        return self
+
+    def expected_returns(self, observed: Any, state: PolicyState) -> Any:
+        return self.acting.forecast_returns(observed, state)
+
     def prepare_learner(self) -> None:
         """Not part of `setup`, after which a resume loads weights and may make the networks anew."""
         if self._team is not None:

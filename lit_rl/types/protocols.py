@@ -93,7 +93,9 @@ class Decision(NamedTuple):
     choice: np.ndarray | None = None  # [B, ...], an on-policy agent's raw sample
 
 
-class Policy(Protocol):
+class Acts(Protocol):
+    """Whatever chooses actions for arrays of observations, as an `Actor` does."""
+
     @property
     def spaces(self) -> "Spaces": ...
 
@@ -106,7 +108,10 @@ class Policy(Protocol):
         """Greedy unless `exploring` is given. The decision is where `observed` is, on the host or on the device."""
 
 
-class Forecaster(Policy, Protocol):
+Policy = Acts
+
+
+class Forecaster(Acts, Protocol):
     def forecast_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
         """`[B]`, the discounted returns that its critic predicts from here on. None if it has no such critic."""
 
@@ -149,6 +154,10 @@ class Learns(ReportsMetrics, Protocol):
 
     def data_needs(self) -> DataNeeds | RolloutNeeds: ...
 
+    def all_networks(self) -> "HasTargets": ...
+
+    def expected_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None: ...
+
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]: ...
 
     def target_schedule(self) -> tuple[float, int] | None: ...
@@ -164,8 +173,14 @@ class Learns(ReportsMetrics, Protocol):
     def state_dict(self) -> dict[str, Tensor]: ...
 
 
+class HasTargets(Protocol):
+    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]: ...
+
+
 @runtime_checkable
 class LearnsFromRollouts(Learns, Protocol):
+    def all_networks(self) -> "LearnsFromRollouts": ...
+
     def prepare_rollout(self, rollout: Rollout) -> Rollout: ...
 
     def finish_rollout(self, prepared: Rollout) -> None: ...
