@@ -1,40 +1,48 @@
 """The base of our own layers, and the switch to evaluation mode for all others."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
-from torch import Tensor, nn
+from torch import nn
 
-from lit_rl.backend.torch_internals import quickest_call
+from lit_rl.backend.promises import promises
 
 # Those of torch's layers that our networks use. None behaves differently in evaluation mode.
 _WITHOUT_MODES = {
-    *(nn.Sequential, nn.ModuleList, nn.Flatten, nn.Linear, nn.Conv2d, nn.MaxPool2d, nn.LayerNorm, nn.GroupNorm),
-    *(nn.ReLU, nn.SiLU, nn.GELU, nn.ELU, nn.Tanh, nn.LSTMCell),
+    *(nn.Module, nn.Sequential, nn.ModuleList, nn.ModuleDict),
+    *(nn.Flatten, nn.Linear, nn.Conv2d, nn.MaxPool2d, nn.LayerNorm, nn.GroupNorm),
+    *(nn.ReLU, nn.SiLU, nn.GELU, nn.ELU, nn.Tanh, nn.LSTMCell, nn.GRUCell, nn.Identity, nn.Embedding),
 }
 
 
 class Module(nn.Module):
-    """mypy checks its attributes, and it is cheap to call: at small widths torch's call costs as much as a layer."""
+    """The base of our own layers, whose attributes mypy checks.
+
+    A class that derives from it directly makes two promises, unless it says otherwise. A class further down that adds
+    methods repeats those that it keeps.
+    """
+
+    pure: ClassVar[bool]  # what it computes depends on its tensors and its attributes alone, so it can be compiled
+    ignores_mode: ClassVar[bool]  # it does the same in evaluation mode, leaving aside its parts
 
     if TYPE_CHECKING:
         __getattr__: None  # type: ignore[assignment, misc]  # torch's would let any misspelled name pass
-    else:
-        __call__ = property(quickest_call)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if Module in cls.__bases__:
+            cls.pure = vars(cls).get("pure", True)
+            cls.ignores_mode = vars(cls).get("ignores_mode", True)
 
 
-class Sequential(Module, nn.Sequential):
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self:
-            x = quickest_call(layer)(x)
-        return x
+Sequential = nn.Sequential
 
 
 def may_have_modes(module: nn.Module) -> bool:
     """Whether the module itself, leaving aside its parts, may behave differently in evaluation mode."""
     if type(module) in (nn.LSTM, nn.GRU):
         return bool(module.dropout)
-    return type(module) not in _WITHOUT_MODES and not type(module).__module__.startswith("lit_rl.")
+    return type(module) not in _WITHOUT_MODES and not promises(type(module), "ignores_mode")
 
 
 class EvaluationMode:

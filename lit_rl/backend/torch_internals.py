@@ -32,20 +32,6 @@ _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_ba
 _GLOBAL_HOOKS = [getattr(module_hooks, f"_global{name}") for name in _MODULE_HOOKS]
 
 
-def quickest_call(module: nn.Module) -> Callable[..., Any]:
-    """What calling the module comes to. Without hooks that is `forward`, which torch reaches by two more calls."""
-    if (
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or module._compiled_call_impl
-        or any(_GLOBAL_HOOKS)
-    ):
-        return module._wrapped_call_impl
-    return module.forward
-
-
 def module_hook_tables(module: nn.Module) -> list[Mapping[int, object]]:
     """The live tables of hooks that run when the module or one of its parts is called."""
     return _GLOBAL_HOOKS + [getattr(part, name) for part in module.modules() for name in _MODULE_HOOKS]

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from lit_rl.backend.devices import to_device, widest_float
+from lit_rl.backend.trees import map_tree
 
 T = TypeVar("T")
 
@@ -24,14 +25,8 @@ def torch_dtype(dtype: DTypeLike) -> torch.dtype:
 
 def map_arrays(function: Callable[[Any], object], nest: T) -> T:
     """Replace each array or tensor in nested dictionaries and tuples."""
-    mapped: Any = nest
-    if isinstance(nest, np.ndarray | Tensor):
-        mapped = function(nest)
-    elif isinstance(nest, dict):
-        mapped = {key: map_arrays(function, value) for key, value in nest.items()}
-    elif isinstance(nest, tuple):
-        mapped = getattr(nest, "_make", tuple)(map_arrays(function, value) for value in nest)
-    return mapped  # type: ignore[no-any-return]
+    mapped: T = map_tree(lambda leaf: function(leaf) if isinstance(leaf, np.ndarray | Tensor) else leaf, nest)
+    return mapped
 
 
 def upload(nest: T, device: torch.device) -> T:

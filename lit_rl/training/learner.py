@@ -83,9 +83,9 @@ class Learner:
         self.diagnostics = Diagnostics(networks.modules())
         self._diagnose_every = max(vars(trainer)["log_every_n_steps"], MIN_UPDATES_BETWEEN_DIAGNOSES)
 
-    def follow_updates_with(self, work: Callable[[Update], None]) -> None:
+    def follow_updates_with(self, work: Callable[[Update], None], *, changes_agent: bool = True) -> None:
         self.after_update.append(work)
-        self.runs_users_work |= not getattr(work, "__module__", "").startswith("lit_rl.")
+        self.runs_users_work |= changes_agent
 
     def update(self, batch: Batch) -> Tensor:
         """Returns the sum of the phases' losses."""

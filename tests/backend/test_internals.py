@@ -43,7 +43,7 @@ def test_operations_on_lists():
 def test_every_kind_of_module_hook_is_seen_and_called(register):
     network, calls = lit_rl.networks.MLP(1, [1], 1), []
     layer, tables = network.trunk[0], torch_internals.module_hook_tables(network)
-    assert not any(tables) and torch_internals.quickest_call(layer) == layer.forward
+    assert not any(tables)
     with register(layer, lambda module, *_: calls.append(module)):
         assert any(tables)
         network(torch.ones(1, 1, requires_grad=True)).backward()
