@@ -28,11 +28,15 @@ UNFINISHED = "depends on unfinished runs"
 
 
 class Duel(NamedTuple):
+    """The chance that a run of one setting beats a run of another, and what that shows."""
+
     probability: Estimate
     verdict: str
 
 
 class SettingSummary(NamedTuple):
+    """One setting's statistics, on one task or over all of them."""
+
     task: str
     label: str
     parts: Sequence[SeedScores]  # one for each task that it covers
@@ -43,7 +47,7 @@ class SettingSummary(NamedTuple):
 
     @property
     def seeds(self) -> int:
-        """The failed ones too. Over several tasks, the fewest of any."""
+        """The number of seeds, the failed ones too. Over several tasks, the fewest of any."""
         return min(part.seeds for part in self.parts)
 
     @property
@@ -56,7 +60,7 @@ class SettingSummary(NamedTuple):
 
     @property
     def budget(self) -> Budget | None:
-        """Over several tasks, only one that all have."""
+        """The length of its runs. Over several tasks there is one only if all have the same."""
         budgets = {part.budget for part in self.parts}
         return budgets.pop() if len(budgets) == 1 else None
 
@@ -71,25 +75,27 @@ class Comparison(NamedTuple):
 
 
 def compare(scored: Sequence[SeedScores], ranges: Ranges | None = None, *, minimize: bool = False) -> Comparison:
+    """Rank the settings on each task, and over all tasks once their scores are normalised to `ranges`."""
     rising = [task for task, (zero, one) in (ranges or {}).items() if zero < one]
     if minimize and rising:
         raise ConfigError(
             f"With --minimize, the reference for {rising[0]} needs its worse score, the higher one, first."
         )
     scored = with_failure_scores(scored, minimize=minimize)
-    tasks = by_task(scored)
     summaries = []
-    for task, own in tasks.items():
-        summaries += _summaries(task, {one.label: [one] for one in own}, minimize=minimize)
-    notes = _notes_on_runs(tasks)
+    notes = []
+    tasks = by_task(scored)
+    for task, settings in tasks.items():
+        summaries += _ranked(task, {setting.label: [setting] for setting in settings}, minimize=minimize)
+        notes += _notes_on_runs(task, settings)
     if len(tasks) > 1 or ranges is not None:
         everywhere = normalised(scored, ranges)
-        summaries += _summaries(ALL_TASKS, everywhere, minimize=minimize and ranges is None)
+        summaries += _ranked(ALL_TASKS, everywhere, minimize=minimize and ranges is None)
         if everywhere and ranges is None:
             notes.append(
                 "On each task, the lowest run here counts as 0 and the highest as 1. --reference fixes a scale."
             )
-        partial = dict.fromkeys(one.label for one in scored if one.label not in everywhere)
+        partial = dict.fromkeys(setting.label for setting in scored if setting.label not in everywhere)
         if partial:
             notes.append(f"Not on every task, and so not in the aggregate: {'; '.join(partial)}.")
     if any(summary.seeds < MIN_SEEDS for summary in summaries):
@@ -99,31 +105,30 @@ def compare(scored: Sequence[SeedScores], ranges: Ranges | None = None, *, minim
     return Comparison(summaries, notes)
 
 
-def _notes_on_runs(tasks: Mapping[str, Sequence[SeedScores]]) -> list[str]:
+def _notes_on_runs(task: str, settings: Sequence[SeedScores]) -> list[str]:
+    """What a reader must know of one task's failures and budgets."""
     notes = []
-    for task, own in tasks.items():
-        for one in own:
-            if one.failed:
-                causes = f" {one.causes[0]}" if one.causes else ""
-                notes.append(f"{one.failed} of {one.seeds} seeds of {one.label} on {task} failed.{causes}")
-        if any(one.failed for one in own) and math.isfinite(own[0].failure_score):
-            notes.append(
-                f"On {task}, a failed seed loses to every score, and counts as {own[0].failure_score:.4g} in averages."
-            )
-        budgets = [one.budget for one in own if one.budget is not None]
-        if budgets and min(budgets).amount < SHORT_RUN * max(budgets).amount:
-            least, most = min(budgets), max(budgets)
-            notes.append(f"The budgets on {task} are unequal: from {least.amount:,} to {most.amount:,} {most.unit}.")
+    failing = [setting for setting in settings if setting.failed]
+    for setting in failing:
+        count = f"{setting.failed} of {setting.seeds} seeds of {setting.label} on {task} failed."
+        notes.append(" ".join([count, *setting.causes[:1]]))
+    failure_score = settings[0].failure_score
+    if failing and math.isfinite(failure_score):
+        notes.append(f"On {task}, a failed seed loses to every score, and counts as {failure_score:.4g} in averages.")
+    budgets = sorted(setting.budget for setting in settings if setting.budget is not None)
+    if budgets and budgets[0].amount < SHORT_RUN * budgets[-1].amount:
+        notes.append(f"The budgets on {task} are unequal: from {budgets[0].amount:,} to {budgets[-1]}.")
     return notes
 
 
-def _summaries(task: str, settings: Mapping[str, Sequence[SeedScores]], *, minimize: bool) -> list[SettingSummary]:
+def _ranked(task: str, settings: Mapping[str, Sequence[SeedScores]], *, minimize: bool) -> list[SettingSummary]:
+    """The summary of each setting, the best first."""
     sign = -1 if minimize else 1
-    found = [_summary(task, label, parts) for label, parts in settings.items()]
-    found.sort(key=lambda summary: _place(summary, sign))
-    if len(found) > 1:
-        _add_duels(found, sign)
-    return found
+    summaries = [_summary(task, label, parts) for label, parts in settings.items()]
+    summaries.sort(key=lambda summary: _sort_key(summary, sign))
+    if len(summaries) > 1:
+        _add_duels(summaries, sign)
+    return summaries
 
 
 def _summary(task: str, label: str, parts: Sequence[SeedScores]) -> SettingSummary:
@@ -141,34 +146,36 @@ def _summary(task: str, label: str, parts: Sequence[SeedScores]) -> SettingSumma
     )
 
 
-def _place(summary: SettingSummary, sign: int) -> tuple[float, float, float]:
-    """By the IQM. Once failures reach into the middle half of the runs, they decide instead."""
+def _sort_key(summary: SettingSummary, sign: int) -> tuple[float, float, float]:
+    """Orders settings by their IQM. Once failures reach into the middle half of the runs, they decide instead."""
     failed_share = float(np.mean([part.failed / part.seeds for part in summary.parts]))
     iqm = 0 if summary.iqm is None else summary.iqm.value
-    return failed_share if failed_share > 0.25 else 0, -sign * iqm, failed_share
+    if failed_share > 0.25:
+        return failed_share, -sign * iqm, failed_share
+    return 0, -sign * iqm, failed_share
 
 
 def _add_duels(summaries: Sequence[SettingSummary], sign: int) -> None:
+    """Fill in each summary's `beats`. With a `sign` of −1, lower scores win."""
     samples = [[sign * part.scores_with(-sign * math.inf) for part in summary.parts] for summary in summaries]
-    chance = differences.chances(samples)
-    verdicts = _verdicts(summaries, samples, chance)
-    tasks = len(chance)
-    labels = [summary.label for summary in summaries]
+    chance = differences.chances(samples)  # [tasks, settings, settings]
+    verdicts = _verdicts(summaries, samples, chance).tolist()
+    mean_chance = chance.mean(0).tolist()
     seeds = [summary.seeds for summary in summaries]
-    for ours, own_chances, own_verdicts in zip(summaries, chance.mean(0).tolist(), verdicts.tolist(), strict=True):
-        trials = np.minimum(seeds, ours.seeds) * tasks
-        ours.beats.update(zip(labels, map(_duel, own_chances, trials.tolist(), own_verdicts), strict=True))
-        del ours.beats[ours.label]
+    trials = (np.minimum.outer(seeds, seeds) * len(chance)).tolist()
+    for ours, theirs in itertools.permutations(range(len(summaries)), 2):
+        duel = _duel(mean_chance[ours][theirs], trials[ours][theirs], verdicts[ours][theirs])
+        summaries[ours].beats[summaries[theirs].label] = duel
 
 
 def _verdicts(
     summaries: Sequence[SettingSummary], samples: Sequence[statistics.Sample], chance: np.ndarray
 ) -> np.ndarray:
     """`[settings, settings]`: what the row's setting is, beside the column's."""
-    parts = list(zip(*(summary.parts for summary in summaries), strict=True))  # [tasks][settings]
-    seeds = np.array([[part.seeds for part in own] for own in parts])
-    started = seeds + np.array([[part.unfinished for part in own] for own in parts])
-    budgets = np.array([[part.budget.amount if part.budget else math.nan for part in own] for own in parts])
+    tasks = list(zip(*(summary.parts for summary in summaries), strict=True))  # [tasks][settings]
+    seeds = np.array([[part.seeds for part in task] for task in tasks])
+    started = seeds + np.array([[part.unfinished for part in task] for task in tasks])
+    budgets = np.array([[part.budget.amount if part.budget else math.nan for part in task] for task in tasks])
 
     has_enough = np.array([summary.has_enough_seeds for summary in summaries])
     are_judged = np.outer(has_enough, has_enough)

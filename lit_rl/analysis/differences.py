@@ -15,7 +15,7 @@ def chances(samples: Sequence[Sample]) -> np.ndarray:
     """`[tasks, settings, settings]`: the chance that a run of the row's setting beats one of the column's."""
     by_task = []
     for scores in zip(*samples, strict=True):
-        seeds = np.array([len(own) for own in scores])
+        seeds = np.array([len(setting) for setting in scores])
         pooled = np.concatenate(scores)
         columns = [_group_means(wins_against(pooled, theirs), seeds) for theirs in scores]
         by_task.append(np.stack(columns, -1))
@@ -57,7 +57,7 @@ def stands_out(samples: Sequence[Sample]) -> np.ndarray:
 
 def _scores_and_ranks(scores: Sequence[np.ndarray]) -> np.ndarray:
     """`[2, runs]`: one task's runs in both forms, each from 0 to 1. Failures lie as far again below the worst score."""
-    pooled = np.concatenate([np.sort(own) for own in scores])
+    pooled = np.concatenate([np.sort(setting) for setting in scores])
     scored = np.isfinite(pooled)
     scaled = np.full(len(pooled), -1.0)
     if scored.any():
@@ -67,17 +67,18 @@ def _scores_and_ranks(scores: Sequence[np.ndarray]) -> np.ndarray:
 
 def _moments(tasks: Sequence[np.ndarray], seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each setting's mean and that mean's variance `[..., settings]`, summed over tasks of `[..., runs]`."""
-    means, variances = [], []
+    means = []
+    variances = []
     for runs, counts in zip(tasks, seeds, strict=True):
-        own_means = _group_means(runs, counts)
-        deviations = runs - np.repeat(own_means, counts, -1)
-        means.append(own_means)
+        task_means = _group_means(runs, counts)
+        deviations = runs - np.repeat(task_means, counts, -1)
+        means.append(task_means)
         variances.append(_group_means(deviations**2, counts) / (counts - 1))
     return np.sum(means, 0), np.sum(variances, 0) + 1e-18  # seeds may all agree
 
 
 def _largest_lead(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """`[shuffles]`, from moments `[2, shuffles, settings]`."""
+    """The largest t between any two settings `[shuffles]`, from moments `[2, shuffles, settings]`."""
     means = np.moveaxis(means, -1, 0).copy()
     variances = np.moveaxis(variances, -1, 0).copy()
     largest = np.zeros(means.shape[1:])

@@ -29,17 +29,15 @@ def ending_of(run_dir: Path, record: RunRecord | None, options: Options, rows: R
     return Ending.STOPPED, None
 
 
-def is_offline(options: Options) -> bool:
-    return any(key == "data.dataset" or key.startswith("data.dataset.") for key in options)
-
-
 def clock_column(options: Options) -> str:
-    """The column of `metrics.csv` in which the run's length is counted."""
-    return "updates" if is_offline(options) else "env_steps"
+    """The column of `metrics.csv` in which the run's length is counted. An offline run takes no steps."""
+    if any(key == "data.dataset" or key.startswith("data.dataset.") for key in options):
+        return "updates"
+    return "env_steps"
 
 
 def planned_length(options: Options) -> float:
-    """0 if the config does not say."""
+    """The steps or updates that the run was to take; 0 if the config does not say."""
     try:
         return float(options.get("data.total_steps") or options.get("data.total_updates") or 0)
     except ValueError:  # another program wrote it
@@ -47,7 +45,10 @@ def planned_length(options: Options) -> float:
 
 
 def progress(run_dir: Path, rows: Rows, options: Options) -> float:
-    return number_in(rows[-1], clock_column(options), run_dir / METRICS) if rows else 0
+    """The steps or updates that the run has taken."""
+    if not rows:
+        return 0
+    return number_in(rows[-1], clock_column(options), run_dir / METRICS)
 
 
 def has_stopped_by_rule(run_dir: Path, options: Options, rows: Rows) -> bool:
@@ -62,7 +63,7 @@ def has_stopped_by_rule(run_dir: Path, options: Options, rows: Rows) -> bool:
 
 
 def _error_in_sweep_log(run_dir: Path) -> str | None:
-    """A sweep keeps a run's output beside it, with a heading for each attempt."""
+    """The error that ended the latest attempt, from the output that a sweep keeps beside the run."""
     log = run_dir.with_name(f"{run_dir.name}.log")
     if not log.is_file():
         return None

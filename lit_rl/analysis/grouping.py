@@ -14,6 +14,8 @@ SHORT_RUN = 0.9  # of the length that it is measured against
 
 
 class Setting(NamedTuple):
+    """The runs on one task that differ only in their seed, sorted by how they ended."""
+
     task: str
     label: str
     scored: list[StoredRun]
@@ -26,13 +28,13 @@ class Setting(NamedTuple):
 
 
 def group_runs(runs: Sequence[StoredRun], longest_value: int | None = None) -> list[Setting]:
-    """Each setting is labelled by its agent, or by the user, and by enough options to tell it from the others."""
+    """Group runs into settings, each labelled by its agent or by the user, and by the options that set it apart."""
     by_task = collections.defaultdict(list)
     for task, run in zip(name_tasks([run.task for run in runs], longest_value), runs, strict=True):
         by_task[task].append(run)
     settings = []
-    for task, own in by_task.items():
-        groups = _alike(own)
+    for task, task_runs in by_task.items():
+        groups = _alike(task_runs)
         for label, (_, members) in zip(_labels(groups, longest_value), groups, strict=True):
             settings.append(_sorted_by_ending(task, label, _independent(members)))
     unknown = [run for run in runs if not run.is_described and run.label is None]
@@ -66,7 +68,7 @@ def _alike(runs: Sequence[StoredRun]) -> list[tuple[Options, list[StoredRun]]]:
 
 
 def _belongs_to_task(key: str, value: str) -> bool:
-    """Not so an option that changed on the way, as a task is only what the run had last."""
+    """Whether the task settles this option. One that changed on the way stays, as a task is what the run had last."""
     return ".".join(key.split(".")[:2]) in TASK_KEYS and " then " not in value
 
 
@@ -85,7 +87,7 @@ def _labels(groups: Sequence[tuple[Options, list[StoredRun]]], longest_value: in
 
 
 def _independent(runs: Sequence[StoredRun]) -> list[StoredRun]:
-    """Of copies, forks and runs with one seed, the one that got furthest counts."""
+    """The runs that count as seeds. Of copies, forks and runs with one seed, that is the one that got furthest."""
 
     def standing(run: StoredRun) -> tuple[float, bool, bool]:
         return run.progress, run.ending in (Ending.FINISHED, Ending.FAILED), not run.history.is_fork
@@ -95,19 +97,20 @@ def _independent(runs: Sequence[StoredRun]) -> list[StoredRun]:
     for run in sorted(runs, key=standing, reverse=True):
         relatives = [counted_for[mark] for mark in sorted(run.history.lineage) if mark in counted_for]
         if relatives:
+            counted = relatives[0]
             warnings.warn(
-                f"{run.path} shares its seed or its origin with {relatives[0].path}, so only that one counts.",
-                stacklevel=1,
+                f"{run.path} shares its seed or its origin with {counted.path}, so only that one counts.", stacklevel=1
             )
         else:
+            counted = run
             kept.add(run.path)
         for mark in run.history.lineage:
-            counted_for.setdefault(mark, relatives[0] if relatives else run)
+            counted_for.setdefault(mark, counted)
     return [run for run in runs if run.path in kept]
 
 
 def _sorted_by_ending(task: str, label: str, runs: Sequence[StoredRun]) -> Setting:
-    """While no run has finished, those that are furthest along are scored where they are."""
+    """Sort runs into scored, failed and unfinished. Until one has finished, the furthest are scored where they are."""
     setting = Setting(task, label, scored=[], failed=[], unfinished=[])
     full_length = 0.0
     for run in runs:

@@ -33,6 +33,8 @@ _BOOTSTRAP = "data.bootstrap_success"
 
 
 class History(NamedTuple):
+    """How a run came to be, over all its resumes and forks."""
+
     options: Options  # how the run learned; one that changed on the way reads `0.1 then 0.01`
     lineage: frozenset[str]  # its seeds, ids and directories; runs that share any are not independent
     is_fork: bool
@@ -52,9 +54,10 @@ def read_history(run_dir: Path, config: Mapping[str, object], record: RunRecord 
     checkpoint = configs[-1].get(FORKED_FROM)
     while checkpoint is not None:
         parent = Path(os.path.realpath(Path(checkpoint).parent.parent))
-        is_new = f"directory {parent}" not in lineage
-        lineage.add(f"directory {parent}")
-        inherited = _all_configs(parent) if is_new else []
+        inherited = []
+        if f"directory {parent}" not in lineage:  # or else the forks lead round in a circle
+            lineage.add(f"directory {parent}")
+            inherited = _all_configs(parent)
         if not inherited:
             knows_origin = False
             break
@@ -73,14 +76,14 @@ def read_history(run_dir: Path, config: Mapping[str, object], record: RunRecord 
 
 
 def _may_be_maniskill(config: Options) -> bool:
-    """Its tasks need its wrappers, which a plain id gets only from `data.wrappers`."""
+    """Whether the environment may be ManiSkill's. That needs its wrappers, which an id gets from `data.wrappers`."""
     is_id = re.fullmatch(r"[\w.]+/[\w-]+|.*-v\d+", config.get("data.env", "")) is not None
     wrappers = config.get("data.wrappers", "")
     return not is_id or "mani_skill" in wrappers or UNSAVED in wrappers
 
 
 def _earlier_configs(run_dir: Path) -> list[Options]:
-    """`config.1.yaml` and so on, which a resume with other options leaves."""
+    """The configs before each resume with other options: `config.1.yaml` and so on, the oldest first."""
     numbered = {}
     for path in run_dir.glob("config.*.yaml"):
         number = path.stem.removeprefix("config.")
@@ -90,7 +93,7 @@ def _earlier_configs(run_dir: Path) -> list[Options]:
 
 
 def _all_configs(parent: Path) -> list[Options]:
-    """None of a parent that has been moved or damaged since."""
+    """A parent run's configs, the oldest first. There are none if it has been moved or damaged since."""
     if not os.path.isfile(parent / CONFIG):
         return []
     try:
@@ -107,12 +110,15 @@ def _seed_in(config: Options) -> str | None:
 
 
 def _merged(configs: list[Options]) -> Options:
+    """One set of options from successive configs, with each value that an option had: `0.1 then 0.01`."""
     free: tuple[str, ...] = _FREE_TO_CHANGE
     if all(SIGNATURE in config for config in configs[1:]):  # format 1, which signed none, went on with any task
         free = (*free, *_CHECKED_ON_RESUME)
     options = {}
     for key in {key for config in configs for key in config if not key.startswith(_NO_PART_OF_LEARNING)}:
-        relevant = configs[-1:] if key.startswith(free) else configs
+        relevant = configs
+        if key.startswith(free):
+            relevant = configs[-1:]
         if key.startswith(("trainer.", PYTHON_CALLBACKS)):  # a Trainer that was code may not be described
             relevant = [config for config in relevant if key in config or FROM_PYTHON not in config]
         values = [value for value, _ in itertools.groupby(config.get(key) for config in relevant)]

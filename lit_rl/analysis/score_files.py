@@ -29,6 +29,7 @@ class Row(NamedTuple):
 
 
 def is_score_file(path: Path) -> bool:
+    """Whether a file is meant as a table of scores, by its suffix or by its header."""
     if not path.is_file():
         return False
     if path.suffix.lower() in SUFFIXES:
@@ -39,6 +40,7 @@ def is_score_file(path: Path) -> bool:
 
 
 def read_score_file(path: Path) -> list[Row]:
+    """The rows of a table. Whatever could be misread is refused with its line."""
     delimiter, lines = _read_cells(path)
     decimal_mark = _decimal_mark(path, delimiter, lines)
     rows = []
@@ -50,7 +52,8 @@ def read_score_file(path: Path) -> list[Row]:
             raise ConfigError(f"{place} has no task or no label. Repeat both in every row.")
         for column in ("task", "label"):
             name = cells[column]
-            first = spellings.setdefault((column, unicodedata.normalize("NFKC", name).casefold().rstrip(".")), name)
+            folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            first = spellings.setdefault((column, folded), name)
             if name != first:
                 raise ConfigError(f"{place}: is {name} the {column} {first}? Spell them alike, or more differently.")
         seed = (cells["task"], cells["label"], cells.get(SEED))
@@ -62,7 +65,7 @@ def read_score_file(path: Path) -> list[Row]:
 
 
 def tidied(text: str) -> str:
-    """Text that looks the same becomes the same: no invisible marks, odd or doubled spaces, or split accents."""
+    """Text without invisible marks, odd or doubled spaces, or split accents, so that what looks the same is equal."""
     text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
     return re.sub(r"[ \t\u00a0\u2000-\u200a\u202f\u3000]+", " ", text).strip()
 
@@ -109,7 +112,7 @@ def _find_header(text: str) -> tuple[str, int, list[str]] | None:
 
 
 def _names(cells: list[str]) -> list[str]:
-    """Without the empty ones at the end, so that a surplus cell never passes for such a column's."""
+    """A header's names in lower case. Empty ones at the end go, so that no surplus cell passes for a column's."""
     names = [cell.lower() for cell in cells]
     while names and not names[-1]:
         names.pop()
@@ -117,14 +120,13 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _decimal_mark(path: Path, delimiter: str, lines: dict[int, dict[str, str]]) -> str:
-    """One for the whole file. `1,234` alone does not tell it, nor does `1.234` between semicolons."""
+    """The file's decimal mark. `1,234` alone does not tell it, nor does `1.234` between semicolons."""
     scores = {line: cells["score"] for line, cells in lines.items()}
     unclear = {line: score for line, score in scores.items() if _MAY_BE_THOUSANDS.fullmatch(score)}
-    marks = {
-        mark for line, score in scores.items() if line not in unclear for mark in re.findall(r"[.,](?=\d+$)", score)
-    }
-    if marks:
-        return "." if "." in marks else ","
+    clear = [score for line, score in scores.items() if line not in unclear]
+    for mark in ".,":
+        if any(re.search(rf"[{mark}]\d+$", score) for score in clear):
+            return mark
     for line, score in unclear.items():
         if "," in score or delimiter == ";":
             raise ConfigError(

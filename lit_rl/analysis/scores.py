@@ -20,11 +20,18 @@ Ranges = Mapping[str, Sequence[float]]
 
 
 class Budget(NamedTuple):
+    """How long a setting's runs trained."""
+
     amount: int
     unit: str  # steps, or offline updates
 
+    def __str__(self) -> str:
+        return f"{self.amount:,} {self.unit}"
+
 
 class SeedScores(NamedTuple):
+    """The scores of one setting's seeds on one task."""
+
     task: str
     label: str
     scores: np.ndarray  # [seeds], of those that have one
@@ -40,21 +47,26 @@ class SeedScores(NamedTuple):
         return len(self.scores) + self.failed
 
     def scores_with(self, failure_score: float) -> np.ndarray:
-        """`[seeds]`, the failed ones too."""
+        """The scores `[seeds]`, with `failure_score` for each seed that failed."""
         return np.concatenate([self.scores, np.full(self.failed, failure_score)])
 
 
 def read_scores(sources: Sequence[str], metric: str) -> list[SeedScores]:
-    """A run's score is the last value that it logged. A setting with neither a score nor a failure is left out."""
+    """The scores in some runs and tables. A run's score is the last value that it logged.
+
+    A setting with neither a score nor a failure is left out.
+    """
     tables = [source for source in sources if is_score_file(Path(source).expanduser())]
     runs = find_runs([source for source in sources if source not in tables], metric, required=not tables)
     scored = [_from_runs(setting, metric) for setting in group_runs(runs)]
-    from_runs = {(one.task, one.label) for one in scored}
-    for one in _from_tables(tables):
-        if (one.task, one.label) in from_runs:
-            raise ConfigError(f"Both a table and some runs have {one.label} on {one.task}. Label the runs: NAME=DIR.")
-        scored.append(one)
-    scored = [one for one in scored if one.seeds]
+    from_runs = {(setting.task, setting.label) for setting in scored}
+    for setting in _from_tables(tables):
+        if (setting.task, setting.label) in from_runs:
+            raise ConfigError(
+                f"Both a table and some runs have {setting.label} on {setting.task}. Label the runs: NAME=DIR."
+            )
+        scored.append(setting)
+    scored = [setting for setting in scored if setting.seeds]
     if not scored:
         raise ConfigError(f"There are no scores in {', '.join(sources)}.")
     return scored
@@ -62,38 +74,44 @@ def read_scores(sources: Sequence[str], metric: str) -> list[SeedScores]:
 
 def by_task(scored: Sequence[SeedScores]) -> dict[str, list[SeedScores]]:
     tasks = collections.defaultdict(list)
-    for one in scored:
-        tasks[one.task].append(one)
+    for setting in scored:
+        tasks[setting.task].append(setting)
     return tasks
 
 
 def with_failure_scores(scored: Sequence[SeedScores], *, minimize: bool) -> list[SeedScores]:
-    """A failed seed counts as the worst value that any run of its task had, which is often an untrained agent's."""
+    """Set what a failed seed counts as: the worst value that any run of its task had, often an untrained agent's."""
+    worst_of = max if minimize else min
     worst = {}
-    for task, own in by_task(scored).items():
-        values = np.concatenate([[*one.scores, *one.extremes] for one in own])
-        worst[task] = (max if minimize else min)(values, default=math.nan)
-    return [one._replace(failure_score=worst[one.task]) for one in scored]
+    for task, settings in by_task(scored).items():
+        values = np.concatenate([[*setting.scores, *setting.extremes] for setting in settings])
+        worst[task] = worst_of(values, default=math.nan)
+    return [setting._replace(failure_score=worst[setting.task]) for setting in scored]
 
 
 def normalised(scored: Sequence[SeedScores], ranges: Ranges | None) -> dict[str, list[SeedScores]]:
-    """For each label that has every task: its scores on each. By default a task's own lowest and highest count."""
+    """For each label that has every task, its scores on each, scaled to `ranges` or to the task's own extremes."""
     tasks = by_task(scored)
     by_label = collections.defaultdict(list)
-    for task, own in tasks.items():
-        if ranges is not None and task not in ranges:
+    for task, settings in tasks.items():
+        if ranges is None:
+            low, high = _range_of(settings)
+        elif task in ranges:
+            low, high = ranges[task]
+        else:
             raise ConfigError(f"The reference scores lack the task {task}. They have {', '.join(ranges) or 'none'}.")
-        low, high = _range_of(own) if ranges is None else ranges[task]
-        for one in own:
-            failure_score = np.nan_to_num((one.failure_score - low) / (high - low))  # 0 where every run has failed
-            scaled = one._replace(scores=(one.scores - low) / (high - low), failure_score=failure_score)
-            by_label[one.label].append(scaled)
-    return {label: own for label, own in by_label.items() if len(own) == len(tasks)}
+        for setting in settings:
+            scores = (setting.scores - low) / (high - low)
+            failure_score = np.nan_to_num((setting.failure_score - low) / (high - low))  # 0 where every run has failed
+            by_label[setting.label].append(setting._replace(scores=scores, failure_score=failure_score))
+    return {label: parts for label, parts in by_label.items() if len(parts) == len(tasks)}
 
 
-def _range_of(scored: Sequence[SeedScores]) -> tuple[float, float]:
-    values = np.concatenate([one.scores_with(one.failure_score) for one in scored])
-    return values.min(), values.max() if np.ptp(values) else values.min() + 1
+def _range_of(settings: Sequence[SeedScores]) -> tuple[float, float]:
+    values = np.concatenate([setting.scores_with(setting.failure_score) for setting in settings])
+    if np.ptp(values) == 0:
+        return values.min(), values.min() + 1
+    return values.min(), values.max()
 
 
 def _from_runs(setting: Setting, metric: str) -> SeedScores:
@@ -112,7 +130,7 @@ def _from_runs(setting: Setting, metric: str) -> SeedScores:
 
 
 def _budget(setting: Setting) -> Budget | None:
-    """What the scores were had after. A run that stopped because it was good enough could have had all it planned."""
+    """How long the scored runs trained. One that stopped because it was good enough had all that it planned."""
     amounts = [run.scored_at for run in setting.scored]
     amounts += [run.planned for run in setting.scored if run.stopped_by_rule]
     amount = max(amounts, default=setting.runs[0].planned)
@@ -135,7 +153,7 @@ def _warn_of_unfinished(setting: Setting, metric: str) -> None:
 
 
 def _from_tables(sources: Sequence[str]) -> list[SeedScores]:
-    """A file counts once, however often it is named."""
+    """The scores in some tables. A file counts once, however often it is named."""
     paths = {Path(source).expanduser().resolve(): Path(source).expanduser() for source in sources}
     found = collections.defaultdict(list)
     for path in paths.values():

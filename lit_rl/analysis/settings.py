@@ -38,6 +38,7 @@ def read_stored_config(run: Path, name: str = CONFIG) -> dict[str, object]:
 
 
 def options_in(config: object) -> Options:
+    """The options of a config that decide how a run learns."""
     return {key: value for key, value in flatten(config).items() if not key.startswith(IGNORED_KEYS)}
 
 
@@ -50,15 +51,17 @@ def changes(stored: object, options: Options) -> Iterator[tuple[str, str | None,
 
 
 def flatten(value: object, path: str = "") -> Options:
-    """A value of None is left out."""
+    """A nested config by dotted keys, which all start with `path`. A value of None is left out."""
     if value is None:
         return {}
     if not isinstance(value, Mapping):
         return {path.rstrip("."): str(_in_order(value))}
     options: Options = {}
     for key, child in value.items():
-        is_unnamed = key in ("init_args", UNSAVED) or (key == "class_path" and path != "model.")
-        options |= flatten(child, path if is_unnamed else f"{path}{key}.")
+        if key in ("init_args", UNSAVED) or (key == "class_path" and path != "model."):
+            options |= flatten(child, path)
+        else:
+            options |= flatten(child, f"{path}{key}.")
     return options
 
 
@@ -90,7 +93,7 @@ def telling_keys(rivals: Sequence[Options]) -> list[list[str]]:
 
 
 def named_option(key: str, value: str, longest_value: int | None) -> str:
-    """Such as `lr=0.1`, without the section."""
+    """An option for a label, such as `lr=0.1`: without its section, and with a long value cut short."""
     if key.endswith(FINGERPRINT):
         value = value[-8:]
     if longest_value is not None and len(value) > longest_value:
@@ -99,17 +102,20 @@ def named_option(key: str, value: str, longest_value: int | None) -> str:
 
 
 def numbered_apart(names: Sequence[str]) -> list[str]:
-    """Names that would be equal become `name`, `name (2)` and so on."""
+    """Make names unique: equal ones become `name`, `name (2)` and so on."""
     seen: collections.Counter[str] = collections.Counter()
     unique = []
     for name in names:
         seen[name] += 1
-        unique.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+        if seen[name] == 1:
+            unique.append(name)
+        else:
+            unique.append(f"{name} ({seen[name]})")
     return unique
 
 
 def _in_order(value: object) -> object:
-    """The order of a mapping's keys means nothing, also within a list."""
+    """The value with the keys of each mapping sorted, also within lists, as their order means nothing."""
     if isinstance(value, Mapping):
         return {key: _in_order(value[key]) for key in sorted(value, key=str)}
     if isinstance(value, list):

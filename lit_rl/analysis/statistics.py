@@ -31,7 +31,7 @@ def mean(sample: Sample) -> np.ndarray:
 
 
 def median(sample: Sample) -> np.ndarray:
-    """Over the means of the tasks, or for one task over its seeds."""
+    """The median over the means of the tasks, or for one task over its seeds."""
     if len(sample) == 1:
         return np.median(sample[0], -1)
     return np.median([np.mean(scores, -1) for scores in sample], 0)
@@ -48,7 +48,7 @@ def interquartile_mean(sample: Sample) -> np.ndarray:
 
 
 def probability_of_improvement(ours: Sample, theirs: Sample) -> float:
-    """That a run of ours beats one of theirs on a task drawn at random. A tie counts half."""
+    """The chance that a run of ours beats one of theirs on a task drawn at random. A tie counts half."""
     return float(np.mean([wins_against(x, y).mean() for x, y in zip(ours, theirs, strict=True)]))
 
 
@@ -86,14 +86,6 @@ def estimate(statistic: Statistic, sample: Sample) -> Estimate:
     return Estimate(value, (min(low, value), max(high, value)))
 
 
-def estimate_improvement(ours: Sample, theirs: Sample) -> Estimate:
-    """`probability_of_improvement` with its interval."""
-    value = probability_of_improvement(ours, theirs)
-    trials = min(map(len, (*ours, *theirs))) * len(ours)
-    low, high = share_bounds(np.array(value), np.array(trials))
-    return Estimate(value, (float(low), float(high)))
-
-
 def share_bounds(share: np.ndarray, trials: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
     """Clopper and Pearson's interval for a share of so many independent trials. It holds for any number of them."""
     hits = share * trials
@@ -109,6 +101,14 @@ def _trimmed_mean(ordered: np.ndarray, weights: np.ndarray, trim: float) -> np.n
     kept[kept < 1e-12] = 0  # rounding must not let in a score that is trimmed
     middle = ordered[..., [ordered.shape[-1] // 2]]  # measured from here, equal scores give exactly that score
     return middle[..., 0] + (kept * (ordered - middle)).sum(-1) / (1 - 2 * trim)
+
+
+def _weighted_means(scores: np.ndarray, weights: np.ndarray, trim: float) -> np.ndarray:
+    """The trimmed mean `[draws]` of `scores [runs]` in any order, under each of `weights [draws, runs]`."""
+    if not trim:
+        return weights @ scores
+    order = np.argsort(scores)
+    return _trimmed_mean(scores[order], weights[:, order], trim)
 
 
 def _with_unseen_seeds(ordered: np.ndarray, tail: float) -> np.ndarray:
@@ -141,9 +141,8 @@ def _bootstrap_bounds(
             for share, scores in zip(unseen_shares, sample, strict=True)
         ]
         weights = np.concatenate(by_task, -1) / len(sample)  # [draws, runs]
-        for found, scores in ((lows, lower_scores), (highs, upper_scores)):
-            order = np.argsort(scores)
-            found.append(_trimmed_mean(scores[order], weights[:, order], trim) if trim else weights @ scores)
+        lows.append(_weighted_means(lower_scores, weights, trim))
+        highs.append(_weighted_means(upper_scores, weights, trim))
     return float(np.quantile(np.concatenate(lows), tail)), float(np.quantile(np.concatenate(highs), 1 - tail))
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ from lit_rl.runs.record import Ending, read_record
 
 
 class StoredRun(NamedTuple):
+    """What a comparison reads from a run's directory."""
+
     path: Path
     label: str | None  # the user's
     history: History
@@ -44,18 +47,21 @@ class StoredRun(NamedTuple):
 
     @property
     def scored_at(self) -> float:
-        return float(self.positions[self.clock_column][-1]) if len(self.values) else 0
+        """The step or update of its last score."""
+        if not len(self.values):
+            return 0
+        return float(self.positions[self.clock_column][-1])
 
 
 def find_runs(sources: Sequence[str | Path], metric: str, *, required: bool = True) -> list[StoredRun]:
-    """Each source is a run, a folder with runs at any depth, or `LABEL=` before either.
+    """Read the runs in `sources`. Each is a run, a folder with runs at any depth, or `LABEL=` before either.
 
     Other files and folders, as `runs/*` may name, are passed by. Unless it is `required`, there may be no run at all.
     """
     runs: dict[Path, StoredRun] = {}
     strays = []
     for source in sources:
-        label, folder = split_label(str(source))
+        label, folder = _split_label(str(source))
         try:
             found = _runs_in(folder, is_named=True)
         except OSError as error:
@@ -75,11 +81,14 @@ def find_runs(sources: Sequence[str | Path], metric: str, *, required: bool = Tr
     return list(runs.values())
 
 
-def split_label(source: str) -> tuple[str | None, Path]:
-    """Both a label and a folder's name may hold an equals sign, so what exists decides."""
-    cuts = [(None, source), *((source[:at], source[at + 1 :]) for at, sign in enumerate(source) if sign == "=")]
-    label, folder = next((cut for cut in cuts if cut[1] and os.path.exists(os.path.expanduser(cut[1]))), cuts[0])
-    return label, Path(folder).expanduser()
+def _split_label(source: str) -> tuple[str | None, Path]:
+    """The label and the folder of `LABEL=DIR`. Either may hold an equals sign, so what exists decides."""
+    if not os.path.exists(os.path.expanduser(source)):
+        for sign in re.finditer("=(?=.)", source):
+            folder = os.path.expanduser(source[sign.end() :])
+            if os.path.exists(folder):
+                return source[: sign.start()], Path(folder)
+    return None, Path(source).expanduser()
 
 
 def _no_run(folder: Path) -> ConfigError:
@@ -87,7 +96,7 @@ def _no_run(folder: Path) -> ConfigError:
 
 
 def _check_metric(runs: Sequence[StoredRun], metric: str, *, required: bool) -> None:
-    """Runs that fail before any has a score are still worth showing, and a misspelled metric is not."""
+    """Refuse a metric that no run has logged, unless that is because they failed before their first score."""
     if not runs or any(len(run.values) for run in runs):
         return
     columns = {column for run in runs for column in run.columns}
@@ -98,7 +107,10 @@ def _check_metric(runs: Sequence[StoredRun], metric: str, *, required: bool) -> 
 
 
 def _runs_in(folder: Path, *, is_named: bool = False) -> list[Path]:
-    """Within a folder, a run has more than its metrics. It may have none, if it ended before its first row."""
+    """The run directories at or below a folder. Unless the user named it, a `metrics.csv` alone is no run.
+
+    A run may have no metrics, if it ended before its first row.
+    """
     if not folder.is_dir():
         return []
     if (folder / RECORD).is_file() and FORMAT_KEY.encode() in _start_of(folder / RECORD):
@@ -108,9 +120,9 @@ def _runs_in(folder: Path, *, is_named: bool = False) -> list[Path]:
         has_more = (folder / CONFIG).exists() or (folder / CHECKPOINTS).exists()
         if is_ours or ((is_named or has_more) and b"env_steps" in _start_of(folder / METRICS)):
             return [folder]
-    if folder.is_symlink() and not is_named:  # it may lead round in a circle
-        return [folder] if is_ours else []
-    below = [run for child in sorted(folder.iterdir()) for run in _runs_in(child)]
+    below = []
+    if is_named or not folder.is_symlink():  # a link may lead round in a circle
+        below = [run for child in sorted(folder.iterdir()) for run in _runs_in(child)]
     if is_ours and not below:
         return [folder]
     return below
@@ -124,7 +136,9 @@ def _start_of(path: Path) -> bytes:
 
 
 def _read_run(path: Path, label: str | None, metric: str) -> StoredRun:
-    config = read_stored_config(path) if (path / CONFIG).is_file() else {}
+    config = {}
+    if (path / CONFIG).is_file():
+        config = read_stored_config(path)
     record = read_record(path)
     history = read_history(path, config, record)
     rows = _rows_of_training(read_rows(path / METRICS))
@@ -154,9 +168,11 @@ def _read_run(path: Path, label: str | None, metric: str) -> StoredRun:
 
 
 def _rows_of_training(rows: endings.Rows) -> endings.Rows:
-    """Without those that a CSVLogger adds afterwards, as for `trainer.validate` of another checkpoint."""
+    """The rows without those that a CSVLogger adds afterwards, as for `trainer.validate` of another checkpoint."""
     timed = [index for index, row in enumerate(rows) if row.get("wall_time")]
-    return rows[: timed[-1] + 1] if timed else rows
+    if not timed:
+        return rows
+    return rows[: timed[-1] + 1]
 
 
 def _has_unknown_code(value: object) -> bool:

@@ -24,6 +24,8 @@ Identity = frozenset[tuple[str, str]]
 
 
 class TaskClues(NamedTuple):
+    """What is known of the task that a run was scored on."""
+
     described: Options  # by the config, as if the evaluation's options were the DataModule's
     recorded: Options  # by the run's record, which also knows code and files by their content; it may be empty
 
@@ -50,25 +52,28 @@ def name_tasks(clues: Sequence[TaskClues], longest_value: int | None) -> list[st
     """Each run's task by name: its environment, and whatever else tells it from the other tasks here."""
     identities = _identities(clues)
     details: dict[Identity, Options] = {}
-    for identity, own in zip(identities, clues, strict=True):
-        if own.recorded or identity not in details:
-            details[identity] = own.described | own.recorded
+    for identity, (described, recorded) in zip(identities, clues, strict=True):
+        if recorded or identity not in details:
+            details[identity] = described | recorded
     by_env = collections.defaultdict(list)
     for identity, options in details.items():
         by_env[task_of(options)].append(identity)
     names = {}
     for env, rivals in by_env.items():
-        keys = telling_keys([details[identity] for identity in rivals])
-        for identity, own_keys in zip(rivals, keys, strict=True):
+        telling = telling_keys([details[identity] for identity in rivals])
+        for identity, keys in zip(rivals, telling, strict=True):
             options = details[identity]
-            parts = [named_option(key, options[key], longest_value) for key in own_keys if key in options]
+            parts = [named_option(key, options[key], longest_value) for key in keys if key in options]
             names[identity] = ", ".join([env, *parts])
     unique = dict(zip(names, numbered_apart(list(names.values())), strict=True))
     return [unique[identity] for identity in identities]
 
 
 def _identities(clues: Sequence[TaskClues]) -> list[Identity]:
-    """Records decide. A run without one joins a recorded task, if just one fits its config."""
+    """For each run, a value that is equal for equal tasks.
+
+    Records decide. A run without one joins a recorded task, if just one fits its config.
+    """
     fitting: dict[Identity, set[Identity]] = collections.defaultdict(set)
     found = {}
     for index in sorted(range(len(clues)), key=lambda at: not clues[at].recorded):
@@ -107,4 +112,6 @@ def _section(config: Mapping[str, object], name: str) -> Mapping[str, object]:
     section = config.get(name)
     if isinstance(section, Mapping) and "init_args" in section:  # beside a `class_path`, as LightningCLI writes it
         section = section["init_args"]
-    return section if isinstance(section, Mapping) else {}
+    if not isinstance(section, Mapping):
+        return {}
+    return section

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -83,15 +84,24 @@ def test_labels_stay_text_in_every_format():
     label = "=a|b_c & 5% <i>[x]\\\n\x1b"
     write_table([("t", label, -1.5), ("t", "plain", 2)])
     assert ("t", label) in compared("scores.csv")
-    assert r"| =a\|b\_c &amp; 5% &lt;i&gt;\[x\]\\   | 1 |" in succeed("compare", "scores.csv", "--format=markdown")
-    latex = succeed("compare", "scores.csv", "--format=latex")
+    markdown = re.sub(" +", " ", succeed("compare", "scores.csv", "--format=markdown"))
+    assert r"| =a\|b\_c &amp; 5% &lt;i&gt;\[x\]\\ | 1 |" in markdown
+    latex = re.sub(" +", " ", succeed("compare", "scores.csv", "--format=latex"))
     assert (
-        r"=a\textbar{}b\_c \& 5\% \textless{}i\textgreater{}{[}x{]}\textbackslash{}   & 1 &" in latex
-        and r"95\%" in latex
+        r"=a\textbar{}b\_c \& 5\% \textless{}i\textgreater{}{[}x{]}\textbackslash{} & 1 &" in latex and r"95\%" in latex
     )
     assert "\x1b" not in succeed("compare", "scores.csv")
     plain, odd = csv.DictReader(io.StringIO(succeed("compare", "scores.csv", "--format=csv")))
     assert (odd["label"], odd["iqm"], plain["rival"]) == (f"'{label}", "-1.5", f"'{label}")
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "latex"])
+def test_a_label_that_looks_like_a_number_is_shown_as_it_was_written(form):
+    write_table([("1e3", "0.10", 1), ("1e3", "007", 2)])
+    rows = [
+        re.findall(r"[\w.]+", line)[:4] for line in succeed("compare", "scores.csv", f"--format={form}").split("\n")
+    ]
+    assert ["1e3", "007", "1", "2.000"] in rows and ["1e3", "0.10", "1", "1.000"] in rows
 
 
 @pytest.mark.parametrize(

@@ -26,33 +26,38 @@ SCORES = ("return_mean", "success_rate")  # of these metrics it is known that lo
 
 
 def draw_curves(figure: Any, runs: Sequence[str | Path], metric: str, axis: str) -> None:
-    from matplotlib.ticker import EngFormatter
-
+    """Draw `metric` over one of the `AXES` into a Matplotlib figure."""
     panels = collections.defaultdict(list)
     for setting in group_runs(find_runs(runs, metric), LONGEST_VALUE):
-        own_axis = axis
         if axis == "steps" and setting.runs[0].clock_column == "updates":  # offline runs take no steps
-            own_axis = "updates"
-        panels[setting.task, own_axis].append(setting)
+            panels[setting.task, "updates"].append(setting)
+        else:
+            panels[setting.task, axis].append(setting)
     columns = min(len(panels), 3)
-    rows = -(-len(panels) // columns)
+    rows = math.ceil(len(panels) / columns)
     figure.set_size_inches(max(4.6 * columns, 6.4), 3.8 * rows)
-    for place, ((task, own_axis), settings) in enumerate(panels.items(), start=1):
-        column, unit = AXES[own_axis]
-        axes = figure.add_subplot(rows, columns, place, xlabel=unit, ylabel=metric)
-        failure_score = math.nan
-        if metric.endswith(SCORES):
-            lowest = [run.values.min() for setting in settings for run in setting.runs if len(run.values)]
-            failure_score = min(lowest, default=math.nan)
-        for setting in settings:
-            for run in setting.unfinished:
-                if not len(run.values):
-                    warnings.warn(f"{run.path} has logged no {metric}, so it is in no line.", stacklevel=1)
-            _draw_setting(axes, setting, column, failure_score)
+    for number, ((task, panel_axis), settings) in enumerate(panels.items(), start=1):
+        column, unit = AXES[panel_axis]
+        axes = figure.add_subplot(rows, columns, number, xlabel=unit, ylabel=metric)
         axes.set_title(as_plain_text(textwrap.fill(task, 50)), fontsize=11)
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.grid(alpha=0.3)
-        axes.legend(fontsize=8)
+        _draw_panel(axes, settings, metric, column)
+
+
+def _draw_panel(axes: Any, settings: Sequence[Setting], metric: str, column: str) -> None:
+    from matplotlib.ticker import EngFormatter
+
+    failure_score = math.nan
+    if metric.endswith(SCORES):
+        lowest = [run.values.min() for setting in settings for run in setting.runs if len(run.values)]
+        failure_score = min(lowest, default=math.nan)
+    for setting in settings:
+        for run in setting.unfinished:
+            if not len(run.values):
+                warnings.warn(f"{run.path} has logged no {metric}, so it is in no line.", stacklevel=1)
+        _draw_setting(axes, setting, column, failure_score)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize=8)
 
 
 def _draw_setting(axes: Any, setting: Setting, column: str, failure_score: float) -> None:
@@ -83,13 +88,15 @@ def aligned(runs: Sequence[StoredRun], column: str, failure_score: float) -> tup
         grid = np.linspace(start, grid[-1], MAX_POINTS)
     values = np.empty((len(runs), len(grid)))
     for row, run in zip(values, runs, strict=True):
-        beyond = failure_score if run.ending is Ending.FAILED else math.nan
-        if not len(run.values):
-            row[:] = beyond
-            continue
-        if run.ending is Ending.FINISHED:
+        beyond = math.nan
+        if run.ending is Ending.FAILED:
+            beyond = failure_score
+        elif run.ending is Ending.FINISHED and len(run.values):
             beyond = run.values[-1]
-        row[:] = np.interp(grid, run.positions[column], run.values, right=beyond)
+        if len(run.values):
+            row[:] = np.interp(grid, run.positions[column], run.values, right=beyond)
+        else:
+            row[:] = beyond
     return grid, values
 
 
@@ -107,10 +114,12 @@ def summarise(values: np.ndarray, *, has_interval: bool) -> tuple[np.ndarray, np
 
 
 def gaps_in_words(failed: int, unfinished: int) -> list[str]:
-    """For a legend."""
+    """The counts that are not 0, for a legend: `2 failed`, `1 unfinished`."""
     return [f"{count} {word}" for count, word in ((failed, "failed"), (unfinished, "unfinished")) if count]
 
 
 def as_plain_text(label: str) -> str:
-    """Matplotlib reads maths between dollars, and leaves a label that starts with an underscore out of the legend."""
-    return " " * label.startswith("_") + label.replace("$", r"\$")
+    """Escape a label for Matplotlib, which reads maths between dollars."""
+    if label.startswith("_"):  # it would be left out of the legend
+        label = f" {label}"
+    return label.replace("$", r"\$")

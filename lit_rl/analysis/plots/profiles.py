@@ -16,7 +16,7 @@ THRESHOLDS = 101
 
 
 def draw_profiles(figure: Any, scored: Sequence[SeedScores], metric: str, ranges: Ranges | None) -> None:
-    """A failed run lies above no threshold. Each point of a band is a 95% interval."""
+    """Draw each setting's profile, in a band of 95% intervals. A failed run lies above no threshold."""
     if ranges is None and len({one.task for one in scored}) == 1:
         settings = {one.label: [one] for one in scored}
     else:
@@ -33,8 +33,9 @@ def draw_profiles(figure: Any, scored: Sequence[SeedScores], metric: str, ranges
     for label, parts in settings.items():
         shares = share_above([part.scores_with(-math.inf) for part in parts], thresholds)
         gaps = gaps_in_words(sum(part.failed for part in parts), sum(part.unfinished for part in parts))
-        name = f"{label} ({', '.join(gaps)})" if gaps else label
-        (line,) = axes.plot(thresholds, shares, label=as_plain_text(textwrap.fill(name, 55)))
+        if gaps:
+            label += f" ({', '.join(gaps)})"
+        (line,) = axes.plot(thresholds, shares, label=as_plain_text(textwrap.fill(label, 55)))
         seeds = min(part.seeds for part in parts)
         if seeds > 1:
             low, high = share_bounds(shares, seeds * len(parts))
