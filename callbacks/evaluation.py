@@ -305,7 +305,7 @@ class Evaluation(L.Callback):
         stage, agent = "test" if trainer.testing else "eval", as_agent(trainer.lightning_module, self)
         for name, envs in by_rival.items():
             gap, numbers = (
-                ValueGap(agent.acting, agent.gamma, numbered.max_steps),
+                ValueGap(agent, numbered.max_steps),
                 range(trainer.global_rank, self._count, trainer.world_size),
             )
             episodes, capped = numbered._replace(policy=gap).play(numbers, envs, gap.watch)

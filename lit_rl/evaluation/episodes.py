@@ -88,7 +88,7 @@ def play_episodes(
     observed, state = steps.observed, policy.initial_state(steps.observed.rows)
     watch(None, steps, state)
     while playing:
-        actions, state, _ = policy.decide(observed, state, exploring)
+        actions, state = policy.decide(observed, state, exploring)[:2]
         steps = envs.step([number % envs.count for number in playing], actions)
         observed, state = steps.observed, steps.carry(state)
         watch(actions, steps, state)

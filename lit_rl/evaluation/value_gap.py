@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lit_rl.envs.base import StepBatch
-from lit_rl.types.protocols import Decision, Exploring, Forecaster, Observed, PolicyState
+from lit_rl.types.protocols import Decision, Exploring, Learns, Observed, PolicyState
 
 # Kept among the policy's state, which is cleared and rearranged with the episodes.
 RECORD = "value_gap"
@@ -15,8 +15,12 @@ BEGUN, PREDICTED, EARNED, DISCOUNT, STEPS = range(5)
 class ValueGap:
     """A policy that also keeps these records, if `watch` is shown every step."""
 
-    def __init__(self, policy: Forecaster, gamma: float, max_steps: int) -> None:
-        self._policy, self._gamma, self.spaces, self.device = policy, gamma, policy.spaces, policy.device
+    def __init__(self, agent: Learns, max_steps: int) -> None:
+        self._agent = agent
+        self._policy = agent.acting
+        self._gamma = agent.gamma
+        self.spaces = self._policy.spaces
+        self.device = self._policy.device
         self.pairs: list[tuple[float, float]] = []  # predicted and earned, for each episode that ended
         self._predicts, self._max_steps = True, max_steps
 
@@ -26,12 +30,12 @@ class ValueGap:
     def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
         record, own = state[RECORD], _without_record(state)
         if self._predicts and not record[:, BEGUN].all():
-            values, new = self._policy.forecast_returns(observed, own), record[:, BEGUN] == 0
+            values, new = self._agent.expected_returns(observed, own), record[:, BEGUN] == 0
             self._predicts = values is not None
             if values is not None:
                 record[new, BEGUN], record[new, PREDICTED], record[new, DISCOUNT] = 1, values[new], 1
-        actions, own, choice = self._policy.decide(observed, own, exploring)
-        return Decision(actions, {**own, RECORD: record}, choice)
+        decision = self._policy.decide(observed, own, exploring)
+        return decision._replace(state={**decision.state, RECORD: record})
 
     def watch(self, actions: np.ndarray | None, steps: StepBatch, state: PolicyState) -> None:
         if actions is None or not self._predicts:
@@ -45,7 +49,7 @@ class ValueGap:
         ]:
             # A critic also counts what would follow a time limit, which no episode gets to see.
             is_cut = record[ended, DISCOUNT].any()
-            rest = self._policy.forecast_returns(steps.observed, _without_record(state)) if is_cut else None
+            rest = self._agent.expected_returns(steps.observed, _without_record(state)) if is_cut else None
             for row in ended:
                 beyond = record[row, DISCOUNT] * rest[row] if rest is not None and record[row, DISCOUNT] else 0.0
                 self.pairs.append((float(record[row, PREDICTED] - beyond), float(record[row, EARNED])))

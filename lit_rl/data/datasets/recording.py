@@ -26,7 +26,7 @@ class SometimesRandom:
         return self._policy.initial_state(batch_size)
 
     def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
-        actions, state, _ = self._policy.decide(observed, state, exploring)
+        actions, state = self._policy.decide(observed, state, exploring)[:2]
         random = self._rng.random((len(actions), 1)) < self._epsilon
         actions = np.where(random, self.spaces.actions.sample(self._rng, len(actions), observed.mask), actions)
         return Decision(actions, having_taken(actions, state))
