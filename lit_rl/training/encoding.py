@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lit_rl.backend.modules import EvaluationMode
 from lit_rl.networks.inputs import Inputs
-from lit_rl.networks.memory.recurrence import RecurrentCore
+from lit_rl.networks.memory.base import History, Memory
 from lit_rl.types.batches import Observation, Remembered, Sequences, Transition, fields_of, from_fields, map_fields
 from lit_rl.types.protocols import Loss
 
@@ -53,13 +53,18 @@ def encode_transitions(batch: Transition, encoders: Encoders) -> EncodedSteps:
 
 
 def encode_sequences(
-    batch: Sequences, encoders: Encoders, core: RecurrentCore, target_core: RecurrentCore | None
+    batch: Sequences, encoders: Encoders, memory: Memory, target_memory: Memory | None
 ) -> EncodedSteps:
     size, length = batch.reward.shape
     features = features_of(map_fields(_by_time, fields_of(batch)["obs"]), encoders, learning=True)
-    online = core.unroll_sequences(features.online(), batch)
+    history = History.of(batch)
+
+    def unroll(memory: Memory, encoded: Tensor) -> Tensor:
+        return memory.unroll(encoded.unflatten(0, (-1, size)), history, time_first=True).flatten(0, 1)
+
+    online = unroll(memory, features.online())
     with torch.no_grad():
-        target = online.detach() if target_core is None else target_core.unroll_sequences(features.target(), batch)
+        target = online.detach() if target_memory is None else unroll(target_memory, features.target())
     columns = torch.arange(size, device=online.device)
     now, ahead = slice(size * length), (batch.ahead.T * size + columns).flatten()
     real = torch.arange(length, device=online.device).unsqueeze(1) < batch.length

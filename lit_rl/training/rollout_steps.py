@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_rl.networks.memory.recurrence import RecurrentCore, after_action
+from lit_rl.networks.memory.base import History, after_action
+from lit_rl.networks.memory.recurrence import Cell
 from lit_rl.types.batches import STATE_ROWS, Observation, Rollout, fields_of, is_table, map_fields, states_in
 from lit_rl.types.protocols import LAST_REWARD
 
@@ -48,23 +49,22 @@ def following_state(remembered: dict[str, Tensor], actions: Tensor, reward: Tens
     return {**after_action(remembered, actions), LAST_REWARD: reward.unsqueeze(-1)}
 
 
-def cut_into_sequences(players: Fields, core: RecurrentCore, size: int) -> Fields:
+def cut_into_sequences(players: Fields, core: Cell, size: int) -> Fields:
     """`[R, S, ...]` from `[B × P, T, ...]`. The memory is kept only where a sequence starts, and padding weighs 0."""
     length = players["weight"].shape[1]
     times = torch.arange(length + -length % size, device=players["weight"].device).view(-1, size)
     rows: Fields = map_fields(lambda tensor: flat(tensor[:, times.clamp(max=length - 1)]), players)
     rows["weight"] *= (times < length).repeat(len(players["weight"]), 1)
-    for name in core.names:
+    for name in core.stored:
         first = rows["state"][name][:, 0]
         rows["state"][name] = first.clone() if core.options.stored_state else torch.zeros_like(first)
     return rows
 
 
-def unrolled(batch: Rollout, core: RecurrentCore, encode: Callable[[Observation], Tensor]) -> tuple[Fields, Tensor]:
+def unrolled(batch: Rollout, core: Cell, encode: Callable[[Observation], Tensor]) -> tuple[Fields, Tensor]:
     """A batch of sequences as single steps `[R × S, ...]`, and the memory's features for them."""
     steps = fields_of(batch)
-    state = steps.pop("state")
+    del steps["state"]
     steps = map_fields(flat, steps)
     features = encode(steps["obs"]).unflatten(0, batch.weight.shape)
-    ended = batch.ended | (batch.presence() == 0)  # a lost life terminates, but the memory goes on
-    return steps, flat(core.unroll_episodes(features, state, ended))
+    return steps, flat(core.unroll(features, History.of(batch)))

@@ -13,7 +13,8 @@ from rollouts import train
 
 import lit_rl
 from lit_rl.envs import TrafficJunction
-from lit_rl.networks.memory import recurrence
+from lit_rl.networks.memory import rnn
+from lit_rl.networks.memory.base import History
 from lit_rl.spaces import ActionLayout
 from lit_rl.training.rollout_steps import unrolled
 from lit_rl.types.batches import Remembered, fields_of, from_fields
@@ -54,11 +55,11 @@ def test_ppo_bootstraps_a_time_limit_with_the_memory_before_the_reset():
     (batch,) = train(agent, env, 4, num_envs=1, rollout_length=4, batch_size=4)
     state = {name: torch.from_numpy(zeros) for name, zeros in agent.initial_state(1).items()}
     for time in range(2):
-        state = agent.memory.remember(batch.obs[:, time], state)[1]
+        state = agent.memory.step(batch.obs[:, time], state)[1]
         state.update(
             last_action=batch.choice[:, time], last_reward=batch.reward[:, time, None], started=torch.ones(1, 1)
         )
-    last = agent.critic(agent.memory.remember(torch.tensor([[2.0]]), state)[0]).item()
+    last = agent.critic(agent.memory.step(torch.tensor([[2.0]]), state)[0]).item()
     assert batch.returns[0, 1].item() == pytest.approx(batch.reward[0, 1].item() + 0.5 * last, abs=1e-6)
 
 
@@ -139,16 +140,16 @@ def test_an_unbounded_last_action_is_fed_in_as_it_is():
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
 def test_fused_stretches_between_ends_give_the_values_and_gradients_of_stepping(cell, monkeypatch):
     options = lit_rl.Recurrence(cell=cell, hidden_size=5, layers=2, last_action=False)
-    core = recurrence.RecurrentCore(options, 3, ActionLayout(spaces.Discrete(2)), "tanh", 1.0)
+    core = options.make(3, ActionLayout(spaces.Discrete(2)), "tanh", 1.0)
     features, ended = torch.randn(4, 16, 3), torch.zeros(4, 16, dtype=torch.bool)
-    state = {name: torch.randn(4, 2, 5) for name in core.names}
+    state = {name: torch.randn(4, 2, 5) for name in core.stored}
     ended[0, 0] = ended[1, 6] = ended[2, 6] = ended[3, 15] = True
-    assert recurrence._unbroken_stretches(ended) == [1, 6, 9]
+    assert rnn._unbroken_stretches(ended) == [1, 6, 9]
 
     def outcome():
-        output = core.unroll_episodes(features, state, ended)
+        output = core.unroll(features, History(state, ended=ended))
         return output, torch.autograd.grad(output.square().sum(), list(core.parameters()))
 
     fused = outcome()
-    monkeypatch.setattr(recurrence, "MIN_FUSED_STEPS", 99)
+    monkeypatch.setattr(rnn, "MIN_FUSED_STEPS", 99)
     torch.testing.assert_close(fused, outcome(), rtol=1e-4, atol=1e-4)

@@ -1,1 +1,5 @@
-"""What a policy remembers of its episode."""
+"""What a policy remembers of its episode. Importing a kind of memory makes its `cell` known to `Recurrence`."""
+
+from lit_rl.networks.memory import rnn
+
+__all__ = ["rnn"]

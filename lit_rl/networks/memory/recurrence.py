@@ -1,40 +1,52 @@
-"""Memory between the encoder and the critic."""
+"""The `recurrence` option, and what all the memories that it can name have in common."""
 
-import itertools
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from lit_rl.backend.devices import in_float32
-from lit_rl.backend.modules import Module
-from lit_rl.backend.torch_internals import is_being_traced
 from lit_rl.errors import ConfigError, check_choice, check_count, check_number
 from lit_rl.functional import rescale
 from lit_rl.networks.layers import Layers
+from lit_rl.networks.memory.base import Memory, TensorState
+from lit_rl.networks.memory.base import after_action as after_action
 from lit_rl.runs.options.recipes import Part
 from lit_rl.spaces import ActionLayout
-from lit_rl.types.batches import Sequences
 from lit_rl.types.needs import SequenceNeeds
 from lit_rl.types.protocols import LAST_ACTION, LAST_REWARD, STARTED, PolicyState
 
-CELLS = {"lstm": ("hidden", "cell"), "gru": ("hidden",)}  # each with the entries of its state
-MIN_FUSED_STEPS = 4  # for each call of the fused kernel on average, or setting it up costs more than it saves
+Shapes = dict[str, tuple[int, ...]]
+
+
+class StateLayout(NamedTuple):
+    """The entries of a memory's state, with their shapes for one player, by how learning gets them back.
+
+    Attributes:
+        stored: Stored with the steps. A sequence begins with those of its first step.
+        per_step: Small entries, which a rollout keeps for every step.
+        cached: Never stored, but worked out again from the steps before.
+        context: How many steps before a sequence that takes.
+    """
+
+    stored: Shapes = {}
+    per_step: Shapes = {}
+    cached: Shapes = {}
+    context: int = 0
 
 
 @dataclass(frozen=True)
 class Recurrence(Part):
     """Gives an agent a memory, which it learns from sequences (Kapturowski et al., 2019).
 
-    `stride`, `burn_in` and `max_error_share` apply only to a replay.
+    `stride`, `burn_in` and `max_error_share` apply only to a replay. Attention has no use for `burn_in` and
+    `stored_state`, as each sequence is given all the earlier steps that it can read.
 
     Args:
-        cell: `lstm` or `gru`.
+        cell: `lstm`, `gru` or `attention`.
         hidden_size: The width of the memory.
-        layers: Recurrent layers.
+        layers: Recurrent layers, or blocks of attention.
         last_action: Feed the previous action in too.
         last_reward: Feed the previous reward in too. `predict` then needs it as `reward`.
         sequence_length: Environment steps that are learned from in a sequence. None means whole episodes, or
@@ -43,6 +55,8 @@ class Recurrence(Part):
         burn_in: Environment steps before a sequence that only bring the memory up to date, without gradient.
         stored_state: Start from the memory that the policy had at the time, not from zeros.
         max_error_share: A sequence's priority is this share of its largest error, and the rest of its mean error.
+        window: Environment steps that each block of attention reads, including the present one.
+        heads: Attention heads, which share `hidden_size` evenly.
     """
 
     cell: str = "lstm"
@@ -55,26 +69,45 @@ class Recurrence(Part):
     burn_in: int = 5
     stored_state: bool = True
     max_error_share: float = 0.9
+    window: int = 64
+    heads: int = 4
 
     def __post_init__(self) -> None:
-        check_choice("recurrence.cell", self.cell, CELLS)
-        for name in ("hidden_size", "layers", "sequence_length", "stride"):
+        check_choice("recurrence.cell", self.cell, Cell.by_name)
+        for name in ("hidden_size", "layers", "sequence_length", "stride", "heads"):
             if getattr(self, name) is not None:
                 check_count(f"recurrence.{name}", getattr(self, name))
         check_count("recurrence.burn_in", self.burn_in, minimum=0)
+        check_count("recurrence.window", self.window, minimum=2)
         check_number("recurrence.max_error_share", self.max_error_share, "[0, 1]")
         if self.stride and self.sequence_length:  # a longer stride would leave steps out
             check_number("recurrence.stride", self.stride, f"[1, {self.sequence_length}]")
+        self.layout()  # the cell checks its own options
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return dict.fromkeys(CELLS[self.cell], (int(self.layers), int(self.hidden_size)))
+    def make(
+        self, features: int, actions: ActionLayout, activation: str, reward_scale: float, *, normalize: bool = False
+    ) -> "Cell":
+        """The memory for an encoder that gives `features` numbers a row. `normalize` adds a LayerNorm to its input."""
+        return Cell.by_name[self.cell](self, features, actions, activation, reward_scale, normalize=normalize)
+
+    def layout(self) -> StateLayout:
+        return Cell.by_name[self.cell].layout(self)
+
+    def stride_or_default(self) -> int:
+        return int(self.stride or max((self.sequence_length or 0) // 2, 1))
 
     def state_names(self) -> tuple[str, ...]:
-        """All entries of the policy's state that the memory reads."""
-        return CELLS[self.cell] + (LAST_ACTION, STARTED) * self.last_action + (LAST_REWARD,) * self.last_reward
+        """The entries of the policy's state that a rollout records."""
+        layout = self.layout()
+        names = [*layout.stored, *layout.per_step]
+        if self.last_action:
+            names += [LAST_ACTION, STARTED]
+        if self.last_reward:
+            names.append(LAST_REWARD)
+        return tuple(names)
 
     def check_for_rollouts(self) -> None:
-        """Options that only a replay can honour pass at their defaults, and at 0."""
+        """Refuse the options that only a replay can honour, unless they are 0 or at their defaults."""
         for name in ("stride", "burn_in", "max_error_share"):
             if getattr(self, name) not in (0, getattr(Recurrence, name)):
                 raise ConfigError(
@@ -82,18 +115,33 @@ class Recurrence(Part):
                 )
 
     def needs(self) -> SequenceNeeds:
+        """The sequences that a replay is to give."""
         if self.sequence_length is None:
             return SequenceNeeds(None)
-        length, stored = int(self.sequence_length), self.shapes() if self.stored_state else {}
-        return SequenceNeeds(length, int(self.burn_in), int(self.stride or max(length // 2, 1)), stored)
+        layout = self.layout()
+        return SequenceNeeds(
+            int(self.sequence_length),
+            burn_in=layout.context or int(self.burn_in),
+            stride=self.stride_or_default(),
+            stored_state=layout.stored if self.stored_state else {},
+        )
 
 
-class RecurrentCore(Module):
-    """A dense layer, then the cell, whose output is added to that layer's. States are `[B, layers, size]`."""
+class Cell(Memory):
+    """A memory that `Recurrence` can name, as in `class LSTM(Cell, name="lstm")`.
 
+    A subclass defines `layout`, `make_layers`, `step` and `unroll`. The last two begin with `inputs`.
+    """
+
+    by_name: ClassVar[dict[str, type["Cell"]]] = {}
     offsets: Tensor
     centre: Tensor
     radius: Tensor
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        super().__init_subclass__()
+        if name is not None:
+            Cell.by_name[name] = cls
 
     def __init__(
         self,
@@ -105,25 +153,41 @@ class RecurrentCore(Module):
         *,
         normalize: bool = False,
     ) -> None:
-        super().__init__()
-        self.options, self.actions, self.reward_scale = options, actions, reward_scale
+        super().__init__(int(options.hidden_size))
+        self.options = options
+        self.actions = actions
+        self.reward_scale = reward_scale
+        self.stored = tuple(options.layout().stored)
+        self.context = options.layout().context
         if actions.discrete:
             self.register_buffer("offsets", torch.tensor(actions.offsets), persistent=False)
         else:
             bounded = np.isfinite(actions.low) & np.isfinite(actions.high)  # any other is fed in as it is
-            low, high = np.where(bounded, actions.low, -1), np.where(bounded, actions.high, 1)
+            low = np.where(bounded, actions.low, -1)
+            high = np.where(bounded, actions.high, 1)
             radius = high / 2 - low / 2
             self.register_buffer("centre", torch.tensor(low + radius), persistent=False)
             self.register_buffer("radius", torch.tensor(np.where(radius > 0, radius, 1)), persistent=False)
-        self.size, self.names = int(options.hidden_size), CELLS[options.cell]
-        self._action_width = actions.mask_size if actions.discrete else actions.dims
-        inputs = features + options.last_action * self._action_width + options.last_reward
-        self.embed, _ = Layers((self.size,), normalize, activation).trunk(inputs)
-        kind = nn.LSTM if options.cell == "lstm" else nn.GRU
-        self.rnn = kind(self.size, self.size, int(options.layers))
+        if options.last_action:
+            features += actions.mask_size if actions.discrete else actions.dims
+        if options.last_reward:
+            features += 1
+        self.embed, _ = Layers((self.size,), normalize, activation).trunk(features)
+        self.make_layers()
+
+    @classmethod
+    def layout(cls, options: Recurrence) -> StateLayout:
+        """The entries of its state. It raises a ConfigError for options that it cannot honour."""
+        raise NotImplementedError
+
+    def make_layers(self) -> None:
+        """Make what follows the dense layer `embed`."""
+        raise NotImplementedError
 
     def initial_state(self, batch_size: int) -> PolicyState:
-        state = {name: np.zeros((batch_size, *shape), np.float32) for name, shape in self.options.shapes().items()}
+        layout = self.options.layout()
+        shapes = layout.stored | layout.per_step | layout.cached
+        state = {name: np.zeros((batch_size, *shape), np.float32) for name, shape in shapes.items()}
         if self.options.last_action:
             state[LAST_ACTION] = np.zeros((batch_size, self.actions.dims), self.actions.dtype)
             state[STARTED] = np.zeros((batch_size, 1), np.float32)
@@ -131,104 +195,33 @@ class RecurrentCore(Module):
             state[LAST_REWARD] = np.zeros((batch_size, 1), np.float32)
         return state
 
-    def inputs(self, features: Tensor, past: dict[str, Tensor]) -> Tensor:
-        """What the cell takes, `[..., size]`. `past` is laid out like the state, with the same leading axes."""
-        parts = [features]
+    def inputs(self, features: Tensor, state: TensorState, *, time_first: bool = False) -> Tensor:
+        """The embedding `[..., size]` of `features [..., F]` with the last action and reward.
+
+        `state` has the same leading axes, or with `time_first` the first two exchanged.
+        """
+        past = []
         if self.options.last_action:
-            action = past[LAST_ACTION]
-            if self.actions.discrete:
-                blank = torch.zeros(*action.shape[:-1], self._action_width, device=action.device)
-                parts.append(blank.scatter(-1, action + self.offsets, 1.0) * past[STARTED])
-            else:
-                parts.append((action - self.centre) / self.radius * past[STARTED])
+            past.append(self._encoded(state[LAST_ACTION]) * state[STARTED])
         if self.options.last_reward:
-            parts.append(rescale(past[LAST_REWARD] * self.reward_scale))
-        return self.embed(torch.cat(parts, -1) if len(parts) > 1 else features).float()
+            past.append(rescale(state[LAST_REWARD] * self.reward_scale))
+        if time_first:
+            past = [part.transpose(0, 1) for part in past]
+        if past:
+            features = torch.cat([features, *past], -1)
+        return self.embed(features).float()
 
-    def remember(self, features: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
-        """The memory's features `[B, size]` for the encoder's, and the state with the memory after this step."""
-        features, memory = self.step(self.inputs(features, state), state)
-        return features, {**state, **memory}
+    def _encoded(self, action: Tensor) -> Tensor:
+        """Discrete actions one-hot, and others in [−1, 1]."""
+        if not self.actions.discrete:
+            return (action - self.centre) / self.radius
+        blank = torch.zeros(*action.shape[:-1], self.actions.mask_size, device=action.device)
+        return blank.scatter(-1, action + self.offsets, 1.0)
 
-    def unroll(self, inputs: Tensor, state: Mapping[str, Tensor] | None) -> tuple[Tensor, dict[str, Tensor]]:
-        """Features `[T, B, size]` for time-first `inputs`, by one fused kernel, and the last state."""
-        start: Any = state and tuple(state[name].transpose(0, 1).contiguous() for name in self.names)
-        with in_float32(inputs.device):
-            outputs, end = self.rnn(inputs, start[0] if start and len(start) == 1 else start)
-        end = end if isinstance(end, tuple) else (end,)
-        return inputs + outputs, {name: last.transpose(0, 1) for name, last in zip(self.names, end, strict=True)}
-
-    def unroll_sequences(self, features: Tensor, batch: Sequences) -> Tensor:
-        """The memory's features `[(T + 1) × B, size]`, time first, after a burn-in without gradient.
-
-        `features [(U + T + 1) × B, F]` are the encoder's for the batch's observations, time first too.
-        """
-        (size, length), stride = batch.reward.shape, self.options.needs().stride
-        past = {
-            LAST_ACTION: batch.last_action.transpose(0, 1),
-            LAST_REWARD: batch.last_reward.T.unsqueeze(-1),
-            STARTED: batch.started.T.unsqueeze(-1),
-        }
-        inputs = self.inputs(features.unflatten(0, (-1, size)), past)
-        state = None if batch.state is None else dict(batch.state.items())
-        burn_in = len(inputs) - length - 1
-        with torch.no_grad():
-            # A burn-in that its episode's start cuts short is a whole number of strides.
-            for start, end in itertools.pairwise(sorted({0, *range(burn_in, 0, -stride)})):
-                warm, used = self.unroll(inputs[start:end], state)[1], (batch.burn_in >= burn_in - start).view(-1, 1, 1)
-                state = {name: torch.where(used, warm[name], state[name] if state else 0.0) for name in warm}
-        return self.unroll(inputs[burn_in:], state)[0].flatten(0, 1)
-
-    def unroll_episodes(self, features: Tensor, state: dict[str, Tensor], ended: Tensor) -> Tensor:
-        """The memory's features `[B, T, size]` for the encoder's `[B, T, F]`. It is cleared after a step that `ended`.
-
-        `state` has the memory `[B, layers, size]` before the first step, and its other entries for every step.
-        """
-        memory, outputs = {name: state[name] for name in self.names}, []
-        inputs = self.inputs(features, state)
-        if sizes := _unbroken_stretches(ended):
-            for stretch, over in zip(inputs.transpose(0, 1).split(sizes), ended.split(sizes, 1), strict=True):
-                output, memory = self.unroll(stretch, memory)
-                memory = _cleared(memory, over[:, -1])
-                outputs.append(output)
-            return torch.cat(outputs).transpose(0, 1)
-        for step, over in zip(inputs.unbind(1), ended.unbind(1), strict=True):
-            output, memory = self.step(step, memory)
-            memory = _cleared(memory, over)
-            outputs.append(output)
-        return torch.stack(outputs, 1)
-
-    def step(self, inputs: Tensor, state: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
-        """`unroll` for one step `[B, size]`, where setting the fused kernel up would cost more than it saves."""
-        x, states = inputs, []
-        for layer, weights in enumerate(self.rnn.all_weights):
-            own: Any = [state[name][:, layer] for name in self.names]
-            with in_float32(inputs.device):
-                states.append(
-                    torch.lstm_cell(x, own, *weights) if len(own) == 2 else (torch.gru_cell(x, *own, *weights),)
-                )
-            x = states[-1][0]
-        return inputs + x, {name: torch.stack(new, 1) for name, *new in zip(self.names, *states, strict=True)}
+    def remember(self, features: Tensor, state: TensorState) -> tuple[Tensor, TensorState]:  # OLD: use `step`
+        return self.step(features, state)
 
 
-def _unbroken_stretches(ended: Tensor) -> list[int]:
-    """The lengths between the times at which any row of `ended [B, T]` ends, or none if stepping is better.
-
-    A device would have to wait for them, and a traced graph cannot depend on them.
-    """
-    if not ended.is_cpu or is_being_traced():
-        return []
-    cuts, length = (ended[:, :-1].any(0).nonzero()[:, 0] + 1).tolist(), ended.shape[1]
-    sizes = [end - start for start, end in itertools.pairwise([0, *cuts, length])]
-    return sizes if length >= MIN_FUSED_STEPS * len(sizes) else []
-
-
-def _cleared(memory: dict[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
-    return {name: tensor.masked_fill(rows.view(-1, 1, 1), 0) for name, tensor in memory.items()}
-
-
-def after_action(state: dict[str, Tensor], actions: Tensor) -> dict[str, Tensor]:
-    """The state once `actions [B, D]` are taken, for a memory that is told its last action."""
-    if LAST_ACTION not in state:
-        return state
-    return {**state, LAST_ACTION: actions.clone(), STARTED: torch.ones_like(state[STARTED])}
+class RecurrentCore(Cell):  # OLD: use `Recurrence.make`, and `Memory` as the type
+    def __new__(cls, options: Recurrence, *args, **kwargs):  # type: ignore
+        return options.make(*args, **kwargs)
