@@ -1,5 +1,5 @@
 """What a policy remembers of its episode. Importing a kind of memory makes its `cell` known to `Recurrence`."""
 
-from lit_rl.networks.memory import rnn
+from lit_rl.networks.memory import attention, rnn
 
-__all__ = ["rnn"]
+__all__ = ["attention", "rnn"]

@@ -1,7 +1,7 @@
 """The `recurrence` option, and what all the memories that it can name have in common."""
 
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -20,7 +20,8 @@ from lit_rl.types.protocols import LAST_ACTION, LAST_REWARD, STARTED, PolicyStat
 Shapes = dict[str, tuple[int, ...]]
 
 
-class StateLayout(NamedTuple):
+@dataclass(frozen=True)
+class StateLayout:
     """The entries of a memory's state, with their shapes for one player, by how learning gets them back.
 
     Attributes:
@@ -30,9 +31,9 @@ class StateLayout(NamedTuple):
         context: How many steps before a sequence that takes.
     """
 
-    stored: Shapes = {}
-    per_step: Shapes = {}
-    cached: Shapes = {}
+    stored: Shapes = field(default_factory=dict)
+    per_step: Shapes = field(default_factory=dict)
+    cached: Shapes = field(default_factory=dict)
     context: int = 0
 
 
@@ -58,6 +59,8 @@ class Recurrence(Part):
         window: Environment steps that each block of attention reads, including the present one.
         heads: Attention heads, which share `hidden_size` evenly.
     """
+
+    pure = True
 
     cell: str = "lstm"
     hidden_size: int = 64
@@ -133,6 +136,8 @@ class Cell(Memory):
     A subclass defines `layout`, `make_layers`, `step` and `unroll`. The last two begin with `inputs`.
     """
 
+    pure = True
+    ignores_mode = True
     by_name: ClassVar[dict[str, type["Cell"]]] = {}
     offsets: Tensor
     centre: Tensor

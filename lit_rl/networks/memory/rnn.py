@@ -18,6 +18,8 @@ MIN_FUSED_STEPS = 4  # for each call of the fused kernel on average, or setting 
 class RNN(Cell):
     """A recurrent network whose input is added to its output. Each entry of its state is `[B, layers, size]`."""
 
+    pure = True
+    ignores_mode = True
     network: type[nn.LSTM | nn.GRU]
 
     @classmethod
@@ -104,6 +106,8 @@ class RNN(Cell):
 
 
 class LSTM(RNN, name="lstm"):
+    pure = True
+    ignores_mode = True
     network = nn.LSTM
     stored = ("hidden", "cell")
 
@@ -112,6 +116,8 @@ class LSTM(RNN, name="lstm"):
 
 
 class GRU(RNN, name="gru"):
+    pure = True
+    ignores_mode = True
     network = nn.GRU
     stored = ("hidden",)
 
