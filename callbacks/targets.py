@@ -17,7 +17,11 @@ class _Following(L.Callback):
         """The agent's own networks, except those that a callback names."""
         named = [callback for callback in callbacks_of(trainer, TargetUpdate) if callback.target is not None]
         taken = [target for callback in named for _, target in callback.pairs(trainer, pl_module)]
-        return [(online, target) for online, target in as_agent(pl_module, self).target_pairs() if target not in taken]
+        return [
+            (online, target)
+            for online, target in as_agent(pl_module, self).all_networks().target_pairs()
+            if target not in taken
+        ]
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         agent = pl_module if isinstance(pl_module, Learns) else None

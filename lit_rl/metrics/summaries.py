@@ -71,9 +71,11 @@ class RunningSummaries:
         moments, self._moments = self._over_ranks(), {}
         return _summarised(moments)
 
-    def own(self) -> dict[str, Summary]:
+    def local(self) -> dict[str, Summary]:
         """What this process has seen."""
         return _summarised(self._moments)
+
+    own = local
 
     def pending(self) -> Pending:
         """What all ranks hold, for a checkpoint. All ranks must call this."""

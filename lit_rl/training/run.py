@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from lit_rl.training.compile.fast_path import FastPath
 
 
-class Run:
+class FitState:
     learner: Learner
 
     def __init__(self, trainer: L.Trainer, clock: Clock, optimization: Optimization, statistics: Statistics) -> None:
@@ -130,3 +130,6 @@ def _as_scalar(name: str, value: Tensor | float) -> Tensor:
     if isinstance(value, Tensor) or not hasattr(value, "__float__"):
         raise ConfigError(f"self.log({name!r}, ...) takes one number; got {value!r:.80}. Log its mean.")
     return torch.tensor(float(value), dtype=torch.float64)
+
+
+Run = FitState
