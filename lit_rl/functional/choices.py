@@ -23,7 +23,9 @@ def near_tie_argmax(values: Tensor, mask: Tensor | None = None, tolerance: float
 
 def masked_log_softmax(logits: Tensor, mask: Tensor | None = None) -> Tensor:
     """Log-probabilities `[..., K]`. Illegal actions get a finite value whose `exp` is 0, so `p·log p` is 0."""
-    return (logits if mask is None else torch.where(mask, logits, -1e9)).log_softmax(-1)
+    if mask is not None:
+        logits = torch.where(mask, logits, -1e9)
+    return logits.log_softmax(-1)
 
 
 def pick(values: Tensor, actions: Tensor, keepdim: bool = False) -> Tensor:
@@ -38,7 +40,13 @@ def pick(values: Tensor, actions: Tensor, keepdim: bool = False) -> Tensor:
 
 
 def dueling(value: Tensor, advantage: Tensor, mask: Tensor | None = None) -> Tensor:
-    """`value [..., 1, N]` plus `advantage [..., K, N]`, centred over the legal actions of `mask [..., K]`."""
+    """The action values `Q = V + A − mean(A)`, `[..., K, N]` (Wang et al., 2016).
+
+    Args:
+        value: V, `[..., 1, N]`.
+        advantage: A, `[..., K, N]`.
+        mask: The legal actions `[..., K]`, over which the mean is taken.
+    """
     if mask is None:
         return advantage + (value - advantage.mean(-2, keepdim=True))
     share = mask / mask.sum(-1, keepdim=True).clamp(min=1)

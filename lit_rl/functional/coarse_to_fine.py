@@ -3,8 +3,6 @@
 Bounds are finite and broadcast against the actions. A dimension with `low == high` decodes to that value.
 """
 
-import functools
-
 import torch
 from torch import Tensor
 
@@ -29,7 +27,9 @@ def decode_bins(indices: Tensor, low: Tensor, high: Tensor, bins: int) -> Tensor
     """The centre `[..., D]` of the finest cell that `indices [..., L, D]` lead to."""
     centre, radius = _centre_and_radius(low, high)
     levels = indices.shape[-2]
-    cell = functools.reduce(lambda coarse, fine: fine.add(coarse, alpha=bins), indices.long().unbind(-2))
+    cell, *finer_levels = indices.long().unbind(-2)
+    for finer in finer_levels:
+        cell = finer.add(cell, alpha=bins)
     return centre + radius * ((2 * cell + 1 - bins**levels).to(radius.dtype) / bins**levels)
 
 

@@ -12,7 +12,9 @@ def quantile_fractions(count: int) -> Tensor:
 def quantile_loss(
     quantiles: Tensor, fractions: Tensor, targets: Tensor, weights: Tensor | None = None, kappa: float = 1.0
 ) -> Tensor:
-    """The quantile Huber loss `[...]`: summed over predictions, averaged over targets.
+    """The quantile Huber loss `Σᵢ Eⱼ[|τᵢ − 1[u < 0]| · huber(u) / κ]`, `[...]` (Dabney et al., 2018).
+
+    Here `u` is target j minus prediction i.
 
     Args:
         quantiles: Predictions `[..., N]`, the only argument that gets a gradient.
@@ -26,12 +28,15 @@ def quantile_loss(
         errors = targets.unsqueeze(-2) - quantiles.unsqueeze(-1)
         clipped = errors.clamp(-kappa, kappa) if kappa else errors.sign()
         pulls = torch.addcmul(clipped, clipped.abs(), 2 * fractions.unsqueeze(-1) - 1)
-        if weights is not None:
+        scale = 0.5 / (kappa or 1)
+        if weights is None:
+            scale /= targets.shape[-1]
+        else:
             pulls *= weights.unsqueeze(-2)
-        scale = 0.5 / (kappa or 1) / (targets.shape[-1] if weights is None else 1)
         if kappa:
             errors.sub_(clipped, alpha=0.5)
-        value, slope = errors.mul_(pulls).sum((-2, -1)), pulls.sum(-1)
+        value = errors.mul_(pulls).sum((-2, -1))
+        slope = pulls.sum(-1)
     return scale * (value + ((quantiles.detach() - quantiles) * slope).sum(-1))
 
 

@@ -25,4 +25,6 @@ def conservative_loss(values: Tensor, actions: Tensor, mask: Tensor | None = Non
 
 
 def _legal_mean(losses: Tensor, mask: Tensor | None) -> Tensor:
-    return losses.mean(-1) if mask is None else (losses * mask).sum(-1) / mask.sum(-1).clamp(min=1)
+    if mask is None:
+        return losses.mean(-1)
+    return (losses * mask).sum(-1) / mask.sum(-1).clamp(min=1)

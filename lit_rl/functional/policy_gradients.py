@@ -5,10 +5,12 @@ from torch import Tensor
 
 
 def discounted_returns(rewards: Tensor, discounts: Tensor) -> Tensor:
-    """`G[t] = rewards[t] + discounts[t] · G[t + 1]`, with nothing after the last step."""
-    following, returns = torch.zeros_like(rewards[:, 0]), []
+    """The returns `G[t] = rewards[t] + discounts[t] · G[t + 1]`, with nothing after the last step."""
+    following = torch.zeros_like(rewards[:, 0])
+    returns = []
     for reward, discount in zip(reversed(rewards.unbind(1)), reversed(discounts.unbind(1)), strict=True):
-        returns.append(following := torch.addcmul(reward, discount, following))
+        following = torch.addcmul(reward, discount, following)
+        returns.append(following)
     return torch.stack(returns[::-1], 1)
 
 
@@ -21,9 +23,10 @@ def generalized_advantages(
     gamma: float,
     gae_lambda: float | Tensor,
 ) -> Tensor:
-    """GAE (Schulman et al., 2016). A step that `ended` its episode still bootstraps, unless it `terminated`.
+    """The advantages `A[t] = δ[t] + γλ · A[t + 1]`, where `δ = r + γ · V(s′) − V(s)` (Schulman et al., 2016).
 
-    `gae_lambda` is one number, or one for each step.
+    All tensors are `[B, T, ...]`, and `gae_lambda` may also be one number. The sum stops at a step that `ended` its
+    episode. That step still bootstraps from `next_values`, unless it `terminated`.
     """
     errors = rewards + gamma * next_values * ~terminated - values
     return discounted_returns(errors, gamma * gae_lambda * ~(ended | terminated))
@@ -38,35 +41,49 @@ def lambda_returns(
     q_lambda: float,
     real: Tensor | None = None,
 ) -> Tensor:
-    """`G[t] = r[t] + γ · (λ · G[t + 1] + (1 − λ) · next_values[t])` (Peng and Williams, 1996).
+    """The returns `G[t] = r[t] + γ · (λ · G[t + 1] + (1 − λ) · next_values[t])` (Peng and Williams, 1996).
 
     The last step, and one that `ended` its episode, bootstrap from `next_values` alone, unless they `terminated`.
     A step that is not `real` gets 0, and is no part of any other return. `next_values [B, T, ...]` may have more
     axes than the other tensors, and the result has its shape.
     """
-    real = torch.ones_like(ended) if real is None else real
-    continues = ~(ended | terminated) & real & torch.cat([real[:, 1:], torch.zeros_like(real[:, :1])], 1)
+    if real is None:
+        real = torch.ones_like(ended)
+    next_is_real = torch.cat([real[:, 1:], torch.zeros_like(real[:, :1])], 1)
+    continues = ~(ended | terminated) & real & next_is_real
     shape = (*rewards.shape, *[1] * (next_values.ndim - rewards.ndim))
-    traced = q_lambda * continues.view(shape)
-    own = rewards.view(shape) + gamma * (1 - traced) * next_values.masked_fill(terminated.view(shape), 0)
-    return discounted_returns(torch.where(real.view(shape), own, 0), gamma * traced)
+    trace = q_lambda * continues.view(shape)
+    next_values = next_values.masked_fill(terminated.view(shape), 0)
+    one_step = rewards.view(shape) + gamma * (1 - trace) * next_values
+    return discounted_returns(torch.where(real.view(shape), one_step, 0), gamma * trace)
 
 
 def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
-    """PPO's loss for each entry (Schulman et al., 2017)."""
-    ratio = log_ratio.exp()
-    free, clipped = ratio * advantage, ratio.detach().clamp(1 - clip_range, 1 + clip_range) * advantage
-    # The minimum, with a cheaper backward pass: where the clipped term is the smaller, it is flat in the ratio.
-    return -torch.where(clipped < free, clipped, free)
+    """PPO's loss `−min(ρ · A, clip(ρ, 1 − ε, 1 + ε) · A)` for each entry (Schulman et al., 2017).
 
-
-def hearing_weights(talking: Tensor, alive: Tensor, average: bool = True) -> Tensor:
-    """`[..., P, P]`: how much of player j's message player i hears, from flags `[..., P]` (Singh et al., 2019).
-
-    Nobody hears itself, and a silent or absent player neither speaks nor hears. With `average`, a message is
-    divided by the number of other players who are alive.
+    Args:
+        log_ratio: log ρ, the action's log-probability now minus that when it was taken, `[...]`.
+        advantage: A, `[...]`.
+        clip_range: ε.
     """
-    open_line = (talking * alive).float()
+    ratio = log_ratio.exp()
+    unclipped = ratio * advantage
+    clipped = ratio.detach().clamp(1 - clip_range, 1 + clip_range) * advantage
+    # The minimum, with a cheaper backward pass: where the clipped term is the smaller, it is flat in the ratio.
+    return -torch.where(clipped < unclipped, clipped, unclipped)
+
+
+def message_weights(talking: Tensor, alive: Tensor, average: bool = True) -> Tensor:
+    """The weights `[..., P, P]` of player j's message in what player i receives (Singh et al., 2019).
+
+    Args:
+        talking: `[..., P]`. A silent player neither sends nor receives, and nobody receives its own message.
+        alive: `[..., P]`. An absent player is silent.
+        average: Divide a message by the number of other players who are alive.
+    """
+    sends = (talking * alive).float()
+    receives = sends
+    if average:
+        receives = sends / (alive.sum(-1, keepdim=True) - 1).clamp(min=1)
     others = 1 - torch.eye(alive.shape[-1], device=alive.device)
-    listening = open_line / (alive.sum(-1, keepdim=True) - 1).clamp(min=1) if average else open_line
-    return listening.unsqueeze(-1) * open_line.unsqueeze(-2) * others
+    return receives.unsqueeze(-1) * sends.unsqueeze(-2) * others

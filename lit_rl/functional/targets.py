@@ -14,7 +14,9 @@ def bellman_target(reward: Tensor, discount: Tensor, next_values: Tensor) -> Ten
 
 def weighted_mean(losses: Tensor, weight: Tensor | None) -> Tensor:
     """The mean of `losses [..., B]`, each row counted by the batch's `weight [B]`. None counts all alike."""
-    return (losses if weight is None else losses * weight).mean()
+    if weight is None:
+        return losses.mean()
+    return (losses * weight).mean()
 
 
 def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
@@ -25,7 +27,7 @@ def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
 def soft_mixture(
     atoms: Tensor, weights: Tensor | None, log_policy: Tensor, temperature: float | Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The return of following a stochastic policy that is also paid for its entropy.
+    """The distribution of the soft return `Z(a) + α · H(π)`, where the action a is drawn from π.
 
     Args:
         atoms: Each action's returns, `[..., K, N]`.
@@ -39,7 +41,8 @@ def soft_mixture(
     policy = log_policy.exp()
     entropy = -(policy * log_policy).sum(-1)
     atoms = atoms + temperature * entropy[..., None, None]
-    weights = policy.unsqueeze(-1) * (1 / atoms.shape[-1] if weights is None else weights)
+    mass = 1 / atoms.shape[-1] if weights is None else weights
+    weights = policy.unsqueeze(-1) * mass
     atoms, weights = torch.broadcast_tensors(atoms, weights)
     return atoms.flatten(-2), weights.flatten(-2)
 
@@ -47,7 +50,10 @@ def soft_mixture(
 def munchausen_bonus(
     log_policy: Tensor, actions: Tensor, temperature: float, scale: float = 0.9, floor: float = -1.0
 ) -> Tensor:
-    """The extra reward `[...]` for `actions [...]` under `log_policy [..., K]` (Vieillard et al., 2020)."""
+    """The extra reward `scale · clip(temperature · log π(a), floor, 0)` (Vieillard et al., 2020).
+
+    It is `[...]`, for `actions [...]` and `log_policy [..., K]`.
+    """
     return scale * (temperature * pick(log_policy, actions)).clamp(floor, 0.0)
 
 

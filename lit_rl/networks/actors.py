@@ -43,7 +43,8 @@ class ActionScale(Module):
         self.register_buffer("centre", torch.tensor(layout.low / 2 + layout.high / 2), persistent=False)
         self.register_buffer("radius", torch.tensor(layout.high / 2 - layout.low / 2), persistent=False)
         self.register_buffer("is_free", torch.tensor(layout.low < layout.high), persistent=False)
-        self.dims, self.free_dims = layout.dims, int(self.is_free.sum())
+        self.dims = layout.dims
+        self.free_dims = int(self.is_free.sum())
 
     def to_unit(self, actions: Tensor) -> Tensor:
         return (actions - self.centre) / torch.where(self.is_free, self.radius, 1.0)
@@ -69,14 +70,14 @@ class ActionFeatures(Module):
         widths = layout.counts if layout.discrete else layout.counts_or(1)
         columns = np.arange(layout.dims).repeat(widths)
         # The centre of a discrete dimension's column is the choice that it stands for.
-        centre, radius = (
-            np.concatenate(list(map(np.arange, widths))).astype(np.float32),
-            np.ones(len(columns), np.float32),
-        )
+        centre = np.concatenate([np.arange(width) for width in widths]).astype(np.float32)
+        radius = np.ones(len(columns), np.float32)
         if not layout.discrete:
-            low, high = layout.low[columns], layout.high[columns]
+            low = layout.low[columns]
+            high = layout.high[columns]
             scaled = ~layout.is_choice[columns] & np.isfinite(low) & np.isfinite(high) & (low < high)
-            centre[scaled], radius[scaled] = low[scaled] / 2 + high[scaled] / 2, high[scaled] / 2 - low[scaled] / 2
+            centre[scaled] = low[scaled] / 2 + high[scaled] / 2
+            radius[scaled] = high[scaled] / 2 - low[scaled] / 2
         buffers = {"columns": columns, "centre": centre, "radius": radius, "is_choice": layout.is_choice[columns]}
         for name, array in buffers.items():
             self.register_buffer(name, torch.tensor(array), persistent=False)
@@ -93,18 +94,25 @@ class SquashedGaussianActor(Module):
     def __init__(self, features: int, layers: Layers, scale: ActionScale) -> None:
         super().__init__()
         self.trunk, width = layers.trunk(features)
-        self.last, self.scale = layers.linear(width, 2 * scale.dims), scale
+        self.last = layers.linear(width, 2 * scale.dims)
+        self.scale = scale
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Sampled unit actions `[B, D]`, and their log-densities `[B]`."""
+        """Sample unit actions `a = tanh(u)`, `[B, D]`, with `u = μ + σ · ε`.
+
+        Their log-densities `[B]` come with them: `Σ log N(u; μ, σ) − log(1 − tanh²u)`.
+        """
         raw, noise, log_std = self._sample(features)
         probe.note("policy_std", log_std.exp)
         # log(1 − tanh²x) = 2·(log 2 − x − softplus(−2x)), which stays finite where tanh saturates.
         varying = 2 * (raw + F.softplus(-2 * raw)) - torch.addcmul(log_std, noise, noise, value=0.5)
-        actions, scale = raw.tanh(), self.scale
+        actions = raw.tanh()
+        scale = self.scale
         if scale.free_dims < scale.dims:  # the critics have only ever seen 0 in a fixed dimension
-            actions, varying = actions * scale.is_free, varying * scale.is_free
-        return actions, varying.sum(-1) - scale.free_dims * (2 * math.log(2) + math.log(2 * math.pi) / 2)
+            actions = actions * scale.is_free
+            varying = varying * scale.is_free
+        constant = 2 * math.log(2) + math.log(2 * math.pi) / 2
+        return actions, varying.sum(-1) - scale.free_dims * constant
 
     def act(self, features: Tensor, *, exploring: bool) -> Tensor:
         """Actions `[B, D]` in the environment's units."""
@@ -116,7 +124,8 @@ class SquashedGaussianActor(Module):
 
     def _sample(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         mean, log_std = self._gaussian(features)
-        log_std, noise = log_std.clamp(*LOG_STD_RANGE), torch.randn(mean.shape, device=mean.device)
+        log_std = log_std.clamp(*LOG_STD_RANGE)
+        noise = torch.randn(mean.shape, device=mean.device)
         return torch.addcmul(mean, log_std.exp(), noise), noise, log_std
 
 
@@ -126,7 +135,8 @@ class CategoricalActor(Module):
     def __init__(self, features: int, layers: Layers, dims: int, bins: int) -> None:
         super().__init__()
         self.trunk, width = layers.trunk(features)
-        self.last, self.shape = layers.linear(width, dims * bins), (dims, bins)
+        self.last = layers.linear(width, dims * bins)
+        self.shape = (dims, bins)
 
     def forward(self, features: Tensor, legal: Tensor | None) -> Tensor:
         """Log-probabilities `[B, D, K]`."""

@@ -37,7 +37,8 @@ def impala(channels: int) -> nn.Sequential:
     for width in (16, 32, 32):
         layers.extend([nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)])
         for _ in range(2):
-            first, second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+            first = nn.Conv2d(width, width, 3, padding=1)
+            second = nn.Conv2d(width, width, 3, padding=1)
             layers.append(Residual(nn.ReLU(), first, nn.ReLU(), second))
         channels = width
     return layers.append(nn.ReLU())

@@ -33,6 +33,7 @@ class FlatCritic(Module):
         return self.readout(self.layers.run(self.trunk, features), legal, learning=learning)
 
     def search(self, features: Tensor, legal: Tensor | None, choose: Choose) -> tuple[Tensor, Prediction]:
+        """The chosen bins `[B, D]`, and the prediction for all bins."""
         prediction = self(features, legal)
         return choose(prediction), prediction
 
@@ -43,8 +44,8 @@ class ZoomCritic(Module):
     For sequences of S actions it is `[B, L, S, D, K, N]`, and a GRU runs over the positions.
     """
 
-    codes: Tensor
-    half_widths: Tensor
+    codes: Tensor  # [L, L], one-hot levels; for sequences [L, S, L + S], with one-hot positions
+    half_widths: Tensor  # of a bin at each level, where the whole range is [−1, 1]
     is_choice: Tensor | None  # [D], the dimensions that keep the bin of their first level
 
     def __init__(
@@ -61,10 +62,13 @@ class ZoomCritic(Module):
             raise ConfigError("A coarse-to-fine critic needs at least one hidden layer in hidden_sizes.")
         if length and layers.members > 1:
             raise ConfigError("Action sequences cannot have an ensemble: a GRU has no batched form for members.")
-        self.layers, (self.levels, dims, self.bins) = layers, shape
-        self.action_shape = (length, dims) if length else (dims,)
+        self.layers = layers
+        self.levels, dims, self.bins = shape
+        self.action_shape: tuple[int, ...] = (dims,)
+        self._level_axis = 1 if layers.members == 1 else 2
         codes = torch.eye(self.levels)
         if length:
+            self.action_shape = (length, dims)
             positions = torch.eye(length).expand(self.levels, -1, -1)
             codes = torch.cat([codes.unsqueeze(1).expand(-1, length, -1), positions], -1)
         half_widths = float(self.bins) ** -torch.arange(1, self.levels + 1)
@@ -73,34 +77,34 @@ class ZoomCritic(Module):
         self.register_buffer("is_choice", is_choice, persistent=False)
         trunk, width = layers.trunk(features)
         # The first layer is split, so that the features pass through it once for all levels.
-        self.from_features, self.trunk = trunk[0], trunk[1:]
+        self.from_features = trunk[0]
+        self.trunk = trunk[1:]
         self.from_interval = layers.plain(dims + codes.shape[-1], layers.hidden_sizes[0])
         self.gru = nn.GRU(width, width, batch_first=True) if length else None
         self.readout = make_readout(width)
 
     def forward(self, features: Tensor, legal: Tensor | None, path: Tensor, *, learning: bool = False) -> Prediction:
+        """The prediction for all bins of each level, given the bins `path [B, L, D]` that lead there."""
         moves = self._moves(path, self.half_widths)
-        return self._predict(
-            self._embed(features).unsqueeze(self._axis), moves.cumsum(1) - moves, self.codes, learning=learning
-        )
+        midpoints = moves.cumsum(1) - moves
+        embedded = self._embed(features).unsqueeze(self._level_axis)
+        return self._predict(embedded, midpoints, self.codes, learning=learning)
 
     def search(self, features: Tensor, legal: Tensor | None, choose: Choose) -> tuple[Tensor, Prediction]:
-        embedded, midpoint = (
-            self._embed(features),
-            features.new_zeros(features.shape[0], *self.action_shape).float(),
-        )
+        """The bins `[B, L, D]` that are chosen level by level, and the prediction for all bins along that path."""
+        embedded = self._embed(features)
+        midpoint = features.new_zeros(features.shape[0], *self.action_shape).float()
         path: list[Tensor] = []
         predictions = []
         for code, half_width in zip(self.codes, self.half_widths, strict=True):
-            predictions.append(self._predict(embedded, midpoint, code, learning=False))
-            bins = choose(predictions[-1])
-            path.append(torch.where(self.is_choice, path[0], bins) if path and self.is_choice is not None else bins)
-            midpoint = midpoint + self._moves(path[-1], half_width)
-        return torch.stack(path, 1), Prediction.stack(predictions, self._axis)
-
-    @property
-    def _axis(self) -> int:
-        return 1 if self.layers.members == 1 else 2
+            prediction = self._predict(embedded, midpoint, code, learning=False)
+            bins = choose(prediction)
+            if path and self.is_choice is not None:
+                bins = torch.where(self.is_choice, path[0], bins)
+            midpoint = midpoint + self._moves(bins, half_width)
+            path.append(bins)
+            predictions.append(prediction)
+        return torch.stack(path, 1), Prediction.stack(predictions, self._level_axis)
 
     def _moves(self, bins: Tensor, half_width: Tensor) -> Tensor:
         """How far choosing `bins` moves the midpoint, where the whole range is [−1, 1]."""

@@ -28,13 +28,12 @@ class LeafEncoder(Module):
     def __init__(self, inputs: Inputs, kind: str, *, normalize: bool = False) -> None:
         super().__init__()
         self.nested = inputs.nested
-        self.by_name = {
-            name: _convolutions(kind, leaf.shape, normalize=normalize)
-            if isinstance(leaf, Image) and kind != "flatten"
-            else None
-            for name, leaf in inputs.by_name.items()
-        }
-        self.images = nn.ModuleList(module for module in self.by_name.values() if module is not None)
+        self.by_name: dict[str, nn.Module | None] = dict.fromkeys(inputs.by_name)
+        self.images = nn.ModuleList()
+        for name, leaf in inputs.by_name.items():
+            if isinstance(leaf, Image) and kind != "flatten":
+                self.images.append(_convolutions(kind, leaf.shape, normalize=normalize))
+                self.by_name[name] = self.images[-1]
 
     def forward(self, obs: Any) -> Tensor:
         if not self.nested:
@@ -76,7 +75,8 @@ class CriticReader(Module):
         if not is_table(critic_obs):
             self.inputs.observe(critic_obs, counted)
             return
-        states, rows = states_in(critic_obs), critic_obs[STATE_ROWS].flatten()
+        states = states_in(critic_obs)
+        rows = critic_obs[STATE_ROWS].flatten()
         weight = torch.ones(len(rows), device=rows.device) if counted is None else counted.flatten().float()
         counts = weight.new_zeros(len(next(iter(states.values())))).index_add_(0, rows, weight)
         self.inputs.observe(self._pack(states), counts)

@@ -26,9 +26,10 @@ class Returns(NamedTuple):
 
     def in_full(self) -> tuple[Tensor, Tensor]:
         """Atoms and weights of one shape."""
-        count = self.atoms.shape[-1]
-        weights = self.atoms.new_full((count,), 1 / count) if self.weights is None else self.weights
-        atoms, weights = torch.broadcast_tensors(self.atoms, weights)
+        atoms, weights = self
+        if weights is None:
+            weights = atoms.new_full(atoms.shape[-1:], 1 / atoms.shape[-1])
+        atoms, weights = torch.broadcast_tensors(atoms, weights)
         return atoms, weights
 
 
@@ -49,9 +50,11 @@ class ReturnHead(Part):
     """A representation of returns."""
 
     def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
+        """Make a critic's last layer."""
         raise NotImplementedError
 
     def returns(self, prediction: Prediction) -> Returns:
+        """The distribution that a prediction stands for, in the network's units."""
         return Returns(prediction.values)
 
     def loss(self, prediction: Prediction, target: Returns) -> Tensor:
@@ -63,6 +66,7 @@ class ReturnHead(Part):
         return (self.returns(prediction).mean() - target.mean()).abs()
 
     def stats(self, prediction: Prediction, target: Returns) -> dict[str, Tensor]:
+        """Further statistics to log."""
         return {}
 
     def slope(self, error: float) -> float:
@@ -88,7 +92,8 @@ class MeanHead(ReturnHead):
         return FixedReadout(outputs, None)
 
     def loss(self, prediction: Prediction, target: Returns) -> Tensor:
-        predicted, wanted = prediction.values.squeeze(-1), target.mean()
+        predicted = prediction.values.squeeze(-1)
+        wanted = target.mean()
         if wanted.shape != predicted.shape:
             wanted = wanted.expand_as(predicted)
         if self.kappa is None:
@@ -135,7 +140,8 @@ class CategoricalHead(ReturnHead):
         return 1 / error  # a cross-entropy has no unit
 
     def stats(self, prediction: Prediction, target: Returns) -> dict[str, Tensor]:
-        support, (atoms, weights) = _grid(prediction), target.in_full()
+        support = _grid(prediction)
+        atoms, weights = target.in_full()
         slack = 1e-4 * (support[1] - support[0])
         outside = atoms != atoms.clamp(support[0] - slack, support[-1] + slack)
         return {"outside_support": (weights * outside).sum(-1), "target": target.mean()}

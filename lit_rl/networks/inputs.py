@@ -65,6 +65,8 @@ class OneHot(Module):
 
 
 class Floats(Module):
+    """Values as they are, in float32."""
+
     def __init__(self, space: Any) -> None:
         super().__init__()
         self.shape = space.shape
@@ -88,14 +90,21 @@ class RunningMoments(Module):
         self.register_buffer("batches", torch.zeros((), dtype=torch.int64))
 
     def observe(self, x: Tensor, counted: Tensor | None) -> None:
+        """Take in a batch, or its `counted` rows. Every batch that has any rows weighs the same."""
+        x = x.float()
+        weights = None
         if counted is None:
-            x, share = x.float(), 1 / self.batches.add_(1)
+            share = 1 / self.batches.add_(1)
         else:
-            x, counted = x.float().reshape(-1, *self.shape), counted.flatten().float()
-            average_([count := counted.sum()])
-            counted, share = counted / count.clamp(min=1e-8), (count > 0) / self.batches.add_(count > 0).clamp(min=1)
-        mean = _mean_over_ranks(x, counted)
-        variance = _mean_over_ranks((x - mean).square(), counted)
+            x = x.reshape(-1, *self.shape)
+            counted = counted.flatten().float()
+            count = counted.sum()
+            average_([count])
+            weights = counted / count.clamp(min=1e-8)
+            has_rows = count > 0
+            share = has_rows / self.batches.add_(has_rows).clamp(min=1)
+        mean = _mean_over_ranks(x, weights)
+        variance = _mean_over_ranks((x - mean).square(), weights)
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean).square(), share)
         self.mean.lerp_(mean, share)
 
@@ -153,7 +162,9 @@ class Image(Module):
         self.scale = 1 / high if 1 < high < 2**16 else 1.0
 
     def forward(self, x: Tensor, augmentation: RandomShift | None = None) -> Tensor:
-        x = (x.movedim(-1, -3) if self.channels_last else x).reshape(-1, *self.shape)
+        if self.channels_last:
+            x = x.movedim(-1, -3)
+        x = x.reshape(-1, *self.shape)
         if augmentation is not None:
             x = augmentation(x)
         x = x.contiguous(memory_format=torch.channels_last).float()  # convolutions are faster this way
@@ -165,7 +176,8 @@ class Inputs(Module):
 
     def __init__(self, layout: ObservationLayout, *, normalize: bool) -> None:
         super().__init__()
-        self.nested, self._space = layout.nested, layout.space
+        self.nested = layout.nested
+        self._space = layout.space
         self.augmentation: RandomShift | None = None  # set while a loss is computed
         self.by_name: dict[str, Any] = {
             name: _input_for(leaf, normalize=normalize) for name, leaf in layout.leaves.items()
@@ -175,11 +187,11 @@ class Inputs(Module):
         self.has_images = any(isinstance(leaf, Image) for leaf in self.leaves)
 
     def forward(self, obs: Any) -> Observation:
-        if self.augmentation is None and not self.nested:
+        if self.nested:
+            return {name: _convert(leaf, obs[name], self.augmentation) for name, leaf in self.by_name.items()}
+        if self.augmentation is None:
             return self.by_name[""](obs)
-        leaves = obs if self.nested else {"": obs}
-        converted = {name: _convert(leaf, leaves[name], self.augmentation) for name, leaf in self.by_name.items()}
-        return converted if self.nested else converted[""]
+        return _convert(self.by_name[""], obs, self.augmentation)
 
     def check_augmentation(self, augmentation: RandomShift | None) -> None:
         if augmentation is not None and not self.has_images:
@@ -224,7 +236,9 @@ def _input_for(space: Any, *, normalize: bool) -> nn.Module:
         return OneHot(space)
     if _is_image(space):
         return Image(space)
-    return Normalized(space) if normalize and isinstance(space, spaces.Box) else Floats(space)
+    if normalize and isinstance(space, spaces.Box):
+        return Normalized(space)
+    return Floats(space)
 
 
 def _channels_last(shape: tuple[int, ...]) -> bool:

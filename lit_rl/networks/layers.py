@@ -32,7 +32,8 @@ class NoiseSwitch:
 
     @contextlib.contextmanager
     def turned_on(self) -> Iterator[None]:
-        before, self.on = self.on, True
+        before = self.on
+        self.on = True
         try:
             yield
         finally:
@@ -75,7 +76,10 @@ class NoisyLinear(Module):
 
     def __init__(self, mean: nn.Module, scale: nn.Module, sizes: tuple[int, int], switch: NoiseSwitch) -> None:
         super().__init__()
-        self.mean, self.scale, self.sizes, self.switch = mean, scale, sizes, switch
+        self.mean = mean
+        self.scale = scale
+        self.sizes = sizes  # of the input and the output
+        self.switch = switch
         for parameter in scale.parameters():
             nn.init.constant_(parameter, 0.5 / math.sqrt(sizes[0]))
 
@@ -83,11 +87,13 @@ class NoisyLinear(Module):
         if not self.switch.on:
             return self.mean(x)
         normal = torch.randn(sum(self.sizes), device=x.device)
-        before, after = normal.abs().sqrt().copysign(normal).split(list(self.sizes))
-        return torch.addcmul(self.mean(x), self.scale(x * before), after)
+        input_noise, output_noise = normal.abs().sqrt().copysign(normal).split(list(self.sizes))
+        return torch.addcmul(self.mean(x), self.scale(x * input_noise), output_noise)
 
 
 class Residual(Sequential):
+    """Layers whose output is added to their input."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
 
@@ -112,11 +118,14 @@ class Layers:
             )
 
     def noise(self, *, on: bool) -> contextlib.AbstractContextManager[None]:
-        """Noisy layers add their noise only within this."""
+        """A context within which noisy layers add their noise, if it is `on`."""
         return self.switch.turned_on() if on and self.noisy else _UNCHANGED
 
     def plain(self, inputs: int, outputs: int) -> nn.Module:
-        return nn.Linear(inputs, outputs) if self.members == 1 else StackedLinear(self.members, inputs, outputs)
+        """A linear layer that is never noisy."""
+        if self.members == 1:
+            return nn.Linear(inputs, outputs)
+        return StackedLinear(self.members, inputs, outputs)
 
     def linear(self, inputs: int, outputs: int) -> nn.Module:
         layer = self.plain(inputs, outputs)
@@ -144,8 +153,12 @@ class Layers:
     def run(self, trunk: nn.Sequential, x: CriticInput) -> Tensor:
         """The output of a `trunk`, for every member."""
         if isinstance(x, TeamInput):
-            return x.through(trunk) if len(trunk) else self.spread(x.whole())
-        hidden: Tensor = trunk(x if self.members == 1 else self.spread(x))
+            if len(trunk):
+                return x.through(trunk)
+            x = x.whole()
+        if self.members > 1:
+            x = self.spread(x)
+        hidden: Tensor = trunk(x)
         return hidden
 
     def _norm(self, width: int) -> nn.Module:
@@ -153,7 +166,8 @@ class Layers:
 
     def _residual_trunk(self, inputs: int, width: int) -> nn.Sequential:
         """SimBa's (Lee et al., 2025): a linear layer, blocks `x + W₂ f(W₁ LN(x))`, and a last LayerNorm."""
-        trunk, inner = Sequential(self.linear(inputs, width)), BLOCK_EXPANSION * width
+        trunk = Sequential(self.linear(inputs, width))
+        inner = BLOCK_EXPANSION * width
         for _ in self.hidden_sizes:
             activation = ACTIVATIONS[self.activation]()
             trunk.append(Residual(self._norm(width), self.linear(width, inner), activation, self.linear(inner, width)))

@@ -29,13 +29,19 @@ class Mixing(Part):
 
 
 class MixingNetwork(Module):
-    """`ELU(q · |W₁(s)| + b(s)) · |w₂(s)| + V(s)`. No weight is negative, so each player's best action is the team's."""
+    """The team's value `ELU(q · |W₁(s)| + b(s)) · |w₂(s)| + V(s)`, from its players' values q and its state s.
+
+    No weight is negative, so each player's best action is also the team's.
+    """
 
     def __init__(self, options: Mixing, players: int, state_size: int) -> None:
         super().__init__()
-        width, hyper = int(options.width), [int(options.hyper_width)]
-        self.first, self.bias = MLP(state_size, hyper, players * width), nn.Linear(state_size, width)
-        self.second, self.value = MLP(state_size, hyper, width), MLP(state_size, [width], 1)
+        width = int(options.width)
+        hyper_sizes = [int(options.hyper_width)]
+        self.first = MLP(state_size, hyper_sizes, players * width)
+        self.bias = nn.Linear(state_size, width)
+        self.second = MLP(state_size, hyper_sizes, width)
+        self.value = MLP(state_size, [width], 1)
 
     def forward(self, values: Tensor, state: Tensor) -> Tensor:
         """`[E, ...]` from `values [E, P, ...]` and `state [E, S]`. Each trailing entry is mixed on its own."""

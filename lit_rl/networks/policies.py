@@ -37,7 +37,8 @@ class CategoricalPolicy(Module):
 
     def __init__(self, width: int, codec: Codec) -> None:
         super().__init__()
-        self.codec, self.last = codec, nearly_zero_linear(width, codec.dims * codec.bins)
+        self.codec = codec
+        self.last = nearly_zero_linear(width, codec.dims * codec.bins)
 
     def choose(self, hidden: Tensor, mask: Tensor | None, *, exploring: bool) -> Tensor:
         """The raw choice `[B, D]`."""
@@ -56,7 +57,9 @@ class CategoricalPolicy(Module):
     def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability `[B]` of a raw choice, and the policy's entropy `[B]`."""
         log_policy = self._log_policy(hidden, mask)
-        return pick(log_policy, choice.contiguous()).sum(-1), -(log_policy.exp() * log_policy).sum((-2, -1))
+        log_prob = pick(log_policy, choice.contiguous()).sum(-1)
+        entropy = -(log_policy.exp() * log_policy).sum((-2, -1))
+        return log_prob, entropy
 
     def _log_policy(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
         logits = self.last(hidden).float().view(-1, self.codec.dims, self.codec.bins)
@@ -64,8 +67,9 @@ class CategoricalPolicy(Module):
 
 
 class GaussianPolicy(Module):
-    """A sample is multiplied by `scale`, clipped to [−1, 1] and mapped to the bounds. Learning sees it raw.
+    """A diagonal Gaussian for Box actions, whose σ does not depend on the state.
 
+    A sample is multiplied by `scale`, clipped to [−1, 1] and mapped to the bounds. Learning sees it raw.
     A dimension without finite bounds is left open: it is multiplied, and kept to the bound that it has, if any.
     With `squashes`, the mean of each other dimension passes through tanh, and σ has a floor.
     """
@@ -80,26 +84,31 @@ class GaussianPolicy(Module):
         self, width: int, layout: ActionLayout, scale: float, initial_std: float, *, squashes: bool = False
     ) -> None:
         super().__init__()
-        self.scale, self.last = scale, nearly_zero_linear(width, layout.dims)
+        self.scale = scale
+        self.last = nearly_zero_linear(width, layout.dims)
         self.log_std = nn.Parameter(torch.full((layout.dims,), math.log(initial_std)))
         bounded = np.isfinite(layout.low) & np.isfinite(layout.high)
-        low, high = np.where(bounded, layout.low, -1), np.where(bounded, layout.high, 1)
+        low = np.where(bounded, layout.low, -1)
+        high = np.where(bounded, layout.high, 1)
         self.register_buffer("centre", torch.tensor(low / 2 + high / 2), persistent=False)
         self.register_buffer("radius", torch.tensor(high / 2 - low / 2), persistent=False)
-        for name, unit, own in (("lowest", -1, layout.low), ("highest", 1, layout.high)):
-            self.register_buffer(name, torch.tensor(np.where(bounded, np.float32(unit), own)), persistent=False)
+        self.register_buffer("lowest", torch.tensor(np.where(bounded, -1, layout.low)), persistent=False)
+        self.register_buffer("highest", torch.tensor(np.where(bounded, 1, layout.high)), persistent=False)
         self.register_buffer("bounded", torch.tensor(bounded), persistent=False)
-        self._is_bounded, self._squashes = bool(bounded.all()), squashes
+        self._is_bounded = bool(bounded.all())
+        self._squashes = squashes
 
     def fix_std(self) -> None:
-        """It is then an option, which is neither learned nor saved."""
+        """Keep σ at its initial value, so that it is neither learned nor saved."""
         log_std = self.log_std.detach()
         del self.log_std
         self.register_buffer("log_std", log_std, persistent=False)
 
     def choose(self, hidden: Tensor, mask: Tensor | None, *, exploring: bool) -> Tensor:
         mean = self._mean(hidden)
-        return torch.addcmul(mean, self.log_std.exp(), torch.randn_like(mean)) if exploring else mean
+        if not exploring:
+            return mean
+        return torch.addcmul(mean, self.log_std.exp(), torch.randn_like(mean))
 
     def to_action(self, choice: Tensor) -> Tensor:
         unit = self.scale * choice
@@ -114,11 +123,13 @@ class GaussianPolicy(Module):
         return (choice - self._mean(hidden)).square().sum(-1)
 
     def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
-        log_std, (rows, dims) = self.log_std.clamp(min=MIN_LOG_STD) if self._squashes else self.log_std, choice.shape
+        rows, dims = choice.shape
+        log_std = self.log_std.clamp(min=MIN_LOG_STD) if self._squashes else self.log_std
         probe.note("policy_std", log_std.exp)
         distance = (choice - self._mean(hidden)) / log_std.exp()
         log_prob = -dims * _LOG_ROOT_TAU - torch.addcmul(log_std, distance, distance, value=0.5).sum(-1)
-        return log_prob, (log_std.sum() + dims * (_LOG_ROOT_TAU + 0.5)).expand(rows)
+        entropy = log_std.sum() + dims * (_LOG_ROOT_TAU + 0.5)
+        return log_prob, entropy.expand(rows)
 
     def _mean(self, hidden: Tensor) -> Tensor:
         mean = self.last(hidden).float()
@@ -128,15 +139,17 @@ class GaussianPolicy(Module):
 class MixedPolicy(Module):
     """Independent policies for the Box dimensions and the discrete ones. A raw choice has them in that order."""
 
-    order: Tensor
-    places: Tensor
+    order: Tensor  # the action's dimension for each of a raw choice's
+    inverse_order: Tensor
 
     def __init__(self, layout: ActionLayout, gaussian: GaussianPolicy, categorical: CategoricalPolicy) -> None:
         super().__init__()
-        self.gaussian, self.categorical = gaussian, categorical
-        self._box_dims, order = layout.dims - categorical.codec.dims, layout.is_choice.argsort(kind="stable")
+        self.gaussian = gaussian
+        self.categorical = categorical
+        self._box_dims = layout.dims - categorical.codec.dims
+        order = layout.is_choice.argsort(kind="stable")
         self.register_buffer("order", torch.tensor(order), persistent=False)
-        self.register_buffer("places", torch.tensor(order.argsort()), persistent=False)
+        self.register_buffer("inverse_order", torch.tensor(order.argsort()), persistent=False)
 
     def choose(self, hidden: Tensor, mask: Tensor | None, *, exploring: bool) -> Tensor:
         parts = [part.choose(hidden, None, exploring=exploring).float() for part in (self.gaussian, self.categorical)]
@@ -144,7 +157,7 @@ class MixedPolicy(Module):
 
     def to_action(self, choice: Tensor) -> Tensor:
         sample, indices = self._split(choice)
-        return torch.cat([self.gaussian.to_action(sample), indices.float()], -1).index_select(-1, self.places)
+        return torch.cat([self.gaussian.to_action(sample), indices.float()], -1).index_select(-1, self.inverse_order)
 
     def to_choice(self, actions: Tensor) -> Tensor:
         box, indices = self._split(actions.index_select(-1, self.order))
@@ -156,8 +169,9 @@ class MixedPolicy(Module):
 
     def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
         sample, indices = self._split(choice)
-        box, discrete = self.gaussian.assess(hidden, None, sample), self.categorical.assess(hidden, None, indices)
-        return box[0] + discrete[0], box[1] + discrete[1]
+        box_log_prob, box_entropy = self.gaussian.assess(hidden, None, sample)
+        discrete_log_prob, discrete_entropy = self.categorical.assess(hidden, None, indices)
+        return box_log_prob + discrete_log_prob, box_entropy + discrete_entropy
 
     def _split(self, choice: Tensor) -> tuple[Tensor, Tensor]:
         return choice[..., : self._box_dims], choice[..., self._box_dims :].long()
@@ -183,6 +197,7 @@ def make_policy(
     *,
     squashes: bool = False,
 ) -> PolicyHead:
+    """The last layer of a stochastic policy for any action space, on `width` hidden features."""
     if grid is not None:
         return CategoricalPolicy(width, grid.bind(layout))
     if layout.discrete:

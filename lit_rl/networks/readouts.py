@@ -29,21 +29,27 @@ class Prediction(NamedTuple):
         """Keep the bin `bins [..., D]` of each dimension. An ensemble's member axis stays in front."""
         index = bins.view(*bins.shape, 1, 1)
         values, grid, edges, edge_values = self
-        return Prediction(
-            _gather(values, index),
-            grid if grid is None or grid.ndim == 1 else grid.squeeze(-2),
-            None if edges is None else edges.squeeze(-2),
-            None if edge_values is None else _gather(edge_values, index),
-        )
+        values = _gather(values, index)
+        if grid is not None and grid.ndim > 1:
+            grid = grid.squeeze(-2)
+        if edges is not None:
+            edges = edges.squeeze(-2)
+        if edge_values is not None:
+            edge_values = _gather(edge_values, index)
+        return Prediction(values, grid, edges, edge_values)
 
     @staticmethod
     def stack(predictions: list["Prediction"], axis: int) -> "Prediction":
-        fields = zip(*predictions, strict=True)
-        return Prediction(*(f[0] if f[0] is None or f[0].ndim == 1 else torch.stack(f, axis) for f in fields))
+        """Join predictions along a new axis. A grid that all rows share stays as it is."""
+        stacked = []
+        for fields in zip(*predictions, strict=True):
+            is_shared = fields[0] is None or fields[0].ndim == 1
+            stacked.append(fields[0] if is_shared else torch.stack(fields, axis))
+        return Prediction(*stacked)
 
 
 class Outputs(NamedTuple):
-    """What a readout is built for."""
+    """The sizes of a readout: from `width` hidden features to `bins` outputs for each of `dims` dimensions."""
 
     layers: Layers
     width: int
@@ -98,7 +104,9 @@ class QuantileFunction(Module):
 
     def forward(self, hidden: Tensor, legal: Tensor | None, fractions: Tensor) -> Tensor:
         embedded = self.embedding((fractions.unsqueeze(-1) * self.frequencies).cos()).relu()
-        values = self.values(hidden.unsqueeze(-2) * embedded, None if legal is None else legal.unsqueeze(-3))
+        if legal is not None:
+            legal = legal.unsqueeze(-3)
+        values = self.values(hidden.unsqueeze(-2) * embedded, legal)  # [..., N, D, K, 1]
         return values.squeeze(-1).movedim(-3, -1)
 
 
@@ -109,7 +117,9 @@ class ImplicitReadout(Module):
 
     def __init__(self, outputs: Outputs, samples: int, quantiles: int) -> None:
         super().__init__()
-        self.function, self.samples, self.layers = QuantileFunction(outputs), samples, outputs.layers
+        self.function = QuantileFunction(outputs)
+        self.samples = samples
+        self.layers = outputs.layers
         self.register_buffer("grid", quantile_fractions(quantiles), persistent=False)
 
     def forward(self, hidden: Tensor, legal: Tensor | None, *, learning: bool = False) -> Prediction:
@@ -140,12 +150,14 @@ class ProposedReadout(Module):
 
     def __init__(self, outputs: Outputs, quantiles: int, lr_scale: float) -> None:
         super().__init__()
-        self.function, self.proposal = QuantileFunction(outputs), Proposal(outputs, quantiles, lr_scale)
+        self.function = QuantileFunction(outputs)
+        self.proposal = Proposal(outputs, quantiles, lr_scale)
 
     def forward(self, hidden: Tensor, legal: Tensor | None, *, learning: bool = False) -> Prediction:
         edges = self.proposal(hidden)
         middles = (edges[..., :-1] + edges[..., 1:]).detach() / 2
-        values, edge_values = self.function(hidden, legal, middles), None
+        values = self.function(hidden, legal, middles)
+        edge_values = None
         if learning and edges.requires_grad:
             with torch.no_grad():
                 edge_values = self.function(hidden, legal, edges[..., 1:-1])
@@ -154,4 +166,6 @@ class ProposedReadout(Module):
 
 def _gather(values: Tensor, index: Tensor) -> Tensor:
     shape = (*values.shape[:-2], 1, values.shape[-1])
-    return values.gather(-2, index if index.shape == shape else index.expand(shape)).squeeze(-2)
+    if index.shape != shape:
+        index = index.expand(shape)
+    return values.gather(-2, index).squeeze(-2)

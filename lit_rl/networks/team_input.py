@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class TeamInput(NamedTuple):
-    """Stands for `cat([features, states[rows], actions], -1)`, which is never made."""
+    """The parts of a critic's input `cat([features, states[rows], actions], -1)`, not yet joined."""
 
     features: Tensor  # [B, F]
     states: Tensor  # [N, S]
@@ -16,12 +16,14 @@ class TeamInput(NamedTuple):
     actions: Tensor | None = None  # [B, D]
 
     def detach(self) -> "TeamInput":
-        actions = None if self.actions is None else self.actions.detach()
-        return TeamInput(self.features.detach(), self.states.detach(), self.rows, actions)
+        """The same, with no gradient for the encoders."""
+        return self._replace(features=self.features.detach(), states=self.states.detach())
 
     def whole(self) -> Tensor:
         parts = [self.features, self.states.index_select(0, self.rows)]
-        return torch.cat(parts if self.actions is None else [*parts, self.actions], -1)
+        if self.actions is not None:
+            parts.append(self.actions)
+        return torch.cat(parts, -1)
 
     def through(self, layers: nn.Sequential) -> Tensor:
         """The output of layers of which the first is linear: `[B, ...]`, or for an ensemble's `[M, B, ...]`."""

@@ -19,14 +19,16 @@ class Codec(Module):
 
     levels: int | None = None
     tie_tolerance = 0.0
-    exists: Tensor
-    mask_index: Tensor
+    exists: Tensor  # [D, K], False where a dimension has fewer than K bins
+    mask_index: Tensor  # [D, K], each bin's entry in a flat mask
     is_choice: Tensor | None  # [D], the discrete dimensions of a space that also has others
 
     def __init__(self, layout: ActionLayout, counts: np.ndarray) -> None:
         super().__init__()
-        self.layout, self.counts = layout, counts
-        self.dims, self.bins = len(counts), int(counts.max())
+        self.layout = layout
+        self.counts = counts  # the bins of each dimension
+        self.dims = len(counts)
+        self.bins = int(counts.max())
         self.ragged = bool(counts.min() < self.bins)
         exists = np.arange(self.bins) < counts[:, None]
         mask_index = (np.cumsum(counts) - counts)[:, None] + np.arange(self.bins)
@@ -38,7 +40,9 @@ class Codec(Module):
         """Which bins may be chosen, `[B, D, K]` or `[D, K]`, from a flat mask. None if all may."""
         if mask is None:
             return self.exists if self.ragged else None
-        return mask[:, self.mask_index] & self.exists if self.ragged else mask.view(-1, self.dims, self.bins)
+        if self.ragged:
+            return mask[:, self.mask_index] & self.exists
+        return mask.view(-1, self.dims, self.bins)
 
     def encode(self, actions: Tensor) -> Tensor:
         return actions
@@ -66,9 +70,11 @@ class _BoxCodec(Codec):
 
     def __init__(self, layout: ActionLayout, counts: np.ndarray, points: np.ndarray, inset: float) -> None:
         super().__init__(layout, counts)
-        self._points, insets = points, inset * ~layout.is_choice
+        self._points = points
+        insets = inset * ~layout.is_choice
         self._spacing = (layout.high.astype(np.float64) - layout.low) / np.maximum(points - 1 + 2 * insets, 1)
-        self._first, self._divisor = layout.low + insets * self._spacing, np.where(self._spacing > 0, self._spacing, 1)
+        self._first = layout.low + insets * self._spacing
+        self._divisor = np.where(self._spacing > 0, self._spacing, 1)
         resolution = np.maximum(abs(layout.low), abs(layout.high)) * 2.0**-21
         if ((self._spacing > 0) & (self._spacing < resolution)).any():
             raise ConfigError(
@@ -92,6 +98,8 @@ class _BoxCodec(Codec):
 
 
 class GridCodec(_BoxCodec):
+    """One bin for each point of a grid that includes both bounds."""
+
     spacing: Tensor
 
     def __init__(self, layout: ActionLayout, counts: np.ndarray) -> None:
@@ -107,7 +115,7 @@ class GridCodec(_BoxCodec):
 
 
 class ZoomCodec(_BoxCodec):
-    """Indices are `[B, L, D]`, or `[B, L, S, D]` for sequences of S actions.
+    """One bin for each level of zoom: `[B, L, D]`, or `[B, L, S, D]` for sequences of S actions.
 
     A discrete dimension makes its choice at the first level, and repeats it at the others.
     """
@@ -115,18 +123,24 @@ class ZoomCodec(_BoxCodec):
     levels: int
 
     def __init__(self, layout: ActionLayout, levels: int, bins: int, tie_tolerance: float) -> None:
-        if (most := layout.counts_or(bins).max()) > bins:
+        most = layout.counts_or(bins).max()
+        if most > bins:
             raise ConfigError(f"A discrete part of {layout.space} has {most} choices, so set bins to {most} or more.")
         super().__init__(layout, layout.counts_or(bins), layout.counts_or(min(bins**levels, 2**62)), inset=0.5)
-        self.levels, self.tie_tolerance = levels, tie_tolerance
+        self.levels = levels
+        self.tie_tolerance = tie_tolerance
 
     def encode(self, actions: Tensor) -> Tensor:
         indices = encode_bins(actions, self.low, self.high, self.levels, self.bins, check=False).movedim(-2, 1)
-        return indices if self.is_choice is None else torch.where(self.is_choice, actions.long().unsqueeze(1), indices)
+        if self.is_choice is None:
+            return indices
+        return torch.where(self.is_choice, actions.long().unsqueeze(1), indices)
 
     def decode(self, indices: Tensor) -> Tensor:
         actions = decode_bins(indices.movedim(1, -2), self.low, self.high, self.bins)
-        return actions if self.is_choice is None else torch.where(self.is_choice, indices[:, 0].to(actions), actions)
+        if self.is_choice is None:
+            return actions
+        return torch.where(self.is_choice, indices[:, 0].to(actions), actions)
 
 
 class ActionCodec(Part):
@@ -152,7 +166,8 @@ class GriddedBox(ActionCodec):
 
     def bind(self, layout: ActionLayout) -> Codec:
         check_bounded_box(layout, "GriddedBox")
-        if np.ndim(self.bins) and np.size(self.bins) != (dims := np.count_nonzero(~layout.is_choice)):
+        dims = np.count_nonzero(~layout.is_choice)
+        if np.ndim(self.bins) and np.size(self.bins) != dims:
             raise ConfigError(f"GriddedBox: bins has {np.size(self.bins)} entries for {dims} dimensions.")
         return GridCodec(layout, layout.counts_or(self.bins))
 
@@ -182,7 +197,7 @@ class CoarseToFine(ActionCodec):
 
 
 def identity_codec(layout: ActionLayout) -> Codec:
-    """For an agent that gives the space's own actions."""
+    """The codec that changes nothing, for an agent that gives the space's own actions."""
     return Codec(layout, layout.counts if layout.discrete else np.ones(layout.dims, np.int64))
 
 

@@ -151,7 +151,7 @@ class CQN(QAgent):
         )
 
 
-class CQNAS(CQN):
+class CQNAS(QAgent):
     """Coarse-to-fine Q-networks over action sequences (Seo and Abbeel, 2024)."""
 
     def __init__(
@@ -159,17 +159,36 @@ class CQNAS(CQN):
         plan_length: int = 4,
         temporal_ensemble: bool = True,
         plan_decay: float = 0.01,
+        levels: int = 3,
+        bins: int = 5,
+        tie_tolerance: float = 1e-4,
+        head: ReturnHead = MeanHead(),
+        exploration: Exploration = GaussianNoise(),
+        activation: str = "silu",
         **kwargs: Any,
     ) -> None:
-        """Further options are those of `CQN`.
+        """Further options are those of `QAgent`.
 
         Args:
             plan_length: Actions in a plan.
             temporal_ensemble: Plan at every step, and average all that was planned for now. Otherwise each
                 plan is followed to its end.
             plan_decay: The i-th plan for a step, counted from the oldest, has the weight exp(−decay·i).
+            levels: How often each dimension's interval is cut.
+            bins: The number of bins at each level.
+            tie_tolerance: While exploring, bins whose values are this close to the best are equally likely.
+            head: How returns are represented.
+            exploration: GaussianNoise or EpsilonGreedy.
+            activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
         """
-        super().__init__(action_sequence=ActionSequence(plan_length, temporal_ensemble, plan_decay), **kwargs)
+        super().__init__(
+            action_sequence=ActionSequence(plan_length, temporal_ensemble, plan_decay),
+            codec=CoarseToFine(levels, bins, tie_tolerance),
+            head=head,
+            exploration=exploration,
+            activation=activation,
+            **kwargs,
+        )
 
 
 class R2D2(QAgent):
