@@ -11,14 +11,14 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--episodes", type=count, default=100, help="how many (default: 100)")
     parser.add_argument("--json", action="store_true", help="print the scores as an object, or for several runs a list")
     options = parser.parse_args(argv)
-    arenas = [open_run(path, options) for path in options.runs]  # so that a wrong one is refused at once
+    evaluators = [open_run(path, options) for path in options.runs]  # so that a wrong one is refused at once
     listed = []
-    for path, arena in zip(options.runs, arenas, strict=True):
-        all_scores = arena.scores_by_opponent(options.episodes)
-        joined = arena.joined(all_scores)
+    for path, evaluator in zip(options.runs, evaluators, strict=True):
+        all_scores = evaluator.scores_by_opponent(options.episodes)
+        joined = evaluator.joined(all_scores)
         report = {**joined.metrics(), "episodes_cut": joined.episodes_cut, "task": joined.task}
-        listed.append({"run": path, **report} if len(arenas) > 1 else report)
-        label = f"{path}: " if len(arenas) > 1 else ""
+        listed.append({"run": path, **report} if len(evaluators) > 1 else report)
+        label = f"{path}: " if len(evaluators) > 1 else ""
         for scores in all_scores:
             played = played_sentence(scores.task, scores.episodes_cut)
             if not options.json:

@@ -13,7 +13,7 @@ from lit_rl.errors import ConfigError, check_new
 if TYPE_CHECKING:
     from lit_rl.envs.base import Envs
     from lit_rl.evaluation.episodes import Played
-    from lit_rl.evaluation.standalone import Arena
+    from lit_rl.evaluation.standalone import Evaluator
     from lit_rl.types.protocols import PolicyState
 
 RESULTS = {None: "", 1: ", a win", 0: ", a draw", -1: ", a loss"}
@@ -25,26 +25,26 @@ def run(argv: list[str]) -> None:
     options = parser.parse_args(argv)
     if options.video is not None:
         check_new(options.video)
-    arena = open_run(options.runs[0], options)
+    evaluator = open_run(options.runs[0], options)
 
     from lit_rl.evaluation.scores import Scores, group_returns
 
-    with arena.open() as envs:
+    with evaluator.open() as envs:
         modes = envs.render_modes
-        task = arena.describe(envs)
-    with arena.seeded():
-        (episode,), cut = _show(arena, modes, options.video)
+        task = evaluator.describe(envs)
+    with evaluator.seeded():
+        (episode,), cut = _show(evaluator, modes, options.video)
     groups = group_returns(Scores.of([episode]).metrics())
     video = f" Video: {options.video}" if options.video else ""
     score = f"Score {episode.score:.2f}{groups} in {episode.length} steps{RESULTS[episode.result]}"
     print(f"{score}. {played_sentence(task, cut)}{video}")
 
 
-def _show(arena: "Arena", render_modes: list[str], video: Path | None) -> "Played":
+def _show(evaluator: "Evaluator", render_modes: list[str], video: Path | None) -> "Played":
     from lit_rl.evaluation.video import film_episode, rendering
 
-    make_env, opponent = arena.task.make_env, arena.task.opponents[0]
-    play = functools.partial(arena.episodes.play, [0])
+    make_env, opponent = evaluator.task.make_env, evaluator.task.opponents[0]
+    play = functools.partial(evaluator.episodes.play, [0])
     has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & set(os.environ)
     if video is not None:
         try:

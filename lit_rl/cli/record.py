@@ -21,7 +21,7 @@ def run(argv: list[str]) -> None:
     epsilon = check_number("epsilon", options.epsilon, "[0, 1]")
     if options.id and not re.fullmatch(r"([\w-]+/)*[\w-]+-v\d+", options.id):
         raise ConfigError(f"A Minari id looks like cartpole/mine-v0; got {options.id}.")
-    arena = open_run(options.runs[0], options)
+    evaluator = open_run(options.runs[0], options)
 
     from lit_rl.data.datasets.recording import SometimesRandom, record
 
@@ -29,10 +29,10 @@ def run(argv: list[str]) -> None:
     if options.id:
         folder = import_extra("minari", "Recording", "datasets").storage.get_dataset_path(options.id)
     name = options.id or re.sub(r"[^\w-]", "-", folder.name) + "-v0"
-    numbered = arena.episodes._replace(policy=SometimesRandom(arena.episodes.policy, epsilon, options.seed))
-    with arena.open(min(options.episodes, 1)) as envs:  # one copy, and 0 episodes are refused
-        episodes, cut = record(numbered, envs, options.episodes, folder, name, arena.task.make_env.gymnasium_spec())
-        played = played_sentence(arena.describe(envs), cut)
+    numbered = evaluator.episodes._replace(policy=SometimesRandom(evaluator.episodes.policy, epsilon, options.seed))
+    with evaluator.open(min(options.episodes, 1)) as envs:  # one copy, and 0 episodes are refused
+        episodes, cut = record(numbered, envs, options.episodes, folder, name, evaluator.task.make_env.gymnasium_spec())
+        played = played_sentence(evaluator.describe(envs), cut)
     steps = sum(episode.length for episode in episodes)
     mean = sum(episode.score for episode in episodes) / len(episodes)
     print(played)

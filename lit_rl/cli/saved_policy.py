@@ -8,7 +8,7 @@ from lit_rl.cli.trust_flags import add_trust_flags
 from lit_rl.errors import COUNT_FIX, GROUPED_FORM, ConfigError, check_count
 
 if TYPE_CHECKING:
-    from lit_rl.evaluation.standalone import Arena
+    from lit_rl.evaluation.standalone import Evaluator
 
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def count(text: str) -> int:
     return check_count("It", float(text), minimum=0)
 
 
-def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "--env") -> "Arena":
+def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "--env") -> "Evaluator":
     """The run's agent, and the task that it was evaluated on with the changes that the options ask for.
 
     `without_env` is the flag to name where that task cannot be made. An option that is absent changes nothing.
@@ -55,7 +55,7 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
     import torch
 
     from lit_rl.backend.devices import seeded_generators
-    from lit_rl.evaluation.standalone import Arena, Changes
+    from lit_rl.evaluation.standalone import Changes, Evaluator
     from lit_rl.evaluation.task import unsaved_options
     from lit_rl.runs.trust import opening_runs
     from lit_rl.training.loading import load
@@ -80,10 +80,10 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
             raise ConfigError(
                 f"This run has no environment, or code that a checkpoint cannot hold. Pass {without_env}."
             )
-        arena = Arena.of(agent, changes, options.seed, given.get("seat"), as_flags=True)
+        evaluator = Evaluator.of(agent, changes, options.seed, given.get("seat"), as_flags=True)
     if not agent.has_images:
         torch.set_num_threads(1)
-    return arena
+    return evaluator
 
 
 def _read_flag(text: str | None, flag: str, kind: type[T], wanted: str) -> T | None:
@@ -96,7 +96,7 @@ def _read_flag(text: str | None, flag: str, kind: type[T], wanted: str) -> T | N
 
 
 def played_sentence(task: dict[str, object], cut: int) -> str:
-    """From `Arena.describe`, and the number of episodes that were cut."""
+    """From `Evaluator.describe`, and the number of episodes that were cut."""
     from lit_rl.evaluation.description import in_words
 
     if not cut:

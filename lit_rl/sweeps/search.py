@@ -12,7 +12,7 @@ import numpy as np
 from optuna.trial import TrialState
 
 from lit_rl.analysis.comparison import compare
-from lit_rl.analysis.scores import Scored
+from lit_rl.analysis.scores import SeedScores
 from lit_rl.analysis.tables import FORMATS
 from lit_rl.analysis.tasks import clues_of, name_tasks
 from lit_rl.cli.config_files import as_yaml
@@ -94,7 +94,7 @@ class Search:
             if failed:
                 print(f"{name} cannot win: it failed on {failed} of {seeds} seeds.")
             else:
-                scored.append(Scored(task, name, scores))
+                scored.append(SeedScores(task, name, scores))
         if not scored:
             raise LitRLError("No setting finished on all fresh seeds, so there is no winner. Raise --top or --trials.")
         comparison = compare(scored, minimize=self.minimize)

@@ -142,6 +142,14 @@ def test_constants_keywords_and_operators_count():
     assert fingerprint(lambda: gym.make("Acrobot-v1")) == fingerprint(functions[-1])
 
 
+def test_a_parameter_counts_by_its_position_and_not_by_its_name():
+    assert fingerprint(lambda a, b: a - b) == fingerprint(lambda y, x: y - x) != fingerprint(lambda a, b: b - a)
+    assert fingerprint(lambda a: lambda b: a - b) == fingerprint(lambda y: lambda x: y - x)
+    assert fingerprint(lambda: lambda a, b: a - b) != fingerprint(lambda: lambda a, b: b - a)
+    assert fingerprint(functools.partial(lambda a: a, 1)) == fingerprint(functools.partial(lambda b: b, b=1))
+    assert fingerprint(functools.partial(lambda a, b: a, a=1)) != fingerprint(functools.partial(lambda a, b: a, b=1))
+
+
 def test_functions_of_one_name_in_two_modules_differ():
     assert fingerprint(json.loads) != fingerprint(tomllib.loads)
 

@@ -40,6 +40,7 @@ import lit_rl
 from lit_rl.metrics.summaries import RunningSummaries, exact_sum
 from lit_rl.runs.files import from_storable, read_file, to_storable, write_file
 from lit_rl.runs.metrics_rows import read_rows
+from lit_rl.runs.options.annotations import as_declared
 from lit_rl.runs.options.typed_values import UNSAVED, from_typed, to_typed
 
 
@@ -237,6 +238,23 @@ def test_wrappers_get_tuples_and_arrays_from_yaml():
     stored = lit_rl.load("run").spaces
     assert (stored.observation_space.shape, stored.actions.high) == ((3, 1), 7)
     assert tasks.Keeps.arguments == {"size": (1, 2)}
+
+
+def test_a_list_becomes_what_the_constructor_declares():
+    class Declares:
+        def __init__(
+            self,
+            pairs: "tuple[tuple[int, int], ...] | None",
+            either: tuple[int, ...] | list[int],
+            precise: "NDArray[np.float64]",  # noqa: F821
+            unknown: "Missing",  # noqa: F821
+            by_default=(1, 2),
+        ): ...
+
+    made = as_declared(
+        Declares, {"pairs": [[1, 2]], "either": [1], "precise": [0.1], "unknown": [1], "by_default": [3]}
+    )
+    assert repr(list(made.values())) == repr([((1, 2),), [1], np.array([0.1]), [1], (3,)])
 
 
 def test_env_kwargs_are_plain_data_in_which_text_stays_text():

@@ -32,19 +32,30 @@ def is_circumstance(name: object) -> bool:
     return isinstance(name, str) and CIRCUMSTANCES.fullmatch(name) is not None
 
 
-def words_of(function: types.FunctionType) -> Iterator[object]:
-    """The names, constants and operators in its code. Other instructions change with each version of Python."""
-    for step in _instructions(function.__code__):
-        if step.opname in _OPERATORS:
+def words_of(code: types.CodeType, outer: Sequence[str] = ()) -> Iterator[object]:
+    """The names, constants and operators in some code. Other instructions change with each version of Python.
+
+    A variable counts by its position, so that it may be renamed. `outer` has those of the enclosing code.
+    """
+    variables = [*outer, *code.co_varnames]
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, types.CodeType):
+            yield from words_of(step.argval, variables)
+        elif step.opname in _OPERATORS:
             yield step.argrepr or f"{step.opname} {step.arg}"
-        elif step.opname.startswith("LOAD_FAST") and isinstance(step.argval, tuple):
-            yield from step.argval
-        elif step.opname.startswith(("LOAD_FAST", "STORE_ATTR", "IMPORT_NAME", *_READS, *_ATTRIBUTES, *_CONSTANTS)):
+        elif step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
+            for name in step.argval if isinstance(step.argval, tuple) else [step.argval]:
+                if name not in variables:
+                    variables.append(name)
+                yield ["variable", max(at for at, known in enumerate(variables) if known == name)]
+        elif step.opname == "KW_NAMES":  # `dis` does not look these up
+            yield code.co_consts[step.arg or 0]
+        elif step.opname.startswith(("STORE_ATTR", "IMPORT_NAME", *_READS, *_ATTRIBUTES, *_CONSTANTS)):
             yield step.argval
 
 
 def values_read(function: types.FunctionType) -> list[object]:
-    """Those of its closure, its module and its defaults, but for circumstances and the records that it keeps."""
+    """The values that it reads from its closure, module and defaults, but for circumstances and its records."""
     code = function.__code__
     variables = dict(function.__globals__)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -80,24 +91,22 @@ def names_used(code: object) -> set[str]:
         elif isinstance(one, type):
             waiting += [*vars(one).values(), *one.__bases__]
         elif isinstance(one, types.FunctionType) and not one.__code__.co_filename.startswith(_LIBRARIES):
-            names.update(word for word in words_of(one) if isinstance(word, str))
+            names.update(word for word in words_of(one.__code__) if isinstance(word, str))
             waiting += values_read(one)
     return names
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    """With those of the functions that it defines."""
+    """The instructions of some code, and of the functions that it defines."""
     for step in dis.get_instructions(code):
         if isinstance(step.argval, types.CodeType):
             yield from _instructions(step.argval)
-        elif step.opname == "KW_NAMES":  # `dis` does not look these up
-            yield step._replace(argval=code.co_consts[step.arg or 0])
         elif step.opname != "EXTENDED_ARG":
             yield step
 
 
 def _entry_read(value: object, following: Sequence[dis.Instruction]) -> object:
-    """Of `args.size` or `config["size"]` only that entry is read, and not another that holds the seed."""
+    """The part of a value that is read: of `args.size` or `config["size"]` that entry, and not the seed beside it."""
     if type(value) in SCALARS or len(following) < 2:
         return value
     first, second = following[:2]
@@ -123,7 +132,7 @@ def _is_assignment(first: str, second: str) -> bool:
 
 
 def _attribute(value: object, name: str) -> object:
-    """Nothing for a method or a property, which may read any of its object."""
+    """An attribute's value, or `_NOTHING` for a method or a property, which may read any of its object."""
     entry = inspect.getattr_static(value, name, _NOTHING)
     if isinstance(value, types.ModuleType):
         return entry

@@ -57,6 +57,7 @@ class Unsaved:
 
 
 def fingerprint(value: object) -> str:
+    """A checksum of any value, code included."""
     return _digest(repr(_outline(value, ())).encode())
 
 
@@ -130,13 +131,13 @@ def _array_outline(array: np.ndarray | torch.Tensor) -> object:
 def _parts_of(value: object) -> object:
     """What a function, a class or another object is made of."""
     if isinstance(value, functools.partial):
-        return [value.func, _arguments_by_name(value)]
+        return [value.func, _bound_arguments(value)]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, types.FunctionType):
         if is_exported(value):
             return _module_of(value)
-        return [list(words_of(value)), [_as_used_by(value, read) for read in values_read(value)]]
+        return [list(words_of(value.__code__)), [_as_used_by(value, read) for read in values_read(value)]]
     if isinstance(value, types.BuiltinMethodType):
         return value.__self__
     if isinstance(value, type):
@@ -148,12 +149,18 @@ def _parts_of(value: object) -> object:
     return [type(value), _constructor_arguments(value)]
 
 
-def _arguments_by_name(partial: functools.partial[object]) -> object:
+def _bound_arguments(partial: functools.partial[object]) -> object:
+    """A partial's arguments by their positions, however they were passed."""
     try:
-        arguments = inspect.signature(partial.func).bind_partial(*partial.args, **partial.keywords).arguments
+        signature = inspect.signature(partial.func)
+        arguments = signature.bind_partial(*partial.args, **partial.keywords).arguments
     except (TypeError, ValueError):
         return [partial.args, partial.keywords]
-    return {name: _as_used_by(partial.func, value) for name, value in arguments.items()}
+    return {
+        position: _as_used_by(partial.func, arguments[name])
+        for position, name in enumerate(signature.parameters)
+        if name in arguments and not is_circumstance(name)
+    }
 
 
 def _class_parts(cls: type) -> object:
@@ -164,7 +171,7 @@ def _class_parts(cls: type) -> object:
 
 
 def _constructor_arguments(value: object) -> dict[str, object]:
-    """The attributes that are named after them. Other attributes are state, which changes as the object is used."""
+    """The attributes that are named after its arguments. The others are state, which changes as it is used."""
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value) if field.init}
     try:
@@ -178,9 +185,9 @@ def _constructor_arguments(value: object) -> dict[str, object]:
 
 
 def _as_used_by(code: object, value: object) -> object:
-    """Of a script's options that are handed over whole, only those count that the code names, and not its `lr`."""
-    is_own_dataclass = dataclasses.is_dataclass(value) and type(value).__module__ in SCRIPT
-    if not (is_own_dataclass or isinstance(value, argparse.Namespace)):
+    """A value, or of a script's options that are handed over whole only those that the code names."""
+    is_scripts_dataclass = dataclasses.is_dataclass(value) and type(value).__module__ in SCRIPT
+    if not (is_scripts_dataclass or isinstance(value, argparse.Namespace)):
         return value
     names = names_used(code)
     if names & {"vars", "asdict", "__dict__"}:

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 from lit_rl.errors import ConfigError, did_you_mean
-from lit_rl.runs.options.typed_values import SCALARS, UNSAVED, as_declared, from_typed, plain_scalar, to_typed
+from lit_rl.runs.options.annotations import as_declared
+from lit_rl.runs.options.typed_values import SCALARS, UNSAVED, from_typed, plain_scalar, to_typed, unsaved
 
 T = TypeVar("T")
 
@@ -42,19 +43,19 @@ class Part:
 
 def class_path(cls: type) -> str:
     """The path by which a class is stored. What we export has a home that outlives any move between files."""
-    module = cls.__module__
-    if module.startswith("lit_rl."):
-        homes = (home for home in PUBLIC_HOMES if cls.__name__ in importlib.import_module(home).__all__)
-        module = next(homes, module)
-    return f"{module}.{cls.__qualname__}"
+    for home in PUBLIC_HOMES:
+        module = importlib.import_module(home)
+        if cls.__name__ in module.__all__ and getattr(module, cls.__name__) is cls:
+            return f"{home}.{cls.__name__}"
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 def to_plain(value: Any) -> Any:
     """Turn a value into lists, dicts and scalars. What has no such form becomes `{UNSAVED: name}`."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist() if value.size <= MAX_PLAIN_ARRAY else {UNSAVED: "array"}
-    if type(value := plain_scalar(value)) in SCALARS:
-        return value
+    if type(plain_scalar(value)) in SCALARS:
+        return plain_scalar(value)
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, list | tuple):
@@ -64,16 +65,20 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, Part) and dataclasses.is_dataclass(value):
         options = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"class_path": class_path(type(value)), "init_args": to_plain(options)}
-    cls, options = value, {}
-    if isinstance(value, functools.partial) and not value.args:
-        cls, options = value.func, value.keywords
-    if isinstance(cls, type) and "<locals>" not in cls.__qualname__:
-        return {"class_path": class_path(cls), "init_args": to_plain(options)}
-    return {UNSAVED: getattr(value, "__name__", type(value).__name__)}
+    if isinstance(value, functools.partial) and not value.args and _is_importable(value.func):
+        return {**to_plain(value.func), "init_args": to_plain(value.keywords)}
+    if _is_importable(value):
+        return {"class_path": class_path(value), "init_args": {}}
+    return unsaved(value)
+
+
+def _is_importable(cls: object) -> bool:
+    return isinstance(cls, type) and "<locals>" not in cls.__qualname__
 
 
 def _plain_key(key: object) -> object:
-    return plain if type(plain := plain_scalar(key)) in SCALARS else str(key)
+    plain = plain_scalar(key)
+    return plain if type(plain) in SCALARS else str(key)
 
 
 def typed_recipe(recipe: Any) -> Any:
@@ -87,7 +92,10 @@ def typed_recipe(recipe: Any) -> Any:
 
 
 def typed_arguments(arguments: Mapping[str, object], recipes: Collection[str]) -> dict[str, Any]:
-    """Those that `to_plain` would change. The `recipes` stay recipes, so nothing is imported before its use."""
+    """Encode the arguments that `to_plain` would change.
+
+    The `recipes` stay recipes, so nothing is imported before its use.
+    """
     typed = {name: typed_recipe(value) if name in recipes else to_typed(value) for name, value in arguments.items()}
     return {name: value for name, value in typed.items() if is_complete(value) and value != to_plain(arguments[name])}
 
@@ -146,11 +154,12 @@ def to_part(value: Any, base: type[T], option: str) -> T:
 
 
 def optional_part(value: Any, base: type[T], option: str) -> T | None:
+    """Like `to_part`, for an option that may be None."""
     return None if value is None else to_part(value, base, option)
 
 
 def constructors(cls: type) -> Iterator[Callable[..., None]]:
-    """Its own, and then those of the parents that it hands its options on to."""
+    """A class's constructor, and then those of the parents that it hands its options on to."""
     for init in (vars(owner)["__init__"] for owner in cls.__mro__ if "__init__" in vars(owner)):
         yield init
         if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(init).parameters.values()):
@@ -178,7 +187,8 @@ def records_arguments(init: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(init)
     def recording_init(self: Any, *args: Any, **kwargs: Any) -> None:
         given = dict(list(signature.bind(self, *args, **kwargs).arguments.items())[1:])
-        given.update(given.pop(rest, {}) if rest else {})
+        if rest is not None:
+            given.update(given.pop(rest, {}))
         state = vars(self)
         if "arguments" not in state:
             state.update(arguments=given, _reaches_parent=True)

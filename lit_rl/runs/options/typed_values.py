@@ -1,10 +1,11 @@
-"""Arguments as plain data that keeps their types, such as `{"as_type": "tuple", "value": [84, 84]}`."""
+"""Arguments as plain data that keeps their types, such as `{"as_type": "tuple", "value": [84, 84]}`.
+
+A value is YAML data, a container of such, an array, or the import path of a class.
+"""
 
 import enum
 import functools
-import inspect
 import pkgutil
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
 from typing import Any
@@ -15,29 +16,11 @@ import torch
 from lit_rl.errors import ConfigError
 
 TYPE_KEY = "as_type"
+IMPORT = "import"  # the only type that can name code
+IMPORTED = (IMPORT, "class", "enum")
 UNSAVED = "unsaved_object"
 SCALARS = (type(None), bool, int, float, str)
 MAX_TYPED_ARRAY = 100_000
-IMPORTED = ("class", "enum")  # restoring these imports a module
-
-_COLLECTIONS = {cls.__name__: cls for cls in (tuple, set, frozenset)}
-_RESTORERS: dict[str, Callable[..., object]] = {
-    **{name: lambda value, cls=cls: cls(value) for name, cls in _COLLECTIONS.items()},
-    "dict": lambda value: dict(map(tuple, value)),
-    "range": lambda value: range(*value),
-    "path": lambda value: Path(value),
-    "array": lambda value, dtype=None, shape=None: np.array(value, dtype).reshape(
-        np.shape(value) if shape is None else shape
-    ),
-    "numpy_scalar": lambda value, dtype: np.dtype(dtype).type(value),
-    "numpy_type": lambda value: np.dtype(value).type,
-    "dtype": lambda value: np.dtype(value),
-    "tensor": lambda value, dtype, shape: torch.from_numpy(np.array(value, dtype).reshape(shape)),
-    "enum": lambda value, name: _imported(value, enum.Enum)[name],
-    "class": lambda value, **partial: (
-        functools.partial(_imported(value), **partial["keywords"]) if partial else _imported(value)
-    ),
-}
 
 
 def plain_scalar(value: Any) -> Any:
@@ -48,114 +31,138 @@ def plain_scalar(value: Any) -> Any:
         return value.item()
     if isinstance(value, str):
         return str.__str__(value)
-    return next((cls(value) for cls in (int, float) if isinstance(value, cls)), value)
+    for cls in (int, float):
+        if isinstance(value, cls):
+            return cls(value)
+    return value
+
+
+def unsaved(value: object) -> dict[str, str]:
+    """The mark that is stored for a value that has no plain form."""
+    return {UNSAVED: getattr(value, "__name__", type(value).__name__)}
 
 
 def to_typed(value: Any) -> Any:
-    """What has no such form becomes `{UNSAVED: name}`. A value that has this form already stays as it is."""
+    """Encode a value. What cannot be encoded is marked as `unsaved`, and what is encoded already stays as it is."""
     if type(value) in SCALARS:
         return value
     if isinstance(value, list):
-        return list(map(to_typed, value))
-    if isinstance(value, Mapping):
-        if all(type(key) is str for key in value):
-            return {key: to_typed(item) for key, item in value.items()}
-        return _tagged("dict", [[to_typed(key), to_typed(item)] for key, item in value.items()])
-    for name, cls in _COLLECTIONS.items():
-        if isinstance(value, cls):
-            return _tagged(name, list(map(to_typed, value)))
-    if isinstance(value, range):
-        return _tagged("range", [value.start, value.stop, value.step])
-    if isinstance(value, PurePath):
-        return _tagged("path", str(value))
-    typed = _numeric(value) or _named(value)
-    if typed is None and type(plain := plain_scalar(value)) in SCALARS:
-        return plain
-    return typed or {UNSAVED: getattr(value, "__name__", type(value).__name__)}
+        return [to_typed(item) for item in value]
+    if isinstance(value, Mapping) and all(type(key) is str for key in value):
+        return {key: to_typed(item) for key, item in value.items()}
+    typed = _encode_container(value) or _encode_numeric(value) or _encode_import(value)
+    if typed is not None:
+        return typed
+    if type(plain_scalar(value)) in SCALARS:
+        return plain_scalar(value)
+    return unsaved(value)
 
 
 def from_typed(typed: Any) -> Any:
+    """Undo `to_typed`."""
     if isinstance(typed, list):
-        return list(map(from_typed, typed))
+        return [from_typed(item) for item in typed]
     if type(typed) is not dict:
         return typed
-    fields = {key: from_typed(item) for key, item in typed.items()}
-    if TYPE_KEY not in fields:
+    fields = {key: from_typed(item) for key, item in typed.items() if key != TYPE_KEY}
+    if TYPE_KEY not in typed:
         return fields
     try:
-        del fields[TYPE_KEY]
-        return _RESTORERS[typed[TYPE_KEY]](**fields)
+        return DECODERS[typed[TYPE_KEY]](fields.pop("value"), **fields)
     except (KeyError, TypeError, ValueError, ImportError, AttributeError) as error:
-        raise ConfigError(f"Cannot make {typed!r:.200}: {error!r}. The types are {', '.join(_RESTORERS)}.") from error
-
-
-def as_declared(cls: type, options: dict[str, Any]) -> dict[str, Any]:
-    """YAML has only lists. One becomes a tuple or an array where the parameter asks for that, and takes no list."""
-    converted = dict(options)
-    for name, parameter in inspect.signature(cls).parameters.items():
-        wanted = str(type(parameter.default) if parameter.annotation is parameter.empty else parameter.annotation)
-        if type(options.get(name)) is list and not re.search(r"\b([lL]ist|Sequence|Iterable|Collection)\b", wanted):
-            if re.search(r"\b[tT]uple\b", wanted):
-                converted[name] = (
-                    _as_tuples(options[name]) if wanted.lower().count("tuple[") > 1 else tuple(options[name])
-                )
-            elif re.search(r"\b(ndarray|NDArray)\b", wanted):
-                array = np.array(options[name])
-                converted[name] = (
-                    array.astype(np.float32) if array.dtype.kind == "f" and "float64" not in wanted else array
-                )
-    return converted
-
-
-def _as_tuples(value: object) -> object:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+        raise ConfigError(f"Cannot make {typed!r:.200}: {error!r}. The types are {', '.join(DECODERS)}.") from error
 
 
 def _tagged(kind: str, value: object, **details: object) -> dict[str, object]:
     return {TYPE_KEY: kind, "value": value, **details}
 
 
-def _numeric(value: object) -> dict[str, object] | None:
-    if isinstance(value, np.dtype):
-        return None if value.names or value.shape else _tagged("dtype", str(value))
+def _encode_container(value: object) -> dict[str, object] | None:
+    for cls in (tuple, set, frozenset):
+        if isinstance(value, cls):
+            return _tagged(cls.__name__, to_typed(list(value)))
+    if isinstance(value, Mapping):
+        return _tagged("dict", to_typed([list(pair) for pair in value.items()]))
+    if isinstance(value, range):
+        return _tagged("range", [value.start, value.stop, value.step])
+    if isinstance(value, PurePath):
+        return _tagged("path", str(value))
+    return None
+
+
+def _encode_numeric(value: object) -> dict[str, object] | None:
+    """An array, a tensor or a NumPy scalar, or the type of their elements."""
+    if isinstance(value, np.dtype) and not value.names and not value.shape:
+        return _tagged("dtype", str(value))
     if isinstance(value, type) and issubclass(value, np.number | np.bool_):
-        return _tagged("numpy_type", np.dtype(value).name)
-    array = value.numpy() if type(value) is torch.Tensor and value.is_cpu and not value.requires_grad else value
-    if (
-        not isinstance(array, np.ndarray | np.generic)
-        or array.dtype.kind not in "biufU"
-        or array.size > MAX_TYPED_ARRAY
-    ):
+        return _tagged("dtype", np.dtype(value).name, form="scalar")
+    if type(value) is torch.Tensor and value.is_cpu and not value.requires_grad:
+        return _encode_array(value.numpy(), form="tensor")
+    if isinstance(value, np.generic):
+        return _encode_array(np.asarray(value), form="scalar")
+    if isinstance(value, np.ndarray):
+        return _encode_array(value)
+    return None
+
+
+def _encode_array(array: np.ndarray, **details: str) -> dict[str, object] | None:
+    if array.dtype.kind not in "biufU" or array.size > MAX_TYPED_ARRAY:
         return None
-    if isinstance(array, np.generic):
-        return _tagged("numpy_scalar", array.item(), dtype=str(array.dtype))
-    return _tagged(
-        "array" if array is value else "tensor", array.tolist(), dtype=str(array.dtype), shape=list(array.shape)
-    )
+    return _tagged("array", array.tolist(), dtype=str(array.dtype), shape=list(array.shape), **details)
 
 
-def _named(value: Any) -> dict[str, object] | None:
+def _decode_array(value: object, dtype: str | None = None, shape: list[int] | None = None, form: str = "") -> object:
+    array = np.array(value, dtype)
+    if shape is not None:
+        array = array.reshape(shape)
+    if form == "tensor":
+        return torch.from_numpy(array)
+    return array[()] if form == "scalar" else array
+
+
+def _decode_dtype(name: str, form: str = "") -> object:
+    return np.dtype(name).type if form == "scalar" else np.dtype(name)
+
+
+def _encode_import(value: object) -> dict[str, object] | None:
     """A class, a partial of one, or a member of an enumeration."""
     if isinstance(value, functools.partial) and not value.args:
-        named = _named(value.func)
-        return named and {**named, "keywords": to_typed(value.keywords)}
-    cls = type(value) if isinstance(value, enum.Enum) else value
-    if not isinstance(cls, type) or "<locals>" in cls.__qualname__:
-        return None
-    path = f"{cls.__module__}:{cls.__qualname__}"
-    if cls is value:
-        return _tagged("class", path)
+        return _class_by_path(value.func, keywords=to_typed(value.keywords))
+    if not isinstance(value, enum.Enum):
+        return _class_by_path(value)
     if value.name not in type(value).__members__:  # flags that were combined
         return None
     # A script's own enumeration is out of reach for the command line, and its plain value may do.
-    return (
-        None
-        if cls.__module__ == "__main__" and isinstance(value, str | int)
-        else _tagged("enum", path, name=value.name)
-    )
+    if type(value).__module__ == "__main__" and isinstance(value, str | int):
+        return None
+    return _class_by_path(type(value), name=value.name)
 
 
-def _imported(path: str, base: type = object) -> Any:
-    if not (isinstance(found := pkgutil.resolve_name(path), type) and issubclass(found, base)):
-        raise TypeError(f"{path} is no such class")
-    return found
+def _class_by_path(cls: object, **details: object) -> dict[str, object] | None:
+    if not isinstance(cls, type) or "<locals>" in cls.__qualname__:
+        return None
+    return _tagged(IMPORT, f"{cls.__module__}:{cls.__qualname__}", **details)
+
+
+def _decode_import(path: str, name: str | None = None, keywords: dict[str, object] | None = None) -> object:
+    cls = pkgutil.resolve_name(path)
+    if not isinstance(cls, type):
+        raise TypeError(f"{path} is no class")
+    if name is not None:
+        if not issubclass(cls, enum.Enum):
+            raise TypeError(f"{path} is no enumeration")
+        return cls[name]
+    return cls if keywords is None else functools.partial(cls, **keywords)
+
+
+DECODERS: dict[str, Callable[..., object]] = {
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "dict": dict,
+    "range": lambda bounds: range(*bounds),
+    "path": Path,
+    "array": _decode_array,
+    "dtype": _decode_dtype,
+    IMPORT: _decode_import,
+}
