@@ -8,7 +8,6 @@ import re
 from pathlib import Path
 
 import lit_rl
-from lit_rl.analysis.tables import markdown_table
 from lit_rl.cli.help import options_of
 from lit_rl.runs.options.recipes import Part
 
@@ -40,7 +39,8 @@ def defaults_table(names, parents):
     for (option, default, meaning), owners in rows.items():
         of = [", ".join(owners)] * (len(names) > 1)
         table.append([f"`{option}`", *of, f"`{default}`" if default else "needed", meaning.replace("|", r"\|")])
-    return markdown_table(table)
+    table.insert(1, ["---"] * len(table[0]))
+    return "\n".join(f"| {' | '.join(row)} |" for row in table)
 
 
 def reference_pages():
