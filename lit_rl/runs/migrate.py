@@ -44,6 +44,13 @@ _GENERAL_SUM_GAMES = (
     *("negotiation", "oh_hell", "sheriff", "spades"),
 )
 _SPACES_DEFAULTS: Stored = {"critic": None, "groups": []}
+_MERGED_TYPES: dict[str, Stored] = {
+    "numpy_scalar": {"as_type": "array", "shape": [], "form": "scalar"},
+    "tensor": {"as_type": "array", "form": "tensor"},
+    "numpy_type": {"as_type": "dtype", "form": "scalar"},
+    "class": {"as_type": "import"},
+    "enum": {"as_type": "import"},
+}
 _PATH_IN_PACKAGE = re.compile(r"lit_rl(?:\.\w+)+([.:])(\w+)")
 _USERS_OWN = ("env_kwargs", "kwargs")  # these hold the user's data, whatever it looks like
 
@@ -52,7 +59,7 @@ def migrated_config(config: Stored) -> Stored:
     """A stored config, with every option that its run had. Any other config is returned as it is."""
     if config.get(FORMAT_KEY) != 1:
         return config
-    config = {**_with_old_recipes(config), FORMAT_KEY: FORMAT_VERSION}
+    config = {**_with_old_recipes(_with_present_tags(config)), FORMAT_KEY: FORMAT_VERSION}
     if not isinstance(config.get("data"), dict):
         return config
     sections = {
@@ -81,7 +88,7 @@ def migrated_checkpoint(checkpoint: Stored, read_config: Callable[[], Stored | N
     """
     if checkpoint[FORMAT_KEY] != 1:
         return checkpoint
-    checkpoint = _with_one_array_tag(checkpoint)
+    checkpoint = _with_present_tags(checkpoint)
     checkpoint[FORMAT_KEY] = FORMAT_VERSION
     checkpoint[RUN_KEY] = {"id": None, "origin": _old_origin(checkpoint), "ended_by": []}
     _migrate_agent(checkpoint)
@@ -278,13 +285,16 @@ def _as_exact_text(number: float) -> str:
     return str(Fraction(number) if math.isfinite(number) else number)
 
 
-def _with_one_array_tag(value: Any) -> Any:
-    """Arrays in the state of callbacks and schedules had a tag of their own."""
+def _with_present_tags(value: Any) -> Any:
+    """A copy with today's tags. Format 1 had more: for options, and for arrays in the state of callbacks."""
     if type(value) is dict:
         renamed = {"foreign_numpy_array": "numpy_array"}
-        return {renamed.get(name, name): _with_one_array_tag(item) for name, item in value.items()}
+        entries = {renamed.get(name, name): _with_present_tags(item) for name, item in value.items()}
+        if isinstance(entries.get("as_type"), str):
+            entries.update(copy.deepcopy(_MERGED_TYPES.get(entries["as_type"], {})))
+        return entries
     if type(value) in (list, tuple):
-        return type(value)(map(_with_one_array_tag, value))
+        return type(value)(map(_with_present_tags, value))
     return value
 
 

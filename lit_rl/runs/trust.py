@@ -13,7 +13,7 @@ import torch
 from lit_rl.errors import CheckpointError
 from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION
 from lit_rl.runs.options.recipes import PUBLIC_HOMES
-from lit_rl.runs.options.typed_values import IMPORTED, TYPE_KEY
+from lit_rl.runs.options.typed_values import DECODERS, IMPORT, TYPE_KEY
 from lit_rl.runs.signatures import is_signed, key_path, private_key, signed
 
 # Gymnasium's wrappers that take only numbers and names, and touch no file.
@@ -155,7 +155,7 @@ def _is_plain_tag(tagged: dict[object, object]) -> bool:
         return isinstance(pairs, list) and all(
             type(p) is list and p and type(p[0]) in (int, float, bool) for p in pairs
         )
-    return isinstance(kind, str) and kind not in IMPORTED
+    return isinstance(kind, str) and kind in DECODERS and kind != IMPORT
 
 
 def _is_harmless(text: str, keys: tuple[str, ...]) -> bool:

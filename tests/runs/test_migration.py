@@ -1,10 +1,12 @@
 """Runs, sweeps and studies of format 1 go on as they would have."""
 
+import http
 import json
 import pkgutil
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -14,6 +16,7 @@ from helpers import CHECKOUT, succeed
 import lit_rl
 from lit_rl.runs.migrate import migrated_config
 from lit_rl.runs.options.recipes import defaults_of
+from lit_rl.runs.options.typed_values import from_typed, to_typed
 
 STORED = CHECKOUT / "tests/fixtures" / "runs-of-format-1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -44,6 +47,22 @@ def test_a_run_that_was_stopped_within_an_epoch_ends_as_it_did(name):
     succeed("fit", f"--resume={name}", "--trainer.accelerator=cpu")
     assert_ends_as_it_did(name)
     assert yaml.safe_load(Path(name, "config.yaml").read_text())["lit_rl_format"] == 2
+
+
+@pytest.mark.parametrize(
+    ("stored", "value"),
+    [
+        ({"as_type": "numpy_scalar", "value": 0.5, "dtype": "float32"}, np.float32(0.5)),
+        ({"as_type": "tensor", "value": [1.0], "dtype": "float32", "shape": [1]}, torch.ones(1)),
+        ({"as_type": "numpy_type", "value": "uint8"}, np.uint8),
+        ({"as_type": "class", "value": "pathlib:Path"}, Path),
+        ({"as_type": "enum", "value": "http:HTTPStatus", "name": "OK"}, http.HTTPStatus.OK),
+    ],
+)
+def test_an_argument_comes_back_with_its_type(stored, value):
+    config = migrated_config({"lit_rl_format": 1, "data": {"env_kwargs": {"given": [stored]}}})
+    (typed,) = config["data"]["env_kwargs"]["given"]
+    assert typed == to_typed(value) and repr(from_typed(typed)) == repr(value)
 
 
 def test_a_run_from_python_ends_as_it_did():

@@ -71,7 +71,7 @@ CHANGES = [
     lambda saved, _: saved["lit_rl_agent"].update(class_path="stranger.Agent"),
     lambda saved, _: saved["hyper_parameters"].update(encoder="stranger.Net"),
     lambda saved, _: saved["hyper_parameters"].update(head={"class_path": "stranger.Head"}),
-    lambda saved, _: saved["lit_rl_agent"].update(arguments={"gamma": {"as_type": "class", "value": "stranger:X"}}),
+    lambda saved, _: saved["lit_rl_agent"].update(arguments={"gamma": {"as_type": "import", "value": "stranger:X"}}),
     lambda _, env: env.update(kwargs={"a": [{"as_type": "enum", "value": "stranger:X", "name": "Y"}]}),
     lambda _, env: env.update(env="GymV26Environment-v0", kwargs={"env_id": "stranger:X"}),
 ]
