@@ -120,7 +120,7 @@ class RolloutDataModule(OnlineData):
         self.clock.at_boundary = False
         if not len(self._waiting):
             if self._prepared:
-                self._on_policy.finish_rollout(from_fields(Rollout, self._prepared))
+                self._on_policy.all_networks().finish_rollout(from_fields(Rollout, self._prepared))
                 self._prepared = {}
             self.clock.end_epoch_if_due()
             fields: Any = self._collect()
@@ -159,7 +159,9 @@ class RolloutDataModule(OnlineData):
         self._batches_at_a_time = max(MAX_GATHERED_BYTES * self._batches // max(sum(sizes), 1), 1)
 
     def _prepare(self, fields: dict[str, Any]) -> dict[str, Any]:
-        prepared = fields_of(self._on_policy.prepare_rollout(from_fields(Rollout, fields, fields["reward"].shape)))
+        prepared = fields_of(
+            self._on_policy.all_networks().prepare_rollout(from_fields(Rollout, fields, fields["reward"].shape))
+        )
         if (rows := len(prepared["reward"])) != self._rows:
             raise ConfigError(
                 f"prepare_rollout gave {rows:,} rows, but the agent's needs imply {self._rows:,}. "

@@ -75,7 +75,7 @@ def trained(*args, ckpt_path=None, **kwargs):
 
 
 def never_sharing(patch):
-    patch.setattr("lit_rl.spaces.MIN_SHARING_PLAYERS", 10**6)
+    patch.setattr("lit_rl.spaces.agent_spaces.MIN_SHARING_PLAYERS", 10**6)
 
 
 def bytes_in(nest):
