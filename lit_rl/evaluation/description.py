@@ -110,7 +110,7 @@ def _untyped(typed: object) -> object:
         return {key: _untyped(item) for key, item in sorted(typed.items())}
     if kind in ("set", "frozenset", "dict"):
         return sorted((_untyped(item) for item in typed["value"]), key=repr)
-    if kind == "enum":
+    if "name" in typed:  # a member of an enumeration
         return typed["name"]
     if "keywords" in typed:
         return [typed["value"], _untyped(typed["keywords"])]
