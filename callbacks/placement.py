@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import lightning as L
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lit_rl.callbacks.checkpoint import DefaultCheckpoint, RunCheckpoint
@@ -67,6 +68,35 @@ def join_run(trainer: L.Trainer, directory: RunDirectory) -> None:
             directory.undo.callback(internals.resume_from(trainer, saver.last_path))
 
 
+def find_last_checkpoint(trainer: L.Trainer) -> Path | None:
+    """What `ckpt_path="last"` means: the last.ckpt in the Trainer's directory, or the newest of its numbered ones.
+
+    None leaves it to Lightning, which asks a ModelCheckpoint or starts anew.
+    """
+    for stock in internals.callbacks_of(trainer, ModelCheckpoint):
+        if stock.save_last and stock.dirpath is not None:
+            return None
+    found = [path for path in _possible_last_checkpoints(trainer) if path.is_file()]
+    return max(found, key=os.path.getmtime, default=None)
+
+
+def _possible_last_checkpoints(trainer: L.Trainer) -> list[Path]:
+    savers = internals.callbacks_of(trainer, RunCheckpoint)
+    if savers and savers[0].dirpath is not None:
+        return [savers[0].last_path]
+    for logger in trainer.loggers:
+        if isinstance(logger, MetricsFile):
+            return [logger.path.parent / LAST_CHECKPOINT]
+    if savers:
+        return [Path(trainer.default_root_dir) / LAST_CHECKPOINT]
+    logger = _versioned_logger(trainer)
+    if logger is not None and _has_chosen_version(logger, trainer):
+        return [Path(logger.log_dir) / LAST_CHECKPOINT]
+    if _job() is not None:  # the folders are those of other jobs too, and a requeued one finds its own anyway
+        return []
+    return [folder / LAST_CHECKPOINT for folder in _root_of_versions(trainer).glob("version_*")]
+
+
 def _place(trainer: L.Trainer, directory: RunDirectory, saver: RunCheckpoint | None) -> None:
     if directory.is_from_command:  # which holds it already
         return
@@ -114,7 +144,7 @@ def _hold_version(trainer: L.Trainer, directory: RunDirectory, source: str | Non
         _protect_metrics(trainer, directory, chosen)
         directory.undo.enter_context(hold(chosen))
         return chosen
-    root = Path(logger.root_dir if logger else Path(trainer.default_root_dir) / STOCK_FOLDER).expanduser().absolute()
+    root = _root_of_versions(trainer)
     path = _resumed_directory(source, root)
     if path is None:
         path = _hold_first_free(_candidates(trainer, root, source), directory.undo)
@@ -133,6 +163,18 @@ def _versioned_logger(trainer: L.Trainer) -> TensorBoardLogger | CSVLogger | Non
     if isinstance(logger, TensorBoardLogger | CSVLogger) and is_local(logger.save_dir):
         return logger
     return None
+
+
+def _root_of_versions(trainer: L.Trainer) -> Path:
+    logger = _versioned_logger(trainer)
+    if logger is None:
+        return Path(trainer.default_root_dir, STOCK_FOLDER).expanduser().absolute()
+    return Path(logger.root_dir).expanduser().absolute()
+
+
+def _job() -> str | int | None:
+    """The W&B sweep's trial or the SLURM job that this process is, if any."""
+    return sweep_trial() or SLURMEnvironment.job_id()
 
 
 def _has_chosen_version(logger: TensorBoardLogger | CSVLogger, trainer: L.Trainer) -> bool:
@@ -163,7 +205,7 @@ def _resumed_directory(source: str | None, root: Path) -> Path | None:
 
 def _candidates(trainer: L.Trainer, root: Path, source: str | None) -> Iterator[Path]:
     """Under SLURM or a W&B sweep they are named after the job and the fit, so that a requeued job finds its own."""
-    job = sweep_trial() or SLURMEnvironment.job_id()
+    job = _job()
     if job is not None:
         agent = as_agent(trainer.lightning_module, trainer)
         arguments = to_plain([agent.arguments, run_data(trainer).arguments])
@@ -181,7 +223,7 @@ def _candidates(trainer: L.Trainer, root: Path, source: str | None) -> Iterator[
 
 def _hold_first_free(candidates: Iterator[Path], held: contextlib.ExitStack) -> Path:
     """Another script in the same folder may be choosing too. A requeued job gets its old run."""
-    is_job = (sweep_trial() or SLURMEnvironment.job_id()) is not None
+    is_job = _job() is not None
     for path in candidates:
         if path in _USED_BY_THIS_JOB:
             continue

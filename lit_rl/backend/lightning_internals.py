@@ -1,5 +1,6 @@
 """Every use of Lightning that is private, or missing from its types. A test holds each to its job."""
 
+import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.loggers.csv_logs import ExperimentWriter
 from lightning.pytorch.plugins import LayerSync
 from lightning.pytorch.trainer.connectors.logger_connector.fx_validator import _FxValidator
+from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities import rank_zero_only
 from torch.optim.swa_utils import AveragedModel
 
@@ -59,6 +61,20 @@ def resume_from(trainer: L.Trainer, path: Path) -> Callable[[], object]:
     restore = connector._restore_modules_and_callbacks
     vars(connector)["_restore_modules_and_callbacks"] = lambda *_: restore(path, weights_only=True)
     return lambda: vars(connector).pop("_restore_modules_and_callbacks")
+
+
+def offer_last_checkpoint(trainer: L.Trainer, find: Callable[[L.Trainer], Path | None]) -> None:
+    """Let `find` say what `ckpt_path="last"` means. Lightning decides before any hook, by ModelCheckpoint alone."""
+    vars(trainer._checkpoint_connector)["_parse_ckpt_path"] = functools.partial(_parse_ckpt_path, trainer, find)
+
+
+def _parse_ckpt_path(
+    trainer: L.Trainer, find: Callable[[L.Trainer], Path | None], stage: TrainerFn, path: str | None, **options: bool
+) -> object:
+    if path == "last":
+        path = os.fspath(find(trainer) or path)
+    connector = trainer._checkpoint_connector
+    return type(connector)._parse_ckpt_path(connector, stage, path, **options)
 
 
 def update_counter(trainer: L.Trainer) -> Callable[[], None]:

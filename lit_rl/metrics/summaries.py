@@ -1,37 +1,20 @@
-"""Statistics that are gathered on every rank and read together.
+"""Means, spreads and ranges of quantities that are gathered on every rank and read together.
 
-Sums are exact, so they do not depend on how a save or the ranks happened to group the values.
+Each rank adds its values one by one in float64, and its sums are saved as they are. So a row depends neither on how
+the values were grouped nor on where a save fell.
 """
 
 import math
-from collections.abc import Mapping
-from fractions import Fraction
-from typing import NamedTuple, TypedDict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
-from lit_rl.backend.distributed import gather
+from lit_rl.backend.distributed import gather, world_size
 
-Sum = Fraction | float  # a float only if it is not finite
-WITH_SPREAD = ("return",)  # no other standard deviation is logged
-HALF_BITS = 26  # of a float64's 53; 2**26 such halves add up without rounding
-
-
-class Moments(NamedTuple):
-    size: float = 0.0
-    total: Sum = Fraction()
-    squares: Sum = Fraction()
-    low: float = math.inf
-    high: float = -math.inf
-
-
-class Pending(TypedDict):
-    names: list[str]
-    moments: Tensor  # [names, 5], rounded
-    sums: list[tuple[str, str]]  # each total and sum of squares, in full
+Pending = list[dict[str, list[float]]]
+"""For each rank, the fields of its `Moments` by name."""
 
 
 class Summary(NamedTuple):
@@ -42,24 +25,70 @@ class Summary(NamedTuple):
     high: float
 
 
+class Moments(NamedTuple):
+    """Sums over some values."""
+
+    size: float
+    total: float
+    squares: float  # of the distances from `origin`
+    origin: float  # near the values, whose spread would drown in their own squares
+    low: float = math.inf
+    high: float = -math.inf
+
+    def with_values(self, values: np.ndarray) -> "Moments":
+        """After further float64 `values [N]`."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            total = _added_in_order(self.total, values)
+            squares = _added_in_order(self.squares, np.square(values - self.origin))
+        low = min(self.low, float(values.min()))
+        high = max(self.high, float(values.max()))
+        return Moments(self.size + len(values), total, squares, self.origin, low, high)
+
+    def merged(self, other: "Moments") -> "Moments":
+        shift = other.origin - self.origin
+        distances = other.total - other.size * other.origin
+        return Moments(
+            size=self.size + other.size,
+            total=self.total + other.total,
+            squares=self.squares + other.squares + shift * (2 * distances + other.size * shift),
+            origin=self.origin,
+            low=min(self.low, other.low),
+            high=max(self.high, other.high),
+        )
+
+    def summary(self) -> Summary:
+        mean = self.total / self.size
+        distance = mean - self.origin
+        variance = self.squares / self.size - distance * distance
+        return Summary(int(self.size), mean, math.sqrt(max(variance, 0)), self.low, self.high)
+
+
 class RunningSummaries:
     """Summaries of named quantities, each of which may come and go, and may be seen on some ranks only."""
 
     def __init__(self) -> None:
         self._moments: dict[str, Moments] = {}
 
+    @classmethod
+    def resumed(cls, pending: Pending | None, rank: int) -> "RunningSummaries":
+        """What a rank goes on with. If there are fewer ranks now, they share out the saved ones."""
+        running = cls()
+        saved_ranks = (pending or [])[rank :: world_size()]
+        running._moments = _merged({name: Moments(*fields) for name, fields in saved.items()} for saved in saved_ranks)
+        return running
+
     def update(self, values: Mapping[str, ArrayLike]) -> None:
         for name, value in values.items():
-            if (x := np.asarray(value, np.float64).ravel()).size:
-                squares = sum(_exact(number) ** 2 for number in x.tolist()) if name in WITH_SPREAD else Fraction()
-                _add(self._moments, name, Moments(x.size, exact_sum(x), squares, float(x.min()), float(x.max())))
+            numbers = np.asarray(value, np.float64).ravel()
+            if numbers.size:
+                before = self._moments.get(name) or Moments(0, 0.0, 0.0, origin=float(numbers[0]))
+                self._moments[name] = before.with_values(numbers)
 
     def add(self, name: str, count: float, total: float, squares: float = 0.0, origin: float = 0.0) -> None:
-        """Values that were summed elsewhere, each less `origin`. Their range is not known."""
+        """Add values that were summed elsewhere, each less `origin`. Their range is not known."""
         if count:
-            size, shifted, shift = int(count), _exact(total), _exact(origin)
-            all_squares = _exact(squares) + 2 * shift * shifted + size * shift**2
-            _add(self._moments, name, Moments(size, shifted + size * shift, all_squares))
+            added = Moments(count, total + count * origin, squares, origin)
+            self._moments = _merged([self._moments, {name: added}])
 
     def copy(self) -> "RunningSummaries":
         twin = RunningSummaries()
@@ -68,71 +97,33 @@ class RunningSummaries:
 
     def take(self) -> dict[str, Summary]:
         """Summarise each quantity over all ranks, and start anew. All ranks must call this."""
-        moments, self._moments = self._over_ranks(), {}
-        return _summarised(moments)
+        self._moments = _merged(gather(self._moments))
+        summaries = self.local()
+        self._moments = {}
+        return summaries
 
     def local(self) -> dict[str, Summary]:
-        """What this process has seen."""
-        return _summarised(self._moments)
+        """Summarise what this process has seen."""
+        return {name: moments.summary() for name, moments in self._moments.items()}
 
     own = local
 
     def pending(self) -> Pending:
         """What all ranks hold, for a checkpoint. All ranks must call this."""
-        moments = self._over_ranks()
-        return {
-            "names": list(moments),
-            "moments": torch.tensor([list(map(float, own)) for own in moments.values()], dtype=torch.float64),
-            "sums": [(str(own.total), str(own.squares)) for own in moments.values()],
-        }
-
-    @classmethod
-    def resumed(cls, pending: Pending | None, rank: int) -> "RunningSummaries":
-        running = cls()
-        if pending is not None and rank == 0:
-            for at, (size, *sums, low, high) in enumerate(pending["moments"].tolist()):
-                if all(map(math.isfinite, sums)):
-                    sums = list(map(Fraction, pending["sums"][at]))
-                if size:
-                    running._moments[pending["names"][at]] = Moments(size, _exact(sums[0]), _exact(sums[1]), low, high)
-        return running
-
-    def _over_ranks(self) -> dict[str, Moments]:
-        merged: dict[str, Moments] = {}
-        for own in gather(self._moments):
-            for name, moments in own.items():
-                _add(merged, name, moments)
-        return merged
+        return gather({name: list(moments) for name, moments in self._moments.items()})
 
 
-def exact_sum(values: np.ndarray) -> Sum:
-    """Of float64 `values [N]`. Whole numbers that share an exponent are added in NumPy, and only their sums here."""
-    if not math.isfinite(rounded := float(values.sum())):
-        return rounded
-    mantissas, exponents = np.frexp(values)
-    lowest = int(exponents.min())
-    fractions, wholes = np.modf(mantissas * 2.0**HALF_BITS)
-    total = 0
-    for part, shift in ((wholes, 53 - HALF_BITS), (fractions * 2.0 ** (53 - HALF_BITS), 0)):
-        sums = np.bincount(exponents - lowest, part).tolist()
-        total += sum(int(own) << (exponent + shift) for exponent, own in enumerate(sums) if own)
-    return total * Fraction(2) ** (lowest - 53)
+def _added_in_order(start: float, values: np.ndarray) -> float:
+    """`sum` would add in pairs, whose rounding depends on where the array begins."""
+    return float(np.append(start, values).cumsum()[-1])
 
 
-def _exact(number: Sum) -> Sum:
-    return Fraction(number) if math.isfinite(number) else number
-
-
-def _summarised(table: dict[str, Moments]) -> dict[str, Summary]:
-    summaries = {}
-    for name, (size, total, squares, low, high) in table.items():
-        mean = total / int(size)
-        summaries[name] = Summary(int(size), float(mean), math.sqrt(max(squares / int(size) - mean**2, 0)), low, high)
-    return summaries
-
-
-def _add(table: dict[str, Moments], name: str, new: Moments) -> None:
-    size, total, squares, low, high = table.get(name, Moments())
-    table[name] = Moments(
-        size + new.size, total + new.total, squares + new.squares, min(low, new.low), max(high, new.high)
-    )
+def _merged(tables: Iterable[dict[str, Moments]]) -> dict[str, Moments]:
+    merged: dict[str, Moments] = {}
+    for table in tables:
+        for name, moments in table.items():
+            if name in merged:
+                merged[name] = merged[name].merged(moments)
+            else:
+                merged[name] = moments
+    return merged

@@ -411,3 +411,21 @@ def test_two_ranks_from_python_share_one_directory():
     assert list(Path("lightning_logs").iterdir()) == [FIRST] and ending(FIRST) == (Ending.FINISHED, None)
     steps = [row["env_steps"] for row in metrics(FIRST)]
     assert steps == sorted(set(steps)) and steps[0] < 70 and steps[-1] == 200
+
+
+def test_last_means_the_newest_run_of_the_trainers_folder_and_starts_anew_without_one():
+    with pytest.warns(UserWarning, match="no last checkpoint"):
+        train(steps=50, source="last")
+    whole = train()
+    os.utime(f"lightning_logs/version_1/{LAST}", (0, 0))
+    resumed = train(source="last")
+    assert Path(resumed.ckpt_path) == (FIRST / LAST).absolute() and not Path("lightning_logs/version_2").exists()
+    assert_same_weights(whole.lightning_module, resumed.lightning_module)
+
+
+def test_last_means_the_checkpoint_of_a_given_folder_also_for_a_test():
+    train(RunCheckpoint("mine"), steps=50)
+    trainer = train(RunCheckpoint("mine"), source="last")
+    assert Path(trainer.ckpt_path) == Path("mine/last.ckpt")
+    trainer.test(datamodule=trainer.datamodule, ckpt_path="last", verbose=False)
+    assert Path(trainer.ckpt_path) == Path("mine/last.ckpt")
