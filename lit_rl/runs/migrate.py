@@ -7,10 +7,8 @@ import copy
 import functools
 import hashlib
 import importlib.resources
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from fractions import Fraction
 from typing import Any
 
 import yaml
@@ -155,7 +153,7 @@ def _migrate_agent(checkpoint: Stored) -> None:
     if "optimization" in agent:  # it holds a run, and not only weights
         agent.setdefault("logbook", [])
         agent.setdefault("stale", None)
-        _migrate_summaries(agent["statistics"])
+        agent["statistics"] = _migrated_summaries(agent["statistics"])
 
 
 def _all_weights(checkpoint: Stored) -> list[Stored]:
@@ -190,7 +188,7 @@ def _migrate_data(state: Stored) -> None:
     if "replay_files" in state:  # each row holds the whole of a team's state
         data["shares_state"] = False
     if "episodes" in data:  # it steps environments
-        _migrate_summaries(data["episodes"])
+        data["episodes"] = _migrated_summaries(data["episodes"])
         for rank in data["ranks"]:
             if "envs" in rank["collector"]:
                 rank["collector"].setdefault("seats", list(range(data["num_envs"])))
@@ -272,17 +270,15 @@ def _code(name: str) -> Stored:
     return {_UNSAVED: name, "fingerprint": _UNKNOWN}
 
 
-def _migrate_summaries(pending: Stored | None) -> None:
-    """Where the exact sums are missing, the rounded ones stand for them."""
-    if pending is None or "sums" in pending:
-        return
-    pending["sums"] = []
-    for _, total, squares, _, _ in pending["moments"].tolist():
-        pending["sums"].append((_as_exact_text(total), _as_exact_text(squares)))
-
-
-def _as_exact_text(number: float) -> str:
-    return str(Fraction(number) if math.isfinite(number) else number)
+def _migrated_summaries(pending: Stored | None) -> list[Stored] | None:
+    """The sums of all ranks become those of rank zero, with their squares about 0."""
+    if pending is None:
+        return None
+    moments = {}
+    for name, (size, total, squares, low, high) in zip(pending["names"], pending["moments"].tolist(), strict=True):
+        if size:
+            moments[name] = [size, total, squares, 0.0, low, high]
+    return [moments]
 
 
 def _with_present_tags(value: Any) -> Any:
