@@ -37,10 +37,16 @@ class MisfitError(LitRLError, ValueError):
         return f"Got {self.found}. {self.fix}."
 
 
+def tensor_to_numpy(tensor: Tensor) -> np.ndarray:
+    if tensor.dtype is torch.bfloat16:  # NumPy has no such type
+        tensor = tensor.float()
+    return tensor.numpy(force=True)
+
+
 def to_numbers(value: Any, what: str, fix: str) -> np.ndarray:
     """A new array in the value's own dtype. NumPy would also parse text, and read None as NaN."""
     if isinstance(value, Tensor):
-        value = (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
+        value = tensor_to_numpy(value)
     try:
         array = np.array(value, order="C")
         if array.dtype == object:  # as Gymnasium batches some infos

@@ -7,17 +7,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_rl.data.datasets.episode_ends import FLAGS
+from lit_rl.backend.trees import map_tree, tree_leaves
+from lit_rl.data.datasets.episode_ends import FLAGS, episode_lengths
 from lit_rl.data.datasets.lazy import end_to_end, part_of, pieces, row_size
-from lit_rl.data.datasets.tables import FAILURES, SUCCESSES, Recorded, Table, leaves_of, map_nested, squeezed, steps_of
+from lit_rl.data.datasets.tables import (
+    FAILURES,
+    SUCCESSES,
+    OpenDataset,
+    Table,
+    squeezed,
+    steps_of,
+)
 from lit_rl.errors import DatasetError
 
-BLOCK_STEPS, BLOCK_BYTES = 2**15, 2**22
+BLOCK_STEPS = 2**15
+BLOCK_BYTES = 2**22
 CAMERA_SIZE = 1024  # observations with so many numbers stay in their file until they are stored
 PER_OBSERVATION = ("observations", "action_masks")  # these may have one more row in each episode
 
 
 class Block(NamedTuple):
+    """Consecutive whole episodes, with each field's rows joined end to end."""
+
     fields: dict[str, Any]
     first_episode: int
     lengths: np.ndarray  # the steps of each episode
@@ -33,14 +44,17 @@ class Block(NamedTuple):
             return
         row = int(bad.reshape(len(bad), -1).any(1).argmax())
         first, rows = self.piece or (0, len(bad))
-        sizes = self.lengths + (rows > self.lengths.sum())
+        has_last_observations = rows > self.lengths.sum()
+        sizes = self.lengths + has_last_observations
         episode = int(sizes.cumsum().searchsorted(first + row, side="right"))
-        shown = "" if values is None else f": {np.array2string(np.squeeze(values[row]), threshold=8)}"
         step = first + row - sizes[:episode].sum()
-        raise DatasetError(f"{field} {problem} in episode {self.first_episode + episode}, step {step}{shown}.{fix}")
+        message = f"{field} {problem} in episode {self.first_episode + episode}, step {step}"
+        if values is not None:
+            message += f": {np.array2string(np.squeeze(values[row]), threshold=8)}"
+        raise DatasetError(f"{message}.{fix}")
 
     def column(self, field: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
-        """Finite `values` with rows of `shape`, give or take axes of size 1."""
+        """`values` as `[rows, *shape]`. They must be finite, and have that shape but for axes of size 1."""
         if not isinstance(values, np.ndarray) or squeezed(values.shape[1:]) != squeezed(shape):
             found = f"rows of shape {values.shape[1:]}" if isinstance(values, np.ndarray) else "nested entries"
             raise DatasetError(
@@ -52,6 +66,7 @@ class Block(NamedTuple):
         return values.reshape(len(values), *shape)
 
     def flags(self, field: str, shape: tuple[int, ...] = ()) -> np.ndarray:
+        """A field of zeros and ones as booleans, which are all false if the data lacks it."""
         if field not in self.fields:
             return np.zeros(self.lengths.sum(), bool)
         values = self.column(field, self.fields[field], shape)
@@ -59,13 +74,17 @@ class Block(NamedTuple):
         return values.astype(bool)
 
 
-def blocks_of(source: Recorded) -> Iterator[Block]:
-    return map(_with_unmarked_ends, map(_with_rewards, marked_blocks(source)))
+def blocks_of(source: OpenDataset) -> Iterator[Block]:
+    """The blocks of a data set, with the rewards and the ends that it only implies."""
+    for block in marked_blocks(source):
+        yield _with_unmarked_ends(_with_rewards(block))
 
 
-def marked_blocks(source: Recorded) -> Iterator[Block]:
-    """With the rewards and the ends that the data states. No camera is read for these."""
-    return _joined(source.tables) if source.by_episode else _cut(next(source.tables))
+def marked_blocks(source: OpenDataset) -> Iterator[Block]:
+    """The blocks with only the rewards and the ends that the data states. No camera is read for these."""
+    if source.by_episode:
+        return _joined(source.tables)
+    return _cut(next(source.tables))
 
 
 def _is_camera(name: str, column: Any) -> bool:
@@ -73,67 +92,90 @@ def _is_camera(name: str, column: Any) -> bool:
 
 
 def has_cameras(block: Block) -> bool:
-    return any(_is_camera("observations", leaf) for leaf in leaves_of(block.fields["observations"]))
+    return any(_is_camera("observations", leaf) for leaf in tree_leaves(block.fields["observations"]))
 
 
 def _cut(table: Table) -> Iterator[Block]:
-    if not (steps := steps_of(table)):
+    """Cut one table of many episodes into blocks."""
+    steps = steps_of(table)
+    if not steps:
         return
     lengths = _lengths(table, steps)
-    extra = {name: _extra_rows(name, value, lengths, 0) for name, value in table.items()}
+    extra_rows = {name: _extra_rows(name, value, lengths, 0) for name, value in table.items()}
     starts = np.append(0, lengths.cumsum())
-    cuts = [0, *(np.diff(starts[:-1] // _block_steps(table)).nonzero()[0] + 1).tolist(), len(lengths)]
-    for first, end in itertools.pairwise(cuts):
+    block_numbers = starts[:-1] // _block_steps(table)  # of each episode
+    cuts = (np.flatnonzero(np.diff(block_numbers)) + 1).tolist()
+    for first, end in itertools.pairwise([0, *cuts, len(lengths)]):
         fields = {}
         for name, value in table.items():
-            rows = int(starts[first] + extra[name] * first), int(starts[end] + extra[name] * end)
-            fields[name] = map_nested(functools.partial(_rows_of, name, *rows), value)
+            first_row = int(starts[first] + extra_rows[name] * first)
+            end_row = int(starts[end] + extra_rows[name] * end)
+            fields[name] = map_tree(functools.partial(_rows_of, name, first_row, end_row), value)
         yield Block(fields, first, lengths[first:end])
 
 
 def _rows_of(name: str, first: int, end: int, column: Any) -> Any:
-    return part_of(column, first, end) if _is_camera(name, column) else np.asarray(column[first:end])
+    if _is_camera(name, column):
+        return part_of(column, first, end)
+    return np.asarray(column[first:end])
 
 
 def _joined(episodes: Iterator[Table]) -> Iterator[Block]:
-    """Neighbours that are laid out alike share a block, as NumPy's cost is per call."""
+    """Join neighbouring episodes that are laid out alike into blocks, as NumPy's cost is per call."""
     waiting: list[Table] = []
-    first, steps, layout = 0, 0, None
+    waiting_steps = 0
+    waiting_layout = None
+    first = 0
     for number, table in enumerate(episodes):
-        length = np.array([steps_of(table)])
-        own = {
-            name: (_extra_rows(name, value, length, number), map_nested(lambda leaf: leaf.shape[1:], value))
-            for name, value in table.items()
-        }
-        if waiting and (own != layout or not length[0] or steps >= _block_steps(table)):
+        steps = steps_of(table)
+        layout = _layout(table, np.array([steps]), number)
+        if waiting and (layout != waiting_layout or not steps or waiting_steps >= _block_steps(table)):
             yield _join(waiting, first)
-            waiting, steps = [], 0
-        if length[0]:
-            first, steps, layout = first if waiting else number, steps + length[0], own
-            waiting.append(table)
+            waiting = []
+        if not steps:
+            continue
+        if not waiting:
+            first = number
+            waiting_steps = 0
+            waiting_layout = layout
+        waiting.append(table)
+        waiting_steps += steps
     if waiting:
         yield _join(waiting, first)
 
 
+def _layout(episode: Table, lengths: np.ndarray, number: int) -> dict[str, tuple[int, Any]]:
+    """For each field, its rows beyond one a step, and the shapes of a row."""
+    return {
+        name: (_extra_rows(name, value, lengths, number), map_tree(lambda leaf: leaf.shape[1:], value))
+        for name, value in episode.items()
+    }
+
+
 def _join(episodes: list[Table], first: int) -> Block:
     def join(name: str, *parts: Any) -> Any:
-        return end_to_end(parts) if _is_camera(name, parts[0]) else np.concatenate([part[:] for part in parts])
+        if _is_camera(name, parts[0]):
+            return end_to_end(parts)
+        return np.concatenate([part[:] for part in parts])
 
-    fields = {name: map_nested(functools.partial(join, name), *(one[name] for one in episodes)) for name in episodes[0]}
-    return Block(fields, first, np.array(list(map(steps_of, episodes))))
+    fields = {}
+    for name in episodes[0]:
+        fields[name] = map_tree(functools.partial(join, name), *(episode[name] for episode in episodes))
+    return Block(fields, first, np.array([steps_of(episode) for episode in episodes]))
 
 
 def _block_steps(table: Table) -> int:
-    row_bytes = sum(row_size(leaf) * leaf.dtype.itemsize for leaf in leaves_of(table["observations"]))
+    row_bytes = sum(row_size(leaf) * leaf.dtype.itemsize for leaf in tree_leaves(table["observations"]))
     return max(min(BLOCK_STEPS, BLOCK_BYTES // max(row_bytes, 1)), 1)
 
 
 def _with_rewards(block: Block) -> Block:
-    """Without rewards, an episode that is not known to have failed terminates with a reward of 1."""
+    """Make up rewards for a block without any: an episode that is not known to have failed terminates with a 1."""
     if "rewards" in block.fields:
         return block
-    ends, paid = block.lengths.cumsum(), np.zeros(block.lengths.sum(), bool)
+    ends = block.lengths.cumsum()
     starts = ends - block.lengths
+    paid = np.zeros(block.lengths.sum(), bool)
     paid[ends - 1] = ~np.logical_or.reduceat(block.flags(FAILURES), starts)
     if SUCCESSES in block.fields:
         paid[ends - 1] &= np.logical_or.reduceat(block.flags(SUCCESSES), starts)
@@ -142,7 +184,7 @@ def _with_rewards(block: Block) -> Block:
 
 
 def _with_unmarked_ends(block: Block) -> Block:
-    """Where a step's next observation is not the one that follows, its episode was cut: shuffled or filtered."""
+    """End an episode wherever a step's next observation is not the one that follows, as in shuffled data."""
     ends = np.zeros(block.lengths.sum(), bool)
 
     def compare(seen: Any, following: Any) -> None:
@@ -152,20 +194,23 @@ def _with_unmarked_ends(block: Block) -> Block:
 
     if "next_observations" in block.fields:
         try:
-            map_nested(compare, block.fields["observations"], block.fields["next_observations"])
+            map_tree(compare, block.fields["observations"], block.fields["next_observations"])
         except (KeyError, IndexError, ValueError) as error:
             raise DatasetError("next_observations must have the same entries as observations.") from error
     ends[block.lengths.cumsum() - 1] = True
-    lengths = np.diff(ends.nonzero()[0], prepend=-1)
+    lengths = episode_lengths(ends)
     return block._replace(lengths=lengths, unmarked_ends=len(lengths) - len(block.lengths))
 
 
 def _differ(seen: np.ndarray, following: np.ndarray) -> np.ndarray:
-    seen, following = seen.reshape(len(seen), -1), following.reshape(len(seen), -1)
-    if not (rounding := [np.finfo(side.dtype) for side in (seen, following) if side.dtype.kind == "f"]):
+    """For each row, whether the two differ by more than rounding."""
+    seen = seen.reshape(len(seen), -1)
+    following = following.reshape(len(seen), -1)
+    precisions = [np.finfo(side.dtype) for side in (seen, following) if side.dtype.kind == "f"]
+    if not precisions:
         return (seen != following).any(1)
-    coarsest = max(rounding, key=lambda limits: limits.eps)  # one of the two may have been stored with less precision
-    close = np.isclose(seen, following, max(1e-6, float(coarsest.eps)), float(coarsest.smallest_subnormal))
+    coarsest = max(precisions, key=lambda limits: limits.eps)  # the two may have been stored in different types
+    close = np.isclose(seen, following, rtol=max(1e-6, float(coarsest.eps)), atol=float(coarsest.smallest_subnormal))
     return (~close & np.isfinite(seen) & np.isfinite(following)).any(1)
 
 
@@ -177,13 +222,16 @@ def _lengths(table: Table, steps: int) -> np.ndarray:
                 raise DatasetError(f"{name} has shape {table[name].shape}, but there are {steps:,} rewards.")
             ends |= table[name].ravel() == 1
     ends[-1] = True  # a last episode that was cut short counts as truncated
-    return np.diff(ends.nonzero()[0], prepend=-1)
+    return episode_lengths(ends)
 
 
 def _extra_rows(name: str, value: Any, lengths: np.ndarray, first_episode: int) -> int:
     """How many rows a field has in each episode beyond one a step."""
-    steps, found = int(lengths.sum()), {leaf.shape[0] for leaf in leaves_of(value)}
-    allowed = [steps, steps + len(lengths)] if name in PER_OBSERVATION else [steps]
+    steps = int(lengths.sum())
+    found = {leaf.shape[0] for leaf in tree_leaves(value)}
+    allowed = [steps]
+    if name in PER_OBSERVATION:
+        allowed.append(steps + len(lengths))
     if len(found) != 1 or min(found) not in allowed:
         where = f"episode {first_episode}" if len(lengths) == 1 else f"{len(lengths):,} episodes"
         raise DatasetError(

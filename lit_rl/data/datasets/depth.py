@@ -17,7 +17,7 @@ class DepthCode(NamedTuple):
 
 
 def depth_code(feature: Mapping[str, Any]) -> DepthCode | None:
-    """From a video's entry in `info.json`; None if that does not call it a depth map.
+    """The code of a depth video, from its entry in `info.json`; None if that does not call it a depth map.
 
     Distances come in the unit that the camera gave. Where that is not stated they are millimetres, as in LeRobot.
     """

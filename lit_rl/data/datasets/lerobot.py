@@ -10,36 +10,39 @@ from pathlib import Path
 import numpy as np
 
 from lit_rl.backend.lfs import refuse_lfs_pointer
-from lit_rl.data.datasets.lazy import Lazy, part_of, streamed
+from lit_rl.data.datasets.lazy import LazyColumn, part_of, streamed
 from lit_rl.data.datasets.lerobot_meta import Clip, Feature, Meta, read_meta
 from lit_rl.data.datasets.parquet import image_frames, read_numbers
-from lit_rl.data.datasets.reading import Wanted
+from lit_rl.data.datasets.reading import ReadRequest
 from lit_rl.data.datasets.robot_episodes import RobotEpisode, robot_source
-from lit_rl.data.datasets.tables import Recorded
+from lit_rl.data.datasets.tables import OpenDataset
 from lit_rl.data.datasets.videos import video_frames
 from lit_rl.errors import DatasetError
 
 NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
-def lerobot_source(folder: Path, wanted: Wanted) -> Recorded:
-    meta = read_meta(folder.absolute(), wanted.reading.split)
+def lerobot_source(folder: Path, request: ReadRequest) -> OpenDataset:
+    meta = read_meta(folder.absolute(), request.options.split)
     for episode in meta.episodes:
         _require(episode.data)
     notes = [f"{name} is depth in {feature.depth.unit}." for name, feature in meta.features.items() if feature.depth]
-    return robot_source(_episodes(meta), sum(episode.length + 1 for episode in meta.episodes), wanted, notes)
+    return robot_source(_episodes(meta), sum(episode.length + 1 for episode in meta.episodes), request, notes)
 
 
 def _episodes(meta: Meta) -> Iterator[RobotEpisode]:
     for path, episodes in itertools.groupby(meta.episodes, lambda episode: episode.data):
-        owners, steps, times = (read_numbers(path, name) for name in ("episode_index", "frame_index", "timestamp"))
+        owners = read_numbers(path, "episode_index")
+        steps = read_numbers(path, "frame_index")
+        times = read_numbers(path, "timestamp")
         stored = {
             name: _stored(path, name, feature, len(owners))
             for name, feature in meta.features.items()
             if feature.kind == "image" or NUMBERS.fullmatch(feature.kind)
         }
         for number, length, _, clips, attributes in episodes:
-            if len(rows := np.flatnonzero(owners == number)) != length:
+            rows = np.flatnonzero(owners == number)
+            if len(rows) != length:
                 raise DatasetError(f"{path} has {len(rows):,} rows of episode {number}, but meta says {length:,}.")
             if (np.diff(rows) != 1).any() or (np.diff(steps[rows]) != 1).any():
                 raise DatasetError(f"The rows of episode {number} in {path} are out of order, or some are missing.")
@@ -50,7 +53,8 @@ def _episodes(meta: Meta) -> Iterator[RobotEpisode]:
                 yield RobotEpisode(f"Episode {number}", columns, attributes)
 
 
-def _stored(path: Path, name: str, feature: Feature, rows: int) -> Lazy:
+def _stored(path: Path, name: str, feature: Feature, rows: int) -> LazyColumn:
+    """A column that a Parquet file holds itself: images or numbers."""
     if feature.kind == "image":
         frames_from = functools.partial(image_frames, path, name, feature.shape)
         dtype = np.dtype(np.uint8)
@@ -59,10 +63,10 @@ def _stored(path: Path, name: str, feature: Feature, rows: int) -> Lazy:
                 dtype = next(frames_from(None, 0)).dtype
         return streamed((rows, *feature.shape), dtype, functools.partial(frames_from, dtype))
     whole = functools.cache(lambda: read_numbers(path, name, feature.shape))
-    return Lazy((rows, *feature.shape), feature.kind, lambda first, end: whole()[first:end])
+    return LazyColumn((rows, *feature.shape), feature.kind, lambda first, end: whole()[first:end])
 
 
-def _video(clip: Clip, feature: Feature, times: np.ndarray, fps: float) -> Lazy:
+def _video(clip: Clip, feature: Feature, times: np.ndarray, fps: float) -> LazyColumn:
     def frames_from(first: int) -> Iterator[np.ndarray]:
         _require(clip.path)  # only now: a camera that is not used need not have been downloaded
         return video_frames(clip, feature, clip.span[0] + times.astype(np.float64), fps, first)

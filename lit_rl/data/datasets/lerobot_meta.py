@@ -17,18 +17,24 @@ VERSIONS = ("v2.0", "v2.1", "v3.0")  # the first two differ only in their statis
 
 
 class Feature(NamedTuple):
+    """A column, as `info.json` describes it."""
+
     kind: str  # `video`, `image`, or a dtype
     shape: tuple[int, ...]  # of a camera, with the channels last
     depth: DepthCode | None = None  # of a depth video
 
 
 class Clip(NamedTuple):
+    """The part of a video file that shows one episode."""
+
     path: Path
     span: tuple[float, float]  # in seconds
     may_include_end: bool = False  # some writers give the time of the last frame, and not of the one after it
 
 
 class EpisodeMeta(NamedTuple):
+    """Where an episode's rows and videos are."""
+
     number: int
     length: int
     data: Path
@@ -47,14 +53,17 @@ def read_meta(folder: Path, split: str | None) -> Meta:
         refuse_lfs_pointer(folder / "meta" / name, DatasetError)
     try:
         info = _parsed((folder / INFO).read_bytes(), "info.json")
-        if (version := info["codebase_version"]) not in VERSIONS:
+        version = info["codebase_version"]
+        if version not in VERSIONS:
             raise DatasetError(
                 f"{folder} has LeRobot's format {version}, but only {', '.join(VERSIONS)} are read. Convert it."
             )
         features = {name: _feature(stated) for name, stated in info["features"].items()}
         videos = [name for name, feature in features.items() if feature.kind == "video"]
-        episodes = (_shared_files if version == "v3.0" else _own_files)(folder, info, videos)
-        if (found := len({episode.number for episode in episodes})) != len(episodes):
+        read_episodes = _episodes_of_v3 if version == "v3.0" else _episodes_of_v2
+        episodes = read_episodes(folder, info, videos)
+        found = len({episode.number for episode in episodes})
+        if found != len(episodes):
             raise ValueError("an episode is listed twice")
         if found != info.get("total_episodes", found):
             raise ValueError(f"it lists {found:,} episodes, but info.json says {info['total_episodes']}")
@@ -75,11 +84,14 @@ def _parsed(text: bytes, where: str) -> Any:
 
 
 def _feature(stated: dict[str, Any]) -> Feature:
-    kind, shape, names = str(stated["dtype"]), tuple(map(int, stated["shape"])), stated.get("names")
+    kind = str(stated["dtype"])
+    shape = tuple(map(int, stated["shape"]))
     if kind in ("video", "image"):
-        shape = shape if len(shape) == 3 else (*shape, 1)
-        # Writers often get the names wrong, so these only break a tie.
-        named_first = isinstance(names, list) and str(names[:1]).lower().count("channel")
+        if len(shape) != 3:
+            shape = (*shape, 1)
+        # The channels go last. Writers often get the names of the axes wrong, so these only break a tie.
+        names = stated.get("names")
+        named_first = isinstance(names, list) and "channel" in str(names[:1]).lower()
         if shape[0] <= 4 and (shape[2] > 4 or named_first):
             shape = (*shape[1:], shape[0])
     if kind == "video" and shape[2] == 1:
@@ -87,13 +99,15 @@ def _feature(stated: dict[str, Any]) -> Feature:
     return Feature(kind, shape)
 
 
-def _own_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[EpisodeMeta]:
+def _episodes_of_v2(folder: Path, info: dict[str, Any], videos: list[str]) -> list[EpisodeMeta]:
+    """The episodes of version 2, in which each has files of its own."""
     episodes = []
     for line_number, line in enumerate((folder / "meta" / "episodes.jsonl").read_bytes().splitlines(), start=1):
         if not line.strip():
             continue
         row = _parsed(line, f"line {line_number} of episodes.jsonl")
-        number, length = (int(row[name]) for name in ("episode_index", "length"))
+        number = int(row["episode_index"])
+        length = int(row["length"])
         place = {"episode_index": number, "episode_chunk": number // int(info["chunks_size"])}
         paths = {name: _filled(folder, info["video_path"], video_key=name, **place) for name in videos}
         clips = {name: Clip(path, (0, math.inf)) for name, path in paths.items()}
@@ -101,13 +115,16 @@ def _own_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[Ep
     return episodes
 
 
-def _shared_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list[EpisodeMeta]:
+def _episodes_of_v3(folder: Path, info: dict[str, Any], videos: list[str]) -> list[EpisodeMeta]:
+    """The episodes of version 3, in which they share files."""
+
     def place(row: dict[str, Any], prefix: str) -> dict[str, int]:
         return {name: int(row[f"{prefix}/{name}"]) for name in ("chunk_index", "file_index")}
 
     def clip(row: dict[str, Any], name: str) -> Clip:
         path = _filled(folder, info["video_path"], video_key=name, **place(row, f"videos/{name}"))
-        start, end = (check_number(key, row[f"videos/{name}/{key}"]) for key in ("from_timestamp", "to_timestamp"))
+        start = check_number("from_timestamp", row[f"videos/{name}/from_timestamp"])
+        end = check_number("to_timestamp", row[f"videos/{name}/to_timestamp"])
         return Clip(path, (start, end))
 
     episodes = []
@@ -123,7 +140,7 @@ def _shared_files(folder: Path, info: dict[str, Any], videos: list[str]) -> list
 
 
 def _with_open_ends(episodes: list[EpisodeMeta], fps: float) -> list[EpisodeMeta]:
-    """The frame at the end of a clip's span may be the clip's own, unless another clip starts there."""
+    """Mark the clips that may include the frame at the end of their span, as no other clip starts there."""
     starts = {(clip.path, round(clip.span[0] * fps)) for episode in episodes for clip in episode.clips.values()}
     for episode in episodes:
         for name, clip in episode.clips.items():
@@ -137,13 +154,17 @@ def _in_split(episodes: list[EpisodeMeta], splits: dict[str, str], split: str | 
         return episodes
     if split not in splits:
         raise DatasetError(f"dataset_split: there is no {split}. The data set has {', '.join(splits) or 'no splits'}.")
-    if not (bounds := re.fullmatch(r"(\d+):(\d+)", splits[split])):
+    bounds = re.fullmatch(r"(\d+):(\d+)", splits[split])
+    if not bounds:
         raise ValueError(f"the split {split} is {splits[split]!r}, not a range of episodes such as 0:50")
     return [episode for episode in episodes if int(bounds[1]) <= episode.number < int(bounds[2])]
 
 
 def _filled(folder: Path, template: str, **values: int | str) -> Path:
-    """The path is judged as it is written, as a Hugging Face cache links each file to a place outside the folder."""
+    """The path that a template of `info.json` gives, which must lie within the folder.
+
+    It is judged as it is written, as a Hugging Face cache links each file to a place outside the folder.
+    """
     for _, name, width, conversion in string.Formatter().parse(template):
         if name is not None and (name not in values or conversion or not re.fullmatch(r"\d{0,3}[ds]?", width or "")):
             raise DatasetError(f"The path {template} in {folder / INFO} may only have the fields {', '.join(values)}.")

@@ -13,11 +13,11 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from lit_rl.data.datasets.blocks import Block, blocks_of, has_cameras
 from lit_rl.data.datasets.inferred_spaces import infer_spaces
-from lit_rl.data.datasets.reading import Reading, Wanted
+from lit_rl.data.datasets.reading import ReadOptions, ReadRequest
 from lit_rl.data.datasets.report import Tally
 from lit_rl.data.datasets.rows import Rows, rows_of
 from lit_rl.data.datasets.sources import open_source
-from lit_rl.data.datasets.tables import Recorded
+from lit_rl.data.datasets.tables import OpenDataset
 from lit_rl.data.replay.ram_check import check_memory
 from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW
 from lit_rl.data.replay.storage import Storage, row_bytes
@@ -27,6 +27,8 @@ from lit_rl.types.needs import SequenceNeeds
 
 
 class Dataset(NamedTuple):
+    """A data set in a storage, and what is known of it as a whole."""
+
     storage: Storage
     checksums: dict[str, int]  # of each column of all episodes, whichever share is held
     episodes: int
@@ -51,11 +53,9 @@ class Dataset(NamedTuple):
 
     @property
     def size_bytes(self) -> int:
-        """With a sampler's weights."""
-        storage = self.storage
-        return storage.capacity * (
-            row_bytes(storage.spaces, storage.frame_stack, storage.sequences) + TREE_BYTES_PER_ROW
-        )
+        """The memory that it takes, with a sampler's weights."""
+        stored = row_bytes(self.storage.spaces, self.storage.frame_stack, self.storage.sequences)
+        return self.storage.capacity * (stored + TREE_BYTES_PER_ROW)
 
 
 def load_dataset(
@@ -65,7 +65,7 @@ def load_dataset(
     sequences: SequenceNeeds | None = None,
     share: tuple[int, int] = (0, 1),
     observation_keys: Sequence[str] | None = None,
-    reading: Reading = Reading(),
+    reading: ReadOptions = ReadOptions(),
 ) -> Dataset:
     """Check every episode, and keep those whose number is `share[0]` modulo `share[1]`.
 
@@ -78,32 +78,41 @@ def load_dataset(
     if spaces is not None and spaces.players:
         raise ConfigError("Data sets hold one player's steps, so they cannot train a team.")
     if spaces is None:
-        used = None if observation_keys is None else [tuple(key.split(".")) for key in observation_keys]
-        with open_source(source, Wanted(reading, used)) as opened:
-            spaces = infer_spaces(opened, observation_keys)
+        spaces = _spaces_of(source, reading, observation_keys)
     sequences = sequences and dataclasses.replace(sequences, stored_state={})
-    shapes = [leaf.shape[skip:] for leaf in spaces.observations.leaves.values() for skip in range(min(frame_stack, 2))]
-    with open_source(source, Wanted(reading, spaces.observations.paths, shapes)) as opened:
+    shapes = [leaf.shape for leaf in spaces.observations.leaves.values()]
+    if frame_stack > 1:  # the data may hold single frames
+        shapes += [shape[1:] for shape in shapes]
+    rank, ranks = share
+    with open_source(source, ReadRequest(reading, spaces.observations.paths, shapes)) as opened:
         blocks, most_rows = _blocks_and_room(opened)
         check_memory(
             row_bytes(spaces, frame_stack, sequences),
             reserved=most_rows,
-            filled=most_rows // share[1],
+            filled=most_rows // ranks,
             advice="Keep a data set below {rows} rows, or read fewer of its entries with observation_keys.",
         )
         storage = Storage(spaces, max(most_rows, 1), frame_stack, 1, sequences)
-        checksums, tally = {name: 0 for name in storage.columns if name != "opens"}, Tally()
+        checksums = {name: 0 for name in storage.columns if name != "opens"}
+        tally = Tally()
         for block in blocks:
             rows = rows_of(block, storage, clip_actions=reading.clip_actions, keep_last_steps=opened.of_a_robot)
-            mine = (tally.usable + np.arange(len(rows.sizes))) % share[1] == share[0]
-            _store(rows, mine.repeat(rows.sizes), storage, checksums)
+            numbers = tally.usable + np.arange(len(rows.sizes))
+            _store(rows, np.repeat(numbers % ranks == rank, rows.sizes), storage, checksums)
             tally.add(block, rows)
-    if (usable := tally.usable) < share[1]:
-        needed = "no step to learn from" if share[1] == 1 else f"{usable} episode(s), too few for {share[1]} ranks"
-        raise DatasetError(f"The data set has {needed}.")
+    if tally.usable < ranks and ranks > 1:
+        raise DatasetError(f"The data set has {tally.usable} episode(s), too few for {ranks} ranks.")
+    if not tally.usable:
+        raise DatasetError("The data set has no step to learn from.")
     storage.has_rewards = tally.without_rewards < tally.episodes - tally.unmarked
-    report = tally.report(opened, reading.clip_actions)
-    return Dataset(storage, checksums, usable, tally.mean_return, report, read_again)
+    return Dataset(
+        storage=storage,
+        checksums=checksums,
+        episodes=tally.usable,
+        mean_return=tally.mean_return,
+        report=tally.report(opened, reading.clip_actions),
+        read_without_marks=read_again,
+    )
 
 
 @rank_zero_only
@@ -111,12 +120,23 @@ def announce(dataset: Dataset, role: str) -> None:
     print(f"{role}: {dataset.report}", file=sys.stderr)
 
 
+def _spaces_of(source: Any, options: ReadOptions, observation_keys: Sequence[str] | None) -> Spaces:
+    paths = None
+    if observation_keys is not None:
+        paths = [tuple(key.split(".")) for key in observation_keys]
+    with open_source(source, ReadRequest(options, paths)) as opened:
+        return infer_spaces(opened, observation_keys)
+
+
 def _fingerprint(checksums: dict[str, int]) -> int:
     return zlib.crc32(repr(checksums).encode())
 
 
-def _blocks_and_room(source: Recorded) -> tuple[Iterable[Block], int]:
-    """With next observations any step may end an episode. For cameras, room for that costs more than counting."""
+def _blocks_and_room(source: OpenDataset) -> tuple[Iterable[Block], int]:
+    """The blocks, and the rows to reserve for them.
+
+    With next observations any step may end an episode. For cameras, room for that costs more than counting.
+    """
     blocks = blocks_of(source)
     first = list(itertools.islice(blocks, 1))
     if first and "next_observations" in first[0].fields and has_cameras(first[0]):
@@ -125,25 +145,29 @@ def _blocks_and_room(source: Recorded) -> tuple[Iterable[Block], int]:
     return itertools.chain(iter(first), blocks), source.most_rows
 
 
-def _store(rows: Rows, mine: np.ndarray, storage: Storage, checksums: dict[str, int]) -> None:
-    """All rows go into the checksums, and those that are `mine` into the storage."""
+def _store(rows: Rows, is_held: np.ndarray, storage: Storage, checksums: dict[str, int]) -> None:
+    """Add all rows to the checksums, and to the storage those that this rank holds."""
 
-    def own(name: str, values: np.ndarray, first: int = 0) -> np.ndarray:
+    def checksum_and_select(name: str, values: np.ndarray, first: int = 0) -> np.ndarray:
         if name in checksums:
             stored = np.ascontiguousarray(values, storage.columns[name].dtype)
             checksums[name] = zlib.crc32(stored.reshape(-1).data, checksums[name])
-        kept = mine[first : first + len(values)]
-        return values if kept.all() else values[kept]
+        kept = is_held[first : first + len(values)]
+        if kept.all():  # saves a copy
+            return values
+        return values[kept]
 
     start = storage.written
-    if start + mine.sum() > storage.capacity:
+    if start + is_held.sum() > storage.capacity:
         raise DatasetError("The data set holds more steps than its metadata says.")
-    columns = {name: own(name, column) for name, column in rows.columns.items()}
-    if mine.any():
+    columns = {name: checksum_and_select(name, column) for name, column in rows.columns.items()}
+    if is_held.any():
         storage.append(columns | dict.fromkeys(rows.observations, 0))
     for name, pieces in rows.observations.items():
-        slot, first = start, 0
+        slot = start
+        first = 0
         for piece in pieces:
-            kept = own(name, piece, first)
+            kept = checksum_and_select(name, piece, first)
             storage.columns[name][slot : slot + len(kept)] = kept
-            slot, first = slot + len(kept), first + len(piece)
+            slot += len(kept)
+            first += len(piece)

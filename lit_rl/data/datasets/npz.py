@@ -25,16 +25,19 @@ def open_npz(path: Path) -> Iterator[dict[str, Any]]:
 
 
 class _NpyColumn:
-    """`np.load` would hold a whole array beside its copy in the storage."""
+    """One array of the file, read by slices. `np.load` would hold all of it beside its copy in the storage."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        npy = np.lib.format
         try:
-            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            self.shape, self._by_column, self.dtype = read_header(file)
+            if np.lib.format.read_magic(file) == (1, 0):
+                header = np.lib.format.read_array_header_1_0(file)
+            else:
+                header = np.lib.format.read_array_header_2_0(file)
         except ValueError as error:
             raise OSError(error) from error
-        self._file, self._start = file, file.tell()
+        self.shape, self._by_column, self.dtype = header
+        self._file = file
+        self._start = file.tell()
         self._whole: np.ndarray | None = None
 
     def __getitem__(self, rows: slice) -> np.ndarray:
@@ -43,8 +46,9 @@ class _NpyColumn:
                 self._whole = np.frombuffer(self._file.read(), self.dtype).reshape(self.shape, order="F")
             return self._whole[rows]
         first, end, _ = rows.indices(self.shape[0])
-        size = int(np.prod(self.shape[1:])) * self.dtype.itemsize
-        self._file.seek(self._start + first * size)
-        if len(data := self._file.read((end - first) * size)) < (end - first) * size:
+        row_bytes = int(np.prod(self.shape[1:])) * self.dtype.itemsize
+        self._file.seek(self._start + first * row_bytes)
+        data = self._file.read((end - first) * row_bytes)
+        if len(data) < (end - first) * row_bytes:
             raise EOFError("an array is shorter than its header says")
         return np.frombuffer(data, self.dtype).reshape(end - first, *self.shape[1:])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from lit_rl.data.datasets.reading import Reading
+from lit_rl.data.datasets.reading import ReadOptions
 from lit_rl.data.datasets.tables import FAILURES, SUCCESSES, UNUSED, field_of
 from lit_rl.errors import DatasetError
 
@@ -19,11 +19,11 @@ _YES = ("true", "yes", "1", "1.0")
 _NO = ("false", "no", "0", "0.0")
 
 
-def outcome_keys(names: Iterable[str], reading: Reading, *, has_rewards: bool) -> dict[str, str | list[str]]:
-    """The columns that say so for each step, as `dataset_keys` would name them."""
+def outcome_keys(names: Iterable[str], options: ReadOptions, *, has_rewards: bool) -> dict[str, str | list[str]]:
+    """The columns that mark successes and failures at each step, as `dataset_keys` would name them."""
     names = list(names)
     patterns = [(SUCCESSES, _PLAIN_SUCCESS)]
-    if reading.follows_marks and not has_rewards:
+    if options.follows_marks and not has_rewards:
         patterns += [(SUCCESSES, _SUCCESS), (FAILURES, _FAILURE)]
     keys: dict[str, str | list[str]] = {}
     for field, pattern in patterns:
@@ -33,7 +33,7 @@ def outcome_keys(names: Iterable[str], reading: Reading, *, has_rewards: bool) -
 
 
 def refuse_unread_outcomes(unread: Iterable[str]) -> None:
-    """Every episode is paid only if nothing suggests that some failed."""
+    """Refuse to pay every episode as a success, if the name of some column suggests that they may have failed."""
     for name in filter(_MAY_BE_AN_OUTCOME.search, unread):
         if field_of(re.split("[/.]", name)[0]) is None:
             raise DatasetError(
@@ -49,12 +49,17 @@ def is_outcome(name: str) -> bool:
 def stated_success(attributes: Mapping[str, object]) -> bool | None:
     """Whether an episode succeeded, by the values that describe it as a whole. None if they do not say."""
     verdicts = [_verdict(name, value) for name, value in attributes.items() if is_outcome(name)]
-    return all(verdicts) if verdicts else None
+    if not verdicts:
+        return None
+    return all(verdicts)
 
 
 def _verdict(name: str, value: object) -> bool:
+    """Whether an attribute, which may be named for success or for failure, says that the episode succeeded."""
     values = np.ravel(np.asarray(value))
-    word = str(values.astype(str)[0]).strip().lower() if len(values) == 1 else ""
+    word = ""
+    if len(values) == 1:
+        word = str(values.astype(str)[0]).strip().lower()
     if word in _YES + _NO:
         return (word in _YES) == bool(_SUCCESS.fullmatch(name))
     if is_outcome(word):

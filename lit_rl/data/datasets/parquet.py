@@ -18,23 +18,28 @@ IMAGES_AT_A_TIME = 8
 
 @contextlib.contextmanager
 def open_parquet(path: Path, columns: list[str]) -> Iterator[Any]:
-    arrow, parquet = (import_extra(name, f"Reading {path}", "lerobot") for name in ("pyarrow", "pyarrow.parquet"))
+    """Open a `ParquetFile` that must have these columns. Damage that shows while it is read is a `DatasetError`."""
+    arrow = import_extra("pyarrow", f"Reading {path}", "lerobot")
+    parquet = import_extra("pyarrow.parquet", f"Reading {path}", "lerobot")
     refuse_lfs_pointer(path, DatasetError)
     try:
         # With a buffer, a column is read a page at a time.
         options = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
         with arrow.OSFile(str(path)) as raw, parquet.ParquetFile(raw, **options) as file:
-            if missing := [name for name in columns if name not in file.schema_arrow.names]:
-                raise DatasetError(f"{path} has no column {missing[0]}.")
+            for name in columns:
+                if name not in file.schema_arrow.names:
+                    raise DatasetError(f"{path} has no column {name}.")
             yield file
     except (arrow.ArrowException, OSError, UnicodeError) as error:
         raise DatasetError(f"Cannot read {path}: {first_line(error)} Copy or download it again.") from error
 
 
 def read_numbers(path: Path, name: str, shape: tuple[int, ...] = ()) -> np.ndarray:
+    """A whole column as `[rows, *shape]`."""
     with open_parquet(path, [name]) as file:
         values = file.read([name], use_threads=False)[name].combine_chunks()
-        rows, values = len(values), getattr(values, "storage", values)  # a matrix has a type that wraps lists
+        rows = len(values)
+        values = getattr(values, "storage", values)  # a matrix has a type that wraps lists
         even = True
         while hasattr(values, "value_lengths"):
             even &= not values.null_count and len(values.value_lengths().unique()) <= 1
@@ -48,7 +53,7 @@ def read_numbers(path: Path, name: str, shape: tuple[int, ...] = ()) -> np.ndarr
 def image_frames(
     path: Path, name: str, shape: tuple[int, ...], dtype: np.dtype | None, first: int
 ) -> Iterator[np.ndarray]:
-    """One for each row from `first` on. All must be of this `dtype`, if one is given."""
+    """The image in each row from `first` on. All must be of this `dtype`, if one is given."""
     pillow = import_extra("PIL.Image", f"Reading the images of {path}", "lerobot")
     with open_parquet(path, [name]) as file:
         starts = np.cumsum([0, *(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))])
@@ -56,14 +61,23 @@ def image_frames(
         batches = file.iter_batches(IMAGES_AT_A_TIME, range(group, file.num_row_groups), [name], use_threads=False)
         cells = itertools.islice((cell for batch in batches for cell in batch[name]), first - starts[group], None)
         for row, cell in enumerate(cells, first):
-            where, stored = f"{name} in row {row} of {path}", cell.as_py()
-            if not isinstance(data := stored.get("bytes") if isinstance(stored, dict) else stored, bytes):
-                raise DatasetError(f"{where} holds no image. Only those inside the file are read.")
-            try:
-                image = pillow.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF"))
-                pixels = np.atleast_3d(image.convert("RGB") if image.mode == "P" else image)
-            except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
-                raise DatasetError(f"{where} is damaged, or is no PNG, JPEG or TIFF: {first_line(error)}") from error
+            where = f"{name} in row {row} of {path}"
+            pixels = _decoded(pillow, cell.as_py(), where)
             if pixels.shape != shape or (dtype is not None and pixels.dtype != dtype):
                 raise DatasetError(f"{where} is {pixels.dtype} of shape {pixels.shape}, not {dtype} of shape {shape}.")
             yield pixels
+
+
+def _decoded(pillow: Any, cell: object, where: str) -> np.ndarray:
+    """The pixels `[height, width, channels]` of a cell that holds an image's bytes, alone or beside its path."""
+    if isinstance(cell, dict):
+        cell = cell.get("bytes")
+    if not isinstance(cell, bytes):
+        raise DatasetError(f"{where} holds no image. Only those inside the file are read.")
+    try:
+        image = pillow.open(io.BytesIO(cell), formats=("PNG", "JPEG", "TIFF"))
+        if image.mode == "P":  # indices into a palette
+            image = image.convert("RGB")
+        return np.atleast_3d(image)
+    except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
+        raise DatasetError(f"{where} is damaged, or is no PNG, JPEG or TIFF: {first_line(error)}") from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from lit_rl.data.datasets.tables import EXAMPLE, FAILURES, FIELDS, SUCCESSES, TIMESTEPS, UNUSED, field_of
 from lit_rl.errors import ConfigError, check_choice, did_you_mean
@@ -14,7 +14,9 @@ MARKS = (SUCCESSES, FAILURES, TIMESTEPS, UNUSED)
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
+    """The options of a DataModule that say how its data set is read."""
+
     keys: Mapping[str, str | list[str]] | None = None  # `dataset_keys`
     split: str | None = None  # `dataset_split`
     clip_actions: bool = False
@@ -30,7 +32,7 @@ class Reading:
         if not isinstance(self.keys, Mapping | None):
             raise ConfigError(f"dataset_keys must be a dictionary, as in {EXAMPLE}; got {self.keys!r}.")
         for ours, theirs in (self.keys or {}).items():
-            names = theirs if isinstance(theirs, list | tuple) else [theirs]
+            names = column_names(theirs)
             if not names or not all(isinstance(name, str) and name for name in names):
                 raise ConfigError(f"dataset_keys: {ours} needs a column's name, or a list of names; got {theirs!r}.")
         filled = [_spelled_out(ours) + "/" for ours in self.keys or {}]
@@ -38,34 +40,44 @@ class Reading:
             if sum(other.startswith(name) for other in filled) > 1:
                 raise ConfigError(f"dataset_keys fills {name[:-1]} twice, or both as a whole and by its entries.")
 
-    def suited_to(self, needs: DataNeeds) -> "Reading":
-        """An agent that learns no values need not be told how episodes end."""
+    def suited_to(self, needs: DataNeeds) -> "ReadOptions":
+        """These options for an agent. One that learns no values need not be told how episodes end."""
         if self.ends is None and not needs.learns_values:
             return replace(self, ends="guess")
         return self
 
     @property
     def named(self) -> dict[str, str | list[str]]:
-        """The keys, with the fields under their own names."""
+        """`keys` without the unused columns, and with each field under its usual spelling."""
         return {_spelled_out(ours): theirs for ours, theirs in (self.keys or {}).items() if ours != UNUSED}
 
     @property
     def unused(self) -> list[str]:
-        names = (self.keys or {}).get(UNUSED, [])
-        return [names] if isinstance(names, str) else list(names)
+        """The columns that the user says tell nothing."""
+        return column_names((self.keys or {}).get(UNUSED, []))
 
     @property
     def named_fields(self) -> set[str]:
         return {ours.partition("/")[0] for ours in self.named}
 
 
-class Wanted(NamedTuple):
-    reading: Reading
+class ReadRequest(NamedTuple):
+    """All that a reader is told: the user's options, and which observations the agent uses."""
+
+    options: ReadOptions
     paths: Sequence[Path] | None = None  # of the observation's entries that are to be read; by default all are
     shapes: Sequence[tuple[int, ...]] = ()  # that a column may have to fill an observation without entries
 
 
+def column_names(value: str | Sequence[str]) -> list[str]:
+    """A value of `dataset_keys`, which is one name or several, as a list."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [cast(str, value)]
+
+
 def _spelled_out(ours: object) -> str:
+    """A key of `dataset_keys` in its usual spelling: `obs/arm` becomes `observations/arm`."""
     top, slash, entry = str(ours).partition("/")
     field = top if top in MARKS else field_of(top)
     if field is None or (slash and (field not in NESTED or not entry)):
@@ -75,3 +87,6 @@ def _spelled_out(ours: object) -> str:
             f"the right, as in {EXAMPLE}. Ours are {', '.join(known)}, observations/<key> and actions/<key>."
         )
     return field + slash + entry
+
+
+Reading = ReadOptions

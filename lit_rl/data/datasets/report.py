@@ -6,23 +6,25 @@ import numpy as np
 
 from lit_rl.data.datasets.blocks import Block
 from lit_rl.data.datasets.rows import Rows
-from lit_rl.data.datasets.tables import Recorded
+from lit_rl.data.datasets.tables import OpenDataset
 
 
 @dataclass
 class Tally:
+    """Counts over the blocks that have been read."""
+
     episodes: int = 0
-    usable: int = 0
+    usable: int = 0  # episodes with a step to learn from
     steps: int = 0
     terminated: int = 0
-    unmarked: int = 0
-    guessed: int = 0
+    unmarked: int = 0  # episodes whose end only `next_observations` shows
+    guessed: int = 0  # cut episodes whose last observation stands in for the one after it
     total_return: float = 0.0
     any_reward: bool = False
-    without_rewards: int = 0
-    paid: int = 0
-    clipped: int = 0
-    excess: float = 0.0
+    without_rewards: int = 0  # episodes
+    paid: int = 0  # those of them that were given a reward
+    clipped: int = 0  # actions
+    excess: float = 0.0  # the most that one of them lay outside its Box
 
     @property
     def mean_return(self) -> float:
@@ -43,7 +45,7 @@ class Tally:
         self.clipped += len(rows.excess)
         self.excess = float(rows.excess.max(initial=self.excess))
 
-    def report(self, source: Recorded, clip_actions: bool) -> str:
+    def report(self, source: OpenDataset, clip_actions: bool) -> str:
         said = [
             f"{self.episodes:,} episodes ({self.terminated:,} terminated), {self.steps:,} steps, "
             f"mean return {self.mean_return:,.1f}."
@@ -61,15 +63,16 @@ class Tally:
             said.append(f"In {self.guessed:,} cut episodes the last observation stands in for the one after it.")
         if self.without_rewards:
             failed = self.without_rewards - self.paid
-            said.append(
-                f"There are no rewards, so {self.paid:,} episodes get 1 on their last step and count as terminated"
-                + (f"; {failed:,} without a success get nothing." if failed else ".")
-            )
+            rule = f"There are no rewards, so {self.paid:,} episodes get 1 on their last step and count as terminated"
+            if failed:
+                rule += f"; {failed:,} without a success get nothing"
+            said.append(f"{rule}.")
         elif source.of_a_robot and not self.any_reward:
             said.append("All rewards are 0, so they tell nothing of the task. dataset_keys can name another column.")
-        if clip_actions:
-            by = f", by at most {self.excess:.3g}" if self.clipped else ""
-            said.append(f"Clipped {self.clipped:,} of {self.steps:,} actions{by}.")
+        if self.clipped:
+            said.append(f"Clipped {self.clipped:,} of {self.steps:,} actions, by at most {self.excess:.3g}.")
+        elif clip_actions:
+            said.append(f"Clipped 0 of {self.steps:,} actions.")
         if source.left_out:
             said.append(f"Left out: {', '.join(source.left_out)}.")
         return " ".join(said)

@@ -5,46 +5,56 @@ from collections.abc import Mapping
 from typing import Any
 
 from lit_rl.data.datasets.keys import flattened
-from lit_rl.data.datasets.lazy import Lazy
+from lit_rl.data.datasets.lazy import LazyColumn
 from lit_rl.data.datasets.outcomes import is_outcome
-from lit_rl.data.datasets.reading import Wanted
+from lit_rl.data.datasets.reading import ReadRequest
 from lit_rl.data.datasets.robot_episodes import RobotEpisode, robot_source
-from lit_rl.data.datasets.tables import Recorded
+from lit_rl.data.datasets.tables import OpenDataset
 from lit_rl.errors import DatasetError
 
 DEMO = re.compile(r"demo_(\d+)")
 
 
 def is_robomimic(file: Mapping[str, Any]) -> bool:
-    return isinstance(data := file.get("data"), Mapping) and any(map(DEMO.fullmatch, data))
+    data = file.get("data")
+    return isinstance(data, Mapping) and any(map(DEMO.fullmatch, data))
 
 
-def robomimic_source(file: Any, wanted: Wanted) -> Recorded:
+def robomimic_source(file: Any, request: ReadRequest) -> OpenDataset:
     masks = {name: _listed(file, name) for name in file.get("mask", ()) if is_outcome(name)}
-    episodes = [_episode(file, name, masks) for name in _names(file, wanted.reading.split)]
+    episodes = [_episode(file, name, masks) for name in _names(file, request.options.split)]
     rows = 0
     for name, columns, _ in episodes:
-        if "observations" not in wanted.reading.named_fields and not any(key.startswith("obs/") for key in columns):
+        if "observations" not in request.options.named_fields and not any(key.startswith("obs/") for key in columns):
             raise DatasetError(
                 f"{name} of {file.filename} has no obs, as in a raw robomimic file. Make them with robomimic's "
                 "dataset_states_to_obs.py, or learn from the simulator's with dataset_keys: {observations: states}."
             )
         steps = max(map(len, columns.values()), default=0)
-        rows += 2 * steps if any(key.startswith("next_") for key in columns) else steps + 1
-    return robot_source(episodes, rows, wanted)
+        if any(key.startswith("next_") for key in columns):  # then any step may turn out to end an episode
+            rows += 2 * steps
+        else:
+            rows += steps + 1
+    return robot_source(episodes, rows, request)
 
 
 def _names(file: Any, split: str | None) -> list[str]:
-    numbers = {name: int(match[1]) for name in file["data"] if (match := DEMO.fullmatch(name))}
-    if others := [name for name in file["data"] if name not in numbers]:
-        raise DatasetError(f"data/{others[0]} of {file.filename} is not named like a demonstration: demo_<number>.")
+    """The demonstrations of a split, or all of them, in the order of their numbers."""
+    numbers = {}
+    for name in file["data"]:
+        match = DEMO.fullmatch(name)
+        if match is None:
+            raise DatasetError(f"data/{name} of {file.filename} is not named like a demonstration: demo_<number>.")
+        numbers[name] = int(match[1])
     names = set(numbers)
     if split is not None:
-        if split not in (splits := list(file.get("mask", ()))):
+        splits = list(file.get("mask", ()))
+        if split not in splits:
             raise DatasetError(f"dataset_split: there is no {split}. The file has {', '.join(splits) or 'no splits'}.")
         names = _listed(file, split)
-        if missing := sorted(names - set(numbers)):
-            raise DatasetError(f"mask/{split} of {file.filename} lists {missing[0]}, which the file does not have.")
+        missing = names - set(numbers)
+        if missing:
+            raise DatasetError(f"mask/{split} of {file.filename} lists {min(missing)}, which the file does not have.")
     return sorted(names, key=numbers.__getitem__)
 
 
@@ -53,11 +63,11 @@ def _listed(file: Any, mask: str) -> set[str]:
 
 
 def _episode(file: Any, demo: str, masks: dict[str, set[str]]) -> RobotEpisode:
-    """`masks` are the lists of successes or of failures."""
+    """One demonstration, with its columns unread. `masks` are the file's lists of successes or of failures."""
 
-    def lazy(name: str, stored: Any) -> Lazy:
+    def lazy(name: str, stored: Any) -> LazyColumn:
         # By name, as an open HDF5 array keeps a cache of its own.
-        return Lazy(stored.shape, stored.dtype, lambda first, end: file[f"data/{demo}/{name}"][first:end])
+        return LazyColumn(stored.shape, stored.dtype, lambda first, end: file[f"data/{demo}/{name}"][first:end])
 
     group = file["data"][demo]
     arrays = flattened(group)

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
+from lit_rl.backend.trees import tree_leaves
 from lit_rl.data.datasets.blocks import Block
 from lit_rl.data.datasets.keys import flattened
 from lit_rl.data.datasets.lazy import pieces, row_size
-from lit_rl.data.datasets.tables import leaves_of
+from lit_rl.data.datasets.tables import children_of
 from lit_rl.data.replay.storage import OBS, Storage
 from lit_rl.errors import DatasetError
 from lit_rl.spaces import Spaces
@@ -22,6 +23,8 @@ BOUNDS_TOLERANCE = 1e-5  # of a Box's range: recorded actions are often rounded
 
 
 class Rows(NamedTuple):
+    """A block as a storage holds it: a row for each observation, with the step that led to it."""
+
     columns: dict[str, np.ndarray]  # all but the observations
     observations: dict[str, Iterator[np.ndarray]]  # in pieces, as one episode's frames may be most of the data
     sizes: np.ndarray  # the rows of each episode that is used
@@ -30,55 +33,78 @@ class Rows(NamedTuple):
 
 
 def rows_of(block: Block, storage: Storage, *, clip_actions: bool, keep_last_steps: bool) -> Rows:
-    """An episode without its last observation or mask repeats the one before if it terminated.
+    """Check a block against the storage's spaces, and lay it out as rows.
 
-    Otherwise it loses its last step, unless that is to be kept.
+    An episode that lacks its last observation or mask repeats the one before if it terminated. Otherwise it loses
+    its last step, unless that is to be kept.
     """
-    spaces, fields, lengths = storage.spaces, block.fields, block.lengths
-    episode = np.arange(len(lengths)).repeat(lengths + 1)
-    age = np.arange(len(episode)) - (np.cumsum(lengths + 1) - lengths - 1)[episode]
-    is_last = age == lengths[episode]
-    # For each row: the step that led to it, and the step taken from it. A last row repeats the step before.
-    led_here, acted_on = np.arange(len(episode)) - episode - 1, np.arange(len(episode)) - episode - is_last
+    spaces = storage.spaces
+    # An episode of n steps has n + 1 rows. These arrays have an entry for each row.
+    episode = np.arange(len(block.lengths)).repeat(block.lengths + 1)
+    row = np.arange(len(episode))
+    first_rows = np.cumsum(block.lengths + 1) - (block.lengths + 1)
+    age = row - first_rows[episode]
+    is_last = age == block.lengths[episode]
+    step_before = row - episode - 1
+    step_after = row - episode - is_last  # a last row repeats the step before
+
     actions, excess = _actions(block, spaces, clip_actions)
-    steps = {"action": actions, "reward": block.column("rewards", fields["rewards"], ())}
-    steps["terminated"] = block.flags("terminals")
-    block.flags("timeouts")  # only to check them, as the block's lengths already say where episodes end
-    rows = {name: column[led_here] for name, column in steps.items()}
-    for column in rows.values():
-        column[age == 0] = 0
-    has_last = len(leaves_of(fields["observations"])[0]) == len(episode)
-    has_next = not has_last and "next_observations" in fields
-    complete = has_last or has_next
-    if spaces.masked:
-        rows["mask"] = masks = _masks(block, spaces)
-        if len(masks) < len(episode):
-            rows["mask"] = masks[acted_on]
-            complete = has_next and spaces.observations.holds_mask and MASK_KEY in fields["next_observations"]
-            if complete:
-                rows["mask"][is_last] = _masks(block, spaces, "next_observations")[acted_on[is_last]]
-        legal = np.take_along_axis(rows["mask"][~is_last], steps["action"] + spaces.actions.offsets, 1)
-        block.refuse("actions", ~legal, "is illegal under its mask", steps["action"])
-        rows["mask"][is_last & ~rows["terminated"] & ~spaces.actions.has_legal_action(rows["mask"])] = True
-    rows["back"] = age > 0
-    if storage.sequences is not None:
-        rows["opens"] = storage.opens(age)
-    cut = ~rows["terminated"][is_last] & (not complete)
-    sizes = lengths + 1 - (cut & (not keep_last_steps))
-    keep = (age < sizes[episode]) & (sizes[episode] > 1)
-    origins = (np.arange(len(episode)) if has_last else acted_on)[keep]
-    observations = {
-        OBS + name: _pieces(block, path, leaf, storage.frame_stack, origins, is_last[keep] if has_next else None)
-        for path, (name, leaf) in zip(spaces.observations.paths, spaces.observations.leaves.items(), strict=True)
+    columns = {
+        "action": actions[step_before],
+        "reward": block.column("rewards", block.fields["rewards"], ())[step_before],
+        "terminated": block.flags("terminals")[step_before],
     }
-    columns = {name: column[keep] for name, column in rows.items()}
-    return Rows(columns, observations, sizes[sizes > 1], excess, int(cut.sum()) * keep_last_steps)
+    block.flags("timeouts")  # only to check them, as the block's lengths already say where episodes end
+    for column in columns.values():
+        column[first_rows] = 0
+
+    has_last = len(tree_leaves(block.fields["observations"])[0]) == len(row)
+    has_next = not has_last and "next_observations" in block.fields
+    knows_last_rows = has_last or has_next
+    if spaces.masked:
+        masks = _masks(block, spaces)
+        if len(masks) < len(row):
+            masks = masks[step_after]
+            knows_last_rows = has_next and _holds_masks(block, spaces, "next_observations")
+            if knows_last_rows:
+                masks[is_last] = _masks(block, spaces, "next_observations")[step_after[is_last]]
+        legal = np.take_along_axis(masks[~is_last], actions + spaces.actions.offsets, 1)
+        block.refuse("actions", ~legal, "is illegal under its mask", actions)
+        masks[is_last & ~columns["terminated"] & ~spaces.actions.has_legal_action(masks)] = True
+        columns["mask"] = masks
+    columns["back"] = age > 0
+    if storage.sequences is not None:
+        columns["opens"] = storage.opens(age)
+
+    lacks_outcome = ~columns["terminated"][is_last] & (not knows_last_rows)  # for each episode
+    if keep_last_steps:
+        sizes = block.lengths + 1
+        guessed = int(lacks_outcome.sum())
+    else:
+        sizes = block.lengths + 1 - lacks_outcome
+        guessed = 0
+    keep = (age < sizes[episode]) & (sizes[episode] > 1)
+    origins = row[keep] if has_last else step_after[keep]
+    is_next = is_last[keep] if has_next else None
+    observations = {}
+    for path, (name, leaf) in zip(spaces.observations.paths, spaces.observations.leaves.items(), strict=True):
+        observations[OBS + name] = _pieces(block, path, leaf, storage.frame_stack, origins, is_next)
+    return Rows(
+        columns={name: column[keep] for name, column in columns.items()},
+        observations=observations,
+        sizes=sizes[sizes > 1],
+        excess=excess,
+        guessed=guessed,
+    )
 
 
 def _pieces(
     block: Block, path: Path, leaf: Any, frame_stack: int, origins: np.ndarray, is_next: np.ndarray | None
 ) -> Iterator[np.ndarray]:
-    """Each row comes from the row `origins` of the observations, or where `is_next` of the next observations."""
+    """The rows of one leaf of the observations, checked, a piece at a time.
+
+    Each comes from the row `origins` of the observations, or where `is_next` of the next observations.
+    """
 
     def read(field: str, rows: slice) -> np.ndarray:
         name, column = _entry(block, field, path)
@@ -86,7 +112,7 @@ def _pieces(
             block.column(name, column, leaf.shape)  # refuses it
         return _observations(block._replace(piece=(rows.start, len(column))), name, column[rows], leaf, frame_stack)
 
-    seen = leaves_of(_entry(block, "observations", path)[1])[0]
+    seen = tree_leaves(_entry(block, "observations", path)[1])[0]
     for rows in pieces(seen, len(seen)):
         filled = slice(*origins.searchsorted([rows.start, rows.stop]))
         within = origins[filled] - rows.start
@@ -97,10 +123,12 @@ def _pieces(
 
 
 def _entry(block: Block, field: str, path: Path) -> tuple[str, Any]:
-    name, value = "/".join(map(str, (field, *path))), block.fields[field]
+    """The name and the column of an entry in a nested field."""
+    name = "/".join(map(str, (field, *path)))
+    value = block.fields[field]
     for key in path:
-        children = dict(enumerate(value)) if isinstance(value, tuple) else value
-        if not isinstance(children, dict) or not {key, str(key)} & set(children):
+        children = children_of(value)
+        if key not in children and str(key) not in children:
             raise DatasetError(
                 f"The data set has no {name}, only {', '.join(flattened(block.fields[field], field))}. Name a column "
                 f"for each entry, as in dataset_keys: {{{name}: column}}."
@@ -110,7 +138,7 @@ def _entry(block: Block, field: str, path: Path) -> tuple[str, Any]:
 
 
 def _observations(block: Block, name: str, values: np.ndarray, leaf: Any, frame_stack: int) -> np.ndarray:
-    """Under frame stacking, data may hold whole stacks or single frames."""
+    """The checked rows of one leaf. Under frame stacking that is each newest frame, whether data has stacks or not."""
     if frame_stack == 1:
         return _within(block, name, block.column(name, values, leaf.shape), leaf)
     stacked = row_size(values) == np.prod(leaf.shape)
@@ -119,12 +147,15 @@ def _observations(block: Block, name: str, values: np.ndarray, leaf: Any, frame_
             f"{name} holds stacks of frames, but its rows do not follow one another, as if they were shuffled or "
             "filtered. Stacks are rebuilt from the steps before them, so give whole episodes in order."
         )
-    frames = block.column(name, values, leaf.shape)[:, -1] if stacked else block.column(name, values, leaf.shape[1:])
-    return _within(block, name, frames[:, None], leaf)[:, 0]
+    if stacked:
+        newest = block.column(name, values, leaf.shape)[:, -1:]
+    else:
+        newest = block.column(name, values, leaf.shape[1:])[:, np.newaxis]
+    return _within(block, name, newest, leaf)[:, 0]
 
 
 def _within(block: Block, name: str, values: np.ndarray, leaf: Any) -> np.ndarray:
-    """Check the values of a discrete space. Box bounds are not held against observations."""
+    """Refuse values that the leaf's dtype or its discrete choices cannot hold. A Box's bounds are not checked."""
     if isinstance(leaf, gym_spaces.Box):
         with np.errstate(over="ignore", invalid="ignore"):
             cast = values.astype(leaf.dtype, copy=False)
@@ -137,8 +168,9 @@ def _within(block: Block, name: str, values: np.ndarray, leaf: Any) -> np.ndarra
 
 
 def _actions(block: Block, spaces: Spaces, clip: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Also the excess of each action that had to be clipped."""
-    columns, excess = [], np.zeros(block.lengths.sum())
+    """The flat actions `[steps, D]`, and how far each one that had to be clipped lay outside its Box."""
+    columns = []
+    excess = np.zeros(block.lengths.sum())
     for path, leaf in walk(spaces.action_space):
         name, values = _entry(block, "actions", path)
         values = _within(block, name, block.column(name, values, leaf.shape), leaf)
@@ -158,10 +190,15 @@ def _actions(block: Block, spaces: Spaces, clip: bool) -> tuple[np.ndarray, np.n
 
 
 def _masks(block: Block, spaces: Spaces, field: str = "observations") -> np.ndarray:
+    """The action masks `[rows, mask_size]`, from within this field or else from `action_masks`."""
     size = spaces.actions.mask_size
-    if spaces.observations.holds_mask and MASK_KEY in block.fields[field]:
+    if _holds_masks(block, spaces, field):
         given = spaces.observations.current_mask(block.fields[field][MASK_KEY][:], size)
         block = block._replace(fields={"action_masks": given})
     if "action_masks" not in block.fields:
         raise DatasetError(f"The environment has action masks, but episode {block.first_episode} has no action_masks.")
     return block.flags("action_masks", (size,))
+
+
+def _holds_masks(block: Block, spaces: Spaces, field: str) -> bool:
+    return spaces.observations.holds_mask and MASK_KEY in block.fields[field]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from lit_rl.data.datasets.tables import as_array, field_of
+from lit_rl.data.datasets.tables import as_array, top_field
 
 _EPISODE = r"(ep|eps|episode|traj|trajectory|demo|demonstration|rollout|trial|run|game|env)"
 _NUMBER = r"(id|ids|idx|index|indices|num|number|no|count|counter)"
@@ -21,14 +21,15 @@ _LAYOUT = re.compile(r"len|ind(ex|ices)|idx|split|offset|steps")
 
 
 class SideColumn(NamedTuple):
+    """A column that fills no field, and has one number or text in each row."""
+
     name: str
     words: str  # the last part of its name, in lower case and with underscores
     values: np.ndarray  # [rows]
 
 
 def side_columns(arrays: Mapping[Any, Any]) -> list[SideColumn]:
-    """Those with one number or text in each row."""
-    return list(_single_columns({name: arrays[name] for name in arrays if not field_of(str(name).partition("/")[0])}))
+    return list(_single_columns({name: arrays[name] for name in arrays if not top_field(name)}))
 
 
 def shown_ends(column: SideColumn, ends: np.ndarray) -> np.ndarray | None:
@@ -38,7 +39,9 @@ def shown_ends(column: SideColumn, ends: np.ndarray) -> np.ndarray | None:
         return None
     if _ID.fullmatch(column.words):
         changes = values[1:] != values[:-1]
-        return np.append(changes, True) if changes.mean() <= 0.5 else None
+        if changes.mean() > 0.5:
+            return None
+        return np.append(changes, True)
     if values.dtype.kind not in "iuf":
         return None
     values = values.astype(np.float64)
@@ -60,7 +63,8 @@ def shown_ends(column: SideColumn, ends: np.ndarray) -> np.ndarray | None:
 
 def may_hide_ends(column: SideColumn, ends: np.ndarray) -> bool:
     """Whether a column that `shown_ends` cannot read looks as if it knew of other episodes than those of `ends [N]`."""
-    values, is_step = column.values, bool(_STEP.fullmatch(column.words))
+    values = column.values
+    is_step = bool(_STEP.fullmatch(column.words))
     if len(values) == len(ends) and (is_step or _ID.fullmatch(column.words)):  # as of copies that take turns
         return bool(((values[1:] != values[:-1]) & ~ends[:-1]).any())
     if values.dtype.kind not in "iuf" or len(values) < 2:
@@ -68,7 +72,8 @@ def may_hide_ends(column: SideColumn, ends: np.ndarray) -> bool:
     values = values.astype(np.float64)
     rises = np.diff(values)
     restarts = values[1:] == values[0]
-    if values[0] in (0, 1) and ((rises == 1) | restarts).all() and (rises == 1).mean() > 0.6:  # it counts steps
+    counts_steps = values[0] in (0, 1) and ((rises == 1) | restarts).all() and (rises == 1).mean() > 0.6
+    if counts_steps:
         if len(values) == len(ends):
             return bool((restarts & ~ends[:-1]).any())
         return is_step and bool(restarts.sum() >= ends.sum())

@@ -17,42 +17,58 @@ from lit_rl.data.datasets.lerobot import lerobot_source
 from lit_rl.data.datasets.lerobot_meta import INFO
 from lit_rl.data.datasets.minari_sets import METADATA, minari_source, open_minari
 from lit_rl.data.datasets.npz import open_npz
-from lit_rl.data.datasets.reading import Wanted
+from lit_rl.data.datasets.reading import ReadRequest
 from lit_rl.data.datasets.robomimic import is_robomimic, robomimic_source
-from lit_rl.data.datasets.tables import Recorded, Table, most_rows, to_table
+from lit_rl.data.datasets.tables import OpenDataset, Table, most_rows, to_table
 from lit_rl.errors import DatasetError, import_extra
 
 ZARR_FILES = (".zgroup", ".zarray", "zarr.json")
 
 
 @contextlib.contextmanager
-def open_source(source: Any, wanted: Wanted) -> Iterator[Recorded]:
+def open_source(source: Any, request: ReadRequest) -> Iterator[OpenDataset]:
+    """Open a data set that is given as a path, a Minari id, a `MinariDataset`, or arrays."""
     if not isinstance(source, str | os.PathLike):
-        yield _unsplit(source, wanted)
-    elif ((path := Path(source).expanduser()) / INFO).is_file():
-        yield lerobot_source(path, wanted)
-    elif path.is_file() and path.parts[-2:] == INFO.parts:
-        yield lerobot_source(path.parents[1], wanted)
-    elif not path.is_file():
-        if any(path.glob("data/chunk-*")):
-            raise DatasetError(f"The LeRobot data set lacks {path / INFO}. Copy or download all of it.")
-        if path.is_dir() and not (path / "data" / METADATA).is_file():
-            _refuse_zarr(path, [path.name, *(child.name for child in path.iterdir())])
-        yield _unsplit(open_minari(path), wanted)
-    elif path.name in (METADATA, "main_data.hdf5"):
-        yield _unsplit(open_minari(path.parent), wanted)
-    else:
-        refuse_lfs_pointer(path, DatasetError)
-        _refuse_zarr(path, [path.name])
-        try:
-            with (open_npz if zipfile.is_zipfile(path) or path.suffix == ".npz" else _open_hdf5)(path) as arrays:
-                yield (robomimic_source if is_robomimic(arrays) else _unsplit)(arrays, wanted)
-        except (OSError, EOFError, zipfile.BadZipFile) as error:
-            raise DatasetError(f"{path} is damaged, or is no .npz or HDF5 file: {error}") from error
+        yield _without_splits(source, request)
+        return
+    path = _folder_if_known(Path(source).expanduser())
+    if not path.is_file():
+        yield _folder_source(path, request)
+        return
+    refuse_lfs_pointer(path, DatasetError)
+    _refuse_zarr(path, [path.name])
+    try:
+        with _open_arrays(path) as arrays:
+            if is_robomimic(arrays):
+                yield robomimic_source(arrays, request)
+            else:
+                yield _without_splits(arrays, request)
+    except (OSError, EOFError, zipfile.BadZipFile) as error:
+        raise DatasetError(f"{path} is damaged, or is no .npz or HDF5 file: {error}") from error
+
+
+def _folder_if_known(path: Path) -> Path:
+    """The folder of a LeRobot or Minari data set, if the path is that of its main file."""
+    if path.is_file() and path.parts[-2:] == INFO.parts:
+        return path.parents[1]
+    if path.is_file() and path.name in (METADATA, "main_data.hdf5"):
+        return path.parent
+    return path
+
+
+def _folder_source(path: Path, request: ReadRequest) -> OpenDataset:
+    """LeRobot's or Minari's. A path that does not exist may be a Minari id."""
+    if (path / INFO).is_file():
+        return lerobot_source(path, request)
+    if any(path.glob("data/chunk-*")):
+        raise DatasetError(f"The LeRobot data set lacks {path / INFO}. Copy or download all of it.")
+    if path.is_dir() and not any((folder / METADATA).is_file() for folder in (path / "data", path)):
+        _refuse_zarr(path, [path.name, *(child.name for child in path.iterdir())])
+    return _without_splits(open_minari(path), request)
 
 
 def _refuse_zarr(path: Path, names: list[str]) -> None:
-    """`names` are its own, and those of a folder's entries."""
+    """Explain what to do with a Zarr store, if one of `names`, its own or its entries', shows that it is one."""
     if any(name in ZARR_FILES or name.endswith((".zarr", ".zarr.zip")) for name in names):
         raise DatasetError(
             f"{path} holds a Zarr store, which is not read. Open it with the zarr package, and save its arrays with "
@@ -61,54 +77,71 @@ def _refuse_zarr(path: Path, names: list[str]) -> None:
         )
 
 
-def _unsplit(source: Any, wanted: Wanted) -> Recorded:
-    """The formats that have no splits."""
-    if wanted.reading.split is not None:
+def _without_splits(source: Any, request: ReadRequest) -> OpenDataset:
+    """Open one of the formats that have no splits."""
+    if request.options.split is not None:
         raise DatasetError("dataset_split needs a robomimic or LeRobot data set. This one has no splits: leave it out.")
+    if isinstance(source, Mapping) and "num_episodes" in source and "rewards_0" in source:
+        return _d3rlpy_episodes(source, request)
     if isinstance(source, Mapping):
-        return (_d3rlpy_episodes if "num_episodes" in source and "rewards_0" in source else _flat)(source, wanted)
+        return _flat(source, request)
     if isinstance(source, Sequence):
-        episodes = [renamed(episode, wanted) for episode in source]
-        tables = [
-            with_plain_ends(to_table(one, wanted.paths), one, wanted.reading, is_one_episode=True)[0]
-            for one, _ in episodes
-        ]
-        left_out = list(dict.fromkeys(name for _, names in episodes for name in names))
-        return Recorded(iter(tables), sum(most_rows(table, 1) for table in tables), True, left_out=left_out)
+        return _listed_episodes(source, request)
     if hasattr(source, "iterate_episodes"):
-        return minari_source(source, wanted)
+        return minari_source(source, request)
     raise DatasetError(f"A data set is a Minari id, a path or some arrays; got a {type(source).__name__}.")
 
 
-def _flat(arrays: Mapping[str, Any], wanted: Wanted) -> Recorded:
-    arrays, left_out = renamed(arrays, wanted)
-    table, followed = with_plain_ends(to_table(arrays, wanted.paths), arrays, wanted.reading, is_one_episode=False)
-    notes = [f"Episodes also end where {name} starts anew." for name in followed]
-    left_out = [name for name in left_out if name not in followed]
+def _flat(arrays: Mapping[str, Any], request: ReadRequest) -> OpenDataset:
+    """D4RL's layout: each array has the steps of all episodes."""
+    arrays, left_out = renamed(arrays, request)
+    table, followed = with_plain_ends(to_table(arrays, request.paths), arrays, request.options, is_one_episode=False)
     ends = sum(np.count_nonzero(table[name]) for name in FLAGS if name in table)
-    return Recorded(iter([table]), most_rows(table, int(ends) + 1), False, left_out=left_out, notes=notes)
+    return OpenDataset(
+        iter([table]),
+        most_rows(table, int(ends) + 1),
+        by_episode=False,
+        left_out=[name for name in left_out if name not in followed],
+        notes=[f"Episodes also end where {name} starts anew." for name in followed],
+    )
 
 
-def _d3rlpy_episodes(file: Mapping[str, Any], wanted: Wanted) -> Recorded:
-    """d3rlpy 2 numbers the arrays of each episode, and the parts of a tuple observation within those."""
+def _listed_episodes(episodes: Sequence[Any], request: ReadRequest) -> OpenDataset:
+    """A dictionary of arrays for each episode."""
+    tables = []
+    left_out: dict[str, None] = {}
+    for episode in episodes:
+        arrays, unread = renamed(episode, request)
+        table, _ = with_plain_ends(to_table(arrays, request.paths), arrays, request.options, is_one_episode=True)
+        tables.append(table)
+        left_out |= dict.fromkeys(unread)
+    rows = sum(most_rows(table, 1) for table in tables)
+    return OpenDataset(iter(tables), rows, by_episode=True, left_out=list(left_out))
+
+
+def _d3rlpy_episodes(file: Mapping[str, Any], request: ReadRequest) -> OpenDataset:
+    """d3rlpy 2's layout, which numbers each episode's arrays, and the parts of a tuple observation within those."""
 
     def episode(number: int) -> Table:
         arrays = {name: file[f"{name}_{number}"] for name in ("actions", "rewards")}
-        if (name := f"observations_{number}") in file:
+        name = f"observations_{number}"
+        if name in file:
             arrays["observations"] = file[name]
         else:
             parts = itertools.takewhile(file.__contains__, (f"{name}_{part}" for part in itertools.count()))
             arrays["observations"] = tuple(file[part] for part in parts) or file[name]
         is_last = np.arange(len(arrays["rewards"]))[::-1] == 0
         arrays["terminals"] = is_last & bool(file[f"terminated_{number}"][()])
-        return to_table(renamed(arrays, wanted)[0], wanted.paths)
+        return to_table(renamed(arrays, request)[0], request.paths)
 
     try:
         tables = list(map(episode, range(int(file["num_episodes"][()]))))
     except KeyError as error:
         raise DatasetError(f"The file has d3rlpy's layout, but lacks a part of it: {error}") from error
-    return Recorded(iter(tables), sum(most_rows(table, 1) for table in tables), True)
+    return OpenDataset(iter(tables), sum(most_rows(table, 1) for table in tables), by_episode=True)
 
 
-def _open_hdf5(path: Path) -> Any:
+def _open_arrays(path: Path) -> Any:
+    if zipfile.is_zipfile(path) or path.suffix == ".npz":
+        return open_npz(path)
     return import_extra("h5py", f"Reading {path}", "datasets").File(path, "r")

@@ -1,16 +1,17 @@
 """Named arrays of recorded steps. An array is anything with a shape and a dtype that can be sliced."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from gymnasium import Space
 from torch import Tensor
 
+from lit_rl.backend.trees import map_tree, tree_leaves
 from lit_rl.errors import DatasetError
 from lit_rl.spaces.description import Path
 from lit_rl.spaces.observations import MASK_KEY
+from lit_rl.spaces.values import tensor_to_numpy
 
 FIELDS = {
     "observations": ("observation", "obs"),
@@ -37,7 +38,7 @@ _FIELD_OF = {name.replace("_", ""): field for field, others in FIELDS.items() fo
 Table = dict[str, Any]
 
 
-class Recorded(NamedTuple):
+class OpenDataset(NamedTuple):
     """An open data set: its tables, and what it says of itself."""
 
     tables: Iterator[Table]
@@ -50,33 +51,39 @@ class Recorded(NamedTuple):
     of_a_robot: bool = False  # the last step matters most, so it is kept even if its outcome is not known
 
 
-def map_nested(function: Callable[..., Any], value: Any, *others: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: map_nested(function, value[key], *(other[key] for other in others)) for key in value}
+def is_nested(value: object) -> bool:
+    return isinstance(value, Mapping | tuple)
+
+
+def children_of(value: Any) -> Mapping[Any, Any]:
+    """The entries of a mapping, or of a tuple by their index. An array has none."""
     if isinstance(value, tuple):
-        return tuple(map_nested(function, *children) for children in zip(value, *others, strict=True))
-    return function(value, *others)
-
-
-def leaves_of(value: Any) -> list[Any]:
-    found: list[Any] = []
-    map_nested(found.append, value)
-    return found
+        return dict(enumerate(value))
+    if isinstance(value, Mapping):
+        return value
+    return {}
 
 
 def field_of(name: object) -> str | None:
-    """Case and underscores make no difference."""
+    """The field that a name is a spelling of, whatever its case and underscores. None if there is none."""
     return _FIELD_OF.get(str(name).lower().replace("_", ""))
 
 
+def top_field(name: object) -> str | None:
+    """The field of a name such as `obs/object`."""
+    return field_of(str(name).partition("/")[0])
+
+
 def unread(arrays: Mapping[Any, Any]) -> list[str]:
-    return list(dict.fromkeys(top for name in arrays if not field_of(top := str(name).partition("/")[0])))
+    """The top-level names that are no field."""
+    return list(dict.fromkeys(str(name).partition("/")[0] for name in arrays if not top_field(name)))
 
 
 def to_table(arrays: Any, observation_paths: Sequence[Path] | None = None, with_successes: bool = False) -> Table:
     """The arrays that are fields, under the fields' own names. Of nested observations only those that are used."""
     table = _fields(arrays)
-    if missing := [name for name in ("observations", "actions") if name not in table]:
+    missing = [name for name in ("observations", "actions") if name not in table]
+    if missing:
         present = ", ".join(map(str, list(arrays)[:10])) or "nothing"
         raise DatasetError(
             f"The data set has no {' and no '.join(missing)}; it has {present}. Name the columns in dataset_keys, as "
@@ -90,47 +97,57 @@ def to_table(arrays: Any, observation_paths: Sequence[Path] | None = None, with_
         if name.endswith("observations") and observation_paths is not None:
             value = _only(value, [tuple(map(str, path)) for path in (*observation_paths, (MASK_KEY,))])
         try:
-            table[name] = map_nested(as_array, value)
+            table[name] = map_tree(as_array, value, is_leaf=lambda branch: branch is None)  # None is refused below
         except ValueError as error:
             raise DatasetError(f"{name} has rows of different shapes.") from error
-        if any(leaf.dtype.kind not in "biuf" or not leaf.shape for leaf in leaves_of(table[name])):
-            advice = " Leave other entries out with data.observation_keys." * isinstance(table[name], dict)
-            raise DatasetError(
-                f"{name} must be an array of numbers with one row a step. Objects are never unpickled.{advice}"
-            )
+        if any(leaf.dtype.kind not in "biuf" or not leaf.shape for leaf in tree_leaves(table[name])):
+            message = f"{name} must be an array of numbers with one row a step. Objects are never unpickled."
+            if isinstance(table[name], dict):
+                message += " Leave other entries out with data.observation_keys."
+            raise DatasetError(message)
     return table
 
 
 def _fields(arrays: Mapping[Any, Any]) -> Table:
-    """A name such as `observations/position` is an entry of a Dict observation."""
+    """The arrays that are fields, nested: `observations/position` becomes an entry of `observations`."""
     table: Table = {}
     spellings: dict[str, str] = {}
     for name in arrays:
         top, *keys = str(name).split("/")
-        if (field := field_of(top)) is None:
+        field = field_of(top)
+        if field is None:
             continue
         if spellings.setdefault(field, top) != top:
             raise DatasetError(f"The data set has both {spellings[field]} and {top}, which mean the same. Keep one.")
-        level, (*parents, last) = table, (field, *keys)
+        *parents, last = [field, *keys]
+        level = table
         for parent in parents:
-            level = level.setdefault(parent, {}) if isinstance(level, dict) else level
+            if isinstance(level, dict):
+                level = level.setdefault(parent, {})
         if not isinstance(level, dict) or last in level:
             raise DatasetError(f"The data set has {name}, and also an array above or below that name. Keep one.")
-        level[last] = dict(value) if isinstance(value := arrays[name], dict) else value
+        value = arrays[name]
+        if isinstance(value, dict):
+            value = dict(value)  # further entries must not go into the caller's
+        level[last] = value
     return table
 
 
 def _only(value: Any, paths: list[tuple[str, ...]]) -> Any:
-    """The entries on the way to these paths, and all below them."""
-    if () in paths or not isinstance(value, Mapping | tuple):
+    """The entries on the way to these paths, and all below them. If there is none, all stay for the error to list."""
+    if () in paths:
         return value
-    entries = value.items() if isinstance(value, Mapping) else enumerate(value)
-    below = ((key, child, [path[1:] for path in paths if path[0] == str(key)]) for key, child in entries)
-    return {key: _only(child, own) for key, child, own in below if own} or value
+    kept = {}
+    for key, child in children_of(value).items():
+        below = [path[1:] for path in paths if path[0] == str(key)]
+        if below:
+            kept[key] = _only(child, below)
+    return kept or value
 
 
 def steps_of(table: Table) -> int:
-    if not (columns := leaves_of(table.get("rewards", table["actions"]))):
+    columns = tree_leaves(table.get("rewards", table["actions"]))
+    if not columns:
         raise DatasetError("The data set has an empty group where its actions or rewards should be.")
     return columns[0].shape[0]
 
@@ -140,11 +157,17 @@ def squeezed(shape: tuple[int, ...]) -> list[int]:
 
 
 def most_rows(table: Table, episodes: int) -> int:
+    """The most rows that a table can take in a storage: one for each step, and one more for each episode."""
     steps = steps_of(table)
-    return steps + (steps if "next_observations" in table else episodes)  # those can show more ends
+    if "next_observations" in table:  # these may show that any step ends an episode
+        return 2 * steps
+    return steps + episodes
 
 
 def as_array(leaf: Any) -> Any:
+    """Anything that has a NumPy dtype as it is, so that a file's column stays unread. All else as an array."""
     if isinstance(leaf, Tensor):
-        return (leaf.float() if leaf.dtype is torch.bfloat16 else leaf).numpy(force=True)
-    return leaf if isinstance(getattr(leaf, "dtype", None), np.dtype) else np.asarray(leaf)
+        return tensor_to_numpy(leaf)
+    if isinstance(getattr(leaf, "dtype", None), np.dtype):
+        return leaf
+    return np.asarray(leaf)

@@ -15,19 +15,24 @@ TOLERANCE = 0.25  # of the time between frames: timestamps are rounded
 
 
 def video_frames(clip: Clip, feature: Feature, times: np.ndarray, fps: float, first: int) -> Iterator[np.ndarray]:
-    """One for each row from `first` on. There must be a frame at each of `times`, and no other in the clip."""
-    path, span, shape = clip.path, clip.span, feature.shape
-    av, slack = import_extra("av", f"Reading {path}", "lerobot"), TOLERANCE / fps
-    start = times[first] if first else span[0]
-    end = span[1] - slack
-    if clip.may_include_end and abs(times[-1] - span[1]) <= slack:
-        end = span[1] + slack
+    """The frame of each row from `first` on. There must be one at each of `times`, and no other in the clip."""
+    path = clip.path
+    av = import_extra("av", f"Reading {path}", "lerobot")
+    slack = TOLERANCE / fps
+    start, end = clip.span
+    if first:
+        start = times[first]
+    if clip.may_include_end and abs(times[-1] - end) <= slack:
+        end += slack
+    else:
+        end -= slack
     try:
         # With the format and the protocol fixed, a file cannot be a playlist that leads elsewhere.
         with av.open(f"file:{path}", format="mp4", options={"protocol_whitelist": "file"}) as container:
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 raise DatasetError(f"{path} has no video that can be decoded.")
-            stream, converter = container.streams.video[0], av.video.reformatter.VideoReformatter()
+            converter = av.video.reformatter.VideoReformatter()
+            stream = container.streams.video[0]
             stream.codec_context.options = {"err_detect": "explode"}  # by default damage is painted over
             if start > 0:
                 container.seek(int((start + slack) / stream.time_base), stream=stream)
@@ -41,8 +46,10 @@ def video_frames(clip: Clip, feature: Feature, times: np.ndarray, fps: float, fi
                 if frame.is_corrupt:
                     raise DatasetError(f"{path} is damaged at {frame.time:.3f} s. Copy or download it again.")
                 pixels = _pixels(frame, feature, converter, path)
-                if pixels.shape != shape:
-                    raise DatasetError(f"{path} has frames of shape {pixels.shape}, but info.json says {shape}.")
+                if pixels.shape != feature.shape:
+                    raise DatasetError(
+                        f"{path} has frames of shape {pixels.shape}, but info.json says {feature.shape}."
+                    )
                 if row == len(times) - 1 and next(frames_within, None) is not None:
                     raise _misaligned(path, f"it has more frames than the episode's {len(times):,} steps")
                 yield pixels
@@ -51,7 +58,7 @@ def video_frames(clip: Clip, feature: Feature, times: np.ndarray, fps: float, fi
 
 
 def _pixels(frame: Any, feature: Feature, converter: Any, path: Path) -> np.ndarray:
-    """`[height, width, channels]`."""
+    """A frame as `[height, width, channels]`: colours, grey values or distances."""
     if feature.shape[2] != 1:
         return np.asarray(converter.reformat(frame, format="rgb24").to_ndarray())
     bits = frame.format.components[0].bits

@@ -11,7 +11,7 @@ from robot_files import episodes_of, write_lerobot, write_robomimic
 
 import lit_rl
 from lit_rl.data.datasets.loading import load_dataset
-from lit_rl.data.datasets.reading import Reading
+from lit_rl.data.datasets.reading import ReadOptions
 from lit_rl.types.needs import SequenceNeeds
 
 LENGTHS = [12, 9, 1, 8, 20, 10, 10, 5, 15, 10]
@@ -79,12 +79,12 @@ def test_other_signs_of_episodes_are_refused_by_name_unless_they_are_declared_un
     arrays, (name,) = {**PAID, "terminals": TERMINALS, **column}, column
     with pytest.raises(lit_rl.DatasetError, match=f"{name} may mark ends"):
         load_dataset(arrays)
-    assert load_dataset(arrays, reading=Reading({"unused": name})).episodes == 4
+    assert load_dataset(arrays, reading=ReadOptions({"unused": name})).episodes == 4
 
 
 def test_any_counter_can_be_named_and_an_episode_given_by_itself_may_not_restart():
     arrays = {**PAID, "terminals": TERMINALS, "k": STEP}
-    assert load_dataset(arrays, reading=Reading({"timesteps": "k"})).fingerprint == WANTED.fingerprint
+    assert load_dataset(arrays, reading=ReadOptions({"timesteps": "k"})).fingerprint == WANTED.fingerprint
     with pytest.raises(lit_rl.DatasetError, match="ends at step 20 of its 100, by its step"):
         load_dataset([{**PAID, "terminals": TERMINALS, "step": STEP}])
 
@@ -95,7 +95,7 @@ def test_how_episodes_end_is_never_guessed_for_an_agent_that_learns_values(colum
     with pytest.raises(lit_rl.DatasetError, match="dataset_ends"):
         make_trainer().fit(lit_rl.CQL(**SMALL), lit_rl.OfflineDataModule(arrays, 1))
     for kind, flag in (("terminated", "terminals"), ("cut", "timeouts")):
-        found = load_dataset(arrays, reading=Reading(ends=kind))
+        found = load_dataset(arrays, reading=ReadOptions(ends=kind))
         assert found.fingerprint == load_dataset({**PAID, flag: LAST}).fingerprint
     make_trainer().fit(agent := lit_rl.BC(**SMALL), lit_rl.OfflineDataModule(arrays, 1))
     assert agent.global_step == 1
@@ -135,7 +135,7 @@ def test_an_episode_may_have_one_mark_and_an_unknown_mark_is_refused():
     arrays = {**STEPS, "terminals": LAST, "grasp_failed": TERMINALS}
     with pytest.raises(lit_rl.DatasetError, match="it has grasp_failed"):
         load_dataset(arrays)
-    assert paid_episodes(arrays, reading=Reading({"failures": "grasp_failed"})) == [1, 2, 4, 5, 7, 8]
+    assert paid_episodes(arrays, reading=ReadOptions({"failures": "grasp_failed"})) == [1, 2, 4, 5, 7, 8]
 
 
 EPISODES = episodes_of([3, 5, 4], 8)

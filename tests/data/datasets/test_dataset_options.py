@@ -12,7 +12,7 @@ from robot_files import episodes_of, write_lerobot
 
 import lit_rl
 from lit_rl.data.datasets.loading import load_dataset
-from lit_rl.data.datasets.reading import Reading
+from lit_rl.data.datasets.reading import ReadOptions
 from lit_rl.spaces import Spaces
 
 SEEN, MOVES = np.arange(18, dtype=np.float32).reshape(6, 3), np.linspace(-1, 1, 12, dtype=np.float32).reshape(6, 2)
@@ -34,7 +34,7 @@ def test_renamed_and_joined_columns_load_like_plain_ones(container):
         with h5py.File("data.hdf5", "w") as file:
             file.update(source)
     loaded = load_dataset(
-        f"data.{container}" if container in ("npz", "hdf5") else source, SPACES, reading=Reading(keys)
+        f"data.{container}" if container in ("npz", "hdf5") else source, SPACES, reading=ReadOptions(keys)
     )
     assert loaded.fingerprint == load_dataset(PLAIN, SPACES).fingerprint
     assert "Left out: " in loaded.report and "next_observations" in loaded.report and "grip" not in loaded.report
@@ -42,14 +42,14 @@ def test_renamed_and_joined_columns_load_like_plain_ones(container):
 
 def test_only_named_entries_are_read_and_next_observations_follow():
     arrays = {**PLAIN, "observations": {"a": SEEN, "b": SEEN}, "next_obs": {"a": SEEN + 3, "b": SEEN}}
-    batch = all_transitions(load_dataset(arrays, reading=Reading({"observations/arm": "a"})).storage)
+    batch = all_transitions(load_dataset(arrays, reading=ReadOptions({"observations/arm": "a"})).storage)
     assert list(batch.obs.keys()) == ["arm"] and np.array_equal(batch.next_obs["arm"], SEEN + 3)
 
 
 def test_dict_actions_are_filled_entry_by_entry():
     wanted = Spaces(SPACES.observation_space, spaces.Dict(a=spaces.Box(-1, 1, (1,)), b=spaces.Box(-1, 1, (1,))))
     arrays, keys = {**PLAIN, "x": MOVES[:, 0], "y": MOVES[:, 1]}, {"actions/b": "x", "actions/a": "y"}
-    batch = all_transitions(load_dataset(arrays, wanted, reading=Reading(keys)).storage)
+    batch = all_transitions(load_dataset(arrays, wanted, reading=ReadOptions(keys)).storage)
     assert np.array_equal(batch.action, MOVES[:, ::-1])
 
 
@@ -60,7 +60,7 @@ def test_entries_of_a_minari_set_are_joined_and_its_action_space_is_kept():
     storage.update_metadata({"dataset_id": "set-v0", "minari_version": minari.__version__})
     fields = {"actions": MOVES[:5], "rewards": np.ones(5), "terminations": LAST[:5] * 0, "truncations": LAST[:5] * 0}
     storage.update_episodes([minari.data_collector.EpisodeBuffer(observations={"a": SEEN, "b": -SEEN}, **fields)])
-    loaded = load_dataset("set", reading=Reading({"observations": ["b", "a"]})).storage
+    loaded = load_dataset("set", reading=ReadOptions({"observations": ["b", "a"]})).storage
     assert np.array_equal(loaded.leaves[""], np.hstack([-SEEN, SEEN])) and loaded.spaces.action_space == moves
 
 
@@ -82,9 +82,9 @@ def test_bad_keys_are_refused_before_anything_is_read(keys, message):
 @pytest.mark.parametrize(
     ("reading", "message"),
     [
-        (Reading({"rewards": "scores"}), r"no scores\. Did you mean score\? .* observations \[3\], actions \[2\]"),
-        (Reading({"observations": ["observations", "score"]}), "observations has 6, score has 5"),
-        (Reading(split="train"), "needs a robomimic or LeRobot data set"),
+        (ReadOptions({"rewards": "scores"}), r"no scores\. Did you mean score\? .* observations \[3\], actions \[2\]"),
+        (ReadOptions({"observations": ["observations", "score"]}), "observations has 6, score has 5"),
+        (ReadOptions(split="train"), "needs a robomimic or LeRobot data set"),
     ],
 )
 def test_options_that_the_file_cannot_meet_are_refused(reading, message):
@@ -118,7 +118,7 @@ def test_actions_are_clipped_on_request_and_counted():
     moves[1], moves[4, 0], moves[5, 1] = (1.02, -1.25), 1.1, 1 + 1e-6
     with pytest.raises(lit_rl.DatasetError, match=r"episode 0, step 1.*set clip_actions"):
         load_dataset({**PLAIN, "actions": moves}, SPACES)
-    loaded = load_dataset({**PLAIN, "actions": moves}, SPACES, reading=Reading(clip_actions=True))
+    loaded = load_dataset({**PLAIN, "actions": moves}, SPACES, reading=ReadOptions(clip_actions=True))
     assert "Clipped 2 of 6 actions, by at most 0.25." in loaded.report
     assert np.array_equal(all_transitions(loaded.storage).action, moves.clip(-1, 1))
 
@@ -135,8 +135,8 @@ def test_the_options_work_from_the_command_line():
 def test_parts_of_columns_fill_an_arm_and_a_gripper():
     mixed = Spaces(spaces.Box(-99, 99, (2,)), spaces.Dict(arm=spaces.Box(-1, 1, (1,)), grip=spaces.Discrete(2)))
     keys = {"observations": "observations[1:3]", "actions/arm": "actions[0:1]", "actions/grip": "actions[1] > 0"}
-    batch = all_transitions(load_dataset({**PLAIN, "next_obs": SEEN + 3}, mixed, reading=Reading(keys)).storage)
+    batch = all_transitions(load_dataset({**PLAIN, "next_obs": SEEN + 3}, mixed, reading=ReadOptions(keys)).storage)
     assert batch.action.tolist() == np.c_[MOVES[:, 0], [0, 0, 0, 1, 1, 1]].tolist()
     assert batch.obs.tolist() == SEEN[:, 1:].tolist() and batch.next_obs.tolist() == (SEEN[:, 1:] + 3).tolist()
     with pytest.raises(lit_rl.DatasetError, match="no part of rows"):
-        load_dataset(PLAIN, mixed, reading=Reading({**keys, "actions/arm": "actions[1:3]"}))
+        load_dataset(PLAIN, mixed, reading=ReadOptions({**keys, "actions/arm": "actions[1:3]"}))

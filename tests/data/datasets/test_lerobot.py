@@ -19,7 +19,7 @@ from robot_files import CAMERA, episodes_of, write_lerobot, write_video
 import lit_rl
 from lit_rl.data.datasets import lazy
 from lit_rl.data.datasets.loading import load_dataset
-from lit_rl.data.datasets.reading import Reading
+from lit_rl.data.datasets.reading import ReadOptions
 from lit_rl.spaces import Spaces
 
 EPISODES = episodes_of([7, 6, 9])
@@ -63,7 +63,7 @@ def test_every_step_comes_back_with_its_own_frame(version, cameras, monkeypatch)
     assert np.array_equal(batch.obs["state"], STATES) and np.array_equal(batch.action, ACTIONS)
     assert np.array_equal(batch.reward, REWARDS) and np.flatnonzero(batch.terminated).tolist() == ENDS
     assert loaded.report.endswith("Nothing marks terminations, so each episode counts as terminated.")
-    valid = all_transitions(load_dataset(folder, reading=Reading(split="valid")).storage)
+    valid = all_transitions(load_dataset(folder, reading=ReadOptions(split="valid")).storage)
     assert np.array_equal(valid.obs["top"], batch.obs["top"][7:])
 
 
@@ -79,7 +79,7 @@ def test_every_step_comes_back_with_its_own_frame(version, cameras, monkeypatch)
     ],
 )
 def test_a_camera_is_found_by_any_of_its_names(space, keys, leaf):
-    loaded = load_dataset(write_lerobot("set", EPISODES, cameras="png"), env(space), reading=Reading(keys))
+    loaded = load_dataset(write_lerobot("set", EPISODES, cameras="png"), env(space), reading=ReadOptions(keys))
     assert np.array_equal(loaded.storage.leaves[leaf][:7], FRAMES[:7])
     assert loaded.report.endswith("Left out: observation.state.")
 
@@ -90,7 +90,7 @@ def test_a_camera_is_found_by_any_of_its_names(space, keys, leaf):
         {"spaces": env(STATE)},
         {"spaces": env(spaces.Dict(state=STATE))},
         {"observation_keys": ["observation.state"]},
-        {"reading": Reading({"observations/arm": "state"})},
+        {"reading": ReadOptions({"observations/arm": "state"})},
     ],
 )
 def test_a_camera_that_is_not_picked_is_not_opened(options):
@@ -130,7 +130,7 @@ def test_ends_and_missing_rewards(columns, rewards, terminated, said):
 
 def test_episodes_without_a_mark_can_be_declared_cut():
     batch = all_transitions(
-        load_dataset(write_lerobot("set", EPISODES, cameras=None), reading=Reading(ends="cut")).storage
+        load_dataset(write_lerobot("set", EPISODES, cameras=None), reading=ReadOptions(ends="cut")).storage
     )
     assert len(batch) == 22 and not batch.terminated.any()
 

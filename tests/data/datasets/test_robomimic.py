@@ -12,7 +12,7 @@ from robot_files import episodes_of, write_robomimic
 import lit_rl
 from lit_rl.data.datasets import lazy
 from lit_rl.data.datasets.loading import load_dataset
-from lit_rl.data.datasets.reading import Reading
+from lit_rl.data.datasets.reading import ReadOptions
 from lit_rl.spaces import Spaces
 
 EPISODES = episodes_of([3, 5, 4] * 4, 32)  # so that demo_10 sorts before demo_2 as text
@@ -61,7 +61,7 @@ def test_ranks_share_the_frames_of_whole_episodes():
 
 
 def test_keys_are_joined_in_the_order_given_and_next_observations_follow():
-    loaded = load_dataset(without(), env(vector(3)), reading=Reading({"observations": ["obs/object", "eef"]}))
+    loaded = load_dataset(without(), env(vector(3)), reading=ReadOptions({"observations": ["obs/object", "eef"]}))
     batch = all_transitions(loaded.storage)
     assert np.array_equal(batch.obs, column("state", slice(-1))[:, [2, 0, 1]])
     assert np.array_equal(batch.next_obs, column("state", slice(1, None))[:, [2, 0, 1]])
@@ -83,10 +83,10 @@ def test_an_environment_picks_by_name_or_by_shape_and_is_told_how_else():
 def test_a_split_is_read_from_its_mask():
     with h5py.File(without(), "a") as file:
         file["mask/valid"] = np.array([b"demo_10", b"demo_2"])
-    batch = all_transitions(load_dataset("demos.hdf5", reading=Reading(split="valid")).storage)
+    batch = all_transitions(load_dataset("demos.hdf5", reading=ReadOptions(split="valid")).storage)
     assert np.array_equal(batch.action, column("actions", episodes=[EPISODES[2], EPISODES[10]]))
     with pytest.raises(lit_rl.DatasetError, match=r"no train\. The file has valid"):
-        load_dataset("demos.hdf5", reading=Reading(split="train"))
+        load_dataset("demos.hdf5", reading=ReadOptions(split="train"))
 
 
 def test_an_unfinished_demonstration_is_cut_and_keeps_its_last_step():
@@ -110,7 +110,7 @@ def test_rewards_that_are_missing_or_all_zero_are_reported():
 def test_a_raw_file_is_refused_unless_its_states_are_named():
     with pytest.raises(lit_rl.DatasetError, match=r"demo_0 .* has no obs.*dataset_states_to_obs"):
         load_dataset(without("obs", "next_obs"))
-    loaded = load_dataset("demos.hdf5", reading=Reading({"observations": "states"}))
+    loaded = load_dataset("demos.hdf5", reading=ReadOptions({"observations": "states"}))
     assert np.array_equal(all_transitions(loaded.storage).obs, column("state", slice(-1)) * 2)
 
 
