@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, runtime_checkable
 
 import lightning as L
 import numpy as np
@@ -17,7 +17,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from lit_rl.backend.devices import in_float32
 from lit_rl.backend.distributed import Stream, gather
 from lit_rl.backend.lightning_internals import callback_list, datamodule_of
-from lit_rl.backend.transfers import upload
+from lit_rl.backend.transfers import download, upload
 from lit_rl.data.datasets.loading import Dataset
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.envs.base import Envs
@@ -40,7 +40,7 @@ from lit_rl.runs.options.recipes import records_arguments
 from lit_rl.spaces import Spaces
 from lit_rl.types.batches import Batch, fields_of, from_fields
 from lit_rl.types.clock import Clock
-from lit_rl.types.needs import DataNeeds, RolloutNeeds
+from lit_rl.types.needs import Needs, as_needs
 from lit_rl.types.protocols import Update, as_agent
 
 if TYPE_CHECKING:
@@ -50,8 +50,6 @@ if TYPE_CHECKING:
 else:
     EnvSource = DatasetSource = str  # in a config these are always strings
     OpponentOption = dict[str, str] | str
-
-N = TypeVar("N", DataNeeds, RolloutNeeds)
 
 NEW_RUN_FIX = (
     "Resume with the options that it had, or start a new run from its weights with --init_from "
@@ -80,6 +78,7 @@ class RunData(L.LightningDataModule):
     action_range: Sequence[float] | None = None
     critic_state: bool | None = None
     save_replay = True
+    takes_update_runs = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -120,8 +119,13 @@ class RunData(L.LightningDataModule):
         return None if self.recorded is None else f"{self.recorded.fingerprint:08x}"
 
     def size_of_returns(self) -> float:
-        """About how large the discounted returns of the recorded episodes are. All ranks must call this."""
-        raise NotImplementedError
+        """The mean size of a recorded reward times the horizon, which is at most an episode. All ranks must call it."""
+        assert self.recorded is not None
+        storage = self.recorded.storage
+        reward, back = download(tuple(storage.columns[name][: int(storage.written)] for name in ("reward", "back")))
+        of_rank = np.abs(reward).sum(dtype=np.float64), np.count_nonzero(back), np.count_nonzero(back == 0)
+        total, steps, episodes = np.sum(gather(of_rank), 0)
+        return float(total / max(steps * (1 - self._agent.data_needs().gamma), episodes)) or 1.0
 
     def setup(self, stage: str) -> None:
         """Only `fit` prepares for training. `validate` and `test` leave all as it is."""
@@ -150,13 +154,13 @@ class RunData(L.LightningDataModule):
         """Settle `spaces`, and make all that batches come from."""
         raise NotImplementedError
 
-    def next_batch(self) -> Batch:
-        """For the next update. At the end of an epoch it raises StopIteration."""
+    def next_batch(self) -> Batch | None:
+        """Collect what is due, and give the batch of the next update. None if the epoch is over."""
         raise NotImplementedError
 
     def further_batch(self) -> Batch | None:
-        """The same within a run of updates. None ends the run, and leaves the end of an epoch to `next_batch`."""
-        raise NotImplementedError
+        """The same within a run of updates, which None ends."""
+        return self.next_batch()
 
     def allow_runs(self, enders: Sequence[Callable[[], bool]]) -> None:
         """From now on yield runs of updates. One ends early after an update at which any of `enders` is True."""
@@ -315,7 +319,11 @@ class RunData(L.LightningDataModule):
         return Loader(self._next_for_lightning, most_updates)
 
     def _next_for_lightning(self) -> Batch | UpdateRun:
+        self.clock.at_boundary = False
         first = self.next_batch()
+        if first is None:
+            self.clock.end_epoch()
+            raise StopIteration
         return first if self._run_enders is None else UpdateRun(self._run_from(first, self._run_enders))
 
     def _run_from(self, first: Batch, enders: Sequence[Callable[[], bool]]) -> Iterator[Batch]:
@@ -331,9 +339,11 @@ class RunData(L.LightningDataModule):
                 return
             yield self.transfer_batch_to_device(batch, self._device, 0)
 
-    def _needs_of_agent(self, wanted: type[N]) -> N:
-        if not isinstance(needs := self._agent.data_needs(), wanted):
-            suited = "RolloutDataModule" if isinstance(needs, RolloutNeeds) else "ReplayDataModule"
+    def _needs_of_agent(self, *, on_policy: bool) -> Needs:
+        """What the agent asks of its data, unless it is of the other kind."""
+        needs: Needs = as_needs(self._agent.data_needs())
+        if needs.on_policy != on_policy:
+            suited = "RolloutDataModule" if needs.on_policy else "ReplayDataModule"
             raise ConfigError(f"{type(self._agent).__name__} cannot learn from {type(self).__name__}. Use {suited}.")
         return needs
 

@@ -13,7 +13,6 @@ from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.hindsight import GoalTask, Hindsight
 from lit_rl.data.replay.ram_check import home_for
-from lit_rl.data.replay.return_size import size_of_returns
 from lit_rl.data.replay.samplers import Sampler, sampler_for
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.envs.factory import EnvFactory
@@ -21,14 +20,20 @@ from lit_rl.errors import ConfigError, check_count
 from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.files import from_storable, to_storable
 from lit_rl.runs.options.recipes import Keywords, Recipe, optional_part
+from lit_rl.spaces import Spaces
 from lit_rl.types.batches import Batch
 from lit_rl.types.clock import Clock
-from lit_rl.types.needs import DataNeeds
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Update
 
 
 class OfflineDataModule(RunData):
-    """Yields batches of recorded episodes, and counts the run in updates. Ranks share the episodes out."""
+    """Yields batches of recorded episodes, and counts the run in updates. Ranks share the episodes out.
+
+    No policy acts here, so batches have no `extras`.
+    """
+
+    takes_update_runs = True
 
     def __init__(
         self,
@@ -82,71 +87,69 @@ class OfflineDataModule(RunData):
             hardware: `env` is a real machine, of which only one instance is ever open.
             dataset_ends: `terminated` or `cut`: how all episodes end, in data that only says where they do.
         """
-        total, per_epoch = (
-            check_count("total_updates", total_updates),
-            check_count("updates_per_epoch", updates_per_epoch),
-        )
+        total_updates = check_count("total_updates", total_updates)
+        updates_per_epoch = check_count("updates_per_epoch", updates_per_epoch)
         stack = check_count("frame_stack", frame_stack)
         if env is None and (env_kwargs or wrappers or stack > 1 or hindsight is not None):
             raise ConfigError("env_kwargs, wrappers, frame_stack and hindsight need an env.")
         if hardware and hindsight is not None:
             raise ConfigError("Offline, hindsight keeps an instance of its own open, so it cannot use hardware.")
-        self.observation_keys, make_env = observation_keys, None
+        make_env = None
         if env is not None:
             make_env = EnvFactory(
                 env,
                 env_kwargs or {},
-                wrappers or (),
-                stack,
+                wrappers=wrappers or (),
+                frame_stack=stack,
                 observation_keys=observation_keys,
                 success_key=success_key,
                 hardware=hardware,
             )
-        super().__init__(Clock(total, per_epoch, "updates"), make_env, seed, updates_per_batch)
-        self.dataset, self.batch_size = dataset, check_count("batch_size", batch_size)
-        self._reading = Reading(dataset_keys, dataset_split, clip_actions, dataset_ends)
+        super().__init__(Clock(total_updates, updates_per_epoch, "updates"), make_env, seed, updates_per_batch)
+        self.dataset = dataset
+        self.batch_size = check_count("batch_size", batch_size)
         self.n_step = None if n_step is None else check_count("n_step", n_step)
+        self.observation_keys = observation_keys
         self.sampler = optional_part(sampler, Sampler, "sampler")
-        self.hindsight, self._open_envs = optional_part(hindsight, Hindsight, "hindsight"), contextlib.ExitStack()
+        self.hindsight = optional_part(hindsight, Hindsight, "hindsight")
+        self._reading = Reading(dataset_keys, dataset_split, clip_actions, dataset_ends)
+        self._open_envs = contextlib.ExitStack()
 
     @property
     def recorded(self) -> Dataset:
         return self._loaded
 
     def prepare_run(self) -> None:
-        needs = self._needs_of_agent(DataNeeds)
-        needs = self._needs = dataclasses.replace(needs, n_step=self.n_step or needs.n_step)
-        spaces, stack, self._goal_task = None, 1, None
-        if self.make_env is not None:
-            self.make_env.check_ranks(self._ranks)
-            with contextlib.ExitStack() as opened:
-                envs = self._envs_to_look_at(self.make_env, opened, own=self.hindsight is not None)
-                spaces, stack = envs.spaces, envs.frame_stack
-                if self.hindsight is not None:
-                    self._goal_task, self._open_envs = GoalTask(self.hindsight, envs, needs), opened.pop_all()
-        self._loaded = load_dataset(
+        needs = self._needs_of_agent(on_policy=False)
+        needs = dataclasses.replace(needs, n_step=self.n_step or needs.n_step)
+        spaces, frame_stack, goal_task = self._look_at_env(needs)
+        loaded = load_dataset(
             self.dataset,
             spaces,
-            stack,
-            needs.sequences,
-            (self._rank, self._ranks),
-            self.observation_keys,
-            self._reading.suited_to(needs),
+            frame_stack,
+            needs if needs.sequences else None,
+            share=(self._rank, self._ranks),
+            observation_keys=self.observation_keys,
+            reading=self._reading.suited_to(needs),
         )
-        announce(self._loaded, "Data set")
-        home = HOST if self._goal_task else home_for(self._loaded.size_bytes, self._device)
-        self.storage = self._loaded.storage.moved_to(home)
-        self._loaded, self.spaces = self._loaded._replace(storage=self.storage), self.storage.spaces
+        announce(loaded, "Data set")
+        home = HOST if goal_task else home_for(loaded.size_bytes, self._device)
+        self.storage = loaded.storage.moved_to(home)
+        self.spaces = self.storage.spaces
+        self._loaded = loaded._replace(storage=self.storage)
         self._row_sampler = sampler_for(self.sampler, needs.prioritized).bind(self.storage)
+        self._batches = Batches(self._row_sampler, make_windows(self.storage, needs, goal_task))
         self._rng = self._generator(Stream.SAMPLING)
 
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:
-        self._windows = make_windows(self.storage, self._needs, self._goal_task)
-        self._batches = Batches(self._row_sampler, self._windows)
         return self._loader(self.clock.per_epoch + 1)
 
-    def size_of_returns(self) -> float:
-        return size_of_returns(self.storage, self._needs.gamma)
+    def next_batch(self) -> Batch | None:
+        due = self.clock.epoch_end - self.clock.updates
+        if due <= 0:
+            return None
+        self.clock.updates += 1
+        return self._batches.draw(self._rng, self.batch_size, self.clock.updates, due)
 
     def teardown(self, stage: str) -> None:
         self.close()
@@ -155,19 +158,19 @@ class OfflineDataModule(RunData):
         self._open_envs.close()
 
     def feed_back(self, update: Update) -> None:
-        self._windows.feed_back(self._row_sampler, update)
+        self._batches.feed_back(update)
 
     def take_metrics(self) -> dict[str, float]:
         self._row_sampler.check()
         return {"data/return_mean": self._loaded.mean_return}
 
     def save_run(self) -> dict[str, Any]:
-        own = {
+        of_rank = {
             "rng": self._rng.bit_generator.state,
             "priorities": self._row_sampler.priorities() if self.save_replay else None,
         }
         state = super().save_run()
-        state[DATA_KEY]["ranks"] = to_storable(gather(own))
+        state[DATA_KEY]["ranks"] = to_storable(gather(of_rank))
         return state
 
     def resume_run(self, state_dict: dict[str, Any]) -> None:
@@ -177,20 +180,20 @@ class OfflineDataModule(RunData):
             self._warn("The number of ranks or the seed has changed, so the resume is not exact.")
             self._rng = self._generator(Stream.SAMPLING)
             return
-        own = from_storable(saved["ranks"][self._rank])
-        self._rng.bit_generator.state = own["rng"]
-        if own["priorities"] is not None and self._loaded.has_rows_of(int(saved["data"], 16)):
-            self._row_sampler.restore(own["priorities"])
+        of_rank = from_storable(saved["ranks"][self._rank])
+        self._rng.bit_generator.state = of_rank["rng"]
+        if of_rank["priorities"] is not None and self._loaded.has_rows_of(int(saved["data"], 16)):
+            self._row_sampler.restore(of_rank["priorities"])
 
-    def next_batch(self) -> Batch:
-        self.clock.at_boundary = False
-        self.clock.end_epoch_if_due()
-        return self._draw()
-
-    def further_batch(self) -> Batch | None:
-        return self._draw() if self.clock.now < self.clock.epoch_end else None
-
-    def _draw(self) -> Batch:
-        due = self.clock.epoch_end - self.clock.updates
-        self.clock.updates += 1
-        return self._batches.draw(self._rng, self.batch_size, self.clock.now, due)
+    def _look_at_env(self, needs: Needs) -> tuple[Spaces | None, int, GoalTask | None]:
+        """Its spaces and frame stack, and for hindsight its goals. Only for those does an instance stay open."""
+        if self.make_env is None:
+            return None, 1, None
+        self.make_env.check_ranks(self._ranks)
+        with contextlib.ExitStack() as opened:
+            envs = self._envs_to_look_at(self.make_env, opened, own=self.hindsight is not None)
+            goal_task = None
+            if self.hindsight is not None:
+                goal_task = GoalTask(self.hindsight, envs, needs)
+                self._open_envs = opened.pop_all()
+            return envs.spaces, envs.frame_stack, goal_task

@@ -1,10 +1,13 @@
 """The replay buffer as a DataModule."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
-from lit_rl.backend.arrays import HOST, Array, Arrays, arrays_for
+import numpy as np
+
+from lit_rl.backend.arrays import HOST, Array, Arrays, arrays_for, moved
 from lit_rl.data.base import EnvSource
 from lit_rl.data.collection.demonstrations import Demonstrations, DemonstrationStore
 from lit_rl.data.collection.recorders import ReplayRecorder
@@ -13,23 +16,69 @@ from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.hindsight import GoalTask, Hindsight
-from lit_rl.data.replay.pace import Pace
 from lit_rl.data.replay.ram_check import check_memory, home_for
 from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW, Sampler, sampler_for
 from lit_rl.data.replay.shards import Shard, saved_ids
-from lit_rl.data.replay.storage import Storage, row_bytes
+from lit_rl.data.replay.storage import Layout, Storage, bytes_of, row_bytes
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.runs.checkpoints import DATA_KEY
+from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.runs.replay_files import ReplayFiles, ReplayFolder
 from lit_rl.types.batches import Batch
-from lit_rl.types.needs import DataNeeds
+from lit_rl.types.clock import Clock
 from lit_rl.types.protocols import Update
 
 
+@dataclasses.dataclass
+class Pace:
+    """How a replay's updates keep step with collection. It reads only the clock, so all ranks agree."""
+
+    warmup_steps: int
+    updates_per_step: float
+    collect_steps: int
+    pretrain_updates: int = 0
+
+    anchor: tuple[int, int] = dataclasses.field(init=False)  # the steps and updates from which on more fall due
+
+    def __post_init__(self) -> None:
+        self.anchor = (self.warmup_steps, self.pretrain_updates)
+
+    def is_pretraining(self, clock: Clock) -> bool:
+        return clock.updates < min(self.pretrain_updates, self.anchor[1])
+
+    def updates_due(self, clock: Clock) -> int:
+        first_step, first_update = self.anchor
+        steps = clock.env_steps - clock.env_steps % self.collect_steps - first_step
+        earned = first_update + math.floor(steps * self.updates_per_step + 1e-6)
+        pretraining = min(self.pretrain_updates, first_update)
+        return max(earned, pretraining, clock.updates) - clock.updates
+
+    def most_updates_in(self, steps: int) -> int:
+        return math.ceil((steps + self.collect_steps) * self.updates_per_step) + self.pretrain_updates + 1
+
+    def refill(self, clock: Clock) -> None:
+        """Collect for as long as a warm-up before the next update, and make up for none of that time later."""
+        self.anchor = (clock.env_steps + self.warmup_steps, max(clock.updates, self.pretrain_updates))
+
+    def state_dict(self, clock: Clock) -> dict[str, Any]:
+        return {**vars(self), "updates": clock.updates}
+
+    def load_state_dict(self, saved: dict[str, Any], clock: Clock) -> None:
+        self.anchor = tuple(saved["anchor"])
+        if any(saved[name] != value for name, value in vars(self).items() if name != "anchor"):
+            self.anchor = (max(clock.env_steps, self.warmup_steps), max(clock.updates, self.pretrain_updates))
+
+
 class ReplayDataModule(OnlineData):
-    """Collects experience with the agent's policy, and yields one batch of it for each update."""
+    """Collects experience with the agent's policy, and yields one batch of it for each update.
+
+    Read it from `next_batch`: the collector steps until the `Pace` has an update due, its recorder writes the steps
+    into the storage, and `Batches` draws from that.
+    """
+
+    takes_update_runs = True
 
     def __init__(
         self,
@@ -70,17 +119,19 @@ class ReplayDataModule(OnlineData):
             **kwargs: The options for environments that all online DataModules have.
         """
         super().__init__(env, total_steps, **kwargs)
-        self.capacity, self.batch_size = check_count("capacity", capacity), check_count("batch_size", batch_size)
-        self.n_step, self.save_replay = None if n_step is None else check_count("n_step", n_step), save_replay
+        self.capacity = check_count("capacity", capacity)
+        self.batch_size = check_count("batch_size", batch_size)
+        self.n_step = None if n_step is None else check_count("n_step", n_step)
+        self.save_replay = save_replay
         self.sampler = optional_part(sampler, Sampler, "sampler")
         self.demonstrations = optional_part(demonstrations, Demonstrations, "demonstrations")
         self.hindsight = optional_part(hindsight, Hindsight, "hindsight")
         self.store: DemonstrationStore | None = None
         self.pace = Pace(
-            check_count("warmup_steps", warmup_steps, minimum=0),
-            check_number("updates_per_step", updates_per_step, "(0, inf)"),
-            check_count("collect_steps", collect_steps),
-            int(self.demonstrations.pretrain_updates) if self.demonstrations else 0,
+            warmup_steps=check_count("warmup_steps", warmup_steps, minimum=0),
+            updates_per_step=check_number("updates_per_step", updates_per_step, "(0, inf)"),
+            collect_steps=check_count("collect_steps", collect_steps),
+            pretrain_updates=int(self.demonstrations.pretrain_updates) if self.demonstrations else 0,
         )
 
     @property
@@ -91,30 +142,29 @@ class ReplayDataModule(OnlineData):
     def recorded(self) -> Dataset | None:
         return None if self.store is None else self.store.dataset
 
-    def size_of_returns(self) -> float:
-        assert self.store is not None
-        return self.store.size_of_returns()
-
     def prepare_run(self) -> None:
-        needs = self._needs_of_agent(DataNeeds)
+        needs = self._needs_of_agent(on_policy=False)
         self._needs = dataclasses.replace(needs, n_step=self.n_step or needs.n_step)
         super().prepare_run()
 
     def prepare_recording(self) -> None:
-        needs = self._needs = dataclasses.replace(self._needs, whole_teams=True) if self.spaces.groups else self._needs
+        if self.spaces.groups:
+            self._needs = dataclasses.replace(self._needs, whole_teams=True)
+        needs = self._needs
         if self.spaces.critic is not None and (self.demonstrations is not None or self.hindsight is not None):
             raise ConfigError("demonstrations and hindsight know only what the policy sees, so drop critic_keys.")
-        self._sampler = sampler_for(self.sampler, needs.prioritized)
-        self.pace, self._folder = dataclasses.replace(self.pace), ReplayFolder()
+        self.pace = dataclasses.replace(self.pace)  # without the anchor of an earlier run
         self.store = None
+        self._sampler = sampler_for(self.sampler, needs.prioritized)
+        self._folder = ReplayFolder()
         self._goal_task = None if self.hindsight is None else GoalTask(self.hindsight, self.envs, needs, self.spaces)
         self._arrays = self._choose_home()
         if self.demonstrations is not None:
-            stack = self._source.frame_stack
+            stack = self.envs.frame_stack
             self.store = DemonstrationStore(self.demonstrations, self.spaces, stack, needs, self.batch_size)
             self.spaces = self.store.spaces
             if self._arrays is not HOST:
-                self._arrays = self._choose_home(self.store.size_bytes)
+                self._arrays = self._choose_home(self.store.dataset.size_bytes)
         elif needs.demonstrations:
             raise ConfigError("imitation needs demonstrations, as BC does. Set data.demonstrations, or train offline.")
         self._allocate()
@@ -124,8 +174,26 @@ class ReplayDataModule(OnlineData):
         most_steps = self.clock.per_epoch + self.num_envs * self._ranks
         return self._loader(self.pace.most_updates_in(most_steps) + 1)
 
+    def next_batch(self) -> Batch | None:
+        clock = self.clock
+        due = self.pace.updates_due(clock) or self._collect()
+        if not due:
+            return None
+        if not self._knows_extras:
+            self._ask_for_extras()
+        rng = self._sampling_rng
+        if self.store is None:
+            batch = self._batches.draw(rng, self.batch_size, clock.env_steps, due)
+        else:
+            replayed = None
+            if not self.pace.is_pretraining(clock):
+                replayed = self._batches.draw(rng, self.batch_size - self.store.rows, clock.env_steps)
+            batch = self.store.mix(replayed, self._arrays.generator(rng))
+        clock.updates += 1
+        return batch
+
     def feed_back(self, update: Update) -> None:
-        self._windows.feed_back(self.shard.row_sampler, update)
+        self._batches.feed_back(update)
 
     def take_metrics(self) -> dict[str, float]:
         self.shard.row_sampler.check()
@@ -146,7 +214,7 @@ class ReplayDataModule(OnlineData):
         self.pace.load_state_dict(saved["pace"], self.clock)
         files = self._folder.open(state_dict["replay_files"], required=self.save_replay)
         # There may be no room for two replays.
-        del self.storage, self.shard, self._windows, self._batches, self._recorder, self.collector.recorder
+        del self.storage, self.shard, self._batches, self._recorder, self.collector.recorder
         if files is None:
             self._allocate()
             self.pace.refill(self.clock)
@@ -155,36 +223,46 @@ class ReplayDataModule(OnlineData):
             self._load(files, shares_state=saved["shares_state"])
         self._resume_episodes(saved, with_recorder=files is not None)
 
-    def next_batch(self) -> Batch:
-        self.clock.at_boundary = False
-        if (batch := self.further_batch()) is None:
-            self.clock.end_epoch_if_due()
-        assert batch is not None
-        return batch
-
-    def further_batch(self) -> Batch | None:
-        clock, pace = self.clock, self.pace
-        if not (due := pace.updates_due(clock) or self._collect()):
-            return None
-        pretraining = pace.is_pretraining(clock)
-        clock.updates += 1
-        if self.store is None:
-            return self._batches.draw(self._sampling_rng, self.batch_size, clock.env_steps, due)
-        rows, rng = self.batch_size - self.store.rows, self._sampling_rng
-        own = None if pretraining else self._batches.draw(rng, rows, clock.env_steps)
-        return self.store.mix(own, self._arrays.generator(rng))
-
     def _collect(self) -> int:
         """Step until updates are due, and return how many are. 0 means that the epoch has ended first."""
-        clock, pace, due = self.clock, self.pace, 0
-        policy, exploring, epoch_end = self._agent.acting, self._exploring(), clock.epoch_end
-        steps, warmup_end = self.num_envs * self._ranks, 0 if pace.pretrain_updates else pace.warmup_steps
+        clock = self.clock
+        policy = self._agent.acting
+        exploring = self._exploring()
+        epoch_end = clock.epoch_end
+        warmup_end = 0 if self.pace.pretrain_updates else self.pace.warmup_steps
+        due = 0
         while not due and clock.env_steps < epoch_end:
-            self.collector.step(policy, self._exploring(warming_up=True) if clock.env_steps < warmup_end else exploring)
-            clock.env_steps += steps
-            due = pace.updates_due(clock)
+            if clock.env_steps < warmup_end:
+                self.collector.step(policy, self._exploring(warming_up=True))
+            else:
+                self.collector.step(policy, exploring)
+                self._knows_extras = True
+            clock.env_steps += self.num_envs * self._ranks
+            due = self.pace.updates_due(clock)
         self._recorder.flush()
         return due
+
+    def _ask_for_extras(self) -> None:
+        """Find out what a policy emits that has yet to act, so that even the first batch has those extras.
+
+        The decision is thrown away, and no generator moves.
+        """
+        policy = self._agent.acting
+        observed = self.collector.observed
+        state = moved(policy.initial_state(observed.rows), self._arrays)
+        exploring = self._exploring()._replace(rng=self._arrays.generator(np.random.default_rng(0)))
+        with keeping_global_generators(self._device):
+            extras = getattr(policy.decide(observed, state, exploring), "extras", {})
+        if extras:
+            self._recorder.expect(extras)
+        self._knows_extras = True
+
+    def _add_extras(self, extras: Layout) -> None:
+        if self._arrays is HOST:
+            self._check_memory(self.storage.capacity, bytes_of(extras))
+        self.storage.add_extras(extras)
+        if self.store is not None:
+            self.store.add_extras(extras)
 
     def _relabel(self, newest: Array) -> None:
         assert self.store is not None
@@ -192,7 +270,10 @@ class ReplayDataModule(OnlineData):
         self.store.relabel(self.storage, [(int(newest[copy]), episode) for copy, episode in ended.items()])
 
     def _save_rows(self, folder: Path) -> dict[str, Any]:
-        return {**self.shard.save(folder), **(self.store.save(folder) if self.store else {})}
+        manifest = self.shard.save(folder)
+        if self.store is not None:
+            manifest.update(self.store.save(folder))
+        return manifest
 
     def _load(self, files: ReplayFiles, *, shares_state: bool) -> None:
         ids = saved_ids(files, self._rank, self._ranks)
@@ -200,6 +281,8 @@ class ReplayDataModule(OnlineData):
         self.shard.load(files, self._rank, self._ranks)
         if self.store is not None:
             self.store.load(files, self._rank, self._ranks)
+            if self.storage.extras:
+                self.store.add_extras(self.storage.extras)
 
     def _warn_of_refill(self, *, was_saved: bool) -> None:
         if was_saved:
@@ -211,7 +294,10 @@ class ReplayDataModule(OnlineData):
             self._warn("The checkpoint was saved without its replay, so it is refilled before updates go on.")
 
     def _most_rows_to_come(self) -> int:
-        """On this rank. Each step may end an episode, in a team also bring a newcomer, and each epoch restart all."""
+        """A bound on the rows that the rest of the run writes on this rank.
+
+        Each step may end an episode, and in a team also bring a newcomer. Each epoch may restart all.
+        """
         steps = max(self.clock.total - self.clock.now, 0)
         turns = steps // (self.num_envs * self._ranks) + 1
         rows_per_turn = 3 if self.spaces.players else 2
@@ -225,41 +311,44 @@ class ReplayDataModule(OnlineData):
         to fill `capacity` gets a smaller one, and draws the same batches. `repeats_state` gives each row the whole of
         a team's state, as saved rows may have it.
         """
-        stack = self._source.frame_stack
         most_rows = max(next_id + self._most_rows_to_come(), 2 * self._least_capacity())
         capacity = min(self.capacity // self._ranks, most_rows)
         if self._arrays is HOST:
-            self._check_memory(capacity + (min(self.store.relabel_capacity, most_rows) if self.store else 0))
+            relabelled_rows = min(self.store.relabel_capacity, most_rows) if self.store else 0
+            self._check_memory(capacity + relabelled_rows, self._row_bytes() + self._sampler.bytes_per_row)
         check_number("capacity for each rank", capacity, f"[1, {2**31 - 1})")
         if self.store is not None:
             self.store.allocate(self._arrays, self._goal_task, most_rows)
         spaces = dataclasses.replace(self.spaces, shares_state=False) if repeats_state else self.spaces
-        self.storage = Storage(spaces, capacity, stack, self.num_envs, self._needs.sequences, self._arrays)
+        self.storage = Storage(spaces, capacity, self.envs.frame_stack, self.num_envs, self._needs, self._arrays)
         self.shard = Shard(self.storage, self._sampler.bind(self.storage))
-        self._windows = make_windows(self.storage, self._needs, self._goal_task)
-        self._batches = Batches(self.shard.row_sampler, self._windows)
+        self._batches = Batches(self.shard.row_sampler, make_windows(self.storage, self._needs, self._goal_task))
         self._recorder = ReplayRecorder(self.storage, self.num_envs * spaces.team_size, shown=self.spaces)
+        self._recorder.add_extras = self._add_extras
+        if self._relabels:
+            self._recorder.after_step = self._relabel
         self.collector.recorder = self._recorder
-        self._recorder.after_step = self._relabel if self._relabels else None
+        self._knows_extras = False
 
     @property
     def _relabels(self) -> bool:
         return self.demonstrations is not None and self.demonstrations.relabel
 
     def _least_capacity(self) -> int:
-        """For each rank."""
-        return 2 * self.num_envs * self.spaces.team_size * (self._source.frame_stack + 2)
+        """The smallest ring on one rank that holds a stack of frames and a step of every player."""
+        return 2 * self.num_envs * self.spaces.team_size * (self.envs.frame_stack + 2)
 
     def _row_bytes(self) -> int:
-        return row_bytes(self.spaces, self._source.frame_stack, self._needs.sequences)
+        return row_bytes(self.spaces, self.envs.frame_stack, self._needs)
 
-    def _check_memory(self, rows: int) -> None:
+    def _check_memory(self, rows: int, bytes_per_row: int) -> None:
         assert self.trainer is not None
+        options = "capacity plus relabel_capacity" if self._relabels else "capacity"
         check_memory(
-            self._row_bytes() + self._sampler.bytes_per_row,
+            bytes_per_row,
             reserved=rows,
             filled=rows * self._ranks // self.trainer.num_nodes,
-            advice=f"Keep capacity{' plus relabel_capacity' if self._relabels else ''} below {{rows}}.",
+            advice=f"Keep {options} below {{rows}}.",
             batch_size=self.batch_size,
         )
 
@@ -268,7 +357,8 @@ class ReplayDataModule(OnlineData):
 
         The whole of `capacity` decides, so that a run stays where it is when it is extended.
         """
-        if self.capacity < (least := self._least_capacity() * self._ranks):
+        least = self._least_capacity() * self._ranks
+        if self.capacity < least:
             raise ConfigError(f"capacity={self.capacity} is too small for num_envs={self.num_envs}; use {least}+.")
         if self._relabels or self.hindsight is not None:
             return HOST

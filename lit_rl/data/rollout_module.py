@@ -1,8 +1,9 @@
 """On-policy experience as a DataModule."""
 
+import functools
 import math
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from torch import Tensor
 
 from lit_rl.backend.arrays import HOST, arrays_for
 from lit_rl.backend.distributed import average_, gather
-from lit_rl.backend.transfers import map_arrays, upload
+from lit_rl.backend.transfers import upload
+from lit_rl.backend.trees import map_tree, tree_leaves
 from lit_rl.data.base import EnvSource
 from lit_rl.data.collection.recorders import RolloutRecorder
 from lit_rl.data.loader import Loader, UpdateRun
@@ -19,18 +21,21 @@ from lit_rl.data.replay.batches import MAX_GATHERED_BYTES
 from lit_rl.errors import ConfigError, EnvError, check_count
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 from lit_rl.runs.checkpoints import DATA_KEY
-from lit_rl.types.batches import Batch, Rollout, fields_of, from_fields, map_fields, split_fields
-from lit_rl.types.needs import RolloutNeeds
-from lit_rl.types.protocols import LearnsFromRollouts, Update
+from lit_rl.types.batches import Batch, Fields, Rollout, fields_of, from_fields, map_fields, split_fields
+from lit_rl.types.protocols import Acts, Exploring, LearnsFromRollouts, Update
 
-DEFAULT_ROLLOUT_LENGTH, DEFAULT_BATCHES = 128, 4
+DEFAULT_ROLLOUT_LENGTH = 128
+DEFAULT_BATCHES = 4  # of a pass
 
 
 class RolloutDataModule(OnlineData):
     """Collects a rollout with the present policy, has the agent prepare it, and yields it in shuffled batches."""
 
-    _waiting: Tensor
-    _gathered: Iterator[Rollout]
+    takes_update_runs = True
+
+    _prepared: Fields  # the rollout that is being learned from, or nothing
+    _waiting: Tensor  # [N, size], the rows of the batches that are yet to come from it
+    _gathered: Iterator[Rollout]  # the first few of those
     _batches_at_a_time: int
 
     def __init__(
@@ -61,31 +66,23 @@ class RolloutDataModule(OnlineData):
         self.batch_size = None if batch_size is None else check_count("batch_size", batch_size)
 
     def prepare_run(self) -> None:
-        self._needs = self._needs_of_agent(RolloutNeeds)
+        self._needs = self._needs_of_agent(on_policy=True)
         if not isinstance(self._agent, LearnsFromRollouts):
             raise ConfigError(f"To learn from rollouts, {type(self._agent).__name__} must be an OnPolicyAgent.")
         self._on_policy = self._agent
         super().prepare_run()
 
     def prepare_recording(self) -> None:
-        whole = self._needs.whole_episodes
-        if whole and self.rollout_length is not None:
+        whole_episodes = self._needs.whole_episodes
+        if whole_episodes and self.rollout_length is not None:
             raise ConfigError(f"{type(self._agent).__name__} learns from whole episodes, so drop rollout_length.")
         self._length = self.rollout_length or DEFAULT_ROLLOUT_LENGTH
-        rows = self.num_envs * (1 if whole else self._length * self.spaces.team_size)
-        self._size = self.batch_size or (rows if whole else max(rows // DEFAULT_BATCHES, 1))
-        if self._size > rows:
-            raise ConfigError(f"batch_size={self._size:,} is more than the {rows:,} that a rollout has. Lower it.")
-        if (steps := self._needs.steps_per_row(self._length)) > 1:
-            rows = self.num_envs * self.spaces.team_size * math.ceil(self._length / steps)
-            self._size = max(self.batch_size // steps if self.batch_size else rows // DEFAULT_BATCHES, 1)
-        if self.spaces.groups and not whole:  # a row then holds one of each player's
-            rows, self._size = rows // self.spaces.team_size, max(self._size // self.spaces.team_size, 1)
-        self._batches, self._rows = rows // self._size, rows
-        self._prepared: dict[str, Any] = {}
+        self._rows, self._size = self._rows_and_batch_size()
+        self._batches = self._rows // self._size
+        self._prepared = {}
         self._wait_with(torch.empty((0, self._size), dtype=torch.int64))
         # Only the host can stop stepping once all episodes have ended.
-        self._arrays = HOST if whole else arrays_for(self._device)
+        self._arrays = HOST if whole_episodes else arrays_for(self._device)
         self._recorder = RolloutRecorder(self.spaces, self._needs, self._arrays)
         self.collector.attach(self._recorder, self._arrays)
 
@@ -93,18 +90,35 @@ class RolloutDataModule(OnlineData):
         most_rollouts = self.clock.per_epoch // (self.num_envs * self._ranks) + 2
         return self._loader(most_rollouts * self._batches * self._needs.passes + len(self._waiting) + 1)
 
+    def next_batch(self) -> Rollout | None:
+        if len(self._waiting):
+            return self._draw()
+        if self._prepared:
+            self._on_policy.all_networks().finish_rollout(from_fields(Rollout, self._prepared))
+            self._prepared = {}
+        if self.clock.now >= self.clock.epoch_end:
+            return None
+        self._prepared = self._prepare(self._collect())
+        self._wait_with(self._shuffled_batches())
+        return self._draw()
+
+    def further_batch(self) -> Rollout | None:
+        """A run of updates ends with its rollout."""
+        return self._draw() if len(self._waiting) else None
+
     def feed_back(self, update: Update) -> None:
         if self._needs.max_kl is None:
             return
         if "kl" not in update.stats:
             raise ConfigError("max_kl needs a loss that reports the statistic `kl`.")
-        average_([kl := update.stats["kl"].detach().mean()])  # so that all ranks stop together
+        kl = update.stats["kl"].detach().mean()
+        average_([kl])  # so that all ranks stop together
         if kl > self._needs.max_kl:
             self._wait_with(self._waiting[:0])
 
     def save_run(self) -> dict[str, Any]:
         state = super().save_run()
-        prepared = map_arrays(Tensor.cpu, self._prepared)
+        prepared = map_tree(Tensor.cpu, self._prepared)
         state[DATA_KEY]["rollouts"] = gather({"prepared": prepared, "waiting": self._waiting.tolist()})
         return state
 
@@ -112,84 +126,94 @@ class RolloutDataModule(OnlineData):
         super().resume_run(state_dict)
         saved = state_dict[DATA_KEY]
         if self._resume_episodes(saved, with_recorder=True):
-            own = saved["rollouts"][self._rank]
-            self._prepared = map_arrays(lambda tensor: tensor.to(self._device), own["prepared"])
-            self._wait_with(torch.tensor(own["waiting"], dtype=torch.int64, device=self._device))
+            rollout = saved["rollouts"][self._rank]
+            self._prepared = map_tree(lambda tensor: tensor.to(self._device), rollout["prepared"])
+            self._wait_with(torch.tensor(rollout["waiting"], dtype=torch.int64, device=self._device))
 
-    def next_batch(self) -> Rollout:
-        self.clock.at_boundary = False
-        if not len(self._waiting):
-            if self._prepared:
-                self._on_policy.all_networks().finish_rollout(from_fields(Rollout, self._prepared))
-                self._prepared = {}
-            self.clock.end_epoch_if_due()
-            fields: Any = self._collect()
-            self._prepared = self._prepare(upload(fields, self._device) if self._arrays is HOST else fields)
-            self._wait_with(self._shuffled_batches())
-        return self._draw()
+    def _rows_and_batch_size(self) -> tuple[int, int]:
+        """The rows of a prepared rollout, and of each batch. A row is an episode, a step or a sequence."""
+        players = self.spaces.team_size
+        if self._needs.whole_episodes:
+            rows = self.num_envs
+            size = self.batch_size or rows
+        else:
+            rows = self.num_envs * self._length * players
+            size = self.batch_size or max(rows // DEFAULT_BATCHES, 1)
+        if size > rows:
+            raise ConfigError(f"batch_size={size:,} is more than the {rows:,} that a rollout has. Lower it.")
+        steps = self._needs.steps_per_row(self._length)
+        if steps > 1:
+            rows = self.num_envs * players * math.ceil(self._length / steps)
+            size = max(self.batch_size // steps if self.batch_size else rows // DEFAULT_BATCHES, 1)
+        if self.spaces.groups and not self._needs.whole_episodes:  # a row then holds one of each player's
+            rows //= players
+            size = max(size // players, 1)
+        return rows, size
 
-    def further_batch(self) -> Rollout | None:
-        return self._draw() if len(self._waiting) else None
+    def _collect(self) -> Fields:
+        """The fields of a new rollout, as tensors on the agent's device."""
+        policy = self._agent.acting
+        exploring = self._exploring()
+        if self._needs.whole_episodes:
+            fields = self._collect_episodes(policy, exploring)
+        else:
+            for _ in range(self._length):
+                self.collector.step(policy, exploring)
+                self.clock.env_steps += self.num_envs * self._ranks
+            fields = self._recorder.take()
+        return upload(fields, self._device) if self._arrays is HOST else fields
 
-    def _draw(self) -> Rollout:
-        self.clock.updates += 1
-        if (batch := next(self._gathered, None)) is None:
-            rows = self._waiting[: self._batches_at_a_time]  # a resumed rollout keeps the batch size that it had
-            self._gathered = split_fields(Rollout, self._gather(rows), rows.shape[1])
-            batch = next(self._gathered)
-        self._waiting = self._waiting[1:]
-        return batch
+    def _collect_episodes(self, policy: Acts, exploring: Exploring) -> Fields:
+        *active, unfinished = self.collector.play_whole_episodes(policy, exploring, DEFAULT_STEP_CAP)
+        steps = sum(map(len, active))
+        steps_by_rank, endless_by_rank = zip(*gather((steps, bool(unfinished))), strict=True)
+        if any(endless_by_rank):
+            raise EnvError(f"An episode of {self.envs.name} passed {DEFAULT_STEP_CAP:,} steps. Give it a time limit.")
+        self.clock.env_steps += sum(steps_by_rank)
+        self.collector.restart_all()
+        return self._recorder.take(active)
 
-    def _gather(self, rows: Tensor) -> dict[str, Any]:
-        rows = rows.flatten()
-
-        def take(tensor: Tensor) -> Tensor:
-            if tensor.is_cpu and tensor.dtype is not torch.bfloat16:  # NumPy is several times faster at narrow rows
-                return torch.from_numpy(tensor.numpy().take(rows.numpy(), 0))
-            return tensor.index_select(0, rows)
-
-        fields: dict[str, Any] = map_fields(take, self._prepared)
-        return fields
-
-    def _wait_with(self, batches: Tensor) -> None:
-        """`batches [N, size]` has the rows of those to come. Small ones are gathered several at a time."""
-        self._waiting, self._gathered = batches, iter(())
-        sizes: list[int] = []
-        map_fields(lambda tensor: sizes.append(tensor.nbytes), self._prepared)
-        self._batches_at_a_time = max(MAX_GATHERED_BYTES * self._batches // max(sum(sizes), 1), 1)
-
-    def _prepare(self, fields: dict[str, Any]) -> dict[str, Any]:
-        prepared = fields_of(
-            self._on_policy.all_networks().prepare_rollout(from_fields(Rollout, fields, fields["reward"].shape))
-        )
-        if (rows := len(prepared["reward"])) != self._rows:
+    def _prepare(self, fields: Fields) -> Fields:
+        rollout = from_fields(Rollout, fields, fields["reward"].shape)
+        prepared = fields_of(self._on_policy.all_networks().prepare_rollout(rollout))
+        rows = len(prepared["reward"])
+        if rows != self._rows:
             raise ConfigError(
                 f"prepare_rollout gave {rows:,} rows, but the agent's needs imply {self._rows:,}. "
                 "For single steps, return rollout.reshape(-1)."
             )
-        return cast(dict[str, Any], map_fields(Tensor.detach, prepared))
+        return map_tree(Tensor.detach, prepared)
 
     def _shuffled_batches(self) -> Tensor:
         """The rows `[batches, size]` of all passes. Rows that do not fill a batch sit out that pass."""
-        passes = range(self._needs.passes)
+        passes = self._needs.passes
         if self._arrays is HOST:
-            drawn: Any = np.array([self._sampling_rng.permutation(self._rows) for _ in passes])
+            drawn: Any = np.array([self._sampling_rng.permutation(self._rows) for _ in range(passes)])
             orders: Tensor = upload(drawn, self._device)
         else:
-            orders = torch.rand((len(passes), self._rows), device=self._device).argsort(1)
+            orders = torch.rand((passes, self._rows), device=self._device).argsort(1)
         return orders[:, : self._batches * self._size].reshape(-1, self._size)
 
-    def _collect(self) -> dict[str, Any]:
-        collector, policy, exploring = self.collector, self._agent.acting, self._exploring()
-        if not self._needs.whole_episodes:
-            for _ in range(self._length):
-                collector.step(policy, exploring)
-                self.clock.env_steps += self.num_envs * self._ranks
-            return self._recorder.take()
-        *active, unfinished = collector.play_whole_episodes(policy, exploring, DEFAULT_STEP_CAP)
-        counts, endless = zip(*gather((sum(map(len, active)), bool(unfinished))), strict=True)
-        if any(endless):
-            raise EnvError(f"An episode of {self.envs.name} passed {DEFAULT_STEP_CAP:,} steps. Give it a time limit.")
-        self.clock.env_steps += sum(counts)
-        collector.restart_all()
-        return self._recorder.take(active)
+    def _wait_with(self, batches: Tensor) -> None:
+        """Set the rows `[N, size]` of the batches to come. Small ones are gathered several at a time."""
+        self._waiting = batches
+        self._gathered = iter(())
+        size_bytes = sum(tensor.nbytes for tensor in tree_leaves(self._prepared))
+        self._batches_at_a_time = max(MAX_GATHERED_BYTES * self._batches // max(size_bytes, 1), 1)
+
+    def _draw(self) -> Rollout:
+        self.clock.updates += 1
+        batch = next(self._gathered, None)
+        if batch is None:
+            rows = self._waiting[: self._batches_at_a_time]  # a resumed rollout keeps the batch size that it had
+            fields = map_fields(functools.partial(_take, rows.flatten()), self._prepared)
+            self._gathered = split_fields(Rollout, fields, rows.shape[1])
+            batch = next(self._gathered)
+        self._waiting = self._waiting[1:]
+        return batch
+
+
+def _take(rows: Tensor, tensor: Tensor) -> Tensor:
+    if tensor.is_cpu and tensor.dtype is not torch.bfloat16:  # NumPy is several times faster at narrow rows
+        return torch.from_numpy(tensor.numpy().take(rows.numpy(), 0))
+    return tensor.index_select(0, rows)

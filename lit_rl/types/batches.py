@@ -8,9 +8,8 @@ import torch
 from tensordict import TensorClass, TensorDict
 from torch import Tensor
 
-from lit_rl.backend.torch_internals import entries_of, unchecked_batch
+from lit_rl.backend.trees import map_tree
 
-NESTED = ("obs", "next_obs", "state", "critic_obs", "next_critic_obs", "groups")
 NO_ROW = -1  # the id of a row that is not from the replay
 STATE_ROWS = "/rows"
 """With this entry, a `critic_obs` is a table: its leaves `[N, ...]` hold each state of a large team once, and the entry
@@ -18,6 +17,9 @@ says which is each row's. `map_fields` changes only that entry."""
 
 Observation = Tensor | Mapping[str, Tensor]
 """A batch of observations: a tensor, or for a Dict or Tuple space one tensor for each dotted leaf name."""
+
+Fields = dict[str, Any]
+"""A batch as a plain dictionary: for each field that is set, a tensor or a dictionary of tensors."""
 
 if TYPE_CHECKING:  # tensordict's own types let any attribute pass
     Nested = Mapping[str, Tensor]
@@ -30,32 +32,40 @@ if TYPE_CHECKING:  # tensordict's own types let any attribute pass
         def __iter__(self) -> Iterator[Self]: ...
         def __getitem__(self, index: object) -> Self: ...
         def to(self, device: torch.device | str) -> Self: ...
+        def to_dict(self, *, retain_none: bool) -> Fields: ...
+        @classmethod
+        def from_tensordict(cls, tensordict: TensorDict, non_tensordict: Fields | None = None) -> Self: ...
 else:
-    Nested, _TensorClass = TensorDict, TensorClass["tensor_only"]
+    Nested = TensorDict
+    _TensorClass = TensorClass["tensor_only"]
 
 B = TypeVar("B", bound="Batch")
 
+_FILLED_IN: Any = None  # the default of a field that every DataModule sets, and a hand-made batch may leave out
+
 
 class Batch(_TensorClass):
-    """Every field is batch-first. An observation of a Dict or Tuple space has one entry for each dotted leaf."""
+    """The operations that all batches have. Every field is batch-first."""
 
     @classmethod
     def collate(cls, items: Sequence[Any], dim: int = 0) -> Any:
         """Stack batches of one kind, or plain (nested) dictionaries of tensors, along the new axis `dim`."""
-        if not isinstance(items[0], Batch):
+        first = items[0]
+        if not isinstance(first, Batch):
             return map_fields(lambda *tensors: torch.stack(tensors, dim), *items)
-        if isinstance(items[0], Sequences):
-            items = [item.padded_to(max(item.reward.shape[-1] for item in items)) for item in items]
-        rows, size = [fields_of(item) for item in items], list(items[0].batch_size)
+        size = list(first.batch_size)
+        rows = [fields_of(item) for item in padded_alike(items)]
         if any("weight" in row for row in rows):
-            rows = [{"weight": torch.ones(size, device=row["reward"].device), **row} for row in rows]
+            for row in rows:
+                row.setdefault("weight", torch.ones(size, device=row["reward"].device))
         size.insert(dim % (len(size) + 1), len(items))
-        return from_fields(type(items[0]), cls.collate(rows, dim), size)
+        return from_fields(type(first), cls.collate(rows, dim), size)
 
     def padding(self) -> Self:
         """An element of this shape that adds nothing to a loss: zeros, terminated, and of weight 0."""
         zeros = map_fields(torch.zeros_like, fields_of(self))
-        zeros.update(terminated=~zeros["terminated"], weight=zeros["reward"].new_zeros(self.batch_size))
+        zeros["terminated"] = ~zeros["terminated"]
+        zeros.setdefault("weight", torch.zeros_like(zeros["reward"]))
         if "row_ids" in zeros:
             zeros["row_ids"] += NO_ROW
         return from_fields(type(self), zeros, self.batch_size)
@@ -63,13 +73,25 @@ class Batch(_TensorClass):
     def flat_dict(self) -> dict[str, Tensor]:
         """One tensor for each name. A leaf is named like `obs.position`, so it never hides a field."""
         flat: dict[str, Tensor] = {}
-        for field, value in fields_of(self).items():
-            flat.update({field: value} if isinstance(value, Tensor) else {f"{field}.{k}": v for k, v in value.items()})
+        for name, field in fields_of(self).items():
+            if isinstance(field, Tensor):
+                flat[name] = field
+            else:
+                flat.update({f"{name}.{leaf}": tensor for leaf, tensor in field.items()})
         return flat
+
+    def of_players(self, players: slice, team_size: int) -> Fields:
+        """The fields of some players, from a batch of whole teams."""
+
+        def rows_of_players(tensor: Tensor) -> Tensor:
+            return tensor.unflatten(0, (-1, team_size))[:, players].flatten(0, 1)
+
+        fields: Fields = map_fields(rows_of_players, fields_of(self))
+        return fields
 
 
 class Transition(Batch):
-    """B windows of up to n steps.
+    """B windows of up to n steps. The players of a whole team are neighbouring rows.
 
     Attributes:
         obs: `[B, ...]` in the space's own dtype.
@@ -85,6 +107,9 @@ class Transition(Batch):
         row_ids: `[B]`, which row of the replay each window starts at; −1 for none. Only with priorities.
         critic_obs: What a critic reads beside `obs`, and the policy does not. None if there is nothing.
         next_critic_obs: The same for `next_obs`.
+        extras: `[B, ...]` by name, what the policy emitted at `obs`. None if it emits nothing, and in offline runs.
+        emitted: `[B]`, with `extras`. False where those are zeros because no policy ran: in the random warm-up, in
+            demonstrations, and in rows that were saved without extras.
     """
 
     obs: Tensor | Nested
@@ -100,140 +125,150 @@ class Transition(Batch):
     row_ids: Tensor | None = None
     critic_obs: Tensor | Nested | None = None
     next_critic_obs: Tensor | Nested | None = None
+    extras: Nested | None = None
+    emitted: Tensor | None = None
 
 
-class Sequences(Batch):
-    """B runs of up to T steps within one episode each, after room for U steps of burn-in.
+class Trajectory(Batch):
+    """B runs of consecutive steps, with P players each. Every field is `[B, T, P, ...]`.
 
-    Steps past a run's length are padding: terminated, without bootstrap or reward. Its observations there repeat
-    the last real one.
+    Entry t holds an observation and the step that was taken from it. The first `Needs.context` entries are the steps
+    before those to learn from, and are there for a memory to read.
 
-    Attributes:
-        obs: `[B, U + T + 1, ...]`. Step t acts on entry U + t.
-        last_action: `[B, U + T + 1, D]`, the action that led to each observation.
-        last_reward: `[B, U + T + 1]`, its reward.
-        started: `[B, U + T + 1]`, False for an episode's first observation, to which nothing led.
-        action: `[B, T, D]`, or `[B, T, S, D]` for action sequences.
-        reward: `[B, T]`, the discounted sum over n steps, or over as many as the run has left.
-        discount: `[B, T]`, the weight of the value that follows those steps; 0 without a bootstrap.
-        ahead: `[B, T]`, the step, from 1 to T, whose value that is.
-        terminated: `[B, T]`, whether the step itself ended the episode. False at a time limit.
-        bootstrap: `[B, T]`, whether the episode outlasts those n steps, or was only cut.
-        length: `[B]`, the true number of steps.
-        burn_in: `[B]`, how many of the U steps are real: the last ones. Fewer near an episode's start.
-        state: The policy's recurrent state `[B, ...]` at the first real observation. None means zeros.
-        weight: `[B]`, each run's share in the loss. None means 1.
-        mask: `[B, T + 1, choices]`, the legal actions at each step. None if all are.
-        demonstrated: `[B]`, whether the run comes from a demonstration. None if none does.
-        row_ids: `[B]`, which row of the replay each run starts at; −1 for none. Only with priorities.
-        critic_obs: `[B, T + 1, ...]`, what a critic reads at each step, and the policy does not.
-    """
-
-    obs: Tensor | Nested
-    last_action: Tensor
-    last_reward: Tensor
-    started: Tensor
-    action: Tensor
-    reward: Tensor
-    discount: Tensor
-    ahead: Tensor
-    terminated: Tensor
-    bootstrap: Tensor
-    length: Tensor
-    burn_in: Tensor
-    state: Nested | None = None
-    weight: Tensor | None = None
-    mask: Tensor | None = None
-    demonstrated: Tensor | None = None
-    row_ids: Tensor | None = None
-    critic_obs: Tensor | Nested | None = None
-
-    def acted_on(self) -> Tensor:
-        """`[B, U + T + 1]`: the observations of real steps, which leaves out the burn-in, the last one and padding."""
-        steps = self.reward.shape[1] - torch.arange(self.started.shape[1], device=self.length.device).flip(0)
-        return (steps >= 0) & (steps < self.length.unsqueeze(1))
-
-    def padded_to(self, steps: int) -> "Sequences":
-        """The same runs, with padding up to T = `steps`."""
-        fields, axis, present = fields_of(self), len(self.batch_size), self.reward.shape[-1]
-
-        def lengthen(tensor: Tensor) -> Tensor:
-            last = tensor.shape[axis] - 1
-            return tensor.index_select(
-                axis, torch.arange(last + 1 + steps - present, device=tensor.device).clamp(max=last)
-            )
-
-        for name in fields.keys() - {"length", "burn_in", "state", "weight", "demonstrated", "row_ids"}:
-            fields[name] = map_fields(lengthen, fields[name])
-        for name, value in (("reward", 0), ("discount", 0), ("bootstrap", False), ("terminated", True)):
-            fields[name][..., present:] = value
-        return from_fields(Sequences, fields, self.batch_size)
-
-
-class Rollout(Batch):
-    """T steps of B environments with P players each. Every field is `[B, T, P, ...]`, until an agent flattens it.
+    A replay's rows lie within one episode each, and end with an entry for the last observation. Entries that are not
+    `valid` repeat the nearest real observation. What holds for a whole row has a time axis of length 1. P is 1, unless
+    the agent asks for whole teams.
 
     Attributes:
         obs: In the space's own dtype.
-        choice: The policy's raw sample `[..., D]`: bins, or a Gaussian draw before it is mapped to the bounds.
-            For an agent that learns action values, the flat action that was taken, after exploration.
-        reward: For that step.
-        terminated: Whether the player's part ended for good. False at a time limit.
-        ended: Whether its part ended in any way, so that the next step belongs to another player or episode.
-        weight: 1 where a player acted, 0 in an empty place, after a whole episode's end, or where `intervened`.
-        running: False after a whole episode's end.
-        next_obs: What followed: at an end, the true last observation. None for whole episodes.
+        action: `[..., D]`, the flat action that was executed. `[..., S, D]` for action sequences.
+        reward: For that one step.
+        terminated: Whether the player's part ended for good. False at a time limit, and True in padding.
+        valid: Whether a player really took that step. False in padding, and in an empty place of a team.
+        weight: The step's share in the loss, with any importance weight. 0 in the context, and where it is not `valid`.
+        ended: Whether the next entry belongs to another episode or player. None from a replay, where none does.
         mask: The legal actions. None if all are.
-        returns: Filled in by the agent, like the next two.
-        advantage: How much better than expected the step went.
-        log_prob: Of `choice`, before any update.
-        next_mask: The legal actions at `next_obs`, for an agent that learns action values.
-        state: The entries of the policy's state that the agent asked for, as they were before each step.
+        state: The entries of the policy's state that the agent asked for, as they were before each step. A replay has
+            the memory only for the first valid entry.
         critic_obs: What a critic reads beside `obs`, and the policy does not. None if there is nothing.
-        next_critic_obs: The same for `next_obs`.
-        groups: In the prepared rollout of a team with groups: the fields that each group has prepared.
-        intervened: Whether the environment executed another action than `choice` gave. The episode goes on through
-            such a step. None if there was none, and for an agent that learns action values.
-        action: With `intervened`: the flat action `[..., D]` that was executed.
+        extras: By name, what the policy emitted. None if it emits nothing, and in offline runs.
+        emitted: With `extras`. False where those are zeros, because the step is not `valid` or no policy ran.
+        n_step_reward: From a replay, like the rest: the discounted sum over n steps, or as many as the row has left.
+        discount: The weight of the value that follows those steps; 0 without a bootstrap.
+        bootstrap: Whether the episode outlasts those steps, or was only cut.
+        ahead: The entry whose value that is, counted from the first after the context.
+        demonstrated: `[B, 1, P]`, whether the row comes from a demonstration. None if none does.
+        row_ids: `[B, 1, P]`, which row of the replay it starts at; −1 for none. Only with priorities.
     """
 
     obs: Tensor | Nested
-    choice: Tensor
-    reward: Tensor
-    terminated: Tensor
-    ended: Tensor
-    weight: Tensor
-    running: Tensor
-    next_obs: Tensor | Nested | None = None
+    action: Tensor = _FILLED_IN
+    reward: Tensor = _FILLED_IN
+    terminated: Tensor = _FILLED_IN
+    valid: Tensor = _FILLED_IN
+    weight: Tensor = _FILLED_IN
+    ended: Tensor | None = None
     mask: Tensor | None = None
+    state: Nested | None = None
+    critic_obs: Tensor | Nested | None = None
+    extras: Nested | None = None
+    emitted: Tensor | None = None
+    n_step_reward: Tensor = _FILLED_IN
+    discount: Tensor = _FILLED_IN
+    bootstrap: Tensor = _FILLED_IN
+    ahead: Tensor = _FILLED_IN
+    demonstrated: Tensor | None = None
+    row_ids: Tensor | None = None
+
+    @property
+    def steps(self) -> int:
+        """The length of the time axis, without the entry for the last observation."""
+        return self.reward.shape[-2] - 1
+
+    def acted_on(self) -> Tensor:
+        """`[B, T, P]`: whether the entry is a step to learn from."""
+        return self.weight > 0
+
+    def of_players(self, players: slice, team_size: int) -> Fields:
+        fields: Fields = map_fields(lambda tensor: tensor[:, :, players], fields_of(self))
+        return fields
+
+    def padded_to(self, steps: int) -> Self:
+        """The same rows with so many `steps`. The last entry, which is never a step, repeats as padding."""
+        time_axis = self.reward.ndim - 2
+        length = self.reward.shape[time_axis]
+        entries = torch.arange(length + steps - self.steps, device=self.reward.device).clamp(max=length - 1)
+
+        def lengthen(tensor: Tensor) -> Tensor:
+            holds_for_whole_row = tensor.shape[time_axis] != length
+            return tensor if holds_for_whole_row else tensor.index_select(time_axis, entries)
+
+        return from_fields(type(self), map_fields(lengthen, fields_of(self)), self.batch_size)
+
+
+class Rollout(Trajectory):
+    """The `Trajectory` of B environments under the present policy. It is `[B, T, P, ...]` until an agent flattens it.
+
+    Episodes follow one another in a row. It has `next_obs` in place of a last entry, and no n-step fields.
+
+    Attributes:
+        ended: Whether the player's part ended in any way, so that the next step belongs to another player or episode.
+        choice: The policy's raw sample `[..., D]`: bins, or a Gaussian draw before it is mapped to the bounds.
+            For an agent that learns action values, the flat action that was taken, after exploration.
+        running: False after a whole episode's end.
+        next_obs: What followed: at an end, the true last observation. None for whole episodes.
+        next_mask: The legal actions at `next_obs`, for an agent that learns action values.
+        next_critic_obs: What a critic reads beside `next_obs`.
+        intervened: Whether the environment executed another action than `choice` gave. Such a step is `valid`, with a
+            `weight` of 0. None if there was none, and for an agent that learns action values.
+        returns: Filled in by the agent, like the next two.
+        advantage: How much better than expected the step went.
+        log_prob: Of `choice`, before any update.
+        groups: In the prepared rollout of a team with groups: the fields that each group has prepared.
+    """
+
+    ended: Tensor = _FILLED_IN
+    choice: Tensor = _FILLED_IN
+    running: Tensor = _FILLED_IN
+    next_obs: Tensor | Nested | None = None
+    next_mask: Tensor | None = None
+    next_critic_obs: Tensor | Nested | None = None
+    intervened: Tensor | None = None
     returns: Tensor | None = None
     advantage: Tensor | None = None
     log_prob: Tensor | None = None
-    next_mask: Tensor | None = None
-    state: Nested | None = None
-    critic_obs: Tensor | Nested | None = None
-    next_critic_obs: Tensor | Nested | None = None
     groups: Nested | None = None
-    intervened: Tensor | None = None
-    action: Tensor | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.reward.shape[-2]
 
     def presence(self) -> Tensor:
-        """1 where a player took a step, whoever chose its action, and otherwise 0."""
         if self.intervened is None:
             return self.weight
         return self.weight.masked_fill(self.intervened, 1)
 
-    def padded_to(self, steps: int) -> "Rollout":
-        """The same whole episodes, with zeros up to T = `steps`."""
+    def padded_to(self, steps: int) -> Self:
+        """The same whole episodes, with zeros up to so many `steps`."""
 
         def lengthen(tensor: Tensor) -> Tensor:
-            return torch.cat([tensor, tensor.new_zeros(len(tensor), steps - tensor.shape[1], *tensor.shape[2:])], 1)
+            zeros = tensor.new_zeros(len(tensor), steps - tensor.shape[1], *tensor.shape[2:])
+            return torch.cat([tensor, zeros], 1)
 
-        return from_fields(Rollout, map_fields(lengthen, fields_of(self)))
+        return from_fields(type(self), map_fields(lengthen, fields_of(self)))
 
 
 class Remembered(dict[str, Tensor]):
     """Stands for observations that a memory has read: the features `[B, F]` of the `online` and `target` networks."""
+
+
+def padded_alike(batches: Sequence[B]) -> Sequence[B]:
+    """Trajectories with padding up to the longest of them. Other batches stay as they are."""
+    trajectories = [batch for batch in batches if isinstance(batch, Trajectory)]
+    if len({trajectory.reward.shape[-2:] for trajectory in trajectories}) <= 1:
+        return batches
+    steps = max(trajectory.steps for trajectory in trajectories)
+    return [trajectory.padded_to(steps) for trajectory in trajectories]
 
 
 def demonstration_weights(weight: Tensor | None, demonstrated: Tensor | None) -> Tensor | None:
@@ -252,43 +287,99 @@ def states_in(table: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: leaf for name, leaf in table.items() if name != STATE_ROWS}
 
 
-def fields_of(batch: Batch) -> dict[str, Any]:
+def fields_of(batch: Batch) -> Fields:
     """The fields that are set, with nested ones as plain dictionaries."""
-    values = entries_of(batch)
-    return {
-        name: value if isinstance(value := values[name], Tensor) else dict(value.items())
-        for name in vars(type(batch))["__dataclass_fields__"]
-        if name in values
-    }
+    return batch.to_dict(retain_none=False)
 
 
-def from_fields(cls: type[B], fields: dict[str, Any], size: Sequence[int] | None = None) -> B:
-    """The inverse of `fields_of`."""
-    size = fields["reward"].shape[:1] if size is None else torch.Size(size)
-    if nested := [name for name in NESTED if type(fields.get(name)) is dict and not is_table(fields[name])]:
-        fields = {**fields, **{name: TensorDict(fields[name], size) for name in nested}}
-    return unchecked_batch(cls, fields, size)
+def from_fields(cls: type[B], fields: Fields, size: Sequence[int] | None = None) -> B:
+    """The inverse of `fields_of`. The batch's `size` is by default its first axis."""
+    if size is None:
+        size = fields["reward"].shape[:1]
+    tensors: Fields = {}
+    others: Fields = {}  # in a TensorDict a table would have the wrong length, and features would lose their class
+    for name, field in fields.items():
+        if isinstance(field, dict) and (STATE_ROWS in field or isinstance(field, Remembered)):
+            others[name] = field
+        else:
+            tensors[name] = field
+    return cls.from_tensordict(TensorDict(tensors, size), others)
 
 
-def split_fields(cls: type[B], fields: dict[str, Any], rows: int) -> Iterator[B]:
+def split_fields(cls: type[B], fields: Fields, rows: int) -> Iterator[B]:
     """Batches of `rows` rows each. They are views of the fields, where views start at a multiple of 16 bytes.
 
     On some processors a product's rounding depends on that, and a resumed run would split at other places.
     """
-    parts = map_fields(lambda tensor: tensor.split(rows), fields)
+    parts = map_fields(lambda tensor: list(tensor.split(rows)), fields)
     if rows % 8:  # eight of the smallest floats fill 16 bytes
         parts = map_fields(lambda views: [view.clone() for view in views], parts)
     size = torch.Size([rows])
-    if any(type(part) is dict for part in parts.values()):
-        numbers = range(len(parts["reward"]))
-        return (from_fields(cls, map_fields(operator.itemgetter(number), parts), size) for number in numbers)
-    return (unchecked_batch(cls, dict(zip(parts, own, strict=True)), size) for own in zip(*parts.values(), strict=True))
+    if any(isinstance(part, dict) for part in parts.values()):
+        for number in range(len(parts["reward"])):
+            yield from_fields(cls, map_fields(operator.itemgetter(number), parts), size)
+    else:
+        for tensors in zip(*parts.values(), strict=True):
+            yield cls.from_tensordict(TensorDict(dict(zip(parts, tensors, strict=True)), size))
 
 
 def map_fields(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Apply a function to each tensor or array of a (nested) dictionary, and to its like in the `others`."""
-    if not isinstance(first, Mapping):
-        return function(first, *others)
-    if STATE_ROWS in first:
-        return {**first, STATE_ROWS: function(first[STATE_ROWS])}
-    return {key: map_fields(function, value, *(other[key] for other in others)) for key, value in first.items()}
+
+    def on_field(field: Any, *alike: Any) -> Any:
+        if is_table(field):
+            return {**field, STATE_ROWS: function(field[STATE_ROWS])}
+        return function(field, *alike)
+
+    return map_tree(on_field, first, *others, is_leaf=is_table)
+
+
+class Sequences(Trajectory):
+    last_action: Tensor = _FILLED_IN
+    last_reward: Tensor = _FILLED_IN
+    started: Tensor = _FILLED_IN
+    length: Tensor = _FILLED_IN
+    burn_in: Tensor = _FILLED_IN
+
+    of_players = Batch.of_players
+
+    @property
+    def steps(self) -> int:
+        return self.reward.shape[-1]
+
+    def acted_on(self) -> Tensor:
+        steps = self.reward.shape[1] - torch.arange(self.started.shape[1], device=self.length.device).flip(0)
+        return (steps >= 0) & (steps < self.length.unsqueeze(1))
+
+    def padded_to(self, steps: int) -> Self:
+        fields, axis, present = fields_of(self), len(self.batch_size), self.reward.shape[-1]
+
+        def lengthen(tensor: Tensor) -> Tensor:
+            last = tensor.shape[axis] - 1
+            return tensor.index_select(
+                axis, torch.arange(last + 1 + steps - present, device=tensor.device).clamp(max=last)
+            )
+
+        for name in fields.keys() - {"length", "burn_in", "state", "weight", "demonstrated", "row_ids"}:
+            fields[name] = map_fields(lengthen, fields[name])
+        for name, value in (("reward", 0), ("discount", 0), ("bootstrap", False), ("terminated", True)):
+            fields[name][..., present:] = value
+        return from_fields(type(self), fields, self.batch_size)
+
+
+def as_old(batch: Any, context: int) -> Any:
+    if type(batch) is not Trajectory:
+        return batch
+    new = map_fields(lambda tensor: tensor.transpose(1, 2).flatten(0, 1), fields_of(batch))
+    state = new["state"]
+    old = {name: new[name][:, context:-1] for name in ("action", "discount", "ahead", "terminated", "bootstrap")}
+    old.update(obs=new["obs"], reward=new["n_step_reward"][:, context:-1], last_action=state.pop("last_action"))
+    old.update(last_reward=state.pop("last_reward")[..., 0], started=state.pop("started")[..., 0] > 0)
+    old.update(length=new["valid"][:, context:].sum(1), burn_in=new["valid"][:, :context].sum(1))
+    old.update({n: map_fields(lambda t: t[:, context:], new[n]) for n in ("mask", "critic_obs") if n in new})
+    old.update({name: new[name][:, 0] for name in ("row_ids", "demonstrated") if name in new})
+    if "row_ids" in new or "demonstrated" in new:
+        old["weight"] = new["weight"][:, context]
+    if state:
+        old["state"] = {name: tensor[:, 0] for name, tensor in state.items()}
+    return from_fields(Sequences, map_fields(Tensor.contiguous, old))

@@ -6,7 +6,10 @@ from typing import Literal
 
 @dataclass
 class Clock:
-    """Counts are absolute and equal on all ranks, so a stopped or extended run keeps the same rhythm."""
+    """The steps and updates of a run so far, and where its epochs end.
+
+    Counts are absolute and equal on all ranks, so a stopped or extended run keeps the same rhythm.
+    """
 
     total: int = 0
     per_epoch: int = 1
@@ -36,10 +39,9 @@ class Clock:
     def restarted(self) -> "Clock":
         return Clock(self.total, self.per_epoch, self.unit)
 
-    def end_epoch_if_due(self) -> None:
-        if self.now >= self.epoch_end:
-            self.at_boundary, self.last_boundary = self.now > self.last_boundary, self.now
-            raise StopIteration
+    def end_epoch(self) -> None:
+        self.at_boundary = self.now > self.last_boundary
+        self.last_boundary = self.now
 
     def state_dict(self) -> dict[str, int]:
         """An online run's `updates` are left out, as a checkpoint has them as its `global_step`."""

@@ -1,68 +1,42 @@
 """What an agent asks of its data."""
 
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from lit_rl.errors import check_count
 
 
 @dataclass(frozen=True)
-class SequenceNeeds:
-    """The sequences that a recurrent agent learns from."""
-
-    length: int | None  # None means whole episodes
-    burn_in: int = 0
-    stride: int = 1  # steps between the starts of sequences
-    stored_state: dict[str, tuple[int, ...]] = field(default_factory=dict)  # entries of the policy's state
-
-
-@dataclass(frozen=True)
-class DataNeeds:
-    """What an agent asks of replayed batches. The DataModule's own explicit options win.
-
-    Attributes:
-        gamma: The discount for one step.
-        n_step: Steps in a return.
-        prioritized: Sample by the errors that the agent reports.
-        action_sequence: Sample this many actions in a row, not one.
-        fixed_shapes: Give all batches one shape, as a compiled graph needs.
-        sequences: Sample sequences, not transitions.
-        whole_teams: Sample the rows of all players together.
-        demonstrations: The loss has no meaning without demonstrations.
-        clones_actions: The loss copies a batch's actions, whether there are demonstrations or not.
-        team_state: In a team, record the environment's state as `critic_obs`.
-        learns_values: The loss reads rewards and terminations, so a data set must say how its episodes end.
-    """
-
-    gamma: float
-    n_step: int = 1
-    prioritized: bool = False
-    action_sequence: int | None = None
-    fixed_shapes: bool = False
-    sequences: SequenceNeeds | None = None
-    whole_teams: bool = False
-    demonstrations: bool = False
-    clones_actions: bool = False
-    team_state: bool = False
-    learns_values: bool = True
-
-    @property
-    def whole_episodes(self) -> bool:
-        return self.sequences is not None and self.sequences.length is None
-
-
-@dataclass(frozen=True)
-class RolloutNeeds:
-    """What an on-policy agent asks of its rollouts.
+class Needs:
+    """What an agent asks of its batches. The DataModule's own explicit options win.
 
     Args:
         whole_episodes: A rollout is one episode from each environment, and not a fixed number of steps.
         passes: Shuffled passes over each rollout.
         max_kl: Drop the rest of a rollout once the statistic `kl` of a batch's loss is above this.
-        action_values: Record the actions that were taken as `choice`, and also `next_mask`.
-        stored_state: Entries of the policy's state to record before each step.
-        sequence_length: A row of the prepared rollout is this many steps of one player; None means all its steps.
+        action_values: A rollout has the actions that were taken as `choice`, and also `next_mask`.
+        stored_state: Entries of the policy's state that a trajectory has for every step. A replay can give
+            `last_action`, `last_reward` and `started`.
+        sequence_length: Steps of one player that are learned from together. None means all of an episode, or of a
+            rollout.
         team_state: In a team, record the environment's state as `critic_obs`.
-        state_tables: A large team's `critic_obs` may be a table, which holds each state once for all its players.
+        state_tables: In a large team's rollout, `critic_obs` may be a table that holds each state once.
+        on_policy: Learn from rollouts, and not from a replay or a data set.
+        context: Steps before a sequence, or before a rollout, that come with it for the memory to read.
+        sequences: Replay a `Trajectory`, and not a `Transition`.
+        stride: Steps between the starts of replayed sequences.
+        memory_shapes: Entries of the policy's state that a replay stores, for a sequence's memory to start from.
+        gamma: The discount for one replayed step.
+        n_step: Steps in a replayed return.
+        prioritized: Replay by the errors that the agent reports.
+        action_sequence: Replay this many actions in a row, not one.
+        fixed_shapes: Give all replayed batches one shape, as a compiled graph needs.
+        whole_teams: Replay the rows of all players together.
+        demonstrations: The loss has no meaning without demonstrations.
+        clones_actions: The loss copies a batch's actions, whether there are demonstrations or not.
+        learns_values: The loss reads rewards and terminations, so a data set must say how its episodes end.
     """
 
     whole_episodes: bool = False
@@ -73,10 +47,93 @@ class RolloutNeeds:
     sequence_length: int | None = 1
     team_state: bool = False
     state_tables: bool = False
+    on_policy: bool = False
+    context: int = 0
+    sequences: bool = False
+    stride: int = 1
+    memory_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
+    gamma: float = 0.99
+    n_step: int = 1
+    prioritized: bool = False
+    action_sequence: int | None = None
+    fixed_shapes: bool = False
+    whole_teams: bool = False
+    demonstrations: bool = False
+    clones_actions: bool = False
+    learns_values: bool = True
 
     def __post_init__(self) -> None:
         check_count("passes", self.passes)
+        check_count("context", self.context, minimum=0)
+        check_count("stride", self.stride)
+        if self.sequence_length is not None:
+            check_count("sequence_length", self.sequence_length)
+
+    @property
+    def yields_episodes(self) -> bool:
+        """Whether each row of a batch is a whole episode, so that batches differ in length."""
+        if self.on_policy:
+            return self.whole_episodes
+        return self.sequences and self.sequence_length is None
 
     def steps_per_row(self, rollout_length: int) -> int:
-        """Where this does not divide the rollout, each player's last row is padded."""
+        """The steps in a row of a prepared rollout. Each player's last row may be padded."""
         return min(self.sequence_length or rollout_length, rollout_length)
+
+
+@dataclass(frozen=True)
+class RolloutNeeds(Needs):
+    """The `Needs` of an agent that learns from rollouts."""
+
+    on_policy: bool = True
+
+
+@dataclass(frozen=True)
+class SequenceNeeds:
+    length: int | None
+    burn_in: int = 0
+    stride: int = 1
+    stored_state: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class OldNeeds(Needs):
+    pass
+
+
+@dataclass(frozen=True)
+class DataNeeds:
+    gamma: float
+    n_step: int = 1
+    prioritized: bool = False
+    action_sequence: int | None = None
+    fixed_shapes: bool = False
+    sequences: Any = None
+    whole_teams: bool = False
+    demonstrations: bool = False
+    clones_actions: bool = False
+    team_state: bool = False
+    learns_values: bool = True
+    on_policy: bool = False
+
+    @property
+    def whole_episodes(self) -> bool:
+        return bool(as_needs(self).yields_episodes)
+
+    yields_episodes = whole_episodes
+
+
+def as_needs(old: Any) -> Any:
+    if isinstance(old, SequenceNeeds):
+        return OldNeeds(
+            sequences=True,
+            sequence_length=old.length,
+            context=old.burn_in,
+            stride=old.stride,
+            memory_shapes=old.stored_state,
+            stored_state=("last_action", "last_reward", "started"),
+        )
+    if isinstance(old, DataNeeds):
+        rest = {name: value for name, value in vars(old).items() if name != "sequences"}
+        return dataclasses.replace(as_needs(old.sequences) or Needs(), **rest)
+    return old

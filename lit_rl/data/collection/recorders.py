@@ -1,71 +1,140 @@
 """Where collected steps go: into a replay's storage, or into one rollout."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lit_rl.backend.arrays import HOST, Array, Arrays, moved
 from lit_rl.backend.transfers import download
-from lit_rl.data.replay.storage import OBS, STATE, Storage
+from lit_rl.data.replay.storage import EXTRAS, OBS, STATE, Layout, Storage, layout_of
 from lit_rl.envs.base import forgetting
 from lit_rl.envs.sources import Step
 from lit_rl.errors import ConfigError
 from lit_rl.spaces import CRITIC, Spaces
-from lit_rl.types.batches import STATE_ROWS, map_fields
-from lit_rl.types.needs import RolloutNeeds
+from lit_rl.types.batches import STATE_ROWS, Fields, map_fields
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Decision, Leaves, Observed, PolicyState
 
 MAX_WAITING_ROWS = 64
 
 
 class ReplayRecorder:
-    """The cost of an array call hardly depends on its size, so small steps wait for `flush` and are stored together."""
+    """Writes each step into a storage, as one row for each player.
+
+    The cost of an array call hardly depends on its size, so small steps wait for `flush` and are stored together.
+
+    Attributes:
+        after_step: Is given the id of each player's new row, if it is set.
+        add_extras: Makes room for what the policy emits, when it first does.
+    """
 
     def __init__(self, storage: Storage, rows: int, shown: Spaces | None = None) -> None:
-        """`shown` are the source's spaces, where the storage repeats a state that those share."""
-        self.storage, self._rows, xp = storage, rows, storage.arrays
+        """`shown` are the environment's spaces, where the storage repeats a state that those share."""
+        xp = storage.arrays
+        self.storage = storage
+        self.after_step: Callable[[Array], None] | None = None
+        self.add_extras: Callable[[Layout], None] = storage.add_extras
+        self._rows = rows
         self._shown = shown or storage.spaces
         self._newest = xp.zeros(rows, np.int64)  # the id of each player's latest stored row
         self._ages = xp.zeros(rows, np.int64)  # steps since its episode began
-        self._stored_state = [name.removeprefix(STATE) for name in storage.columns if name.startswith(STATE)]
-        self._first_row = dict.fromkeys(storage.columns, 0) | {"opens": 1, "back": xp.zeros(rows, np.int64)}
-        self._positions, self._most_waiting = xp.arange(rows), min(MAX_WAITING_ROWS, storage.capacity // 4) // rows
-        self._waiting: list[dict[str, Array]] = []
+        self._first_row = {"opens": 1, "back": xp.zeros(rows, np.int64)}
+        self._positions = xp.arange(rows)
         self._everybody = ~xp.zeros(rows, bool)
-        self.after_step: Callable[[Array], None] | None = None  # is given the id of each player's new row
+        self._waiting: list[dict[str, Array]] = []
+        self._most_waiting = min(MAX_WAITING_ROWS, storage.capacity // 4) // rows
+        self._was_emitting = False
 
     def begin(self, observed: Observed, rows: Array | None = None) -> None:
         self.flush()
-        if self.storage.sequences is not None:
+        storage = self.storage
+        if storage.needs.sequences:
             self._ages = self._ages * (0 if rows is None else ~rows)
-        columns = {**self._first_row, **self._columns(observed)}
-        if rows is None or not self.storage.spaces.shares_state:
+        columns = {**self._first_row, **self._observation_columns(observed)}
+        if rows is None or not storage.spaces.shares_state:
             self._append(columns, rows)
             return
         # A newcomer's state lies in the rows of its whole team. The others' rows lead nowhere.
-        xp, players, before = self.storage.arrays, self.storage.spaces.team_size, self._newest
-        self._append(columns, xp.repeat(rows.reshape(-1, players).sum(1) > 0, players))
-        self._newest = xp.where(rows, self._newest, before)
+        players = storage.spaces.team_size
+        teams_with_newcomers = rows.reshape(-1, players).sum(1) > 0
+        before = self._newest
+        self._append(columns, storage.arrays.repeat(teams_with_newcomers, players))
+        self._newest = storage.arrays.where(rows, self._newest, before)
 
     def record(self, observed: Observed, state: PolicyState, decision: Decision, step: Step) -> None:
-        columns = self._columns(step.reached)
-        columns.update(action=step.executed(decision.actions), reward=step.reward, terminated=step.terminated)
+        columns = self._observation_columns(step.reached)
+        columns["action"] = step.executed(decision.actions)
+        columns["reward"] = step.reward
+        columns["terminated"] = step.terminated
         # A row without a predecessor begins an episode: that of a player who joins, or an empty one.
         acted = None if step.replaced is None else observed.alive
         columns["linked"] = self._everybody if acted is None else acted
-        if self.storage.sequences is not None:
-            memory = forgetting(
-                {name: decision.state[name] for name in self._stored_state}, None if acted is None else ~acted
-            )
-            columns.update({STATE + name: array for name, array in memory.items()})
-            self._ages = (self._ages + 1) * columns["linked"]
-            columns["opens"] = self.storage.opens(self._ages)
+        if self.storage.needs.sequences:
+            self._add_sequence_columns(columns, decision.state, acted)
+        extras = getattr(decision, "extras", {})
+        if extras or self._was_emitting:
+            self._add_extras_columns(columns, extras)
         self._store(columns, step)
         if acted is not None and step.replaced is not None and step.reached.alive is not None:
             newcomers = acted & step.replaced & step.reached.alive  # who took a place in the step in which it was left
             if self.storage.arrays.may_have_any(newcomers):
                 self.begin(step.reached, newcomers)
+
+    def expect(self, extras: Mapping[str, Array]) -> None:
+        """Make room for what the policy emits, or check it against what the storage holds."""
+        if not self.storage.extras:
+            self.add_extras(extras_layout(extras, self._rows))
+        check_extras(extras, self.storage.extras, self._rows)
+
+    def flush(self) -> None:
+        """Store the steps that wait."""
+        steps = self._waiting
+        if not steps:
+            return
+        self._waiting = []
+        if len(steps) == 1:
+            self._append(steps[0], None)
+            return
+        xp = self.storage.arrays
+        ids = self.storage.written + xp.arange(len(steps) * self._rows)
+        predecessors = xp.concatenate([self._newest, ids[: -self._rows]])
+        columns = {name: xp.concatenate([step[name] for step in steps]) for name in steps[0]}
+        columns["back"] = (ids - predecessors) * columns["linked"]
+        self.storage.append(columns)
+        self._newest = ids[-self._rows :]
+
+    def state_dict(self) -> dict[str, Any]:
+        self.flush()
+        return download({"newest": self._newest, "ages": self._ages})
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self._newest = moved(np.array(saved["newest"], np.int64), self.storage.arrays)
+        self._ages = moved(saved["ages"], self.storage.arrays)
+
+    def _observation_columns(self, observed: Observed) -> dict[str, Any]:
+        """Of a stack of frames, only the newest is stored."""
+        stacked = self.storage.frame_stack > 1
+        leaves = self._shown.all_leaves(observed.obs, repeated=not self.storage.spaces.shares_state)
+        columns = {OBS + name: leaf[:, -1] if stacked else leaf for name, leaf in leaves.items()}
+        if observed.mask is not None:
+            columns["mask"] = observed.mask
+        return columns
+
+    def _add_sequence_columns(self, columns: dict[str, Array], state: PolicyState, acted: Array | None) -> None:
+        memory = {STATE + name: state[name] for name in self.storage.needs.memory_shapes}
+        columns.update(forgetting(memory, None if acted is None else ~acted))
+        self._ages = (self._ages + 1) * columns["linked"]
+        columns["opens"] = self.storage.opens(self._ages)
+
+    def _add_extras_columns(self, columns: dict[str, Array], extras: Mapping[str, Array]) -> None:
+        if bool(extras) != self._was_emitting:
+            self.flush()  # the steps that wait must all have the same columns
+            self._was_emitting = bool(extras)
+        if extras:
+            self.expect(extras)
+            columns.update({EXTRAS + name: array for name, array in extras.items()})
+            columns["emitted"] = columns["linked"]
 
     def _store(self, columns: dict[str, Array], step: Step) -> None:
         if step.void is None and self.after_step is None:
@@ -78,142 +147,213 @@ class ReplayRecorder:
         if self.after_step is not None:
             self.after_step(self._newest)
 
-    def flush(self) -> None:
-        if not (steps := self._waiting):
-            return
-        self._waiting, xp = [], self.storage.arrays
-        if len(steps) == 1:
-            return self._append(steps[0], None)
-        ids = self.storage.written + xp.arange(len(steps) * self._rows)
-        columns = {name: xp.concatenate([step[name] for step in steps]) for name in steps[0]}
-        columns["back"] = (ids - xp.concatenate([self._newest, ids[: -self._rows]])) * columns["linked"]
-        self.storage.append(columns)
-        self._newest = ids[-self._rows :]
-
-    def state_dict(self) -> dict[str, Any]:
-        self.flush()
-        return download({"newest": self._newest, "ages": self._ages})
-
-    def load_state_dict(self, saved: dict[str, Any]) -> None:
-        self._newest, self._ages = moved((np.array(saved["newest"], np.int64), saved["ages"]), self.storage.arrays)
-
-    def _columns(self, observed: Observed) -> dict[str, Any]:
-        stacked = self.storage.frame_stack > 1
-        leaves = self._shown.all_leaves(observed.obs, repeated=not self.storage.spaces.shares_state)
-        columns = {OBS + name: leaf[:, -1] if stacked else leaf for name, leaf in leaves.items()}
-        return columns if observed.mask is None else {**columns, "mask": observed.mask}
-
     def _append(self, columns: dict[str, Any], keep: Array | None) -> None:
         ids = self.storage.written + (self._positions if keep is None else keep.cumsum(0) - 1)
-        self.storage.append(
-            columns if "back" in columns else {**columns, "back": (ids - self._newest) * columns["linked"]}, keep
-        )
+        if "back" not in columns:
+            columns["back"] = (ids - self._newest) * columns["linked"]
+        self.storage.append(columns, keep)
         self._newest = ids if keep is None else self.storage.arrays.where(keep, ids, self._newest)
+
+
+class _Recorded(NamedTuple):
+    """One step of a rollout, in all the environments that took it."""
+
+    observed: Observed
+    state: PolicyState
+    choice: Array
+    action: Array
+    extras: Mapping[str, Array]
+    step: Step
 
 
 class RolloutRecorder:
     """Keeps steps until `take` lays them out as the fields of a `Rollout`."""
 
-    def __init__(self, spaces: Spaces, needs: RolloutNeeds, arrays: Arrays) -> None:
-        self._spaces, self._needs, self._arrays = spaces, needs, arrays
+    def __init__(self, spaces: Spaces, needs: Needs, arrays: Arrays) -> None:
+        self._spaces = spaces
+        self._needs = needs
+        self._arrays = arrays
         self._makes_tables = spaces.shares_state and needs.state_tables
-        self._steps: list[tuple[Observed, Array, Step, PolicyState, Array]] = []
+        self._steps: list[_Recorded] = []
+        self._context: Fields = {}  # the last steps of the rollouts so far, if the agent asks for them
 
     def begin(self, observed: Observed, rows: Array | None = None) -> None:
-        pass
+        """Episodes that begin between two rollouts end those of the context. Any others follow a step that ended."""
+        if self._context and not self._steps:
+            self._context["ended"][:, -1] |= True if rows is None else rows.reshape(-1, self._spaces.team_size)
 
     def record(self, observed: Observed, state: PolicyState, decision: Decision, step: Step) -> None:
-        executed = step.executed(decision.actions)
-        choice = executed if self._needs.action_values else decision.choice
+        action = step.executed(decision.actions)
+        choice = action if self._needs.action_values else decision.choice
         if choice is None:
             raise ConfigError("While it explores, an on-policy agent's `advance` must return lit_rl.Sampled.")
         stored = {name: state[name] for name in self._needs.stored_state}
-        self._steps.append((observed, choice, step, stored, executed))
+        self._steps.append(_Recorded(observed, stored, choice, action, getattr(decision, "extras", {}), step))
 
-    def take(self, active: Sequence[list[int]] | None = None) -> dict[str, Any]:
-        """Arrays `[B, T, P, ...]`.
+    def take(self, active: Sequence[list[int]] | None = None) -> Fields:
+        """The steps since the last call, as arrays `[B, T, P, ...]`.
 
         Args:
             active: The copies that took each step, if not all did. There are zeros after a copy dropped out.
         """
-        xp, parts, players = self._arrays, self._parts(), self._spaces.team_size
+        lay_out = self._stacked if active is None else _scattering(active, self._spaces.team_size)
+        fields: Fields = map_fields(lay_out, self._rows_by_step())
         self._steps = []
-
-        def stacked(arrays: list[Array]) -> Array:
-            return xp.stack([array.reshape(-1, players, *array.shape[1:]) for array in arrays], 1)
-
-        fields = map_fields(stacked if active is None else _scattering(active, players), parts)
+        context = 0 if self._needs.whole_episodes else self._needs.context
+        if context:
+            fields = self._with_context(fields)
         if self._makes_tables:
             for name in fields.keys() & {"critic_obs", "next_critic_obs"}:
                 fields[name] = self._table(fields[name], fields["reward"].shape)
         # A void step passes nothing back, and the step before it bootstraps from its own next observation.
-        void, ended = fields.pop("void"), fields["ended"]
-        ended |= void
-        ended[:, :-1] |= void[:, 1:]
-        counts = fields["weight"] & ~void
+        void = fields.pop("void")
+        fields["ended"] |= void
+        fields["ended"][:, :-1] |= void[:, 1:]
+        fields["valid"] &= ~void
+        is_learned_from = fields["valid"]
         if "intervened" in fields:
-            fields["intervened"] &= counts
-            counts &= ~fields["intervened"]
-        return {**fields, "weight": xp.cast(counts, np.float32)}
+            fields["intervened"] &= fields["valid"]
+            is_learned_from = fields["valid"] & ~fields["intervened"]
+        fields["weight"] = self._arrays.cast(is_learned_from, np.float32)
+        if context:
+            fields["weight"][:, :context] = 0
+        if "extras" in fields:
+            fields["emitted"] &= fields["valid"]
+            fields["extras"] = {name: self._where(fields["emitted"], array) for name, array in fields["extras"].items()}
+        return fields
 
     def state_dict(self) -> dict[str, Any]:
-        return {}  # runs are saved between rollouts
+        """Runs are saved between rollouts, so there is nothing but a context."""
+        return download(self._context)
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        pass
+        self._context = moved(saved, self._arrays)
 
-    def _parts(self) -> dict[str, Any]:
+    def _rows_by_step(self) -> Fields:
         """For each field, a list with the rows of each step."""
-        observed, choices, steps, states, executed = zip(*self._steps, strict=True)
-        obs, masks, alive = zip(*observed, strict=True)
+        needs = self._needs
+        observed, states, choices, actions, extras, steps = zip(*self._steps, strict=True)
         nobody = self._arrays.zeros(len(choices[0]), bool)
         everybody = ~nobody
-        parts = {
-            **self._observations("", obs),
-            "choice": choices,
+
+        def or_false(flags: Sequence[Array | None]) -> list[Array]:
+            pairs = zip(flags, choices, strict=True)
+            return [nobody[: len(choice)] if flag is None else flag for flag, choice in pairs]
+
+        rows = {
+            **self._observations("", [shown.obs for shown in observed]),
+            "choice": list(choices),
+            "action": list(actions),
             "reward": [step.reward for step in steps],
             "terminated": [step.terminated for step in steps],
-            "ended": [nobody[: len(step.reward)] if step.ended is None else step.ended for step in steps],
-            "void": [nobody[: len(step.reward)] if step.void is None else step.void for step in steps],
+            "ended": or_false([step.ended for step in steps]),
+            "void": or_false([step.void for step in steps]),
             "running": [everybody[: len(choice)] for choice in choices],
         }
-        if not self._needs.whole_episodes:
-            parts.update(self._observations("next_", [step.reached.obs for step in steps]))
+        rows["valid"] = rows["running"] if observed[0].alive is None else [shown.alive for shown in observed]
+        if not needs.whole_episodes:
+            rows.update(self._observations("next_", [step.reached.obs for step in steps]))
         # Action values can be learned for any action, but a policy's gradient only from its own samples.
-        if not self._needs.action_values and any(step.intervention is not None for step in steps):
-            parts["action"] = executed
-            parts["intervened"] = [
-                nobody[: len(step.reward)] if step.intervention is None else step.intervention.rows for step in steps
-            ]
-        if masks[0] is not None:
-            parts["mask"] = masks
-            if self._needs.action_values:
-                parts["next_mask"] = [step.reached.mask for step in steps]
-        if self._needs.stored_state:
-            parts["state"] = {name: [state[name] for state in states] for name in self._needs.stored_state}
-        return {**parts, "weight": parts["running"] if alive[0] is None else alive}
+        if not needs.action_values and any(step.intervention is not None for step in steps):
+            rows["intervened"] = or_false([step.intervention and step.intervention.rows for step in steps])
+        if observed[0].mask is not None:
+            rows["mask"] = [shown.mask for shown in observed]
+            if needs.action_values:
+                rows["next_mask"] = [step.reached.mask for step in steps]
+        if needs.stored_state:
+            rows["state"] = {name: [state[name] for state in states] for name in needs.stored_state}
+        if any(extras):
+            rows["extras"] = self._extras_by_step()
+            rows["emitted"] = or_false([everybody[: len(one.choice)] if one.extras else None for one in self._steps])
+        return rows
 
-    def _table(self, shares: Array | dict[str, Array], size: tuple[int, ...]) -> dict[str, Array]:
-        """From the players' `shares [B, T, P, ...]`."""
-        xp, leaves = self._arrays, shares if isinstance(shares, dict) else {"": shares}
-        states = {name: self._spaces.states_of(CRITIC + name, leaf) for name, leaf in leaves.items()}
-        return {STATE_ROWS: xp.repeat(xp.arange(size[0] * size[1]), size[2]).reshape(size), **states}
+    def _extras_by_step(self) -> dict[str, list[Array]]:
+        """A step at which the policy emitted nothing gets zeros."""
+        first = next(recorded for recorded in self._steps if recorded.extras)
+        layout = extras_layout(first.extras, len(first.choice))
+        by_name: dict[str, list[Array]] = {name: [] for name in layout}
+        for recorded in self._steps:
+            count = len(recorded.choice)
+            extras = recorded.extras
+            if not extras:
+                extras = {name: self._arrays.zeros((count, *shape), dtype) for name, (shape, dtype) in layout.items()}
+            check_extras(extras, layout, count)
+            for name, arrays in by_name.items():
+                arrays.append(extras[name])
+        return by_name
 
-    def _observations(self, prefix: str, shown: Sequence[Leaves]) -> dict[str, Any]:
+    def _observations(self, prefix: str, shown: Sequence[Leaves]) -> Fields:
         spaces = self._spaces
         steps = [spaces.all_leaves(leaves, repeated=not self._makes_tables) for leaves in shown]
         leaves = {name: [step[name] for step in steps] for name in spaces.leaves}
-        own = {f"{prefix}obs": spaces.observations.pack({name: leaves[name] for name in spaces.observations.leaves})}
-        return own if spaces.critic is None else {**own, f"{prefix}critic_obs": spaces.critic_part(leaves)}
+        fields = {f"{prefix}obs": spaces.observations.pack({name: leaves[name] for name in spaces.observations.leaves})}
+        if spaces.critic is not None:
+            fields[f"{prefix}critic_obs"] = spaces.critic_part(leaves)
+        return fields
+
+    def _stacked(self, steps: Sequence[Array]) -> Array:
+        """`[B, T, P, ...]` from the rows `[B × P, ...]` of each step."""
+        players = self._spaces.team_size
+        return self._arrays.stack([rows.reshape(-1, players, *rows.shape[1:]) for rows in steps], 1)
+
+    def _with_context(self, fields: Fields) -> Fields:
+        """Put the steps before a rollout in front of it, and keep its last ones for the next."""
+        xp = self._arrays
+        count = self._needs.context
+        # Where there are no earlier steps, the first one stands in for them, as padding.
+        context = map_fields(lambda array: xp.concatenate([array[:, :1]] * count, 1), fields)
+        for name in context.keys() & {"valid", "reward", "intervened", "emitted"}:
+            context[name][:] = 0
+        context["ended"][:] = True
+        if self._context and self._context["reward"].shape[1] == count:
+            context.update({name: self._context[name] for name in context.keys() & self._context.keys()})
+        joined: Fields = map_fields(lambda later, earlier: xp.concatenate([earlier, later], 1), fields, context)
+        self._context = map_fields(lambda array: xp.copy(array[:, -count:]), joined)
+        return joined
+
+    def _where(self, flags: Array, array: Array) -> Array:
+        """`array [B, T, P, ...]`, with zeros where `flags [B, T, P]` are False."""
+        return self._arrays.zeroed(array.reshape(-1, *array.shape[3:]), ~flags.ravel()).reshape(array.shape)
+
+    def _table(self, shares: Array | dict[str, Array], size: tuple[int, ...]) -> dict[str, Array]:
+        """A table of states, from the players' `shares [B, T, P, ...]` of them."""
+        leaves = shares if isinstance(shares, dict) else {"": shares}
+        states = {name: self._spaces.states_of(CRITIC + name, leaf) for name, leaf in leaves.items()}
+        envs, steps, players = size
+        rows = self._arrays.repeat(self._arrays.arange(envs * steps), players)
+        return {STATE_ROWS: rows.reshape(size), **states}
 
 
-def _scattering(active: Sequence[list[int]], players: int) -> Callable[[list[np.ndarray]], np.ndarray]:
-    where = np.concatenate(active), np.arange(len(active)).repeat([len(copies) for copies in active])
+def extras_layout(extras: Mapping[str, Array], rows: int) -> Layout:
+    """The layout of what a policy emitted for so many rows."""
+    for name, array in extras.items():
+        if array.shape[:1] != (rows,):
+            raise ConfigError(
+                f"The policy's extras[{name!r}] must have one entry for each of {rows} rows; got {list(array.shape)}."
+            )
+    return layout_of(extras)
 
-    def lay_out(arrays: list[np.ndarray]) -> np.ndarray:
-        rows = np.concatenate(arrays)
+
+def check_extras(extras: Mapping[str, Array], layout: Layout, rows: int) -> None:
+    """Refuse other names or shapes than the policy has emitted before."""
+    found = {name: list(array.shape) for name, array in extras.items()}
+    expected = {name: [rows, *shape] for name, (shape, _) in layout.items()}
+    if found != expected:
+        raise ConfigError(
+            f"The policy emitted the extras {found}, but earlier in the run {expected}. Their names and shapes must "
+            "stay the same."
+        )
+
+
+def _scattering(active: Sequence[list[int]], players: int) -> Callable[[Sequence[np.ndarray]], np.ndarray]:
+    """Gives a function that makes `[B, T, P, ...]` of the rows of each step, which only its `active` copies took."""
+    copies = np.concatenate(active)
+    times = np.arange(len(active)).repeat([len(took_step) for took_step in active])
+
+    def lay_out(steps: Sequence[np.ndarray]) -> np.ndarray:
+        rows = np.concatenate(steps)
         table = HOST.zeros((len(active[0]), len(active), players, *rows.shape[1:]), rows.dtype)
-        table[where] = rows.reshape(-1, players, *rows.shape[1:])
+        table[copies, times] = rows.reshape(-1, players, *rows.shape[1:])
         return table
 
     return lay_out

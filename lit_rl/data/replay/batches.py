@@ -1,40 +1,74 @@
 """Batches from a storage, gathered several at a time where that changes none of them."""
 
 from collections.abc import Iterator
+from typing import Any, cast
 
 import numpy as np
 
+from lit_rl.backend.arrays import HOST
+from lit_rl.backend.transfers import download
 from lit_rl.data.replay.samplers import RowSampler
-from lit_rl.data.replay.storage import row_bytes
 from lit_rl.data.replay.windows import Windows
-from lit_rl.types.batches import Batch, split_fields
+from lit_rl.errors import ConfigError
+from lit_rl.types.batches import Batch, Trajectory, Transition, split_fields
+from lit_rl.types.protocols import Update
 
 MAX_GATHERED_BYTES = 2**19  # beyond a processor's cache, gathering ahead gains nothing
 
 
 class Batches:
-    """The generator always moves as it would for one batch at a time, so a run can stop after any of them."""
+    """Draws batches: the sampler picks rows, and the windows that start there make the batch.
+
+    Small, uniform transitions are gathered for several batches at once. The generator still moves as it would for one
+    at a time, so a run can stop after any of them.
+    """
 
     def __init__(self, row_sampler: RowSampler, windows: Windows) -> None:
-        self._row_sampler, self._windows, storage = row_sampler, windows, windows.storage
-        is_plain = type(row_sampler) is RowSampler and storage.sequences is None and not windows.needs.whole_teams
-        size = storage.frame_stack * row_bytes(storage.spaces, storage.frame_stack)
-        self._most_rows = MAX_GATHERED_BYTES // size if is_plain and windows.relabeller is None else 0
-        self._ahead: Iterator[Batch] = iter(())
-        self._count = 2  # batches to try for
+        self._row_sampler = row_sampler
+        self._windows = windows
+        self._storage = windows.storage
+        self._needs = windows.needs
+        is_plain = not (self._needs.sequences or self._needs.whole_teams or windows.relabeller)
+        self._gathers_ahead = is_plain and type(row_sampler) is RowSampler
+        self._gathered: Iterator[Batch] = iter(())
+        self._batches_to_try = 2
 
     def draw(self, rng: np.random.Generator, rows: int, now: int, due: int = 1) -> Batch:
         """`due` batches, this one included, will be drawn before the storage changes or `rng` has another use."""
-        batch = next(self._ahead, None)
-        if batch is None and due > 1 and (count := min(due, self._most_rows // rows, self._count)) > 1:
-            slots = self._row_sampler.look_ahead(rng, rows, count)
-            self._count = max(2 * (0 if slots is None else len(slots) // rows), 2)  # less, where episodes are short
-            if slots is not None:
-                self._ahead = split_fields(self._windows.batch_class, self._windows.fields(slots), rows)
-                batch = next(self._ahead)
-        if batch is None:
-            return self._windows.batch(
-                *self._row_sampler.sample(self._windows.storage.arrays.generator(rng), rows, now), rng
+        batch = next(self._gathered, None)
+        if batch is None and due > 1 and self._gathers_ahead:
+            self._gather_ahead(rng, rows, due)
+            batch = next(self._gathered, None)
+        if batch is not None:
+            self._row_sampler.skip(rng, rows)
+            return batch
+        slots, weight = self._row_sampler.sample(self._storage.arrays.generator(rng), rows, now)
+        return self._windows.batch(slots, weight, rng)
+
+    def feed_back(self, update: Update) -> None:
+        """Give an update's errors to the rows that its batch came from, if they were drawn by priority."""
+        ids = cast("Transition | Trajectory", update.batch).row_ids
+        if update.errors is None or ids is None:
+            return
+        ids = ids.flatten()
+        if self._needs.whole_teams:
+            ids = ids[:: self._storage.spaces.team_size]
+        if update.errors.shape != ids.shape:
+            raise ConfigError(
+                f"Loss.errors must have one entry for each of {len(ids)} rows; got {list(update.errors.shape)}."
             )
-        self._row_sampler.skip(rng, rows)
-        return batch
+        feedback: tuple[Any, Any] = ids, update.errors.float()
+        if self._storage.arrays is HOST:
+            feedback = download(feedback)
+        self._row_sampler.feed_back(*feedback)
+
+    def _gather_ahead(self, rng: np.random.Generator, rows: int, due: int) -> None:
+        batch_bytes = rows * self._storage.frame_stack * self._storage.row_bytes
+        count = min(due, MAX_GATHERED_BYTES // batch_bytes, self._batches_to_try)
+        if count < 2:
+            return
+        slots = self._row_sampler.look_ahead(rng, rows, count)
+        # Where episodes are short, a batch often has to draw twice, and looking far ahead is wasted.
+        self._batches_to_try = 2 if slots is None else 2 * len(slots) // rows
+        if slots is not None:
+            self._gathered = split_fields(Transition, self._windows.transition_fields(slots), rows)

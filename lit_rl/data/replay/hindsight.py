@@ -13,7 +13,7 @@ from lit_rl.envs.base import Envs
 from lit_rl.errors import ConfigError, check_choice, check_number
 from lit_rl.runs.options.recipes import Part
 from lit_rl.spaces import Spaces
-from lit_rl.types.needs import DataNeeds
+from lit_rl.types.needs import Needs
 
 ROUNDING = 1e-6  # a smaller difference between two rewards is none
 
@@ -46,7 +46,7 @@ class Hindsight(Part):
 class GoalTask:
     """What all the storages of a run share."""
 
-    def __init__(self, options: Hindsight, envs: Envs, needs: DataNeeds, spaces: Spaces | None = None) -> None:
+    def __init__(self, options: Hindsight, envs: Envs, needs: Needs, spaces: Spaces | None = None) -> None:
         """`spaces` are those of the stored steps. By default they are the ones that `envs` showed at their reset."""
         if envs.spaces.players:
             raise ConfigError("hindsight follows one player's episodes, so it does not apply to a team.")

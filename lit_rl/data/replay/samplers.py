@@ -108,7 +108,7 @@ class TreeRowSampler(RowSampler):
             self.tree.set(xp.where(stale < usable, stale, newest) % capacity, 0.0)
         previous = ids - storage.columns["back"].take(slots)
         starts = (previous < ids) & (previous >= usable)
-        if storage.sequences is not None:
+        if storage.needs.sequences:
             starts &= storage.columns["opens"].take(previous % capacity)
         self.tree.set(xp.where(starts, previous, newest) % capacity, self._highest * starts)
         self._seen, self._offered = storage.written, storage.offered

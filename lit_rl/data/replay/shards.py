@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from lit_rl.data.replay.samplers import RowSampler
-from lit_rl.data.replay.storage import Storage
+from lit_rl.data.replay.storage import EXTRAS, Columns, Storage, layout_of
 from lit_rl.errors import CheckpointError
 from lit_rl.runs.files import read_file, write_file
 from lit_rl.runs.replay_files import ReplayFiles
@@ -18,7 +18,8 @@ class Shard:
     """A storage and its sampler. A save writes only the rows that no earlier chunk in that folder holds."""
 
     def __init__(self, storage: Storage, row_sampler: RowSampler) -> None:
-        self.storage, self.row_sampler = storage, row_sampler
+        self.storage = storage
+        self.row_sampler = row_sampler
         self._folder: Path | None = None
         self._chunks: list[dict[str, Any]] = []
 
@@ -29,10 +30,12 @@ class Shard:
         chunks = [chunk for chunk in kept if chunk["end"] > storage.oldest]
         if not all((folder / chunk["file"]).exists() for chunk in chunks):
             chunks = []
-        for start, end, slots in storage.spans(chunks[-1]["end"] if chunks else 0, storage.rows_per_chunk):
+        first_unsaved = chunks[-1]["end"] if chunks else 0
+        for start, end, slots in storage.spans(first_unsaved, storage.rows_per_chunk):
             rows = storage.saved_rows(slots)
             chunks.append({"file": _write(folder, f"rows-{start}", rows), "start": start, "end": end})
-        self._folder, self._chunks = folder, chunks
+        self._folder = folder
+        self._chunks = chunks
         priorities = self.row_sampler.priorities()
         return {
             "chunks": list(chunks),
@@ -41,35 +44,45 @@ class Shard:
 
     def load(self, files: ReplayFiles, rank: int, ranks: int) -> None:
         """Fill an empty storage. At another world size the saved shards are dealt out among the ranks."""
-        storage, same_ranks = self.storage, len(files.shards) == ranks
-        mine = _dealt(files, rank, ranks)
-        storage.start_at(_first_id(mine))
-        for manifest in mine:
+        storage = self.storage
+        manifests = _dealt(files, rank, ranks)
+        storage.start_at(_first_id(manifests))
+        for manifest in manifests:
             first = int(storage.written)
             for chunk in manifest["chunks"]:
                 rows = _read(files.folder / chunk["file"])
-                if "mask" in storage.columns and "mask" not in rows:  # any action could be chosen in those steps
-                    rows["mask"] = np.ones((len(rows["back"]), *self._shapes()["mask"]), bool)
-                if {name: column.shape[1:] for name, column in rows.items()} != self._shapes():
-                    raise CheckpointError(f"{files.folder} was stored with another frame_stack, spaces or memory.")
+                self._match_columns(rows, files.folder)
                 storage.restore(rows, first)
-        if len(mine) == 1 and mine[0]["priorities"] is not None:
-            self.row_sampler.restore(_read(files.folder / mine[0]["priorities"]))
-        if same_ranks:
-            self._folder, self._chunks = files.folder, list(mine[0]["chunks"])
+        if len(manifests) == 1 and manifests[0]["priorities"] is not None:
+            self.row_sampler.restore(_read(files.folder / manifests[0]["priorities"]))
+        if len(files.shards) == ranks:
+            self._folder = files.folder
+            self._chunks = list(manifests[0]["chunks"])
 
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: column.shape[1:] for name, column in self.storage.columns.items()}
+    def _match_columns(self, rows: Columns, folder: Path) -> None:
+        """Give saved rows the masks that they lack and the storage their extras, and refuse any other difference."""
+        storage = self.storage
+        if "mask" in storage.columns and "mask" not in rows:  # any action could be chosen in those steps
+            rows["mask"] = np.ones((len(rows["back"]), storage.spaces.actions.mask_size), bool)
+        extras = {name.removeprefix(EXTRAS): column for name, column in rows.items() if name.startswith(EXTRAS)}
+        if extras and not storage.extras:
+            storage.add_extras(layout_of(extras))
+        wanted = {name: column.shape[1:] for name, column in storage.columns.items()}
+        if not extras:  # these rows were saved before the policy had emitted any
+            wanted = {name: shape for name, shape in wanted.items() if not name.startswith((EXTRAS, "emitted"))}
+        if {name: column.shape[1:] for name, column in rows.items()} != wanted:
+            raise CheckpointError(f"{folder} was stored with another frame_stack, spaces or memory.")
 
 
 def saved_ids(files: ReplayFiles, rank: int, ranks: int) -> range:
     """The ids that a rank's rows will have once they are loaded."""
-    mine = _dealt(files, rank, ranks)
-    rows = sum(chunk["end"] - chunk["start"] for manifest in mine for chunk in manifest["chunks"])
-    return range(_first_id(mine), _first_id(mine) + rows)
+    manifests = _dealt(files, rank, ranks)
+    rows = sum(chunk["end"] - chunk["start"] for manifest in manifests for chunk in manifest["chunks"])
+    return range(_first_id(manifests), _first_id(manifests) + rows)
 
 
 def _dealt(files: ReplayFiles, rank: int, ranks: int) -> list[dict[str, Any]]:
+    """The manifests that a rank loads. With more ranks than shards, some ranks get the same one."""
     return files.shards[rank::ranks] or [files.shards[rank % len(files.shards)]]
 
 

@@ -1,5 +1,6 @@
 """One preallocated ring of rows for all the environments of a rank, on the host or on a device."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,11 +10,18 @@ from lit_rl.backend.arrays import HOST, Array, Arrays, moved
 from lit_rl.backend.transfers import download
 from lit_rl.errors import CheckpointError
 from lit_rl.spaces import Spaces
-from lit_rl.types.needs import SequenceNeeds
+from lit_rl.types.needs import Needs, as_needs
 
 Columns = dict[str, np.ndarray]
-OBS, STATE = "obs/", "state/"
+Layout = dict[str, tuple[tuple[int, ...], np.dtype]]
+"""For each name, the shape and dtype of one row."""
+
+# The prefixes of the columns for an observation's leaves, the policy's memory, and what the policy emits.
+OBS = "obs/"
+STATE = "state/"
+EXTRAS = "extras/"
 MAX_NARROW_BACK = 2**16 - 1
+SUCCESSOR_BYTES = 4
 CHUNK_BYTES = 32 * 2**20  # of rows, in one file or in one copy to a device
 
 
@@ -30,6 +38,9 @@ class Storage:
 
     For sequences a row also says whether one `opens` there, and holds the state with which the policy met it.
 
+    What a policy emits lies beside its action. Those columns are added once it is known, with one that says where
+    anything was `emitted`.
+
     On a device, only the device knows how many episodes have begun. So `written`, and the ids that follow from it,
     are tensors there, and a row that is not to be kept is written to a spare slot past the end.
     """
@@ -40,21 +51,26 @@ class Storage:
         capacity: int,
         frame_stack: int = 1,
         num_envs: int = 1,
-        sequences: SequenceNeeds | None = None,
+        needs: Needs | None = None,
         arrays: Arrays = HOST,
     ) -> None:
-        self.spaces, self.frame_stack, self.sequences, self.arrays = spaces, frame_stack, sequences, arrays
-        self.capacity = capacity = capacity - capacity % spaces.team_size  # so that a team's rows stay side by side
-        self._reach = 2 * num_envs * spaces.team_size  # the farthest that a row's predecessor can lie back
-        self._layout = column_layout(spaces, frame_stack, sequences)
+        self.spaces = spaces
+        self.frame_stack = frame_stack
+        self.needs = needs = as_needs(needs) or Needs()
+        self.sequences = needs if needs.sequences else None
+        self.arrays = arrays
+        self.capacity = capacity - capacity % spaces.team_size  # so that a team's rows stay side by side
+        self.extras: Layout = {}
         self.columns: dict[str, Array] = {}
         self._with_spare: dict[str, Array] = {}
-        for name, (shape, dtype) in self._layout.items():
+        self._layout: Layout = {}
+        for name, (shape, dtype) in column_layout(spaces, frame_stack, needs).items():
             self._allocate(name, shape, dtype)
+        self._reach = 2 * num_envs * spaces.team_size  # the farthest that a row's predecessor can lie back
         self._make_room_for_reach()
         self.leaves = {name: self.columns[OBS + name] for name in spaces.leaves}
-        self._successor_with_spare = arrays.zeros(capacity + 1, np.int32)
-        self.successor = self._successor_with_spare[:capacity]  # a row without one points to itself
+        self._successor_with_spare = arrays.zeros(self.capacity + 1, np.int32)
+        self.successor = self._successor_with_spare[: self.capacity]  # a row without one points to itself
         self.offered = 0  # rows that `append` was given, which the host knows; at least as many as it kept
         self.has_rewards = True  # those of a data set without any are made up
         self.start_at(0)
@@ -78,11 +94,19 @@ class Storage:
     @property
     def rows_per_chunk(self) -> int:
         team = self.spaces.team_size
-        return max(CHUNK_BYTES // (row_bytes(self.spaces, self.frame_stack, self.sequences) * team), 1) * team
+        return max(CHUNK_BYTES // (self.row_bytes * team), 1) * team
+
+    def add_extras(self, extras: Layout) -> None:
+        """Add columns for what the policy emits. The rows so far get zeros, and count as not emitted."""
+        self.extras = extras
+        self._allocate("emitted", (), np.dtype(bool))
+        for name, (shape, dtype) in extras.items():
+            self._allocate(EXTRAS + name, shape, dtype)
 
     def start_at(self, first: int) -> None:
         """Give an empty storage's first row this id."""
-        self.first, self.written = first, self.arrays.count(first)
+        self.first = first
+        self.written = self.arrays.count(first)
 
     def ids_of(self, slots: Array) -> Array:
         oldest = self.oldest
@@ -90,41 +114,50 @@ class Storage:
 
     def opens(self, ages: Array) -> Array:
         """Whether sequences start at these steps of an episode."""
-        assert self.sequences is not None
-        return ages % self.sequences.stride == 0 if self.sequences.length else ages == 0
+        if self.needs.yields_episodes:
+            return ages == 0
+        return ages % self.needs.stride == 0
 
     def can_start(self, slots: Array) -> Array:
         """Whether a window may start at each of `slots`."""
         continues = self.successor.take(slots) != slots
-        return continues if self.sequences is None else continues & self.columns["opens"].take(slots)
+        return continues & self.columns["opens"].take(slots) if self.needs.sequences else continues
 
     def append(self, rows: Mapping[str, Any], keep: Array | None = None) -> None:
-        """Add rows, with an array or one number for every column. Their predecessors must stay in the ring.
+        """Add rows. Their predecessors must stay in the ring.
 
         Args:
-            rows: `back` is always an array. It counts the rows that are kept.
+            rows: An array or one number for each column; any other column gets zeros. `back` is always an array, and
+                counts the rows that are kept.
             keep: Which of the rows to keep. By default all.
         """
-        xp, capacity = self.arrays, self.capacity
+        xp = self.arrays
+        capacity = self.capacity
         if keep is not None and xp is HOST:
             kept = np.flatnonzero(keep)
-            rows, keep = {name: row.take(kept, 0) if np.ndim(row) else row for name, row in rows.items()}, None
+            rows = {name: row.take(kept, 0) if np.ndim(row) else row for name, row in rows.items()}
+            keep = None
         back = np.asarray(rows["back"]) if xp is HOST else rows["back"]
         count = len(back)
-        if xp is HOST and (start := self.written % capacity) + count <= capacity:
+        if xp is HOST and self.written % capacity + count <= capacity:
+            start = self.written % capacity
             slots = np.arange(start, start + count)
             for name, column in self.columns.items():
-                column[start : start + count] = rows[name]
+                column[start : start + count] = rows.get(name, 0)
             self.successor[start : start + count] = slots
         else:
-            slots = (self.written + (xp.arange(count) if keep is None else keep.cumsum(0) - 1)) % capacity
-            if keep is not None:
-                slots, back = xp.where(keep, slots, capacity), back * keep
+            if keep is None:
+                slots = (self.written + xp.arange(count)) % capacity
+            else:
+                slots = xp.where(keep, (self.written + keep.cumsum(0) - 1) % capacity, capacity)
+                back = back * keep
             for name, column in self._with_spare.items():
-                xp.put(column, slots, rows[name])
+                xp.put(column, slots, rows.get(name, 0))
             xp.put(self._successor_with_spare, slots, slots)
-        xp.put(self._successor_with_spare, xp.where(back > 0, (slots - back) % capacity, capacity), slots)
-        self.written, self.offered = self.written + (count if keep is None else keep.sum()), self.offered + count
+        predecessors = xp.where(back > 0, (slots - back) % capacity, capacity)
+        xp.put(self._successor_with_spare, predecessors, slots)
+        self.written = self.written + (count if keep is None else keep.sum())
+        self.offered += count
 
     def restore(self, rows: Columns, first_linked: int) -> None:
         """Add saved rows. A row whose predecessor would lie before the id `first_linked` starts an episode."""
@@ -142,7 +175,7 @@ class Storage:
         """The rows of a storage that has never been overwritten, such as a data set's."""
         if arrays is self.arrays:
             return self
-        twin = Storage(self.spaces, self.capacity, self.frame_stack, 1, self.sequences, arrays)
+        twin = Storage(self.spaces, self.capacity, self.frame_stack, needs=self.needs, arrays=arrays)
         for _, _, slots in self.spans(0, self.rows_per_chunk):
             twin._append_from_host(self.saved_rows(slots))
         return twin
@@ -154,7 +187,8 @@ class Storage:
 
     def spans(self, start: int, max_rows: int) -> Iterator[tuple[int, int, slice]]:
         """Cut the held rows from the id `start` on into runs of adjacent slots: first id, end id, slots."""
-        start, end = max(start, int(self.oldest)), int(self.written)
+        start = max(start, int(self.oldest))
+        end = int(self.written)
         while start < end:
             slot = start % self.capacity
             count = min(max_rows, end - start, self.capacity - slot)
@@ -166,7 +200,8 @@ class Storage:
         stack = self.arrays.zeros((len(slots), self.frame_stack), np.int64)
         stack[:, -1] = slots
         for age in range(2, self.frame_stack + 1):
-            stack[:, -age] = slots = (slots - self.columns["back"].take(slots)) % self.capacity
+            slots = (slots - self.columns["back"].take(slots)) % self.capacity
+            stack[:, -age] = slots
         return stack
 
     def _append_from_host(self, rows: Columns) -> None:
@@ -176,6 +211,7 @@ class Storage:
         self._layout[name] = shape, dtype
         self._with_spare[name] = self.arrays.zeros((self.capacity + 1, *shape), dtype)
         self.columns[name] = self._with_spare[name][: self.capacity]
+        self.row_bytes = bytes_of(self._layout) + SUCCESSOR_BYTES
 
     def _make_room_for_reach(self) -> None:
         if self._reach > MAX_NARROW_BACK and self._layout["back"][1] == np.uint16:
@@ -184,28 +220,36 @@ class Storage:
             self.columns["back"][:] = narrow
 
 
-def column_layout(
-    spaces: Spaces, frame_stack: int, sequences: SequenceNeeds | None
-) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
-    """The shape and dtype of one row of each column."""
+def column_layout(spaces: Spaces, frame_stack: int, needs: Needs | None) -> Layout:
+    """The columns that a storage starts with."""
+    layout: Layout = {}
+    for name, leaf in spaces.leaves.items():
+        shape = leaf.shape[1:] if frame_stack > 1 else spaces.shape_in_row(name)
+        layout[OBS + name] = shape, leaf.dtype
     actions = spaces.actions
-    layout = {
-        OBS + name: (leaf.shape[1:] if frame_stack > 1 else spaces.shape_in_row(name), leaf.dtype)
-        for name, leaf in spaces.leaves.items()
-    }
-    layout["action"] = (
-        (actions.dims,),
-        np.min_scalar_type(actions.counts.max()) if actions.discrete else actions.dtype,
-    )
-    layout.update(reward=((), np.dtype(np.float32)), terminated=((), np.dtype(bool)), back=((), np.dtype(np.uint16)))
+    action_dtype = np.min_scalar_type(actions.counts.max()) if actions.discrete else actions.dtype
+    layout["action"] = (actions.dims,), action_dtype
+    layout["reward"] = (), np.dtype(np.float32)
+    layout["terminated"] = (), np.dtype(bool)
+    layout["back"] = (), np.dtype(np.uint16)
     if spaces.masked:
         layout["mask"] = (actions.mask_size,), np.dtype(bool)
-    if sequences is not None:
+    if needs is not None and needs.sequences:
         layout["opens"] = (), np.dtype(bool)
-        layout.update({STATE + name: (shape, np.dtype(np.float16)) for name, shape in sequences.stored_state.items()})
+        for name, shape in needs.memory_shapes.items():
+            layout[STATE + name] = shape, np.dtype(np.float16)
     return layout
 
 
-def row_bytes(spaces: Spaces, frame_stack: int, sequences: SequenceNeeds | None = None) -> int:
-    columns = column_layout(spaces, frame_stack, sequences).values()
-    return sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in columns) + np.dtype(np.int32).itemsize
+def layout_of(rows: Mapping[str, Array]) -> Layout:
+    """The layout of some batch-first arrays."""
+    return {name: (tuple(array.shape[1:]), download(array[:0]).dtype) for name, array in rows.items()}
+
+
+def bytes_of(layout: Layout) -> int:
+    return sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
+
+
+def row_bytes(spaces: Spaces, frame_stack: int, needs: Needs | None = None) -> int:
+    """The size of a row in a storage that has yet to be made."""
+    return bytes_of(column_layout(spaces, frame_stack, as_needs(needs))) + SUCCESSOR_BYTES

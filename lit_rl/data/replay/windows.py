@@ -1,94 +1,110 @@
-"""From sampled rows to a batch of n-step transitions or of sequences, where the storage is."""
+"""From sampled rows to a batch of n-step transitions or to a trajectory, where the storage is."""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from lit_rl.backend.arrays import HOST, Array
-from lit_rl.backend.transfers import download
 from lit_rl.data.replay.hindsight import GoalTask, Relabelled, Relabeller
-from lit_rl.data.replay.samplers import RowSampler
-from lit_rl.data.replay.storage import STATE, Storage
-from lit_rl.errors import ConfigError
+from lit_rl.data.replay.storage import EXTRAS, STATE, Storage
 from lit_rl.spaces import CRITIC
-from lit_rl.types.batches import STATE_ROWS, Sequences, Transition, from_fields
-from lit_rl.types.needs import DataNeeds
-from lit_rl.types.protocols import Update
+from lit_rl.types.batches import STATE_ROWS, Fields, Trajectory, Transition, as_old, from_fields
+from lit_rl.types.needs import Needs, OldNeeds, as_needs
+from lit_rl.types.protocols import LAST_ACTION, LAST_REWARD, STARTED
+
+FIRST_EPISODE_LENGTH = 32  # whole episodes are followed this far at first, and then twice as far each time
 
 
 class Windows:
-    """A window ends after n steps, with its episode, or at the newest row, whichever comes first."""
+    """Makes a `Transition` of the windows that start at some rows.
 
-    batch_class: type[Transition | Sequences] = Transition
+    A window ends after n steps, with its episode, or at the newest row, whichever comes first. Its rows are found as a
+    chain: the slots `[steps + 1, R]` along the storage's links, in which the last one repeats once the links end.
+    """
 
-    def __init__(self, storage: Storage, needs: DataNeeds, goal_task: GoalTask | None = None) -> None:
+    def __init__(self, storage: Storage, needs: Needs, goal_task: GoalTask | None = None) -> None:
+        self.storage = storage
+        self.needs = needs = as_needs(needs)
         self.relabeller = None if goal_task is None else Relabeller(goal_task, storage)
-        self.storage, self.needs, self._arrays, self._tensor = storage, needs, storage.arrays, storage.arrays.to_tensor
+        self._arrays = storage.arrays
+        self._tensor = storage.arrays.to_tensor
+        self._players = storage.spaces.team_size if needs.whole_teams else 1
         self._makes_tables = storage.spaces.shares_state and needs.whole_teams
-        self._powers = storage.arrays.constant((needs.gamma ** np.arange(needs.n_step + 1)).astype(np.float32))
+        powers_of_gamma = needs.gamma ** np.arange(needs.n_step + 1)
+        self._discounts = storage.arrays.constant(powers_of_gamma.astype(np.float32))
 
     def batch(
         self, slots: Array, weight: Array | None = None, rng: np.random.Generator | None = None
-    ) -> Transition | Sequences:
+    ) -> Transition | Trajectory:
         """The windows that start at `slots [B]`. With whole teams, each is joined by those of its team.
 
-        A player who has left has a weight of 0.
-
-        With hindsight, `rng` draws the goals.
+        Args:
+            slots: Where the windows start.
+            weight: `[B]`, their importance weights, if they were drawn by priority.
+            rng: Draws the goals, with hindsight.
         """
-        ids = None if weight is None else self.storage.ids_of(slots)
+        xp = self._arrays
+        priorities: dict[str, Array] = {}
+        if weight is not None:
+            priorities = {"weight": weight, "row_ids": self.storage.ids_of(slots)}
         if self.needs.whole_teams:
-            team = self.storage.spaces.team_size
-            slots = ((slots - slots % team)[:, None] + self._arrays.arange(team)).ravel()
-            weight, ids = (None if array is None else self._arrays.repeat(array, team) for array in (weight, ids))
-        fields = self.fields(slots, self.relabeller.draw(slots, rng) if self.relabeller and rng else None)
-        if weight is not None and ids is not None:
-            fields.update(weight=self._tensor(weight), row_ids=self._tensor(ids))
-        if self.needs.whole_teams and self.batch_class is Transition:  # a sequence has its length for this
-            present = self._tensor(self.storage.successor.take(slots) != slots).float()
-            fields.update({name: fields.get(name, 1) * present for name in ("weight", "reward", "discount")})
-        return from_fields(self.batch_class, fields)
+            slots = self._teams_of(slots).ravel()
+            priorities = {name: xp.repeat(array, self._players) for name, array in priorities.items()}
+        goals = self.relabeller.draw(slots, rng) if self.relabeller and rng else None
+        return for_old(self._assemble(slots, goals, priorities), self.needs)
 
-    def feed_back(self, row_sampler: RowSampler, update: Update) -> None:
-        """Give an update's errors to the rows that its batch came from, if they were drawn by priority."""
-        if update.errors is None or (ids := cast(Transition, update.batch).row_ids) is None:
-            return
-        ids = ids[:: self.storage.spaces.team_size] if self.needs.whole_teams else ids
-        if update.errors.shape != ids.shape:
-            raise ConfigError(
-                f"Loss.errors must have one entry for each of {len(ids)} rows; got {list(update.errors.shape)}."
-            )
-        feedback: tuple[Any, Any] = ids, update.errors.float()
-        row_sampler.feed_back(*(download(feedback) if self._arrays is HOST else feedback))
-
-    def fields(self, slots: Array, goals: Relabelled | None = None) -> dict[str, Any]:
-        columns, tensor, needs = self.storage.columns, self._tensor, self.needs
+    def transition_fields(self, slots: Array, goals: Relabelled | None = None) -> Fields:
+        """The fields of the `Transition` whose windows start at `slots [R]`."""
+        storage = self.storage
+        needs = self.needs
+        tensor = self._tensor
         chain = self._follow(slots, max(needs.n_step, needs.action_sequence or 1))
         last, reward, discount, terminated = self._sum_rewards(chain[: needs.n_step + 1], goals)
-        # Past the end of a chain the last action repeats.
-        acted = chain[1 : needs.action_sequence + 1].T if needs.action_sequence else chain[1]
+        # A step's action lies in the row that it led to. Past the end of a chain the last action repeats.
+        action_slots = chain[1 : needs.action_sequence + 1].T if needs.action_sequence else chain[1]
         fields = {
             "obs": self._observations(slots, goals),
-            "action": self._actions(acted),
+            "action": self._actions(action_slots),
             "reward": tensor(reward),
             "discount": tensor(discount * ~terminated),
             "next_obs": self._observations(last, goals),
             "terminated": tensor(terminated),
         }
         if self._makes_tables:
-            taken = ((chain == last).cumsum(0) == 0).sum(0)
-            fields["critic_obs"] = self._table(chain[:1], taken * 0)
-            fields["next_critic_obs"] = self._table(chain, taken)
-        elif self.storage.spaces.critic is not None:
-            fields["critic_obs"], fields["next_critic_obs"] = map(self._critic_observations, (slots, last))
-        if "mask" in columns:
-            fields["mask"], fields["next_mask"] = (tensor(self._rows("mask", rows)) for rows in (slots, last))
+            steps_taken = ((chain == last).cumsum(0) == 0).sum(0)
+            fields["critic_obs"] = self._table(chain[:1], steps_taken * 0)
+            fields["next_critic_obs"] = self._table(chain, steps_taken)
+        elif storage.spaces.critic is not None:
+            fields["critic_obs"] = self._critic_observations(slots)
+            fields["next_critic_obs"] = self._critic_observations(last)
+        if "mask" in storage.columns:
+            fields["mask"] = tensor(self._rows("mask", slots))
+            fields["next_mask"] = tensor(self._rows("mask", last))
+        if storage.extras:
+            fields.update(self._extras(chain[1], is_step=chain[1] != slots))
         return fields
 
+    def _assemble(
+        self, slots: Array, goals: Relabelled | None, priorities: dict[str, Array]
+    ) -> Transition | Trajectory:
+        fields = self.transition_fields(slots, goals)
+        for name, array in priorities.items():
+            fields[name] = self._tensor(array)
+        if self.needs.whole_teams:  # a player who has left counts for nothing
+            present = self._tensor(self.storage.successor.take(slots) != slots).float()
+            for name in ("weight", "reward", "discount"):
+                fields[name] = fields.get(name, 1) * present
+        return from_fields(Transition, fields)
+
+    def _teams_of(self, slots: Array) -> Array:
+        """The slots `[..., players]` of each row's whole team."""
+        players = self.storage.spaces.team_size
+        return (slots - slots % players)[..., None] + self._arrays.arange(players)
+
     def _follow(self, slots: Array, steps: int) -> Array:
-        """The slots `[steps + 1, B]` from `slots` on. At the end of a chain the last one repeats."""
+        """The chain `[steps + 1, R]` from `slots` on."""
         chain = self._arrays.zeros((steps + 1, len(slots)), np.int64)
         chain[0] = slots
         for step in range(steps):
@@ -96,8 +112,10 @@ class Windows:
         return chain
 
     def _outcomes(self, slots: Array, goals: Relabelled | None) -> tuple[Array, Array]:
-        """The rewards and termination flags of the steps into `slots [T, B]`."""
-        reward, terminated = self.storage.columns["reward"].take(slots), self.storage.columns["terminated"].take(slots)
+        """The rewards and termination flags of the steps into `slots [T, R]`."""
+        columns = self.storage.columns
+        reward = columns["reward"].take(slots)
+        terminated = columns["terminated"].take(slots)
         if goals is not None:
             goals.change_outcomes(slots, reward, terminated)
         return reward, terminated
@@ -106,23 +124,32 @@ class Windows:
         """Each window's last slot, its discounted reward, γ to its length, and whether it terminated."""
         rewards, terminated = self._outcomes(chain[1:], goals)
         if self.needs.n_step == 1:
-            return chain[1], rewards[0], self._powers[1], terminated[0]
+            return chain[1], rewards[0], self._discounts[1], terminated[0]
         length, reward = self._count_and_sum(chain, rewards, terminated)
         windows = self._arrays.arange(len(length))
-        return chain[length, windows], reward, self._powers.take(length), terminated[length - 1, windows]
+        return chain[length, windows], reward, self._discounts.take(length), terminated[length - 1, windows]
 
     def _count_and_sum(self, chain: Array, rewards: Array, terminated: Array) -> tuple[Array, Array]:
-        """From `chain [n + 1, B]`, and the outcomes `[n, B]` of its steps."""
+        """Each window's steps and discounted reward, from `chain [n + 1, R]` and the outcomes `[n, R]` of its steps."""
         inside = chain[1:] != chain[:-1]
         # A chain can go on after a termination, as when Atari loses a life or a goal is new.
         inside[1:] &= terminated[:-1].cumsum(0) == 0
-        return inside.sum(0), self._arrays.weighted_sum(self._powers[:-1], rewards * inside)
+        return inside.sum(0), self._arrays.weighted_sum(self._discounts[:-1], rewards * inside)
 
     def _rows(self, column: str, slots: Array) -> Array:
         return self._arrays.take(self.storage.columns[column], slots)
 
     def _actions(self, slots: Array) -> Tensor:
         return self._tensor(self._arrays.cast(self._rows("action", slots), self.storage.spaces.actions.dtype))
+
+    def _extras(self, slots: Array, *, is_step: Array) -> Fields:
+        """The fields for what the policy emitted in the steps into `slots`."""
+        emitted = self._rows("emitted", slots) & is_step
+        extras = {}
+        for name, (shape, _) in self.storage.extras.items():
+            values = self._arrays.zeroed(self._rows(EXTRAS + name, slots.ravel()), ~emitted.ravel())
+            extras[name] = self._tensor(values.reshape(*slots.shape, *shape))
+        return {"extras": extras, "emitted": self._tensor(emitted)}
 
     def _observations(self, slots: Array, goals: Relabelled | None) -> Any:
         layout = self.storage.spaces.observations
@@ -141,25 +168,27 @@ class Windows:
 
     def _shared_states(self, slots: Array) -> dict[str, Array]:
         """The state at each of `slots`, put together from the rows of its team."""
-        spaces, xp, states = self.storage.spaces, self._arrays, {}
-        teams = (slots - slots % spaces.team_size)[..., None] + xp.arange(spaces.team_size)
-        for name, shares in self._leaves(spaces.shared_leaves, teams).items():
+        spaces = self.storage.spaces
+        states = {}
+        for name, shares in self._leaves(spaces.shared_leaves, self._teams_of(slots)).items():
             shape = (*slots.shape, *spaces.leaves[name].shape)
-            states[name] = xp.contiguous(spaces.states_of(name, shares).reshape(shape))
+            states[name] = self._arrays.contiguous(spaces.states_of(name, shares).reshape(shape))
         return states
 
-    def _table(self, chain: Array, taken: Array) -> dict[str, Tensor]:
-        """The states along `chain [K, R]` of whole teams, each once, for rows that have `taken [R, ...]` steps.
+    def _table(self, chain: Array, steps_taken: Array) -> dict[str, Tensor]:
+        """The states along `chain [K, R]` of whole teams, each once, for rows that are so many steps along.
 
-        Teammates step together, so the player who stays longest has met all states.
+        `steps_taken` is `[R]` or `[B, T, P]`. Teammates step together, so whoever stays longest has met all states.
         """
-        xp, players = self._arrays, self.storage.spaces.team_size
+        xp = self._arrays
+        players = self._players
         teams = chain.shape[1] // players
         longest = (chain[1:] != chain[:-1]).sum(0).reshape(teams, players).argmax(1)
         states = self._shared_states(chain[:, xp.arange(teams) * players + longest].ravel())
-        team = xp.repeat(xp.arange(teams), players).reshape(-1, *[1] * (taken.ndim - 1))
+        team = xp.repeat(xp.arange(teams), players) if steps_taken.ndim == 1 else xp.arange(teams)[:, None, None]
+        rows = steps_taken * teams + team
         table = {name.removeprefix(CRITIC): self._tensor(leaf) for name, leaf in states.items()}
-        return {STATE_ROWS: self._tensor(taken * teams + team), **table}
+        return {STATE_ROWS: self._tensor(rows), **table}
 
     def _leaves(self, names: Iterable[str], slots: Array) -> dict[str, Array]:
         storage = self.storage
@@ -169,81 +198,137 @@ class Windows:
 
 
 class SequenceWindows(Windows):
-    """A batch is as long as its longest sequence, unless shapes must stay fixed or only a device knows it."""
+    """Makes a `Trajectory` of the sequences that start at some rows.
 
-    batch_class = Sequences
+    It is as long as its longest sequence, unless shapes must stay fixed or only a device knows that length. The work
+    is done time first, on `[T, R]` with one column for each player, and then laid out as `[B, T, P]`.
+    """
 
-    def fields(self, slots: Array, goals: Relabelled | None = None) -> dict[str, Any]:
-        columns, needs, xp = self.storage.columns, self.needs, self._arrays
-        chain, (burn_in, burn_in_steps) = self._sequence(slots), self._burn_in(slots)
-        steps, real = xp.arange(len(chain) - 1), (chain[1:] != chain[:-1]).T
-        seen, acted = xp.concatenate([burn_in, chain.T], 1), chain.T[:, 1:]
-        last_reward, terminated = self._outcomes(xp.contiguous(seen.T), goals)
-        rewards, terminated = last_reward[-len(chain) :], terminated[-len(chain) :]
-        spans = xp.minimum(xp.arange(needs.n_step + 1)[:, None] + steps, len(steps))  # [n + 1, T]
-        windows = chain[spans], rewards[spans[1:]], terminated[spans[1:]]
-        sums = self._count_and_sum(*(array.reshape(len(array), -1) for array in windows))
-        count, reward = (array.reshape(len(steps), -1).T for array in sums)
-        chain, terminated, ahead = chain.T, terminated.T, steps + count
-        bootstrap = real & ~xp.take_along(terminated, ahead, 1)
-        if needs.action_sequence:
-            acted = self._follow(acted.ravel(), needs.action_sequence - 1).T.reshape(*acted.shape, -1)
+    def _assemble(self, slots: Array, goals: Relabelled | None, priorities: dict[str, Array]) -> Trajectory:
+        xp = self._arrays
+        context = self.needs.context
+        chain = self._sequence(slots)
+        entries = xp.concatenate([self._context(slots), chain])
+        # A step's action and outcome lie in the row that it led to.
+        following = xp.concatenate([entries[1:], entries[-1:]])
+        valid = following != entries
+        last_reward, last_terminated = self._outcomes(entries, goals)
+        terminated = xp.concatenate([last_terminated[1:], last_terminated[-1:]]) & valid
+        terminated[context:] |= ~valid[context:]
+        weight = xp.cast(valid, np.float32)
+        weight[:context] = 0
         arrays = {
-            "last_reward": last_reward.T,
-            "started": columns["back"].take(seen) > 0,
-            "reward": reward,
-            "discount": self._powers.take(count) * bootstrap,
-            "ahead": ahead,
-            "terminated": terminated[:, 1:] | ~real,
-            "bootstrap": bootstrap,
-            "length": real.sum(1),
-            "burn_in": burn_in_steps,
+            "reward": xp.concatenate([last_reward[1:], last_reward[-1:]]) * valid,
+            "terminated": terminated,
+            "valid": valid,
+            "weight": weight * priorities["weight"] if priorities else weight,
+            **self._n_step_view(chain, last_reward[context:], last_terminated[context:]),
         }
-        if "mask" in columns:
-            arrays["mask"] = self._rows("mask", chain)
-        fields: dict[str, Any] = {name: self._tensor(xp.contiguous(array)) for name, array in arrays.items()}
-        fields.update(obs=self._observations(seen, goals), last_action=self._actions(seen), action=self._actions(acted))
-        if self._makes_tables:
-            fields["critic_obs"] = self._table(chain.T, xp.minimum(xp.arange(len(steps) + 1), real.sum(1)[:, None]))
-        elif self.storage.spaces.critic is not None:
-            fields["critic_obs"] = self._critic_observations(xp.contiguous(chain))
-        assert needs.sequences is not None
-        if needs.sequences.stored_state:
-            fields["state"] = {
-                name: self._tensor(self._stored(name, shape, seen[:, 0]))
-                for name, shape in needs.sequences.stored_state.items()
-            }
-        return fields
+        if priorities:
+            arrays["row_ids"] = priorities["row_ids"][None]
+        fields = {name: self._tensor(self._by_team(array)) for name, array in arrays.items()}
+        fields.update(self._stored_fields(self._by_team(entries), self._by_team(following), goals))
+        state = self._state(entries, last_reward)
+        if state:
+            fields["state"] = state
+        if self._makes_tables:  # the context gets the first step's state
+            times = xp.maximum(xp.arange(len(entries)) - context, 0)
+            steps_taken = xp.minimum(times[:, None], valid[context:].sum(0))
+            fields["critic_obs"] = self._table(chain, self._by_team(steps_taken))
+        return from_fields(Trajectory, fields)
 
-    def _stored(self, name: str, shape: tuple[int, ...], slots: Array) -> Array:
-        if STATE + name not in self.storage.columns:  # recorded data has none
-            return self._arrays.zeros((len(slots), *shape), np.float32)
-        return self._arrays.cast(self._rows(STATE + name, slots), np.float32)
+    def _by_team(self, array: Array) -> Array:
+        """`[B, T, P]` from `[T, R]`."""
+        return self._arrays.contiguous(array.reshape(len(array), -1, self._players).swapaxes(0, 1))
 
     def _sequence(self, slots: Array) -> Array:
-        """The slots `[T + 1, B]`."""
-        assert self.needs.sequences is not None
-        length = self.needs.sequences.length
-        chain = self._follow(slots, length or 32)
+        """The chain of the steps to learn from."""
+        length = self.needs.sequence_length
+        chain = self._follow(slots, length or FIRST_EPISODE_LENGTH)
         while length is None and (chain[-1] != chain[-2]).any():
             chain = self._arrays.concatenate([chain, self._follow(chain[-1], len(chain))[1:]])
         if length and (self.needs.fixed_shapes or self._arrays is not HOST):
             return chain
-        return chain[: 1 + int((chain[1:] != chain[:-1]).any(1).sum())]
+        longest = int((chain[1:] != chain[:-1]).any(1).sum())
+        return chain[: longest + 1]
 
-    def _burn_in(self, slots: Array) -> tuple[Array, Array]:
-        """The slots `[B, U]` before `slots`, and how many `[B]` are real. The first real one stands in for the rest."""
-        assert self.needs.sequences is not None
-        storage, steps, xp = self.storage, self.needs.sequences.burn_in, self._arrays
+    def _context(self, slots: Array) -> Array:
+        """The slots `[context, R]` before `slots`. The first real one stands in for those before an episode's start.
+
+        A sequence whose context has partly been overwritten gets none.
+        """
+        storage = self.storage
         ids = storage.ids_of(slots)
-        earlier, count = xp.zeros((len(slots), steps), np.int64), xp.zeros(len(slots), np.int64)
-        for step in reversed(range(steps)):
-            back = storage.columns["back"].take(ids % storage.capacity)
-            earlier[:, step] = ids = ids - back
-            count += back > 0
-        held = ids >= storage.oldest_usable
-        return xp.where(held[:, None], earlier % storage.capacity, slots[:, None]), count * held
+        earlier = self._arrays.zeros((self.needs.context, len(slots)), np.int64)
+        for step in reversed(range(self.needs.context)):
+            ids = ids - storage.columns["back"].take(ids % storage.capacity)
+            earlier[step] = ids
+        return self._arrays.where(ids >= storage.oldest_usable, earlier % storage.capacity, slots)
+
+    def _n_step_view(self, chain: Array, rewards: Array, terminated: Array) -> dict[str, Array]:
+        """The n-step fields `[T, R]`, from the outcomes of the steps into each slot of `chain`."""
+        xp = self._arrays
+        steps = len(chain) - 1
+        times = xp.arange(steps)
+        windows = xp.minimum(xp.arange(self.needs.n_step + 1)[:, None] + times, steps)  # [n + 1, steps]
+        along_windows = chain[windows], rewards[windows[1:]], terminated[windows[1:]]
+        count, reward = self._count_and_sum(*(array.reshape(len(array), -1) for array in along_windows))
+        count = count.reshape(steps, -1)
+        ahead = times[:, None] + count
+        bootstrap = (chain[1:] != chain[:-1]) & ~xp.take_along(terminated, ahead, 0)
+
+        def among_all_entries(values: Array, dtype: type) -> Array:
+            entries = xp.zeros((self.needs.context + len(chain), chain.shape[1]), dtype)
+            entries[self.needs.context : -1] = values
+            return entries
+
+        return {
+            "n_step_reward": among_all_entries(reward.reshape(steps, -1), np.float32),
+            "discount": among_all_entries(self._discounts.take(count) * bootstrap, np.float32),
+            "bootstrap": among_all_entries(bootstrap, bool),
+            "ahead": among_all_entries(ahead, np.int64),
+        }
+
+    def _stored_fields(self, entries: Array, following: Array, goals: Relabelled | None) -> Fields:
+        """The fields that are read from the slots `[B, T, P]` of the entries, and of the rows that these led to."""
+        storage = self.storage
+        action_slots = following
+        if self.needs.action_sequence:
+            chain = self._follow(following.ravel(), self.needs.action_sequence - 1)
+            action_slots = chain.T.reshape(*following.shape, -1)
+        fields = {"obs": self._observations(entries, goals), "action": self._actions(action_slots)}
+        if "mask" in storage.columns:
+            fields["mask"] = self._tensor(self._rows("mask", entries))
+        if storage.spaces.critic is not None and not self._makes_tables:
+            fields["critic_obs"] = self._critic_observations(entries)
+        if storage.extras:
+            fields.update(self._extras(following, is_step=following != entries))
+        return fields
+
+    def _state(self, entries: Array, last_reward: Array) -> dict[str, Tensor]:
+        """What led to each of the `entries [T, R]`, and the memory with which the policy met the first."""
+        xp = self._arrays
+        slots = self._by_team(entries)
+        state = {}
+        if LAST_ACTION in self.needs.stored_state:
+            state[LAST_ACTION] = self._actions(slots)
+        if LAST_REWARD in self.needs.stored_state:
+            state[LAST_REWARD] = self._tensor(self._by_team(last_reward)[..., None])
+        if STARTED in self.needs.stored_state:
+            state[STARTED] = self._tensor(xp.cast(self._rows("back", slots) > 0, np.float32)[..., None])
+        first = slots[:, :1]
+        for name, shape in self.needs.memory_shapes.items():
+            if STATE + name in self.storage.columns:
+                state[name] = self._tensor(xp.cast(self._rows(STATE + name, first), np.float32))
+            else:  # recorded data has none
+                state[name] = self._tensor(xp.zeros((*first.shape, *shape), np.float32))
+        return state
 
 
-def make_windows(storage: Storage, needs: DataNeeds, goal_task: GoalTask | None = None) -> Windows:
-    return (Windows if needs.sequences is None else SequenceWindows)(storage, needs, goal_task)
+def make_windows(storage: Storage, needs: Needs, goal_task: GoalTask | None = None) -> Windows:
+    needs = as_needs(needs)
+    return (SequenceWindows if needs.sequences else Windows)(storage, needs, goal_task)
+
+
+def for_old(batch: Any, needs: Needs) -> Any:
+    return as_old(batch, needs.context) if isinstance(needs, OldNeeds) else batch
