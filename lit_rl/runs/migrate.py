@@ -50,6 +50,7 @@ _MERGED_TYPES: dict[str, Stored] = {
     "enum": {"as_type": "import"},
 }
 _PATH_IN_PACKAGE = re.compile(r"lit_rl(?:\.\w+)+([.:])(\w+)")
+_CORE_PARTS = {"embed": "embed", "rnn": "rnn", "cell": "cell", "own": "dense", "heard": "messages.layers"}
 _USERS_OWN = ("env_kwargs", "kwargs")  # these hold the user's data, whatever it looks like
 
 
@@ -94,6 +95,7 @@ def migrated_checkpoint(checkpoint: Stored, read_config: Callable[[], Stored | N
         checkpoint["state_dict"] = checkpoint.get(_BESIDE_AVERAGE, {})
     for weights in _all_weights(checkpoint):
         _migrate_weights(weights)
+        _rename_cores(weights)
     config = read_config()
     if config is not None and not isinstance(config.get("data"), dict):
         config = None
@@ -169,6 +171,25 @@ def _migrate_weights(weights: Stored) -> None:
             normalizer = name.removesuffix("variance")
             weights[f"{normalizer}scale"] = (variance + 1e-8).rsqrt()
             weights[f"{normalizer}rounding"] = variance.new_zeros(())
+
+
+def _rename_cores(weights: Stored) -> None:
+    """The memory of Q agents, PQN and IC3Net was their `core`. A user's own module of that name keeps it."""
+    for name in list(weights):
+        match = re.fullmatch(r"((?:by_group\.\w+\.)?)((?:target_)?)core\.(\w+)\.(.+)", name)
+        if match is None:
+            continue
+        group, target, part, rest = match.groups()
+        if part in _CORE_PARTS and _has_our_core(weights, group):
+            weights[f"{group}{target}memory.{_CORE_PARTS[part]}.{rest}"] = weights.pop(name)
+
+
+def _has_our_core(weights: Stored, group: str) -> bool:
+    """By the layers that it came with, under either name."""
+    names = " ".join(name.removeprefix(group) for name in weights if name.startswith(group))
+    has_recurrence = all(re.search(rf"\b(core|memory)\.{layer}\.", names) for layer in ("embed.0", "rnn"))
+    is_ic3net = all(re.search(rf"(^| ){layer}", names) for layer in ("embed.", "critic.weight", "policy."))
+    return has_recurrence or is_ic3net
 
 
 def _data_states(checkpoint: Stored) -> Iterator[Stored]:
