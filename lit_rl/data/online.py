@@ -13,11 +13,7 @@ from lit_rl.data.collection.collector import Collector
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import NATIVE, EnvFactory
 from lit_rl.envs.gym.batching import HOSTS
-from lit_rl.envs.info_values import names_for
-from lit_rl.envs.reseeding import ReseedingSource
-from lit_rl.envs.simulators.autoreset import VectorSource
-from lit_rl.envs.simulators.rounds import VectorEnvs
-from lit_rl.envs.sources import Source
+from lit_rl.envs.keys import logged_names
 from lit_rl.errors import ConfigError, check_choice, check_count
 from lit_rl.evaluation.scores import describe_episodes, prefixed
 from lit_rl.metrics.summaries import RunningSummaries
@@ -31,7 +27,7 @@ from lit_rl.types.protocols import Exploring
 
 
 class OnlineData(RunData):
-    """A subclass gives the collector its recorder in `prepare_recording`."""
+    """Collects from environments. A subclass gives the collector its recorder in `prepare_recording`."""
 
     make_env: EnvFactory
 
@@ -99,46 +95,52 @@ class OnlineData(RunData):
                 tasks whose rewards would go on. By default only with ManiSkill's dense rewards.
         """
         clock = Clock(check_count("total_steps", total_steps), check_count("steps_per_epoch", steps_per_epoch))
-        scripted, opponent = (dict(opponent), None) if isinstance(opponent, Mapping) else ({}, opponent)
+        scripted = {}
+        if isinstance(opponent, Mapping):
+            scripted = dict(opponent)
+            opponent = None
         if critic_keys and critic_state:
             raise ConfigError("A critic reads either critic_keys or critic_state. Drop one.")
-        stack, turn_based = check_count("frame_stack", frame_stack), cooperative or opponent is not None
         self.vectorization = check_choice("vectorization", vectorization, [*HOSTS, NATIVE])
-        native = vectorization == NATIVE
         make_env = EnvFactory(
             env,
             env_kwargs or {},
-            wrappers or (),
-            stack,
-            cooperative,
-            turn_based,
-            native,
-            observation_keys,
-            success_key,
-            hardware,
-            critic_keys,
-            info_keys,
-            groups,
-            scripted,
+            wrappers=wrappers or (),
+            frame_stack=check_count("frame_stack", frame_stack),
+            cooperative=cooperative,
+            turn_based=cooperative or opponent is not None,
+            native=vectorization == NATIVE,
+            observation_keys=observation_keys,
+            success_key=success_key,
+            hardware=hardware,
+            critic_keys=critic_keys,
+            info_keys=info_keys,
+            groups=groups,
+            scripted=scripted,
         )
         super().__init__(clock, make_env, seed, updates_per_batch)
-        self.num_envs, self.opponent = 1 if hardware else check_count("num_envs", num_envs), opponent
+        self.num_envs = 1 if hardware else check_count("num_envs", num_envs)
+        self.opponent = opponent
         if action_range is not None and not (
             np.shape(action_range) == (2,) and -np.inf < action_range[0] < action_range[1] < np.inf
         ):
             raise ConfigError(f"action_range must be a finite [low, high], such as [-1, 1]; got {action_range}.")
-        self.action_range, self.critic_state = action_range, critic_state
+        self.action_range = action_range
+        self.critic_state = critic_state
         self.bootstrap_success = bootstrap_success
         self._running = False
 
     def prepare_recording(self) -> None:
+        """Make what the collected steps go into, and attach its recorder to the collector."""
         raise NotImplementedError
 
     def prepare_run(self) -> None:
         self.make_env.check_ranks(self._ranks)
-        self._summaries, self._unseen_info = RunningSummaries(), list(self.make_env.info_keys or ())
-        self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
-        seed, self._ended_since_lending = derive_seed(self.seed, Stream.EPISODES, self._rank), 0
+        self._summaries = RunningSummaries()
+        self._unseen_info = list(self.make_env.info_keys or ())
+        self._ended_since_lending = 0
+        self._seed_generators()
+        seed = derive_seed(self.seed, Stream.EPISODES, self._rank)
         with_state = self._wants_state()
         self.envs = self.make_env.open(
             self.num_envs, self.vectorization, self.opponent, device=self._device, seed=seed, with_state=with_state
@@ -151,16 +153,16 @@ class OnlineData(RunData):
                     f"Set num_envs={self.envs.count}, or pass a function that takes num_envs and uses it."
                 )
             self.envs.bootstrap_success(self.bootstrap_success)
-            self._source = self._make_source()
-            self.collector = Collector(self._source)
+            self.envs.use_for_training()
+            self.collector = self._make_collector()
             self._check_simulators_device()
             if self.trainer is not None and self.trainer.checkpoint_callbacks:
-                to_storable(self._source.state_dict())  # so that what cannot be saved is refused now
-            self.spaces = self._spaces_of(self._source.spaces, with_state=with_state)
+                to_storable(self.envs.state_dict())  # so that what cannot be saved is refused now
+            self.spaces = self._spaces_of(self.envs.spaces, with_state=with_state)
             self._check_critic(with_state=with_state)
             self.prepare_recording()
             ladder = (self._rank * self.num_envs + np.arange(self.num_envs)) / max(self._ranks * self.num_envs - 1, 1)
-            self._ladder = moved(ladder.repeat(self.spaces.team_size), self.collector.source.arrays)
+            self._ladder = moved(ladder.repeat(self.spaces.team_size), self.collector.arrays)
         except BaseException:
             self.close()
             raise
@@ -176,11 +178,13 @@ class OnlineData(RunData):
             )
         self._ended_since_lending = 0
         yield self.envs
+        if self.envs.autoresets:
+            self.envs.report(RunningSummaries())  # it has added up the evaluation's episodes too
         self.collector.restart_all()
 
     def teardown(self, stage: str) -> None:
         if self._running:
-            self._source.finish()
+            self.collector.finish()
         self.close()
 
     def close(self) -> None:
@@ -194,20 +198,21 @@ class OnlineData(RunData):
         metrics = describe_episodes(summaries)
         if "interventions" in summaries:
             self._summaries.update({"interventions": [0]})  # so that later rows show a share of 0 too
-        self._unseen_info = [key for key in self._unseen_info if f"{names_for(key)[0]}_mean" not in metrics]
+        self._unseen_info = [key for key in self._unseen_info if f"{logged_names(key)[0]}_mean" not in metrics]
         if metrics and self._unseen_info:
             self._warn(f"info_keys: no episode of {self.envs.name} has given {', '.join(self._unseen_info)} so far.")
             self._unseen_info = []
         return prefixed("train", metrics)
 
     def save_run(self) -> dict[str, Any]:
-        self._source.report(summaries := self._summaries.copy(), keep=True)  # a save must not regroup any sum
-        own = {
+        summaries = self._summaries.copy()
+        self.collector.report(summaries, keep=True)  # a save must not regroup any sum
+        of_rank = {
             "collector": self.collector.state_dict(),
             "generators": [rng.bit_generator.state for rng in (self._exploration_rng, self._sampling_rng)],
         }
         state = super().save_run()
-        state[DATA_KEY].update(episodes=summaries.pending(), num_envs=self.num_envs, ranks=to_storable(gather(own)))
+        state[DATA_KEY].update(episodes=summaries.pending(), num_envs=self.num_envs, ranks=to_storable(gather(of_rank)))
         return state
 
     def resume_run(self, state_dict: dict[str, Any]) -> None:
@@ -216,42 +221,55 @@ class OnlineData(RunData):
 
     def _resume_episodes(self, saved: dict[str, Any], *, with_recorder: bool) -> bool:
         """Bring the environments back, and say whether that could be exact."""
-        before, now = (len(saved["ranks"]), saved["num_envs"]), (self._ranks, self.num_envs)
+        before = (len(saved["ranks"]), saved["num_envs"])
+        now = (self._ranks, self.num_envs)
         if before == now and self.seed == saved["seed"]:
-            own = from_storable(saved["ranks"][self._rank])
-            self._exploration_rng.bit_generator.state, self._sampling_rng.bit_generator.state = own["generators"]
-            self.collector.load_state_dict(own["collector"], with_recorder=with_recorder)
+            of_rank = from_storable(saved["ranks"][self._rank])
+            for rng, state in zip((self._exploration_rng, self._sampling_rng), of_rank["generators"], strict=True):
+                rng.bit_generator.state = state
+            self.collector.load_state_dict(of_rank["collector"], with_recorder=with_recorder)
             return True
         self._warn(
             f"The run had {before[0]} rank(s) of {before[1]} environment(s) and seed {saved['seed']}, and now has "
             f"{now[0]} of {now[1]} and seed {self.seed}. It continues with new episodes, so the resume is not exact."
         )
-        self._exploration_rng, self._sampling_rng = map(self._generator, (Stream.EXPLORATION, Stream.SAMPLING))
-        self._source.seeds = self._generator(Stream.EPISODES)
+        self._seed_generators()
+        self.collector.seeds = self._generator(Stream.EPISODES)
         self.collector.restart_all()
         return False
 
-    def _make_source(self) -> Source:
-        needs, seeds = self._agent.data_needs(), self._generator(Stream.EPISODES)
-        learns_from_rollouts = isinstance(needs, RolloutNeeds)
-        self.envs.use_for_training()
-        if isinstance(self.envs, VectorEnvs) and not (learns_from_rollouts and needs.whole_episodes):
-            return VectorSource(self.envs.simulator, self.envs.frame_stack, seeds)
-        whole_teams = isinstance(needs, DataNeeds) and (needs.whole_teams or bool(self.envs.spaces.groups))
-        return ReseedingSource(self.envs, seeds, needs_whole_teams=whole_teams)
+    @property
+    def _source(self) -> Any:
+        return self.envs if self.envs.autoresets else self.collector
+
+    def _seed_generators(self) -> None:
+        self._exploration_rng = self._generator(Stream.EXPLORATION)
+        self._sampling_rng = self._generator(Stream.SAMPLING)
+
+    def _make_collector(self) -> Collector:
+        needs = self._agent.data_needs()
+        return Collector(
+            self.envs,
+            self._generator(Stream.EPISODES),
+            whole_episodes=isinstance(needs, RolloutNeeds) and needs.whole_episodes,
+            whole_teams=isinstance(needs, DataNeeds) and (needs.whole_teams or bool(self.envs.spaces.groups)),
+        )
 
     def _check_critic(self, *, with_state: bool) -> None:
-        spaces, keys = self.spaces, self.make_env.critic_keys or ()
+        spaces = self.spaces
+        keys = self.make_env.critic_keys or ()
         found = () if spaces.critic_space is None else present(spaces.critic_space, keys)
-        if missing := [key for key in keys if key not in found]:
+        missing = [key for key in keys if key not in found]
+        if missing:
             raise ConfigError(f"critic_keys: there is no {missing[0]}. The policy sees {spaces.observation_space}.")
         if self.critic_state and not spaces.players:
             raise ConfigError(f"critic_state needs a team, but {self.envs.name} has one player. Use critic_keys.")
-        if with_state and spaces.players and self._source.frame_stack > 1:
+        if with_state and spaces.players and self.envs.frame_stack > 1:
             raise ConfigError("A team's state cannot be stacked. Drop frame_stack, and give the agent a recurrence.")
 
     def _check_simulators_device(self) -> None:
-        theirs, ours = self._source.arrays.device, arrays_for(self._device).device
+        theirs = self.envs.arrays.device
+        ours = arrays_for(self._device).device
         if theirs is not None and ours is not None and theirs != ours:
             raise ConfigError(
                 f"{self.envs.name} runs on {theirs}, but this rank trains on {ours}. Pass a function that takes "
@@ -259,7 +277,7 @@ class OnlineData(RunData):
             )
 
     def _exploring(self, *, warming_up: bool = False) -> Exploring:
-        return Exploring(self.collector.source.arrays.generator(self._exploration_rng), warming_up, self._ladder)
+        return Exploring(self.collector.arrays.generator(self._exploration_rng), warming_up, self._ladder)
 
     def _count_episodes(self) -> None:
-        self._ended_since_lending += self._source.report(self._summaries)
+        self._ended_since_lending += self.collector.report(self._summaries)

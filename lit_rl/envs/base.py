@@ -1,4 +1,4 @@
-"""Many environments as arrays: what evaluation steps, and what `ReseedingSource` turns into a source."""
+"""The one contract between environments and all that steps them: collection, evaluation and recording."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.backend.arrays import Array, arrays_of
+from lit_rl.backend.arrays import HOST, Array, Arrays, arrays_of
 from lit_rl.envs.goals import Judge
 from lit_rl.envs.interventions import Intervention
 from lit_rl.errors import ConfigError
+from lit_rl.metrics.summaries import RunningSummaries
 from lit_rl.spaces import Spaces
-from lit_rl.spaces.observations import divided, picked, present
 from lit_rl.types.protocols import LAST_REWARD, Observed, PolicyState
 
 RESULTS = {"win": 1, "draw": 0, "loss": -1}
 
 
 class Episode(NamedTuple):
+    """How one episode went."""
+
     score: float  # in a team, the mean over the players that the agent moves
     length: int
     success: bool | None = None
@@ -26,100 +28,93 @@ class Episode(NamedTuple):
     interventions: int = 0  # steps in which an action of the agent's was replaced
 
 
-def quantities(episodes: Sequence[Episode]) -> dict[str, list[float]]:
-    """Episodes in the form that `RunningSummaries` takes."""
-    results = [episode.result for episode in episodes if episode.result is not None]
-    extras = dict.fromkeys(name for episode in episodes for name in episode.extras)
-    return {
-        **{name: [episode.extras[name] for episode in episodes if name in episode.extras] for name in extras},
-        "return": [episode.score for episode in episodes],
-        "length": [episode.length for episode in episodes],
-        "interventions": [episode.interventions for episode in episodes if episode.interventions],
-        "success": [float(episode.success) for episode in episodes if episode.success is not None],
-        **{name: [float(result == value) for result in results] for name, value in RESULTS.items()},
-    }
+class Step(NamedTuple):
+    """What a reset or a step of E copies led to, in R = E × players rows.
 
+    The caller may keep the arrays. A flag that is None is False in all rows.
+    """
 
-class Keys(NamedTuple):
-    """Where in an environment's values to look. None is all observations, and the usual keys for success."""
-
-    observations: Sequence[str] | None = None
-    success: str | None = None
-    critic: Sequence[str] = ()  # entries of the observation that only a critic reads
-    state: bool = False  # a critic reads a team's `state()`, if it has one
-    info: Sequence[str] = ()  # entries of `info` to log
-
-    def spaces(self, observation_space: gym.Space, action_space: gym.Space) -> Spaces:
-        seen, critic = divided(observation_space, self.observations, self.critic)
-        return Spaces(seen, action_space, critic_space=critic)
-
-    def read_from(self, observation_space: gym.Space) -> gym.Space:
-        """The entries that are read at all."""
-        keys = self.observations and [*self.observations, *present(observation_space, self.critic)]
-        return picked(observation_space, keys)
-
-
-class Description(NamedTuple):
-    spaces: Spaces  # whether it has masks is known only after a reset
-    render_modes: list[str]
-    frame_rate: float
-    frame_stack: int = 1  # how many frames of an observation are a stack that storage can rebuild
-    seats: int = 1  # against opponents: an episode's seed modulo this is the agent's seat
-    title: str | None = None  # its id or its class, where it was made by a function
-
-
-class StepBatch(NamedTuple):
-    """What E environments showed after a reset or a step, in R = E × players rows. The caller may keep them."""
-
-    observed: Observed  # at the end of an episode, its true last observation
-    reward: Sequence[float] | np.ndarray  # [R]
-    terminated: Sequence[bool] | np.ndarray  # [R]
-    episodes: Sequence[Episode | None]  # [E]
-    left: np.ndarray | None = None  # [R], in a team: whose own episode ended
-    stayed: np.ndarray | None = None  # [R], in a team: who acted, and acts again
+    reached: Observed  # what the actions led to; at the end of an episode, its true last observation
+    reward: Array  # [R], float32
+    terminated: Array  # [R]; False at a time limit
+    following: Observed  # what to act on next; it differs from `reached` only where an episode `begins`
+    ended: Array | None = None  # [R], the player's own episode ended in any way
+    begins: Array | None = None  # [R], `following` is the first observation of an episode
+    void: Array | None = None  # [R], no transition: the step only reset the copy, or where it led is not known
+    replaced: Array | None = None  # [R], in a team: the row holds another player now, or none
     intervention: Intervention | None = None
+    episodes: Sequence[Episode | None] = ()  # [E], those that ended, so that their copies wait for a reset
+
+    @property
+    def observed(self) -> Observed:
+        return self.reached
+
+    def executed(self, chosen: Array) -> Array:
+        """The flat actions `[R, D]` that led to this step, given those that the policy chose."""
+        return chosen if self.intervention is None else self.intervention.actions
 
     def carry(self, state: PolicyState) -> PolicyState:
-        """The state with which a policy meets these observations. A new player has a clear memory."""
+        """The state with which a policy meets `following`. A new episode or player has a clear memory."""
+        if not state:
+            return state
         if self.intervention is not None:
             state = self.intervention.carry(state)
         if LAST_REWARD in state:
-            state = {**state, LAST_REWARD: np.array(self.reward, np.float32)[:, None]}
-        return state if self.stayed is None or self.stayed.all() else forgetting(state, ~self.stayed)
+            state = {**state, LAST_REWARD: self.reward[:, None]}
+        return forgetting(forgetting(state, self.begins), self.replaced)
 
 
-def forgetting(state: PolicyState, rows: Array | None) -> PolicyState:
-    """A state in which these rows start anew."""
-    return state if rows is None else {name: arrays_of(rows).zeroed(array, rows) for name, array in state.items()}
-
-
-def state_rows(state: PolicyState, rows: np.ndarray) -> PolicyState:
-    return {name: array[rows] for name, array in state.items()}
+StepBatch = Step
 
 
 class Envs:
-    """Environments that are reset only on request, each time with a seed of the caller's choice.
+    """Copies of an environment, which are stepped together. A team has one row for each player of each copy.
 
-    Nothing resets by itself, so there is no step that is not a transition.
+    `reset` and `step` are all that one must have. A copy whose episode has ended waits for `reset`, so every step is
+    a transition, and a seed and the actions settle an episode.
+
+    A library's vector environment `autoresets` instead: `reset` restarts all copies from the first seed. Stepped
+    without `copies`, it restarts those that end, works in its own `arrays`, and keeps its episodes for `report`.
     """
 
+    autoresets = False
+    arrays: Arrays = HOST
+    frame_stack = 1  # how many frames of an observation are a stack that storage can rebuild
+    seats = 1  # against opponents: an episode's seed modulo this is the agent's seat
     is_hardware = False  # so no stored action may be played again
-    resets_one_by_one = True  # if not, a reset restarts all copies from the first seed, and none can be restored
+    title: str | None = None  # its id or its class, where it was made by a function
 
-    def __init__(self, count: int, name: str, description: Description) -> None:
-        self.count, self.name = count, name
-        self.spaces, self.render_modes, self.frame_rate, self.frame_stack, self.seats, self.title = description
+    def __init__(self, count: int, name: str, spaces: Spaces, metadata: Mapping[str, Any]) -> None:
+        self.count = count
+        self.name = name
+        self.spaces = spaces  # whether it has masks is known only after a reset
+        self.render_modes: list[str] = list(metadata.get("render_modes", ()))
+        self.frame_rate: float = metadata.get("render_fps") or 30
 
-    def rows(self, positions: list[int]) -> list[int]:
-        """The rows of the environments at some positions in a batch."""
-        size = self.spaces.team_size
-        return (
-            positions if size == 1 else [position * size + player for position in positions for player in range(size)]
-        )
+    def __init_subclass__(cls) -> None:
+        step = cls.step
+        cls.step = lambda self, a, b=None: step(self, b, a) if isinstance(a, list | range) else step(self, a, b)
 
-    def seated(self, seed: int, seat: int) -> int:
-        """A seed near `seed` that gives the agent this seat, counted round the table."""
-        return seed if self.seats == 1 else seed % 2**30 // self.seats * self.seats + seat % self.seats
+    @property
+    def resets_one_by_one(self) -> bool:
+        return not self.autoresets
+
+    def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Step:
+        """Start a new episode in each of these copies."""
+        raise NotImplementedError
+
+    def step(self, actions: Array, copies: Sequence[int] | None = None) -> Step:
+        """Take flat actions `[R, D]` in these copies, by default in all."""
+        raise NotImplementedError
+
+    def unfinished_episode(self, copy: int) -> Episode:
+        """A copy's episode so far."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release the environments."""
+
+    # Optional capabilities.
 
     def use_for_training(self) -> None:
         """From now on an episode may depend on those before it, as long as `state_dict` can bring it back."""
@@ -129,31 +124,72 @@ class Envs:
         if wanted:
             raise ConfigError(f"bootstrap_success is for tasks with one player, and {self.name} is none.")
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
-        """Start new episodes. The first call settles `spaces.masked`."""
-        raise NotImplementedError
+    def state_dict(self) -> Any:
+        """Where all copies are, or None if they cannot be put back there."""
+        return None
 
-    def step(self, indices: Sequence[int], actions: np.ndarray) -> StepBatch:
-        """Take flat actions `[R, D]` in the environments `indices`."""
+    def restore(self, saved: Any) -> list[Observed | None]:
+        """Return to a `state_dict`. For each copy: what it shows, or None if it went astray."""
         raise NotImplementedError
 
     def goal_judge(self, goal_space: gym.Space) -> Judge:
         """The environment's own rules for goals of this space. Any fault in them is raised now."""
         raise NotImplementedError
 
-    def unfinished_episode(self, index: int) -> Episode:
-        raise NotImplementedError
-
     def render(self, talking: np.ndarray | None = None) -> Any:
-        """The first environment as a picture or as text. A built-in task marks the players who are `talking [P]`."""
+        """The first copy as a picture or as text. A built-in task marks the players who are `talking [P]`."""
         raise NotImplementedError
 
-    def state_dict(self) -> Any:
+    def report(self, summaries: RunningSummaries, *, keep: bool = False) -> int:
+        """Where it `autoresets`: add and count the episodes that have ended, and forget them unless told to `keep`."""
         raise NotImplementedError
 
-    def restore(self, saved: Any) -> list[StepBatch | None]:
-        """Return to what `state_dict` gave. For each environment: what it shows, or None if it went astray."""
+    def just_ended(self) -> dict[int, Episode]:
+        """Where it `autoresets`: the episodes that the last step ended, by copy. This waits for a device."""
         raise NotImplementedError
 
-    def close(self) -> None:
-        pass
+    # The same for all.
+
+    def rows(self, positions: Sequence[int]) -> list[int]:
+        """The rows of the copies at some positions in a batch."""
+        size = self.spaces.team_size
+        return [position * size + player for position in positions for player in range(size)]
+
+    def seated(self, seed: int, seat: int) -> int:
+        """A seed near `seed` that gives the agent this seat, counted round the table."""
+        if self.seats == 1:
+            return seed
+        return seed % 2**30 // self.seats * self.seats + seat % self.seats
+
+
+def first_step(observed: Observed, copies: int) -> Step:
+    """What a reset of so many copies returns."""
+    rows = observed.rows
+    return Step(observed, np.zeros(rows, np.float32), np.zeros(rows, bool), observed, episodes=[None] * copies)
+
+
+def quantities(episodes: Sequence[Episode]) -> dict[str, list[float]]:
+    """Episodes in the form that `RunningSummaries` takes."""
+    values: dict[str, list[float]] = {}
+    for episode in episodes:
+        for name, value in episode.extras.items():
+            values.setdefault(name, []).append(value)
+    values["return"] = [episode.score for episode in episodes]
+    values["length"] = [episode.length for episode in episodes]
+    values["interventions"] = [episode.interventions for episode in episodes if episode.interventions]
+    values["success"] = [float(episode.success) for episode in episodes if episode.success is not None]
+    for name, result in RESULTS.items():
+        values[name] = [float(episode.result == result) for episode in episodes if episode.result is not None]
+    return values
+
+
+def forgetting(state: PolicyState, rows: Array | None) -> PolicyState:
+    """A policy's state in which these rows start anew."""
+    if rows is None:
+        return state
+    return {name: arrays_of(rows).zeroed(array, rows) for name, array in state.items()}
+
+
+def state_rows(state: PolicyState, rows: np.ndarray) -> PolicyState:
+    """Some rows of a policy's state."""
+    return {name: array[rows] for name, array in state.items()}

@@ -1,18 +1,17 @@
-"""From an id or a function to environments that are ready to step."""
+"""The one description of how to make an environment, which DataModules, evaluation and checkpoints hold."""
 
 import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import gymnasium as gym
 import pettingzoo
 import torch
 
-from lit_rl.envs.base import Envs, Keys
-from lit_rl.envs.claims import Claim
+from lit_rl.envs.base import Envs
 from lit_rl.envs.games.match import MatchAdapter
 from lit_rl.envs.games.opponents import GroupOpponents, OneOpponent, Opponent, OpponentSource, make_opponent
 from lit_rl.envs.games.players import without_checkers
@@ -24,10 +23,12 @@ from lit_rl.envs.gym.batching import PythonEnvs
 from lit_rl.envs.gym.hosts import constructing
 from lit_rl.envs.gym.single_player import ExactObservations, GymAdapter
 from lit_rl.envs.ids import Maker, make_explained, registered, single_maker, takes
+from lit_rl.envs.keys import Keys
+from lit_rl.envs.locks import EnvLock
 from lit_rl.envs.simulators.libraries import simulator_for
 from lit_rl.envs.simulators.making import takes_seed, vector_maker
-from lit_rl.envs.simulators.rounds import VectorEnvs
 from lit_rl.envs.simulators.simulator import is_vector_env
+from lit_rl.envs.simulators.vector import VectorEnvs
 from lit_rl.envs.tasks import TASKS
 from lit_rl.envs.tasks.arrays import ArrayEnvs
 from lit_rl.envs.wrappers import SuccessReward
@@ -41,7 +42,7 @@ NATIVE = "native"
 SingleEnv: TypeAlias = gym.Env | pettingzoo.AECEnv | pettingzoo.ParallelEnv
 
 
-@dataclass
+@dataclass(frozen=True)
 class EnvFactory:
     """Makes any number of equal environments: `env(**kwargs)`, each wrapper in turn, then frame stacking."""
 
@@ -59,25 +60,28 @@ class EnvFactory:
     info_keys: Sequence[str] | None = None
     groups: Grouping | None = None
     scripted: Mapping[str, OneOpponent] = field(default_factory=dict)  # who moves each of these groups
-
-    most_copies: ClassVar[int | None] = None
+    borrowed: bool = False  # `env` returns the caller's own single instance, which is never closed or stored
 
     def __post_init__(self) -> None:
-        if not (
-            isinstance(self.env, str | Unsaved) or callable(self.env) or self.is_instance or self._is_callers_machine
-        ):
+        is_maker = isinstance(self.env, str | Unsaved) or callable(self.env)
+        if not (is_maker or self.is_instance or self._is_callers_machine):
             raise ConfigError(
                 f"env must be an id or a function that returns a new environment; got {self.env!r}. "
                 "Training and evaluation need several copies, so pass `lambda: gym.make(...)`. For a real "
                 "machine, set hardware=True."
             )
         for name in ("observation_keys", "critic_keys", "info_keys"):
-            if isinstance(keys := getattr(self, name), str) or (keys is not None and not keys):
+            keys = getattr(self, name)
+            if isinstance(keys, str) or (keys is not None and not keys):
                 raise ConfigError(f"{name} must be a list of at least one key; got {keys!r}.")
 
     @property
     def keys(self) -> Keys:
-        return Keys(self.observation_keys, self.success_key, self.critic_keys or (), info=self.info_keys or ())
+        return Keys(self.observation_keys, self.success_key, critic=self.critic_keys or (), info=self.info_keys or ())
+
+    @property
+    def most_copies(self) -> int | None:
+        return 1 if self.borrowed else None
 
     @property
     def is_instance(self) -> bool:
@@ -87,7 +91,7 @@ class EnvFactory:
     @property
     def is_batched(self) -> bool:
         """Whether it is known to make all its copies as one vector environment."""
-        return vector_maker(self.env, {}, 1, None, None, native=self.native) is not None
+        return vector_maker(self.env, {}, count=1, native=self.native) is not None
 
     @property
     def _is_callers_machine(self) -> bool:
@@ -114,34 +118,42 @@ class EnvFactory:
         *,
         with_state: bool = False,
     ) -> Envs:
-        """A vector environment that takes no `num_envs` has its own number of copies, whatever `count` is.
+        """Make `count` copies. A vector environment that takes no `num_envs` has its own number of them.
 
         `seed` is for one that is seeded when it is made. `with_state` also reads a team's `state()`, for a critic.
         """
-        count = 1 if self.hardware else count
+        if self.hardware:
+            count = 1
         if self.scripted and (opponent is None or isinstance(opponent, Mapping)):
             opponent = cast(OpponentSource, {**self.scripted, **(opponent or {})})
-        if self.env in (*TASKS, *TASKS.values()) and opponent is self.groups is self.info_keys is None:
+        needs_adapters = opponent is not None or self.groups is not None or self.info_keys is not None
+        if self.env in (*TASKS, *TASKS.values()) and not needs_adapters:
             return ArrayEnvs(self(render_mode), count, self.name)
-        rival, made = None if opponent is None else make_opponent(opponent), []
-        make = vector_maker(self.env, self._keywords(), count, render_mode, device, native=self.native)
-        if make is not None or vectorization != "async":  # only what it returns tells what a function makes
-            with constructing(self.name):
-                made.append(self._make_unwrapped(render_mode) if make is None else make(seed))
+
+        rival = None if opponent is None else make_opponent(opponent)
+        make_vector = vector_maker(
+            self.env, self._keywords(), count=count, native=self.native, render_mode=render_mode, device=device
+        )
+        made = []  # only what it returns tells what a function makes
+        with constructing(self.name):
+            if make_vector is not None:
+                made.append(make_vector(seed))
+            elif vectorization != "async":
+                made.append(self._make_unwrapped(render_mode))
         if made and is_vector_env(made[0]):
-            return self._open_vector(made[0], make, vectorization, has_opponent=rival is not None)
+            return self._open_vector(made[0], make_vector, vectorization, has_opponent=rival is not None)
         if vectorization == NATIVE:
             raise ConfigError(f"{self.name} has no vector environment of its own. Use vectorization: sync or async.")
-        if make is not None:
+        if make_vector is not None:
             self._single(made.pop()).close()
-        keys = self.keys._replace(state=with_state)
-        envs = PythonEnvs(
-            functools.partial(self._adapter, rival, keys, render_mode, made), count, self.name, vectorization
-        )
+
+        make_adapter = functools.partial(self._adapter, rival, self.keys._replace(state=with_state), render_mode, made)
+        envs = PythonEnvs(make_adapter, count, self.name, vectorization)
         envs.is_hardware = self.hardware
         return envs
 
     def __call__(self, render_mode: str | None = None) -> Any:
+        """Make one Gymnasium or PettingZoo environment, in its wrappers."""
         return self._wrapped(self._make_unwrapped(render_mode))
 
     def _wrapped(self, unwrapped: object) -> Any:
@@ -158,17 +170,16 @@ class EnvFactory:
         if isinstance(env, gym.Env) and self.observation_keys is not None:
             env = gym.Wrapper(env)  # only the entries that a space declares are ever read
             env.observation_space = self.keys.read_from(env.observation_space)
-        return (
-            env
-            if self.frame_stack == 1
-            else gym.wrappers.FrameStackObservation(ExactObservations(env), self.frame_stack)
-        )
+        if self.frame_stack > 1:
+            env = gym.wrappers.FrameStackObservation(ExactObservations(env), self.frame_stack)
+        return env
 
     @functools.cached_property
     def plain(self) -> dict[str, Any]:
         """What `from_plain` takes. Code is there by its fingerprint, which is taken once, as code may keep state."""
+        names = [option.name for option in dataclasses.fields(self) if option.name != "borrowed"]
         return {
-            **to_plain({option.name: getattr(self, option.name) for option in dataclasses.fields(self)}),
+            **to_plain({name: getattr(self, name) for name in names}),
             "env": self.env if isinstance(self.env, str) else Unsaved.of(self.env).to_plain(),
             "kwargs": {name: _whole_or_unsaved(to_typed(value), value) for name, value in self.kwargs.items()},
             "wrappers": [_whole_or_unsaved(typed_recipe(recipe), recipe) for recipe in self.wrappers],
@@ -176,14 +187,14 @@ class EnvFactory:
         }
 
     def with_scripted(self, scripted: Mapping[str, OneOpponent]) -> "EnvFactory":
-        """With other opponents for its groups, and the fingerprints that it has."""
+        """The same with other opponents for its groups. It keeps the fingerprints that it has."""
         changed = dataclasses.replace(self, scripted=scripted)
         vars(changed)["plain"] = {**self.plain, "scripted": opponent_to_plain(scripted)}
         return changed
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "EnvFactory":
-        """It opens only once all that is `Unsaved` in it has been replaced."""
+        """The reverse of `plain`. It opens only once all that is `Unsaved` in it has been replaced."""
         restored = {
             "env": Unsaved.restore(plain["env"]),
             "kwargs": {name: Unsaved.restore(value) for name, value in plain["kwargs"].items()},
@@ -194,11 +205,12 @@ class EnvFactory:
 
     @classmethod
     def lending(cls, env: SingleEnv, like: "EnvFactory | None") -> "EnvFactory":
-        """For one copy, which is a caller's own and so is never closed."""
-        lending = _Lending(lambda: env, cooperative=like is not None and like.cooperative)
-        return lending.reading_like(like)
+        """A factory of one copy, which is the caller's own environment, read as `like` reads its."""
+        cooperative = like is not None and like.cooperative
+        return cls(lambda: env, cooperative=cooperative, borrowed=True).reading_like(like)
 
     def reading_like(self, other: "EnvFactory | None") -> "EnvFactory":
+        """The same with the keys, groups and opponents of another."""
         if other is None:
             return self
         kept = ("observation_keys", "success_key", "hardware", "critic_keys", "info_keys", "groups", "scripted")
@@ -233,10 +245,10 @@ class EnvFactory:
                 "do not apply."
             )
         simulator = simulator_for(self._vector_wrapped(env), self.name, self.keys)
-        simulator.is_borrowed, claim = self.is_instance, Claim(simulator.instances())
+        simulator.is_borrowed = self.is_instance
+        simulator.lock = EnvLock(simulator.instances())
         if self.is_instance:  # it is shared on purpose
-            claim.release()
-        simulator.claim = claim
+            simulator.lock.release()
         if make is not None and takes_seed(self.env):
             simulator.remake = lambda seed: self._vector_wrapped(make(seed))
         return VectorEnvs(simulator, self.frame_stack)
@@ -247,32 +259,32 @@ class EnvFactory:
     def _adapter(
         self, opponent: Opponent | None, keys: Keys, render_mode: str | None, made: list[object]
     ) -> EnvAdapter:
-        """`made` holds a copy that is there already, if one is."""
+        """One more copy in its adapter. `made` holds an environment that is there already, if one is."""
         env = self._wrapped(made.pop()) if made else self(render_mode)
+        adapter = self._adapter_for(env, opponent, keys)
+        adapter.is_borrowed = self.borrowed or self._is_callers_machine
+        return adapter
+
+    def _adapter_for(self, env: SingleEnv, opponent: Opponent | None, keys: Keys) -> EnvAdapter:
         if isinstance(env, pettingzoo.ParallelEnv) and (opponent is None or isinstance(opponent, GroupOpponents)):
             return ParallelAdapter(env, keys, self.groups, opponent.by_group if opponent else {})
         if self.groups is not None or isinstance(opponent, GroupOpponents):
             raise ConfigError(
                 f"Groups, and opponents for them, need a PettingZoo Parallel environment; {self.name} is none."
             )
-        if isinstance(env, pettingzoo.AECEnv) and not plays_as_team(
-            env, self.name, cooperative=self.cooperative, has_opponent=opponent is not None
-        ):
-            return MatchAdapter(without_checkers(env), opponent or Opponent(), keys)
-        if opponent is not None:
-            advice = " In a team, name the group that it moves: {GROUP: random}." * isinstance(
-                env, pettingzoo.ParallelEnv
-            )
-            raise ConfigError(
-                f"An opponent needs a turn-based game that is not cooperative; {self.name} is none.{advice}"
-            )
         if isinstance(env, pettingzoo.AECEnv):
-            return TurnsAdapter(without_checkers(env), keys)
+            if not plays_as_team(env, self.name, cooperative=self.cooperative, has_opponent=opponent is not None):
+                return MatchAdapter(without_checkers(env), opponent or Opponent(), keys)
+            if opponent is None:
+                return TurnsAdapter(without_checkers(env), keys)
+        if opponent is not None:
+            message = f"An opponent needs a turn-based game that is not cooperative; {self.name} is none."
+            if isinstance(env, pettingzoo.ParallelEnv):
+                message += " In a team, name the group that it moves: {GROUP: random}."
+            raise ConfigError(message)
         if self.cooperative:
             raise ConfigError(f"cooperative is for PettingZoo games, but {self.name} has one player.")
-        adapter = GymAdapter(env, keys)
-        adapter.is_borrowed = self._is_callers_machine
-        return adapter
+        return GymAdapter(env, keys)
 
     def _make_unwrapped(self, render_mode: str | None) -> Any:
         if self._is_callers_machine:
@@ -289,23 +301,11 @@ class EnvFactory:
         if is_vector_env(env):
             raise ConfigError(f"{self.name} is a vector environment, so vectorization: async does not apply.")
         if not isinstance(env, SingleEnv):
-            is_old = hasattr(env, "step")
-            raise ConfigError(
-                f"{self.name} returned a {type(env).__name__}, not a Gymnasium, PettingZoo or vector environment."
-                + " For the old Gym API, wrap it in shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0." * is_old
-            )
+            message = f"{self.name} returned a {type(env).__name__}, not a Gymnasium, PettingZoo or vector environment."
+            if hasattr(env, "step"):
+                message += " For the old Gym API, wrap it in shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0."
+            raise ConfigError(message)
         return env
-
-
-class _Lending(EnvFactory):
-    most_copies = 1
-
-    def _adapter(
-        self, opponent: Opponent | None, keys: Keys, render_mode: str | None, made: list[object]
-    ) -> EnvAdapter:
-        adapter = super()._adapter(opponent, keys, render_mode, made)
-        adapter.is_borrowed = True
-        return adapter
 
 
 def _whole_or_unsaved(plain: object, value: object) -> object:
@@ -323,7 +323,7 @@ def varied(
     A function that is the run's own, or stands in for it, gets those of the run's `kwargs` that it takes.
     """
     if base is None:
-        return None if env is None else EnvFactory(env, kwargs or {}, wrappers or ())
+        return None if env is None else EnvFactory(env, kwargs or {}, wrappers=wrappers or ())
     if env is None and kwargs is None and wrappers is None:
         return base
     kept = base.kwargs

@@ -1,21 +1,24 @@
-"""Steps a source with a policy, and tells a recorder what happened."""
+"""Steps environments with a policy, and tells a recorder what happened."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from lightning.pytorch.utilities import rank_zero_warn
 
-from lit_rl.backend.arrays import Array, Arrays, moved
+from lit_rl.backend.arrays import HOST, Array, Arrays, moved
 from lit_rl.backend.transfers import download
-from lit_rl.envs.base import forgetting, state_rows
-from lit_rl.envs.reseeding import ReseedingSource
-from lit_rl.envs.sources import Source, Step, seen_from
-from lit_rl.types.protocols import Decision, Exploring, Observed, Policy, PolicyState
+from lit_rl.envs.base import Envs, Episode, Step, forgetting, quantities, state_rows
+from lit_rl.errors import EnvError
+from lit_rl.metrics.summaries import RunningSummaries
+from lit_rl.types.protocols import Decision, Exploring, Observed, Policy, PolicyState, check_actions
 
 STORED_ALIVE = "/alive"  # checkpoints keep who is present among the leaves
 
 
 class Recorder(Protocol):
-    """It may keep all that it is given."""
+    """Takes the collected steps. It may keep all that it is given."""
 
     def begin(self, observed: Observed, rows: Array | None = None) -> None:
         """New episodes start in the rows that are True, by default in all."""
@@ -29,70 +32,212 @@ class Recorder(Protocol):
 
 
 class Collector:
-    """All that it holds is where the source's arrays are."""
+    """Keeps the training episodes going. Each gets a seed of its own, so that its actions can bring it back."""
 
     recorder: Recorder
 
-    def __init__(self, source: Source) -> None:
-        self.source, self.observed = source, source.start()
+    def __init__(self, envs: Envs, seeds: np.random.Generator, *, whole_episodes: bool, whole_teams: bool) -> None:
+        """Start an episode in every copy.
+
+        Args:
+            envs: What to step.
+            seeds: Draws the seeds of episodes.
+            whole_episodes: It is to `play_whole_episodes`, and not to `step`.
+            whole_teams: No player may join within an episode.
+        """
+        self.envs = envs
+        self.seeds = seeds
+        self.arrays: Arrays = HOST  # where the policy and the recorder get theirs
+        self.frame_stack = envs.frame_stack
+        self._autoresets = envs.autoresets and not whole_episodes
+        self._whole_teams = whole_teams
+        self._all = list(range(envs.count))
+        self._seats = list(self._all)  # the agent's, in each copy's next game
+        self._finished: list[Episode] = []  # since the last report
+        self._just_ended: Sequence[Episode | None] = ()
+        self._closed_state: object = None
         self._state: PolicyState | None = None
+        self.observed = self._reset(self._all)
 
     def attach(self, recorder: Recorder, arrays: Arrays) -> None:
         """Record from here on, starting with the present observations. The recorder's data is among `arrays`."""
-        if arrays is not self.source.arrays:
-            self.source, self.observed = seen_from(arrays, self.source), moved(self.observed, arrays)
+        if arrays is not self.arrays:
+            self.arrays = arrays
+            self.observed = moved(self.observed, arrays)
         self.recorder = recorder
         recorder.begin(self.observed)
 
     def step(self, policy: Policy, exploring: Exploring) -> None:
         """Take one step in every copy."""
-        observed, state = self.observed, self._state
+        observed = self.observed
+        state = self._state
         if state is None:
-            state = moved(policy.initial_state(observed.rows), self.source.arrays)
+            state = moved(policy.initial_state(observed.rows), self.arrays)
         decision = policy.decide(observed, state, exploring)
-        step = self.source.step(decision.actions)
+        if self.arrays is self.envs.arrays:
+            step = self._step_and_restart(decision.actions)
+        else:  # one copy each way
+            actions = moved(decision.actions, self.envs.arrays)
+            if self.envs.arrays is HOST:
+                check_actions(actions)
+            step = moved(self._step_and_restart(actions), self.arrays)
         self.recorder.record(observed, state, decision, step)
         if step.begins is not None:
             self.recorder.begin(step.following, step.begins)
-        self.observed, self._state = step.following, step.carry(decision.state)
+        self.observed = step.following
+        self._state = step.carry(decision.state)
 
     def play_whole_episodes(self, policy: Policy, exploring: Exploring, max_steps: int) -> list[list[int]]:
         """Step each copy until its episode ends. Returns the copies that took each step, then those that go on."""
-        source = self.source
-        assert isinstance(source, ReseedingSource)
-        observed, state = self.observed, policy.initial_state(self.observed.rows)
-        active = [list(range(source.count))]
-        while active[-1] and len(active) <= max_steps:
+        observed = self.observed
+        state = policy.initial_state(observed.rows)
+        copies = self._all
+        active = [copies]
+        while copies and len(active) <= max_steps:
             decision = policy.decide(observed, state, exploring)
-            step = source.step_some(active[-1], decision.actions)
+            step = self.envs.step(decision.actions, copies)
             self.recorder.record(observed, state, decision, step)
-            observed, state, copies = step.reached, step.carry(decision.state), active[-1]
-            if ended := source.just_ended():
-                running = [position for position in range(len(copies)) if position not in ended]
-                rows = np.array(source.envs.rows(running), np.intp)
-                observed, state, copies = observed.take(rows), state_rows(state, rows), [copies[at] for at in running]
+            observed = step.reached
+            state = step.carry(decision.state)
+            if any(step.episodes):
+                self._finished += filter(None, step.episodes)
+                running = [position for position, episode in enumerate(step.episodes) if episode is None]
+                rows = np.array(self.envs.rows(running), np.intp)
+                observed = observed.take(rows)
+                state = state_rows(state, rows)
+                copies = [copies[position] for position in running]
             active.append(copies)
         return active
 
     def restart_all(self) -> None:
-        self.observed, self._state = self.source.start(), None
+        """Begin a new episode in every copy."""
+        self.observed = moved(self._reset(self._all), self.arrays)
+        self._state = None
         self.recorder.begin(self.observed)
+
+    def just_ended(self) -> dict[int, Episode]:
+        """The episodes that the last `step` ended, by copy. This waits for a device."""
+        if self._autoresets:
+            return self.envs.just_ended()
+        return {copy: episode for copy, episode in enumerate(self._just_ended) if episode}
+
+    def report(self, summaries: RunningSummaries, *, keep: bool = False) -> int:
+        """Add and count the episodes that have ended, and forget them unless told to `keep` them.
+
+        It raises what a device has found wrong meanwhile.
+        """
+        if self._autoresets:
+            return self.envs.report(summaries, keep=keep)
+        finished = self._finished
+        if not keep:
+            self._finished = []
+        summaries.update(quantities(finished))
+        return len(finished)
+
+    def finish(self) -> None:
+        """Note where the copies are, so that the run can still be saved once they are closed."""
+        self._closed_state = self.envs.state_dict()
 
     def state_dict(self) -> dict[str, Any]:
         (obs, mask, alive), state = download((self.observed, self._state))
-        obs = obs if alive is None else {**obs, STORED_ALIVE: alive}
-        shown = {"obs": obs, "mask": mask, "policy": state, "recorder": self.recorder.state_dict()}
-        return {**self.source.state_dict(), **shown}
+        return {
+            "envs": self._closed_state or self.envs.state_dict(),
+            "seeds": self.seeds.bit_generator.state,
+            "seats": list(self._seats),
+            "obs": obs if alive is None else {**obs, STORED_ALIVE: alive},
+            "mask": mask,
+            "policy": state,
+            "recorder": self.recorder.state_dict(),
+        }
 
     def load_state_dict(self, saved: dict[str, Any], *, with_recorder: bool) -> None:
         alive = saved["obs"].pop(STORED_ALIVE, None)
         mask = saved["mask"]
         if mask is None and self.observed.mask is not None:  # the run has learned without masks so far
             mask = np.ones((Observed(saved["obs"]).rows, self.observed.mask.shape[1]), bool)
-        before, arrays = Observed(saved["obs"], mask, alive), self.source.arrays
-        self.observed, begins = self.source.restore(saved, before)
-        self._state = None if saved["policy"] is None else forgetting(moved(saved["policy"], arrays), begins)
-        if with_recorder:
-            self.recorder.load_state_dict(saved["recorder"])
-        if begins is not None or not with_recorder:
-            self.recorder.begin(self.observed, begins if with_recorder else None)
+        self.seeds.bit_generator.state = saved["seeds"]
+        if self.envs.seats > 1:
+            self._seats = saved["seats"]
+        restored = self._restore(saved["envs"], Observed(saved["obs"], mask, alive))
+        self.observed, begins = moved(restored, self.arrays)
+        self._state = None if saved["policy"] is None else forgetting(moved(saved["policy"], self.arrays), begins)
+        if not with_recorder:
+            self.recorder.begin(self.observed)
+            return
+        self.recorder.load_state_dict(saved["recorder"])
+        if begins is not None:
+            self.recorder.begin(self.observed, begins)
+
+    def _step_and_restart(self, actions: Array) -> Step:
+        step = self.envs.step(actions)
+        if self._whole_teams and step.replaced is not None and (step.replaced & step.reached.alive).any():
+            raise EnvError(
+                f"Players of {self.envs.name} join within an episode. From a replay they can only learn as independent "
+                "learners without groups. Use that, or an agent that learns from rollouts."
+            )
+        self._just_ended = step.episodes
+        if not any(step.episodes):
+            return step
+        ended = self.just_ended()
+        self._finished += ended.values()
+        following, begins = self._restart(step.reached, list(ended))
+        return step._replace(following=following, begins=begins)
+
+    def _reset(self, copies: list[int]) -> Observed:
+        if self._autoresets:
+            return self.envs.reset(copies, [int(self.seeds.integers(2**30))]).reached
+        seeds = self.seeds.integers(2**31, size=len(copies)).tolist()
+        if self.envs.seats > 1:
+            for position, copy in enumerate(copies):
+                seeds[position] = self.envs.seated(seeds[position], self._seats[copy])
+                self._seats[copy] += 1
+        return self.envs.reset(copies, seeds).reached
+
+    def _restart(self, observed: Observed, copies: list[int]) -> tuple[Observed, np.ndarray]:
+        """Begin new episodes in these copies. Returns what all copies show, and the rows `[R]` that began."""
+        first = self._reset(copies)
+        rows = self.envs.rows(copies)
+        begins = np.zeros(observed.rows, bool)
+        begins[rows] = True
+        if copies == self._all:
+            return first, begins
+        return observed.with_rows(rows, first), begins
+
+    def _restore(self, saved: object, observed: Observed) -> tuple[Observed, np.ndarray | None]:
+        """Put the copies back where they showed `observed`, and restart those that cannot get there.
+
+        Returns what they show now, and the rows that began a new episode, if any.
+        """
+        envs = self.envs
+        if saved is None or envs.autoresets:
+            rank_zero_warn(
+                f"The copies of the vector environment {envs.name} cannot be put back where they were. The run keeps "
+                "all that it has learned and stored, and goes on with new episodes, so the resume is not exact."
+            )
+            return self._restart(observed, self._all)
+        shown = envs.restore(saved)
+        if envs.is_hardware:
+            return self._restart(observed, self._all)
+
+        # A large team's state is taken from its environment, whatever the form in which it was saved.
+        for name, leaf in envs.spaces.shared_leaves.items():
+            blank = np.zeros((envs.spaces.team_size, *envs.spaces.shape_in_row(name)), leaf.dtype)
+            observed.obs[name] = np.concatenate([blank if one is None else one.obs[name] for one in shown])
+        lost = [copy for copy in self._all if not _is_same(observed.take(np.array(envs.rows([copy]))), shown[copy])]
+        if not lost:
+            return observed, None
+        warnings.warn(
+            f"{len(lost)} of {envs.count} copies of {envs.name} did not return to the saved "
+            "observation, so their episodes end as truncated and the resume is not exact. State that "
+            "outlives a reset needs `state_dict` and `load_state_dict` on the environment or wrapper.",
+            stacklevel=1,
+        )
+        return self._restart(observed, lost)
+
+
+def _is_same(saved: Observed, shown: Observed | None) -> bool:
+    if shown is None:
+        return False
+    if saved.mask is not None and shown.mask is not None and not np.array_equal(saved.mask, shown.mask):
+        return False
+    return all(np.array_equal(shown.obs[name], leaf) for name, leaf in saved.obs.items())

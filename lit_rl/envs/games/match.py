@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.envs.base import Description, Keys
 from lit_rl.envs.games.opponents import Opponent, Pool, Turn
 from lit_rl.envs.games.players import check_names, is_done, retire, shared_spaces, zoo_layers
 from lit_rl.envs.games.sides import Sides
-from lit_rl.envs.gym.adapter import EnvAdapter, Outcome, raw_mask
+from lit_rl.envs.gym.adapter import EnvAdapter, PlayerStep, raw_mask
+from lit_rl.envs.keys import Keys
 from lit_rl.errors import EnvError
 from lit_rl.spaces.values import to_flag, to_reward
 from lit_rl.types.protocols import PolicyState
@@ -18,72 +18,78 @@ MAX_DEALS = 1000
 
 
 class MatchAdapter(EnvAdapter):
-    """A step's reward is all that the agent gets until its next turn, whoever's move brought it.
+    """A game against opponents. A step's reward is all that the agent gets until its next turn, whoever moved.
 
     The opponents' moves are logged, so a saved game comes back without them.
     """
 
-    def __init__(self, env: Any, opponent: Opponent, keys: Keys = Keys()) -> None:
+    def __init__(self, env: Any, opponent: Opponent, keys: Keys) -> None:
         super().__init__(env, shared_spaces(env, keys), zoo_layers(env), keys)
-        self._opponent, self._pool, self._names = opponent, Pool(), list(env.possible_agents)
-        self._script: collections.deque[list[Any]] = collections.deque()
+        self._names = list(env.possible_agents)
+        self.seats = len(self._names)
+        self._opponent = opponent
+        self._pool = Pool()
+        self._saved_replies: collections.deque[list[Any]] = collections.deque()  # while a saved game is played again
         self._sides: Sides | None = None
-
-    def describe(self) -> Description:
-        return super().describe()._replace(seats=len(self._names))
 
     def set_pool(self, pool: Pool) -> None:
         self._pool = pool
 
-    def begin(self, seed: int) -> Outcome:
-        self._me, self._rng = self._names[seed % len(self._names)], np.random.default_rng([seed, 1])
+    def begin(self, seed: int) -> list[PlayerStep]:
+        self._me = self._names[seed % self.seats]
+        self._rng = np.random.default_rng([seed, 1])
         self._pool_place = self._pool.draw(self._rng)
         self._replies: list[list[Any]] = []
         for deal in range(MAX_DEALS):  # a game can end before the agent's first turn, as when all others fold
             self.env.reset(seed=(seed + deal) % 2**31)
-            self._totals, self._paid = dict.fromkeys(self._names, 0.0), dict.fromkeys(self._names, 0.0)
+            self._totals = dict.fromkeys(self._names, 0.0)
+            self._paid = dict.fromkeys(self._names, 0.0)
             self._memories: dict[str, PolicyState] = {str(name): {} for name in self._names}
             if len(self._names) > 2:
                 self._sides = Sides(self._names, self._me)
                 self._sides.note({}, self.env.infos)
             self._let_others_move()
             if not is_done(self.env, self._me):
-                return Outcome(self.spaces.split((seen := self._look(self._me))[0]), seen[1])
+                obs, mask = self._look(self._me)
+                return [PlayerStep(self.spaces.split(obs), mask)]
         raise EnvError(f"{self._me} had no turn in {MAX_DEALS} games.")
 
-    def move(self, action: list[Any]) -> Outcome:
+    def move(self, action: list[Any]) -> list[PlayerStep]:
         self._play(action)
         self.read_intervention(self.env.infos.get(self._me, {}), self._actions)
         self._let_others_move()
-        env, me, episode = self.env, self._me, None
+        me = self._me
         self._score = self._totals[me]
-        self._info.add(infos := [env.infos.get(me, {})])
-        if is_done(env, me):
-            episode = self.ended_episode(infos, self._result())
+        infos = [self.env.infos.get(me, {})]
+        self._info.add(infos)
+        episode = self.ended_episode(infos, self._result()) if is_done(self.env, me) else None
         obs, mask = self._look(me)
-        terminated = to_flag(env.terminations.get(me, True), "terminations")
-        return Outcome(self.spaces.split(obs), mask, self._pay(me), terminated, episode)
+        terminated = to_flag(self.env.terminations.get(me, True), "terminations")
+        return [PlayerStep(self.spaces.split(obs), mask, self._pay(me), terminated, episode)]
 
     def state_dict(self) -> dict[str, Any]:
         opponents = {"place": self._pool_place, "rng": self._rng.bit_generator.state, "memories": self._memories}
         return {**super().state_dict(), "replies": list(self._replies), "opponents": opponents}
 
-    def restore(self, saved: dict[str, Any]) -> Any:
-        self._script.extend(saved["replies"])
-        outcome, opponents = super().restore(saved), saved["opponents"]
-        self._script.clear()
-        self._pool_place, self._memories = opponents["place"], opponents["memories"]
+    def restore(self, saved: dict[str, Any]) -> list[PlayerStep] | None:
+        self._saved_replies.extend(saved["replies"])
+        rows = super().restore(saved)
+        self._saved_replies.clear()
+        opponents = saved["opponents"]
+        self._pool_place = opponents["place"]
+        self._memories = opponents["memories"]
         self._rng.bit_generator.state = opponents["rng"]
-        return outcome
+        return rows
 
     def _let_others_move(self) -> None:
         env = self.env
-        while (name := env.agent_selection) != self._me and not is_done(env, self._me):
+        while env.agent_selection != self._me and not is_done(env, self._me):
+            name = env.agent_selection
             if is_done(env, name):
                 retire(env, name)
                 continue
             reward = self._pay(name)
-            self._replies.append(self._script.popleft() if self._script else self._reply(name, reward))
+            self._replies.append(self._saved_replies.popleft() if self._saved_replies else self._reply(name, reward))
             self._play(self._replies[-1])
 
     def _reply(self, name: Any, reward: float) -> list[Any]:
@@ -100,7 +106,7 @@ class MatchAdapter(EnvAdapter):
             self._sides.note({name: to_reward(reward) for name, reward in self.env.rewards.items()}, self.env.infos)
 
     def _result(self) -> int | None:
-        """Two seats are two sides, and one seat has nobody to beat."""
+        """1 for a win, 0 for a draw and −1 for a loss. None in a game of one seat."""
         if self._sides is not None:
             return self._sides.result(self._totals)
         if len(self._names) == 1:
@@ -109,7 +115,9 @@ class MatchAdapter(EnvAdapter):
         return (self._score > other) - (self._score < other)
 
     def _pay(self, name: Any) -> float:
-        reward, self._paid[name] = self._totals[name] - self._paid[name], self._totals[name]
+        """What a player has earned since it was last paid."""
+        reward = self._totals[name] - self._paid[name]
+        self._paid[name] = self._totals[name]
         return reward
 
     def _look(self, name: Any) -> tuple[Any, np.ndarray | None]:

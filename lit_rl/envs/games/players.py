@@ -7,8 +7,8 @@ import gymnasium as gym
 import numpy as np
 from pettingzoo.utils import wrappers
 
-from lit_rl.envs.base import Keys
 from lit_rl.envs.gym.adapter import layers_of
+from lit_rl.envs.keys import Keys
 from lit_rl.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.values import MisfitError, to_flag
@@ -20,6 +20,7 @@ _CHECKERS = (wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper, 
 
 
 def without_checkers(env: Any) -> Any:
+    """A game without the outer wrappers by which PettingZoo checks its use."""
     while type(env) in _CHECKERS:
         env = env.env
     return env
@@ -29,7 +30,7 @@ def zoo_layers(env: Any) -> list[Any]:
     return layers_of(env, (wrappers.BaseWrapper, wrappers.BaseParallelWrapper))
 
 
-def spaces_by_player(env: Any, keys: Keys = Keys()) -> dict[str, Spaces]:
+def spaces_by_player(env: Any, keys: Keys) -> dict[str, Spaces]:
     if not getattr(env, "possible_agents", None):
         raise ConfigError("A PettingZoo environment needs `possible_agents`: all players who can ever take part.")
     by_player = {
@@ -41,7 +42,7 @@ def spaces_by_player(env: Any, keys: Keys = Keys()) -> dict[str, Spaces]:
     return by_player
 
 
-def shared_spaces(env: Any, keys: Keys = Keys()) -> Spaces:
+def shared_spaces(env: Any, keys: Keys) -> Spaces:
     """The spaces of one player, where all use one network."""
     (first, spaces), *others = spaces_by_player(env, keys).items()
     for name, theirs in others:
@@ -54,7 +55,7 @@ def shared_spaces(env: Any, keys: Keys = Keys()) -> Spaces:
 
 
 def state_space(env: Any) -> gym.Space | None:
-    """That of `state()`, which is optional and need not declare one. This resets the environment."""
+    """The space of `state()`, which is optional and need not declare one. This resets the environment."""
     env.reset(seed=0)
     if not all(callable(getattr(layer, "state", None)) for layer in (env, env.unwrapped)):
         return None  # the environment keeps data of its own under that name
@@ -88,15 +89,16 @@ def retire(env: Any, name: Any) -> None:
 
 
 def check_names(values: Mapping[Any, Any], names: KeysView[Any], what: str) -> None:
-    """A player who is left out gets a default, so an entry under another name would be lost in silence."""
+    """Refuse entries under names of no player, which would be lost in silence."""
     if values.keys() <= names:
         return
-    if unknown := [name for name in values if name not in names and name != EVERYBODY]:
+    unknown = [name for name in values if name not in names and name != EVERYBODY]
+    if unknown:
         raise MisfitError(f"{what} for {unknown[0]!r}, who is no player", f"Use the names {list(names)}")
 
 
 def _space_of(env: Any, kind: str, player: Any) -> gym.Space:
-    """An attribute that hides the method may hold one space for all players, or one for each."""
+    """A player's space, from the method `kind`, or from an attribute with one space for all or one for each."""
     found = getattr(env, kind)
     if isinstance(found, gym.spaces.Dict) and set(found) == set(env.possible_agents):
         return found[player]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from lit_rl.envs.base import Episode, Keys
+from lit_rl.envs.base import Episode
 from lit_rl.envs.games.opponents import Opponent
 from lit_rl.envs.games.players import (
     EVERYBODY,
@@ -20,20 +20,13 @@ from lit_rl.envs.games.players import (
     zoo_layers,
 )
 from lit_rl.envs.games.scripts import Script, Sight
-from lit_rl.envs.gym.adapter import EnvAdapter, Outcome, raw_mask
+from lit_rl.envs.gym.adapter import EnvAdapter, PlayerStep, raw_mask
 from lit_rl.envs.interventions import INTERVENTION_KEY
+from lit_rl.envs.keys import Keys
 from lit_rl.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.groups import Grouping, Place, places_in, team_spaces
 from lit_rl.spaces.values import MisfitError, to_flag, to_info, to_reward
-
-
-class TeamOutcome(NamedTuple):
-    players: list[Outcome]
-    alive: list[bool]  # who acts next
-    left: list[bool]  # whose own episode ended with this step
-    stayed: list[bool]  # who acted, and acts again
-    episode: Episode | None = None
 
 
 class _Seat(NamedTuple):
@@ -47,7 +40,7 @@ class _Seat(NamedTuple):
 
 
 class ParallelAdapter(EnvAdapter):
-    """One row for each possible player, whether present or not.
+    """A game of simultaneous moves, with one row for each possible player, whether present or not.
 
     A player who is terminated or truncated has left, even if its name stays in `agents`.
 
@@ -55,24 +48,26 @@ class ParallelAdapter(EnvAdapter):
     in the step in which one takes it.
     """
 
-    def __init__(
-        self, env: Any, keys: Keys = Keys(), grouping: Grouping | None = None, opponents: Mapping[str, Opponent] = {}
-    ) -> None:
-        by_player, names = spaces_by_player(env, keys), {str(name): name for name in env.possible_agents}
-        team, first = team_spaces(by_player, grouping, opponents), next(iter(by_player.values()))
-        if any(own.critic_space != first.critic_space for own in by_player.values()):
+    def __init__(self, env: Any, keys: Keys, grouping: Grouping | None, opponents: Mapping[str, Opponent]) -> None:
+        by_player = spaces_by_player(env, keys)
+        first = next(iter(by_player.values()))
+        team = team_spaces(by_player, grouping, opponents)
+        if any(player.critic_space != first.critic_space for player in by_player.values()):
             raise ConfigError("critic_keys must name entries that are alike for all players. Use critic_state.")
         self._state_space = state_space(env) if keys.state else None
         team = dataclasses.replace(team, critic_space=first.critic_space)
         if self._state_space is not None:
             team = team.with_state(self._state_space)
         super().__init__(env, team, zoo_layers(env), keys)
-        self._names, self._places = [names[name] for name in team.players], places_in(team)
+        names = {str(name): name for name in env.possible_agents}
+        self._names = [names[name] for name in team.players]
+        self._places = places_in(team)
         self._seats = [_Seat(name, first) for name in self._names]
         for place in self._places:
-            own = (by_player[place.group.players[0]], _leaves_at(place, team))
+            of_group = by_player[place.group.players[0]]
+            leaves = _leaves_at(place, team)
             self._seats[place.players] = [
-                _Seat(name, *own, place.dims, place.choices) for name in self._names[place.players]
+                _Seat(name, of_group, leaves, place.dims, place.choices) for name in self._names[place.players]
             ]
         self._scripts = [Script(opponents[place.group.name], place) for place in self._places if place.group.scripted]
         scripted = {name for script in self._scripts for name in self._names[script.place.players]}
@@ -81,28 +76,21 @@ class ParallelAdapter(EnvAdapter):
         self._blank_critic = list(first.critic.blank().values()) if first.critic else []
         self._masked = any(seat.spaces.observations.holds_mask for seat in self._seats)
 
-    def begin(self, seed: int) -> TeamOutcome:
+    def begin(self, seed: int) -> list[PlayerStep]:
         obs, infos = self.env.reset(seed=seed)
         self._done: set[Any] = set()  # those who have left, and are still in `agents`
-        self._alive, self._totals = self._find_alive(infos), dict.fromkeys(self._names, 0.0)
+        self._alive = self._find_alive(infos)
+        self._totals = dict.fromkeys(self._names, 0.0)
         self._masked |= any(self._mask_of(seat, obs, infos) is not None for seat in self._seats)
         if self._masked and not self._actions.discrete:
             raise ConfigError(f"Action masks need discrete actions in all groups, not {self._actions.space}.")
         for script in self._scripts:
             script.begin(seed)
         nobody = [False] * len(self._names)
-        return TeamOutcome(self._rows(obs, infos, [0.0] * len(nobody), nobody, nobody), self._alive, nobody, nobody)
+        return self._rows(obs, infos, rewards=[0.0] * len(nobody), terminated=nobody, left=nobody, stayed=nobody)
 
-    def move(self, action: list[Any]) -> TeamOutcome:
-        env = self.env
-        moves = [own[seat.dims] for seat, own in zip(self._seats, action, strict=True)]
-        for script in self._scripts:
-            moves[script.place.players] = script.moves(self._sights[script.place.players])
-        chosen = {seat.name: (seat, own) for seat, own in zip(self._seats, moves, strict=True)}
-        present = set(env.agents)
-        obs, rewards, terminations, truncations, infos = env.step(
-            {name: _to_env(*chosen[name]) for name in env.possible_agents if name in present}
-        )
+    def move(self, action: list[Any]) -> list[PlayerStep]:
+        obs, rewards, terminations, truncations, infos = self.env.step(self._joint_action(action))
         for what, values in (("a reward", rewards), ("a termination", terminations), ("a truncation", truncations)):
             check_names(values, self._totals.keys(), what)
         for row, seat in enumerate(self._seats):
@@ -117,8 +105,11 @@ class ParallelAdapter(EnvAdapter):
             self._note_who_is_done(terminal | timed_out, infos)
         self._score += sum(reward for name, reward in rewards.items() if name in self._scored) / len(self._scored)
         self._info.add(infos.values())
-        acted, self._alive = self._alive, self._find_alive(infos)
-        earned, terminated, left = [], [], []
+        acted = self._alive
+        self._alive = self._find_alive(infos)
+        earned = []
+        terminated = []
+        left = []
         for name, was_alive, alive in zip(self._names, acted, self._alive, strict=True):
             info = infos.get(name, {})
             replaced = was_alive and _flag(info, "new_agent")
@@ -127,22 +118,32 @@ class ParallelAdapter(EnvAdapter):
             terminated.append((name in terminal or not cut) and left[-1])
             earned.append(0.0 if replaced else rewards.get(name, 0.0))  # it would be the newcomer's
             self._totals[name] += rewards.get(name, 0.0)
-        over = self._done.issuperset(env.agents)
+        over = self._done.issuperset(self.env.agents)
         episode = self.ended_episode(list(infos.values())) if over else None
         stayed = [was_alive and not gone for was_alive, gone in zip(acted, left, strict=True)]
-        return TeamOutcome(self._rows(obs, infos, earned, terminated, stayed), self._alive, left, stayed, episode)
+        return self._rows(obs, infos, rewards=earned, terminated=terminated, left=left, stayed=stayed, episode=episode)
 
     def extras(self) -> dict[str, float]:
         totals = list(self._totals.values())
         scores = {f"{place.group.name}/return": float(np.mean(totals[place.players])) for place in self._places}
         return {**scores, **super().extras()}
 
+    def _joint_action(self, action: list[Any]) -> dict[Any, Any]:
+        """The action of each player who is present, with the opponents' in the groups that they move."""
+        moves = [row[seat.dims] for seat, row in zip(self._seats, action, strict=True)]
+        for script in self._scripts:
+            moves[script.place.players] = script.moves(self._sights[script.place.players])
+        chosen = {seat.name: (seat, move) for seat, move in zip(self._seats, moves, strict=True)}
+        present = set(self.env.agents)
+        return {name: _to_env(*chosen[name]) for name in self.env.possible_agents if name in present}
+
     def _flagged(self, flags: Mapping[Any, Any], what: str) -> set[Any]:
+        """The players whose flag is set."""
         flagged = {name for name, flag in flags.items() if flag is not False and to_flag(flag, what)}
         return set(self._names) if EVERYBODY in flagged else flagged
 
     def _note_who_is_done(self, flagged: set[Any], infos: dict[Any, Any]) -> None:
-        """The flags of a name that is reused are for its last holder, unless they end all that is left."""
+        """Add these to those who have left. A reused name's flags are for its last holder, unless they end all."""
         present = set(self.env.agents)
         if not flagged >= present:
             flagged = {name for name in flagged if "new_agent" not in to_info(infos.get(name, {}))}
@@ -156,42 +157,51 @@ class ParallelAdapter(EnvAdapter):
         self,
         obs: dict[Any, Any],
         infos: dict[Any, Any],
+        *,
         rewards: list[float],
         terminated: list[bool],
+        left: list[bool],
         stayed: list[bool],
-    ) -> list[Outcome]:
-        critic, rows = self.spaces.critic, []
+        episode: Episode | None = None,
+    ) -> list[PlayerStep]:
+        critic = self.spaces.critic
         state = None if critic is None or self._state_space is None else critic.split(self.env.state())
+        rows = []
         self._sights: list[Sight | None] = []
-        for seat, alive, reward, ended, stays in zip(
-            self._seats, self._alive, rewards, terminated, stayed, strict=True
-        ):
+        for row, (seat, alive) in enumerate(zip(self._seats, self._alive, strict=True)):
             if alive and seat.name not in obs:
                 raise MisfitError(f"no observation for {seat.name}", "Give one for each player in `agents`")
-            leaves, hidden, own_mask = list(self._blank), self._blank_critic, self._mask_of(seat, obs, infos)
+            mask = self._mask_of(seat, obs, infos)
+            leaves = list(self._blank)
+            critic_leaves = self._blank_critic
             if seat.name in obs:
                 leaves[seat.leaves] = seat.spaces.observations.split(obs[seat.name])
-                hidden = seat.spaces.critic.split(obs[seat.name]) if seat.spaces.critic else hidden
+                if seat.spaces.critic:
+                    critic_leaves = seat.spaces.critic.split(obs[seat.name])
+            leaves += state or critic_leaves
+            team_mask = self._team_mask(seat, mask, alive=alive)
+            reward = rewards[row]
             rows.append(
-                Outcome(leaves + (state or hidden), self._team_mask(seat, own_mask, alive=alive), reward, ended)
+                PlayerStep(leaves, team_mask, reward, terminated[row], episode, None, alive, left[row], stayed[row])
             )
-            self._sights.append(Sight(obs[seat.name], own_mask, reward, not stays) if alive and self._scripts else None)
+            is_shown = alive and self._scripts
+            self._sights.append(Sight(obs[seat.name], mask, reward, not stayed[row]) if is_shown else None)
         return rows
 
     def _mask_of(self, seat: _Seat, obs: dict[Any, Any], infos: dict[Any, Any]) -> np.ndarray | None:
-        mask = (
-            raw_mask(seat.spaces.observations, obs[seat.name], infos.get(seat.name, {})) if seat.name in obs else None
-        )
+        if seat.name not in obs:
+            return None
+        mask = raw_mask(seat.spaces.observations, obs[seat.name], infos.get(seat.name, {}))
         return None if mask is None else seat.spaces.actions.flatten_mask(mask)
 
-    def _team_mask(self, seat: _Seat, own: np.ndarray | None, *, alive: bool) -> np.ndarray | None:
-        """All is legal for a player who is absent, in a group without masks, and in the parts of other groups."""
+    def _team_mask(self, seat: _Seat, mask: np.ndarray | None, *, alive: bool) -> np.ndarray | None:
+        """A player's mask over the team's actions. All is legal for one who is absent, and in other groups' parts."""
         if not self._masked or (alive and not self._places):
-            return own
-        mask = np.ones(self._actions.mask_size, bool)
-        if own is not None and (alive or seat.spaces.actions.has_legal_action(own)):
-            mask[seat.choices] = own
-        return mask
+            return mask
+        team_mask = np.ones(self._actions.mask_size, bool)
+        if mask is not None and (alive or seat.spaces.actions.has_legal_action(mask)):
+            team_mask[seat.choices] = mask
+        return team_mask
 
 
 def _leaves_at(place: Place, team: Spaces) -> slice:
@@ -200,7 +210,7 @@ def _leaves_at(place: Place, team: Spaces) -> slice:
 
 
 def _to_env(seat: _Seat, action: list[Any]) -> Any:
-    """Beside a group with Box actions, indices travel as floats."""
+    """A player's action as the game takes it. Beside a group with Box actions, indices arrive as floats."""
     layout = seat.spaces.actions
     return layout.one_to_env(list(map(int, action)) if layout.discrete else action)
 
@@ -208,30 +218,34 @@ def _to_env(seat: _Seat, action: list[Any]) -> Any:
 class TurnsAdapter(EnvAdapter):
     """A cooperative turn-based game. Every player sees every step, and those who wait take an added pass action."""
 
-    def __init__(self, env: Any, keys: Keys = Keys()) -> None:
-        shared, self._state_space = shared_spaces(env, keys), state_space(env) if keys.state else None
-        if not isinstance(own := shared.action_space, spaces.Discrete):
-            raise ConfigError(f"A cooperative turn-based game needs Discrete actions, not {own}.")
-        self._names, with_pass = list(env.possible_agents), spaces.Discrete(own.n + 1, start=own.start)
+    def __init__(self, env: Any, keys: Keys) -> None:
+        shared = shared_spaces(env, keys)
+        self._state_space = state_space(env) if keys.state else None
+        moves = shared.action_space
+        if not isinstance(moves, spaces.Discrete):
+            raise ConfigError(f"A cooperative turn-based game needs Discrete actions, not {moves}.")
+        self._names = list(env.possible_agents)
+        with_pass = spaces.Discrete(moves.n + 1, start=moves.start)
         team = dataclasses.replace(shared, action_space=with_pass, players=tuple(map(str, self._names)), can_pass=True)
         if self._state_space is not None:
             team = team.with_state(self._state_space)
         super().__init__(env, team, zoo_layers(env), keys)
         self._rows = {name: row for row, name in enumerate(self._names)}
-        self._seen, self._moves, self._passing = shared, shared.actions, np.arange(own.n + 1) == own.n
+        self._player_spaces = shared
+        self._only_pass = np.arange(moves.n + 1) == moves.n
 
-    def begin(self, seed: int) -> TeamOutcome:
+    def begin(self, seed: int) -> list[PlayerStep]:
         self.env.reset(seed=seed)
         self._leaves: dict[Any, list[Any]] = {}
         self._done: list[Any] = []
-        return self._outcome({}, over=False)
+        return self._show({}, over=False)
 
-    def move(self, action: list[Any]) -> TeamOutcome:
+    def move(self, action: list[Any]) -> list[PlayerStep]:
         env = self.env
         mover = env.agent_selection
         row = self._rows[mover]
         env.step(self._actions.one_to_env(action[row]))
-        self.read_intervention(env.infos.get(mover, {}), self._moves, row)
+        self.read_intervention(env.infos.get(mover, {}), self._player_spaces.actions, row)
         check_names(env.rewards, self._rows.keys(), "a reward")
         rewards = {name: to_reward(reward) for name, reward in env.rewards.items() if name not in self._done}
         self._score += sum(rewards.values()) / len(self._names)
@@ -240,24 +254,35 @@ class TurnsAdapter(EnvAdapter):
         over = len(self._done) == len(self._names)
         while self._done and not over and is_done(env, env.agent_selection):
             retire(env, env.agent_selection)
-        return self._outcome(rewards, over)
+        return self._show(rewards, over)
 
-    def _outcome(self, rewards: dict[Any, float], over: bool) -> TeamOutcome:
-        env, critic, rows = self.env, self.spaces.critic, []
+    def _show(self, rewards: dict[Any, float], over: bool) -> list[PlayerStep]:
+        env = self.env
+        critic = self.spaces.critic
         state = [] if critic is None or self._state_space is None else critic.split(env.state())
         terminated = over and not any(env.truncations.values())
+        episode = self.ended_episode(list(env.infos.values())) if over else None
+        goes_on = not over
+        rows = []
         for name in self._names:
-            mask = self._passing
+            mask = self._only_pass
             if name in env.agents:  # one who has dropped out keeps passing
                 obs = env.observe(name)
-                self._leaves[name] = self._seen.split(obs)
+                self._leaves[name] = self._player_spaces.split(obs)
                 if name == env.agent_selection and not terminated:
-                    legal = raw_mask(self._observations, obs, env.infos.get(name, {}))
-                    mask = ~mask if legal is None else np.append(self._moves.flatten_mask(legal), False)
-                    mask = self._passing if over and not mask.any() else mask
-            rows.append(Outcome(self._leaves[name] + state, mask, rewards.get(name, 0.0), terminated))
-        episode = self.ended_episode(list(env.infos.values())) if over else None
-        return TeamOutcome(rows, [not over] * len(rows), [over] * len(rows), [not over] * len(rows), episode)
+                    mask = self._movers_mask(obs, env.infos.get(name, {}), over=over)
+            leaves = self._leaves[name] + state
+            reward = rewards.get(name, 0.0)
+            rows.append(PlayerStep(leaves, mask, reward, terminated, episode, alive=goes_on, left=over, stayed=goes_on))
+        return rows
+
+    def _movers_mask(self, obs: Any, info: Mapping[str, Any], *, over: bool) -> np.ndarray:
+        """The legal moves of the player whose turn it is, who may not pass."""
+        legal = raw_mask(self._observations, obs, info)
+        if legal is None:
+            return ~self._only_pass
+        mask = np.append(self._player_spaces.actions.flatten_mask(legal), False)
+        return self._only_pass if over and not mask.any() else mask
 
 
 def _flag(info: Mapping[str, Any], key: str, default: bool = False) -> bool:

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from lit_rl.envs.action_wrappers import translate_interventions
-from lit_rl.envs.base import Description, Episode, Keys
-from lit_rl.envs.claims import Claim
+from lit_rl.envs.base import Episode
 from lit_rl.envs.goals import GoalRules, Verdict
-from lit_rl.envs.info_values import InfoValues
 from lit_rl.envs.interventions import ENTRY, INTERVENTION_FIX, INTERVENTION_KEY, ReportedActions
+from lit_rl.envs.keys import InfoValues, Keys
+from lit_rl.envs.locks import EnvLock
 from lit_rl.spaces import ActionLayout, Spaces
 from lit_rl.spaces.observations import MASK_KEY, ObservationLayout
 from lit_rl.spaces.values import SPACE_FIX, MisfitError, mask_in, missing_success, success_in
@@ -30,15 +30,18 @@ class Executed(NamedTuple):
     dims: slice  # where it belongs in the player's row
 
 
-class Outcome(NamedTuple):
-    """What a reset or a step led to. `episode` is set if it ended one, by termination or truncation."""
+class PlayerStep(NamedTuple):
+    """What a reset or a step of one environment led to, for one of the agent's players."""
 
     leaves: list[Any]
     mask: np.ndarray | None
     reward: float = 0.0
     terminated: bool = False
-    episode: Episode | None = None
+    episode: Episode | None = None  # if the environment's ended, by termination or truncation
     executed: Executed | None = None
+    alive: bool = True  # in a team: the player acts next
+    left: bool = False  # in a team: its own episode ended with this step
+    stayed: bool = True  # in a team: it acted, and acts again
 
 
 class EnvAdapter:
@@ -47,28 +50,32 @@ class EnvAdapter:
     Environments are never pickled: Box2D and MuJoCo ones would copy without error and without their state.
     """
 
-    def __init__(self, env: Any, spaces: Spaces, layers: list[Any], keys: Keys = Keys()) -> None:
-        self._claim, self._success_key = Claim(layers[-1:]), keys.success
-        self._info_keys, self._info = keys.info, InfoValues(keys.info)
-        self.env, self.spaces, self.owns_process, self.is_borrowed = env, spaces, False, False
-        self._observations, self._actions = spaces.observations, spaces.actions
+    frame_stack = 1
+    seats = 1
+    owns_process = False  # so it may seed the global generators
+    is_borrowed = False  # the caller's own instance is never closed
+
+    def __init__(self, env: Any, spaces: Spaces, layers: list[Any], keys: Keys) -> None:
+        """`layers` are the wrappers from the outside in, then the environment."""
+        self._lock = EnvLock(layers[-1:])
+        self.env = env
+        self.spaces = spaces
+        self._observations = spaces.observations
+        self._actions = spaces.actions
         self._layers = layers
+        self._keys = keys
         self._hooks = translate_interventions(layers)
         self._stateful = [layer for layer in layers if hasattr(type(layer), "state_dict")]
-        self._seed, self._score, self._length = 0, 0.0, 0
-        self._log: list[list[Any]] = []
-        self._state_at_reset: list[Any] = []
-        self._interventions = 0
-        self._executed_log: dict[int, list[Any]] = {}  # by position in `_log`, where that was not executed
-        self._executed: dict[int | None, Executed] = {}  # in this step, by row
         self._readers: dict[ActionLayout, ReportedActions] = {}
+        self._state_at_reset: list[Any] = []
+        self._clear_episode(seed=0)
 
-    def begin(self, seed: int) -> Any:
-        """Reset the environment, and return an outcome."""
+    def begin(self, seed: int) -> list[PlayerStep]:
+        """Reset the environment."""
         raise NotImplementedError
 
-    def move(self, action: list[Any]) -> Any:
-        """Step the environment, add to the score, and return an outcome."""
+    def move(self, action: list[Any]) -> list[PlayerStep]:
+        """Step the environment, and add to the score. A team's `action` has a flat one for each player."""
         raise NotImplementedError
 
     def use_for_training(self) -> None:
@@ -78,35 +85,35 @@ class EnvAdapter:
         """Whether the task is known to have rewards that a termination at its success would forfeit."""
         return False
 
-    def describe(self) -> Description:
+    def describe(self) -> tuple[Spaces, dict[str, Any], int, int, str]:
+        """The spaces, the metadata on rendering, the frame stack, the seats and the title, as `Envs` has them."""
         metadata = getattr(self.env, "metadata", {})
-        modes, rate = list(metadata.get("render_modes", ())), metadata.get("render_fps") or 30
-        return Description(self.spaces, modes, rate, title=title_of(self._layers[-1]))
+        rendering = {"render_modes": list(metadata.get("render_modes", ())), "render_fps": metadata.get("render_fps")}
+        return self.spaces, rendering, self.frame_stack, self.seats, title_of(self._layers[-1])
 
-    def reset(self, seed: int) -> Any:
-        self._seed, self._score, self._length, self._log = seed, 0.0, 0, []
-        self._state_at_reset, self._info = self._lasting_state(), InfoValues(self._info_keys)
-        self._interventions = 0
-        self._executed_log = {}
-        self._executed = {}
+    def reset(self, seed: int) -> list[PlayerStep]:
+        self._clear_episode(seed)
+        self._state_at_reset = self._lasting_state()
         if self.owns_process:  # forked workers would all draw the same global numbers
             np.random.seed(seed)
             random.seed(seed)
             torch.default_generator.manual_seed(seed)  # an opponent's policy may draw noise
         return self.begin(seed)
 
-    def step(self, action: list[Any]) -> Any:
+    def step(self, action: list[Any]) -> list[PlayerStep]:
         self._length += 1
         if self._length <= MAX_REPLAYED_STEPS:
             self._log.append(action)
         self._chosen = action
-        outcome = self.move(action)
-        return self._with_executed(outcome) if self._executed else outcome
+        rows = self.move(action)
+        if self._executed:
+            self._note_executed(rows)
+        return rows
 
     def read_intervention(
-        self, info: Mapping[str, Any], layout: ActionLayout, row: int | None = None, dims: slice = slice(None)
+        self, info: Mapping[str, Any], layout: ActionLayout, row: int = 0, dims: slice = slice(None)
     ) -> None:
-        """For `move` to call with the info of each player whom the agent moved.
+        """Note an action that was executed in place of the agent's. `move` calls this for each player whom it moved.
 
         Args:
             info: What the environment said of the step.
@@ -114,7 +121,8 @@ class EnvAdapter:
             row: In a team, the player's place in it.
             dims: In a team with groups, the part of that row which is the player's own.
         """
-        if (value := info.get(INTERVENTION_KEY)) is None:
+        value = info.get(INTERVENTION_KEY)
+        if value is None:
             return
         if layout not in self._readers:
             self._readers[layout] = ReportedActions(layout)
@@ -122,7 +130,7 @@ class EnvAdapter:
         reported = reader.flat(value)
         if reader.outside(reported):
             raise MisfitError(f"{ENTRY} {value!r:.80}, which is outside {layout.space}", INTERVENTION_FIX)
-        chosen = self._chosen if row is None else self._chosen[row]
+        chosen = self._chosen[row] if self.spaces.players else self._chosen
         if reader.differs(reported, np.array(chosen[dims], layout.dtype)):
             if not self._executed:
                 self._interventions += 1
@@ -142,7 +150,8 @@ class EnvAdapter:
         return self._info.extras()
 
     def ended_episode(self, infos: Sequence[Mapping[str, Any]], result: int | None = None) -> Episode:
-        return Episode(self._score, self._length, self.success(infos), result, self.extras(), self._interventions)
+        """The episode that has just ended, given the last info of each player."""
+        return Episode(self._score, self._length, self._success(infos), result, self.extras(), self._interventions)
 
     def render(self) -> Any:
         if not self._has_method("render"):
@@ -153,7 +162,7 @@ class EnvAdapter:
             return None
 
     def close(self) -> None:
-        self._claim.release()
+        self._lock.release()
         self._hooks.close()
         if not self.is_borrowed and self._has_method("close"):
             self.env.close()
@@ -170,64 +179,70 @@ class EnvAdapter:
             state["executed"] = dict(self._executed_log)
         return state
 
-    def restore(self, saved: dict[str, Any]) -> Any:
+    def restore(self, saved: dict[str, Any]) -> list[PlayerStep] | None:
         """Play a saved episode again. Returns where that led, or None if it plainly went another way."""
-        outcome = None
+        rows = None
         if saved["actions"] is not None:
             chosen = saved["actions"].tolist()
             executed = saved.get("executed", {})
-            outcome = self._play_again(saved, chosen)
-            if executed and (outcome is None or self._executed_log != executed):
+            rows = self._play_again(saved, chosen)
+            if executed and (rows is None or self._executed_log != executed):
                 # A filter replaces the same actions again, but a person does not.
-                outcome = self._play_again(saved, [executed.get(step, own) for step, own in enumerate(chosen)])
+                rows = self._play_again(saved, [executed.get(step, action) for step, action in enumerate(chosen)])
                 self._log = chosen
                 self._executed_log = dict(executed)
                 self._interventions = len(executed)
         self._load_lasting_state(saved["state"])
-        if outcome is None or outcome.episode is not None or self._score != saved["score"]:
+        if rows is None or rows[0].episode is not None or self._score != saved["score"]:
             return None
-        return outcome
+        return rows
 
-    def success(self, infos: Sequence[Mapping[str, Any]]) -> bool | None:
-        """From the last info of each player: whether all who say anything have succeeded."""
-        flags = [flag for info in infos if (flag := success_in(info, self._success_key)) is not None]
-        if self._success_key and not flags:
-            raise missing_success(self._success_key, infos[0] if infos else {})
-        return all(flags) if flags else None
+    def _clear_episode(self, seed: int) -> None:
+        self._seed = seed
+        self._score = 0.0
+        self._length = 0
+        self._interventions = 0
+        self._info = InfoValues(self._keys.info)
+        self._log: list[list[Any]] = []  # the chosen actions
+        self._executed_log: dict[int, list[Any]] = {}  # by position in `_log`, where that was not executed
+        self._executed: dict[int, Executed] = {}  # in this step, by row
+
+    def _success(self, infos: Sequence[Mapping[str, Any]]) -> bool | None:
+        """Whether all players who say anything have succeeded."""
+        key = self._keys.success
+        flags = [success_in(info, key) for info in infos]
+        said = [flag for flag in flags if flag is not None]
+        if key and not said:
+            raise missing_success(key, infos[0] if infos else {})
+        return all(said) if said else None
 
     def _has_method(self, name: str) -> bool:
-        """An environment may keep data of its own under a method's name, such as closing prices in `close`."""
+        """Whether the name is a method, and not data such as closing prices in `close`."""
         return callable(getattr(self._layers[-1], name, None))
 
-    def _play_again(self, saved: dict[str, Any], actions: list[Any]) -> Any:
-        """Chance that the seed does not settle leads to other states, in which a saved action may be refused."""
+    def _play_again(self, saved: dict[str, Any], actions: list[Any]) -> list[PlayerStep] | None:
+        """Repeat an episode's actions. None if one is refused, as chance that the seed does not settle can cause."""
         self._load_lasting_state(saved["state_at_reset"])
         try:
-            outcome = self.reset(saved["seed"])  # in a game, opponents may move within it
+            rows = self.reset(saved["seed"])  # in a game, opponents may move within it
             for action in actions:
-                outcome = self.step(action)
-                if outcome.episode is not None:
+                rows = self.step(action)
+                if rows[0].episode is not None:
                     break
         except Exception:  # a true fault comes again in the new episode
             return None
-        return outcome
+        return rows
 
-    def _with_executed(self, outcome: Any) -> Any:
-        """Log what was executed in this step, and put it into the rows of its outcome."""
-        by_row = self._executed
+    def _note_executed(self, rows: list[PlayerStep]) -> None:
+        """Log what was executed in this step, and put it into the players' rows."""
+        action = copy.deepcopy(self._chosen)
+        for row, executed in self._executed.items():
+            of_player = action[row] if self.spaces.players else action
+            of_player[executed.dims] = executed.action.tolist()
+            rows[row] = rows[row]._replace(executed=executed)
         self._executed = {}
-        if None in by_row:
-            action = by_row[None].action.tolist()
-            outcome = outcome._replace(executed=by_row[None])
-        else:
-            action = copy.deepcopy(self._chosen)
-            for row, executed in by_row.items():
-                assert row is not None
-                action[row][executed.dims] = executed.action.tolist()
-                outcome.players[row] = outcome.players[row]._replace(executed=executed)
         if self._length <= MAX_REPLAYED_STEPS:
             self._executed_log[self._length - 1] = action
-        return outcome
 
     def _lasting_state(self) -> list[Any]:
         return [copy.deepcopy(layer.state_dict()) for layer in self._stateful]
@@ -245,9 +260,13 @@ def raw_mask(layout: ObservationLayout, obs: Any, info: Mapping[str, Any]) -> An
 
 
 def title_of(env: Any) -> str:
+    """An environment's id, or else the name of its class."""
     return str(getattr(getattr(env, "spec", None), "id", type(env).__name__))
 
 
 def layers_of(env: Any, wrapper: type | tuple[type, ...]) -> list[Any]:
     """The wrappers from the outside in, then the environment."""
-    return [env, *layers_of(vars(env)["env"], wrapper)] if isinstance(env, wrapper) else [env]
+    layers = [env]
+    while isinstance(layers[-1], wrapper):
+        layers.append(vars(layers[-1])["env"])
+    return layers

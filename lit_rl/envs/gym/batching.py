@@ -1,16 +1,15 @@
 """Environments that are stepped one by one, and checked as their arrays are put together."""
 
 import dataclasses
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.envs.base import Envs, Episode, StepBatch
+from lit_rl.envs.base import Envs, Episode, Step
 from lit_rl.envs.goals import Judge
-from lit_rl.envs.gym.adapter import EnvAdapter, Outcome
+from lit_rl.envs.gym.adapter import EnvAdapter, PlayerStep
 from lit_rl.envs.gym.hosts import LocalHost, WorkerHost
 from lit_rl.envs.interventions import FORBIDDEN, Intervention, is_legal
 from lit_rl.errors import EnvError
@@ -19,16 +18,38 @@ from lit_rl.types.protocols import Observed
 
 HOSTS: dict[str, type[LocalHost | WorkerHost]] = {"sync": LocalHost, "async": WorkerHost}
 ALWAYS_A_MASK = "Give one from every reset and step"
-_executed_in = operator.attrgetter("executed")
 
 
 class PythonEnvs(Envs):
+    """Gymnasium or PettingZoo environments, each in an adapter."""
+
     def __init__(self, make: Callable[[], EnvAdapter], count: int, name: str, vectorization: str = "sync") -> None:
         self._host = HOSTS[vectorization](make, count, name)
-        super().__init__(count, name, self._host.call("describe", [(0, None)])[0])
+        spaces, metadata, self.frame_stack, self.seats, self.title = self._call("describe")
+        super().__init__(count, name, spaces, metadata)
         self._masks_known = False
         self._bootstraps_success = False
-        self._shown: dict[int, Any] = {}  # with masks: each copy's latest outcome
+        self._shown: dict[int, list[PlayerStep]] = {}  # with masks: what each copy showed last
+
+    def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Step:
+        by_copy = self._host.call("reset", zip(copies, seeds, strict=True))
+        if not self._masks_known:
+            self.spaces = dataclasses.replace(self.spaces, masked=by_copy[0][0].mask is not None)
+            self._masks_known = True
+        return self._stack(copies, by_copy)
+
+    def step(self, actions: np.ndarray, copies: Sequence[int] | None = None) -> Step:
+        if copies is None:
+            copies = range(self.count)
+        sent = actions.reshape(len(copies), self.spaces.team_size, -1) if self.spaces.players else actions
+        by_copy = self._host.call("step", zip(copies, sent.tolist(), strict=True))
+        return self._stack(copies, by_copy, actions)
+
+    def unfinished_episode(self, copy: int) -> Episode:
+        return self._call("unfinished_episode", copy=copy)
+
+    def close(self) -> None:
+        self._host.close()
 
     def use_for_training(self) -> None:
         self.call_all("use_for_training")
@@ -37,143 +58,156 @@ class PythonEnvs(Envs):
         if self.spaces.players or self.seats > 1:
             super().bootstrap_success(wanted)
         elif wanted is None:
-            self._bootstraps_success = self._host.call("pays_for_staying_solved", [(0, None)])[0]
+            self._bootstraps_success = self._call("pays_for_staying_solved")
         else:
             self._bootstraps_success = wanted
 
-    def reset(self, indices: Sequence[int], seeds: Sequence[int]) -> StepBatch:
-        outcomes = self._host.call("reset", zip(indices, seeds, strict=True))
-        if not self._masks_known:
-            first = outcomes[0].players[0] if self.spaces.players else outcomes[0]
-            self.spaces, self._masks_known = dataclasses.replace(self.spaces, masked=first.mask is not None), True
-        return self._stack(indices, outcomes)
+    def state_dict(self) -> list[dict[str, Any]]:
+        return self._without_hardware_actions(self.call_all("state_dict"))
 
-    def step(self, indices: Sequence[int], actions: np.ndarray) -> StepBatch:
-        by_copy = actions.reshape(len(indices), self.spaces.team_size, -1) if self.spaces.players else actions
-        outcomes = self._host.call("step", zip(indices, by_copy.tolist(), strict=True))
-        if not any(map(_executed_in, self._rows_of(outcomes))):
-            return self._stack(indices, outcomes)
-        intervention = self._intervention(indices, actions, outcomes)  # before `_stack` replaces the masks
-        return self._stack(indices, outcomes)._replace(intervention=intervention)
+    def restore(self, saved: list[dict[str, Any]]) -> list[Observed | None]:
+        by_copy = self._host.call("restore", enumerate(self._without_hardware_actions(saved)))
+        return [rows and self._stack([copy], [rows]).reached for copy, rows in enumerate(by_copy)]
+
+    def goal_judge(self, goal_space: gym.Space) -> Judge:
+        self._call("find_goal_rules", goal_space)
+        return lambda *question: self._call("judge_goals", question)
+
+    def render(self, talking: np.ndarray | None = None) -> Any:
+        return self._call("render")
 
     def call_all(self, method: str, argument: Any = None) -> list[Any]:
         """Call a method of every adapter."""
-        return self._host.call(method, ((index, argument) for index in range(self.count)))
+        return self._host.call(method, ((copy, argument) for copy in range(self.count)))
 
-    def goal_judge(self, goal_space: gym.Space) -> Judge:
-        self._host.call("find_goal_rules", [(0, goal_space)])
-        return lambda *question: self._host.call("judge_goals", [(0, question)])[0]
+    def _call(self, method: str, argument: Any = None, copy: int = 0) -> Any:
+        return self._host.call(method, [(copy, argument)])[0]
 
-    def unfinished_episode(self, index: int) -> Episode:
-        return self._host.call("unfinished_episode", [(index, None)])[0]
+    def _without_hardware_actions(self, states: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if not self.is_hardware:
+            return states
+        return [{**state, "actions": None} for state in states]
 
-    def render(self, talking: np.ndarray | None = None) -> Any:
-        return self._host.call("render", [(0, None)])[0]
+    def _stack(self, copies: Sequence[int], by_copy: list[list[PlayerStep]], chosen: np.ndarray | None = None) -> Step:
+        """Put the players' rows together. `chosen [R, D]` are the actions that were sent, if this is no reset."""
+        spaces = self.spaces
+        rows = [row for team in by_copy for row in team]
+        leaves, masks, rewards, terminated, episodes, executed, alive, left, stayed = zip(*rows, strict=True)
+        row_copies = np.repeat(copies, spaces.team_size).tolist() if spaces.players else copies
 
-    def state_dict(self) -> list[dict[str, Any]]:
-        return self._kept(self.call_all("state_dict"))
+        intervention = None
+        if chosen is not None and any(executed):
+            intervention = self._intervention(copies, chosen, rows)
+        has_ends = any(episodes)
+        if has_ends and self._bootstraps_success:
+            terminated = tuple(row.terminated and not (row.episode and row.episode.success) for row in rows)
 
-    def restore(self, saved: list[dict[str, Any]]) -> list[StepBatch | None]:
-        outcomes = self._host.call("restore", enumerate(self._kept(saved)))
-        return [outcome and self._stack([index], [outcome]) for index, outcome in enumerate(outcomes)]
+        obs = self._stack_leaves(row_copies, leaves)
+        if not sum(map(abs, rewards)) <= FLOAT32_MAX:
+            worst = int(np.abs(rewards).argmax())
+            fix = "Give a finite number that float32 holds"
+            raise self._error(row_copies[worst], f"the reward {rewards[worst]}", fix)
+        mask = None
+        if spaces.masked:
+            self._shown.update(zip(copies, by_copy, strict=True))
+            mask = self._stack_masks(row_copies, masks, terminated, episodes)
+        elif masks[0] is not None:
+            raise self._error(copies[0], "an action mask, though its first reset gave none", ALWAYS_A_MASK)
 
-    def close(self) -> None:
-        self._host.close()
+        ended = replaced = None
+        if spaces.players:
+            obs.update(self._shared_state(copies, leaves[:: spaces.team_size]))
+            observed = Observed(obs, mask, np.array(alive))
+            episodes = episodes[:: spaces.team_size]
+            ended = np.array(left)
+            if not all(stayed):
+                replaced = ~np.array(stayed)
+        else:
+            observed = Observed(obs, mask)
+            if has_ends:
+                ended = np.array([episode is not None for episode in episodes])
+        return Step(
+            reached=observed,
+            reward=np.array(rewards, np.float32),
+            terminated=np.array(terminated, bool),
+            following=observed,
+            ended=ended,
+            replaced=replaced,
+            intervention=intervention,
+            episodes=episodes,
+        )
 
-    def _kept(self, states: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        return [{**state, "actions": None} for state in states] if self.is_hardware else states
-
-    def _rows_of(self, outcomes: list[Any]) -> list[Outcome]:
-        return [row for team in outcomes for row in team.players] if self.spaces.players else outcomes
-
-    def _intervention(self, indices: Sequence[int], chosen: np.ndarray, outcomes: list[Any]) -> Intervention:
-        rows = np.zeros(len(chosen), bool)
-        actions = chosen.copy()
-        group_actions = np.zeros_like(chosen)
-        for row, outcome in enumerate(self._rows_of(outcomes)):
-            if (executed := outcome.executed) is not None:
-                rows[row] = True
-                actions[row, executed.dims] = executed.action
-                group_actions[row, : len(executed.action)] = executed.action
-        if self.spaces.masked:
-            shown = self._rows_of([self._shown[index] for index in indices])
-            for row in np.flatnonzero(rows).tolist():
-                mask = shown[row].mask
-                if mask is not None and not is_legal(self.spaces.actions, actions[row][None], mask[None])[0]:
-                    raise self._error(indices[row // self.spaces.team_size], FORBIDDEN, "Allow what can be executed")
-        return Intervention(rows, actions, group_actions if self.spaces.groups else None)
-
-    def _stack(self, indices: Sequence[int], outcomes: list[Any]) -> StepBatch:
-        if self.spaces.masked:
-            self._shown.update(zip(indices, outcomes, strict=True))
-        if not self.spaces.players:
-            return self._stack_rows(indices, outcomes)
-        players, alive, left, stayed, episodes = zip(*outcomes, strict=True)
-        rows = [row for team in players for row in team]
-        steps = self._stack_rows(np.repeat(indices, self.spaces.team_size).tolist(), rows)
-        for position, (name, space) in enumerate(self.spaces.shared_leaves.items(), len(self.spaces.whole_leaves)):
-            states = self._stack_one_by_one(indices, name, space, [team[0].leaves[position] for team in players])
-            steps.observed.obs[name] = self.spaces.shares_of(name, states)
-        observed = steps.observed._replace(alive=np.ravel(alive))
-        return steps._replace(observed=observed, episodes=episodes, left=np.ravel(left), stayed=np.ravel(stayed))
-
-    def _stack_rows(self, indices: Sequence[int], outcomes: list[Outcome]) -> StepBatch:
-        leaves, masks, rewards, terminated, episodes, _ = zip(*outcomes, strict=True)
-        if self._bootstraps_success and any(episodes):
-            terminated = tuple(row.terminated and not (row.episode and row.episode.success) for row in outcomes)
+    def _stack_leaves(self, row_copies: Sequence[int], leaves: Sequence[list[Any]]) -> dict[str, np.ndarray]:
         obs = {}
         for position, (name, space) in enumerate(self.spaces.whole_leaves.items()):
             values = [row[position] for row in leaves]
             try:
                 array = np.array(values)
-                array = array if array.dtype == space.dtype else to_dtype(array, space.dtype, name)
+                if array.dtype != space.dtype:
+                    array = to_dtype(array, space.dtype, name)
                 fits = array.shape[1:] == space.shape and is_usable(array, space)
             except (ValueError, TypeError, RuntimeError):
                 fits = False
-            obs[name] = array if fits else self._stack_one_by_one(indices, name, space, values)
-        if not sum(map(abs, rewards)) <= FLOAT32_MAX:
-            row = int(np.abs(rewards).argmax())
-            raise self._error(indices[row], f"the reward {rewards[row]}", "Give a finite number that float32 holds")
-        mask = self._stack_masks(indices, masks, terminated, episodes) if self.spaces.masked else None
-        if mask is None and masks[0] is not None:
-            raise self._error(indices[0], "an action mask, though its first reset gave none", ALWAYS_A_MASK)
-        return StepBatch(Observed(obs, mask), rewards, terminated, episodes)
+            obs[name] = array if fits else self._stack_one_by_one(row_copies, name, space, values)
+        return obs
+
+    def _shared_state(self, copies: Sequence[int], leaves: Sequence[list[Any]]) -> dict[str, np.ndarray]:
+        """A large team's state, shared out over its rows. `leaves` are those of one player of each copy."""
+        obs = {}
+        for position, (name, space) in enumerate(self.spaces.shared_leaves.items(), len(self.spaces.whole_leaves)):
+            states = self._stack_one_by_one(copies, name, space, [row[position] for row in leaves])
+            obs[name] = self.spaces.shares_of(name, states)
+        return obs
+
+    def _stack_one_by_one(self, copies: Sequence[int], name: str, space: Any, values: list[Any]) -> np.ndarray:
+        """Stack a leaf slowly, so that an error tells which copy is at fault."""
+        rows = []
+        for copy, value in zip(copies, values, strict=True):
+            try:
+                row = to_leaf(value, space, name)
+            except MisfitError as error:
+                raise self._error(copy, error.found, error.fix) from error
+            if row.shape != space.shape:
+                what = f"an observation {name}".strip()
+                raise self._error(copy, f"{what} of shape {row.shape}; expected {space.shape}", SPACE_FIX)
+            rows.append(row)
+        return np.stack(rows)
 
     def _stack_masks(
-        self,
-        indices: Sequence[int],
-        masks: Sequence[Any],
-        terminated: Sequence[bool],
-        episodes: Sequence[Any],
+        self, row_copies: Sequence[int], masks: Sequence[Any], terminated: Sequence[bool], episodes: Sequence[Any]
     ) -> np.ndarray:
         actions = self.spaces.actions
         stacked = np.zeros((len(masks), actions.mask_size), dtype=bool)
         for row, mask in enumerate(masks):
             if mask is None and episodes[row] is None:
-                raise self._error(indices[row], "no action mask, though its first reset gave one", ALWAYS_A_MASK)
+                raise self._error(row_copies[row], "no action mask, though its first reset gave one", ALWAYS_A_MASK)
             stacked[row] = True if mask is None else mask
         for row in np.flatnonzero(~actions.has_legal_action(stacked)).tolist():
             if episodes[row] is None:
-                raise self._error(
-                    indices[row], "a mask with no legal action, though the episode goes on", "End it there"
-                )
+                what = "a mask with no legal action, though the episode goes on"
+                raise self._error(row_copies[row], what, "End it there")
             if not terminated[row]:
                 stacked[row] = True  # a time limit's last state is still bootstrapped from
         return stacked
 
-    def _stack_one_by_one(self, indices: Sequence[int], name: str, space: Any, values: list[Any]) -> np.ndarray:
-        """Slower, but it tells which copy is at fault."""
-        rows = []
-        for index, value in zip(indices, values, strict=True):
-            try:
-                rows.append(row := to_leaf(value, space, name))
-            except MisfitError as error:
-                raise self._error(index, error.found, error.fix) from error
-            if row.shape != space.shape:
-                what = f"an observation {name}".strip()
-                raise self._error(index, f"{what} of shape {row.shape}; expected {space.shape}", SPACE_FIX)
-        return np.stack(rows)
+    def _intervention(self, copies: Sequence[int], chosen: np.ndarray, rows: list[PlayerStep]) -> Intervention:
+        """What was executed in place of `chosen [R, D]`. The masks that were shown before must allow it."""
+        intervened = np.zeros(len(chosen), bool)
+        actions = chosen.copy()
+        group_actions = np.zeros_like(chosen)
+        for row, player_step in enumerate(rows):
+            executed = player_step.executed
+            if executed is None:
+                continue
+            intervened[row] = True
+            actions[row, executed.dims] = executed.action
+            group_actions[row, : len(executed.action)] = executed.action
+            position, player = divmod(row, self.spaces.team_size)
+            mask = self._shown[copies[position]][player].mask if self.spaces.masked else None
+            if mask is not None and not is_legal(self.spaces.actions, actions[row][None], mask[None])[0]:
+                raise self._error(copies[position], FORBIDDEN, "Allow what can be executed")
+        return Intervention(intervened, actions, group_actions if self.spaces.groups else None)
 
-    def _error(self, index: int, what: str, fix: str) -> EnvError:
-        step = self.unfinished_episode(index).length
-        return EnvError(f"{self.name} (copy {index}) returned {what}, at step {step} of an episode. {fix}.")
+    def _error(self, copy: int, what: str, fix: str) -> EnvError:
+        step = self.unfinished_episode(copy).length
+        return EnvError(f"{self.name} (copy {copy}) returned {what}, at step {step} of an episode. {fix}.")

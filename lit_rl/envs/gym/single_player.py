@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.envs.base import Description, Keys
-from lit_rl.envs.gym.adapter import EnvAdapter, Outcome, layers_of, raw_mask
+from lit_rl.envs.gym.adapter import EnvAdapter, PlayerStep, layers_of, raw_mask
 from lit_rl.envs.gym.atari import RunningEmulator, is_atari
 from lit_rl.envs.interventions import INTERVENTION_KEY
+from lit_rl.envs.keys import Keys
 from lit_rl.errors import ConfigError
 from lit_rl.spaces.values import OLD_API_FIX, SPACE_FIX, MisfitError, to_dtype, to_flag, to_info, to_reward
 
@@ -19,6 +19,7 @@ UNSAVED_STATISTICS = {"NormalizeObservation": "normalize_obs", "NormalizeReward"
 
 
 def refuse_unsaved_statistics(layers: list[object]) -> None:
+    """Raise if one of these is a normalizing wrapper of Gymnasium's."""
     for layer in layers:
         for cls in type(layer).__mro__:
             if cls.__module__.startswith("gymnasium.wrappers") and cls.__name__ in UNSAVED_STATISTICS:
@@ -44,19 +45,18 @@ def mask_of(owner: Any) -> Any:
 
 
 def packages_of(env: object) -> list[str]:
-    """Those that define an environment's class and its bases, beneath any wrappers."""
+    """The packages that define an environment's class and its bases, beneath any wrappers."""
     return [cls.__module__.partition(".")[0] for cls in type(getattr(env, "unwrapped", env)).__mro__]
 
 
 def pays_for_staying_solved(env: Any) -> bool:
-    """ManiSkill's dense rewards are highest in success, so a termination there would make the learner avoid it."""
-    return "mani_skill" in packages_of(env) and "dense" in str(
-        getattr(getattr(env, "unwrapped", env), "reward_mode", "")
-    )
+    """Whether it has ManiSkill's dense rewards, which are highest in success: a learner would avoid ending there."""
+    reward_mode = getattr(getattr(env, "unwrapped", env), "reward_mode", "")
+    return "mani_skill" in packages_of(env) and "dense" in str(reward_mode)
 
 
 class ExactObservations(gym.ObservationWrapper):
-    """Goes before Gymnasium's frame stack, which would cast 256 to a uint8 of 0 before we saw it.
+    """Checks observations before Gymnasium's frame stack, which would cast 256 to a uint8 of 0 unseen.
 
     It also copies, as the stack keeps each frame and an environment may reuse its buffer.
     """
@@ -77,7 +77,9 @@ def _exact(value: Any, space: Any, what: str) -> Any:
 
 
 class GymAdapter(EnvAdapter):
-    def __init__(self, env: gym.Env, keys: Keys = Keys()) -> None:
+    """A Gymnasium environment, which has one player."""
+
+    def __init__(self, env: gym.Env, keys: Keys) -> None:
         layers = layers_of(env, gym.Wrapper)
         refuse_unsaved_statistics(layers)
         super().__init__(env, keys.spaces(env.observation_space, env.action_space), layers, keys)
@@ -85,43 +87,43 @@ class GymAdapter(EnvAdapter):
         self._mask_owner = mask_owner(layers)
         self._stacked = isinstance(env, gym.wrappers.FrameStackObservation)
         self._is_plain = not self._observations.nested and self._mask_owner is None
-
-    def describe(self) -> Description:
-        frames = self.env.stack_size if self._stacked and self.env.padding_type == "reset" else 1
-        return super().describe()._replace(frame_stack=frames)
+        if self._stacked and self.env.padding_type == "reset":
+            self.frame_stack = self.env.stack_size
 
     def use_for_training(self) -> None:
         if is_atari(self.env.unwrapped):
             self._emulator = RunningEmulator(self.env.unwrapped)
 
-    def begin(self, seed: int) -> Outcome:
+    def begin(self, seed: int) -> list[PlayerStep]:
         if self._emulator is not None:
             self._emulator.before_reset()
         first = self.env.reset(seed=seed)
         if not (isinstance(first, tuple | list) and len(first) == 2 and isinstance(first[1], Mapping)):
             raise MisfitError(f"{first!r:.80} from reset, with no info", OLD_API_FIX)
         obs, info = first
-        return Outcome(self.spaces.split(obs), self._find_mask(obs, info))
+        return [PlayerStep(self.spaces.split(obs), self._find_mask(obs, info))]
 
-    def move(self, action: list[Any]) -> Outcome:
+    def move(self, action: list[Any]) -> list[PlayerStep]:
         obs, reward, terminated, truncated, info = self.env.step(self._actions.one_to_env(action))
         if not (type(reward) is float and type(terminated) is type(truncated) is bool and type(info) is dict):
-            terminated, truncated = to_flag(terminated, "terminated"), to_flag(truncated, "truncated")
-            reward, info = to_reward(reward), to_info(info)
+            terminated = to_flag(terminated, "terminated")
+            truncated = to_flag(truncated, "truncated")
+            reward = to_reward(reward)
+            info = to_info(info)
         self._score += reward
         if info:
-            if self._info_keys:
+            if self._keys.info:
                 self._info.add([info])
             if INTERVENTION_KEY in info:
                 self.read_intervention(info, self._actions)
         episode = self.ended_episode([info]) if terminated or truncated else None
         if self._is_plain and not info:
-            return Outcome([obs], None, reward, terminated, episode)
+            return [PlayerStep([obs], None, reward, terminated, episode)]
         if LEARNING_REWARD in info:
             reward = to_reward(info[LEARNING_REWARD])
         if LEARNING_TERMINATED in info:
             terminated |= to_flag(info[LEARNING_TERMINATED], f'info["{LEARNING_TERMINATED}"]')
-        return Outcome(self.spaces.split(obs), self._find_mask(obs, info), reward, terminated, episode)
+        return [PlayerStep(self.spaces.split(obs), self._find_mask(obs, info), reward, terminated, episode)]
 
     def pays_for_staying_solved(self) -> bool:
         return pays_for_staying_solved(self.env)
@@ -130,7 +132,7 @@ class GymAdapter(EnvAdapter):
         emulator = {} if self._emulator is None else {"emulator": self._emulator.state_at_reset}
         return {**super().state_dict(), **emulator}
 
-    def restore(self, saved: dict[str, Any]) -> Any:
+    def restore(self, saved: dict[str, Any]) -> list[PlayerStep] | None:
         if self._emulator is not None:
             self._emulator.rewind(saved.get("emulator"))
         return super().restore(saved)

@@ -7,7 +7,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lit_rl.backend.arrays import HOST, Array
 from lit_rl.backend.transfers import download
-from lit_rl.envs.simulators.simulator import DECLARE_MODE, Outcome, Simulator
+from lit_rl.envs.simulators.simulator import DECLARE_MODE, RawStep, Simulator
 from lit_rl.errors import EnvError
 from lit_rl.spaces.values import FLOAT32_MAX, choices_of
 from lit_rl.types.protocols import Observed
@@ -40,21 +40,21 @@ class Checks:
                 outside = (leaf < xp.constant(start)) | (leaf >= xp.constant(start + count))
                 self.forbid(outside, f"an {what} outside the space that it declares, {space}")
 
-    def outcome(self, outcome: Outcome) -> None:
-        self.forbid(~self._arrays.isfinite(outcome.score), "a reward that is NaN or infinite")
-        if outcome.reward is not outcome.score:
-            self.forbid(~self._arrays.isfinite(outcome.reward), "a reward for the learner that is NaN or infinite")
-        if outcome.final is not None and self._simulator.mode is not AutoresetMode.SAME_STEP:
+    def step(self, step: RawStep) -> None:
+        self.forbid(~self._arrays.isfinite(step.score), "a reward that is NaN or infinite")
+        if step.reward is not step.score:
+            self.forbid(~self._arrays.isfinite(step.reward), "a reward for the learner that is NaN or infinite")
+        if step.final is not None and self._simulator.mode is not AutoresetMode.SAME_STEP:
             raise self.wrong_mode("gives final observations in its info, as SAME_STEP does")
         if self._simulator.must_show_mode:
-            self._shows_mode(outcome)
+            self._shows_mode(step)
 
-    def only_reset(self, outcome: Outcome, copies: Array) -> None:
+    def only_reset(self, step: RawStep, copies: Array) -> None:
         """In the next-step mode, the step after an end is no transition."""
-        acted = outcome.terminated | outcome.truncated
+        acted = step.terminated | step.truncated
         is_bare = len(self._simulator.layers) == 1  # a wrapper may change a 0
         if self._simulator.resets_without_reward and (is_bare or self._simulator.declared_mode is None):
-            acted = acted | (outcome.score != 0)
+            acted = acted | (step.score != 0)
         self.forbid(copies & acted, self._mode_message("a reward or an end on the step after an end"))
 
     def others_untouched(self, before: Observed, after: Observed, restarted: Array) -> None:
@@ -71,10 +71,10 @@ class Checks:
         what = "rewards only at time limits, for which it gives no final observation or no mask, so none is learned"
         self.forbid((self._lost_rewards >= SUSPECT_STEPS) & ~self._kept_a_reward, f"{what}. {GIVE_FINAL}")
 
-    def without_final(self, outcome: Outcome, ended: Array) -> None:
+    def without_final(self, step: RawStep, ended: Array) -> None:
         """An environment that gives no final observation may in truth be resetting on the next step."""
         after, self._after_end = self._after_end, ended
-        after, idle = self._arrays.zeros(len(ended), bool) if after is None else after, outcome.score == 0
+        after, idle = self._arrays.zeros(len(ended), bool) if after is None else after, step.score == 0
         self._after_ends = self._after_ends + after.sum()
         self._rewarded = self._rewarded + (after & (~idle | ended)).sum()
         self._unrewarded = self._unrewarded + (~after & idle).sum()
@@ -84,8 +84,8 @@ class Checks:
             suspect = suspect & (self._unrewarded == 0)
             message += " and at no other step"
         self.forbid(suspect, self._mode_message(f"{message}, as NEXT_STEP does"))
-        if self._simulator.bootstraps_success and outcome.success is not None:
-            self.forbid(ended & (outcome.success > 0), f"a success with no final observation. {NEEDS_FINAL}")
+        if self._simulator.bootstraps_success and step.success is not None:
+            self.forbid(ended & (step.success > 0), f"a success with no final observation. {NEEDS_FINAL}")
 
     def restarted(self) -> None:
         self._after_end = None
@@ -112,7 +112,7 @@ class Checks:
     def wrong_mode(self, what: str) -> EnvError:
         return EnvError(f"{self._simulator.name} {self._mode_message(what)}.")
 
-    def _shows_mode(self, first: Outcome) -> None:
+    def _shows_mode(self, first: RawStep) -> None:
         """Where first steps are paid, `only_reset` finds any that is taken for a mere reset."""
         simulator = self._simulator
         simulator.must_show_mode = False

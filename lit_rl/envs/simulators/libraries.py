@@ -13,10 +13,10 @@ from torch import Tensor
 
 from lit_rl.backend.arrays import Array
 from lit_rl.backend.distributed import world_size
-from lit_rl.envs.base import Keys
 from lit_rl.envs.gym.single_player import LEARNING_REWARD, LEARNING_TERMINATED, packages_of, pays_for_staying_solved
+from lit_rl.envs.keys import Keys
 from lit_rl.envs.simulators.infos import Info
-from lit_rl.envs.simulators.simulator import Outcome, Simulator
+from lit_rl.envs.simulators.simulator import RawStep, Simulator
 from lit_rl.errors import ConfigError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import from_foreign
@@ -98,12 +98,12 @@ class EnvPoolSimulator(Simulator):
             )
         return self.env.reset()
 
-    def read_info(self, outcome: Outcome, info: Info) -> Outcome:
-        outcome = super().read_info(outcome, info)
+    def read_info(self, step: RawStep, info: Info) -> RawStep:
+        step = super().read_info(step, info)
         if "episodic_life" not in self._config:
-            return outcome
-        goes_on = outcome.terminated & ~outcome.truncated & (info["terminated"] == 0)
-        return outcome._replace(score=self.column(info["reward"], "rewards", np.float32), game_goes_on=goes_on)
+            return step
+        goes_on = step.terminated & ~step.truncated & (info["terminated"] == 0)
+        return step._replace(score=self.column(info["reward"], "rewards", np.float32), game_goes_on=goes_on)
 
 
 class MjlabSimulator(Simulator):
@@ -157,7 +157,7 @@ class VmasSimulator(Simulator):
                 f"The players of {self.name} have different spaces, but a vector environment has no groups."
             )
         players = tuple(agent.name for agent in self.env.agents)
-        return dataclasses.replace(self._keys.spaces(both[0][0], both[1][0]), players=players)
+        return dataclasses.replace(self.keys.spaces(both[0][0], both[1][0]), players=players)
 
     def read_mode(self) -> AutoresetMode:
         return AutoresetMode.DISABLED
@@ -218,6 +218,6 @@ READERS = {
 }
 
 
-def simulator_for(env: object, name: str, keys: Keys = Keys()) -> Simulator:
+def simulator_for(env: object, name: str, keys: Keys) -> Simulator:
     reader = next((READERS[package] for package in packages_of(env) if package in READERS), Simulator)
     return reader(env, name, keys)

@@ -24,11 +24,11 @@ VMAS_MAX_STEPS = 100  # its scenarios have no time limit of their own
 def vector_maker(
     env: object,
     kwargs: dict[str, Any],
-    count: int,
-    render_mode: str | None,
-    device: torch.device | None,
     *,
+    count: int,
     native: bool,
+    render_mode: str | None = None,
+    device: torch.device | None = None,
 ) -> Callable[[int], object] | None:
     """A function of a seed, for an `env` that is known to be or to make a vector environment."""
     if is_vector_env(env):

@@ -7,8 +7,8 @@ import numpy as np
 from lit_rl.backend.arrays import Array, Arrays
 from lit_rl.backend.transfers import download
 from lit_rl.envs.base import Episode
-from lit_rl.envs.info_values import names_for
-from lit_rl.envs.simulators.simulator import Outcome
+from lit_rl.envs.keys import logged_names
+from lit_rl.envs.simulators.simulator import RawStep
 from lit_rl.metrics.summaries import RunningSummaries
 
 
@@ -17,7 +17,7 @@ class InfoBoard:
 
     def __init__(self, arrays: Arrays, count: int, keys: Sequence[str]) -> None:
         self._arrays, self._shape = arrays, (count, len(keys))
-        self._names = [name for names in zip(*map(names_for, keys), strict=True) for name in names]
+        self._names = [name for names in zip(*map(logged_names, keys), strict=True) for name in names]
         self._sums = arrays.zeros((2, 2 * len(keys)), np.float64)  # episodes, and their values
 
     def restart(self) -> None:
@@ -68,15 +68,15 @@ class Scoreboard:
         counts = self._arrays.cast(copies, np.float64)
         self._interventions = counts if self._interventions is None else self._interventions + counts
 
-    def add(self, outcome: Outcome, ended: Array | None, only_reset: Array | None) -> None:
+    def add(self, step: RawStep, ended: Array | None, only_reset: Array | None) -> None:
         """`ended [E]` and `only_reset [E]` are None where it is known that no copy did."""
-        xp, score, success = self._arrays, outcome.score, outcome.success
+        xp, score, success = self._arrays, step.score, step.success
         score = score if len(score) == self._count else score.reshape(self._count, -1).mean(1)
         scores = self._scores = self._scores + (score if only_reset is None else score * ~only_reset)
         lengths = self._lengths = self._lengths + (1 if only_reset is None else ~only_reset)
-        ended = ended if ended is None or outcome.game_goes_on is None else ended & ~outcome.game_goes_on
+        ended = ended if ended is None or step.game_goes_on is None else ended & ~step.game_goes_on
         if self._info is not None:
-            self._info.add(outcome.logged, ended, only_reset)
+            self._info.add(step.logged, ended, only_reset)
         if ended is None:
             self._ended = None
             return

@@ -14,8 +14,6 @@ from torch import Tensor
 from lit_rl.backend.arrays import HOST, Array, Arrays, arrays_for
 from lit_rl.backend.transfers import map_arrays, torch_dtype
 from lit_rl.envs.action_wrappers import translate_interventions
-from lit_rl.envs.base import Keys
-from lit_rl.envs.claims import Claim
 from lit_rl.envs.gym.adapter import layers_of
 from lit_rl.envs.gym.single_player import (
     LEARNING_REWARD,
@@ -24,8 +22,9 @@ from lit_rl.envs.gym.single_player import (
     mask_owner,
     refuse_unsaved_statistics,
 )
-from lit_rl.envs.info_values import holder
 from lit_rl.envs.interventions import INTERVENTION_KEY
+from lit_rl.envs.keys import Keys, locate
+from lit_rl.envs.locks import EnvLock
 from lit_rl.envs.simulators.copies import local_layers, refuse_statistics_in_workers
 from lit_rl.envs.simulators.infos import FINAL_KEYS, Info, as_objects, batched_info, filled, final_info_in, has_objects
 from lit_rl.errors import ConfigError, EnvError
@@ -55,7 +54,7 @@ DECLARE_MODE = (
 )
 
 
-class Outcome(NamedTuple):
+class RawStep(NamedTuple):
     """A step as the environment tells it, for E copies in R rows."""
 
     observed: Observed  # in the same-step mode, after any reset
@@ -82,11 +81,11 @@ class Simulator:
     pays_for_staying_solved = False  # so a termination at its success would forfeit rewards
     bootstraps_success = False
     must_show_mode = False  # until its first step for a learner
-    claim = Claim(())
+    lock = EnvLock(())
     remake: Callable[[int], Any] | None = None  # makes it anew with a seed
 
     def __init__(self, env: Any, name: str, keys: Keys) -> None:
-        self._keys, self.info_keys = keys, keys.info
+        self.keys = keys
         self.findings: dict[str, np.bool_] = {}  # on a device: for each fault, whether it has occurred
         self.env, self.name, self.layers = env, name, layers_of(env, (gym.Wrapper, gym.vector.VectorWrapper))
         refuse_unsaved_statistics([*self.layers, *local_layers(self.layers[-1])])
@@ -131,9 +130,9 @@ class Simulator:
         if any(space is None for space in given):
             raise ConfigError(f"{self.name} needs single_observation_space and single_action_space, for one copy.")
         observations, actions = map(from_foreign, given)
-        spaces = self._keys.spaces(observations, actions)
+        spaces = self.keys.spaces(observations, actions)
         groups = dict(seen.spaces) if isinstance(seen := spaces.observation_space, gym.spaces.Dict) else {}
-        if self._keys.observations is None and len(groups) > 1 and groups.pop(PRIVILEGED_GROUP, None) is not None:
+        if self.keys.observations is None and len(groups) > 1 and groups.pop(PRIVILEGED_GROUP, None) is not None:
             return dataclasses.replace(spaces, observation_space=gym.spaces.Dict(groups))  # a real robot lacks it
         return spaces
 
@@ -170,7 +169,7 @@ class Simulator:
         obs, info = self.call_reset_of(ended)
         return self.observe(obs, batched_info(info))
 
-    def step(self, actions: Array) -> Outcome:
+    def step(self, actions: Array) -> RawStep:
         if len(result := self.call_step(actions)) != 5:
             raise MisfitError(f"{len(result)} values from step", OLD_VECTOR_API_FIX)
         obs, reward, terminated, truncated, info = result
@@ -178,15 +177,15 @@ class Simulator:
             info = batched_info(info)
         score = self.column(reward, "rewards", np.float32, self.rows)
         terminated, truncated = self.column(terminated, "flags", bool), self.column(truncated, "flags", bool)
-        outcome = Outcome(self.observe(obs, info), score, terminated, truncated, score)
-        outcome = self.read_info(outcome, info) if info else outcome
-        key = self._keys.success
-        if key and outcome.success is None and self.arrays is HOST and np.count_nonzero(terminated | truncated):
+        step = RawStep(self.observe(obs, info), score, terminated, truncated, score)
+        step = self.read_info(step, info) if info else step
+        key = self.keys.success
+        if key and step.success is None and self.arrays is HOST and np.count_nonzero(terminated | truncated):
             raise missing_success(key, info)
-        if self.bootstraps_success and outcome.success is not None:
-            solved = terminated & (outcome.success > 0)
-            outcome = outcome._replace(terminated=terminated & ~solved, truncated=truncated | solved)
-        return outcome
+        if self.bootstraps_success and step.success is not None:
+            solved = terminated & (step.success > 0)
+            step = step._replace(terminated=terminated & ~solved, truncated=truncated | solved)
+        return step
 
     def render(self) -> Any:
         """The first copy."""
@@ -196,7 +195,7 @@ class Simulator:
             return frames[0] if isinstance(frames, tuple | list) or np.ndim(frames) == 4 else frames
 
     def close(self) -> None:
-        self.claim.release()
+        self.lock.release()
         self._hooks.close()
         if not self.is_borrowed and hasattr(self.env, "close"):
             self.env.close()
@@ -212,13 +211,13 @@ class Simulator:
     def call_step(self, actions: Array) -> tuple[Any, Any, Any, Any, Info]:
         return self.env.step(self.to_theirs(self.spaces.actions.to_env(actions)))
 
-    def read_info(self, outcome: Outcome, info: Info) -> Outcome:
+    def read_info(self, step: RawStep, info: Info) -> RawStep:
         xp = self.arrays
         last = final_info_in(info)
-        ended = outcome.terminated | outcome.truncated
+        ended = step.terminated | step.truncated
 
         def entry(key: str, dtype: type, default: Array, *, may_be_shared: bool = False) -> Array:
-            for (part, name), rows in ((holder(info, key), None), (holder(last, key), ended)):
+            for (part, name), rows in ((locate(info, key), None), (locate(last, key), ended)):
                 if name in part:
                     given, values = self.reported(part, name), part[name]
                     if has_objects(values):
@@ -231,25 +230,25 @@ class Simulator:
                     default = xp.where(given, values, default)
             return default
 
-        if self._keys.info:
+        if self.keys.info:
             missing = xp.zeros(self.count, np.float32) + np.nan
-            logged = [entry(key, np.float32, missing, may_be_shared=True) for key in self._keys.info]
-            outcome = outcome._replace(logged=xp.stack(logged, 1))
+            logged = [entry(key, np.float32, missing, may_be_shared=True) for key in self.keys.info]
+            step = step._replace(logged=xp.stack(logged, 1))
 
         if key := next((key for key in FINAL_KEYS if info.get(key) is not None), None):
-            outcome = outcome._replace(final=self._final(info[key], last, ended))
-        candidates = [self._keys.success] if self._keys.success else SUCCESS_KEYS
+            step = step._replace(final=self._final(info[key], last, ended))
+        candidates = [self.keys.success] if self.keys.success else SUCCESS_KEYS
         key = next((key for key in candidates if key in info or key in last), None)
         if key and xp.may_have_any(ended):
             unsaid = xp.zeros(self.count, np.float32) - np.inf
-            outcome = outcome._replace(success=self._verdicts(entry(key, np.float32, unsaid), ended, key))
+            step = step._replace(success=self._verdicts(entry(key, np.float32, unsaid), ended, key))
         if INTERVENTION_KEY in info or INTERVENTION_KEY in last:
-            outcome = outcome._replace(with_intervention=info)
+            step = step._replace(with_intervention=info)
         if LEARNING_REWARD in info or LEARNING_REWARD in last:
-            outcome = outcome._replace(reward=entry(LEARNING_REWARD, np.float32, outcome.reward))
+            step = step._replace(reward=entry(LEARNING_REWARD, np.float32, step.reward))
         if LEARNING_TERMINATED in info or LEARNING_TERMINATED in last:
-            outcome = outcome._replace(lost_life=entry(LEARNING_TERMINATED, bool, xp.zeros(self.count, bool)))
-        return outcome
+            step = step._replace(lost_life=entry(LEARNING_TERMINATED, bool, xp.zeros(self.count, bool)))
+        return step
 
     # Conversions.
 
@@ -304,7 +303,7 @@ class Simulator:
         return leaves
 
     def _verdicts(self, counts: Array, ended: Array, key: str) -> Array:
-        """`Outcome.success` from the flags or counts `[E]` of successes, which are −inf where none was given."""
+        """`RawStep.success` from the flags or counts `[E]` of successes, which are −inf where none was given."""
         xp = self.arrays
         unsaid = counts == -np.inf
         misfits = ended & ~unsaid & ~((counts >= 0) & (counts == xp.floor(counts)))
@@ -358,7 +357,7 @@ class Simulator:
             dense[copies] = to_dtype(values, space.dtype, "a final observation") if values else 0
             return dense
 
-        whole = self._keys.read_from(from_foreign(self.attribute("single_observation_space")))
+        whole = self.keys.read_from(from_foreign(self.attribute("single_observation_space")))
         return gathered(whole if self.spaces.critic else self.spaces.observation_space, objects[copies].tolist())
 
 

@@ -20,11 +20,11 @@ from lit_rl.spaces import Spaces
 def play(envs, seed):
     """One episode of the first legal moves, and the observations that it showed."""
     steps = envs.reset([0], [seed])
-    shown = [steps.observed.obs]
+    shown = [steps.reached.obs]
     while not steps.episodes[0]:
-        mask = steps.observed.mask
-        steps = envs.step([0], np.zeros((steps.observed.rows, 1), int) if mask is None else mask.argmax(1)[:, None])
-        shown.append(steps.observed.obs)
+        mask = steps.reached.mask
+        steps = envs.step(np.zeros((steps.reached.rows, 1), int) if mask is None else mask.argmax(1)[:, None], [0])
+        shown.append(steps.reached.obs)
     return steps.episodes[0], shown
 
 

@@ -49,8 +49,8 @@ def test_the_perfect_player_never_loses_and_draws_against_itself():
     def result(seed, choose):
         steps = envs.reset([0], [seed])
         while not steps.episodes[0]:
-            move = choose({"observation": steps.observed.obs["observation"][0]}, steps.observed.mask[0], rng)
-            steps = envs.step([0], np.array([[move]]))
+            move = choose({"observation": steps.reached.obs["observation"][0]}, steps.reached.mask[0], rng)
+            steps = envs.step(np.array([[move]]), [0])
         return steps.episodes[0].result
 
     assert {result(seed, lambda _, mask, rng: rng.choice(mask.nonzero()[0])) for seed in range(100)} == {0, -1}

@@ -54,10 +54,8 @@ def test_arrays_give_what_single_environments_give(variant, seed):
     shown = [envs.reset(active, [seed, seed + 1, seed + 2]) for envs in both]
     while active:
         actions = both[0].spaces.actions.sample(rng, len(both[0].rows(active)))
-        shown = [envs.step(active, actions) for envs in both]
-        np.testing.assert_equal(
-            *((tuple(s.observed), np.array(s.reward), np.array(s.terminated), s.left, s.stayed) for s in shown)
-        )
+        shown = [envs.step(actions, active) for envs in both]
+        np.testing.assert_equal(*((tuple(s.reached), s.reward, s.terminated, s.ended, s.replaced) for s in shown))
         assert [*map(bool, shown[0].episodes)] == [*map(bool, shown[1].episodes)]
         for ours, theirs in zip(*(filter(None, steps.episodes) for steps in shown), strict=True):
             assert ours.score == pytest.approx(theirs.score) and ours[1:] == theirs[1:]
@@ -140,7 +138,7 @@ def test_the_maps():
 def test_cars_come_at_the_add_rate_on_every_route():
     envs = EnvFactory(TrafficJunction, {"difficulty": "medium", "add_rate": 0.25}).open(1000)
     envs.reset(range(1000), range(1000))
-    envs.step(range(1000), np.zeros((10_000, 1), int))
+    envs.step(np.zeros((10_000, 1), int))
     world = envs.state_dict()
     assert np.bincount(world["route"][world["alive"]]) == pytest.approx([1000 * 0.25 / 3] * 12, abs=30)
 
