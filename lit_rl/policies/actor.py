@@ -1,6 +1,6 @@
-"""Runs an agent's networks to get actions: in evaluation mode, without gradient, and exploring if asked."""
+"""Runs a policy on arrays: in evaluation mode, without gradient, and exploring if asked."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from lit_rl.backend.arrays import arrays_of
 from lit_rl.backend.modules import EvaluationMode
 from lit_rl.backend.transfers import download, upload
-from lit_rl.errors import ConfigError
 from lit_rl.policies.exploration import Exploration, Moment
 from lit_rl.policies.queries import Request, apply_infos, read_query
 from lit_rl.spaces import Spaces
@@ -23,151 +22,178 @@ TensorState = dict[str, Tensor]
 
 
 class Sampled(NamedTuple):
-    """What an on-policy agent's `advance` returns while it explores."""
+    """What one step of a policy gives.
 
-    actions: Tensor  # [B, D]
+    Attributes:
+        actions: `[B, D]`, flat.
+        state: What the next step starts from.
+        choice: `[B, ...]`, an on-policy agent's raw sample, which comes back as `batch.choice`.
+        extras: Any other tensors `[B, ...]`, which are stored with the step and come back as `batch.extras`.
+    """
+
+    actions: Tensor
     state: TensorState
-    choice: Tensor  # [B, ...], the raw sample, which comes back as `Rollout.choice`
+    choice: Tensor | None = None
+    extras: Mapping[str, Tensor] = {}
 
 
 Advanced = tuple[Tensor, TensorState] | Sampled
 
 
-class Networks(Protocol):
-    """What the actor uses of an agent."""
+class Behaviour(NamedTuple):
+    codec: Codec
+    exploration: Exploration | None = None
+    snaps: bool = False
+    has_memory: bool = False
 
-    def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool, /) -> Advanced: ...
 
-    def initial_state(self, batch_size: int, /) -> PolicyState: ...
+class Steps(Protocol):
+    """What an actor uses of its `Policy`."""
 
-    def forecast_returns(self, obs: Observation, mask: Tensor | None, state: TensorState, /) -> Tensor | None: ...
+    spaces: Spaces
+    codec: Codec
+    snaps: bool
+    has_memory: bool
+
+    def step(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool, /) -> Sampled: ...
+
+    def features(self, obs: Observation, state: TensorState, /) -> tuple[Tensor, TensorState]: ...
+
+    def initial_arrays(self, batch_size: int, /) -> PolicyState: ...
 
     def modules(self) -> Iterator[nn.Module]: ...
 
-    def parameters(self) -> Iterator[nn.Parameter]: ...
-
-
-class Behaviour(NamedTuple):
-    """How actions for training differ from those that `advance` gives."""
-
-    codec: Codec  # random actions are drawn from its bins
-    exploration: Exploration | None = None
-    snaps: bool = False  # move disturbed actions to the codec's nearest point
-    has_memory: bool = False  # so the networks must also see the steps that are played at random
-
 
 class Actor:
-    """The `Policy` of an agent."""
+    """Moves arrays to a policy and its actions back, and disturbs these during training."""
 
-    def __init__(self, networks: Networks, spaces: Spaces, behaviour: Behaviour, clock: Clock) -> None:
-        self.spaces, self.clock, self._networks, self._behaviour = spaces, clock, networks, behaviour
+    def __init__(self, policy: Steps, exploration: Exploration | None, weight: Tensor) -> None:
+        """`weight` is any that moves with the policy, and so tells its device quickly."""
+        self.policy = policy
+        self.spaces = policy.spaces
         self.rng = np.random.default_rng(torch.initial_seed())  # for `predict`; a run's own is saved with its data
         self.compiled: Callable[[Observation, Tensor | None, TensorState], Advanced | None] | None = None
-        self._layout, self._gives_floats = spaces.observations, not spaces.actions.discrete
-        self._weight = next(networks.parameters())
-        if behaviour.exploration is not None:
-            behaviour.exploration.check(behaviour.codec)
-        self.begin_run(clock, trained=False)
+        self._weight = weight
+        self._codec = policy.codec
+        self._gives_floats = not policy.spaces.actions.discrete
+        self._untrained_exploration = exploration
+        if exploration is not None:
+            exploration.check(policy.codec)
+        self.begin_run(Clock(), trained=False)
 
     @property
     def device(self) -> torch.device:
-        return self._weight.device  # the LightningModule's own property is slow
+        return self._weight.device
 
     def begin_run(self, clock: Clock, *, trained: bool) -> None:
-        """With `trained`, the run starts from weights that have learned before, and they act from its first step."""
-        self.clock, self.started_trained, exploration = clock, trained, self._behaviour.exploration
-        self._exploration = exploration.for_trained_policy() if trained and exploration else exploration
-        self.evaluation_mode = EvaluationMode(self._networks.modules())
+        """Follow a run's clock. With `trained`, its weights have learned before, and act from its first step."""
+        self.clock = clock
+        self.started_trained = trained
+        self._exploration = self._untrained_exploration
+        if trained and self._exploration is not None:
+            self._exploration = self._exploration.for_trained_policy()
+        self.evaluation_mode = EvaluationMode(self.policy.modules())
 
     def of_one_group(self) -> "Actor":
         """Itself, for a call that takes the observations of players who are all alike."""
-        if self.spaces.groups:
-            raise ConfigError(f"The players are in groups. Ask one, as in agent.group({self.spaces.groups[0].name!r}).")
         return self
 
     def initial_state(self, batch_size: int) -> PolicyState:
-        own = {} if self._exploration is None else self._exploration.initial_state(batch_size, self._behaviour.codec)
-        return {**self._networks.initial_state(batch_size), **own}
+        """The policy's state at the start of an episode, with that of the exploration."""
+        state = self.policy.initial_arrays(batch_size)
+        if self._exploration is None:
+            return state
+        return state | self._exploration.initial_state(batch_size, self._codec)
 
     def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
+        """The actions for one step: greedy, unless `exploring` is given."""
         if exploring is None:
             return self._run(observed, state, exploring=False)
-        codec, _, snaps, has_memory = self._behaviour
         if exploring.warming_up and not self.started_trained:
-            state = self._run(observed, state, exploring=True).state if has_memory else state
-            actions = codec.sample(exploring.rng, observed.rows, observed.mask)
+            if self.policy.has_memory:  # it must also see the steps that are played at random
+                state = self._run(observed, state, exploring=True).state
+            actions = self._codec.sample(exploring.rng, observed.rows, observed.mask)
             return Decision(actions, having_taken(actions, state))
+
         decision = self._run(observed, state, exploring=True)
         if self._exploration is None:
             return decision
-        actions, state, choice = decision
         now = Moment(self.clock.env_steps, exploring.rng, exploring.ladder)
-        taken = self._exploration.perturb(actions, observed.mask, codec, now, state)
-        if taken is actions and not snaps:
+        taken = self._exploration.perturb(decision.actions, observed.mask, self._codec, now, decision.state)
+        if self.policy.snaps:
+            taken = self._codec.snap(taken)
+        elif taken is decision.actions:
             return decision
-        taken = codec.snap(taken) if snaps else taken
-        return Decision(taken, having_taken(taken, state), choice)
+        return Decision(taken, having_taken(taken, decision.state), decision.choice, decision.extras)
 
     def predict(self, request: Request, state: PolicyState | None) -> tuple[Any, PolicyState | None]:
-        obs, episode_start, deterministic, masks, reward, infos = request
-        if infos is not None:
-            obs, episode_start, masks = apply_infos(self.spaces, infos, obs, episode_start, masks)
-        query = read_query(self.spaces, obs, masks, needs_masks=True)
+        """Answer a call of `predict`, in the terms of the environment's spaces."""
+        request = apply_infos(self.spaces, request)
+        query = read_query(self.spaces, request.obs, request.action_masks, needs_masks=True)
         initial = self.initial_state(query.observed.rows)
-        state = initial if state is None else query.resume({**initial, **state}, episode_start, reward)
-        decision = self.decide(query.observed, state, None if deterministic else Exploring(self.rng))
+        if state is not None:
+            initial = query.resume({**initial, **state}, request.episode_start, request.reward)
+        exploring = None if request.deterministic else Exploring(self.rng)
+        decision = self.decide(query.observed, initial, exploring)
         return query.answer(self.spaces, decision.actions, decision.state)
 
-    def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, *, exploring: bool) -> Advanced:
-        """The agent's `advance` in evaluation mode. The fast path compiles this."""
+    def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, *, exploring: bool) -> Sampled:
+        """The policy's `step` in evaluation mode. The fast path compiles this."""
         if not self.evaluation_mode.modules:
-            return self._networks.advance(obs, mask, state, exploring)
+            return self.policy.step(obs, mask, state, exploring)
         with self.evaluation_mode:
-            return self._networks.advance(obs, mask, state, exploring)
-
-    def forecast_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
-        if self.spaces.players or self.spaces.critic is not None:  # their values need more than a policy is shown
-            return None
-        with torch.no_grad(), self.evaluation_mode:
-            values = self._networks.forecast_returns(*self.tensors(observed, state))
-        return None if values is None else values.float().numpy(force=True)
+            return self.policy.step(obs, mask, state, exploring)
 
     def tensors(self, observed: Observed, state: PolicyState) -> tuple[Observation, Tensor | None, TensorState]:
-        obs, mask, alive = observed
+        """The observations, mask and state as `step` takes them, on the policy's device."""
+        leaves, mask, alive = observed
         if ABSENT in state:
             xp = arrays_of(state[ABSENT])
             absent = xp.zeros(observed.rows, bool) if alive is None else ~alive
             state = {**state, ABSENT: xp.cast(absent, np.float32)[:, None]}
-        raw: Any = {name: obs[name] for name in self._layout.leaves} if self._layout.nested else obs[""], mask, state
+        layout = self.spaces.observations
         if not self._weight.is_cpu:
-            return upload(raw, self.device) if _is_on_host(observed) else raw  # type: ignore[no-any-return]
-        convert = torch.from_numpy
-        return (
-            {name: convert(leaf) for name, leaf in raw[0].items()} if self._layout.nested else convert(raw[0]),
-            None if mask is None else convert(mask),
-            {name: convert(array) for name, array in state.items()} if state else {},
-        )
+            given: Any = (layout.pack({name: leaves[name] for name in layout.leaves}), mask, state)
+            return upload(given, self.device) if _is_on_host(observed) else given  # type: ignore[no-any-return]
+
+        obs: Observation
+        if layout.nested:
+            obs = {name: torch.from_numpy(leaves[name]) for name in layout.leaves}
+        else:
+            obs = torch.from_numpy(leaves[""])
+        tensor_mask = None if mask is None else torch.from_numpy(mask)
+        if not state:
+            return obs, tensor_mask, {}
+        return obs, tensor_mask, {name: torch.from_numpy(array) for name, array in state.items()}
 
     def metrics(self) -> dict[str, float]:
-        steps = self.clock.env_steps
-        return self._exploration.metrics(steps) if self._exploration and steps else {}
+        """How much it explores at present."""
+        if self._exploration is None or not self.clock.env_steps:
+            return {}
+        return self._exploration.metrics(self.clock.env_steps)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "compiled": None}  # a graph belongs to one run
 
     def _run(self, observed: Observed, state: PolicyState, *, exploring: bool) -> Decision:
         tensors = self.tensors(observed, state)
-        result = self.compiled(*tensors) if exploring and self.compiled is not None else None
         on_cpu = self._weight.is_cpu
         on_host = on_cpu or _is_on_host(observed)
-        if result is None:
+        sampled: Any = None
+        if exploring and self.compiled is not None:
+            sampled = self.compiled(*tensors)
+        if sampled is None:
             # Simulators and losses may not use the tensors of inference mode as they like.
             with torch.inference_mode() if on_host else torch.no_grad():
-                result = self.advance(*tensors, exploring=exploring)
-        decided: Any = result[0], result[1], result.choice if isinstance(result, Sampled) else None
+                sampled = self.advance(*tensors, exploring=exploring)
         if not on_host:
-            return Decision(*decided)
-        if on_cpu and not result[1]:
-            decision = Decision(result[0].numpy(), {}, None if decided[2] is None else decided[2].numpy())
+            return Decision(*sampled)
+
+        actions, after, choice, extras = sampled
+        if on_cpu and not after and not extras:  # the usual case, without a walk through the results
+            decision = Decision(actions.numpy(), {}, None if choice is None else choice.numpy())
         else:
-            decision = Decision(*download(decided))
+            decision = Decision(*download((actions, after, choice, dict(extras))))
         if self._gives_floats:
             check_actions(decision.actions)
         return decision

@@ -24,6 +24,8 @@ class ActionSequence(Part):
         decay: The i-th plan for a step, counted from the oldest, has the weight exp(−decay·i).
     """
 
+    pure = True
+
     length: int = 4
     temporal_ensemble: bool = True
     decay: float = 0.01

@@ -1,6 +1,7 @@
 """An agent's greedy policy as a program that needs no lit_rl."""
 
 import contextlib
+import copy
 import io
 import logging
 import os
@@ -15,90 +16,102 @@ from torch import Tensor
 
 from lit_rl.backend.modules import Module
 from lit_rl.errors import ConfigError, check_new, first_line, import_extra
-from lit_rl.policies.actor import Networks
+from lit_rl.policies.groups import TeamPolicy
+from lit_rl.policies.policy import Policy
 from lit_rl.policies.tensor_queries import action_leaves
 from lit_rl.runs.files import replacing
-from lit_rl.spaces import Spaces
 from lit_rl.spaces.description import leaf_name, walk
 
 EXAMPLE_TEAMS = 3  # the tracer would take a size of 0 or 1 as fixed
 
 
-class Exportable(Networks, Protocol):
+class HasSnapshot(Protocol):
     """What exporting uses of an agent."""
 
-    spaces: Spaces
-    rows_interact: bool
-
-    def snapshot(self) -> "Exportable": ...
-
-    def group(self, name: str) -> "Exportable": ...
+    def snapshot(self) -> Policy: ...
 
 
-class GreedyPolicy(Module):
-    """Takes observation leaves, the mask and the state; gives action leaves in the space's terms, and the state.
+class GreedyProgram(Module):
+    """A policy's greedy step on flat tensors: observation leaves, mask and state in; action leaves and state out.
 
     Where players talk, the batch axis is followed by one for the players.
+
+    Attributes:
+        examples: An input for each name, in order.
+        outputs: The names of the outputs, in order.
+        batch_axes: The name of each input's batch axis.
     """
 
-    def __init__(self, agent: Exportable) -> None:
+    def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.agent, layout = agent, agent.spaces.observations
-        rows = EXAMPLE_TEAMS * agent.spaces.team_size
-        self._state = list(agent.initial_state(rows))
-        examples = {_named("obs", name): np.stack([blank] * rows) for name, blank in layout.blank().items()}
-        if agent.spaces.masked:
-            examples["action_mask"] = np.ones((rows, agent.spaces.actions.mask_size), bool)
-        examples.update({f"state.{name}": agent.initial_state(rows)[name] for name in self._state})
-        self._leading = (-1, agent.spaces.team_size) if agent.rows_interact else (-1,)
+        self.policy = policy
+        spaces = policy.spaces
+        rows = EXAMPLE_TEAMS * spaces.team_size
+        state = policy.initial_arrays(rows)
+        self._state_names = list(state)
+        self._leading = (-1, spaces.team_size) if policy.head.rows_interact else (-1,)
+
+        examples = {
+            _named("obs", name): np.stack([blank] * rows) for name, blank in spaces.observations.blank().items()
+        }
+        if spaces.masked:
+            examples["action_mask"] = np.ones((rows, spaces.actions.mask_size), bool)
+        examples.update({f"state.{name}": zeros.copy() for name, zeros in state.items()})
         self.examples = {name: torch.from_numpy(array).unflatten(0, self._leading) for name, array in examples.items()}
-        self.outputs = [_named("action", leaf_name(path)) for path, _ in walk(agent.spaces.action_space)]
-        self.outputs += [f"next_state.{name}" for name in self._state]
+        self.outputs = [_named("action", leaf_name(path)) for path, _ in walk(spaces.action_space)]
+        self.outputs += [f"next_state.{name}" for name in state]
         self.batch_axes = ["batch"] * len(self.examples)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        spaces = self.policy.spaces
         rows = (tensor.flatten(0, len(self._leading) - 1) for tensor in inputs)
-        given, layout = dict(zip(self.examples, rows, strict=True)), self.agent.spaces.observations
-        obs = layout.pack({name: given[_named("obs", name)] for name in layout.leaves})
-        state = {name: given[f"state.{name}"] for name in self._state}
-        actions, state, *_ = self.agent.advance(obs, given.get("action_mask"), state, False)
-        outputs = (
-            *action_leaves(actions, self.agent.spaces.action_space),
-            *(state[name].clone() for name in self._state),
-        )
+        given = dict(zip(self.examples, rows, strict=True))
+        obs = spaces.observations.pack({name: given[_named("obs", name)] for name in spaces.observations.leaves})
+        state = {name: given[f"state.{name}"] for name in self._state_names}
+        sampled = self.policy.step(obs, given.get("action_mask"), state)
+        outputs = action_leaves(sampled.actions, spaces.action_space)
+        outputs += [sampled.state[name].clone() for name in self._state_names]
         return tuple(tensor.unflatten(0, self._leading) for tensor in outputs)
 
 
-class GroupPolicies(Module):
+class TeamProgram(Module):
     """One program for all groups. Each has its own inputs and outputs, named after it, and its own batch size."""
 
-    def __init__(self, policies: dict[str, GreedyPolicy]) -> None:
+    def __init__(self, team: TeamPolicy) -> None:
         super().__init__()
-        self.policies = torch.nn.ModuleList(policies.values())
-        self._sizes = [len(policy.examples) for policy in policies.values()]
-        named = policies.items()
-        self.examples = {f"{group}.{name}": own for group, policy in named for name, own in policy.examples.items()}
-        self.outputs = [f"{group}.{name}" for group, policy in named for name in policy.outputs]
-        self.batch_axes = [f"batch_{number}" for number, size in enumerate(self._sizes) for _ in range(size)]
+        self.programs = torch.nn.ModuleList()
+        self.examples: dict[str, Tensor] = {}
+        self.outputs: list[str] = []
+        self.batch_axes: list[str] = []
+        self._input_counts: list[int] = []
+        for number, (group, policy) in enumerate(team.groups.items()):
+            program = GreedyProgram(policy)
+            self.programs.append(program)
+            self.examples.update({f"{group}.{name}": example for name, example in program.examples.items()})
+            self.outputs += [f"{group}.{name}" for name in program.outputs]
+            self.batch_axes += [f"batch_{number}"] * len(program.examples)
+            self._input_counts.append(len(program.examples))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        remaining, outputs = list(inputs), []
-        for policy, size in zip(self.policies, self._sizes, strict=True):
-            outputs += policy(*remaining[:size])
-            remaining = remaining[size:]
+        outputs: list[Tensor] = []
+        for program, count in zip(self.programs, self._input_counts, strict=True):
+            outputs += program(*inputs[:count])
+            inputs = inputs[count:]
         return tuple(outputs)
 
 
-def greedy_policy(agent: Exportable) -> GreedyPolicy | GroupPolicies:
-    groups = {group.name: GreedyPolicy(agent.group(group.name)) for group in agent.spaces.groups if not group.scripted}
-    return (GroupPolicies(groups) if groups else GreedyPolicy(agent)).eval()
+def greedy_policy(agent: HasSnapshot | Policy) -> GreedyProgram | TeamProgram:
+    """The module that `export` traces, for a copy of the policy on the CPU."""
+    policy = copy.deepcopy(agent).cpu() if isinstance(agent, Policy) else agent.snapshot()
+    program = TeamProgram(policy) if isinstance(policy, TeamPolicy) else GreedyProgram(policy)
+    return program.eval()
 
 
-def export(agent: Exportable, path: str | os.PathLike[str]) -> tuple[list[str], list[str]]:
+def export(agent: HasSnapshot | Policy, path: str | os.PathLike[str]) -> tuple[list[str], list[str]]:
     """Write the greedy policy, for batches of any size, and return the names of its inputs and outputs in order.
 
     Args:
-        agent: A trained or loaded agent.
+        agent: A trained or loaded agent, or its snapshot.
         path: A new file: `.onnx`, or `.pt2` for `torch.export.load`.
     """
     path = Path(path)
@@ -107,7 +120,8 @@ def export(agent: Exportable, path: str | os.PathLike[str]) -> tuple[list[str], 
     check_new(path)
     if path.suffix == ".onnx":
         import_extra("onnxscript", "ONNX export", "export")
-    policy, content = greedy_policy(agent.snapshot()), io.BytesIO()
+    policy = greedy_policy(agent)
+    content = io.BytesIO()
     inputs = tuple(policy.examples.values())
     axes = {name: torch.export.Dim(name) for name in policy.batch_axes}
     shapes = tuple({0: axes[name]} for name in policy.batch_axes)

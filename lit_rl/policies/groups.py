@@ -1,65 +1,121 @@
-"""The policy of a team whose groups each have an actor of their own."""
+"""The policy of a team whose groups each have networks of their own."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from lit_rl.backend.arrays import Array, arrays_of
-from lit_rl.backend.modules import EvaluationMode
+from lit_rl.backend.modules import EvaluationMode, Module
 from lit_rl.errors import ConfigError
 from lit_rl.policies import queries
-from lit_rl.policies.actor import Actor
+from lit_rl.policies.actor import Actor, TensorState
+from lit_rl.policies.policy import Policy
 from lit_rl.spaces import ObservationLayout, Spaces
-from lit_rl.spaces.groups import Place
+from lit_rl.spaces.groups import GroupLayout, group_layouts
+from lit_rl.types.batches import Observation
 from lit_rl.types.clock import Clock
 from lit_rl.types.protocols import Decision, Exploring, Observed, PolicyState
 
 
+class TeamPolicy(Policy):
+    """One policy for each group that is not scripted. It steps through these, and predicts for all players."""
+
+    pure = True
+    ignores_mode = True
+    acting: "TeamActor"
+
+    def __init__(self, spaces: Spaces, policies: Mapping[str, Policy]) -> None:
+        Module.__init__(self)  # the parts are its groups'
+        self.spaces = spaces
+        self.groups = dict(policies)
+        self.members = nn.ModuleList(policies.values())
+        self.acting = TeamActor(self, {name: policy.acting for name, policy in policies.items()})
+
+    def group(self, name: str) -> Policy:
+        if name not in self.groups:
+            raise ConfigError(f"This policy has no networks for a group {name}. It has {', '.join(self.groups)}.")
+        return self.groups[name]
+
+    def initial_arrays(self, batch_size: int) -> NoReturn:
+        self.acting.of_one_group()
+
+    def step(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool = False) -> NoReturn:
+        self.acting.of_one_group()
+
+
+class RowSpec(NamedTuple):
+    """The shape and kind of one row of a group's array.
+
+    The team's array has room for the largest of its groups, and is of floats if any of them is.
+    """
+
+    shape: tuple[int, ...]
+    dtype: type  # np.float32, np.int64 or bool
+
+    @classmethod
+    def of(cls, rows: Array) -> "RowSpec":
+        name = str(rows.dtype)
+        if "float" in name:
+            return cls(tuple(rows.shape[1:]), np.float32)
+        return cls(tuple(rows.shape[1:]), bool if "bool" in name else np.int64)
+
+    @property
+    def index(self) -> tuple[Any, ...]:
+        """Picks the group's entries out of the team's array."""
+        return (..., *map(slice, self.shape))
+
+    def narrow(self, wide: Tensor) -> Tensor:
+        """The group's entries of a team's tensor, in their own dtype."""
+        if self.dtype is np.float32:
+            return wide[self.index]
+        return wide[self.index].to(torch.bool if self.dtype is bool else torch.int64)
+
+
 class Member(NamedTuple):
-    place: Place
+    layout: GroupLayout
     actor: Actor
 
 
-class Form(NamedTuple):
-    """Of one row of a group's array. The team's array has room for the largest, and is of floats if any is."""
+class TeamActor(Actor):
+    """Hands each group's rows to its own actor. Scripted groups get actions of 0, which the environment ignores.
 
-    shape: tuple[int, ...]
-    is_float: bool
+    Attributes:
+        frozen: The groups that always act greedily.
+        state_specs: For each group, the rows of its state.
+        choice_specs: The same for its raw sample, known once the group has explored, like `extra_specs`.
+    """
 
-    @classmethod
-    def of(cls, rows: Array) -> "Form":
-        return cls(tuple(rows.shape[1:]), "float" in str(rows.dtype))
-
-    @property
-    def corner(self) -> tuple[Any, ...]:
-        return (..., *map(slice, self.shape))
-
-    @property
-    def dtype(self) -> type:
-        return np.float32 if self.is_float else np.int64
-
-
-class GroupActor(Actor):
-    """Scripted groups have no actor. Their rows get actions of 0, which the environment ignores."""
-
-    def __init__(self, spaces: Spaces, members: Sequence[Member]) -> None:
-        self.spaces, self.members, self.compiled = spaces, members, None
-        self.evaluation_mode = EvaluationMode(())
-        self.frozen: set[str] = set()  # these groups always act greedily
-        self.state_forms = {
-            place.group.name: _forms(actor.initial_state(place.spaces.team_size)) for place, actor in members
-        }
-        self.choice_forms: dict[str, Form] = {}  # known once the group has explored
+    def __init__(self, policy: TeamPolicy, actors: Mapping[str, Actor]) -> None:
+        self.policy = policy
+        self.spaces = policy.spaces
+        self.compiled = None
         self.started_trained = False
+        self.evaluation_mode = EvaluationMode(())
+        layouts = [layout for layout in group_layouts(self.spaces) if layout.name in actors]
+        self.members = [Member(layout, actors[layout.name]) for layout in layouts]
+        self.frozen: set[str] = set()
+        self.state_specs = {
+            layout.name: _specs(actor.initial_state(layout.spaces.team_size)) for layout, actor in self.members
+        }
+        self.choice_specs: dict[str, RowSpec] = {}
+        self.extra_specs: dict[str, dict[str, RowSpec]] = {}
 
     @property
     def device(self) -> torch.device:
         return self.members[0].actor.device
 
     def actor_of(self, player: str) -> Actor | None:
-        return next((actor for place, actor in self.members if player in place.group.players), None)
+        """The actor that moves a player, unless its group is scripted."""
+        for layout, actor in self.members:
+            if player in layout.group.players:
+                return actor
+        return None
+
+    def of_one_group(self) -> NoReturn:
+        raise ConfigError(f"The players are in groups. Ask one, as in agent.group({self.members[0].layout.name!r}).")
 
     def begin_run(self, clock: Clock, *, trained: bool) -> None:
         self.started_trained = trained
@@ -68,86 +124,101 @@ class GroupActor(Actor):
 
     def initial_state(self, batch_size: int) -> PolicyState:
         teams = batch_size // self.spaces.team_size
-        return self._merged_states(
-            [actor.initial_state(teams * place.spaces.team_size) for place, actor in self.members]
-        )
+        states = [actor.initial_state(teams * layout.spaces.team_size) for layout, actor in self.members]
+        return self._merged_by_name(states)
 
     def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
         decisions = [self._decide_for(member, observed, state, exploring) for member in self.members]
-        xp, layout = arrays_of(decisions[0].actions), self.spaces.actions
-        actions = xp.zeros((observed.rows // self.spaces.team_size, self.spaces.team_size, layout.dims), layout.dtype)
+        teams = observed.rows // self.spaces.team_size
+        shape = (teams, self.spaces.team_size, self.spaces.actions.dims)
+        actions = arrays_of(decisions[0].actions).zeros(shape, self.spaces.actions.dtype)
         choices = []
-        for (place, _), (own, _, choice) in zip(self.members, decisions, strict=True):
-            actions[:, place.players, place.dims] = own.reshape(len(actions), place.spaces.team_size, -1)
-            if choice is not None:
-                self.choice_forms[place.group.name] = Form.of(choice)
-                choices.append((place, choice))
-        state = self._merged_states([decision.state for decision in decisions])
-        return Decision(actions.reshape(observed.rows, -1), state, _merged(choices) if choices else None)
+        for (layout, _), decision in zip(self.members, decisions, strict=True):
+            actions[:, layout.players, layout.dims] = decision.actions.reshape(teams, layout.spaces.team_size, -1)
+            if decision.choice is not None:
+                self.choice_specs[layout.name] = RowSpec.of(decision.choice)
+                choices.append((layout, decision.choice))
+            if decision.extras:
+                self.extra_specs[layout.name] = _specs(decision.extras)
+        return Decision(
+            actions=actions.reshape(observed.rows, -1),
+            state=self._merged_by_name([decision.state for decision in decisions]),
+            choice=_merged(choices) if choices else None,
+            extras=self._merged_by_name([decision.extras for decision in decisions]),
+        )
 
     def predict(self, request: queries.Request, state: PolicyState | None) -> tuple[Any, PolicyState | None]:
         if not queries.is_by_player(self.spaces, request.obs):
             raise ConfigError(
                 "The players are in groups, so predict takes a dictionary by player. For one group's observations, "
-                f"use agent.group({self.members[0].place.group.name!r}).predict."
+                f"use agent.group({self.members[0].layout.name!r}).predict."
             )
-        actions, after = {}, {}
-        for place, actor in self.members:
-            prefix = f"{place.group.name}/"
-            obs = {name: own for name, own in request.obs.items() if str(name) in place.group.players}
-            memory = {name.removeprefix(prefix): own for name, own in (state or {}).items() if name.startswith(prefix)}
-            own_actions, own_state = actor.predict(self._request_for(place, request, obs), memory or None)
-            actions.update(own_actions)
-            after.update({prefix + name: array for name, array in (own_state or {}).items()})
-        return actions, after or None
+        actions = {}
+        next_state = {}
+        for layout, actor in self.members:
+            prefix = f"{layout.name}/"
+            before = {name.removeprefix(prefix): row for name, row in (state or {}).items() if name.startswith(prefix)}
+            group_actions, after = actor.predict(self._request_for(layout, request), before or None)
+            actions.update(group_actions)
+            next_state.update({prefix + name: array for name, array in (after or {}).items()})
+        return actions, next_state or None
 
     def metrics(self) -> dict[str, float]:
         return self.members[0].actor.metrics()
 
-    def _request_for(self, place: Place, request: queries.Request, obs: dict[Any, Any]) -> queries.Request:
-        """Only some groups may have masks, so all is legal for a player who has none where the team's are known."""
-        own = request._replace(obs=obs)
-        if not place.spaces.masked or place.spaces.observations.holds_mask:
-            return own
+    def _request_for(self, layout: GroupLayout, request: queries.Request) -> queries.Request:
+        """A group's part of a request. Where the team's masks are known, all is legal for a player who has none."""
+        obs = {player: seen for player, seen in request.obs.items() if str(player) in layout.group.players}
+        request = request._replace(obs=obs)
+        if not layout.spaces.masked or layout.spaces.observations.holds_mask:
+            return request
         in_observations = any(ObservationLayout(group.observation_space).holds_mask for group in self.spaces.groups)
         if not (request.action_masks or request.infos or in_observations):
-            return own
-        masks = queries.apply_infos(place.spaces, request.infos or {}, obs, None, request.action_masks)[2]
-        anything = np.ones(place.spaces.actions.mask_size, bool)
-        return own._replace(action_masks={name: anything if masks.get(name) is None else masks[name] for name in obs})
+            return request
+        masks = queries.apply_infos(layout.spaces, request).action_masks or {}
+        anything = np.ones(layout.spaces.actions.mask_size, bool)
+        completed = {player: anything if masks.get(player) is None else masks[player] for player in obs}
+        return request._replace(action_masks=completed)
 
     def _decide_for(
         self, member: Member, observed: Observed, state: PolicyState, exploring: Exploring | None
     ) -> Decision:
-        (place, actor), (obs, mask, alive) = member, observed
-        own = Observed(
-            {name: place.rows_of(leaf) for name, leaf in place.leaves_of(obs).items()},
-            None if mask is None else place.rows_of(mask)[:, place.choices],
-            None if alive is None else place.rows_of(alive),
+        layout = member.layout
+        shown = Observed(
+            obs={name: layout.rows_of(leaf) for name, leaf in layout.leaves_of(observed.obs).items()},
+            mask=None if observed.mask is None else layout.rows_of(observed.mask)[:, layout.choices],
+            alive=None if observed.alive is None else layout.rows_of(observed.alive),
         )
-        memory = {
-            name: arrays_of(state[name]).cast(place.rows_of(state[name])[form.corner], form.dtype)
-            for name, form in self.state_forms[place.group.name].items()
-        }
-        if exploring is not None and exploring.ladder is not None:
-            exploring = exploring._replace(ladder=place.rows_of(exploring.ladder))
-        return actor.decide(own, memory, None if place.group.name in self.frozen else exploring)
+        group_state = {}
+        for name, spec in self.state_specs[layout.name].items():
+            rows = layout.rows_of(state[name])
+            group_state[name] = arrays_of(rows).cast(rows[spec.index], spec.dtype)
+        if layout.name in self.frozen:
+            exploring = None
+        elif exploring is not None and exploring.ladder is not None:
+            exploring = exploring._replace(ladder=layout.rows_of(exploring.ladder))
+        return member.actor.decide(shown, group_state, exploring)
 
-    def _merged_states(self, states: Sequence[PolicyState]) -> PolicyState:
-        pairs = list(zip(self.members, states, strict=True))
-        return {name: _merged([(member.place, own[name]) for member, own in pairs]) for name in states[0]}
+    def _merged_by_name(self, of_members: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+        parts: dict[str, list[tuple[GroupLayout, Array]]] = {}
+        for member, arrays in zip(self.members, of_members, strict=True):
+            for name, array in arrays.items():
+                parts.setdefault(name, []).append((member.layout, array))
+        return {name: _merged(of_groups) for name, of_groups in parts.items()}
 
 
-def _forms(state: Mapping[str, Array]) -> dict[str, Form]:
-    return {name: Form.of(array) for name, array in state.items()}
+def _specs(arrays: Mapping[str, Array]) -> dict[str, RowSpec]:
+    return {name: RowSpec.of(array) for name, array in arrays.items()}
 
 
-def _merged(parts: Sequence[tuple[Place, Array]]) -> Array:
+def _merged(parts: Sequence[tuple[GroupLayout, Array]]) -> Array:
     """The team's rows from those of its groups, with zeros where none has anything."""
-    (first, rows), forms = parts[0], [Form.of(array) for _, array in parts]
-    whole = Form(tuple(map(max, zip(*(form.shape for form in forms), strict=True))), any(f.is_float for f in forms))
-    teams = len(rows) // first.spaces.team_size
-    merged = arrays_of(rows).zeros((teams, first.team_size, *whole.shape), whole.dtype)
-    for (place, array), form in zip(parts, forms, strict=True):
-        merged[:, place.players][form.corner] = array.reshape(teams, place.spaces.team_size, *form.shape)
-    return merged.reshape(teams * first.team_size, *whole.shape)
+    specs = [RowSpec.of(array) for _, array in parts]
+    shape = tuple(max(sizes) for sizes in zip(*(spec.shape for spec in specs), strict=True))
+    dtype = np.float32 if any(spec.dtype is np.float32 for spec in specs) else np.int64
+    first, first_rows = parts[0]
+    teams = len(first_rows) // first.spaces.team_size
+    merged = arrays_of(first_rows).zeros((teams, first.team_size, *shape), dtype)
+    for (layout, array), spec in zip(parts, specs, strict=True):
+        merged[:, layout.players][spec.index] = array.reshape(teams, layout.spaces.team_size, *spec.shape)
+    return merged.reshape(teams * first.team_size, *shape)

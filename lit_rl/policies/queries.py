@@ -70,18 +70,23 @@ class Query(NamedTuple):
         return {name: spaces.actions.to_env(actions[row]) for name, row in self.names.items()}, state or None
 
 
-def apply_infos(
-    spaces: Spaces, infos: Mapping[Any, Any], obs: Any, episode_start: Any, action_masks: Any
-) -> tuple[Any, Any, Any]:
-    """The observations of the players who are present, who of them is new, and their masks."""
-    if not is_by_player(spaces, obs):
-        return obs, episode_start, mask_in(infos) if action_masks is None else action_masks
-    present = {name: infos.get(name, {}) for name in obs if infos.get(name, {}).get("alive", True)}
-    starts = episode_start if isinstance(episode_start, Mapping) else dict.fromkeys(present, episode_start)
-    return (
-        {name: obs[name] for name in present},
-        {name: bool(starts.get(name) or info.get("new_agent")) for name, info in present.items()},
-        action_masks or {name: mask_in(info) for name, info in present.items()},
+def apply_infos(spaces: Spaces, request: Request) -> Request:
+    """Add what a request's infos say: the masks, and in a team who is present and who is new."""
+    infos = request.infos
+    if infos is None:
+        return request
+    if not is_by_player(spaces, request.obs):
+        return request._replace(action_masks=mask_in(infos)) if request.action_masks is None else request
+
+    by_player = {name: infos.get(name, {}) for name in request.obs}
+    present = {name: info for name, info in by_player.items() if info.get("alive", True)}
+    starts = request.episode_start
+    if not isinstance(starts, Mapping):
+        starts = dict.fromkeys(present, starts)
+    return request._replace(
+        obs={name: request.obs[name] for name in present},
+        episode_start={name: bool(starts.get(name) or info.get("new_agent")) for name, info in present.items()},
+        action_masks=request.action_masks or {name: mask_in(info) for name, info in present.items()},
     )
 
 

@@ -1,18 +1,21 @@
-"""The LightningModule that all agents are. It joins their networks to an actor, a learner and the Trainer."""
+"""The LightningModule that all agents are. It joins their networks to a policy, a learner and the Trainer."""
 
-import copy
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Never, Self, cast
 
 import lightning as L
+import numpy as np
+import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from lit_rl.backend import lightning_internals as internals
 from lit_rl.backend.allocation import explaining_allocations
-from lit_rl.backend.devices import keeping_generators, one_thread
+from lit_rl.backend.devices import one_thread
 from lit_rl.callbacks.averaging import choose_weights, start_averages, store_average_alone
 from lit_rl.callbacks.defaults import put_in_order
 from lit_rl.callbacks.placement import join_run
@@ -22,40 +25,80 @@ from lit_rl.data.loader import UpdateRun
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
 from lit_rl.evaluation.task import Task, saved_task
+from lit_rl.metrics import probe
 from lit_rl.metrics.logbook import Logbook
-from lit_rl.networks.inputs import Inputs
+from lit_rl.networks.encoders import CriticReader, make_encoder
+from lit_rl.networks.inputs import Inputs, RandomShift
 from lit_rl.networks.layers import ACTIVATIONS
-from lit_rl.policies.actor import Actor, TensorState
+from lit_rl.networks.memory.base import Memory, after_action
+from lit_rl.networks.memory.recurrence import Recurrence
+from lit_rl.networks.team_input import CriticInput
+from lit_rl.policies.actor import Actor, Advanced, TensorState
+from lit_rl.policies.chunks import ActionSequence
+from lit_rl.policies.exploration import Exploration
+from lit_rl.policies.policy import ActionHead, Policy
 from lit_rl.policies.queries import Request
 from lit_rl.policies.tensor_queries import Tensors, greedy_actions
 from lit_rl.runs.checkpoint_io import SafeCheckpointIO, check_callback_states
-from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES, agent_arguments
+from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES
 from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, TASK_KEY, check_format
 from lit_rl.runs.options.recipes import Recipe, class_path, records_arguments, to_plain, typed_arguments
 from lit_rl.spaces import Spaces
-from lit_rl.training.algorithm import Algorithm
-from lit_rl.training.groups import MODULE, TAKEN_OVER, Team, frozen_in, with_groups
+from lit_rl.training.acting import frozen_policy, hooks_of, live_policy
+from lit_rl.training.encoding import EncodedSteps, loss_of_sequences
+from lit_rl.training.groups import MODULE, Team, frozen_in, with_groups
 from lit_rl.training.optimization import Optimization
-from lit_rl.training.run import Run
+from lit_rl.training.phases import Phase
+from lit_rl.training.run import FitState
 from lit_rl.training.statistics import Statistics, check_finite
 from lit_rl.training.stock_parts import adapt_saved_callbacks, check_checkpoint_folders
 from lit_rl.training.trainer_checks import callbacks_for
+from lit_rl.training.weights.checked_files import checked_for_lightning
 from lit_rl.training.weights.fine_tuning import InitialWeights, kept_spaces
 from lit_rl.training.weights.resuming import check_weights_fit, trains_other_parameters
-from lit_rl.types.batches import Batch
+from lit_rl.types.batches import Batch, Observation, Remembered, Sequences, Transition
 from lit_rl.types.clock import Clock
-from lit_rl.types.protocols import Learns, PolicyState, Update
+from lit_rl.types.needs import DataNeeds, RolloutNeeds
+from lit_rl.types.protocols import Learns, Loss, Observed, PolicyState, Update
 
 if TYPE_CHECKING:
     EncoderSource = Recipe | nn.Module
 else:
     EncoderSource = Recipe
 
+ACTING_METHODS = ("act", "advance", "initial_state", "features")  # a policy must run a subclass's own of these
 
-class Agent(Algorithm):
-    """A subclass makes its networks in `make_networks`, and defines `act`, and `loss` or `phases`."""
+
+class Agent(L.LightningModule):
+    """A subclass makes its networks in `make_networks`, and defines `act` or `make_head`, and `loss` or `phases`."""
 
     arguments: dict[str, object]
+    spaces: Spaces
+    inputs: Inputs
+    encoder: nn.Module
+    memory: Memory
+    critic_reader: CriticReader  # with a `spaces.critic`
+
+    augmentation: RandomShift | None = None
+    recurrence: Recurrence | None = None
+    action_sequence: ActionSequence | None = None  # the policy's chunker, where its head gives plans
+    reads_critic_obs = False  # whether its loss uses a batch's `critic_obs`
+    loss_takes_sequences = False  # if not, a loss gets the steps of replayed sequences as transitions
+    return_stats = ("q", "target")  # these of a loss's statistics are logged in reward units, with their range
+    normalizes_convolutions = False  # whether a built-in encoder has a LayerNorm before each ReLU
+    usual_data = "ReplayDataModule"  # the DataModule that `lit-rl fit` trains it with
+    takes_update_runs = True  # `training_step` makes several updates in one call
+
+    if TYPE_CHECKING:
+        __getattr__: None  # type: ignore[assignment, misc]  # torch's would let any misspelled name pass
+
+    @property
+    def _recurrence(self) -> Recurrence | None:
+        return None if hasattr(self, "_behaviour") else self.recurrence
+
+    @_recurrence.setter
+    def _recurrence(self, value: Recurrence | None) -> None:
+        self.recurrence = value
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
@@ -104,18 +147,146 @@ class Agent(Algorithm):
         self.max_grad_norm = None if max_grad_norm is None else check_number("max_grad_norm", max_grad_norm, "(0, inf)")
         self.activation = check_choice("activation", activation, ACTIVATIONS)
         self.reward_scale = check_number("reward_scale", reward_scale, "(0, inf)")
-        self.fast, self.threads = fast, None if threads is None else check_count("threads", threads)
-        self._encoder_source, self._normalizes, self.residual = encoder, normalize_obs, residual
-        self.automatic_optimization, self.clock = False, Clock()
+        self.fast = fast
+        self.threads = None if threads is None else check_count("threads", threads)
+        self.residual = residual
+        self.automatic_optimization = False
+        self.clock = Clock()
         self.scored_on: Task | None = None  # what its run was evaluated on, which `Evaluation` tells it
-        self._actor: Actor | None = None
-        self._run: Run | None = None
-        self._team: Team | None = None
+        self._encoder_source = encoder
+        self._normalizes = normalize_obs
         self._frozen_groups = [frozen_groups] if isinstance(frozen_groups, str) else list(frozen_groups)
+        self._actor: Actor | None = None
+        self._run: FitState | None = None
+        self._team: Team | None = None
         self._initial_weights: InitialWeights | None = None
         self._has_learned = False
 
-    # What subclasses and users call.
+    # What a subclass defines.
+
+    def make_networks(self, features: int) -> None:
+        """Make all that follows the encoder and any memory, which give `features` numbers a row."""
+        raise NotImplementedError
+
+    def make_memory(self, features: int) -> Memory:
+        """The memory that `recurrence` describes."""
+        assert self.recurrence is not None
+        return self.recurrence.make(features, self.spaces.actions, self.activation, self.reward_scale)
+
+    def make_head(self) -> ActionHead:
+        """The last part of the policy, made of the agent's networks. An agent that defines `act` needs none."""
+        return ActionHead()
+
+    def make_exploration(self) -> Exploration | None:
+        """What disturbs the policy's actions during training, if anything does."""
+        return None
+
+    def policy_encoder(self) -> nn.Module:
+        """What the policy runs between `inputs` and `memory`."""
+        return self.encoder
+
+    def loss(self, batch: Never) -> Loss:
+        """The loss of a batch, of the kind that the agent's DataModule yields."""
+        raise ConfigError(f"{type(self).__name__} must define `loss` or `phases`.")
+
+    def phases(self) -> Sequence[Phase[Never]]:
+        """The losses of an update, in order. By default `loss` trains all networks in one step."""
+        return [Phase(self.loss)]
+
+    def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
+        """Flat actions `[B, D]` from raw observations as tensors."""
+        return self._live_policy().head.forward(self.features(obs), mask, {}, exploring).actions
+
+    def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool) -> Advanced:
+        """Actions and the next state. For a memory of your own, define this and `initial_state` in place of `act`."""
+        if not self._overrides("act"):
+            sampled = self._live_policy().step_from(self.features(obs), mask, state, exploring)
+            return sampled if sampled.choice is not None or sampled.extras else (sampled.actions, sampled.state)
+        if self._recurrence is None:
+            return self.act(obs, mask, exploring), state
+        features, state = self.memory.step(self.features(obs), state)
+        actions = self.act(Remembered(online=features), mask, exploring)
+        return actions, after_action(state, actions)
+
+    def initial_state(self, batch_size: int) -> PolicyState:
+        """What `advance` is given at the start of an episode: arrays of zeros `[B, ...]`."""
+        return Policy.initial_arrays(self._live_policy(), batch_size)
+
+    def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor | None:
+        """The returns `[B]` of scaled rewards that the greedy policy is expected to earn, for `eval/value_gap`."""
+        return None
+
+    def lr_scales(self) -> Mapping[str, float]:
+        """The submodules that learn at another rate, by name, each with its multiple of `lr`."""
+        return {}
+
+    def data_needs(self) -> DataNeeds | RolloutNeeds:
+        """What its batches must hold."""
+        raise NotImplementedError
+
+    def observe(self, batch: Batch) -> None:
+        """Move the statistics of `normalize_obs` towards a batch."""
+
+    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        """Each online network with the target network that follows it."""
+        return []
+
+    def target_schedule(self) -> tuple[float, int] | None:
+        """The share of the online weights in a target update, and the updates between two."""
+        return None
+
+    def _add_targets(self) -> None:
+        """Make the target networks, after all others."""
+
+    def _prepare_fit(self) -> None:
+        """Called for each set of networks before a `fit`, once any saved weights are loaded."""
+
+    def _encode_sequences(self, batch: Sequences) -> EncodedSteps:
+        """The steps of replayed sequences, with the features that the memory gives them."""
+        raise NotImplementedError
+
+    # What a subclass calls.
+
+    def features(self, obs: Observation) -> Tensor:
+        """The encoder's output `[B, F]` for raw observations as tensors. Within a loss, images are augmented.
+
+        With a `recurrence`, the observations that `act` and a loss are given yield the memory's output.
+        """
+        if type(obs) is Remembered:
+            return obs["online"]
+        features: Tensor = self.encoder(self.inputs(obs))
+        return features
+
+    def with_critic_obs(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
+        """`features [B, F]`, and beside them those of what only the critic reads, if there is any."""
+        if critic_obs is None:
+            return features
+        return torch.cat([features, self.critic_reader(critic_obs)], -1)
+
+    def width_for_critic(self, features: int) -> int:
+        """How many numbers `with_critic_obs` gives a row."""
+        return features if self.spaces.critic is None else features + self.critic_reader.size
+
+    def fit_errors(self, values: Tensor, targets: Tensor, weight: Tensor | None) -> Tensor:
+        """`values − targets`, with the rows on the last axis. They also give the logged explained variance."""
+        probe.note_fit(lambda: (values, targets), weight)
+        return values - targets
+
+    def _critic_input(self, features: Tensor, critic_obs: Observation | None) -> CriticInput:
+        """`with_critic_obs` for our own critics, which need not repeat a large team's state for each player."""
+        return features if critic_obs is None else self.critic_reader.beside(features, critic_obs)
+
+    def _observe_replayed(self, batch: Batch) -> None:
+        """`observe` for the batches of a replay or a data set."""
+        assert isinstance(batch, Transition | Sequences)
+        counted = batch.acted_on() if isinstance(batch, Sequences) else None
+        self.inputs.observe(batch.obs, counted)
+        if batch.critic_obs is not None:
+            self.critic_reader.observe(
+                batch.critic_obs, None if counted is None else counted[:, -batch.reward.shape[1] - 1 :]
+            )
+
+    # What users call.
 
     @property
     def env_steps(self) -> int:
@@ -124,21 +295,6 @@ class Agent(Algorithm):
     @property
     def make_env(self) -> EnvFactory | None:
         return None if self.scored_on is None else self.scored_on.make_env
-
-    @property
-    def acting(self) -> Actor:
-        if self._actor is None:
-            raise ConfigError("This agent has no networks yet. Train it, or use lit_rl.load.")
-        return self._actor
-
-    def group(self, name: str) -> Self:
-        """In a team with groups: the agent of one of them, with its networks, `predict` and `q_values`."""
-        agents = {place.group.name: agent for _, place, agent in (self._team.groups if self._team else ())}
-        if name not in agents:
-            raise ConfigError(
-                f"This agent has no networks for a group {name}. It has {', '.join(agents) or 'no groups'}."
-            )
-        return cast(Self, agents[name])
 
     def forward(self, obs: Tensors, action_masks: Tensor | None = None, state: TensorState | None = None) -> Tensors:
         """Greedy actions for `env.step`, as tensors, from one raw observation or a batch on the agent's device.
@@ -185,42 +341,68 @@ class Agent(Algorithm):
         self._initial_weights = InitialWeights(path, partial=partial)
         return self
 
-    def snapshot(self, weights: dict[str, Tensor] | None = None) -> Self:
-        """A frozen twin on the CPU, with the present weights or the given ones."""
-        with keeping_generators(self.device):
-            twin = type(self)(**copy.deepcopy(self.arguments))
-            twin.build(self.acting.spaces)
-        twin.load_state_dict(weights or self.state_dict())
-        return twin.cpu().requires_grad_(False)
+    def snapshot(self) -> Policy:
+        """The policy as it is now, frozen and on the CPU. It holds no LightningModule, and training leaves it alone."""
+        if self._team is None:
+            policy = frozen_policy(self, self._live_policy(), self._built_with_hooks)
+        else:
+            policy = self._team.frozen_policy(self._built_with_hooks)
+        policy.scored_on = None if self.scored_on is None else self.scored_on.without_code()
+        return policy
+
+    def group(self, name: str) -> Self:
+        """In a team with groups: the networks of one, on which `predict`, `q_values` and the other methods run."""
+        groups = {} if self._team is None else {group.layout.name: group.networks for group in self._team.groups}
+        if name not in groups:
+            raise ConfigError(
+                f"This agent has no networks for a group {name}. It has {', '.join(groups) or 'no groups'}."
+            )
+        return cast(Self, groups[name])
+
+    def each_group(self) -> list[Self]:
+        """The networks of every group, or without groups the agent itself, for a hook that works on networks."""
+        if self._team is None:
+            return [self]
+        return [cast(Self, group.networks) for group in self._team.groups]
+
+    @classmethod
+    def load_from_checkpoint(
+        cls, checkpoint_path: str | Path | IO[bytes], *args: Any, trusted: bool | None = None, **kwargs: Any
+    ) -> Self:
+        """Lightning's, on a file that is checked, migrated and looked over as in `lit_rl.load`."""
+        file, arguments = checked_for_lightning(checkpoint_path, kwargs, trusted=trusted)
+        return super().load_from_checkpoint(file, *args, **arguments)
 
     def build(self, spaces: Spaces) -> None:
         """Make the networks for these spaces, unless it has them. Training and loading do this for you."""
         if self._actor is not None and self.spaces.matches(spaces):
             return
-        self.spaces, self.inputs = spaces, Inputs(spaces.observations, normalize=self._normalizes)
         self.hparams.update(to_plain(self.arguments))
+        self._team = None
         if spaces.groups:
-            self._team = team = Team(spaces, lambda: type(self)(**copy.deepcopy(self.arguments)))
-            self.add_module(MODULE, team.networks)
-            self.inputs.normalizes = any(agent.inputs.normalizes for _, _, agent in team.groups)
-            vars(self).update({name: getattr(team, name) for name in TAKEN_OVER}, _actor=team.actor)
+            self.spaces = spaces
+            self.inputs = Inputs(spaces.observations, normalize=self._normalizes)
+            team = Team(self, spaces)
+            self.add_module(MODULE, team.by_key)
+            self.inputs.normalizes = any(group.networks.inputs.normalizes for group in team.groups)
+            self._actor = team.policy.acting
+            self._team = team
         else:
-            # An orthogonal start would depend on the number of threads.
-            with one_thread(), explaining_allocations(" for the networks", "hidden_sizes or the encoder"):
-                self._make_all_networks(self._encoder_source, normalize=self._normalizes)
-            self._actor = Actor(self, spaces, self._behaviour(), self.clock)
+            self._make_all_networks(spaces)
+        self.acting.begin_run(self.clock, trained=False)
+        self._built_with_hooks = hooks_of(self)
 
-    @classmethod
-    def from_checkpoint(cls, checkpoint: dict[str, Any], **overrides: Any) -> Self:
-        agent = cls(**{**agent_arguments(checkpoint), **overrides})
-        agent.on_load_checkpoint(checkpoint)
-        agent.load_state_dict(checkpoint["state_dict"])
-        return agent
-
-    # What callbacks call.
+    # What DataModules and callbacks call.
 
     @property
-    def run_state(self) -> Run:
+    def acting(self) -> Actor:
+        """What runs the live policy."""
+        if self._actor is None:
+            raise ConfigError("This agent has no networks yet. Train it, or use lit_rl.load.")
+        return self._actor
+
+    @property
+    def run_state(self) -> FitState:
         if self._run is None:
             raise ConfigError("The agent's run is not set up. An override of `setup` must call super().")
         return self._run
@@ -233,28 +415,41 @@ class Agent(Algorithm):
     def has_images(self) -> bool:
         return self.inputs.has_images
 
-    def all_networks(self) -> Self:
-        return self
+    def all_networks(self) -> Self | Team:
+        """What has the targets, and prepares the rollouts, of all groups: without groups, the agent itself."""
+        return self._team or self
 
-    def expected_returns(self, observed: Any, state: PolicyState) -> Any:
-        return self.acting.forecast_returns(observed, state)
+    def expected_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
+        """`[B]`, the discounted returns that its critic predicts from here on. None if it has no such critic."""
+        if self.spaces.players or self.spaces.critic is not None:  # their values need more than a policy is shown
+            return None
+        obs, mask, tensor_state = self.acting.tensors(observed, state)
+        with torch.no_grad(), self.acting.evaluation_mode:
+            if hasattr(self, "forecast_returns"):
+                return self.forecast_returns(obs, mask, tensor_state).float().numpy(force=True)
+            if self._recurrence is not None:
+                features, _ = self.memory.step(self.features(obs), tensor_state)
+                obs = Remembered(online=features)
+            values = self.greedy_values(obs, mask, None)
+        return None if values is None else (values / self.reward_scale).float().numpy(force=True)
 
     def prepare_learner(self) -> None:
-        """Not part of `setup`, after which a resume loads weights and may make the networks anew."""
+        """Make the learner. This is no part of `setup`, after which a resume may make the networks anew."""
         if self._team is not None:
-            self._team.begin_run(self._frozen_in_run, clock=self.clock, _run=self._run)
-        for agent in [group.agent for group in self._team.groups] if self._team else [self]:
-            agent._prepare_fit()
-            for _, target in agent.target_pairs():
+            self._team.freeze(self._frozen_in_run)
+        for networks in self.each_group():
+            networks._prepare_fit()
+            for _, target in networks.target_pairs():
                 target.train()  # until training starts, or Lightning would warn of modules in evaluation mode
-        self.run_state.make_learner(self, self.phases() if self._team else self._complete_phases())
+        self.run_state.make_learner(self.all_networks(), self.all_networks()._complete_phases())
 
-    def after_each_update(self, work: Callable[[Update], None]) -> None:
-        self.run_state.learner.follow_updates_with(work)
+    def after_each_update(self, work: Callable[[Update], None], *, changes_agent: bool = True) -> None:
+        """Have `work` called after every update. `changes_agent=False` promises that it sets no attribute."""
+        self.run_state.learner.follow_updates_with(work, changes_agent=changes_agent)
 
     def take_metrics(self) -> dict[str, float]:
-        learning = {**self.run_state.take_metrics(), "train/lr": self.optimization.current_lr()}
-        return learning | self.acting.metrics()
+        """The metrics of learning and exploration since the last call."""
+        return {**self.run_state.take_metrics(), "train/lr": self.optimization.current_lr(), **self.acting.metrics()}
 
     # Lightning's hooks.
 
@@ -263,34 +458,37 @@ class Agent(Algorithm):
         return callbacks_for(self.trainer, self, self._end_run, has_targets=self.target_schedule() is not None)
 
     def setup(self, stage: str) -> None:
-        data, initial = run_data(self.trainer), self._initial_weights
+        data = run_data(self.trainer)
         put_in_order(self.trainer)
         SafeCheckpointIO.install(self.trainer)
-        if initial is not None:
-            self.build(initial.spaces_for(data.find_spaces()))
-            initial.copy_into(self, self.hparams, announce=self.trainer.is_global_zero)
-            self._initial_weights, self._has_learned = None, True
+        if self._initial_weights is not None:
+            self.build(self._initial_weights.spaces_for(data.find_spaces()))
+            self._initial_weights.copy_into(self, self.hparams, announce=self.trainer.is_global_zero)
+            self._initial_weights = None
+            self._has_learned = True
         elif self._actor is None:
             self.build(data.find_spaces())
         elif stage == "fit":
             kept_spaces(self.spaces, data.spaces, "This agent")
-        if stage == "fit":
-            self.clock = data.clock
-            statistics = Statistics(self.clock, with_groups(self.return_stats, self.spaces), self.reward_scale)
-            self._run = Run(self.trainer, self.clock, self.optimization, statistics)
-            self._frozen_in_run = frozen_in(data.spaces, self._frozen_groups)
-            self.acting.begin_run(self.clock, trained=self._has_learned or data.starts_trained)
-            check_checkpoint_folders(self.trainer)
-            join_run(self.trainer, run_directory(self.trainer))
-            start_averages(self.trainer, self)
+        if stage != "fit":
+            return
+
+        self.clock = data.clock
+        statistics = Statistics(self.clock, with_groups(self.return_stats, self.spaces), self.reward_scale)
+        self._run = FitState(self.trainer, self.clock, self.optimization, statistics)
+        self._frozen_in_run = frozen_in(data.spaces, self._frozen_groups)
+        self.acting.begin_run(self.clock, trained=self._has_learned or data.starts_trained)
+        check_checkpoint_folders(self.trainer)
+        join_run(self.trainer, run_directory(self.trainer))
+        start_averages(self.trainer, self)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self.optimization.configure(self, self.lr_scales())
+        return self.optimization.configure(self, self.all_networks().lr_scales())
 
     def on_train_start(self) -> None:
         check_callback_states(self.trainer)
         self.run_state.start(self.acting, fast=self.fast, whole_episodes=self.data_needs().whole_episodes)
-        for _, target in self.target_pairs():
+        for _, target in self.all_networks().target_pairs():
             target.eval()
         if self._frozen_groups and not self._has_learned and self.trainer.ckpt_path is None:
             raise ConfigError(
@@ -301,31 +499,39 @@ class Agent(Algorithm):
 
     @internals.with_cached_signature
     def training_step(self, batch: Batch | UpdateRun, batch_idx: int) -> Tensor:
-        if (run := self._run) is None or not run.has_started:
+        run = self._run
+        if run is None or not run.has_started:
             raise ConfigError("The agent's run has not started. An override of `on_train_start` must call super().")
-        return list(map(run.learner.update, batch))[-1] if isinstance(batch, UpdateRun) else run.learner.update(batch)
+        if not isinstance(batch, UpdateRun):
+            return run.learner.update(batch)
+        for one_batch in batch:
+            loss = run.learner.update(one_batch)
+        return loss
 
     def validation_step(self, batch: dict[str, float], batch_idx: int) -> dict[str, float]:
-        """`Evaluation` has just played the episodes, and has filled the batch with their scores."""
+        """Return the scores with which `Evaluation` has filled the batch."""
         return batch
 
     test_step = validation_step
 
     def log(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
-        """During `fit` the value joins our rows. The arguments are Lightning's."""
-        if self._run is None or self._run.has_ended:
-            super().log(name, value, *args, **{"batch_size": 1, **{k: v for k, v in kwargs.items() if v is not None}})
-        else:
+        """Lightning's `log`. During `fit` the value joins our rows."""
+        if self._run is not None and not self._run.has_ended:
             self._run.log(name, value, *args, **kwargs)
+            return
+        given = {key: argument for key, argument in kwargs.items() if argument is not None}
+        super().log(name, value, *args, **{"batch_size": 1, **given})
 
     def train(self, mode: bool = True) -> Self:
+        """Torch's `train`, except that target networks stay in evaluation mode."""
         super().train(mode)
-        for _, target in self.target_pairs() if self._actor else ():
-            target.eval()
+        if self._actor is not None:
+            for _, target in self.all_networks().target_pairs():
+                target.eval()
         return self
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        run, data = self._run, internals.datamodule_of(self.trainer)
+        run = self._run
         checkpoint[FORMAT_KEY] = FORMAT_VERSION
         checkpoint[TASK_KEY] = None if self.scored_on is None else self.scored_on.plain
         checkpoint[AGENT_KEY] = {
@@ -334,50 +540,127 @@ class Agent(Algorithm):
             "spaces": self.spaces.to_plain(),
             "env_steps": self.env_steps,
             "started_trained": self.acting.started_trained,
-            # After a `test` on other data, the checkpoint holds only half of the run.
-            **(run.state_dict() if run and isinstance(data, RunData) and data.clock is run.clock else {}),
         }
+        # After a `test` on other data, the checkpoint would hold only half of the run.
+        data = internals.datamodule_of(self.trainer)
+        if run is not None and isinstance(data, RunData) and data.clock is run.clock:
+            checkpoint[AGENT_KEY].update(run.state_dict())
+
         check_finite(self.parameters(), self.global_step)
         if "callbacks" not in checkpoint and run is not None and not run.has_ended:
             store_average_alone(self.trainer, self, checkpoint)
-        if missing := sorted(set(self.state_dict()) - set(checkpoint["state_dict"])):
+        missing = sorted(set(self.state_dict()) - set(checkpoint["state_dict"]))
+        if missing:
             raise CheckpointError(f"A callback has taken {missing[0]} out of the checkpoint, so it is not written.")
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint, "The file", "checkpoint")
-        saved, run = checkpoint[AGENT_KEY], self._run
-        if run is not None and not (run.has_started or run.has_ended):
+        saved = checkpoint[AGENT_KEY]
+        # Only a checkpoint that is given to `fit` is resumed.
+        resumes = self._run is not None and not (self._run.has_started or self._run.has_ended)
+        if resumes:
             run_data(self.trainer).check_resume(checkpoint)
+
         spaces = Spaces.from_plain(saved["spaces"])
-        if self._actor is not None and not spaces.suits(self.spaces):
-            raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
-        if self._actor is not None:  # one that learned without masks goes on with them
-            spaces = dataclasses.replace(spaces, masked=self.spaces.masked)
+        if self._actor is not None:
+            if not spaces.suits(self.spaces):
+                raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
+            spaces = dataclasses.replace(spaces, masked=self.spaces.masked)  # it may go on with masks that it lacked
         self.build(spaces)
-        is_weights_only = "optimizer_states" not in checkpoint
         check_weights_fit(checkpoint, self, self.hparams)
-        if run is None or run.has_started or run.has_ended:  # only a checkpoint that is given to `fit` is resumed
+
+        if resumes:
+            self._resume(checkpoint)
+        else:
             self.clock = Clock(env_steps=saved["env_steps"])
             self.scored_on = saved_task(checkpoint) or self.scored_on
             self._has_learned = True
             choose_weights(checkpoint, resumed_by=None)
-        elif "optimization" not in saved or is_weights_only:
-            raise CheckpointError("The checkpoint holds weights alone, and no run to resume. Use init_from.")
-        else:
-            choose_weights(checkpoint, resumed_by=self.trainer)
-            other = trains_other_parameters(checkpoint, self.hparams)
-            self.optimization.drop_replaced(checkpoint, saved["optimization"], other_parameters=other)
-            run.resume(saved, checkpoint["global_step"])
-        if (trainer := internals.trainer_of(self)) is not None:
+        trainer = internals.trainer_of(self)
+        if trainer is not None:
             adapt_saved_callbacks(trainer, checkpoint)
         self.acting.begin_run(self.clock, trained=saved["started_trained"])
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        attributes = self.__dict__
+        if name == internals.HOOK_NAME:  # Lightning sets it a dozen times for every update
+            attributes[name] = value
+            attributes[internals.HOOK_COUNT] = attributes.get(internals.HOOK_COUNT, 0) + 1
+            return
+        super().__setattr__(name, value)
+        if attributes.get("_team") is not None:
+            attributes["_team"].follow_agent_in(name)
+
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has no Trainer, and so no run and none of its graphs."""
-        if (actor := copy.copy(self._actor)) is not None:
-            actor.compiled = None
+        """The attributes of a copy, which has no Trainer, and so no run."""
         task = None if self.scored_on is None else self.scored_on.without_code()
-        return {**super().__getstate__(), "_run": None, "_actor": actor, "scored_on": task}
+        return {**super().__getstate__(), "_run": None, "scored_on": task}
+
+    # Its own work.
+
+    def _make_all_networks(self, spaces: Spaces) -> None:
+        """Make one set of networks and its policy. In a team, this runs once for each group."""
+        self.spaces = spaces
+        self.inputs = Inputs(spaces.observations, normalize=self._normalizes)
+        # An orthogonal start would depend on the number of threads.
+        with one_thread(), explaining_allocations(" for the networks", "hidden_sizes or the encoder"):
+            self.encoder, features = make_encoder(
+                self._encoder_source, spaces, self.inputs, normalize=self.normalizes_convolutions
+            )
+            if spaces.critic is not None:
+                if not self.reads_critic_obs:
+                    raise ConfigError(
+                        f"{type(self).__name__} has no critic that could read more than its policy. Drop "
+                        "data.critic_keys and data.critic_state, or use PPO, MAPPO, SAC, TD3 or QMIX."
+                    )
+                self.critic_reader = CriticReader(spaces.critic, normalize=self._normalizes)
+                self.inputs.normalizes |= self.critic_reader.inputs.normalizes
+            if self._recurrence is not None:
+                self.memory = self.make_memory(features)
+                features = self.memory.size
+            self.make_networks(features)
+            if not hasattr(self, "memory"):
+                self.memory = Memory(features)
+            self._add_targets()
+        self._actor = live_policy(self, runs_methods=any(map(self._overrides, ACTING_METHODS))).acting
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(Agent, method)
+
+    def _live_policy(self) -> Policy:
+        return cast(Policy, self.acting.of_one_group().policy)
+
+    def _complete_phases(self) -> Sequence[Phase[Never]]:
+        """The agent's phases, where whatever trains the encoder also trains the memory and the critic's reader."""
+        readers: list[nn.Module] = []
+        if self._recurrence is not None:
+            readers.append(self.memory)
+        if self.spaces.critic is not None:
+            readers.append(self.critic_reader)
+
+        phases = []
+        for phase in self.phases():
+            if readers and any(part is self.encoder for part in phase.parts()):
+                phase = dataclasses.replace(phase, trains=[*phase.parts(), *readers])
+            if self._recurrence is not None and not self.loss_takes_sequences:
+                phase = dataclasses.replace(phase, loss=functools.partial(self._loss_of_steps, phase.loss))
+            phases.append(phase)
+        return phases
+
+    def _loss_of_steps(self, loss: Callable[[Any], Loss], batch: Batch) -> Loss:
+        """Apply a loss that was written for transitions to replayed sequences. A rollout passes as it is."""
+        if self.recurrence is None or not isinstance(batch, Sequences):
+            return loss(batch)
+        return loss_of_sequences(loss, batch, self._encode_sequences(batch), self.recurrence.max_error_share)
+
+    def _resume(self, checkpoint: dict[str, Any]) -> None:
+        saved = checkpoint[AGENT_KEY]
+        if "optimization" not in saved or "optimizer_states" not in checkpoint:
+            raise CheckpointError("The checkpoint holds weights alone, and no run to resume. Use init_from.")
+        choose_weights(checkpoint, resumed_by=self.trainer)
+        other = trains_other_parameters(checkpoint, self.hparams)
+        self.optimization.drop_replaced(checkpoint, saved["optimization"], other_parameters=other)
+        self.run_state.resume(saved, checkpoint["global_step"])
 
     def _end_run(self) -> None:
         if self._run is not None and not self._run.has_ended:

@@ -1,176 +1,221 @@
-"""An agent for a team of unlike players: one agent of its kind for each group, trained in the same updates."""
+"""A team of unlike players: one set of the agent's networks for each group, trained in the same updates."""
 
+import copy
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Never, Protocol, cast
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Never, cast
 
 import torch
 from torch import Tensor, nn
 
 from lit_rl.errors import ConfigError
 from lit_rl.metrics import probe
-from lit_rl.policies.actor import Actor
-from lit_rl.policies.groups import Form, GroupActor, Member
+from lit_rl.networks.inputs import Inputs
+from lit_rl.policies.groups import RowSpec, TeamPolicy
 from lit_rl.spaces import Spaces
-from lit_rl.spaces.groups import Place, places_in
+from lit_rl.spaces.groups import GroupLayout, group_layouts
+from lit_rl.training.acting import frozen_policy
 from lit_rl.training.learner import Trainable, phase_loss
+from lit_rl.training.networks import Networks
 from lit_rl.training.phases import Phase
 from lit_rl.training.rollout_steps import Fields, flat
 from lit_rl.types.batches import STATE_ROWS, Batch, Rollout, fields_of, from_fields, is_table, map_fields
-from lit_rl.types.needs import DataNeeds, RolloutNeeds
-from lit_rl.types.protocols import LearnsFromRollouts, Loss
+from lit_rl.types.needs import RolloutNeeds
+from lit_rl.types.protocols import Loss
 
 MODULE = "by_group"  # the name of the groups' networks in an agent
-TAKEN_OVER = ("phases", "observe", "lr_scales", "target_pairs", "prepare_rollout", "finish_rollout")
-"""The methods of an agent that its `Team` answers, as the agent then has no networks of its own."""
+OF_EACH_GROUP = ("spaces", "training", "_actor")  # attributes that a group never takes from its agent
 
 
-class GroupAgent(Trainable, Protocol):
-    """What a team uses of its agents."""
-
-    @property
-    def acting(self) -> Actor: ...
-
-    def build(self, spaces: Spaces) -> None: ...
-
-    def _prepare_fit(self) -> None: ...
-
-    def _complete_phases(self) -> Sequence[Phase[Never]]: ...
-
-    def data_needs(self) -> DataNeeds | RolloutNeeds: ...
-
-    def lr_scales(self) -> Mapping[str, float]: ...
-
-    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]: ...
-
-
-class Learning(NamedTuple):
-    path: str  # of its agent among the team's modules
-    place: Place
-    agent: GroupAgent
+class GroupNetworks(NamedTuple):
+    key: str  # in the agent's ModuleDict
+    layout: GroupLayout
+    networks: Networks
 
 
 class Team:
-    """Batches hold whole teams. Each group takes its own rows from them, and the groups' losses add."""
+    """Learns for all groups. Batches hold whole teams: each group takes its own rows, and the groups' losses add."""
 
-    def __init__(self, spaces: Spaces, make_agent: Callable[[], GroupAgent]) -> None:
-        places = {str(at): place for at, place in enumerate(places_in(spaces)) if not place.group.scripted}
-        if not places:
+    pure = True  # leaving aside the agent's class
+
+    def __init__(self, agent: nn.Module, spaces: Spaces) -> None:
+        self.groups: list[GroupNetworks] = []
+        for number, layout in enumerate(group_layouts(spaces)):
+            if not layout.group.scripted:
+                networks = _networks_from_constructor(agent)
+                networks._make_all_networks(layout.spaces)
+                self.groups.append(GroupNetworks(str(number), layout, networks))
+        if not self.groups:
             raise ConfigError("Opponents move every group, so there is nothing to learn.")
-        agents = {key: make_agent() for key in places}
-        for key, agent in agents.items():
-            agent.build(places[key].spaces)
-        self.networks = nn.ModuleDict(cast(dict[str, nn.Module], agents))
-        self.groups = self._learners = [
-            Learning(f"{MODULE}.{key}", places[key], agent) for key, agent in agents.items()
-        ]
-        self._needs = self.groups[0].agent.data_needs()  # the groups' agents have equal options
-        self.actor = GroupActor(spaces, [Member(place, agent.acting) for _, place, agent in self.groups])
+        self.by_key = nn.ModuleDict({group.key: group.networks for group in self.groups})
+        self.policy = TeamPolicy(spaces, {group.layout.name: group.networks.acting.policy for group in self.groups})
+        self._agent = cast(Trainable, agent)
+        self._learners = self.groups
+        self._needs = self.groups[0].networks.data_needs()
 
-    def begin_run(self, frozen: Collection[str], **shared: object) -> None:
-        """The `frozen` groups keep their weights. All agents get the `shared` attributes, such as the run's clock."""
-        for _, _, agent in self.groups:
-            vars(agent).update(shared)
-        self._learners = [group for group in self.groups if group.place.group.name not in frozen]
-        self.actor.frozen = set(frozen)
+    def freeze(self, frozen: Collection[str]) -> None:
+        """These groups keep their weights in the coming run, and act greedily."""
+        self._learners = [group for group in self.groups if group.layout.name not in frozen]
+        self.policy.acting.frozen = set(frozen)
         if not self._learners:
             raise ConfigError("Every group is frozen or scripted, so there is nothing to learn.")
 
-    def phases(self) -> list[Phase[Batch]]:
+    def follow_agent_in(self, attribute: str) -> None:
+        """Have every group read an attribute that was just set on the agent, and not a value of its own."""
+        for group in self.groups:
+            if attribute not in OF_EACH_GROUP:
+                vars(group.networks).pop(attribute, None)
+
+    def frozen_policy(self, kept_hooks: Collection[int]) -> TeamPolicy:
+        """A snapshot of every group's policy."""
+        policies = {}
+        weight_names = {}
+        for position, (key, layout, networks) in enumerate(self.groups):
+            policy = frozen_policy(networks, networks.acting.policy, kept_hooks)
+            policies[layout.name] = policy
+            for agent_name, name in policy.weight_names.items():
+                weight_names[f"{MODULE}.{key}.{agent_name}"] = f"members.{position}.{name}"
+        team = TeamPolicy(self.policy.spaces, policies).eval()
+        team.weight_names = weight_names
+        team.acting.frozen = set(self.policy.acting.frozen)
+        return team
+
+    # What the learner uses, as it would of an agent without groups.
+
+    @property
+    def inputs(self) -> Inputs:
+        return self._agent.inputs
+
+    @property
+    def augmentation(self) -> None:
+        """None, as each group's loss augments its own images."""
+
+    @property
+    def max_grad_norm(self) -> float | None:
+        return self._agent.max_grad_norm
+
+    def modules(self) -> Iterator[nn.Module]:
+        return self._agent.modules()
+
+    def _complete_phases(self) -> list[Phase[Batch]]:
+        """One joint phase for each of the agent's."""
         joint = []
-        for own in zip(*(agent._complete_phases() for _, _, agent in self._learners), strict=True):
-            trains = [
-                part
-                for (_, _, agent), phase in zip(self._learners, own, strict=True)
-                for part in phase.parts() or [cast(nn.Module, agent)]
-            ]
-            joint.append(Phase(functools.partial(self._loss, own), trains, own[0].every_updates, own[0].name))
+        for phases in zip(*(group.networks._complete_phases() for group in self._learners), strict=True):
+            trains: list[nn.Module | nn.Parameter] = []
+            for group, phase in zip(self._learners, phases, strict=True):
+                trains += phase.parts() or [group.networks]
+            loss = functools.partial(self._loss, phases)
+            joint.append(Phase(loss, trains, every_updates=phases[0].every_updates, name=phases[0].name))
         return joint
 
     def observe(self, batch: Batch) -> None:
-        for _, place, agent in self._learners:
-            agent.observe(self._part_of(batch, place))
+        for _, layout, networks in self._learners:
+            networks.observe(self._part_of(batch, layout))
 
     def lr_scales(self) -> dict[str, float]:
-        return {f"{path}.{name}": scale for path, _, agent in self.groups for name, scale in agent.lr_scales().items()}
+        scales = {}
+        for key, _, networks in self.groups:
+            scales.update({f"{MODULE}.{key}.{name}": scale for name, scale in networks.lr_scales().items()})
+        return scales
 
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
-        return [pair for _, _, agent in self._learners for pair in agent.target_pairs()]
+        return [pair for group in self._learners for pair in group.networks.target_pairs()]
 
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
         """A row holds as many prepared rows of each group as the group has players, or one whole episode."""
         parts: Fields = {}
         shared: Fields = {}
-        for _, place, agent in self._learners:
-            own = map_fields(lambda tensor, place=place: tensor[:, :, place.players], fields_of(rollout))
-            own = from_fields(Rollout, self._narrowed(own, place), own["reward"].shape)
-            prepared = fields_of(cast(LearnsFromRollouts, agent).prepare_rollout(own))
+        for _, layout, networks in self._learners:
+            fields = map_fields(lambda tensor, players=layout.players: tensor[:, :, players], fields_of(rollout))
+            of_group = from_fields(Rollout, self._narrowed(fields, layout), fields["reward"].shape)
+            prepared = fields_of(networks.prepare_rollout(of_group))
             if not self._needs.whole_episodes:
-                prepared = map_fields(lambda rows, size=place.spaces.team_size: rows.unflatten(0, (-1, size)), prepared)
-            if is_table(table := prepared.get("critic_obs")):  # all groups read the same states
+                by_team = functools.partial(Tensor.unflatten, dim=0, sizes=(-1, layout.spaces.team_size))
+                prepared = map_fields(by_team, prepared)
+            table = prepared.get("critic_obs")
+            if is_table(table):  # all groups read the same states
                 shared["critic_obs"] = table
                 prepared["critic_obs"] = table[STATE_ROWS]
-            parts.update(_flattened(prepared, place.players.start))
+            parts.update(_flattened(prepared, layout.players.start))
         return from_fields(Rollout, {"reward": prepared["reward"], "groups": parts, **shared})
 
     def finish_rollout(self, prepared: Rollout) -> None:
-        for _, place, agent in self._learners:
-            cast(LearnsFromRollouts, agent).finish_rollout(cast(Rollout, self._part_of(prepared, place)))
+        for _, layout, networks in self._learners:
+            networks.finish_rollout(self._part_of(prepared, layout))
 
     def _loss(self, phases: Sequence[Phase[Never]], batch: Batch) -> Loss:
-        teams, totals, errors = len(fields_of(batch)["reward"]) // self.actor.spaces.team_size, [], []
+        teams = len(fields_of(batch)["reward"]) // self.policy.spaces.team_size
+        totals = []
+        errors = []
         stats: dict[str, Tensor] = {}
-        for (_, place, agent), phase in zip(self._learners, phases, strict=True):
-            with probe.named(f"{place.group.name}/"):
-                loss = phase_loss(agent, cast(Phase[Batch], phase), own := self._part_of(batch, place), is_first=False)
+        for (_, layout, networks), phase in zip(self._learners, phases, strict=True):
+            part = self._part_of(batch, layout)
+            with probe.named(f"{layout.name}/"):
+                loss = phase_loss(networks, cast(Phase[Batch], phase), part, is_first=False)
             totals.append(loss.total)
             if loss.errors is not None and not isinstance(batch, Rollout):
-                errors.append(_of_present_players(loss.errors.view(teams, -1), fields_of(own).get("weight")))
-            stats.update({f"{place.group.name}/{name}": value for name, value in loss.stats.items()})
+                errors.append(_of_present_players(loss.errors.view(teams, -1), fields_of(part).get("weight")))
+            stats.update({f"{layout.name}/{name}": value for name, value in loss.stats.items()})
             if "kl" in loss.stats:  # `max_kl` holds for each group
-                stats["kl"] = torch.maximum(stats.get("kl", kl := loss.stats["kl"].mean()), kl)
+                kl = loss.stats["kl"].mean()
+                stats["kl"] = torch.maximum(stats.get("kl", kl), kl)
         return Loss(torch.stack(totals).sum(), torch.stack(errors).mean(0) if errors else None, stats)
 
-    def _part_of(self, batch: Batch, place: Place) -> Batch:
+    def _part_of(self, batch: Batch, layout: GroupLayout) -> Batch:
+        """One group's batch within the team's."""
         fields = fields_of(batch)
         if not isinstance(batch, Rollout):
-            return from_fields(type(batch), self._narrowed(map_fields(place.rows_of, fields), place))
-        own = _nested(fields["groups"], place.players.start)
+            return from_fields(type(batch), self._narrowed(map_fields(layout.rows_of, fields), layout))
+        part = _nested(fields["groups"], layout.players.start)
         if is_table(batch.critic_obs):
-            own["critic_obs"] = {**batch.critic_obs, STATE_ROWS: own["critic_obs"]}
-        return from_fields(Rollout, own if self._needs.whole_episodes else map_fields(flat, own))
+            part["critic_obs"] = {**batch.critic_obs, STATE_ROWS: part["critic_obs"]}
+        return from_fields(Rollout, part if self._needs.whole_episodes else map_fields(flat, part))
 
-    def _narrowed(self, fields: Fields, place: Place) -> Fields:
+    def _narrowed(self, fields: Fields, layout: GroupLayout) -> Fields:
         """The rows of a group's players, without the room that they have for other groups."""
-        needs, name = self._needs, place.group.name
-        takes_actions = isinstance(needs, RolloutNeeds) and needs.action_values
-
-        def actions(wide: Tensor) -> Tensor:
-            return wide[..., place.dims].long() if place.spaces.actions.discrete else wide[..., place.dims]
-
-        narrow: dict[str, Callable[[Any], Any]] = {
-            **dict.fromkeys(("obs", "next_obs"), lambda obs: place.spaces.observations.pack(place.leaves_of(obs))),
-            **dict.fromkeys(("action", "last_action"), actions),
-            **dict.fromkeys(("mask", "next_mask"), lambda mask: mask[..., place.choices]),
-            "choice": actions if takes_actions else lambda choice: _in_form(choice, self.actor.choice_forms[name]),
-            "state": lambda state: {
-                key: _in_form(own, self.actor.state_forms[name][key]) for key, own in state.items()
-            },
-        }
-        return {key: narrow[key](field) if key in narrow else field for key, field in fields.items()}
+        actor = self.policy.acting
+        chooses_actions = isinstance(self._needs, RolloutNeeds) and self._needs.action_values
+        narrowed = dict(fields)
+        for name, field in fields.items():
+            if name in ("obs", "next_obs"):
+                narrowed[name] = layout.spaces.observations.pack(layout.leaves_of(field))
+            elif name in ("action", "last_action") or (name == "choice" and chooses_actions):
+                actions = field[..., layout.dims]
+                narrowed[name] = actions.long() if layout.spaces.actions.discrete else actions
+            elif name in ("mask", "next_mask"):
+                narrowed[name] = field[..., layout.choices]
+            elif name == "choice":
+                narrowed[name] = actor.choice_specs[layout.name].narrow(field)
+            elif name == "state":
+                narrowed[name] = _narrowed_entries(field, actor.state_specs[layout.name])
+            elif name == "extras":
+                narrowed[name] = _narrowed_entries(field, actor.extra_specs.get(layout.name, {}))
+        return narrowed
 
 
 def with_groups(names: Collection[str], spaces: Spaces) -> list[str]:
-    """Some statistics, and each group's of them."""
+    """The names of some statistics, and of each group's share of them."""
     return [*names, *(f"{group.name}/{name}" for group in spaces.groups for name in names)]
 
 
 def frozen_in(run: Spaces, asked: Collection[str]) -> list[str]:
     """The groups that do not learn in a run. An agent may have networks for one that is scripted there."""
     names = [group.name for group in run.groups]
-    if unknown := [name for name in asked if name not in names]:
-        raise ConfigError(f"frozen_groups: there is no group {unknown[0]}. The run has {', '.join(names) or 'none'}.")
+    for name in asked:
+        if name not in names:
+            raise ConfigError(f"frozen_groups: there is no group {name}. The run has {', '.join(names) or 'none'}.")
     return [*asked, *(group.name for group in run.groups if group.scripted)]
+
+
+def _networks_from_constructor(agent: nn.Module) -> Networks:
+    """A group's networks before `make_networks`: its own copy of each module that the agent's constructor made."""
+    networks = Networks(type(agent), agent)
+    memo: dict[int, Any] = {id(agent): networks}
+    for register in ("_modules", "_parameters", "_buffers"):
+        made = {name: value for name, value in vars(agent)[register].items() if name not in ("inputs", MODULE)}
+        vars(networks)[register] = copy.deepcopy(made, memo)
+    vars(networks)["_non_persistent_buffers_set"] |= vars(agent)["_non_persistent_buffers_set"]
+    return networks
 
 
 def _of_present_players(errors: Tensor, weight: Tensor | None) -> Tensor:
@@ -181,20 +226,30 @@ def _of_present_players(errors: Tensor, weight: Tensor | None) -> Tensor:
     return (errors * present).sum(1) / present.sum(1).clamp(min=1)
 
 
-def _in_form(tensor: Tensor, form: Form) -> Tensor:
-    return tensor[form.corner] if form.is_float else tensor[form.corner].long()
+def _narrowed_entries(wide: Mapping[str, Tensor], specs: Mapping[str, RowSpec]) -> dict[str, Tensor]:
+    return {name: specs[name].narrow(tensor) for name, tensor in wide.items() if name in specs}
 
 
-def _flattened(fields: Fields, group: int) -> Iterator[tuple[str, Tensor]]:
+def _flattened(fields: Fields, group: int) -> dict[str, Tensor]:
+    """A group's fields under keys like `0/obs/position`, so that one dictionary holds those of all groups."""
+    by_key = {}
     for name, field in fields.items():
-        leaves = {f"/{leaf}": tensor for leaf, tensor in field.items()} if isinstance(field, dict) else {"": field}
-        yield from ((f"{group}/{name}{leaf}", tensor) for leaf, tensor in leaves.items())
+        if isinstance(field, dict):
+            by_key.update({f"{group}/{name}/{leaf}": tensor for leaf, tensor in field.items()})
+        else:
+            by_key[f"{group}/{name}"] = field
+    return by_key
 
 
 def _nested(by_key: Mapping[str, Tensor], group: int) -> Fields:
+    """The inverse of `_flattened`."""
     fields: Fields = {}
     for key, tensor in by_key.items():
         owner, name, *leaf = key.split("/", 2)
-        if owner == str(group):
-            fields[name] = {**fields.get(name, {}), leaf[0]: tensor} if leaf else tensor
+        if owner != str(group):
+            continue
+        if leaf:
+            fields.setdefault(name, {})[leaf[0]] = tensor
+        else:
+            fields[name] = tensor
     return fields

@@ -1,10 +1,10 @@
 """An agent from its checkpoint alone."""
 
 import os
-from typing import Any
+from typing import Any, cast
 
+from lit_rl.policies.saved import restored_agent
 from lit_rl.runs.checkpoints import AGENT_KEY, read_checkpoint
-from lit_rl.runs.options.recipes import import_class
 from lit_rl.runs.trust import opening_runs
 from lit_rl.training.agent import Agent
 
@@ -25,5 +25,4 @@ def load(path: str | os.PathLike[str], device: str = "cpu", *, trusted: bool | N
         checkpoint = read_checkpoint(path, replaced=set(overrides) - {"class_path"})
     for name in overrides:  # they were not looked over, so even their types must not be restored
         checkpoint[AGENT_KEY]["arguments"].pop(name, None)
-    cls = import_class(checkpoint[AGENT_KEY]["class_path"], Agent, "The checkpoint's agent")
-    return cls.from_checkpoint(checkpoint, **overrides).to(device)
+    return cast(Agent, restored_agent(checkpoint, **overrides)).to(device)

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.networks.encoders import frozen_copy
 from lit_rl.networks.inputs import RandomShift
-from lit_rl.networks.memory.recurrence import Recurrence, RecurrentCore
+from lit_rl.networks.memory.base import Memory
+from lit_rl.networks.memory.recurrence import Recurrence
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.training.agent import Agent
 from lit_rl.training.encoding import EncodedSteps, Encoders, encode_sequences
@@ -21,7 +22,7 @@ class OffPolicyAgent(Agent):
     followed: tuple[str, ...] = ("critic",)
     target_actor: nn.Module
     target_critic: nn.Module
-    target_memory: RecurrentCore
+    target_memory: Memory
 
     def __init__(
         self,

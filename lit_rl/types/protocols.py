@@ -1,7 +1,7 @@
 """All that DataModules, callbacks and environments know about an agent."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import lightning as L
 import numpy as np
@@ -91,6 +91,7 @@ class Decision(NamedTuple):
     actions: np.ndarray  # [B, D], flat
     state: PolicyState
     choice: np.ndarray | None = None  # [B, ...], an on-policy agent's raw sample
+    extras: Mapping[str, Array] = {}  # [B, ...] each, whatever else the policy emits
 
 
 class Acts(Protocol):
@@ -111,9 +112,15 @@ class Acts(Protocol):
 Policy = Acts
 
 
-class Forecaster(Acts, Protocol):
-    def forecast_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
-        """`[B]`, the discounted returns that its critic predicts from here on. None if it has no such critic."""
+class Snapshot(Protocol):
+    """A frozen `lit_rl.Policy`, as the layers below it see one."""
+
+    @property
+    def acting(self) -> Acts: ...
+
+    def agent_weights(self) -> dict[str, Tensor]: ...
+
+    def load_agent_weights(self, weights: Mapping[str, Tensor]) -> None: ...
 
 
 @runtime_checkable
@@ -144,13 +151,10 @@ class Learns(ReportsMetrics, Protocol):
         def logbook(self) -> Logbook: ...
 
         @property
-        def acting(self) -> Forecaster: ...
+        def acting(self) -> Acts: ...
 
         @property
         def has_images(self) -> bool: ...
-
-    @classmethod
-    def from_checkpoint(cls, checkpoint: dict[str, object]) -> Self: ...
 
     def data_needs(self) -> DataNeeds | RolloutNeeds: ...
 
@@ -158,15 +162,13 @@ class Learns(ReportsMetrics, Protocol):
 
     def expected_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None: ...
 
-    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]: ...
-
     def target_schedule(self) -> tuple[float, int] | None: ...
 
-    def after_each_update(self, work: Callable[[Update], None]) -> None: ...
+    def after_each_update(self, work: Callable[[Update], None], *, changes_agent: bool = True) -> None: ...
 
     def prepare_learner(self) -> None: ...
 
-    def snapshot(self, weights: dict[str, Tensor] | None = None) -> "Learns": ...
+    def snapshot(self) -> Snapshot: ...
 
     def parameters(self) -> Iterator[nn.Parameter]: ...
 

@@ -21,13 +21,13 @@ from lit_rl.envs.games.saved_opponents import (
 from lit_rl.envs.games.saved_opponents import SELF_PLAY as SELF_PLAY
 from lit_rl.errors import ConfigError, EnvError, check_count
 from lit_rl.spaces import Spaces
-from lit_rl.types.protocols import LAST_REWARD, Observed, Policy, PolicyState, having_taken
+from lit_rl.types.protocols import LAST_REWARD, Acts, Observed, PolicyState, having_taken
 
 
 @runtime_checkable
 class HasPolicy(Protocol):
     @property
-    def acting(self) -> Policy: ...
+    def acting(self) -> Acts: ...
 
 
 OneOpponent = str | os.PathLike[str] | HasPolicy | Callable[..., object] | SavedAgent | KnownCode
@@ -100,7 +100,7 @@ class FunctionOpponent(Opponent):
 class AgentOpponent(Opponent):
     """Plays greedily, except for a share `epsilon` of random moves."""
 
-    def __init__(self, policy: Policy, name: str, epsilon: float = 0.0) -> None:
+    def __init__(self, policy: Acts, name: str, epsilon: float = 0.0) -> None:
         self.policy, self.name, self.epsilon, self._checked = policy, name, epsilon, False
 
     def move(self, turn: Turn) -> list[Any]:
@@ -113,10 +113,12 @@ class AgentOpponent(Opponent):
         if turn.memory and LAST_REWARD in state:
             state[LAST_REWARD] = np.full((1, 1), turn.reward, np.float32)
         obs, _ = turn.spaces.observations.to_batch(turn.obs)
-        actions, state, _ = self.policy.decide(Observed(obs, None if turn.mask is None else turn.mask[None]), state)
+        mask = None if turn.mask is None else turn.mask[None]
+        decision = self.policy.decide(Observed(obs, mask), state)
+        actions = decision.actions
         if self.epsilon and turn.rng.random() < self.epsilon:
             actions = np.array([super().move(turn)], actions.dtype)
-        turn.memory.update(having_taken(actions, state))
+        turn.memory.update(having_taken(actions, decision.state))
         return actions[0].tolist()
 
 
@@ -152,7 +154,7 @@ def make_opponent(source: OpponentSource | None) -> Opponent:
     if not isinstance(source, SavedAgent | str | os.PathLike):
         raise ConfigError(f"An opponent is a name, a path, a function or an agent; got {source!r:.80}.")
     saved = source if isinstance(source, SavedAgent) else SavedAgent.read(source)
-    return AgentOpponent(agent_in(saved.checkpoint).acting, saved.name)
+    return AgentOpponent(agent_in(saved.checkpoint).snapshot().acting, saved.name)
 
 
 def opponent_names(sources: Sequence[OpponentSource | None]) -> list[str]:

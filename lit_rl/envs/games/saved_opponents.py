@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
-import lightning as L
 import torch
 
 from lit_rl.backend.devices import seeded_generators
 from lit_rl.backend.distributed import gather
-from lit_rl.errors import CheckpointError, ConfigError, LitRLError
+from lit_rl.errors import ConfigError, LitRLError
+from lit_rl.policies.policy import Policy
+from lit_rl.policies.saved import restored_agent
 from lit_rl.runs.checkpoints import read_checkpoint
-from lit_rl.runs.layout import AGENT_KEY, DATA_KEY, SAVED_AGENT, TASK_KEY, short_name
+from lit_rl.runs.layout import DATA_KEY, SAVED_AGENT, TASK_KEY, short_name
 from lit_rl.runs.options.fingerprints import FINGERPRINT, Unsaved, fingerprint, is_exported
-from lit_rl.runs.options.recipes import class_path, import_class
+from lit_rl.runs.options.recipes import class_path
 from lit_rl.runs.remote import is_url
 from lit_rl.types.protocols import Learns
 
@@ -73,12 +74,9 @@ class KnownCode:
 
 
 def agent_in(checkpoint: dict[str, Any]) -> Learns:
-    """For the layers below the agents, which know one only by its contract."""
-    cls = import_class(checkpoint[AGENT_KEY]["class_path"], L.LightningModule, "The checkpoint's agent")
-    if not issubclass(cls, Learns):  # type: ignore[misc]  # at run time the contract has only methods
-        raise CheckpointError(f"The checkpoint names {cls.__name__}, which is not a subclass of Agent.")
+    """The agent of a checkpoint that `read_checkpoint` has looked over. No random generator moves."""
     with seeded_generators(0, torch.device("cpu")):  # making its networks draws random numbers
-        return cls.from_checkpoint(checkpoint)
+        return restored_agent(checkpoint)
 
 
 def names_a_run(source: object) -> bool:
@@ -97,7 +95,7 @@ def copied(source: Any) -> Any:
 
     def copy(one: Any) -> object:
         function = one.function if isinstance(one, KnownCode) else one
-        if callable(function) and not isinstance(function, Learns):
+        if callable(function) and not isinstance(function, Learns | Policy):
             return KnownCode(function, Unsaved.of(function))
         path = one.path if isinstance(one, SavedAgent | Unreadable) else one
         if not names_a_run(path):
@@ -154,8 +152,9 @@ def opponent_to_plain(source: object) -> Any:
             return one.path
         if isinstance(one, str | os.PathLike):
             return os.fspath(one)
-        if isinstance(one, Learns):
-            return Unsaved(AGENT, fingerprint(one.state_dict())).to_plain()
+        if isinstance(one, Learns | Policy):
+            policy = one if isinstance(one, Policy) else one.snapshot()  # an agent is the same opponent as its snapshot
+            return Unsaved(AGENT, fingerprint(policy.agent_weights())).to_plain()
         function = one.function if isinstance(one, KnownCode) else one
         if inspect.isfunction(function) and is_exported(function):
             module, _, name = class_path(cast(type, function)).rpartition(".")

@@ -5,22 +5,38 @@ import os
 import re
 import warnings
 from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_rl.errors import CheckpointError
 from lit_rl.networks.encoders import LeafEncoder
+from lit_rl.networks.inputs import Inputs
 from lit_rl.runs.checkpoints import read_weights
 from lit_rl.runs.layout import AGENT_KEY
 from lit_rl.spaces import ActionLayout, Spaces
-from lit_rl.training.algorithm import Algorithm
 from lit_rl.training.groups import MODULE
 from lit_rl.training.weights.policy_transfer import Weights, fold_normalizer, is_of_policy, layout_of, transferred
 from lit_rl.training.weights.resuming import change_of_meaning
 
 HOW_TO_LOAD_SOME = "To load the layers that fit, add --init_partial true, or call agent.init_from(path, partial=True)."
+
+
+class Receiver(Protocol):
+    """What saved weights use of the agent that takes them."""
+
+    spaces: Spaces
+    inputs: Inputs
+    encoder: nn.Module
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def state_dict(self) -> Weights: ...
+
+    def load_state_dict(self, state_dict: Weights, strict: bool) -> object: ...
 
 
 class InitialWeights:
@@ -41,7 +57,7 @@ class InitialWeights:
             return kept_spaces(self._spaces, run, owner)
         return _with_trained_bounds(self._spaces, run, owner)
 
-    def copy_into(self, agent: Algorithm, options: Mapping[str, object], *, announce: bool) -> None:
+    def copy_into(self, agent: Receiver, options: Mapping[str, object], *, announce: bool) -> None:
         """A layer is loaded whole or not at all. Normalisers and target networks are layers like any other."""
         own = agent.state_dict()
         changes_kind = _is_of_other_kind(self._weights, own)
@@ -79,7 +95,7 @@ class InitialWeights:
                 report += f" These saved ones are not used: {', '.join(unused)}."
             warnings.warn(report, stacklevel=1)
 
-    def _as_policy_of(self, agent: Algorithm) -> Weights:
+    def _as_policy_of(self, agent: Receiver) -> Weights:
         """The saved weights in the layout of an agent of another kind."""
         own = agent.state_dict()
         weights = transferred(self._weights, own, discrete=agent.spaces.actions.discrete)
@@ -172,7 +188,7 @@ def _has_same_features(saved: Weights, own: Weights) -> bool:
     return ours == theirs
 
 
-def _feature_statistics(agent: Algorithm, encoder: LeafEncoder, saved: Weights) -> tuple[Tensor, Tensor]:
+def _feature_statistics(agent: Receiver, encoder: LeafEncoder, saved: Weights) -> tuple[Tensor, Tensor]:
     """The saved normalisers as a shift `[F]` and a scale `[F]` of the encoder's features."""
     shifts = []
     scales = []

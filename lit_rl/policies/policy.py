@@ -1,0 +1,144 @@
+"""The policy: all that lies between a raw observation and an action, as one module."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_rl.backend.modules import Module
+from lit_rl.errors import ConfigError
+from lit_rl.networks.inputs import Inputs
+from lit_rl.networks.memory.base import Memory, after_action
+from lit_rl.policies.actor import Actor, Sampled, TensorState
+from lit_rl.policies.chunks import ActionSequence
+from lit_rl.policies.queries import Request
+from lit_rl.policies.tensor_queries import Tensors, greedy_actions
+from lit_rl.spaces import Spaces
+from lit_rl.spaces.codecs import Codec, identity_codec
+from lit_rl.types.batches import Observation
+from lit_rl.types.protocols import PolicyState
+
+
+class ActionHead(Module):
+    """The last part of a policy, from features to actions. It is made of modules that its agent holds.
+
+    Attributes:
+        codec: The bins from which exploration draws random actions. None means those of the action space.
+        snaps: Whether actions that exploration has disturbed move to the codec's nearest point.
+        rows_interact: Whether an action depends on the other rows of its team.
+    """
+
+    codec: Codec | None = None
+    snaps = False
+    rows_interact = False
+
+    def initial_state(self, batch_size: int) -> PolicyState:
+        """The head's own entries of the policy's state, as arrays of zeros `[B, ...]`."""
+        return {}
+
+    def forward(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
+        """Flat actions `[B, D]` for `features [B, F]`, with the next state and any extras."""
+        raise ConfigError("An agent must define `act` or `advance`, or `make_head`.")
+
+
+class Policy(Module):
+    """Chooses actions: it runs `inputs`, `encoder`, `memory`, `head` and any `chunker` in turn.
+
+    While an agent trains, its policy shares its modules. `agent.snapshot()` returns a frozen copy, which holds no
+    LightningModule and can be pickled, evaluated, exported or played against.
+
+    Attributes:
+        acting: The `Actor` that runs it on arrays, and adds the agent's exploration.
+        scored_on: In a snapshot: the task that its run was evaluated on.
+        weight_names: In a snapshot: its own name for each of the agent's weights that it holds.
+    """
+
+    acting: Actor
+    scored_on: Any = None  # a Task, which only the layers above know
+    weight_names: Mapping[str, str]
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        inputs: Inputs,
+        encoder: nn.Module,
+        memory: Memory,
+        head: ActionHead,
+        chunker: ActionSequence | None = None,
+    ) -> None:
+        super().__init__()
+        self.spaces = spaces
+        self.inputs = inputs
+        self.encoder = encoder
+        self.memory = memory
+        self.head = head
+        self.chunker = chunker
+        self.codec = identity_codec(spaces.actions) if head.codec is None else head.codec
+        self.snaps = head.snaps
+        self.has_memory = bool(memory.initial_state(spaces.team_size))
+
+    def initial_state(self, batch_size: int) -> TensorState:
+        """The state `[B, ...]` with which `step` begins an episode."""
+        arrays = self.initial_arrays(batch_size)
+        return {name: torch.from_numpy(zeros).to(self.acting.device) for name, zeros in arrays.items()}
+
+    def initial_arrays(self, batch_size: int) -> PolicyState:
+        """`initial_state` as NumPy arrays."""
+        state: PolicyState = {}
+        if self.chunker is not None:
+            state.update(self.chunker.initial_state(batch_size, self.codec.dims))
+        return state | self.memory.initial_state(batch_size) | self.head.initial_state(batch_size)
+
+    def step(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool = False) -> Sampled:
+        """Flat actions `[B, D]`, the next state and any extras, for one step of raw observations as tensors."""
+        return self.step_from(self.encoder(self.inputs(obs)), mask, state, exploring)
+
+    def features(self, obs: Observation, state: TensorState) -> tuple[Tensor, TensorState]:
+        """What the head takes, `[B, F]`, and the state with the memory after this step."""
+        return self.memory.step(self.encoder(self.inputs(obs)), state)
+
+    def step_from(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
+        """The rest of a `step`, from the encoder's `features [B, F]` on."""
+        if self.has_memory:
+            features, state = self.memory.step(features, state)
+        sampled: Sampled = self.head(features, mask, state, exploring)
+        if not state:
+            return sampled
+        actions = sampled.actions
+        state = sampled.state
+        if self.chunker is not None:
+            actions, plans = self.chunker.follow(actions, state, self.codec.is_choice)
+            state = {**state, **plans}
+        return sampled._replace(actions=actions, state=after_action(state, actions))
+
+    def predict(
+        self,
+        obs: Any,
+        state: PolicyState | None = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+        reward: Any = None,
+        infos: Mapping[Any, Any] | None = None,
+    ) -> tuple[Any, PolicyState | None]:
+        """Actions for `env.step` and the next state, as from the agent's `predict`."""
+        return self.acting.predict(Request(obs, episode_start, deterministic, action_masks, reward, infos), state)
+
+    def forward(self, obs: Tensors, action_masks: Tensor | None = None, state: TensorState | None = None) -> Tensors:
+        """Greedy actions for `env.step` as tensors, as from calling the agent."""
+        return greedy_actions(self.acting, obs, action_masks, state)
+
+    def group(self, name: str) -> "Policy":
+        """In a team with groups: the policy of one of them."""
+        raise ConfigError(f"This policy has no networks for a group {name}. It has no groups.")
+
+    def agent_weights(self) -> dict[str, Tensor]:
+        """A snapshot's weights, under the names that its agent has for them."""
+        weights = self.state_dict()
+        return {agent_name: weights[name] for agent_name, name in self.weight_names.items()}
+
+    def load_agent_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Put a snapshot's part of an agent's `state_dict` in place of its weights."""
+        renamed = {name: weights[agent_name] for agent_name, name in self.weight_names.items()}
+        self.load_state_dict(renamed, strict=False)  # a module that it holds twice needs only one of its names
