@@ -64,6 +64,8 @@ from .policies.exploration import EpsilonZGreedy as EpsilonZGreedy
 from .policies.exploration import Exploration as Exploration
 from .policies.exploration import GaussianNoise as GaussianNoise
 from .policies.export import export as export
+from .policies.policy import ActionHead as ActionHead
+from .policies.policy import Policy as Policy
 from .runs.metrics_file import MetricsFile as MetricsFile
 from .runs.options.recipes import to_part as to_part
 from .spaces.codecs import CoarseToFine as CoarseToFine
