@@ -8,7 +8,7 @@ from lit_rl.backend.arrays import HOST
 from lit_rl.backend.distributed import Stream, gather
 from lit_rl.data.base import DatasetSource, EnvSource, RunData
 from lit_rl.data.datasets.loading import Dataset, announce, load_dataset
-from lit_rl.data.datasets.reading import Reading
+from lit_rl.data.datasets.reading import ReadOptions
 from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.hindsight import GoalTask, Hindsight
@@ -112,7 +112,7 @@ class OfflineDataModule(RunData):
         self.observation_keys = observation_keys
         self.sampler = optional_part(sampler, Sampler, "sampler")
         self.hindsight = optional_part(hindsight, Hindsight, "hindsight")
-        self._reading = Reading(dataset_keys, dataset_split, clip_actions, dataset_ends)
+        self._reading = ReadOptions(dataset_keys, dataset_split, clip_actions, dataset_ends)
         self._open_envs = contextlib.ExitStack()
 
     @property

@@ -12,7 +12,7 @@ from lit_rl.backend.arrays import Arrays
 from lit_rl.backend.distributed import world_size
 from lit_rl.data.base import DatasetSource
 from lit_rl.data.datasets.loading import announce, load_dataset
-from lit_rl.data.datasets.reading import Reading
+from lit_rl.data.datasets.reading import ReadOptions
 from lit_rl.data.replay.hindsight import GoalTask
 from lit_rl.data.replay.samplers import UniformSampler
 from lit_rl.data.replay.shards import Shard
@@ -77,7 +77,7 @@ class DemonstrationStore:
         self.rows = round(options.share * batch_size)  # of each batch
         if options.share and not 0 < self.rows < batch_size:
             raise ConfigError(f"demonstrations.share={options.share} leaves one kind no row of {batch_size}.")
-        reading = Reading(options.dataset_keys, options.dataset_split, options.clip_actions, options.dataset_ends)
+        reading = ReadOptions(options.dataset_keys, options.dataset_split, options.clip_actions, options.dataset_ends)
         sequences = needs if needs.sequences else None
         self.dataset = load_dataset(options.dataset, spaces, stack, sequences, reading=reading.suited_to(needs))
         announce(self.dataset, "Demonstrations")

@@ -44,7 +44,7 @@ class Hindsight(Part):
 
 
 class GoalTask:
-    """What all the storages of a run share."""
+    """Judges steps under new goals, by the environment's rules. All the storages of a run share one."""
 
     def __init__(self, options: Hindsight, envs: Envs, needs: Needs, spaces: Spaces | None = None) -> None:
         """`spaces` are those of the stored steps. By default they are the ones that `envs` showed at their reset."""
@@ -54,7 +54,8 @@ class GoalTask:
             raise ConfigError(
                 "An action is no example of how to reach an earlier state. Use hindsight.strategy=future."
             )
-        self.options, self._judge = options, envs.goal_judge(_goal_space(options, envs, spaces or envs.spaces))
+        self.options = options
+        self._judge = envs.goal_judge(_goal_space(options, envs, spaces or envs.spaces))
         self.relabellers: weakref.WeakSet[Relabeller] = weakref.WeakSet()
 
     def outcomes(self, achieved: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,6 +73,7 @@ class GoalTask:
         return self._judge(achieved, goals, False).reward
 
     def is_met(self, reward: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        """Whether each reward is as high as that for being at the goal."""
         return reward >= self.rewards(goals, goals)
 
 
@@ -79,8 +81,11 @@ class Relabeller:
     """Draws goals from one storage, which is on the host."""
 
     def __init__(self, task: GoalTask, storage: Storage) -> None:
-        self.task, self.storage, self._index = task, storage, EpisodeIndex(storage)
-        self.achieved, self.desired = (storage.leaves[k] for k in (task.options.achieved_key, task.options.desired_key))
+        self.task = task
+        self.storage = storage
+        self.achieved = storage.leaves[task.options.achieved_key]
+        self.desired = storage.leaves[task.options.desired_key]
+        self._index = EpisodeIndex(storage)
         # The ids from which the latest steps went that met their goal: one that terminated, and one that did not.
         self._last_ending = self._last_passing = -1
         self._check = RewardCheck()
@@ -90,12 +95,14 @@ class Relabeller:
             self._compute_stored_rewards()
 
     def draw(self, slots: np.ndarray, rng: np.random.Generator) -> "Relabelled":
-        """For the windows that start at `slots [B]`."""
+        """New goals for some of the windows that start at `slots [B]`."""
         self._catch_up()
-        options, storage = self.task.options, self.storage
+        options = self.task.options
+        storage = self.storage
         chances, shares = rng.random((2, len(slots)))
         columns = np.flatnonzero(chances < options.share)
-        slots, shares = slots[columns], np.ones(len(columns)) if options.strategy == "final" else shares[columns]
+        slots = slots[columns]
+        shares = np.ones(len(columns)) if options.strategy == "final" else shares[columns]
         earliest = storage.oldest_usable if options.strategy == "episode" else storage.ids_of(slots)
         goals = self.achieved.take(self._index.row_after(slots, earliest, shares), 0)
         return Relabelled(self, columns, goals.astype(self.desired.dtype, copy=False))
@@ -130,21 +137,25 @@ class Relabeller:
         return differences
 
     def _compute_stored_rewards(self) -> None:
-        """For a data set without rewards, whose made-up ones would be of another task than the relabelled steps."""
+        """Replace the made-up rewards of a data set without any, which are of another task than relabelled steps."""
         slots = np.flatnonzero(self.storage.columns["back"])
         self.storage.columns["reward"][slots] = self.task.rewards(*self.as_played(slots))
 
     def _catch_up(self) -> None:
-        if not len(ids := self._index.catch_up()):
+        """Note what the new steps show of the task: whether goals end episodes, and what else is rewarded."""
+        ids = self._index.catch_up()
+        if not len(ids):
             return
         storage = self.storage
         before = ids - storage.columns["back"].take(ids % storage.capacity)
         is_step = (before < ids) & (before >= storage.oldest)
-        slots, before = ids[is_step] % storage.capacity, before[is_step]
+        slots = ids[is_step] % storage.capacity
+        before = before[is_step]
         if not len(slots):
             return
         achieved, goals = self.as_played(slots)
-        reward, ended = self.task.rewards(achieved, goals), storage.columns["terminated"].take(slots)
+        reward = self.task.rewards(achieved, goals)
+        ended = storage.columns["terminated"].take(slots)
         met = self.task.is_met(reward, goals)
         self._last_ending = int(before[met & ended].max(initial=self._last_ending))
         self._last_passing = int(before[met & ~ended].max(initial=self._last_passing))
@@ -171,16 +182,19 @@ class Relabelled:
     goals: np.ndarray  # [R, ...]
 
     def change_goals(self, leaves: dict[str, np.ndarray]) -> None:
-        """In observations `[B, ...]`, which may have axes for time and frames."""
-        leaf, shape = leaves[self.relabeller.task.options.desired_key], self.goals.shape
+        """Write the goals into observations `[B, ...]`, which may have axes for time and frames."""
+        leaf = leaves[self.relabeller.task.options.desired_key]
+        shape = self.goals.shape
         leaf[self.columns] = self.goals.reshape(shape[0], *[1] * (leaf.ndim - len(shape)), *shape[1:])
 
     def change_outcomes(self, slots: np.ndarray, reward: np.ndarray, terminated: np.ndarray) -> None:
-        """In the rewards and flags `[T, B]` of the steps into `slots [T, B]`."""
+        """Change the rewards and flags `[T, B]` of the steps into `slots [T, B]` to those under the goals."""
         if not len(self.columns):
             return
-        relabeller, task = self.relabeller, self.relabeller.task
-        slots, failed = slots[:, self.columns].ravel(), terminated[:, self.columns].ravel()
+        relabeller = self.relabeller
+        task = relabeller.task
+        slots = slots[:, self.columns].ravel()
+        failed = terminated[:, self.columns].ravel()
         earned, ends = task.outcomes(relabeller.achieved.take(slots, 0), np.concatenate([self.goals] * len(reward)))
         differences = relabeller.differences(slots)
         if differences is not None:
@@ -198,14 +212,16 @@ class Relabelled:
 
 
 def _goal_space(options: Hindsight, envs: Envs, spaces: Spaces) -> gym.Space:
-    """That of one frame."""
-    leaves, keys = spaces.observations.leaves, (options.achieved_key, options.desired_key)
+    """The space of the desired goal in one frame."""
+    leaves = spaces.observations.leaves
+    keys = options.achieved_key, options.desired_key
     if not set(keys) <= set(leaves):
         raise ConfigError(
             f"hindsight needs a Dict observation with the arrays {' and '.join(keys)}, but {envs.name} has "
             f"{', '.join(leaves) or spaces.observation_space}. Set hindsight.achieved_key and desired_key."
         )
-    achieved, desired = map(leaves.__getitem__, keys)
+    achieved = leaves[options.achieved_key]
+    desired = leaves[options.desired_key]
     if achieved.shape != desired.shape:
         raise ConfigError(f"hindsight needs {keys[0]} and {keys[1]} of one shape; got {achieved} and {desired}.")
     if envs.frame_stack == 1:

@@ -62,11 +62,11 @@ def _address_space() -> float:
 
 
 def _container_limit() -> float:
-    """The lowest limit of this process's control groups, as Docker and SLURM set them."""
+    """The lowest limit of this process's control groups, as Docker and SLURM set them. psutil sees none."""
     limits = [float("inf")]
     with contextlib.suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].partition("::/")[2])
-        for group in (own, *own.parents):
+        innermost = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].partition("::/")[2])
+        for group in (innermost, *innermost.parents):
             with contextlib.suppress(OSError, ValueError):  # "max" means none
                 limits.append(int(Path("/sys/fs/cgroup", group, "memory.max").read_text()))
     return min(limits)

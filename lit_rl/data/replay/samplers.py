@@ -15,7 +15,10 @@ TREE_BYTES_PER_ROW = 9
 
 
 class RowSampler:
-    """A sampler at work on one storage. As it is, it draws uniformly on the host, and rejects unusable rows."""
+    """Draws the rows of one storage at which windows start.
+
+    This one draws uniformly on the host, and rejects the rows that cannot start any.
+    """
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
@@ -31,7 +34,7 @@ class RowSampler:
             found = np.concatenate([found, slots]) if len(found) else slots
             if not len(found) and draws > 32 * storage.capacity:
                 raise _nothing_to_sample()
-            draws *= 2 if len(found) < count else 1  # sequences start at few rows
+            draws *= 2  # sequences start at few rows
         return found[:count], None
 
     def look_ahead(self, rng: np.random.Generator, count: int, batches: int) -> Array | None:
@@ -40,16 +43,20 @@ class RowSampler:
         slots = self._slots_at(rng.random((batches, _draws_for(count))))
         rng.bit_generator.state = before
         usable = self.storage.can_start(slots)
-        ranks = usable.cumsum(1)
-        filled = np.logical_and.accumulate(ranks[:, -1] >= count)
-        return slots[usable & (ranks <= count) & filled[:, None]] if filled[0] else None
+        found_so_far = usable.cumsum(1)
+        is_filled = np.logical_and.accumulate(found_so_far[:, -1] >= count)
+        if not is_filled[0]:
+            return None
+        return slots[usable & (found_so_far <= count) & is_filled[:, None]]
 
     def skip(self, rng: np.random.Generator, count: int) -> None:
         """Move the generator past a batch of `look_ahead`."""
         rng.random(_draws_for(count))
 
     def _slots_at(self, shares: Array) -> Array:
-        storage, oldest = self.storage, self.storage.oldest_usable
+        """The slots at `shares`, from 0 to 1, of the usable rows."""
+        storage = self.storage
+        oldest = storage.oldest_usable
         return ((shares * (storage.written - oldest)).astype(np.intp) + oldest) % storage.capacity
 
     def feed_back(self, ids: Array, errors: Array) -> None:
@@ -67,7 +74,7 @@ class RowSampler:
 
 
 class TreeRowSampler(RowSampler):
-    """Keeps a weight for each row that can start a window. As it is, all are equal.
+    """Draws by a weight for each row that can start a window. In this class all are equal.
 
     It never looks at what it has drawn, so a device can use it without the host. The newest row cannot start a
     window yet: a change that is not to be made sets that row's weight to 0 instead.
@@ -75,8 +82,11 @@ class TreeRowSampler(RowSampler):
 
     def __init__(self, storage: Storage) -> None:
         super().__init__(storage)
-        self.tree, xp = SumTree(storage.capacity, storage.arrays), storage.arrays
-        self._highest, self._seen, self._offered = xp.zeros((), np.float64) + 1, xp.count(0), 0
+        xp = storage.arrays
+        self.tree = SumTree(storage.capacity, xp)
+        self._highest = xp.zeros((), np.float64) + 1  # the weight of a new row
+        self._seen = xp.count(0)  # the storage's `written` and `offered` when the tree last caught up
+        self._offered = 0
         self._starved = xp.zeros((), bool)
 
     def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[Array, Array | None]:
@@ -89,7 +99,8 @@ class TreeRowSampler(RowSampler):
     def _find(self, shares: Array) -> tuple[Array, Array]:
         """Slots, and their weights in the tree."""
         self._catch_up()
-        weights = self.tree.weights.take(slots := self.tree.find(shares))
+        slots = self.tree.find(shares)
+        weights = self.tree.weights.take(slots)
         self._starved = self._starved | (weights[0] == 0)
         if self.storage.arrays is HOST:
             self.check()
@@ -97,12 +108,18 @@ class TreeRowSampler(RowSampler):
 
     def _catch_up(self) -> None:
         """Give weight to rows that gained a successor, and take it from those that can no longer be used."""
-        storage, capacity, xp = self.storage, self.storage.capacity, self.storage.arrays
-        if not (count := min(storage.offered - self._offered, capacity)):
+        storage = self.storage
+        capacity = storage.capacity
+        count = min(storage.offered - self._offered, capacity)
+        if not count:
             return
-        oldest, usable, newest = storage.oldest, storage.oldest_usable, storage.written - 1
+        xp = storage.arrays
+        oldest = storage.oldest
+        usable = storage.oldest_usable
+        newest = storage.written - 1
         ids = xp.minimum(xp.larger_count(self._seen, oldest) + xp.arange(count), newest)
-        self.tree.set(slots := ids % capacity, 0.0)
+        slots = ids % capacity
+        self.tree.set(slots, 0.0)
         if storage.frame_stack > 1:
             stale = oldest + xp.arange(storage.stack_reach)
             self.tree.set(xp.where(stale < usable, stale, newest) % capacity, 0.0)
@@ -111,15 +128,17 @@ class TreeRowSampler(RowSampler):
         if storage.needs.sequences:
             starts &= storage.columns["opens"].take(previous % capacity)
         self.tree.set(xp.where(starts, previous, newest) % capacity, self._highest * starts)
-        self._seen, self._offered = storage.written, storage.offered
+        self._seen = storage.written
+        self._offered = storage.offered
 
 
 class PrioritizedRowSampler(TreeRowSampler):
-    """New transitions get the highest priority seen so far."""
+    """Draws one row from each of `count` equal shares of all priority. New rows get the highest seen so far."""
 
     def __init__(self, storage: Storage, options: "PrioritizedSampler") -> None:
         super().__init__(storage)
-        self.options, self._diverged = options, storage.arrays.zeros((), bool)
+        self.options = options
+        self._diverged = storage.arrays.zeros((), bool)
 
     def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[Array, Array]:
         xp = self.storage.arrays
@@ -127,12 +146,15 @@ class PrioritizedRowSampler(TreeRowSampler):
         return slots, xp.cast((weights.min() / weights) ** self.options.beta_at(env_steps), np.float32)
 
     def feed_back(self, ids: Array, errors: Array) -> None:
-        storage, xp = self.storage, self.storage.arrays
+        storage = self.storage
+        xp = storage.arrays
         weights = (xp.cast(errors, np.float32) + self.options.epsilon) ** self.options.alpha
         stale = ids < storage.oldest_usable  # overwritten since, or not from here
-        if xp.may_have_any(unusable := stale | ~xp.isfinite(weights)):
+        unusable = stale | ~xp.isfinite(weights)
+        if xp.may_have_any(unusable):
             self._diverged = self._diverged | (unusable & ~stale).any()
-            ids, weights = xp.where(unusable, storage.written - 1, ids), xp.zeroed(weights, unusable)
+            ids = xp.where(unusable, storage.written - 1, ids)
+            weights = xp.zeroed(weights, unusable)
             if xp is HOST:
                 self.check()
         self._highest = xp.maximum(self._highest, weights.max())
@@ -145,12 +167,14 @@ class PrioritizedRowSampler(TreeRowSampler):
 
     def priorities(self) -> dict[str, np.ndarray]:
         self._catch_up()
-        xp, spans = self.storage.arrays, self.storage.spans(0, self.storage.capacity)
+        xp = self.storage.arrays
+        spans = self.storage.spans(0, self.storage.capacity)
         weights = xp.concatenate([xp.cast(self.tree.weights[slots], np.float32) for _, _, slots in spans])
         return {"weights": download(weights), "highest": np.array(float(self._highest))}
 
     def restore(self, priorities: dict[str, np.ndarray]) -> None:
-        storage, xp = self.storage, self.storage.arrays
+        storage = self.storage
+        xp = storage.arrays
         self._highest = xp.zeros((), np.float64) + float(priorities["highest"])
         self._catch_up()
         count = min(len(priorities["weights"]), int(storage.written - storage.oldest_usable))
@@ -161,7 +185,7 @@ class PrioritizedRowSampler(TreeRowSampler):
 
 
 def _draws_for(count: int) -> int:
-    """With some to spare for the last rows of episodes."""
+    """How many rows to draw for `count`, with some to spare for the last rows of episodes."""
     return count + count // 4 + 4
 
 
@@ -183,7 +207,7 @@ class Sampler(Part):
 
 @dataclass(frozen=True)
 class UniformSampler(Sampler):
-    """Every stored transition is equally likely."""
+    """Draws every stored transition with the same chance."""
 
     def bind(self, storage: Storage) -> RowSampler:
         return RowSampler(storage) if storage.arrays is HOST else TreeRowSampler(storage)
@@ -224,4 +248,6 @@ class PrioritizedSampler(Sampler):
 
 def sampler_for(given: Sampler | None, prioritized: bool) -> Sampler:
     """A DataModule's own sampler, or else what the agent asks for."""
-    return given or (PrioritizedSampler() if prioritized else UniformSampler())
+    if given is not None:
+        return given
+    return PrioritizedSampler() if prioritized else UniformSampler()

@@ -1,5 +1,7 @@
 """Sampling in proportion to changing weights, a whole batch at a time."""
 
+import math
+
 import numpy as np
 
 from lit_rl.backend.arrays import HOST, Array, Arrays
@@ -10,14 +12,18 @@ MAX_TOP = 1024
 
 
 class SumTree:
-    """Sums are always recomputed from their children, so rounding errors do not build up."""
+    """A tree whose leaves are `weights`, and whose other nodes are the sums of their children.
+
+    Sums are always recomputed from the children, so rounding errors do not build up.
+    """
 
     def __init__(self, size: int, arrays: Arrays = HOST) -> None:
         sizes = [size]
         while sizes[-1] > MAX_TOP:
-            sizes.append(-(-sizes[-1] // FAN_OUT))
-        self._arrays, self._top_size = arrays, sizes[-1]
-        self._levels = [arrays.zeros(-(-size // FAN_OUT) * FAN_OUT, np.float64) for size in sizes]
+            sizes.append(math.ceil(sizes[-1] / FAN_OUT))
+        self._arrays = arrays
+        self._top_size = sizes[-1]
+        self._levels = [arrays.zeros(math.ceil(size / FAN_OUT) * FAN_OUT, np.float64) for size in sizes]
         self._families = [level.reshape(-1, FAN_OUT) for level in self._levels[:-1]]
         self.weights = self._levels[0][:size]
         self._changed: list[Array] = []
@@ -29,7 +35,8 @@ class SumTree:
     def find(self, shares: Array) -> Array:
         """The indices at which the running sum passes `shares` of the total. None has a weight of 0, unless all do."""
         self._propagate()
-        xp, top = self._arrays, self._levels[-1]
+        xp = self._arrays
+        top = self._levels[-1]
         running = top.cumsum(0)
         targets = xp.minimum(shares, 1 - 1e-15) * running[-1]
         nodes = xp.minimum(xp.count_up_to(running, targets), self._top_size - 1)
@@ -49,7 +56,8 @@ class SumTree:
         if not self._changed:
             return
         xp = self._arrays
-        nodes, self._changed = xp.concatenate(self._changed), []
+        nodes = xp.concatenate(self._changed)
+        self._changed = []
         for families, parents in zip(self._families, self._levels[1:], strict=True):
             nodes = nodes // FAN_OUT
             if len(nodes) > len(families):
