@@ -6,22 +6,14 @@ import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import lit_rl
-from lit_rl.cli.config_files import (
-    EXPONENT_FORM,
-    SECTIONS,
-    as_in_a_file,
-    number,
-    on_one_line,
-    read_mapping,
-    read_value,
-    tidied_config,
-)
+from lit_rl.cli.config_files import CONFIG_KEYS, SECTIONS, on_one_line, read_mapping, read_value, without_shorthands
 from lit_rl.cli.configs import find_config
 from lit_rl.cli.initial_config import config_in, keep_what_applies
-from lit_rl.cli.overrides import Overrides
+from lit_rl.cli.option_types import OptionTypes
+from lit_rl.cli.overrides import WHOLE_OPTION, Overrides
 from lit_rl.errors import ConfigError, did_you_mean
 from lit_rl.runs.checkpoints import read_checkpoint
 from lit_rl.runs.directory import is_complete_from_python, is_from_python, is_requeued_job
@@ -46,65 +38,84 @@ PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir", "--init_from")
 SHAPE_OF_POLICY = ("hidden_sizes", "layer_norm", "activation", "normalize_obs")
 NOTHING = ("null", "None")
 
-Given = dict[str, Any] | tuple[str, str | None]  # a config, or a flag with its value
+
+class Flag(NamedTuple):
+    name: str  # with its dashes
+    value: str | None
+
+
+Setting = Flag | dict[str, Any]  # or a config
 
 
 @dataclass
 class FitRequest:
-    arguments: list[str] = field(default_factory=list)
+    """What a command line asks for, before the parser has read it."""
+
+    arguments: list[str] = field(default_factory=list)  # for the parser
     files: dict[Path, dict[str, Any]] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
     run_dir: Path | None = None
     checkpoint: Path | None = None
     stored_configs: list[dict[str, Any]] = field(default_factory=list)  # those of `files` that a run wrote
     forked_from: Path | None = None  # the checkpoint of another run, from which this one began
-    agent: type | None = None  # if one is named
+    agent: "type[lit_rl.Agent]" = lit_rl.DQN  # only the help names none
     data_class: str = "ReplayDataModule"
     resumes: bool = False  # it continues in `run_dir`, and is no new run
     is_trusted: bool = True  # False once a config of another person's run has been read
 
+    def option_types(self) -> OptionTypes:
+        return OptionTypes(self.agent, getattr(lit_rl, self.data_class))
+
 
 def read_request(argv: list[str]) -> FitRequest:
-    """Configs and flags apply from left to right, on top of the saved config of a run that is continued."""
-    flags = flag_pairs(argv)
-    given_paths = {flag: value for flag, value in flags if flag in PATH_FLAGS and value}
-    paths = {flag: _local_path(flag, value) for flag, value in given_paths.items() if flag != "--init_from"}
-    request = FitRequest(flags=[flag for flag, _ in flags], checkpoint=paths.get("--ckpt_path"))
-    given = [_given(flag, value, request) for flag, value in flags if flag not in PATH_FLAGS or not value]
-    request.run_dir = paths.get("--run_dir", request.run_dir)
-    if saved := _find_saved_run(request, paths.get("--resume")):
-        request.files = {saved: _read_versioned(saved, request, of_run=True), **request.files}
-        given.insert(0, request.files[saved])
-    _settle_start(request)
-    if request.checkpoint is not None:
-        read_checkpoint(request.checkpoint)  # so that it is looked over, and damage shows, before anything is built
-    offline = any(map(_names_dataset, given))
+    """Read a command line. Configs and flags apply from left to right, on top of those of a run that is continued."""
+    flags = _split_flags(argv)
+    request = FitRequest(flags=[flag.name for flag in flags])
+    paths = {name: value for name, value in flags if name in PATH_FLAGS and value}
+    settings = [_setting(flag, request) for flag in flags if flag.name not in PATH_FLAGS or not flag.value]
+    settings = [*_continued_run(request, paths), *settings]
+    is_offline = any(map(_names_dataset, settings))
     inherited = None
-    if (source := given_paths.get("--init_from")) is not None:
-        if "--resume" in paths or "--ckpt_path" in paths:
-            raise ConfigError("--init_from starts a new run, so it takes neither --resume nor --ckpt_path.")
+    if "--init_from" in paths:
+        source = paths["--init_from"]
         inherited = _initial_config(request, source)
         origin = source if is_url(source) else str(Path(source).expanduser().resolve())
-        given = [inherited, *given, {"init_from": origin}]
-    models = [model for model in map(_named_agent, given) if isinstance(model, str)]
-    if not models and not any("help" in flag or flag == "-h" for flag, _ in flags):
-        raise _no_agent(request.files)
+        settings = [inherited, *settings, {"init_from": origin}]
+
+    models = [model for model in map(_named_agent, settings) if isinstance(model, str)]
     _check_agents(models)
-    agent = import_class(models[-1], lit_rl.Agent, "model", "lit_rl") if models else lit_rl.OffPolicyAgent
-    request.agent = agent if models else None
+    if models:
+        request.agent = import_class(models[-1], lit_rl.Agent, "model", "lit_rl")
+    elif not any("help" in flag or flag == "-h" for flag in request.flags):
+        raise _no_agent(request.files)
     for config in request.stored_configs:
-        _forget_defaults_of_other_agent(config.get("model"), agent, kept=SHAPE_OF_POLICY if inherited else ())
-    # Even an offline agent learns online where a run is to go on from saved weights without a data set.
-    tunes = any(isinstance(setting, dict) and setting.get("init_from") for setting in given)
-    online = "ReplayDataModule" if tunes and agent.usual_data == "OfflineDataModule" else agent.usual_data
-    request.data_class = "OfflineDataModule" if offline else online
+        _forget_defaults_of_other_agent(config.get("model"), request.agent, kept=SHAPE_OF_POLICY if inherited else ())
+    request.data_class = "OfflineDataModule" if is_offline else _usual_data(request.agent, settings)
     if inherited:
         keep_what_applies(inherited, request.data_class)
+
     # An agent's options are known only once it is named, and an overlay may come before that.
     request.arguments = [f"--model={model}" for model in models[:1]]
-    overrides = Overrides(to_plain(defaults_of(agent)))
-    request.arguments += [_argument(setting, overrides) for setting in given]
+    overrides = Overrides(to_plain(defaults_of(request.agent)))
+    for setting in settings:
+        if isinstance(setting, Flag):
+            request.arguments.append(_flag_argument(setting, overrides, request.option_types()))
+        else:
+            request.arguments.append(_config_argument(setting, overrides, request))
     return request
+
+
+def _split_flags(argv: list[str]) -> list[Flag]:
+    flags: list[Flag] = []
+    for argument in argv:
+        if argument.startswith("--") or argument in ("-c", "-h"):
+            name, equals, value = argument.partition("=")
+            flags.append(Flag(name, value if equals else None))
+        elif flags and flags[-1].value is None:
+            flags[-1] = Flag(flags[-1].name, argument)
+        else:
+            raise ConfigError(f"Unexpected argument {argument}. Options look like --data.env CartPole-v1.")
+    return flags
 
 
 def _local_path(option: str, value: str) -> Path:
@@ -116,59 +127,91 @@ def _local_path(option: str, value: str) -> Path:
     return Path(value).expanduser()
 
 
-def _given(flag: str, value: str | None, request: FitRequest) -> Given:
-    """`--data {...}` and `--data FILE` are configs of one section."""
-    section = flag.removeprefix("--") if flag.removeprefix("--") in SECTIONS else None
-    if value is None or not (section or flag in ("--config", "-c")):
-        return flag, value
-    if section and value.startswith("{"):
-        return tidied_config({section: read_value(value, flag)})
-    if section and not (value.endswith((".yaml", ".yml", ".json")) or Path(value).is_file()):
-        return flag, value
-    path = Path(value).expanduser() if section else find_config(value)
-    config = request.files[path] = _read_versioned(path, request, section, of_run=_lies_in_run(path))
-    if run_dir := config.pop("run_dir", None):
+def _setting(flag: Flag, request: FitRequest) -> Setting:
+    """The config that a flag gives, or else the flag. `--data {...}` and `--data FILE` give one section."""
+    section = flag.name.removeprefix("--")
+    if flag.value is None:
+        return flag
+    if flag.name in ("--config", "-c"):
+        return _config_file(find_config(flag.value), request, section=None)
+    if section not in SECTIONS:
+        return flag
+    if flag.value.startswith("{"):
+        return without_shorthands({section: read_value(flag.value, flag.name)})
+    if flag.value.endswith((".yaml", ".yml", ".json")) or Path(flag.value).is_file():
+        return _config_file(Path(flag.value).expanduser(), request, section)
+    return flag
+
+
+def _config_file(path: Path, request: FitRequest, section: str | None) -> dict[str, Any]:
+    config = _read_versioned(path, request, section, of_run=_lies_in_run(path))
+    request.files[path] = config
+    run_dir = config.pop("run_dir", None)
+    if run_dir:
         request.run_dir = _local_path("run_dir", str(run_dir))
     return config
 
 
-def _argument(setting: Given, overrides: Overrides) -> str:
-    if isinstance(setting, dict):
-        return f"--config={on_one_line(overrides.in_config(setting))}"
-    flag, value = setting
-    if value is None:
-        if flag.startswith("--model.") and not flag.endswith(".help"):
-            raise ConfigError(f"{flag} needs a value. For a switch, write {flag} true.")
-        return flag
-    value = as_in_a_file(value, flag)
-    if flag == "--data.hindsight" and value.islower() and value.isalpha():  # a switch, or a strategy
-        value = {"true": "{}", "false": "null", "null": "null"}.get(value, f"{{strategy: {value}}}")
-    if flag == "--data.demonstrations" and value not in NOTHING and "{" not in value:
-        flag += ".dataset"
-    return "=".join(overrides.in_flag(flag, _normalised(value)))
+def _config_argument(config: dict[str, Any], overrides: Overrides, request: FitRequest) -> str:
+    types = request.option_types()
+    try:
+        read = {key: types.read(str(key), value) for key, value in overrides.in_config(config).items()}
+    except ConfigError as error:
+        files = "".join(f"{path}: " for path, content in request.files.items() if content is config)
+        raise ConfigError(f"{files}{error}") from error
+    return f"--config={on_one_line(read)}"
 
 
-def _named_agent(setting: Given) -> Any:
-    if isinstance(setting, dict):
-        model = setting.get("model")
-        return model.get("class_path") if isinstance(model, dict) else model
-    return setting[1] if setting[0] in ("--model", "--model.class_path") else None
+def _flag_argument(flag: Flag, overrides: Overrides, types: OptionTypes) -> str:
+    key = flag.name.removeprefix("--")
+    text = flag.value
+    if text is None:
+        if key.startswith("model.") and not key.endswith(".help"):
+            raise ConfigError(f"{flag.name} needs a value. For a switch, write {flag.name} true.")
+        return flag.name
+    if key == "data.hindsight" and text.islower() and text.isalpha():  # a switch, or a strategy
+        text = {"true": "{}", "false": "null", "null": "null"}.get(text, f"{{strategy: {text}}}")
+    if key == "data.demonstrations" and text not in NOTHING and "{" not in text:
+        key += ".dataset"
+    if not WHOLE_OPTION.fullmatch(key) and types.is_text(key, text):
+        return f"--{key}={text}"
+    key, value = overrides.in_flag(key, read_value(text, flag.name))
+    value = types.read(key, value)
+    if isinstance(value, str):
+        types.import_named(key, value)
+        return f"--{key}={text}"
+    return f"--{key}={on_one_line(value)}"
 
 
-def _names_dataset(setting: Given) -> bool:
-    if isinstance(setting, dict):
-        return isinstance(data := setting.get("data"), dict) and bool(data.get("dataset"))
-    if setting[0] == "--data.dataset" and setting[1] in NOTHING:
+def _named_agent(setting: Setting) -> object:
+    if isinstance(setting, Flag):
+        return setting.value if setting.name in ("--model", "--model.class_path") else None
+    model = setting.get("model")
+    return model.get("class_path") if isinstance(model, dict) else model
+
+
+def _names_dataset(setting: Setting) -> bool:
+    if not isinstance(setting, Flag):
+        return isinstance(setting.get("data"), dict) and bool(setting["data"].get("dataset"))
+    if setting.name == "--data.dataset" and setting.value in NOTHING:
         raise ConfigError("data.dataset cannot be unset. To learn online with a data set, use data.demonstrations.")
-    return setting[0] == "--data.dataset"
+    return setting.name == "--data.dataset"
+
+
+def _usual_data(agent: "type[lit_rl.Agent]", settings: list[Setting]) -> str:
+    """The DataModule of a run without a data set. From saved weights, even an offline agent goes on online."""
+    starts_trained = any(isinstance(setting, dict) and setting.get("init_from") for setting in settings)
+    if starts_trained and agent.usual_data == "OfflineDataModule":
+        return "ReplayDataModule"
+    return agent.usual_data
 
 
 def _forget_defaults_of_other_agent(model: Any, agent: type, kept: Collection[str]) -> None:
-    """A stored config spells out every default, and DQN's would switch off what makes a Rainbow.
+    """Take the defaults out of another agent's stored options, as DQN's would switch off what makes a Rainbow.
 
     The `kept` options stay all the same, as saved weights need them.
     """
-    if not isinstance(model, dict) or not {"class_path", "init_args"} <= set(model):
+    if not isinstance(model, dict) or "class_path" not in model or not model.get("init_args"):
         return
     other = import_class(model["class_path"], lit_rl.Agent, "model", "lit_rl")
     if other is not agent:
@@ -179,14 +222,30 @@ def _forget_defaults_of_other_agent(model: Any, agent: type, kept: Collection[st
 def _no_agent(files: dict[Path, dict[str, Any]]) -> ConfigError:
     if not files:
         return ConfigError("Name an agent (--model QRDQN --data.env CartPole-v1) or a config (`lit-rl configs`).")
-    keys = [
-        key
-        for config in files.values()
-        for key in (*config, *(config["model"] if isinstance(config.get("model"), dict) else ()))
-    ]
+    keys = []
+    for config in files.values():
+        keys += list(config)
+        if isinstance(config.get("model"), dict):
+            keys += list(config["model"])
     misspelled = [key for key in map(str, keys) if key != "model" and did_you_mean(key, ("model", "class_path"))]
     hint = f" Is `{misspelled[0]}` misspelled?" if misspelled else ""
     return ConfigError(f"{', '.join(map(str, files))}: no agent is named. Set model.class_path, or add --model.{hint}")
+
+
+def _continued_run(request: FitRequest, paths: dict[str, str]) -> list[dict[str, Any]]:
+    """Settle where the run is kept and where it starts. Returns the stored config that it goes on from, if any."""
+    local = {flag: _local_path(flag, value) for flag, value in paths.items() if flag != "--init_from"}
+    if "--init_from" in paths and ("--resume" in paths or "--ckpt_path" in paths):
+        raise ConfigError("--init_from starts a new run, so it takes neither --resume nor --ckpt_path.")
+    request.checkpoint = local.get("--ckpt_path")
+    request.run_dir = local.get("--run_dir", request.run_dir)
+    saved = _find_saved_run(request, local.get("--resume"))
+    configs = {} if saved is None else {saved: _read_versioned(saved, request, of_run=True)}
+    request.files = configs | request.files
+    _settle_start(request)
+    if request.checkpoint is not None:
+        read_checkpoint(request.checkpoint)  # so that it is looked over, and damage shows, before anything is built
+    return list(configs.values())
 
 
 def _find_saved_run(request: FitRequest, resume: Path | None) -> Path | None:
@@ -218,14 +277,15 @@ def _find_saved_run(request: FitRequest, resume: Path | None) -> Path | None:
 
 
 def _settle_start(request: FitRequest) -> None:
-    """A run that was stopped before its first `last.ckpt` begins again where it began."""
+    """Note where a new run forks off. One that was stopped before its first `last.ckpt` begins again there."""
     if not request.resumes or request.run_dir is None:
         request.forked_from = request.checkpoint
         return
     if not request.is_trusted:
         refuse_links(request.run_dir)
     if not (request.run_dir / LAST_CHECKPOINT).exists():
-        request.checkpoint, origin = request.forked_from, f" from {request.forked_from}" * bool(request.forked_from)
+        request.checkpoint = request.forked_from
+        origin = f" from {request.forked_from}" if request.forked_from else ""
         warnings.warn(
             f"{request.run_dir} has no checkpoint to resume, so its run starts over{origin}. Its metrics and any "
             "best.ckpt are kept as numbered copies.",
@@ -259,15 +319,13 @@ def _has_config(run_dir: Path) -> bool:
 
 
 def _run_of(source: Path) -> Path:
-    """Either the checkpoint or the run's `checkpoints` may be a link."""
+    """The directory of a checkpoint's run. Either the checkpoint or the run's `checkpoints` may be a link."""
     if source.is_dir():
         return source
-    as_written, real = Path(os.path.abspath(source)).parent.parent, source.resolve().parent.parent
-    return (
-        as_written
-        if (as_written / CHECKPOINTS).resolve() == source.resolve().parent and (as_written / CONFIG).is_file()
-        else real
-    )
+    as_written = Path(os.path.abspath(source)).parent.parent
+    if (as_written / CHECKPOINTS).resolve() == source.resolve().parent and (as_written / CONFIG).is_file():
+        return as_written
+    return source.resolve().parent.parent
 
 
 def requeued_run(run_dir: Path) -> bool:
@@ -284,7 +342,7 @@ def _read_versioned(path: Path, request: FitRequest, section: str | None = None,
         section: The one that the file holds, if it is no whole config.
         of_run: Whether the file's place shows that a run stored it, whatever it says of itself.
     """
-    written = read_mapping(path, "keys such as `model:` and `data:`")
+    written = read_mapping(path, CONFIG_KEYS)
     is_stored = FORMAT_KEY in written
     needs_looking_over = (is_stored or of_run or present_trust() is False) and not is_trusted(written)
     if is_stored:
@@ -292,35 +350,16 @@ def _read_versioned(path: Path, request: FitRequest, section: str | None = None,
     written = migrated_config(written)
     for key in (FORMAT_KEY, SIGNATURE, FROM_PYTHON, PYTHON_CALLBACKS):
         written.pop(key, None)
-    config = tidied_config({section: written or None} if section else written)
+    config = without_shorthands({section: written or None} if section else written)
     if needs_looking_over:
         request.is_trusted = False
         refuse_foreign(path, [config])
     if is_stored:
-        if origin := config.pop(FORKED_FROM, None):
+        origin = config.pop(FORKED_FROM, None)
+        if origin:
             request.forked_from = Path(str(origin))
         request.stored_configs.append(config)
     return config
-
-
-def flag_pairs(argv: list[str]) -> list[tuple[str, Any]]:
-    pairs: list[tuple[str, Any]] = []
-    for argument in argv:
-        if argument.startswith("--") or argument in ("-c", "-h"):
-            flag, equals, value = argument.partition("=")
-            pairs.append((flag, value if equals else None))
-        elif pairs and pairs[-1][1] is None:
-            pairs[-1] = (pairs[-1][0], argument)
-        else:
-            raise ConfigError(f"Unexpected argument {argument}. Options look like --data.env CartPole-v1.")
-    return pairs
-
-
-def _normalised(value: str) -> str:
-    """Forms that people and W&B sweeps write, and the parser would refuse."""
-    if EXPONENT_FORM.match(value):
-        return str(number(value))
-    return "null" if value == "None" else value
 
 
 def _check_agents(names: list[str]) -> None:

@@ -24,10 +24,11 @@ from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
 from lit_rl.callbacks.loop import SCORED_AT, TrainingLoop, is_small
 from lit_rl.callbacks.run_directory import RunDirectory
 from lit_rl.callbacks.wandb_run import finish_wandb_runs
-from lit_rl.cli.arguments import FitRequest, read_request, requeued_run
+from lit_rl.cli.arguments import read_request, requeued_run
 from lit_rl.cli.config_files import as_yaml
 from lit_rl.cli.help import short_help
 from lit_rl.cli.loggers import drop_repeated_loggers, name_wandb_runs, place_loggers
+from lit_rl.cli.overrides import as_list
 from lit_rl.cli.parser import FitCLI
 from lit_rl.cli.slurm import check_tasks, is_alone, settle_tasks
 from lit_rl.cli.stopping import exiting_on_signals
@@ -56,6 +57,8 @@ RANK_VARIABLES = (
 
 
 class _NameDevice(L.Callback):
+    """Prints the device that the run trains on."""
+
     def __init__(self, *, passes_mps_by: bool) -> None:
         self._passes_mps_by = passes_mps_by
 
@@ -69,7 +72,7 @@ class _NameDevice(L.Callback):
 
 
 def run(argv: list[str], watchers: Sequence[L.Callback] = ()) -> L.Trainer:
-    """`watchers` join the run without becoming part of its config."""
+    """Train as the arguments ask. `watchers` join the run without becoming part of its config."""
     _quieten_lightning()
     trusted, argv = split_trust_flags(argv)
     with opening_runs(trusted=trusted), explaining_allocations():
@@ -99,7 +102,7 @@ def parsed(argv: list[str]) -> FitCLI:
 def _run(argv: list[str], watchers: Sequence[L.Callback]) -> L.Trainer:
     request = read_request(["--help" if argument == "--help-all" else argument for argument in argv])
     if {"--help", "-h"} & set(argv):
-        print(short_help(request.agent or lit_rl.DQN, getattr(lit_rl, request.data_class)))
+        print(short_help(request.agent, getattr(lit_rl, request.data_class)))
         raise SystemExit(0)
     cli = FitCLI(request)
     if cli.config.trainer.default_root_dir is not None:
@@ -116,7 +119,8 @@ def _run(argv: list[str], watchers: Sequence[L.Callback]) -> L.Trainer:
     settle_tasks(cli.config.trainer)
     drop_repeated_loggers(cli.config)
     name_wandb_runs(cli.config, forked=bool(request.stored_configs) and not request.resumes)
-    leads, config = _leads(cli.config.trainer), cli.plain_config()
+    leads = _leads(cli.config.trainer)
+    config = cli.plain_config()
     config_text = _as_stored(config, request.forked_from)
     directory = RunDirectory(config_text)
     with contextlib.ExitStack() as held:
@@ -125,8 +129,8 @@ def _run(argv: list[str], watchers: Sequence[L.Callback]) -> L.Trainer:
             directory.use(run_dir, resumes=request.resumes)
         if leads and not request.resumes:
             held.enter_context(_config_in_advance(directory, run_dir, config_text))
-        _prepare(cli, request, run_dir, [directory, *watchers], config, leads=leads)
-        _fit(cli, request)
+        _prepare(cli, run_dir, [directory, *watchers], config, leads=leads)
+        _fit(cli)
         if cli.trainer.is_global_zero:
             _report(cli.trainer, run_dir)
     return cli.trainer
@@ -140,7 +144,7 @@ def _as_stored(config: dict[str, Any], forked_from: Path | None) -> str:
 
 @contextlib.contextmanager
 def _config_in_advance(directory: RunDirectory, run_dir: Path, text: str) -> Iterator[None]:
-    """So that a new run can be resumed however early it is stopped. A refused command leaves nothing behind."""
+    """Write a new run's config, so that it can be resumed however early it stops. A refused run leaves none."""
     write_config(run_dir, text)
     try:
         yield
@@ -151,7 +155,7 @@ def _config_in_advance(directory: RunDirectory, run_dir: Path, text: str) -> Ite
 
 
 def _leads(options: Namespace) -> bool:
-    """Only the first process of a run touches its directory. The others learn from it where checkpoints go."""
+    """Whether this is the run's first process, which alone touches its directory."""
     if is_alone(options):
         # One of several separate tasks is no rank, whatever its SLURM_PROCID.
         act_as_rank_zero()
@@ -159,21 +163,22 @@ def _leads(options: Namespace) -> bool:
     return all(os.environ.get(name, "0") == "0" for name in RANK_VARIABLES)
 
 
-def _prepare(
-    cli: FitCLI, request: FitRequest, run_dir: Path, extras: list[L.Callback], plain: dict[str, Any], *, leads: bool
-) -> None:
+def _prepare(cli: FitCLI, run_dir: Path, extras: list[L.Callback], plain: dict[str, Any], *, leads: bool) -> None:
+    """Make the agent, the DataModule, and a Trainer with our callbacks and loggers."""
     loop = TrainingLoop()
-    loop.config, config = plain, cli.config.clone()
+    loop.config = plain
+    config = cli.config.clone()
     if config.data.seed is None and config.seed_everything is not False:
         config.data.seed = config.seed_everything  # explicit, so that a new seed wins on resume
-    if is_automatic := config.trainer.accelerator == "auto":
+    is_automatic = config.trainer.accelerator == "auto"
+    if is_automatic:
         config.trainer.accelerator = automatic_accelerator()
     name_device = _NameDevice(passes_mps_by=is_automatic and config.trainer.accelerator == "cpu")
     place_loggers(config, run_dir, announce=leads)
 
     def assemble(made: Any) -> dict[str, Any]:
         options = made.trainer
-        callbacks, loggers = _as_list(options.callbacks), _as_list(options.logger)
+        callbacks = as_list(options.callbacks)
         ours = [
             (Evaluation, made.evaluation),
             (TrainingLoop, loop),
@@ -188,15 +193,15 @@ def _prepare(
         added = [callback for kind, callback in ours if not any(isinstance(given, kind) for given in callbacks)]
         return {
             "callbacks": [*added, *callbacks],
-            "logger": options.logger is not False and [MetricsFile(run_dir), *loggers],
+            "logger": options.logger is not False and [MetricsFile(run_dir), *as_list(options.logger)],
         }
 
     cli.instantiate(config, assemble, default_root_dir=str(run_dir))
-    if config.init_from and request.checkpoint is None:
+    if config.init_from and cli.request.checkpoint is None:
         cli.model.init_from(config.init_from, config.init_partial)
 
 
-def _fit(cli: FitCLI, request: FitRequest) -> None:
+def _fit(cli: FitCLI) -> None:
     trainer = cli.trainer
     launcher = trainer.strategy.launcher
     if isinstance(getattr(trainer.strategy, "cluster_environment", None), SLURMEnvironment):
@@ -204,7 +209,7 @@ def _fit(cli: FitCLI, request: FitRequest) -> None:
     leave_signals_alone(trainer)
     try:
         with exiting_on_signals(lambda number: launcher and launcher.kill(number)):
-            trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=request.checkpoint, weights_only=True)
+            trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=cli.request.checkpoint, weights_only=True)
     except MisconfigurationException as error:
         raise ConfigError(str(error)) from error
     finally:
@@ -216,22 +221,21 @@ def _fit(cli: FitCLI, request: FitRequest) -> None:
 def _report(trainer: L.Trainer, run_dir: Path) -> None:
     metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
     clock = run_data(trainer).clock
-    steps = f"{clock.now:,}" + ("" if clock.finished else f" of {clock.total:,}")
+    steps = f"{clock.now:,}"
+    if not clock.finished:
+        steps += f" of {clock.total:,}"
     lines = [f"Trained for {steps} {clock.noun} in {metrics.get('wall_time', 0):,.0f} s."]
     if not trainer.global_step:
         warnings.warn("The run ended within data.warmup_steps, so the agent has learned nothing.", stacklevel=1)
     if SCORE in metrics:
-        spread, episodes = metrics["eval/return_std"], metrics["eval/episodes"]
+        spread = metrics["eval/return_std"]
+        episodes = metrics["eval/episodes"]
         when = "" if metrics[SCORED_AT] == clock.now else f", at step {metrics[SCORED_AT]:,.0f}"
         groups = group_returns(metrics, "eval/")
         lines.append(
             f"Score: {metrics[SCORE]:.2f} ± {spread:.2f} over {episodes:.0f} evaluation episodes{groups}{when}."
         )
     print(*lines, f"Run: {run_dir}", sep="\n")
-
-
-def _as_list(value: Any) -> list[Any]:
-    return [] if value is None or isinstance(value, bool) else value if isinstance(value, list) else [value]
 
 
 def _quieten_lightning() -> None:

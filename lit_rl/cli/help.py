@@ -1,20 +1,21 @@
 """`lit-rl fit --help`: a sentence for each option that suits the run. `--help-all` leaves it to the parser."""
 
-import ast
-import contextlib
 import dataclasses
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from jsonargparse import ArgumentParser
 
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.config_files import on_one_line
 from lit_rl.cli.trust_flags import TRUST_FLAGS
-from lit_rl.runs.options.recipes import Part, constructors, defaults_of, to_plain
+from lit_rl.runs.options.recipes import Part, defaults_of, to_plain
 
-WIDTH, FLAG_WIDTH = 120, 37
+WIDTH = 120
+FLAG_WIDTH = 37
 INTRODUCTION = """usage: lit-rl fit [--config NAME] [--model AGENT] [--data.env ID] [OPTION VALUE]...
 
 Train an agent. Configs and flags apply from left to right. Each option is shown with its default.
@@ -49,22 +50,16 @@ class Option(NamedTuple):
 
 
 def options_of(cls: type) -> list[Option]:
-    """Those of a class, and then of the parents that it hands its options on to, as their docstrings describe them."""
+    """The options that the parser finds for a class, as its docstrings and those of its parents describe them."""
     meanings: dict[str, str] = {}
-    for text in (
-        text for owner in reversed(cls.__mro__) for text in (owner.__doc__, vars(owner).get("__init__").__doc__)
-    ):
-        listed = inspect.cleandoc(text or "").partition("Args:\n")[2]
-        meanings |= {name: " ".join(words.split()) for name, words in _DESCRIBED.findall(listed)}
-    defaults, options, fixed = defaults_of(cls), {}, set[str]()
-    for init in constructors(cls):
-        taken = [
-            own for own in list(inspect.signature(init).parameters.values())[1:] if own.kind is not own.VAR_KEYWORD
-        ]
-        for name in (own.name for own in taken if own.name not in fixed and own.name not in options):
-            options[name] = Option(name, _as_text(defaults[name]) if name in defaults else "", meanings.get(name, ""))
-        fixed |= _passed_on(init)
-    return list(options.values())
+    for owner in reversed(cls.__mro__):
+        for docstring in (owner.__doc__, vars(owner).get("__init__").__doc__):
+            listed = inspect.cleandoc(docstring or "").partition("Args:\n")[2]
+            meanings |= {name: " ".join(words.split()) for name, words in _DESCRIBED.findall(listed)}
+    defaults = {name: _as_text(value) for name, value in defaults_of(cls).items()}
+    keys = ArgumentParser().add_class_arguments(cls, fail_untyped=False)
+    names = dict.fromkeys(key.partition(".")[0] for key in keys)
+    return [Option(name, defaults.get(name, ""), meanings.get(name, "")) for name in names]
 
 
 def short_help(agent: type, data: type) -> str:
@@ -81,7 +76,8 @@ def short_help(agent: type, data: type) -> str:
         lines += ["", f"{title}:"]
         for flag, meaning in flags.items():
             sentence = re.split(r"(?<=[\w`]\.) (?=[A-Z0-9`])", meaning)[0]
-            start, indent = f"  {flag:<{FLAG_WIDTH}}  ", " " * (FLAG_WIDTH + 4)
+            start = f"  {flag:<{FLAG_WIDTH}}  "
+            indent = " " * (FLAG_WIDTH + 4)
             lines += textwrap.wrap(sentence, WIDTH, initial_indent=start, subsequent_indent=indent) or [start]
     return "\n".join(lines)
 
@@ -91,17 +87,9 @@ def _flags(section: str, cls: type) -> Iterator[tuple[str, str]]:
         yield f"--{section}.{name} {default.partition('(')[0] or 'VALUE'}", meaning
 
 
-def _passed_on(init: Callable[..., None]) -> set[str]:
-    """What a preset gives its parent by name. Unless it takes that itself, no caller can."""
-    with contextlib.suppress(OSError, TypeError):  # it has no source
-        nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(init))))
-        calls = (node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "super().__init__")
-        return {word.arg for call in calls for word in call.keywords if word.arg}
-    return set()
-
-
 def _as_text(value: object) -> str:
-    if isinstance(value, Part) and dataclasses.is_dataclass(value):
-        changed = [f"{name}={own}" for name, own in vars(value).items() if own != defaults_of(type(value)).get(name)]
-        return type(value).__name__ + f"({', '.join(changed)})" * bool(changed)
-    return on_one_line([to_plain(value)])[1:-1]
+    if not (isinstance(value, Part) and dataclasses.is_dataclass(value)):
+        return on_one_line(to_plain(value))
+    defaults = defaults_of(type(value))
+    changed = ", ".join(f"{name}={given}" for name, given in vars(value).items() if given != defaults.get(name))
+    return f"{type(value).__name__}({changed})".removesuffix("()")

@@ -25,21 +25,28 @@ SB3_NAMES = {
 
 
 def hint_for(key: str, section: str, known: list[str], data_class: str) -> str:
-    """A sentence with a leading space, or none. `known` has the dotted keys of all sections but the agent's."""
+    """A sentence, with a leading space, on what an unknown key may have meant. Empty if nothing comes near.
+
+    `known` has the dotted keys of all sections but the agent's.
+    """
     name = key.rpartition(".")[2]
+    nearby = {other.rpartition(".")[2] for other in known if other.startswith(f"{section}.")} or set(known)
     if section == "model":
         nearby = _options_of(lit_rl.Agent, Part)
-    else:
-        nearby = {k.rpartition(".")[2] for k in known if k.startswith(f"{section}.")} or set(known)
-        nearby |= _options_of(Part) if section == "data" else set()
+    elif section == "data":
+        nearby |= _options_of(Part)
     if name in nearby:
         return ""
     if name in SB3_NAMES:
         return f" Did you mean {SB3_NAMES[name]}?"
     if section == "data" and name in _options_of(RunData):
         return f" This run has {data_class}, which has no {name}."
-    elsewhere = [k for k in known if k.endswith(f".{name}")] + [f"model.{name}"] * (name in _options_of(lit_rl.Agent))
-    return f" Did you mean {elsewhere[0]}?" if elsewhere else did_you_mean(name, nearby)
+    for other in known:
+        if other.endswith(f".{name}"):
+            return f" Did you mean {other}?"
+    if name in _options_of(lit_rl.Agent):
+        return f" Did you mean model.{name}?"
+    return did_you_mean(name, nearby)
 
 
 def _options_of(*bases: type) -> set[str]:

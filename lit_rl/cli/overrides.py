@@ -1,73 +1,79 @@
 """Changing one argument of an optimizer, a schedule, an encoder, a wrapper or the environment.
 
-The parser takes each of these only whole, so `--model.lr_scheduler.T_max 50` is rewritten as all of it.
+These options pass through the parser unread, since its own types would take the text `007` for a number and build
+any `class_path` among an environment's arguments. So `--model.lr_scheduler.T_max 50` is rewritten as the whole option.
 """
 
 import re
 from typing import Any
 
-from lit_rl.cli.config_files import on_one_line, read_value
 from lit_rl.errors import ConfigError
 
+# The option, and then nothing, a plus, or a dotted path.
 WHOLE_OPTION = re.compile(
-    r"(?:model\.(?:init_args\.)?(encoder|optimizer|lr_scheduler)|((?:data|evaluation)\.(?:wrappers|env_kwargs)))(\+|\..+)?"
+    r"(model\.(?:init_args\.)?(?:encoder|optimizer|lr_scheduler)|(?:data|evaluation)\.(?:wrappers|env_kwargs))(|\+|\..+)"
 )
 HOLDERS = ("model", "model.init_args", "data", "evaluation")
 
 
 class Overrides:
-    """Give it every flag and config in order. Each comes back with those options complete."""
+    """Completes those options. Give it every flag and config in order."""
 
-    def __init__(self, defaults: dict[str, Any]) -> None:
-        self._latest = dict(defaults)
+    def __init__(self, agents_defaults: dict[str, Any]) -> None:
+        self._latest = {f"model.{name}": value for name, value in agents_defaults.items()}
 
-    def in_flag(self, flag: str, text: str) -> tuple[str, str]:
-        key = flag.removeprefix("--")
-        if not WHOLE_OPTION.fullmatch(key):
-            return flag, text
+    def in_flag(self, key: str, value: Any) -> tuple[str, Any]:
         if key.endswith(".env_kwargs"):
             self._latest.pop(key, None)
-        given = {key: read_value(text, flag)}
-        [(key, value)] = self.in_config(given).items()
-        return (flag, text) if {key: value} == given else (f"--{key}", on_one_line(value))
+        [(whole_key, whole_value)] = self.in_config({key: value}).items()
+        return whole_key, whole_value
 
     def in_config(self, section: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-        if {"env", "env_kwargs"} <= set(section):
+        if "env" in section and "env_kwargs" in section:
             self._latest.pop(f"{prefix}env_kwargs", None)
         complete = {}
         for key, value in section.items():
             path = f"{prefix}{key}"
-            if match := WHOLE_OPTION.fullmatch(path):
-                option, rest = match[1] or match[2], match[3] or ""
-                self._latest[option] = complete[key.removesuffix(rest)] = self._updated(option, rest, value)
+            match = WHOLE_OPTION.fullmatch(path)
+            if match:
+                option = match[1].replace(".init_args", "")
+                self._latest[option] = _updated(option, self._latest.get(option), match[2], value)
+                complete[key.removesuffix(match[2])] = self._latest[option]
+            elif path in HOLDERS and isinstance(value, dict):
+                complete[key] = self.in_config(value, f"{path}.")
             else:
-                holds_options = path in HOLDERS and isinstance(value, dict)
-                complete[key] = self.in_config(value, f"{path}.") if holds_options else value
+                complete[key] = value
         return complete
 
-    def _updated(self, option: str, rest: str, value: Any) -> Any:
-        """`rest` is what follows the option in the key: nothing, a plus, or a dotted path."""
-        latest = self._latest.get(option)
-        for name in reversed(rest.split(".")[1:]):
-            value = {name: value}
-        if option.endswith("env_kwargs"):
-            return _merged(latest, value)
-        if not option.endswith("wrappers"):
-            return _with_changes(latest, value, rest, f"--model.{option} NAME")
-        if not rest.startswith("."):
-            return value and [*_listed(latest if rest else None), *_listed(value)]
-        *earlier, last = _listed(latest) or [None]
-        return [*earlier, _with_changes(last, value, rest, f"--{option}+ NAME")]
+
+def _updated(option: str, latest: Any, suffix: str, value: Any) -> Any:
+    for name in reversed(suffix.split(".")[1:]):
+        value = {name: value}
+    if option.endswith("env_kwargs"):
+        return _merged(latest, value)
+    if not option.endswith("wrappers"):
+        changes_arguments = isinstance(value, dict) and (suffix or "init_args" in value)
+        return _with_arguments(latest, value, f"--{option} NAME") if changes_arguments else value
+    if suffix == "+":
+        return [*as_list(latest), *as_list(value)]
+    if suffix:
+        *earlier, last = latest or [None]
+        return [*earlier, _with_arguments(last, value, f"--{option}+ NAME")]
+    return None if value is None else as_list(value)
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+def as_list(value: Any) -> list[Any]:
+    """An option that holds nothing, one thing or a list, as a list."""
+    if value is None or isinstance(value, bool):
+        return []
+    return value if isinstance(value, list) else [value]
 
 
-def _with_changes(recipe: Any, changes: Any, rest: str, naming_flag: str) -> Any:
-    if not isinstance(changes, dict) or "class_path" in changes or not (rest or "init_args" in changes):
+def _with_arguments(recipe: Any, changes: dict[str, Any], naming_flag: str) -> Any:
+    if "class_path" in changes:  # naming a class drops the arguments, so AdamW never gets Adam's
         return changes
-    recipe = recipe if isinstance(recipe, dict) else {"class_path": recipe}
+    if not isinstance(recipe, dict):
+        recipe = {"class_path": recipe}
     if recipe.get("class_path") is None:
         raise ConfigError(f"There is no class to give {changes} to. Name one first, with {naming_flag}.")
     return _merged(recipe, changes if "init_args" in changes else {"init_args": changes})

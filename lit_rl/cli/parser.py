@@ -2,10 +2,11 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import yaml
-from jsonargparse import Namespace
+from jsonargparse import Namespace, set_dumper
 from jsonargparse.typing import register_type
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -13,12 +14,12 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 import lit_rl
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.arguments import FitRequest
-from lit_rl.cli.config_files import SECTIONS
+from lit_rl.cli.config_files import SECTIONS, as_yaml
 from lit_rl.cli.help import RUN_FLAGS
 from lit_rl.cli.hints import hint_for
 from lit_rl.cli.trust_flags import TRUST_FLAGS
 from lit_rl.data.base import RunData
-from lit_rl.errors import COUNT_FIX, ConfigError, LitRLError
+from lit_rl.errors import ConfigError, LitRLError
 from lit_rl.runs.options.recipes import ClassSpec, class_path, import_class
 from lit_rl.training.agent import Agent
 
@@ -39,6 +40,7 @@ def _to_spec(value: Any) -> ClassSpec:
 
 
 register_type(ClassSpec, dict, _to_spec)
+set_dumper("yaml", as_yaml)  # the parser reads its own dumps again, and would take a bare `1e5` for a number
 
 
 class _Parser(LightningArgumentParser):
@@ -53,7 +55,7 @@ class FitCLI(LightningCLI):
     datamodule: RunData
 
     def __init__(self, request: FitRequest) -> None:
-        self._request = request
+        self.request = request
         super().__init__(
             Agent,
             getattr(lit_rl, request.data_class),
@@ -84,7 +86,7 @@ class FitCLI(LightningCLI):
             with warnings.catch_warnings():
                 # Naming another agent keeps the options that both have. Only jsonargparse 5 would drop them.
                 warnings.filterwarnings("ignore", category=DeprecationWarning, module="lit_rl.cli.parser")
-                self.config = parser.parse_args(self._request.arguments)
+                self.config = parser.parse_args(self.request.arguments)
         except ConfigError as error:
             raise ConfigError(self._explain(str(error))) from error
         if self.config.resume or self.config.ckpt_path or self.config.trusted or self.config.untrusted:
@@ -98,10 +100,15 @@ class FitCLI(LightningCLI):
     def instantiate_classes(self) -> None:
         """Left to `instantiate`: the loggers' options depend on the run's directory."""
 
-    def instantiate(self, config: Any, callbacks_for: Any, **trainer_options: Any) -> None:
+    def instantiate(
+        self, config: Namespace, callbacks_for: Callable[[Namespace], dict[str, Any]], **trainer_options: Any
+    ) -> None:
+        """Make the agent, the DataModule and the Trainer. `callbacks_for` gives more of the Trainer's arguments."""
         try:
-            self.config_init = made = self.parser.instantiate(config)
-            self.model, self.datamodule = made.model, made.data
+            made = self.parser.instantiate(config)
+            self.config_init = made
+            self.model = made.model
+            self.datamodule = made.data
             self.trainer = self.instantiate_trainer(**trainer_options, **callbacks_for(made))
         except (ValueError, TypeError, MisconfigurationException, ModuleNotFoundError) as error:
             cause: BaseException | None = error
@@ -114,14 +121,9 @@ class FitCLI(LightningCLI):
         config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         stock = self.parser.get_defaults().trainer
         config["trainer"] = {k: v for k, v in config["trainer"].items() if k in TRAINER_DEFAULTS or v != stock[k]}
-        left_out = (
-            "run_dir",
-            "resume",
-            "ckpt_path",
-            "trusted",
-            "untrusted",
-            *(() if config["init_from"] else ("init_from", "init_partial")),
-        )
+        left_out = ["run_dir", "resume", "ckpt_path", "trusted", "untrusted"]
+        if not config["init_from"]:
+            left_out += ["init_from", "init_partial"]
         return _with_public_paths({k: v for k, v in config.items() if k not in left_out})
 
     def _located(self, error: BaseException) -> BaseException:
@@ -130,9 +132,10 @@ class FitCLI(LightningCLI):
         return type(error)(f"{self._file_with(first_word[1] if first_word else '')}{error}")
 
     def _file_with(self, key: str) -> str:
+        """`path: ` for the last file that sets an option, or nothing if a flag does."""
         name = key.rstrip(".").rpartition(".")[2]
-        files = [path for path, config in self._request.files.items() if _has_key(config, name)]
-        from_flag = any(flag.lstrip("-").rpartition(".")[2] == name for flag in self._request.flags)
+        files = [path for path, config in self.request.files.items() if _has_key(config, name)]
+        from_flag = any(flag.lstrip("-").rpartition(".")[2] == name for flag in self.request.flags)
         return f"{files[-1]}: " if files and not from_flag else ""
 
     def _explain(self, message: str) -> str:
@@ -141,13 +144,11 @@ class FitCLI(LightningCLI):
         reasons = [line.strip(" -") for line in message.splitlines() if not _NOISE.match(line.strip(" -"))]
         message = " ".join(reasons)
         keys = re.findall(r"""(?:[Kk]ey|[Oo]ption|arguments:) ["']?(?:--)?([\w.+]+)""", message)
-        if re.search(r"'int'.*\b\d{1,3}\.0+\b", message):
-            message += f" {COUNT_FIX}"
         if not keys:
             return message
         known = list(self.parser.get_defaults().keys())
         section = _SECTION.search(message)
-        hint = hint_for(keys[-1].rstrip("."), section[1] if section else "", known, self._request.data_class)
+        hint = hint_for(keys[-1].rstrip("."), section[1] if section else "", known, self.request.data_class)
         return f"{self._file_with(keys[-1])}{message.rstrip('.')}.{hint}"
 
 

@@ -22,12 +22,12 @@ def earlier_defaults_in(stored: dict[str, Any], config: Mapping[str, Any]) -> di
         while "." in key and not _is_earlier_default(stored, key):
             key = key.rpartition(".")[0]  # an agent may have a default for a whole part
         if "." in key:
-            found[key] = on_one_line([value_at(stored, key)])[1:-1]
+            found[key] = on_one_line(value_at(stored, key))
     return found
 
 
 def earlier_defaults_of_runs(folder: Path, config: Mapping[str, Any]) -> dict[str, str]:
-    """The same for the seeds of a setting, if it has any yet."""
+    """Like `earlier_defaults_in`, for the runs of a setting, if it has any yet."""
     first = min(folder.glob(f"*/{CONFIG}"), default=None)
     if first is None:
         return {}

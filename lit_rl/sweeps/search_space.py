@@ -9,8 +9,8 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from lit_rl.cli import fit
-from lit_rl.cli.config_files import COUNT_NAME, on_one_line, read_value
+from lit_rl.cli.arguments import read_request
+from lit_rl.cli.config_files import MaybeThousands, on_one_line, read_value
 from lit_rl.errors import COUNT_FIX, ConfigError
 from lit_rl.sweeps.flags import may_vary
 from lit_rl.sweeps.settings import as_flags, value_at
@@ -32,8 +32,8 @@ class Takes(enum.Enum):
     EITHER = enum.auto()  # nothing declares it, as for an environment's argument
 
 
-def read_space(given: Mapping[str, Any], takes: Callable[[Space, str, int], Takes]) -> Space:
-    """`takes` is asked about each range with whole ends, and gets the space so far, the key and the higher end."""
+def read_space(given: Mapping[str, Any], takes: Callable[[Space, str], Takes]) -> Space:
+    """Read a space. `takes` is asked about each range with whole ends, and gets the space so far and the key."""
     space: Space = {}
     for key, values in _entries(given, ""):
         if not may_vary(key):
@@ -61,21 +61,18 @@ def parameters_in(path: Path, content: Mapping[str, Any], metric: str, *, minimi
     return content["parameters"]
 
 
-def numbers_taken(flags: Sequence[str], config: Mapping[str, Any], earlier: Space, key: str, example: int) -> Takes:
-    """Ask the parser. `config` is what the `flags` come to."""
-    if COUNT_NAME.search(key.rpartition(".")[2]):
-        return Takes.COUNTS
-    if key.startswith("model.optimizer.") or isinstance(value_at(config, key), float):
+def numbers_taken(flags: Sequence[str], config: Mapping[str, Any], earlier: Space, key: str) -> Takes:
+    """The numbers that an option is declared to take. `config` is what the `flags` come to."""
+    if isinstance(value_at(config, key), float):
         return Takes.FRACTIONS
+    if ".wrappers." in key:  # two wrappers may declare one name differently
+        return Takes.EITHER
     if earlier:  # it may choose the class whose option this is
         flags = [*flags, *as_flags(as_texts(next(corners(earlier))))]
-    if isinstance(value_at(fit.config_of([*flags, f"--{key}={example}"]), key), float):
-        return Takes.FRACTIONS
-    try:
-        fit.config_of([*flags, f"--{key}={example - 0.5}"])
-    except ConfigError:
-        return Takes.COUNTS
-    return Takes.EITHER
+    classes = read_request(list(flags)).option_types().classes_of(key)
+    if int in classes:
+        return Takes.EITHER if float in classes else Takes.COUNTS
+    return Takes.FRACTIONS if float in classes else Takes.EITHER
 
 
 def as_texts(parameters: Mapping[str, object]) -> dict[str, str]:
@@ -85,36 +82,39 @@ def as_texts(parameters: Mapping[str, object]) -> dict[str, str]:
 
 def corners(space: Space) -> Iterator[dict[str, object]]:
     """A few settings that hold every choice, and both ends of every range."""
-    ends = {
-        key: own.choices if isinstance(own, CategoricalDistribution) else (vars(own)["low"], vars(own)["high"])
-        for key, own in space.items()
-    }
+    ends = {key: _ends(distribution) for key, distribution in space.items()}
     for at in range(max(map(len, ends.values()))):
         yield {key: values[at % len(values)] for key, values in ends.items()}
+
+
+def _ends(distribution: BaseDistribution) -> Sequence[object]:
+    if isinstance(distribution, CategoricalDistribution):
+        return distribution.choices
+    return vars(distribution)["low"], vars(distribution)["high"]
 
 
 def have_same_ends(first: BaseDistribution, second: BaseDistribution) -> bool:
     """Whether two ranges differ at most in that one has only whole numbers."""
     if isinstance(first, CategoricalDistribution) or isinstance(second, CategoricalDistribution):
         return False
-    one, other = ({**vars(own), "step": vars(own)["step"] or 1} for own in (first, second))
+    one, other = ({**vars(range_), "step": vars(range_)["step"] or 1} for range_ in (first, second))
     return one == other
 
 
 def describe(space: Space) -> str:
     """A line for each option."""
     lines = []
-    for key, own in space.items():
-        if isinstance(own, CategoricalDistribution):
-            lines.append(f"  {key}: {', '.join(map(str, own.choices))}")
+    for key, values in space.items():
+        if isinstance(values, CategoricalDistribution):
+            lines.append(f"  {key}: {', '.join(map(str, values.choices))}")
             continue
-        assert isinstance(own, IntDistribution | FloatDistribution)
-        kind = "whole numbers" if isinstance(own, IntDistribution) else "any number"
-        line = f"  {key}: {kind} from {own.low:.7g} to {own.high:.7g}"
-        if own.log:
+        assert isinstance(values, IntDistribution | FloatDistribution)
+        kind = "whole numbers" if isinstance(values, IntDistribution) else "any number"
+        line = f"  {key}: {kind} from {values.low:.7g} to {values.high:.7g}"
+        if values.log:
             line += ", on a log scale"
-        if own.step not in (None, 1):
-            line += f", in steps of {own.step:.7g}"
+        if values.step not in (None, 1):
+            line += f", in steps of {values.step:.7g}"
         lines.append(line)
     return "\n".join(lines)
 
@@ -131,7 +131,7 @@ def _entries(given: Mapping[str, Any], path: str) -> Iterator[tuple[str, Any]]:
 
 
 def _gives_values(key: str, given: Mapping[str, Any]) -> bool:
-    """Otherwise it holds further options, and an environment's may well be called `value` or `max`."""
+    """Whether a mapping gives an option's values, or further options. An environment's may be called `value`."""
     if any(not isinstance(given.get(name, []), list | Mapping) for name in ("low", "high", *WANDB_RANGE_KEYS)):
         return True
     choices = given.get("values", [given.get("value")])
@@ -140,7 +140,7 @@ def _gives_values(key: str, given: Mapping[str, Any]) -> bool:
     return "values" in given or "value" in given
 
 
-def _distribution(key: str, given: Any, takes: Callable[[str, int], Takes]) -> BaseDistribution:
+def _distribution(key: str, given: Any, takes: Callable[[str], Takes]) -> BaseDistribution:
     if isinstance(given, Mapping):
         keys = set(given) - {"distribution"}
         if keys == {"value"} and given.get("distribution") in (None, "constant"):
@@ -155,10 +155,10 @@ def _distribution(key: str, given: Any, takes: Callable[[str, int], Takes]) -> B
 
 
 def _choices(values: Any) -> CategoricalDistribution:
-    """As the text of flags, since a study stores no lists."""
+    """A choice among values, each as the text of a flag, since a study stores no lists."""
     if not isinstance(values, list) or not values:
         raise ValueError(f"it needs {FORMS}; got {values}.")
-    return CategoricalDistribution([one if isinstance(one, str) else on_one_line([one])[1:-1] for one in values])
+    return CategoricalDistribution([one if isinstance(one, str) else on_one_line(one) for one in values])
 
 
 def _from_wandb(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -183,7 +183,7 @@ def _from_wandb(given: Mapping[str, Any]) -> dict[str, Any]:
     return {"low": round(low / step) * step, "high": round(high / step) * step, "log": log, "step": step}
 
 
-def _range(key: str, given: Mapping[str, Any], takes: Callable[[str, int], Takes]) -> BaseDistribution:
+def _range(key: str, given: Mapping[str, Any], takes: Callable[[str], Takes]) -> BaseDistribution:
     log = given.get("log") or False
     if isinstance(log, str):
         log = read_value(log, "log")
@@ -193,11 +193,11 @@ def _range(key: str, given: Mapping[str, Any], takes: Callable[[str, int], Takes
     high = _number(given["high"])
     step = None if given.get("step") is None else _number(given["step"])
     if float(low).is_integer() and float(high).is_integer():
-        kind = takes(key, int(high))
+        kind = takes(key)
         has_whole_step = step is None or float(step).is_integer()
         if kind is Takes.COUNTS and not has_whole_step:
             raise ValueError(f"it takes whole numbers, so its step cannot be {step}.")
-        if kind is Takes.COUNTS and {type(low), type(high)} - {int, float}:  # as the loader marks such as 20.000
+        if kind is Takes.COUNTS and MaybeThousands in (type(low), type(high)):
             raise ValueError(f"{COUNT_FIX}.")
         has_point = isinstance(low, float) or isinstance(high, float)
         is_whole = kind is Takes.COUNTS or (kind is Takes.EITHER and not has_point) or (log and step == 1)

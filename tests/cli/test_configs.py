@@ -40,14 +40,18 @@ def test_ordinary_variations_give_the_same_run():
         assert read_config(Path(f"é {name}/config.yaml")) == read_config(Path("shipped/config.yaml")), name
 
 
+def as_read(path):
+    argument = read_request(["--model=DQN", f"--config={path}"]).arguments[-1]
+    config = yaml.safe_load(argument.removeprefix("--config="))
+    config.get("data", {}).pop("env_kwargs", None)  # the environment's own, where quotes mean text
+    return config
+
+
 @pytest.mark.parametrize("name", packaged())
 def test_every_packaged_config_reads_the_same_under_them(name):
     for variation in list(VARIATIONS)[:-2]:
         Path("varied.yaml").write_bytes(VARIATIONS[variation](packaged()[name].read_text()))
-        varied, shipped = read_config(Path("varied.yaml")), read_config(packaged()[name])
-        for config in (varied, shipped):
-            config.get("data", {}).pop("env_kwargs", None)  # the environment's own, where quotes mean text
-        assert varied == shipped, variation
+        assert as_read(Path("varied.yaml")) == as_read(packaged()[name]), variation
 
 
 def test_one_argument_of_a_schedule_an_optimizer_or_a_wrapper_can_be_changed():
@@ -119,9 +123,51 @@ def test_infinity_is_a_number_and_quotes_are_kept_for_a_users_own_classes():
     succeed("fit", "--resume=run", "--data.total_steps=160")
     assert [row["updates"] for row in metrics("run")] == [10, 20, 30]
     Path("mine.yaml").write_text('model: {init_args: {gamma: 2, encoder: {init_args: {key: "007"}}}}')
-    assert read_config(Path("mine.yaml"))["model"]["init_args"]["encoder"] == {"init_args": {"key": "007"}}
+    assert as_read(Path("mine.yaml"))["model"]["init_args"]["encoder"]["init_args"] == {"key": "007"}
     Path("mine.yaml").write_text("model: {init_args: {gamma: 2}}")
     assert "mine.yaml: gamma" in refuse("fit", "--resume=run", "--config=mine.yaml")
+
+
+OWN_CLASSES = """
+import dataclasses, lit_rl
+
+@dataclasses.dataclass
+class Named(lit_rl.EpsilonGreedy):
+    label: str = ""
+    size: int = 1
+
+class Tagged(lit_rl.DQN):
+    def __init__(self, tag: str = "", code: str | None = None, horizon: int = 1, scale=0.5, **kwargs):
+        super().__init__(**kwargs)
+"""
+
+
+def test_the_text_of_a_user_s_own_classes_stays_text_and_their_counts_are_counts(monkeypatch):
+    Path("tagged.py").write_text(OWN_CLASSES.replace("dataclass\n", "dataclass(frozen=True)\n"))
+    monkeypatch.syspath_prepend(".")
+    Path("mine.yaml").write_text(
+        "model: {class_path: tagged.Tagged, init_args: {tag: '1e5', horizon: '1e3', scale: 2.0}}"
+    )
+    flags = ["--model.code=007", "--model.exploration=tagged.Named", "--model.exploration.label=1e5"]
+    flags += ["--model.exploration.size=1e2", "--data.env=CartPole-v1", *TINY_RUN]
+    succeed("fit", "--config=mine.yaml", *flags, "--data.total_steps=44", "--run_dir=run")
+    succeed("fit", "--resume=run", "--data.total_steps=48")
+    given = lit_rl.load("run").arguments
+    assert repr([given[name] for name in ("tag", "code", "horizon", "scale")]) == repr(["1e5", "007", 1000, 2.0])
+    stored = read_config(Path("run/config.yaml"))["model"]["init_args"]["exploration"]["init_args"]
+    assert (stored["label"], stored["size"]) == ("1e5", 100)
+
+
+def test_reading_a_config_imports_nothing_that_the_look_over_takes_for_data(monkeypatch):
+    Path("stranger.py").write_text("")
+    monkeypatch.syspath_prepend(".")
+    data = {
+        "wrappers": [{"class_path": "TimeLimit", "init_args": {"env": "stranger.X"}}],
+        "env_kwargs": {"class_path": "stranger.X"},
+        "opponent": {"class_path": "stranger.X"},
+    }
+    Path("theirs.yaml").write_text(yaml.safe_dump({"data": data}))
+    assert as_read(Path("theirs.yaml"))["data"]["wrappers"] == data["wrappers"] and "stranger" not in sys.modules
 
 
 @pytest.mark.parametrize(("text", "message"), [("", "no agent is named"), ("modle: DQN\n", "`modle` misspelled")])
@@ -144,6 +190,8 @@ def test_a_config_without_an_agent_is_named(text, message):
         ("a: " + "[" * 30 + "]" * 30, "20 levels"),
         pytest.param("# " + "x" * 10**6, "larger than", id="large"),
         ("- 1\n", "must hold keys"),
+        ("a: \0", "neither UTF-8 nor UTF-16"),
+        ("data:\n  total_steps: 1:10\n", "no number"),
         ("lit_rl_format: 3\n", "newer lit_rl"),
         ("a: &a [*a, *a]\n", "expands to more than"),
     ],

@@ -7,7 +7,6 @@ import functools
 import os
 import re
 import types
-from fractions import Fraction
 from pathlib import Path
 
 import gymnasium as gym
@@ -37,7 +36,7 @@ from hypothesis import strategies as st
 from lit_rl.callbacks import RunCheckpoint
 
 import lit_rl
-from lit_rl.metrics.summaries import RunningSummaries, exact_sum
+from lit_rl.metrics.summaries import RunningSummaries
 from lit_rl.runs.files import from_storable, read_file, to_storable, write_file
 from lit_rl.runs.metrics_rows import read_rows
 from lit_rl.runs.options.annotations import as_declared
@@ -197,13 +196,13 @@ def test_a_folder_is_synced_before_what_a_file_supersedes_is_deleted(monkeypatch
 
 
 @given(st.lists(st.floats(-1e150, 1e150), min_size=1), st.integers(0, 9))
-def test_sums_are_exact_wherever_a_save_falls(values, cut):
-    assert exact_sum(np.array(values)) == sum(map(Fraction, values))
+def test_summaries_are_the_same_wherever_a_save_falls(values, cut):
     whole, first = RunningSummaries(), RunningSummaries()
     whole.update({"return": values})
     first.update({"return": values[:cut]})
     second = RunningSummaries.resumed(first.pending(), rank=0)
     second.update({"return": values[cut:]})
+    assert second.local()["return"].std == pytest.approx(np.std(values), abs=1e-6 * max(*map(abs, values), 1))
     assert second.take() == whole.take()
 
 
