@@ -77,8 +77,9 @@ from .training.on_policy import OnPolicyAgent as OnPolicyAgent
 from .training.phases import Phase as Phase
 from .types.batches import Observation as Observation
 from .types.batches import Rollout as Rollout
-from .types.batches import Sequences as Sequences
+from .types.batches import Trajectory as Trajectory
 from .types.batches import Transition as Transition
+from .types.needs import Needs as Needs
 from .types.needs import RolloutNeeds as RolloutNeeds
 from .types.protocols import Loss as Loss
 

@@ -104,8 +104,7 @@ def check_callback_states(trainer: L.Trainer) -> None:
     if not trainer.checkpoint_callbacks:
         return
     for callback in callback_list(trainer):
-        if not type(callback).__module__.startswith(("lit_rl.", "lightning.")):  # these hold plain data
-            to_storable(callback.state_dict(), f"The state of {callback.state_key}")
+        to_storable(callback.state_dict(), f"The state of {callback.state_key}")
 
 
 def _writing_whole_files(plugin: CheckpointIO) -> CheckpointIO:

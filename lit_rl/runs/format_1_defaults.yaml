@@ -167,7 +167,8 @@ lit_rl.Rainbow: {head: {class_path: lit_rl.CategoricalHead, init_args: {atoms: 5
   lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: []}
 lit_rl.RandomShift: {pixels: 4}
-lit_rl.Recurrence: {cell: lstm, hidden_size: 64, layers: 1, last_action: true, last_reward: false,
+lit_rl.Recurrence: {window: 64, heads: 4,
+  cell: lstm, hidden_size: 64, layers: 1, last_action: true, last_reward: false,
   sequence_length: 20, stride: null, burn_in: 5, stored_state: true, max_error_share: 0.9}
 lit_rl.ReplayDataModule: {total_steps: 100000, steps_per_epoch: 5000, num_envs: 8, env_kwargs: null, wrappers: null,
   frame_stack: 1, opponent: null, cooperative: false, vectorization: sync, seed: null, action_range: null,

@@ -199,8 +199,19 @@ def _data_states(checkpoint: Stored) -> Iterator[Stored]:
             yield state
 
 
+def _mark_valid_steps(fields: Stored) -> None:
+    """A rollout that was half learned from told its real steps by their weight alone, also in each group."""
+    for name in list(fields):
+        if name.rpartition("/")[2] == "weight":
+            fields[name.removesuffix("weight") + "valid"] = fields[name] > 0
+    if "groups" in fields:
+        _mark_valid_steps(fields["groups"])
+
+
 def _migrate_data(state: Stored) -> None:
     data = state[DATA_KEY]
+    for rollout in data.get("rollouts", ()):
+        _mark_valid_steps(rollout["prepared"])
     if data["env"] is not None:
         data["env"] = copy.deepcopy(_ENV_DEFAULTS) | _with_old_recipes(data["env"])
         if _goes_against_its_type(data["env"]["env"], data["env"]["cooperative"]):
