@@ -164,6 +164,3 @@ def _from_tables(sources: Sequence[str]) -> list[SeedScores]:
         scores = [score for score in outcomes if score is not None]
         scored.append(SeedScores(task, label, np.array(scores), failed=len(outcomes) - len(scores)))
     return scored
-
-
-Scored = SeedScores

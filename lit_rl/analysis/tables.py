@@ -179,8 +179,3 @@ FORMATS: dict[str, Callable[[Comparison], str]] = {
     "csv": as_csv,
     "json": as_json,
 }
-
-
-def markdown_table(table: Sequence[Sequence[str]]) -> str:
-    header, *rows = table
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

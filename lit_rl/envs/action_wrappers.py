@@ -38,7 +38,7 @@ def changes_actions(layer: object) -> bool:
 
 
 def translate_interventions(layers: Sequence[object]) -> contextlib.ExitStack:
-    """Hook into those that need it, until the result is closed. `layers` go from the outside in."""
+    """Hook into the wrappers that change actions, until the result is closed. `layers` go from the outside in."""
     undo = contextlib.ExitStack()
     for layer in reversed(layers):
         if isinstance(layer, BaseParallelWrapper):
@@ -50,7 +50,10 @@ def translate_interventions(layers: Sequence[object]) -> contextlib.ExitStack:
 
 
 class Translation:
-    """Watches both sides of one wrapper's `step`, as only that tells on which side an action was replaced."""
+    """Converts reported actions through one wrapper.
+
+    It watches both sides of the wrapper's `step`, as only that tells on which side an action was replaced.
+    """
 
     def __init__(self, wrapper: Any, undo: contextlib.ExitStack) -> None:
         self._wrapper = wrapper
@@ -62,20 +65,24 @@ class Translation:
 
     def parts_of(self, info: Mapping[Any, Any]) -> Iterable[Hashable]:
         """The keys of the dictionaries in an info that may hold a report. None stands for the info itself."""
-        return (None, "final_info") if "final_info" in info else (None,)
+        if "final_info" in info:
+            return None, "final_info"
+        return (None,)
 
     def sides(self, part: Hashable, given: Any) -> tuple[Side, Side]:
-        """Above the wrapper, which was `given` an action, and beneath it."""
+        """The side above the wrapper, which was `given` an action, and the side beneath it."""
         return Side(_action_space(self._wrapper), given), Side(_action_space(self._wrapper.env), self._sent)
 
     def _step_inside(self, action: object) -> Any:
         result = self._inner_step(action)
         self._sent = action
-        if isinstance(info := result[-1], dict) and info:
+        info = result[-1]
+        if isinstance(info, dict) and info:
             for part in self.parts_of(info):
-                own = info if part is None else info[part]
-                if isinstance(own, dict) and own.get(INTERVENTION_KEY) is not None:
-                    self._reports[part] = copy.deepcopy(own[INTERVENTION_KEY])  # the wrapper may convert it in place
+                entries = info if part is None else info[part]
+                if isinstance(entries, dict) and entries.get(INTERVENTION_KEY) is not None:
+                    # The wrapper may convert it in place.
+                    self._reports[part] = copy.deepcopy(entries[INTERVENTION_KEY])
         return result
 
     def _step_outside(self, action: object) -> Any:
@@ -86,18 +93,18 @@ class Translation:
             return result
         info = dict(result[-1])
         for part, report in self._reports.items():
-            own = info
+            entries = info
             if part is not None:
-                own = dict(info.get(part, {}))
-                info[part] = own
+                entries = dict(info.get(part, {}))
+                info[part] = entries
             if self._names & REPEATING:
-                own[INTERVENTION_KEY] = report
-            elif _agree(own.get(INTERVENTION_KEY), report, tolerance=0):  # or else the wrapper has seen to it
-                own[INTERVENTION_KEY] = self._in_outer_units(report, *self.sides(part, given))
+                entries[INTERVENTION_KEY] = report
+            elif _agree(entries.get(INTERVENTION_KEY), report, tolerance=0):  # or else the wrapper has seen to it
+                entries[INTERVENTION_KEY] = self._in_outer_units(report, *self.sides(part, given))
         return (*result[:-1], info)
 
     def _in_outer_units(self, report: object, outer: Side, inner: Side) -> object:
-        """The spaces suggest a map, which must also explain what the wrapper has made of this step's action."""
+        """Convert a report by the map that the spaces suggest, if that also explains this step's own action."""
         if outer.space == inner.space:
             if _agree(outer.action, inner.action, ROUNDING):
                 return report
@@ -110,7 +117,7 @@ class Translation:
 
 
 class TeamTranslation(Translation):
-    """For a PettingZoo Parallel environment, whose info has a part for each player."""
+    """The translation for a PettingZoo Parallel wrapper, whose info has a part for each player."""
 
     def parts_of(self, info: Mapping[Any, Any]) -> Iterable[Hashable]:
         return info.keys() & self._sent.keys()
@@ -137,14 +144,14 @@ def _gymnasium_names(layer: object) -> set[str]:
 
 
 def _action_space(env: Any) -> gym.Space | None:
-    """Of one copy."""
+    """The action space of one copy."""
     if isinstance(env, gym.Env):
         return getattr(env, "action_space", None)
     return getattr(env, "single_action_space", None)
 
 
 def _rescaled(actions: Any, inner: Box, outer: Box) -> Any:
-    """Linearly from the bounds of `inner` to those of `outer`. A dimension without bounds stays as it is."""
+    """Map actions linearly from the bounds of `inner` to those of `outer`. A dimension without bounds stays."""
     if isinstance(actions, np.ndarray) and actions.dtype == object:  # a batch, with None for copies that gave none
         each = (None if action is None else _rescaled(action, inner, outer) for action in actions)
         return np.fromiter(each, object, len(actions))

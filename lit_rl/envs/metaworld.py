@@ -14,7 +14,8 @@ SCENE_ONLY = ("mjRND_SHADOW", "mjRND_REFLECTION", "mjRND_SKYBOX")  # these take 
 
 def register_metaworld(env_id: str) -> None:
     tasks = import_extra("metaworld.env_dict", f"The environment {env_id}", "robots").ALL_V3_ENVIRONMENTS
-    if (task := env_id.removeprefix("metaworld/")) not in tasks:
+    task = env_id.removeprefix("metaworld/")
+    if task not in tasks:
         raise ConfigError(f"Meta-World has no task {task}.{did_you_mean(task, list(tasks))}")
     gym.register(
         env_id, f"{__name__}:MetaWorldTask", max_episode_steps=tasks[task].max_path_length, kwargs={"task": task}
@@ -22,7 +23,7 @@ def register_metaworld(env_id: str) -> None:
 
 
 class MetaWorldTask(gym.Env):
-    """Meta-World's own ids ignore the seed of a reset, so their runs could not resume exactly."""
+    """A Meta-World task that follows the seed of a reset. Its own ids ignore that, so no run could resume exactly."""
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 80}  # type: ignore[misc]
 
@@ -39,12 +40,16 @@ class MetaWorldTask(gym.Env):
             render_mode: `rgb_array`, for videos.
         """
         tasks = import_extra("metaworld.env_dict", "Meta-World", "robots").ALL_V3_ENVIRONMENTS
-        self._task, self.render_mode = tasks[task](render_mode=render_mode, camera_name="corner2"), render_mode
+        self._task = tasks[task](render_mode=render_mode, camera_name="corner2")
         # What Meta-World's own environments with a visible goal set. It has no public way to draw goals from a seed.
         vars(self._task).update(_partially_observable=False, _freeze_rand_vec=False, _set_task_called=True)
         vars(self._task).pop("sawyer_observation_space", None)  # cached, with the goal clipped to 0
-        self._task.seeded_rand_vec, self._sparse, self._camera = True, sparse, camera
-        self.action_space, self.observation_space = self._task.action_space, _vector(39)
+        self._task.seeded_rand_vec = True
+        self._sparse = sparse
+        self._camera = camera
+        self.render_mode = render_mode
+        self.action_space = self._task.action_space
+        self.observation_space = _vector(39)
         if camera is not None:
             self._open_camera(camera, check_count("size", size))
 
@@ -72,7 +77,8 @@ class MetaWorldTask(gym.Env):
         import mujoco
 
         model = self._task.model
-        if name not in (cameras := [model.camera(number).name for number in range(model.ncam)]):
+        cameras = [model.camera(number).name for number in range(model.ncam)]
+        if name not in cameras:
             raise ConfigError(f"There is no camera {name}. The task has {', '.join(cameras)}.")
         model.vis.quality.offsamples = 0
         self._renderer = mujoco.Renderer(model, size, size)

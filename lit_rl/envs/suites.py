@@ -11,7 +11,6 @@ from lit_rl.envs.games import foraging
 from lit_rl.envs.metaworld import register_metaworld
 from lit_rl.errors import import_extra
 
-_BUILT_IN_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco"}
 _ROBOTICS = re.compile(r"Fetch|Hand(Reach|Manipulate)|PointMaze|AntMaze|AdroitHand|FrankaKitchen")
 _ZOO_EXTRAS = {"classic": "games", "atari": "atari-games"}  # the others have the name of their suite
 
@@ -47,7 +46,7 @@ def register_suite(env_id: str, renders: bool) -> None:
 
 
 class _StickyAction(gym.Wrapper):
-    """MinAtar may repeat the last action even across a reset, so a resumed run needs it back."""
+    """Saves MinAtar's last action, which it may repeat even across a reset, so that a resumed run has it back."""
 
     def state_dict(self) -> dict[str, int]:
         return {"last_action": int(self.get_wrapper_attr("game").last_action)}
@@ -58,13 +57,18 @@ class _StickyAction(gym.Wrapper):
 
 def with_lasting_state(env_id: str, env: gym.Env) -> gym.Env:
     """Expose what a suite keeps from one episode to the next."""
-    return _StickyAction(env) if env_id.startswith("MinAtar/") else env
+    if env_id.startswith("MinAtar/"):
+        return _StickyAction(env)
+    return env
 
 
 def extra_for(env_id: str) -> str:
     """The extra that installs what one of Gymnasium's or PettingZoo's own environments depends on."""
-    if (spec := gym.registry.get(env_id)) is None:
+    spec = gym.registry.get(env_id)
+    if spec is None:
         suite = env_id.partition("/")[0]
         return _ZOO_EXTRAS.get(suite, suite)
-    family = re.match(r"gymnasium\.envs\.(\w+)", str(spec.entry_point))
-    return _BUILT_IN_EXTRAS.get(family[1] if family else "", "classic")
+    for family in ("box2d", "mujoco"):
+        if str(spec.entry_point).startswith(f"gymnasium.envs.{family}"):
+            return family
+    return "classic"

@@ -21,7 +21,9 @@ class ActionRepeat(gym.Wrapper):
         self.repeat = check_count("repeat", repeat)
 
     def step(self, action: Any) -> StepResult:
-        total, learned, lost_life = 0.0, 0.0, False
+        total = 0.0
+        learned = 0.0
+        lost_life = False
         executed = None
         for _ in range(self.repeat):
             obs, reward, terminated, truncated, info = self.env.step(action)
@@ -53,7 +55,8 @@ class SuccessReward(gym.Wrapper):
 
     def step(self, action: Any) -> StepResult:
         obs, _, terminated, truncated, info = self.env.step(action)
-        if (success := success_in(info, self.key)) is None:
+        success = success_in(info, self.key)
+        if success is None:
             if self.key and (terminated or truncated):
                 raise missing_success(self.key, info)
             success = bool(terminated)
@@ -81,7 +84,8 @@ class AtariPreprocessing(gym.Wrapper):
         if frame_skip > 1 and getattr(env.unwrapped, "_frameskip", 1) != 1:
             raise ConfigError("AtariPreprocessing skips frames itself. Add `frameskip: 1` to env_kwargs.")
         super().__init__(gym.wrappers.AtariPreprocessing(env, noop_max, frame_skip, screen_size))
-        self.clip_rewards, self.terminal_on_life_loss = clip_rewards, terminal_on_life_loss
+        self.clip_rewards = clip_rewards
+        self.terminal_on_life_loss = terminal_on_life_loss
         self._lives = 0
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
@@ -114,9 +118,12 @@ class PixelObservation(gym.ObservationWrapper):
         super().__init__(env)
         if not hasattr(env.unwrapped, "physics"):
             raise ConfigError("PixelObservation is for dm_control. Elsewhere use AddRenderObservation.")
-        self.size, self.cameras, self.keep = check_count("size", size), list(cameras), list(keep)
+        self.size = check_count("size", size)
+        self.cameras = list(cameras)
+        self.keep = list(keep)
         original: Any = env.observation_space
-        if unknown := set(self.keep) - set(original.spaces):
+        unknown = set(self.keep) - set(original.spaces)
+        if unknown:
             raise ConfigError(f"keep: {sorted(unknown)} not among the observations {list(original.spaces)}.")
         image = gym.spaces.Box(0, 255, (self.size, self.size, 3), np.uint8)
         images = {f"camera{camera}": image for camera in self.cameras}
@@ -138,15 +145,15 @@ class KeepEntries(gym.ObservationWrapper):
 
     def __init__(self, env: gym.Env, entries: list[int]) -> None:
         super().__init__(env)
-        space, self.entries = env.observation_space, list(entries)
+        self.entries = list(entries)
+        space = env.observation_space
         if not (isinstance(space, gym.spaces.Box) and len(space.shape) == 1 and self.entries):
             raise ConfigError(
                 f"KeepEntries needs at least one entry, of a Box with one axis; got {entries} of {space}."
             )
         for entry in self.entries:
-            check_number(
-                "Each of KeepEntries' entries", check_count("An entry", entry, minimum=0), f"[0, {space.shape[0]})"
-            )
+            index = check_count("An entry", entry, minimum=0)
+            check_number("Each of KeepEntries' entries", index, f"[0, {space.shape[0]})")
         self.observation_space = gym.spaces.Box(
             space.low[self.entries], space.high[self.entries], dtype=space.dtype.type
         )

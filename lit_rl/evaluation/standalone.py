@@ -218,6 +218,3 @@ def _read_without_copy(opponent: object, dashes: str) -> object:
         raise type(error)(f"The run's opponent cannot be read: {error} Pass {dashes}opponent.") from error
     warnings.warn(f"The run holds no copy of its opponent, so it plays {opponent} as that is now.", stacklevel=1)
     return saved
-
-
-Arena = Evaluator

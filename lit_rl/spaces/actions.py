@@ -28,23 +28,25 @@ class ActionLayout:
 
     def __init__(self, space: Space, bounds: Any = None) -> None:
         self.space = space
-        self._leaves = leaves = [leaf for _, leaf in walk(space)]
-        boxes = [isinstance(leaf, spaces.Box) for leaf in leaves]
-        if not leaves:
+        self._leaves = [leaf for _, leaf in walk(space)]
+        if not self._leaves:
             raise ConfigError(f"The action space {space} is empty.")
-        self.discrete, self.mixed = not any(boxes), any(boxes) and not all(boxes)
-        self.is_choice = ~np.repeat(boxes, [math.prod(leaf.shape) for leaf in leaves])  # [D], the discrete dimensions
-        edges = [0, *itertools.accumulate(int(np.prod(leaf.shape)) for leaf in leaves)]
-        self.dims, self._columns = edges[-1], [slice(*pair) for pair in itertools.pairwise(edges)]
+        is_box = [isinstance(leaf, spaces.Box) for leaf in self._leaves]
+        sizes = [int(np.prod(leaf.shape)) for leaf in self._leaves]
+        self.discrete = not any(is_box)
+        self.mixed = any(is_box) and not all(is_box)
+        self.is_choice = ~np.repeat(is_box, sizes)  # [D], the discrete dimensions
+        self.dims = sum(sizes)
         self.dtype: np.dtype = np.dtype(np.int64 if self.discrete else np.float32)
+        self._columns = _slices(sizes)  # of each leaf in a flat action
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
         if self.discrete:
             self.counts = _counts(space)
             self.mask_size = int(self.counts.sum())
             self.offsets = np.cumsum(self.counts) - self.counts
-            self._choices = [slice(*pair) for pair in itertools.pairwise([*self.offsets.tolist(), self.mask_size])]
+            self._choices = _slices(self.counts.tolist())  # of each dimension in a flat mask
         else:
-            low, high = np.concatenate([_ends(leaf) for leaf in leaves], 1)
+            low, high = np.concatenate([_ends(leaf) for leaf in self._leaves], 1)
             self.low = np.where(low <= -UNBOUNDED, -np.inf, low).astype(np.float32)
             self.high = np.where(high >= UNBOUNDED, np.inf, high).astype(np.float32)
             if bounds is not None:
@@ -102,6 +104,11 @@ class ActionLayout:
         return xp.cast(actions, np.float32)
 
 
+def _slices(sizes: list[int]) -> list[slice]:
+    """Consecutive slices of these sizes."""
+    return [slice(start, stop) for start, stop in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+
+
 def _ends(leaf: Any) -> np.ndarray:
     """`[2, size]`: the lowest and the highest flat action."""
     if isinstance(leaf, spaces.Box):
@@ -109,16 +116,21 @@ def _ends(leaf: Any) -> np.ndarray:
     return np.outer([0.0, 1.0], choices_of(leaf)[1] - 1)
 
 
-def _counts(space: Space) -> np.ndarray:
-    return np.concatenate([choices_of(leaf)[1].ravel() for _, leaf in walk(space)])
+def _counts(part: Any) -> np.ndarray:
+    """The choices of each dimension of a discrete space. Counts that are given as an array stay as they are."""
+    if not isinstance(part, Space):
+        return part
+    return np.concatenate([choices_of(leaf)[1].ravel() for _, leaf in walk(part)])
 
 
-def _leaf_values(space: Any, own: np.ndarray) -> Any:
-    """From its columns `[..., size]` of the flat actions."""
-    values, xp = own.reshape((*own.shape[:-1], *space.shape)), arrays_of(own)
+def _leaf_values(space: Any, columns: np.ndarray) -> Any:
+    """Values of one leaf space, from its `columns [..., size]` of the flat actions."""
+    xp = arrays_of(columns)
+    values = columns.reshape((*columns.shape[:-1], *space.shape))
     if isinstance(space, spaces.Box):
         if space.dtype.kind != "f":
-            lowest, highest = (xp.constant(bound.astype(np.float64)) for bound in (space.low, space.high))
+            lowest = xp.constant(space.low.astype(np.float64))
+            highest = xp.constant(space.high.astype(np.float64))
             values = xp.cast(values.round(), np.float64).clip(lowest, highest)  # a cast would wrap around
         # float32 rounding can step just outside float64 bounds.
         inside = xp.cast(values, space.dtype).clip(xp.constant(space.low), xp.constant(space.high))
@@ -128,14 +140,18 @@ def _leaf_values(space: Any, own: np.ndarray) -> Any:
 
 
 def _flatten_mask(mask: Any, part: Any, size: int, leading: tuple[int, ...]) -> np.ndarray:
-    """`part` is a space, or the counts of some dimensions of one."""
-    if (children := _by_child(mask, part)) is not None:
-        sizes = [int((_counts(child) if isinstance(child, Space) else child).sum()) for _, child in children]
-        flats = [_flatten_mask(own, child, size, leading) for (own, child), size in zip(children, sizes, strict=True)]
+    """The flat mask `[*leading, size]` for a `part`: a space, or the counts of some dimensions of one."""
+    children = _by_child(mask, part)
+    if children is not None:
+        flats = [_flatten_mask(piece, child, int(_counts(child).sum()), leading) for piece, child in children]
         return arrays_of(flats[0]).concatenate(flats, -1)
-    is_ready = isinstance(mask, Tensor) and not mask.is_cpu  # a simulator checks these without waiting
-    flags: Any = mask != 0 if is_ready else to_dtype(mask, bool, "an action mask", MASK_FIX)
-    if (entries := math.prod(flags.shape)) != size * math.prod(leading):
+    flags: Any
+    if isinstance(mask, Tensor) and not mask.is_cpu:  # a simulator checks these without waiting
+        flags = mask != 0
+    else:
+        flags = to_dtype(mask, bool, "an action mask", MASK_FIX)
+    entries = math.prod(flags.shape)
+    if entries != size * math.prod(leading):
         raise MisfitError(
             f"an action mask with {entries // math.prod(leading)} entries where the action space needs {size}",
             "Give one for each choice of each dimension",
@@ -154,10 +170,14 @@ def _by_child(mask: Any, part: Any) -> list[tuple[Any, Any]] | None:
     is_flat = all(map(np.isscalar, mask))
     if is_flat or (isinstance(mask, list) and _is_regular(mask)):  # a regular list may be a batch's rows
         return None
-    if isinstance(part, spaces.Dict | spaces.Tuple):
-        children = list(part.spaces.values() if isinstance(part, spaces.Dict) else part.spaces)
+    if isinstance(part, spaces.Dict):
+        children = list(part.spaces.values())
+    elif isinstance(part, spaces.Tuple):
+        children = list(part.spaces)
+    elif isinstance(part, Space):
+        children = list(choices_of(part)[1])
     else:
-        children = list(choices_of(part)[1] if isinstance(part, Space) else part)
+        children = list(part)
     if len(mask) != len(children):
         raise MisfitError(f"an action mask in {len(mask)} parts for {len(children)}", "Nest it like the action space")
     return list(zip(mask, children, strict=True))

@@ -64,12 +64,14 @@ class Spaces:
     @cached_property
     def leaves(self) -> dict[str, Any]:
         """The spaces of all that is recorded of a row: the policy's leaves, then the critic's."""
-        critic = {} if self.critic is None else self.critic.leaves
-        return {**self.observations.leaves, **{CRITIC + name: leaf for name, leaf in critic.items()}}
+        leaves = dict(self.observations.leaves)
+        if self.critic is not None:
+            leaves |= {CRITIC + name: leaf for name, leaf in self.critic.leaves.items()}
+        return leaves
 
     @cached_property
     def whole_leaves(self) -> dict[str, Any]:
-        """Those of which a row holds all, and not a share."""
+        """The leaves of which a row holds all, and not a share."""
         return self.observations.leaves if self.shares_state else self.leaves
 
     @cached_property
@@ -77,12 +79,16 @@ class Spaces:
         return {name: leaf for name, leaf in self.leaves.items() if name not in self.whole_leaves}
 
     def shape_in_row(self, name: str) -> tuple[int, ...]:
+        """The shape of what one row holds of a leaf: all of it, or a flat share."""
         shape: tuple[int, ...] = self.leaves[name].shape
-        return (math.ceil(math.prod(shape) / self.team_size),) if name in self.shared_leaves else shape
+        if name in self.shared_leaves:
+            return (math.ceil(math.prod(shape) / self.team_size),)
+        return shape
 
     def shares_of(self, name: str, states: np.ndarray) -> np.ndarray:
         """The rows `[E × P, share]` that hold a leaf of E teams' `states`."""
-        (share,), flat = self.shape_in_row(name), states.reshape(len(states), -1)
+        (share,) = self.shape_in_row(name)
+        flat = states.reshape(len(states), -1)
         padded = np.pad(flat, [(0, 0), (0, share * self.team_size - flat.shape[1])])
         return padded.reshape(-1, share)
 
@@ -94,8 +100,9 @@ class Spaces:
 
     def split(self, obs: Any) -> list[Any]:
         """The `leaves` of an observation that holds the critic's entries too."""
-        own = self.observations.split(obs)
-        return own if self.critic is None else own + self.critic.split(obs)
+        if self.critic is None:
+            return self.observations.split(obs)
+        return self.observations.split(obs) + self.critic.split(obs)
 
     def critic_part(self, leaves: dict[str, Any]) -> Any:
         """The critic's observation, in the form that networks take."""
@@ -103,11 +110,11 @@ class Spaces:
         return self.critic.pack({name: leaves[CRITIC + name] for name in self.critic.leaves})
 
     def with_state(self, space: gym.Space) -> "Spaces":
-        """For a team whose critic reads a state that is the same for all players."""
+        """These spaces with a critic that reads a state, which is the same for all players of a team."""
         return dataclasses.replace(self, critic_space=space, shares_state=self.team_size >= MIN_SHARING_PLAYERS)
 
     def with_joined_observations(self) -> "Spaces":
-        """For a team whose environment has no state: a critic reads the observations of all players."""
+        """These spaces with a critic that reads all players' observations, for an environment without a state."""
         joined = (_stacked(leaf, self.team_size) for leaf in self.observations.leaves.values())
         return self.with_state(gym.spaces.Tuple(joined))
 
@@ -133,13 +140,14 @@ class Spaces:
         return len(self.players) or 1
 
     def within(self, action_range: Sequence[float] | None) -> "Spaces":
-        """With every dimension of a Box action kept between a low and a high end."""
+        """These spaces with every dimension of a Box action kept between a low and a high end."""
         if action_range is None:
             return self
         layout = self.actions
         if layout.discrete:
             raise ConfigError(f"action_range needs Box actions, not {self.action_space}.")
-        low, high = layout.low.clip(min=action_range[0]), layout.high.clip(max=action_range[1])
+        low = layout.low.clip(min=action_range[0])
+        high = layout.high.clip(max=action_range[1])
         if ((low > high) & ~layout.is_choice).any():
             raise ConfigError(f"action_range {list(action_range)} lies outside {self.action_space}.")
         return dataclasses.replace(self, action_bounds=(low.tolist(), high.tolist()))
@@ -162,45 +170,59 @@ class Spaces:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Spaces":
-        spaces = rebuild(plain["observation"]), rebuild(plain["action"])
-        bounds = plain["action_bounds"] and tuple(plain["action_bounds"])
-        critic = None if plain["critic"] is None else rebuild(plain["critic"])
         groups = tuple(
             Group(name, tuple(players), rebuild(observations), rebuild(actions), scripted)
             for name, players, observations, actions, scripted in plain["groups"]
         )
-        return cls(*spaces, plain["masked"], tuple(plain["players"]), plain["can_pass"], bounds, critic, groups)
+        return cls(
+            observation_space=rebuild(plain["observation"]),
+            action_space=rebuild(plain["action"]),
+            masked=plain["masked"],
+            players=tuple(plain["players"]),
+            can_pass=plain["can_pass"],
+            action_bounds=plain["action_bounds"] and tuple(plain["action_bounds"]),
+            critic_space=None if plain["critic"] is None else rebuild(plain["critic"]),
+            groups=groups,
+        )
 
     def matches(self, other: "Spaces") -> bool:
         return self.to_plain() == other.to_plain()
 
     def suits(self, env: "Spaces") -> bool:
         """Whether an agent with these spaces can act in an environment. Its Boxes may have other bounds."""
-        same_kind = (self.players, self.can_pass) == (env.players, env.can_pass)
-        same_kind &= env.masked or not self.masked  # one that learned without masks can still heed them
-        same_kind &= [group[:2] for group in self.groups] == [group[:2] for group in env.groups]
-        same_kind &= all(
-            ours.scripted <= theirs.scripted for ours, theirs in zip(self.groups, env.groups, strict=False)
-        )
-        if not same_kind or _outline(self.observations.leaves) != _outline(env.observations.leaves):
+        if self.players != env.players or self.can_pass != env.can_pass or len(self.groups) != len(env.groups):
+            return False
+        if self.masked and not env.masked:  # one that learned without masks can still heed them
+            return False
+        for ours, theirs in zip(self.groups, env.groups, strict=True):
+            if ours.name != theirs.name or ours.players != theirs.players or (ours.scripted and not theirs.scripted):
+                return False
+        if _outline(self.observations.leaves) != _outline(env.observations.leaves):
             return False
         if _outline(dict(walk(self.action_space))) != _outline(dict(walk(env.action_space))):
             return False
-        ours, theirs = self.actions, env.actions
-        return ours.discrete or bool((ours.low >= theirs.low).all() and (ours.high <= theirs.high).all())
+        if self.actions.discrete:
+            return True
+        return bool((self.actions.low >= env.actions.low).all() and (self.actions.high <= env.actions.high).all())
 
     def trains_in(self, env: "Spaces") -> bool:
         """Whether an agent with these spaces can also learn there, where its critic must find what it reads."""
         return self.suits(env) and _outline(self.leaves) == _outline(env.leaves)
 
     def __str__(self) -> str:
-        masks = " with masks" if self.masked else ""
-        bounds = f" within {self.action_bounds}" if self.action_bounds else ""
-        team = f" for {len(self.players)} players" if self.players else ""
+        text = f"observations {self.observation_space} and actions {self.action_space}"
+        if self.masked:
+            text += " with masks"
+        if self.action_bounds:
+            text += f" within {self.action_bounds}"
+        if self.players:
+            text += f" for {len(self.players)} players"
         if self.groups:
-            team += f" in the groups {', '.join(group.name + ' (scripted)' * group.scripted for group in self.groups)}"
-        critic = "" if self.critic_space is None else f", with {self.critic_space} for the critic"
-        return f"observations {self.observation_space} and actions {self.action_space}{masks}{bounds}{team}{critic}"
+            names = [f"{group.name} (scripted)" if group.scripted else group.name for group in self.groups]
+            text += f" in the groups {', '.join(names)}"
+        if self.critic_space is not None:
+            text += f", with {self.critic_space} for the critic"
+        return text
 
 
 def _stacked(leaf: gym.Space, count: int) -> gym.Space:
@@ -210,4 +232,5 @@ def _stacked(leaf: gym.Space, count: int) -> gym.Space:
 
 
 def _outline(leaves: dict[Any, Any]) -> dict[Any, Any]:
+    """What must be equal for a network to fit: of a Box its shape, and of any other leaf everything."""
     return {name: leaf.shape if isinstance(leaf, gym.spaces.Box) else describe(leaf) for name, leaf in leaves.items()}

@@ -25,9 +25,9 @@ def walk(space: Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     elif isinstance(space, LEAF_SPACES):
         yield path, space
     else:
-        advice = (
-            f"Leave {leaf_name(path)} out by naming the others in data.observation_keys, or wrap" if path else "Wrap"
-        )
+        advice = "Wrap"
+        if path:
+            advice = f"Leave {leaf_name(path)} out by naming the others in data.observation_keys, or wrap"
         raise ConfigError(
             f"The space {space} is not supported. {advice} the environment so that it uses Box, Discrete, "
             "MultiDiscrete, MultiBinary, or a Dict or Tuple of these."
@@ -51,7 +51,8 @@ def plain_key(key: Any) -> Any:
     """The built-in value that finds the same entry, for a key such as NumPy's text or a StrEnum."""
     if isinstance(key, tuple):
         return tuple(map(plain_key, key))
-    if type(key := plain_scalar(key)) in SCALARS:
+    key = plain_scalar(key)
+    if type(key) in SCALARS:
         return key
     raise ConfigError(f"The Dict key {key!r} cannot be stored in a checkpoint. Use text, numbers or a StrEnum.")
 
@@ -76,12 +77,14 @@ def from_foreign(space: Any) -> Space:
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(space.nvec)
     if kind == "Box":
-        low, high = (np.full(space.shape, bound, space.dtype) for bound in (space.low, space.high))
+        low = np.full(space.shape, space.low, space.dtype)
+        high = np.full(space.shape, space.high, space.dtype)
         return spaces.Box(low, high, dtype=low.dtype.type)
     raise ConfigError(f"The space {space} is not supported. Declare Gymnasium's spaces instead.")
 
 
 def describe(space: Any) -> dict[str, Any]:
+    """A space as data that a checkpoint can hold."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": [[plain_key(key), describe(child)] for key, child in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
@@ -90,16 +93,15 @@ def describe(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": dtype}
     if isinstance(space, spaces.MultiDiscrete):
-        nvec, start = space.nvec.tolist(), space.start.tolist()
-        return {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}
+        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist(), "dtype": dtype}
     shape = [int(size) for size in space.shape]
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "shape": shape}
-    low, high = _compact(space.low), _compact(space.high)
-    return {"type": "Box", "shape": shape, "low": low, "high": high, "dtype": dtype}
+    return {"type": "Box", "shape": shape, "low": _compact(space.low), "high": _compact(space.high), "dtype": dtype}
 
 
 def rebuild(plain: dict[str, Any]) -> Space:
+    """The inverse of `describe`."""
     kind = plain["type"]
     if kind == "Dict":
         return spaces.Dict([(key, rebuild(child)) for key, child in plain["spaces"]])
@@ -112,10 +114,13 @@ def rebuild(plain: dict[str, Any]) -> Space:
     shape = tuple(plain["shape"])
     if kind == "MultiBinary":
         return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
-    low, high = (np.full(shape, plain[bound], dtype=plain["dtype"]) for bound in ("low", "high"))
+    low = np.full(shape, plain["low"], dtype=plain["dtype"])
+    high = np.full(shape, plain["high"], dtype=plain["dtype"])
     return spaces.Box(low, high, shape, dtype=plain["dtype"])
 
 
 def _compact(bound: np.ndarray) -> Any:
-    """One number where all are equal, which keeps an image's description small."""
-    return bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()
+    """A bound as a list, or as one number if all are equal, which keeps an image's description small."""
+    if bound.size and (bound == bound.flat[0]).all():
+        return bound.flat[0].item()
+    return bound.tolist()

@@ -44,9 +44,8 @@ class ObservationLayout:
 
         def assemble(space: Any, path: tuple[Any, ...]) -> Any:
             if path == (MASK_KEY,) and masks is not None:
-                return (
-                    np.tile(masks, np.prod(space.shape) // masks.shape[1]).reshape(-1, *space.shape).astype(space.dtype)
-                )
+                frames = np.prod(space.shape) // masks.shape[1]
+                return np.tile(masks, frames).reshape(-1, *space.shape).astype(space.dtype)
             if isinstance(space, spaces.Dict):
                 return {key: assemble(child, (*path, key)) for key, child in space.spaces.items()}
             if isinstance(space, spaces.Tuple):
@@ -94,45 +93,53 @@ class ObservationLayout:
 
 
 def picked(space: Space, keys: Sequence[str] | None, option: str = "observation_keys") -> Space:
-    """Only these entries of a Dict space, and its mask. A dot leads into a nested Dict."""
+    """A Dict space with only these entries, and its mask. A dot leads into a nested Dict."""
     if keys is None:
         return space
     if not isinstance(space, spaces.Dict):
         raise ConfigError(f"{option} needs a Dict observation, not {space}.")
     known = list(_dotted_keys(space))
-    if unknown := [key for key in keys if key not in known]:
-        raise ConfigError(f"{option}: there is no {unknown[0]}. The observation has {', '.join(known)}.")
+    for key in keys:
+        if key not in known:
+            raise ConfigError(f"{option}: there is no {key}. The observation has {', '.join(known)}.")
     return _pruned(space, {*keys, MASK_KEY})
 
 
 def divided(space: Space, keys: Sequence[str] | None, critic_keys: Sequence[str]) -> tuple[Space, Space | None]:
     """What the policy sees, and what a critic reads beside it. Outside training, a critic's entries may be missing."""
-    if not (critic_keys := present(space, critic_keys)):
+    critic_keys = present(space, critic_keys)
+    if not critic_keys:
         return picked(space, keys), None
     if keys is None:
-        hidden = tuple(f"{key}." for key in (*critic_keys, MASK_KEY))
-        overlaps = (
-            key for key in _dotted_keys(space) for own in hidden if own.startswith(f"{key}.") or key.startswith(own)
-        )
-        if not (keys := sorted(set(_dotted_keys(space)) - set(overlaps))):
+        hidden = (*critic_keys, MASK_KEY)
+        keys = [key for key in _dotted_keys(space) if not any(_overlap(key, other) for other in hidden)]
+        if not keys:
             raise ConfigError("critic_keys leaves the policy nothing to see. Name its entries in observation_keys.")
     return picked(space, keys), picked(space, critic_keys)
 
 
 def present(space: Space, keys: Sequence[str]) -> list[str]:
+    """Those of the dotted `keys` that the space has."""
     return [key for key in keys if key in set(_dotted_keys(space))]
 
 
 def _dotted_keys(space: Space, prefix: str = "") -> Iterator[str]:
-    for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else ():
-        yield f"{prefix}{key}"
-        yield from _dotted_keys(child, f"{prefix}{key}.")
+    if isinstance(space, spaces.Dict):
+        for key, child in space.spaces.items():
+            yield f"{prefix}{key}"
+            yield from _dotted_keys(child, f"{prefix}{key}.")
+
+
+def _overlap(first: str, second: str) -> bool:
+    """Whether two dotted keys are the same, or one leads into the other."""
+    return f"{first}.".startswith(f"{second}.") or second.startswith(f"{first}.")
 
 
 def _pruned(space: Any, keys: set[str], prefix: str = "") -> Space:
     kept = []
     for key, child in space.spaces.items():
-        if (name := f"{prefix}{key}") in keys:
+        name = f"{prefix}{key}"
+        if name in keys:
             kept.append((key, child))
         elif keys.intersection(_dotted_keys(child, f"{name}.")):
             kept.append((key, _pruned(child, keys, f"{name}.")))

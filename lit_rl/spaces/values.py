@@ -27,11 +27,12 @@ OLD_API_FIX = (
 
 
 class MisfitError(LitRLError, ValueError):
-    """Whoever catches it says who gave the value, and when."""
+    """A value does not fit its space or its role. Whoever catches this says who gave the value, and when."""
 
     def __init__(self, found: str, fix: str) -> None:
         super().__init__(found, fix)
-        self.found, self.fix = found, fix
+        self.found = found
+        self.fix = fix
 
     def __str__(self) -> str:
         return f"Got {self.found}. {self.fix}."
@@ -44,7 +45,7 @@ def tensor_to_numpy(tensor: Tensor) -> np.ndarray:
 
 
 def to_numbers(value: Any, what: str, fix: str) -> np.ndarray:
-    """A new array in the value's own dtype. NumPy would also parse text, and read None as NaN."""
+    """A new array of real numbers in the value's own dtype. NumPy alone would parse text, and read None as NaN."""
     if isinstance(value, Tensor):
         value = tensor_to_numpy(value)
     try:
@@ -59,15 +60,15 @@ def to_numbers(value: Any, what: str, fix: str) -> np.ndarray:
 
 
 def to_dtype(value: Any, dtype: DTypeLike, what: str, fix: str = SPACE_FIX) -> np.ndarray:
-    """A new array. Rounding to a narrower float is no loss; one that overflows gives infinity."""
+    """A new array of `dtype`, if no value is lost. Rounding to a narrower float is no loss; overflow gives infinity."""
     array = to_numbers(value, what, fix)
     if array.dtype == dtype:
         return array
     with np.errstate(over="ignore", invalid="ignore"):
         cast = array.astype(dtype)
-    if cast.dtype.kind != "f" and np.count_nonzero(lost := cast != array):
+    if cast.dtype.kind != "f" and np.count_nonzero(cast != array):
         reason = "is neither 0 nor 1" if cast.dtype == bool else f"{cast.dtype} cannot hold"
-        raise MisfitError(f"{what} with the value {array[lost][0]!s}, which {reason}", fix)
+        raise MisfitError(f"{what} with the value {array[cast != array][0]!s}, which {reason}", fix)
     return cast
 
 
@@ -92,6 +93,7 @@ def is_usable(array: np.ndarray, space: Any) -> bool:
     if isinstance(space, spaces.Box):
         return True
     start, count = choices_of(space)
+    # The quotient is 0 just where start <= value < start + count.
     return not np.count_nonzero((array.astype(np.int64, copy=False) - start) // count)
 
 
@@ -128,15 +130,21 @@ def to_info(value: Any) -> Mapping[Any, Any]:
 
 
 def success_in(info: Mapping[Any, Any], key: str | None = None) -> bool | None:
-    """A flag or a count of successes under `key`, or else under one of the usual keys. None if it is not there."""
-    found = next((name for name in ((key,) if key else SUCCESS_KEYS) if info.get(name) is not None), None)
-    if found is None:
-        return None
-    if isinstance(info[found], bool | np.bool_):
-        return bool(info[found])
-    count = to_numbers(info[found], f'info["{found}"]', SUCCESS_FIX).astype(np.float64)
+    """Whether an info reports success, under `key` or else under one of the usual keys. None if it does not say."""
+    for name in (key,) if key else SUCCESS_KEYS:
+        value = info.get(name)
+        if value is not None:
+            return _to_success(value, name)
+    return None
+
+
+def _to_success(value: Any, name: str) -> bool:
+    """A flag, or a count of successes, as a boolean."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    count = to_numbers(value, f'info["{name}"]', SUCCESS_FIX).astype(np.float64)
     if count.size != 1 or not (count.item() >= 0 and count.item().is_integer()):
-        raise MisfitError(f'info["{found}"] with the value {count}, which is no flag and no count', SUCCESS_FIX)
+        raise MisfitError(f'info["{name}"] with the value {count}, which is no flag and no count', SUCCESS_FIX)
     return bool(count.item() > 0)
 
 
@@ -148,6 +156,7 @@ def missing_success(key: str, info: Mapping[Any, Any]) -> MisfitError:
 def mask_in(info: Mapping[Any, Any]) -> Any:
     """The action mask in an info, under either of its names. None if there is none."""
     for name in MASK_NAMES:
-        if (mask := info.get(name)) is not None:
+        mask = info.get(name)
+        if mask is not None:
             return mask
     return None

@@ -1,6 +1,6 @@
 """Tasks whose rules work on arrays over many copies. One copy is a PettingZoo Parallel environment."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium import spaces
@@ -8,18 +8,22 @@ from pettingzoo import ParallelEnv
 
 from lit_rl.envs.tasks.drawing import Scene, as_picture, as_text
 
+T = TypeVar("T")
+
 World = dict[str, np.ndarray]
 """The whole state of E copies, each array `[E, ...]`. `time` counts steps, and `alive` is `[E, P]`."""
 
 
 class Events(NamedTuple):
+    """What one step did in E copies."""
+
     reward: np.ndarray  # [E, P]
     left: np.ndarray  # [E, P], players whose part ended for good
     success: np.ndarray | None  # [E], were the episode to end now
 
 
 class ArrayTask(ParallelEnv):
-    """A subclass gives the rules: `start`, `advance`, `observe` and `scene`."""
+    """A task for P players. A subclass gives its rules: `start`, `advance`, `observe` and `scene`."""
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array", "ansi"], "render_fps": 3}
     ends_early = False  # when all its players have left
@@ -27,14 +31,16 @@ class ArrayTask(ParallelEnv):
     def __init__(
         self, names: list[str], obs_space: spaces.Box, actions: int, max_episode_steps: int, render_mode: str | None
     ) -> None:
-        self.possible_agents, self.max_episode_steps, self.render_mode = names, max_episode_steps, render_mode
+        self.possible_agents = names
+        self.max_episode_steps = max_episode_steps
+        self.render_mode = render_mode
         self.observation_spaces = dict.fromkeys(names, obs_space)
         self.action_spaces = {name: spaces.Discrete(actions) for name in names}
         self.agents: list[str] = []
         self._rng = np.random.default_rng()
 
     def start(self, rng: np.random.Generator) -> World:
-        """One new copy, without the leading axis. All its random numbers are drawn here."""
+        """The state of one new copy, without the leading axis. All its random numbers are drawn here."""
         raise NotImplementedError
 
     def advance(self, world: World, actions: np.ndarray) -> Events:
@@ -42,7 +48,7 @@ class ArrayTask(ParallelEnv):
         raise NotImplementedError
 
     def observe(self, world: World) -> np.ndarray:
-        """`[E, P, features]`."""
+        """What each player sees, `[E, P, features]`."""
         raise NotImplementedError
 
     def scene(self, world: World) -> Scene:
@@ -58,10 +64,13 @@ class ArrayTask(ParallelEnv):
         """The events, and for each copy whether it terminated and whether it ran out of time."""
         events = self.advance(world, actions)
         world["time"] += 1
-        return events, np.logical_and(events.left.all(1), self.ends_early), world["time"] >= self.max_episode_steps
+        terminated = np.logical_and(events.left.all(1), self.ends_early)
+        return events, terminated, world["time"] >= self.max_episode_steps
 
     def draw(self, world: World, talking: np.ndarray | None = None) -> Any:
-        return (as_text if self.render_mode == "ansi" else as_picture)(self.scene(world), talking)
+        if self.render_mode == "ansi":
+            return as_text(self.scene(world), talking)
+        return as_picture(self.scene(world), talking)
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self.observation_spaces[agent]
@@ -70,8 +79,10 @@ class ArrayTask(ParallelEnv):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
-        self._rng = self._rng if seed is None else np.random.default_rng(seed)
-        self.world, self.agents = self.new_world([self._rng]), list(self.possible_agents)
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        self.world = self.new_world([self._rng])
+        self.agents = list(self.possible_agents)
         infos = [{"alive": alive} for alive in self.world["alive"][0].tolist()]
         return self._by_name(self.observe(self.world)[0]), self._by_name(infos)
 
@@ -86,8 +97,13 @@ class ArrayTask(ParallelEnv):
             self.agents = []
             if events.success is not None:
                 infos = [{**info, "is_success": bool(events.success[0])} for info in infos]
-        flags = ([bool(flag)] * len(alive) for flag in (terminated, truncated))
-        return tuple(map(self._by_name, (self.observe(self.world)[0], events.reward[0].tolist(), *flags, infos)))
+        return (
+            self._by_name(self.observe(self.world)[0]),
+            self._by_name(events.reward[0].tolist()),
+            dict.fromkeys(self.possible_agents, bool(terminated)),
+            dict.fromkeys(self.possible_agents, bool(truncated)),
+            self._by_name(infos),
+        )
 
     def render(self) -> Any:
         return self.draw(self.world) if self.render_mode else None
@@ -96,8 +112,19 @@ class ArrayTask(ParallelEnv):
         return dict(zip(self.possible_agents, values, strict=True))
 
 
+def grid_coordinates(size: int) -> np.ndarray:
+    """The row and the column `[size², 2]` of each cell of a square grid."""
+    return np.argwhere(np.ones((size, size)))
+
+
 def cells_in_view(size: int, vision: int) -> np.ndarray:
     """For each cell of a square grid, the cells `[size², (2v + 1)²]` in view, row by row; −1 for those outside."""
-    offsets = np.argwhere(np.ones((2 * vision + 1,) * 2)) - vision
-    seen = np.stack(np.divmod(np.arange(size * size), size), -1)[:, None] + offsets
-    return np.where(((seen >= 0) & (seen < size)).all(-1), seen[..., 0] * size + seen[..., 1], -1)
+    offsets = grid_coordinates(2 * vision + 1) - vision
+    seen = grid_coordinates(size)[:, None] + offsets
+    is_inside = ((seen >= 0) & (seen < size)).all(-1)
+    return np.where(is_inside, seen[..., 0] * size + seen[..., 1], -1)
+
+
+def or_default(value: T | None, default: T) -> T:
+    """An option's value, or what the task's difficulty sets if it was not given."""
+    return default if value is None else value

@@ -18,10 +18,13 @@ class Scene(NamedTuple):
 def as_text(scene: Scene, talking: np.ndarray | None) -> str:
     marks = [""] * scene.ground.size
     for player, cell in scene.cells.items():
-        marks[cell] += f"{player}{'!' * _talks(talking, player)}"
+        marks[cell] += str(player)
+        if _talks(talking, player):
+            marks[cell] += "!"
     cells = [mark + kind.strip(". ") if mark else kind for mark, kind in zip(marks, scene.ground.flat, strict=True)]
-    width, size = max(3, *map(len, cells)), len(scene.ground)
-    return "\n".join(" ".join(c.center(width) for c in cells[row * size :][:size]).rstrip() for row in range(size))
+    width = max(3, *map(len, cells))
+    rows = np.reshape(cells, scene.ground.shape)
+    return "\n".join(" ".join(cell.center(width) for cell in row).rstrip() for row in rows)
 
 
 def as_picture(scene: Scene, talking: np.ndarray | None) -> np.ndarray:
@@ -31,8 +34,13 @@ def as_picture(scene: Scene, talking: np.ndarray | None) -> np.ndarray:
     rows, columns = np.indices(picture.shape[:2]) / CELL_PIXELS
     for player, cell in scene.cells.items():
         crowd = [other for other, theirs in scene.cells.items() if theirs == cell]
-        spread, radius = (0.0, 0.25) if len(crowd) == 1 else (0.24, 0.13)
-        angle, (row, column) = 2 * np.pi * crowd.index(player) / len(crowd), divmod(cell, len(scene.ground))
+        spread = 0.0
+        radius = 0.25
+        if len(crowd) > 1:  # they stand in a circle
+            spread = 0.24
+            radius = 0.13
+        angle = 2 * np.pi * crowd.index(player) / len(crowd)
+        row, column = divmod(cell, len(scene.ground))
         distance = np.hypot(rows - row - 0.5 - spread * np.sin(angle), columns - column - 0.5 - spread * np.cos(angle))
         if _talks(talking, player):
             picture[distance < 1.7 * radius] = RING

@@ -3,10 +3,11 @@
 import numpy as np
 from gymnasium import spaces
 
-from lit_rl.envs.tasks.base import ArrayTask, Events, World, cells_in_view
+from lit_rl.envs.tasks.base import ArrayTask, Events, World, cells_in_view, grid_coordinates, or_default
 from lit_rl.envs.tasks.drawing import Scene
 from lit_rl.errors import check_choice, check_count, check_number
 
+# Predators, size, steps and vision.
 SETTINGS = {"easy": (3, 5, 20, 0), "medium": (5, 10, 40, 1), "hard": (10, 20, 80, 1)}
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1), (0, 0)])  # up, right, down, left, stay
 STEP_REWARD = 0.05
@@ -41,48 +42,59 @@ class PredatorPrey(ArrayTask):
         talking_prey: bool = False,
         render_mode: str | None = None,
     ) -> None:
-        usual = SETTINGS[check_choice("difficulty", difficulty, SETTINGS)]
-        given = {"predators": predators, "size": size, "max_episode_steps": max_episode_steps, "vision": vision}
-        self.predators, self.size, steps, vision = (
-            check_count(name, default if value is None else value, minimum=name != "vision")
-            for (name, value), default in zip(given.items(), usual, strict=True)
-        )
+        check_choice("difficulty", difficulty, SETTINGS)
+        usual_predators, usual_size, usual_steps, usual_vision = SETTINGS[difficulty]
+        self.predators = check_count("predators", or_default(predators, usual_predators))
+        self.size = check_count("size", or_default(size, usual_size))
+        steps = check_count("max_episode_steps", or_default(max_episode_steps, usual_steps))
+        vision = check_count("vision", or_default(vision, usual_vision), minimum=0)
         check_number("predators", self.predators, f"[1, {min(self.size**2, 256)})")
         self.mode = check_choice("mode", mode, ("mixed", "cooperative", "competitive"))
         self.ends_early = mode == "mixed"
         self._view = cells_in_view(self.size, vision)
-        places = np.stack(np.divmod(np.arange(self.size**2), self.size), -1)
-        self._after_move = (places[:, None] + MOVES).clip(0, self.size - 1) @ (self.size, 1)
-        names = [f"predator_{number}" for number in range(self.predators)] + ["prey"] * talking_prey
+        moved = (grid_coordinates(self.size)[:, None] + MOVES).clip(0, self.size - 1)
+        self._after_move = moved @ (self.size, 1)  # [cells, moves]
+        names = [f"predator_{number}" for number in range(self.predators)]
+        if talking_prey:
+            names.append("prey")
         obs_space = spaces.Box(0, self.predators, (self._view.shape[1] * (self.size**2 + 4),), np.uint8)
         super().__init__(names, obs_space, len(MOVES), steps, render_mode)
 
     def start(self, rng: np.random.Generator) -> World:
-        """`cells` holds the predators' cells, then the prey's."""
+        """Draw `cells`: those of the predators, then the prey's."""
         cells = rng.permutation(self.size**2)[: self.predators + 1]
         return {"cells": cells, "alive": np.ones(len(self.possible_agents), bool)}
 
     def advance(self, world: World, actions: np.ndarray) -> Events:
-        hunters, prey = world["cells"][:, :-1], world["cells"][:, -1:]
+        hunters = world["cells"][:, :-1]
+        prey = world["cells"][:, -1:]
         hunters[:] = np.where(hunters == prey, hunters, self._after_move[hunters, actions[:, : self.predators]])
         arrived = hunters == prey
         count = arrived.sum(1, keepdims=True)
-        share = 0 if self.ends_early else count if self.mode == "cooperative" else 1 / count.clip(1)
+        share = 0
+        if self.mode == "cooperative":
+            share = count
+        elif self.mode == "competitive":
+            share = 1 / count.clip(1)
         reward = STEP_REWARD * np.concatenate([np.where(arrived, share, -1.0), count == 0], 1)
         caught = (count == self.predators) & self.ends_early
         players = len(self.possible_agents)
-        return Events(reward[:, :players], caught.repeat(players, 1), caught[:, 0] if self.ends_early else None)
+        success = caught[:, 0] if self.ends_early else None
+        return Events(reward[:, :players], caught.repeat(players, 1), success)
 
     def observe(self, world: World) -> np.ndarray:
-        cells, count = world["cells"], self.size**2
+        cells = world["cells"]
+        count = self.size**2
         seen = self._view[cells[:, : len(self.possible_agents)]]  # [E, P, cells in view]
         obs = np.zeros((seen.size, count + 4), np.uint8)
         obs[np.arange(seen.size), np.where(seen < 0, count + 1, seen).ravel()] = 1
         there = (seen[..., None] == cells[:, None, None]).reshape(seen.size, -1)
-        obs[:, -2], obs[:, -1] = there[:, -1], there[:, :-1].sum(1)
+        obs[:, -2] = there[:, -1]  # the prey
+        obs[:, -1] = there[:, :-1].sum(1)  # predators
         return obs.reshape(*seen.shape[:2], -1)
 
     def scene(self, world: World) -> Scene:
-        ground, cells = np.full((self.size, self.size), "."), world["cells"][0].tolist()
+        cells = world["cells"][0].tolist()
+        ground = np.full((self.size, self.size), ".")
         ground.flat[cells[-1]] = "*"
         return Scene(ground, dict(enumerate(cells[: len(self.possible_agents)])))

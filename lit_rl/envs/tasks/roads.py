@@ -1,16 +1,19 @@
-"""The routes through Traffic Junction's maps. Places are (row, column), and traffic keeps to the right."""
+"""The routes through Traffic Junction's maps. Cells are (row, column), and traffic keeps to the right."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-Place = tuple[int, int]
-SOUTH, NORTH, EAST, WEST = (1, 0), (-1, 0), (0, 1), (0, -1)
+Cell = tuple[int, int]
+SOUTH = (1, 0)
+NORTH = (-1, 0)
+EAST = (0, 1)
+WEST = (0, -1)
 STRAIGHT, RIGHT, LEFT = range(3)
 
 
 class RoadMap(NamedTuple):
     size: int
-    lanes: list[tuple[Place, int]]  # each one's heading and its column or row, in the order of their entries
+    lanes: list[tuple[Cell, int]]  # each one's heading and its column or row, in the order of their entries
     max_turns: int
 
 
@@ -23,8 +26,8 @@ MAPS = {
 }
 
 
-def routes_of(roads: RoadMap) -> list[list[Place]]:
-    """From each entry to each exit but its own, by the fewest turns, turning earliest.
+def routes_of(roads: RoadMap) -> list[list[Cell]]:
+    """The route from each entry to each exit but its own, by the fewest turns, turning earliest.
 
     They are ordered by entry, then by straight, right and left at each junction.
     """
@@ -39,19 +42,22 @@ def routes_of(roads: RoadMap) -> list[list[Place]]:
 
 
 def _preference(choices: tuple[int, ...]) -> tuple[int, list[bool]]:
+    """Sorts drives by their number of turns, and then by how early they turn."""
     return len(choices) - choices.count(STRAIGHT), [choice == STRAIGHT for choice in choices]
 
 
 def _drives(
-    roads: RoadMap, path: list[Place], heading: Place, choices: tuple[int, ...]
-) -> Iterator[tuple[tuple[int, ...], list[Place]]]:
+    roads: RoadMap, path: list[Cell], heading: Cell, choices: tuple[int, ...]
+) -> Iterator[tuple[tuple[int, ...], list[Cell]]]:
     """Every way to go on from the end of `path`, with the choice made at each junction."""
     ahead = _go(path[-1], heading)
     if not all(0 <= axis < roads.size for axis in ahead):
         yield choices, path
         return
-    right, left = (heading[1], -heading[0]), (-heading[1], heading[0])
-    if not roads.max_turns or (right, ahead[1] if right[0] else ahead[0]) not in roads.lanes:
+    right = (heading[1], -heading[0])
+    left = (-heading[1], heading[0])
+    crossing_line = ahead[1] if right[0] else ahead[0]
+    if not roads.max_turns or (right, crossing_line) not in roads.lanes:
         yield from _drives(roads, [*path, ahead], heading, choices)
         return
     # A junction is two cells deep: the lane to the right crosses the first, the one to the left the second.
@@ -62,5 +68,5 @@ def _drives(
         yield from _drives(roads, [*across, _go(across[-1], left)], left, (*choices, LEFT))
 
 
-def _go(place: Place, heading: Place) -> Place:
-    return place[0] + heading[0], place[1] + heading[1]
+def _go(cell: Cell, heading: Cell) -> Cell:
+    return cell[0] + heading[0], cell[1] + heading[1]

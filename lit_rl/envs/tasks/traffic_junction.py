@@ -3,14 +3,15 @@
 import numpy as np
 from gymnasium import spaces
 
-from lit_rl.envs.tasks.base import ArrayTask, Events, World, cells_in_view
+from lit_rl.envs.tasks.base import ArrayTask, Events, World, cells_in_view, or_default
 from lit_rl.envs.tasks.drawing import Scene
 from lit_rl.envs.tasks.roads import MAPS, routes_of
 from lit_rl.errors import check_choice, check_count, check_number
 
 # Cars, steps, the final add rate, and the length of a cell's one-hot code in the original.
 SETTINGS = {"easy": (5, 20, 0.3, 14), "medium": (10, 40, 0.2, 58), "hard": (20, 80, 0.05, 146)}
-AGE_COST, CRASH_COST = 0.01, 10.0
+AGE_COST = 0.01
+CRASH_COST = 10.0
 
 
 class TrafficJunction(ArrayTask):
@@ -39,9 +40,10 @@ class TrafficJunction(ArrayTask):
         render_mode: str | None = None,
     ) -> None:
         usual_cars, usual_steps, usual_rate, self._codes = SETTINGS[check_choice("difficulty", difficulty, SETTINGS)]
-        self.cars = check_count("cars", usual_cars if cars is None else cars)
-        self.add_rate = check_number("add_rate", usual_rate if add_rate is None else add_rate, "[0, 1]")
-        self.size, self.entries = MAPS[difficulty].size, len(MAPS[difficulty].lanes)
+        self.cars = check_count("cars", or_default(cars, usual_cars))
+        self.add_rate = check_number("add_rate", or_default(add_rate, usual_rate), "[0, 1]")
+        self.size = MAPS[difficulty].size
+        self.entries = len(MAPS[difficulty].lanes)
         self.routes = routes_of(MAPS[difficulty])
         self._lengths = np.array([len(route) for route in self.routes])
         self._cells = np.full((len(self.routes), self._lengths.max() + 1), -1)
@@ -52,11 +54,11 @@ class TrafficJunction(ArrayTask):
         self._code_of[self._roads] = np.arange(len(self._roads))
         self._view = cells_in_view(self.size, check_count("vision", vision, minimum=0))
         obs_space = spaces.Box(0, self.cars, (2 + self._view.shape[1] * (self._codes + 1),))
-        steps = check_count("max_episode_steps", usual_steps if max_episode_steps is None else max_episode_steps)
+        steps = check_count("max_episode_steps", or_default(max_episode_steps, usual_steps))
         super().__init__([f"car_{number}" for number in range(self.cars)], obs_space, 2, steps, render_mode)
 
     def start(self, rng: np.random.Generator) -> World:
-        """`dice` decides, for each step and entry: whether a car comes, its place, and its route."""
+        """An empty map. `dice` decides, for each step and entry: whether a car comes, its place, and its route."""
         world = {name: np.zeros(self.cars, np.int64) for name in ("route", "progress", "age", "last_action")}
         dice = rng.random((self.max_episode_steps, self.entries, 3), np.float32)
         return {**world, "alive": np.zeros(self.cars, bool), "crashed": np.array(False), "dice": dice}
@@ -87,22 +89,24 @@ class TrafficJunction(ArrayTask):
         return obs
 
     def scene(self, world: World) -> Scene:
-        ground, cells = np.full((self.size, self.size), " "), self._positions(world)[0]
+        cells = self._positions(world)[0]
+        ground = np.full((self.size, self.size), " ")
         ground.flat[self._roads] = "."
         ground.flat[cells[self._crashing(world)[0]]] = "*"
         return Scene(ground, {car: cell for car, cell in enumerate(cells.tolist()) if cell >= 0})
 
     def _add_cars(self, world: World) -> None:
-        dice, alive = world["dice"][np.arange(len(world["time"])), world["time"]], world["alive"]
+        dice = world["dice"][np.arange(len(world["time"])), world["time"]]  # [E, entries, 3]
+        alive = world["alive"]
         choices = len(self.routes) // self.entries
         for entry in range(self.entries):
             copies = ((dice[:, entry, 0] < self.add_rate) & ~alive.all(1)).nonzero()[0]
             free = (~alive[copies]).cumsum(1)
-            places = (free > (dice[copies, entry, 1] * free[:, -1]).astype(int)[:, None]).argmax(1)
+            free_to_skip = (dice[copies, entry, 1] * free[:, -1]).astype(int)
+            places = (free > free_to_skip[:, None]).argmax(1)
             alive[copies, places] = True
-            world["route"][copies, places] = entry * choices + (dice[copies, entry, 2].astype(float) * choices).astype(
-                int
-            )
+            routes = (dice[copies, entry, 2].astype(float) * choices).astype(int)
+            world["route"][copies, places] = entry * choices + routes
             for name in ("progress", "age", "last_action"):
                 world[name][copies, places] = 0
 

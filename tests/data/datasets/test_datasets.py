@@ -111,6 +111,12 @@ def test_shuffled_stacks_of_frames_are_refused():
         load_dataset({name: column[::-1] for name, column in arrays.items()}, stacked, 2)
 
 
+@pytest.mark.parametrize("observations", [None, {"a": [0.0, 1.0], "b": None}])
+def test_a_column_that_is_none_is_refused(observations):
+    with pytest.raises(lit_rl.DatasetError, match="observations must be an array of numbers"):
+        load_dataset({"obs": observations, "action": [0, 1], "reward": [1, 1], "terminal": [0, 1]})
+
+
 def test_entries_of_next_observations_are_matched_by_name():
     seen, following = {"a": [0, 1.0], "b": [5, 6.0]}, {"b": [6, 7.0], "a": [1, 2.0]}
     arrays = {"obs": seen, "next_obs": following, "action": [0, 1], "reward": [1, 1], "terminal": [0, 1]}
