@@ -10,14 +10,14 @@ import torch
 
 from lit_rl.backend.devices import seeded_generators
 from lit_rl.backend.distributed import Stream, derive_seed
-from lit_rl.envs.base import Envs, Episode, StepBatch, forgetting, state_rows
+from lit_rl.envs.base import Envs, Episode, Step, forgetting, state_rows
 from lit_rl.errors import ConfigError
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.types.protocols import Exploring, Policy, PolicyState
 
 DEFAULT_STEP_CAP = 30_000  # Atari's standard limit is 27,000 agent steps
 
-Watcher = Callable[[np.ndarray | None, StepBatch, PolicyState], None]
+Watcher = Callable[[np.ndarray | None, Step, PolicyState], None]
 """Is shown the actions (None for a reset), what they led to, and the policy's state."""
 
 
@@ -75,7 +75,7 @@ def play_episodes(
 
     Each environment takes every n-th seed. Taking the first episodes to finish would favour short ones.
     """
-    if len(seeds) > envs.count and not envs.resets_one_by_one:
+    if len(seeds) > envs.count and envs.autoresets:
         parts = (seeds[start : start + envs.count] for start in range(0, len(seeds), envs.count))
         rounds = [play_episodes(policy, envs, part, max_steps, watch, exploring) for part in parts]
         return Played([episode for own, _ in rounds for episode in own], sum(capped for _, capped in rounds))
@@ -85,12 +85,12 @@ def play_episodes(
     if not playing:
         return Played([], capped)
     steps = envs.reset(playing, [seeds[number] for number in playing])
-    observed, state = steps.observed, policy.initial_state(steps.observed.rows)
+    observed, state = steps.reached, policy.initial_state(steps.reached.rows)
     watch(None, steps, state)
     while playing:
         actions, state = policy.decide(observed, state, exploring)[:2]
-        steps = envs.step([number % envs.count for number in playing], actions)
-        observed, state = steps.observed, steps.carry(state)
+        steps = envs.step(actions, [number % envs.count for number in playing])
+        observed, state = steps.reached, steps.carry(state)
         watch(actions, steps, state)
         for position, (number, episode) in enumerate(zip(playing, steps.episodes, strict=True)):
             lengths[number] += 1
@@ -101,7 +101,7 @@ def play_episodes(
             episodes[number], playing[position] = episode, number + envs.count
             if playing[position] < len(seeds):
                 first, rows = envs.reset([number % envs.count], [seeds[playing[position]]]), envs.rows([position])
-                observed, state = observed.with_rows(rows, first.observed), forgetting(state, np.array(rows))
+                observed, state = observed.with_rows(rows, first.reached), forgetting(state, np.array(rows))
         if max(playing) >= len(seeds):
             kept = np.array(envs.rows([at for at, number in enumerate(playing) if number < len(seeds)]), np.intp)
             playing = [number for number in playing if number < len(seeds)]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lit_rl.envs.base import StepBatch
+from lit_rl.envs.base import Step
 from lit_rl.types.protocols import Decision, Exploring, Learns, Observed, PolicyState
 
 # Kept among the policy's state, which is cleared and rearranged with the episodes.
@@ -37,7 +37,7 @@ class ValueGap:
         decision = self._policy.decide(observed, own, exploring)
         return decision._replace(state={**decision.state, RECORD: record})
 
-    def watch(self, actions: np.ndarray | None, steps: StepBatch, state: PolicyState) -> None:
+    def watch(self, actions: np.ndarray | None, steps: Step, state: PolicyState) -> None:
         if actions is None or not self._predicts:
             return
         record = state[RECORD]
@@ -49,7 +49,7 @@ class ValueGap:
         ]:
             # A critic also counts what would follow a time limit, which no episode gets to see.
             is_cut = record[ended, DISCOUNT].any()
-            rest = self._agent.expected_returns(steps.observed, _without_record(state)) if is_cut else None
+            rest = self._agent.expected_returns(steps.reached, _without_record(state)) if is_cut else None
             for row in ended:
                 beyond = record[row, DISCOUNT] * rest[row] if rest is not None and record[row, DISCOUNT] else 0.0
                 self.pairs.append((float(record[row, PREDICTED] - beyond), float(record[row, EARNED])))

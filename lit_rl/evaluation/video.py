@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lit_rl.envs.base import Envs, StepBatch
+from lit_rl.envs.base import Envs, Step
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
 from lit_rl.errors import ConfigError, import_extra
@@ -68,7 +68,7 @@ class _ThinnedReel:
         self.frames: list[np.ndarray] = []
         self.stride, self._envs, self._steps = 1, envs, 0
 
-    def shoot(self, actions: np.ndarray | None, steps: StepBatch, state: PolicyState) -> None:
+    def shoot(self, actions: np.ndarray | None, steps: Step, state: PolicyState) -> None:
         if self._steps % self.stride == 0:
             self.frames.append(_frame(self._envs, state))
         if len(self.frames) > MAX_GIF_FRAMES:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.envs.base import Envs, StepBatch
+from lit_rl.envs.base import Envs, Step
 from lit_rl.errors import ConfigError, DatasetError, check_new, import_extra
 from lit_rl.evaluation.episodes import Played, SeededEpisodes
 from lit_rl.types.protocols import Decision, Exploring, Observed, Policy, PolicyState, having_taken
@@ -63,17 +63,17 @@ def record(
     return Played([one.episodes[0] for one in played], sum(one.capped for one in played))
 
 
-def _executed(chosen: np.ndarray | None, steps: StepBatch) -> np.ndarray | None:
+def _executed(chosen: np.ndarray | None, steps: Step) -> np.ndarray | None:
     return chosen if steps.intervention is None else steps.intervention.actions
 
 
 def _play(numbered: SeededEpisodes, envs: Envs, number: int) -> tuple[Played, dict[str, Any]]:
     """One episode, and its fields as Minari names them."""
-    seen: list[tuple[Any, StepBatch]] = []
+    seen: list[tuple[Any, Step]] = []
     outcome = numbered.play([number], envs, lambda actions, steps, _: seen.append((_executed(actions, steps), steps)))
     layout, (actions, steps) = envs.spaces.observations, zip(*seen, strict=True)
-    leaves = {name: np.concatenate([step.observed.obs[name] for step in steps]) for name in layout.leaves}
-    masks = np.concatenate([step.observed.mask for step in steps]).astype(np.int8) if envs.spaces.masked else None
+    leaves = {name: np.concatenate([step.reached.obs[name] for step in steps]) for name in layout.leaves}
+    masks = np.concatenate([step.reached.mask for step in steps]).astype(np.int8) if envs.spaces.masked else None
     is_last = np.arange(1, len(steps)) == len(steps) - 1
     return outcome, {
         "observations": layout.join(leaves, masks),

@@ -231,9 +231,9 @@ def test_recorded_episodes_come_back_as_they_were_played(env, stack):
     assert batch.reward.tolist() == pytest.approx([steps.reward[0] for _, steps in moves])
     for name in envs.spaces.observations.leaves:
         found = batch.next_obs[name] if name else batch.next_obs
-        assert np.array_equal(found, np.concatenate([steps.observed.obs[name] for _, steps in moves]))
+        assert np.array_equal(found, np.concatenate([steps.reached.obs[name] for _, steps in moves]))
     if envs.spaces.masked:
-        assert torch.equal(batch.next_mask, torch.tensor(np.concatenate([steps.observed.mask for _, steps in moves])))
+        assert torch.equal(batch.next_mask, torch.tensor(np.concatenate([steps.reached.mask for _, steps in moves])))
 
 
 def test_record_writes_what_minari_and_an_offline_run_read(monkeypatch):
