@@ -74,7 +74,7 @@ def _agent_and_state(options: argparse.Namespace) -> tuple["Agent", object, obje
             raise ConfigError(f"--obs must be JSON, such as [0.1, 0, 0.2, 0]: {error}.") from error
     request = argparse.Namespace(seed=options.seed, trusted=options.trusted)
     with open_run(options.runs[0], request, without_env="--obs").open() as envs:
-        first = envs.reset([0], [options.seed]).observed
+        first = envs.reset([0], [options.seed]).reached
     layout, mask = envs.spaces.observations, None if first.mask is None else first.mask[:1]
     own_mask = mask[:, :-1] if envs.spaces.can_pass and mask is not None else mask
     return agent, layout.join({name: first.obs[name][:1] for name in layout.leaves}, own_mask), mask

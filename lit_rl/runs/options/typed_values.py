@@ -17,7 +17,6 @@ from lit_rl.errors import ConfigError
 
 TYPE_KEY = "as_type"
 IMPORT = "import"  # the only type that can name code
-IMPORTED = (IMPORT, "class", "enum")
 UNSAVED = "unsaved_object"
 SCALARS = (type(None), bool, int, float, str)
 MAX_TYPED_ARRAY = 100_000
