@@ -252,7 +252,7 @@ class ReplayDataModule(OnlineData):
         state = moved(policy.initial_state(observed.rows), self._arrays)
         exploring = self._exploring()._replace(rng=self._arrays.generator(np.random.default_rng(0)))
         with keeping_global_generators(self._device):
-            extras = getattr(policy.decide(observed, state, exploring), "extras", {})
+            extras = policy.decide(observed, state, exploring).extras
         if extras:
             self._recorder.expect(extras)
         self._knows_extras = True

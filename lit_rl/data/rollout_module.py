@@ -157,6 +157,8 @@ class RolloutDataModule(OnlineData):
         if self._needs.whole_episodes:
             fields = self._collect_episodes(policy, exploring)
         else:
+            if self._needs.cached_state:
+                self.collector.renew_cache(policy, self._needs.cached_state, self._recorder.context_steps())
             for _ in range(self._length):
                 self.collector.step(policy, exploring)
                 self.clock.env_steps += self.num_envs * self._ranks

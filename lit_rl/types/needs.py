@@ -37,6 +37,8 @@ class Needs:
         demonstrations: The loss has no meaning without demonstrations.
         clones_actions: The loss copies a batch's actions, whether there are demonstrations or not.
         learns_values: The loss reads rewards and terminations, so a data set must say how its episodes end.
+        cached_state: Entries of the policy's state that follow from the `context` alone. The present weights make
+            them anew before each rollout, so that the policy acts as it will be unrolled.
     """
 
     whole_episodes: bool = False
@@ -61,6 +63,7 @@ class Needs:
     demonstrations: bool = False
     clones_actions: bool = False
     learns_values: bool = True
+    cached_state: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_count("passes", self.passes)

@@ -1,6 +1,6 @@
 """Where collected steps go: into a replay's storage, or into one rollout."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,7 +72,7 @@ class ReplayRecorder:
         columns["linked"] = self._everybody if acted is None else acted
         if self.storage.needs.sequences:
             self._add_sequence_columns(columns, decision.state, acted)
-        extras = getattr(decision, "extras", {})
+        extras = decision.extras
         if extras or self._was_emitting:
             self._add_extras_columns(columns, extras)
         self._store(columns, step)
@@ -188,7 +188,7 @@ class RolloutRecorder:
         if choice is None:
             raise ConfigError("While it explores, an on-policy agent's `advance` must return lit_rl.Sampled.")
         stored = {name: state[name] for name in self._needs.stored_state}
-        self._steps.append(_Recorded(observed, stored, choice, action, getattr(decision, "extras", {}), step))
+        self._steps.append(_Recorded(observed, stored, choice, action, decision.extras, step))
 
     def take(self, active: Sequence[list[int]] | None = None) -> Fields:
         """The steps since the last call, as arrays `[B, T, P, ...]`.
@@ -228,6 +228,16 @@ class RolloutRecorder:
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         self._context = moved(saved, self._arrays)
+
+    def context_steps(self) -> Iterator[tuple[Observed, PolicyState]]:
+        """What the policy was shown at each step of the next rollout's context, and the stored part of its state."""
+        if not self._context:
+            return
+        shown = {name: self._context[name] for name in self._context.keys() & {"obs", "mask", "valid", "state"}}
+        for time in range(self._context["valid"].shape[1]):
+            step = map_fields(lambda array, time=time: array[:, time].reshape(-1, *array.shape[3:]), shown)
+            leaves = step["obs"] if isinstance(step["obs"], dict) else {"": step["obs"]}
+            yield Observed(leaves, step.get("mask"), step["valid"]), step.get("state", {})
 
     def _rows_by_step(self) -> Fields:
         """For each field, a list with the rows of each step."""
