@@ -266,7 +266,7 @@ class ReplayDataModule(OnlineData):
 
     def _relabel(self, newest: Array) -> None:
         assert self.store is not None
-        ended = self._source.just_ended()
+        ended = self.collector.just_ended()
         self.store.relabel(self.storage, [(int(newest[copy]), episode) for copy, episode in ended.items()])
 
     def _save_rows(self, folder: Path) -> dict[str, Any]:

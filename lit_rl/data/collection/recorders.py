@@ -8,8 +8,7 @@ import numpy as np
 from lit_rl.backend.arrays import HOST, Array, Arrays, moved
 from lit_rl.backend.transfers import download
 from lit_rl.data.replay.storage import EXTRAS, OBS, STATE, Layout, Storage, layout_of
-from lit_rl.envs.base import forgetting
-from lit_rl.envs.sources import Step
+from lit_rl.envs.base import Step, forgetting
 from lit_rl.errors import ConfigError
 from lit_rl.spaces import CRITIC, Spaces
 from lit_rl.types.batches import STATE_ROWS, Fields, map_fields
