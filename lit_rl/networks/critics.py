@@ -7,25 +7,24 @@ from torch import Tensor, nn
 
 from lit_rl.backend.modules import Module
 from lit_rl.errors import ConfigError
+from lit_rl.networks.heads import ReturnHead, ValueScale
 from lit_rl.networks.layers import Layers
-from lit_rl.networks.readouts import Prediction
+from lit_rl.networks.readouts import Outputs, Prediction
 from lit_rl.networks.team_input import CriticInput
+from lit_rl.spaces.codecs import Codec, ZoomCodec
 
 Choose = Callable[[Prediction], Tensor]
 """Gives the bins `[..., D]` to take."""
-
-MakeReadout = Callable[[int], nn.Module]
-"""Gives the last layer for a hidden width."""
 
 
 class FlatCritic(Module):
     """Values `[B, D, K, N]` for all bins at once."""
 
-    def __init__(self, features: int, layers: Layers, make_readout: MakeReadout) -> None:
+    def __init__(self, features: int, layers: Layers, head: ReturnHead, scale: ValueScale, dims: int, bins: int, *, dueling: bool = False) -> None:
         super().__init__()
         self.layers = layers
         self.trunk, width = layers.trunk(features)
-        self.readout = make_readout(width)
+        self.readout = head.readout(Outputs(layers, width, dims, bins, dueling), scale)
 
     def forward(
         self, features: CriticInput, legal: Tensor | None, path: Tensor | None = None, *, learning: bool = False
@@ -52,10 +51,12 @@ class ZoomCritic(Module):
         self,
         features: int,
         layers: Layers,
-        make_readout: MakeReadout,
-        shape: tuple[int, int, int],
+        head: ReturnHead,
+        scale: ValueScale,
+        codec: ZoomCodec,
+        *,
+        dueling: bool,
         length: int | None,
-        is_choice: Tensor | None = None,
     ) -> None:
         super().__init__()
         if not layers.hidden_sizes:
@@ -63,7 +64,9 @@ class ZoomCritic(Module):
         if length and layers.members > 1:
             raise ConfigError("Action sequences cannot have an ensemble: a GRU has no batched form for members.")
         self.layers = layers
-        self.levels, dims, self.bins = shape
+        self.levels = codec.levels
+        self.bins = codec.bins
+        dims = codec.dims
         self.action_shape: tuple[int, ...] = (dims,)
         self._level_axis = 1 if layers.members == 1 else 2
         codes = torch.eye(self.levels)
@@ -74,14 +77,14 @@ class ZoomCritic(Module):
         half_widths = float(self.bins) ** -torch.arange(1, self.levels + 1)
         self.register_buffer("codes", codes, persistent=False)
         self.register_buffer("half_widths", half_widths.view(-1, *[1] * len(self.action_shape)), persistent=False)
-        self.register_buffer("is_choice", is_choice, persistent=False)
+        self.register_buffer("is_choice", codec.is_choice, persistent=False)
         trunk, width = layers.trunk(features)
         # The first layer is split, so that the features pass through it once for all levels.
         self.from_features = trunk[0]
         self.trunk = trunk[1:]
         self.from_interval = layers.plain(dims + codes.shape[-1], layers.hidden_sizes[0])
         self.gru = nn.GRU(width, width, batch_first=True) if length else None
-        self.readout = make_readout(width)
+        self.readout = head.readout(Outputs(layers, width, dims, self.bins, dueling), scale)
 
     def forward(self, features: Tensor, legal: Tensor | None, path: Tensor, *, learning: bool = False) -> Prediction:
         """The prediction for all bins of each level, given the bins `path [B, L, D]` that lead there."""
@@ -120,3 +123,22 @@ class ZoomCritic(Module):
         if self.gru is not None:
             hidden = self.gru(hidden.flatten(0, -3))[0].view(hidden.shape)
         return self.readout(hidden, None, learning=learning)
+
+
+Critic = FlatCritic | ZoomCritic
+
+
+def make_critic(
+    features: int,
+    layers: Layers,
+    codec: Codec,
+    head: ReturnHead,
+    scale: ValueScale,
+    *,
+    dueling: bool,
+    plan_length: int | None = None,
+) -> Critic:
+    """The critic that scores the bins of a codec."""
+    if isinstance(codec, ZoomCodec):
+        return ZoomCritic(features, layers, head, scale, codec, dueling=dueling, length=plan_length)
+    return FlatCritic(features, layers, head, scale, codec.dims, codec.bins, dueling=dueling)

@@ -38,6 +38,10 @@ class Prediction(NamedTuple):
             edge_values = _gather(edge_values, index)
         return Prediction(values, grid, edges, edge_values)
 
+    def only_bin(self) -> "Prediction":
+        """What `pick` gives where there is only one bin."""
+        return Prediction(*(field if field is None or field.ndim == 1 else field.squeeze(-2) for field in self))
+
     @staticmethod
     def stack(predictions: list["Prediction"], axis: int) -> "Prediction":
         """Join predictions along a new axis. A grid that all rows share stays as it is."""

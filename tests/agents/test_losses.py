@@ -14,6 +14,7 @@ from twins import quantile_twin
 import lit_rl
 from lit_rl.networks.heads import Returns
 from lit_rl.networks.layers import Layers
+from lit_rl.networks.readouts import Prediction
 
 MASKED = functools.partial(tasks.Noise, masked=True)
 
@@ -150,10 +151,9 @@ def test_sac_shows_its_critics_nothing_new_in_a_fixed_dimension():
 
 
 def test_truncation_drops_the_highest_pooled_quantiles():
-    from lit_rl.networks.readouts import Prediction
-
     agent = lit_rl.SAC(head=lit_rl.QuantileHead(3), dropped_quantiles=1)
-    assert agent._combined(Prediction(torch.tensor([[[1.0, 2, 3]], [[0, 8, 9]]]))).atoms.tolist() == [[0, 1, 2, 3]]
+    quantiles = Prediction(torch.tensor([[[1.0, 2, 3]], [[0, 8, 9]]]))
+    assert agent._reduce_critics(quantiles).atoms.tolist() == [[0, 1, 2, 3]]
 
 
 @pytest.mark.parametrize(("reduction", "mean"), [("min", 2), ("max", 7), ("mean", 4), ("mix", 3.25)])

@@ -1,5 +1,6 @@
 """Implicit Q-learning, which never asks for the value of an action that the data lacks."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from lit_rl.networks.actors import ActionFeatures
 from lit_rl.networks.ensembles import Ensemble
 from lit_rl.networks.layers import MLP, Layers
 from lit_rl.networks.policies import make_policy
+from lit_rl.policies.heads import StochasticHead
 from lit_rl.runs.options.recipes import to_part
 from lit_rl.training.off_policy import OffPolicyAgent
 from lit_rl.types.batches import Observation, Transition
@@ -22,7 +24,15 @@ INITIAL_STD = 0.5
 
 
 class IQL(OffPolicyAgent):
-    """Kostrikov et al., 2022, for every action space. Value, critics and actor take one joint step."""
+    """Implicit Q-learning (Kostrikov et al., 2022), for every action space.
+
+        advantage   A = min Q̄(s, a) − V(s)
+        value       |τ − 1[A < 0]| · A²
+        critics     (Q(s, a) − r − γ · V(s′))²
+        actor       −min(exp(β · A), max_weight) · log π(a|s)
+
+    Q̄ are the target critics, τ is `expectile` and β is `inverse_temperature`. All three take one joint step.
+    """
 
     usual_data = "OfflineDataModule"
 
@@ -59,40 +69,45 @@ class IQL(OffPolicyAgent):
         self.actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
 
     def make_networks(self, features: int) -> None:
-        sizes, options = self.layers.hidden_sizes, (self.activation, self.layers.layer_norm)
+        layers = self.layers
+        mlp = functools.partial(MLP, activation=self.activation, layer_norm=layers.layer_norm, residual=self.residual)
         self.action_features = ActionFeatures(self.spaces.actions)
-        self.critic = MLP(
-            features + self.action_features.size, sizes, 1, *options, self.ensemble.members, self.residual
-        )
-        self.value = MLP(features, sizes, 1, *options, residual=self.residual)
-        self.actor, width = self.layers.trunk(features)
-        self.policy = make_policy(width, self.spaces.actions, None, 1.0, INITIAL_STD, squashes=True)
+        self.critic = mlp(features + self.action_features.size, layers.hidden_sizes, 1, members=self.ensemble.members)
+        self.value = mlp(features, layers.hidden_sizes, 1)
+        self.actor, width = layers.trunk(features)
+        self.policy = make_policy(width, self.spaces.actions, None, scale=1.0, initial_std=INITIAL_STD, squashes=True)
+
+    def make_head(self) -> StochasticHead:
+        return StochasticHead(self.actor, self.policy)
 
     def lr_scales(self) -> dict[str, float]:
-        return dict.fromkeys(("actor", "policy"), self.actor_lr_scale)
+        return {"actor": self.actor_lr_scale, "policy": self.actor_lr_scale}
 
     def loss(self, batch: Transition) -> Loss:
-        features, taken, weight = self.features(batch.obs), self.action_features(batch.action), batch.weight
+        features = self.features(batch.obs)
+        actions = self.action_features(batch.action)
         with torch.no_grad():
-            seen = torch.cat([self.target_features(batch.obs), taken], -1)
-            earned = self.ensemble.reduce_values(self.target_critic(seen).squeeze(-1))
+            target_inputs = torch.cat([self.target_features(batch.obs), actions], -1)
+            target_q = self.ensemble.reduce_values(self.target_critic(target_inputs).squeeze(-1))  # [B]
             with self.acting.evaluation_mode:
-                following = self.value(self.features(batch.next_obs)).squeeze(-1)
-            target = bellman_target(batch.reward * self.reward_scale, batch.discount, following)
-        values = self.critic(torch.cat([features, taken], -1)).squeeze(-1)
-        errors, advantage = self.fit_errors(values, target, weight), earned - self.value(features).squeeze(-1)
+                next_values = self.value(self.features(batch.next_obs)).squeeze(-1)
+            target = bellman_target(batch.reward * self.reward_scale, batch.discount, next_values)
+
+        q = self.critic(torch.cat([features, actions], -1)).squeeze(-1)  # [M, B] for M critics
+        errors = self.fit_errors(q, target, batch.weight)
+        advantage = target_q - self.value(features).squeeze(-1)
         log_prob, _ = self.policy.assess(self.actor(features), batch.mask, self.policy.to_choice(batch.action))
-        emphasis = (self.inverse_temperature * advantage.detach()).clamp(max=math.log(self.max_weight)).exp()
+        cloning_weight = (self.inverse_temperature * advantage.detach()).clamp(max=math.log(self.max_weight)).exp()
+
         losses = {
-            "critic_loss": weighted_mean(errors.square().sum(0), weight),
-            "value_loss": weighted_mean(expectile_loss(advantage, self.expectile), weight),
-            "actor_loss": -weighted_mean(emphasis * log_prob, weight),
+            "critic_loss": weighted_mean(errors.square().sum(0), batch.weight),
+            "value_loss": weighted_mean(expectile_loss(advantage, self.expectile), batch.weight),
+            "actor_loss": -weighted_mean(cloning_weight * log_prob, batch.weight),
         }
-        stats = {name: value.detach() for name, value in {**losses, "q": values}.items()}
-        return Loss(torch.stack(list(losses.values())).sum(), errors.detach().abs().mean(0), stats)
+        total = torch.stack(list(losses.values())).sum()
+        stats = {name: loss.detach() for name, loss in losses.items()}
+        return Loss(total, errors.detach().abs().mean(0), {**stats, "q": q.detach()})
 
     def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
-        return torch.squeeze(self.value(self.features(obs)), -1)
-
-    def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
-        return self.policy.to_action(self.policy.choose(self.actor(self.features(obs)), mask, exploring=exploring))
+        values: Tensor = self.value(self.features(obs))
+        return values.squeeze(-1)

@@ -1,7 +1,11 @@
-"""Soft actor-critic, for continuous and for discrete actions."""
+"""Soft actor-critic, for continuous and for discrete actions.
 
+Shapes: B rows, M critics, D action dimensions, K choices in a discrete dimension, N atoms of a return distribution.
+"""
+
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +16,15 @@ from lit_rl import functional as maths
 from lit_rl.errors import ConfigError, check_count, check_number, check_sizes
 from lit_rl.networks.actors import ActionScale, CategoricalActor, SquashedGaussianActor, Temperature
 from lit_rl.networks.critics import FlatCritic
-from lit_rl.networks.ensembles import SINGLE, Ensemble
+from lit_rl.networks.ensembles import Ensemble
 from lit_rl.networks.heads import ImplicitQuantileHead, MeanHead, QuantileHead, ReturnHead, Returns, ValueScale
 from lit_rl.networks.layers import Layers
-from lit_rl.networks.readouts import Outputs, Prediction
+from lit_rl.networks.readouts import Prediction
 from lit_rl.networks.team_input import CriticInput, with_actions
+from lit_rl.policies.actor import Sampled, TensorState
+from lit_rl.policies.policy import ActionHead
 from lit_rl.runs.options.recipes import to_part
-from lit_rl.spaces.codecs import identity_codec
+from lit_rl.spaces.codecs import Codec, identity_codec
 from lit_rl.training.bellman import SupportWatch, backed_up, note_fit
 from lit_rl.training.encoding import features_of
 from lit_rl.training.off_policy import OffPolicyAgent
@@ -30,9 +36,18 @@ DISCRETE_ENTROPY_SHARE = 0.5  # of the uniform policy's entropy
 
 
 class SAC(OffPolicyAgent):
-    """Soft actor-critic (Haarnoja et al., 2018). Actor, critics and temperature take one joint step.
+    """Soft actor-critic (Haarnoja et al., 2018).
 
-    With `actor_every_updates` above 1 they are two phases.
+    The critics Q learn the return of a policy π that is also paid α for each nat of its entropy H:
+
+        target        y = r + γ · (min Q̄(s′, a′) − α · log π(a′|s′))    with a′ ~ π(s′)
+        critics       (Q(s, a) − y)²
+        actor         −(min Q(s, ã) + α · H)                            with ã ~ π(s) and H = −log π(ã|s)
+        temperature   log α · (H − target_entropy)
+
+    Q̄ are the target critics. Another `head` replaces the squared error, and another `ensemble` the minimum.
+    Discrete actions are not sampled: the expectations over them are exact (Christodoulou, 2019).
+    All three losses take one joint step, or with `actor_every_updates` above 1, two.
     """
 
     actor: CategoricalActor | SquashedGaussianActor
@@ -76,51 +91,40 @@ class SAC(OffPolicyAgent):
                 the entropy would outweigh.
         """
         super().__init__(**kwargs)
-        self.head, self.ensemble = to_part(head, ReturnHead, "head"), to_part(ensemble, Ensemble, "ensemble")
-        members, actor_sizes = (
-            int(self.ensemble.members),
-            check_sizes(hidden_sizes if actor_hidden_sizes is None else actor_hidden_sizes),
-        )
+        self.head = to_part(head, ReturnHead, "head")
+        self.ensemble = to_part(ensemble, Ensemble, "ensemble")
+        self.dropped_quantiles = _check_dropped_quantiles(dropped_quantiles, self.head, self.ensemble)
+        members = int(self.ensemble.members)
         self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, members, residual=self.residual)
-        self._actor_layers = dataclasses.replace(self.layers, hidden_sizes=actor_sizes, members=1)
+        actor_sizes = check_sizes(hidden_sizes if actor_hidden_sizes is None else actor_hidden_sizes)
+        self.actor_layers = dataclasses.replace(self.layers, hidden_sizes=actor_sizes, members=1)
         self.actor_every_updates = check_count("actor_every_updates", actor_every_updates)
         self.entropy_in_target = entropy_in_target
         self.target_entropy = None if target_entropy is None else check_number("target_entropy", target_entropy)
-        self._lr_scales = {
-            "actor": check_number("actor_lr_scale", actor_lr_scale, "(0, inf)"),
-            "temperature": check_number("temperature_lr_scale", temperature_lr_scale, "(0, inf)"),
-        }
+        self.actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
+        self.temperature_lr_scale = check_number("temperature_lr_scale", temperature_lr_scale, "(0, inf)")
         self.temperature = Temperature(check_number("temperature", temperature, "(0, inf)"), learned=learn_temperature)
         self._fixed_log_temperature = None if learn_temperature else self.temperature.log.item()
-        self._support, self._kept_quantiles = SupportWatch(), None
-        if dropped_quantiles is not None:
-            if type(self.head) is not QuantileHead:
-                raise ConfigError("dropped_quantiles needs head=QuantileHead.")
-            if self.ensemble.subset is not None:
-                raise ConfigError("dropped_quantiles pools all critics, so it takes no ensemble.subset.")
-            check_number("dropped_quantiles", dropped_quantiles, f"[0, {self.head.quantiles})")
-            kept = self.head.quantiles - check_count("dropped_quantiles", dropped_quantiles, minimum=0)
-            self._kept_quantiles = int(kept * self.layers.members)
+        self._support_watch = SupportWatch()
 
     def make_networks(self, features: int) -> None:
-        layout, single = self.spaces.actions, self._actor_layers
-        if layout.discrete:
-            self.codec = identity_codec(layout)
-            inputs, dims, bins = self.width_for_critic(features), self.codec.dims, self.codec.bins
-            self.actor = CategoricalActor(features, single, dims, bins)
-        else:
-            inputs, dims, bins = self.width_for_critic(features) + layout.dims, 1, 1
-            self.actor = SquashedGaussianActor(features, single, ActionScale(layout, "SAC"))
+        actions = self.spaces.actions
+        critic_width = self.width_for_critic(features)
         scale = ValueScale(self.reward_scale)
-        self.critic = FlatCritic(
-            inputs,
-            self.layers,
-            lambda width: self.head.readout(Outputs(self.layers, width, dims, bins, dueling=False), scale),
-        )
+        self.codec = identity_codec(actions)
+        if not actions.discrete:  # a critic reads the action, and gives one value
+            self.actor = SquashedGaussianActor(features, self.actor_layers, ActionScale(actions, "SAC"))
+            self.critic = FlatCritic(critic_width + actions.dims, self.layers, self.head, scale, dims=1, bins=1)
+        else:  # it gives a value for each action
+            self.actor = CategoricalActor(features, self.actor_layers, self.codec.dims, self.codec.bins)
+            self.critic = FlatCritic(critic_width, self.layers, self.head, scale, self.codec.dims, self.codec.bins)
         self._critic_parameters = list(self.critic.parameters())
 
+    def make_head(self) -> "SoftActorHead":
+        return SoftActorHead(self.actor, self.codec)
+
     def lr_scales(self) -> dict[str, float]:
-        return self._lr_scales
+        return {"actor": self.actor_lr_scale, "temperature": self.temperature_lr_scale}
 
     def phases(self) -> list[Phase[Transition]]:
         if self.actor_every_updates == 1:
@@ -131,126 +135,59 @@ class SAC(OffPolicyAgent):
         ]
 
     def loss(self, batch: Transition) -> Loss:
+        """The sum of all three losses. The critics alone train the encoder."""
         features = self.features(batch.obs)
-        predicted, everything = self._predict(features, batch)
-        actor = self._actor_loss(features.detach(), everything, batch)  # the critics alone train the encoder
+        predicted, all_actions = self._predict(features, batch)
+        actor = self._actor_loss(features.detach(), batch, all_actions)
         critic = self._critic_loss(predicted, batch)
         return Loss(critic.total + actor.total, critic.errors, {**critic.stats, **actor.stats})
 
     def critic_loss(self, batch: Transition) -> Loss:
-        return self._critic_loss(self._predict(self.features(batch.obs), batch)[0], batch)
+        predicted, _ = self._predict(self.features(batch.obs), batch)
+        return self._critic_loss(predicted, batch)
 
     def actor_loss(self, batch: Transition) -> Loss:
         with torch.no_grad():
             features = self.features(batch.obs)
-        return self._actor_loss(features, None, batch)
+        return self._actor_loss(features, batch)
 
-    def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
-        features = self.features(obs)
-        if isinstance(self.actor, CategoricalActor):
-            return self.actor.act(features, self.codec.legal(mask), exploring=exploring)
-        return self.actor.act(features, exploring=exploring)
-
-    def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
-        seen, actions = self._critic_input(self.features(obs), critic_obs), self.act(obs, mask, False)
-        if isinstance(self.actor, CategoricalActor):
-            return self._expected(self.critic(seen, None).pick(actions)).mean(-1)
-        return self._expected(_score(self.critic, seen, self.actor.scale.to_unit(actions), learning=False)).squeeze(-1)
-
-    def _prepare_fit(self) -> None:
-        if self._fixed_log_temperature is not None:  # an option, which loaded weights do not change
-            nn.init.constant_(self.temperature.log, self._fixed_log_temperature)
-
-    def take_metrics(self) -> dict[str, float]:
-        metrics = super().take_metrics()
-        self._support.check(self.head, metrics, self.global_rank)
-        return metrics
+    # The critics.
 
     def _predict(self, features: Tensor, batch: Transition) -> tuple[Prediction, Prediction | None]:
-        """For the actions that were taken, and for all discrete ones if the actor can use that too."""
-        seen = self._critic_input(features, batch.critic_obs)
+        """Q(s, a) for the actions that were taken, `[M, B, D, N]`, and for all discrete actions if there are any."""
+        state = self._critic_input(features, batch.critic_obs)
         if isinstance(self.actor, SquashedGaussianActor):
-            return _score(self.critic, seen, self.actor.scale.to_unit(batch.action), learning=True), None
-        everything = self.critic(seen, None, learning=True)
-        # A minimum over random fractions would be biased.
-        return everything.pick(batch.action), None if isinstance(self.head, ImplicitQuantileHead) else everything
+            return _q(self.critic, state, self.actor.scale.to_unit(batch.action), learning=True), None
+        all_actions = self.critic(state, None, learning=True)
+        return all_actions.pick(batch.action), all_actions
 
     def _critic_loss(self, predicted: Prediction, batch: Transition) -> Loss:
-        head, weight = self.head, batch.weight
         with torch.no_grad():
-            temperature = self.temperature.log.exp() if self.entropy_in_target else self.temperature.log.new_zeros(())
-            target = backed_up(self._soft_returns(batch, temperature), batch.reward, batch.discount, self.reward_scale)
-        losses = head.loss(predicted, target)
-        total = self.ensemble.batch_loss(losses, weight)
-        note_fit(head, self.ensemble, predicted, target, weight)
+            target = backed_up(self._next_soft_returns(batch), batch.reward, batch.discount, self.reward_scale)
+        losses = self.head.loss(predicted, target)  # [M, B, D]
+        total = self.ensemble.batch_loss(losses, batch.weight)
+
+        note_fit(self.head, self.ensemble, predicted, target, batch.weight)
         with torch.no_grad():
-            stats = {"critic_loss": total, "q": head.returns(predicted).mean(), **head.stats(predicted, target)}
-            errors = None if weight is None else self.ensemble.per_row(head.error(predicted, target, losses))
-            return Loss(total, errors, {name: value.detach() for name, value in stats.items()})
+            stats = {"critic_loss": total.detach(), "q": self.head.returns(predicted).mean().detach()}
+            stats.update(self.head.stats(predicted, target))
+            errors = None
+            if batch.weight is not None:
+                errors = self.ensemble.per_row(self.head.error(predicted, target, losses))
+        return Loss(total, errors, stats)
 
-    def _actor_loss(self, features: Tensor, everything: Prediction | None, batch: Transition) -> Loss:
-        """With that of the temperature."""
-        temperature, weight = self.temperature.log.detach().exp(), batch.weight
-        seen = self._critic_input(features, batch.critic_obs).detach()
-        wanted_entropy: Tensor | float
-        if isinstance(self.actor, CategoricalActor):
-            legal = self.codec.legal(batch.mask)
-            value, entropy = self._discrete_policy_value(features, legal, everything or self.critic(seen, None))
-            wanted_entropy = self._discrete_target_entropy(legal)
-        else:
-            value, entropy = self._continuous_policy_value(features, seen)
-            wanted_entropy = -self.actor.scale.free_dims if self.target_entropy is None else self.target_entropy
-        actor_loss = -SINGLE.batch_loss(torch.addcmul(value, temperature, entropy), weight)
-        temperature_loss = self.temperature.log * SINGLE.batch_loss(entropy.detach() - wanted_entropy, weight)
-        stats = {"actor_loss": actor_loss.detach(), "entropy": entropy.detach(), "temperature": temperature}
-        return Loss(actor_loss + temperature_loss, stats=stats)
-
-    def _continuous_policy_value(self, features: Tensor, seen: CriticInput) -> tuple[Tensor, Tensor]:
-        """What the critics expect of the policy `[B]`, and its entropy `[B]`. Only the actor gets a gradient."""
-        actions, log_density = self.actor(features)
-        trained = [parameter for parameter in self._critic_parameters if parameter.requires_grad]
-        for parameter in trained:
-            parameter.requires_grad_(False)
-        try:
-            prediction = _score(self.critic, seen, actions, learning=False)
-        finally:
-            for parameter in trained:
-                parameter.requires_grad_(True)
-        return self._expected(prediction).squeeze(-1), -log_density
-
-    def _discrete_policy_value(
-        self, features: Tensor, legal: Tensor | None, prediction: Prediction
-    ) -> tuple[Tensor, Tensor]:
-        log_policy = self.actor(features, legal)
-        with torch.no_grad():
-            values = self._expected(prediction).detach()
-        policy = log_policy.exp()
-        return (policy * values).sum((-2, -1)), -(policy * log_policy).sum((-2, -1))
-
-    def _discrete_target_entropy(self, legal: Tensor | None) -> Tensor | float:
-        if self.target_entropy is not None:
-            return self.target_entropy
-        if legal is None:
-            return DISCRETE_ENTROPY_SHARE * float(np.log(self.codec.counts).sum())
-        return DISCRETE_ENTROPY_SHARE * legal.sum(-1).clamp(min=1).log().sum(-1)
-
-    def _expected(self, prediction: Prediction) -> Tensor:
-        returns = self.head.returns(prediction)
-        if self._kept_quantiles is not None or self.ensemble.subset is not None:
-            return self.ensemble.average(returns.mean())
-        return self.ensemble.reduce(returns).mean()
-
-    def _soft_returns(self, batch: Transition, temperature: Tensor) -> Returns:
-        """The returns `[B, D, N]` from `next_obs` on, with the policy's entropy there as a reward."""
-        online, features = self._next_features(batch.next_obs)
-        seen = self._critic_input(features, batch.next_critic_obs)
-        if self.spaces.actions.discrete:
-            log_policy = self.actor(online, self.codec.legal(batch.next_mask))
-            returns = self._combined(self.target_critic(seen, None))
-            return Returns(*maths.soft_mixture(*returns, log_policy, temperature))
-        actions, log_density = self.actor(online)
-        atoms, weights = self._combined(_score(self.target_critic, seen, actions, learning=False))
-        return Returns(atoms - (temperature * log_density).view(-1, 1, 1), weights)
+    def _next_soft_returns(self, batch: Transition) -> Returns:
+        """`min Q̄(s′, a′) − α · log π(a′|s′)`, as a distribution `[B, D, N]`."""
+        alpha = self.temperature.log.exp() if self.entropy_in_target else self.temperature.log.new_zeros(())
+        features, target_features = self._next_features(batch.next_obs)
+        state = self._critic_input(target_features, batch.next_critic_obs)
+        if isinstance(self.actor, SquashedGaussianActor):
+            actions, log_prob = self.actor(features)
+            atoms, weights = self._reduce_critics(_q(self.target_critic, state, actions))
+            return Returns(atoms - (alpha * log_prob).view(-1, 1, 1), weights)
+        log_policy = self.actor(features, self.codec.legal(batch.next_mask))  # [B, D, K]
+        atoms, weights = self._reduce_critics(self.target_critic(state, None))
+        return Returns(*maths.soft_mixture(atoms, weights, log_policy, alpha))
 
     def _next_features(self, raw: Observation) -> tuple[Tensor, Tensor]:
         """For the actor and for the target critics, from the same augmented images."""
@@ -259,15 +196,125 @@ class SAC(OffPolicyAgent):
         online, target = features_of(raw, self._encoders(), learning=False)
         return online(), target()
 
-    def _combined(self, prediction: Prediction) -> Returns:
+    def _reduce_critics(self, prediction: Prediction) -> Returns:
+        """One distribution from the M target critics': the ensemble's minimum, or TQC's lowest pooled quantiles."""
         returns = self.head.returns(prediction)
-        if self._kept_quantiles is None:
+        if self.dropped_quantiles is None:
             return self.ensemble.reduce(returns)
-        pooled = returns.atoms if self.layers.members == 1 else returns.atoms.movedim(0, -2).flatten(-2)
-        return Returns(pooled.sort(-1).values[..., : self._kept_quantiles])
+        pooled = returns.atoms
+        if self.layers.members > 1:
+            pooled = pooled.movedim(0, -2).flatten(-2)
+        kept = pooled.shape[-1] - self.dropped_quantiles * self.layers.members
+        return Returns(pooled.sort(-1).values[..., :kept])
+
+    # The actor and the temperature.
+
+    def _actor_loss(self, features: Tensor, batch: Transition, all_actions: Prediction | None = None) -> Loss:
+        """The actor's loss plus the temperature's. `all_actions` spares discrete critics a second pass."""
+        alpha = self.temperature.log.detach().exp()
+        state = self._critic_input(features, batch.critic_obs).detach()
+        legal = self.codec.legal(batch.mask)
+        if isinstance(self.actor, SquashedGaussianActor):
+            actions, log_prob = self.actor(features)  # [B, D] and [B]
+            with _frozen(self._critic_parameters):
+                prediction = _q(self.critic, state, actions)
+            value = self._value_for_actor(prediction).squeeze(-1)
+            entropy = -log_prob
+        else:
+            # A minimum over random quantile fractions would be biased.
+            if all_actions is None or isinstance(self.head, ImplicitQuantileHead):
+                all_actions = self.critic(state, None)
+            log_policy = self.actor(features, legal)  # [B, D, K]
+            with torch.no_grad():
+                values = self._value_for_actor(all_actions).detach()
+            policy = log_policy.exp()
+            value = (policy * values).sum((-2, -1))
+            entropy = -(policy * log_policy).sum((-2, -1))
+
+        actor_loss = -maths.weighted_mean(torch.addcmul(value, alpha, entropy), batch.weight)
+        excess_entropy = maths.weighted_mean(entropy.detach() - self._target_entropy(legal), batch.weight)
+        temperature_loss = self.temperature.log * excess_entropy
+        stats = {"actor_loss": actor_loss.detach(), "entropy": entropy.detach(), "temperature": alpha}
+        return Loss(actor_loss + temperature_loss, stats=stats)
+
+    def _value_for_actor(self, prediction: Prediction) -> Tensor:
+        """The expected return that the actor raises: the critics' minimum, or under TQC or a subset their mean."""
+        returns = self.head.returns(prediction)
+        if self.dropped_quantiles is None and self.ensemble.subset is None:
+            return self.ensemble.reduce(returns).mean()
+        return self.ensemble.average(returns.mean())
+
+    def _target_entropy(self, legal: Tensor | None) -> Tensor | float:
+        if self.target_entropy is not None:
+            return self.target_entropy
+        if isinstance(self.actor, SquashedGaussianActor):
+            return -self.actor.scale.free_dims
+        if legal is None:
+            return DISCRETE_ENTROPY_SHARE * float(np.log(self.codec.counts).sum())
+        return DISCRETE_ENTROPY_SHARE * legal.sum(-1).clamp(min=1).log().sum(-1)
+
+    # Diagnostics and hooks.
+
+    def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
+        features = self.features(obs)
+        state = self._critic_input(features, critic_obs)
+        if isinstance(self.actor, SquashedGaussianActor):
+            actions = self.actor.scale.to_unit(self.actor.act(features, exploring=False))
+            return self._value_for_actor(_q(self.critic, state, actions)).squeeze(-1)
+        actions = self.actor.act(features, self.codec.legal(mask), exploring=False)
+        return self._value_for_actor(self.critic(state, None).pick(actions)).mean(-1)
+
+    def take_metrics(self) -> dict[str, float]:
+        metrics = super().take_metrics()
+        self._support_watch.check(self.head, metrics, self.global_rank)
+        return metrics
+
+    def _prepare_fit(self) -> None:
+        if self._fixed_log_temperature is not None:  # an option, which loaded weights do not change
+            nn.init.constant_(self.temperature.log, self._fixed_log_temperature)
 
 
-def _score(critic: nn.Module, seen: CriticInput, unit_actions: Tensor, *, learning: bool) -> Prediction:
-    """A state-action critic's prediction `[B, 1, N]`: one dimension, whose only bin is picked."""
-    prediction = critic(with_actions(seen, unit_actions), None, learning=learning)
-    return Prediction(*(field if field is None or field.ndim == 1 else field.squeeze(-2) for field in prediction))
+class SoftActorHead(ActionHead):
+    """Samples the actor's distribution while exploring, and otherwise takes its mode."""
+
+    codec: Codec
+
+    def __init__(self, actor: SquashedGaussianActor | CategoricalActor, codec: Codec) -> None:
+        super().__init__()
+        self.actor = actor
+        self.codec = codec
+
+    def forward(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
+        if isinstance(self.actor, SquashedGaussianActor):
+            return Sampled(self.actor.act(features, exploring=exploring), state)
+        return Sampled(self.actor.act(features, self.codec.legal(mask), exploring=exploring), state)
+
+
+def _q(critic: nn.Module, state: CriticInput, unit_actions: Tensor, *, learning: bool = False) -> Prediction:
+    """Q(s, a) for Box actions in [−1, 1], `[M, B, 1, N]`. Such a critic has one dimension with one bin."""
+    prediction: Prediction = critic(with_actions(state, unit_actions), None, learning=learning)
+    return prediction.only_bin()
+
+
+@contextlib.contextmanager
+def _frozen(parameters: list[nn.Parameter]) -> Iterator[None]:
+    """A context in which gradients pass through these parameters' layers, and do not reach the parameters."""
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    for parameter in trained:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in trained:
+            parameter.requires_grad_(True)
+
+
+def _check_dropped_quantiles(dropped: int | None, head: ReturnHead, ensemble: Ensemble) -> int | None:
+    if dropped is None:
+        return None
+    if type(head) is not QuantileHead:
+        raise ConfigError("dropped_quantiles needs head=QuantileHead.")
+    if ensemble.subset is not None:
+        raise ConfigError("dropped_quantiles pools all critics, so it takes no ensemble.subset.")
+    check_number("dropped_quantiles", dropped, f"[0, {head.quantiles})")
+    return check_count("dropped_quantiles", dropped, minimum=0)

@@ -1,5 +1,6 @@
 """Twin delayed DDPG. It uses only what `lit_rl` exports, so a copy of this file is a start for your own agent."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ from lit_rl.errors import check_count, check_number
 from lit_rl.functional import bellman_target, weighted_mean
 from lit_rl.networks import MLP, ActionScale
 from lit_rl.networks.ensembles import Ensemble
+from lit_rl.policies.actor import Sampled
 from lit_rl.policies.exploration import Exploration, GaussianNoise
+from lit_rl.policies.policy import ActionHead
 from lit_rl.runs.options.recipes import to_part
 from lit_rl.training.off_policy import OffPolicyAgent
 from lit_rl.training.phases import Phase
@@ -19,9 +22,17 @@ from lit_rl.types.protocols import Loss
 
 
 class TD3(OffPolicyAgent):
-    """A deterministic policy for Box actions, judged by twin critics (Fujimoto et al., 2018)."""
+    """A deterministic policy μ for Box actions, judged by twin critics Q (Fujimoto et al., 2018).
 
-    followed, reads_critic_obs = ("actor", "critic"), True
+        target    y = r + γ · min Q̄(s′, μ̄(s′) + clipped noise)
+        critics   (Q(s, a) − y)²
+        actor     −Q₁(s, μ(s))
+
+    A bar marks a target network. The networks work in unit actions, which lie in [−1, 1].
+    """
+
+    followed = ("actor", "critic")
+    reads_critic_obs = True
 
     def __init__(
         self,
@@ -51,19 +62,28 @@ class TD3(OffPolicyAgent):
             target_every_updates: Updates between target updates. By default they come with the actor's.
             ensemble: How many critics there are, and how their targets are combined.
         """
-        self.delay, every = check_count("actor_every_updates", actor_every_updates), target_every_updates
-        super().__init__(target_tau=target_tau, target_every_updates=self.delay if every is None else every, **kwargs)
-        self.hidden_sizes, self.layer_norm, self.exploration = hidden_sizes, layer_norm, exploration
+        actor_every_updates = check_count("actor_every_updates", actor_every_updates)
+        if target_every_updates is None:
+            target_every_updates = actor_every_updates
+        super().__init__(target_tau=target_tau, target_every_updates=target_every_updates, **kwargs)
+        self.actor_every_updates = actor_every_updates
+        self.hidden_sizes = hidden_sizes
+        self.layer_norm = layer_norm
+        self.exploration = exploration
         self.ensemble = to_part(ensemble, Ensemble, "ensemble")
         self.target_noise = check_number("target_noise", target_noise, "[0, inf)")
         self.target_noise_clip = check_number("target_noise_clip", target_noise_clip, "[0, inf)")
         self.actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
 
     def make_networks(self, features: int) -> None:
-        self.scale, options = ActionScale(self.spaces.actions, type(self).__name__), (self.activation, self.layer_norm)
-        sizes, dims, seen = self.hidden_sizes, self.scale.dims, self.width_for_critic(features)
-        self.actor = nn.Sequential(MLP(features, sizes, dims, *options, residual=self.residual), nn.Tanh())
-        self.critic = MLP(seen + dims, sizes, 1, *options, self.ensemble.members, self.residual)
+        self.scale = ActionScale(self.spaces.actions, type(self).__name__)
+        mlp = functools.partial(MLP, activation=self.activation, layer_norm=self.layer_norm, residual=self.residual)
+        self.actor = nn.Sequential(mlp(features, self.hidden_sizes, self.scale.dims), nn.Tanh())
+        critic_inputs = self.width_for_critic(features) + self.scale.dims
+        self.critic = mlp(critic_inputs, self.hidden_sizes, 1, members=self.ensemble.members)
+
+    def make_head(self) -> ActionHead:
+        return DeterministicHead(self.actor, self.scale)
 
     def make_exploration(self) -> Exploration:
         return self.exploration
@@ -72,29 +92,56 @@ class TD3(OffPolicyAgent):
         return {"actor": self.actor_lr_scale}
 
     def phases(self) -> list[Phase[Transition]]:
-        critic = Phase(self.critic_loss, trains=[self.encoder, self.critic], name="critic")
-        return [critic, Phase(self.actor_loss, trains=[self.actor], every_updates=self.delay, name="actor")]
+        return [
+            Phase(self.critic_loss, trains=[self.encoder, self.critic], name="critic"),
+            Phase(self.actor_loss, trains=[self.actor], every_updates=self.actor_every_updates, name="actor"),
+        ]
 
     def critic_loss(self, batch: Transition) -> Loss:
         with torch.no_grad():
-            features, limit = self.target_features(batch.next_obs), self.target_noise_clip
-            noise = (self.target_noise * torch.randn_like(batch.action)).clamp(-limit, limit)
-            seen = self.with_critic_obs(features, batch.next_critic_obs)
-            q = self.ensemble.reduce_values(self.score(self.target_critic, seen, self.target_actor(features) + noise))
-        target = bellman_target(batch.reward * self.reward_scale, batch.discount, q)
-        seen, taken = self.with_critic_obs(self.features(batch.obs), batch.critic_obs), self.scale.to_unit(batch.action)
-        errors = self.fit_errors(values := self.score(self.critic, seen, taken), target, batch.weight)
-        return Loss(weighted_mean(errors.square().sum(0), batch.weight), errors.abs().mean(0), {"q": values})
+            next_features = self.target_features(batch.next_obs)
+            noise = self.target_noise * torch.randn_like(batch.action)
+            noise = noise.clamp(-self.target_noise_clip, self.target_noise_clip)
+            next_state = self.with_critic_obs(next_features, batch.next_critic_obs)
+            next_actions = self.target_actor(next_features) + noise  # [B, D]
+            next_values = self.ensemble.reduce_values(self.score(self.target_critic, next_state, next_actions))
+            target = bellman_target(batch.reward * self.reward_scale, batch.discount, next_values)  # [B]
+        state = self.with_critic_obs(self.features(batch.obs), batch.critic_obs)
+        values = self.score(self.critic, state, self.scale.to_unit(batch.action))  # [M, B]
+        errors = self.fit_errors(values, target, batch.weight)
+        total = weighted_mean(errors.square().sum(0), batch.weight)
+        return Loss(total, errors.abs().mean(0), {"q": values})
 
     def actor_loss(self, batch: Transition) -> Loss:
-        return Loss(-weighted_mean(self.greedy_values(batch.obs, None, batch.critic_obs), batch.weight))
+        _, values = self.judge_actor(batch)
+        return Loss(-weighted_mean(values, batch.weight))
+
+    def judge_actor(self, batch: Transition) -> tuple[Tensor, Tensor]:
+        """The actor's unit actions μ(s), `[B, D]`, and their values Q₁(s, μ(s)), `[B]`."""
+        with torch.no_grad():
+            features = self.features(batch.obs)
+            state = self.with_critic_obs(features, batch.critic_obs)
+        actions = self.actor(features)
+        return actions, self.ensemble.for_actor(self.score(self.critic, state, actions))
+
+    def score(self, critic: nn.Module, state: Tensor, unit_actions: Tensor) -> Tensor:
+        """Q(s, a) of each of the M critics, `[M, B]`."""
+        values: Tensor = critic(torch.cat([state, self.scale.clip_unit(unit_actions)], -1))
+        return values.squeeze(-1)
 
     def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
-        seen = self.with_critic_obs(features := self.features(obs).detach(), critic_obs)
-        return self.ensemble.for_actor(self.score(self.critic, seen, self.actor(features)))
+        features = self.features(obs)
+        state = self.with_critic_obs(features, critic_obs)
+        return self.ensemble.for_actor(self.score(self.critic, state, self.actor(features)))
 
-    def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
-        return self.scale.from_unit(self.actor(self.features(obs)))
 
-    def score(self, critic: nn.Module, features: Tensor, unit_actions: Tensor) -> Tensor:
-        return torch.squeeze(critic(torch.cat([features, self.scale.clip_unit(unit_actions)], -1)), -1)  # [M, B]
+class DeterministicHead(ActionHead):
+    """Takes the actor's unit actions to the environment's bounds."""
+
+    def __init__(self, actor: nn.Module, scale: ActionScale) -> None:
+        super().__init__()
+        self.actor = actor
+        self.scale = scale
+
+    def forward(self, features: Tensor, mask: Tensor | None, state: dict[str, Tensor], exploring: bool) -> Sampled:
+        return Sampled(self.scale.from_unit(self.actor(features)), state)

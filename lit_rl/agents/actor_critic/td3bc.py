@@ -3,8 +3,6 @@
 import dataclasses
 from typing import Any
 
-import torch
-
 from lit_rl.agents.actor_critic.td3 import TD3
 from lit_rl.errors import check_number
 from lit_rl.functional import weighted_mean
@@ -14,7 +12,12 @@ from lit_rl.types.protocols import Loss
 
 
 class TD3BC(TD3):
-    """TD3+BC (Fujimoto and Gu, 2021). Online it clones the demonstrations, or without any the replay."""
+    """TD3 whose actor also clones the data's actions (Fujimoto and Gu, 2021).
+
+        actor   (μ(s) − a)² − α · Q₁(s, μ(s)) / mean|Q₁|
+
+    Online it clones the demonstrations, or without any the replay.
+    """
 
     usual_data = "OfflineDataModule"
 
@@ -32,12 +35,9 @@ class TD3BC(TD3):
         return dataclasses.replace(super().data_needs(), clones_actions=True)
 
     def actor_loss(self, batch: Transition) -> Loss:
-        with torch.no_grad():
-            seen = self.with_critic_obs(features := self.features(batch.obs), batch.critic_obs)
-        unit_actions = self.actor(features)
-        values = self.ensemble.for_actor(self.score(self.critic, seen, unit_actions))
-        size = weighted_mean(values.detach().abs(), batch.weight).clamp(min=1e-8)
-        errors = (unit_actions - self.scale.to_unit(batch.action)).square().mean(-1)
-        cloning = weighted_mean(errors, demonstration_weights(batch.weight, batch.demonstrated))
-        total = cloning - self.q_weight * weighted_mean(values, batch.weight) / size
-        return Loss(total, stats={"cloning_loss": cloning.detach()})
+        actions, values = self.judge_actor(batch)
+        value_size = weighted_mean(values.detach().abs(), batch.weight).clamp(min=1e-8)
+        errors = (actions - self.scale.to_unit(batch.action)).square().mean(-1)  # [B]
+        cloning_loss = weighted_mean(errors, demonstration_weights(batch.weight, batch.demonstrated))
+        total = cloning_loss - self.q_weight * weighted_mean(values, batch.weight) / value_size
+        return Loss(total, stats={"cloning_loss": cloning_loss.detach()})

@@ -11,6 +11,7 @@ from lit_rl.networks.inputs import RandomShift
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.memory.recurrence import Recurrence
 from lit_rl.networks.policies import GaussianPolicy, make_policy
+from lit_rl.policies.heads import StochasticHead
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.spaces.codecs import GriddedBox
 from lit_rl.training.agent import Agent
@@ -21,7 +22,10 @@ from lit_rl.types.protocols import Loss
 
 
 class BC(Agent):
-    """Copies the data's actions: Box ones by their squared error, and discrete ones by cross-entropy.
+    """Behaviour cloning: a policy that copies the data's actions.
+
+        Box actions        (μ(s) − a)², in units of half the range
+        discrete actions   −log π(a|s)
 
     It ignores rewards. Beside a replay, only the demonstrated rows are copied.
     """
@@ -54,17 +58,20 @@ class BC(Agent):
         super().__init__(normalize_obs=normalize_obs, **kwargs)
         self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
         self.augmentation = optional_part(augmentation, RandomShift, "augmentation")
-        self._grid = optional_part(codec, GriddedBox, "codec")
+        self.grid = optional_part(codec, GriddedBox, "codec")
         self.sampling_std = check_number("sampling_std", sampling_std, "(0, inf)")
         self._recurrence = optional_part(recurrence, Recurrence, "recurrence")
 
     def make_networks(self, features: int) -> None:
         self.inputs.check_augmentation(self.augmentation)
         self.actor, width = self.layers.trunk(features)
-        self.policy = make_policy(width, self.spaces.actions, self._grid, 1.0, self.sampling_std, squashes=True)
+        self.policy = make_policy(width, self.spaces.actions, self.grid, scale=1.0, initial_std=self.sampling_std, squashes=True)
         for module in self.policy.modules():
             if isinstance(module, GaussianPolicy):
                 module.fix_std()
+
+    def make_head(self) -> StochasticHead:
+        return StochasticHead(self.actor, self.policy)
 
     def data_needs(self) -> DataNeeds:
         sequences = None if self._recurrence is None else self._recurrence.needs()
@@ -76,13 +83,10 @@ class BC(Agent):
         self._observe_replayed(batch)
 
     def loss(self, batch: Transition) -> Loss:
-        errors = self.policy.mismatch(
-            self.actor(self.features(batch.obs)), batch.mask, self.policy.to_choice(batch.action)
-        )
-        return Loss(weighted_mean(errors, demonstration_weights(batch.weight, batch.demonstrated)), errors.detach())
-
-    def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
-        return self.policy.to_action(self.policy.choose(self.actor(self.features(obs)), mask, exploring=exploring))
+        hidden = self.actor(self.features(batch.obs))
+        errors = self.policy.mismatch(hidden, batch.mask, self.policy.to_choice(batch.action))  # [B]
+        weight = demonstration_weights(batch.weight, batch.demonstrated)
+        return Loss(weighted_mean(errors, weight), errors.detach())
 
     def _encode_sequences(self, batch: Sequences) -> EncodedSteps:
         encoders = Encoders(self.inputs, self.encoder, None, self.acting.evaluation_mode)
