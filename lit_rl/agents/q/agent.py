@@ -1,51 +1,60 @@
-"""The one Q learner behind DQN, QR-DQN, C51, IQN, FQF, Rainbow, CQN, R2D2, QMIX, CQL and BCQ."""
+"""The one Q learner behind DQN, QR-DQN, C51, IQN, FQF, Rainbow, CQN, R2D2, QMIX, CQL and BCQ.
+
+Shapes: R steps, D action dimensions, K bins of a dimension, N atoms of a return distribution. Coarse-to-fine
+critics add axes for levels and plans after R, and an ensemble adds one for its members in front.
+"""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from lit_rl.agents.q.checks import check_combination
-from lit_rl.agents.q.function import Inspected, QFunction, make_critic
-from lit_rl.agents.q.loss import QLoss
-from lit_rl.agents.q.mixers import Mixer, MonotonicMixer, SumMixer
-from lit_rl.agents.q.targets import DoubleTarget, Munchausen, MunchausenTarget, PlainTarget, TargetRule
-from lit_rl.agents.q.terms import BatchConstraint, BehaviourModel, Conservative, Imitation
-from lit_rl.agents.q.values import Critic, Values
+from lit_rl import functional as maths
+from lit_rl.agents.q.function import QFunction
+from lit_rl.agents.q.mixers import MixingNetworks, TeamMixer
+from lit_rl.agents.q.terms import BatchConstraint, Conservative, Imitation, Munchausen
 from lit_rl.data.base import run_data
 from lit_rl.errors import ConfigError, check_number, check_sizes
 from lit_rl.networks.actors import CategoricalActor
-from lit_rl.networks.critics import FlatCritic, ZoomCritic
+from lit_rl.networks.critics import Critic, make_critic
 from lit_rl.networks.ensembles import SINGLE, Ensemble
-from lit_rl.networks.heads import MeanHead, ReturnHead, ValueScale
+from lit_rl.networks.heads import CategoricalHead, MeanHead, QuantileHead, ReturnHead, Returns, ValueScale
 from lit_rl.networks.layers import Layers
-from lit_rl.networks.memory.recurrence import Recurrence, RecurrentCore, after_action
+from lit_rl.networks.memory.recurrence import Recurrence
 from lit_rl.networks.mixing import Mixing, MixingNetwork
-from lit_rl.policies.actor import Behaviour, TensorState
+from lit_rl.networks.readouts import Prediction
 from lit_rl.policies.chunks import ActionSequence
 from lit_rl.policies.exploration import EpsilonGreedy, Exploration
-from lit_rl.policies.queries import read_query
 from lit_rl.runs.options.recipes import optional_part, to_part
 from lit_rl.spaces.codecs import ActionCodec, CoarseToFine, make_codec
-from lit_rl.training.bellman import SupportWatch
-from lit_rl.training.encoding import EncodedSteps, encode_sequences, encode_transitions
+from lit_rl.training.bellman import SupportWatch, backed_up, note_fit
+from lit_rl.training.encoding import EncodedSteps, encode_transitions, of_first_steps, sequence_errors
 from lit_rl.training.off_policy import OffPolicyAgent
-from lit_rl.types.batches import Observation, Sequences, Transition
+from lit_rl.types.batches import Observation, Sequences, Transition, demonstration_weights
 from lit_rl.types.needs import DataNeeds
 from lit_rl.types.protocols import Loss, PolicyState
 
 
 class QAgent(OffPolicyAgent):
-    """Q-learning from parts: any return head, action codec, exploration and ensemble combine."""
+    """Q-learning from parts: any return head, action codec, exploration and ensemble combine.
 
-    critic: FlatCritic | ZoomCritic
-    target_core: RecurrentCore
+        target   y = r + γ · Q̄(s′, argmax Q(s′))
+        loss     (Q(s, a) − y)²
+
+    Q̄ is the target critic, and r and γ are those of `n_step` steps. Values are distributions, and `head` gives the
+    loss between two of them, of which the squared error is the simplest. Actions are bins, as `codec` cuts them.
+    """
+
+    pure = True
+    loss_takes_sequences = True
+    critic: Critic
+    target_critic: Critic
     target_mixer: MixingNetwork
-    q_loss: QLoss
+    q_function: QFunction
 
     def __init__(
         self,
@@ -96,101 +105,198 @@ class QAgent(OffPolicyAgent):
                 learns from its own.
             mixing: In place of that sum, QMIX's learned mixture, which also reads the team's state.
         """
-        super().__init__(n_step=n_step, **kwargs)
+        super().__init__(n_step=n_step, recurrence=recurrence, **kwargs)
         self.head = to_part(head, ReturnHead, "head")
         self.exploration = to_part(exploration, Exploration, "exploration")
         self.ensemble = SINGLE if ensemble is None else to_part(ensemble, Ensemble, "ensemble")
         self.munchausen = optional_part(munchausen, Munchausen, "munchausen")
         self.action_sequence = optional_part(action_sequence, ActionSequence, "action_sequence")
-        self.recurrence = optional_part(recurrence, Recurrence, "recurrence")
-        self.imitation = self._imitation_term = optional_part(imitation, Imitation, "imitation")
+        self.imitation = optional_part(imitation, Imitation, "imitation")
         self.conservative = optional_part(conservative, Conservative, "conservative")
         self.constraint = optional_part(constraint, BatchConstraint, "constraint")
         self.mixing = optional_part(mixing, Mixing, "mixing")
-        self.reads_critic_obs = self.mixing is not None
-        self._codec_options = optional_part(codec, ActionCodec, "codec")
-        self.layers = Layers(
-            check_sizes(hidden_sizes), layer_norm, self.activation, int(self.ensemble.members), noisy, self.residual
-        )
-        self.dueling, self.double_q, self.vdn = dueling, double, vdn
+        self.codec_options = optional_part(codec, ActionCodec, "codec")
+        members = int(self.ensemble.members)
+        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, members, noisy, self.residual)
+        self.dueling = dueling
+        self.double_q = double
+        self.vdn = vdn
         self.scale = ValueScale(self.reward_scale, value_rescaling)
         self.cvar = None if cvar is None else check_number("cvar", cvar, "(0, 1]")
-        self._support = SupportWatch()
-        check_combination(
-            self.head,
-            self.ensemble,
-            self.imitation,
-            zooms=isinstance(self._codec_options, CoarseToFine),
-            plans=self.action_sequence is not None,
-            cvar=self.cvar is not None,
-            munchausen=self.munchausen is not None,
-            constraint=self.constraint is not None,
-            vdn=vdn,
-            mixer=self.mixing is not None,
-        )
+        if self.mixing is not None:
+            self.reads_critic_obs = True
+            self.followed = (*self.followed, "mixer")
+        self._return_size: float | None = None  # of the demonstrations, in the network's units
+        self._support_watch = SupportWatch()
+        self._check_combination()
 
     def make_networks(self, features: int) -> None:
-        self.codec = codec = make_codec(self._codec_options, self.spaces.actions, type(self).__name__)
-        if (self.vdn or self.mixing) and not self.spaces.players:
-            name = "vdn" if self.vdn else "QMIX"
-            raise ConfigError(
-                f"{name} needs a team: a PettingZoo Parallel environment, or a game with data.cooperative."
-            )
-        if self.recurrence is not None:
-            self.core = RecurrentCore(
-                self.recurrence, features, self.spaces.actions, self.activation, self.reward_scale
-            )
-            self.followed, features = ("critic", "core"), self.core.size
-        length = self.data_needs().action_sequence
+        self.codec = make_codec(self.codec_options, self.spaces.actions, type(self).__name__)
+        self._check_team()
         self.critic = make_critic(
-            features, self.layers, codec, self.head, self.scale, dueling=self.dueling, plan_length=length
+            features,
+            self.layers,
+            self.codec,
+            self.head,
+            self.scale,
+            dueling=self.dueling,
+            plan_length=self.data_needs().action_sequence,
         )
         if self.constraint is not None:
-            plain = dataclasses.replace(self.layers, members=1, noisy=False)
-            self.behaviour = CategoricalActor(features, plain, codec.dims, codec.bins)
+            plain_layers = dataclasses.replace(self.layers, members=1, noisy=False)
+            self.behaviour = CategoricalActor(features, plain_layers, self.codec.dims, self.codec.bins)
         if self.mixing is not None:
-            if self.spaces.critic is None:
-                raise ConfigError("QMIX mixes by the team's state, so data.critic_state cannot be false. Use vdn.")
             self.mixer = MixingNetwork(self.mixing, self.spaces.team_size, self.critic_reader.size)
-            self.followed = (*dict.fromkeys((*self.followed, "mixer")),)  # once, if the networks are made again
+        # Not a submodule, or the critic's weights would be stored twice.
+        vars(self)["q_function"] = QFunction(
+            self.critic,
+            self.codec,
+            self.head,
+            self.scale,
+            ensemble=self.ensemble,
+            cvar=self.cvar,
+            constraint=self.constraint,
+            behaviour=None if self.constraint is None else self.behaviour,
+        )
+        if self.action_sequence is not None:
+            self.q_function.snaps = False  # an average of plans lies between the codec's points
+
+    def make_head(self) -> QFunction:
+        return self.q_function
+
+    def make_exploration(self) -> Exploration:
+        return self.exploration
 
     def data_needs(self) -> DataNeeds:
         return dataclasses.replace(
             super().data_needs(),
             action_sequence=None if self.action_sequence is None else int(self.action_sequence.length),
-            sequences=None if self.recurrence is None else self.recurrence.needs(),
             whole_teams=self.vdn or self.mixing is not None,
             team_state=self.mixing is not None,
             demonstrations=self.imitation is not None,
         )
 
+    # Learning.
+
     def loss(self, batch: Transition | Sequences) -> Loss:
+        head = self.head
+        codec = self.codec
+        mixer = self._team_mixer()
         with self.layers.noise(on=True):
-            return self.q_loss(self.encode(batch))
+            steps = self.encode(batch)
+            features = steps.features.online()  # [R, F]
+            taken = codec.encode(steps.action)  # [R, D]
+            legal = codec.legal(steps.mask)  # [R, D, K]
+            all_bins = self.critic(features, legal, taken, learning=True)  # [R, D, K, N]
+            predicted = all_bins.pick(taken)  # [R, D, N]
+            with torch.no_grad():
+                target = self.target(steps, mixer)
+
+        weight = steps.weight
+        if mixer is not None:  # rows are teams from here on
+            predicted = predicted._replace(values=mixer.values(predicted.values, steps))
+            weight = None if weight is None else mixer.weights(weight)
+        losses = head.loss(predicted, target)  # [R, D]
+        terms = self._further_terms(steps, features, all_bins, taken, legal)
+        total = sum(terms.values(), self.ensemble.batch_loss(losses, weight))
+
+        note_fit(head, self.ensemble, predicted, target, weight)
+        with torch.no_grad():
+            stats = {"q": self.q_function.returns(predicted).mean().detach(), **head.stats(predicted, target)}
+            if "target" in stats:
+                stats["target"] = self.scale.from_network(stats["target"])
+            errors = None if weight is None else self.ensemble.per_row(head.error(predicted, target, losses))
+            if steps.real is not None and errors is not None and self.recurrence is not None:
+                real = steps.real if mixer is None else mixer.weights(steps.real)
+                stats = {name: of_first_steps(stat, real) for name, stat in stats.items()}
+                errors = sequence_errors(errors, real, self.recurrence.max_error_share)
+        return Loss(total, errors, stats | {name: term.detach() for name, term in terms.items()})
 
     def encode(self, batch: Transition | Sequences) -> EncodedSteps:
-        encoders = self._encoders()
-        if isinstance(batch, Sequences):
-            return encode_sequences(batch, encoders, self.core, self.target_core)
-        return encode_transitions(batch, encoders)
+        """The steps of a batch, with the features of the encoder and any memory in place of observations."""
+        if isinstance(batch, Transition):
+            return encode_transitions(batch, self._encoders())
+        return self._encode_sequences(batch)
 
-    def initial_state(self, batch_size: int) -> PolicyState:
-        plans = {} if self.action_sequence is None else self.action_sequence.initial_state(batch_size, self.codec.dims)
-        return {**plans, **self.q_function.initial_state(batch_size)}
+    def target(self, steps: EncodedSteps, mixer: TeamMixer | None = None) -> Returns:
+        """The returns y `[R, D, N]` that the bins taken should predict, in the network's units."""
+        if self.munchausen is None:
+            target = self._greedy_target(steps, mixer)
+        else:
+            target = self._munchausen_target(steps, self.munchausen)
+        if not self.scale.rescales:
+            return target
+        if isinstance(self.head, MeanHead):  # it learns the rescaled mean, not the mean of rescaled atoms
+            target = Returns(target.mean().unsqueeze(-1))
+        return Returns(self.scale.to_network(target.atoms), target.weights)
 
-    def advance(
-        self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool
-    ) -> tuple[Tensor, TensorState]:
-        with self.layers.noise(on=exploring):
-            path, _, state = self.q_function.search(obs, mask, state, exploring=exploring)
-        actions = self.codec.decode(path)
-        if self.action_sequence is not None:
-            actions, plans = self.action_sequence.follow(actions, state, self.codec.is_choice)
-            state = {**state, **plans}
-        return actions, after_action(state, actions)
+    def _greedy_target(self, steps: EncodedSteps, mixer: TeamMixer | None) -> Returns:
+        """`r + γ · Q̄(s′, a′)`, where a′ is the best action by Q (van Hasselt et al., 2016), or without `double` by Q̄."""
+        legal = self.codec.legal(steps.next_mask)
+        target_features = steps.next_features.target()
+        if self.double_q:
+            features = steps.next_features.online()
+            best, _ = self.critic.search(features, legal, self.q_function.chooser(features, legal))
+            # Random fractions only where nothing is chosen by them: a minimum over noise would bias the target.
+            prediction = self.target_critic(target_features, legal, best, learning=self.ensemble.members == 1)
+        else:
+            # A constraint's network reads the online encoder.
+            features = target_features if self.constraint is None else steps.next_features.online()
+            choose = self.q_function.chooser(features, legal)
+            best, prediction = self.target_critic.search(target_features, legal, choose)
 
-    def forecast_returns(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Tensor:
-        return self.q_function.forecast_returns(obs, mask, state)
+        atoms, weights = self.ensemble.reduce(self.head.returns(prediction.pick(best)))
+        reward = steps.reward
+        discount = steps.discount
+        if mixer is not None:
+            atoms, discount = mixer.next_values(atoms, steps)
+            reward = mixer.rewards(reward)
+        return backed_up(Returns(self.scale.from_network(atoms), weights), reward, discount, self.reward_scale)
+
+    def _munchausen_target(self, steps: EncodedSteps, options: Munchausen) -> Returns:
+        """`r + α · τ log π(a|s) + γ · E_π[Q̄(s′) − τ log π(s′)]`, where π is the softmax of Q̄ / τ."""
+        tau = options.temperature
+        legal = self.codec.legal(steps.mask)
+        next_legal = self.codec.legal(steps.next_mask)
+        prediction = self.target_critic(steps.features.target(), legal)
+        next_prediction = self.target_critic(steps.next_features.target(), next_legal)
+        log_policy = maths.masked_log_softmax(self.q_function.utility(prediction) / tau, legal)
+        next_log_policy = maths.masked_log_softmax(self.q_function.utility(next_prediction) / tau, next_legal)
+
+        atoms, weights = self.ensemble.reduce(self.q_function.returns(next_prediction))
+        future = Returns(*maths.soft_mixture(atoms, weights, next_log_policy, tau))
+        target = backed_up(future, steps.reward, steps.discount, self.reward_scale)
+        bonus = maths.munchausen_bonus(log_policy, self.codec.encode(steps.action), tau, options.scale, options.floor)
+        return Returns(target.atoms + bonus.unsqueeze(-1), target.weights)
+
+    def _further_terms(
+        self, steps: EncodedSteps, features: Tensor, all_bins: Prediction, taken: Tensor, legal: Tensor | None
+    ) -> dict[str, Tensor]:
+        """The scalars that BCQ, CQL and imitation add to the loss, under the names by which they are logged."""
+        ensemble = self.ensemble
+        terms = {}
+        if self.constraint is not None:
+            losses = self.constraint.loss(self.behaviour(features, legal), taken, legal)
+            terms["behaviour_loss"] = SINGLE.batch_loss(losses, steps.weight)
+        if self.conservative is not None:
+            losses = self.conservative.loss(self.head.returns(all_bins), ensemble.spread(taken), legal)
+            terms["conservative_loss"] = ensemble.batch_loss(losses, steps.weight)
+        if self.imitation is not None:
+            returns = self.head.returns(all_bins)
+            losses = self.imitation.loss(returns, ensemble.spread(taken), legal, self.head, self._return_size)
+            weight = demonstration_weights(steps.weight, steps.demonstrated)
+            terms["imitation_loss"] = ensemble.batch_loss(losses, weight)
+        return terms
+
+    def _team_mixer(self) -> TeamMixer | None:
+        """What joins a team's values, or None where each player learns from its own reward."""
+        if self.mixing is not None:
+            return TeamMixer(self.spaces.team_size, MixingNetworks(self.mixer, self.target_mixer, self.critic_reader))
+        if self.vdn:
+            return TeamMixer(self.spaces.team_size)
+        return None
+
+    # Looking at values.
 
     def q_values(
         self, obs: Any, action_masks: Any = None, state: PolicyState | None = None, reward: ArrayLike | None = None
@@ -202,62 +308,71 @@ class QAgent(OffPolicyAgent):
         For a recurrent agent, `state` is what `predict` returned a step before; None starts an episode.
         `reward` is what the last action earned, as in `predict`.
         """
-        return self._inspect(obs, action_masks, state, reward).values
+        actor = self.acting.of_one_group()
+        return self.q_function.action_returns(actor, obs, action_masks, state, reward).values
 
     def return_distribution(
         self, obs: Any, action_masks: Any = None, state: PolicyState | None = None, reward: ArrayLike | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Atoms in the environment's reward units, and their weights: `q_values`' shape plus an atom axis."""
-        _, atoms, weights = self._inspect(obs, action_masks, state, reward)
+        actor = self.acting.of_one_group()
+        _, atoms, weights = self.q_function.action_returns(actor, obs, action_masks, state, reward)
         return atoms, weights
+
+    def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
+        return self.q_function.greedy_values(self.features(obs), mask)
+
+    # Hooks and checks.
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if stage == "fit" and self.imitation is not None and self.imitation.relative_margin is not None:
             size = torch.tensor(run_data(self.trainer).size_of_returns() * self.reward_scale)
-            imitation = self.imitation.for_returns_of(float(self.scale.to_network(size)), self.head)
-            self._imitation_term = imitation  # for networks that a resume makes anew
-            terms = [imitation if isinstance(term, Imitation) else term for term in self.q_loss.terms]
-            self.q_loss = dataclasses.replace(self.q_loss, terms=terms)
+            self._return_size = float(self.scale.to_network(size))
 
     def take_metrics(self) -> dict[str, float]:
         metrics = super().take_metrics()
-        self._support.check(self.head, metrics, self.global_rank)
+        self._support_watch.check(self.head, metrics, self.global_rank)
         return metrics
 
-    def _add_targets(self) -> None:
-        """With the target networks made, the options become the parts of the loss."""
-        super()._add_targets()
-        behaviour = None if self.constraint is None else BehaviourModel(self.constraint, self.behaviour)
-        self.values = values = Values(
-            self.head, self.ensemble, self.scale, self.cvar, behaviour.allowed if behaviour else None
-        )
-        core = None if self.recurrence is None else self.core
-        self.q_function = QFunction(self.features, core, self.critic, self.codec, values)
-        mixer, target_critic = (
-            SumMixer(self.spaces.team_size) if self.vdn else Mixer(),
-            cast(Critic, self.target_critic),
-        )
-        if self.mixing is not None:
-            mixer = MonotonicMixer(self.spaces.team_size, self.mixer, self.target_mixer, self.critic_reader)
-        rule: TargetRule
-        if self.munchausen is not None:
-            rule = MunchausenTarget(self.munchausen, target_critic, values)
-        elif self.double_q:
-            rule = DoubleTarget(self.critic, target_critic, values, mixer)
-        else:
-            rule = PlainTarget(target_critic, values, mixer)
-        terms = [term for term in (behaviour, self.conservative, self._imitation_term) if term is not None]
-        max_error_share = 0.0 if self.recurrence is None else self.recurrence.max_error_share
-        self.q_loss = QLoss(self.critic, self.codec, values, rule, mixer, terms, max_error_share)
+    def _check_combination(self) -> None:
+        """Refuse parts that have no meaning together."""
+        zooms = isinstance(self.codec_options, CoarseToFine)
+        has_one_greedy_value = self.munchausen is None and self.ensemble.members == 1
+        if self.cvar is not None and isinstance(self.head, MeanHead):
+            raise ConfigError("cvar needs a return distribution. Use QRDQN, C51, IQN, FQF or one of their heads.")
+        if self.munchausen and zooms:
+            raise ConfigError("munchausen needs a softmax over whole actions, which coarse-to-fine never scores.")
+        if self.action_sequence and not zooms:
+            raise ConfigError("Action sequences need codec=CoarseToFine. Use CQNAS.")
+        if self.vdn and type(self.head) not in (MeanHead, QuantileHead):
+            raise ConfigError(
+                "vdn adds the players' values, which needs a MeanHead or a QuantileHead with its fixed fractions."
+            )
+        if self.vdn and not has_one_greedy_value:
+            raise ConfigError("vdn adds one greedy value for each player, so it takes no ensemble and no munchausen.")
+        if self.vdn and self.mixing:
+            raise ConfigError("A team's values are either added (vdn) or mixed (QMIX). Drop one.")
+        if self.mixing and not (type(self.head) is MeanHead and has_one_greedy_value):
+            raise ConfigError(
+                "QMIX mixes one expected value for each player, so it needs a MeanHead, no ensemble and no munchausen."
+            )
+        if self.imitation and self.imitation.dominance_weight and not isinstance(self.head, CategoricalHead):
+            raise ConfigError(
+                "imitation.dominance_weight compares distributions on one support, so it needs a CategoricalHead."
+            )
+        if self.constraint and zooms:
+            raise ConfigError(
+                "constraint picks among the bins of one level, so it takes no coarse-to-fine codec. Use conservative."
+            )
+        if self.constraint and self.munchausen:
+            raise ConfigError("constraint limits the greedy choice, which munchausen never makes. Use conservative.")
 
-    def _behaviour(self) -> Behaviour:
-        # An average of plans lies between the codec's points.
-        snaps = not self.spaces.actions.discrete and self.action_sequence is None
-        return Behaviour(self.codec, self.exploration, snaps=snaps, has_memory=self.recurrence is not None)
-
-    def _inspect(
-        self, obs: object, action_masks: object, state: PolicyState | None, reward: ArrayLike | None
-    ) -> Inspected:
-        actor = self.acting.of_one_group()
-        return self.q_function.inspect(actor, read_query(self.spaces, obs, action_masks), state, reward)
+    def _check_team(self) -> None:
+        if (self.vdn or self.mixing) and not self.spaces.players:
+            name = "vdn" if self.vdn else "QMIX"
+            raise ConfigError(
+                f"{name} needs a team: a PettingZoo Parallel environment, or a game with data.cooperative."
+            )
+        if self.mixing and self.spaces.critic is None:
+            raise ConfigError("QMIX mixes by the team's state, so data.critic_state cannot be false. Use vdn.")

@@ -1,39 +1,37 @@
-"""Terms that pull a Q agent towards the actions in its data."""
+"""Optional terms of a Q agent's loss and target. Each loss is given for every row, level and dimension."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from lit_rl import functional as maths
 from lit_rl.errors import check_number
-from lit_rl.networks.actors import CategoricalActor
-from lit_rl.networks.ensembles import SINGLE, Ensemble
 from lit_rl.networks.heads import CategoricalHead, ReturnHead, Returns
 from lit_rl.runs.options.recipes import Part
-from lit_rl.types.batches import demonstration_weights
 
 RELATIVE_WEIGHT = 10.0  # over the pull of a Bellman error of one margin
 
 
-class Scored(NamedTuple):
-    """R steps as the online networks see them."""
+@dataclass(frozen=True)
+class Munchausen(Part):
+    """Bootstraps from a softmax policy, and adds its log-probability to the reward (Vieillard et al., 2020).
 
-    features: Tensor  # [R, F]
-    returns: Returns  # [R, ..., D, K, N] of all bins, after the member axis of an ensemble
-    bins: Tensor  # [R, ..., D], those that were taken
-    legal: Tensor | None
-    weight: Tensor | None  # [R]
-    demonstrated: Tensor | None  # [R]
-    ensemble: Ensemble
+    Args:
+        temperature: Of the softmax over Q-values, in scaled reward units.
+        scale: The weight of the added log-probability.
+        floor: The lowest value of temperature × log-probability.
+    """
 
+    temperature: float = 0.03
+    scale: float = 0.9
+    floor: float = -1.0
 
-class Term(Protocol):
-    def __call__(self, steps: Scored) -> dict[str, Tensor]:
-        """A scalar to add to the loss, under the name by which it is logged."""
+    def __post_init__(self) -> None:
+        check_number("munchausen.temperature", self.temperature, "(0, inf)")
+        check_number("munchausen.scale", self.scale, "[0, 1]")
+        check_number("munchausen.floor", self.floor, "(-inf, 0]")
 
 
 @dataclass(frozen=True)
@@ -59,22 +57,25 @@ class Imitation(Part):
         if self.relative_margin is not None:
             check_number("imitation.relative_margin", self.relative_margin, "(0, inf)")
 
-    def for_returns_of(self, size: float, head: ReturnHead) -> "Imitation":
-        """With a relative margin worked out, for returns of about this size in the network's units."""
-        if self.relative_margin is None:
-            return self
-        # Without a support to scale them, a network's outputs jitter too much to keep a tiny margin.
-        margin = self.relative_margin * (size if isinstance(head, CategoricalHead) else max(size, 1))
-        weight = self.margin_weight * head.slope(margin) * RELATIVE_WEIGHT
-        return dataclasses.replace(self, margin=margin, margin_weight=weight, relative_margin=None)
+    def margin_and_weight(self, head: ReturnHead, return_size: float | None) -> tuple[float, float]:
+        """The margin and the weight of its loss, for returns of about this size in the network's units."""
+        if self.relative_margin is None or return_size is None:
+            return self.margin, self.margin_weight
+        if not isinstance(head, CategoricalHead):
+            # Without a support to scale them, a network's outputs jitter too much to keep a tiny margin.
+            return_size = max(return_size, 1)
+        margin = self.relative_margin * return_size
+        return margin, self.margin_weight * head.slope(margin) * RELATIVE_WEIGHT
 
-    def __call__(self, steps: Scored) -> dict[str, Tensor]:
-        returns, bins, legal = steps.returns, steps.ensemble.spread(steps.bins), steps.legal
-        loss = self.margin_weight * maths.margin_loss(returns.mean(), bins, self.margin, legal)
+    def loss(
+        self, returns: Returns, taken: Tensor, legal: Tensor | None, head: ReturnHead, return_size: float | None
+    ) -> Tensor:
+        """`[..., D]`, from the `returns [..., D, K, N]` of all bins and the bins that were `taken [..., D]`."""
+        margin, margin_weight = self.margin_and_weight(head, return_size)
+        loss = margin_weight * maths.margin_loss(returns.mean(), taken, margin, legal)
         if self.dominance_weight and returns.weights is not None:
-            loss = loss + self.dominance_weight * maths.dominance_loss(returns.weights, bins, legal)
-        weight = demonstration_weights(steps.weight, steps.demonstrated)
-        return {"imitation_loss": steps.ensemble.batch_loss(loss, weight)}
+            loss = loss + self.dominance_weight * maths.dominance_loss(returns.weights, taken, legal)
+        return loss
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,9 @@ class Conservative(Part):
     def __post_init__(self) -> None:
         check_number("conservative.weight", self.weight, "[0, inf)")
 
-    def __call__(self, steps: Scored) -> dict[str, Tensor]:
-        losses = maths.conservative_loss(steps.returns.mean(), steps.ensemble.spread(steps.bins), steps.legal)
-        return {"conservative_loss": steps.ensemble.batch_loss(self.weight * losses, steps.weight)}
+    def loss(self, returns: Returns, taken: Tensor, legal: Tensor | None) -> Tensor:
+        """`weight · (logsumexp Q − Q[taken])`, `[..., D]`, from the `returns [..., D, K, N]` of all bins."""
+        return self.weight * maths.conservative_loss(returns.mean(), taken, legal)
 
 
 @dataclass(frozen=True)
@@ -111,22 +112,12 @@ class BatchConstraint(Part):
         check_number("constraint.threshold", self.threshold, "(0, 1]")
         check_number("constraint.penalty_weight", self.penalty_weight, "[0, inf)")
 
-
-@dataclass(frozen=True)
-class BehaviourModel:
-    """A `BatchConstraint` with the network that learns the data's policy."""
-
-    options: BatchConstraint
-    network: CategoricalActor
-
-    def __call__(self, steps: Scored) -> dict[str, Tensor]:
-        log_policy, legal = self.network(steps.features, steps.legal), steps.legal
+    def loss(self, log_policy: Tensor, taken: Tensor, legal: Tensor | None) -> Tensor:
+        """The cross-entropy `[B, D]` of the model `log_policy [B, D, K]` of the data's policy, with its penalty."""
         counted = torch.ones_like(log_policy) if legal is None else legal.expand_as(log_policy)
         squares = (log_policy * counted).square().sum(-1) / counted.sum(-1).clamp(min=1)
-        losses = self.options.penalty_weight * squares - maths.pick(log_policy, steps.bins)
-        return {"behaviour_loss": SINGLE.batch_loss(losses, steps.weight)}
+        return self.penalty_weight * squares - maths.pick(log_policy, taken)
 
-    def allowed(self, features: Tensor, legal: Tensor | None) -> Tensor:
+    def allowed(self, log_policy: Tensor) -> Tensor:
         """The bins `[B, D, K]` that the data makes likely enough."""
-        log_policy: Tensor = self.network(features, legal)
-        return log_policy >= log_policy.amax(-1, keepdim=True) + math.log(self.options.threshold)
+        return log_policy >= log_policy.amax(-1, keepdim=True) + math.log(self.threshold)
