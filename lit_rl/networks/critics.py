@@ -20,7 +20,17 @@ Choose = Callable[[Prediction], Tensor]
 class FlatCritic(Module):
     """Values `[B, D, K, N]` for all bins at once."""
 
-    def __init__(self, features: int, layers: Layers, head: ReturnHead, scale: ValueScale, dims: int, bins: int, *, dueling: bool = False) -> None:
+    def __init__(
+        self,
+        features: int,
+        layers: Layers,
+        head: ReturnHead,
+        scale: ValueScale,
+        dims: int,
+        bins: int,
+        *,
+        dueling: bool = False,
+    ) -> None:
         super().__init__()
         self.layers = layers
         self.trunk, width = layers.trunk(features)

@@ -28,6 +28,8 @@ class Ensemble(Part):
     reduction: str = "min"
     subset: int | None = None
 
+    pure = True
+
     def __post_init__(self) -> None:
         check_count("ensemble.members", self.members)
         check_choice("ensemble.reduction", self.reduction, ("min", "mean", "max", "mix"))

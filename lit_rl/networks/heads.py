@@ -84,6 +84,8 @@ class MeanHead(ReturnHead):
 
     kappa: float | None = None
 
+    pure = True
+
     def __post_init__(self) -> None:
         if self.kappa is not None:
             check_number("kappa", self.kappa, "(0, inf)")
@@ -117,6 +119,8 @@ class CategoricalHead(ReturnHead):
     atoms: int = 51
     v_min: float = -10.0
     v_max: float = 10.0
+
+    pure = True
 
     def __post_init__(self) -> None:
         check_count("atoms", self.atoms, minimum=2)
@@ -159,6 +163,8 @@ class QuantileHead(ReturnHead):
     quantiles: int = 16
     kappa: float = 1.0
 
+    pure = True
+
     def __post_init__(self) -> None:
         check_count("quantiles", self.quantiles)
         check_number("kappa", self.kappa, "[0, inf)")
@@ -185,6 +191,8 @@ class ImplicitQuantileHead(QuantileHead):
 
     samples: int = 8
 
+    pure = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("samples", self.samples)
@@ -206,6 +214,8 @@ class LearnedFractionHead(QuantileHead):
 
     fraction_lr_scale: float = 0.01
     fraction_entropy_weight: float = 0.0
+
+    pure = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

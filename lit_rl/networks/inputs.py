@@ -32,6 +32,8 @@ class RandomShift(Part):
 
     pixels: int = 4
 
+    pure = True
+
     def __post_init__(self) -> None:
         check_count("RandomShift: pixels", self.pixels)
 
@@ -116,6 +118,8 @@ class Normalized(RunningMoments):
     slightest change up.
     """
 
+    pure = True
+    ignores_mode = True
     scale: Tensor
     rounding: Tensor  # it is saved, as it is part of what the weights mean
 
@@ -136,6 +140,9 @@ class Normalized(RunningMoments):
 
 class ValueNorm(RunningMoments):
     """Standardises returns."""
+
+    pure = True
+    ignores_mode = True
 
     def __init__(self) -> None:
         super().__init__(())

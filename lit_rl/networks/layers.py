@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lit_rl.backend.modules import Module, Sequential
+from lit_rl.backend.modules import Module
 from lit_rl.errors import ConfigError, check_choice, check_count, check_sizes
 from lit_rl.networks.team_input import CriticInput, TeamInput
 
@@ -91,7 +91,7 @@ class NoisyLinear(Module):
         return torch.addcmul(self.mean(x), self.scale(x * input_noise), output_noise)
 
 
-class Residual(Sequential):
+class Residual(Module, nn.Sequential):
     """Layers whose output is added to their input."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -137,7 +137,7 @@ class Layers:
         """The hidden layers, and the width of what they give."""
         if self.residual:
             return self._residual_trunk(inputs, self.hidden_sizes[0]), self.hidden_sizes[0]
-        trunk = Sequential()
+        trunk = nn.Sequential()
         for width in self.hidden_sizes:
             trunk.append(self.linear(inputs, width))
             if self.layer_norm:
@@ -166,7 +166,7 @@ class Layers:
 
     def _residual_trunk(self, inputs: int, width: int) -> nn.Sequential:
         """SimBa's (Lee et al., 2025): a linear layer, blocks `x + W₂ f(W₁ LN(x))`, and a last LayerNorm."""
-        trunk = Sequential(self.linear(inputs, width))
+        trunk = nn.Sequential(self.linear(inputs, width))
         inner = BLOCK_EXPANSION * width
         for _ in self.hidden_sizes:
             activation = ACTIVATIONS[self.activation]()

@@ -23,6 +23,8 @@ class Mixing(Part):
     width: int = 32
     hyper_width: int = 64
 
+    pure = True
+
     def __post_init__(self) -> None:
         check_count("mixing.width", self.width)
         check_count("mixing.hyper_width", self.hyper_width)

@@ -100,6 +100,8 @@ class _BoxCodec(Codec):
 class GridCodec(_BoxCodec):
     """One bin for each point of a grid that includes both bounds."""
 
+    pure = True
+    ignores_mode = True
     spacing: Tensor
 
     def __init__(self, layout: ActionLayout, counts: np.ndarray) -> None:
@@ -120,6 +122,8 @@ class ZoomCodec(_BoxCodec):
     A discrete dimension makes its choice at the first level, and repeats it at the others.
     """
 
+    pure = True
+    ignores_mode = True
     levels: int
 
     def __init__(self, layout: ActionLayout, levels: int, bins: int, tie_tolerance: float) -> None:
@@ -160,6 +164,8 @@ class GriddedBox(ActionCodec):
 
     bins: int | list[int] = 5
 
+    pure = True
+
     def __post_init__(self) -> None:
         for count in np.ravel(self.bins).tolist():
             check_count("GriddedBox: bins", count, minimum=2)
@@ -185,6 +191,8 @@ class CoarseToFine(ActionCodec):
     levels: int = 3
     bins: int = 5
     tie_tolerance: float = 1e-4
+
+    pure = True
 
     def __post_init__(self) -> None:
         check_count("levels", self.levels)

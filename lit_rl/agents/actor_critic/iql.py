@@ -34,6 +34,7 @@ class IQL(OffPolicyAgent):
     Q̄ are the target critics, τ is `expectile` and β is `inverse_temperature`. All three take one joint step.
     """
 
+    pure = True
     usual_data = "OfflineDataModule"
 
     def __init__(

@@ -50,6 +50,7 @@ class SAC(OffPolicyAgent):
     All three losses take one joint step, or with `actor_every_updates` above 1, two.
     """
 
+    pure = True
     actor: CategoricalActor | SquashedGaussianActor
     reads_critic_obs = True
 
@@ -277,6 +278,8 @@ class SAC(OffPolicyAgent):
 class SoftActorHead(ActionHead):
     """Samples the actor's distribution while exploring, and otherwise takes its mode."""
 
+    pure = True
+    ignores_mode = True
     codec: Codec
 
     def __init__(self, actor: SquashedGaussianActor | CategoricalActor, codec: Codec) -> None:

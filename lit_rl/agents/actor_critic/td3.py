@@ -31,6 +31,7 @@ class TD3(OffPolicyAgent):
     A bar marks a target network. The networks work in unit actions, which lie in [−1, 1].
     """
 
+    pure = True
     followed = ("actor", "critic")
     reads_critic_obs = True
 
@@ -137,6 +138,9 @@ class TD3(OffPolicyAgent):
 
 class DeterministicHead(ActionHead):
     """Takes the actor's unit actions to the environment's bounds."""
+
+    pure = True
+    ignores_mode = True
 
     def __init__(self, actor: nn.Module, scale: ActionScale) -> None:
         super().__init__()

@@ -19,6 +19,7 @@ class TD3BC(TD3):
     Online it clones the demonstrations, or without any the replay.
     """
 
+    pure = True
     usual_data = "OfflineDataModule"
 
     def __init__(self, q_weight: float = 2.5, normalize_obs: bool = True, **kwargs: Any) -> None:

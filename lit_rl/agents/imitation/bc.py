@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor
-
 from lit_rl.errors import check_number, check_sizes
 from lit_rl.functional import weighted_mean
 from lit_rl.networks.inputs import RandomShift
@@ -16,7 +14,7 @@ from lit_rl.runs.options.recipes import optional_part
 from lit_rl.spaces.codecs import GriddedBox
 from lit_rl.training.agent import Agent
 from lit_rl.training.encoding import EncodedSteps, Encoders, encode_sequences
-from lit_rl.types.batches import Batch, Observation, Sequences, Transition, demonstration_weights
+from lit_rl.types.batches import Batch, Sequences, Transition, demonstration_weights
 from lit_rl.types.needs import DataNeeds
 from lit_rl.types.protocols import Loss
 
@@ -30,6 +28,7 @@ class BC(Agent):
     It ignores rewards. Beside a replay, only the demonstrated rows are copied.
     """
 
+    pure = True
     usual_data = "OfflineDataModule"
 
     def __init__(
@@ -65,7 +64,9 @@ class BC(Agent):
     def make_networks(self, features: int) -> None:
         self.inputs.check_augmentation(self.augmentation)
         self.actor, width = self.layers.trunk(features)
-        self.policy = make_policy(width, self.spaces.actions, self.grid, scale=1.0, initial_std=self.sampling_std, squashes=True)
+        self.policy = make_policy(
+            width, self.spaces.actions, self.grid, scale=1.0, initial_std=self.sampling_std, squashes=True
+        )
         for module in self.policy.modules():
             if isinstance(module, GaussianPolicy):
                 module.fix_std()

@@ -231,7 +231,7 @@ class QAgent(OffPolicyAgent):
         return Returns(self.scale.to_network(target.atoms), target.weights)
 
     def _greedy_target(self, steps: EncodedSteps, mixer: TeamMixer | None) -> Returns:
-        """`r + γ · Q̄(s′, a′)`, where a′ is the best action by Q (van Hasselt et al., 2016), or without `double` by Q̄."""
+        """`r + γ · Q̄(s′, a′)`, with the best a′ by Q (van Hasselt et al., 2016), or without `double` by Q̄."""
         legal = self.codec.legal(steps.next_mask)
         target_features = steps.next_features.target()
         if self.double_q:

@@ -28,6 +28,8 @@ class Munchausen(Part):
     scale: float = 0.9
     floor: float = -1.0
 
+    pure = True
+
     def __post_init__(self) -> None:
         check_number("munchausen.temperature", self.temperature, "(0, inf)")
         check_number("munchausen.scale", self.scale, "[0, 1]")
@@ -50,6 +52,8 @@ class Imitation(Part):
     margin_weight: float = 1.0
     dominance_weight: float = 0.0
     relative_margin: float | None = None
+
+    pure = True
 
     def __post_init__(self) -> None:
         for name in ("margin", "margin_weight", "dominance_weight"):
@@ -88,6 +92,8 @@ class Conservative(Part):
 
     weight: float = 1.0
 
+    pure = True
+
     def __post_init__(self) -> None:
         check_number("conservative.weight", self.weight, "[0, inf)")
 
@@ -107,6 +113,8 @@ class BatchConstraint(Part):
 
     threshold: float = 0.3
     penalty_weight: float = 0.01
+
+    pure = True
 
     def __post_init__(self) -> None:
         check_number("constraint.threshold", self.threshold, "(0, 1]")
