@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from lit_rl import functional as maths
-from lit_rl.agents.q.function import QFunction
+from lit_rl.agents.q.head import QFunction
 from lit_rl.agents.q.mixers import MixingNetworks, TeamMixer
 from lit_rl.agents.q.terms import BatchConstraint, Conservative, Imitation, Munchausen
 from lit_rl.data.base import run_data
