@@ -7,7 +7,7 @@ from lit_rl.agents.actor_critic.td3 import TD3
 from lit_rl.errors import check_number
 from lit_rl.functional import weighted_mean
 from lit_rl.types.batches import Transition, demonstration_weights
-from lit_rl.types.needs import DataNeeds
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Loss
 
 
@@ -32,7 +32,7 @@ class TD3BC(TD3):
         super().__init__(normalize_obs=normalize_obs, **kwargs)
         self.q_weight = check_number("q_weight", q_weight, "[0, inf)")
 
-    def data_needs(self) -> DataNeeds:
+    def data_needs(self) -> Needs:
         return dataclasses.replace(super().data_needs(), clones_actions=True)
 
     def actor_loss(self, batch: Transition) -> Loss:

@@ -59,7 +59,7 @@ class BC(Agent):
         self.augmentation = optional_part(augmentation, RandomShift, "augmentation")
         self.grid = optional_part(codec, GriddedBox, "codec")
         self.sampling_std = check_number("sampling_std", sampling_std, "(0, inf)")
-        self._recurrence = optional_part(recurrence, Recurrence, "recurrence")
+        self.recurrence = optional_part(recurrence, Recurrence, "recurrence")
 
     def make_networks(self, features: int) -> None:
         self.inputs.check_augmentation(self.augmentation)
@@ -75,7 +75,7 @@ class BC(Agent):
         return StochasticHead(self.actor, self.policy)
 
     def data_needs(self) -> DataNeeds:
-        sequences = None if self._recurrence is None else self._recurrence.needs()
+        sequences = None if self.recurrence is None else self.recurrence.needs()
         return DataNeeds(
             self.gamma, fixed_shapes=self.fast, sequences=sequences, demonstrations=True, learns_values=False
         )

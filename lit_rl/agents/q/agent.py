@@ -6,7 +6,7 @@ critics add axes for levels and plans after R, and an ensemble adds one for its 
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -34,8 +34,8 @@ from lit_rl.spaces.codecs import ActionCodec, CoarseToFine, make_codec
 from lit_rl.training.bellman import SupportWatch, backed_up, note_fit
 from lit_rl.training.encoding import EncodedSteps, encode_transitions, of_first_steps, sequence_errors
 from lit_rl.training.off_policy import OffPolicyAgent
-from lit_rl.types.batches import Observation, Sequences, Transition, demonstration_weights
-from lit_rl.types.needs import DataNeeds
+from lit_rl.types.batches import Observation, Trajectory, Transition, demonstration_weights
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Loss, PolicyState
 
 
@@ -54,7 +54,6 @@ class QAgent(OffPolicyAgent):
     critic: Critic
     target_critic: Critic
     target_mixer: MixingNetwork
-    q_function: QFunction
 
     def __init__(
         self,
@@ -147,8 +146,9 @@ class QAgent(OffPolicyAgent):
             self.behaviour = CategoricalActor(features, plain_layers, self.codec.dims, self.codec.bins)
         if self.mixing is not None:
             self.mixer = MixingNetwork(self.mixing, self.spaces.team_size, self.critic_reader.size)
-        # Not a submodule, or the critic's weights would be stored twice.
-        vars(self)["q_function"] = QFunction(
+
+    def make_head(self) -> QFunction:
+        q_function = QFunction(
             self.critic,
             self.codec,
             self.head,
@@ -159,15 +159,18 @@ class QAgent(OffPolicyAgent):
             behaviour=None if self.constraint is None else self.behaviour,
         )
         if self.action_sequence is not None:
-            self.q_function.snaps = False  # an average of plans lies between the codec's points
+            q_function.snaps = False  # an average of plans lies between the codec's points
+        return q_function
 
-    def make_head(self) -> QFunction:
-        return self.q_function
+    @property
+    def q_function(self) -> QFunction:
+        """The head of its policy, which the targets also choose by."""
+        return cast(QFunction, self._live_policy().head)
 
     def make_exploration(self) -> Exploration:
         return self.exploration
 
-    def data_needs(self) -> DataNeeds:
+    def data_needs(self) -> Needs:
         return dataclasses.replace(
             super().data_needs(),
             action_sequence=None if self.action_sequence is None else int(self.action_sequence.length),
@@ -178,7 +181,7 @@ class QAgent(OffPolicyAgent):
 
     # Learning.
 
-    def loss(self, batch: Transition | Sequences) -> Loss:
+    def loss(self, batch: Transition | Trajectory) -> Loss:
         head = self.head
         codec = self.codec
         mixer = self._team_mixer()
@@ -212,7 +215,7 @@ class QAgent(OffPolicyAgent):
                 errors = sequence_errors(errors, real, self.recurrence.max_error_share)
         return Loss(total, errors, stats | {name: term.detach() for name, term in terms.items()})
 
-    def encode(self, batch: Transition | Sequences) -> EncodedSteps:
+    def encode(self, batch: Transition | Trajectory) -> EncodedSteps:
         """The steps of a batch, with the features of the encoder and any memory in place of observations."""
         if isinstance(batch, Transition):
             return encode_transitions(batch, self._encoders())
@@ -308,15 +311,13 @@ class QAgent(OffPolicyAgent):
         For a recurrent agent, `state` is what `predict` returned a step before; None starts an episode.
         `reward` is what the last action earned, as in `predict`.
         """
-        actor = self.acting.of_one_group()
-        return self.q_function.action_returns(actor, obs, action_masks, state, reward).values
+        return self.q_function.action_returns(self.acting, obs, action_masks, state, reward).values
 
     def return_distribution(
         self, obs: Any, action_masks: Any = None, state: PolicyState | None = None, reward: ArrayLike | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Atoms in the environment's reward units, and their weights: `q_values`' shape plus an atom axis."""
-        actor = self.acting.of_one_group()
-        _, atoms, weights = self.q_function.action_returns(actor, obs, action_masks, state, reward)
+        _, atoms, weights = self.q_function.action_returns(self.acting, obs, action_masks, state, reward)
         return atoms, weights
 
     def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
