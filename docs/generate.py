@@ -35,10 +35,12 @@ def defaults_table(names, parents):
         for option in options_of(getattr(lit_rl, name)):
             if option not in known:
                 rows.setdefault(option, []).append(name)
-    table = [["Option", *["Of"] * (len(names) > 1), "Default", "Meaning"]]
+    table = [["Option", "Of", "Default", "Meaning"]]
     for (option, default, meaning), owners in rows.items():
-        of = [", ".join(owners)] * (len(names) > 1)
-        table.append([f"`{option}`", *of, f"`{default}`" if default else "needed", meaning.replace("|", r"\|")])
+        shown_default = f"`{default}`" if default else "needed"
+        table.append([f"`{option}`", ", ".join(owners), shown_default, meaning.replace("|", r"\|")])
+    if len(names) == 1:
+        table = [[option, default, meaning] for option, _, default, meaning in table]
     table.insert(1, ["---"] * len(table[0]))
     return "\n".join(f"| {' | '.join(row)} |" for row in table)
 

@@ -17,8 +17,11 @@ def run(argv: list[str]) -> None:
         all_scores = evaluator.scores_by_opponent(options.episodes)
         joined = evaluator.joined(all_scores)
         report = {**joined.metrics(), "episodes_cut": joined.episodes_cut, "task": joined.task}
-        listed.append({"run": path, **report} if len(evaluators) > 1 else report)
-        label = f"{path}: " if len(evaluators) > 1 else ""
+        label = ""
+        if len(evaluators) > 1:
+            report = {"run": path, **report}
+            label = f"{path}: "
+        listed.append(report)
         for scores in all_scores:
             played = played_sentence(scores.task, scores.episodes_cut)
             if not options.json:

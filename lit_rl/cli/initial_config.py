@@ -12,7 +12,7 @@ from lit_rl.runs.options.recipes import defaults_of, is_complete
 
 
 def config_in(checkpoint_path: Path) -> dict[str, Any]:
-    """For a checkpoint without a `config.yaml`: its agent and environment, as far as it could hold them."""
+    """A config of a checkpoint's agent and environment, as far as it could hold them."""
     checkpoint = read_checkpoint(checkpoint_path)
     typed = checkpoint[AGENT_KEY]["arguments"]
     options = {**checkpoint["hyper_parameters"], **{name: typed[name] for name in RECIPES if name in typed}}
@@ -25,7 +25,10 @@ def config_in(checkpoint_path: Path) -> dict[str, Any]:
 
 
 def _data_options(env: dict[str, Any], opponent: object) -> dict[str, object]:
-    """What was code stays marked, so that the run is refused unless a flag replaces it."""
+    """The `data` section for a stored environment.
+
+    What was code stays marked, so that the run is refused unless a flag replaces it.
+    """
 
     def as_option(one: object) -> object:
         if isinstance(one, SavedAgent):
@@ -40,7 +43,7 @@ def _data_options(env: dict[str, Any], opponent: object) -> dict[str, object]:
 
 
 def keep_what_applies(config: dict[str, Any], data_class: str) -> None:
-    """An offline run may go on online, or another agent may learn from other data."""
+    """Drop the options that the new run's DataModule does not have, as when an offline run goes on online."""
     known = {"env", *defaults_of(getattr(lit_rl, data_class))}
     data = config.get("data", {})
     if ("rollout_length" in data) != ("rollout_length" in known):

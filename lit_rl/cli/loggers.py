@@ -5,26 +5,26 @@ import shlex
 import sys
 import uuid
 from pathlib import Path
-from typing import Any
 
 from jsonargparse import Namespace
 
+from lit_rl.cli.overrides import as_list
 
-def specs_of(config: Any, logger_name: str) -> list[Namespace]:
+
+def specs_of(config: Namespace, logger_name: str) -> list[Namespace]:
     """The arguments of each logger of a class in a parsed config."""
-    loggers = config.trainer.logger
-    specs = loggers if isinstance(loggers, list) else [loggers]
-    return [spec.init_args for spec in specs if getattr(spec, "class_path", "").endswith(f".{logger_name}")]
+    return [spec.init_args for spec in as_list(config.trainer.logger) if spec.class_path.endswith(f".{logger_name}")]
 
 
-def drop_repeated_loggers(config: Any) -> None:
+def drop_repeated_loggers(config: Namespace) -> None:
     """Keep the first of each class, as an overlay may be given again on resume."""
-    if isinstance(loggers := config.trainer.logger, list):
+    loggers = config.trainer.logger
+    if isinstance(loggers, list):
         kinds = [spec.class_path for spec in loggers]
         config.trainer.logger = [spec for at, spec in enumerate(loggers) if spec.class_path not in kinds[:at]]
 
 
-def name_wandb_runs(config: Any, forked: bool) -> None:
+def name_wandb_runs(config: Namespace, forked: bool) -> None:
     """Settle each W&B id. It is stored with the config, as the run starts before any checkpoint is read."""
     for options in specs_of(config, "WandbLogger"):
         if forked or not (options.id or options.version):
@@ -32,7 +32,7 @@ def name_wandb_runs(config: Any, forked: bool) -> None:
             options.version = None
 
 
-def place_loggers(config: Any, run_dir: Path, announce: bool) -> None:
+def place_loggers(config: Namespace, run_dir: Path, announce: bool) -> None:
     """Fill in what depends on this place and machine, and so is not stored. A `save_dir` of `.` is the run's.
 
     Only the process that is to `announce` logs to W&B, so no other looks for a login.

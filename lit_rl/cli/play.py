@@ -43,7 +43,8 @@ def run(argv: list[str]) -> None:
 def _show(evaluator: "Evaluator", render_modes: list[str], video: Path | None) -> "Played":
     from lit_rl.evaluation.video import film_episode, rendering
 
-    make_env, opponent = evaluator.task.make_env, evaluator.task.opponents[0]
+    make_env = evaluator.task.make_env
+    opponent = evaluator.task.opponents[0]
     play = functools.partial(evaluator.episodes.play, [0])
     has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & set(os.environ)
     if video is not None:

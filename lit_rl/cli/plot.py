@@ -75,6 +75,10 @@ def _agent_and_state(options: argparse.Namespace) -> tuple["Agent", object, obje
     request = argparse.Namespace(seed=options.seed, trusted=options.trusted)
     with open_run(options.runs[0], request, without_env="--obs").open() as envs:
         first = envs.reset([0], [options.seed]).reached
-    layout, mask = envs.spaces.observations, None if first.mask is None else first.mask[:1]
-    own_mask = mask[:, :-1] if envs.spaces.can_pass and mask is not None else mask
-    return agent, layout.join({name: first.obs[name][:1] for name in layout.leaves}, own_mask), mask
+    layout = envs.spaces.observations
+    obs = {name: first.obs[name][:1] for name in layout.leaves}
+    if first.mask is None:
+        return agent, layout.join(obs, None), None
+    mask = first.mask[:1]
+    without_pass = mask[:, :-1] if envs.spaces.can_pass else mask
+    return agent, layout.join(obs, without_pass), mask

@@ -42,6 +42,7 @@ def make_parser(command: str, description: str, *, several: bool = False) -> arg
 
 
 def count(text: str) -> int:
+    """The type of a flag that takes a whole number, such as `100` or `1e3`."""
     if GROUPED_FORM.match(text):
         raise argparse.ArgumentTypeError(COUNT_FIX)
     return check_count("It", float(text), minimum=0)
@@ -89,14 +90,16 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
 def _read_flag(text: str | None, flag: str, kind: type[T], wanted: str) -> T | None:
     from lit_rl.cli.config_files import read_value
 
-    value = None if text is None else read_value(text, flag)
+    if text is None:
+        return None
+    value = read_value(text, flag)
     if value is not None and not isinstance(value, kind):
         raise ConfigError(f"{flag} must be {wanted}; got {text}.")
     return value
 
 
 def played_sentence(task: dict[str, object], cut: int) -> str:
-    """From `Evaluator.describe`, and the number of episodes that were cut."""
+    """Say what was played, from `Evaluator.describe`, and how many episodes were cut."""
     from lit_rl.evaluation.description import in_words
 
     if not cut:

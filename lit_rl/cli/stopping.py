@@ -10,7 +10,7 @@ from lit_rl.backend.processes import handling
 
 
 def exiting_on_signals(pass_on: Callable[[int], object] = lambda _: None) -> contextlib.AbstractContextManager[None]:
-    """An exception could be swallowed or reworded by whatever is being imported, so the process just ends."""
+    """End the process at SIGTERM or SIGINT. An exception could be swallowed by whatever is being imported."""
 
     def end(number: int, frame: object) -> None:
         with contextlib.suppress(Exception):

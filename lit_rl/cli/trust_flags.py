@@ -14,7 +14,7 @@ TRUST_FLAGS = {
 
 
 def add_trust_flags(parser: argparse.ArgumentParser) -> None:
-    """They set `trusted` to True or False. Without either it is None."""
+    """Add the flags, which set `trusted` to True or False. Without either it is None."""
     either = parser.add_mutually_exclusive_group()
     either.add_argument(TRUSTED, dest="trusted", action="store_const", const=True, help=TRUST_FLAGS[TRUSTED])
     either.add_argument(UNTRUSTED, dest="trusted", action="store_const", const=False, help=TRUST_FLAGS[UNTRUSTED])

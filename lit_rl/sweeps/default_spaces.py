@@ -41,10 +41,13 @@ DEFAULT_SPACES: dict[str, dict[str, object]] = {
 
 
 def default_space(agent: type, options: Options, flags: Sequence[str]) -> dict[str, object]:
-    """An option that a flag sets stays as it is."""
+    """The usual space of the agent's family, without the options that the run lacks or that a flag sets."""
     family = next(space for name, space in DEFAULT_SPACES.items() if issubclass(agent, getattr(lit_rl, name)))
     fixed = {flag.lstrip("-").partition("=")[0].replace(".init_args", "") for flag in flags if flag.startswith("--")}
-    has = {*options, "model.target_tau"} if issubclass(agent, lit_rl.OffPolicyAgent) else {*options}
-    has |= set() if issubclass(agent, lit_rl.IC3Net) or "data.capacity" in has else {"data.rollout_length"}
-    has -= {"data.rollout_length"} if "data.total_updates" in has else set()
-    return {key: values for key, values in family.items() if key in has and key not in fixed}
+    present = set(options)
+    # These two may be None, which leaves them out of the options.
+    if issubclass(agent, lit_rl.OffPolicyAgent):
+        present.add("model.target_tau")
+    if "data.capacity" not in options and "data.total_updates" not in options:
+        present.add("data.rollout_length")
+    return {key: values for key, values in family.items() if key in present and key not in fixed}

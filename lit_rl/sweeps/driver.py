@@ -1,6 +1,7 @@
 """Keeps workers busy, and shows the progress of all their runs."""
 
 import collections
+import contextlib
 import signal
 import sys
 import time
@@ -30,7 +31,8 @@ def drive(
     failures: collections.Counter[Path] = collections.Counter()
     received: list[int] = []
     passed_on = 0
-    with handling(STOPS, lambda number, _: received.append(number)), _Progress(runs, earlier) as progress:
+    progress = _Progress(runs, earlier)
+    with handling(STOPS, lambda number, _: received.append(number)), contextlib.closing(progress):
         try:
             while True:
                 starting: list[Job] = []
@@ -47,7 +49,10 @@ def drive(
                 if len(received) > passed_on:  # a second signal makes the runs end without saving
                     passed_on = len(received)
                     workers.stop()
-                while not received and len(starting) < workers.room and (job := take()) is not None:
+                while not received and len(starting) < workers.room:
+                    job = take()
+                    if job is None:
+                        break
                     starting.append(job)
                 if starting and not received:
                     workers.start(starting)
@@ -67,7 +72,7 @@ def drive(
 
 
 def run_all(workers: Workers, jobs: Sequence[Job], *, attempts: int = 1) -> list[Failure]:
-    """Run those that are not finished yet, and return the failures."""
+    """Run the jobs that are not finished yet, and return the failures."""
     waiting = [job for job in jobs if not job.is_finished()]
     queue = iter(waiting)
     earlier = len(jobs) - len(waiting)
@@ -94,10 +99,7 @@ class _Progress:
         form = "{desc}{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
         self._bar = tqdm(total=runs, initial=earlier, bar_format=form, dynamic_ncols=True)
 
-    def __enter__(self) -> "_Progress":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._bar.close()
 
     def count(self, ended: Ended) -> None:

@@ -11,7 +11,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Fault(enum.IntEnum):
-    """Each is also the exit status of a run's process."""
+    """The kinds of failure. Each is also the exit status of a run's process."""
 
     OPTIONS = 1  # it diverged, or raised an error
     KILLED = 73  # which may be for the memory that its options need

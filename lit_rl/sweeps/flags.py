@@ -9,12 +9,12 @@ from lit_rl.cli.trust_flags import add_trust_flags
 from lit_rl.errors import ConfigError, check_count
 from lit_rl.runs.locations import check_local
 
-OWN_TO_A_RUN = ("run_dir", "resume", "ckpt_path")
+SINGLE_RUN_KEYS = ("run_dir", "resume", "ckpt_path")
 AS_GIVEN = "as-given"  # the name of the setting in which nothing is varied
 
 
 def may_vary(key: str) -> bool:
-    return key not in (*OWN_TO_A_RUN, "seed", "seed_everything", "data.seed", "help") and not key.endswith(".help")
+    return key not in (*SINGLE_RUN_KEYS, "seed", "seed_everything", "data.seed", "help") and not key.endswith(".help")
 
 
 def make_parser(command: str, description: str) -> argparse.ArgumentParser:
@@ -31,7 +31,8 @@ def make_parser(command: str, description: str) -> argparse.ArgumentParser:
 
 def check_common(options: argparse.Namespace, fit_flags: Sequence[str]) -> None:
     for flag in fit_flags:
-        if flag.startswith("--") and (name := flag[2:].partition("=")[0]) in OWN_TO_A_RUN:
+        name = flag[2:].partition("=")[0]
+        if flag.startswith("--") and name in SINGLE_RUN_KEYS:
             raise ConfigError(f"--{name} is for one run. All runs go into --out, and the same command resumes them.")
     if options.jobs is not None:
         check_count("--jobs", options.jobs)

@@ -41,7 +41,7 @@ class Input:
             raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
     def check_unchanged(self) -> None:
-        """For a run that starts long after the command did."""
+        """Refuse an input that has changed since it was read, as a run may start long after the command did."""
         if self.fingerprint is None:
             return
         with _local_files(self.name, is_dataset=self.is_dataset) as files:
@@ -49,7 +49,7 @@ class Input:
                 raise CheckpointError(f"{self.name} has changed since the command began. Put it back as it was.")
 
 
-class Inputs:
+class InputFinder:
     """Finds the inputs that configs name, and reads each only once."""
 
     def __init__(self) -> None:
@@ -123,8 +123,8 @@ def _files_of(name: str, *, is_dataset: bool) -> list[Path]:
         path = _dataset_home(path)
     elif path.is_dir():
         path = path / LAST_CHECKPOINT
-    if not path.is_dir():
-        return [path] if path.is_file() else []
+    if path.is_file():
+        return [path]
     patterns = [f"{part}/**" for part in DATASET_PARTS] if (path / "data").is_dir() else ["*"]
     # Unlike Path.glob, this follows links and passes hidden files by.
     found = [path / file for pattern in patterns for file in glob.glob(pattern, root_dir=path, recursive=True)]
@@ -132,7 +132,7 @@ def _files_of(name: str, *, is_dataset: bool) -> list[Path]:
 
 
 def _dataset_home(path: Path) -> Path:
-    """A data set in a folder may be named by one of its files, or by its Minari id."""
+    """The folder or file of a data set, which may also be named by one of its files or by its Minari id."""
     if path.parts[-2:] == ("meta", "info.json"):
         return path.parents[1]
     if path.name in ("metadata.json", "main_data.hdf5") and (path.parent / "metadata.json").is_file():

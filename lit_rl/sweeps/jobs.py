@@ -33,6 +33,8 @@ LENGTHS = {"data.total_steps": "env_steps", "data.total_updates": "updates"}
 
 @dataclass(frozen=True)
 class Job:
+    """A run that is yet to be trained, or to be finished. Calling it trains it."""
+
     run_dir: Path
     arguments: tuple[str, ...]  # of `lit-rl fit`, for a new run
     config: dict[str, Any]  # what they come to
@@ -66,7 +68,7 @@ class Job:
         return min(last_count(self.run_dir / METRICS, LENGTHS[self._length_key]), self.total)
 
     def check_directory(self) -> None:
-        """What is there must be this run, or a shorter one of the same."""
+        """Refuse a directory that holds anything but this run, or a shorter one of the same."""
         if not (self.run_dir / CONFIG).is_file():
             return
         for key, before, now in changes(read_stored_config(self.run_dir), self.options):
@@ -77,15 +79,20 @@ class Job:
                 )
 
     def failure(self, fault: Fault, cause: str | None = None) -> Failure:
-        """`cause` is for a run that could not say why it ended."""
+        """The failure with the run's last words, or with a `cause` if it could not say why it ended."""
         cause = cause or self._last_words().removeprefix("Error: ")
         return Failure(fault, f"{self.run_dir}. {cause} See {self.log}")
 
     def _last_words(self) -> str:
         """Its error, or else the end of its log."""
-        text = self.log.read_text(encoding="utf-8", errors="replace") if self.log.exists() else ""
+        if not self.log.exists():
+            return "It said nothing."
+        text = self.log.read_text(encoding="utf-8", errors="replace")
         lines = [line.strip() for line in text.rpartition(self._heading)[2].splitlines() if line.strip()]
-        return next((line for line in lines if line.startswith("Error: ")), lines[-1] if lines else "It said nothing.")
+        for line in lines:
+            if line.startswith("Error: "):
+                return line
+        return lines[-1] if lines else "It said nothing."
 
     def __call__(self) -> int:
         """Train in this process, which is to do nothing else. Returns the exit status."""
@@ -171,6 +178,8 @@ def jobs_for(
 
 
 def folder_name(name: str) -> str:
-    """Safe on every file system. A name that had to change, or that differs only by case, ends in its checksum."""
+    """A name that is safe on every file system. One that had to change, even in case, ends in its checksum."""
     safe = re.sub(r"[^a-z0-9_.,=+-]+", "-", name.lower()).strip(".-")[: LONGEST_NAME - 9]
-    return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+    if safe == name:
+        return name
+    return f"{safe}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"

@@ -54,7 +54,7 @@ class _Backend(JournalFileBackend):
 
 
 class _WritingLock(JournalFileOpenLock):
-    """Its holder finds the journal at the end of a line. Optuna's own locks are files that outlive a killed holder."""
+    """A lock whose holder finds the journal at the end of a line. Optuna's locks would outlive a killed holder."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -81,7 +81,7 @@ def _ends_a_line(path: Path) -> bool:
 
 
 def _mend(folder: Path) -> None:
-    """Whole entries stay where they are, since other processes remember how far they have read."""
+    """Blank out torn entries. Whole ones stay in place, as other processes remember how far they have read."""
     path = folder / JOURNAL
     *lines, unfinished = path.read_bytes().split(b"\n")
     torn: dict[int, int] = {}  # the length of each torn entry that another follows on its line, by its offset

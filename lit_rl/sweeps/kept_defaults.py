@@ -35,7 +35,7 @@ def earlier_defaults_of_runs(folder: Path, config: Mapping[str, Any]) -> dict[st
 
 
 def left_to_default(options: Mapping[str, str], config: Mapping[str, Any], flags: Sequence[str]) -> dict[str, str]:
-    """Those of some options that a command has, but that none of its flags and configs sets."""
+    """The `options` that a command has, but that none of its flags and configs sets."""
     if not options:
         return {}
     words = set(re.findall(r"\w+", " ".join(read_request(list(flags)).arguments)))

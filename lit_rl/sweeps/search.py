@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import shlex
 from collections.abc import Mapping, Sequence
@@ -23,16 +24,17 @@ from lit_rl.runs.trust import signed_config
 from lit_rl.sweeps.driver import drive, run_all
 from lit_rl.sweeps.failures import Failure, Fault, fault_of
 from lit_rl.sweeps.flags import AS_GIVEN
-from lit_rl.sweeps.inputs import Inputs
+from lit_rl.sweeps.inputs import InputFinder
 from lit_rl.sweeps.jobs import Job, jobs_for
 from lit_rl.sweeps.kept_defaults import earlier_defaults_of_runs, left_to_default
 from lit_rl.sweeps.search_space import as_texts
-from lit_rl.sweeps.settings import Settings, as_flags
+from lit_rl.sweeps.settings import ConfigCache, as_flags
 from lit_rl.sweeps.study import Study
 from lit_rl.sweeps.workers import Workers
 
 # Far from the seeds that people count from, so that those stay unseen.
-FIRST_TRIAL_SEED, FIRST_FINAL_SEED = 1_000_000, 2_000_000
+FIRST_TRIAL_SEED = 1_000_000
+FIRST_FINAL_SEED = 2_000_000
 WINNER = "best.yaml"
 FAILURES_TO_GIVE_UP = 5  # if no trial has succeeded by then
 ATTEMPTS = 3  # of a run that is killed, or finds the disk full
@@ -40,19 +42,21 @@ ATTEMPTS = 3  # of a run that is killed, or finds the disk full
 
 @dataclass
 class Search:
+    """Runs a study's trials on some workers, and then its finals."""
+
     out: Path
     flags: Sequence[str]  # of `lit-rl fit`, before those of a trial
     study: Study
     workers: Workers
-    settings: Settings
-    inputs: Inputs
+    configs: ConfigCache
+    inputs: InputFinder
     metric: str
     minimize: bool
     _numbers: dict[Path, int] = field(default_factory=dict)  # of the trials, by their runs' directories
     _failures: list[Failure] = field(default_factory=list)
 
     def run_trials(self, trials: int) -> bool:
-        """Returns whether all are over. If not, another process has the last ones."""
+        """Run trials until there are so many. Returns False if another process still has the last ones."""
         earlier = len(self.study.trials()) - len(self.study.trials(TrialState.RUNNING))
         total = max(trials, earlier)
         endings = drive(self.workers, lambda: self._take(trials), total, earlier=earlier, attempts=ATTEMPTS)
@@ -78,18 +82,18 @@ class Search:
         return True
 
     def run_finals(self, top: int, seeds: int) -> None:
-        """The best trial is partly the luckiest, so fresh seeds decide. The options as they were given take part."""
+        """Run the best trials and the options as given on fresh seeds, as the best trial is partly the luckiest."""
         sign = 1 if self.minimize else -1
         ranked = sorted(self.study.trials(TrialState.COMPLETE), key=lambda trial: sign * (trial.value or 0))
         finalists: dict[str, dict[str, str]] = {AS_GIVEN: {}}
         finalists |= {f"trial-{trial.number}": as_texts(trial.params) for trial in ranked[:top]}
         fresh = range(FIRST_FINAL_SEED, FIRST_FINAL_SEED + seeds)
         jobs = {name: self._jobs(self.out / "finals" / name, varied, fresh) for name, varied in finalists.items()}
-        _stop_for_the_user(run_all(self.workers, [job for own in jobs.values() for job in own], attempts=ATTEMPTS))
-        tasks = name_tasks([clues_of(own[0].config, None, self.metric) for own in jobs.values()], None)
+        _stop_for_the_user(run_all(self.workers, list(itertools.chain(*jobs.values())), attempts=ATTEMPTS))
+        tasks = name_tasks([clues_of(runs[0].config, None, self.metric) for runs in jobs.values()], None)
         scored = []
-        for task, (name, own) in zip(tasks, jobs.items(), strict=True):
-            scores = np.array([self._score(job) if job.is_finished() else math.nan for job in own])
+        for task, (name, runs) in zip(tasks, jobs.items(), strict=True):
+            scores = np.array([self._score(job) if job.is_finished() else math.nan for job in runs])
             failed = np.count_nonzero(~np.isfinite(scores))
             if failed:
                 print(f"{name} cannot win: it failed on {failed} of {seeds} seeds.")
@@ -112,7 +116,7 @@ class Search:
                 break
             varied = as_texts(trial.params)
             try:
-                self.settings.config_of(self.flags, varied)
+                self.configs.config_of(self.flags, varied)
             except LitRLError as error:  # values that are fine apart may not go together
                 self._fail(trial.number, Failure(fault_of(error), f"Trial {trial.number}: {error}"))
                 continue
@@ -129,15 +133,16 @@ class Search:
         return None
 
     def _jobs(self, folder: Path, varied: Mapping[str, str], seeds: Sequence[int]) -> list[Job]:
-        config = self.settings.config_of(self.flags, varied)
+        config = self.configs.config_of(self.flags, varied)
         # Of the parts that only a trial's values bring in, the study knows no defaults.
-        if kept := left_to_default(earlier_defaults_of_runs(folder, config), config, [*self.flags, *as_flags(varied)]):
+        kept = left_to_default(earlier_defaults_of_runs(folder, config), config, [*self.flags, *as_flags(varied)])
+        if kept:
             varied = {**varied, **kept}
-            config = self.settings.config_of(self.flags, varied)
+            config = self.configs.config_of(self.flags, varied)
         return jobs_for(folder, [*self.flags, *as_flags(varied)], config, self.inputs.named_by(config), seeds)
 
     def _fail(self, number: int, failure: Failure) -> None:
-        """A trial whose options are not to blame stays open, for the next command."""
+        """Note a failure. A trial whose options are not to blame stays open, for the next command."""
         self._failures.append(failure)
         if not failure.fault.needs_the_user:
             self.study.tell(number, None)

@@ -28,22 +28,23 @@ class _Parsed(NamedTuple):
     config: dict[str, Any]
 
 
-class Settings:
-    """Parsing takes a tenth of a second. So settings that differ only in plain values share one parse."""
+class ConfigCache:
+    """Gives each setting's config. Parsing is slow, so settings that differ only in plain values share one parse."""
 
     def __init__(self) -> None:
-        self._by_form: dict[tuple[object, ...], _Parsed] = {}
+        self._parses: dict[tuple[object, ...], _Parsed] = {}
 
     def config_of(self, flags: Sequence[str], varied: Mapping[str, str]) -> dict[str, Any]:
         """What a run would store whose `flags` are followed by the `varied` ones. It raises what the run would."""
         values = _plain_values(varied)
-        form = (*flags, *((key, _kind(values[key]) if key in values else text) for key, text in varied.items()))
-        parsed = self._by_form.get(form)
+        kinds = {key: _kind(value) for key, value in values.items()}
+        cache_key = (*flags, *{**varied, **kinds}.items())
+        parsed = self._parses.get(cache_key)
         if parsed is None:
             cli = fit.parsed([*flags, *as_flags(varied)])
             parsed = _Parsed(cli, cli.plain_config())
             if values and all(_is_kept(parsed, key, value) for key, value in values.items()):
-                self._by_form[form] = parsed
+                self._parses[cache_key] = parsed
             values = {}
         _check_ranges(parsed.cli, _with_values(parsed.cli.config, values))
         return _with_values(parsed.config, values)
@@ -72,7 +73,7 @@ def holder_of(config: Any, key: str) -> tuple[Any, str]:
 
 
 def _plain_values(varied: Mapping[str, str]) -> dict[str, object]:
-    """Those that are a number, a switch, a list of sizes or the name of a task."""
+    """The varied values that are a number, a switch, a list of sizes or the name of a task."""
     values = {}
     for key, text in varied.items():
         pattern = _NAME if key in NAME_KEYS else _PLAIN
@@ -105,7 +106,7 @@ def _with_values(config: Any, values: Mapping[str, object]) -> Any:
 
 
 def _check_ranges(cli: FitCLI, config: Namespace) -> None:
-    """Constructors check their options, and build nothing yet. Any other trouble is for the run to report."""
+    """Let the constructors check their options. Any other trouble is for the run to report."""
     config.pop("trainer")
     try:
         # A pool of threads that is started here would hang the runs that are forked later.

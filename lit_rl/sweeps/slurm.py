@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 FINAL_STATES = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"}
 # Only the queue can tell whether these jobs go on: a cluster may keep no accounts, or not requeue what it preempts.
 OPEN_STATES = {"UNKNOWN", "PREEMPTED"}
-SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 60.0  # between questions to SLURM, in seconds
+SHORTEST_PAUSE = 1.0  # between questions to SLURM, in seconds
+LONGEST_PAUSE = 60.0
 
 
 class SlurmWorkers:

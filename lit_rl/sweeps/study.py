@@ -39,10 +39,10 @@ PRUNER = optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=PARTS //
 
 
 class Study:
-    """Whoever runs a trial holds its lock. A running trial that nobody holds was cut short, and is taken up again."""
+    """Hands out trials. Whoever runs one holds its lock, so one that nobody holds was cut short, and goes on."""
 
     def __init__(self, folder: Path, space: Space, config: Mapping[str, Any], metric: str, *, minimize: bool) -> None:
-        """A later command can join only with the same arguments. `config` is a run's before any trial's values."""
+        """Begin the study, or join one that has the same arguments. `config` is a run's before a trial's values."""
         self.space = dict(space)
         self._folder = folder
         self._seed = int(config["seed_everything"])
@@ -52,7 +52,7 @@ class Study:
             self._check_identity(config, {"--metric": metric, "--minimize": minimize})
             self._check_trials()
 
-    def alone(self, name: str = STUDY_LOCK) -> BaseFileLock:
+    def lock(self, name: str = STUDY_LOCK) -> BaseFileLock:
         return lock_in(self._folder, name)
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:
@@ -60,19 +60,20 @@ class Study:
 
     def take(self, most: int) -> FrozenTrial | None:
         """A trial for this process to run, unless the study has had the `most` that it should."""
-        with self.alone():
-            number = next((one.number for one in self.trials(TrialState.RUNNING) if self._claim(one.number)), None)
+        with self.lock():
+            running = (trial.number for trial in self.trials(TrialState.RUNNING))
+            number = next(filter(self._try_to_hold, running), None)
             if number is None:
                 if len(self.trials()) >= most:
                     return None
                 number = self.study.ask().number
-                self._claim(number)
+                self._try_to_hold(number)
             self._give_values(number)
             return self.trials()[number]
 
     def tell(self, number: int, score: float | None) -> None:
-        """None is for a run that failed."""
-        with self.alone():
+        """End a trial with its score, or with None if it failed."""
+        with self.lock():
             if score is None or not math.isfinite(score):
                 self.study.tell(number, state=TrialState.FAIL)
             elif self.trials()[number].user_attrs.get(PRUNED):
@@ -88,10 +89,10 @@ class Study:
     def watcher_for(self, number: int, metric: str) -> "functools.partial[Pruning]":
         return functools.partial(Pruning, self._folder, number, metric)
 
-    def _claim(self, number: int) -> bool:
+    def _try_to_hold(self, number: int) -> bool:
         if number in self._held:
             return False
-        lock = self.alone(str(number))
+        lock = self.lock(str(number))
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -100,15 +101,15 @@ class Study:
         return True
 
     def _give_values(self, number: int) -> None:
-        """What a trial has been given stays."""
+        """Sample the values that a trial does not have yet."""
         missing = [key for key in self.space if key not in self.trials()[number].params]
         if not missing:
             return
         # Machines that share a seed must not suggest the same.
         sampler = optuna.samplers.TPESampler(seed=(self._seed + 1_000_003 * number) % 2**32, constant_liar=True)
-        lessons = optuna.create_study(sampler=sampler, direction=self.study.direction)
-        lessons.add_trials(_as_lesson(trial) for trial in self.trials() if trial.number != number)
-        values = lessons.ask(self.space).params
+        history = optuna.create_study(sampler=sampler, direction=self.study.direction)
+        history.add_trials(_for_sampler(trial) for trial in self.trials() if trial.number != number)
+        values = history.ask(self.space).params
         trial_id = _trial_id(self._storage, number)
         for key in missing:
             self._storage.set_trial_param(trial_id, key, self.space[key].to_internal_repr(values[key]), self.space[key])
@@ -131,11 +132,11 @@ class Study:
                 )
 
     def _search(self, goal: Mapping[str, object]) -> dict[str, object]:
-        space = {f"space for {key}": json.loads(distribution_to_json(own)) for key, own in self.space.items()}
+        space = {f"space for {key}": json.loads(distribution_to_json(values)) for key, values in self.space.items()}
         return {**space, **goal}
 
     def _keep_ranges(self, stored_search: Mapping[str, object]) -> None:
-        """Between the same ends, the stored range decides between whole numbers and fractions."""
+        """Let a stored range with the same ends decide between whole numbers and fractions."""
         for key, given in self.space.items():
             if f"space for {key}" in stored_search:
                 stored = json_to_distribution(json.dumps(stored_search[f"space for {key}"]))
@@ -143,7 +144,7 @@ class Study:
                     self.space[key] = stored
 
     def _check_trials(self) -> None:
-        """A trial's values become flags, which may name code. So only those of this command's space pass."""
+        """Refuse values that are not in this command's space, since they become flags, which may name code."""
         for trial in self.trials():
             for key, value in trial.params.items():
                 if trial.distributions[key] != self.space.get(key) or not _holds(self.space[key], value):
@@ -164,7 +165,8 @@ class Pruning(L.Callback):
         self._reported = set(study.get_trials(deepcopy=False)[number].intermediate_values)
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        clock, score = run_data(trainer).clock, trainer.callback_metrics.get(self._metric)
+        clock = run_data(trainer).clock
+        score = trainer.callback_metrics.get(self._metric)
         if score is None and clock.at_boundary and (clock.finished or self._metric.startswith("eval/")):
             raise ConfigError(
                 f"--metric {self._metric} is not logged.{did_you_mean(self._metric, trainer.callback_metrics)}"
@@ -227,15 +229,11 @@ def _trial_id(storage: JournalStorage, number: int) -> int:
     return storage.get_trial_id_from_study_id_trial_number(storage.get_study_id_from_name(NAME), number)
 
 
-def _as_lesson(trial: FrozenTrial) -> FrozenTrial:
-    """The sampler would overlook a failed trial, and try its values again. One pruned without a score ranks last."""
-    return create_trial(
-        state=TrialState.PRUNED if trial.state is TrialState.FAIL else trial.state,
-        value=trial.value,
-        params=trial.params,
-        distributions=trial.distributions,
-        intermediate_values={} if trial.state is TrialState.FAIL else trial.intermediate_values,
-    )
+def _for_sampler(trial: FrozenTrial) -> FrozenTrial:
+    """A trial as the sampler should see it: a failed one as pruned, which ranks last and is not overlooked."""
+    if trial.state is TrialState.FAIL:
+        return create_trial(state=TrialState.PRUNED, params=trial.params, distributions=trial.distributions)
+    return trial
 
 
 def _holds(distribution: BaseDistribution, value: object) -> bool:

@@ -23,7 +23,7 @@ MAX_RUNS = 10_000
 IN_PLACE = ("config", "model")  # these apply where they are written, and other varied values after all flags
 
 
-class _Setting(NamedTuple):
+class _Combination(NamedTuple):
     name: str
     flags: list[str]  # of `lit-rl fit`
     varied: dict[str, str]  # the values that follow them
@@ -44,7 +44,8 @@ def run(argv: list[str]) -> None:
     options, flags = parser.parse_known_args(_with_places(argv))
     check_common(options, flags)
     varied = _read_varied(options.vary)
-    if (total := options.seeds * math.prod(map(len, varied.values()))) > MAX_RUNS:
+    total = options.seeds * math.prod(map(len, varied.values()))
+    if total > MAX_RUNS:
         raise ConfigError(f"That makes {total:,} runs, and a sweep may have {MAX_RUNS:,}.")
     cluster = None if options.slurm is None else read_value(options.slurm, "--slurm")
     if options.slurm is not None and not isinstance(cluster, dict):
@@ -74,19 +75,20 @@ def run(argv: list[str]) -> None:
                 check_inputs(job.run_dir.parent, job.inputs)
         for job in firsts:
             store_inputs(job.run_dir.parent, job.inputs)
-    if failures := run_all(workers, jobs):
+    failures = run_all(workers, jobs)
+    if failures:
         raise LitRLError(f"{len(failures)} of {total} runs failed. The same command tries them again.")
     print(f"Compare them with: lit-rl compare {shlex.quote(str(options.out))}")
 
 
-def _jobs_of_each(settings: Sequence[_Setting], out: Path, seeds: Sequence[int]) -> "list[list[Job]]":
-    """What `lit-rl fit` would refuse of any setting is refused now."""
-    from lit_rl.sweeps.inputs import Inputs
+def _jobs_of_each(settings: Sequence[_Combination], out: Path, seeds: Sequence[int]) -> "list[list[Job]]":
+    """The jobs of each setting. What `lit-rl fit` would refuse of any is refused now."""
+    from lit_rl.sweeps.inputs import InputFinder
     from lit_rl.sweeps.jobs import folder_name, jobs_for
     from lit_rl.sweeps.kept_defaults import earlier_defaults_of_runs, left_to_default
-    from lit_rl.sweeps.settings import Settings, as_flags
+    from lit_rl.sweeps.settings import ConfigCache, as_flags
 
-    reader = Settings()
+    reader = ConfigCache()
     configs = []
     for name, flags, varied in settings:
         try:
@@ -100,31 +102,35 @@ def _jobs_of_each(settings: Sequence[_Setting], out: Path, seeds: Sequence[int])
     for setting, config in zip(settings, configs, strict=True):
         found = earlier_defaults_of_runs(out / folder_name(setting.name), config)
         earlier_defaults[config["model"]["class_path"]] |= found
-    inputs = Inputs()
+    inputs = InputFinder()
     jobs = []
     for (name, flags, varied), config in zip(settings, configs, strict=True):
         kept = left_to_default(earlier_defaults[config["model"]["class_path"]], config, [*flags, *as_flags(varied)])
         values = varied | kept
-        own = reader.config_of(flags, values) if kept else config
-        jobs.append(jobs_for(out / folder_name(name), [*flags, *as_flags(values)], own, inputs.named_by(own), seeds))
+        final = reader.config_of(flags, values) if kept else config
+        arguments = [*flags, *as_flags(values)]
+        jobs.append(jobs_for(out / folder_name(name), arguments, final, inputs.named_by(final), seeds))
     return jobs
 
 
 def _check_distinct(jobs: "Sequence[Job]") -> None:
-    """Equal settings only cost time, as `compare` counts each seed once."""
+    """Warn of equal settings. They only cost time, as `compare` counts each seed once."""
     seen: dict[frozenset[tuple[str, str]], Job] = {}
     for job in jobs:
-        if (other := seen.setdefault(frozenset(job.options.items()), job)) is not job:
+        other = seen.setdefault(frozenset(job.options.items()), job)
+        if other is not job:
             warnings.warn(f"{other.run_dir.parent} and {job.run_dir.parent} train the same runs.", stacklevel=1)
 
 
 def _with_places(argv: list[str]) -> list[str]:
-    """After each `--vary` of a config or an agent, a flag without a value marks its place among those of `fit`."""
+    """Mark where each varied config or agent stands among the flags of `fit`, with a flag that has no value."""
     marked = []
     for before, argument in itertools.pairwise(["", *argv]):
         is_varied = before == "--vary" or argument.startswith("--vary=")
         key = argument.removeprefix("--vary=").lstrip("-").partition("=")[0]
-        marked += [argument, f"--varied-{key}"] if is_varied and key in IN_PLACE else [argument]
+        marked.append(argument)
+        if is_varied and key in IN_PLACE:
+            marked.append(f"--varied-{key}")
     return marked
 
 
@@ -132,7 +138,8 @@ def _read_varied(given: Sequence[str]) -> dict[str, list[str]]:
     varied: dict[str, list[str]] = {}
     for text in given:
         key, _, values = text.lstrip("-").partition("=")
-        if not re.fullmatch(r"[\w.+]+", key) or not all(found := list(_split(values))):
+        found = list(_split(values))
+        if not re.fullmatch(r"[\w.+]+", key) or not all(found):
             raise ConfigError(f"--vary takes a key and its values, as in model.lr=1e-3,3e-4; got {text}.")
         if not may_vary(key):
             raise ConfigError(f"--vary cannot change {key}. Use --seeds for seeds, and --out for the folder.")
@@ -145,20 +152,24 @@ def _read_varied(given: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _split(values: str) -> Iterator[str]:
-    """At the commas that no bracket or quote encloses."""
-    start = depth = 0
+    """Split at the commas that no bracket or quote encloses."""
+    start = 0
+    depth = 0
     for token in re.finditer(r""""[^"]*"|'[^']*'|[\[\]{},]""", values):
-        depth += (token[0] in "[{") - (token[0] in "]}")
-        if token[0] == "," and not depth:
+        if token[0] in "[{":
+            depth += 1
+        elif token[0] in "]}":
+            depth -= 1
+        elif token[0] == "," and not depth:
             yield values[start : token.start()].strip()
             start = token.end()
     yield values[start:].strip()
 
 
-def _settings(flags: list[str], varied: dict[str, list[str]]) -> Iterator[_Setting]:
+def _settings(flags: list[str], varied: dict[str, list[str]]) -> Iterator[_Combination]:
     for values in itertools.product(*varied.values()):
         chosen = dict(zip(varied, values, strict=True))
         placed = {f"--varied-{key}": f"--{key}={value}" for key, value in chosen.items()}
         last = {key: value for key, value in chosen.items() if key not in IN_PLACE}
         name = ",".join(f"{key}={value}" for key, value in sorted(chosen.items())) or AS_GIVEN
-        yield _Setting(name, [placed.get(flag, flag) for flag in flags], last)
+        yield _Combination(name, [placed.get(flag, flag) for flag in flags], last)

@@ -41,20 +41,22 @@ def _search(options: argparse.Namespace, flags: list[str], given: dict[str, Any]
     from lit_rl.analysis.settings import options_in
     from lit_rl.cli import fit
     from lit_rl.sweeps.default_spaces import default_space
-    from lit_rl.sweeps.inputs import Inputs, check_inputs, store_inputs
+    from lit_rl.sweeps.inputs import InputFinder, check_inputs, store_inputs
     from lit_rl.sweeps.kept_defaults import earlier_defaults_in, left_to_default
     from lit_rl.sweeps.search import Search
     from lit_rl.sweeps.search_space import as_texts, corners, describe, numbers_taken, parameters_in, read_space
-    from lit_rl.sweeps.settings import Settings, as_flags
+    from lit_rl.sweeps.settings import ConfigCache, as_flags
     from lit_rl.sweeps.study import Study, stored_config
     from lit_rl.sweeps.workers import LocalWorkers
 
-    settings = Settings()
-    config = settings.config_of(flags, {})
+    cache = ConfigCache()
+    config = cache.config_of(flags, {})
     stored = stored_config(options.out)
-    if stored is not None and (kept := left_to_default(earlier_defaults_in(stored, config), config, flags)):
+    if stored is not None:
+        kept = left_to_default(earlier_defaults_in(stored, config), config, flags)
         flags = [*flags, *as_flags(kept)]
-        config = settings.config_of(flags, {})
+        if kept:
+            config = cache.config_of(flags, {})
     base = options_in(config)
     is_evaluated = base["evaluation.episodes"] != "0" and ("data.env" in base or "evaluation.env" in base)
     if options.metric.startswith("eval/") and not is_evaluated:
@@ -65,10 +67,10 @@ def _search(options: argparse.Namespace, flags: list[str], given: dict[str, Any]
     space = read_space(parameters, functools.partial(numbers_taken, flags, config))
     # Only keys and types are checked: a range may end at a value that its option just excludes.
     configs = [config, *(fit.config_of([*flags, *as_flags(as_texts(corner))]) for corner in corners(space))]
-    inputs = Inputs()
-    used = [one for own in configs for one in inputs.named_by(own)]
+    inputs = InputFinder()
+    used = [one for corner in configs for one in inputs.named_by(corner)]
     study = Study(options.out, space, config, options.metric, minimize=options.minimize)
-    with study.alone():
+    with study.lock():
         if study.trials():
             check_inputs(options.out, used)
         store_inputs(options.out, used)
@@ -77,7 +79,7 @@ def _search(options: argparse.Namespace, flags: list[str], given: dict[str, Any]
         flags=flags,
         study=study,
         workers=LocalWorkers(options.jobs),
-        settings=settings,
+        configs=cache,
         inputs=inputs,
         metric=options.metric,
         minimize=options.minimize,
@@ -86,5 +88,5 @@ def _search(options: argparse.Namespace, flags: list[str], given: dict[str, Any]
     if not search.run_trials(options.trials):
         print("Another process has the last trials, and will finish the search.")
         return
-    with study.alone("finals"):
+    with study.lock("finals"):
         search.run_finals(options.top, options.seeds)

@@ -29,6 +29,8 @@ class Ended(NamedTuple):
 
 
 class Workers(Protocol):
+    """Runs jobs, on this machine or on a cluster."""
+
     @property
     def room(self) -> int:
         """How many more jobs it can take now."""
@@ -46,10 +48,11 @@ class Workers(Protocol):
 
 
 class LocalWorkers:
-    """Each job gets a new process, so that it meets nothing of another. That is forked with its imports done."""
+    """Runs each job in a new process, which is forked with its imports done where that is safe."""
 
     def __init__(self, count: int | None) -> None:
-        self._gpus, self._cores = visible_gpus(), _usable_cores()
+        self._gpus = visible_gpus()
+        self._cores = _usable_cores()
         self._slots: list[tuple[Job, BaseProcess] | None] = [None] * (count or len(self._gpus) or len(self._cores))
         method = _start_method()
         self._context: Any = multiprocessing.get_context(method)
@@ -67,7 +70,8 @@ class LocalWorkers:
 
     def start(self, jobs: list[Job]) -> None:
         for job in jobs:
-            at, count = self._slots.index(None), len(self._slots)
+            at = self._slots.index(None)
+            count = len(self._slots)
             cores = self._cores[at::count] if count <= len(self._cores) else []
             gpu = self._gpus[at % len(self._gpus)] if self._gpus else None
             in_main_thread = threading.current_thread() is threading.main_thread()
@@ -134,8 +138,8 @@ def _work(job: Job, cores: list[int], gpu: str | None, from_main_thread: bool) -
     die_with_parent(from_main_thread=from_main_thread)
     if hasattr(os, "setpgrp"):
         os.setpgrp()  # so that Ctrl-C reaches it once, through the parent
-    if cores and hasattr(process := psutil.Process(), "cpu_affinity"):
-        process.cpu_affinity(cores)
+    if cores and hasattr(psutil.Process, "cpu_affinity"):
+        psutil.Process().cpu_affinity(cores)
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(min(len(cores), torch.get_num_threads()) or 1)
     if gpu is not None:

@@ -27,7 +27,7 @@ from lit_rl.sweeps import sweep_command as sweep
 from lit_rl.sweeps.inputs import Input
 from lit_rl.sweeps.kept_defaults import earlier_defaults_in, left_to_default
 from lit_rl.sweeps.progress import last_count
-from lit_rl.sweeps.settings import Settings, as_flags
+from lit_rl.sweeps.settings import ConfigCache, as_flags
 
 SHORT = [*CARTPOLE, "--data.total_steps=80", "--out=out"]
 
@@ -157,7 +157,7 @@ def test_values_part_at_bare_commas_and_a_varied_config_applies_where_it_is_writ
     ],
 )
 def test_settings_that_share_a_parse_get_the_configs_of_their_own(varied):
-    settings = Settings()
+    settings = ConfigCache()
     for setting in sweep._settings(CARTPOLE, varied):
         own = fit.config_of([*CARTPOLE, *as_flags(setting.varied)])
         assert repr(settings.config_of(CARTPOLE, setting.varied)) == repr(own)
