@@ -21,6 +21,7 @@ from lit_rl.backend.allocation import explaining_allocations
 from lit_rl.backend.devices import automatic_accelerator, describe
 from lit_rl.backend.lightning_internals import act_as_rank_zero, leave_signals_alone
 from lit_rl.callbacks import Evaluation, ProgressBar, RunCheckpoint
+from lit_rl.callbacks.base import RunCallback
 from lit_rl.callbacks.loop import SCORED_AT, TrainingLoop, is_small
 from lit_rl.callbacks.run_directory import RunDirectory
 from lit_rl.callbacks.wandb_run import finish_wandb_runs
@@ -56,7 +57,7 @@ RANK_VARIABLES = (
 )
 
 
-class _NameDevice(L.Callback):
+class _NameDevice(RunCallback):
     """Prints the device that the run trains on."""
 
     def __init__(self, *, passes_mps_by: bool) -> None:

@@ -22,6 +22,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, Trial, TrialState, create_trial
 
 from lit_rl.analysis.settings import changes, options_in
+from lit_rl.callbacks.base import RunCallback
 from lit_rl.data.base import run_data
 from lit_rl.errors import ConfigError, LitRLError, did_you_mean
 from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, check_format
@@ -154,7 +155,7 @@ class Study:
                     )
 
 
-class Pruning(L.Callback):
+class Pruning(RunCallback):
     """Tells the study each evaluation's score, and ends a run that lags behind the median of the complete ones."""
 
     def __init__(self, folder: Path, number: int, metric: str) -> None:
