@@ -22,7 +22,6 @@ from lit_rl.runs.files import from_storable, to_storable
 from lit_rl.runs.options.recipes import Keywords, Recipe
 from lit_rl.spaces.observations import present
 from lit_rl.types.clock import Clock
-from lit_rl.types.needs import DataNeeds, RolloutNeeds
 from lit_rl.types.protocols import Exploring
 
 
@@ -121,10 +120,10 @@ class OnlineData(RunData):
         super().__init__(clock, make_env, seed, updates_per_batch)
         self.num_envs = 1 if hardware else check_count("num_envs", num_envs)
         self.opponent = opponent
-        if action_range is not None and not (
-            np.shape(action_range) == (2,) and -np.inf < action_range[0] < action_range[1] < np.inf
-        ):
-            raise ConfigError(f"action_range must be a finite [low, high], such as [-1, 1]; got {action_range}.")
+        if action_range is not None:
+            is_pair = np.shape(action_range) == (2,)
+            if not (is_pair and -np.inf < action_range[0] < action_range[1] < np.inf):
+                raise ConfigError(f"action_range must be a finite [low, high], such as [-1, 1]; got {action_range}.")
         self.action_range = action_range
         self.critic_state = critic_state
         self.bootstrap_success = bootstrap_success
@@ -161,7 +160,8 @@ class OnlineData(RunData):
             self.spaces = self._spaces_of(self.envs.spaces, with_state=with_state)
             self._check_critic(with_state=with_state)
             self.prepare_recording()
-            ladder = (self._rank * self.num_envs + np.arange(self.num_envs)) / max(self._ranks * self.num_envs - 1, 1)
+            places = self._rank * self.num_envs + np.arange(self.num_envs)  # among the copies of all ranks
+            ladder = places / max(self._ranks * self.num_envs - 1, 1)
             self._ladder = moved(ladder.repeat(self.spaces.team_size), self.collector.arrays)
         except BaseException:
             self.close()
@@ -251,8 +251,8 @@ class OnlineData(RunData):
         return Collector(
             self.envs,
             self._generator(Stream.EPISODES),
-            whole_episodes=isinstance(needs, RolloutNeeds) and needs.whole_episodes,
-            whole_teams=isinstance(needs, DataNeeds) and (needs.whole_teams or bool(self.envs.spaces.groups)),
+            whole_episodes=needs.on_policy and needs.whole_episodes,
+            whole_teams=not needs.on_policy and (needs.whole_teams or bool(self.envs.spaces.groups)),
         )
 
     def _check_critic(self, *, with_state: bool) -> None:

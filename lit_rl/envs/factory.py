@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias, cast
 
 import gymnasium as gym
@@ -22,7 +21,7 @@ from lit_rl.envs.gym.adapter import EnvAdapter, layers_of
 from lit_rl.envs.gym.batching import PythonEnvs
 from lit_rl.envs.gym.hosts import constructing
 from lit_rl.envs.gym.single_player import ExactObservations, GymAdapter
-from lit_rl.envs.ids import Maker, make_explained, registered, single_maker, takes
+from lit_rl.envs.ids import Maker, accepts, make_explained, registered, single_maker, takes
 from lit_rl.envs.keys import Keys
 from lit_rl.envs.locks import EnvLock
 from lit_rl.envs.simulators.libraries import simulator_for
@@ -48,6 +47,7 @@ class EnvFactory:
 
     env: str | Callable[..., Any]
     kwargs: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
     wrappers: Sequence[Any] = ()
     frame_stack: int = 1
     cooperative: bool = False
@@ -98,6 +98,7 @@ class EnvFactory:
         return self.hardware and isinstance(self.env, gym.Env)
 
     def check_ranks(self, ranks: int) -> None:
+        """Refuse to open a real machine on several ranks."""
         if self.hardware and ranks > 1:
             raise ConfigError(f"With hardware there is one {self.name}, but each of {ranks} ranks would open it.")
 
@@ -309,6 +310,7 @@ class EnvFactory:
 
 
 def _whole_or_unsaved(plain: object, value: object) -> object:
+    """A value's plain form, or its fingerprint if it holds code."""
     return plain if is_complete(plain) else Unsaved.of(Unsaved.restore(value)).to_plain()
 
 
@@ -329,7 +331,7 @@ def varied(
     kept = base.kwargs
     is_passed_again = env is base.env or isinstance(base.env, Unsaved)
     if callable(env) and is_passed_again:
-        kept = _taken_by(env, base.kwargs)
+        kept = {name: value for name, value in base.kwargs.items() if accepts(env, name)}
     elif callable(env) or (env is not None and kwargs is not None):
         kept = {}
     return dataclasses.replace(
@@ -338,10 +340,3 @@ def varied(
         kwargs={**kept, **(kwargs or {})},
         wrappers=base.wrappers if wrappers is None else wrappers,
     )
-
-
-def _taken_by(maker: Maker, kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
-    parameters = inspect.signature(maker).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return kwargs
-    return {name: value for name, value in kwargs.items() if name in parameters}

@@ -16,6 +16,8 @@ SIGNATURE = "compute_reward(achieved_goal, desired_goal, info)"
 
 
 class Verdict(NamedTuple):
+    """What N steps would have led to under other goals."""
+
     reward: np.ndarray  # [N]
     terminated: np.ndarray | None  # [N]; None if the environment has no `compute_terminated`, or was not asked
 
@@ -38,24 +40,25 @@ class GoalRules:
         if reward is None:
             raise ConfigError(f"hindsight needs the environment's method {SIGNATURE}, but it has none.")
         achieved, goals = _examples(goal_space)
-        self._reward = _checked_reward(_forms(reward, device), achieved, goals)
+        self._reward = _checked_reward(_variants(reward, device), achieved, goals)
         self._terminated: Rule | None = None
         self._ends_in_batches = False
-        if (terminated := _outermost(layers, "compute_terminated")) is not None:
-            self._try_terminated(_forms(terminated, device), achieved, goals)
+        terminated = _outermost(layers, "compute_terminated")
+        if terminated is not None:
+            self._try_terminated(_variants(terminated, device), achieved, goals)
 
     def judge(self, achieved: np.ndarray, goals: np.ndarray, with_ends: bool) -> Verdict:
-        """For steps that arrive at `achieved [N, ...]` on their way to `goals [N, ...]`."""
+        """Judge steps that arrive at `achieved [N, ...]` on their way to `goals [N, ...]`."""
         reward = _batched(self._reward, achieved, goals).astype(np.float32)
         if self._terminated is None or not with_ends:
             return Verdict(reward, None)
         ask = _batched if self._ends_in_batches else _row_by_row
         return Verdict(reward, ask(self._terminated, achieved, goals).astype(bool))
 
-    def _try_terminated(self, forms: list[Rule], achieved: np.ndarray, goals: np.ndarray) -> None:
-        """Many give one answer for a whole batch, as Gymnasium-Robotics' do."""
+    def _try_terminated(self, variants: list[Rule], achieved: np.ndarray, goals: np.ndarray) -> None:
+        """Find out how to call `compute_terminated`. Many give one answer for a whole batch."""
         try:
-            rule = _first_that_works(forms, lambda form: _row_by_row(form, achieved, goals))
+            rule = _first_that_works(variants, lambda variant: _row_by_row(variant, achieved, goals))
         except NotImplementedError:
             return
         except Exception as error:
@@ -67,13 +70,13 @@ class GoalRules:
             self._ends_in_batches = np.array_equal(_batched(rule, achieved, goals), _row_by_row(rule, achieved, goals))
 
 
-def _checked_reward(forms: list[Rule], achieved: np.ndarray, goals: np.ndarray) -> Rule:
+def _checked_reward(variants: list[Rule], achieved: np.ndarray, goals: np.ndarray) -> Rule:
     fix = (
         f"hindsight calls {SIGNATURE} with a batch of goals and a list of empty infos, and needs one reward for "
         "each row. Reduce over the last axis alone, as in np.linalg.norm(achieved_goal - desired_goal, axis=-1)."
     )
     try:
-        rule = _first_that_works(forms, lambda form: _batched(form, achieved, goals))
+        rule = _first_that_works(variants, lambda variant: _batched(variant, achieved, goals))
         together = _batched(rule, achieved, goals)
         apart = [_batched(rule, one[None], goal[None]) for one, goal in zip(achieved, goals, strict=True)]
     except Exception as error:  # the user's code can fail in any way
@@ -83,7 +86,7 @@ def _checked_reward(forms: list[Rule], achieved: np.ndarray, goals: np.ndarray) 
     return rule
 
 
-def _forms(rule: Rule, device: torch.device | None) -> list[Rule]:
+def _variants(rule: Rule, device: torch.device | None) -> list[Rule]:
     """The rule as it is given arrays and as it is given tensors, the likelier first. Both answer on the host."""
 
     def on_arrays(achieved: np.ndarray, goals: np.ndarray, info: object) -> object:
@@ -103,16 +106,16 @@ def _on_host(answer: object) -> object:
     return answer
 
 
-def _first_that_works(forms: list[Rule], attempt: Callable[[Rule], object]) -> Rule:
-    """Without one, this raises the error that is least likely to be about the kind of array."""
+def _first_that_works(variants: list[Rule], attempt: Callable[[Rule], object]) -> Rule:
+    """The first variant that passes. Else raise the error that is least likely to be about the kind of array."""
     errors = []
-    for form in forms:
+    for variant in variants:
         try:
-            attempt(form)
+            attempt(variant)
         except Exception as error:
             errors.append(error)
         else:
-            return form
+            return variant
     raise min(errors, key=lambda error: isinstance(error, TypeError | AttributeError))
 
 
@@ -122,9 +125,11 @@ def _outermost(layers: Sequence[object], name: str) -> Rule | None:
 
 def _examples(space: gym.Space) -> tuple[np.ndarray, np.ndarray]:
     """Goals that are met and missed in turn. Their number is no size of an axis, which could hide a mistake."""
-    (space := copy.deepcopy(space)).seed(0)
+    space = copy.deepcopy(space)
+    space.seed(0)
     count = max([4, *(space.shape or ())]) + 1
-    achieved, goals = (np.array([space.sample() for _ in range(count)]) for _ in range(2))
+    achieved = np.array([space.sample() for _ in range(count)])
+    goals = np.array([space.sample() for _ in range(count)])
     goals[::2] = achieved[::2]
     return achieved, goals
 

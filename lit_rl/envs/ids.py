@@ -20,7 +20,14 @@ Maker = Callable[..., Any]
 
 
 def takes(maker: Maker, name: str) -> bool:
+    """Whether a function or class declares this parameter."""
     return name in inspect.signature(maker).parameters
+
+
+def accepts(maker: Maker, name: str) -> bool:
+    """Whether a function or class declares this parameter, or takes any keyword."""
+    parameters = inspect.signature(maker).parameters
+    return name in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
 def registered(full_id: str, *, renders: bool) -> str:
@@ -45,6 +52,7 @@ def named_function(full_id: str) -> Maker | None:
 
 
 def make_explained(maker: Maker, env_id: str, kwargs: dict[str, Any]) -> Any:
+    """Make an environment, with errors that say what to install or which arguments were at fault."""
     try:
         return maker(**kwargs)
     except (gym.error.DependencyNotInstalled, pettingzoo.env_registry.exceptions.FailedToImport) as error:
@@ -56,6 +64,7 @@ def make_explained(maker: Maker, env_id: str, kwargs: dict[str, Any]) -> Any:
 
 
 def single_maker(env_id: str, *, turn_based: bool) -> Maker:
+    """What makes one Gymnasium or PettingZoo environment of this id."""
     if env_id in gym.registry and env_id.startswith(foraging.PREFIX):
         return functools.partial(foraging.Foraging, env_id)
     if env_id in gym.registry:
@@ -64,12 +73,15 @@ def single_maker(env_id: str, *, turn_based: bool) -> Maker:
         return TASKS[env_id]
     if env_id.startswith("openspiel/"):
         return functools.partial(OpenSpielGame, env_id.removeprefix("openspiel/"))
-    has_turns = env_id in pettingzoo.aec_registry
-    if has_turns or env_id in pettingzoo.parallel_registry:
-        takes_turns = has_turns and (turn_based or env_id not in pettingzoo.parallel_registry)
-        return functools.partial(_make_pettingzoo, "aec" if takes_turns else "parallel", env_id)
-    if (found := _named(env_id)) is not None:
-        return functools.partial(_make_named, found)
+    is_parallel = env_id in pettingzoo.parallel_registry
+    if env_id in pettingzoo.aec_registry and (turn_based or not is_parallel):
+        return functools.partial(_make_pettingzoo, "aec", env_id)
+    if is_parallel:
+        return functools.partial(_make_pettingzoo, "parallel", env_id)
+    named = _named(env_id)
+    if named is not None:
+        return functools.partial(_make_named, named)
+
     module, _, name = env_id.rpartition(":")
     known = [*gym.registry, *TASKS, *pettingzoo.aec_registry, *pettingzoo.parallel_registry]
     known = [other for other in known if other.rpartition("-v")[0] == name] or known
@@ -94,16 +106,15 @@ def _named(full_id: str) -> Maker | None:
 
 
 def _make_named(maker: Maker, /, render_mode: str | None = None, **kwargs: Any) -> Any:
-    """Unlike a registered environment, it need not take a `render_mode`."""
-    takes_any = any(own.kind is own.VAR_KEYWORD for own in inspect.signature(maker).parameters.values())
-    if render_mode is not None and (takes(maker, "render_mode") or takes_any):
+    """Call a user's function or class, which need not take a `render_mode`."""
+    if render_mode is not None and accepts(maker, "render_mode"):
         kwargs["render_mode"] = render_mode
     return maker(**kwargs)
 
 
-def _make_pettingzoo(form: str, env_id: str, /, ignore_type: bool = False, **kwargs: Any) -> Any:
-    """PettingZoo's games have no type, but its classics are all competitive except Hanabi."""
-    env = pettingzoo.make(form, env_id, **kwargs)
+def _make_pettingzoo(api: str, env_id: str, /, ignore_type: bool = False, **kwargs: Any) -> Any:
+    """Make one of PettingZoo's games. They have no type, but its classics are competitive except Hanabi."""
+    env = pettingzoo.make(api, env_id, **kwargs)
     if env_id.startswith("classic/") and not ignore_type:
         env.unwrapped.is_cooperative = env_id.startswith("classic/hanabi")
     return env

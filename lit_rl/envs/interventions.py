@@ -51,6 +51,7 @@ class Intervention(NamedTuple):
 
 
 def on_host(leaf: object) -> np.ndarray:
+    """A reported part of an action as a NumPy array."""
     return to_numbers(leaf, ENTRY, INTERVENTION_FIX)
 
 
@@ -71,7 +72,7 @@ class ReportedActions:
         self._high = high
 
     def flat(self, value: object, leading: tuple[int, ...] = (), convert: Callable[[object], Array] = on_host) -> Array:
-        """From a value of the space, or a batch of them with these `leading` axes."""
+        """Flat actions from a value of the space, or from a batch with these `leading` axes."""
         columns = []
         for path, space in walk(self._layout.space):
             try:

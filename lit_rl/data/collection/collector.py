@@ -12,7 +12,7 @@ from lit_rl.backend.transfers import download
 from lit_rl.envs.base import Envs, Episode, Step, forgetting, quantities, state_rows
 from lit_rl.errors import EnvError
 from lit_rl.metrics.summaries import RunningSummaries
-from lit_rl.types.protocols import Decision, Exploring, Observed, Policy, PolicyState, check_actions
+from lit_rl.types.protocols import Acts, Decision, Exploring, Observed, PolicyState, check_actions
 
 STORED_ALIVE = "/alive"  # checkpoints keep who is present among the leaves
 
@@ -67,7 +67,7 @@ class Collector:
         self.recorder = recorder
         recorder.begin(self.observed)
 
-    def step(self, policy: Policy, exploring: Exploring) -> None:
+    def step(self, policy: Acts, exploring: Exploring) -> None:
         """Take one step in every copy."""
         observed = self.observed
         state = self._state
@@ -87,7 +87,7 @@ class Collector:
         self.observed = step.following
         self._state = step.carry(decision.state)
 
-    def play_whole_episodes(self, policy: Policy, exploring: Exploring, max_steps: int) -> list[list[int]]:
+    def play_whole_episodes(self, policy: Acts, exploring: Exploring, max_steps: int) -> list[list[int]]:
         """Step each copy until its episode ends. Returns the copies that took each step, then those that go on."""
         observed = self.observed
         state = policy.initial_state(observed.rows)

@@ -9,7 +9,7 @@ PREFIX = "Foraging-"
 
 
 class Foraging(ParallelEnv):
-    """Every player earns the team's reward, so clearing the field scores 1, as in published results."""
+    """A foraging task. Every player earns the team's reward, so clearing the field scores 1, as published."""
 
     metadata: ClassVar[dict[str, Any]] = {"name": "foraging", "render_modes": ["human", "rgb_array"], "render_fps": 5}
 
@@ -34,9 +34,15 @@ class Foraging(ParallelEnv):
         names = self.possible_agents
         obs, rewards, over, _, _ = self._env.step([actions[name] for name in names])
         cleared = bool(over) and not self._env.field.any()  # the original calls its time limit a termination too
-        self.agents = [] if over else self.agents
-        shared: tuple[object, ...] = (float(sum(rewards)), cleared, bool(over) and not cleared, {})
-        return dict(zip(names, obs, strict=True)), *(dict.fromkeys(names, value) for value in shared)
+        if over:
+            self.agents = []
+        return (
+            dict(zip(names, obs, strict=True)),
+            dict.fromkeys(names, float(sum(rewards))),
+            dict.fromkeys(names, cleared),
+            dict.fromkeys(names, bool(over) and not cleared),
+            {name: {} for name in names},
+        )
 
     def render(self) -> Any:
         return self._env.render()

@@ -16,7 +16,9 @@ SEED_PARAMETER = "rng_seed"
 
 
 class OpenSpielGame(AECEnv):
-    """Unlike shimmy's adapter it builds only the observations that are asked for, and a seed settles all chance.
+    """One of OpenSpiel's turn-based games as a PettingZoo environment.
+
+    Unlike shimmy's adapter it builds only the observations that are asked for, and a seed settles all chance.
 
     Args:
         game: OpenSpiel's name for it, such as `backgammon`.
@@ -34,7 +36,8 @@ class OpenSpielGame(AECEnv):
         if game not in kinds:
             raise ConfigError(f"OpenSpiel has no game {game}.{did_you_mean(game, kinds)}")
         kind = kinds[game]
-        if unknown := set(parameters) - set(kind.parameter_specification):
+        unknown = set(parameters) - set(kind.parameter_specification)
+        if unknown:
             raise ConfigError(f"{game} has no parameter {min(unknown)}; it has {list(kind.parameter_specification)}.")
         has_tensor = kind.provides_observation_tensor or kind.provides_information_state_tensor
         if kind.dynamics != pyspiel.GameType.Dynamics.SEQUENTIAL or not has_tensor:
@@ -50,12 +53,16 @@ class OpenSpielGame(AECEnv):
                 f"{game} samples its own chance and has no parameter {SEED_PARAMETER}, so every copy and seed would "
                 "get the same deals. Use a game that lists its chance outcomes, or that has this parameter."
             )
-        self._load, self._name, self._parameters = pyspiel.load_game, game, parameters
+        self._load = pyspiel.load_game
+        self._name = game
+        self._parameters = parameters
         self.is_cooperative = None if ignore_type else _is_cooperative(self._game)
         self._tensor = "observation_tensor" if kind.provides_observation_tensor else "information_state_tensor"
-        self._shape, moves = getattr(self._game, f"{self._tensor}_shape")(), self._game.num_distinct_actions()
+        self._shape = getattr(self._game, f"{self._tensor}_shape")()
+        moves = self._game.num_distinct_actions()
         self._seats = {f"player_{seat}": seat for seat in range(self._game.num_players())}
-        self.possible_agents, self.render_mode = list(self._seats), render_mode
+        self.possible_agents = list(self._seats)
+        self.render_mode = render_mode
         self._action_space = spaces.Discrete(moves)
         self._observation_space = spaces.Dict(
             observation=spaces.Box(-np.inf, np.inf, self._shape), action_mask=spaces.Box(0, 1, (moves,), np.int8)
@@ -69,11 +76,14 @@ class OpenSpielGame(AECEnv):
         return self._action_space
 
     def reset(self, seed: int | None = None, options: Any = None) -> None:
-        self._rng = self._rng if seed is None else np.random.default_rng(seed)
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
         if self._samples_chance:
             self._reseed_game()
-        self._state, self.agents = self._game.new_initial_state(), list(self.possible_agents)
-        self._returns, self._cumulative_rewards = [0.0] * len(self.agents), dict.fromkeys(self.agents, 0.0)
+        self._state = self._game.new_initial_state()
+        self.agents = list(self.possible_agents)
+        self._returns = [0.0] * len(self.agents)
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
         self.truncations = dict.fromkeys(self.agents, False)
         self.infos: dict[str, dict[str, Any]] = {name: {} for name in self.agents}
         if len(self.agents) > 2 and self._name not in WITH_PARTNERS:
@@ -120,7 +130,7 @@ class OpenSpielGame(AECEnv):
         pass
 
     def _reseed_game(self) -> None:
-        """Such a game keeps its generator in the loaded game. A seed among the parameters shifts the one drawn."""
+        """Load a game that samples its own chance anew. A seed among the parameters shifts the one drawn."""
         seed = (int(self._rng.integers(2**31)) + self._parameters.get(SEED_PARAMETER, 0)) % 2**31
         self._game = self._load(self._name, {**self._parameters, SEED_PARAMETER: seed})
 
@@ -130,7 +140,9 @@ class OpenSpielGame(AECEnv):
         while state.is_chance_node():
             outcomes, chances = zip(*state.chance_outcomes(), strict=True)
             state.apply_action(outcomes[np.cumsum(chances[:-1]).searchsorted(self._rng.random(), side="right")])
-        before, self._returns, over = self._returns, state.returns(), state.is_terminal()
+        before = self._returns
+        self._returns = state.returns()
+        over = state.is_terminal()
         self.rewards = {name: self._returns[seat] - before[seat] for name, seat in self._seats.items()}
         self._accumulate_rewards()
         self.terminations = dict.fromkeys(self.agents, over)
@@ -139,7 +151,7 @@ class OpenSpielGame(AECEnv):
 
 
 def _is_cooperative(game: Any) -> bool | None:
-    """None for a game that can be played either way."""
+    """Whether all players share one payoff. None for a game that can be played either way."""
     kind = game.get_type()
     if game.num_players() == 1:
         return None

@@ -26,20 +26,21 @@ def plays_as_team(env: Any, name: str, *, cooperative: bool, has_opponent: bool)
 
 
 class Sides:
-    """For one game of more than two seats.
+    """Finds the sides in one game of more than two seats, and so its result.
 
     Partners are those whose infos name the same side, or else who were paid alike at every move.
     """
 
     def __init__(self, names: Sequence[Hashable], player: Hashable) -> None:
-        self._names, self._player = names, player
+        self._names = names
+        self._player = player
         self._paid_alike = set(names)
         self._declared: dict[Hashable, object] = {}
 
     def note(self, rewards: Mapping[Any, float], infos: Mapping[Any, Mapping[str, Any]]) -> None:
         """Take in one move."""
-        own = rewards.get(self._player, 0.0)
-        self._paid_alike = {name for name in self._paid_alike if rewards.get(name, 0.0) == own}
+        reward = rewards.get(self._player, 0.0)
+        self._paid_alike = {name for name in self._paid_alike if rewards.get(name, 0.0) == reward}
         for name in self._names:
             if SIDE_KEY in infos.get(name, ()):
                 self._declared[name] = infos[name][SIDE_KEY]
@@ -50,13 +51,14 @@ class Sides:
         by_side: dict[object, list[float]] = {}
         for name, side in sides.items():
             by_side.setdefault(side, []).append(totals[name])
-        own = statistics.mean(by_side.pop(sides[self._player]))
-        best_other = max(map(statistics.mean, by_side.values()), default=own)
-        return (own > best_other) - (own < best_other)
+        ours = statistics.mean(by_side.pop(sides[self._player]))
+        best_other = max(map(statistics.mean, by_side.values()), default=ours)
+        return (ours > best_other) - (ours < best_other)
 
     def _sides(self) -> Mapping[Hashable, object]:
         if not self._declared:
             return {name: self._player if name in self._paid_alike else name for name in self._names}
-        if missing := [name for name in self._names if name not in self._declared]:
+        missing = [name for name in self._names if name not in self._declared]
+        if missing:
             raise MisfitError(f'no info["{SIDE_KEY}"] for {missing[0]}', "Give one for every player, or for none")
         return self._declared

@@ -19,13 +19,13 @@ from lit_rl.envs.games.players import (
     state_space,
     zoo_layers,
 )
-from lit_rl.envs.games.scripts import Script, Sight
+from lit_rl.envs.games.scripts import PlayerView, ScriptedGroup
 from lit_rl.envs.gym.adapter import EnvAdapter, PlayerStep, raw_mask
 from lit_rl.envs.interventions import INTERVENTION_KEY
 from lit_rl.envs.keys import Keys
 from lit_rl.errors import ConfigError
 from lit_rl.spaces import Spaces
-from lit_rl.spaces.groups import Grouping, Place, places_in, team_spaces
+from lit_rl.spaces.groups import Grouping, GroupLayout, group_layouts, team_spaces
 from lit_rl.spaces.values import MisfitError, to_flag, to_info, to_reward
 
 
@@ -61,16 +61,18 @@ class ParallelAdapter(EnvAdapter):
         super().__init__(env, team, zoo_layers(env), keys)
         names = {str(name): name for name in env.possible_agents}
         self._names = [names[name] for name in team.players]
-        self._places = places_in(team)
+        self._groups = group_layouts(team)
         self._seats = [_Seat(name, first) for name in self._names]
-        for place in self._places:
-            of_group = by_player[place.group.players[0]]
-            leaves = _leaves_at(place, team)
-            self._seats[place.players] = [
-                _Seat(name, of_group, leaves, place.dims, place.choices) for name in self._names[place.players]
+        for layout in self._groups:
+            of_group = by_player[layout.group.players[0]]
+            leaves = _leaves_at(layout, team)
+            self._seats[layout.players] = [
+                _Seat(name, of_group, leaves, layout.dims, layout.choices) for name in self._names[layout.players]
             ]
-        self._scripts = [Script(opponents[place.group.name], place) for place in self._places if place.group.scripted]
-        scripted = {name for script in self._scripts for name in self._names[script.place.players]}
+        self._scripts = [
+            ScriptedGroup(opponents[layout.name], layout) for layout in self._groups if layout.group.scripted
+        ]
+        scripted = {name for script in self._scripts for name in self._names[script.layout.players]}
         self._scored = set(self._names) - scripted or scripted
         self._blank = list(self._observations.blank().values())
         self._blank_critic = list(first.critic.blank().values()) if first.critic else []
@@ -125,14 +127,14 @@ class ParallelAdapter(EnvAdapter):
 
     def extras(self) -> dict[str, float]:
         totals = list(self._totals.values())
-        scores = {f"{place.group.name}/return": float(np.mean(totals[place.players])) for place in self._places}
+        scores = {f"{layout.name}/return": float(np.mean(totals[layout.players])) for layout in self._groups}
         return {**scores, **super().extras()}
 
     def _joint_action(self, action: list[Any]) -> dict[Any, Any]:
         """The action of each player who is present, with the opponents' in the groups that they move."""
         moves = [row[seat.dims] for seat, row in zip(self._seats, action, strict=True)]
         for script in self._scripts:
-            moves[script.place.players] = script.moves(self._sights[script.place.players])
+            moves[script.layout.players] = script.moves(self._views[script.layout.players])
         chosen = {seat.name: (seat, move) for seat, move in zip(self._seats, moves, strict=True)}
         present = set(self.env.agents)
         return {name: _to_env(*chosen[name]) for name in self.env.possible_agents if name in present}
@@ -167,7 +169,7 @@ class ParallelAdapter(EnvAdapter):
         critic = self.spaces.critic
         state = None if critic is None or self._state_space is None else critic.split(self.env.state())
         rows = []
-        self._sights: list[Sight | None] = []
+        self._views: list[PlayerView | None] = []
         for row, (seat, alive) in enumerate(zip(self._seats, self._alive, strict=True)):
             if alive and seat.name not in obs:
                 raise MisfitError(f"no observation for {seat.name}", "Give one for each player in `agents`")
@@ -185,7 +187,7 @@ class ParallelAdapter(EnvAdapter):
                 PlayerStep(leaves, team_mask, reward, terminated[row], episode, None, alive, left[row], stayed[row])
             )
             is_shown = alive and self._scripts
-            self._sights.append(Sight(obs[seat.name], mask, reward, not stayed[row]) if is_shown else None)
+            self._views.append(PlayerView(obs[seat.name], mask, reward, not stayed[row]) if is_shown else None)
         return rows
 
     def _mask_of(self, seat: _Seat, obs: dict[Any, Any], infos: dict[Any, Any]) -> np.ndarray | None:
@@ -196,7 +198,7 @@ class ParallelAdapter(EnvAdapter):
 
     def _team_mask(self, seat: _Seat, mask: np.ndarray | None, *, alive: bool) -> np.ndarray | None:
         """A player's mask over the team's actions. All is legal for one who is absent, and in other groups' parts."""
-        if not self._masked or (alive and not self._places):
+        if not self._masked or (alive and not self._groups):
             return mask
         team_mask = np.ones(self._actions.mask_size, bool)
         if mask is not None and (alive or seat.spaces.actions.has_legal_action(mask)):
@@ -204,9 +206,9 @@ class ParallelAdapter(EnvAdapter):
         return team_mask
 
 
-def _leaves_at(place: Place, team: Spaces) -> slice:
-    first = list(team.observations.leaves).index(next(iter(place.leaves.values())))
-    return slice(first, first + len(place.leaves))
+def _leaves_at(layout: GroupLayout, team: Spaces) -> slice:
+    first = list(team.observations.leaves).index(next(iter(layout.leaves.values())))
+    return slice(first, first + len(layout.leaves))
 
 
 def _to_env(seat: _Seat, action: list[Any]) -> Any:

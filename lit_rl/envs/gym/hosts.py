@@ -39,6 +39,7 @@ Calls = Iterable[tuple[int, Any]]
 
 @contextlib.contextmanager
 def constructing(name: str, index: int = 0) -> Iterator[None]:
+    """Turn a failure to make a copy into an error that names it."""
     try:
         yield
     except LitRLError:
@@ -62,7 +63,9 @@ class LocalHost:
             raise
 
     def call(self, method: str, calls: Calls) -> list[Any]:
-        function, results = getattr(type(self._adapters[0]), method), []
+        """Call a method of some adapters."""
+        function = getattr(type(self._adapters[0]), method)
+        results = []
         for index, argument in calls:
             adapter = self._adapters[index]
             try:
@@ -100,6 +103,7 @@ class WorkerHost:
             raise
 
     def call(self, method: str, calls: Calls) -> list[Any]:
+        """Call a method of some adapters, all at once."""
         calls = list(calls)
         for index, argument in calls:
             with contextlib.suppress(OSError):  # _receive reports the dead worker
@@ -137,6 +141,7 @@ class WorkerHost:
 
 
 def _serve(make: Callable[[], EnvAdapter], pipe: Connection, name: str, index: int, from_main_thread: bool) -> None:
+    """A worker: make one adapter, and answer calls until `close` or an error."""
     # Terminals and schedulers signal the whole process group, and the trainer needs its workers to save.
     for signal_name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"):
         if hasattr(signal, signal_name):
@@ -158,6 +163,7 @@ def _serve(make: Callable[[], EnvAdapter], pipe: Connection, name: str, index: i
 
 
 def _explain(error: Exception, name: str, index: int, method: str) -> LitRLError:
+    """Our own error for one that a copy raised in an adapter's method."""
     if isinstance(error, gym.error.DependencyNotInstalled):
         return missing_extra(f"Rendering {name}", "video")
     if isinstance(error, MisfitError):
@@ -166,7 +172,9 @@ def _explain(error: Exception, name: str, index: int, method: str) -> LitRLError
         return type(error)(f"{name} (copy {index}): {error}")
     frame = traceback.extract_tb(error.__traceback__)[-1]
     where = f"{Path(frame.filename).name}, line {frame.lineno}"
-    advice = f". {OLD_API_FIX}." if OLD_API_SIGNS.search(f"{method}: {error}") else ""
+    advice = ""
     if method == "construction" and index:
         advice = f". {ONE_INSTANCE_FIX}"
+    elif OLD_API_SIGNS.search(f"{method}: {error}"):
+        advice = f". {OLD_API_FIX}."
     return EnvError(f"{name} (copy {index}) failed in {method}: {type(error).__name__}: {error} ({where}){advice}")

@@ -18,20 +18,26 @@ NEEDS_FINAL = 'data.bootstrap_success needs one in info["final_obs"]'
 
 
 class Checks:
+    """Watches a simulator's values, and whether it keeps to its autoreset mode."""
+
     def __init__(self, simulator: Simulator) -> None:
-        self._simulator, self._arrays = simulator, simulator.arrays
+        self._simulator = simulator
+        self._arrays = simulator.arrays
         self._left_out = self._arrays.zeros((), bool)
         self._lost_rewards = self._arrays.count(0)
         self._kept_a_reward = self._arrays.zeros((), bool)
         self._has_warned = False
         self._after_end: Array | None = None
-        # Steps after an end; those of them with a reward; and other steps without one.
-        self._after_ends = self._rewarded = self._unrewarded = self._arrays.count(0)
+        self._after_ends = self._arrays.count(0)  # steps after an end
+        self._rewarded = self._arrays.count(0)  # those of them with a reward
+        self._unrewarded = self._arrays.count(0)  # other steps without one
 
     def values(self, observed: Observed) -> None:
+        """Observations must be finite, and within their spaces where those are discrete."""
         xp = self._arrays
         for name, space in self._simulator.spaces.leaves.items():
-            leaf, what = observed.obs[name], f"observation {name}".strip()
+            leaf = observed.obs[name]
+            what = f"observation {name}".strip()
             if space.dtype.kind == "f":
                 finite = xp.isfinite(leaf) if space.dtype.itemsize <= 4 else abs(leaf) <= FLOAT32_MAX
                 self.forbid(~finite, f"NaN or infinity in the {what}")
@@ -41,6 +47,7 @@ class Checks:
                 self.forbid(outside, f"an {what} outside the space that it declares, {space}")
 
     def step(self, step: RawStep) -> None:
+        """Rewards must be finite, and the step must suit the autoreset mode."""
         self.forbid(~self._arrays.isfinite(step.score), "a reward that is NaN or infinite")
         if step.reward is not step.score:
             self.forbid(~self._arrays.isfinite(step.reward), "a reward for the learner that is NaN or infinite")
@@ -58,6 +65,7 @@ class Checks:
         self.forbid(copies & acted, self._mode_message("a reward or an end on the step after an end"))
 
     def others_untouched(self, before: Observed, after: Observed, restarted: Array) -> None:
+        """Resetting some copies must leave the others as they were."""
         for name, leaf in before.obs.items():
             changed = self._arrays.zeroed(leaf != after.obs[name], restarted)
             self.forbid(changed, self._mode_message("new observations for copies outside the reset_mask"))
@@ -72,9 +80,10 @@ class Checks:
         self.forbid((self._lost_rewards >= SUSPECT_STEPS) & ~self._kept_a_reward, f"{what}. {GIVE_FINAL}")
 
     def without_final(self, step: RawStep, ended: Array) -> None:
-        """An environment that gives no final observation may in truth be resetting on the next step."""
-        after, self._after_end = self._after_end, ended
-        after, idle = self._arrays.zeros(len(ended), bool) if after is None else after, step.score == 0
+        """Watch whether an environment that gives no final observation in truth resets on the next step."""
+        after = self._arrays.zeros(len(ended), bool) if self._after_end is None else self._after_end
+        self._after_end = ended
+        idle = step.score == 0
         self._after_ends = self._after_ends + after.sum()
         self._rewarded = self._rewarded + (after & (~idle | ended)).sum()
         self._unrewarded = self._unrewarded + (~after & idle).sum()
@@ -91,15 +100,19 @@ class Checks:
         self._after_end = None
 
     def forbid(self, flags: Array, what: str) -> None:
+        """It is an error if any flag is set. On a device, `read` raises that."""
         if self._arrays is not HOST:
             self._simulator.note(flags, what)
         elif np.count_nonzero(flags):
-            copy = np.argwhere(flags)[0, 0] // self._simulator.spaces.team_size if np.ndim(flags) else None
-            raise self._simulator.error(what if copy is None else f"{what} (first in copy {copy})")
+            if np.ndim(flags):
+                what += f" (first in copy {np.argwhere(flags)[0, 0] // self._simulator.spaces.team_size})"
+            raise self._simulator.error(what)
 
     def read(self) -> None:
-        if what := next((what for what, flag in download(self._simulator.findings).items() if flag), None):
-            raise self._simulator.error(what)
+        """Raise what a device has found wrong."""
+        for what, has_occurred in download(self._simulator.findings).items():
+            if has_occurred:
+                raise self._simulator.error(what)
 
     def tell_of_left_out_steps(self) -> None:
         if not self._has_warned and self._left_out:
@@ -113,7 +126,7 @@ class Checks:
         return EnvError(f"{self._simulator.name} {self._mode_message(what)}.")
 
     def _shows_mode(self, first: RawStep) -> None:
-        """Where first steps are paid, `only_reset` finds any that is taken for a mere reset."""
+        """Without a declared mode, first steps must be paid, so that `only_reset` can tell them from resets."""
         simulator = self._simulator
         simulator.must_show_mode = False
         if simulator.declared_mode is None and simulator.mode is AutoresetMode.NEXT_STEP and not first.score.any():

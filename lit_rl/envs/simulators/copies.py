@@ -21,7 +21,7 @@ def local_layers(env: object) -> list[object]:
 
 
 def refuse_statistics_in_workers(env: object) -> None:
-    """A worker's wrappers cannot be seen, but their attributes can be asked for."""
+    """Refuse normalizing wrappers in workers. They cannot be seen, but their attributes can be asked for."""
     if not isinstance(env, gym.vector.AsyncVectorEnv) or not any(env.call("has_wrapper_attr", "update_running_mean")):
         return
     for attribute, wrapper in STATISTICS.items():
@@ -30,7 +30,7 @@ def refuse_statistics_in_workers(env: object) -> None:
 
 
 def refuse_action_wrappers_in_workers(env: object) -> None:
-    """For one that reports an intervention: nothing tells on which side of a worker's wrapper that happened."""
+    """Refuse action wrappers in workers, as nothing tells on which side of one an intervention happened."""
     if not isinstance(env, gym.vector.AsyncVectorEnv):
         return
     with contextlib.closing(env.env_fns[0]()) as sample:  # as Gymnasium makes one to read the spaces

@@ -17,10 +17,10 @@ def batched_info(info: object) -> Info:
     """A dictionary as it is, and one from a list with a dictionary for each copy, as `DictInfoToList` gives."""
     if not (isinstance(info, list | tuple) or has_objects(info)):
         return to_info(info)
-    copies = [{} if own is None else to_info(own) for own in info]  # type: ignore[attr-defined]
+    copies = [{} if entry is None else to_info(entry) for entry in info]  # type: ignore[attr-defined]
     batched: dict[str, Any] = {}
-    for key in dict.fromkeys(key for own in copies for key in own):
-        values = [own.get(key) for own in copies]
+    for key in dict.fromkeys(key for copy in copies for key in copy):
+        values = [copy.get(key) for copy in copies]
         is_nested = all(value is None or isinstance(value, Mapping) for value in values)
         if is_nested and key not in WHOLE_VALUES and any(values):
             batched[key] = batched_info(values)
@@ -36,7 +36,7 @@ def final_info_in(info: Info) -> Info:
 
 
 def filled(values: Any) -> Any:
-    """Gymnasium batches some types, such as NumPy's bool, as objects, with None for the copies that gave none."""
+    """A batch with 0 for each None, which Gymnasium leaves among types that it batches as objects."""
     return np.where(values.astype(bool), values, 0) if has_objects(values) else values
 
 

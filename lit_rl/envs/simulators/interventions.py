@@ -25,7 +25,7 @@ from lit_rl.spaces.values import MisfitError
 
 
 class InterventionReader:
-    """It is made at the first report."""
+    """Reads a vector environment's reports of executed actions. It is made at the first of them."""
 
     def __init__(self, simulator: Simulator, checks: Checks) -> None:
         refuse_action_wrappers_in_workers(simulator.layers[-1])
@@ -82,6 +82,6 @@ class InterventionReader:
     def _leaf(self, leaf: Any) -> Any:
         xp = self._simulator.arrays
         if has_objects(leaf):  # within a dictionary, Gymnasium leaves None for the copies that gave none
-            blank = next((np.zeros_like(own) for own in leaf if own is not None), 0)
-            leaf = on_host([blank if own is None else own for own in leaf])
+            blank = next((np.zeros_like(value) for value in leaf if value is not None), 0)
+            leaf = on_host([blank if value is None else value for value in leaf])
         return on_host(leaf) if xp is HOST else torch.as_tensor(leaf).detach().to(xp.device)

@@ -34,7 +34,8 @@ class RawAtariScores(gym.vector.VectorWrapper):
         **options: Any,
     ) -> None:
         super().__init__(make(reward_clipping=False, **options))
-        self._clips, self._ends_with_life = reward_clipping, episodic_life or life_loss_info
+        self._clips = reward_clipping
+        self._ends_with_life = episodic_life or life_loss_info
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(**options)
@@ -50,6 +51,8 @@ class RawAtariScores(gym.vector.VectorWrapper):
 
 
 class AtariSimulator(Simulator):
+    """Reads ALE's vector environment, which stacks frames itself."""
+
     def __init__(self, env: Any, name: str, keys: Keys) -> None:
         super().__init__(env, name, keys)
         atari = self.layers[-1]
@@ -71,13 +74,14 @@ class AtariSimulator(Simulator):
 
 
 class EnvPoolSimulator(Simulator):
-    """A pool takes its seed only when it is made, so a seeded reset makes a new one."""
+    """Reads EnvPool. A pool takes its seed only when it is made, so a seeded reset makes a new one."""
 
     resets_without_reward = False  # its dm_control tasks repeat the last reward
 
     def __init__(self, env: Any, name: str, keys: Keys) -> None:
         super().__init__(env, name, keys)
-        config = self._config = self.layers[-1].config
+        config = self.layers[-1].config
+        self._has_lives = "episodic_life" in config
         if config["batch_size"] != config["num_envs"] or config["max_num_players"] != 1:
             raise ConfigError(f"{name} must step all of its copies, with one player each. Leave batch_size out.")
         if config.get("gray_scale") and len(self.layers) == 1:
@@ -100,13 +104,15 @@ class EnvPoolSimulator(Simulator):
 
     def read_info(self, step: RawStep, info: Info) -> RawStep:
         step = super().read_info(step, info)
-        if "episodic_life" not in self._config:
+        if not self._has_lives:
             return step
         goes_on = step.terminated & ~step.truncated & (info["terminated"] == 0)
         return step._replace(score=self.column(info["reward"], "rewards", np.float32), game_goes_on=goes_on)
 
 
 class MjlabSimulator(Simulator):
+    """Reads mjlab's tasks."""
+
     shows_same_state_again = False  # its observations are noisy
 
     def read_mode(self) -> AutoresetMode:
@@ -117,11 +123,15 @@ class MjlabSimulator(Simulator):
 
 
 class IsaacLabSimulator(Simulator):
+    """Reads Isaac Lab's tasks."""
+
     def read_mode(self) -> AutoresetMode:
         return super().read_mode() or AutoresetMode.SAME_STEP
 
 
 class ManiSkillSimulator(Simulator):
+    """Reads a `ManiSkillVectorEnv`."""
+
     shows_same_state_again = False  # its observations may be noisy
 
     def __init__(self, env: Any, name: str, keys: Keys) -> None:
@@ -140,7 +150,7 @@ class ManiSkillSimulator(Simulator):
 
 
 class VmasSimulator(Simulator):
-    """Its players become a team, with a row for each."""
+    """Reads VMAS. Its players become a team, with a row for each."""
 
     shows_same_state_again = False  # some scenarios add noise
 
@@ -151,23 +161,24 @@ class VmasSimulator(Simulator):
         self._generators = list(env.vmas_random_state)
 
     def read_spaces(self) -> Spaces:
-        both = [list(map(from_foreign, _by_player(getattr(self.env, f"{kind}_space").spaces))) for kind in _KINDS]
-        if any(space != own[0] for own in both for space in own):
+        observations = [from_foreign(space) for space in _by_player(self.env.observation_space.spaces)]
+        actions = [from_foreign(space) for space in _by_player(self.env.action_space.spaces)]
+        if any(space != of_kind[0] for of_kind in (observations, actions) for space in of_kind):
             raise ConfigError(
                 f"The players of {self.name} have different spaces, but a vector environment has no groups."
             )
         players = tuple(agent.name for agent in self.env.agents)
-        return dataclasses.replace(self.keys.spaces(both[0][0], both[1][0]), players=players)
+        return dataclasses.replace(self.keys.spaces(observations[0], actions[0]), players=players)
 
     def read_mode(self) -> AutoresetMode:
         return AutoresetMode.DISABLED
 
     def call_reset(self, seed: int) -> tuple[Any, Info]:
-        with self._own_generators():
+        with self._private_generators():
             return _joined(self.env.reset(seed=seed)), {}
 
     def call_reset_of(self, ended: Array) -> tuple[Any, Info]:
-        with self._own_generators():
+        with self._private_generators():
             if ended.all():
                 return _joined(self.env.reset()), {}
             *others, last = self.to_theirs(ended).nonzero()[:, 0].tolist()
@@ -177,23 +188,20 @@ class VmasSimulator(Simulator):
 
     def call_step(self, actions: Array) -> tuple[Any, Any, Any, Any, Info]:
         by_player = self.to_theirs(self.spaces.actions.to_env(actions)).unflatten(0, (self.count, -1)).unbind(1)
-        with self._own_generators():
-            obs, rewards, terminated, truncated, _ = self.env.step([own.clone() for own in by_player])
+        with self._private_generators():
+            obs, rewards, terminated, truncated, _ = self.env.step([action.clone() for action in by_player])
         return _joined(obs), _joined(rewards), terminated, truncated, {}
 
     def render(self) -> Any:
         return self.env.render(mode="rgb_array")
 
     @contextlib.contextmanager
-    def _own_generators(self) -> Iterator[None]:
-        """All instances share one state, so seeding an evaluation would make training repeat its episodes."""
+    def _private_generators(self) -> Iterator[None]:
+        """Swap this instance's random state in. All share one, so an evaluation's seed would reach training."""
         shared = self.env.vmas_random_state
         shared[:] = self._generators
         yield
         self._generators = list(shared)
-
-
-_KINDS = ("observation", "action")
 
 
 def _by_player(values: Any) -> list[Any]:
@@ -205,7 +213,7 @@ def _joined(values: Any) -> Any:
     players = _by_player(values)
     if isinstance(players[0], Tensor):
         return torch.stack(players, 1).flatten(0, 1)
-    return {key: _joined([own[key] for own in players]) for key in players[0]}
+    return {key: _joined([player[key] for player in players]) for key in players[0]}
 
 
 READERS = {
@@ -219,5 +227,6 @@ READERS = {
 
 
 def simulator_for(env: object, name: str, keys: Keys) -> Simulator:
+    """The reader that suits the library of a vector environment."""
     reader = next((READERS[package] for package in packages_of(env) if package in READERS), Simulator)
     return reader(env, name, keys)

@@ -33,14 +33,17 @@ def vector_maker(
     """A function of a seed, for an `env` that is known to be or to make a vector environment."""
     if is_vector_env(env):
         return lambda _: env
-    if (found := _find(env, native=native, renders=render_mode is not None)) is None:
+    found = _find(env, native=native, renders=render_mode is not None)
+    if found is None:
         return None
     make, declaration = found
     if "seed" in kwargs and (declaration is _make_envpool or (declaration is _make_mjlab and world_size() > 1)):
         raise ConfigError(f"env_kwargs: all runs and ranks of {env} would share that seed. Set the run's seed instead.")
     offered = {"device": str(device) if device and is_cuda(device) else "cpu", "render_mode": render_mode}
-    given = {"num_envs": count, **{k: v for k, v in offered.items() if v and takes(declaration, k)}, **kwargs}
-    make = functools.partial(RawAtariScores, make) if _is_atari(declaration) else make
+    taken = {name: value for name, value in offered.items() if value and takes(declaration, name)}
+    given = {"num_envs": count, **taken, **kwargs}
+    if _is_atari(declaration):
+        make = functools.partial(RawAtariScores, make)
 
     def make_seeded(seed: int) -> object:
         options = {"seed": seed, **given} if takes(declaration, "seed") else given
@@ -54,6 +57,7 @@ def vector_maker(
 
 
 def takes_seed(env: object) -> bool:
+    """Whether `env` makes a vector environment that is seeded when it is made."""
     found = _find(env, native=False, renders=False)
     return found is not None and takes(found[1], "seed")
 
@@ -68,8 +72,10 @@ def _find(env: object, *, native: bool, renders: bool) -> tuple[Maker, Maker] | 
         return functools.partial(suites[suite], task), suites[suite]
     env_id = registered(env, renders=renders)
     if env_id not in gym.registry:
-        return None if (function := named_function(env)) is None else (function, function)
-    if not native or (entry := gym.spec(env_id).vector_entry_point) is None:
+        function = named_function(env)
+        return None if function is None else (function, function)
+    entry = gym.spec(env_id).vector_entry_point
+    if not native or entry is None:
         return None
     make = functools.partial(gym.make_vec, env_id, vectorization_mode="vector_entry_point")
     return make, load_env_creator(entry) if isinstance(entry, str) else entry
@@ -79,28 +85,31 @@ def _is_atari(creator: Maker) -> bool:
     return getattr(creator, "__name__", "") == "AtariVectorEnv" and creator.__module__.startswith("ale_py")
 
 
+def _check_task(task: str, known: list[str], complaint: str) -> None:
+    if task not in known:
+        raise ConfigError(f"{complaint} {task}.{did_you_mean(task, known)}")
+
+
 def _make_envpool(task: str, num_envs: int, seed: int = 0, render_mode: str | None = None, **kwargs: Any) -> Any:
     envpool = import_extra("envpool", f"The environment envpool/{task}", "envpool")
-    if task not in (known := envpool.list_all_envs()):
-        raise ConfigError(f"EnvPool has no task {task}.{did_you_mean(task, known)}")
-    kwargs = {"render_mode": render_mode, **kwargs} if render_mode else kwargs
+    _check_task(task, envpool.list_all_envs(), "EnvPool has no task")
+    if render_mode:
+        kwargs["render_mode"] = render_mode
     return envpool.make(task, env_type="gymnasium", num_envs=num_envs, seed=seed, **kwargs)
 
 
 def _make_vmas(task: str, num_envs: int, device: str = "cpu", render_mode: str | None = None, **kwargs: Any) -> Any:
     vmas = import_extra("vmas", f"The environment vmas/{task}", "vmas")
-    if task not in (known := [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]):
-        raise ConfigError(f"VMAS has no scenario {task}.{did_you_mean(task, known)}")
+    _check_task(task, [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios], "VMAS has no scenario")
     return vmas.make_env(task, num_envs, device, **{"max_steps": VMAS_MAX_STEPS, **kwargs}, terminated_truncated=True)
 
 
 def _make_mjlab(
     task: str, num_envs: int, device: str = "cpu", render_mode: str | None = None, seed: int = 0, **options: Any
 ) -> Any:
-    """`options` are fields of the task's config. It shows final observations only if we reset it."""
+    """Make a task with `options` as fields of its config. It shows final observations only if we reset it."""
     registry = import_extra("mjlab.tasks.registry", f"The environment mjlab/{task}", "mjlab")
-    if task not in (known := registry.list_tasks()):
-        raise ConfigError(f"mjlab has no task {task}.{did_you_mean(task, known)}")
+    _check_task(task, registry.list_tasks(), "mjlab has no task")
     config = registry.load_env_cfg(task)
     config.scene.num_envs = num_envs
     config.seed = seed

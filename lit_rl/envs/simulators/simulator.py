@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -87,10 +88,13 @@ class Simulator:
     def __init__(self, env: Any, name: str, keys: Keys) -> None:
         self.keys = keys
         self.findings: dict[str, np.bool_] = {}  # on a device: for each fault, whether it has occurred
-        self.env, self.name, self.layers = env, name, layers_of(env, (gym.Wrapper, gym.vector.VectorWrapper))
+        self.env = env
+        self.name = name
+        self.layers = layers_of(env, (gym.Wrapper, gym.vector.VectorWrapper))
         refuse_unsaved_statistics([*self.layers, *local_layers(self.layers[-1])])
         refuse_statistics_in_workers(self.layers[-1])
-        self.count, self.spaces = int(self.attribute("num_envs")), self.read_spaces()
+        self.count = int(self.attribute("num_envs"))
+        self.spaces = self.read_spaces()
         self.metadata: Info = self.attribute("metadata") or {}
         self.declared_mode = self.read_mode()
         self._tensor_device: torch.device | None = None
@@ -102,7 +106,7 @@ class Simulator:
 
     @property
     def mode(self) -> AutoresetMode:
-        """Where it declares none, the usual one of its kind. `Checks` watches that guess."""
+        """Its autoreset mode, or the usual one of its kind if it declares none. `Checks` watches that guess."""
         usual = AutoresetMode.NEXT_STEP if self._tensor_device is None else AutoresetMode.SAME_STEP
         return self.declared_mode or usual
 
@@ -113,17 +117,19 @@ class Simulator:
     def instances(self) -> list[object]:
         """Itself without wrappers, and the single environments in it, where those are in this process."""
         inner = self.layers[-1]
-        return (
-            [inner, *(env.unwrapped for env in inner.envs)] if isinstance(inner, gym.vector.SyncVectorEnv) else [inner]
-        )
+        if isinstance(inner, gym.vector.SyncVectorEnv):
+            return [inner, *(env.unwrapped for env in inner.envs)]
+        return [inner]
 
     def hook_wrappers(self) -> None:
+        """Have the action wrappers translate reported interventions."""
         layers = layers_of(self.env, (gym.Wrapper, gym.vector.VectorWrapper))
         self._hooks = translate_interventions([*layers, *local_layers(layers[-1])])
 
     def attribute(self, name: str) -> Any:
-        """Of the outermost layer that has it."""
-        return next((found for layer in self.layers if (found := getattr(layer, name, None)) is not None), None)
+        """An attribute of the outermost layer that has it, or None."""
+        values = (getattr(layer, name, None) for layer in self.layers)
+        return next((value for value in values if value is not None), None)
 
     def read_spaces(self) -> Spaces:
         given = [self.attribute(f"single_{kind}_space") for kind in ("observation", "action")]
@@ -131,7 +137,8 @@ class Simulator:
             raise ConfigError(f"{self.name} needs single_observation_space and single_action_space, for one copy.")
         observations, actions = map(from_foreign, given)
         spaces = self.keys.spaces(observations, actions)
-        groups = dict(seen.spaces) if isinstance(seen := spaces.observation_space, gym.spaces.Dict) else {}
+        seen = spaces.observation_space
+        groups = dict(seen.spaces) if isinstance(seen, gym.spaces.Dict) else {}
         if self.keys.observations is None and len(groups) > 1 and groups.pop(PRIVILEGED_GROUP, None) is not None:
             return dataclasses.replace(spaces, observation_space=gym.spaces.Dict(groups))  # a real robot lacks it
         return spaces
@@ -158,7 +165,8 @@ class Simulator:
             self._is_new = False
             first = self.spaces.observations.split(obs)[0]
             if isinstance(first, Tensor):
-                self._tensor_device, self.arrays = first.device, arrays_for(first.device)
+                self._tensor_device = first.device
+                self.arrays = arrays_for(first.device)
             self.spaces = dataclasses.replace(self.spaces, masked=self._raw_mask(obs, info) is not None)
         return self.observe(obs, info)
 
@@ -170,15 +178,18 @@ class Simulator:
         return self.observe(obs, batched_info(info))
 
     def step(self, actions: Array) -> RawStep:
-        if len(result := self.call_step(actions)) != 5:
+        result = self.call_step(actions)
+        if len(result) != 5:
             raise MisfitError(f"{len(result)} values from step", OLD_VECTOR_API_FIX)
         obs, reward, terminated, truncated, info = result
         if type(info) is not dict:
             info = batched_info(info)
         score = self.column(reward, "rewards", np.float32, self.rows)
-        terminated, truncated = self.column(terminated, "flags", bool), self.column(truncated, "flags", bool)
+        terminated = self.column(terminated, "flags", bool)
+        truncated = self.column(truncated, "flags", bool)
         step = RawStep(self.observe(obs, info), score, terminated, truncated, score)
-        step = self.read_info(step, info) if info else step
+        if info:
+            step = self.read_info(step, info)
         key = self.keys.success
         if key and step.success is None and self.arrays is HOST and np.count_nonzero(terminated | truncated):
             raise missing_success(key, info)
@@ -188,10 +199,11 @@ class Simulator:
         return step
 
     def render(self) -> Any:
-        """The first copy."""
+        """A picture of the first copy."""
         with contextlib.suppress(NotImplementedError):
             frames = self.env.render()
-            frames = frames.numpy(force=True) if isinstance(frames, Tensor) else frames
+            if isinstance(frames, Tensor):
+                frames = frames.numpy(force=True)
             return frames[0] if isinstance(frames, tuple | list) or np.ndim(frames) == 4 else frames
 
     def close(self) -> None:
@@ -212,31 +224,18 @@ class Simulator:
         return self.env.step(self.to_theirs(self.spaces.actions.to_env(actions)))
 
     def read_info(self, step: RawStep, info: Info) -> RawStep:
+        """The step with all that its info tells."""
         xp = self.arrays
         last = final_info_in(info)
         ended = step.terminated | step.truncated
-
-        def entry(key: str, dtype: type, default: Array, *, may_be_shared: bool = False) -> Array:
-            for (part, name), rows in ((locate(info, key), None), (locate(last, key), ended)):
-                if name in part:
-                    given, values = self.reported(part, name), part[name]
-                    if has_objects(values):
-                        given = given & np.array([value is not None for value in values])
-                    given, what = given if rows is None else given & rows, f'info["{key}"]'
-                    is_shared = may_be_shared and np.ndim(values) == 0  # as simulators give a mean over copies
-                    values = (
-                        self.to_ours(values, dtype, what) if is_shared else self.column(filled(values), what, dtype)
-                    )
-                    default = xp.where(given, values, default)
-            return default
-
+        entry = functools.partial(self._entry, info, last, ended)
         if self.keys.info:
             missing = xp.zeros(self.count, np.float32) + np.nan
             logged = [entry(key, np.float32, missing, may_be_shared=True) for key in self.keys.info]
             step = step._replace(logged=xp.stack(logged, 1))
-
-        if key := next((key for key in FINAL_KEYS if info.get(key) is not None), None):
-            step = step._replace(final=self._final(info[key], last, ended))
+        final = next((info[key] for key in FINAL_KEYS if info.get(key) is not None), None)
+        if final is not None:
+            step = step._replace(final=self._final(final, last, ended))
         candidates = [self.keys.success] if self.keys.success else SUCCESS_KEYS
         key = next((key for key in candidates if key in info or key in last), None)
         if key and xp.may_have_any(ended):
@@ -253,12 +252,13 @@ class Simulator:
     # Conversions.
 
     def to_theirs(self, nest: Any) -> Any:
+        """Our arrays as the kind that the environment takes."""
         if self._tensor_device is None or self.arrays is not HOST:
             return nest
         return map_arrays(lambda array: torch.from_numpy(array).to(self._tensor_device), nest)
 
     def to_ours(self, value: Any, dtype: Any, what: str, fix: str = SPACE_FIX) -> Array:
-        """A copy, without loss. On a device a loss is noted, since asking would make the host wait."""
+        """A copy among our arrays, without loss. On a device a loss is noted, as asking would make the host wait."""
         if self.arrays is HOST:
             return to_dtype(value, dtype, what, fix)
         given = torch.as_tensor(value).detach().to(self.arrays.device)
@@ -268,12 +268,14 @@ class Simulator:
         return cast  # type: ignore[return-value]
 
     def note(self, flags: Array, what: str) -> None:
+        """Remember on the device whether any flag of a fault has been set."""
         self.findings[what] = flags.any() | self.findings.get(what, False)
 
     def column(self, value: Any, what: str, dtype: Any, rows: int | None = None) -> Array:
         """One number for each copy, or for each of `rows`."""
         fix = FLAG_FIX if dtype is bool else "Give numbers"
-        array, rows = self.to_ours(value, dtype, what, fix), rows or self.count
+        array = self.to_ours(value, dtype, what, fix)
+        rows = rows or self.count
         if tuple(array.shape) not in ((rows,), (rows, 1)):
             fix = VECTOR_REWARD_FIX if dtype is not bool and array.ndim > 1 else "Give one for each"
             raise self.error(f"{what} of shape {tuple(array.shape)}, but declares {self.count:,} copies. {fix}")
@@ -291,10 +293,33 @@ class Simulator:
     def error(self, what: str) -> EnvError:
         return EnvError(f"{self.name} returned {what}.")
 
+    def _entry(
+        self, info: Info, last: Info, ended: Array, key: str, dtype: type, default: Array, may_be_shared: bool = False
+    ) -> Array:
+        """`[E]`: each copy's value of a key, from the `last` info where it has ended, or else its `default`."""
+        what = f'info["{key}"]'
+        for source, rows in ((info, None), (last, ended)):
+            part, name = locate(source, key)
+            if name not in part:
+                continue
+            values = part[name]
+            given = self.reported(part, name)
+            if has_objects(values):
+                given = given & np.array([value is not None for value in values])
+            if rows is not None:
+                given = given & rows
+            if may_be_shared and np.ndim(values) == 0:  # as simulators give a mean over copies
+                values = self.to_ours(values, dtype, what)
+            else:
+                values = self.column(filled(values), what, dtype)
+            default = self.arrays.where(given, values, default)
+        return default
+
     def _read_leaves(self, obs: Any) -> dict[str, Array]:
         leaves = {}
         for (name, space), value in zip(self.spaces.leaves.items(), self.spaces.split(obs), strict=True):
-            what, shape = f"observation {name}".strip(), tuple(np.shape(value))
+            what = f"observation {name}".strip()
+            shape = tuple(np.shape(value))
             if shape and shape[1:] == space.shape and shape[0] != self.rows:
                 raise self.error(f"an {what} for {shape[0]:,} copies, but declares {self.count:,} copies")
             if shape != (self.rows, *space.shape):
@@ -317,15 +342,17 @@ class Simulator:
     def _raw_mask(self, obs: Any, info: Info) -> Any:
         if self.spaces.observations.holds_mask:
             return obs[MASK_KEY]
-        if info and (mask := mask_in(info)) is not None:
+        mask = mask_in(info) if info else None
+        if mask is not None:
             return mask
         if self._masks_by_call:
             return as_objects(self.layers[-1].call("action_masks"))
         return None if self._mask_owner is None else mask_of(self._mask_owner)
 
     def _mask(self, raw: Any) -> Array | None:
-        """A copy that gave no mask has no legal action here."""
-        layout, xp = self.spaces.actions, self.arrays
+        """Flat masks `[R, mask_size]`. A copy that gave none has no legal action here."""
+        layout = self.spaces.actions
+        xp = self.arrays
         if not self.spaces.masked:
             if raw is not None:
                 raise self.error("an action mask, though its first reset gave none")
@@ -341,6 +368,7 @@ class Simulator:
         )
 
     def _final(self, raw: Any, info: Info, ended: Array) -> Observed:
+        """The last observations, in the rows that ended."""
         if has_objects(raw):  # Gymnasium has an object for each copy that ended
             raw = self._densely(raw, np.flatnonzero(ended))
         has_mask = self.spaces.observations.holds_mask or mask_in(info) is not None
@@ -348,6 +376,8 @@ class Simulator:
         return self.observe(raw, info) if has_mask else Observed(self._read_leaves(raw), None)
 
     def _densely(self, objects: np.ndarray, copies: np.ndarray) -> Any:
+        """One batch from these copies' observations, with zeros for the others."""
+
         def gathered(space: Any, values: list[Any]) -> Any:
             if isinstance(space, gym.spaces.Dict):
                 return {key: gathered(child, [value[key] for value in values]) for key, child in space.items()}
@@ -373,6 +403,7 @@ def _shows_one_copy(wrapper: gym.Wrapper) -> bool:
 
 
 def is_vector_env(env: object) -> bool:
+    """Whether this is an environment that steps all of its copies at once."""
     if isinstance(env, gym.vector.VectorEnv):
         return True
     inner = getattr(env, "unwrapped", env)
