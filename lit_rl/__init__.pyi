@@ -26,10 +26,10 @@ from .agents.q.presets import QMIX as QMIX
 from .agents.q.presets import QRDQN as QRDQN
 from .agents.q.presets import R2D2 as R2D2
 from .agents.q.presets import Rainbow as Rainbow
-from .agents.q.targets import Munchausen as Munchausen
 from .agents.q.terms import BatchConstraint as BatchConstraint
 from .agents.q.terms import Conservative as Conservative
 from .agents.q.terms import Imitation as Imitation
+from .agents.q.terms import Munchausen as Munchausen
 from .data.collection.demonstrations import Demonstrations as Demonstrations
 from .data.offline_module import OfflineDataModule as OfflineDataModule
 from .data.replay.hindsight import Hindsight as Hindsight
