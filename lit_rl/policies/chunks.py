@@ -36,8 +36,8 @@ class ActionSequence(Part):
 
     def initial_state(self, batch_size: int, dims: int) -> PolicyState:
         """For each coming step: the average plan so far, its total weight, and the number of plans in it."""
-        shapes = dict(zip(PLAN_STATE, (dims, 1, 1), strict=True))
-        return {name: np.zeros((batch_size, self.length, size), np.float32) for name, size in shapes.items()}
+        widths = {"plan": dims, "plan_weight": 1, "plan_count": 1}
+        return {name: np.zeros((batch_size, self.length, width), np.float32) for name, width in widths.items()}
 
     def follow(
         self, plan: Tensor, state: dict[str, Tensor], is_choice: Tensor | None = None
@@ -55,5 +55,9 @@ class ActionSequence(Part):
         if is_choice is not None:
             average = torch.where(is_choice, torch.where(weight > 0, plan, state["plan"]), average)
         merged = {"plan": average, "plan_weight": total, "plan_count": state["plan_count"] + 1}
-        shifted = {name: torch.cat([a[:, 1:], torch.zeros_like(a[:, :1])], 1) for name, a in merged.items()}
-        return average[:, 0], shifted
+        return average[:, 0], {name: _one_step_on(steps) for name, steps in merged.items()}
+
+
+def _one_step_on(steps: Tensor) -> Tensor:
+    """`[B, S, ...]` without its first step, and with nothing planned for its new last one."""
+    return torch.cat([steps[:, 1:], torch.zeros_like(steps[:, :1])], 1)

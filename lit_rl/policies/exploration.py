@@ -32,6 +32,7 @@ class Exploration(Part):
         return self
 
     def initial_state(self, batch_size: int, codec: Codec) -> PolicyState:
+        """Its own entries of the policy's state, at the start of an episode."""
         return {}
 
     def perturb(
@@ -41,6 +42,7 @@ class Exploration(Part):
         raise NotImplementedError
 
     def metrics(self, env_steps: int) -> dict[str, float]:
+        """What is logged of it at this step of the run."""
         return {}
 
 
@@ -69,7 +71,7 @@ class EpsilonGreedy(Exploration):
         return _sometimes_random(greedy, mask, codec, now, self._epsilon(now.env_steps))
 
     def for_trained_policy(self) -> Exploration:
-        """A schedule that begins with random play is there to fill a first replay, so it is skipped."""
+        """Skip a schedule that begins with random play, as that is there to fill a first replay."""
         return dataclasses.replace(self, start=self.end) if self.start == 1 else self
 
     def metrics(self, env_steps: int) -> dict[str, float]:
@@ -106,9 +108,12 @@ class EpsilonZGreedy(EpsilonGreedy):
     def perturb(
         self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, state: PolicyState
     ) -> np.ndarray:
-        held, steps, xp = state["explore_action"], state["explore_steps"], arrays_of(greedy)
+        xp = arrays_of(greedy)
+        held = state["explore_action"]
+        steps = state["explore_steps"]  # that are left of each hold
         if mask is not None:
-            steps = steps * xp.take_along(mask, held + xp.constant(codec.layout.offsets), 1).all(1).reshape(-1, 1)
+            is_legal = xp.take_along(mask, held + xp.constant(codec.layout.offsets), 1).all(1)
+            steps = steps * is_legal.reshape(-1, 1)
         epsilon = self._epsilon(now.env_steps)
         begins = (steps == 0) & (now.rng.random(steps.shape) < epsilon)
         if xp.may_have_any(begins):
@@ -169,7 +174,8 @@ class GaussianNoise(Exploration):
         self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, state: PolicyState
     ) -> np.ndarray:
         xp = arrays_of(greedy)
-        low, high = xp.constant(codec.layout.low), xp.constant(codec.layout.high)
+        low = xp.constant(codec.layout.low)
+        high = xp.constant(codec.layout.high)
         noise = now.rng.standard_normal(greedy.shape, dtype=np.float32) * self._std(now.env_steps)
         noisy = xp.minimum(xp.maximum(greedy + noise * (high / 2 - low / 2), low), high)
         if not codec.layout.mixed:
@@ -182,24 +188,30 @@ class GaussianNoise(Exploration):
         return {"explore/std": self._std(env_steps)}
 
     def _std(self, env_steps: int) -> float:
-        return self.std if self.end_std is None else linear(self.std, self.end_std, env_steps / self.decay_steps)
+        if self.end_std is None:
+            return self.std
+        return linear(self.std, self.end_std, env_steps / self.decay_steps)
 
 
 def _sometimes_random(
     greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, epsilon: float | np.ndarray
 ) -> np.ndarray:
+    """Replace each row's action by a random legal one, with probability `epsilon`."""
     draws = now.rng.random(len(greedy))
     # Between torch's calls NumPy's run cold, and cost far more than Python's on a few numbers.
     if len(draws) <= 16 and type(draws) is np.ndarray and not isinstance(epsilon, np.ndarray):
-        if min(few := draws.tolist()) >= epsilon:
+        few = draws.tolist()
+        if min(few) >= epsilon:
             return greedy
         if max(few) < epsilon:
             return codec.sample(now.rng, len(greedy), mask)
-    random, xp = draws < epsilon, arrays_of(greedy)
+    xp = arrays_of(greedy)
+    random = draws < epsilon
     if not xp.may_have_any(random):
         return greedy
     return xp.where(random[:, None], codec.sample(now.rng, len(greedy), mask), greedy)
 
 
 def linear(start: float, end: float, progress: float) -> float:
+    """The value on a straight line from `start` to `end`, which it keeps from a `progress` of 1 on."""
     return end if progress >= 1 else start + (end - start) * progress

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.backend.arrays import Array, arrays_of
+from lit_rl.backend.devices import keeping_generators
 from lit_rl.backend.modules import EvaluationMode, Module
 from lit_rl.errors import ConfigError
 from lit_rl.policies import queries
@@ -74,6 +75,13 @@ class RowSpec(NamedTuple):
         return wide[self.index].to(torch.bool if self.dtype is bool else torch.int64)
 
 
+class Emitted(NamedTuple):
+    """The rows of what a group's policy gives beside its actions while it explores."""
+
+    choice: RowSpec
+    extras: dict[str, RowSpec]
+
+
 class Member(NamedTuple):
     layout: GroupLayout
     actor: Actor
@@ -85,7 +93,7 @@ class TeamActor(Actor):
     Attributes:
         frozen: The groups that always act greedily.
         state_specs: For each group, the rows of its state.
-        choice_specs: The same for its raw sample, known once the group has explored, like `extra_specs`.
+        emitted: The same for its choice and extras, after `find_emitted`.
     """
 
     def __init__(self, policy: TeamPolicy, actors: Mapping[str, Actor]) -> None:
@@ -100,8 +108,7 @@ class TeamActor(Actor):
         self.state_specs = {
             layout.name: _specs(actor.initial_state(layout.spaces.team_size)) for layout, actor in self.members
         }
-        self.choice_specs: dict[str, RowSpec] = {}
-        self.extra_specs: dict[str, dict[str, RowSpec]] = {}
+        self.emitted: dict[str, Emitted] = {}
 
     @property
     def device(self) -> torch.device:
@@ -113,6 +120,18 @@ class TeamActor(Actor):
             if player in layout.group.players:
                 return actor
         return None
+
+    def find_emitted(self) -> None:
+        """Learn the rows of what each group emits from one blank step, as a resumed run may update before it acts."""
+        for layout, actor in self.members:
+            rows = layout.spaces.team_size
+            obs = {name: np.stack([blank] * rows) for name, blank in layout.spaces.observations.blank().items()}
+            mask = np.ones((rows, layout.spaces.actions.mask_size), bool) if layout.spaces.masked else None
+            tensors = actor.tensors(Observed(obs, mask), actor.initial_state(rows))
+            with torch.no_grad(), keeping_generators(self.device):
+                sampled = actor.advance(*tensors, exploring=True)
+            choice = sampled.actions if sampled.choice is None else sampled.choice
+            self.emitted[layout.name] = Emitted(RowSpec.of(choice), _specs(sampled.extras))
 
     def of_one_group(self) -> NoReturn:
         raise ConfigError(f"The players are in groups. Ask one, as in agent.group({self.members[0].layout.name!r}).")
@@ -136,10 +155,7 @@ class TeamActor(Actor):
         for (layout, _), decision in zip(self.members, decisions, strict=True):
             actions[:, layout.players, layout.dims] = decision.actions.reshape(teams, layout.spaces.team_size, -1)
             if decision.choice is not None:
-                self.choice_specs[layout.name] = RowSpec.of(decision.choice)
                 choices.append((layout, decision.choice))
-            if decision.extras:
-                self.extra_specs[layout.name] = _specs(decision.extras)
         return Decision(
             actions=actions.reshape(observed.rows, -1),
             state=self._merged_by_name([decision.state for decision in decisions]),

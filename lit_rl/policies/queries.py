@@ -29,6 +29,8 @@ class Request(NamedTuple):
 
 
 class Query(NamedTuple):
+    """A caller's observations as a batch, with what it takes to answer in the caller's form."""
+
     observed: Observed
     batched: bool
     names: dict[Any, int] | None = None  # for observations by player: each one's row
@@ -48,7 +50,9 @@ class Query(NamedTuple):
         state = {name: array.copy() for name, array in state.items()}
         starts = self.per_row(False if episode_start is None else episode_start, bool)
         if LAST_REWARD in state:
-            goes_on = ~starts if self.observed.alive is None else ~starts & self.observed.alive
+            goes_on = ~starts
+            if self.observed.alive is not None:
+                goes_on &= self.observed.alive
             if reward is not None:
                 state[LAST_REWARD][:, 0] = self.per_row(reward, np.float32)
             elif np.isnan(state[LAST_REWARD][goes_on]).any():
@@ -60,6 +64,7 @@ class Query(NamedTuple):
         return state
 
     def answer(self, spaces: Spaces, actions: np.ndarray, state: PolicyState) -> tuple[Any, PolicyState | None]:
+        """What `predict` returns for flat `actions [B, D]`: one action, a batch, or a dictionary by player."""
         if LAST_REWARD in state:  # unknown until the caller gives it
             state = {**state, LAST_REWARD: np.full_like(state[LAST_REWARD], np.nan)}
         if self.names is None:
@@ -91,11 +96,14 @@ def apply_infos(spaces: Spaces, request: Request) -> Request:
 
 
 def read_query(spaces: Spaces, obs: Any, action_masks: Any, *, needs_masks: bool = False) -> Query:
-    """`needs_masks` refuses to go without the masks of an agent that was trained with them."""
+    """Read one observation, a batch, or a dictionary by player.
+
+    `needs_masks` refuses to go without the masks of an agent that was trained with them.
+    """
     if is_by_player(spaces, obs):
         return _by_player(spaces, obs, action_masks or {}, needs_masks=needs_masks)
     leaves, batched = spaces.observations.to_batch(obs)
-    size, actions = Observed(leaves).rows, spaces.actions
+    actions = spaces.actions
     if action_masks is None and spaces.observations.holds_mask:
         action_masks = spaces.observations.current_mask(obs[MASK_KEY], actions.mask_size - spaces.can_pass)
     if action_masks is None:
@@ -106,7 +114,7 @@ def read_query(spaces: Spaces, obs: Any, action_masks: Any, *, needs_masks: bool
         if spaces.can_pass and np.shape(action_masks)[-1] == actions.mask_size - 1:
             legal = to_dtype(action_masks, bool, "an action mask", MASK_FIX)
             action_masks = np.concatenate([legal, ~legal.any(-1, keepdims=True)], -1)
-        mask = actions.flatten_mask(action_masks, (size,))
+        mask = actions.flatten_mask(action_masks, (Observed(leaves).rows,))
     except MisfitError as error:
         raise ConfigError(f"action_masks: {error}") from error
     if not actions.has_legal_action(mask).all():
@@ -115,23 +123,27 @@ def read_query(spaces: Spaces, obs: Any, action_masks: Any, *, needs_masks: bool
 
 
 def is_by_player(spaces: Spaces, obs: Any) -> bool:
+    """Whether `obs` is a team's dictionary by player, and not one observation of a Dict space."""
     return bool(spaces.players) and isinstance(obs, Mapping) and set(map(str, obs)) <= set(spaces.players)
 
 
 def _by_player(spaces: Spaces, obs: Mapping[Any, Any], masks: Mapping[Any, Any], *, needs_masks: bool) -> Query:
-    """One team, in which those without an observation are absent."""
-    size, rows = spaces.team_size, {name: spaces.players.index(str(name)) for name in obs}
-    leaves = {name: np.tile(blank, (size, *[1] * blank.ndim)) for name, blank in spaces.observations.blank().items()}
+    """The rows of one team, in which those without an observation are absent."""
+    size = spaces.team_size
+    rows = {name: spaces.players.index(str(name)) for name in obs}
+    leaves = {name: np.stack([blank] * size) for name, blank in spaces.observations.blank().items()}
     mask = np.ones((size, spaces.actions.mask_size), bool) if spaces.masked else None
     others_wait = spaces.can_pass and any(given is not None for given in masks.values())
     for name, row in rows.items():
         given = masks.get(name)
         if given is None and others_wait and not spaces.observations.holds_mask:
             given = np.zeros(spaces.actions.mask_size - 1, bool)
-        own = read_query(spaces, obs[name], given, needs_masks=needs_masks).observed
-        for leaf, array in own.obs.items():
+        player = read_query(spaces, obs[name], given, needs_masks=needs_masks).observed
+        for leaf, array in player.obs.items():
             leaves[leaf][row] = array[0]
-        if own.mask is not None:
-            mask = np.ones((size, spaces.actions.mask_size), bool) if mask is None else mask
-            mask[row] = own.mask[0]
-    return Query(Observed(leaves, mask, np.isin(np.arange(size), list(rows.values()))), batched=True, names=rows)
+        if player.mask is not None:
+            if mask is None:
+                mask = np.ones((size, spaces.actions.mask_size), bool)
+            mask[row] = player.mask[0]
+    alive = np.isin(np.arange(size), list(rows.values()))
+    return Query(Observed(leaves, mask, alive), batched=True, names=rows)

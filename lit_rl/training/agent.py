@@ -18,7 +18,7 @@ from lit_rl.backend.allocation import explaining_allocations
 from lit_rl.backend.devices import one_thread
 from lit_rl.callbacks.averaging import choose_weights, start_averages, store_average_alone
 from lit_rl.callbacks.defaults import put_in_order
-from lit_rl.callbacks.placement import join_run
+from lit_rl.callbacks.placement import find_last_checkpoint, join_run
 from lit_rl.callbacks.run_directory import run_directory
 from lit_rl.data.base import RunData, run_data
 from lit_rl.data.loader import UpdateRun
@@ -56,9 +56,9 @@ from lit_rl.training.trainer_checks import callbacks_for
 from lit_rl.training.weights.checked_files import checked_for_lightning
 from lit_rl.training.weights.fine_tuning import InitialWeights, kept_spaces
 from lit_rl.training.weights.resuming import check_weights_fit, trains_other_parameters
-from lit_rl.types.batches import Batch, Observation, Remembered, Sequences, Transition
+from lit_rl.types.batches import Batch, Observation, Remembered, Rollout, Trajectory, Transition
 from lit_rl.types.clock import Clock
-from lit_rl.types.needs import DataNeeds, RolloutNeeds
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Learns, Loss, Observed, PolicyState, Update
 
 if TYPE_CHECKING:
@@ -220,7 +220,7 @@ class Agent(L.LightningModule):
         """The submodules that learn at another rate, by name, each with its multiple of `lr`."""
         return {}
 
-    def data_needs(self) -> DataNeeds | RolloutNeeds:
+    def data_needs(self) -> Needs:
         """What its batches must hold."""
         raise NotImplementedError
 
@@ -241,7 +241,7 @@ class Agent(L.LightningModule):
     def _prepare_fit(self) -> None:
         """Called for each set of networks before a `fit`, once any saved weights are loaded."""
 
-    def _encode_sequences(self, batch: Sequences) -> EncodedSteps:
+    def _encode_sequences(self, batch: Trajectory) -> EncodedSteps:
         """The steps of replayed sequences, with the features that the memory gives them."""
         raise NotImplementedError
 
@@ -278,13 +278,14 @@ class Agent(L.LightningModule):
 
     def _observe_replayed(self, batch: Batch) -> None:
         """`observe` for the batches of a replay or a data set."""
-        assert isinstance(batch, Transition | Sequences)
-        counted = batch.acted_on() if isinstance(batch, Sequences) else None
+        assert isinstance(batch, Transition | Trajectory)
+        self._move_normalizers(batch, batch.acted_on() if isinstance(batch, Trajectory) else None)
+
+    def _move_normalizers(self, batch: Transition | Trajectory, counted: Tensor | None) -> None:
+        """Move the statistics of all inputs towards a batch, or towards its `counted` steps."""
         self.inputs.observe(batch.obs, counted)
         if batch.critic_obs is not None:
-            self.critic_reader.observe(
-                batch.critic_obs, None if counted is None else counted[:, -batch.reward.shape[1] - 1 :]
-            )
+            self.critic_reader.observe(batch.critic_obs, counted)
 
     # What users call.
 
@@ -436,7 +437,7 @@ class Agent(L.LightningModule):
     def prepare_learner(self) -> None:
         """Make the learner. This is no part of `setup`, after which a resume may make the networks anew."""
         if self._team is not None:
-            self._team.freeze(self._frozen_in_run)
+            self._team.begin_run(self._frozen_in_run)
         for networks in self.each_group():
             networks._prepare_fit()
             for _, target in networks.target_pairs():
@@ -487,7 +488,7 @@ class Agent(L.LightningModule):
 
     def on_train_start(self) -> None:
         check_callback_states(self.trainer)
-        self.run_state.start(self.acting, fast=self.fast, whole_episodes=self.data_needs().whole_episodes)
+        self.run_state.start(self.acting, fast=self.fast, whole_episodes=self.data_needs().yields_episodes)
         for _, target in self.all_networks().target_pairs():
             target.eval()
         if self._frozen_groups and not self._has_learned and self.trainer.ckpt_path is None:
@@ -587,6 +588,8 @@ class Agent(L.LightningModule):
             attributes[name] = value
             attributes[internals.HOOK_COUNT] = attributes.get(internals.HOOK_COUNT, 0) + 1
             return
+        if name == "trainer" and value is not None:  # Lightning is about to look for `ckpt_path="last"`
+            internals.offer_last_checkpoint(value, find_last_checkpoint)
         super().__setattr__(name, value)
         if attributes.get("_team") is not None:
             attributes["_team"].follow_agent_in(name)
@@ -649,7 +652,7 @@ class Agent(L.LightningModule):
 
     def _loss_of_steps(self, loss: Callable[[Any], Loss], batch: Batch) -> Loss:
         """Apply a loss that was written for transitions to replayed sequences. A rollout passes as it is."""
-        if self.recurrence is None or not isinstance(batch, Sequences):
+        if self.recurrence is None or not isinstance(batch, Trajectory) or isinstance(batch, Rollout):
             return loss(batch)
         return loss_of_sequences(loss, batch, self._encode_sequences(batch), self.recurrence.max_error_share)
 

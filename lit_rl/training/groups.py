@@ -19,8 +19,17 @@ from lit_rl.training.learner import Trainable, phase_loss
 from lit_rl.training.networks import Networks
 from lit_rl.training.phases import Phase
 from lit_rl.training.rollout_steps import Fields, flat
-from lit_rl.types.batches import STATE_ROWS, Batch, Rollout, fields_of, from_fields, is_table, map_fields
-from lit_rl.types.needs import RolloutNeeds
+from lit_rl.types.batches import (
+    STATE_ROWS,
+    Batch,
+    Rollout,
+    Trajectory,
+    Transition,
+    fields_of,
+    from_fields,
+    is_table,
+    map_fields,
+)
 from lit_rl.types.protocols import Loss
 
 MODULE = "by_group"  # the name of the groups' networks in an agent
@@ -53,8 +62,9 @@ class Team:
         self._learners = self.groups
         self._needs = self.groups[0].networks.data_needs()
 
-    def freeze(self, frozen: Collection[str]) -> None:
-        """These groups keep their weights in the coming run, and act greedily."""
+    def begin_run(self, frozen: Collection[str]) -> None:
+        """Get ready to learn. The `frozen` groups keep their weights, and act greedily."""
+        self.policy.acting.find_emitted()
         self._learners = [group for group in self.groups if group.layout.name not in frozen]
         self.policy.acting.frozen = set(frozen)
         if not self._learners:
@@ -126,16 +136,16 @@ class Team:
         parts: Fields = {}
         shared: Fields = {}
         for _, layout, networks in self._learners:
-            fields = map_fields(lambda tensor, players=layout.players: tensor[:, :, players], fields_of(rollout))
+            fields = rollout.of_players(layout.players, layout.team_size)
             of_group = from_fields(Rollout, self._narrowed(fields, layout), fields["reward"].shape)
             prepared = fields_of(networks.prepare_rollout(of_group))
             if not self._needs.whole_episodes:
                 by_team = functools.partial(Tensor.unflatten, dim=0, sizes=(-1, layout.spaces.team_size))
                 prepared = map_fields(by_team, prepared)
-            table = prepared.get("critic_obs")
-            if is_table(table):  # all groups read the same states
-                shared["critic_obs"] = table
-                prepared["critic_obs"] = table[STATE_ROWS]
+            for name, field in prepared.items():
+                if is_table(field):  # all groups read the same states, each by rows of its own
+                    shared[name] = field
+                    prepared[name] = field[STATE_ROWS]
             parts.update(_flattened(prepared, layout.players.start))
         return from_fields(Rollout, {"reward": prepared["reward"], "groups": parts, **shared})
 
@@ -144,7 +154,6 @@ class Team:
             networks.finish_rollout(self._part_of(prepared, layout))
 
     def _loss(self, phases: Sequence[Phase[Never]], batch: Batch) -> Loss:
-        teams = len(fields_of(batch)["reward"]) // self.policy.spaces.team_size
         totals = []
         errors = []
         stats: dict[str, Tensor] = {}
@@ -154,7 +163,7 @@ class Team:
                 loss = phase_loss(networks, cast(Phase[Batch], phase), part, is_first=False)
             totals.append(loss.total)
             if loss.errors is not None and not isinstance(batch, Rollout):
-                errors.append(_of_present_players(loss.errors.view(teams, -1), fields_of(part).get("weight")))
+                errors.append(_of_present_players(loss.errors, part, layout.spaces.team_size))
             stats.update({f"{layout.name}/{name}": value for name, value in loss.stats.items()})
             if "kl" in loss.stats:  # `max_kl` holds for each group
                 kl = loss.stats["kl"].mean()
@@ -163,18 +172,19 @@ class Team:
 
     def _part_of(self, batch: Batch, layout: GroupLayout) -> Batch:
         """One group's batch within the team's."""
-        fields = fields_of(batch)
         if not isinstance(batch, Rollout):
-            return from_fields(type(batch), self._narrowed(map_fields(layout.rows_of, fields), layout))
+            return from_fields(type(batch), self._narrowed(batch.of_players(layout.players, layout.team_size), layout))
+        fields = fields_of(batch)
         part = _nested(fields["groups"], layout.players.start)
-        if is_table(batch.critic_obs):
-            part["critic_obs"] = {**batch.critic_obs, STATE_ROWS: part["critic_obs"]}
+        for name, field in fields.items():
+            if is_table(field):
+                part[name] = {**field, STATE_ROWS: part[name]}
         return from_fields(Rollout, part if self._needs.whole_episodes else map_fields(flat, part))
 
     def _narrowed(self, fields: Fields, layout: GroupLayout) -> Fields:
         """The rows of a group's players, without the room that they have for other groups."""
         actor = self.policy.acting
-        chooses_actions = isinstance(self._needs, RolloutNeeds) and self._needs.action_values
+        chooses_actions = self._needs.action_values
         narrowed = dict(fields)
         for name, field in fields.items():
             if name in ("obs", "next_obs"):
@@ -185,11 +195,14 @@ class Team:
             elif name in ("mask", "next_mask"):
                 narrowed[name] = field[..., layout.choices]
             elif name == "choice":
-                narrowed[name] = actor.choice_specs[layout.name].narrow(field)
+                narrowed[name] = actor.emitted[layout.name].choice.narrow(field)
             elif name == "state":
                 narrowed[name] = _narrowed_entries(field, actor.state_specs[layout.name])
             elif name == "extras":
-                narrowed[name] = _narrowed_entries(field, actor.extra_specs.get(layout.name, {}))
+                narrowed[name] = _narrowed_entries(field, actor.emitted[layout.name].extras)
+        if narrowed.get("extras") == {}:  # only other groups emit any
+            del narrowed["extras"]
+            narrowed.pop("emitted", None)
         return narrowed
 
 
@@ -218,11 +231,19 @@ def _networks_from_constructor(agent: nn.Module) -> Networks:
     return networks
 
 
-def _of_present_players(errors: Tensor, weight: Tensor | None) -> Tensor:
-    """The mean `[teams]` of `errors [teams, players]`, or `[teams, 1]` under a mixer."""
+def _of_present_players(errors: Tensor, batch: Batch, players: int) -> Tensor:
+    """The mean error `[teams]` of a group's present players. `errors` has one for each, or under a mixer each team."""
+    assert isinstance(batch, Transition | Trajectory)
+    weight = batch.weight
+    if batch.reward.ndim == 3:
+        teams = len(batch)
+        weight = batch.weight.amax(1)
+    else:
+        teams = len(batch) // players
+    errors = errors.view(teams, -1)
     if weight is None:
         return errors.mean(1)
-    present = weight.view(len(errors), -1) > 0
+    present = weight.view(teams, -1) > 0
     return (errors * present).sum(1) / present.sum(1).clamp(min=1)
 
 

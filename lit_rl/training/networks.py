@@ -18,6 +18,8 @@ class Networks(nn.Module):
     A snapshot's has no agent, and holds a copy of the agent's attributes instead.
     """
 
+    pure = True  # leaving aside the agent's class
+
     def __init__(self, agent_class: type, agent: nn.Module | None = None) -> None:
         super().__init__()
         vars(self).update(agent_class=agent_class, agent=agent)  # the agent holds it, and is no submodule
@@ -37,7 +39,8 @@ class Networks(nn.Module):
         if name.startswith("__"):  # copying and pickling must not find the agent's way of doing that
             raise AttributeError(name)
 
-        agent, agent_class = state["agent"], state["agent_class"]
+        agent = state["agent"]
+        agent_class = state["agent_class"]
         if agent is not None and name in vars(agent):
             return vars(agent)[name]
         for base in agent_class.__mro__:

@@ -12,12 +12,15 @@ from lit_rl.networks.memory.recurrence import Recurrence
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.training.agent import Agent
 from lit_rl.training.encoding import EncodedSteps, Encoders, encode_sequences
-from lit_rl.types.batches import Batch, Observation, Remembered, Sequences
+from lit_rl.types.batches import Batch, Observation, Remembered, Trajectory
 from lit_rl.types.needs import DataNeeds
 
 
 class OffPolicyAgent(Agent):
-    """Each submodule `x` that is named in `followed` gets a frozen copy `target_x`, which a callback updates."""
+    """An agent that learns from a replay or a data set.
+
+    Each submodule `x` that is named in `followed` gets a frozen copy `target_x`, which a callback updates.
+    """
 
     followed: tuple[str, ...] = ("critic",)
     target_actor: nn.Module
@@ -48,23 +51,29 @@ class OffPolicyAgent(Agent):
             recurrence: A memory after the encoder. Whatever trains the encoder trains it, on replayed sequences.
         """
         super().__init__(**kwargs)
-        self.n_step, self.prioritized = check_count("n_step", n_step), prioritized
+        self.n_step = check_count("n_step", n_step)
+        self.prioritized = prioritized
         self.augmentation = optional_part(augmentation, RandomShift, "augmentation")
         self.target_every_updates = check_count("target_every_updates", target_every_updates)
-        default_tau = 0.02 if self.target_every_updates == 1 else 1.0
-        self.target_tau = check_number("target_tau", default_tau if target_tau is None else target_tau, "(0, 1]")
-        self._copies_encoder, self._recurrence = target_encoder, optional_part(recurrence, Recurrence, "recurrence")
+        if target_tau is None:
+            target_tau = 0.02 if self.target_every_updates == 1 else 1.0
+        self.target_tau = check_number("target_tau", target_tau, "(0, 1]")
+        self.recurrence = optional_part(recurrence, Recurrence, "recurrence")
+        self._copies_encoder = target_encoder
 
     def target_features(self, obs: Observation) -> Tensor:
         """Like `features`, from the target network's encoder, and in evaluation mode."""
         if type(obs) is Remembered:
             return obs["target"]
+        encoder = self.encoder if self.target_encoder is None else self.target_encoder
         with self.acting.evaluation_mode:
-            features: Tensor = (self.encoder if self.target_encoder is None else self.target_encoder)(self.inputs(obs))
+            features: Tensor = encoder(self.inputs(obs))
         return features
 
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
-        names = ["encoder"] * (self.target_encoder is not None) + self._followed()
+        names = self._followed()
+        if self.target_encoder is not None:
+            names.insert(0, "encoder")
         return [(self.get_submodule(name), self.get_submodule(f"target_{name}")) for name in names]
 
     def target_schedule(self) -> tuple[float, int]:
@@ -78,12 +87,15 @@ class OffPolicyAgent(Agent):
         self._observe_replayed(batch)
 
     def _followed(self) -> list[str]:
-        return ["memory"] * (self._recurrence is not None) + list(self.followed)
+        """The names of the modules after the encoder that have a target."""
+        if self._recurrence is None:
+            return list(self.followed)
+        return ["memory", *self.followed]
 
     def _encoders(self) -> Encoders:
         return Encoders(self.inputs, self.encoder, self.target_encoder, self.acting.evaluation_mode)
 
-    def _encode_sequences(self, batch: Sequences) -> EncodedSteps:
+    def _encode_sequences(self, batch: Trajectory) -> EncodedSteps:
         return encode_sequences(batch, self._encoders(), self.memory, self.target_memory)
 
     def _add_targets(self) -> None:
@@ -91,6 +103,7 @@ class OffPolicyAgent(Agent):
         copied = self._copies_encoder and self.encoder.state_dict()
         self.target_encoder = frozen_copy(self.encoder) if copied else None
         for name in self._followed():
-            if not isinstance(online := getattr(self, name, None), nn.Module):
+            online = getattr(self, name, None)
+            if not isinstance(online, nn.Module):
                 raise ConfigError(f"`followed` names {name}, but make_networks made no module self.{name}.")
             setattr(self, f"target_{name}", frozen_copy(online))

@@ -1,4 +1,4 @@
-"""What PPO and IC3Net share."""
+"""The base of agents that learn a sampled policy from rollouts, like PPO and IC3Net."""
 
 from typing import Any
 
@@ -10,11 +10,11 @@ from lit_rl.runs.options.recipes import optional_part
 from lit_rl.spaces.codecs import GriddedBox
 from lit_rl.training.agent import Agent
 from lit_rl.types.batches import Batch, Rollout
-from lit_rl.types.needs import RolloutNeeds
+from lit_rl.types.needs import Needs
 
 
 class OnPolicyAgent(Agent):
-    """A subclass also defines `prepare_rollout`, and an `advance` that returns `Sampled` while it explores."""
+    """Learns from rollouts. A subclass also defines `prepare_rollout`, and its policy gives a `choice`."""
 
     usual_data = "RolloutDataModule"
 
@@ -39,37 +39,33 @@ class OnPolicyAgent(Agent):
             normalize_advantages: Give the advantages of each batch a mean of 0 and a deviation of 1.
         """
         super().__init__(**kwargs)
-        self._policy_options = (
-            optional_part(codec, GriddedBox, "codec"),
-            check_number("action_scale", action_scale, "(0, inf)"),
-            check_number("initial_std", initial_std, "(0, inf)"),
-        )
+        self._grid = optional_part(codec, GriddedBox, "codec")
+        self._action_scale = check_number("action_scale", action_scale, "(0, inf)")
+        self._initial_std = check_number("initial_std", initial_std, "(0, inf)")
         self.value_weight = check_number("value_weight", value_weight, "[0, inf)")
         self.entropy_weight = check_number("entropy_weight", entropy_weight, "[0, inf)")
         self.normalize_advantages = normalize_advantages
 
-    def data_needs(self) -> RolloutNeeds:
-        return RolloutNeeds()
+    def data_needs(self) -> Needs:
+        return Needs(on_policy=True)
 
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
         """Add what the loss needs, and lay the rollout out so that batches are drawn along its first axis."""
         raise NotImplementedError
 
     def finish_rollout(self, prepared: Rollout) -> None:
-        """Called once its updates are done."""
-        self.inputs.observe(prepared.obs, prepared.weight)
-        if prepared.critic_obs is not None:
-            self.critic_reader.observe(prepared.critic_obs, prepared.weight)
+        """Move the statistics of `normalize_obs`, once a rollout's updates are done."""
+        self._move_normalizers(prepared, prepared.weight)
 
     def make_policy(self, width: int) -> PolicyHead:
         """The last layer for `width` hidden features, with `choose`, `to_action` and `assess`."""
-        return make_policy(width, self.spaces.actions, *self._policy_options)
+        return make_policy(width, self.spaces.actions, self._grid, self._action_scale, self._initial_std)
 
     def observe(self, batch: Batch) -> None:
-        """Nothing: statistics that moved before `finish_rollout` would change the policy that was sampled from."""
+        """Do nothing: statistics that moved before `finish_rollout` would change the policy that was sampled from."""
 
     def scaled_advantage(self, advantage: Tensor, weight: Tensor) -> Tensor:
-        """`weight [B]` is each row's part in the batch, and sums to 1."""
+        """`advantage [B]`, standardised if `normalize_advantages`. `weight [B]` sums to 1."""
         if not self.normalize_advantages or len(advantage) == 1:
             return advantage
         centred = advantage - weight.dot(advantage)

@@ -13,7 +13,7 @@ from lit_rl.errors import ConfigError, DivergenceError
 from lit_rl.metrics.logbook import Logbook
 from lit_rl.types.batches import Batch, Rollout
 from lit_rl.types.clock import Clock
-from lit_rl.types.needs import DataNeeds, RolloutNeeds
+from lit_rl.types.needs import Needs
 
 if TYPE_CHECKING:
     from lit_rl.spaces import Spaces
@@ -25,7 +25,8 @@ PolicyState = dict[str, Array]
 """What a policy carries between steps, batch first. All zeros at the start of an episode."""
 
 # Entries of a policy's state that others fill in or read, if the policy has them.
-LAST_REWARD, LAST_ACTION = "last_reward", "last_action"
+LAST_REWARD = "last_reward"
+LAST_ACTION = "last_action"
 STARTED = "started"  # 0 until there has been a last action
 ABSENT = "absent"  # 1 in the rows of a team that hold no player
 TALKING = "talking"  # shown in videos
@@ -61,8 +62,11 @@ class Observed(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Observed":
         """A copy of some rows."""
-        mask, alive = (None if array is None else array[rows] for array in (self.mask, self.alive))
-        return Observed({name: leaf[rows] for name, leaf in self.obs.items()}, mask, alive)
+        return Observed(
+            {name: leaf[rows] for name, leaf in self.obs.items()},
+            None if self.mask is None else self.mask[rows],
+            None if self.alive is None else self.alive[rows],
+        )
 
     def with_rows(self, rows: list[int], other: "Observed") -> "Observed":
         """A copy in which `other` takes the place of some rows."""
@@ -88,6 +92,8 @@ class Exploring(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """What a policy has chosen for B rows."""
+
     actions: np.ndarray  # [B, D], flat
     state: PolicyState
     choice: np.ndarray | None = None  # [B, ...], an on-policy agent's raw sample
@@ -106,7 +112,7 @@ class Acts(Protocol):
     def initial_state(self, batch_size: int) -> PolicyState: ...
 
     def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
-        """Greedy unless `exploring` is given. The decision is where `observed` is, on the host or on the device."""
+        """Choose actions, greedily unless `exploring` is given. They are where `observed` is: host or device."""
 
 
 Policy = Acts
@@ -156,7 +162,7 @@ class Learns(ReportsMetrics, Protocol):
         @property
         def has_images(self) -> bool: ...
 
-    def data_needs(self) -> DataNeeds | RolloutNeeds: ...
+    def data_needs(self) -> Needs: ...
 
     def all_networks(self) -> "HasTargets": ...
 
@@ -176,20 +182,26 @@ class Learns(ReportsMetrics, Protocol):
 
 
 class HasTargets(Protocol):
+    """An agent's networks, or those of all its groups."""
+
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]: ...
 
 
-@runtime_checkable
-class LearnsFromRollouts(Learns, Protocol):
-    def all_networks(self) -> "LearnsFromRollouts": ...
+class PreparesRollouts(HasTargets, Protocol):
+    """The same for an agent that learns from rollouts."""
 
     def prepare_rollout(self, rollout: Rollout) -> Rollout: ...
 
     def finish_rollout(self, prepared: Rollout) -> None: ...
 
 
+@runtime_checkable
+class LearnsFromRollouts(Learns, PreparesRollouts, Protocol):
+    def all_networks(self) -> PreparesRollouts: ...
+
+
 def as_agent(module: L.LightningModule, user: object) -> Learns:
-    """Lightning hands out any module. `user` is the callback or DataModule that needs it to be an agent."""
+    """Check that Lightning's module is an agent, for the callback or DataModule `user`."""
     if not isinstance(module, Learns):
         raise ConfigError(f"{type(user).__name__} needs a lit_rl agent, not a {type(module).__name__}.")
     return module
@@ -197,9 +209,12 @@ def as_agent(module: L.LightningModule, user: object) -> Learns:
 
 def having_taken(actions: Array, state: PolicyState) -> PolicyState:
     """A policy's state after `actions` were taken in place of those that it chose."""
-    return {**state, LAST_ACTION: arrays_of(actions).copy(actions)} if LAST_ACTION in state else state
+    if LAST_ACTION not in state:
+        return state
+    return {**state, LAST_ACTION: arrays_of(actions).copy(actions)}
 
 
 def check_actions(actions: np.ndarray) -> None:
+    """Stop a run whose policy gives NaN."""
     if actions.dtype.kind == "f" and np.isnan(actions).any():
         raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")

@@ -26,6 +26,8 @@ from lit_rl.types.protocols import LAST_REWARD, Acts, Observed, PolicyState, hav
 
 @runtime_checkable
 class HasPolicy(Protocol):
+    """An agent, or its snapshot."""
+
     @property
     def acting(self) -> Acts: ...
 
@@ -36,6 +38,8 @@ OpponentSource = OneOpponent | Mapping[str, OneOpponent]
 
 
 class Turn(NamedTuple):
+    """What an opponent is given for one move."""
+
     obs: Any  # as the environment gives it
     mask: np.ndarray | None
     reward: float  # since this player's last move
@@ -44,22 +48,28 @@ class Turn(NamedTuple):
     spaces: Spaces
     env: Any = None
 
+    @property
+    def batched_mask(self) -> np.ndarray | None:
+        return None if self.mask is None else self.mask[None]
+
 
 class Opponent:
-    """As it is, it moves uniformly at random."""
+    """Moves for a player that does not learn. This base class moves uniformly at random."""
 
     name = "random"
 
     def move(self, turn: Turn) -> list[Any]:
-        """A flat action."""
+        """Choose a flat action."""
         layout = turn.spaces.actions
         if turn.mask is not None and layout.dims == 1:
             legal = turn.mask.nonzero()[0]
             return [int(legal[int(turn.rng.random() * len(legal))])]
-        return layout.sample(turn.rng, 1, None if turn.mask is None else turn.mask[None])[0].tolist()
+        return layout.sample(turn.rng, 1, turn.batched_mask)[0].tolist()
 
     def legal_move(self, turn: Turn) -> list[Any]:
-        action, layout = self.move(turn), turn.spaces.actions
+        """`move`, checked against the turn's mask."""
+        action = self.move(turn)
+        layout = turn.spaces.actions
         if turn.mask is not None and not turn.mask[layout.offsets + action].all():
             raise EnvError(f"The opponent {self.name} chose the illegal move {layout.one_to_env(action)}.")
         return action
@@ -69,15 +79,19 @@ class TreeSearch(Opponent):
     """OpenSpiel's Monte Carlo tree search, with one random rollout for each simulation."""
 
     def __init__(self, simulations: int) -> None:
-        self.simulations, self.name = check_count("The simulations of mcts", simulations), f"mcts-{simulations}"
+        self.simulations = check_count("The simulations of mcts", simulations)
+        self.name = f"mcts-{simulations}"
 
     def move(self, turn: Turn) -> list[Any]:
-        if not isinstance(game := getattr(turn.env, "unwrapped", None), OpenSpielGame):
+        game = getattr(turn.env, "unwrapped", None)
+        if not isinstance(game, OpenSpielGame):
             raise ConfigError("The opponent mcts needs one of OpenSpiel's games, such as openspiel/connect_four.")
         return [game.searched_move(self.simulations, int(turn.rng.integers(2**31)))]
 
 
 class GroupOpponents(Opponent):
+    """One opponent for each of some groups of a team."""
+
     def __init__(self, sources: Mapping[str, OneOpponent | None]) -> None:
         for group, source in sources.items():
             if source is None or source == SELF_PLAY or isinstance(source, Mapping):
@@ -87,21 +101,28 @@ class GroupOpponents(Opponent):
 
 
 class FunctionOpponent(Opponent):
+    """Moves by a user's `function(obs, mask, rng)`."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.name = function, getattr(function, "__name__", "function")
+        self.function = function
+        self.name = getattr(function, "__name__", "function")
 
     def move(self, turn: Turn) -> list[Any]:
-        action, layout = self.function(turn.obs, turn.mask, turn.rng), turn.spaces.actions
+        action = self.function(turn.obs, turn.mask, turn.rng)
+        layout = turn.spaces.actions
         if layout.discrete and not layout.space.contains(action):
             raise EnvError(f"The opponent {self.name} returned {action!r}, which is not in {layout.space}.")
         return layout.from_env(action).tolist()
 
 
 class AgentOpponent(Opponent):
-    """Plays greedily, except for a share `epsilon` of random moves."""
+    """Moves by a policy: greedily, except for a share `epsilon` of random moves."""
 
     def __init__(self, policy: Acts, name: str, epsilon: float = 0.0) -> None:
-        self.policy, self.name, self.epsilon, self._checked = policy, name, epsilon, False
+        self.policy = policy
+        self.name = name
+        self.epsilon = epsilon
+        self._checked = False
 
     def move(self, turn: Turn) -> list[Any]:
         if not self._checked:
@@ -113,8 +134,7 @@ class AgentOpponent(Opponent):
         if turn.memory and LAST_REWARD in state:
             state[LAST_REWARD] = np.full((1, 1), turn.reward, np.float32)
         obs, _ = turn.spaces.observations.to_batch(turn.obs)
-        mask = None if turn.mask is None else turn.mask[None]
-        decision = self.policy.decide(Observed(obs, mask), state)
+        decision = self.policy.decide(Observed(obs, turn.batched_mask), state)
         actions = decision.actions
         if self.epsilon and turn.rng.random() < self.epsilon:
             actions = np.array([super().move(turn)], actions.dtype)
@@ -129,15 +149,20 @@ class Pool(NamedTuple):
     share: float = 0.0
 
     def draw(self, rng: np.random.Generator) -> int | None:
+        """A place in the pool for a new game, or None for the DataModule's opponent."""
         chance, place = rng.random(2).tolist()
-        return int(place * len(self.members)) if self.members and chance < self.share else None
+        if not self.members or chance >= self.share:
+            return None
+        return int(place * len(self.members))
 
     def member(self, place: int | None) -> Opponent | None:
-        return None if place is None or not self.members else self.members[place % len(self.members)]
+        if place is None or not self.members:
+            return None
+        return self.members[place % len(self.members)]
 
 
 def make_opponent(source: OpponentSource | None) -> Opponent:
-    """From `random`, `self`, `mcts-N`, a function or its `module:name`, an agent, or a run's or checkpoint's path."""
+    """The opponent for `random`, `self`, `mcts-N`, a function or its `module:name`, an agent, a policy or a path."""
     if isinstance(source, Mapping):
         return GroupOpponents(source)
     if source is None or source in (RANDOM, SELF_PLAY) or isinstance(source, Unreadable):
@@ -177,7 +202,8 @@ def _imported(source: str) -> Callable[..., object]:
 def perfect_tictactoe(obs: Any, mask: np.ndarray, rng: np.random.Generator) -> int:
     """An opponent for PettingZoo's tic-tac-toe that never loses. It picks at random among the best moves."""
     planes = np.reshape(obs["observation"], (9, 2))
-    mine, theirs = (frozenset(planes[:, plane].nonzero()[0].tolist()) for plane in range(2))
+    mine = frozenset(planes[:, 0].nonzero()[0].tolist())
+    theirs = frozenset(planes[:, 1].nonzero()[0].tolist())
     values = {cell: -_value(theirs, mine | {cell}) for cell in mask.nonzero()[0].tolist()}
     return int(rng.choice([cell for cell, value in values.items() if value == max(values.values())]))
 

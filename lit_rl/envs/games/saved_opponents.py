@@ -42,6 +42,7 @@ class SavedAgent:
 
     @classmethod
     def read(cls, source: str | os.PathLike[str]) -> "SavedAgent":
+        """Copy what playing needs of a run or a checkpoint."""
         path = os.fspath(source)
         if not is_url(path) and not os.path.exists(os.path.expanduser(path)):
             raise ConfigError(
@@ -94,7 +95,7 @@ def copied(source: Any) -> Any:
     """The same opponent, with each run and function as it is now. All ranks must call this, and get the same copy."""
 
     def copy(one: Any) -> object:
-        function = one.function if isinstance(one, KnownCode) else one
+        function = _without_marker(one)
         if callable(function) and not isinstance(function, Learns | Policy):
             return KnownCode(function, Unsaved.of(function))
         path = one.path if isinstance(one, SavedAgent | Unreadable) else one
@@ -139,12 +140,15 @@ def changed_runs(now: object, before: object) -> list[str]:
 
 
 def check_readable(source: object) -> None:
+    """Raise the error of the first run that could not be read."""
     for one in each_opponent(source):
         if isinstance(one, Unreadable):
             raise one.error
 
 
 def opponent_to_plain(source: object) -> Any:
+    """An opponent as the data that a checkpoint holds. Code, and an agent in memory, leave only a fingerprint."""
+
     def plain(one: object) -> object:
         if isinstance(one, SavedAgent):
             return {SAVED_AGENT: one.checkpoint, "path": one.path, "name": one.name, FINGERPRINT: one.fingerprint}
@@ -155,7 +159,7 @@ def opponent_to_plain(source: object) -> Any:
         if isinstance(one, Learns | Policy):
             policy = one if isinstance(one, Policy) else one.snapshot()  # an agent is the same opponent as its snapshot
             return Unsaved(AGENT, fingerprint(policy.agent_weights())).to_plain()
-        function = one.function if isinstance(one, KnownCode) else one
+        function = _without_marker(one)
         if inspect.isfunction(function) and is_exported(function):
             module, _, name = class_path(cast(type, function)).rpartition(".")
             return f"{module}:{name}"
@@ -167,6 +171,7 @@ def opponent_to_plain(source: object) -> Any:
 
 
 def opponent_from_plain(plain: Any) -> Any:
+    """The inverse of `opponent_to_plain`."""
     if not isinstance(plain, dict):
         return plain
     if SAVED_AGENT in plain:
@@ -187,8 +192,15 @@ def map_opponents(convert: Callable[[Any], object], source: Any) -> Any:
 
 
 def each_opponent(source: object) -> Iterator[object]:
-    if isinstance(source, Mapping | list):
-        for one in source.values() if isinstance(source, Mapping) else source:
+    """Every single opponent within one, those of a team's groups, or a list of either."""
+    if isinstance(source, Mapping):
+        source = list(source.values())
+    if isinstance(source, list):
+        for one in source:
             yield from each_opponent(one)
     else:
         yield source
+
+
+def _without_marker(opponent: object) -> object:
+    return opponent.function if isinstance(opponent, KnownCode) else opponent
