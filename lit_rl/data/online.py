@@ -238,10 +238,6 @@ class OnlineData(RunData):
         self.collector.restart_all()
         return False
 
-    @property
-    def _source(self) -> Any:
-        return self.envs if self.envs.autoresets else self.collector
-
     def _seed_generators(self) -> None:
         self._exploration_rng = self._generator(Stream.EXPLORATION)
         self._sampling_rng = self._generator(Stream.SAMPLING)

@@ -45,10 +45,6 @@ class Step(NamedTuple):
     intervention: Intervention | None = None
     episodes: Sequence[Episode | None] = ()  # [E], those that ended, so that their copies wait for a reset
 
-    @property
-    def observed(self) -> Observed:
-        return self.reached
-
     def executed(self, chosen: Array) -> Array:
         """The flat actions `[R, D]` that led to this step, given those that the policy chose."""
         return chosen if self.intervention is None else self.intervention.actions
@@ -62,9 +58,6 @@ class Step(NamedTuple):
         if LAST_REWARD in state:
             state = {**state, LAST_REWARD: self.reward[:, None]}
         return forgetting(forgetting(state, self.begins), self.replaced)
-
-
-StepBatch = Step
 
 
 class Envs:
@@ -90,14 +83,6 @@ class Envs:
         self.spaces = spaces  # whether it has masks is known only after a reset
         self.render_modes: list[str] = list(metadata.get("render_modes", ()))
         self.frame_rate: float = metadata.get("render_fps") or 30
-
-    def __init_subclass__(cls) -> None:
-        step = cls.step
-        cls.step = lambda self, a, b=None: step(self, b, a) if isinstance(a, list | range) else step(self, a, b)
-
-    @property
-    def resets_one_by_one(self) -> bool:
-        return not self.autoresets
 
     def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Step:
         """Start a new episode in each of these copies."""

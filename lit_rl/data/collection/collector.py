@@ -1,7 +1,7 @@
 """Steps environments with a policy, and tells a recorder what happened."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -48,7 +48,6 @@ class Collector:
         self.envs = envs
         self.seeds = seeds
         self.arrays: Arrays = HOST  # where the policy and the recorder get theirs
-        self.frame_stack = envs.frame_stack
         self._autoresets = envs.autoresets and not whole_episodes
         self._whole_teams = whole_teams
         self._all = list(range(envs.count))
@@ -86,6 +85,15 @@ class Collector:
             self.recorder.begin(step.following, step.begins)
         self.observed = step.following
         self._state = step.carry(decision.state)
+
+    def renew_cache(self, policy: Acts, names: Iterable[str], steps: Iterable[tuple[Observed, PolicyState]]) -> None:
+        """Make these entries of the state anew, by showing the policy the last `steps` with their stored state."""
+        if self._state is None:
+            return
+        state = self._state
+        for observed, stored in steps:
+            state = policy.decide(observed, {**state, **stored}).state
+        self._state = {**self._state, **{name: state[name] for name in names}}
 
     def play_whole_episodes(self, policy: Acts, exploring: Exploring, max_steps: int) -> list[list[int]]:
         """Step each copy until its episode ends. Returns the copies that took each step, then those that go on."""

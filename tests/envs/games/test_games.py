@@ -15,6 +15,7 @@ from pettingzoo.test import api_test, seed_test
 import lit_rl
 from lit_rl.envs import OpenSpielGame, perfect_tictactoe
 from lit_rl.envs.factory import EnvFactory
+from lit_rl.envs.games.opponents import AgentOpponent
 
 TICTACTOE = ["--model=DQN", "--data.env=classic/tictactoe-v3", *TINY_RUN]
 PERFECT = "lit_rl.envs:perfect_tictactoe"
@@ -59,12 +60,14 @@ def test_the_perfect_player_never_loses_and_draws_against_itself():
 
 def test_self_play_keeps_a_ring_of_frozen_snapshots_and_plays_them(monkeypatch):
     agent, pool, movers = lit_rl.DQN(**SMALL), SelfPlay(every_steps=40, pool_size=2, share=1), []
-    advance = lit_rl.DQN.advance
-    monkeypatch.setattr(lit_rl.DQN, "advance", lambda self, *rest: movers.append(self) or advance(self, *rest))
+    move = AgentOpponent.move
+    monkeypatch.setattr(AgentOpponent, "move", lambda self, turn: movers.append(self.policy) or move(self, turn))
     fit(agent, "classic/tictactoe-v3", 200, [pool])
-    assert len(set(movers) - {agent}) == 4 and len(pool.pool) == 2  # the fifth came with the last update
-    assert_same_weights(agent.critic, pool.pool[0].critic)
-    assert not torch.equal(agent.critic.trunk[0].weight, pool.pool[1].critic.trunk[0].weight)
+    assert len(set(movers) - {agent.acting}) == 4 and len(pool.pool) == 2  # the fifth came with the last update
+    newest, older = (policy.agent_weights() for policy in pool.pool)
+    name = "critic.trunk.0.weight"
+    assert all(torch.equal(weight, agent.state_dict()[key]) for key, weight in newest.items())
+    assert torch.equal(newest[name], agent.state_dict()[name]) and not torch.equal(newest[name], older[name])
 
 
 def test_self_play_is_the_same_in_worker_processes():

@@ -1,1 +1,0 @@
-from lit_rl.envs.base import Step as Step
