@@ -103,6 +103,8 @@ TABLES = {
         "popgym-repeat-previous/r2d2": returns(10),
         "popgym-repeat-previous/ppo": returns(10),
         "popgym-repeat-previous/dqn": returns(10),
+        "popgym-repeat-previous-medium/ppo": returns(3),
+        "popgym-repeat-previous-medium/ppo-lstm": returns(3),
         "popgym-position-cartpole/r2d2": returns(10),
         "popgym-position-cartpole/ppo": returns(10),
         "popgym-position-cartpole/dqn": returns(10),

@@ -1,37 +1,27 @@
-"""Players who share one network and pass their hidden states to one another."""
+"""Messages between the players of a team."""
 
 import torch
 from torch import Tensor, nn
 
 from lit_rl.backend.modules import Module
+from lit_rl.functional import message_weights
 
 
-class CommunicationCore(Module):
-    """One step for teams. Rows are `[E × P, size]`, with a team's players side by side."""
+class Messages(Module):
+    """Gives each player a linear function of the hidden states of the others who talk."""
 
-    def __init__(self, size: int, recurrent: bool, talks: bool, passes: int, share_passes: bool) -> None:
+    def __init__(self, size: int, layers: int, *, gated: bool, average: bool) -> None:
+        """The rounds of a step take turns with the `layers`. Unless it is `gated`, all who are present talk."""
         super().__init__()
-        self.passes, copies = passes, 1 if share_passes else passes
-        self.cell = nn.LSTMCell(size, size) if recurrent else None
-        self.own = nn.ModuleList(nn.Linear(size, size) for _ in range(0 if recurrent else copies))
-        self.heard = nn.ModuleList(nn.Linear(size, size) for _ in range(copies if talks else 0))
-        self.state_names = ("hidden", "cell") if recurrent else ()
+        self.gated = gated
+        self.average = average
+        self.layers = nn.ModuleList(nn.Linear(size, size) for _ in range(layers))
 
-    def forward(
-        self, encoded: Tensor, hearing: Tensor | None, state: tuple[Tensor, ...]
-    ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """The hidden features and the next state. `hearing [E, P, P]` weighs what each player gets from each."""
-        if self.cell is None:
-            encoded = encoded.tanh()
-        hidden = encoded if self.cell is None else state[0]
-        for number in range(self.passes):
-            inputs = encoded
-            if hearing is not None:
-                message = torch.bmm(hearing, hidden.reshape(-1, hearing.shape[1], hidden.shape[1])).flatten(0, 1)
-                inputs = inputs + self.heard[number % len(self.heard)](message)
-            if self.cell is None:
-                hidden = (inputs + self.own[number % len(self.own)](hidden)).tanh()
-            else:
-                state = tuple(part.float() for part in self.cell(inputs, (state[0], state[1])))
-                hidden = state[0]
-        return hidden, state
+    def weights(self, talking: Tensor, present: Tensor) -> Tensor:
+        """`[E, P, P]`, how much each player hears of each, from the flags `[E, P]` of E teams."""
+        return message_weights(talking if self.gated else present, present, self.average)
+
+    def forward(self, hidden: Tensor, weights: Tensor, round_number: int) -> Tensor:
+        """What each player hears, `[E × P, size]` like `hidden`, in which a team's players lie side by side."""
+        teams = hidden.reshape(-1, weights.shape[1], hidden.shape[1])
+        return self.layers[round_number % len(self.layers)](torch.bmm(weights, teams).flatten(0, 1))

@@ -1,19 +1,30 @@
 """A batch of transitions or of sequences as single steps with features, which is all that a loss needs."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from lit_rl.backend.modules import EvaluationMode
 from lit_rl.networks.inputs import Inputs
-from lit_rl.networks.memory.base import History, Memory
-from lit_rl.types.batches import Observation, Remembered, Sequences, Transition, fields_of, from_fields, map_fields
+from lit_rl.networks.memory.base import Memory, by_time
+from lit_rl.types.batches import (
+    Fields,
+    Observation,
+    Remembered,
+    Trajectory,
+    Transition,
+    fields_of,
+    from_fields,
+    map_fields,
+)
 from lit_rl.types.protocols import Loss
 
 
 class Encoders(NamedTuple):
+    """What turns raw observations into the features of the online and the target networks."""
+
     inputs: Inputs
     online: nn.Module
     target: nn.Module | None  # None where the target networks read the online encoder
@@ -21,14 +32,14 @@ class Encoders(NamedTuple):
 
 
 class Features(NamedTuple):
-    """Each gives `[R, F]`, and does its work only if the target rule asks."""
+    """The features `[R, F]` of the online and the target networks, each worked out only if it is asked for."""
 
     online: Callable[[], Tensor]
     target: Callable[[], Tensor]
 
 
 class EncodedSteps(NamedTuple):
-    """R steps. Those of sequences are ordered by time first, so the players of a team stay side by side."""
+    """R steps with the fields of a `Transition`. Sequences are ordered by time, so that teams stay side by side."""
 
     features: Features
     next_features: Features
@@ -41,67 +52,95 @@ class EncodedSteps(NamedTuple):
     demonstrated: Tensor | None
     critic_obs: Observation | None
     next_critic_obs: Observation | None
-    real: Tensor | None = None  # [T, B] for sequences: False for padding
+    real: Tensor | None = None  # [T, B × P] for sequences: False for padding
 
 
 def encode_transitions(batch: Transition, encoders: Encoders) -> EncodedSteps:
     features = features_of(batch.obs, encoders, learning=True)
     with torch.no_grad():
         next_features = features_of(batch.next_obs, encoders, learning=False)
-    given = (batch.action, batch.reward, batch.discount, batch.mask, batch.next_mask, batch.weight, batch.demonstrated)
-    return EncodedSteps(features, next_features, *given, batch.critic_obs, batch.next_critic_obs)
+    return EncodedSteps(
+        features=features,
+        next_features=next_features,
+        action=batch.action,
+        reward=batch.reward,
+        discount=batch.discount,
+        mask=batch.mask,
+        next_mask=batch.next_mask,
+        weight=batch.weight,
+        demonstrated=batch.demonstrated,
+        critic_obs=batch.critic_obs,
+        next_critic_obs=batch.next_critic_obs,
+    )
 
 
 def encode_sequences(
-    batch: Sequences, encoders: Encoders, memory: Memory, target_memory: Memory | None
+    batch: Trajectory, encoders: Encoders, memory: Memory, target_memory: Memory | None
 ) -> EncodedSteps:
-    size, length = batch.reward.shape
-    features = features_of(map_fields(_by_time, fields_of(batch)["obs"]), encoders, learning=True)
-    history = History.of(batch)
+    """The steps of replayed sequences, with the features that the memories give for them."""
+    fields = fields_of(batch)
+    history = memory.history(batch)
+    sequences = batch.reward.shape[0] * batch.reward.shape[2]
 
     def unroll(memory: Memory, encoded: Tensor) -> Tensor:
-        return memory.unroll(encoded.unflatten(0, (-1, size)), history, time_first=True).flatten(0, 1)
+        return memory.unroll(encoded.unflatten(0, (-1, sequences)), history, time_first=True).flatten(0, 1)
 
+    def of_steps(tensor: Tensor) -> Tensor:
+        return by_time(tensor[:, history.context : -1])
+
+    features = features_of(map_fields(by_time, fields["obs"]), encoders, learning=True)
     online = unroll(memory, features.online())
     with torch.no_grad():
         target = online.detach() if target_memory is None else unroll(target_memory, features.target())
-    columns = torch.arange(size, device=online.device)
-    now, ahead = slice(size * length), (batch.ahead.T * size + columns).flatten()
-    real = torch.arange(length, device=online.device).unsqueeze(1) < batch.length
-    weight = real if batch.weight is None else real * batch.weight
-    mask = None if batch.mask is None else _by_time(batch.mask)
-    hidden = None if batch.critic_obs is None else map_fields(_by_time, fields_of(batch)["critic_obs"])
+
+    # Among the entries after the context, time first: each step's own, and that whose value it bootstraps from.
+    real = of_steps(batch.valid).view(-1, sequences)
+    now = slice(real.numel())
+    ahead = (of_steps(batch.ahead).view_as(real) * sequences + torch.arange(sequences, device=real.device)).flatten()
+
+    def entries(name: str, rows: slice | Tensor) -> Any:
+        if name not in fields:
+            return None
+        return map_fields(lambda tensor: by_time(tensor[:, history.context :])[rows], fields[name])
+
     return EncodedSteps(
-        Features(lambda: online[now], lambda: target[now]),
-        Features(lambda: online.index_select(0, ahead), lambda: target.index_select(0, ahead)),
-        _by_time(batch.action),
-        _by_time(batch.reward),
-        _by_time(batch.discount),
-        None if mask is None else mask[now],
-        None if mask is None else mask[ahead],
-        weight.flatten() * (real.numel() / real.sum().clamp(min=1)),
-        None if batch.demonstrated is None else batch.demonstrated.repeat(length),
-        None if hidden is None else map_fields(lambda leaf: leaf[now], hidden),
-        None if hidden is None else map_fields(lambda leaf: leaf[ahead], hidden),
-        real,
+        features=Features(lambda: online[now], lambda: target[now]),
+        next_features=Features(lambda: online.index_select(0, ahead), lambda: target.index_select(0, ahead)),
+        action=of_steps(batch.action),
+        reward=of_steps(batch.n_step_reward),
+        discount=of_steps(batch.discount),
+        mask=entries("mask", now),
+        next_mask=entries("mask", ahead),
+        weight=of_steps(batch.weight) * (real.numel() / real.sum().clamp(min=1)),
+        demonstrated=None if batch.demonstrated is None else batch.demonstrated.flatten().repeat(len(real)),
+        critic_obs=entries("critic_obs", now),
+        next_critic_obs=entries("critic_obs", ahead),
+        real=real,
     )
 
 
 def loss_of_sequences(
-    loss: Callable[[Transition], Loss], batch: Sequences, steps: EncodedSteps, max_error_share: float
+    loss: Callable[[Transition], Loss], batch: Trajectory, steps: EncodedSteps, max_error_share: float
 ) -> Loss:
     """Apply a loss that was written for transitions to all steps of some sequences."""
-    assert steps.real is not None
-    apart = ("features", "next_features", "real")
-    fields: dict[str, object] = {name: value for name, value in steps._asdict().items() if name not in apart}
-    for name, (online, target) in (("obs", steps.features), ("next_obs", steps.next_features)):
-        fields[name] = Remembered(online=online(), target=target())
-    fields["terminated"] = ~_by_time(batch.bootstrap)
-    total, errors, stats = loss(from_fields(Transition, {k: v for k, v in fields.items() if v is not None}))
-    stats = {
-        name: of_first_steps(stat, steps.real) if isinstance(stat, Tensor) else stat for name, stat in stats.items()
-    }
-    return Loss(total, None if errors is None else sequence_errors(errors, steps.real, max_error_share), stats)
+    real = steps.real
+    assert real is not None
+
+    def of_steps(tensor: Tensor) -> Tensor:
+        return by_time(tensor[:, -len(real) - 1 : -1])
+
+    fields: Fields = {name: field for name, field in steps._asdict().items() if field is not None}
+    del fields["real"]
+    for name, features in (("obs", fields.pop("features")), ("next_obs", fields.pop("next_features"))):
+        fields[name] = Remembered(online=features.online(), target=features.target())
+    fields["terminated"] = ~of_steps(batch.bootstrap)
+    if batch.extras is not None and batch.emitted is not None:
+        fields["extras"] = {name: of_steps(extra) for name, extra in batch.extras.items()}
+        fields["emitted"] = of_steps(batch.emitted)
+
+    total, errors, stats = loss(from_fields(Transition, fields))
+    stats = {name: of_first_steps(stat, real) if isinstance(stat, Tensor) else stat for name, stat in stats.items()}
+    return Loss(total, None if errors is None else sequence_errors(errors, real, max_error_share), stats)
 
 
 def of_first_steps(stat: Tensor, real: Tensor) -> Tensor:
@@ -109,8 +148,10 @@ def of_first_steps(stat: Tensor, real: Tensor) -> Tensor:
 
     Only that step is never padding, and a graph's shapes cannot vary.
     """
-    rows, count = real.numel(), real.shape[1]
-    return stat.narrow(stat.shape.index(rows), 0, count) if rows in stat.shape[:2] else stat
+    rows = real.numel()
+    if rows not in stat.shape[:2]:
+        return stat
+    return stat.narrow(stat.shape.index(rows), 0, real.shape[1])
 
 
 def sequence_errors(errors: Tensor, real: Tensor, max_share: float) -> Tensor:
@@ -120,6 +161,7 @@ def sequence_errors(errors: Tensor, real: Tensor, max_share: float) -> Tensor:
 
 
 def features_of(raw: Observation, encoders: Encoders, *, learning: bool) -> Features:
+    """The encoders' features for raw observations. Unless it is `learning`, the online one runs in evaluation mode."""
     inputs, online, target, evaluation_mode = encoders
     obs = inputs(raw)
 
@@ -128,12 +170,10 @@ def features_of(raw: Observation, encoders: Encoders, *, learning: bool) -> Feat
             features: Tensor = online(obs)
         return features
 
-    own = (lambda: online(obs)) if learning else evaluated
+    encode = (lambda: online(obs)) if learning else evaluated
     if target is not None:
-        return Features(own, lambda: target(obs))
-    shared = own()
-    return Features(lambda: shared, evaluated if learning and evaluation_mode.modules else lambda: shared)
-
-
-def _by_time(tensor: Tensor) -> Tensor:
-    return tensor.transpose(0, 1).flatten(0, 1)
+        return Features(encode, lambda: target(obs))
+    shared = encode()
+    if learning and evaluation_mode.modules:
+        return Features(lambda: shared, evaluated)
+    return Features(lambda: shared, lambda: shared)

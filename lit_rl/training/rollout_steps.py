@@ -2,31 +2,31 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from lit_rl.networks.memory.base import History, after_action
-from lit_rl.networks.memory.recurrence import Cell
-from lit_rl.types.batches import STATE_ROWS, Observation, Rollout, fields_of, is_table, map_fields, states_in
+from lit_rl.networks.memory.base import History, Memory, TensorState, after_action, by_player
+from lit_rl.types.batches import STATE_ROWS, Fields, Observation, Rollout, fields_of, is_table, map_fields, states_in
 from lit_rl.types.protocols import LAST_REWARD
 
-Fields = dict[str, Any]
+Encode = Callable[[Observation], Tensor]
+
+ROWS_AT_A_TIME = 2048
+POSITION = "position"  # `[..., 2]`: which player's step it is, and at which time of the rollout
 
 
 def flat(tensor: Tensor) -> Tensor:
     return tensor.flatten(0, 1)
 
 
-def by_player(fields: Fields) -> Fields:
-    """`[B × P, T, ...]` from `[B, T, P, ...]`."""
-    players: Fields = map_fields(lambda tensor: flat(tensor.transpose(1, 2)), fields)
-    return players
+def single_steps(tensor: Tensor) -> Tensor:
+    """`[B × T × P, ...]` from `[B, T, P, ...]`."""
+    return tensor.flatten(0, 2)
 
 
-def in_parts(steps: Fields, rows: int) -> Iterator[Fields]:
-    """So that a rollout of images need not fit on the device as floats. A team's players lie side by side."""
+def in_parts(steps: Fields, rows: int = ROWS_AT_A_TIME) -> Iterator[Fields]:
+    """Split single steps, in which a team's players lie side by side, so that images need not all be floats at once."""
     count = len(steps["reward"])
     for start in range(0, count, rows):
         part: Fields = map_fields(operator.itemgetter(slice(start, start + rows)), steps)
@@ -40,31 +40,84 @@ def _used_states(table: dict[str, Tensor], part: range, count: int) -> dict[str,
     """A table for a `part` of `count` rows, with only the states of that part."""
     states = states_in(table)
     players = count // len(next(iter(states.values())))
-    first, last = part[0] // players, part[-1] // players
+    first = part[0] // players
+    last = part[-1] // players
     return {STATE_ROWS: table[STATE_ROWS] - first, **{name: leaf[first : last + 1] for name, leaf in states.items()}}
 
 
-def following_state(remembered: dict[str, Tensor], actions: Tensor, reward: Tensor) -> dict[str, Tensor]:
-    """The state with which `next_obs` would be met if no episode ended, as a time limit's value needs it."""
-    return {**after_action(remembered, actions), LAST_REWARD: reward.unsqueeze(-1)}
+class RememberedRollout:
+    """A rollout as the policy met it: the memory's features for any of its steps, and for what followed them.
+
+    Attributes:
+        steps: The fields `[B, T, P, ...]` without the context. Its methods take any rows `[N, ...]` of these.
+    """
+
+    def __init__(self, rollout: Rollout, memory: Memory, encode: Encode) -> None:
+        self._memory = memory
+        self._encode = encode
+        self.steps = fields_of(rollout)
+        if not memory.context:
+            return
+        players = map_fields(by_player, self.steps)
+        features = torch.cat([encode(part["obs"]) for part in in_parts(map_fields(flat, players))])
+        history = History(players["state"], memory.context)
+        self._caches = memory.caches(features.unflatten(0, players["reward"].shape), history)
+
+        self.steps = map_fields(lambda tensor: tensor[:, memory.context :], self.steps)
+        copies, length, team = self.steps["reward"].shape
+        player = torch.arange(copies * team, device=features.device).view(copies, 1, team)
+        time = torch.arange(length, device=features.device).view(1, length, 1)
+        self.steps[POSITION] = torch.stack(torch.broadcast_tensors(player, time), -1)
+
+    def features(self, steps: Fields) -> Tensor:
+        """`[N, size]` for `obs`."""
+        return self._step(steps)[0]
+
+    def next_features(self, steps: Fields) -> Tensor:
+        """`[N, size]` for `next_obs` as if no episode had ended, which is what a time limit's value needs."""
+        state: TensorState = {}
+        if "state" in steps:
+            state = after_action(self._step(steps)[1], steps["action"])
+            state[LAST_REWARD] = steps["reward"].unsqueeze(-1)
+        return self._memory.step(self._encode(steps["next_obs"]), state)[0]
+
+    def _step(self, steps: Fields) -> tuple[Tensor, TensorState]:
+        state = dict(steps.get("state", {}))
+        if POSITION in steps:
+            state.update(self._caches(*steps[POSITION].unbind(-1)))
+        return self._memory.step(self._encode(steps["obs"]), state)
 
 
-def cut_into_sequences(players: Fields, core: Cell, size: int) -> Fields:
-    """`[R, S, ...]` from `[B × P, T, ...]`. The memory is kept only where a sequence starts, and padding weighs 0."""
-    length = players["weight"].shape[1]
-    times = torch.arange(length + -length % size, device=players["weight"].device).view(-1, size)
-    rows: Fields = map_fields(lambda tensor: flat(tensor[:, times.clamp(max=length - 1)]), players)
-    rows["weight"] *= (times < length).repeat(len(players["weight"]), 1)
-    for name in core.stored:
-        first = rows["state"][name][:, 0]
-        rows["state"][name] = first.clone() if core.options.stored_state else torch.zeros_like(first)
+def cut_into_sequences(players: Fields, computed: Fields, memory: Memory, size: int) -> Fields:
+    """Rows `[R, C + S, ...]` of S = `size` steps after the memory's C steps of context. These and padding weigh 0.
+
+    Args:
+        players: A rollout's fields `[B × P, C + T, ...]`.
+        computed: Further fields `[B × P, T, ...]`, like the returns.
+        memory: What it stores is kept only where a sequence starts, as `[R, ...]`.
+        size: S.
+    """
+    context = memory.context
+    count, length = players["weight"].shape
+    device = players["weight"].device
+    offsets = torch.arange(context + size, device=device)
+    times = torch.arange(0, length - context, size, device=device).unsqueeze(1) + offsets
+    held = times.clamp(max=length - 1)
+    rows: Fields = map_fields(lambda tensor: flat(tensor[:, held]), players)
+    rows |= map_fields(lambda tensor: flat(tensor[:, (held - context).clamp(min=0)]), computed)
+    rows["valid"] &= (times < length).repeat(count, 1)
+    rows["weight"] *= ((offsets >= context) & (times < length)).repeat(count, 1)
+    for name in memory.stored:
+        rows["state"][name] = rows["state"][name][:, 0].clone()
     return rows
 
 
-def unrolled(batch: Rollout, core: Cell, encode: Callable[[Observation], Tensor]) -> tuple[Fields, Tensor]:
-    """A batch of sequences as single steps `[R × S, ...]`, and the memory's features for them."""
+def unrolled(batch: Rollout, memory: Memory, encode: Encode) -> tuple[Fields, Tensor]:
+    """A prepared batch as single steps `[N, ...]`, and the memory's features `[N, size]` for them."""
     steps = fields_of(batch)
-    del steps["state"]
-    steps = map_fields(flat, steps)
-    features = encode(steps["obs"]).unflatten(0, batch.weight.shape)
-    return steps, flat(core.unroll(features, History.of(batch)))
+    if "state" not in steps:  # without a memory, its rows are single steps already
+        return steps, encode(steps["obs"])
+    history = History(steps.pop("state"), memory.context, ended=batch.ended | ~batch.valid)
+    features = encode(map_fields(flat, steps["obs"])).unflatten(0, batch.weight.shape)
+    steps = map_fields(lambda tensor: flat(tensor[:, memory.context :]), steps)
+    return steps, flat(memory.unroll(features, history))

@@ -159,9 +159,9 @@ def test_ppo_ignores_empty_places_and_bootstraps_only_the_truncated_player():
 
 def test_who_hears_whom():
     talking, alive = torch.tensor([1.0, 1, 0, 1]), torch.tensor([1.0, 1, 1, 0])
-    assert maths.hearing_weights(talking, alive).tolist() == [[0, 0.5, 0, 0], [0.5, 0, 0, 0], [0] * 4, [0] * 4]
-    assert maths.hearing_weights(talking, alive, average=False)[0].tolist() == [0, 1, 0, 0]
-    assert not maths.hearing_weights(torch.ones(2), torch.tensor([1.0, 0])).any()
+    assert maths.message_weights(talking, alive).tolist() == [[0, 0.5, 0, 0], [0.5, 0, 0, 0], [0] * 4, [0] * 4]
+    assert maths.message_weights(talking, alive, average=False)[0].tolist() == [0, 1, 0, 0]
+    assert not maths.message_weights(torch.ones(2), torch.tensor([1.0, 0])).any()
 
 
 @pytest.mark.parametrize("recurrent", [True, False])
@@ -169,7 +169,7 @@ def test_who_hears_whom():
 def test_a_closed_gate_or_an_absent_player_has_no_effect_on_the_others(recurrent, talks, present, is_heard):
     agent, heard = lit_rl.IC3Net(8, recurrent, communication_passes=2), []
     agent.build(Spaces(spaces.Box(-9, 9, (2,)), spaces.Discrete(2), players=("a", "b", "c")))
-    agent.core.register_forward_hook(lambda _, __, output: heard.append(output[0][:2]))
+    agent.memory.register_forward_hook(lambda _, __, output: heard.append(output[0][:2]))
     for secret in (1, 5):
         state = {name: np.ones_like(array) for name, array in agent.initial_state(3).items()}
         state["talking"][2] = talks

@@ -1,27 +1,65 @@
 """Teams that learn what to tell one another, and when."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lit_rl import functional as maths
+from lit_rl.backend.modules import Sequential
 from lit_rl.backend.torch_internals import is_being_traced
 from lit_rl.errors import ConfigError, check_choice, check_count, check_number
-from lit_rl.networks.communication import CommunicationCore
+from lit_rl.networks.communication import Messages
 from lit_rl.networks.layers import Layers
-from lit_rl.networks.policies import binary_policy
-from lit_rl.policies.actor import Advanced, Sampled, TensorState
+from lit_rl.networks.memory.base import TensorState
+from lit_rl.networks.memory.team import Packing, TeamMemory
+from lit_rl.networks.policies import CategoricalPolicy, PolicyHead, binary_policy
+from lit_rl.policies.actor import Sampled
+from lit_rl.policies.policy import ActionHead
 from lit_rl.training.on_policy import OnPolicyAgent
-from lit_rl.types.batches import Observation, Rollout, fields_of, from_fields, map_fields
-from lit_rl.types.needs import RolloutNeeds
-from lit_rl.types.protocols import ABSENT, TALKING, Loss, PolicyState
+from lit_rl.types.batches import Fields, Rollout, fields_of, from_fields, map_fields
+from lit_rl.types.needs import Needs
+from lit_rl.types.protocols import TALKING, Loss, PolicyState
+
+
+class GatedHead(ActionHead):
+    """Chooses a player's action, and whether the others hear it in the next step. The gate's choice comes last."""
+
+    pure = True
+    ignores_mode = True
+
+    def __init__(self, policy: PolicyHead, gate: CategoricalPolicy | None, team_size: int, *, talks: bool) -> None:
+        super().__init__()
+        self.policy = policy
+        self.gate = gate
+        self.team_size = team_size
+        self.rows_interact = talks
+
+    def initial_state(self, batch_size: int) -> PolicyState:
+        if self.rows_interact and batch_size % self.team_size:
+            raise ConfigError(
+                f"Players talk, so IC3Net needs the observations of all {self.team_size} together: as a "
+                f"dictionary by name, or as that many rows for each environment. It got {batch_size}."
+            )
+        return {}
+
+    def forward(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
+        choice = self.policy.choose(features, mask, exploring=exploring)
+        actions = self.policy.to_action(choice)
+        if self.gate is not None:
+            opens = self.gate.choose(features, None, exploring=exploring)
+            choice = torch.cat([choice, opens], -1)
+            state = {**state, TALKING: opens.float()}
+        elif self.rows_interact:
+            state = {**state, TALKING: torch.ones_like(state[TALKING])}
+        return Sampled(actions, state, choice if exploring else None)
 
 
 class IC3Net(OnPolicyAgent):
     """Singh et al., 2019. All players share one network, which REINFORCE trains on whole episodes."""
+
+    pure = True
+    memory: TeamMemory
 
     def __init__(
         self,
@@ -54,122 +92,97 @@ class IC3Net(OnPolicyAgent):
         """
         super().__init__(gamma=gamma, **kwargs)
         self.hidden_size = check_count("hidden_size", hidden_size)
-        check_choice("communication", communication, ("gated", "always", "none"))
-        self.gated, self.average_messages = communication == "gated", average_messages
-        self.rows_interact = communication != "none"
-        passes = check_count("communication_passes", communication_passes)
-        self._core_options = (recurrent, self.rows_interact, passes, share_passes)
-        self._initial_gate_rate = check_number("initial_gate_rate", initial_gate_rate, "(0, 1)")
+        self.communication = check_choice("communication", communication, ("gated", "always", "none"))
+        self.recurrent = recurrent
+        self.communication_passes = check_count("communication_passes", communication_passes)
+        self.share_passes = share_passes
+        self.average_messages = average_messages
+        self.initial_gate_rate = check_number("initial_gate_rate", initial_gate_rate, "(0, 1)")
         self.team_share = check_number("team_share", team_share, "[0, 1]")
         self.backprop_steps = None if backprop_steps is None else check_count("backprop_steps", backprop_steps)
 
     def make_networks(self, features: int) -> None:
-        size, block = self.hidden_size, Layers([self.hidden_size], activation=self.activation, residual=True)
-        self.embed = block.trunk(features)[0] if self.residual else nn.Linear(features, size)
+        size = self.hidden_size
+        gated = self.communication == "gated"
+        layers = 1 if self.share_passes else self.communication_passes
+        self.embed: nn.Module
+        if self.residual:
+            self.embed, _ = Layers([size], activation=self.activation, residual=True).trunk(features)
+        else:
+            self.embed = nn.Linear(features, size)
         self.critic = nn.Linear(size, 1)
-        self.core = CommunicationCore(self.hidden_size, *self._core_options)
-        self.policy = self.make_policy(self.hidden_size)
-        self.gate = binary_policy(self.hidden_size, self._initial_gate_rate) if self.gated else None
+        self.memory = TeamMemory(
+            size,
+            self.spaces.team_size,
+            recurrent=self.recurrent,
+            rounds=self.communication_passes,
+            layers=layers,
+            backprop_steps=self.backprop_steps,
+        )
+        if self.communication != "none":
+            self.memory.messages = Messages(size, layers, gated=gated, average=self.average_messages)
+        self.policy = self.make_policy(size)
+        self.gate = binary_policy(size, self.initial_gate_rate) if gated else None
 
-    def data_needs(self) -> RolloutNeeds:
-        return RolloutNeeds(whole_episodes=True)
+    def policy_encoder(self) -> nn.Module:
+        return Sequential(self.encoder, self.embed)
 
-    def initial_state(self, batch_size: int) -> PolicyState:
-        if self.rows_interact and batch_size % self.spaces.team_size:
-            raise ConfigError(
-                f"Players talk, so IC3Net needs the observations of all {self.spaces.team_size} together: as a "
-                f"dictionary by name, or as that many rows for each environment. It got {batch_size}."
-            )
-        widths = dict.fromkeys(self.core.state_names, self.hidden_size)
-        widths.update({TALKING: 1, ABSENT: 1} if self.rows_interact else {})
-        return {name: np.zeros((batch_size, width), np.float32) for name, width in widths.items()}
+    def make_head(self) -> ActionHead:
+        return GatedHead(self.policy, self.gate, self.spaces.team_size, talks=self.communication != "none")
 
-    def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool) -> Advanced:
-        names, team, hearing = self.core.state_names, self.spaces.team_size, None
-        if self.rows_interact:
-            hearing = self._hearing(state[TALKING].view(-1, team), 1 - state[ABSENT].view(-1, team))
-        hidden, memory = self.core(self.embed(self.features(obs)), hearing, tuple(state[name] for name in names))
-        choice = self.policy.choose(hidden, mask, exploring=exploring)
-        actions, state = self.policy.to_action(choice), {**state, **dict(zip(names, memory, strict=True))}
-        if self.gate is not None:
-            opens = self.gate.choose(hidden, None, exploring=exploring)
-            choice, state[TALKING] = torch.cat([choice, opens], -1), opens.float()
-        elif TALKING in state:
-            state[TALKING] = torch.ones_like(state[TALKING])
-        return Sampled(actions, state, choice) if exploring else (actions, state)
+    def data_needs(self) -> Needs:
+        return Needs(on_policy=True, whole_episodes=True)
 
     @torch.no_grad()
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
+        """Add each player's returns. A row stays one episode of the whole team."""
         reward = rollout.reward * self.reward_scale
-        present = rollout.presence()
+        present = rollout.valid.float()
         goes_on = present * ~(rollout.ended | rollout.terminated)
         returns = maths.discounted_returns(reward * present, self.gamma * goes_on)
         if self.team_share:
             mean = reward.mean(-1, keepdim=True)
-            returns = returns.lerp(maths.discounted_returns(mean, torch.full_like(mean, self.gamma)), self.team_share)
+            team_returns = maths.discounted_returns(mean, torch.full_like(mean, self.gamma))
+            returns = returns.lerp(team_returns, self.team_share)
         return from_fields(Rollout, {**fields_of(rollout), "returns": returns})
 
     def loss(self, batch: Rollout) -> Loss:
-        rows, hidden = self.unroll(batch)
-        choice, weight = rows["choice"], rows["weight"] / rows["weight"].sum().clamp(min=1)
-        log_prob, entropy = self.policy.assess(hidden, rows.get("mask"), choice[:, : self.spaces.actions.dims])
+        """REINFORCE for actions and gates, with the critic's value as the baseline."""
+        steps, hidden = self.unroll(batch)
+        choice = steps["choice"]
+        weight = steps["weight"] / steps["weight"].sum().clamp(min=1)
+        log_prob, entropy = self.policy.assess(hidden, steps.get("mask"), choice[:, : self.spaces.actions.dims])
         stats = {"entropy": weight.dot(entropy.detach())}
         if self.gate is not None:
             # Its entropy earns nothing: that would close the gates of players to whom talking makes no difference.
-            log_prob = log_prob + self.gate.assess(hidden, None, choice[:, -1:].long())[0]
+            gate_log_prob, _ = self.gate.assess(hidden, None, choice[:, -1:].long())
+            log_prob = log_prob + gate_log_prob
             stats["gate_open_rate"] = weight.dot(choice[:, -1].float())
-        error = -self.fit_errors(self.critic(hidden).float().squeeze(-1), rows["returns"], weight)
-        policy_loss = weight.dot(-self.scaled_advantage(error.detach(), weight) * log_prob)
-        value_loss = weight.dot(error.square())
+
+        values = self.critic(hidden).float().squeeze(-1)
+        advantage = -self.fit_errors(values, steps["returns"], weight)
+        policy_loss = weight.dot(-self.scaled_advantage(advantage.detach(), weight) * log_prob)
+        value_loss = weight.dot(advantage.square())
         total = policy_loss + self.value_weight * value_loss - self.entropy_weight * weight.dot(entropy)
         return Loss(total, stats={**stats, "policy_loss": policy_loss.detach(), "value_loss": value_loss.detach()})
 
-    def unroll(self, batch: Rollout) -> tuple[dict[str, Any], Tensor]:
-        """The fields and hidden features `[R, ...]` of every player in every step, time first.
+    def unroll(self, batch: Rollout) -> tuple[Fields, Tensor]:
+        """The fields and hidden features `[N, ...]` of every player in every step, time first.
 
         The CPU leaves out what follows an episode's end. A graph has fixed shapes, and an accelerator would make the
         host wait to learn where episodes end, so these give it a weight of 0.
         """
-        team, running = self.spaces.team_size, batch.running[..., 0]
-        packs = running.is_cpu and not is_being_traced()
-        episodes, times, counts = _steps_taken(running) if packs else _all_steps(running)
-        sources = times if packs else times * running[episodes, times]  # padding need not be a valid observation
-        rows = map_fields(lambda tensor: tensor[episodes, sources].flatten(0, 1), fields_of(batch))
-        if not packs:
-            rows["weight"] = (batch.weight * batch.running)[episodes, times].flatten()
-        # What a player brings from the step before, unless it is new.
-        present = batch.presence() * batch.running
-        stays = (present * ~batch.ended)[episodes, times - 1] * (times > 0).unsqueeze(1)
-        hearing: Sequence[Tensor | None] = [None] * len(counts)
-        if self.rows_interact:
-            talking = stays * batch.choice[episodes, times - 1, :, -1]
-            hearing = self._hearing(talking, present[episodes, times]).split(counts)
-        sizes, turnover = [count * team for count in counts], not packs or not stays[counts[0] :].all()
-        inputs = self.embed(self.features(rows["obs"]))
-        memory = tuple(inputs.new_zeros(sizes[0], self.hidden_size).float() for _ in self.core.state_names)
-        hidden = []
-        for time, (own, kept) in enumerate(zip(inputs.split(sizes), stays.view(-1, 1).split(sizes), strict=True)):
-            if self.backprop_steps and time % self.backprop_steps == 0:
-                memory = tuple(part.detach() for part in memory)
-            memory = tuple(part if len(part) == len(own) else part[: len(own)] for part in memory)
-            features, memory = self.core(own, hearing[time], tuple(p * kept for p in memory) if turnover else memory)
-            hidden.append(features)
-        return rows, torch.cat(hidden)
-
-    def _hearing(self, talking: Tensor, alive: Tensor) -> Tensor:
-        return maths.hearing_weights(talking if self.gated else alive, alive, self.average_messages)
-
-
-def _steps_taken(running: Tensor) -> tuple[Tensor, Tensor, list[int]]:
-    """The episode and time of each step, and the number of steps at each time.
-
-    Episodes are sorted longest first, so those still running at a time are the first ones of the time before.
-    """
-    order = running.sum(1).argsort(descending=True, stable=True)
-    times, ranks = running[order].T.nonzero().unbind(1)
-    return order[ranks], times, times.bincount().tolist()
-
-
-def _all_steps(running: Tensor) -> tuple[Tensor, Tensor, list[int]]:
-    (episodes, length), steps = running.shape, torch.arange(running.numel(), device=running.device)
-    return steps % episodes, steps // episodes, [episodes] * length
+        running = batch.running[..., 0]
+        if running.is_cpu and not is_being_traced():
+            packing = Packing.of_running(running)
+        else:
+            packing = Packing.of_all(len(running), running.shape[1], running.device)
+        episodes = packing.episodes
+        times = packing.times
+        if packing.is_padded:  # padding need not be a valid observation, so the first step stands in for it
+            times = times * running[episodes, times]
+        steps = map_fields(lambda tensor: tensor[episodes, times].flatten(0, 1), fields_of(batch))
+        if packing.is_padded:
+            steps["weight"] = (batch.weight * batch.running)[episodes, packing.times].flatten()
+        features = self.embed(self.features(steps["obs"]))
+        return steps, self.memory.unroll_packed(features, self.memory.history(batch), packing)

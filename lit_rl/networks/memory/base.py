@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lit_rl.backend.modules import Module
-from lit_rl.types.batches import Rollout, Sequences
-from lit_rl.types.protocols import LAST_ACTION, LAST_REWARD, STARTED, PolicyState
+from lit_rl.types.batches import Observation, Trajectory, fields_of, map_fields
+from lit_rl.types.protocols import LAST_ACTION, STARTED, PolicyState
 
 TensorState = dict[str, Tensor]
 
@@ -34,27 +34,22 @@ class History(NamedTuple):
     real_context: Tensor | None = None
     ended: Tensor | None = None
 
-    @classmethod
-    def of(cls, batch: Sequences | Rollout, context: int = 0) -> "History":
-        """That of replayed sequences, or of those that are cut from a rollout with `context` steps before each."""
-        state = {} if batch.state is None else dict(batch.state.items())
-        if isinstance(batch, Rollout):
-            # A lost life terminates, but the memory goes on.
-            return cls(state, context, ended=batch.ended | (batch.presence() == 0))
-        state[LAST_ACTION] = batch.last_action
-        state[LAST_REWARD] = batch.last_reward.unsqueeze(-1)
-        state[STARTED] = batch.started.unsqueeze(-1)
-        return cls(state, batch.started.shape[1] - batch.reward.shape[1] - 1, real_context=batch.burn_in)
-
 
 class Memory(Module):
     """Turns the encoder's features into features of the episode so far. This base class remembers nothing.
 
     Acting calls `step`, learning calls `unroll`, and both must give the same features.
+
+    Attributes:
+        size: The width of its output.
+        stored: The entries of its state that are stored with the steps, for a sequence to begin with.
+        context: The steps before a rollout's sequence from which it works out the other entries.
+        burn_in: The steps before a replayed sequence that it reads.
     """
 
-    stored: tuple[str, ...] = ()  # the entries of its state that a sequence begins with
-    context = 0  # the steps before a sequence that it needs in place of those
+    stored: tuple[str, ...] = ()
+    context = 0
+    burn_in = 0
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -68,6 +63,18 @@ class Memory(Module):
         """The output `[B, size]` for one step's features `[B, F]`, and the whole state after that step."""
         return features, state
 
+    def history(self, trajectory: Trajectory) -> History:
+        """What `unroll` needs of a trajectory `[B, T, P]`, whose B × P players are its sequences."""
+        state = {}
+        if trajectory.state is not None:
+            state = {name: by_player(entry) for name, entry in trajectory.state.items()}
+        for name in state.keys() & self.stored:
+            state[name] = state[name][:, 0]
+        valid = by_player(trajectory.valid)
+        if trajectory.ended is None:
+            return History(state, self.burn_in, real_context=valid[:, : self.burn_in].sum(1))
+        return History(state, self.context, ended=by_player(trajectory.ended) | ~valid)
+
     def unroll(self, features: Tensor, history: History, *, time_first: bool = False) -> Tensor:
         """The outputs `[B, T, size]` for `features [B, C + T, F]`. With `time_first` both have time on axis 0."""
         if time_first:
@@ -77,6 +84,24 @@ class Memory(Module):
     def caches(self, features: Tensor, history: History) -> Caches:
         """Rebuild what no row stores of its state, for each of the T steps in `features [B, C + T, F]`."""
         return lambda sequences, times: {}
+
+
+def unroll(memory: Memory, encode: Callable[[Observation], Tensor], trajectory: Trajectory) -> Tensor:
+    """The memory's features `[B, T, P, size]` for the entries of a trajectory that follow its context."""
+    rows, length, players = trajectory.reward.shape
+    features = encode(map_fields(by_time, fields_of(trajectory)["obs"])).unflatten(0, (length, -1))
+    outputs = memory.unroll(features, memory.history(trajectory), time_first=True)
+    return outputs.unflatten(1, (rows, players)).transpose(0, 1)
+
+
+def by_time(tensor: Tensor) -> Tensor:
+    """`[T × B × P, ...]` from `[B, T, P, ...]`."""
+    return tensor.transpose(0, 1).flatten(0, 2)
+
+
+def by_player(tensor: Tensor) -> Tensor:
+    """`[B × P, T, ...]` from `[B, T, P, ...]`."""
+    return tensor.transpose(1, 2).flatten(0, 1)
 
 
 def after_action(state: TensorState, actions: Tensor) -> TensorState:

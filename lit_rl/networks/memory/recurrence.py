@@ -14,7 +14,7 @@ from lit_rl.networks.memory.base import Memory, TensorState
 from lit_rl.networks.memory.base import after_action as after_action
 from lit_rl.runs.options.recipes import Part
 from lit_rl.spaces import ActionLayout
-from lit_rl.types.needs import SequenceNeeds
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import LAST_ACTION, LAST_REWARD, STARTED, PolicyState
 
 Shapes = dict[str, tuple[int, ...]]
@@ -99,16 +99,6 @@ class Recurrence(Part):
     def stride_or_default(self) -> int:
         return int(self.stride or max((self.sequence_length or 0) // 2, 1))
 
-    def state_names(self) -> tuple[str, ...]:
-        """The entries of the policy's state that a rollout records."""
-        layout = self.layout()
-        names = [*layout.stored, *layout.per_step]
-        if self.last_action:
-            names += [LAST_ACTION, STARTED]
-        if self.last_reward:
-            names.append(LAST_REWARD)
-        return tuple(names)
-
     def check_for_rollouts(self) -> None:
         """Refuse the options that only a replay can honour, unless they are 0 or at their defaults."""
         for name in ("stride", "burn_in", "max_error_share"):
@@ -117,17 +107,39 @@ class Recurrence(Part):
                     f"recurrence.{name} is for replayed sequences, and this agent has no replay. Drop it."
                 )
 
-    def needs(self) -> SequenceNeeds:
-        """The sequences that a replay is to give."""
+    def needs(self) -> Needs:
+        """The sequences that it asks of a replay."""
         if self.sequence_length is None:
-            return SequenceNeeds(None)
+            return Needs(sequences=True, sequence_length=None, stored_state=self._past())
         layout = self.layout()
-        return SequenceNeeds(
-            int(self.sequence_length),
-            burn_in=layout.context or int(self.burn_in),
+        return Needs(
+            sequences=True,
+            sequence_length=int(self.sequence_length),
+            context=layout.context or int(self.burn_in),
             stride=self.stride_or_default(),
-            stored_state=layout.stored if self.stored_state else {},
+            stored_state=self._past(),
+            memory_shapes=layout.stored if self.stored_state else {},
         )
+
+    def rollout_needs(self) -> Needs:
+        """The sequences that it asks of rollouts."""
+        layout = self.layout()
+        return Needs(
+            on_policy=True,
+            sequence_length=self.needs().sequence_length,
+            context=layout.context,
+            stored_state=(*layout.stored, *layout.per_step, *self._past()),
+            cached_state=tuple(layout.cached),
+        )
+
+    def _past(self) -> tuple[str, ...]:
+        """The entries of the policy's state that tell of the step before."""
+        names = []
+        if self.last_action:
+            names += [LAST_ACTION, STARTED]
+        if self.last_reward:
+            names.append(LAST_REWARD)
+        return tuple(names)
 
 
 class Cell(Memory):
@@ -164,6 +176,7 @@ class Cell(Memory):
         self.reward_scale = reward_scale
         self.stored = tuple(options.layout().stored)
         self.context = options.layout().context
+        self.burn_in = options.needs().context
         if actions.discrete:
             self.register_buffer("offsets", torch.tensor(actions.offsets), persistent=False)
         else:
