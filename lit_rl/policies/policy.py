@@ -29,9 +29,13 @@ class ActionHead(Module):
         rows_interact: Whether an action depends on the other rows of its team.
     """
 
-    codec: Codec | None = None
+    codec: Codec | None
     snaps = False
     rows_interact = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.codec = None  # not on the class, where it would hide a submodule of that name
 
     def initial_state(self, batch_size: int) -> PolicyState:
         """The head's own entries of the policy's state, as arrays of zeros `[B, ...]`."""

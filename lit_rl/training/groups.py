@@ -184,7 +184,7 @@ class Team:
     def _narrowed(self, fields: Fields, layout: GroupLayout) -> Fields:
         """The rows of a group's players, without the room that they have for other groups."""
         actor = self.policy.acting
-        chooses_actions = self._needs.action_values
+        chooses_actions = self._needs.on_policy and self._needs.action_values
         narrowed = dict(fields)
         for name, field in fields.items():
             if name in ("obs", "next_obs"):
