@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import io
 import itertools
 import json
@@ -263,15 +264,15 @@ def in_turn(*makers):
 
 
 def all_transitions(data, **needs):
-    """Every stored transition, oldest first."""
+    """Every stored transition, or from a storage of sequences every sequence, oldest first."""
     from lit_rl.data.replay.windows import make_windows
-    from lit_rl.types.needs import DataNeeds
 
     storage = getattr(data, "storage", data)
     slots = (
         storage.oldest_usable + storage.arrays.arange(int(storage.written - storage.oldest_usable))
     ) % storage.capacity
-    windows = make_windows(storage, DataNeeds(**{"gamma": 0.5, **needs}))
+    plain = {"gamma": 0.5, "n_step": 1, "action_sequence": None, "whole_teams": False, "fixed_shapes": False}
+    windows = make_windows(storage, dataclasses.replace(storage.needs, **{**plain, **needs}))
     return windows.batch(slots[storage.can_start(slots)])
 
 
