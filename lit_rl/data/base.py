@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, Self, TypeVar, runtime_checkable
 
 import lightning as L
 import numpy as np
@@ -19,7 +19,6 @@ from lit_rl.backend.distributed import Stream, gather
 from lit_rl.backend.lightning_internals import callback_list, datamodule_of
 from lit_rl.backend.transfers import download, upload
 from lit_rl.data.datasets.loading import Dataset
-from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
@@ -51,6 +50,8 @@ else:
     EnvSource = DatasetSource = str  # in a config these are always strings
     OpponentOption = dict[str, str] | str
 
+T = TypeVar("T")
+
 NEW_RUN_FIX = (
     "Resume with the options that it had, or start a new run from its weights with --init_from "
     "(in Python, agent.init_from(path) in place of ckpt_path)."
@@ -68,8 +69,46 @@ class OpensCopies(Protocol):
         """Its environments, if they are made as the DataModule's are. They stay open."""
 
 
+class UpdateRun:
+    """The batches of a run of updates, as one Lightning batch. Each is drawn once the update before it is done."""
+
+    def __init__(self, batches: Iterator[Batch]) -> None:
+        self._batches = batches
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._batches
+
+
+class Loader(Generic[T]):
+    """What Lightning iterates. Its length only keeps Lightning from fetching ahead, and an epoch ends before it."""
+
+    def __init__(self, next_batch: Callable[[], T], length: int) -> None:
+        self._next_batch = next_batch
+        self._length = length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        return self._next_batch()
+
+    def state_dict(self) -> dict[str, object]:
+        """Nothing: the DataModule holds the state. Without this Lightning warns that resuming is unsafe."""
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, object]) -> None:
+        pass
+
+
 class RunData(L.LightningDataModule):
-    """Yields the batches of all updates, and keeps the run's clock."""
+    """Yields the batches of all updates, and keeps the run's clock.
+
+    Lightning's `setup` calls `prepare_run`. Its loader then asks `next_batch` for one batch at a time, and `feed_back`
+    gets what the update found out. Checkpoints go through `save_run`, `check_resume` and `resume_run`.
+    """
 
     spaces: Spaces
     arguments: dict[str, object]
@@ -87,20 +126,23 @@ class RunData(L.LightningDataModule):
 
     def __init__(self, clock: Clock, make_env: EnvFactory | None, seed: int | None, updates_per_batch: int) -> None:
         super().__init__()
-        self.clock, self.make_env, self.seed = clock, make_env, 0
+        self.clock = clock
+        self.make_env = make_env
+        self.seed = 0
         self._given_seed = None if seed is None else check_count("seed", seed, minimum=0)
         self.updates_per_batch = check_count("updates_per_batch", updates_per_batch)
-        self._has_run, self._on_cpu = False, True
+        self._has_run = False
+        self._on_cpu = True
         self._run_enders: Sequence[Callable[[], bool]] | None = None
 
     @classmethod
     def load_from_checkpoint(cls, *args: object, **kwargs: object) -> NoReturn:
-        """Lightning's would make environments from whatever arguments the file holds."""
+        """Refuse, as Lightning's method would make environments from whatever arguments the file holds."""
         raise ConfigError(f"Make the {cls.__name__} as before, and give the checkpoint to trainer.fit as ckpt_path.")
 
     @property
     def env_steps(self) -> int:
-        """Summed over all environments and ranks."""
+        """The steps so far, summed over all environments and ranks."""
         return self.clock.env_steps
 
     @property
@@ -115,7 +157,7 @@ class RunData(L.LightningDataModule):
 
     @property
     def data_fingerprint(self) -> str | None:
-        """Of the recorded episodes, wherever they were read from."""
+        """A checksum of the recorded episodes, wherever they were read from."""
         return None if self.recorded is None else f"{self.recorded.fingerprint:08x}"
 
     def size_of_returns(self) -> float:
@@ -128,7 +170,7 @@ class RunData(L.LightningDataModule):
         return float(total / max(steps * (1 - self._agent.data_needs().gamma), episodes)) or 1.0
 
     def setup(self, stage: str) -> None:
-        """Only `fit` prepares for training. `validate` and `test` leave all as it is."""
+        """Prepare for training, in `fit`. `validate` and `test` leave all as it is."""
         assert self.trainer is not None
         if stage == "fit" or not self._has_run:
             self.seed = gather(torch.initial_seed() if self._given_seed is None else self._given_seed)[0]
@@ -137,12 +179,15 @@ class RunData(L.LightningDataModule):
         self.close()
         self._run_enders = None
         self._agent = as_agent(self.trainer.lightning_module, self)
-        self._rank, self._ranks = self.trainer.global_rank, self.trainer.world_size
-        self._device, self.clock = self.trainer.strategy.root_device, self.clock.restarted()
+        self._rank = self.trainer.global_rank
+        self._ranks = self.trainer.world_size
+        self.clock = self.clock.restarted()
+        self._device = self.trainer.strategy.root_device
         self._on_cpu = self._device.type == "cpu"
         self.opponent = copied(self.opponent)
         if self.make_env is not None:
-            if missing := unsaved_options(self.make_env, self.opponent):
+            missing = unsaved_options(self.make_env, self.opponent)
+            if missing:
                 again = "; ".join(f"data.{option}" for option in missing)
                 raise ConfigError(f"These options come from a run that had code, which no file can hold. Set {again}.")
             self.make_env = dataclasses.replace(self.make_env, scripted=copied(self.make_env.scripted))
@@ -162,79 +207,27 @@ class RunData(L.LightningDataModule):
         """The same within a run of updates, which None ends."""
         return self.next_batch()
 
+    def feed_back(self, update: Update) -> None:
+        """Take what an update found out about its batch."""
+
+    def close(self) -> None:
+        """Close the environments."""
+
     def allow_runs(self, enders: Sequence[Callable[[], bool]]) -> None:
         """From now on yield runs of updates. One ends early after an update at which any of `enders` is True."""
         self._run_enders = enders
 
-    def find_spaces(self) -> Spaces:
-        """The run's spaces, or before any run those of the environment."""
-        if self._has_run:
-            return self.spaces
-        if self.make_env is None:
-            raise ConfigError("An agent that has neither been trained nor loaded needs data.env, for its spaces.")
-        with_state = self._wants_state()
-        with keeping_global_generators(), contextlib.ExitStack() as opened:
-            envs = self._envs_to_look_at(self.make_env, opened, with_state=with_state)
-            return self._spaces_of(envs.spaces, with_state=with_state)
-
-    def _envs_to_look_at(
-        self, make_env: EnvFactory, opened: contextlib.ExitStack, *, with_state: bool = False, own: bool = False
-    ) -> Envs:
-        """Environments that have been reset. Unless they are to be its `own`, they are the evaluation's if possible.
-
-        Any others are made as the evaluation makes them, since a simulator may keep to the backend of its first
-        instance. `opened` closes those.
-        """
-        envs, count, device = None, 1, None
-        if self.trainer is not None:
-            device = self.trainer.strategy.root_device
-            evaluation = next((one for one in callback_list(self.trainer) if isinstance(one, OpensCopies)), None)
-            if evaluation is not None and not (own or with_state):
-                envs = evaluation.open_copies(self.trainer)
-            if evaluation is not None and make_env.is_batched:
-                count = max(evaluation.count_copies(self.trainer), 1)
-        if envs is None:
-            envs = make_env.open(count, opponent=self.opponent, device=device, with_state=with_state)
-            opened.callback(envs.close)
-        envs.reset([0], [0])
-        return envs
-
-    def _wants_state(self) -> bool:
-        """Whether a team's state is recorded for a critic."""
-        if self.critic_state is not None or self.trainer is None or (self.make_env and self.make_env.critic_keys):
-            return bool(self.critic_state)
-        return as_agent(self.trainer.lightning_module, self).data_needs().team_state
-
-    def _spaces_of(self, shown: Spaces, *, with_state: bool) -> Spaces:
-        joins = with_state and shown.critic is None and shown.players
-        return (shown.with_joined_observations() if joins else shown).within(self.action_range)
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        """Move a batch that was gathered on the host, in one copy."""
+        if self._on_cpu or not isinstance(batch, Batch) or not batch.reward.is_cpu:  # type: ignore[attr-defined]
+            return batch
+        return from_fields(type(batch), upload(fields_of(batch), device))
 
     def val_dataloader(self) -> Loader[dict[str, float]]:
         """One empty batch, for `Evaluation` to put its scores in."""
         return Loader(dict, 1)
 
     test_dataloader = val_dataloader
-
-    def close(self) -> None:
-        """Close the environments."""
-
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        """A batch that was gathered on the host crosses in one copy."""
-        if self._on_cpu or not isinstance(batch, Batch) or not batch.reward.is_cpu:  # type: ignore[attr-defined]
-            return batch
-        return from_fields(type(batch), upload(fields_of(batch), device))
-
-    def feed_back(self, update: Update) -> None:
-        """Take what an update found out about its batch."""
-
-    @contextlib.contextmanager
-    def without_replay(self) -> Iterator[None]:
-        """Checkpoints saved within this context hold no replay."""
-        wanted, self.save_replay = self.save_replay, False
-        try:
-            yield
-        finally:
-            self.save_replay = wanted
 
     def state_dict(self) -> dict[str, Any]:
         """All that a resumed run needs. All ranks must call this."""
@@ -246,7 +239,18 @@ class RunData(L.LightningDataModule):
         elif self._given_seed is None and not self._has_run:  # so that a checkpoint gets the score that it had
             self.seed = state_dict[DATA_KEY]["seed"]
 
+    @contextlib.contextmanager
+    def without_replay(self) -> Iterator[None]:
+        """Checkpoints saved within this context hold no replay."""
+        wanted = self.save_replay
+        self.save_replay = False
+        try:
+            yield
+        finally:
+            self.save_replay = wanted
+
     def save_run(self) -> dict[str, Any]:
+        """What a checkpoint holds of this run. A subclass adds to it."""
         common = {"spaces": self.spaces.to_plain(), "seed": self.seed, "clock": self.clock.state_dict()}
         return {DATA_KEY: {**self._plain_task, "data": self.data_fingerprint, **common}}
 
@@ -260,7 +264,7 @@ class RunData(L.LightningDataModule):
             raise CheckpointError(f"The run learned from a {next(iter(states))}, not a {name}. {NEW_RUN_FIX}")
         saved = states[name]
         changes: list[str] = []
-        changed = self._take_back_opponents(saved)
+        changed_opponents = self._take_back_opponents(saved)
         if saved["env"] is not None and self.make_env is not None:
             now = self._plain_task
             changes = differences(describe(saved["env"], saved["opponent"]), describe(now["env"], now["opponent"]))
@@ -269,16 +273,13 @@ class RunData(L.LightningDataModule):
         changes = gather(changes)[0]  # the checkpoint has the first rank's options, and others may have their own
         if changes:
             raise CheckpointError(f"The run cannot go on with another task: {'; '.join(changes)}. {NEW_RUN_FIX}")
-        if changed:
-            announce_copies(changed)
+        if changed_opponents:
+            announce_copies(changed_opponents)
             self.close()
             self.prepare_run()
 
-    def check_opponents(self) -> None:
-        """Raise what kept an opponent's run from being read, once no checkpoint is left to bring its copy."""
-        check_readable(self._opponents)
-
     def resume_run(self, state_dict: dict[str, Any]) -> None:
+        """Take back what `save_run` gave."""
         saved = state_dict[DATA_KEY]
         theirs = Spaces.from_plain(saved["spaces"])
         if not self.spaces.matches(dataclasses.replace(theirs, masked=theirs.masked or self.spaces.masked)):
@@ -289,31 +290,23 @@ class RunData(L.LightningDataModule):
                 "episodes that these show, so the resume is not exact."
             )
         self.clock.load_state_dict(saved["clock"])
-        self.seed = saved["seed"] if self._given_seed is None else self.seed
+        if self._given_seed is None:
+            self.seed = saved["seed"]
 
-    @property
-    def _opponents(self) -> list[object]:
-        return [self.opponent, {} if self.make_env is None else self.make_env.scripted]
+    def check_opponents(self) -> None:
+        """Raise what kept an opponent's run from being read, once no checkpoint is left to bring its copy."""
+        check_readable(self._opponents)
 
-    def _has_the_data_of(self, fingerprint: str | None) -> bool:
-        if fingerprint is None or self.recorded is None:
-            return fingerprint == self.data_fingerprint
-        return self.recorded.had_fingerprint(int(fingerprint, 16))
-
-    def _task_to_plain(self) -> dict[str, Any]:
-        env = None if self.make_env is None else self.make_env.plain
-        return {"env": env, "opponent": opponent_to_plain(self.opponent)}
-
-    def _take_back_opponents(self, saved: Mapping[str, Any]) -> list[str]:
-        """Returns the paths of the runs that have changed or gone since."""
-        if self.make_env is None or saved["env"] is None:
-            return []
-        found = self._opponents
-        earlier = [opponent_from_plain(saved["opponent"]), opponent_from_plain(saved["env"]["scripted"])]
-        self.opponent, scripted = as_before(found, earlier)
-        self.make_env = self.make_env.with_scripted(scripted)
-        self._plain_task = self._task_to_plain()
-        return changed_runs(found, self._opponents)
+    def find_spaces(self) -> Spaces:
+        """The run's spaces, or before any run those of the environment."""
+        if self._has_run:
+            return self.spaces
+        if self.make_env is None:
+            raise ConfigError("An agent that has neither been trained nor loaded needs data.env, for its spaces.")
+        with_state = self._wants_state()
+        with keeping_global_generators(), contextlib.ExitStack() as opened:
+            envs = self._envs_to_look_at(self.make_env, opened, with_state=with_state)
+            return self._spaces_of(envs.spaces, with_state=with_state)
 
     def _loader(self, most_updates: int) -> Loader[Batch | UpdateRun]:
         return Loader(self._next_for_lightning, most_updates)
@@ -327,6 +320,7 @@ class RunData(L.LightningDataModule):
         return first if self._run_enders is None else UpdateRun(self._run_from(first, self._run_enders))
 
     def _run_from(self, first: Batch, enders: Sequence[Callable[[], bool]]) -> Iterator[Batch]:
+        """The batches of one run of updates."""
         yield self.transfer_batch_to_device(first, self._device, 0)
         # This runs within `training_step`, but acting is to be as it is between Lightning's batches.
         outside_step = in_float32(self._device)
@@ -354,9 +348,71 @@ class RunData(L.LightningDataModule):
         if self._rank == 0:
             warnings.warn(message, stacklevel=1)
 
+    def _envs_to_look_at(
+        self, make_env: EnvFactory, opened: contextlib.ExitStack, *, with_state: bool = False, borrow: bool = True
+    ) -> Envs:
+        """Environments that have been reset. With `borrow`, they are the evaluation's if possible.
+
+        Any others are made as the evaluation makes them, since a simulator may keep to the backend of its first
+        instance. `opened` closes those.
+        """
+        envs = None
+        device = None
+        count = 1
+        if self.trainer is not None:
+            device = self.trainer.strategy.root_device
+            evaluation = next((one for one in callback_list(self.trainer) if isinstance(one, OpensCopies)), None)
+            if evaluation is not None and borrow and not with_state:
+                envs = evaluation.open_copies(self.trainer)
+            if evaluation is not None and make_env.is_batched:
+                count = max(evaluation.count_copies(self.trainer), 1)
+        if envs is None:
+            envs = make_env.open(count, opponent=self.opponent, device=device, with_state=with_state)
+            opened.callback(envs.close)
+        envs.reset([0], [0])
+        return envs
+
+    def _wants_state(self) -> bool:
+        """Whether a team's state is recorded for a critic."""
+        if self.critic_state is not None or self.trainer is None or (self.make_env and self.make_env.critic_keys):
+            return bool(self.critic_state)
+        return as_agent(self.trainer.lightning_module, self).data_needs().team_state
+
+    def _spaces_of(self, shown: Spaces, *, with_state: bool) -> Spaces:
+        """The agent's spaces, from those that the environment has `shown`."""
+        if with_state and shown.critic is None and shown.players:
+            shown = shown.with_joined_observations()
+        return shown.within(self.action_range)
+
+    @property
+    def _opponents(self) -> list[object]:
+        return [self.opponent, {} if self.make_env is None else self.make_env.scripted]
+
+    def _has_the_data_of(self, fingerprint: str | None) -> bool:
+        if fingerprint is None or self.recorded is None:
+            return fingerprint == self.data_fingerprint
+        return self.recorded.had_fingerprint(int(fingerprint, 16))
+
+    def _task_to_plain(self) -> dict[str, Any]:
+        env = None if self.make_env is None else self.make_env.plain
+        return {"env": env, "opponent": opponent_to_plain(self.opponent)}
+
+    def _take_back_opponents(self, saved: Mapping[str, Any]) -> list[str]:
+        """Play the checkpoint's copies of opponents. Returns the paths of the runs that have changed or gone since."""
+        if self.make_env is None or saved["env"] is None:
+            return []
+        found = self._opponents
+        earlier = [opponent_from_plain(saved["opponent"]), opponent_from_plain(saved["env"]["scripted"])]
+        self.opponent, scripted = as_before(found, earlier)
+        self.make_env = self.make_env.with_scripted(scripted)
+        self._plain_task = self._task_to_plain()
+        return changed_runs(found, self._opponents)
+
 
 def run_data(trainer: L.Trainer) -> RunData:
-    if not isinstance(data := datamodule_of(trainer), RunData):
+    """The trainer's DataModule, which must be one of ours."""
+    data = datamodule_of(trainer)
+    if not isinstance(data, RunData):
         raise ConfigError("An agent needs one of our DataModules, as in trainer.fit(agent, ReplayDataModule(...)).")
     return data
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from lit_rl.backend.arrays import HOST
 from lit_rl.backend.distributed import Stream, gather
-from lit_rl.data.base import DatasetSource, EnvSource, RunData
+from lit_rl.data.base import DatasetSource, EnvSource, Loader, RunData, UpdateRun
 from lit_rl.data.datasets.loading import Dataset, announce, load_dataset
 from lit_rl.data.datasets.reading import ReadOptions
-from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.hindsight import GoalTask, Hindsight
 from lit_rl.data.replay.ram_check import home_for
@@ -191,7 +190,7 @@ class OfflineDataModule(RunData):
             return None, 1, None
         self.make_env.check_ranks(self._ranks)
         with contextlib.ExitStack() as opened:
-            envs = self._envs_to_look_at(self.make_env, opened, own=self.hindsight is not None)
+            envs = self._envs_to_look_at(self.make_env, opened, borrow=self.hindsight is None)
             goal_task = None
             if self.hindsight is not None:
                 goal_task = GoalTask(self.hindsight, envs, needs)

@@ -13,9 +13,8 @@ from lit_rl.backend.arrays import HOST, arrays_for
 from lit_rl.backend.distributed import average_, gather
 from lit_rl.backend.transfers import upload
 from lit_rl.backend.trees import map_tree, tree_leaves
-from lit_rl.data.base import EnvSource
+from lit_rl.data.base import EnvSource, Loader, UpdateRun
 from lit_rl.data.collection.recorders import RolloutRecorder
-from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import MAX_GATHERED_BYTES
 from lit_rl.errors import ConfigError, EnvError, check_count

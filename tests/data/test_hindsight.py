@@ -20,7 +20,7 @@ from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.spaces import Spaces
-from lit_rl.types.needs import DataNeeds, SequenceNeeds
+from lit_rl.types.needs import Needs
 
 
 @settings(max_examples=40, deadline=None)
@@ -87,7 +87,7 @@ def window(cells, goal, ends_at_goal):
 @pytest.mark.parametrize(("ends_at_goal", "tells_ends"), [(True, True), (True, False), (False, True), (False, False)])
 def test_rewards_and_ends_are_those_of_the_new_goal_along_the_window(strategy, ends_at_goal, tells_ends):
     storage, envs, cells, _ = played({"ends_at_goal": ends_at_goal, "tells_ends": tells_ends, "has_cliff": True})
-    batch = relabelled(storage, envs, DataNeeds(0.5, 3), 3, strategy=strategy, share=1)
+    batch = relabelled(storage, envs, Needs(gamma=0.5, n_step=3), 3, strategy=strategy, share=1)
     from_the_past = 0
     for row in batch:
         (name, step), goal = row.obs["time"].tolist(), row.obs["desired_goal"].item()
@@ -103,7 +103,7 @@ def test_rewards_and_ends_are_those_of_the_new_goal_along_the_window(strategy, e
 def test_the_other_rows_and_the_storage_stay_as_they_were():
     storage, envs, *_ = played({"size": 1000, "ends_at_goal": False})
     before = all_transitions(storage)
-    batch = relabelled(storage, envs, DataNeeds(0.5), 10, share=0.3)
+    batch = relabelled(storage, envs, Needs(gamma=0.5), 10, share=0.3)
     kept = (batch.obs["desired_goal"] == before.obs["desired_goal"].repeat_interleave(10, 0)).squeeze(1)
     assert kept.float().mean() == pytest.approx(0.7, abs=0.03) and (batch.reward[kept] == -1).all()
     torch.testing.assert_close(all_transitions(storage).flat_dict(), before.flat_dict())
@@ -111,18 +111,20 @@ def test_the_other_rows_and_the_storage_stay_as_they_were():
 
 def test_sequences_of_stacked_frames_have_one_goal_from_the_burn_in_on():
     storage, envs, cells, _ = played({}, frame_stack=2)
-    storage.columns["opens"], storage.sequences = np.ones(storage.capacity, bool), SequenceNeeds(4, burn_in=2)
-    batch = relabelled(storage, envs, DataNeeds(0.5, 3, sequences=storage.sequences), share=1)
-    for run in batch:
-        (name, step), [goal] = run.obs["time"][2, -1].tolist(), run.obs["desired_goal"].unique().tolist()
-        ahead = cells[name][int(step) + 1 :][: run.length]
-        assert (
-            run.last_reward.tolist() == (run.started * -(run.obs["achieved_goal"][:, -1, 0] != goal).float()).tolist()
-        )
-        for at in range(run.length):
+    storage.columns["opens"] = np.ones(storage.capacity, bool)
+    past = ("last_reward", "started")
+    needs = Needs(gamma=0.5, n_step=3, sequences=True, sequence_length=4, context=2, stored_state=past)
+    for row in relabelled(storage, envs, needs, share=1):
+        obs = row.obs.apply(lambda leaf: leaf[:, 0])
+        (name, step), [goal] = obs["time"][2, -1].tolist(), obs["desired_goal"].unique().tolist()
+        ahead = cells[name][int(step) + 1 :][: row.valid[2:].sum()]
+        missed = (obs["achieved_goal"][:, -1, 0] != goal).float()
+        assert row.state["last_reward"].flatten().tolist() == (row.state["started"].flatten() * -missed).tolist()
+        for at in range(len(ahead)):
             reward, length, ended = window(ahead[at:], goal, True)
-            assert (run.reward[at], run.ahead[at], run.bootstrap[at]) == (reward, at + length, not ended)
-            assert run.terminated[at] == (ahead[at] == goal)
+            found = row.n_step_reward[2 + at], row.ahead[2 + at], row.bootstrap[2 + at]
+            assert found == (reward, at + length, not ended)
+            assert row.terminated[2 + at] == (ahead[at] == goal)
 
 
 def values_in(agent, cell, goal):
@@ -255,7 +257,9 @@ def test_a_crash_penalty_and_an_action_cost_hold_for_any_goal_online_in_demonstr
 
 def test_costs_are_summed_along_a_window_unless_they_are_turned_off():
     storage, envs, *_ = played({"ends_at_goal": False, "has_cliff": True}, Costly)
-    kept, dropped = (relabelled(storage, envs, DataNeeds(0.5, 3), share=1, keep_reward_difference=on) for on in (1, 0))
+    kept, dropped = (
+        relabelled(storage, envs, Needs(gamma=0.5, n_step=3), share=1, keep_reward_difference=on) for on in (1, 0)
+    )
     steps = all_transitions(storage)
     costs = -0.25 * (steps.action[:, 0] != 1) - 5 * (steps.next_obs["achieved_goal"][:, 0] < 0)
     cost_at = dict(zip(map(tuple, steps.obs["time"].tolist()), costs.tolist(), strict=True))
@@ -270,7 +274,7 @@ def test_a_crash_at_the_goal_ends_the_episode_for_any_goal():
             return super().view()
 
     storage, envs, *_ = played({"size": 3, "ends_at_goal": False, "has_cliff": True}, Trap)
-    batch = relabelled(storage, envs, DataNeeds(0.5), share=1)
+    batch = relabelled(storage, envs, Needs(gamma=0.5), share=1)
     assert batch.terminated.equal(batch.next_obs["achieved_goal"][:, 0] < 0)
 
 
@@ -283,7 +287,7 @@ def test_a_goal_that_is_replaced_leaves_no_difference(shows_late):
             return obs if shows_late else self.view(), reward, terminated, truncated, info
 
     storage, envs, *_ = played({"size": 3, "ends_at_goal": False}, Moving)
-    batch = relabelled(storage, envs, DataNeeds(0.5), share=1)
+    batch = relabelled(storage, envs, Needs(gamma=0.5), share=1)
     assert batch.reward.equal(-1.0 * (batch.next_obs["achieved_goal"] != batch.next_obs["desired_goal"])[:, 0])
 
 

@@ -8,12 +8,12 @@ import pytest
 import simulated
 import torch
 from gymnasium import spaces
-from helpers import SMALL, keeping, make_trainer
+from helpers import SMALL, all_transitions, keeping, make_trainer
 from pettingzoo import ParallelEnv
 from torch.utils.flop_counter import FlopCounterMode
 
 import lit_rl
-from lit_rl.backend.transfers import map_arrays
+from lit_rl.backend.trees import tree_leaves
 from lit_rl.types.batches import fields_of
 
 MEMORY = {"recurrence": {"hidden_size": 8, "sequence_length": 3}}
@@ -79,9 +79,7 @@ def never_sharing(patch):
 
 
 def bytes_in(nest):
-    sizes = []
-    map_arrays(lambda array: sizes.append(array.nbytes), nest)
-    return sum(sizes)
+    return sum(array.nbytes for array in tree_leaves(nest))
 
 
 def assert_alike(agent, twin):
@@ -162,7 +160,7 @@ def test_a_newcomer_s_state_is_that_of_its_team():
     )
     make_trainer().fit(lit_rl.SAC(**SMALL), data)
     slots = np.flatnonzero(data.storage.can_start(np.arange(data.storage.written)))
-    batch = data._windows.batch(slots)
+    batch = all_transitions(data)
     assert data.spaces.shares_state and data.storage.written > 8 * (120 + 8)
     assert torch.equal(batch.critic_obs["0"][np.arange(len(slots)), slots % 8], batch.obs)
 

@@ -18,13 +18,18 @@ from lit_rl.data.replay.storage import Storage
 from lit_rl.policies.exploration import Moment
 from lit_rl.spaces import Spaces
 from lit_rl.training.encoding import sequence_errors
-from lit_rl.types.batches import fields_of, from_fields
-from lit_rl.types.needs import SequenceNeeds
+from lit_rl.types.batches import Trajectory, fields_of, from_fields
+from lit_rl.types.needs import Needs
+
+
+def sequences(length, context=0, stride=1):
+    memory = {"stored_state": ("last_action", "started"), "memory_shapes": {"hidden": (1,)}}
+    return Needs(sequences=True, sequence_length=length, context=context, stride=stride, **memory)
 
 
 def stored(episodes, needs, capacity=1000):
     """Episodes of (length, terminated). A row's observation, reward, action and state all tell its id."""
-    storage = Storage(Spaces(spaces.Box(0, np.inf, ()), spaces.Discrete(200)), capacity, sequences=needs)
+    storage = Storage(Spaces(spaces.Box(0, np.inf, ()), spaces.Discrete(200)), capacity, needs=needs)
     for length, terminated in episodes:
         for age in range(length + 1):
             row = storage.written
@@ -44,9 +49,8 @@ def stored(episodes, needs, capacity=1000):
     fixed=st.booleans(),
 )
 def test_sequences_match_a_naive_twin(episodes, length, burn_in, stride, n_step, capacity, fixed):
-    needs = SequenceNeeds(length, burn_in, stride, {"hidden": (1,)})
-    storage = stored(episodes, needs, capacity)
-    batch, expected, first = all_transitions(storage, n_step=n_step, sequences=needs, fixed_shapes=fixed), [], 0
+    storage = stored(episodes, sequences(length, burn_in, stride), capacity)
+    batch, expected, first = all_transitions(storage, n_step=n_step, fixed_shapes=fixed), [], 0
     for steps, terminated in episodes:
         ages = range(0, steps, stride) if length else [0]
         expected += [(first + age, age, steps - age, terminated) for age in ages if first + age >= storage.oldest]
@@ -54,43 +58,47 @@ def test_sequences_match_a_naive_twin(episodes, length, burn_in, stride, n_step,
     assert len(batch) == len(expected)
     for one, (start, age, left, terminated) in zip(batch, expected, strict=True):
         size, warm = min(left, length or left), min(age, burn_in) * (start - min(age, burn_in) >= storage.oldest)
-        assert (one.length, one.burn_in, one.state["hidden"]) == (size, warm, start - warm)
-        assert one.obs[burn_in - warm : burn_in + size + 1].tolist() == list(range(start - warm, start + size + 1))
-        assert one.started[burn_in] == (age > 0) and one.last_action[burn_in] == start
+        times = range(-burn_in, len(one.valid) - burn_in)
+        assert one.valid[:, 0].tolist() == [-warm <= time < size for time in times]
+        assert one.weight[:, 0].tolist() == [0 <= time < size for time in times]
+        assert one.obs[:, 0].tolist() == [start + min(max(time, -warm), size) for time in times]
+        assert one.reward[:, 0].tolist() == [(start + time + 1) * (-warm <= time < size) for time in times]
+        assert one.state["hidden"] == start - warm
+        assert one.state["started"][burn_in] == (age > 0) and one.state["last_action"][burn_in] == start
         for step in range(size):
-            count = min(n_step, size - step)
+            entry, count = burn_in + step, min(n_step, size - step)
             ends = terminated and step + count == left
-            assert one.reward[step] == pytest.approx(sum(0.5**k * (start + step + k + 1) for k in range(count)))
-            assert (one.action[step], one.ahead[step], one.bootstrap[step]) == (
-                start + step + 1,
-                step + count,
-                not ends,
-            )
-            assert one.discount[step] == (0 if ends else 0.5**count)
-            assert one.terminated[step] == (terminated and step + 1 == left)
-        assert one.terminated[size:].all() and not (one.bootstrap[size:].any() or one.reward[size:].any())
+            summed = sum(0.5**k * (start + step + k + 1) for k in range(count))
+            assert one.n_step_reward[entry].item() == pytest.approx(summed)
+            assert one.action[entry] == start + step + 1
+            assert (one.ahead[entry], one.bootstrap[entry]) == (step + count, not ends)
+            assert one.discount[entry] == (0 if ends else 0.5**count)
+            assert one.terminated[entry] == (terminated and step + 1 == left)
+        padding = slice(burn_in + size, None)
+        assert one.terminated[padding].all() and not (one.bootstrap[padding].any() or one.n_step_reward[padding].any())
 
 
 def test_flags_and_operations_of_whole_episodes():
-    needs = SequenceNeeds(None, stored_state={"hidden": (1,)})
-    batch = all_transitions(stored([(5, True), (3, False)], needs), n_step=3, sequences=needs)
-    assert batch.terminated.int().tolist() == [[0, 0, 0, 0, 1], [0, 0, 0, 1, 1]]
-    assert batch.bootstrap.int().tolist() == [[1, 1, 0, 0, 0], [1, 1, 1, 0, 0]]
-    joined = lit_rl.Sequences.collate([batch[1], batch[0].padding()]).to("cpu")
-    assert type(joined) is lit_rl.Sequences and joined.length.tolist() == [3, 0] and joined.weight.tolist() == [1, 0]
+    batch = all_transitions(stored([(5, True), (3, False)], sequences(None)), n_step=3)
+    assert batch.steps == 5 and batch.ended is None
+    assert batch.terminated[..., 0].int().tolist() == [[0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 1]]
+    assert batch.bootstrap[..., 0].int().tolist() == [[1, 1, 0, 0, 0, 0], [1, 1, 1, 0, 0, 0]]
+    joined = Trajectory.collate([batch[1], batch[0].padding()]).to("cpu")
+    assert type(joined) is Trajectory
+    assert joined.valid.sum((1, 2)).tolist() == joined.weight.sum((1, 2)).tolist() == [3, 0]
     assert joined[1].terminated.all() and not joined[1].bootstrap.any()
-    short = all_transitions(stored([(2, False)], needs), n_step=3, sequences=needs)[0]
-    assert lit_rl.Sequences.collate([short, batch[0]])[0].bootstrap.int().tolist() == [1, 1, 0, 0, 0]
-    assert short.padded_to(4).obs.tolist() == [0, 1, 2, 2, 2] and short.padded_to(4).terminated[2:].all()
-    assert joined.flat_dict()["state.hidden"].tolist() == [[6], [0]]
+    short = all_transitions(stored([(2, False)], sequences(None)), n_step=3)[0]
+    assert Trajectory.collate([short, batch[0]])[0].bootstrap[:, 0].int().tolist() == [1, 1, 0, 0, 0, 0]
+    assert short.padded_to(4).obs[:, 0].tolist() == [0, 1, 2, 2, 2] and short.padded_to(4).terminated[2:].all()
+    assert joined.flat_dict()["state.hidden"].flatten().tolist() == [6, 0]
 
 
 @pytest.mark.parametrize("sampler", [lit_rl.UniformSampler(), lit_rl.PrioritizedSampler()])
 def test_samplers_draw_only_the_starts_of_sequences(sampler):
-    row_sampler = sampler.bind(stored([(9, True), (2, True)], SequenceNeeds(8, stride=4)))
+    row_sampler = sampler.bind(stored([(9, True), (2, True)], sequences(8, stride=4)))
     assert set(row_sampler.sample(np.random.default_rng(0), 100, 0)[0].tolist()) == {0, 4, 8, 10}
     with pytest.raises(lit_rl.ConfigError, match="Raise warmup_steps and capacity"):
-        sampler.bind(stored([(30, True)], SequenceNeeds(None), 20)).sample(np.random.default_rng(0), 4, 0)
+        sampler.bind(stored([(30, True)], sequences(None), 20)).sample(np.random.default_rng(0), 4, 0)
 
 
 def test_priorities_mix_the_largest_and_the_mean_error_of_real_steps():
@@ -108,7 +116,7 @@ def frozen(env, **memory):
     """An untrained agent after warm-up, and every sequence that it stored."""
     agent = lit_rl.R2D2(lit_rl.Recurrence(**{"hidden_size": 8, "last_reward": True, **memory}), hidden_sizes=[8])
     data = fit(agent, env, 120, warmup_steps=200)
-    return agent, all_transitions(data, sequences=agent.data_needs().sequences)
+    return agent, all_transitions(data)
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
@@ -118,13 +126,13 @@ def test_stepping_one_at_a_time_equals_the_batched_unroll(cell):
     unrolled = agent.values.utility(agent.critic(steps.features.online(), agent.codec.legal(steps.mask)))
     for row, episode in enumerate(batch):
         state = None
-        for time in range(episode.length):
-            obs, mask = episode.obs[time].numpy(), episode.mask[time].numpy()
+        for time in range(episode.valid.sum()):
+            obs, mask = episode.obs[time, 0].numpy(), episode.mask[time, 0].numpy()
             wanted = unrolled[time * len(batch) + row, 0].detach().numpy()
             reward = state and state["last_reward"][0]
             assert agent.q_values(obs, mask, state, reward)[mask] == pytest.approx(wanted[mask], abs=1e-5)
             _, state = agent.predict(obs, state, action_masks=mask, reward=reward)
-            state["last_action"][:], state["last_reward"][:] = episode.action[time], episode.last_reward[time + 1]
+            state["last_action"][:], state["last_reward"][:] = episode.action[time], episode.reward[time]
 
 
 @pytest.mark.parametrize("start", [{"burn_in": 0}, {"burn_in": 3}, {"burn_in": 9, "stored_state": False}])
@@ -140,13 +148,12 @@ def test_a_stored_state_or_a_burn_in_carries_the_episode_so_far_into_a_sequence(
 
 def test_padding_and_burn_in_get_no_gradient():
     agent, batch = frozen(functools.partial(tasks.Noise, masked=True), sequence_length=6, burn_in=2)
-    padded = lit_rl.Sequences.collate([*batch, batch[0].padding()])
+    padded = Trajectory.collate([*batch, batch[0].padding()])
     obs = padded.obs.clone().requires_grad_()
-    loss = agent.loss(from_fields(lit_rl.Sequences, {**fields_of(padded), "obs": obs})).total
+    loss = agent.loss(from_fields(Trajectory, {**fields_of(padded), "obs": obs})).total
     loss.backward()
-    step = torch.arange(obs.shape[1]) - 2
-    assert padded.burn_in.any() and (batch.length < 6).any()
-    assert torch.equal(obs.grad.abs().sum(-1) > 0, (step >= 0) & (step < padded.length[:, None]))
+    assert padded.valid[:, :2].any() and not batch.valid[:, 2:-1].all()
+    assert torch.equal(obs.grad.abs().sum(-1) > 0, padded.weight > 0)
     assert loss.item() == pytest.approx(agent.loss(batch).total.item(), rel=1e-5)
     assert all(parameter.grad.isfinite().all() for parameter in agent.core.parameters())
 
