@@ -10,6 +10,7 @@ from typing import Any, cast
 import lightning as L
 import torch
 from lightning.pytorch.loggers import WandbLogger
+from lit_rl.callbacks.base import RunCallback
 from lit_rl.callbacks.loop import publish
 
 from lit_rl.backend.devices import widest_float
@@ -23,9 +24,9 @@ from lit_rl.envs.games.opponents import OpponentSource, opponent_names
 from lit_rl.envs.games.saved_opponents import SELF_PLAY, as_before, changed_runs, check_readable, copied
 from lit_rl.errors import CheckpointError, ConfigError, LitRLError, check_count, check_number
 from lit_rl.evaluation.description import differences
-from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, SeededEpisodes, drawing_from
+from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, Played, SeededEpisodes, drawing_from
 from lit_rl.evaluation.scores import Scores, prefixed
-from lit_rl.evaluation.task import HasTask, Task, saved_task
+from lit_rl.evaluation.task import Task, Trained, saved_task
 from lit_rl.evaluation.value_gap import ValueGap, gap_metrics
 from lit_rl.evaluation.video import check_can_film, film_episode
 from lit_rl.runs.generators import keeping_global_generators
@@ -37,7 +38,7 @@ DEFAULT_EPISODES = 10
 TRACKED_VIDEO_PERIOD = 10
 
 
-class Evaluation(L.Callback):
+class Evaluation(RunCallback):
     """Scores the agent on separate environments, with the same seeds each time. Training is not affected."""
 
     def __init__(
@@ -75,53 +76,64 @@ class Evaluation(L.Callback):
         self.episodes = check_count("evaluation.episodes", episodes, minimum=0)
         self.num_envs = check_count("evaluation.num_envs", num_envs)
         self.max_episode_steps = check_count("evaluation.max_episode_steps", max_episode_steps)
-        self.stop_at_return = None if stop_at_return is None else check_number("stop_at_return", stop_at_return)
-        if self.stop_at_return is not None and not self.episodes:
-            raise ConfigError("stop_at_return needs evaluation.episodes above 0.")
+        self.stop_at_return = stop_at_return
+        if stop_at_return is not None:
+            self.stop_at_return = check_number("stop_at_return", stop_at_return)
+            if not self.episodes:
+                raise ConfigError("stop_at_return needs evaluation.episodes above 0.")
         self.video_every_epochs = video_every_epochs
         self._video_period = check_count("evaluation.video_every_epochs", video_every_epochs or 0, minimum=0)
         self.latest_video: Path | None = None
         self.run_dir: Path | None = None  # where videos go; `RunDirectory` tells it
-        self.sampled, self.opponents = sampled, list(opponents or ())
+        self.sampled = sampled
+        self.opponents = list(opponents or ())
         if SELF_PLAY in self.opponents:
             raise ConfigError("evaluation.opponents must be fixed ones; to play a past self, give its checkpoint.")
-        self.env, self.env_kwargs, self.wrappers = env, env_kwargs, wrappers
-        if share_env and (self._has_own_env or self.opponents):
+        self.env = env
+        self.env_kwargs = env_kwargs
+        self.wrappers = wrappers
+        if share_env and (self._changes_env or self.opponents):
             raise ConfigError("share_env plays in the training environments, so it takes no env or opponents.")
         self.share_env = share_env
         self._envs: dict[str, Envs] = {}
         self._metrics: dict[str, float] = {}
-        self._evaluations, self._warned = 0, False
-        self._own_rivals: list[OpponentSource] = []  # `opponents`, with a copy of each that is a run
+        self._evaluations = 0
+        self._has_warned_of_cap = False
+        self._copied_opponents: list[OpponentSource] = []  # `opponents`, with a copy of each that is a run
         self._task: Task | None = None
         self._scored_task: Task | None = None  # that of a resumed run's earlier scores
 
     def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
         self._settle_envs(trainer)
         if stage == "fit":
-            self._own_rivals = copied(self.opponents)
-            self._task = self._scored_task = None
+            self._copied_opponents = copied(self.opponents)
+            self._task = None
+            self._scored_task = None
             self._settle_opponents()  # this takes fingerprints, before a resume runs the environment's code
 
     def on_load_checkpoint(self, trainer: L.Trainer, pl_module: L.LightningModule, checkpoint: dict[str, Any]) -> None:
-        if trainer.state.fn != "fit" or (saved := saved_task(checkpoint)) is None:
+        if trainer.state.fn != "fit":
             return
-        found, self._own_rivals = self._own_rivals, as_before(self._own_rivals, saved.opponents)
-        announce_copies(changed_runs(found, self._own_rivals))
+        saved = saved_task(checkpoint)
+        if saved is None:
+            return
+        on_disk = self._copied_opponents
+        self._copied_opponents = as_before(on_disk, saved.opponents)
+        announce_copies(changed_runs(on_disk, self._copied_opponents))
         if saved.is_known and checkpoint["callbacks"].get(self.state_key, {}).get("evaluations") != 0:
             self._scored_task = saved
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._data.check_opponents()
-        check_readable(self._own_rivals)
+        check_readable(self._copied_opponents)
         self._settle_opponents()  # a resume may have brought back earlier copies
         self._settle_task(trainer)
-        if not self._count or self._make_env is None:
+        if not self._episodes_to_play or self._make_env is None:
             return
-        if self._shares and isinstance(self._data, OnlineData) and self._data.envs.seats > 1:
+        if self._shares_envs and isinstance(self._data, OnlineData) and self._data.envs.seats > 1:
             raise ConfigError("share_env does not apply to a game against opponents.")
         with keeping_global_generators(pl_module.device):
-            if not self._shares:  # so that what cannot work is refused before training
+            if not self._shares_envs:  # so that what cannot work is refused before training
                 self._open_beside_training(trainer, self._make_env)
             self._settle_videos(trainer, self._make_env)
 
@@ -131,19 +143,23 @@ class Evaluation(L.Callback):
 
     def count_copies(self, trainer: L.Trainer) -> int:
         """How many environments it plays in on each rank."""
-        episodes = self.episodes if trainer.state.fn == "fit" else self.episodes or DEFAULT_EPISODES
-        return min(self.num_envs, math.ceil(episodes / trainer.world_size))
+        return min(self.num_envs, math.ceil(self._episodes_in_stage(trainer) / trainer.world_size))
 
     def open_copies(self, trainer: L.Trainer) -> Envs | None:
         """Its environments, for a DataModule that has none of its own to read the spaces from."""
         self._settle_envs(trainer)
-        if not self._count or self._make_env is None or self._shares or self._has_own_env or self.opponents:
+        if (
+            not self._episodes_to_play
+            or self._make_env is None
+            or self._shares_envs
+            or self._changes_env
+            or self.opponents
+        ):
             return None
         return next(iter(self._open(trainer, self._make_env).values()))
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        leader = next((callback for callback in callbacks_of(trainer, Evaluation) if callback._count), None)
-        if leader is self and self._data.clock.at_boundary:
+        if self._episodes_to_play and self._leads(trainer) and self._data.clock.at_boundary:
             run_validation(trainer)
 
     def on_validation_batch_start(
@@ -154,18 +170,18 @@ class Evaluation(L.Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if not self._count or self._make_env is None:
+        if not self._episodes_to_play or self._make_env is None:
             return
         # Lightning turns gradients off, which an environment may need.
         with keeping_global_generators(pl_module.device), torch.inference_mode(False):
-            numbered = self._numbered(trainer)
-            if self._shares and isinstance(self._data, OnlineData):
+            seeded = self._seeded_episodes(trainer)
+            if self._shares_envs and isinstance(self._data, OnlineData):
                 with self._data.lending_envs() as envs:
-                    scores = self._evaluate(trainer, {"": envs}, numbered)
+                    scores = self._evaluate(trainer, {"": envs}, seeded)
             else:
-                scores = self._evaluate(trainer, self._open_checked(trainer, self._make_env, numbered), numbered)
+                scores = self._evaluate(trainer, self._open_checked(trainer, self._make_env, seeded), seeded)
             if trainer.state.fn == "fit":
-                self._note(trainer, scores, self._make_env, numbered)
+                self._after_evaluation(trainer, scores, self._make_env, seeded)
         batch.update(scores)
         if trainer.state.fn != "fit":  # what is logged is what `validate` and `test` return
             values = torch.tensor(list(scores.values()), dtype=widest_float(pl_module.device), device=pl_module.device)
@@ -174,7 +190,8 @@ class Evaluation(L.Callback):
     on_test_batch_start = on_validation_batch_start
 
     def take_metrics(self) -> dict[str, float]:
-        metrics, self._metrics = self._metrics, {}
+        metrics = self._metrics
+        self._metrics = {}
         return metrics
 
     def teardown(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
@@ -190,40 +207,61 @@ class Evaluation(L.Callback):
         self._evaluations = state_dict["evaluations"]
 
     @property
-    def _has_own_env(self) -> bool:
+    def _changes_env(self) -> bool:
         return (self.env, self.env_kwargs, self.wrappers) != (None, None, None)
 
     @property
-    def _rivals(self) -> list[OpponentSource | None]:
+    def _opponents(self) -> list[OpponentSource | None]:
+        """Whom it plays. None is the default opponent, or nobody outside a game."""
         if self.opponents:
-            return list(self._own_rivals or self.opponents)
-        return [None if self._data.opponent == SELF_PLAY else self._data.opponent]
+            return list(self._copied_opponents or self.opponents)
+        if self._data.opponent == SELF_PLAY:
+            return [None]
+        return [self._data.opponent]
+
+    def _episodes_in_stage(self, trainer: L.Trainer) -> int:
+        """`episodes`, of which 0 turns it off only during `fit`."""
+        if trainer.state.fn == "fit":
+            return self.episodes
+        return self.episodes or DEFAULT_EPISODES
+
+    def _leads(self, trainer: L.Trainer) -> bool:
+        """Whether it gives the run's score: it is the first that plays episodes, or else the first of all."""
+        evaluations = callbacks_of(trainer, Evaluation)
+        playing = [callback for callback in evaluations if callback._episodes_to_play]
+        return self is (playing or evaluations)[0]
 
     def _settle_envs(self, trainer: L.Trainer) -> None:
-        self._data, is_fit = run_data(trainer), trainer.state.fn == "fit"
+        """Decide what it plays in, and whether those are the training environments."""
+        is_fit = trainer.state.fn == "fit"
+        self._data = run_data(trainer)
         self._make_env = varied(self._data.make_env, self.env, self.env_kwargs, self.wrappers)
-        self._count = self.episodes if is_fit else self.episodes or DEFAULT_EPISODES
+        self._episodes_to_play = self._episodes_in_stage(trainer)
+        self._is_hardware = False
+        has_one_instance = False
         if self._make_env is None:
-            if not is_fit or self.stop_at_return is not None or self.video_every_epochs or self._has_own_env:
+            if not is_fit or self.stop_at_return is not None or self.video_every_epochs or self._changes_env:
                 raise ConfigError("Scores and videos need an environment. Set data.env or evaluation.env.")
-            self._count = 0
-        is_only_instance = self._make_env is not None and self._make_env.is_instance
-        self._is_hardware = self._make_env is not None and self._make_env.hardware and self.env is None
-        is_only_instance |= self._is_hardware and isinstance(self._data, OnlineData)
-        self._shares = is_fit and (self.share_env or (is_only_instance and self.env is None))
-        if self._shares and self._count and (self._has_own_env or not isinstance(self._data, OnlineData)):
+            self._episodes_to_play = 0
+        elif self.env is None:
+            self._is_hardware = self._make_env.hardware
+            has_one_instance = self._make_env.is_instance or (self._is_hardware and isinstance(self._data, OnlineData))
+        self._shares_envs = is_fit and (self.share_env or has_one_instance)
+        can_share = isinstance(self._data, OnlineData) and not self._changes_env
+        if self._shares_envs and self._episodes_to_play and not can_share:
             raise ConfigError("Only a training environment can be shared, and only as it is.")
 
     def _settle_opponents(self) -> None:
-        if self._make_env is not None:
-            trained_in = self._data.make_env
-            self._make_env = self._make_env.with_scripted({} if trained_in is None else trained_in.scripted)
-            self._task = Task(self._make_env, self._rivals, self.sampled, self.max_episode_steps)
+        """Make the task, with the opponents as they are now."""
+        if self._make_env is None:
+            return
+        scripted = {} if self._data.make_env is None else self._data.make_env.scripted
+        self._make_env = self._make_env.with_scripted(scripted)
+        self._task = Task(self._make_env, self._opponents, self.sampled, self.max_episode_steps)
 
     def _settle_task(self, trainer: L.Trainer) -> None:
         """Tell the agent what it is scored on. A run that has a score keeps its task."""
-        evaluations = callbacks_of(trainer, Evaluation)
-        if self is not next((callback for callback in evaluations if callback._count), evaluations[0]):
+        if not self._leads(trainer):
             return
         if self._scored_task is not None:
             changes = gather(differences(self._scored_task.describe(), self.describe_task() or {}))[0]
@@ -232,48 +270,52 @@ class Evaluation(L.Callback):
                     f"The run's curve and best score would mix two tasks: in its evaluation {'; '.join(changes)}. "
                     f"{NEW_RUN_FIX} To score it on another task, use `evaluate`."
                 )
-        agent = cast(HasTask, trainer.lightning_module)
+        agent = cast(Trained, trainer.lightning_module)
         agent.scored_on = None if self._task is None else self._task.with_opponents(_frozen)
 
     def _settle_videos(self, trainer: L.Trainer, make_env: EnvFactory) -> None:
+        """Decide how often to film. Where that cannot work it is an error, unless only W&B would have had videos."""
         if self.video_every_epochs is None and any(isinstance(logger, WandbLogger) for logger in trainer.loggers):
             self._video_period = TRACKED_VIDEO_PERIOD
         if not (self._video_period and trainer.is_global_zero):
             return
         try:
-            if self._shares or self._is_hardware:
+            if self._shares_envs or self._is_hardware:
                 raise ConfigError("A video needs an environment of its own, but evaluation shares the training one.")
-            check_can_film(make_env, self._rivals[0], trainer.strategy.root_device)
+            check_can_film(make_env, self._opponents[0], trainer.strategy.root_device)
         except LitRLError as error:
             if self.video_every_epochs:
                 raise
             self._video_period = 0
             print(f"W&B gets no videos. {error}", file=sys.stderr)
 
-    def _numbered(self, trainer: L.Trainer) -> SeededEpisodes:
+    def _seeded_episodes(self, trainer: L.Trainer) -> SeededEpisodes:
         policy = as_agent(trainer.lightning_module, self).acting
         return SeededEpisodes(policy, self._data.seed, _stream(trainer), self.max_episode_steps, self.sampled)
 
-    def _note(
-        self, trainer: L.Trainer, scores: dict[str, float], make_env: EnvFactory, numbered: SeededEpisodes
+    def _after_evaluation(
+        self, trainer: L.Trainer, scores: dict[str, float], make_env: EnvFactory, seeded: SeededEpisodes
     ) -> None:
-        """What follows from an evaluation during `fit`."""
-        self._metrics, self._evaluations, clock = scores, self._evaluations + 1, self._data.clock
-        # The validation hooks come before the row is logged.
-        publish(trainer, scores)
-        reached = self.stop_at_return is not None and scores[SCORE] >= self.stop_at_return
-        trainer.should_stop |= reached
-        period = self._video_period
-        if period and trainer.is_global_zero and (self._evaluations % period == 0 or clock.finished or reached):
+        """During `fit`: hand on the scores, end a run that is good enough, and film if that is due."""
+        self._metrics = scores
+        self._evaluations += 1
+        publish(trainer, scores)  # the validation hooks come before the row is logged
+        is_good_enough = self.stop_at_return is not None and scores[SCORE] >= self.stop_at_return
+        trainer.should_stop |= is_good_enough
+        if not (self._video_period and trainer.is_global_zero):
+            return
+        clock = self._data.clock
+        if self._evaluations % self._video_period == 0 or clock.finished or is_good_enough:
             self.latest_video = Path(self.run_dir or trainer.default_root_dir) / "videos" / f"step-{clock.now}.gif"
-            play = functools.partial(numbered.play, [0])
-            film_episode(play, make_env, self.latest_video, self._rivals[0], trainer.strategy.root_device)
+            play = functools.partial(seeded.play, [0])
+            film_episode(play, make_env, self.latest_video, self._opponents[0], trainer.strategy.root_device)
 
     def _open_beside_training(self, trainer: L.Trainer, make_env: EnvFactory) -> None:
         try:
-            self._open_checked(trainer, make_env, self._numbered(trainer))
+            self._open_checked(trainer, make_env, self._seeded_episodes(trainer))
         except LitRLError as error:
-            if self.opponents or self._has_own_env or "share_env" in str(error):
+            gives_advice_already = "evaluation.share_env" in str(error)
+            if self.opponents or self._changes_env or gives_advice_already:
                 raise
             raise type(error)(
                 f"Evaluation needs environments of its own, but {error}. If there can be only one instance, set "
@@ -281,46 +323,52 @@ class Evaluation(L.Callback):
             ) from error
 
     def _open(self, trainer: L.Trainer, make_env: EnvFactory) -> dict[str, Envs]:
-        """By the name of each opponent."""
+        """Its environments by the name of their opponent. They are made on the first call, and stay open."""
         if self._envs:
             return self._envs
-        count, device = self.count_copies(trainer), trainer.strategy.root_device
+        count = self.count_copies(trainer)
+        device = trainer.strategy.root_device
         vectorization = "async" if self._data.vectorization == "async" else "sync"  # `make_env` knows if it is native
         seed = derive_seed(self._data.seed, _stream(trainer))
         with drawing_from(seed, device):
-            for name, rival in zip(opponent_names(self._rivals), self._rivals, strict=True):
-                self._envs[name] = make_env.open(count, vectorization, rival, device=device, seed=seed)
+            for name, opponent in zip(opponent_names(self._opponents), self._opponents, strict=True):
+                self._envs[name] = make_env.open(count, vectorization, opponent, device=device, seed=seed)
         return self._envs
 
-    def _open_checked(self, trainer: L.Trainer, make_env: EnvFactory, numbered: SeededEpisodes) -> dict[str, Envs]:
-        is_new_to_policy = trainer.state.fn != "fit" or (self._has_own_env and not self._envs)
-        by_rival = self._open(trainer, make_env)
+    def _open_checked(self, trainer: L.Trainer, make_env: EnvFactory, seeded: SeededEpisodes) -> dict[str, Envs]:
+        is_new_to_policy = trainer.state.fn != "fit" or (self._changes_env and not self._envs)
+        by_opponent = self._open(trainer, make_env)
         if is_new_to_policy:
-            for envs in by_rival.values():
-                numbered.check(envs)
-        return by_rival
+            for envs in by_opponent.values():
+                seeded.check(envs)
+        return by_opponent
 
-    def _evaluate(self, trainer: L.Trainer, by_rival: dict[str, Envs], numbered: SeededEpisodes) -> dict[str, float]:
+    def _evaluate(self, trainer: L.Trainer, by_opponent: dict[str, Envs], seeded: SeededEpisodes) -> dict[str, float]:
+        """The metrics to log. The first opponent gives the score, and in a game each also has metrics by its name."""
+        stage = "test" if trainer.testing else "eval"
         metrics: dict[str, float] = {}
-        stage, agent = "test" if trainer.testing else "eval", as_agent(trainer.lightning_module, self)
-        for name, envs in by_rival.items():
-            gap, numbers = (
-                ValueGap(agent, numbered.max_steps),
-                range(trainer.global_rank, self._count, trainer.world_size),
-            )
-            episodes, capped = numbered._replace(policy=gap).play(numbers, envs, gap.watch)
-            if (capped := sum(gather(capped))) and not self._warned and trainer.is_global_zero:
-                self._warned = True
-                warnings.warn(
-                    f"{capped} evaluation episode(s) were cut at the cap of {self.max_episode_steps:,} steps "
-                    "(evaluation.max_episode_steps).",
-                    stacklevel=1,
-                )
-            scores = Scores.of([episode for own in gather(episodes) for episode in own]).metrics()
-            scores |= gap_metrics([pair for own in gather(gap.pairs) for pair in own])
-            for prefix in [stage] * (not metrics) + [f"{stage}/{name}"] * (envs.seats > 1 or bool(self.opponents)):
-                metrics.update(prefixed(prefix, scores))
+        for name, envs in by_opponent.items():
+            scores = self._play(trainer, envs, seeded)
+            if not metrics:
+                metrics |= prefixed(stage, scores)
+            if envs.seats > 1 or self.opponents:
+                metrics |= prefixed(f"{stage}/{name}", scores)
         return metrics
+
+    def _play(self, trainer: L.Trainer, envs: Envs, seeded: SeededEpisodes) -> dict[str, float]:
+        """Play this rank's share of the episodes, and return the scores of all ranks."""
+        gap = ValueGap(as_agent(trainer.lightning_module, self), self.max_episode_steps)
+        numbers = range(trainer.global_rank, self._episodes_to_play, trainer.world_size)
+        played = Played.joined(gather(seeded._replace(policy=gap).play(numbers, envs, gap.watch)))
+        if played.capped and not self._has_warned_of_cap and trainer.is_global_zero:
+            self._has_warned_of_cap = True
+            warnings.warn(
+                f"{played.capped} evaluation episode(s) were cut at the cap of {self.max_episode_steps:,} steps "
+                "(evaluation.max_episode_steps).",
+                stacklevel=1,
+            )
+        pairs = [pair for of_rank in gather(gap.pairs) for pair in of_rank]
+        return Scores.of(played.episodes).metrics() | gap_metrics(pairs)
 
     def _close(self) -> None:
         while self._envs:
@@ -328,8 +376,10 @@ class Evaluation(L.Callback):
 
 
 def _frozen(opponent: object) -> object:
-    """An agent in memory may train on, and `lit_rl.evaluate` is to play it as it is now."""
-    return opponent.snapshot() if isinstance(opponent, Learns) else opponent
+    """A snapshot in place of an agent in memory, which may train on before `lit_rl.evaluate` plays it."""
+    if isinstance(opponent, Learns):
+        return opponent.snapshot()
+    return opponent
 
 
 def _stream(trainer: L.Trainer) -> Stream:

@@ -19,7 +19,7 @@ Description = dict[str, object]
 
 
 def describe(env: Mapping[str, Any], opponent: Any) -> Description:
-    """From the plain forms of an environment's factory and of an opponent. Defaults are left out."""
+    """Describe a task from the plain forms of its environment's factory and its opponent. Defaults are left out."""
     options = {name: value for name, value in env.items() if name not in HARMLESS_OPTIONS}
     description: Description = {"env": _env_name(options.pop("env"))}
     for name, value in sorted(options.pop("kwargs").items()):
@@ -43,7 +43,7 @@ def describe(env: Mapping[str, Any], opponent: Any) -> Description:
 
 
 def differences(before: Description, now: Description) -> list[str]:
-    """In words. What had no fingerprint taken is no difference."""
+    """What differs between two tasks, in words. Code that had no fingerprint taken makes no difference."""
     return [
         f"{name} was {_shown(before, name)} and is {_shown(now, name)}"
         for name in {**before, **now}
@@ -52,7 +52,7 @@ def differences(before: Description, now: Description) -> list[str]:
 
 
 def in_words(description: Description) -> str:
-    """Such as `classic/tictactoe-v3 (opponent: random)`. The step cap is left to the count of episodes that met it."""
+    """A task as text, such as `classic/tictactoe-v3 (opponent: random, greedy)`, without its step cap."""
     left_out = ("env", "sampled", "max_episode_steps")
     details = [f"{name}: {_shown(description, name)}" for name in description if name not in left_out]
     details.append("sampled" if description.get("sampled") else "greedy")
@@ -60,7 +60,7 @@ def in_words(description: Description) -> str:
 
 
 def wrapper_text(recipe: object) -> str:
-    """Such as `TimeLimit(max_episode_steps=9)`, from the plain form."""
+    """A wrapper's plain form as text, such as `TimeLimit(max_episode_steps=9)`."""
     recipe = Unsaved.restore(recipe)
     if isinstance(recipe, str):
         recipe = {"class_path": recipe}
@@ -69,11 +69,13 @@ def wrapper_text(recipe: object) -> str:
     name = re.sub(r"^(gymnasium|lit_rl)\.(.*\.)?", "", str(recipe.get("class_path")))
     given = recipe.get("init_args") or {}
     arguments = ", ".join(f"{key}={_short(value)!r}" for key, value in sorted(given.items()))
-    return f"{name}({arguments})" if arguments else name
+    if not arguments:
+        return name
+    return f"{name}({arguments})"
 
 
 def _env_name(env: object) -> str:
-    """The module that registers an id is no part of it."""
+    """An environment's id, without the module that registers it, or the name and fingerprint of its function."""
     return re.sub(r"^[\w.]+:(?=.*-v\d+$)", "", str(Unsaved.restore(env)))
 
 
@@ -86,6 +88,7 @@ def _opponent_text(opponent: object) -> str:
 
 
 def _short(typed: object) -> object:
+    """A stored value for a description. Code, and a long value, are there by their fingerprint."""
     restored = Unsaved.restore(typed)
     if isinstance(restored, Unsaved):
         return str(restored)
@@ -118,6 +121,7 @@ def _untyped(typed: object) -> object:
 
 
 def _may_be_equal(before: object, now: object) -> bool:
+    """Whether two values of descriptions are equal, or would be if the earlier one had a fingerprint."""
     if isinstance(before, list) and isinstance(now, list):
         return len(before) == len(now) and all(map(_may_be_equal, before, now))
     if before == str(Unsaved(AGENT, UNKNOWN)):

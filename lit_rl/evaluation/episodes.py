@@ -13,7 +13,7 @@ from lit_rl.backend.distributed import Stream, derive_seed
 from lit_rl.envs.base import Envs, Episode, Step, forgetting, state_rows
 from lit_rl.errors import ConfigError
 from lit_rl.runs.generators import keeping_global_generators
-from lit_rl.types.protocols import Exploring, Policy, PolicyState
+from lit_rl.types.protocols import Acts, Exploring, PolicyState
 
 DEFAULT_STEP_CAP = 30_000  # Atari's standard limit is 27,000 agent steps
 
@@ -22,14 +22,20 @@ Watcher = Callable[[np.ndarray | None, Step, PolicyState], None]
 
 
 class Played(NamedTuple):
+    """Some episodes that have been played."""
+
     episodes: list[Episode]  # in the order of their seeds
     capped: int  # how many of them were cut at the step cap
+
+    @classmethod
+    def joined(cls, parts: Sequence["Played"]) -> "Played":
+        return cls([episode for part in parts for episode in part.episodes], sum(part.capped for part in parts))
 
 
 class SeededEpisodes(NamedTuple):
     """Numbered episodes of a policy. A number always means the same seed, and seats take turns."""
 
-    policy: Policy
+    policy: Acts
     seed: int
     stream: Stream
     max_steps: int = DEFAULT_STEP_CAP
@@ -45,11 +51,16 @@ class SeededEpisodes(NamedTuple):
             raise ConfigError(f"seat must be below {envs.seats} in {envs.name}.")
 
     def play(self, numbers: Sequence[int], envs: Envs, watch: Watcher = lambda *_: None) -> Played:
-        seats = numbers if self.seat is None else [self.seat] * len(numbers)
-        seeds = [envs.seated(derive_seed(self.seed, self.stream, n), s) for n, s in zip(numbers, seats, strict=True)]
+        """Play the episodes with these numbers."""
+        seeds = []
+        for number in numbers:
+            seat = number if self.seat is None else self.seat
+            seeds.append(envs.seated(derive_seed(self.seed, self.stream, number), seat))
         if not seeds:
             return Played([], capped=0)
-        exploring = Exploring(np.random.default_rng(seeds[0])) if self.sampled else None
+        exploring = None
+        if self.sampled:
+            exploring = Exploring(np.random.default_rng(seeds[0]))
         with drawing_from(seeds[0], self.policy.device):  # even a greedy policy may draw noise
             return play_episodes(self.policy, envs, seeds, self.max_steps, watch, exploring)
 
@@ -64,7 +75,7 @@ def drawing_from(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def play_episodes(
-    policy: Policy,
+    policy: Acts,
     envs: Envs,
     seeds: Sequence[int],
     max_steps: int = DEFAULT_STEP_CAP,
@@ -73,37 +84,49 @@ def play_episodes(
 ) -> Played:
     """Play one episode for each seed, greedily unless `exploring` is given.
 
-    Each environment takes every n-th seed. Taking the first episodes to finish would favour short ones.
+    Of n copies, each takes every n-th seed. Taking the first episodes to finish would favour short ones.
     """
-    if len(seeds) > envs.count and envs.autoresets:
-        parts = (seeds[start : start + envs.count] for start in range(0, len(seeds), envs.count))
-        rounds = [play_episodes(policy, envs, part, max_steps, watch, exploring) for part in parts]
-        return Played([episode for own, _ in rounds for episode in own], sum(capped for _, capped in rounds))
-    playing = list(range(min(envs.count, len(seeds))))  # the number of each running episode
+    if not seeds:
+        return Played([], capped=0)
+    if envs.autoresets and len(seeds) > envs.count:  # its copies can only be reset all together
+        rounds = [seeds[start : start + envs.count] for start in range(0, len(seeds), envs.count)]
+        return Played.joined([play_episodes(policy, envs, part, max_steps, watch, exploring) for part in rounds])
+
     episodes: dict[int, Episode] = {}
-    capped, lengths = 0, [0] * len(seeds)
-    if not playing:
-        return Played([], capped)
-    steps = envs.reset(playing, [seeds[number] for number in playing])
-    observed, state = steps.reached, policy.initial_state(steps.reached.rows)
-    watch(None, steps, state)
+    lengths = [0] * len(seeds)
+    capped = 0
+    playing = list(range(min(envs.count, len(seeds))))  # the number of each running episode
+    step = envs.reset(playing, [seeds[number] for number in playing])
+    observed = step.reached
+    state = policy.initial_state(observed.rows)
+    watch(None, step, state)
     while playing:
-        actions, state = policy.decide(observed, state, exploring)[:2]
-        steps = envs.step(actions, [number % envs.count for number in playing])
-        observed, state = steps.reached, steps.carry(state)
-        watch(actions, steps, state)
-        for position, (number, episode) in enumerate(zip(playing, steps.episodes, strict=True)):
+        copies = [number % envs.count for number in playing]
+        decision = policy.decide(observed, state, exploring)
+        step = envs.step(decision.actions, copies)
+        observed = step.reached
+        state = step.carry(decision.state)
+        watch(decision.actions, step, state)
+
+        for position, (number, episode) in enumerate(zip(playing, step.episodes, strict=True)):
             lengths[number] += 1
             if episode is None and lengths[number] >= max_steps:
-                episode, capped = envs.unfinished_episode(number % envs.count), capped + 1
+                episode = envs.unfinished_episode(copies[position])
+                capped += 1
             if episode is None:
                 continue
-            episodes[number], playing[position] = episode, number + envs.count
+            episodes[number] = episode
+            playing[position] += envs.count
             if playing[position] < len(seeds):
-                first, rows = envs.reset([number % envs.count], [seeds[playing[position]]]), envs.rows([position])
-                observed, state = observed.with_rows(rows, first.reached), forgetting(state, np.array(rows))
-        if max(playing) >= len(seeds):
-            kept = np.array(envs.rows([at for at, number in enumerate(playing) if number < len(seeds)]), np.intp)
-            playing = [number for number in playing if number < len(seeds)]
-            observed, state = observed.take(kept), state_rows(state, kept)
+                first = envs.reset([copies[position]], [seeds[playing[position]]])
+                rows = envs.rows([position])
+                observed = observed.with_rows(rows, first.reached)
+                state = forgetting(state, np.array(rows))
+
+        if max(playing) >= len(seeds):  # some copies have had their last episode
+            positions = [position for position, number in enumerate(playing) if number < len(seeds)]
+            playing = [playing[position] for position in positions]
+            kept = np.array(envs.rows(positions), np.intp)
+            observed = observed.take(kept)
+            state = state_rows(state, kept)
     return Played([episodes[number] for number in range(len(seeds))], capped)

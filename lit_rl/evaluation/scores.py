@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from lit_rl.envs.base import RESULTS, Episode, quantities
 from lit_rl.metrics.summaries import RunningSummaries, Summary
@@ -49,10 +50,16 @@ class Scores:
     def of(cls, episodes: Sequence[Episode]) -> "Scores":
         running = RunningSummaries()
         running.update(quantities(episodes))
-        metrics = describe_episodes(running.own())
-        returns, lengths = [episode.score for episode in episodes], [episode.length for episode in episodes]
-        extras = {name: metrics.pop(name) for name in list(metrics) if "/" in name}
-        return cls(returns, lengths, extras=extras, **{**metrics, "episodes": len(episodes)})  # type: ignore[arg-type]
+        metrics = describe_episodes(running.local())
+        extras = {name: value for name, value in metrics.items() if "/" in name}
+        fields: dict[str, Any] = {name: value for name, value in metrics.items() if name not in extras}
+        fields["episodes"] = len(episodes)
+        return cls(
+            returns=[episode.score for episode in episodes],
+            lengths=[episode.length for episode in episodes],
+            extras=extras,
+            **fields,
+        )
 
     def metrics(self) -> dict[str, float]:
         """The single numbers that training logs too, by name."""
@@ -81,12 +88,15 @@ def _total(counts: Summary) -> int:
 
 
 def group_returns(metrics: dict[str, float], prefix: str = "") -> str:
-    """Such as ` (predator 12.00, prey -9.50)`; empty without groups."""
-    found = ((re.fullmatch(f"{prefix}([^/]+)/return_mean", name), value) for name, value in metrics.items())
-    groups = [
-        f"{match[1]} {value:.2f}" for match, value in found if match and f"{prefix}{match[1]}/episodes" not in metrics
-    ]
-    return f" ({', '.join(groups)})" if groups else ""
+    """Each group's mean return as text, such as ` (predator 12.00, prey -9.50)`. It is empty without groups."""
+    groups = []
+    for name, value in metrics.items():
+        match = re.fullmatch(f"{prefix}([^/]+)/return_mean", name)
+        if match and f"{prefix}{match[1]}/episodes" not in metrics:  # or else it names an opponent
+            groups.append(f"{match[1]} {value:.2f}")
+    if not groups:
+        return ""
+    return f" ({', '.join(groups)})"
 
 
 def prefixed(prefix: str, metrics: dict[str, float]) -> dict[str, float]:

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, cast
 
 from lit_rl.backend.distributed import Stream, derive_seed
 from lit_rl.envs.base import Envs
@@ -17,23 +17,14 @@ from lit_rl.errors import ConfigError, LitRLError, check_count
 from lit_rl.evaluation.description import Description
 from lit_rl.evaluation.episodes import SeededEpisodes, drawing_from
 from lit_rl.evaluation.scores import Scores, prefixed
-from lit_rl.evaluation.task import Task, unsaved_options
+from lit_rl.evaluation.task import Task, Trained, unsaved_options
+from lit_rl.policies.policy import Policy
 from lit_rl.runs.checkpoints import read_checkpoint
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.runs.options.recipes import Recipe
 from lit_rl.runs.trust import opening_runs
-from lit_rl.types.protocols import Policy
 
 MAX_ENVS = 20
-
-
-class Trained(Protocol):
-    """What scoring uses of an agent."""
-
-    scored_on: Task | None
-
-    @property
-    def acting(self) -> Policy: ...
 
 
 class Changes(NamedTuple):
@@ -49,7 +40,7 @@ class Changes(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Evaluator:
-    """A policy, and the task that it plays."""
+    """Plays a policy on a task, for `lit_rl.evaluate` and the commands that play episodes."""
 
     episodes: SeededEpisodes
     task: Task
@@ -58,15 +49,19 @@ class Evaluator:
     def of(
         cls, agent: Trained, changes: Changes, seed: int, seat: int | None, *, as_flags: bool = False
     ) -> "Evaluator":
-        """With `as_flags`, errors name options as the command line does."""
-        task = _changed_task(agent, changes, "--" if as_flags else "")
+        """The evaluator for an agent's own task, with some changes. With `as_flags`, errors name options as flags."""
+        task = _changed_task(agent, changes, flag_prefix="--" if as_flags else "")
         seed = check_count("seed", seed, minimum=0)
-        seat = None if seat is None else check_count("seat", seat, minimum=0)
-        return cls(SeededEpisodes(agent.acting, seed, Stream.TEST, task.max_episode_steps, task.sampled, seat), task)
+        if seat is not None:
+            seat = check_count("seat", seat, minimum=0)
+        episodes = SeededEpisodes(
+            agent.acting, seed, Stream.TEST, max_steps=task.max_episode_steps, sampled=task.sampled, seat=seat
+        )
+        return cls(episodes, task)
 
     @contextlib.contextmanager
     def open(self, episodes: int = 1) -> Iterator[Envs]:
-        """Enough environments for so many episodes against the first opponent, which the policy is checked to fit."""
+        """Open enough environments for so many episodes against the first opponent, and check that the policy fits."""
         count = min(check_count("episodes", episodes), self.task.make_env.most_copies or MAX_ENVS)
         device = self.episodes.policy.device
         with contextlib.ExitStack() as opened:
@@ -81,7 +76,7 @@ class Evaluator:
             yield envs
 
     def seeded(self) -> contextlib.AbstractContextManager[None]:
-        """For making environments, which may draw from the global generators."""
+        """A context with seeded global generators, from which an environment may draw while it is made."""
         return drawing_from(derive_seed(self.episodes.seed, Stream.TEST), self.episodes.policy.device)
 
     def describe(self, envs: Envs) -> Description:
@@ -99,6 +94,7 @@ class Evaluator:
         return {**description, "sampled": self.task.sampled, "max_episode_steps": self.task.max_episode_steps}
 
     def scores_by_opponent(self, episodes: int) -> list[Scores]:
+        """Play so many episodes against each opponent in turn."""
         all_scores = []
         for opponent in self.task.opponents:
             evaluator = dataclasses.replace(self, task=dataclasses.replace(self.task, opponents=[opponent]))
@@ -122,7 +118,7 @@ class Evaluator:
 
 
 def evaluate(
-    agent_or_path: Trained | str | os.PathLike[str],
+    agent_or_path: Trained | Policy | str | os.PathLike[str],
     env: str | Callable[..., SingleEnv] | SingleEnv | None = None,
     episodes: int = 100,
     seed: int = 0,
@@ -140,7 +136,7 @@ def evaluate(
     It plays what the run was evaluated on, but for the options that are given here. The result names what was played.
 
     Args:
-        agent_or_path: An agent, a checkpoint, or a run directory, which means its `last.ckpt`.
+        agent_or_path: An agent, its `snapshot()`, a checkpoint, or a run directory, which means its `last.ckpt`.
         env: An id or a function gets the run's wrappers; an environment is used as it is.
         episodes: How many to play, against each opponent.
         seed: Picks the episodes, and any noise that the policy draws.
@@ -148,12 +144,19 @@ def evaluate(
         wrappers: In place of the run's.
         sampled: True draws actions as in training, and False takes the greedy ones.
         max_episode_steps: Cut an episode after this many steps, with a warning.
-        opponent: In a game: `random`, `self`, `mcts-100`, an agent, a run or checkpoint, or a function.
+        opponent: In a game: `random`, `self`, `mcts-100`, an agent or snapshot, a run or checkpoint, or a function.
         seat: In a game: the agent's seat, from 0. By default each in turn.
         trusted: As in `lit_rl.load`, for the run and for an opponent's.
     """
     count = check_count("episodes", episodes)
-    changes = Changes(env, env_kwargs, wrappers, opponent, sampled, max_episode_steps)
+    changes = Changes(
+        env=env,
+        env_kwargs=env_kwargs,
+        wrappers=wrappers,
+        opponent=opponent,
+        sampled=sampled,
+        max_episode_steps=max_episode_steps,
+    )
     with keeping_global_generators(), opening_runs(trusted=trusted):
         if isinstance(agent_or_path, str | os.PathLike):
             agent = cast(Trained, agent_in(read_checkpoint(agent_or_path)))
@@ -162,59 +165,69 @@ def evaluate(
         evaluator = Evaluator.of(agent, changes, seed, seat)
         all_scores = evaluator.scores_by_opponent(count)
         result = evaluator.joined(all_scores)
-    if cut := sum(scores.episodes_cut for scores in all_scores):
+    cut = sum(scores.episodes_cut for scores in all_scores)
+    if cut:
         cap = evaluator.task.max_episode_steps
         warnings.warn(f"{cut} episode(s) were cut at the cap of {cap:,} steps (max_episode_steps).", stacklevel=2)
     return result
 
 
-def _changed_task(agent: Trained, changes: Changes, dashes: str) -> Task:
-    own = agent.scored_on
-    make_env = _changed_env(None if own is None else own.make_env, changes)
+def _changed_task(agent: Trained, changes: Changes, flag_prefix: str) -> Task:
+    """The agent's task with these changes, and with every opponent that is a run read into memory."""
+    stored = agent.scored_on
+    make_env = _changed_env(None if stored is None else stored.make_env, changes)
     if make_env is None:
-        raise ConfigError(f"This run has no environment. Pass {dashes}env.")
-    task = Task(make_env, [None]) if own is None else dataclasses.replace(own, make_env=make_env)
-    if changes.opponent is not None:
-        opponent = agent if changes.opponent == SELF_PLAY else map_opponents(_read_if_run, changes.opponent)
-        task = dataclasses.replace(task, opponents=[opponent])
+        raise ConfigError(f"This run has no environment. Pass {flag_prefix}env.")
     if isinstance(changes.opponent, Mapping):
-        others = {group: one for group, one in make_env.scripted.items() if group not in changes.opponent}
-        task = dataclasses.replace(task, make_env=make_env.with_scripted(others))
+        others = {group: script for group, script in make_env.scripted.items() if group not in changes.opponent}
+        make_env = make_env.with_scripted(others)
+
+    fields: dict[str, Any] = {"make_env": make_env}
+    if changes.opponent == SELF_PLAY:
+        fields["opponents"] = [agent]
+    elif changes.opponent is not None:
+        fields["opponents"] = [map_opponents(_read_if_run, changes.opponent)]
     if changes.sampled is not None:
-        task = dataclasses.replace(task, sampled=changes.sampled)
+        fields["sampled"] = changes.sampled
     if changes.max_episode_steps is not None:
-        task = dataclasses.replace(task, max_episode_steps=check_count("max_episode_steps", changes.max_episode_steps))
-    if missing := unsaved_options(task.make_env, task.opponents):
-        again = "; ".join(f"{dashes}{option}" for option in missing)
-        advice = " Code can be passed to lit_rl.evaluate, in Python." if dashes else ""
-        raise ConfigError(f"This run had code that a checkpoint cannot hold. Pass {again}.{advice}")
-    return task.with_opponents(lambda opponent: _read_without_copy(opponent, dashes))
+        fields["max_episode_steps"] = check_count("max_episode_steps", changes.max_episode_steps)
+    task = dataclasses.replace(stored or Task(make_env, opponents=[None]), **fields)
+
+    missing = unsaved_options(task.make_env, task.opponents)
+    if missing:
+        options = "; ".join(f"{flag_prefix}{option}" for option in missing)
+        message = f"This run had code that a checkpoint cannot hold. Pass {options}."
+        if flag_prefix:
+            message += " Code can be passed to lit_rl.evaluate, in Python."
+        raise ConfigError(message)
+    return task.with_opponents(lambda opponent: _read_without_copy(opponent, flag_prefix))
 
 
-def _changed_env(own: EnvFactory | None, changes: Changes) -> EnvFactory | None:
+def _changed_env(stored: EnvFactory | None, changes: Changes) -> EnvFactory | None:
     env = changes.env
-    is_made = isinstance(env, SingleEnv) or (env is not None and is_vector_env(env))
-    if is_made and (changes.env_kwargs or changes.wrappers):
+    if not isinstance(env, SingleEnv) and not is_vector_env(env):
+        return varied(stored, env, changes.env_kwargs, changes.wrappers)
+    if changes.env_kwargs or changes.wrappers:
         raise ConfigError("An environment is used as it is. For env_kwargs or wrappers, pass an id or a function.")
-    if env is not None and is_vector_env(env):
-        stack = 1 if own is None else own.frame_stack
-        return EnvFactory(cast(Callable[..., object], env), frame_stack=stack).reading_like(own)
-    if isinstance(env, SingleEnv):
-        return EnvFactory.lending(env, like=own)
-    return varied(own, env, changes.env_kwargs, changes.wrappers)
+    if is_vector_env(env):
+        stack = 1 if stored is None else stored.frame_stack
+        return EnvFactory(cast(Callable[..., object], env), frame_stack=stack).reading_like(stored)
+    return EnvFactory.lending(cast(SingleEnv, env), like=stored)
 
 
 def _read_if_run(opponent: object) -> object:
-    return SavedAgent.read(cast(str, opponent)) if names_a_run(opponent) else opponent
+    if names_a_run(opponent):
+        return SavedAgent.read(cast(str, opponent))
+    return opponent
 
 
-def _read_without_copy(opponent: object, dashes: str) -> object:
-    """A run of format 1 knows another only by its path."""
+def _read_without_copy(opponent: object, flag_prefix: str) -> object:
+    """Read an opponent that the run knows only by its path, with a warning that it may have changed."""
     if not names_a_run(opponent):
         return opponent
     try:
         saved = SavedAgent.read(cast(str, opponent))
     except LitRLError as error:
-        raise type(error)(f"The run's opponent cannot be read: {error} Pass {dashes}opponent.") from error
+        raise type(error)(f"The run's opponent cannot be read: {error} Pass {flag_prefix}opponent.") from error
     warnings.warn(f"The run holds no copy of its opponent, so it plays {opponent} as that is now.", stacklevel=1)
     return saved

@@ -17,6 +17,7 @@ from lit_rl.evaluation.description import Description, describe, wrapper_text
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 from lit_rl.runs.layout import TASK_KEY
 from lit_rl.runs.options.fingerprints import Unsaved
+from lit_rl.types.protocols import Acts
 
 # These say how an agent meets a task, so agents that differ in them can be compared.
 AGENTS_CHOICES = ("frame_stack", "observation_keys", "critic_keys")
@@ -53,7 +54,7 @@ class Task:
         )
 
     def without_code(self) -> "Task":
-        """As a checkpoint gives it back, so that it can be pickled."""
+        """The task as a checkpoint gives it back, which can be pickled."""
         return self.from_plain(self.plain)
 
     def with_opponents(self, convert: Callable[[object], object]) -> "Task":
@@ -70,7 +71,7 @@ class Task:
         return {f"opponent.{group}": opponent for group, opponent in by_group.items()}
 
     def describe(self) -> Description:
-        """Equal for runs whose scores can be compared."""
+        """The task as a flat dictionary, which is equal for runs whose scores can be compared."""
         description = describe(self.plain["env"], self.plain["opponents"][0])
         for name in AGENTS_CHOICES:
             description.pop(name, None)
@@ -83,16 +84,20 @@ class Task:
         return description
 
 
-class HasTask(Protocol):
-    """An agent, which remembers its run's task."""
+class Trained(Protocol):
+    """An agent or its snapshot, as evaluation sees one."""
 
     scored_on: Task | None
 
+    @property
+    def acting(self) -> Acts: ...
+
 
 def saved_task(checkpoint: Mapping[str, Any]) -> Task | None:
-    """None for a run without an environment."""
-    plain = checkpoint[TASK_KEY]
-    return None if plain is None else Task.from_plain(plain)
+    """The task of a checkpoint's run; None if that had no environment."""
+    if checkpoint[TASK_KEY] is None:
+        return None
+    return Task.from_plain(checkpoint[TASK_KEY])
 
 
 def unsaved_options(make_env: EnvFactory, opponents: object) -> list[str]:
@@ -101,7 +106,8 @@ def unsaved_options(make_env: EnvFactory, opponents: object) -> list[str]:
     if isinstance(make_env.env, Unsaved):
         missing.append(f"env, which was {make_env.env.name}")
     for name, value in make_env.kwargs.items():
-        if isinstance(code := Unsaved.restore(value), Unsaved):
+        code = Unsaved.restore(value)
+        if isinstance(code, Unsaved):
             missing.append(f"env_kwargs with {name}, which was {code.name}")
     wrappers = [Unsaved.restore(recipe) for recipe in make_env.wrappers]
     if any(isinstance(recipe, Unsaved) for recipe in wrappers):

@@ -25,6 +25,7 @@ Play = Callable[[Envs, Watcher], Played]
 def check_can_film(
     make_env: EnvFactory, opponent: OpponentSource | None = None, device: torch.device | None = None
 ) -> None:
+    """Raise whatever would stop a video of this environment."""
     import_extra("imageio", "Video", "video")
     with rendering(make_env, "rgb_array", opponent, device) as envs:
         envs.reset([0], [0])
@@ -49,7 +50,7 @@ def film_episode(
             with imageio.get_writer(path, fps=envs.frame_rate, macro_block_size=2, ffmpeg_log_level="error") as writer:
                 return play(envs, lambda _, __, state: writer.append_data(_frame(envs, state)))
         reel = _ThinnedReel(envs)
-        played = play(envs, reel.shoot)
+        played = play(envs, reel.watch)
     imageio.mimsave(path, reel.frames, duration=max(1000 * reel.stride / envs.frame_rate, 20), loop=0)
     return played
 
@@ -64,15 +65,20 @@ def rendering(
 
 
 class _ThinnedReel:
+    """Keeps a frame of every `stride` steps, and doubles the stride whenever it has too many."""
+
     def __init__(self, envs: Envs) -> None:
         self.frames: list[np.ndarray] = []
-        self.stride, self._envs, self._steps = 1, envs, 0
+        self.stride = 1
+        self._envs = envs
+        self._steps = 0
 
-    def shoot(self, actions: np.ndarray | None, steps: Step, state: PolicyState) -> None:
+    def watch(self, actions: np.ndarray | None, step: Step, state: PolicyState) -> None:
         if self._steps % self.stride == 0:
             self.frames.append(_frame(self._envs, state))
         if len(self.frames) > MAX_GIF_FRAMES:
-            self.frames, self.stride = self.frames[::2], self.stride * 2
+            self.frames = self.frames[::2]
+            self.stride *= 2
         self._steps += 1
 
 
@@ -82,7 +88,9 @@ def _frame(envs: Envs, state: PolicyState) -> np.ndarray:
         return _typeset(frame)
     if not isinstance(frame, np.ndarray):
         raise ConfigError(f"{envs.name} gives no frames: it needs render_mode='rgb_array' for a video.")
-    return np.array(frame) if frame.dtype == np.uint8 else (frame * 255).astype(np.uint8)
+    if frame.dtype != np.uint8:
+        return (frame * 255).astype(np.uint8)
+    return frame.copy()  # a renderer may draw the next one into the same array
 
 
 def _typeset(text: str) -> np.ndarray:

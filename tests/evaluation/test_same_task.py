@@ -2,6 +2,7 @@
 
 import functools
 import json
+import pickle
 import random
 import shutil
 import warnings
@@ -123,6 +124,15 @@ def test_one_task_has_one_description_however_it_is_written():
     assert description(evaluation={"episodes": 1, **in_python}, frame_stack=2, info_keys=["time"]) == as_in_a_config
     assert description(GAME, opponent="self") == description(GAME, opponent="random") == {"env": GAME}
     assert description(GAME, opponent=lit_rl.envs.perfect_tictactoe) == {"env": GAME, "opponent": PERFECT}
+
+
+def test_a_pickled_snapshot_plays_what_its_agent_plays():
+    agent = train("CartPole-v1", evaluation={"max_episode_steps": 15, "sampled": True})
+    policy = pickle.loads(pickle.dumps(agent.snapshot()))
+    ours = lit_rl.evaluate(agent, episodes=5)
+    theirs = lit_rl.evaluate(policy, episodes=5)
+    assert theirs == ours
+    assert theirs.task == {"env": "CartPole-v1", "sampled": True, "max_episode_steps": 15}
 
 
 def test_every_command_plays_the_evaluations_environment_and_says_so():

@@ -23,7 +23,7 @@ from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW
 from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.errors import ConfigError, DatasetError
 from lit_rl.spaces import Spaces
-from lit_rl.types.needs import SequenceNeeds
+from lit_rl.types.needs import Needs
 
 
 class Dataset(NamedTuple):
@@ -54,15 +54,14 @@ class Dataset(NamedTuple):
     @property
     def size_bytes(self) -> int:
         """The memory that it takes, with a sampler's weights."""
-        stored = row_bytes(self.storage.spaces, self.storage.frame_stack, self.storage.sequences)
-        return self.storage.capacity * (stored + TREE_BYTES_PER_ROW)
+        return self.storage.capacity * (self.storage.row_bytes + TREE_BYTES_PER_ROW)
 
 
 def load_dataset(
     source: Any,
     spaces: Spaces | None = None,
     frame_stack: int = 1,
-    sequences: SequenceNeeds | None = None,
+    needs: Needs | None = None,
     share: tuple[int, int] = (0, 1),
     observation_keys: Sequence[str] | None = None,
     reading: ReadOptions = ReadOptions(),
@@ -73,13 +72,14 @@ def load_dataset(
     """
     without_marks = dataclasses.replace(reading, follows_marks=False)
     read_again = functools.partial(
-        load_dataset, source, spaces, frame_stack, sequences, share, observation_keys, without_marks
+        load_dataset, source, spaces, frame_stack, needs, share, observation_keys, without_marks
     )
     if spaces is not None and spaces.players:
         raise ConfigError("Data sets hold one player's steps, so they cannot train a team.")
     if spaces is None:
         spaces = _spaces_of(source, reading, observation_keys)
-    sequences = sequences and dataclasses.replace(sequences, stored_state={})
+    if needs is not None:  # a data set has no policy's memory to store
+        needs = dataclasses.replace(needs, memory_shapes={})
     shapes = [leaf.shape for leaf in spaces.observations.leaves.values()]
     if frame_stack > 1:  # the data may hold single frames
         shapes += [shape[1:] for shape in shapes]
@@ -87,12 +87,12 @@ def load_dataset(
     with open_source(source, ReadRequest(reading, spaces.observations.paths, shapes)) as opened:
         blocks, most_rows = _blocks_and_room(opened)
         check_memory(
-            row_bytes(spaces, frame_stack, sequences),
+            row_bytes(spaces, frame_stack, needs),
             reserved=most_rows,
             filled=most_rows // ranks,
             advice="Keep a data set below {rows} rows, or read fewer of its entries with observation_keys.",
         )
-        storage = Storage(spaces, max(most_rows, 1), frame_stack, 1, sequences)
+        storage = Storage(spaces, max(most_rows, 1), frame_stack, needs=needs)
         checksums = {name: 0 for name in storage.columns if name != "opens"}
         tally = Tally()
         for block in blocks:

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 from lit_rl.data.datasets.tables import EXAMPLE, FAILURES, FIELDS, SUCCESSES, TIMESTEPS, UNUSED, field_of
 from lit_rl.errors import ConfigError, check_choice, did_you_mean
 from lit_rl.spaces.description import Path
-from lit_rl.types.needs import DataNeeds
+from lit_rl.types.needs import Needs
 
 NESTED = ("observations", "next_observations", "actions")
 MARKS = (SUCCESSES, FAILURES, TIMESTEPS, UNUSED)
@@ -40,7 +40,7 @@ class ReadOptions:
             if sum(other.startswith(name) for other in filled) > 1:
                 raise ConfigError(f"dataset_keys fills {name[:-1]} twice, or both as a whole and by its entries.")
 
-    def suited_to(self, needs: DataNeeds) -> "ReadOptions":
+    def suited_to(self, needs: Needs) -> "ReadOptions":
         """These options for an agent. One that learns no values need not be told how episodes end."""
         if self.ends is None and not needs.learns_values:
             return replace(self, ends="guess")
@@ -87,6 +87,3 @@ def _spelled_out(ours: object) -> str:
             f"the right, as in {EXAMPLE}. Ours are {', '.join(known)}, observations/<key> and actions/<key>."
         )
     return field + slash + entry
-
-
-Reading = ReadOptions

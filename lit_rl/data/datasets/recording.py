@@ -10,7 +10,8 @@ import numpy as np
 from lit_rl.envs.base import Envs, Step
 from lit_rl.errors import ConfigError, DatasetError, check_new, import_extra
 from lit_rl.evaluation.episodes import Played, SeededEpisodes
-from lit_rl.types.protocols import Decision, Exploring, Observed, Policy, PolicyState, having_taken
+from lit_rl.spaces import Spaces
+from lit_rl.types.protocols import Acts, Decision, Exploring, Observed, PolicyState, having_taken
 
 EPISODES_AT_A_TIME = 100
 
@@ -18,68 +19,86 @@ EPISODES_AT_A_TIME = 100
 class SometimesRandom:
     """A policy with a share `epsilon` of its actions replaced by random legal ones."""
 
-    def __init__(self, policy: Policy, epsilon: float, seed: int) -> None:
-        self._policy, self._epsilon, self._rng = policy, epsilon, np.random.default_rng(seed)
-        self.spaces, self.device = policy.spaces, policy.device
+    def __init__(self, policy: Acts, epsilon: float, seed: int) -> None:
+        self.spaces = policy.spaces
+        self.device = policy.device
+        self._policy = policy
+        self._epsilon = epsilon
+        self._rng = np.random.default_rng(seed)
 
     def initial_state(self, batch_size: int) -> PolicyState:
         return self._policy.initial_state(batch_size)
 
     def decide(self, observed: Observed, state: PolicyState, exploring: Exploring | None = None) -> Decision:
-        actions, state = self._policy.decide(observed, state, exploring)[:2]
-        random = self._rng.random((len(actions), 1)) < self._epsilon
-        actions = np.where(random, self.spaces.actions.sample(self._rng, len(actions), observed.mask), actions)
-        return Decision(actions, having_taken(actions, state))
+        decision = self._policy.decide(observed, state, exploring)
+        is_random = self._rng.random((observed.rows, 1)) < self._epsilon
+        random_actions = self.spaces.actions.sample(self._rng, observed.rows, observed.mask)
+        actions = np.where(is_random, random_actions, decision.actions)
+        return Decision(actions, having_taken(actions, decision.state))
 
 
 def record(
-    numbered: SeededEpisodes, envs: Envs, episodes: int, folder: Path, dataset_id: str, env_spec: Any = None
+    seeded: SeededEpisodes, envs: Envs, episodes: int, folder: Path, dataset_id: str, env_spec: Any = None
 ) -> Played:
-    """The folder appears only once it is complete. Images are stored without loss."""
+    """Play so many episodes into a new `folder`, which appears only once it is complete. Images lose nothing."""
     minari = import_extra("minari", "Recording", "datasets")
     spaces = envs.spaces
     if spaces.players:
         raise ConfigError("Minari holds one player's steps, so a team cannot be recorded.")
     check_new(folder)
-    played, buffers = [], []
+    parts = []
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.resolve().parent) as partial:
-            (whole := Path(partial, "dataset")).mkdir()
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.resolve().parent) as temporary:
+            partial = Path(temporary, "dataset")
+            partial.mkdir()
             storage = minari.dataset.minari_storage.MinariStorage.new(
-                whole / "data", spaces.observation_space, spaces.action_space, env_spec, jpeg_encoding=False
+                partial / "data", spaces.observation_space, spaces.action_space, env_spec, jpeg_encoding=False
             )
             storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
-            for number in range(episodes):
-                outcome, fields = _play(numbered, envs, number)
-                played.append(outcome)
-                buffers.append(minari.data_collector.EpisodeBuffer(**fields))
-                if len(buffers) == EPISODES_AT_A_TIME or number == episodes - 1:
-                    storage.update_episodes(buffers)
-                    buffers = []
-            shutil.move(whole, folder)
+            for first in range(0, episodes, EPISODES_AT_A_TIME):
+                buffers = []
+                for number in range(first, min(first + EPISODES_AT_A_TIME, episodes)):
+                    log = _EpisodeLog()
+                    parts.append(seeded.play([number], envs, log.watch))
+                    buffers.append(minari.data_collector.EpisodeBuffer(**log.minari_fields(envs.spaces)))
+                storage.update_episodes(buffers)
+            shutil.move(partial, folder)
     except OSError as error:
         raise DatasetError(f"Cannot write {folder}: {error}") from error
-    return Played([one.episodes[0] for one in played], sum(one.capped for one in played))
+    return Played.joined(parts)
 
 
-def _executed(chosen: np.ndarray | None, steps: Step) -> np.ndarray | None:
-    return chosen if steps.intervention is None else steps.intervention.actions
+class _EpisodeLog:
+    """Keeps all of the one episode that it watches."""
 
+    def __init__(self) -> None:
+        self._observed: list[Observed] = []
+        self._actions: list[np.ndarray] = []
+        self._rewards: list[float] = []
+        self._terminated = False
 
-def _play(numbered: SeededEpisodes, envs: Envs, number: int) -> tuple[Played, dict[str, Any]]:
-    """One episode, and its fields as Minari names them."""
-    seen: list[tuple[Any, Step]] = []
-    outcome = numbered.play([number], envs, lambda actions, steps, _: seen.append((_executed(actions, steps), steps)))
-    layout, (actions, steps) = envs.spaces.observations, zip(*seen, strict=True)
-    leaves = {name: np.concatenate([step.reached.obs[name] for step in steps]) for name in layout.leaves}
-    masks = np.concatenate([step.reached.mask for step in steps]).astype(np.int8) if envs.spaces.masked else None
-    is_last = np.arange(1, len(steps)) == len(steps) - 1
-    return outcome, {
-        "observations": layout.join(leaves, masks),
-        "actions": envs.spaces.actions.to_env(np.concatenate(actions[1:])),
-        "rewards": np.array([step.reward[0] for step in steps[1:]], np.float64),
-        "terminations": is_last & bool(steps[-1].terminated[0]),
-        "truncations": is_last & (not steps[-1].terminated[0]),
-        "infos": {} if masks is None else {"action_mask": masks},
-    }
+    def watch(self, actions: np.ndarray | None, step: Step, state: PolicyState) -> None:
+        self._observed.append(step.reached)
+        if actions is not None:
+            self._actions.append(step.executed(actions))
+            self._rewards.append(float(step.reward[0]))
+            self._terminated = bool(step.terminated[0])
+
+    def minari_fields(self, spaces: Spaces) -> dict[str, Any]:
+        layout = spaces.observations
+        leaves = {name: np.concatenate([observed.obs[name] for observed in self._observed]) for name in layout.leaves}
+        masks = None
+        infos = {}
+        if spaces.masked:
+            masks = np.concatenate([observed.mask for observed in self._observed]).astype(np.int8)
+            infos["action_mask"] = masks
+        is_last = np.arange(len(self._actions)) == len(self._actions) - 1
+        return {
+            "observations": layout.join(leaves, masks),
+            "actions": spaces.actions.to_env(np.concatenate(self._actions)),
+            "rewards": np.array(self._rewards),
+            "terminations": is_last & self._terminated,
+            "truncations": is_last & (not self._terminated),
+            "infos": infos,
+        }

@@ -73,7 +73,7 @@ def rows_of(block: Block, storage: Storage, *, clip_actions: bool, keep_last_ste
         masks[is_last & ~columns["terminated"] & ~spaces.actions.has_legal_action(masks)] = True
         columns["mask"] = masks
     columns["back"] = age > 0
-    if storage.sequences is not None:
+    if storage.needs.sequences:
         columns["opens"] = storage.opens(age)
 
     lacks_outcome = ~columns["terminated"][is_last] & (not knows_last_rows)  # for each episode

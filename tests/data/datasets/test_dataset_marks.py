@@ -12,7 +12,7 @@ from robot_files import episodes_of, write_lerobot, write_robomimic
 import lit_rl
 from lit_rl.data.datasets.loading import load_dataset
 from lit_rl.data.datasets.reading import ReadOptions
-from lit_rl.types.needs import SequenceNeeds
+from lit_rl.types.needs import Needs
 
 LENGTHS = [12, 9, 1, 8, 20, 10, 10, 5, 15, 10]
 STEP = np.concatenate(list(map(np.arange, LENGTHS)))
@@ -176,7 +176,7 @@ def test_lerobot_s_list_of_episodes_may_mark_failures():
 
 def test_a_fingerprint_is_the_same_for_an_agent_with_memory():
     arrays = {**PAID, "terminals": TERMINALS}
-    loaded = load_dataset(arrays, sequences=SequenceNeeds(4))
+    loaded = load_dataset(arrays, needs=Needs(sequences=True, sequence_length=4))
     assert loaded.fingerprint == load_dataset(arrays).fingerprint
     assert loaded.has_rows_of(3191450994) and loaded.has_rows_of(
         3308576653
