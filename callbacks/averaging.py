@@ -7,6 +7,7 @@ from typing import Any
 import lightning as L
 import torch
 from lightning.pytorch.callbacks import WeightAveraging
+from lit_rl.callbacks.base import RunCallback
 from torch import Tensor
 from torch.optim.swa_utils import get_swa_multi_avg_fn
 
@@ -15,7 +16,7 @@ from lit_rl.backend.lightning_internals import averaged_model, callbacks_of
 TRAINED_WEIGHTS = "current_model_state"  # in a checkpoint whose `state_dict` is the average
 
 
-class AveragingSupport(L.Callback):
+class AveragingSupport(RunCallback):
     """Puts the average right before each use of it.
 
     Until its first update, WeightAveraging holds the weights from before training, which would be scored and saved in

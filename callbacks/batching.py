@@ -1,5 +1,6 @@
-"""Whether one of Lightning's batches may hold a run of updates, and where such a run must end."""
+"""What a batch costs in Lightning's hooks: whether it may hold a run of updates, and which hooks can be skipped."""
 
+import contextlib
 from collections.abc import Callable
 
 import lightning as L
@@ -10,41 +11,66 @@ from lit_rl.backend.lightning_internals import callback_list, callbacks_of, upda
 from lit_rl.data.base import RunData
 from lit_rl.types.protocols import EndsRuns
 
+CALLBACK_HOOKS = ("on_train_batch_start", "on_train_batch_end")
 BATCH_HOOKS = (
-    *("on_train_batch_start", "on_train_batch_end", "training_step", "train_dataloader"),
+    *CALLBACK_HOOKS,
+    *("training_step", "train_dataloader"),
     *("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"),
 )
-# These do their work as well after a run of updates as after each.
-INDIFFERENT = (stock.ModelCheckpoint, stock.Timer, stock.TQDMProgressBar, stock.RichProgressBar)
+# The hooks of these do nothing, or do their work as well after a run of updates as after each.
+INDIFFERENT = (
+    *(L.Callback, L.LightningModule),
+    *(stock.ModelCheckpoint, stock.Timer, stock.TQDMProgressBar, stock.RichProgressBar),
+)
+
+
+def skip_empty_hooks(trainer: L.Trainer, undo: contextlib.ExitStack) -> None:
+    """Until `undo` is closed, hide the batch hooks that do nothing. Lightning times each one that it can call."""
+    for callback in callback_list(trainer):
+        for name in CALLBACK_HOOKS:
+            if getattr(getattr(callback, name), "__func__", None) is getattr(L.Callback, name):
+                vars(callback)[name] = None
+                undo.callback(vars(callback).pop, name, None)
 
 
 def allow_runs(trainer: L.Trainer, data: RunData) -> None:
+    """Let a batch hold several updates, unless a hook must see each, and tell the data where such a run must end."""
     if data.updates_per_batch == 1:
         return
-    if (hook := _first_batch_hook(trainer, data)) is not None:
-        return rank_zero_warn(f"Each batch holds one update, whatever updates_per_batch says, for {hook} to see.")
-    clock, last = data.clock, trainer.max_steps
-    enders: list[Callable[[], bool]] = [x.needs_batch_end for x in callback_list(trainer) if isinstance(x, EndsRuns)]
-    if last >= 0:
-        enders.append(lambda: clock.updates >= last)
-    if periods := list(filter(None, map(updates_between_saves, callbacks_of(trainer, stock.ModelCheckpoint)))):
-        enders.append(lambda: any(clock.updates % period == 0 for period in periods))
+    hook = _first_batch_hook(trainer, data)
+    if hook is not None:
+        rank_zero_warn(f"Each batch holds one update, whatever updates_per_batch says, for {hook} to see.")
+        return
+    clock = data.clock
+    conditions: list[Callable[[], bool]] = []
+    for callback in callback_list(trainer):
+        if isinstance(callback, EndsRuns):
+            conditions.append(callback.needs_batch_end)
+    max_steps = trainer.max_steps
+    if max_steps >= 0:
+        conditions.append(lambda: clock.updates >= max_steps)
+    periods = {updates_between_saves(saver) for saver in callbacks_of(trainer, stock.ModelCheckpoint)} - {0}
+    if periods:
+        conditions.append(lambda: any(clock.updates % period == 0 for period in periods))
     if trainer.world_size == 1:
-        enders.append(lambda: trainer.should_stop or trainer.received_sigterm)
-    data.allow_runs(enders)
+        conditions.append(lambda: trainer.should_stop or trainer.received_sigterm)
+    data.allow_runs(conditions)
 
 
 def _first_batch_hook(trainer: L.Trainer, data: RunData) -> str | None:
-    """The name of a user's method that Lightning calls for every batch, if there is one."""
+    """The name of a method that Lightning calls for every batch, and that must see each update."""
     for owner in (trainer.lightning_module, data, *callback_list(trainer)):
         for name in BATCH_HOOKS:
-            if (method := getattr(owner, name, None)) is not None and not _is_indifferent(method, name):
+            if getattr(owner, name, None) is not None and not _takes_runs(owner, name):
                 return f"{type(owner).__name__}.{name}"
     return None
 
 
-def _is_indifferent(method: object, name: str) -> bool:
-    function = getattr(method, "__func__", method)
-    classes = (L.Callback, L.LightningModule, *INDIFFERENT)
-    is_ours = getattr(function, "__module__", "").startswith("lit_rl.")
-    return is_ours or any(function is getattr(cls, name, None) for cls in classes)
+def _takes_runs(owner: object, hook: str) -> bool:
+    """Whether the hook is an indifferent one of Lightning's, or its class says `takes_update_runs = True`."""
+    function = getattr(getattr(owner, hook), "__func__", None)
+    if function is None:
+        return False
+    if any(function is getattr(cls, hook, None) for cls in INDIFFERENT):
+        return True
+    return any(vars(cls).get(hook) is function and vars(cls).get("takes_update_runs") for cls in type(owner).__mro__)

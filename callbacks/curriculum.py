@@ -3,6 +3,7 @@
 import math
 
 import lightning as L
+from lit_rl.callbacks.base import RunCallback
 
 from lit_rl.data.base import run_data
 from lit_rl.data.online import OnlineData
@@ -13,7 +14,7 @@ from lit_rl.policies.exploration import linear
 from lit_rl.types.protocols import as_agent
 
 
-class AddRateCurriculum(L.Callback):
+class AddRateCurriculum(RunCallback):
     """Raises Traffic Junction's add rate, in hundredths, up to the task's own. Evaluation always uses that."""
 
     def __init__(self, start: float, hold_steps: int, ramp_steps: int) -> None:
@@ -30,10 +31,14 @@ class AddRateCurriculum(L.Callback):
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         data = run_data(trainer)
-        task = data.envs.task if isinstance(data, OnlineData) and isinstance(data.envs, ArrayEnvs) else None
+        task = None
+        if isinstance(data, OnlineData) and isinstance(data.envs, ArrayEnvs):
+            task = data.envs.task
         if not isinstance(task, TrafficJunction):
             raise ConfigError("AddRateCurriculum needs the environment lit_rl/TrafficJunction-v0.")
-        self._clock, self._task, self._end = data.clock, task, task.add_rate
+        self._clock = data.clock
+        self._task = task
+        self._end = task.add_rate
         self._set_rate()
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
@@ -42,7 +47,9 @@ class AddRateCurriculum(L.Callback):
     def _set_rate(self, *_: object) -> None:
         progress = max(self._clock.env_steps - self.hold_steps, 0) / self.ramp_steps
         rate = linear(self.start, self._end, progress)
-        self._task.add_rate = math.floor(100 * rate + 1e-9) / 100 if 0 < progress < 1 else rate
+        if 0 < progress < 1:
+            rate = math.floor(100 * rate + 1e-9) / 100
+        self._task.add_rate = rate
 
     def take_metrics(self) -> dict[str, float]:
         return {"train/add_rate": self._task.add_rate}

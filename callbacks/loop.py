@@ -11,7 +11,8 @@ from typing import Any
 import lightning as L
 import numpy as np
 import torch
-from lit_rl.callbacks.batching import allow_runs
+from lit_rl.callbacks.base import RunCallback
+from lit_rl.callbacks.batching import allow_runs, skip_empty_hooks
 
 from lit_rl.backend.lightning_internals import callback_list
 from lit_rl.data.base import run_data
@@ -19,7 +20,6 @@ from lit_rl.errors import CheckpointError
 from lit_rl.runs.layout import SCORE
 from lit_rl.runs.metrics_file import MetricsFile
 from lit_rl.runs.options.recipes import to_plain
-from lit_rl.types.clock import Clock
 from lit_rl.types.protocols import Learns, ReportsMetrics, as_agent
 
 SCORED_AT = "eval/scored_at"
@@ -27,7 +27,7 @@ SMALL_NETWORK_PARAMETERS = 1_000_000
 HEAP_BYTES = 31 * 2**20
 
 
-class TrainingLoop(L.Callback):
+class TrainingLoop(RunCallback):
     """Logs one row every `log_every_n_steps` updates and one at each epoch's end, against the run's clock.
 
     The latest value of each metric is at once in `trainer.callback_metrics`, for callbacks that monitor one. The
@@ -41,7 +41,8 @@ class TrainingLoop(L.Callback):
         self._latest: dict[str, float] = {}
         self._open_row: dict[str, float] | None = None
         self._row_ends_epoch = False
-        self._earlier_time, self._started = 0.0, time.perf_counter()
+        self._earlier_time = 0.0
+        self._started = time.perf_counter()
 
     @property
     def wall_time(self) -> float:
@@ -50,24 +51,32 @@ class TrainingLoop(L.Callback):
 
     def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
         agent = as_agent(pl_module, self)
-        for logger in (logger for logger in trainer.loggers if not isinstance(logger, MetricsFile)):
-            own, before = vars(logger), vars(logger).get("log_metrics")
-            self.undo.callback(own.update, {} if before is None else {"log_metrics": before})
-            self.undo.callback(own.pop, "log_metrics")
-            own["log_metrics"] = functools.partial(_log_against, lambda: agent.clock, logger.log_metrics)
+        for logger in trainer.loggers:
+            if isinstance(logger, MetricsFile):
+                continue
+            attributes = vars(logger)
+            if "log_metrics" in attributes:
+                self.undo.callback(attributes.update, log_metrics=logger.log_metrics)
+            else:
+                self.undo.callback(attributes.pop, "log_metrics")
+            attributes["log_metrics"] = functools.partial(_log_against_clock, agent, logger.log_metrics)
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        self._trainer, self._agent, self._data = trainer, as_agent(pl_module, self), run_data(trainer)
+        self._trainer = trainer
+        self._agent = as_agent(pl_module, self)
+        self._data = run_data(trainer)
         self._clock = self._data.clock
         self._agent.prepare_learner()
         self._agent.after_each_update(self._data.feed_back)
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        self._sources = [x for x in (self._agent, self._data, *callback_list(trainer)) if isinstance(x, ReportsMetrics)]
+        parts = (self._agent, self._data, *callback_list(trainer))
+        self._sources = [part for part in parts if isinstance(part, ReportsMetrics)]
         self._period: int = vars(trainer)["log_every_n_steps"]
         self._next_row = self._last_row["updates"] + self._period
         publish(trainer, self._latest)
         _tune_cpu(self._agent, self.undo)
+        skip_empty_hooks(trainer, self.undo)
         allow_runs(trainer, self._data)
         self._started = time.perf_counter()
 
@@ -111,7 +120,7 @@ class TrainingLoop(L.Callback):
     def on_load_checkpoint(self, trainer: L.Trainer, pl_module: L.LightningModule, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn != "fit":  # scoring a checkpoint does not take our callbacks back to it
             for callback in callback_list(trainer):
-                if type(callback).__module__.startswith("lit_rl."):
+                if isinstance(callback, RunCallback):
                     checkpoint["callbacks"].pop(callback.state_key, None)
 
     def state_dict(self) -> dict[str, Any]:
@@ -119,7 +128,8 @@ class TrainingLoop(L.Callback):
         return {"last_row": self._last_row, "latest": self._latest, "wall_time": self.wall_time}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._last_row, self._latest = state_dict["last_row"], state_dict["latest"]
+        self._last_row = state_dict["last_row"]
+        self._latest = state_dict["latest"]
         self._earlier_time = state_dict["wall_time"]
 
     def log_config(self) -> None:
@@ -136,20 +146,25 @@ class TrainingLoop(L.Callback):
                 logger.rewind(self._clock.unit, last)
 
     def _begin_row(self, *, ends_epoch: bool) -> None:
-        before, clock = self._last_row, self._clock
+        clock = self._clock
+        before = self._last_row
         self._last_row = {"env_steps": clock.env_steps, "updates": clock.updates, "wall_time": self.wall_time}
         self._next_row = clock.updates + self._period
         speed = (clock.now - before[clock.unit]) / max(self._last_row["wall_time"] - before["wall_time"], 1e-9)
         row = {**self._last_row, f"{clock.noun}_per_second": speed}
         for source in self._sources:
             row.update(source.take_metrics())
-        self._open_row, self._row_ends_epoch = row, ends_epoch
-        monitored = {**row, SCORED_AT: clock.now} if SCORE in row else row
+        self._open_row = row
+        self._row_ends_epoch = ends_epoch
+        monitored = dict(row)
+        if SCORE in row:
+            monitored[SCORED_AT] = clock.now
         self._latest.update(monitored)
         publish(self._trainer, monitored)
 
     def _write_row(self) -> None:
-        if (row := self._open_row) is None:
+        row = self._open_row
+        if row is None:
             return
         self._open_row = None
         logged = self._agent.logbook.take(ends_epoch=self._row_ends_epoch)
@@ -159,20 +174,22 @@ class TrainingLoop(L.Callback):
 
 
 def publish(trainer: L.Trainer, metrics: dict[str, float]) -> None:
-    # In float64, as float32 would round step counts.
+    """Put metrics where callbacks that monitor one find it: in float64, as float32 would round step counts."""
     values = torch.tensor(list(metrics.values()), dtype=torch.float64).unbind()
     trainer.callback_metrics.update(zip(metrics, values, strict=True))
 
 
-def _log_against(
-    clock: Callable[[], Clock], log_metrics: Callable[..., None], metrics: Mapping[str, float], step: int | None = None
+def _log_against_clock(
+    agent: Learns, log_metrics: Callable[..., None], metrics: Mapping[str, float], step: int | None = None
 ) -> None:
-    """Stock callbacks write to loggers directly, against Lightning's count of batches."""
-    unit, now = clock().unit, clock().now
-    log_metrics({unit: now, **metrics}, step=int(metrics.get(unit, now)))
+    """Log at the run's step. Stock callbacks write to loggers directly, against Lightning's count of batches."""
+    clock = agent.clock
+    row = {clock.unit: clock.now, **metrics}
+    log_metrics(row, step=int(row[clock.unit]))
 
 
 def is_small(agent: Learns) -> bool:
+    """Whether its networks run fastest on one thread."""
     size = sum(parameter.numel() for parameter in agent.parameters() if parameter.requires_grad)
     return size < SMALL_NETWORK_PARAMETERS and not agent.has_images
 

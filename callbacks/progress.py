@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import lightning as L
 from lightning.pytorch import callbacks
+from lit_rl.callbacks.base import RunCallback
 from tqdm.auto import tqdm
 
 from lit_rl.data.base import run_data
@@ -14,7 +15,7 @@ from lit_rl.runs.layout import SCORE
 SHOWN = {"train/return_mean": "return", SCORE: "eval"}
 
 
-class ProgressBar(callbacks.ProgressBar):
+class ProgressBar(RunCallback, callbacks.ProgressBar):
     """Shows steps, steps a second, the time left and the latest returns."""
 
     def __init__(self, refresh_seconds: float | None = None) -> None:
@@ -25,7 +26,8 @@ class ProgressBar(callbacks.ProgressBar):
         """
         super().__init__()
         self.refresh_seconds = refresh_seconds or (0.2 if sys.stderr.isatty() else 30.0)
-        self._enabled, self._next_refresh = True, 0.0
+        self._enabled = True
+        self._next_refresh = 0.0
         self._bar: tqdm[NoReturn] | None = None
 
     def disable(self) -> None:
@@ -60,7 +62,8 @@ class ProgressBar(callbacks.ProgressBar):
         self.on_train_end(trainer, pl_module)
 
     def _draw(self, bar: "tqdm[NoReturn]", trainer: L.Trainer) -> None:
-        metrics, clock = trainer.callback_metrics, run_data(trainer).clock
+        metrics = trainer.callback_metrics
+        clock = run_data(trainer).clock
         shown = {label: float(metrics[name]) for name, label in SHOWN.items() if name in metrics}
         values = {**shown, **trainer.progress_bar_metrics}
         bar.set_postfix_str(", ".join(f"{label}={value:.4g}" for label, value in values.items()), refresh=False)

@@ -10,6 +10,7 @@ from typing import Any
 import lightning as L
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
+from lit_rl.callbacks.base import RunCallback
 from lit_rl.callbacks.description import PythonConfig
 from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.callbacks.loop import TrainingLoop
@@ -25,16 +26,12 @@ from lit_rl.runs.layout import RUN_KEY
 from lit_rl.runs.record import Ending, RunRecord, read_record
 
 
-class RunDirectory(L.Callback):
+class RunDirectory(RunCallback):
     """Knows where a run is kept, which run it is, and how it ended.
 
     Nothing stored is changed before `begin`, which follows every check. It is the last callback, so the run is whole
     while the others save it after an error.
     """
-
-    # Lightning passes by a hook that cannot be called, which spares each update their cost.
-    on_train_batch_start = None  # type: ignore[assignment]
-    on_train_batch_end = None  # type: ignore[assignment]
 
     def __init__(self, config: str | None = None) -> None:
         """`config` is the text that `lit-rl fit` stores. A run from Python gets a description of its objects."""

@@ -31,7 +31,7 @@ class Interrupted(SystemExit):
 
 
 class StopSignals:
-    """Lightning's own handlers act in the middle of an update, and under DDP they can hang."""
+    """Notes the latest signal in `received`. Lightning's handlers act within an update, and can hang under DDP."""
 
     def __init__(self) -> None:
         self.received = 0
@@ -56,7 +56,8 @@ class StopSignals:
         if self.received in STOPS and number in STOPS and not is_echo:
             print(f"\nStopped at once by a second {signal.Signals(number).name}, without saving.", file=sys.stderr)
             raise Interrupted.by(number)
-        self.received, self._received_at = number, time.monotonic()
+        self.received = number
+        self._received_at = time.monotonic()
 
 
 def exiting_on_ctrl_c() -> contextlib.AbstractContextManager[None]:

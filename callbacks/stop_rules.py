@@ -9,6 +9,7 @@ from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.callbacks.loop import SCORED_AT
 
 from lit_rl.backend.lightning_internals import callback_list, callbacks_of
+from lit_rl.backend.promises import promises
 from lit_rl.data.base import run_data
 from lit_rl.runs.layout import SCORE
 from lit_rl.runs.record import Ending
@@ -57,14 +58,13 @@ def met_limit(trainer: L.Trainer) -> End | None:
 
 
 def users_callbacks(trainer: L.Trainer) -> list[L.Callback]:
-    """Those whose rules only their authors know."""
-    found = []
-    for callback in callback_list(trainer):
-        package = type(callback).__module__.partition(".")[0]
-        is_known = package in ("lit_rl", "lightning") and not isinstance(callback, LambdaCallback)
-        if not is_known and not isinstance(callback, Checkpoint):
-            found.append(callback)
-    return found
+    """The callbacks whose rules only their authors know."""
+    return [callback for callback in callback_list(trainer) if not _has_known_effects(type(callback))]
+
+
+def _has_known_effects(cls: type[L.Callback]) -> bool:
+    is_stock = getattr(L.pytorch.callbacks, cls.__name__, None) is cls and cls is not LambdaCallback
+    return is_stock or issubclass(cls, Checkpoint) or promises(cls, "has_known_effects")
 
 
 def describe_rule(callback: L.Callback) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import lightning as L
+from lit_rl.callbacks.base import RunCallback
 from lit_rl.callbacks.run_directory import run_directory
 from lit_rl.callbacks.signals import STOPS, Interrupted, StopSignals, requeue_slurm_job
 
@@ -17,7 +18,7 @@ from lit_rl.data.base import run_data
 UPDATES_BETWEEN_POLLS = 16  # under DDP, where each poll is a message between the ranks
 
 
-class StopOnSignal(L.Callback):
+class StopOnSignal(RunCallback):
     """Exits with 128 plus the number of a signal, where Lightning would exit with 0 or 1.
 
     It answers SIGTERM, Ctrl-C and SLURM's requeue signal, to any rank, once the update has finished.

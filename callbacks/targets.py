@@ -1,6 +1,7 @@
 """Target networks."""
 
 import lightning as L
+from lit_rl.callbacks.base import RunCallback
 from torch import Tensor, nn
 
 from lit_rl.backend.lightning_internals import callbacks_of
@@ -9,7 +10,9 @@ from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.types.protocols import Learns, as_agent
 
 
-class _Following(L.Callback):
+class _Following(RunCallback):
+    """Moves target networks after each update of an agent, or after each batch of any other module."""
+
     tau: float | None = None
     every_updates: int | None = None
 
@@ -24,43 +27,50 @@ class _Following(L.Callback):
         ]
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        agent = pl_module if isinstance(pl_module, Learns) else None
-        schedule = agent.target_schedule() if agent and self.tau is None and self.every_updates is None else None
-        self._tau, self._period = schedule or (self.tau or 1.0, self.every_updates or 1)
-        self._has_learner = agent is not None
-        if agent is not None:
-            agent.after_each_update(lambda update: self._follow(update.number))
-        self._blended: tuple[list[Tensor], list[Tensor]] = ([], [])
-        self._copied: list[tuple[Tensor, Tensor]] = []
+        self._tau = self.tau or 1.0
+        self._period = self.every_updates or 1
+        if isinstance(pl_module, Learns):
+            schedule = pl_module.target_schedule()
+            if schedule is not None and self.tau is None and self.every_updates is None:
+                self._tau, self._period = schedule
+            pl_module.after_each_update(lambda update: self._follow(update.number))
+        self._has_learner = isinstance(pl_module, Learns)
+        self._target_weights: list[Tensor] = []
+        self._online_weights: list[Tensor] = []
+        self._buffers: list[tuple[Tensor, Tensor]] = []  # each target's with the online network's
         for online, target in self.pairs(trainer, pl_module):
-            sources, targets = (module.state_dict(keep_vars=True) for module in (online, target))
-            if [t.shape for t in sources.values()] != [t.shape for t in targets.values()]:
-                raise ConfigError("TargetUpdate: the online and the target network differ in their layers.")
-            # A tied weight is listed once for each use, and must move only once.
-            for follower, source in dict(zip(targets.values(), sources.values(), strict=True)).items():
-                if isinstance(source, nn.Parameter):
-                    self._blended[0].append(follower.detach())
-                    self._blended[1].append(source.detach())
-                else:
-                    self._copied.append((follower, source))
+            self._add_pair(online, target)
 
     def on_train_batch_end(self, trainer: L.Trainer, *_: object) -> None:
         if not self._has_learner:  # any other LightningModule
             self._follow(trainer.global_step)
 
+    def _add_pair(self, online: nn.Module, target: nn.Module) -> None:
+        sources = online.state_dict(keep_vars=True).values()
+        followers = target.state_dict(keep_vars=True).values()
+        if [tensor.shape for tensor in sources] != [tensor.shape for tensor in followers]:
+            raise ConfigError("TargetUpdate: the online and the target network differ in their layers.")
+        # A tied weight is listed once for each use, and must move only once.
+        for follower, source in dict(zip(followers, sources, strict=True)).items():
+            if isinstance(source, nn.Parameter):
+                self._target_weights.append(follower.detach())
+                self._online_weights.append(source.detach())
+            else:
+                self._buffers.append((follower, source))
+
     def _follow(self, update: int) -> None:
         if update % self._period:
             return
-        if self._tau == 1 and self._blended[0]:
-            copy_each_(*self._blended)
-        elif self._blended[0]:
-            lerp_each_(*self._blended, self._tau)
-        for follower, source in self._copied:
+        if self._target_weights and self._tau == 1:
+            copy_each_(self._target_weights, self._online_weights)
+        elif self._target_weights:
+            lerp_each_(self._target_weights, self._online_weights, self._tau)
+        for follower, source in self._buffers:
             follower.copy_(source)
 
 
 class DefaultTargetUpdate(_Following):
-    """What an agent supplies. As a `TargetUpdate` it would make Lightning drop the user's for other modules."""
+    """The one that an agent supplies. As a `TargetUpdate` it would make Lightning drop the user's own."""
 
 
 class TargetUpdate(_Following):
@@ -69,6 +79,8 @@ class TargetUpdate(_Following):
     Parameters are blended in place. Buffers that are part of the `state_dict`, such as batch-norm statistics,
     are copied at each target update.
     """
+
+    has_known_effects = True
 
     def __init__(
         self,
@@ -89,7 +101,8 @@ class TargetUpdate(_Following):
         self.every_updates = None if every_updates is None else check_count("every_updates", every_updates)
         if (online is None) != (target is None):
             raise ConfigError("TargetUpdate needs both `online` and `target`, or neither.")
-        self.online, self.target = online, target
+        self.online = online
+        self.target = target
 
     def pairs(self, trainer: L.Trainer, pl_module: L.LightningModule) -> list[tuple[nn.Module, nn.Module]]:
         if self.online is None or self.target is None:

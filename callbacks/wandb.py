@@ -4,6 +4,7 @@ from pathlib import Path
 
 import lightning as L
 from lightning.pytorch.loggers import WandbLogger
+from lit_rl.callbacks.base import RunCallback
 from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.callbacks.run_directory import RunDirectory
 from lit_rl.callbacks.signals import Interrupted
@@ -14,7 +15,7 @@ from lit_rl.data.base import run_data
 from lit_rl.runs.record import Ending
 
 
-class WandbTracking(L.Callback):
+class WandbTracking(RunCallback):
     """Puts the run's clock on the x-axis, logs evaluation videos and the best checkpoint, and says how a fit ended."""
 
     def __init__(self) -> None:

@@ -87,7 +87,8 @@ class Arrays:
 
     def merged(self, rows: Array, chosen: Array, others: Array) -> Array:
         """The rows of `chosen` that are True, and the rest from `others`."""
-        merged, rows = others.copy(), np.flatnonzero(rows)
+        merged = others.copy()
+        rows = np.flatnonzero(rows)
         merged[rows] = chosen.take(rows, 0)
         return merged
 
@@ -218,7 +219,8 @@ def arrays_of(value: Array | np.random.Generator) -> Arrays:
 
 def capped_zipf(rng: np.random.Generator, exponent: float, cap: int, shape: Sequence[int]) -> Array:
     """Whole numbers n from 1 on, with a chance in proportion to n to the minus `exponent`, and then at most `cap`."""
-    if (xp := arrays_of(rng)) is HOST:
+    xp = arrays_of(rng)
+    if xp is HOST:
         return xp.minimum(rng.zipf(exponent, shape), cap)
     return xp.count_up_to(xp.constant(_zipf_cumulative(exponent, cap)), rng.random(shape)) + 1  # type: ignore[no-any-return]
 

@@ -42,8 +42,9 @@ def in_float32(device: torch.device) -> contextlib.AbstractContextManager[object
 
 @contextlib.contextmanager
 def without_fused_cpu_kernels() -> Iterator[None]:
-    """The CPU's fused LSTM cannot be traced. Without it, torch spells each step out."""
-    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    """Within it, torch spells an LSTM's steps out, as the CPU's fused one cannot be traced."""
+    before = torch.backends.mkldnn.enabled
+    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
     try:
         yield
     finally:
@@ -55,7 +56,7 @@ def widest_float(device: torch.device) -> torch.dtype:
 
 
 def free_memory(device: torch.device) -> int:
-    """In bytes; 0 where that cannot be told."""
+    """The device's free bytes; 0 where that cannot be told."""
     return torch.get_device_module(device).mem_get_info(device)[0] if is_cuda(device) else 0
 
 
@@ -66,7 +67,7 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def generator_state(device: torch.device) -> Tensor | None:
-    """Of the device's own random generator. None for the CPU."""
+    """The state of the device's random generator. None for the CPU."""
     return None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
 
 
@@ -77,13 +78,14 @@ def set_generator_state(state: Tensor, device: torch.device) -> None:
 @contextlib.contextmanager
 def keeping_generators(device: torch.device) -> Iterator[None]:
     """Torch's generators for the CPU and for `device` are afterwards as they were."""
-    host, own = torch.get_rng_state(), generator_state(device)
+    on_host = torch.get_rng_state()
+    on_device = generator_state(device)
     try:
         yield
     finally:
-        torch.set_rng_state(host)
-        if own is not None:
-            set_generator_state(own, device)
+        torch.set_rng_state(on_host)
+        if on_device is not None:
+            set_generator_state(on_device, device)
 
 
 @contextlib.contextmanager
@@ -103,7 +105,9 @@ class CudaGraph:
         self._function = function  # the graph points into its kernels and constants
         self._inputs = [tensor.clone() for tensor in inputs]
         cuda = torch.get_device_module(CUDA)
-        self._graph, main, side = cuda.CUDAGraph(), cuda.current_stream(), cuda.Stream()
+        self._graph = cuda.CUDAGraph()
+        main = cuda.current_stream()
+        side = cuda.Stream()
         side.wait_stream(main)
         try:
             with cuda.stream(side):

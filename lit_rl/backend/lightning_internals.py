@@ -91,12 +91,16 @@ def update_counter(trainer: L.Trainer) -> Callable[[], None]:
 
 def run_validation(trainer: L.Trainer) -> None:
     """Run the validation loop now. Lightning starts it only after a batch, and an epoch may end without one."""
-    loop, limit = trainer.fit_loop.epoch_loop.val_loop, trainer.limit_val_batches
-    loop.restarting, trainer.limit_val_batches, trainer.validating = False, 1, True
+    loop = trainer.fit_loop.epoch_loop.val_loop
+    limit = trainer.limit_val_batches
+    loop.restarting = False
+    trainer.limit_val_batches = 1
+    trainer.validating = True
     try:
         loop.run()
     finally:
-        trainer.limit_val_batches, trainer.training = limit, True
+        trainer.limit_val_batches = limit
+        trainer.training = True
 
 
 def logging_levels(module: L.LightningModule, on_step: bool | None, on_epoch: bool | None) -> tuple[bool, bool]:

@@ -14,10 +14,12 @@ PR_SET_PDEATHSIG = 1
 
 @contextlib.contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int, object], object]) -> Iterator[None]:
-    """Only the main thread may set signal handlers, so in any other this does nothing."""
+    """Within it, `handler` gets these signals. Outside the main thread, which alone may set one, it does nothing."""
     with contextlib.ExitStack() as undo:
-        for number in numbers if threading.current_thread() is threading.main_thread() else ():
-            undo.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
+        if threading.current_thread() is threading.main_thread():
+            for number in numbers:
+                before = signal.signal(number, handler)
+                undo.callback(signal.signal, number, before or signal.SIG_DFL)
         yield
 
 
@@ -25,7 +27,8 @@ def die_with_parent(*, from_main_thread: bool) -> None:
     """End this process with its parent, even within a native call. `from_main_thread`: that thread started it."""
 
     def watch() -> None:
-        if (parent := multiprocessing.parent_process()) is not None:
+        parent = multiprocessing.parent_process()
+        if parent is not None:
             parent.join()
             os._exit(1)
 

@@ -1,15 +1,13 @@
-"""Every private call into torch and tensordict. tests/backend/test_internals.py holds each to its job."""
+"""Every private call into torch. tests/backend/test_internals.py holds each to its job."""
 
 import contextlib
-import functools
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor, nn
 from torch.nn.modules import module as module_hooks
 from torch.optim import optimizer as optimizer_hooks
@@ -147,25 +145,3 @@ def compile_in_process(
 
     compiled = cast(Callable[..., Sequence[Tensor]], torch._inductor.compile(graph, list(examples), options=options))
     return lambda tensors: compiled(*tensors)
-
-
-def unchecked_batch(cls: type[T], fields: Mapping[str, object], size: Sequence[int]) -> T:
-    """A tensor class without tensordict's checks, which cost as much as sampling does."""
-    outer, inner = _attributes_of_a_batch(cls, tuple(fields))  # type: ignore[arg-type]
-    entries, batch = object.__new__(TensorDict), object.__new__(cls)
-    vars(entries).update(inner, _tensordict=dict(fields), _batch_size=size)
-    vars(batch).update(outer, _tensordict=entries, _non_tensordict=dict(outer["_non_tensordict"]))
-    return batch
-
-
-@functools.cache
-def _attributes_of_a_batch(cls: type, names: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those of a tensor class with these fields, and of its TensorDict, as tensordict itself sets them."""
-    entries = TensorDict(dict.fromkeys(names, torch.empty(0)), [0])
-    return dict(vars(cls.from_tensordict(entries))), vars(entries)  # type: ignore[attr-defined]
-
-
-def entries_of(batch: object) -> Mapping[str, Tensor | TensorDict]:
-    """The fields of a tensor class that are set. Reading them one by one costs as much as a small update."""
-    own = vars(batch)["_tensordict"]
-    return cast("Mapping[str, Tensor | TensorDict]", own._tensordict if type(own) is TensorDict else dict(own.items()))

@@ -42,7 +42,7 @@ class _Entry(NamedTuple):
 
 
 class Logbook:
-    """A value by step is the latest one. A value by epoch is reduced over the epoch. Both are reduced over ranks."""
+    """Holds the latest of each value by step, and the reduction of each by epoch. Rows reduce both over ranks."""
 
     def __init__(self) -> None:
         self.calls = 0
@@ -53,33 +53,39 @@ class Logbook:
     def add(
         self, name: str, value: Tensor, *, by_epoch: bool, reduction: str, weight: float, for_loggers: bool
     ) -> Tensor:
-        """Returns this rank's value so far."""
+        """Note a value, and return this rank's value so far."""
         self.calls += 1
         check_choice("self.log's reduce_fx", reduction, _COMBINE)
-        entry = _Entry(value * weight if reduction == "mean" else value, weight, reduction, for_loggers)
-        entries = self._by_epoch if by_epoch else self._by_step
-        entries[name] = entries[name].plus(entry) if by_epoch and name in entries else entry
-        return entries[name].value()
+        if reduction == "mean":
+            value = value * weight
+        entry = _Entry(value, weight, reduction, for_loggers)
+        if by_epoch:
+            return _accumulate(self._by_epoch, name, entry).value()
+        self._by_step[name] = entry
+        return entry.value()
 
     def add_metric(self, name: str, metric: Metric, *, for_loggers: bool) -> None:
         self.calls += 1
         self._metrics[name] = metric, for_loggers
 
     def epoch_so_far(self) -> dict[str, float]:
-        """All ranks must call this."""
+        """The values by epoch, as far as it has got. All ranks must call this."""
         reduced = {name: float(entry.value()) for name, entry in _over_ranks(self._by_epoch).items()}
         return reduced | {name: float(metric.compute()) for name, (metric, _) in self._metrics.items()}
 
     def take(self, *, ends_epoch: bool) -> dict[str, float]:
         """The values for a row. All ranks must call this."""
-        entries = _over_ranks({**self._by_step, **(self._by_epoch if ends_epoch else {})})
-        row = {name: float(entry.value()) for name, entry in entries.items() if entry.for_loggers}
+        entries = self._by_step
         self._by_step = {}
+        if ends_epoch:
+            entries.update(self._by_epoch)
+            self._by_epoch = {}
+        row = {name: float(entry.value()) for name, entry in _over_ranks(entries).items() if entry.for_loggers}
         if ends_epoch:
             row.update({name: float(metric.compute()) for name, (metric, wanted) in self._metrics.items() if wanted})
             for metric, _ in self._metrics.values():
                 metric.reset()
-            self._by_epoch, self._metrics = {}, {}
+            self._metrics = {}
         return row
 
     def state_dict(self) -> list[list[SavedEntries]]:
@@ -101,7 +107,14 @@ def _restored(saved: SavedEntries) -> dict[str, _Entry]:
 
 def _over_ranks(entries: dict[str, _Entry]) -> dict[str, _Entry]:
     merged: dict[str, _Entry] = {}
-    for own in gather(_plain(entries)):
-        for name, entry in _restored(own).items():
-            merged[name] = merged[name].plus(entry) if name in merged else entry
+    for of_rank in gather(_plain(entries)):
+        for name, entry in _restored(of_rank).items():
+            _accumulate(merged, name, entry)
     return merged
+
+
+def _accumulate(entries: dict[str, _Entry], name: str, entry: _Entry) -> _Entry:
+    if name in entries:
+        entry = entries[name].plus(entry)
+    entries[name] = entry
+    return entry

@@ -24,22 +24,26 @@ def probing() -> Iterator[dict[str, Tensor]]:
 @contextlib.contextmanager
 def named(prefix: str) -> Iterator[None]:
     """What is noted within it gets this before its name."""
-    if (outer := _FOUND.get()) is None:
+    outer = _FOUND.get()
+    if outer is None:
         yield
         return
     with probing() as found:
         yield
-    outer.update({prefix + name: outer.get(prefix + name, value) for name, value in found.items()})
+    for name, value in found.items():
+        outer.setdefault(prefix + name, value)
 
 
 def note(name: str, measure: Callable[[], Tensor]) -> None:
-    if (found := _FOUND.get()) is not None and name not in found:
+    """Note the mean of what `measure` gives. It is called only while an update is diagnosed."""
+    found = _FOUND.get()
+    if found is not None and name not in found:
         with torch.no_grad():
             found[name] = measure().detach().float().mean()
 
 
 def note_fit(pair: Callable[[], tuple[Tensor, Tensor]], weight: Tensor | None) -> None:
-    """`pair` gives the values and their targets, `[..., B]` both."""
+    """Note the explained variance. `pair` gives the values and their targets, `[..., B]` both."""
     note("explained_variance", lambda: explained_variance(*pair(), weight))
 
 

@@ -17,6 +17,8 @@ _UNIT_AXES = {nn.Linear: (-1,), nn.Conv2d: (1,), StackedLinear: (0, -1)}
 
 
 class Diagnostics:
+    """Finds the share of dormant units, and gathers what losses note with `probe`."""
+
     def __init__(self, modules: Iterable[nn.Module]) -> None:
         self._unit_axes: dict[nn.Module, tuple[int, ...]] = {}  # for each activation that follows a layer
         modules = list(modules)
@@ -53,5 +55,9 @@ def gradient_norm(gradients: Sequence[Tensor]) -> Tensor:
 
 def _unit_axes(layer: nn.Module) -> tuple[int, ...]:
     """The axes of a layer's output that tell its units apart; none for what has no units of its own."""
-    layer = layer.mean if isinstance(layer, NoisyLinear) else layer
-    return next((axes for cls, axes in _UNIT_AXES.items() if isinstance(layer, cls)), ())
+    if isinstance(layer, NoisyLinear):
+        layer = layer.mean
+    for cls, axes in _UNIT_AXES.items():
+        if isinstance(layer, cls):
+            return axes
+    return ()

@@ -31,28 +31,30 @@ class Optimization:
     _has_other_parameters = False  # than the saved optimizer had
 
     def __init__(self, lr: float, optimizer: Recipe, scheduler: Recipe | None) -> None:
-        self.lr, self._optimizer_recipe, self._scheduler_recipe = lr, optimizer, scheduler
+        self.lr = lr
+        self._optimizer_recipe = optimizer
+        self._scheduler_recipe = scheduler
         self._fresh_groups: list[dict[str, Any]] = []
 
     def configure(self, networks: nn.Module, lr_scales: Mapping[str, float]) -> OptimizerLRScheduler:
         """The value for `configure_optimizers`. `lr_scales` adds to the `lr_scale` attributes of modules."""
         scaled = _scaled_modules(networks, lr_scales)
         owner = {parameter: module for module in scaled for parameter in module.parameters()}  # the innermost wins
-        members = [[p for p in networks.parameters() if owner.get(p) is module] for module in (None, *scaled)]
+        trainable = [parameter for parameter in networks.parameters() if parameter.requires_grad]
         self._scales = [1.0, *scaled.values()]
-        groups = [
-            {"params": [p for p in group if p.requires_grad], "lr": self.lr * scale}
-            for group, scale in zip(members, self._scales, strict=True)
-        ]
+        groups = []
+        for module, scale in zip([None, *scaled], self._scales, strict=True):
+            members = [parameter for parameter in trainable if owner.get(parameter) is module]
+            groups.append({"params": members, "lr": self.lr * scale})
         make = to_factory(self._optimizer_recipe, Optimizer, "optimizer", "torch.optim")
         _check_numbers(make, "optimizer")
-        given = make.keywords if isinstance(make, functools.partial) else {}
+        given = getattr(make, "keywords", {})
         if "lr" in given:
             raise ConfigError("Give the learning rate as the agent's lr, not among the optimizer's arguments.")
         fuses = "fused" in inspect.signature(make).parameters and not {"fused", "foreach"} & set(given)
         fuses &= all(can_fuse(getattr(make, "func", make), parameter.device) for parameter in networks.parameters())
         try:
-            self.optimizer = make(groups, **({"fused": True} if fuses else {}))
+            self.optimizer = make(groups, fused=True) if fuses else make(groups)
             if fuses and is_plain_adam(self.optimizer):
                 self.optimizer = Adam(self.optimizer.param_groups, fused=True)
             self.scheduler = self._make_scheduler()
@@ -64,7 +66,9 @@ class Optimization:
             raise ConfigError("LBFGS evaluates the loss several times a step. Use a first-order optimizer.")
         self._scale_rates()
         self._fresh_groups = [dict(group) for group in self.optimizer.param_groups]
-        return self.optimizer if self.scheduler is None else ([self.optimizer], [self.scheduler])
+        if self.scheduler is None:
+            return self.optimizer
+        return [self.optimizer], [self.scheduler]
 
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
@@ -104,7 +108,8 @@ class Optimization:
 
     def apply_changes(self, saved: dict[str, Any]) -> None:
         """Let this run's options win over those that came back with the optimizer's state."""
-        ratio, replaced = self.lr / saved["lr"], self._replaced(saved)
+        ratio = self.lr / saved["lr"]
+        replaced = self._replaced(saved)
         changed = saved["optimizer"] != self.to_plain()["optimizer"]
         for group, fresh in zip(self.optimizer.param_groups, self._fresh_groups, strict=True):
             if changed:
@@ -122,7 +127,8 @@ class Optimization:
 
     def _catch_up(self) -> None:
         """A schedule with new arguments goes on from where it would be if the run had always had them."""
-        updates, self._updates_behind = self._updates_behind, 0
+        updates = self._updates_behind
+        self._updates_behind = 0
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
             try:
@@ -132,19 +138,20 @@ class Optimization:
                 raise ConfigError(f"lr_scheduler ends before the {updates:,} updates made so far: {error}") from error
 
     def _scale_rates(self) -> None:
-        """Schedules with absolute rates, such as OneCycleLR, would give every group the same."""
+        """Give each group its multiple of the rate. Schedules such as OneCycleLR would give all the same."""
         groups = self.optimizer.param_groups
         for group, scale in zip(groups[1:], self._scales[1:], strict=False):
             group["lr"] = groups[0]["lr"] * scale
 
     def _replaced(self, saved: dict[str, Any]) -> set[str]:
+        """Which of the optimizer and the schedule cannot go on from their saved state."""
         now = self.to_plain()
-        same = {
-            "optimizer": _class_name(saved["optimizer"]) == _class_name(now["optimizer"])
-            and not self._has_other_parameters,
-            "scheduler": saved["scheduler"] == now["scheduler"],
-        }
-        return {name for name, is_same in same.items() if not is_same}
+        replaced = set()
+        if self._has_other_parameters or _class_name(saved["optimizer"]) != _class_name(now["optimizer"]):
+            replaced.add("optimizer")
+        if saved["scheduler"] != now["scheduler"]:
+            replaced.add("scheduler")
+        return replaced
 
     def _make_scheduler(self) -> LRScheduler | None:
         if self._scheduler_recipe is None:
@@ -159,7 +166,8 @@ class Optimization:
 
 def _scaled_modules(networks: nn.Module, lr_scales: Mapping[str, float]) -> dict[nn.Module, float]:
     named = dict(networks.named_modules())
-    if unknown := sorted(set(lr_scales) - set(named)):
+    unknown = sorted(set(lr_scales) - set(named))
+    if unknown:
         raise ConfigError(f"lr_scales: the agent has no module {unknown[0]}.{did_you_mean(unknown[0], named)}")
     scales = {name: lr_scales.get(name, getattr(module, "lr_scale", None)) for name, module in named.items()}
     return {
@@ -170,7 +178,7 @@ def _scaled_modules(networks: nn.Module, lr_scales: Mapping[str, float]) -> dict
 
 
 def _check_numbers(make: object, option: str) -> None:
-    """Torch's schedules would fail on text only once they are stepped."""
+    """Refuse text in a number's place. Torch's schedules would fail on it only once they are stepped."""
     if not isinstance(make, functools.partial):
         return
     parameters = inspect.signature(make.func).parameters

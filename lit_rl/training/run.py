@@ -26,18 +26,25 @@ if TYPE_CHECKING:
 
 
 class FitState:
+    """The learner, the fast path and the logged values of one `fit`."""
+
     learner: Learner
 
     def __init__(self, trainer: L.Trainer, clock: Clock, optimization: Optimization, statistics: Statistics) -> None:
-        self.trainer, self.clock, self.optimization, self.statistics = trainer, clock, optimization, statistics
+        self.trainer = trainer
+        self.clock = clock
+        self.optimization = optimization
+        self.statistics = statistics
         self.logbook = Logbook()
         self.fast_path: FastPath | None = None
-        self.has_started = self.has_ended = False
+        self.has_started = False
+        self.has_ended = False
         self._resumed: SavedRun | None = None
         self._for_progress_bar: dict[str, Tensor] = {}  # on a device, they are read with the next row
 
     def resume(self, saved: SavedRun, updates: int) -> None:
-        self._resumed, self.clock.updates = saved, updates
+        self._resumed = saved
+        self.clock.updates = updates
         self.statistics.resume(saved["statistics"], self.trainer.global_rank)
         self.logbook.load_state_dict(saved["logbook"], self.trainer.global_rank)
 
@@ -46,14 +53,17 @@ class FitState:
         self.learner = Learner(networks, phases, self.optimization, self.statistics, self.clock, self.trainer)
 
     def start(self, actor: Actor, *, fast: bool, whole_episodes: bool) -> None:
-        trainer, resumed = self.trainer, self._resumed
+        trainer = self.trainer
+        resumed = self._resumed
+        stale_because = None
         if resumed is not None:
+            stale_because = resumed["stale"]
             self.optimization.apply_changes(resumed["optimization"])
         if fast:
             from lit_rl.training.compile.fast_path import FastPath  # importing the tracer takes a second
 
             self.fast_path = FastPath(self.learner, actor, trainer, self.logbook)
-            self.fast_path.start(whole_episodes=whole_episodes, stale_because=resumed["stale"] if resumed else None)
+            self.fast_path.start(whole_episodes=whole_episodes, stale_because=stale_because)
         if resumed is not None and len(resumed["generators"]) == trainer.world_size:
             restore_global_generators(resumed["generators"][trainer.global_rank], actor.device)
         elif trainer.world_size > 1:
@@ -67,13 +77,14 @@ class FitState:
             self.fast_path.stop()
 
     def take_metrics(self) -> dict[str, float]:
-        """All ranks must call this."""
-        shown, self._for_progress_bar = self._for_progress_bar, {}
-        self.trainer.progress_bar_metrics.update({name: float(number) for name, number in shown.items()})
+        """The updates' statistics since the last call. All ranks must call this."""
+        for name, number in self._for_progress_bar.items():
+            self.trainer.progress_bar_metrics[name] = float(number)
+        self._for_progress_bar.clear()
         return self.statistics.take()
 
     def state_dict(self) -> SavedRun:
-        """All ranks must call this."""
+        """What a checkpoint needs to continue the run. All ranks must call this."""
         return {
             "optimization": self.optimization.to_plain(),
             "statistics": self.statistics.pending(),
@@ -101,22 +112,28 @@ class FitState:
         """`LightningModule.log`, with its arguments, into our rows."""
         trainer = self.trainer
         on_step, on_epoch = logging_levels(trainer.lightning_module, on_step, on_epoch)
-        # An epoch that is cut short has no row, and a resumed run comes to its true end.
-        is_cut = getattr(trainer.lightning_module, HOOK_NAME) == "on_train_epoch_end" and not self.clock.at_boundary
-        logbook, for_loggers = Logbook() if is_cut else self.logbook, logger is not False
+        for_loggers = logger is not False
+        logbook = self.logbook
+        if getattr(trainer.lightning_module, HOOK_NAME) == "on_train_epoch_end" and not self.clock.at_boundary:
+            logbook = Logbook()  # an epoch that is cut short has no row, and a resumed run comes to its true end
+        step_key = epoch_key = name
+        if on_step and on_epoch:
+            step_key = f"{name}_step"
+            epoch_key = f"{name}_epoch"
         if isinstance(value, Metric):
-            return logbook.add_metric(f"{name}_epoch" if on_step and on_epoch else name, value, for_loggers=for_loggers)
+            logbook.add_metric(epoch_key, value, for_loggers=for_loggers)
+            return
         number = _as_scalar(name, value)
-        reduction = (reduce_fx if isinstance(reduce_fx, str) else reduce_fx.__name__).replace("avg", "mean")
-        for level in ["step"] * on_step + ["epoch"] * on_epoch:
-            key, weight = f"{name}_{level}" if on_step and on_epoch else name, batch_size or 1
+        reduction = getattr(reduce_fx, "__name__", str(reduce_fx)).replace("avg", "mean")
+        for key, is_wanted, by_epoch in ((step_key, on_step, False), (epoch_key, on_epoch, True)):
+            if not is_wanted:
+                continue
             so_far = logbook.add(
-                key, number, by_epoch=level == "epoch", reduction=reduction, weight=weight, for_loggers=for_loggers
+                key, number, by_epoch=by_epoch, reduction=reduction, weight=batch_size or 1, for_loggers=for_loggers
             )
             if sync_dist and not rank_zero_only and trainer.world_size > 1:
-                so_far = trainer.strategy.reduce(
-                    so_far.to(trainer.strategy.root_device, copy=True), reduce_op=reduction
-                )
+                on_device = so_far.to(trainer.strategy.root_device, copy=True)
+                so_far = trainer.strategy.reduce(on_device, reduce_op=reduction)
             trainer.callback_metrics.update({key: so_far, name: so_far})
         if prog_bar and number.is_cpu:
             trainer.progress_bar_metrics[name] = float(number)

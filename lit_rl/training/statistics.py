@@ -16,11 +16,13 @@ MAX_PACKED_NUMBERS = 2**26  # 256 MB of a device's memory
 
 
 class Statistics:
-    """Reading a tensor makes the host wait for the device, so none is read after each update."""
+    """Gathers what updates report. It reads many at once, as reading makes the host wait for the device."""
 
     def __init__(self, clock: Clock, return_names: Collection[str], reward_scale: float) -> None:
         """The statistics `return_names` are returns of scaled rewards. They are logged unscaled, with their range."""
-        self._clock, self._return_names, self._reward_scale = clock, return_names, reward_scale
+        self._clock = clock
+        self._return_names = return_names
+        self._reward_scale = reward_scale
         self._waiting: list[dict[str, Tensor]] = []
         self._packed: list[dict[str, Tensor]] = []  # of several updates each
         self._diverged: list[int] = []  # updates with a loss that is not finite
@@ -48,7 +50,7 @@ class Statistics:
         return metrics
 
     def pending(self) -> Pending:
-        """For a checkpoint. All ranks must call this."""
+        """What has been gathered since the last row, for a checkpoint. All ranks must call this."""
         self._count()
         return self._summaries.pending()
 
@@ -56,31 +58,37 @@ class Statistics:
         self._summaries = RunningSummaries.resumed(pending, rank)
 
     def _count(self) -> None:
-        """All ranks must call this."""
+        """Read all that waits, and raise if a loss has diverged on any rank. All ranks must call this."""
         if not self._unchecked:
             return
         self._read()
-        diverged, self._diverged, self._unchecked = self._diverged, [], 0
-        if on_any_rank := [update for found in gather(diverged[:1]) for update in found]:
+        on_any_rank = [update for found in gather(self._diverged[:1]) for update in found]
+        self._diverged = []
+        self._unchecked = 0
+        if on_any_rank:
             raise DivergenceError(
                 f"The loss became NaN or infinite at update {min(on_any_rank)}. "
                 "The last checkpoint is from before that. Try a lower lr, max_grad_norm, or a smaller reward_scale."
             )
 
     def _pack(self) -> None:
-        self._packed.append(part := _by_name(self._waiting))
+        part = _by_name(self._waiting)
+        self._packed.append(part)
         self._waiting = []
         if len(self._packed) * sum(map(Tensor.numel, part.values())) > MAX_PACKED_NUMBERS:
             self._read()
 
     def _read(self) -> None:
-        rows, self._packed, self._waiting = self._packed + self._waiting, [], []
+        rows = self._packed + self._waiting
+        self._packed = []
+        self._waiting = []
         if not rows:
             return
         values = {name: tensor.cpu().double() for name, tensor in _by_name(rows).items()}
         first = self._clock.updates - len(values["loss"]) + 1
-        if bad := (~values["loss"].isfinite()).nonzero().flatten().tolist():
-            self._diverged.append(first + bad[0])
+        not_finite = (~values["loss"].isfinite()).nonzero()
+        if len(not_finite):
+            self._diverged.append(first + int(not_finite[0]))
         else:
             self._summaries.update({name: tensor.numpy() for name, tensor in values.items()})
 

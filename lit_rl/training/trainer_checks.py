@@ -87,7 +87,8 @@ def _check(trainer: L.Trainer) -> None:
 def _adapt(trainer: L.Trainer, agent: Clips, undo: contextlib.ExitStack) -> None:
     """Change what stands in the way of a run, until `undo` is closed."""
     changes: list[tuple[object, str, object]] = []
-    if limit := trainer.gradient_clip_val:  # Lightning cannot clip under manual optimisation
+    limit = trainer.gradient_clip_val
+    if limit:  # Lightning cannot clip under manual optimisation
         if trainer.gradient_clip_algorithm == "value" or agent.max_grad_norm not in (None, limit):
             raise ConfigError("Clip gradients with the agent's max_grad_norm, not with the Trainer's options.")
         changes += [(agent, "max_grad_norm", limit), (trainer, "gradient_clip_val", None)]

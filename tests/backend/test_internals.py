@@ -50,13 +50,7 @@ def test_every_kind_of_module_hook_is_seen_and_called(register):
     assert layer in calls and not any(tables)
 
 
-def test_the_entries_of_a_batch_and_the_period_of_a_stock_checkpoint():
-    batch = torch_internals.unchecked_batch(lit_rl.Transition, {"reward": torch.ones(3)}, torch.Size([3]))
-    batch.weight = torch.zeros(3)
-    assert {name: value.tolist() for name, value in torch_internals.entries_of(batch[1:]).items()} == {
-        "reward": [1, 1],
-        "weight": [0, 0],
-    }
+def test_the_period_of_a_stock_checkpoint():
     savers = [L.pytorch.callbacks.ModelCheckpoint(every_n_train_steps=period) for period in (None, 7)]
     assert list(map(lightning_internals.updates_between_saves, savers)) == [0, 7]
 
@@ -84,7 +78,6 @@ def test_optimizers_tensors_and_schedules():
     torch_internals.mark_as_stepped(optimizer)
     with warnings.catch_warnings(action="error"):
         inner.step()
-    assert all(isinstance(vars(nn.Linear(1, 1))[name], dict) for name in torch_internals.MODULE_REGISTERS)
 
 
 def test_the_tracer():
@@ -93,12 +86,6 @@ def test_the_tracer():
         graph = make_fx(lambda x: seen.append(torch_internals.is_being_traced()) or x + 1)(ones)
     assert seen == [True] and not torch_internals.is_being_traced()
     assert [node.meta["val"].tolist() for node in list(graph.graph.nodes)[:2]] == [[1, 1], [2, 2]]
-
-
-def test_an_unchecked_batch_is_an_ordinary_one():
-    fields = dict.fromkeys(("obs", "action", "reward", "discount", "next_obs", "terminated"), torch.arange(3))
-    batch = torch_internals.unchecked_batch(lit_rl.Transition, fields, torch.Size([3]))
-    assert isinstance(batch, lit_rl.Transition) and batch[1:].reward.tolist() == [1, 2] and batch.mask is None
 
 
 def test_the_trainers_loops_and_hook_names():

@@ -33,22 +33,27 @@ def rewritten(graph: torch.fx.GraphModule, examples: list[Tensor]) -> torch.fx.G
 
 
 def _in_float32(form: Callable[..., Tensor], *tensors: Tensor, **options: object) -> object:
-    """Any other call stays as it is."""
+    """The form for a plain call in float32. Any other call stays as it is."""
     return NotImplemented if options or tensors[0].dtype is not torch.float32 else form(*tensors)
 
 
 def _product_with_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """The library first copies the bias into each row. Apart, it is added in the activation's loop."""
-    return (torch.mm if left.ndim == 2 else torch.bmm)(left, right) + bias
+    return _plain_product(left, right) + bias
+
+
+def _plain_product(left: Tensor, right: Tensor) -> Tensor:
+    return torch.mm(left, right) if left.ndim == 2 else torch.bmm(left, right)
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    rows, terms, width = *left.shape[-2:], right.shape[-1]
+    rows, terms = left.shape[-2:]
+    width = right.shape[-1]
     if width >= MIN_VECTOR_WIDTH and 0 < terms <= MAX_UNROLLED_TERMS:  # as for a first layer, and a last one's gradient
         right = stored_by_rows(right)
         return functools.reduce(torch.add, (left[..., k, None] * right[..., k, None, :] for k in range(terms)))
     if width >= MIN_VECTOR_WIDTH and rows >= 4 * width and not right.is_contiguous():
-        return (torch.mm if left.ndim == 2 else torch.bmm)(left, stored_by_rows(right))
+        return _plain_product(left, stored_by_rows(right))
     return NotImplemented  # type: ignore[no-any-return]
 
 

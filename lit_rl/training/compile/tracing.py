@@ -4,6 +4,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -28,14 +29,16 @@ class Savepoint:
 
     def __init__(self, tensors: Sequence[Tensor], device: torch.device) -> None:
         self._saved = [(tensor.detach(), tensor.detach().clone()) for tensor in tensors]
-        self._device, self._generators = device, (torch.get_rng_state(), generator_state(device))
+        self._device = device
+        self._host_generator = torch.get_rng_state()
+        self._device_generator = generator_state(device)
 
     def restore(self) -> None:
         for tensor, value in self._saved:
             tensor.copy_(value)
-        torch.set_rng_state(self._generators[0])
-        if self._generators[1] is not None:
-            set_generator_state(self._generators[1], self._device)
+        torch.set_rng_state(self._host_generator)
+        if self._device_generator is not None:
+            set_generator_state(self._device_generator, self._device)
 
 
 def trace(function: Function, inputs: Sequence[Tensor], state: Sequence[Tensor]) -> torch.fx.GraphModule:
@@ -67,7 +70,9 @@ def compile_trace(graph: torch.fx.GraphModule, inputs: Sequence[Tensor], state: 
         return compiled([*map(operator.call, draws), *tensors, *aliases])
 
     kind = inputs[0].device.type
-    return torch.autocast(kind, enabled=False)(call) if torch.is_autocast_enabled(kind) else call
+    if torch.is_autocast_enabled(kind):
+        return cast(Function, torch.autocast(kind, enabled=False)(call))
+    return call
 
 
 def _lift_constants(graph: torch.fx.GraphModule, device: torch.device) -> list[Tensor]:
