@@ -42,7 +42,7 @@ class AddRateCurriculum(RunCallback):
         self._set_rate()
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
-        as_agent(pl_module, self).after_each_update(self._set_rate)
+        as_agent(pl_module, self).after_each_update(self._set_rate, changes_agent=False)
 
     def _set_rate(self, *_: object) -> None:
         progress = max(self._clock.env_steps - self.hold_steps, 0) / self.ramp_steps

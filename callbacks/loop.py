@@ -67,7 +67,7 @@ class TrainingLoop(RunCallback):
         self._data = run_data(trainer)
         self._clock = self._data.clock
         self._agent.prepare_learner()
-        self._agent.after_each_update(self._data.feed_back)
+        self._agent.after_each_update(self._data.feed_back, changes_agent=False)
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         parts = (self._agent, self._data, *callback_list(trainer))

@@ -33,7 +33,7 @@ class _Following(RunCallback):
             schedule = pl_module.target_schedule()
             if schedule is not None and self.tau is None and self.every_updates is None:
                 self._tau, self._period = schedule
-            pl_module.after_each_update(lambda update: self._follow(update.number))
+            pl_module.after_each_update(lambda update: self._follow(update.number), changes_agent=False)
         self._has_learner = isinstance(pl_module, Learns)
         self._target_weights: list[Tensor] = []
         self._online_weights: list[Tensor] = []

@@ -22,6 +22,7 @@ F = TypeVar("F", bound=Callable[..., object])
 
 HOOK_NAME = "_current_fx_name"  # the module's attribute that names the running hook
 HOOK_COUNT = "_hook_count"  # an agent's attribute that rises whenever Lightning sets the other
+TRAINER = "_trainer"  # the module's attribute behind `trainer`, `global_step` and `current_epoch`
 
 
 def callback_list(trainer: L.Trainer) -> list[L.Callback]:

@@ -9,12 +9,12 @@ _NO_BEHAVIOUR = {
 
 def promises(cls: type, name: str) -> bool:
     """Whether the class sets `name = True`, or adds no method but a constructor to a base that does."""
-    for base in cls.__mro__:
-        if name in vars(base):
-            return vars(base)[name] is True
-        if _adds_methods(base):
-            break
-    return False
+    return vars(answering_base(cls, name)).get(name) is True
+
+
+def answering_base(cls: type, name: str) -> type:
+    """The class, or its nearest base, that sets `name` or has methods of its own."""
+    return next(base for base in cls.__mro__ if name in vars(base) or _adds_methods(base))
 
 
 def _adds_methods(cls: type) -> bool:

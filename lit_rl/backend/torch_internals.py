@@ -23,7 +23,6 @@ add_to_each_ = torch._foreach_add_
 multiply_each_ = torch._foreach_mul_
 fused_adam_, fused_adamw_ = torch._fused_adam_, torch._fused_adamw_
 
-MODULE_REGISTERS = ("_parameters", "_buffers", "_modules")  # where a module keeps attributes, beside its `__dict__`
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 

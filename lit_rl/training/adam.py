@@ -1,6 +1,8 @@
 """Adam with little Python around its fused kernel, and Adam as plain operations for the compiler."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +15,10 @@ class Adam(torch.optim.Adam):
 
     @internals.runs_its_own_hooks
     def step(self, closure: Callable[[], object] | None = None) -> None:  # type: ignore[override]
-        hooked = any(internals.step_hook_tables(self))
-        (self.profile_hook_step(Adam._step) if hooked else Adam._step)(self, closure)
+        if any(internals.step_hook_tables(self)):
+            self.profile_hook_step(Adam._step)(self, closure)
+        else:
+            self._step(closure)
 
     @torch.no_grad()
     def _step(self, closure: Callable[[], object] | None) -> None:
@@ -32,7 +36,8 @@ class Adam(torch.optim.Adam):
                     step.numpy()[()] += 1
             else:
                 internals.add_to_each_(steps, 1)
-            (internals.fused_adamw_ if group["decoupled_weight_decay"] else internals.fused_adam_)(
+            kernel = internals.fused_adamw_ if group["decoupled_weight_decay"] else internals.fused_adam_
+            kernel(
                 parameters,
                 [parameter.grad for parameter in parameters],
                 [state["exp_avg"] for state in states],
@@ -62,6 +67,16 @@ def start_state(optimizer: torch.optim.Optimizer, parameter: Tensor) -> dict[str
     return state
 
 
+@dataclass
+class _Cohort:
+    """The parameters of one group that one phase trains. They have all had the same number of steps."""
+
+    group: dict[str, Any]
+    phase: Hashable
+    parameters: list[Tensor]
+    steps: int = 0
+
+
 class TracedAdam:
     """Adam's step in plain tensor operations, on the real optimizer's state, so that checkpoints interchange.
 
@@ -70,49 +85,59 @@ class TracedAdam:
     """
 
     def __init__(
-        self, optimizer: torch.optim.Optimizer, phases: Sequence[list[nn.Parameter]], device: torch.device
+        self, optimizer: torch.optim.Optimizer, trained_by: Mapping[Any, list[nn.Parameter]], device: torch.device
     ) -> None:
-        """`phases` has the parameters of each, which no two share. Those of a group and a phase count as one."""
+        """`trained_by` has the parameters of each phase, which no two share."""
         self.optimizer = optimizer
-        phase_of = {parameter: phase for phase, own in enumerate(phases) for parameter in own}
-        cohorts: dict[tuple[int, int | None], list[Tensor]] = {}
-        for number, group in enumerate(optimizer.param_groups):
+        phase_of = {parameter: phase for phase, parameters in trained_by.items() for parameter in parameters}
+        self._cohorts: list[_Cohort] = []
+        for group in optimizer.param_groups:
+            by_phase: dict[Hashable, _Cohort] = {}
             for parameter in group["params"]:
-                cohorts.setdefault((number, phase_of.get(parameter)), []).append(parameter)
-        self._cohorts = [(optimizer.param_groups[number], members) for (number, _), members in cohorts.items()]
-        self._steps = [max(int(start_state(optimizer, p)["step"]) for p in members) for members in cohorts.values()]
-        self._phases = [phase for _, phase in cohorts]
-        self.schedule = torch.zeros(len(cohorts), 5, device=device)
-        self._shared = self.schedule.numpy() if self.schedule.is_cpu else None
+                phase = phase_of.get(parameter)
+                cohort = by_phase.setdefault(phase, _Cohort(group, phase, []))
+                cohort.parameters.append(parameter)
+                cohort.steps = max(cohort.steps, int(start_state(optimizer, parameter)["step"]))
+            self._cohorts += by_phase.values()
+        self.schedule = torch.zeros(len(self._cohorts), 5, device=device)
+        self._schedule_on_host = self.schedule.numpy() if self.schedule.is_cpu else None
 
     def state(self) -> list[Tensor]:
         return [self.schedule, *(tensor for state in self.optimizer.state.values() for tensor in state.values())]
 
     def fixed_options(self) -> list[object]:
         """What a traced step holds as constants."""
-        groups, states = self.optimizer.param_groups, self.optimizer.state.values()
-        return [*((group["eps"], group["weight_decay"], len(group["params"])) for group in groups), *map(id, states)]
+        options = [(group["eps"], group["weight_decay"], len(group["params"])) for group in self.optimizer.param_groups]
+        return [*options, *map(id, self.optimizer.state.values())]
 
-    def prepare_step(self, phase: int) -> None:
+    def prepare_step(self, phase: Hashable) -> None:
+        """Write the rates and the bias corrections for a phase's next step into `schedule`."""
         rows = []
-        for cohort, (group, _) in enumerate(self._cohorts):
-            self._steps[cohort] += self._phases[cohort] == phase
-            lr, (beta1, beta2), steps = float(group["lr"]), group["betas"], self._steps[cohort] or 1
+        for cohort in self._cohorts:
+            if cohort.phase is phase:
+                cohort.steps += 1
+            lr = float(cohort.group["lr"])
+            beta1, beta2 = cohort.group["betas"]
+            steps = cohort.steps or 1
             rows.append((lr, 1 - beta1, 1 - beta2, lr / (1 - beta1**steps), (1 - beta2**steps) ** -0.5))
-        if self._shared is None:
+        if self._schedule_on_host is None:
             self.schedule.copy_(torch.tensor(rows, pin_memory=True), non_blocking=True)
         else:
-            self._shared[:] = rows
+            self._schedule_on_host[:] = rows
 
     def step(self, gradients: dict[Tensor, Tensor]) -> None:
-        for (group, members), (lr, rate1, rate2, size, scale) in zip(self._cohorts, self.schedule, strict=True):
-            for parameter in filter(gradients.__contains__, members):
-                gradient, state, decay = gradients[parameter], self.optimizer.state[parameter], group["weight_decay"]
-                if decay and group["decoupled_weight_decay"]:
+        for cohort, (lr, rate1, rate2, step_size, correction) in zip(self._cohorts, self.schedule, strict=True):
+            decay = cohort.group["weight_decay"]
+            for parameter in cohort.parameters:
+                if parameter not in gradients:
+                    continue
+                gradient = gradients[parameter]
+                if decay and cohort.group["decoupled_weight_decay"]:
                     parameter.mul_(1 - lr * decay)
                 elif decay:
                     gradient = gradient + decay * parameter
+                state = self.optimizer.state[parameter]
                 state["step"].add_(1)
                 mean = state["exp_avg"].add_(rate1 * (gradient - state["exp_avg"]))
                 square = state["exp_avg_sq"].add_(rate2 * (gradient * gradient - state["exp_avg_sq"]))
-                parameter.sub_(size * mean / (square.sqrt() * scale + group["eps"]))
+                parameter.sub_(step_size * mean / (square.sqrt() * correction + cohort.group["eps"]))

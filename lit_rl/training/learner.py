@@ -1,6 +1,5 @@
 """One update: each phase that is due, then the schedule, the targets and the priorities."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Never, Protocol, cast
 
@@ -27,7 +26,6 @@ from lit_rl.types.protocols import Loss, Update
 
 MIN_UPDATES_BETWEEN_DIAGNOSES = 50
 UPDATE_HOOKS = ("on_before_backward", "backward", "on_after_backward", "on_before_optimizer_step")
-_UNWATCHED = contextlib.nullcontext()
 
 
 class Trainable(Protocol):
@@ -43,6 +41,8 @@ class Trainable(Protocol):
 
 
 class CompiledPhases(Protocol):
+    """What the learner uses of the fast path."""
+
     takes_the_step: bool  # if not, it leaves the gradients in the parameters
 
     def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
@@ -53,7 +53,7 @@ class CompiledPhases(Protocol):
 
 
 class Learner:
-    """There is one optimizer. A phase leaves other parameters without a gradient, so its step passes them by."""
+    """Runs updates with one optimizer. A phase leaves other parameters without a gradient, so its step skips them."""
 
     def __init__(
         self,
@@ -64,42 +64,45 @@ class Learner:
         clock: Clock,
         trainer: L.Trainer,
     ) -> None:
-        self.networks, self.optimization, self.statistics = networks, optimization, statistics
-        self.compiled: CompiledPhases | None = None
-        self.after_update: list[Callable[[Update], None]] = []
-        self.runs_users_work = False  # after each update
-        self.clock, self._trainer, self._distributed = clock, trainer, trainer.world_size > 1
-        self.parameters = optimization.parameters()
-        # An agent's needs decide the kind of batch, so each loss gets the kind that it was written for.
-        self.trained_by = {cast(Phase[Batch], phase): phase.own_parameters(self.parameters) for phase in phases}
         if all(phase.every_updates > 1 for phase in phases):
             raise ConfigError("At least one phase must run in every update. Lower data.updates_per_step instead.")
-        self._module, self._precision = trainer.lightning_module, trainer.precision_plugin
-        self._counting_optimizer = cast(LightningOptimizer, self._module.optimizers())
-        self._count_update, self.update_hook = update_counter(trainer), _first_update_hook(trainer)
+        self.networks = networks
+        self.optimization = optimization
+        self.statistics = statistics
+        self.clock = clock
+        self.parameters = optimization.parameters()
+        # An agent's needs decide the kind of batch, so each loss gets the kind that it was written for.
+        self.trained_by = {cast(Phase[Batch], phase): phase.trained_among(self.parameters) for phase in phases}
+        self.compiled: CompiledPhases | None = None
+        self.after_update: list[Callable[[Update], None]] = []
+        self.work_changes_agent = False  # whether any of that work may set an attribute of the agent
+        self.diagnostics = Diagnostics(networks.modules())
+        self.update_hook = _first_update_hook(trainer)
+        self._trainer = trainer
+        self._distributed = trainer.world_size > 1
+        self._count_update = update_counter(trainer)
+        self._diagnose_every = max(vars(trainer)["log_every_n_steps"], MIN_UPDATES_BETWEEN_DIAGNOSES)
+        self._modules_with_modes = [part for part in networks.modules() if may_have_modes(part) and part.training]
         # Offering each hook to each callback takes a tenth of a small update, so it is done only if one would answer.
         self._calls_hooks = self.update_hook is not None or type(vars(trainer)["profiler"]) is not PassThroughProfiler
-        self._shared_modules = [module for module in networks.modules() if may_have_modes(module) and module.training]
-        self.diagnostics = Diagnostics(networks.modules())
-        self._diagnose_every = max(vars(trainer)["log_every_n_steps"], MIN_UPDATES_BETWEEN_DIAGNOSES)
 
     def follow_updates_with(self, work: Callable[[Update], None], *, changes_agent: bool = True) -> None:
         self.after_update.append(work)
-        self.runs_users_work |= changes_agent
+        self.work_changes_agent |= changes_agent
 
     def update(self, batch: Batch) -> Tensor:
-        """Returns the sum of the phases' losses."""
+        """Make one update, and return the sum of its phases' losses."""
         number = self.clock.updates
         due = [phase for phase in self.trained_by if number % phase.every_updates == 0]
-        errors: Tensor | None = None
         stats: dict[str, Tensor] = {}
-        found: dict[str, Tensor] | None = None
+        diagnosis: dict[str, Tensor] | None = None
         if self.compiled is not None:
             stats = self.compiled.diagnose(due, batch)
         elif number == 1 or number % self._diagnose_every == 0:
-            found = stats
+            diagnosis = stats
+        errors: Tensor | None = None
         for phase in due:
-            loss = self._run(phase, batch, found, is_first=phase is due[0], is_last=phase is due[-1])
+            loss = self._run(phase, batch, diagnosis, is_first=phase is due[0], is_last=phase is due[-1])
             total = loss.total.detach()
             summed = total if phase is due[0] else stats["loss"] + total
             stats.update(loss.stats, loss=summed)
@@ -115,55 +118,70 @@ class Learner:
         return stats["loss"]
 
     def _run(
-        self, phase: Phase[Batch], batch: Batch, found: dict[str, Tensor] | None, *, is_first: bool, is_last: bool
+        self, phase: Phase[Batch], batch: Batch, diagnosis: dict[str, Tensor] | None, *, is_first: bool, is_last: bool
     ) -> Loss:
-        """With `found`, the diagnostics go there."""
+        """One phase: its loss, gradients and step. With a `diagnosis`, what they show is added to that."""
         if is_first and self._distributed and self.networks.inputs.normalizes:
             self.networks.observe(batch)  # here, as no graph may hold a message between the ranks
             is_first = False
         compiled = self.compiled
-        if compiled is None or (loss := compiled.run(phase, batch, is_first=is_first)) is None:
-            with _UNWATCHED if found is None else self.diagnostics.watching(found):
+        loss = None
+        if compiled is not None:
+            loss = compiled.run(phase, batch, is_first=is_first)
+            if loss is not None and compiled.takes_the_step:
+                if is_last:
+                    self._count_update()
+                return loss
+        if loss is None:
+            if diagnosis is None:
                 loss = phase_loss(self.networks, phase, batch, is_first=is_first)
-            self._backward(loss.total, None if phase.trains is None else self.trained_by[phase])
-        elif compiled.takes_the_step:
-            if is_last:
-                self._count_update()
-            return loss
-        if self._distributed or self.networks.max_grad_norm is not None or found is not None:
-            gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-            if self._distributed:
-                average_([*gradients, *self._running_statistics()])
-            if found is not None and gradients:
-                found.setdefault("grad_norm", gradient_norm(gradients))
-            clip_(gradients, self.networks.max_grad_norm)
+            else:
+                with self.diagnostics.watching(diagnosis):
+                    loss = phase_loss(self.networks, phase, batch, is_first=is_first)
+            self._backward(phase, loss.total)
+        if self._distributed or self.networks.max_grad_norm is not None or diagnosis is not None:
+            self._average_and_clip(diagnosis)
+        self._step(is_last=is_last)
+        return loss
+
+    def _backward(self, phase: Phase[Batch], loss: Tensor) -> None:
+        """`manual_backward` without DDP's own averaging, which refuses networks that are used twice or not at all."""
+        for parameter in self.parameters:
+            parameter.grad = None
+        options: dict[str, list[nn.Parameter]] = {}
+        if phase.trains is not None:
+            options["inputs"] = [parameter for parameter in self.trained_by[phase] if parameter.requires_grad]
+            if not options["inputs"]:
+                return
+        if not self._calls_hooks:
+            torch.autograd.backward(loss, inputs=options.get("inputs"))
+            return
+        agent = self._trainer.lightning_module
+        precision = self._trainer.precision_plugin
+        loss = precision.pre_backward(loss, agent)
+        agent.backward(loss, **options)
+        precision.post_backward(loss, agent)
+
+    def _average_and_clip(self, diagnosis: dict[str, Tensor] | None) -> None:
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        if self._distributed:
+            # With them go running statistics, as of batch normalisation, which would drift apart between ranks.
+            buffers = (buffer for module in self._modules_with_modes for buffer in module.buffers(recurse=False))
+            average_(gradients + [buffer for buffer in buffers if buffer.is_floating_point()])
+        if diagnosis is not None and gradients:
+            diagnosis.setdefault("grad_norm", gradient_norm(gradients))
+        clip_(gradients, self.networks.max_grad_norm)
+
+    def _step(self, *, is_last: bool) -> None:
+        """The optimizer's step. `global_step` counts updates, so only that of the last phase adds to it."""
         if not self._calls_hooks:
             self.optimization.optimizer.step()
             if is_last:
                 self._count_update()
         elif is_last:
-            self._counting_optimizer.step()
-        else:  # the same hooks, but `global_step` counts updates
+            cast(LightningOptimizer, self._trainer.lightning_module.optimizers()).step()
+        else:
             self._trainer.strategy.optimizer_step(self.optimization.optimizer, lambda: None)
-        return loss
-
-    def _backward(self, loss: Tensor, only: list[nn.Parameter] | None) -> None:
-        """`manual_backward` without DDP's own averaging, which refuses networks that are used twice or not at all."""
-        for parameter in self.parameters:
-            parameter.grad = None
-        wanted = None if only is None else [parameter for parameter in only if parameter.requires_grad]
-        if wanted == []:
-            return
-        if not self._calls_hooks:
-            return torch.autograd.backward(loss, inputs=wanted)
-        loss = self._precision.pre_backward(loss, self._module)
-        self._module.backward(loss, **({} if wanted is None else {"inputs": wanted}))
-        self._precision.post_backward(loss, self._module)
-
-    def _running_statistics(self) -> list[Tensor]:
-        """Such as those of batch normalisation, which would drift apart between ranks."""
-        buffers = (buffer for module in self._shared_modules for buffer in module.buffers(recurse=False))
-        return [buffer for buffer in buffers if buffer.is_floating_point()]
 
 
 def _first_update_hook(trainer: L.Trainer) -> str | None:
@@ -172,14 +190,14 @@ def _first_update_hook(trainer: L.Trainer) -> str | None:
         return type(trainer.precision_plugin).__name__
     for owner in (trainer.lightning_module, *callback_list(trainer)):
         stock = L.Callback if isinstance(owner, L.Callback) else L.LightningModule
-        for hook in (hook for hook in UPDATE_HOOKS if hasattr(stock, hook)):
-            if getattr(getattr(owner, hook), "__func__", None) is not getattr(stock, hook):
+        for hook in UPDATE_HOOKS:
+            if hasattr(stock, hook) and getattr(getattr(owner, hook), "__func__", None) is not getattr(stock, hook):
                 return f"{type(owner).__name__}.{hook}"
     return None
 
 
 def phase_loss(networks: Trainable, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss:
-    """All of an agent's own code that an update runs."""
+    """A phase's loss, with tensors for its statistics. This is all of an agent's own code that an update runs."""
     inputs = networks.inputs
     if is_first and inputs.normalizes:
         networks.observe(batch)
@@ -190,15 +208,14 @@ def phase_loss(networks: Trainable, phase: Phase[Batch], batch: Batch, *, is_fir
             loss = phase.loss(batch)
     if not isinstance(loss, Loss):
         raise ConfigError(f"A loss must be returned as lit_rl.Loss(total); got a {type(loss).__name__}.")
-    total, errors, stats = loss
-    return Loss(total, errors, {name: _as_tensor(value, total) for name, value in stats.items()})
-
-
-def _as_tensor(value: Tensor | float, like: Tensor) -> Tensor:
-    return value if isinstance(value, Tensor) else like.new_full((), value)
+    for name, value in loss.stats.items():
+        if not isinstance(value, Tensor):
+            loss = loss._replace(stats={**loss.stats, name: loss.total.new_full((), value)})
+    return loss
 
 
 def clip_(gradients: list[Tensor], max_norm: float | None, *, traced: bool = False) -> None:
+    """Scale the gradients down in place, so that their norm is at most `max_norm`."""
     if max_norm is None or not gradients:
         return
     if traced:  # the compiler fuses these sums, while one by one they cost more than a copy

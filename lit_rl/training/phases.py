@@ -1,6 +1,6 @@
 """The steps that make up one update."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -33,20 +33,25 @@ class Phase(Generic[B_contra]):
 
     def parts(self) -> list[nn.Module | nn.Parameter]:
         """`trains` as a list, which is empty if it is None."""
-        return [self.trains] if isinstance(self.trains, nn.Module | nn.Parameter) else list(self.trains or ())
+        if isinstance(self.trains, nn.Module | nn.Parameter):
+            return [self.trains]
+        return list(self.trains or ())
 
-    def own_parameters(self, trainable: list[nn.Parameter]) -> list[nn.Parameter]:
+    def trained_among(self, trainable: list[nn.Parameter]) -> list[nn.Parameter]:
         """Those of the optimizer's parameters that it trains, in the optimizer's order."""
         if self.trains is None:
             return trainable
-        parts = self.parts()
-        if not all(isinstance(part, nn.Module | nn.Parameter) for part in parts):
-            raise ConfigError(f"A phase's `trains` lists modules or parameters, such as [self.actor]; got {parts!r}.")
-        named = {parameter for part in parts for parameter in _parameters_of(part)}
-        if not (own := [parameter for parameter in trainable if parameter in named]):
+        named: set[nn.Parameter] = set()
+        for part in self.parts():
+            if isinstance(part, nn.Module):
+                named.update(part.parameters())
+            elif isinstance(part, nn.Parameter):
+                named.add(part)
+            else:
+                raise ConfigError(
+                    f"A phase's `trains` lists modules or parameters, such as [self.actor]; got {self.parts()!r}."
+                )
+        trained = [parameter for parameter in trainable if parameter in named]
+        if not trained:
             raise ConfigError("A phase trains nothing: its modules are frozen, empty, or no part of the agent.")
-        return own
-
-
-def _parameters_of(part: nn.Module | nn.Parameter) -> Iterable[nn.Parameter]:
-    return part.parameters() if isinstance(part, nn.Module) else [part]
+        return trained

@@ -14,7 +14,6 @@ from lightning.pytorch.trainer.connectors.accelerator_connector import _Accelera
 from torch.utils import backend_registration
 
 from lit_rl.backend import devices
-from lit_rl.training.compile import python_reads
 from lit_rl.training.compile import tracing as compilation
 from simulated import collectives, generators, kernels, memory, runtime
 from simulated.rules import NAME, RULES, Rules, device
@@ -36,7 +35,6 @@ def install():
     backend_registration._setup_privateuseone_for_python_backend(NAME, runtime)
     torch.autograd.set_multithreading_enabled(False)
     torch.Generator = generators.Generator
-    python_reads._LIBRARIES.add("simulated")  # the fast path must not take these kernels for the agent's code
     memory.install()
     collectives.install()
     kernels.install(library := torch.library.Library("aten", "IMPL"))

@@ -30,6 +30,7 @@ class Options:
 class Weighted(lit_rl.OffPolicyAgent):
     """`weigh(agent)` scales the rewards in its loss, and `lean(agent)` favours an action."""
 
+    pure = True
     shared = 1.0
 
     def __init__(self, weigh=lambda _: 1, lean=lambda _: 0, **options):
@@ -54,6 +55,21 @@ class Weighted(lit_rl.OffPolicyAgent):
         return (self.critic(self.features(obs)) + self.lean(self) * torch.arange(3)).argmax(1, keepdim=True)
 
 
+class Undeclared(Weighted):
+    """A subclass with a method of its own makes no promise."""
+
+    def loss(self, batch):
+        return super().loss(batch)
+
+
+class Fading(nn.Linear):
+    calls = 0
+
+    def forward(self, x):
+        type(self).calls += 1
+        return super().forward(x) / self.calls
+
+
 def counting(agent):
     agent.calls = getattr(agent, "calls", 0) + 1
     return agent.calls
@@ -64,13 +80,14 @@ def logging(agent):
     return 1
 
 
-def train(fast, change=None, **options):
+def train(fast, change=None, cls=Weighted, **options):
     """`change(agent)` is made after the third update."""
     for seed in (torch.manual_seed, np.random.seed, random.seed):
         seed(0)
     SETTINGS["weight"] = 1.0
+    Fading.calls = 0
     later = LambdaCallback(on_train_batch_end=lambda _, agent, *__: change and agent.global_step == 3 and change(agent))
-    fit(agent := Weighted(fast=fast, **options), tasks.Noise, 72, [later], steps_per_epoch=56)
+    fit(agent := cls(fast=fast, **options), tasks.Noise, 72, [later], steps_per_epoch=56)
     return agent
 
 
@@ -78,32 +95,25 @@ def assert_close(first, second):
     assert_close_weights(first, second, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.quick_cases(0, 3, 6, 9, 12, 15, 18, 21, 24, 27)
+@pytest.mark.quick_cases(0, 2, 3, 6, 8, 11, 14, 15, 18, 21)
 @pytest.mark.parametrize(
     ("named", "options"),
     [
-        ("completed", {"weigh": lambda agent: 5 if agent.global_step % 2 else 1}),
-        ("completed", {"weigh": lambda agent: 1 + agent.trainer.current_epoch}),
+        ("global_step", {"weigh": lambda agent: 5 if agent.global_step % 2 else 1}),
+        ("current_epoch", {"weigh": lambda agent: 1 + agent.trainer.current_epoch}),
         ("env_steps", {"lean": lambda agent: 100 * (agent.env_steps > 50)}),
         ("self.calls", {"weigh": counting}),
         ("self.history", {"weigh": lambda agent: agent.history.append(0) or len(agent.history)}),
-        ("self.counter", {"weigh": lambda agent: next(agent.counter)}),
-        ("self.rng", {"weigh": lambda agent: agent.rng.random()}),
         ("random", {"weigh": lambda _: random.random()}),
         ("random", {"weigh": lambda _: np.random.rand()}),
-        ("time", {"weigh": lambda _: time.time() > 0}),
         ("tolist", {"weigh": lambda agent: agent.critic[0].bias.tolist()[0]}),
         ("NumPy", {"weigh": lambda agent: float(np.percentile(agent.critic[0].bias.detach(), 90))}),
         ("torch.tensor", {"weigh": lambda agent: torch.tensor([*agent.critic[0].bias.detach()]).sum()}),
         ("shape", {"weigh": lambda agent: 1 + len((torch.rand(9) > 0.5).nonzero())}),
         ("shape", {"weigh": lambda agent: 1 + len(torch.ones(9)[torch.rand(9) > 0.5])}),
-        ("random", {"weigh": lambda _: np.random.default_rng().random() < 2}),
-        ("_last_lr", {"weigh": lambda a: 100 * a.lr_schedulers().get_last_lr()[0], "lr_scheduler": "LinearLR"}),
+        ("lr_scheduler", {"weigh": lambda a: 100 * a.lr_schedulers().get_last_lr()[0], "lr_scheduler": "LinearLR"}),
         ("self.log", {"weigh": logging}),
         ("self.weight", {"weigh": lambda agent: agent.weight, "change": lambda agent: setattr(agent, "weight", 9)}),
-        ("self.shared", {"weigh": lambda agent: agent.shared, "change": lambda agent: setattr(agent, "shared", 9)}),
-        ("options.weight", {"weigh": lambda a: a.options.weight, "change": lambda a: setattr(a.options, "weight", 9)}),
-        ("SETTINGS", {"weigh": lambda _: SETTINGS["weight"], "change": lambda _: SETTINGS.update(weight=9)}),
         ("self.array", {"weigh": lambda agent: float(agent.array[0]), "change": lambda agent: agent.array.fill(9)}),
         ("self.tensor", {"weigh": lambda agent: agent.tensor, "change": lambda agent: agent.tensor.fill_(9)}),
         ("negative_slope", {"change": lambda agent: setattr(agent.critic[1], "negative_slope", 0)}),
@@ -119,9 +129,61 @@ def test_a_python_value_that_changes_is_named_and_the_updates_are_those_of_the_d
     assert_close(fast, train(False, **options))
 
 
+@pytest.mark.quick_cases(0, 6)
 @pytest.mark.parametrize(
     "options",
     [
+        {"weigh": lambda agent: 5 if agent.global_step % 2 else 1},
+        {"weigh": lambda agent: next(agent.counter)},
+        {"weigh": lambda agent: agent.rng.random()},
+        {"weigh": lambda _: time.time() > 0},
+        {"weigh": lambda _: np.random.default_rng().random() < 2},
+        {"weigh": lambda a: a.options.weight, "change": lambda a: setattr(a.options, "weight", 9)},
+        {"weigh": lambda _: SETTINGS["weight"], "change": lambda _: SETTINGS.update(weight=9)},
+    ],
+)
+def test_a_subclass_that_makes_no_promise_is_named_and_takes_the_default_path(options):
+    with pytest.warns(UserWarning, match="`pure = True` are compiled, and these do not: Undeclared. Running"):
+        fast = train(True, cls=Undeclared, **options)
+    assert_same_weights(fast, train(False, cls=Undeclared, **options))
+
+
+def test_an_encoder_that_makes_no_promise_is_named():
+    encoder = Fading(3, 3)
+    with pytest.warns(UserWarning, match="these do not: Fading. Running"):
+        fast = train(True, encoder=copy.deepcopy(encoder))
+    assert_same_weights(fast, train(False, encoder=encoder))
+
+
+@pytest.mark.quick_cases(0)
+@pytest.mark.parametrize(
+    ("option", "part"),
+    [
+        ("head", lit_rl.QuantileHead),
+        ("head", lit_rl.MeanHead),
+        ("ensemble", lit_rl.Ensemble),
+        ("munchausen", lit_rl.Munchausen),
+        ("conservative", lit_rl.Conservative),
+        ("recurrence", lit_rl.Recurrence),
+    ],
+)
+def test_a_part_with_a_method_of_its_own_is_named(option, part):
+    mine = type("Mine", (part,), {"method": lambda self: None})
+    with pytest.warns(UserWarning, match="these do not: Mine. Running"):
+        fit(lit_rl.QAgent(hidden_sizes=[4], fast=True, **{option: mine()}), tasks.Noise, 56)
+
+
+def test_a_method_that_is_replaced_on_the_instance_is_named():
+    agent = lit_rl.DQN(hidden_sizes=[4], fast=True)
+    agent.observe = lambda batch: None
+    with pytest.warns(UserWarning, match="DQN.observe has been replaced"):
+        fit(agent, tasks.Noise, 48)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weigh": lambda agent: agent.shared, "change": lambda agent: setattr(agent, "shared", 9)},
         {"weigh": lambda agent: agent.weight * SETTINGS["weight"], "change": lambda agent: setattr(agent, "note", 1)},
         {"weigh": lambda agent: agent.buffer, "change": lambda agent: agent.buffer.fill_(9)},
         {"change": lambda agent: agent.log("elsewhere", 1)},
@@ -171,6 +233,8 @@ def test_a_batch_of_another_shape_gets_its_own_graph_up_to_a_limit(monkeypatch):
 @pytest.mark.parametrize("reaches_all", [True, False])
 def test_phases_that_share_a_module_count_adams_steps_for_each(reaches_all):
     class Sharing(lit_rl.TD3):
+        pure = True
+
         def phases(self):
             actor = lit_rl.Phase(self.actor_loss, [self.actor, self.critic.last], every_updates=3)
             return [actor, lit_rl.Phase(self.critic_loss, [self.critic] if reaches_all else None)]
