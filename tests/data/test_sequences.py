@@ -123,7 +123,7 @@ def frozen(env, **memory):
 def test_stepping_one_at_a_time_equals_the_batched_unroll(cell):
     agent, batch = frozen(functools.partial(tasks.Noise, masked=True), cell=cell, layers=2, sequence_length=None)
     steps = agent.encode(batch)
-    unrolled = agent.values.utility(agent.critic(steps.features.online(), agent.codec.legal(steps.mask)))
+    unrolled = agent.q_function.utility(agent.critic(steps.features.online(), agent.codec.legal(steps.mask)))
     for row, episode in enumerate(batch):
         state = None
         for time in range(episode.valid.sum()):
@@ -155,7 +155,7 @@ def test_padding_and_burn_in_get_no_gradient():
     assert padded.valid[:, :2].any() and not batch.valid[:, 2:-1].all()
     assert torch.equal(obs.grad.abs().sum(-1) > 0, padded.weight > 0)
     assert loss.item() == pytest.approx(agent.loss(batch).total.item(), rel=1e-5)
-    assert all(parameter.grad.isfinite().all() for parameter in agent.core.parameters())
+    assert all(parameter.grad.isfinite().all() for parameter in agent.memory.parameters())
 
 
 def test_an_episode_start_clears_its_own_row_only():
