@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.backend.modules import Module
-from lit_rl.functional import message_weights
+from lit_rl.functional import hearing_weights
 
 
 class Messages(Module):
@@ -19,7 +19,7 @@ class Messages(Module):
 
     def weights(self, talking: Tensor, present: Tensor) -> Tensor:
         """`[E, P, P]`, how much each player hears of each, from the flags `[E, P]` of E teams."""
-        return message_weights(talking if self.gated else present, present, self.average)
+        return hearing_weights(talking if self.gated else present, present, self.average)
 
     def forward(self, hidden: Tensor, weights: Tensor, round_number: int) -> Tensor:
         """What each player hears, `[E × P, size]` like `hidden`, in which a team's players lie side by side."""

@@ -159,9 +159,9 @@ def test_ppo_ignores_empty_places_and_bootstraps_only_the_truncated_player():
 
 def test_who_hears_whom():
     talking, alive = torch.tensor([1.0, 1, 0, 1]), torch.tensor([1.0, 1, 1, 0])
-    assert maths.message_weights(talking, alive).tolist() == [[0, 0.5, 0, 0], [0.5, 0, 0, 0], [0] * 4, [0] * 4]
-    assert maths.message_weights(talking, alive, average=False)[0].tolist() == [0, 1, 0, 0]
-    assert not maths.message_weights(torch.ones(2), torch.tensor([1.0, 0])).any()
+    assert maths.hearing_weights(talking, alive).tolist() == [[0, 0.5, 0, 0], [0.5, 0, 0, 0], [0] * 4, [0] * 4]
+    assert maths.hearing_weights(talking, alive, average=False)[0].tolist() == [0, 1, 0, 0]
+    assert not maths.hearing_weights(torch.ones(2), torch.tensor([1.0, 0])).any()
 
 
 @pytest.mark.parametrize("recurrent", [True, False])

@@ -70,7 +70,7 @@ def test_a_step_reads_its_window_and_nothing_before_its_episode_or_after_itself(
 @pytest.mark.parametrize("env", ["Taxi-v4", JUNCTION, slow("CartPole-v1")], ids=["masks", "a changing team", "ends"])
 def test_ppo_s_ratio_is_1_before_any_update_also_where_episodes_began_in_an_earlier_rollout(env):
     """Its weights change a lot between rollouts, which are shorter than the context."""
-    agent = lit_rl.PPO([8], recurrence={**ATTENTION, "sequence_length": 3}, passes=1, lr=0.05)
+    agent = lit_rl.PPO([8], recurrence={**ATTENTION, "sequence_length": 2}, passes=1, lr=0.05)
     acted = []
     checked = []
 

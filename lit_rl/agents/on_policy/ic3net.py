@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl import functional as maths
-from lit_rl.backend.modules import Sequential
 from lit_rl.backend.torch_internals import is_being_traced
 from lit_rl.errors import ConfigError, check_choice, check_count, check_number
 from lit_rl.networks.communication import Messages
@@ -125,7 +124,7 @@ class IC3Net(OnPolicyAgent):
         self.gate = binary_policy(size, self.initial_gate_rate) if gated else None
 
     def policy_encoder(self) -> nn.Module:
-        return Sequential(self.encoder, self.embed)
+        return nn.Sequential(self.encoder, self.embed)
 
     def make_head(self) -> ActionHead:
         return GatedHead(self.policy, self.gate, self.spaces.team_size, talks=self.communication != "none")

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lit_rl.backend.devices import in_float32
-from lit_rl.backend.modules import Module, Sequential
+from lit_rl.backend.modules import Module
 from lit_rl.errors import ConfigError
 from lit_rl.networks.memory.base import Caches, History, TensorState
 from lit_rl.networks.memory.recurrence import Cell, Recurrence, StateLayout
@@ -32,7 +32,7 @@ class Block(Module):
         self.key_and_value = nn.Linear(size, 2 * size)
         self.lag_bias = nn.Parameter(torch.zeros(heads, window))
         self.merge = nn.Linear(size, size)
-        self.dense = Sequential(
+        self.dense = nn.Sequential(
             nn.LayerNorm(size), nn.Linear(size, EXPANSION * size), nn.ReLU(), nn.Linear(EXPANSION * size, size)
         )
 
