@@ -139,7 +139,7 @@ def test_no_choice_in_a_target_rests_on_random_fractions(options):
     agent = lit_rl.IQN(**SMALL, **options)
     batch = trained(agent)
     steps = agent.encode(batch)
-    first, second = (agent.q_loss.rule(steps, agent.q_loss.bins(steps)) for _ in range(2))
+    first, second = (agent.target(steps) for _ in range(2))
     assert torch.equal(first.atoms, second.atoms)
 
 
