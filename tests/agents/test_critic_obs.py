@@ -42,7 +42,7 @@ def test_ppo_s_critic_learns_the_hidden_number_and_its_policy_needs_none():
 def test_td3_s_critic_learns_it_a_step_ahead(memory):
     agent = learn(lit_rl.TD3, tasks.Secret, 400, gamma=1, recurrence=memory, actor_lr_scale=0.2, data=HIDDEN)
     state = {name: torch.from_numpy(zeros) for name, zeros in agent.initial_state(2).items()}
-    seen = agent.with_critic_obs(agent.memory.remember(START, state)[0] if memory else START, NUMBERS)
+    seen = agent.with_critic_obs(agent.memory.step(START, state)[0] if memory else START, NUMBERS)
     assert agent.score(agent.critic, seen, torch.zeros(2, 1))[0].tolist() == pytest.approx([-1, 3], abs=0.3)
 
 

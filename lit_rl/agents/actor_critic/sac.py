@@ -285,7 +285,7 @@ class SoftActorHead(ActionHead):
     def __init__(self, actor: SquashedGaussianActor | CategoricalActor, codec: Codec) -> None:
         super().__init__()
         self.actor = actor
-        vars(self)["codec"] = codec
+        self.codec = codec
 
     def forward(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
         if isinstance(self.actor, SquashedGaussianActor):

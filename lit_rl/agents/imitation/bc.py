@@ -1,5 +1,6 @@
 """Behaviour cloning."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,8 @@ from lit_rl.runs.options.recipes import optional_part
 from lit_rl.spaces.codecs import GriddedBox
 from lit_rl.training.agent import Agent
 from lit_rl.training.encoding import EncodedSteps, Encoders, encode_sequences
-from lit_rl.types.batches import Batch, Sequences, Transition, demonstration_weights
-from lit_rl.types.needs import DataNeeds
+from lit_rl.types.batches import Batch, Trajectory, Transition, demonstration_weights
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Loss
 
 
@@ -74,10 +75,10 @@ class BC(Agent):
     def make_head(self) -> StochasticHead:
         return StochasticHead(self.actor, self.policy)
 
-    def data_needs(self) -> DataNeeds:
-        sequences = None if self.recurrence is None else self.recurrence.needs()
-        return DataNeeds(
-            self.gamma, fixed_shapes=self.fast, sequences=sequences, demonstrations=True, learns_values=False
+    def data_needs(self) -> Needs:
+        needs = Needs() if self.recurrence is None else self.recurrence.needs()
+        return dataclasses.replace(
+            needs, gamma=self.gamma, fixed_shapes=self.fast, demonstrations=True, learns_values=False
         )
 
     def observe(self, batch: Batch) -> None:
@@ -89,6 +90,6 @@ class BC(Agent):
         weight = demonstration_weights(batch.weight, batch.demonstrated)
         return Loss(weighted_mean(errors, weight), errors.detach())
 
-    def _encode_sequences(self, batch: Sequences) -> EncodedSteps:
+    def _encode_sequences(self, batch: Trajectory) -> EncodedSteps:
         encoders = Encoders(self.inputs, self.encoder, None, self.acting.evaluation_mode)
         return encode_sequences(batch, encoders, self.memory, None)

@@ -61,7 +61,7 @@ class QFunction(ActionHead):
     ) -> None:
         super().__init__()
         self.critic = critic
-        vars(self)["codec"] = codec
+        self.codec = codec
         self.head = head
         self.scale = scale
         self.ensemble = ensemble
