@@ -22,7 +22,7 @@ from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.data.replay.windows import Windows
 from lit_rl.spaces import Spaces
-from lit_rl.types.needs import DataNeeds
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Update
 
 CARTPOLE = Spaces(gym.spaces.Box(-5, 5, (4,)), gym.spaces.Discrete(2))
@@ -77,7 +77,7 @@ def filled(spaces, capacity, frame_stack=1):
 def scaling():
     def cycle(sampler, capacity):
         storage = filled(CARTPOLE, capacity)
-        row_sampler, windows = sampler.bind(storage), Windows(storage, DataNeeds(0.99, 3))
+        row_sampler, windows = sampler.bind(storage), Windows(storage, Needs(n_step=3))
         rows, errors = {name: column[1:9].copy() for name, column in storage.columns.items()}, torch.rand(64)
 
         def step():
