@@ -53,7 +53,7 @@ def reference_pages():
         return [name for name, value in exports.items() if inspect.isclass(value) and issubclass(value, bases)]
 
     agents = [*of_kind(lit_rl.Agent), "load", "evaluate", "Scores", "export"]
-    data = [name for name in exports if name.endswith("DataModule")] + ["Transition", "Sequences", "Rollout"]
+    data = [name for name in exports if name.endswith("DataModule")] + ["Transition", "Trajectory", "Rollout"]
     data += ["Demonstrations", "Hindsight", "UniformSampler", "PrioritizedSampler", "MetricsFile"]
     parts = [name for name in of_kind(Part) if name not in data]
     parts += [name for name in exports if name not in (*agents, *data, *parts)]

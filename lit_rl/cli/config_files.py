@@ -47,7 +47,6 @@ class _Loader(yaml.SafeLoader):
 
 
 _Loader.add_implicit_resolver("!exponent", _EXPONENT_FORM, list("-+.0123456789"))
-_Loader.add_implicit_resolver("tag:yaml.org,2002:int", _WHOLE_FORM, list("-+0"))
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N"])
 _Loader.add_constructor("!exponent", _Loader.construct_exponent)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole)

@@ -53,7 +53,7 @@ class OptionTypes:
             return classes == {str}
         if classes <= {str, NoneType}:
             return True
-        return str in classes and not text.startswith(("[", "{"))
+        return str in classes and int not in classes and not text.startswith(("[", "{"))
 
     def read(self, key: str, value: Any) -> Any:
         """The value with a number wherever one is declared. Of what it names, only a `class_path` is imported."""
@@ -90,7 +90,7 @@ def _read_number(key: str, value: object, *, is_count: bool) -> object:
     if isinstance(value, str):
         if re.fullmatch(r"\d+(:\d+)+", value):  # the parser would read 1:10 as 70
             raise ConfigError(f"{key} is {value}, which is no number.")
-        unquoted = read_value(value, key)
+        unquoted = int(value) if value.isdecimal() else read_value(value, key)
         if isinstance(unquoted, int | float) and not isinstance(unquoted, bool):
             value = unquoted
     if is_count and isinstance(value, MaybeThousands):
