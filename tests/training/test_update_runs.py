@@ -36,7 +36,7 @@ from lit_rl.backend.arrays import HOST
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.types.batches import split_fields
-from lit_rl.types.needs import DataNeeds
+from lit_rl.types.needs import Needs
 
 pytestmark = pytest.mark.filterwarnings("error:Each batch holds", "ignore:.*(cap of|outside the support)")
 
@@ -152,7 +152,7 @@ def test_batches_that_are_gathered_ahead_equal_those_drawn_one_by_one(seed, envs
     storage, results = random_writer(HOST, seed, envs, stack, 20).storage, []
     for looks_ahead in (False, True):
         rng, drawn = np.random.default_rng(seed), []
-        batches = Batches(lit_rl.UniformSampler().bind(storage), make_windows(storage, DataNeeds(0.5, 2)))
+        batches = Batches(lit_rl.UniformSampler().bind(storage), make_windows(storage, Needs(gamma=0.5, n_step=2)))
         for left in [*range(due, 0, -1)] * 2:
             batch = batches.draw(rng, rows, 0, left if looks_ahead else 1)
             drawn.append(({name: value.tolist() for name, value in batch.flat_dict().items()}, rng.bit_generator.state))

@@ -196,7 +196,7 @@ class FastPath:
                 return True
             changed = self._attributes.changed()
             if changed is not None:
-                self._go_stale(f"{changed} has changed, and a graph would keep its first value")
+                self._go_stale(f"a graph that uses {changed} would keep its first value, which has changed")
                 return False
             if self._attributes.added() is None:
                 return True
