@@ -13,6 +13,8 @@ from lit_rl.functional import bellman_target, masked_argmax, masked_log_softmax,
 class ExpectedSarsa(lit_rl.OffPolicyAgent):
     """Learns the values of a softmax policy, for a Discrete action space."""
 
+    pure = True  # its methods read only tensors and attributes, so `fast=True` may compile them
+
     def __init__(self, temperature: float = 0.1, width: int = 64, **kwargs):
         """Further options are those of `OffPolicyAgent`.
 
@@ -21,7 +23,8 @@ class ExpectedSarsa(lit_rl.OffPolicyAgent):
             width: Of the hidden layer.
         """
         super().__init__(**kwargs)
-        self.temperature, self.width = temperature, width
+        self.temperature = temperature
+        self.width = width
 
     def make_networks(self, features):
         """`critic` gets a copy, `target_critic`, that follows it."""

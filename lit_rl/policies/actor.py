@@ -40,13 +40,6 @@ class Sampled(NamedTuple):
 Advanced = tuple[Tensor, TensorState] | Sampled
 
 
-class Behaviour(NamedTuple):
-    codec: Codec
-    exploration: Exploration | None = None
-    snaps: bool = False
-    has_memory: bool = False
-
-
 class Steps(Protocol):
     """What an actor uses of its `Policy`."""
 

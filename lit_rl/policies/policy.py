@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from lit_rl.backend.modules import Module
 from lit_rl.errors import ConfigError
 from lit_rl.networks.inputs import Inputs
-from lit_rl.networks.memory.base import Memory, after_action
+from lit_rl.networks.memory.base import Memory, after_action, unroll
 from lit_rl.policies.actor import Actor, Sampled, TensorState
 from lit_rl.policies.chunks import ActionSequence
 from lit_rl.policies.queries import Request
 from lit_rl.policies.tensor_queries import Tensors, greedy_actions
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.codecs import Codec, identity_codec
-from lit_rl.types.batches import Observation
+from lit_rl.types.batches import Observation, Trajectory
 from lit_rl.types.protocols import PolicyState
 
 
@@ -115,6 +115,10 @@ class Policy(Module):
             actions, plans = self.chunker.follow(actions, state, self.codec.is_choice)
             state = {**state, **plans}
         return sampled._replace(actions=actions, state=after_action(state, actions))
+
+    def unroll(self, trajectory: Trajectory) -> Tensor:
+        """The features `[B, T, P, F]` that `step` would give the head, for a trajectory's entries after its context."""
+        return unroll(self.memory, lambda obs: self.encoder(self.inputs(obs)), trajectory)
 
     def predict(
         self,

@@ -64,9 +64,6 @@ def group_layouts(team: Spaces) -> list[GroupLayout]:
     return layouts
 
 
-Place, places_in = GroupLayout, group_layouts
-
-
 def team_spaces(by_player: Mapping[str, Spaces], grouping: Grouping | None, scripted: Collection[str]) -> Spaces:
     """The spaces of a team. Players who are all alike, and whom no `grouping` parts, need no groups."""
     named = _by_spaces(by_player) if grouping is None else _as_given(by_player, grouping)

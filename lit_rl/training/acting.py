@@ -91,14 +91,10 @@ def live_policy(agent: Acting, *, runs_methods: bool) -> Policy:
     kind = MethodPolicy if runs_methods else Policy
     memory = agent.memory if isinstance(agent.memory, Memory) else Memory(0)
     policy = kind(agent.spaces, agent.inputs, agent.policy_encoder(), memory, head, agent.action_sequence)
-    exploration = agent.make_exploration()
-    if hasattr(agent, "_behaviour"):
-        policy.codec, exploration, policy.snaps, policy.has_memory = agent._behaviour()
-    head.rows_interact |= getattr(agent, "rows_interact", False)
     if isinstance(policy, MethodPolicy):
         policy.networks = cast(Acting, behind(agent))
     # After loading, the agent's option is a recipe.
-    exploration = optional_part(exploration, Exploration, "exploration")
+    exploration = optional_part(agent.make_exploration(), Exploration, "exploration")
     policy.acting = Actor(policy, exploration, weight=next(itertools.chain(policy.parameters(), agent.parameters())))
     return policy
 

@@ -20,8 +20,7 @@ from lit_rl.callbacks.averaging import choose_weights, start_averages, store_ave
 from lit_rl.callbacks.defaults import put_in_order
 from lit_rl.callbacks.placement import find_last_checkpoint, join_run
 from lit_rl.callbacks.run_directory import run_directory
-from lit_rl.data.base import RunData, run_data
-from lit_rl.data.loader import UpdateRun
+from lit_rl.data.base import RunData, UpdateRun, run_data
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
 from lit_rl.evaluation.task import Task, saved_task
@@ -91,14 +90,6 @@ class Agent(L.LightningModule):
 
     if TYPE_CHECKING:
         __getattr__: None  # type: ignore[assignment, misc]  # torch's would let any misspelled name pass
-
-    @property
-    def _recurrence(self) -> Recurrence | None:
-        return None if hasattr(self, "_behaviour") else self.recurrence
-
-    @_recurrence.setter
-    def _recurrence(self, value: Recurrence | None) -> None:
-        self.recurrence = value
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
@@ -202,7 +193,7 @@ class Agent(L.LightningModule):
         if not self._overrides("act"):
             sampled = self._live_policy().step_from(self.features(obs), mask, state, exploring)
             return sampled if sampled.choice is not None or sampled.extras else (sampled.actions, sampled.state)
-        if self._recurrence is None:
+        if self.recurrence is None:
             return self.act(obs, mask, exploring), state
         features, state = self.memory.step(self.features(obs), state)
         actions = self.act(Remembered(online=features), mask, exploring)
@@ -380,6 +371,7 @@ class Agent(L.LightningModule):
             return
         self.hparams.update(to_plain(self.arguments))
         self._team = None
+        self._actor = None
         if spaces.groups:
             self.spaces = spaces
             self.inputs = Inputs(spaces.observations, normalize=self._normalizes)
@@ -426,9 +418,7 @@ class Agent(L.LightningModule):
             return None
         obs, mask, tensor_state = self.acting.tensors(observed, state)
         with torch.no_grad(), self.acting.evaluation_mode:
-            if hasattr(self, "forecast_returns"):
-                return self.forecast_returns(obs, mask, tensor_state).float().numpy(force=True)
-            if self._recurrence is not None:
+            if self.recurrence is not None:
                 features, _ = self.memory.step(self.features(obs), tensor_state)
                 obs = Remembered(online=features)
             values = self.greedy_values(obs, mask, None)
@@ -590,9 +580,12 @@ class Agent(L.LightningModule):
             return
         if name == "trainer" and value is not None:  # Lightning is about to look for `ckpt_path="last"`
             internals.offer_last_checkpoint(value, find_last_checkpoint)
+        replaces_module = isinstance(value, nn.Module) and name in attributes.get("_modules", ())
         super().__setattr__(name, value)
         if attributes.get("_team") is not None:
             attributes["_team"].follow_agent_in(name)
+        elif replaces_module and attributes.get("_actor") is not None:
+            self._join_policy()  # or it would go on acting with the old one
 
     def __getstate__(self) -> dict[str, Any]:
         """The attributes of a copy, which has no Trainer, and so no run."""
@@ -618,14 +611,21 @@ class Agent(L.LightningModule):
                     )
                 self.critic_reader = CriticReader(spaces.critic, normalize=self._normalizes)
                 self.inputs.normalizes |= self.critic_reader.inputs.normalizes
-            if self._recurrence is not None:
+            if self.recurrence is not None:
                 self.memory = self.make_memory(features)
                 features = self.memory.size
             self.make_networks(features)
             if not hasattr(self, "memory"):
                 self.memory = Memory(features)
             self._add_targets()
+        self._join_policy()
+
+    def _join_policy(self) -> None:
+        """Make the live policy of the present networks."""
+        before = self._actor
         self._actor = live_policy(self, runs_methods=any(map(self._overrides, ACTING_METHODS))).acting
+        if before is not None:
+            self._actor.begin_run(before.clock, trained=before.started_trained)
 
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(Agent, method)
@@ -636,7 +636,7 @@ class Agent(L.LightningModule):
     def _complete_phases(self) -> Sequence[Phase[Never]]:
         """The agent's phases, where whatever trains the encoder also trains the memory and the critic's reader."""
         readers: list[nn.Module] = []
-        if self._recurrence is not None:
+        if self.recurrence is not None:
             readers.append(self.memory)
         if self.spaces.critic is not None:
             readers.append(self.critic_reader)
@@ -645,7 +645,7 @@ class Agent(L.LightningModule):
         for phase in self.phases():
             if readers and any(part is self.encoder for part in phase.parts()):
                 phase = dataclasses.replace(phase, trains=[*phase.parts(), *readers])
-            if self._recurrence is not None and not self.loss_takes_sequences:
+            if self.recurrence is not None and not self.loss_takes_sequences:
                 phase = dataclasses.replace(phase, loss=functools.partial(self._loss_of_steps, phase.loss))
             phases.append(phase)
         return phases

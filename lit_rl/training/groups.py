@@ -184,12 +184,12 @@ class Team:
     def _narrowed(self, fields: Fields, layout: GroupLayout) -> Fields:
         """The rows of a group's players, without the room that they have for other groups."""
         actor = self.policy.acting
-        chooses_actions = self._needs.on_policy and self._needs.action_values
+        chooses_actions = self._needs.action_values
         narrowed = dict(fields)
         for name, field in fields.items():
             if name in ("obs", "next_obs"):
                 narrowed[name] = layout.spaces.observations.pack(layout.leaves_of(field))
-            elif name in ("action", "last_action") or (name == "choice" and chooses_actions):
+            elif name == "action" or (name == "choice" and chooses_actions):
                 actions = field[..., layout.dims]
                 narrowed[name] = actions.long() if layout.spaces.actions.discrete else actions
             elif name in ("mask", "next_mask"):
@@ -234,12 +234,13 @@ def _networks_from_constructor(agent: nn.Module) -> Networks:
 def _of_present_players(errors: Tensor, batch: Batch, players: int) -> Tensor:
     """The mean error `[teams]` of a group's present players. `errors` has one for each, or under a mixer each team."""
     assert isinstance(batch, Transition | Trajectory)
-    weight = batch.weight
-    if batch.reward.ndim == 3:
+    weight: Tensor | None
+    if isinstance(batch, Trajectory):
         teams = len(batch)
         weight = batch.weight.amax(1)
     else:
         teams = len(batch) // players
+        weight = batch.weight
     errors = errors.view(teams, -1)
     if weight is None:
         return errors.mean(1)

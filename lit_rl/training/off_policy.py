@@ -1,5 +1,6 @@
 """What agents that learn from a replay or a data set share: target networks and n-step returns."""
 
+import dataclasses
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from lit_rl.runs.options.recipes import optional_part
 from lit_rl.training.agent import Agent
 from lit_rl.training.encoding import EncodedSteps, Encoders, encode_sequences
 from lit_rl.types.batches import Batch, Observation, Remembered, Trajectory
-from lit_rl.types.needs import DataNeeds
+from lit_rl.types.needs import Needs
 
 
 class OffPolicyAgent(Agent):
@@ -79,16 +80,18 @@ class OffPolicyAgent(Agent):
     def target_schedule(self) -> tuple[float, int]:
         return self.target_tau, self.target_every_updates
 
-    def data_needs(self) -> DataNeeds:
-        sequences = None if self._recurrence is None else self._recurrence.needs()
-        return DataNeeds(self.gamma, self.n_step, self.prioritized, fixed_shapes=self.fast, sequences=sequences)
+    def data_needs(self) -> Needs:
+        needs = Needs() if self.recurrence is None else self.recurrence.needs()
+        return dataclasses.replace(
+            needs, gamma=self.gamma, n_step=self.n_step, prioritized=self.prioritized, fixed_shapes=self.fast
+        )
 
     def observe(self, batch: Batch) -> None:
         self._observe_replayed(batch)
 
     def _followed(self) -> list[str]:
         """The names of the modules after the encoder that have a target."""
-        if self._recurrence is None:
+        if self.recurrence is None:
             return list(self.followed)
         return ["memory", *self.followed]
 

@@ -107,7 +107,7 @@ def test_onnxruntime_and_torch_export_give_the_actions_of_predict(name):
             torch.testing.assert_close(called, map_fields(torch.tensor, actions), atol=1e-4, rtol=0)
             given = {**named("obs", agent.spaces.observation_space, obs), "action_mask": mask, **theirs}
             given["state.last_reward"] = np.full((size, 1), step, np.float32)
-            leading = (-1, 2) if agent.rows_interact else (-1,)
+            leading = (-1, 2) if agent.acting.policy.head.rows_interact else (-1,)
             results = run({key: given[key].reshape(*leading, *given[key].shape[1:]) for key in inputs})
             found = {
                 key: out.reshape(size, *out.shape[len(leading) :]) for key, out in zip(outputs, results, strict=True)

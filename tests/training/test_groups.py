@@ -2,13 +2,16 @@
 
 import functools
 import json
+import pickle
 
+import lightning as L
 import numpy as np
 import onnxruntime
 import pytest
 import torch
 import zoo
-from helpers import ROLLOUTS, SMALL, assert_same_weights, fit, learn, metrics, refuse, succeed
+from helpers import ROLLOUTS, SMALL, assert_same_weights, fit, keeping, learn, metrics, refuse, succeed
+from lightning.pytorch.callbacks import LambdaCallback
 from lit_rl.callbacks import RunCheckpoint
 from rollouts import train
 
@@ -165,6 +168,43 @@ def test_each_group_s_agent_is_prepared_and_watched_as_a_lone_one_is():
         fit(lit_rl.C51(**SMALL, v_min=0, v_max=1), CHOOSING, 44)
     with pytest.raises(lit_rl.ConfigError, match="never been trained"):
         fit(lit_rl.DQN(**SMALL, frozen_groups=["guard"]), CHOOSING, 44)
+
+
+class Noting(lit_rl.DQN):
+    """Logs an option from its loss, and emits an observation, which is as wide as its group's."""
+
+    def setup(self, stage):
+        super().setup(stage)
+        self.note = 1.0
+
+    def advance(self, obs, mask, state, exploring):
+        actions, state = super().advance(obs, mask, state, exploring)
+        return lit_rl.Sampled(actions, state, extras={"seen": self.features(obs)})
+
+    def loss(self, batch):
+        self.log(f"note_{self.spaces.players[0]}", self.note)
+        self.note += 0.0  # the group now has a value of its own
+        if batch.extras is not None:
+            wanted = self.features(batch.obs) * batch.emitted.unsqueeze(1)
+            torch.testing.assert_close(batch.extras["seen"], wanted)
+        return super().loss(batch)
+
+
+def test_groups_are_one_agent_whose_hooks_and_options_reach_them_all():
+    agent, notes, batches = Noting(**SMALL), [], []
+
+    def note_and_change(trainer, *_):
+        notes.append([trainer.callback_metrics[f"note_{player}"].item() for player in ("guard_0", "runner_0")])
+        agent.note += 1
+
+    fit(agent, CHOOSING, 52, [LambdaCallback(on_train_batch_end=note_and_change), keeping(batches)])
+    assert notes == [[1, 1], [2, 2], [3, 3]] and batches[-1].emitted.any()
+    assert [module for module in agent.modules() if isinstance(module, L.LightningModule)] == [agent]
+    assert not [name for name, value in vars(agent).items() if hasattr(value, "__self__")]
+    assert agent.each_group() == [agent.group("guard"), agent.group("runner")]
+    copied = pickle.loads(pickle.dumps(agent))
+    copied.note = 9
+    assert (copied.group("guard").note, agent.group("guard").note) == (9, 4)
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,17 @@ import ast
 import copy
 import functools
 import inspect
+import math
+import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tasks
 import torch
 from gymnasium import spaces
-from helpers import SMALL, all_transitions, fit, keeping, learn, make_data, make_trainer
+from helpers import CHECKOUT, SMALL, all_transitions, decay_over, fit, keeping, learn, make_data, make_trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from torch import nn
 
@@ -22,6 +26,8 @@ BOX = spaces.Box(0, 4, (2,))
 
 class Scalars(lit_rl.OffPolicyAgent):
     """Two numbers. The loss of either phase has a gradient of 1 in both."""
+
+    pure = True
 
     def make_networks(self, features):
         self.critic, self.actor = (nn.Linear(1, 1, bias=False) for _ in range(2))
@@ -124,7 +130,10 @@ def test_a_statistic_may_be_a_plain_number(fast, uncompiled):
     agent = type(
         "Plain",
         (Scalars,),
-        {"both": lambda self, _: Loss(self.critic.weight.sum() + self.actor.weight.sum(), stats={"two": 2})},
+        {
+            "pure": True,
+            "both": lambda self, _: Loss(self.critic.weight.sum() + self.actor.weight.sum(), stats={"two": 2}),
+        },
     )
     assert fit(agent(fast=fast), tasks.Counter, 56).trainer.callback_metrics["train/two"] == 2
 
@@ -232,3 +241,42 @@ def test_a_batch_tells_which_rows_its_errors_belong_to():
     data = make_data(functools.partial(tasks.Counter, 999), 100, num_envs=1, capacity=30)
     make_trainer(keep).fit(lit_rl.DQN(**SMALL, prioritized=True), data)
     assert all(torch.equal(batch.row_ids, batch.obs[:, 0].long()) for batch in seen) and seen[-1].row_ids.min() > 60
+
+
+@functools.cache
+def from_the_manual(name):
+    """A class of the page on writing agents, without the runs between them."""
+    page = (CHECKOUT / "docs/own-agent.md").read_text(encoding="utf-8")
+    tree = ast.parse("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    lines = [ast.unparse(node) for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom | ast.ClassDef)]
+    Path("classes.py").write_text("\n".join(lines), encoding="utf-8")
+    return runpy.run_path("classes.py", run_name="classes")[name]
+
+
+def test_the_manual_s_offline_agent_finds_the_data_s_value_and_its_tilted_policy():
+    actions = np.arange(200) % 4 // 3  # a quarter of them earn 1
+    np.savez("d.npz", observations=np.zeros((200, 1)), actions=actions, rewards=actions, terminals=np.ones(200, bool))
+    agent = from_the_manual("AWR")(lr=1e-2, lr_scheduler=decay_over(150))
+    make_trainer().fit(agent, lit_rl.OfflineDataModule("d.npz", 150, seed=0))
+    assert agent.critic(torch.zeros(1, 1)).item() == pytest.approx(0.25, abs=0.03)
+    assert agent.actor(torch.zeros(1, 1)).softmax(1)[0, 1].item() == pytest.approx(math.e / (3 + math.e), abs=0.03)
+
+
+def test_the_manual_s_emitting_agent_reads_back_how_likely_each_action_was():
+    env = functools.partial(tasks.Bandit, spaces.Discrete(2), lambda action, _: action)
+    agent, batches, chances = from_the_manual("CorrectedActorCritic")(lr=1e-30), [], torch.tensor([0.2, 0.8])
+
+    def set_outputs(logits):
+        for network, outputs in ((agent.actor, logits), (agent.critic, torch.zeros(1))):
+            nn.init.zeros_(network.last.weight)
+            network.last.bias.data.copy_(outputs)
+
+    start = LambdaCallback(on_fit_start=lambda *_: set_outputs(chances.log()))
+    fit(agent, env, 80, [start, keeping(batches)], batch_size=64)
+    batch = batches[-1]
+    assert 0 < batch.emitted.sum() < 64  # the others are from the random warm-up
+    torch.testing.assert_close(batch.extras["log_prob"], chances.log()[batch.action[:, 0]] * batch.emitted)
+
+    set_outputs(torch.zeros(2))  # only action 1 has an advantage, and its chance has fallen from 0.8 to 0.5
+    share = (batch.emitted * batch.action[:, 0]).float().mean().item()
+    assert share > 0 and agent.loss(batch).total.item() == pytest.approx(share * 0.5 / 0.8 * (1 + math.log(2)))

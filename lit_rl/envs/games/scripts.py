@@ -25,7 +25,7 @@ class ScriptedGroup:
     """Moves one group. Its draws follow from the episode's seed, so a saved episode comes back without a log."""
 
     def __init__(self, opponent: Opponent, layout: GroupLayout) -> None:
-        self.layout = self.place = layout
+        self.layout = layout
         self._opponent = opponent
         self._policy = _policy_for(opponent, layout) if isinstance(opponent, AgentOpponent) else None
         self._state: PolicyState = {}
@@ -74,9 +74,6 @@ class ScriptedGroup:
         decision = policy.decide(Observed(obs, mask, alive), self._state)
         self._state = decision.state
         return decision.actions.tolist()
-
-
-Script, Sight = ScriptedGroup, PlayerView
 
 
 def _policy_for(opponent: AgentOpponent, layout: GroupLayout) -> Acts:
