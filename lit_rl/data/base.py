@@ -39,8 +39,8 @@ from lit_rl.runs.options.recipes import records_arguments
 from lit_rl.spaces import Spaces
 from lit_rl.types.batches import Batch, fields_of, from_fields
 from lit_rl.types.clock import Clock
-from lit_rl.types.needs import Needs, as_needs
-from lit_rl.types.protocols import Update, as_agent
+from lit_rl.types.needs import Needs
+from lit_rl.types.protocols import LearnsFromRollouts, Update, as_agent
 
 if TYPE_CHECKING:
     EnvSource = str | Callable[..., Any]
@@ -335,10 +335,13 @@ class RunData(L.LightningDataModule):
 
     def _needs_of_agent(self, *, on_policy: bool) -> Needs:
         """What the agent asks of its data, unless it is of the other kind."""
-        needs: Needs = as_needs(self._agent.data_needs())
+        needs = self._agent.data_needs()
+        name = type(self._agent).__name__
+        if isinstance(self._agent, LearnsFromRollouts) and on_policy and not needs.on_policy:
+            raise ConfigError(f"{name} learns from rollouts, so its data_needs must return Needs(on_policy=True).")
         if needs.on_policy != on_policy:
             suited = "RolloutDataModule" if needs.on_policy else "ReplayDataModule"
-            raise ConfigError(f"{type(self._agent).__name__} cannot learn from {type(self).__name__}. Use {suited}.")
+            raise ConfigError(f"{name} cannot learn from {type(self).__name__}. Use {suited}.")
         return needs
 
     def _generator(self, stream: Stream) -> np.random.Generator:

@@ -126,7 +126,7 @@ class OfflineDataModule(RunData):
             self.dataset,
             spaces,
             frame_stack,
-            needs if needs.sequences else None,
+            needs,
             share=(self._rank, self._ranks),
             observation_keys=self.observation_keys,
             reading=self._reading.suited_to(needs),

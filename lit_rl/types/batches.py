@@ -243,11 +243,6 @@ class Rollout(Trajectory):
     def steps(self) -> int:
         return self.reward.shape[-2]
 
-    def presence(self) -> Tensor:
-        if self.intervened is None:
-            return self.weight
-        return self.weight.masked_fill(self.intervened, 1)
-
     def padded_to(self, steps: int) -> Self:
         """The same whole episodes, with zeros up to so many `steps`."""
 
@@ -332,54 +327,3 @@ def map_fields(function: Callable[..., Any], first: Any, *others: Any) -> Any:
         return function(field, *alike)
 
     return map_tree(on_field, first, *others, is_leaf=is_table)
-
-
-class Sequences(Trajectory):
-    last_action: Tensor = _FILLED_IN
-    last_reward: Tensor = _FILLED_IN
-    started: Tensor = _FILLED_IN
-    length: Tensor = _FILLED_IN
-    burn_in: Tensor = _FILLED_IN
-
-    of_players = Batch.of_players
-
-    @property
-    def steps(self) -> int:
-        return self.reward.shape[-1]
-
-    def acted_on(self) -> Tensor:
-        steps = self.reward.shape[1] - torch.arange(self.started.shape[1], device=self.length.device).flip(0)
-        return (steps >= 0) & (steps < self.length.unsqueeze(1))
-
-    def padded_to(self, steps: int) -> Self:
-        fields, axis, present = fields_of(self), len(self.batch_size), self.reward.shape[-1]
-
-        def lengthen(tensor: Tensor) -> Tensor:
-            last = tensor.shape[axis] - 1
-            return tensor.index_select(
-                axis, torch.arange(last + 1 + steps - present, device=tensor.device).clamp(max=last)
-            )
-
-        for name in fields.keys() - {"length", "burn_in", "state", "weight", "demonstrated", "row_ids"}:
-            fields[name] = map_fields(lengthen, fields[name])
-        for name, value in (("reward", 0), ("discount", 0), ("bootstrap", False), ("terminated", True)):
-            fields[name][..., present:] = value
-        return from_fields(type(self), fields, self.batch_size)
-
-
-def as_old(batch: Any, context: int) -> Any:
-    if type(batch) is not Trajectory:
-        return batch
-    new = map_fields(lambda tensor: tensor.transpose(1, 2).flatten(0, 1), fields_of(batch))
-    state = new["state"]
-    old = {name: new[name][:, context:-1] for name in ("action", "discount", "ahead", "terminated", "bootstrap")}
-    old.update(obs=new["obs"], reward=new["n_step_reward"][:, context:-1], last_action=state.pop("last_action"))
-    old.update(last_reward=state.pop("last_reward")[..., 0], started=state.pop("started")[..., 0] > 0)
-    old.update(length=new["valid"][:, context:].sum(1), burn_in=new["valid"][:, :context].sum(1))
-    old.update({n: map_fields(lambda t: t[:, context:], new[n]) for n in ("mask", "critic_obs") if n in new})
-    old.update({name: new[name][:, 0] for name in ("row_ids", "demonstrated") if name in new})
-    if "row_ids" in new or "demonstrated" in new:
-        old["weight"] = new["weight"][:, context]
-    if state:
-        old["state"] = {name: tensor[:, 0] for name, tensor in state.items()}
-    return from_fields(Sequences, map_fields(Tensor.contiguous, old))

@@ -1,9 +1,7 @@
 """What an agent asks of its data."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from lit_rl.errors import check_count
 
@@ -89,54 +87,3 @@ class RolloutNeeds(Needs):
     """The `Needs` of an agent that learns from rollouts."""
 
     on_policy: bool = True
-
-
-@dataclass(frozen=True)
-class SequenceNeeds:
-    length: int | None
-    burn_in: int = 0
-    stride: int = 1
-    stored_state: dict[str, tuple[int, ...]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class OldNeeds(Needs):
-    pass
-
-
-@dataclass(frozen=True)
-class DataNeeds:
-    gamma: float
-    n_step: int = 1
-    prioritized: bool = False
-    action_sequence: int | None = None
-    fixed_shapes: bool = False
-    sequences: Any = None
-    whole_teams: bool = False
-    demonstrations: bool = False
-    clones_actions: bool = False
-    team_state: bool = False
-    learns_values: bool = True
-    on_policy: bool = False
-
-    @property
-    def whole_episodes(self) -> bool:
-        return bool(as_needs(self).yields_episodes)
-
-    yields_episodes = whole_episodes
-
-
-def as_needs(old: Any) -> Any:
-    if isinstance(old, SequenceNeeds):
-        return OldNeeds(
-            sequences=True,
-            sequence_length=old.length,
-            context=old.burn_in,
-            stride=old.stride,
-            memory_shapes=old.stored_state,
-            stored_state=("last_action", "last_reward", "started"),
-        )
-    if isinstance(old, DataNeeds):
-        rest = {name: value for name, value in vars(old).items() if name != "sequences"}
-        return dataclasses.replace(as_needs(old.sequences) or Needs(), **rest)
-    return old

@@ -124,6 +124,23 @@ def test_sequences_and_whole_teams_have_extras_at_their_valid_steps(env):
     assert torch.equal(batch.emitted, batch.valid) and not batch.valid.all()
 
 
+def test_a_loss_of_transitions_gets_the_extras_of_sequences():
+    checked = []
+
+    class Remembering(Emitting):
+        def advance(self, obs, mask, state, exploring):
+            actions = torch.randint(3, (len(self.features(obs)), 1))
+            return lit_rl.Sampled(actions, state, extras={"pair": (actions + 1.0).repeat(1, 2)})
+
+        def loss(self, batch):
+            checked.append(batch.extras["pair"][:, 0].equal((batch.action[:, 0] + 1.0) * (batch.weight > 0)))
+            return super().loss(batch)
+
+    memory = lit_rl.Recurrence(hidden_size=4, sequence_length=3, burn_in=2)
+    fit(Remembering(recurrence=memory), tasks.Noise, 20, warmup_steps=0)
+    assert checked and all(checked)
+
+
 def test_hindsight_leaves_the_extras_as_they_were_emitted():
     _, batches = batches_of(Emitting(), tasks.Line, hindsight=lit_rl.Hindsight(share=1))
     assert batches[-1].emitted.any()
@@ -191,6 +208,17 @@ def test_extras_that_cannot_be_stored_are_refused(extras, message):
 
     with pytest.raises(lit_rl.ConfigError, match=message):
         fit(Careless(), tasks.Noise, 8, warmup_steps=0)
+
+
+def test_needs_that_cannot_be_met_are_refused():
+    agent = EmittingOnPolicy()
+    agent.needs = lit_rl.Needs(passes=2)
+    with pytest.raises(lit_rl.ConfigError, match="on_policy=True"):
+        make_trainer().fit(agent, lit_rl.RolloutDataModule(tasks.Noise))
+    agent = Emitting()
+    agent.data_needs = lambda: lit_rl.Needs(sequences=True, stored_state=("plan",))
+    with pytest.raises(lit_rl.ConfigError, match="cannot give the state's 'plan'"):
+        fit(agent, tasks.Noise)
 
 
 @pytest.mark.parametrize("whole_episodes", [False, True])

@@ -78,8 +78,7 @@ class DemonstrationStore:
         if options.share and not 0 < self.rows < batch_size:
             raise ConfigError(f"demonstrations.share={options.share} leaves one kind no row of {batch_size}.")
         reading = ReadOptions(options.dataset_keys, options.dataset_split, options.clip_actions, options.dataset_ends)
-        sequences = needs if needs.sequences else None
-        self.dataset = load_dataset(options.dataset, spaces, stack, sequences, reading=reading.suited_to(needs))
+        self.dataset = load_dataset(options.dataset, spaces, stack, needs, reading=reading.suited_to(needs))
         announce(self.dataset, "Demonstrations")
         self.spaces = spaces
         if options.narrow_actions:

@@ -10,7 +10,7 @@ from lit_rl.backend.arrays import HOST, Array, Arrays, moved
 from lit_rl.backend.transfers import download
 from lit_rl.errors import CheckpointError
 from lit_rl.spaces import Spaces
-from lit_rl.types.needs import Needs, as_needs
+from lit_rl.types.needs import Needs
 
 Columns = dict[str, np.ndarray]
 Layout = dict[str, tuple[tuple[int, ...], np.dtype]]
@@ -56,8 +56,7 @@ class Storage:
     ) -> None:
         self.spaces = spaces
         self.frame_stack = frame_stack
-        self.needs = needs = as_needs(needs) or Needs()
-        self.sequences = needs if needs.sequences else None
+        self.needs = needs or Needs()
         self.arrays = arrays
         self.capacity = capacity - capacity % spaces.team_size  # so that a team's rows stay side by side
         self.extras: Layout = {}
@@ -252,4 +251,4 @@ def bytes_of(layout: Layout) -> int:
 
 def row_bytes(spaces: Spaces, frame_stack: int, needs: Needs | None = None) -> int:
     """The size of a row in a storage that has yet to be made."""
-    return bytes_of(column_layout(spaces, frame_stack, as_needs(needs))) + SUCCESSOR_BYTES
+    return bytes_of(column_layout(spaces, frame_stack, needs)) + SUCCESSOR_BYTES

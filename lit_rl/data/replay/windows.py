@@ -9,9 +9,10 @@ from torch import Tensor
 from lit_rl.backend.arrays import HOST, Array
 from lit_rl.data.replay.hindsight import GoalTask, Relabelled, Relabeller
 from lit_rl.data.replay.storage import EXTRAS, STATE, Storage
+from lit_rl.errors import ConfigError
 from lit_rl.spaces import CRITIC
-from lit_rl.types.batches import STATE_ROWS, Fields, Trajectory, Transition, as_old, from_fields
-from lit_rl.types.needs import Needs, OldNeeds, as_needs
+from lit_rl.types.batches import STATE_ROWS, Fields, Trajectory, Transition, from_fields
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import LAST_ACTION, LAST_REWARD, STARTED
 
 FIRST_EPISODE_LENGTH = 32  # whole episodes are followed this far at first, and then twice as far each time
@@ -26,7 +27,7 @@ class Windows:
 
     def __init__(self, storage: Storage, needs: Needs, goal_task: GoalTask | None = None) -> None:
         self.storage = storage
-        self.needs = needs = as_needs(needs)
+        self.needs = needs
         self.relabeller = None if goal_task is None else Relabeller(goal_task, storage)
         self._arrays = storage.arrays
         self._tensor = storage.arrays.to_tensor
@@ -53,7 +54,7 @@ class Windows:
             slots = self._teams_of(slots).ravel()
             priorities = {name: xp.repeat(array, self._players) for name, array in priorities.items()}
         goals = self.relabeller.draw(slots, rng) if self.relabeller and rng else None
-        return for_old(self._assemble(slots, goals, priorities), self.needs)
+        return self._assemble(slots, goals, priorities)
 
     def transition_fields(self, slots: Array, goals: Relabelled | None = None) -> Fields:
         """The fields of the `Transition` whose windows start at `slots [R]`."""
@@ -204,6 +205,14 @@ class SequenceWindows(Windows):
     is done time first, on `[T, R]` with one column for each player, and then laid out as `[B, T, P]`.
     """
 
+    def __init__(self, storage: Storage, needs: Needs, goal_task: GoalTask | None = None) -> None:
+        unknown = set(needs.stored_state) - {LAST_ACTION, LAST_REWARD, STARTED}
+        if unknown:
+            raise ConfigError(
+                f"A replay cannot give the state's {min(unknown)!r} for every step. Emit it among the policy's extras."
+            )
+        super().__init__(storage, needs, goal_task)
+
     def _assemble(self, slots: Array, goals: Relabelled | None, priorities: dict[str, Array]) -> Trajectory:
         xp = self._arrays
         context = self.needs.context
@@ -326,9 +335,5 @@ class SequenceWindows(Windows):
 
 
 def make_windows(storage: Storage, needs: Needs, goal_task: GoalTask | None = None) -> Windows:
-    needs = as_needs(needs)
-    return (SequenceWindows if needs.sequences else Windows)(storage, needs, goal_task)
-
-
-def for_old(batch: Any, needs: Needs) -> Any:
-    return as_old(batch, needs.context) if isinstance(needs, OldNeeds) else batch
+    kind = SequenceWindows if needs.sequences else Windows
+    return kind(storage, needs, goal_task)

@@ -1,1 +1,0 @@
-from lit_rl.data.base import UpdateRun as UpdateRun
