@@ -139,6 +139,8 @@ def loss_of_sequences(
         fields["emitted"] = of_steps(batch.emitted)
 
     total, errors, stats = loss(from_fields(Transition, fields))
+    if errors is not None and errors.numel() < real.numel():  # a loss that mixes a team's values gives one error a team
+        real = real.view(len(real), errors.numel() // len(real), -1).any(-1)
     stats = {name: of_first_steps(stat, real) if isinstance(stat, Tensor) else stat for name, stat in stats.items()}
     return Loss(total, None if errors is None else sequence_errors(errors, real, max_error_share), stats)
 
@@ -162,6 +164,8 @@ def sequence_errors(errors: Tensor, real: Tensor, max_share: float) -> Tensor:
 
 def features_of(raw: Observation, encoders: Encoders, *, learning: bool) -> Features:
     """The encoders' features for raw observations. Unless it is `learning`, the online one runs in evaluation mode."""
+    if type(raw) is Remembered:
+        return Features(lambda: raw["online"], lambda: raw["target"])
     inputs, online, target, evaluation_mode = encoders
     obs = inputs(raw)
 
