@@ -70,6 +70,16 @@ class EnvAdapter:
         self._state_at_reset: list[Any] = []
         self._clear_episode(seed=0)
 
+    def _clear_episode(self, seed: int) -> None:
+        self._seed = seed
+        self._score = 0.0
+        self._length = 0
+        self._interventions = 0
+        self._info = InfoValues(self._keys.info)
+        self._log: list[list[Any]] = []  # the chosen actions
+        self._executed_log: dict[int, list[Any]] = {}  # by position in `_log`, where that was not executed
+        self._executed: dict[int, Executed] = {}  # in this step, by row
+
     def begin(self, seed: int) -> list[PlayerStep]:
         """Reset the environment."""
         raise NotImplementedError
@@ -196,16 +206,6 @@ class EnvAdapter:
         if rows is None or rows[0].episode is not None or self._score != saved["score"]:
             return None
         return rows
-
-    def _clear_episode(self, seed: int) -> None:
-        self._seed = seed
-        self._score = 0.0
-        self._length = 0
-        self._interventions = 0
-        self._info = InfoValues(self._keys.info)
-        self._log: list[list[Any]] = []  # the chosen actions
-        self._executed_log: dict[int, list[Any]] = {}  # by position in `_log`, where that was not executed
-        self._executed: dict[int, Executed] = {}  # in this step, by row
 
     def _success(self, infos: Sequence[Mapping[str, Any]]) -> bool | None:
         """Whether all players who say anything have succeeded."""
