@@ -98,7 +98,7 @@ def test_ppo_finds_the_best_action_and_exports_it():
 @pytest.mark.parametrize("cls", [lit_rl.CQNAS, functools.partial(lit_rl.CQN, recurrence={"hidden_size": 4})])
 def test_only_whole_choices_are_played_and_stored(cls):
     data = fit(cls(**SMALL), "tasks:Gripper-v0", action_range=[-1, 1])
-    actions = all_transitions(data).action if data.storage.sequences is None else data.storage.columns["action"]
+    actions = all_transitions(data).action if not data.storage.needs.sequences else data.storage.columns["action"]
     assert set(actions[:, 2].tolist()) == {0, 1, 2} and abs(actions[:, [0, 1, 3]]).max() <= 1
 
 
