@@ -15,6 +15,7 @@ import lit_rl
 from lit_rl.networks.heads import Returns
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Prediction
+from lit_rl.training.encoding import features_of
 
 MASKED = functools.partial(tasks.Noise, masked=True)
 
@@ -138,8 +139,8 @@ def test_each_part_of_sac_gets_the_gradient_of_its_own_loss_alone():
 def test_no_choice_in_a_target_rests_on_random_fractions(options):
     agent = lit_rl.IQN(**SMALL, **options)
     batch = trained(agent)
-    steps = agent.encode(batch)
-    first, second = (agent.target(steps) for _ in range(2))
+    here, there = (features_of(obs, agent._encoders(), learning=False) for obs in (batch.obs, batch.next_obs))
+    first, second = (agent.target(batch, here, there) for _ in range(2))
     assert torch.equal(first.atoms, second.atoms)
 
 

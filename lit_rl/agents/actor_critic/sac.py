@@ -29,7 +29,7 @@ from lit_rl.training.bellman import SupportWatch, backed_up, note_fit
 from lit_rl.training.encoding import features_of
 from lit_rl.training.off_policy import OffPolicyAgent
 from lit_rl.training.phases import Phase
-from lit_rl.types.batches import Observation, Remembered, Transition
+from lit_rl.types.batches import Observation, Transition
 from lit_rl.types.protocols import Loss
 
 DISCRETE_ENTROPY_SHARE = 0.5  # of the uniform policy's entropy
@@ -180,8 +180,9 @@ class SAC(OffPolicyAgent):
     def _next_soft_returns(self, batch: Transition) -> Returns:
         """`min Q̄(s′, a′) − α · log π(a′|s′)`, as a distribution `[B, D, N]`."""
         alpha = self.temperature.log.exp() if self.entropy_in_target else self.temperature.log.new_zeros(())
-        features, target_features = self._next_features(batch.next_obs)
-        state = self._critic_input(target_features, batch.next_critic_obs)
+        encoded = features_of(batch.next_obs, self._encoders(), learning=False)
+        features = encoded.online()
+        state = self._critic_input(encoded.target(), batch.next_critic_obs)
         if isinstance(self.actor, SquashedGaussianActor):
             actions, log_prob = self.actor(features)
             atoms, weights = self._reduce_critics(_q(self.target_critic, state, actions))
@@ -189,13 +190,6 @@ class SAC(OffPolicyAgent):
         log_policy = self.actor(features, self.codec.legal(batch.next_mask))  # [B, D, K]
         atoms, weights = self._reduce_critics(self.target_critic(state, None))
         return Returns(*maths.soft_mixture(atoms, weights, log_policy, alpha))
-
-    def _next_features(self, raw: Observation) -> tuple[Tensor, Tensor]:
-        """For the actor and for the target critics, from the same augmented images."""
-        if type(raw) is Remembered:
-            return raw["online"], raw["target"]
-        online, target = features_of(raw, self._encoders(), learning=False)
-        return online(), target()
 
     def _reduce_critics(self, prediction: Prediction) -> Returns:
         """One distribution from the M target critics': the ensemble's minimum, or TQC's lowest pooled quantiles."""

@@ -1,7 +1,7 @@
 """The one Q learner behind DQN, QR-DQN, C51, IQN, FQF, Rainbow, CQN, R2D2, QMIX, CQL and BCQ.
 
-Shapes: R steps, D action dimensions, K bins of a dimension, N atoms of a return distribution. Coarse-to-fine
-critics add axes for levels and plans after R, and an ensemble adds one for its members in front.
+Shapes: B rows, D action dimensions, K bins of a dimension, N atoms of a return distribution. Coarse-to-fine
+critics add axes for levels and plans after B, and an ensemble adds one for its members in front.
 """
 
 import dataclasses
@@ -32,9 +32,9 @@ from lit_rl.policies.exploration import EpsilonGreedy, Exploration
 from lit_rl.runs.options.recipes import optional_part, to_part
 from lit_rl.spaces.codecs import ActionCodec, CoarseToFine, make_codec
 from lit_rl.training.bellman import SupportWatch, backed_up, note_fit
-from lit_rl.training.encoding import EncodedSteps, encode_transitions, of_first_steps, sequence_errors
+from lit_rl.training.encoding import Features, features_of
 from lit_rl.training.off_policy import OffPolicyAgent
-from lit_rl.types.batches import Observation, Trajectory, Transition, demonstration_weights
+from lit_rl.types.batches import Observation, Transition, demonstration_weights
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Loss, PolicyState
 
@@ -50,7 +50,6 @@ class QAgent(OffPolicyAgent):
     """
 
     pure = True
-    loss_takes_sequences = True
     critic: Critic
     target_critic: Critic
     target_mixer: MixingNetwork
@@ -181,113 +180,109 @@ class QAgent(OffPolicyAgent):
 
     # Learning.
 
-    def loss(self, batch: Transition | Trajectory) -> Loss:
+    def loss(self, batch: Transition) -> Loss:
         head = self.head
         codec = self.codec
-        mixer = self._team_mixer()
+        encoders = self._encoders()
+        features = features_of(batch.obs, encoders, learning=True)
+        with torch.no_grad():
+            next_features = features_of(batch.next_obs, encoders, learning=False)
+        online_features = features.online()  # [B, F]
+        taken = codec.encode(batch.action)  # [B, D]
+        legal = codec.legal(batch.mask)  # [B, D, K]
         with self.layers.noise(on=True):
-            steps = self.encode(batch)
-            features = steps.features.online()  # [R, F]
-            taken = codec.encode(steps.action)  # [R, D]
-            legal = codec.legal(steps.mask)  # [R, D, K]
-            all_bins = self.critic(features, legal, taken, learning=True)  # [R, D, K, N]
-            predicted = all_bins.pick(taken)  # [R, D, N]
+            all_bins = self.critic(online_features, legal, taken, learning=True)  # [B, D, K, N]
+            predicted = all_bins.pick(taken)  # [B, D, N]
             with torch.no_grad():
-                target = self.target(steps, mixer)
+                target = self.target(batch, features, next_features)
 
-        weight = steps.weight
+        weight = batch.weight
+        mixer = self._team_mixer()
         if mixer is not None:  # rows are teams from here on
-            predicted = predicted._replace(values=mixer.values(predicted.values, steps))
-            weight = None if weight is None else mixer.weights(weight)
-        losses = head.loss(predicted, target)  # [R, D]
-        terms = self._further_terms(steps, features, all_bins, taken, legal)
+            predicted = predicted._replace(values=mixer.values(predicted.values, batch))
+            weight = mixer.weights(weight)
+        losses = head.loss(predicted, target)  # [B, D]
+        terms = self._further_terms(batch, online_features, all_bins, taken, legal)
         total = sum(terms.values(), self.ensemble.batch_loss(losses, weight))
 
         note_fit(head, self.ensemble, predicted, target, weight)
         with torch.no_grad():
+            errors = None if weight is None else self.ensemble.per_row(head.error(predicted, target, losses))
             stats = {"q": self.q_function.returns(predicted).mean().detach(), **head.stats(predicted, target)}
             if "target" in stats:
                 stats["target"] = self.scale.from_network(stats["target"])
-            errors = None if weight is None else self.ensemble.per_row(head.error(predicted, target, losses))
-            if steps.real is not None and errors is not None and self.recurrence is not None:
-                real = steps.real if mixer is None else mixer.weights(steps.real)
-                stats = {name: of_first_steps(stat, real) for name, stat in stats.items()}
-                errors = sequence_errors(errors, real, self.recurrence.max_error_share)
         return Loss(total, errors, stats | {name: term.detach() for name, term in terms.items()})
 
-    def encode(self, batch: Transition | Trajectory) -> EncodedSteps:
-        """The steps of a batch, with the features of the encoder and any memory in place of observations."""
-        if isinstance(batch, Transition):
-            return encode_transitions(batch, self._encoders())
-        return self._encode_sequences(batch)
-
-    def target(self, steps: EncodedSteps, mixer: TeamMixer | None = None) -> Returns:
-        """The returns y `[R, D, N]` that the bins taken should predict, in the network's units."""
+    def target(self, batch: Transition, features: Features, next_features: Features) -> Returns:
+        """The returns y `[B, D, N]` that the bins taken should predict, in the network's units."""
         if self.munchausen is None:
-            target = self._greedy_target(steps, mixer)
+            target = self._greedy_target(batch, next_features)
         else:
-            target = self._munchausen_target(steps, self.munchausen)
+            target = self._munchausen_target(batch, features.target(), next_features.target(), self.munchausen)
         if not self.scale.rescales:
             return target
         if isinstance(self.head, MeanHead):  # it learns the rescaled mean, not the mean of rescaled atoms
             target = Returns(target.mean().unsqueeze(-1))
         return Returns(self.scale.to_network(target.atoms), target.weights)
 
-    def _greedy_target(self, steps: EncodedSteps, mixer: TeamMixer | None) -> Returns:
+    def _greedy_target(self, batch: Transition, next_features: Features) -> Returns:
         """`r + γ · Q̄(s′, a′)`, with the best a′ by Q (van Hasselt et al., 2016), or without `double` by Q̄."""
-        legal = self.codec.legal(steps.next_mask)
-        target_features = steps.next_features.target()
+        legal = self.codec.legal(batch.next_mask)
+        target_features = next_features.target()
         if self.double_q:
-            features = steps.next_features.online()
+            features = next_features.online()
             best, _ = self.critic.search(features, legal, self.q_function.chooser(features, legal))
             # Random fractions only where nothing is chosen by them: a minimum over noise would bias the target.
             prediction = self.target_critic(target_features, legal, best, learning=self.ensemble.members == 1)
         else:
             # A constraint's network reads the online encoder.
-            features = target_features if self.constraint is None else steps.next_features.online()
+            features = target_features if self.constraint is None else next_features.online()
             choose = self.q_function.chooser(features, legal)
             best, prediction = self.target_critic.search(target_features, legal, choose)
 
         atoms, weights = self.ensemble.reduce(self.head.returns(prediction.pick(best)))
-        reward = steps.reward
-        discount = steps.discount
+        reward = batch.reward
+        discount = batch.discount
+        mixer = self._team_mixer()
         if mixer is not None:
-            atoms, discount = mixer.next_values(atoms, steps)
+            atoms, discount = mixer.next_values(atoms, batch)
             reward = mixer.rewards(reward)
         return backed_up(Returns(self.scale.from_network(atoms), weights), reward, discount, self.reward_scale)
 
-    def _munchausen_target(self, steps: EncodedSteps, options: Munchausen) -> Returns:
+    def _munchausen_target(
+        self, batch: Transition, features: Tensor, next_features: Tensor, options: Munchausen
+    ) -> Returns:
         """`r + α · τ log π(a|s) + γ · E_π[Q̄(s′) − τ log π(s′)]`, where π is the softmax of Q̄ / τ."""
         tau = options.temperature
-        legal = self.codec.legal(steps.mask)
-        next_legal = self.codec.legal(steps.next_mask)
-        prediction = self.target_critic(steps.features.target(), legal)
-        next_prediction = self.target_critic(steps.next_features.target(), next_legal)
+        legal = self.codec.legal(batch.mask)
+        next_legal = self.codec.legal(batch.next_mask)
+        prediction = self.target_critic(features, legal)
+        next_prediction = self.target_critic(next_features, next_legal)
         log_policy = maths.masked_log_softmax(self.q_function.utility(prediction) / tau, legal)
         next_log_policy = maths.masked_log_softmax(self.q_function.utility(next_prediction) / tau, next_legal)
 
         atoms, weights = self.ensemble.reduce(self.q_function.returns(next_prediction))
         future = Returns(*maths.soft_mixture(atoms, weights, next_log_policy, tau))
-        target = backed_up(future, steps.reward, steps.discount, self.reward_scale)
-        bonus = maths.munchausen_bonus(log_policy, self.codec.encode(steps.action), tau, options.scale, options.floor)
+        target = backed_up(future, batch.reward, batch.discount, self.reward_scale)
+        bonus = maths.munchausen_bonus(log_policy, self.codec.encode(batch.action), tau, options.scale, options.floor)
         return Returns(target.atoms + bonus.unsqueeze(-1), target.weights)
 
     def _further_terms(
-        self, steps: EncodedSteps, features: Tensor, all_bins: Prediction, taken: Tensor, legal: Tensor | None
+        self, batch: Transition, features: Tensor, all_bins: Prediction, taken: Tensor, legal: Tensor | None
     ) -> dict[str, Tensor]:
         """The scalars that BCQ, CQL and imitation add to the loss, under the names by which they are logged."""
         ensemble = self.ensemble
         terms = {}
         if self.constraint is not None:
             losses = self.constraint.loss(self.behaviour(features, legal), taken, legal)
-            terms["behaviour_loss"] = SINGLE.batch_loss(losses, steps.weight)
+            terms["behaviour_loss"] = SINGLE.batch_loss(losses, batch.weight)
         if self.conservative is not None:
             losses = self.conservative.loss(self.head.returns(all_bins), ensemble.spread(taken), legal)
-            terms["conservative_loss"] = ensemble.batch_loss(losses, steps.weight)
+            terms["conservative_loss"] = ensemble.batch_loss(losses, batch.weight)
         if self.imitation is not None:
             returns = self.head.returns(all_bins)
             losses = self.imitation.loss(returns, ensemble.spread(taken), legal, self.head, self._return_size)
-            weight = demonstration_weights(steps.weight, steps.demonstrated)
+            weight = demonstration_weights(batch.weight, batch.demonstrated)
             terms["imitation_loss"] = ensemble.batch_loss(losses, weight)
         return terms
 

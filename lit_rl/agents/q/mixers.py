@@ -1,6 +1,6 @@
 """One value for a team, from those of its players.
 
-Shapes: the R rows of a batch are E teams, whose P players lie side by side.
+Shapes: the B rows of a batch are E teams, whose P players lie side by side.
 """
 
 from collections.abc import Callable
@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from lit_rl.networks.mixing import MixingNetwork
-from lit_rl.training.encoding import EncodedSteps
-from lit_rl.types.batches import Observation, map_fields
+from lit_rl.types.batches import Observation, Transition, map_fields
 
 
 class MixingNetworks(NamedTuple):
@@ -31,37 +30,37 @@ class TeamMixer(NamedTuple):
     players: int
     networks: MixingNetworks | None = None
 
-    def values(self, values: Tensor, steps: EncodedSteps) -> Tensor:
-        """The teams' values `[E, ...]`, from the players' `values [R, ...]`."""
-        weight = torch.ones_like(steps.reward) if steps.weight is None else steps.weight
+    def values(self, values: Tensor, batch: Transition) -> Tensor:
+        """The teams' values `[E, ...]`, from the players' `values [B, ...]`."""
+        weight = torch.ones_like(batch.reward) if batch.weight is None else batch.weight
         present = (weight > 0).view(-1, self.players).float()
         values = _by_team(values, present)
         if self.networks is None:
             return values.sum(1)
-        state = self.networks.read_state(self._rows_of(present.argmax(1), steps.critic_obs))
+        state = self.networks.read_state(self._rows_of(present.argmax(1), batch.critic_obs))
         mixed: Tensor = self.networks.online(values, state)
         return mixed
 
-    def next_values(self, values: Tensor, steps: EncodedSteps) -> tuple[Tensor, Tensor]:
+    def next_values(self, values: Tensor, batch: Transition) -> tuple[Tensor, Tensor]:
         """The same for the target networks' `values` after the steps, with the teams' discounts `[E]`.
 
         Players' n-step windows may differ. The longest gives the team's discount and its next state.
         """
-        discounts = steps.discount.view(-1, self.players)
+        discounts = batch.discount.view(-1, self.players)
         player = torch.where(discounts > 0, discounts, 2.0).argmin(1, keepdim=True)
         discount = discounts.gather(1, player)
         values = _by_team(values, discounts / torch.where(discount > 0, discount, 1.0))
         if self.networks is None:
             return values.sum(1), discount[:, 0]
-        state = self.networks.read_state(self._rows_of(player[:, 0], steps.next_critic_obs))
+        state = self.networks.read_state(self._rows_of(player[:, 0], batch.next_critic_obs))
         return self.networks.target(values, state), discount[:, 0]
 
     def rewards(self, rewards: Tensor) -> Tensor:
         return rewards.view(-1, self.players).sum(1) / self.players
 
-    def weights(self, weights: Tensor) -> Tensor:
-        """The teams' `[..., E]` from `weights [..., R]`: the largest, as a player who has left has 0."""
-        return torch.unflatten(weights, -1, (-1, self.players)).amax(-1)
+    def weights(self, weight: Tensor | None) -> Tensor | None:
+        """The teams' weights `[E]`: the largest of their players', as one who has left has 0."""
+        return None if weight is None else weight.view(-1, self.players).amax(1)
 
     def _rows_of(self, player: Tensor, states: Observation | None) -> Observation:
         """Each team's state, from the row of its `player [E]`."""
@@ -73,5 +72,5 @@ class TeamMixer(NamedTuple):
 
 
 def _by_team(values: Tensor, shares: Tensor) -> Tensor:
-    """`values [R, ...]` as `[E, P, ...]`, each multiplied by its share of `shares [E, P]`."""
+    """`values [B, ...]` as `[E, P, ...]`, each multiplied by its share of `shares [E, P]`."""
     return values.reshape(*shares.shape, *values.shape[1:]) * shares.view(*shares.shape, *[1] * (values.ndim - 1))
