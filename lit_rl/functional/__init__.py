@@ -26,8 +26,8 @@ from lit_rl.functional.policy_gradients import (
     clipped_policy_loss,
     discounted_returns,
     generalized_advantages,
+    hearing_weights,
     lambda_returns,
-    message_weights,
 )
 from lit_rl.functional.targets import (
     bellman_target,
@@ -38,8 +38,6 @@ from lit_rl.functional.targets import (
     unrescale,
     weighted_mean,
 )
-
-hearing_weights = message_weights  # its name in an earlier release
 
 __all__ = [
     "bellman_target",
@@ -55,12 +53,12 @@ __all__ = [
     "expectile_loss",
     "fraction_loss",
     "generalized_advantages",
+    "hearing_weights",
     "lambda_returns",
     "margin_loss",
     "mask_values",
     "masked_argmax",
     "masked_log_softmax",
-    "message_weights",
     "munchausen_bonus",
     "near_tie_argmax",
     "pick",

@@ -73,7 +73,7 @@ def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip_range: float)
     return -torch.where(clipped < unclipped, clipped, unclipped)
 
 
-def message_weights(talking: Tensor, alive: Tensor, average: bool = True) -> Tensor:
+def hearing_weights(talking: Tensor, alive: Tensor, average: bool = True) -> Tensor:
     """The weights `[..., P, P]` of player j's message in what player i receives (Singh et al., 2019).
 
     Args:
