@@ -138,6 +138,8 @@ class Envs:
     def rows(self, positions: Sequence[int]) -> list[int]:
         """The rows of the copies at some positions in a batch."""
         size = self.spaces.team_size
+        if size == 1:
+            return list(positions)
         return [position * size + player for position in positions for player in range(size)]
 
     def seated(self, seed: int, seat: int) -> int:

@@ -1,6 +1,7 @@
 """Environments that are stepped one by one, and checked as their arrays are put together."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -91,7 +92,7 @@ class PythonEnvs(Envs):
     def _stack(self, copies: Sequence[int], by_copy: list[list[PlayerStep]], chosen: np.ndarray | None = None) -> Step:
         """Put the players' rows together. `chosen [R, D]` are the actions that were sent, if this is no reset."""
         spaces = self.spaces
-        rows = [row for team in by_copy for row in team]
+        rows = list(itertools.chain.from_iterable(by_copy))
         leaves, masks, rewards, terminated, episodes, executed, alive, left, stayed = zip(*rows, strict=True)
         row_copies = np.repeat(copies, spaces.team_size).tolist() if spaces.players else copies
 
