@@ -47,11 +47,6 @@ def interquartile_mean(sample: Sample) -> np.ndarray:
     return _trimmed_mean(np.take_along_axis(scores, order, -1), weights[order], trim=(runs // 4) / runs)
 
 
-def probability_of_improvement(ours: Sample, theirs: Sample) -> float:
-    """The chance that a run of ours beats one of theirs on a task drawn at random. A tie counts half."""
-    return float(np.mean([wins_against(x, y).mean() for x, y in zip(ours, theirs, strict=True)]))
-
-
 def wins_against(scores: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """For each of `scores`, the share of `theirs` that it beats. A tie counts half."""
     ordered = np.sort(theirs)

@@ -7,12 +7,7 @@ from typing import Any, Protocol
 
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
-from lit_rl.envs.games.saved_opponents import (
-    each_opponent,
-    map_opponents,
-    opponent_from_plain,
-    opponent_to_plain,
-)
+from lit_rl.envs.games.saved_opponents import each_opponent, map_opponents, opponent_from_plain, opponent_to_plain
 from lit_rl.evaluation.description import Description, describe, wrapper_text
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 from lit_rl.runs.layout import TASK_KEY

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from lit_rl.errors import ConfigError
-from lit_rl.spaces.description import follow, leaf_name, walk
+from lit_rl.spaces.description import follow, leaf_name, nested, walk
 from lit_rl.spaces.values import SPACE_FIX, MisfitError, to_leaf
 
 MASK_KEY = "action_mask"
@@ -41,18 +41,14 @@ class ObservationLayout:
 
     def join(self, leaves: dict[str, np.ndarray], masks: np.ndarray | None) -> Any:
         """A batch of raw observations from its leaves `[B, ...]`: the inverse of `to_batch`."""
-
-        def assemble(space: Any, path: tuple[Any, ...]) -> Any:
+        values = []
+        for path, leaf in walk(self.space):
             if path == (MASK_KEY,) and masks is not None:
-                frames = np.prod(space.shape) // masks.shape[1]
-                return np.tile(masks, frames).reshape(-1, *space.shape).astype(space.dtype)
-            if isinstance(space, spaces.Dict):
-                return {key: assemble(child, (*path, key)) for key, child in space.spaces.items()}
-            if isinstance(space, spaces.Tuple):
-                return tuple(assemble(child, (*path, index)) for index, child in enumerate(space.spaces))
-            return leaves[leaf_name(path)]
-
-        return assemble(self.space, ())
+                frames = np.prod(leaf.shape) // masks.shape[1]
+                values.append(np.tile(masks, frames).reshape(-1, *leaf.shape).astype(leaf.dtype))
+            else:
+                values.append(leaves[leaf_name(path)])
+        return nested(self.space, iter(values))
 
     def blank(self) -> dict[str, np.ndarray]:
         """Leaves that stand in for the observation of a player who is absent."""

@@ -47,7 +47,7 @@ def test_tasks_weigh_the_same_in_every_aggregate():
     sample = [np.zeros(10), np.ones(3)]
     assert [measure(sample) for measure in MEASURES] == pytest.approx([0.5, 0.5, 0.5])
     assert statistics.share_above(sample, np.array([0.5])) == [0.5]
-    assert statistics.probability_of_improvement(sample, [np.ones(2), np.zeros(7)]) == 0.5
+    assert differences.chances([sample, [np.ones(2), np.zeros(7)]])[:, 0, 1].mean() == 0.5
 
 
 def test_the_iqm_is_scipy_s_trimmed_mean_of_seeds_repeated_to_equal_numbers():

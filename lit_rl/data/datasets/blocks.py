@@ -10,14 +10,7 @@ import numpy as np
 from lit_rl.backend.trees import map_tree, tree_leaves
 from lit_rl.data.datasets.episode_ends import FLAGS, episode_lengths
 from lit_rl.data.datasets.lazy import end_to_end, part_of, pieces, row_size
-from lit_rl.data.datasets.tables import (
-    FAILURES,
-    SUCCESSES,
-    OpenDataset,
-    Table,
-    squeezed,
-    steps_of,
-)
+from lit_rl.data.datasets.tables import FAILURES, SUCCESSES, OpenDataset, Table, squeezed, steps_of
 from lit_rl.errors import DatasetError
 
 BLOCK_STEPS = 2**15

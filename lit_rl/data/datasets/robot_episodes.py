@@ -5,14 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lit_rl.data.datasets.keys import (
-    Columns,
-    field_and_entry,
-    listed,
-    matches,
-    picked_columns,
-    refuse_unread_rewards,
-)
+from lit_rl.data.datasets.keys import Columns, field_and_entry, listed, matches, picked_columns, refuse_unread_rewards
 from lit_rl.data.datasets.outcomes import outcome_keys, refuse_unread_outcomes, stated_success
 from lit_rl.data.datasets.reading import ReadRequest
 from lit_rl.data.datasets.tables import (
