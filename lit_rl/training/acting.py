@@ -112,6 +112,7 @@ def frozen_policy(source: nn.Module, policy: Policy, kept_hooks: Collection[int]
         policy: The live policy.
         kept_hooks: The hooks that are part of the networks, like `weight_norm`'s, and do not only watch training.
     """
+    source = cast(nn.Module, behind(source))
     sources = [source.agent, source] if isinstance(source, Networks) else [source]
     networks = Networks(type(sources[0]))
     memo = _starting_memo(source, kept_hooks) | {id(one): networks for one in sources}

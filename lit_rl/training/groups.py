@@ -33,7 +33,7 @@ from lit_rl.types.batches import (
 from lit_rl.types.protocols import Loss
 
 MODULE = "by_group"  # the name of the groups' networks in an agent
-OF_EACH_GROUP = ("spaces", "training", "_actor")  # attributes that a group never takes from its agent
+OF_EACH_GROUP = ("spaces", "training", "scored_on", "_actor", "_team")  # attributes that a group never takes from its agent
 
 
 class GroupNetworks(NamedTuple):
@@ -223,6 +223,7 @@ def frozen_in(run: Spaces, asked: Collection[str]) -> list[str]:
 def _networks_from_constructor(agent: nn.Module) -> Networks:
     """A group's networks before `make_networks`: its own copy of each module that the agent's constructor made."""
     networks = Networks(type(agent), agent)
+    vars(networks).update(_team=None, _actor=None, scored_on=None)
     memo: dict[int, Any] = {id(agent): networks}
     for register in ("_modules", "_parameters", "_buffers"):
         made = {name: value for name, value in vars(agent)[register].items() if name not in ("inputs", MODULE)}

@@ -115,9 +115,6 @@ class Acts(Protocol):
         """Choose actions, greedily unless `exploring` is given. They are where `observed` is: host or device."""
 
 
-Policy = Acts
-
-
 class Snapshot(Protocol):
     """A frozen `lit_rl.Policy`, as the layers below it see one."""
 

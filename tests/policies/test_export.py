@@ -22,6 +22,7 @@ CHOICE, CHOICES, BOX = spaces.Discrete(5, start=-2), spaces.MultiDiscrete([4, 3]
 MEMORY = {"hidden_size": 8, "last_reward": True}
 
 # The agent, its options, and the spaces of observations and actions.
+ATTENTION = {**MEMORY, "cell": "attention", "window": 3, "layers": 2}
 CASES = {
     "Rainbow": ("Rainbow", {"exploration": lit_rl.EpsilonZGreedy()}, NESTED, CHOICE),
     "CQNAS": ("CQNAS", {"plan_length": 2, "levels": 2}, VECTOR, BOX),
@@ -49,6 +50,8 @@ CASES = {
     "recurrent SAC": ("SAC", {"recurrence": MEMORY}, VECTOR, BOX),
     "recurrent TD3": ("TD3", {"recurrence": {**MEMORY, "cell": "gru"}}, VECTOR, BOX),
     "recurrent BC": ("BC", {"recurrence": MEMORY}, NESTED, GRIPPER),
+    "attention PPO": ("PPO", {"recurrence": ATTENTION}, VECTOR, CHOICES),
+    "attention R2D2": ("R2D2", {"recurrence": ATTENTION}, VECTOR, CHOICES),
     "IRIC": ("IC3Net", {"communication": "none"}, VECTOR, BOX),
     "CommNet": ("IC3Net", {"communication": "always", "recurrent": False}, VECTOR, CHOICE),
 }

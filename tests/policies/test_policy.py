@@ -111,6 +111,7 @@ def test_a_team_s_snapshot_has_every_group(cls):
     obs = {player: group.observation_space.sample() for group in agent.spaces.groups for player in group.players}
     player, group = agent.spaces.players[0], agent.spaces.groups[0].name
     wanted = agent.group(group).predict(obs[player])[0]
+    assert agent.group(group).snapshot().predict(obs[player])[0] == pytest.approx(wanted)
     policy = check_snapshot(agent, obs)
     assert policy.group(group).predict(obs[player])[0] == pytest.approx(wanted)
     with pytest.raises(lit_rl.ConfigError, match="Ask one"):

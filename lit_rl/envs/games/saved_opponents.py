@@ -13,6 +13,7 @@ import torch
 from lit_rl.backend.devices import seeded_generators
 from lit_rl.backend.distributed import gather
 from lit_rl.errors import ConfigError, LitRLError
+from lit_rl.policies.actor import Actor
 from lit_rl.policies.policy import Policy
 from lit_rl.policies.saved import restored_agent
 from lit_rl.runs.checkpoints import read_checkpoint
@@ -157,8 +158,8 @@ def opponent_to_plain(source: object) -> Any:
         if isinstance(one, str | os.PathLike):
             return os.fspath(one)
         if isinstance(one, Learns | Policy):
-            policy = one if isinstance(one, Policy) else one.snapshot()  # an agent is the same opponent as its snapshot
-            return Unsaved(AGENT, fingerprint(policy.agent_weights())).to_plain()
+            policy = cast(Policy, cast(Actor, one.acting).policy)  # so an agent is the same opponent as its snapshot
+            return Unsaved(AGENT, fingerprint(policy.state_dict())).to_plain()
         function = _without_marker(one)
         if inspect.isfunction(function) and is_exported(function):
             module, _, name = class_path(cast(type, function)).rpartition(".")
