@@ -33,7 +33,13 @@ from lit_rl.types.batches import (
 from lit_rl.types.protocols import Loss
 
 MODULE = "by_group"  # the name of the groups' networks in an agent
-OF_EACH_GROUP = ("spaces", "training", "scored_on", "_actor", "_team")  # attributes that a group never takes from its agent
+OF_EACH_GROUP = (
+    "spaces",
+    "training",
+    "scored_on",
+    "_actor",
+    "_team",
+)  # attributes that a group never takes from its agent
 
 
 class GroupNetworks(NamedTuple):
