@@ -21,7 +21,8 @@ copy_each_ = torch._foreach_copy_
 lerp_each_ = torch._foreach_lerp_
 add_to_each_ = torch._foreach_add_
 multiply_each_ = torch._foreach_mul_
-fused_adam_, fused_adamw_ = torch._fused_adam_, torch._fused_adamw_
+fused_adam_ = torch._fused_adam_
+fused_adamw_ = torch._fused_adamw_
 
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -55,7 +56,7 @@ def runs_its_own_hooks(step: T) -> T:
 
 
 def mark_as_stepped(optimizer: torch.optim.Optimizer) -> None:
-    """Or schedules warn that it never steps."""
+    """Keep schedules from warning that the optimizer never steps."""
     vars(optimizer)["_opt_called"] = True
 
 
@@ -64,13 +65,13 @@ def nested_schedulers(scheduler: torch.optim.lr_scheduler.LRScheduler) -> Sequen
 
 
 def version_of(tensor: Tensor) -> int:
-    """It rises with each change in place."""
+    """A count that rises with each change in place."""
     return tensor._version
 
 
 @contextlib.contextmanager
 def without_fake_values() -> Iterator[None]:
-    """The tracer notes each node's real value. Making a fake one instead takes most of its time."""
+    """Within it, the tracer notes each node's real value. Making a fake one instead takes most of its time."""
     from torch.fx.experimental import proxy_tensor
 
     before = proxy_tensor.extract_val
@@ -133,7 +134,7 @@ def build_library(graph: torch.fx.GraphModule, examples: list[Tensor], options: 
 
 
 def load_library(path: Path) -> Callable[[list[Tensor]], Sequence[Tensor]]:
-    """It needs none of the compiler's modules, which take seconds to import."""
+    """The function in a built library. It needs none of the compiler's modules, which take seconds to import."""
     return torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1).run
 
 

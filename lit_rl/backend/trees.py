@@ -1,12 +1,15 @@
 """Walks trees of arrays: mappings and tuples, nested to any depth. None is an empty branch, and all else is a leaf."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-_ARRAYS = (Tensor, np.ndarray)  # asked for first, as the test for a Mapping is slow
+# The test for a Mapping is slow, so the usual types come before it.
+_ARRAYS = (Tensor, np.ndarray)
+_MAPPINGS = (dict, Mapping)
+_BRANCHES = (dict, tuple, Mapping)
 
 
 def map_tree(
@@ -22,26 +25,39 @@ def map_tree(
     """
     if isinstance(tree, _ARRAYS) or (is_leaf is not None and is_leaf(tree)):
         return function(tree, *others)
-    if tree is None:
-        return None
+    if isinstance(tree, _MAPPINGS):
+        mapped = dict(tree)
+        for key, branch in tree.items():
+            if others:
+                mapped[key] = map_tree(function, branch, *[other[key] for other in others], is_leaf=is_leaf)
+            elif isinstance(branch, _ARRAYS):
+                mapped[key] = function(branch)
+            elif branch is not None:
+                mapped[key] = map_tree(function, branch, is_leaf=is_leaf)
+        return mapped
     if isinstance(tree, tuple):
         branches = [map_tree(function, *alike, is_leaf=is_leaf) for alike in zip(tree, *others, strict=True)]
         return getattr(tree, "_make", tuple)(branches)
-    if not isinstance(tree, Mapping):
-        return function(tree, *others)
-    mapped = {}
-    for key, branch in tree.items():
-        if others:
-            mapped[key] = map_tree(function, branch, *[other[key] for other in others], is_leaf=is_leaf)
-        elif isinstance(branch, _ARRAYS):
-            mapped[key] = function(branch)
-        else:
-            mapped[key] = map_tree(function, branch, is_leaf=is_leaf)
-    return mapped
+    if tree is None:
+        return None
+    return function(tree, *others)
 
 
 def tree_leaves(tree: object) -> list[Any]:
     """The leaves, in the order in which `map_tree` visits them."""
-    leaves: list[Any] = []
-    map_tree(leaves.append, tree)
+    branches: Iterable[object] = (tree,)
+    if isinstance(tree, _MAPPINGS):
+        branches = tree.values()
+    elif isinstance(tree, tuple):
+        branches = tree
+    leaves = []
+    for branch in branches:
+        if isinstance(branch, _ARRAYS):
+            leaves.append(branch)
+        elif branch is None:
+            continue
+        elif isinstance(branch, _BRANCHES):
+            leaves += tree_leaves(branch)
+        else:
+            leaves.append(branch)
     return leaves

@@ -20,38 +20,52 @@ class Adam(torch.optim.Adam):
         else:
             self._step(closure)
 
-    @torch.no_grad()
     def _step(self, closure: Callable[[], object] | None) -> None:
         if closure is not None:
             with torch.enable_grad():
                 closure()
-        for group in self.param_groups:
-            parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
-            if not parameters:
-                continue
-            states = [self.state.get(parameter) or start_state(self, parameter) for parameter in parameters]
-            steps = [state["step"] for state in states]
-            if steps[0].is_cpu:  # torch would go through them one by one, and several times more slowly
-                for step in steps:
-                    step.numpy()[()] += 1
-            else:
-                internals.add_to_each_(steps, 1)
-            kernel = internals.fused_adamw_ if group["decoupled_weight_decay"] else internals.fused_adam_
-            kernel(
-                parameters,
-                [parameter.grad for parameter in parameters],
-                [state["exp_avg"] for state in states],
-                [state["exp_avg_sq"] for state in states],
-                [],
-                steps,
-                lr=group["lr"],
-                beta1=group["betas"][0],
-                beta2=group["betas"][1],
-                weight_decay=group["weight_decay"],
-                eps=group["eps"],
-                amsgrad=False,
-                maximize=False,
-            )
+        with torch.no_grad():
+            for group in self.param_groups:
+                self._step_group(group)
+
+    def _step_group(self, group: dict[str, Any]) -> None:
+        parameters = []
+        gradients = []
+        means = []
+        squares = []
+        steps = []
+        for parameter in group["params"]:
+            gradient = parameter.grad
+            if gradient is not None:
+                state = self.state.get(parameter) or start_state(self, parameter)
+                parameters.append(parameter)
+                gradients.append(gradient)
+                means.append(state["exp_avg"])
+                squares.append(state["exp_avg_sq"])
+                steps.append(state["step"])
+        if not parameters:
+            return
+        if steps[0].is_cpu:  # torch would go through them one by one, and several times more slowly
+            for step in steps:
+                step.numpy()[()] += 1
+        else:
+            internals.add_to_each_(steps, 1)
+        kernel = internals.fused_adamw_ if group["decoupled_weight_decay"] else internals.fused_adam_
+        kernel(
+            parameters,
+            gradients,
+            means,
+            squares,
+            [],
+            steps,
+            lr=group["lr"],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            amsgrad=False,
+            maximize=False,
+        )
 
 
 def is_plain_adam(optimizer: torch.optim.Optimizer) -> bool:

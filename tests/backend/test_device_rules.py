@@ -130,6 +130,8 @@ def test_without_a_compiler_the_graphs_are_still_recorded(fails_when_called, mon
 class Waits(nn.Module):
     """A GRU is not traced on CUDA, so only the capture finds that this waits for the device."""
 
+    pure = True
+
     def __init__(self):
         super().__init__()
         self.rnn, self.noise = nn.GRU(4, 4), nn.Dropout(0.1)

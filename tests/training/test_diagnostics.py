@@ -25,6 +25,8 @@ FOUND = {"train/grad_norm", "train/explained_variance", "train/dormant_share"}
 class Still(lit_rl.OffPolicyAgent):
     """Its critic has four hidden units, of which one never fires, and gives 3 whatever it sees."""
 
+    pure = True
+
     def make_networks(self, features):
         self.critic = nn.Sequential(nn.Linear(features, 4), nn.ReLU(), nn.Linear(4, 1))
         for parameter, value in zip(self.critic.parameters(), (0, [1, 1, 1, -1], 1, 0), strict=True):

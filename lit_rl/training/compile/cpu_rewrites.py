@@ -11,7 +11,8 @@ from lit_rl.backend.torch_internals import stored_by_rows
 
 aten = torch.ops.aten
 
-MAX_UNROLLED_TERMS, MIN_VECTOR_WIDTH = 12, 16
+MAX_UNROLLED_TERMS = 12
+MIN_VECTOR_WIDTH = 16
 # tanh(x) = x·P(x²) / Q(x²) up to |x| = 8, fitted for the least relative error, which is below float32's rounding.
 TANH_LIMIT = 8.0
 TANH_P = (1.5292391e-08, 2.1939079e-05, 0.0035743108, 0.13446793, 1.0)
@@ -38,7 +39,7 @@ def _in_float32(form: Callable[..., Tensor], *tensors: Tensor, **options: object
 
 
 def _product_with_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """The library first copies the bias into each row. Apart, it is added in the activation's loop."""
+    """Adds the bias apart, in the activation's loop. The library would first copy it into each row."""
     return _plain_product(left, right) + bias
 
 
@@ -69,7 +70,7 @@ def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
 
 
 def _sigmoid(x: Tensor) -> Tensor:
-    """It is 0 far to the left, or SiLU would multiply the error there."""
+    """A sigmoid that is 0 far to the left, where SiLU would multiply its error."""
     return torch.where(x < -2 * TANH_LIMIT, 0.0, 0.5 + 0.5 * _tanh(0.5 * x))
 
 

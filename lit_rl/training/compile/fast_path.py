@@ -119,8 +119,15 @@ class FastPath:
             self._acting_rows = leaf.shape[0]
         if leaf.shape[0] != self._acting_rows or self._trainer.state.stage is not RunningStage.TRAINING:
             return None
-        outputs = self._call("acting", self._act, {"obs": obs, "mask": mask, "state": dict(sorted(state.items()))})
-        return None if outputs is None else Sampled(**outputs)
+        given: Tree = {"obs": obs}
+        if mask is not None:
+            given["mask"] = mask
+        if state:
+            given["state"] = dict(sorted(state.items()))
+        outputs = self._call("acting", self._act, given)
+        if outputs is None:
+            return None
+        return Sampled(**{"state": {}, **outputs})
 
     def diagnose(self, phases: Sequence[Phase[Batch]], batch: Batch) -> dict[str, Tensor]:
         learner = self._learner
@@ -162,7 +169,9 @@ class FastPath:
 
     @torch.no_grad()
     def _act(self, given: Tree) -> Tree:
-        return self._actor.advance(**given, exploring=True)._asdict()
+        """The fields of `Sampled` that hold tensors."""
+        sampled = self._actor.advance(given["obs"], given.get("mask"), given.get("state", {}), exploring=True)
+        return {name: field for name, field in sampled._asdict().items() if tree_leaves(field)}
 
     # Making graphs, and keeping them true.
 
@@ -179,14 +188,15 @@ class FastPath:
             self._checked_at = hook_count
         inputs = list(map(Tensor.contiguous, tree_leaves(given)))  # a graph takes the layout of its inputs on trust
         key = (job, *given, *map(_layout, inputs))  # and their shapes, so it would read past a smaller one
-        if key not in self._graphs:
+        graph = self._graphs.get(key)
+        if graph is None:
             if sum(made[0] == job for made in self._graphs) == MAX_LAYOUTS:
                 self._go_stale(f"the batches have had over {MAX_LAYOUTS} shapes, and each needs a graph")
                 return None
             traced_outputs = self._make_graph(key, function, given, inputs)
             if key not in self._graphs:
                 return traced_outputs
-        graph = self._graphs[key]
+            graph = self._graphs[key]
         return _refilled(graph.outputs, graph.call(inputs))
 
     def _check_attributes(self) -> bool:

@@ -41,7 +41,8 @@ def compile_graph(
 def cache_folder() -> Path:
     """A folder that no other account can write to, as what lies there is run."""
     candidates = [platformdirs.user_cache_path("lit_rl", appauthor=False) / "graphs"]
-    if (chosen := internals.chosen_compiler_cache()) is not None:
+    chosen = internals.chosen_compiler_cache()
+    if chosen is not None:
         candidates.insert(0, chosen / "lit_rl")
     for folder in candidates:
         if make_private_folder(folder):
@@ -65,7 +66,7 @@ def _store(built: Path, library: Path) -> None:
 
 
 def _is_whole(library: Path) -> bool:
-    """Loading one that a crash has cut short would kill the process."""
+    """Whether it matches its checksum. Loading one that a crash has cut short would kill the process."""
     try:
         return library.with_suffix(".sha256").read_bytes() == _checksum(library)
     except FileNotFoundError:
@@ -78,7 +79,7 @@ def _checksum(library: Path) -> bytes:
 
 
 def _fingerprint(graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]) -> str:
-    """Of all that the library depends on. The nodes of a cluster may share the folder, and differ in processors."""
+    """A digest of all that the library depends on. Nodes that share the folder may differ in processors."""
     constants = [getattr(graph, str(node.target)) for node in graph.graph.nodes if node.op == "get_attr"]
     layouts = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in (*examples, *constants)]
     machine = torch.__version__, sorted(torch.cpu.get_capabilities().items()), torch.get_num_threads()

@@ -78,7 +78,8 @@ class Attributes:
             return False
         for place in self._unread:
             self._values[place] = values[place]
-        before, self._values = self._values, values
+        before = self._values
+        self._values = values
         return all(map(operator.is_, values, before)) and all(probe() == value for _, probe, value in self._probes)
 
     def changed(self) -> str | None:
@@ -127,7 +128,7 @@ class Attributes:
 
 
 def _is_pure(cls: type) -> bool:
-    """Torch's own layers are."""
+    """Whether it promises so, or its code is that of one of torch's layers."""
     base = answering_base(cls, "pure")
     return promises(cls, "pure") or getattr(nn, base.__name__, None) is base
 
@@ -137,7 +138,7 @@ def _entries(container: dict[Any, object] | Sequence[object]) -> dict[Any, objec
 
 
 def _is_same(value: object, saved: object) -> bool:
-    """Setting a number again is no change, and Python makes a bound method anew for each use."""
+    """Whether it is the same object, or an equal number, text or bound method."""
     is_plain = isinstance(saved, int | float | str) or inspect.ismethod(saved)
     return value is saved or (is_plain and type(value) is type(saved) and value == saved)
 
@@ -147,7 +148,7 @@ def _place_of(tensor: Tensor) -> object:
 
 
 def _place_and_version_of(tensor: Tensor) -> object:
-    """A trace takes `float(tensor)` of one that is no part of the state as a constant."""
+    """For a tensor that is no part of the state, whose `float()` a trace would take as a constant."""
     return tensor.data_ptr(), tensor.is_inference() or version_of(tensor)
 
 
