@@ -35,9 +35,6 @@ class Module(nn.Module):
             cls.ignores_mode = vars(cls).get("ignores_mode", True)
 
 
-Sequential = nn.Sequential
-
-
 def may_have_modes(module: nn.Module) -> bool:
     """Whether the module itself, leaving aside its parts, may behave differently in evaluation mode."""
     if type(module) in (nn.LSTM, nn.GRU):

@@ -106,8 +106,6 @@ class RunningSummaries:
         """Summarise what this process has seen."""
         return {name: moments.summary() for name, moments in self._moments.items()}
 
-    own = local
-
     def pending(self) -> Pending:
         """What all ranks hold, for a checkpoint. All ranks must call this."""
         return gather({name: list(moments) for name, moments in self._moments.items()})

@@ -147,6 +147,3 @@ def _as_scalar(name: str, value: Tensor | float) -> Tensor:
     if isinstance(value, Tensor) or not hasattr(value, "__float__"):
         raise ConfigError(f"self.log({name!r}, ...) takes one number; got {value!r:.80}. Log its mean.")
     return torch.tensor(float(value), dtype=torch.float64)
-
-
-Run = FitState
