@@ -216,10 +216,11 @@ def test_predict_with_infos_follows_the_policy_that_is_evaluated():
     env, state, evaluated = TrafficJunction(add_rate=0.9), None, []
     envs = EnvFactory(TrafficJunction, {"add_rate": 0.9}).open(1)
     play_episodes(
-        agent.acting, envs, [3], watch=lambda _, steps, state: evaluated.append((steps.stayed, state["hidden"].copy()))
+        agent.acting, envs, [3], watch=lambda _, step, state: evaluated.append((step, state["hidden"].copy()))
     )
     obs, infos = env.reset(seed=3)
-    for stayed, hidden in evaluated[1:]:
+    for step, hidden in evaluated[1:]:
+        stayed = slice(None) if step.replaced is None else ~step.replaced
         actions, state = agent.predict(obs, state, infos=infos)
         obs, *_, infos = env.step(actions)
         assert np.allclose(state["hidden"][stayed], hidden[stayed], atol=1e-6)

@@ -94,6 +94,7 @@ def test_preparing_and_learning_never_wait_for_the_device():
         agent, fields = lit_rl.PQN(recurrence=recurrence), fields_of(by_hand()[1])
         agent.build(Spaces(spaces.Box(0, 99, (1,)), spaces.Discrete(2), True))
         if recurrence:
+            fields.update(action=fields["choice"], valid=fields["weight"] > 0)
             fields["state"] = {k: torch.tensor(v)[None, :, None] for k, v in agent.initial_state(7).items()}
         rollout = from_fields(lit_rl.Rollout, map_fields(lambda tensor: tensor.to(simulated.device()), fields))
         agent.to(simulated.device())

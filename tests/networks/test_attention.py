@@ -114,7 +114,7 @@ def test_replayed_sequences_equal_stepping_through_their_episode_and_rows_store_
     agent = cls(**SMALL, recurrence=options)
     data = fit(agent, functools.partial(tasks.Counter, 12), 36, num_envs=1)
     assert not [name for name in data.storage.columns if name.endswith(("keys", "values", "age"))]
-    batch = all_transitions(data, **vars(agent.data_needs()))
+    batch = all_transitions(data)
     expected, _ = stepped(agent.memory, torch.arange(13.0).view(1, -1, 1))
     times = batch.obs[:, REACH:, 0, 0].long()
     assert times.max() == 12

@@ -14,10 +14,10 @@ from rollouts import train
 import lit_rl
 from lit_rl.envs import TrafficJunction
 from lit_rl.networks.memory import rnn
-from lit_rl.networks.memory.base import History
+from lit_rl.networks.memory.base import History, unroll
 from lit_rl.spaces import ActionLayout
 from lit_rl.training.rollout_steps import unrolled
-from lit_rl.types.batches import Remembered, fields_of, from_fields
+from lit_rl.types.batches import fields_of, from_fields
 
 MEMORY = {"hidden_size": 8, "last_reward": True}
 STEERING = functools.partial(tasks.Cue, 3, continuous=True)
@@ -67,18 +67,19 @@ def test_ppo_bootstraps_a_time_limit_with_the_memory_before_the_reset():
 def test_a_replayed_unroll_equals_stepping_and_padding_gets_no_gradient(cls):
     agent = cls(**SMALL, recurrence={**MEMORY, "sequence_length": 5, "burn_in": 0, "stride": 5})
     data = fit(agent, STEERING, 44)
-    batch = all_transitions(data, sequences=agent.data_needs().sequences, fixed_shapes=True)[:4]
-    features, state = agent._encode_sequences(batch).features.online().view(5, 4, -1), None
+    batch = all_transitions(data, fixed_shapes=True)[:4]
+    features = unroll(agent.memory, agent.features, batch)[:, :, 0]
+    state = None
     for time in range(3):
-        acted, state = agent.predict(batch.obs[:, time].numpy(), state, reward=batch.last_reward[:, time].numpy())
-        assert agent.act(Remembered(online=features[time]), None, False).detach().numpy() == pytest.approx(
-            acted, abs=1e-5
-        )
-        state["last_action"] = batch.action[:, time].numpy()
+        reward = batch.state["last_reward"][:, time, 0, 0].numpy()
+        acted, state = agent.predict(batch.obs[:, time, 0].numpy(), state, reward=reward)
+        unrolled_actions = agent.acting.policy.head(features[:, time], None, {}, False).actions
+        assert unrolled_actions.detach().numpy() == pytest.approx(acted, abs=1e-5)
+        state["last_action"] = batch.action[:, time, 0].numpy()
     obs = batch.obs.clone().requires_grad_()
-    loss = agent._complete_phases()[0].loss(from_fields(lit_rl.Sequences, {**fields_of(batch), "obs": obs}))
+    loss = agent._complete_phases()[0].loss(from_fields(lit_rl.Trajectory, {**fields_of(batch), "obs": obs}))
     loss.total.backward()
-    assert (obs.grad.abs().sum(-1) > 0).tolist() == [[True] * 3 + [False] * 3] * 4
+    assert (obs.grad.abs().sum((-2, -1)) > 0).tolist() == [[True] * 3 + [False] * 3] * 4
     assert loss.errors.shape == (4,)
 
 
@@ -116,11 +117,10 @@ def test_cloning_recalls_a_cue():
 
 def test_players_who_join_start_sequences_with_a_clear_memory():
     agent = lit_rl.SAC(**SMALL, recurrence={**MEMORY, "sequence_length": 4, "stride": 4, "burn_in": 0})
-    batch = all_transitions(
-        fit(agent, zoo.Shifts, 8, num_envs=1, warmup_steps=4), sequences=agent.data_needs().sequences
-    )
-    assert batch.reward.tolist() == [[1, 1, 0], [10, 10, 10]] * 2 and not batch.state["hidden"].any()
-    assert batch.started[:, :2].tolist() == [[False, True]] * 4
+    batch = all_transitions(fit(agent, zoo.Shifts, 8, num_envs=1, warmup_steps=4))
+    assert batch.n_step_reward[:, :-1, 0].tolist() == [[1, 1, 0], [10, 10, 10]] * 2
+    assert not batch.state["hidden"].any()
+    assert batch.state["started"][:, :2, 0, 0].tolist() == [[0, 1]] * 4
 
 
 @pytest.mark.parametrize(

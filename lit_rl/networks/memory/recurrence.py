@@ -11,7 +11,6 @@ from lit_rl.errors import ConfigError, check_choice, check_count, check_number
 from lit_rl.functional import rescale
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.memory.base import Memory, TensorState
-from lit_rl.networks.memory.base import after_action as after_action
 from lit_rl.runs.options.recipes import Part
 from lit_rl.spaces import ActionLayout
 from lit_rl.types.needs import Needs
@@ -235,11 +234,3 @@ class Cell(Memory):
             return (action - self.centre) / self.radius
         blank = torch.zeros(*action.shape[:-1], self.actions.mask_size, device=action.device)
         return blank.scatter(-1, action + self.offsets, 1.0)
-
-    def remember(self, features: Tensor, state: TensorState) -> tuple[Tensor, TensorState]:  # OLD: use `step`
-        return self.step(features, state)
-
-
-class RecurrentCore(Cell):  # OLD: use `Recurrence.make`, and `Memory` as the type
-    def __new__(cls, options: Recurrence, *args, **kwargs):  # type: ignore
-        return options.make(*args, **kwargs)
