@@ -236,7 +236,7 @@ def test_every_packaged_config_makes_its_agent_and_its_data(name):
     assert (
         type(made.model).__name__ == yaml.safe_load(packaged()[name].read_text())["model"]["class_path"].split(".")[1]
     )
-    assert isinstance(made.model.data_needs(), lit_rl.RolloutNeeds) == isinstance(made.data, lit_rl.RolloutDataModule)
+    assert made.model.data_needs().on_policy == isinstance(made.data, lit_rl.RolloutDataModule)
 
 
 @pytest.mark.parametrize("name", agent_names(["pendulum/cqn", "taxi/ppo", "tictactoe/dqn"], TASK_CONFIGS))

@@ -4,7 +4,7 @@ import inspect
 
 import lit_rl
 
-NO_OPTIONS = ("Batch", "Transition", "Trajectory", "Rollout", "RunData", "MetricsFile")
+NO_OPTIONS = ("Batch", "Transition", "Trajectory", "Rollout", "RolloutNeeds", "RunData", "MetricsFile")
 
 
 def test_every_option_has_a_line_of_help():
