@@ -57,22 +57,22 @@ class RowSpec(NamedTuple):
     dtype: type  # np.float32, np.int64 or bool
 
     @classmethod
-    def of(cls, rows: Array) -> "RowSpec":
+    def of(cls, rows: Array | Tensor) -> "RowSpec":
         name = str(rows.dtype)
         if "float" in name:
             return cls(tuple(rows.shape[1:]), np.float32)
         return cls(tuple(rows.shape[1:]), bool if "bool" in name else np.int64)
 
     @property
-    def index(self) -> tuple[Any, ...]:
+    def entries(self) -> tuple[Any, ...]:
         """Picks the group's entries out of the team's array."""
         return (..., *map(slice, self.shape))
 
     def narrow(self, wide: Tensor) -> Tensor:
         """The group's entries of a team's tensor, in their own dtype."""
         if self.dtype is np.float32:
-            return wide[self.index]
-        return wide[self.index].to(torch.bool if self.dtype is bool else torch.int64)
+            return wide[self.entries]
+        return wide[self.entries].to(torch.bool if self.dtype is bool else torch.int64)
 
 
 class Emitted(NamedTuple):
@@ -208,7 +208,7 @@ class TeamActor(Actor):
         group_state = {}
         for name, spec in self.state_specs[layout.name].items():
             rows = layout.rows_of(state[name])
-            group_state[name] = arrays_of(rows).cast(rows[spec.index], spec.dtype)
+            group_state[name] = arrays_of(rows).cast(rows[spec.entries], spec.dtype)
         if layout.name in self.frozen:
             exploring = None
         elif exploring is not None and exploring.ladder is not None:
@@ -223,7 +223,7 @@ class TeamActor(Actor):
         return {name: _merged(of_groups) for name, of_groups in parts.items()}
 
 
-def _specs(arrays: Mapping[str, Array]) -> dict[str, RowSpec]:
+def _specs(arrays: Mapping[str, Array | Tensor]) -> dict[str, RowSpec]:
     return {name: RowSpec.of(array) for name, array in arrays.items()}
 
 
@@ -236,5 +236,5 @@ def _merged(parts: Sequence[tuple[GroupLayout, Array]]) -> Array:
     teams = len(first_rows) // first.spaces.team_size
     merged = arrays_of(first_rows).zeros((teams, first.team_size, *shape), dtype)
     for (layout, array), spec in zip(parts, specs, strict=True):
-        merged[:, layout.players][spec.index] = array.reshape(teams, layout.spaces.team_size, *spec.shape)
+        merged[:, layout.players][spec.entries] = array.reshape(teams, layout.spaces.team_size, *spec.shape)
     return merged.reshape(teams * first.team_size, *shape)

@@ -44,8 +44,11 @@ class Acting(Protocol):
 
     spaces: Spaces
     inputs: Inputs
-    memory: object  # a user's own design may have taken the name
     action_sequence: ActionSequence | None
+
+    @property
+    def memory(self) -> object:
+        """A `Memory`, unless a design of the user's own has taken the name."""
 
     def policy_encoder(self) -> nn.Module: ...
 

@@ -432,7 +432,8 @@ class Agent(L.LightningModule):
             networks._prepare_fit()
             for _, target in networks.target_pairs():
                 target.train()  # until training starts, or Lightning would warn of modules in evaluation mode
-        self.run_state.make_learner(self.all_networks(), self.all_networks()._complete_phases())
+        trained = self.all_networks()
+        self.run_state.make_learner(trained, trained._complete_phases())
 
     def after_each_update(self, work: Callable[[Update], None], *, changes_agent: bool = True) -> None:
         """Have `work` called after every update. `changes_agent=False` promises that it sets no attribute."""

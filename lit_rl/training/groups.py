@@ -18,10 +18,11 @@ from lit_rl.training.acting import frozen_policy
 from lit_rl.training.learner import Trainable, phase_loss
 from lit_rl.training.networks import Networks
 from lit_rl.training.phases import Phase
-from lit_rl.training.rollout_steps import Fields, flat
+from lit_rl.training.rollout_steps import flat
 from lit_rl.types.batches import (
     STATE_ROWS,
     Batch,
+    Fields,
     Rollout,
     Trajectory,
     Transition,
@@ -33,13 +34,7 @@ from lit_rl.types.batches import (
 from lit_rl.types.protocols import Loss
 
 MODULE = "by_group"  # the name of the groups' networks in an agent
-OF_EACH_GROUP = (
-    "spaces",
-    "training",
-    "scored_on",
-    "_actor",
-    "_team",
-)  # attributes that a group never takes from its agent
+OF_EACH_GROUP = ("spaces", "training", "scored_on", "_actor", "_team")  # a group never reads the agent's
 
 
 class GroupNetworks(NamedTuple):

@@ -6,7 +6,7 @@ another set, and no LightningModule is cloned for that.
 
 import functools
 import inspect
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -54,7 +54,7 @@ class Networks(nn.Module):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It knows its class before its attributes are restored, as methods among these are looked up in it."""
-        return Networks, (self.agent_class,), self.__getstate__()
+        return Networks, (self.agent_class,), self.__getstate__()  # type: ignore[no-untyped-call]
 
 
 class _View:
@@ -95,7 +95,7 @@ class _ViewType(type):
 @functools.cache
 def _view_class(agent_class: type) -> type[_View]:
     """A `_View` with the name of the agent's class, which error messages give."""
-    return _ViewType(agent_class.__name__, (_View,), {"viewed_class": agent_class})
+    return cast(type[_View], _ViewType(agent_class.__name__, (_View,), {"viewed_class": agent_class}))
 
 
 def behind(agent: object) -> object:
