@@ -183,7 +183,8 @@ class RolloutDataModule(OnlineData):
                 f"prepare_rollout gave {rows:,} rows, but the agent's needs imply {self._rows:,}. "
                 "For single steps, return rollout.reshape(-1)."
             )
-        return map_tree(Tensor.detach, prepared)
+        detached: Fields = map_tree(Tensor.detach, prepared)
+        return detached
 
     def _shuffled_batches(self) -> Tensor:
         """The rows `[batches, size]` of all passes. Rows that do not fill a batch sit out that pass."""

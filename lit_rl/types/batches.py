@@ -84,7 +84,7 @@ class Batch(_TensorClass):
         """The fields of some players, from a batch of whole teams."""
 
         def rows_of_players(tensor: Tensor) -> Tensor:
-            return tensor.unflatten(0, (-1, team_size))[:, players].flatten(0, 1)
+            return tensor.reshape(-1, team_size, *tensor.shape[1:])[:, players].flatten(0, 1)
 
         fields: Fields = map_fields(rows_of_players, fields_of(self))
         return fields

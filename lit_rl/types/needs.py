@@ -19,8 +19,8 @@ class Needs:
             `last_action`, `last_reward` and `started`.
         sequence_length: Steps of one player that are learned from together. None means all of an episode, or of a
             rollout.
-        team_state: In a team, record the environment's state as `critic_obs`.
-        state_tables: In a large team's rollout, `critic_obs` may be a table that holds each state once.
+        team_state: In a team, record the environment's state for the critic.
+        state_tables: In a large team's rollout, that state may come as a table that holds each state once.
         on_policy: Learn from rollouts, and not from a replay or a data set.
         context: Steps before a sequence, or before a rollout, that come with it for the memory to read.
         sequences: Replay a `Trajectory`, and not a `Transition`.

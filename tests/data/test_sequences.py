@@ -122,8 +122,8 @@ def frozen(env, **memory):
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
 def test_stepping_one_at_a_time_equals_the_batched_unroll(cell):
     agent, batch = frozen(functools.partial(tasks.Noise, masked=True), cell=cell, layers=2, sequence_length=None)
-    steps = agent.encode(batch)
-    unrolled = agent.q_function.utility(agent.critic(steps.features.online(), agent.codec.legal(steps.mask)))
+    steps = agent._encode_sequences(batch).transitions
+    unrolled = agent.q_function.utility(agent.critic(steps.obs["online"], agent.codec.legal(steps.mask)))
     for row, episode in enumerate(batch):
         state = None
         for time in range(episode.valid.sum()):
@@ -141,8 +141,8 @@ def test_a_stored_state_or_a_burn_in_carries_the_episode_so_far_into_a_sequence(
     for memory in ({"sequence_length": None}, {"sequence_length": 2, "stride": 2, **start}):
         torch.manual_seed(0)
         agent, batch = frozen(env, **memory)
-        steps = agent.encode(batch)
-        features.append(steps.features.online()[steps.real.flatten()].sort(0).values)
+        steps, real = agent._encode_sequences(batch)
+        features.append(steps.obs["online"][real.flatten()].sort(0).values)
     torch.testing.assert_close(*features, atol=1e-3, rtol=0)
 
 
@@ -150,11 +150,12 @@ def test_padding_and_burn_in_get_no_gradient():
     agent, batch = frozen(functools.partial(tasks.Noise, masked=True), sequence_length=6, burn_in=2)
     padded = Trajectory.collate([*batch, batch[0].padding()])
     obs = padded.obs.clone().requires_grad_()
-    loss = agent.loss(from_fields(Trajectory, {**fields_of(padded), "obs": obs})).total
+    loss_of = agent._complete_phases()[0].loss
+    loss = loss_of(from_fields(Trajectory, {**fields_of(padded), "obs": obs})).total
     loss.backward()
     assert padded.valid[:, :2].any() and not batch.valid[:, 2:-1].all()
     assert torch.equal(obs.grad.abs().sum(-1) > 0, padded.weight > 0)
-    assert loss.item() == pytest.approx(agent.loss(batch).total.item(), rel=1e-5)
+    assert loss.item() == pytest.approx(loss_of(batch).total.item(), rel=1e-5)
     assert all(parameter.grad.isfinite().all() for parameter in agent.memory.parameters())
 
 

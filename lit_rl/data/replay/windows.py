@@ -235,7 +235,7 @@ class SequenceWindows(Windows):
         }
         if priorities:
             arrays["row_ids"] = priorities["row_ids"][None]
-        fields = {name: self._tensor(self._by_team(array)) for name, array in arrays.items()}
+        fields: Fields = {name: self._tensor(self._by_team(array)) for name, array in arrays.items()}
         fields.update(self._stored_fields(self._by_team(entries), self._by_team(following), goals))
         state = self._state(entries, last_reward)
         if state:
