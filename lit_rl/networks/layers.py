@@ -95,7 +95,10 @@ class Residual(Module, nn.Sequential):
     """Layers whose output is added to their input."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)
+        hidden = x
+        for layer in self:
+            hidden = layer(hidden)
+        return x + hidden
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class Prediction(NamedTuple):
 
     def only_bin(self) -> "Prediction":
         """What `pick` gives where there is only one bin."""
-        return Prediction(*(field if field is None or field.ndim == 1 else field.squeeze(-2) for field in self))
+        return Prediction._make(field if field is None or field.ndim == 1 else field.squeeze(-2) for field in self)
 
     @staticmethod
     def stack(predictions: list["Prediction"], axis: int) -> "Prediction":

@@ -177,3 +177,10 @@ def test_a_diverging_loss_stops_the_run_and_spares_the_last_checkpoint():
 def test_an_environment_object_is_refused_with_the_fix():
     with pytest.raises(lit_rl.ConfigError, match="lambda"):
         lit_rl.ReplayDataModule(gym.make("CartPole-v1"))
+
+
+def test_no_agent_is_more_than_four_of_our_classes_deep():
+    exports = [getattr(lit_rl, name) for name in lit_rl.__all__]
+    for cls in exports:
+        if isinstance(cls, type) and issubclass(cls, lit_rl.Agent):
+            assert sum(base.__module__.startswith("lit_rl.") for base in cls.__mro__) <= 4, cls

@@ -171,3 +171,12 @@ def test_stacked_members_are_separate_networks():
     for member, result in enumerate(stacked(x.expand(3, 2, 6, 4))):
         single[0].weight.data, single[0].bias.data = stacked[0].weight[member].T, stacked[0].bias[member, 0]
         torch.testing.assert_close(result, single(x))
+
+
+def test_an_option_that_is_changed_later_reaches_the_q_loss():
+    agent = lit_rl.CQL(**SMALL)
+    batch = trained(agent)
+    before = agent.loss(batch)
+    agent.conservative = lit_rl.Conservative(3.0)
+    penalty = before.stats["conservative_loss"]
+    torch.testing.assert_close(agent.loss(batch).total, before.total + 2 * penalty)
