@@ -52,6 +52,14 @@ class Policy(Module):
     While an agent trains, its policy shares its modules. `agent.snapshot()` returns a frozen copy, which holds no
     LightningModule and can be pickled, evaluated, exported or played against.
 
+    Args:
+        spaces: What it observes, and how it may act.
+        inputs: Turns observations into what the encoder reads.
+        encoder: Turns that into features.
+        memory: Carries features from step to step.
+        head: Chooses actions from the features and the mask.
+        chunker: Plays the head's sequences of actions one at a time.
+
     Attributes:
         acting: The `Actor` that runs it on arrays, and adds the agent's exploration.
         scored_on: In a snapshot: the task that its run was evaluated on.

@@ -184,9 +184,7 @@ class Noting(lit_rl.DQN):
     def loss(self, batch):
         self.log(f"note_{self.spaces.players[0]}", self.note)
         self.note += 0.0  # the group now has a value of its own
-        if batch.extras is not None:
-            wanted = self.features(batch.obs) * batch.emitted.unsqueeze(1)
-            torch.testing.assert_close(batch.extras["seen"], wanted)
+        torch.testing.assert_close(batch.extras["seen"], self.features(batch.obs) * batch.emitted.unsqueeze(1))
         return super().loss(batch)
 
 
