@@ -31,9 +31,14 @@ UPDATE_HOOKS = ("on_before_backward", "backward", "on_after_backward", "on_befor
 class Trainable(Protocol):
     """What the learner uses of an agent."""
 
-    inputs: Inputs
-    augmentation: RandomShift | None
-    max_grad_norm: float | None
+    @property
+    def inputs(self) -> Inputs: ...
+
+    @property
+    def augmentation(self) -> RandomShift | None: ...
+
+    @property
+    def max_grad_norm(self) -> float | None: ...
 
     def observe(self, batch: Batch, /) -> None: ...
 

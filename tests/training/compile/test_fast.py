@@ -163,7 +163,7 @@ def test_another_optimizer_steps_on_compiled_gradients(optimizer, uncompiled):
 def test_whole_episodes_are_padded_to_a_few_lengths_and_longer_ones_take_the_default_path(compiles, monkeypatch):
     monkeypatch.setattr("lit_rl.training.compile.fast_path.EPISODE_LENGTHS", (2, 4))
     agents, lengths = [], set()
-    note = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda *given: lengths.add(given[2].reward.shape[1]))
+    note = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=lambda *given: lengths.add(given[2].steps))
     for fast in (False, True):
         memory = {"cell": "lstm", "hidden_size": 4, "sequence_length": None}
         agents.append(make_agent("R2D2", recurrence=memory, fast=fast, **OPTIONS))
