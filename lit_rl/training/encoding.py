@@ -1,4 +1,4 @@
-"""A batch of transitions or of sequences as single steps with features, which is all that a loss needs."""
+"""Features for a loss: those of raw observations, and replayed sequences as transitions that a memory has read."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,6 +21,8 @@ from lit_rl.types.batches import (
 )
 from lit_rl.types.protocols import Loss
 
+TRANSITION_FIELDS = frozenset(vars(Transition)["__dataclass_fields__"])
+
 
 class Encoders(NamedTuple):
     """What turns raw observations into the features of the online and the target networks."""
@@ -39,39 +41,10 @@ class Features(NamedTuple):
 
 
 class EncodedSteps(NamedTuple):
-    """R steps with the fields of a `Transition`. Sequences are ordered by time, so that teams stay side by side."""
+    """The steps of sequences, ordered by time, so that teams stay side by side."""
 
-    features: Features
-    next_features: Features
-    action: Tensor
-    reward: Tensor
-    discount: Tensor
-    mask: Tensor | None
-    next_mask: Tensor | None
-    weight: Tensor | None
-    demonstrated: Tensor | None
-    critic_obs: Observation | None
-    next_critic_obs: Observation | None
-    real: Tensor | None = None  # [T, B × P] for sequences: False for padding
-
-
-def encode_transitions(batch: Transition, encoders: Encoders) -> EncodedSteps:
-    features = features_of(batch.obs, encoders, learning=True)
-    with torch.no_grad():
-        next_features = features_of(batch.next_obs, encoders, learning=False)
-    return EncodedSteps(
-        features=features,
-        next_features=next_features,
-        action=batch.action,
-        reward=batch.reward,
-        discount=batch.discount,
-        mask=batch.mask,
-        next_mask=batch.next_mask,
-        weight=batch.weight,
-        demonstrated=batch.demonstrated,
-        critic_obs=batch.critic_obs,
-        next_critic_obs=batch.next_critic_obs,
-    )
+    transitions: Transition  # their observations are `Remembered`
+    real: Tensor  # [T, B × P], False for padding
 
 
 def encode_sequences(
@@ -99,46 +72,35 @@ def encode_sequences(
     ahead = (of_steps(batch.ahead).view_as(real) * sequences + torch.arange(sequences, device=real.device)).flatten()
 
     def entries(name: str, rows: slice | Tensor) -> Any:
-        if name not in fields:
-            return None
         return map_fields(lambda tensor: by_time(tensor[:, history.context :])[rows], fields[name])
 
-    return EncodedSteps(
-        features=Features(lambda: online[now], lambda: target[now]),
-        next_features=Features(lambda: online.index_select(0, ahead), lambda: target.index_select(0, ahead)),
-        action=of_steps(batch.action),
-        reward=of_steps(batch.n_step_reward),
-        discount=of_steps(batch.discount),
-        mask=entries("mask", now),
-        next_mask=entries("mask", ahead),
-        weight=of_steps(batch.weight) * (real.numel() / real.sum().clamp(min=1)),
-        demonstrated=None if batch.demonstrated is None else batch.demonstrated.flatten().repeat(len(real)),
-        critic_obs=entries("critic_obs", now),
-        next_critic_obs=entries("critic_obs", ahead),
-        real=real,
-    )
+    steps: Fields = {
+        "obs": Remembered(online=online[now], target=target[now]),
+        "next_obs": Remembered(online=online.index_select(0, ahead), target=target.index_select(0, ahead)),
+        "action": of_steps(batch.action),
+        "reward": of_steps(batch.n_step_reward),
+        "discount": of_steps(batch.discount),
+        "terminated": ~of_steps(batch.bootstrap),
+        "weight": of_steps(batch.weight) * (real.numel() / real.sum().clamp(min=1)),
+    }
+    for name in fields:
+        if name not in steps and f"next_{name}" in TRANSITION_FIELDS:  # the mask, and further sets of observations
+            steps[name] = entries(name, now)
+            steps[f"next_{name}"] = entries(name, ahead)
+    for name in ("extras", "emitted"):
+        if name in fields:
+            steps[name] = map_fields(of_steps, fields[name])
+    if batch.demonstrated is not None:
+        steps["demonstrated"] = batch.demonstrated.flatten().repeat(len(real))
+    return EncodedSteps(from_fields(Transition, steps), real)
 
 
 def loss_of_sequences(
     loss: Callable[[Transition], Loss], batch: Trajectory, steps: EncodedSteps, max_error_share: float
 ) -> Loss:
     """Apply a loss that was written for transitions to all steps of some sequences."""
-    real = steps.real
-    assert real is not None
-
-    def of_steps(tensor: Tensor) -> Tensor:
-        return by_time(tensor[:, -len(real) - 1 : -1])
-
-    fields: Fields = {name: field for name, field in steps._asdict().items() if field is not None}
-    del fields["real"]
-    for name, features in (("obs", fields.pop("features")), ("next_obs", fields.pop("next_features"))):
-        fields[name] = Remembered(online=features.online(), target=features.target())
-    fields["terminated"] = ~of_steps(batch.bootstrap)
-    if batch.extras is not None and batch.emitted is not None:
-        fields["extras"] = {name: of_steps(extra) for name, extra in batch.extras.items()}
-        fields["emitted"] = of_steps(batch.emitted)
-
-    total, errors, stats = loss(from_fields(Transition, fields))
+    transitions, real = steps
+    total, errors, stats = loss(transitions)
     if errors is not None and errors.numel() < real.numel():  # a loss that mixes a team's values gives one error a team
         real = real.view(len(real), errors.numel() // len(real), -1).any(-1)
     stats = {name: of_first_steps(stat, real) if isinstance(stat, Tensor) else stat for name, stat in stats.items()}
