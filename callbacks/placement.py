@@ -89,9 +89,9 @@ def _possible_last_checkpoints(trainer: L.Trainer) -> list[Path]:
             return [logger.path.parent / LAST_CHECKPOINT]
     if savers:
         return [Path(trainer.default_root_dir) / LAST_CHECKPOINT]
-    logger = _versioned_logger(trainer)
-    if logger is not None and _has_chosen_version(logger, trainer):
-        return [Path(logger.log_dir) / LAST_CHECKPOINT]
+    versioned = _versioned_logger(trainer)
+    if versioned is not None and _has_chosen_version(versioned, trainer):
+        return [Path(versioned.log_dir) / LAST_CHECKPOINT]
     if _job() is not None:  # the folders are those of other jobs too, and a requeued one finds its own anyway
         return []
     return [folder / LAST_CHECKPOINT for folder in _root_of_versions(trainer).glob("version_*")]

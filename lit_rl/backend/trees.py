@@ -50,7 +50,7 @@ def tree_leaves(tree: object) -> list[Any]:
         branches = tree.values()
     elif isinstance(tree, tuple):
         branches = tree
-    leaves = []
+    leaves: list[object] = []
     for branch in branches:
         if isinstance(branch, _ARRAYS):
             leaves.append(branch)

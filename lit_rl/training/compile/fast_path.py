@@ -6,7 +6,7 @@ import itertools
 import operator
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import lightning as L
 import torch
@@ -32,6 +32,7 @@ from lit_rl.types.protocols import Loss
 
 Tree = dict[str, Any]  # of tensors
 Traced = Callable[[Tree], Tree]
+_Key = tuple[Hashable, ...]  # a job, and the names and layouts of its inputs
 
 EPISODE_LENGTHS = (10, 20, 40, 80)  # whole episodes are padded to these; longer ones would take too long to compile
 DIAGNOSE_EVERY = 1000  # updates; a graph shows nothing of its insides, so this takes an uncompiled pass
@@ -58,7 +59,7 @@ class FastPath:
         self._agent = trainer.lightning_module
         self._optimizer = learner.optimization.optimizer
         self._hooks = module_hook_tables(self._agent) + step_hook_tables(self._optimizer)
-        self._graphs: dict[tuple[Hashable, ...], _Graph] = {}
+        self._graphs: dict[_Key, _Graph] = {}
         self._attributes: Attributes | None = None  # as the graphs know them
         self._checked_at: int | None = None  # the count of Lightning's hooks when these were last found unchanged
         self._acting_rows: int | None = None
@@ -211,7 +212,8 @@ class FastPath:
             if self._attributes.added() is None:
                 return True
         self._graphs.clear()
-        self._attributes = Attributes({"self": self._agent, "policy": self._actor.policy}, self._state())
+        roots = {"self": self._agent, "policy": cast(nn.Module, self._actor.policy)}
+        self._attributes = Attributes(roots, self._state())
         if self._adam is not None:
             self._attributes.watch("the optimizer's state or an option of it", self._adam.fixed_options)
         impure = self._attributes.impure()
@@ -219,7 +221,7 @@ class FastPath:
             self._fall_back(impure)
         return impure is None
 
-    def _make_graph(self, key: Hashable, function: Traced, given: Tree, inputs: list[Tensor]) -> Tree | None:
+    def _make_graph(self, key: _Key, function: Traced, given: Tree, inputs: list[Tensor]) -> Tree | None:
         """Tracing runs the function. If the trace proves useless, that run counts, and its outputs are returned."""
         assert self._attributes is not None
         device = self._actor.device
