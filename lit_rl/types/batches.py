@@ -23,6 +23,7 @@ Fields = dict[str, Any]
 
 if TYPE_CHECKING:  # tensordict's own types let any attribute pass
     Nested = Mapping[str, Tensor]
+    _TensorDict = dict[str, Tensor]
 
     @dataclass_transform()
     class _TensorClass:
@@ -36,7 +37,7 @@ if TYPE_CHECKING:  # tensordict's own types let any attribute pass
         @classmethod
         def from_tensordict(cls, tensordict: TensorDict, non_tensordict: Fields | None = None) -> Self: ...
 else:
-    Nested = TensorDict
+    Nested = _TensorDict = TensorDict
     _TensorClass = TensorClass["tensor_only"]
 
 B = TypeVar("B", bound="Batch")
@@ -253,7 +254,7 @@ class Rollout(Trajectory):
         return from_fields(type(self), map_fields(lengthen, fields_of(self)))
 
 
-class Remembered(dict[str, Tensor]):
+class Remembered(_TensorDict):
     """Stands for observations that a memory has read: the features `[B, F]` of the `online` and `target` networks."""
 
 
@@ -291,14 +292,10 @@ def from_fields(cls: type[B], fields: Fields, size: Sequence[int] | None = None)
     """The inverse of `fields_of`. The batch's `size` is by default its first axis."""
     if size is None:
         size = fields["reward"].shape[:1]
-    tensors: Fields = {}
-    others: Fields = {}  # in a TensorDict a table would have the wrong length, and features would lose their class
-    for name, field in fields.items():
-        if isinstance(field, dict) and (STATE_ROWS in field or isinstance(field, Remembered)):
-            others[name] = field
-        else:
-            tensors[name] = field
-    return cls.from_tensordict(TensorDict(tensors, size), others)
+    tables = {name: fields[name] for name in ("critic_obs", "next_critic_obs") if is_table(fields.get(name))}
+    if tables:  # their leaves have another length than the batch, so they lie beside its TensorDict
+        fields = {name: field for name, field in fields.items() if name not in tables}
+    return cls.from_tensordict(TensorDict(fields, size), tables)
 
 
 def split_fields(cls: type[B], fields: Fields, rows: int) -> Iterator[B]:

@@ -134,6 +134,7 @@ def test_a_loss_of_transitions_gets_the_extras_of_sequences():
 
         def loss(self, batch):
             checked.append(batch.extras["pair"][:, 0].equal((batch.action[:, 0] + 1.0) * (batch.weight > 0)))
+            checked.append(self.features(batch[1:].obs).equal(self.features(batch.obs)[1:]))
             return super().loss(batch)
 
     memory = lit_rl.Recurrence(hidden_size=4, sequence_length=3, burn_in=2)
@@ -241,7 +242,7 @@ def rollouts_with_context(context, source=None, *callbacks, **options):
     return agent.rollouts
 
 
-@pytest.mark.parametrize("context", [2, 5])
+@pytest.mark.parametrize("context", [pytest.param(2, marks=pytest.mark.exhaustive), 5])
 def test_the_context_of_a_rollout_is_the_steps_before_it_also_after_a_resume(context):
     rollouts = rollouts_with_context(context, None, SaveAt(2, "middle.ckpt"))
     steps = torch.cat([rollout[:, context:] for rollout in rollouts], 1)
