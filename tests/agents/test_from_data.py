@@ -71,8 +71,8 @@ def test_demonstrations_fill_their_share_after_pretraining_and_are_never_evicted
     assert [steps for steps, _ in seen[:4]] == [0, 0, 0, 44] and len(seen) == 3 + 40 and data.storage.oldest > 100
     for number, (_, batch) in enumerate(seen):
         assert batch.demonstrated.sum() == (16 if number < 3 else 4)
-        assert torch.equal((batch.obs == 77).flatten(1).all(1), batch.demonstrated)
-        assert make is not lit_rl.R2D2 or not batch.bootstrap[batch.demonstrated].any()
+        assert torch.equal((batch.obs == 77).flatten(1).all(1), batch.demonstrated.flatten())
+        assert make is not lit_rl.R2D2 or not batch.bootstrap[batch.demonstrated.flatten()].any()
 
 
 @pytest.mark.parametrize("criterion", [{}, {"success_return": 1}])
