@@ -8,16 +8,23 @@ from lit_rl.policies.policy import ActionHead
 
 
 class StochasticHead(ActionHead):
-    """Hidden layers and a distribution over actions. It samples while exploring, and otherwise takes the mode."""
+    """Hidden layers and a distribution over actions. It samples while exploring, and otherwise takes the mode.
+
+    With `emits_choice`, an exploring step also gives the raw sample, which a rollout records.
+    """
 
     pure = True
     ignores_mode = True
 
-    def __init__(self, trunk: nn.Module, distribution: PolicyHead) -> None:
+    def __init__(self, trunk: nn.Module, distribution: PolicyHead, *, emits_choice: bool = False) -> None:
         super().__init__()
         self.trunk = trunk
         self.distribution = distribution
+        self.emits_choice = emits_choice
 
     def forward(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
         choice = self.distribution.choose(self.trunk(features), mask, exploring=exploring)
-        return Sampled(self.distribution.to_action(choice), state, choice)
+        actions = self.distribution.to_action(choice)
+        if exploring and self.emits_choice:
+            return Sampled(actions, state, choice)
+        return Sampled(actions, state)
