@@ -75,6 +75,12 @@ def install():
     for name in ("tensor", "empty", "zeros"):
         setattr(torch, name, _able_to_pin(getattr(torch, name)))
     torch.nn.Module._apply = _keeping_parameters(torch.nn.Module._apply)
+    torch.Tensor.__deepcopy__ = _cloning_on_device(torch.Tensor.__deepcopy__)
+
+
+def _cloning_on_device(deepcopy):
+    """Torch would copy the storage, for which this device has no allocator."""
+    return lambda tensor, memo: tensor.detach().clone() if tensor.device.type == NAME else deepcopy(tensor, memo)
 
 
 def _able_to_pin(factory):
