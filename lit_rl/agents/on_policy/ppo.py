@@ -11,10 +11,9 @@ from lit_rl import functional as maths
 from lit_rl.errors import ConfigError, check_count, check_number, check_sizes
 from lit_rl.networks.inputs import ValueNorm
 from lit_rl.networks.layers import Layers
-from lit_rl.networks.memory.base import TensorState, by_player
+from lit_rl.networks.memory.base import by_player
 from lit_rl.networks.memory.recurrence import Recurrence
-from lit_rl.networks.policies import PolicyHead
-from lit_rl.policies.actor import Sampled
+from lit_rl.policies.heads import StochasticHead
 from lit_rl.policies.policy import ActionHead
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.training.on_policy import OnPolicyAgent
@@ -24,22 +23,6 @@ from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Loss
 
 ROWS_AT_A_TIME = 2048
-
-
-class SamplingHead(ActionHead):
-    """Samples from the policy while it explores, and otherwise takes its mode."""
-
-    pure = True
-    ignores_mode = True
-
-    def __init__(self, actor: nn.Module, policy: PolicyHead) -> None:
-        super().__init__()
-        self.actor = actor
-        self.policy = policy
-
-    def forward(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
-        choice = self.policy.choose(self.actor(features), mask, exploring=exploring)
-        return Sampled(self.policy.to_action(choice), state, choice if exploring else None)
 
 
 class PPO(OnPolicyAgent):
@@ -104,7 +87,7 @@ class PPO(OnPolicyAgent):
         self.policy = self.make_policy(actor_width)
 
     def make_head(self) -> ActionHead:
-        return SamplingHead(self.actor, self.policy)
+        return StochasticHead(self.actor, self.policy, emits_choice=True)
 
     def data_needs(self) -> Needs:
         needs = Needs(on_policy=True) if self.recurrence is None else self.recurrence.rollout_needs()
