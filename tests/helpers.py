@@ -39,6 +39,7 @@ TINY_RUN = [
 CARTPOLE = ["--model=QRDQN", "--data.env=CartPole-v1", *TINY_RUN]
 
 # Each agent with the parts that make its state hardest to keep. The first of each family is in `make test`.
+ATTENTION = {"cell": "attention", "hidden_size": 8, "heads": 2, "window": 4, "last_reward": True}
 AGENTS = {
     "Rainbow": ("CartPole-v1", {"normalize_obs": True}),
     "CQNAS": ("Pendulum-v1", {"plan_length": 2}),
@@ -55,6 +56,8 @@ AGENTS = {
     "SAC-RLPD": ("Pendulum-v1", {"ensemble": {"members": 3, "subset": 2}, "actor_every_updates": 3, "residual": True}),
     "CQN-mixed": ("tasks:Gripper-v0", {}),
     "SAC-memory": ("Pendulum-v1", {"recurrence": {"hidden_size": 8, "sequence_length": 4, "burn_in": 2}}),
+    "R2D2-attention": ("Taxi-v4", {"recurrence": {**ATTENTION, "layers": 2, "sequence_length": 4}}),
+    "SAC-attention": ("Pendulum-v1", {"recurrence": {**ATTENTION, "sequence_length": 3}}),
     "TD3-memory": ("Pendulum-v1", {"recurrence": {"cell": "gru", "hidden_size": 8, "sequence_length": 3}}),
 }
 
@@ -99,6 +102,31 @@ SETUPS = {
         "--model.recurrence={hidden_size: 8, sequence_length: 5, last_reward: true}",
         "--data.env=Taxi-v4",
         "--data.rollout_length=12",
+        *ROLLOUTS,
+    ],
+    "PPO-attention": [
+        "--model=PPO",
+        "--model.passes=1",
+        f"--model.recurrence={json.dumps({**ATTENTION, 'layers': 2, 'sequence_length': 5})}",
+        "--data.env=Taxi-v4",
+        "--data.rollout_length=12",
+        *ROLLOUTS,
+    ],
+    "MAPPO-attention": [
+        "--model=MAPPO",
+        "--model.passes=1",
+        f"--model.recurrence={json.dumps(ATTENTION)}",
+        "--data.env=zoo:Unlike-v0",
+        "--data.rollout_length=12",
+        *ROLLOUTS,
+    ],
+    "PQN-attention": [
+        "--model=PQN",
+        "--model.hidden_sizes=[16]",
+        "--model.passes=1",
+        f"--model.recurrence={json.dumps(ATTENTION)}",
+        "--data.env=lit_rl/TrafficJunction-v0",
+        "--data.rollout_length=14",
         *ROLLOUTS,
     ],
     "MAPPO": [
