@@ -655,7 +655,7 @@ class Agent(L.LightningModule):
         """Apply a loss that was written for transitions to replayed sequences. A rollout passes as it is."""
         if self.recurrence is None or not isinstance(batch, Trajectory) or isinstance(batch, Rollout):
             return loss(batch)
-        return loss_of_sequences(loss, batch, self._encode_sequences(batch), self.recurrence.max_error_share)
+        return loss_of_sequences(loss, self._encode_sequences(batch), self.recurrence.max_error_share)
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         saved = checkpoint[AGENT_KEY]

@@ -95,9 +95,7 @@ def encode_sequences(
     return EncodedSteps(from_fields(Transition, steps), real)
 
 
-def loss_of_sequences(
-    loss: Callable[[Transition], Loss], batch: Trajectory, steps: EncodedSteps, max_error_share: float
-) -> Loss:
+def loss_of_sequences(loss: Callable[[Transition], Loss], steps: EncodedSteps, max_error_share: float) -> Loss:
     """Apply a loss that was written for transitions to all steps of some sequences."""
     transitions, real = steps
     total, errors, stats = loss(transitions)
