@@ -32,7 +32,7 @@ def map_tree(
                 mapped[key] = map_tree(function, branch, *[other[key] for other in others], is_leaf=is_leaf)
             elif isinstance(branch, _ARRAYS):
                 mapped[key] = function(branch)
-            elif branch is not None:
+            elif branch is not None or is_leaf is not None:
                 mapped[key] = map_tree(function, branch, is_leaf=is_leaf)
         return mapped
     if isinstance(tree, tuple):

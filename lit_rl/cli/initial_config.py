@@ -6,7 +6,8 @@ from typing import Any
 import lit_rl
 from lit_rl.data.base import data_states
 from lit_rl.envs.games.saved_opponents import SavedAgent, map_opponents, opponent_from_plain
-from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES, read_checkpoint
+from lit_rl.runs.checkpoints import RECIPES, read_checkpoint
+from lit_rl.runs.layout import AGENT_KEY
 from lit_rl.runs.options.fingerprints import Unsaved
 from lit_rl.runs.options.recipes import defaults_of, is_complete
 

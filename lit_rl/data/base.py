@@ -33,8 +33,8 @@ from lit_rl.envs.games.saved_opponents import (
 from lit_rl.errors import CheckpointError, ConfigError, check_count
 from lit_rl.evaluation.description import describe, differences
 from lit_rl.evaluation.task import unsaved_options
-from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.generators import keeping_global_generators
+from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import records_arguments
 from lit_rl.spaces import Spaces
 from lit_rl.types.batches import Batch, fields_of, from_fields

@@ -16,8 +16,8 @@ from lit_rl.data.replay.samplers import Sampler, sampler_for
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.errors import ConfigError, check_count
-from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.files import from_storable, to_storable
+from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import Keywords, Recipe, optional_part
 from lit_rl.spaces import Spaces
 from lit_rl.types.batches import Batch

@@ -17,8 +17,8 @@ from lit_rl.envs.keys import logged_names
 from lit_rl.errors import ConfigError, check_choice, check_count
 from lit_rl.evaluation.scores import describe_episodes, prefixed
 from lit_rl.metrics.summaries import RunningSummaries
-from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.files import from_storable, to_storable
+from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import Keywords, Recipe
 from lit_rl.spaces.observations import present
 from lit_rl.types.clock import Clock

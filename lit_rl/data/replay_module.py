@@ -21,8 +21,8 @@ from lit_rl.data.replay.shards import Shard, saved_ids
 from lit_rl.data.replay.storage import Layout, Storage, bytes_of, row_bytes
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.errors import ConfigError, check_count, check_number
-from lit_rl.runs.checkpoints import DATA_KEY
 from lit_rl.runs.generators import keeping_global_generators
+from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.runs.replay_files import ReplayFiles, ReplayFolder
 from lit_rl.types.batches import Batch

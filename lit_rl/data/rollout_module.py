@@ -19,7 +19,7 @@ from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import MAX_GATHERED_BYTES
 from lit_rl.errors import ConfigError, EnvError, check_count
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
-from lit_rl.runs.checkpoints import DATA_KEY
+from lit_rl.runs.layout import DATA_KEY
 from lit_rl.types.batches import Batch, Fields, Rollout, fields_of, from_fields, map_fields, split_fields
 from lit_rl.types.protocols import Acts, Exploring, LearnsFromRollouts, Update
 

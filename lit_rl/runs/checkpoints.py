@@ -13,9 +13,17 @@ from lit_rl.errors import CheckpointError
 from lit_rl.metrics.logbook import SavedEntries
 from lit_rl.metrics.summaries import Pending
 from lit_rl.runs.files import from_storable, read_file, to_storable
-from lit_rl.runs.layout import AGENT_KEY as AGENT_KEY
-from lit_rl.runs.layout import CHECKPOINTS, CONFIG, FORMAT_KEY, FORMAT_VERSION, SAVED_AGENT, TASK_KEY, check_format
-from lit_rl.runs.layout import DATA_KEY as DATA_KEY
+from lit_rl.runs.layout import (
+    AGENT_KEY,
+    CHECKPOINTS,
+    CONFIG,
+    DATA_KEY,
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    SAVED_AGENT,
+    TASK_KEY,
+    check_format,
+)
 from lit_rl.runs.migrate import migrated_checkpoint, migrated_config
 from lit_rl.runs.options.typed_values import UNSAVED, from_typed
 from lit_rl.runs.remote import local_checkpoint

@@ -39,8 +39,8 @@ from lit_rl.policies.policy import ActionHead, Policy
 from lit_rl.policies.queries import Request
 from lit_rl.policies.tensor_queries import Tensors, greedy_actions
 from lit_rl.runs.checkpoint_io import SafeCheckpointIO, check_callback_states
-from lit_rl.runs.checkpoints import AGENT_KEY, RECIPES
-from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, TASK_KEY, check_format
+from lit_rl.runs.checkpoints import RECIPES
+from lit_rl.runs.layout import AGENT_KEY, FORMAT_KEY, FORMAT_VERSION, TASK_KEY, check_format
 from lit_rl.runs.options.recipes import Recipe, class_path, records_arguments, to_plain, typed_arguments
 from lit_rl.spaces import Spaces
 from lit_rl.training.acting import frozen_policy, hooks_of, live_policy

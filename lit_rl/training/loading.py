@@ -4,7 +4,8 @@ import os
 from typing import Any, cast
 
 from lit_rl.policies.saved import restored_agent
-from lit_rl.runs.checkpoints import AGENT_KEY, read_checkpoint
+from lit_rl.runs.checkpoints import read_checkpoint
+from lit_rl.runs.layout import AGENT_KEY
 from lit_rl.runs.trust import opening_runs
 from lit_rl.training.agent import Agent
 
