@@ -54,6 +54,7 @@ nav:
       - agents/offline.md
       - agents/teams.md
       - agents/ic3net.md
+      - defaults.md
       - memory.md
       - networks.md
   - Tasks and data:

@@ -19,18 +19,30 @@ from pathlib import Path
 from report import hardware, make_parser, markdown
 
 EPOCHS = 20
+# Defaults differ between commits, so those that have changed are given.
+FIXED = {"normalize_obs": False, "reward_scale": 1.0, "lr_scheduler": None}
 SMALL = {"hidden_sizes": [64, 64]}
-PLAIN = {"dueling": False, "double": False, "layer_norm": False, "n_step": 1, **SMALL}
-ONE_ENV = {"num_envs": 1, "batch_size": 32, "warmup_steps": 100}
+EPSILON = {"class_path": "EpsilonGreedy", "init_args": {"decay_steps": 10_000}}
+SUPPORT = {"class_path": "CategoricalHead", "init_args": {"v_min": -10, "v_max": 10}}
+PLAIN = {"dueling": False, "double": False, "layer_norm": False, "n_step": 1, "exploration": EPSILON, **SMALL}
+REPLAY = {"batch_size": 128, "warmup_steps": 100, "updates_per_step": 0.25}
+ONE_ENV = {**REPLAY, "num_envs": 1, "batch_size": 32}
+PRIORITIES = {"sampler": {"class_path": "PrioritizedSampler", "init_args": {"anneal_steps": 100_000}}}
 
 # The agent, its options, the environment, the steps of an epoch, and the DataModule's options.
 WORK = {
     "DQN, 1 environment, batch 32": ("DQN", PLAIN, "CartPole-v1", 400, ONE_ENV),
-    "Rainbow, 8 environments": ("Rainbow", SMALL, "CartPole-v1", 200, {"warmup_steps": 100}),
+    "Rainbow, 8 environments": ("Rainbow", {"head": SUPPORT, **SMALL}, "CartPole-v1", 200, {**REPLAY, **PRIORITIES}),
     "CQN": ("CQN", SMALL, "Pendulum-v1", 200, ONE_ENV),
-    "R2D2": ("R2D2", {}, "CartPole-v1", 120, ONE_ENV),
-    "SAC": ("SAC", SMALL, "Pendulum-v1", 200, ONE_ENV),
-    "PPO": ("PPO", {"passes": 4}, "CartPole-v1", 2048, {}),
+    "R2D2": ("R2D2", {}, "CartPole-v1", 120, {**ONE_ENV, **PRIORITIES}),
+    "SAC": ("SAC", {"temperature": 0.2, "layer_norm": False, **SMALL}, "Pendulum-v1", 200, ONE_ENV),
+    "PPO": (
+        "PPO",
+        {"passes": 4, "normalize_values": False},
+        "CartPole-v1",
+        2048,
+        {"rollout_length": 512, "num_envs": 2, "batch_size": 256},
+    ),
     "IC3Net": ("IC3Net", {}, "lit_rl/PredatorPrey-v0", 1600, {}),
 }
 
@@ -52,7 +64,7 @@ def train(row):
 
     name, options, env, steps, data_options = WORK[row]
     L.seed_everything(0, verbose=False)
-    agent = getattr(lit_rl, name)(**options)
+    agent = getattr(lit_rl, name)(**FIXED, **options)
     data = getattr(lit_rl, agent.usual_data)(env, (EPOCHS + 1) * steps, steps_per_epoch=steps, **data_options)
     callbacks, logger = [TakeTurns(), Evaluation(episodes=0), ProgressBar()], lit_rl.MetricsFile(".")
     quiet = {"enable_checkpointing": False, "enable_model_summary": False, "log_every_n_steps": 250}

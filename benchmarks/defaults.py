@@ -1,124 +1,139 @@
-"""Trains our agents and Stable-Baselines3's with no tuning, on tasks that have no packaged config.
+"""Trains our agents and Stable-Baselines3's with no tuning, and rewrites the table in the manual.
 
-python benchmarks/defaults.py                             # every task and side
-python benchmarks/defaults.py Reacher-v5 --sides general  # a part; the table keeps the rest
-python benchmarks/defaults.py --report                    # only rewrite the table
+python benchmarks/defaults.py                        # every task and side
+python benchmarks/defaults.py Reacher --sides ours   # a part; the table keeps the rest
+python benchmarks/defaults.py --report               # only rewrite the table
 """
 
+import functools
 import json
+import re
 import statistics
 import tempfile
 import time
-from pathlib import Path
 
-from learning import RESULTS, command, machines_of
+import lightning as L
+import stable_baselines3
+import torch
+from learning import RESULTS, machines_of
+from lit_rl.callbacks import Evaluation
 from report import hardware, make_parser, replace_table
+from stable_baselines3.common.preprocessing import is_image_space
+from untuned_tasks import TASKS, make_env
 
-SEEDS, EPISODES, FIRST_EPISODE_SEED = range(3), 50, 10**6
-SIDES = ("sb3", "defaults", "general")
-TASKS = {  # the agent, and the steps that each side gets
-    "FrozenLake-v1": ("DQN", 50_000),
-    "MinAtar/SpaceInvaders-v1": ("DQN", 100_000),
-    "InvertedDoublePendulum-v5": ("PPO", 61_440),
-    "Walker2d-v5": ("PPO", 102_400),
-    "Swimmer-v5": ("PPO", 102_400),
-    "InvertedPendulum-v5": ("SAC", 10_000),
-    "Reacher-v5": ("SAC", 10_000),
-    "Pusher-v5": ("TD3", 10_000),
-}
+import lit_rl
+
+SEEDS = range(3)
+EPISODES = 30
+FIRST_EPISODE_SEED = 10**6
+MAX_EPISODE_STEPS = 5_000
 
 
-def make_env(task):
-    import gymnasium as gym
-
-    if task.startswith("MinAtar/") and task not in gym.registry:
-        from minatar.gym import register_envs
-
-        register_envs()
-    return gym.make(task)
+def train_sb3(name, seed):
+    task = TASKS[name]
+    env = make_env(name)
+    policy = "CnnPolicy" if is_image_space(env.observation_space) else "MlpPolicy"
+    return getattr(stable_baselines3, task.agent)(policy, env, seed=seed, device="cpu").learn(task.steps)
 
 
-def train(task, side, seed):
-    """Returns something with Stable-Baselines3's `predict`."""
-    import stable_baselines3
-
-    import lit_rl
-
-    agent, steps = TASKS[task]
-    if side == "sb3":
-        return getattr(stable_baselines3, agent)("MlpPolicy", make_env(task), seed=seed, device="cpu").learn(steps)
+def train_ours(name, seed):
+    """Checkpoints and logs are written as usual. Only evaluation is off, as the other side has none."""
+    task = TASKS[name]
+    L.seed_everything(seed, verbose=False)
+    agent = getattr(lit_rl, task.agent)()
+    data = getattr(lit_rl, agent.usual_data)(functools.partial(make_env, name), task.steps)
+    quiet = {"enable_progress_bar": False, "enable_model_summary": False}
     with tempfile.TemporaryDirectory() as folder:
-        chosen = f"--model={agent}" if side == "defaults" else f"--config={general_config(agent)}"
-        flags = [f"--data.env={task}", f"--data.total_steps={steps}", f"--seed_everything={seed}"]
-        command("fit", chosen, *flags, "--evaluation.episodes=0", "--trainer.accelerator=cpu", f"--run_dir={folder}")
-        return lit_rl.load(folder)
+        callbacks = [Evaluation(episodes=0)]
+        L.Trainer(accelerator="cpu", max_epochs=-1, default_root_dir=folder, callbacks=callbacks, **quiet).fit(
+            agent, data
+        )
+    return agent
 
 
-def mean_return(policy, task):
-    """One loop for both libraries, on the same episodes."""
+SIDES = {"sb3": train_sb3, "ours": train_ours}
+
+
+def mean_return(policy, name):
+    """One loop for both libraries, on the same episodes, in the task's usual reward units."""
     total = 0.0
-    with make_env(task) as env:
+    with TASKS[name].make() as env:
         for episode in range(EPISODES):
-            obs, ended = env.reset(seed=FIRST_EPISODE_SEED + episode)[0], False
-            while not ended:
-                action = policy.predict(obs, deterministic=True)[0]
+            obs, _ = env.reset(seed=FIRST_EPISODE_SEED + episode)
+            for _ in range(MAX_EPISODE_STEPS):
+                action, _ = policy.predict(obs, deterministic=True)
                 obs, reward, terminated, truncated, _ = env.step(action if action.ndim else action.item())
-                total, ended = total + float(reward), terminated or truncated
+                total += float(reward)
+                if terminated or truncated:
+                    break
     return total / EPISODES
 
 
-def measure(task, side):
-    import torch
-
+def measure(name, side):
     torch.set_num_threads(1)
     runs = []
     for seed in SEEDS:
         started = time.process_time()
-        policy = train(task, side, seed)
-        seconds = round(time.process_time() - started)
-        runs.append({"return": round(mean_return(policy, task), 3), "seconds": seconds, "hardware": hardware()})
-        print(f"{task}, {side}, seed {seed}: {runs[-1]['return']} in {seconds} s", flush=True)
-    path_of(task, side).parent.mkdir(exist_ok=True)
-    path_of(task, side).write_text("[\n" + ",\n".join(f" {json.dumps(run)}" for run in runs) + "\n]\n")
+        policy = SIDES[side](name, seed)
+        seconds = round(time.process_time() - started, 1)
+        runs.append({"return": round(mean_return(policy, name), 3), "seconds": seconds, "hardware": hardware()})
+        print(f"{name}, {side}, seed {seed}: {runs[-1]['return']} in {seconds} s", flush=True)
+    path_of(name, side).parent.mkdir(exist_ok=True)
+    path_of(name, side).write_text("[\n" + ",\n".join(f" {json.dumps(run)}" for run in runs) + "\n]\n")
 
 
-def general_config(agent):
-    from lit_rl.cli.configs import packaged
-
-    return name if (name := f"general/{agent.lower()}") in packaged() else None
-
-
-def path_of(task, side):
-    return RESULTS / "defaults" / f"{Path(task).name.lower()}-{side}.json"
+def path_of(name, side):
+    stem = "-".join(re.findall("[a-z0-9]+", name.lower()))
+    return RESULTS / "defaults" / f"{stem}-{side}.json"
 
 
-def cell(runs):
-    returns, seconds = [run["return"] for run in runs], statistics.median(run["seconds"] for run in runs)
-    return f"**{statistics.mean(returns):.4g}** ({', '.join(f'{each:.4g}' for each in returns)}), {seconds} s"
+def median_of(runs, key):
+    return statistics.median(run[key] for run in runs)
+
+
+def scores(runs):
+    each = ", ".join(f"{run['return']:.4g}" for run in runs)
+    return f"**{median_of(runs, 'return'):.4g}** ({each})"
 
 
 def report():
-    rows, measured = [], {}
-    for task, (agent, steps) in TASKS.items():
-        sides = [json.loads(path.read_text()) if (path := path_of(task, side)).exists() else [] for side in SIDES]
-        measured[task] = [run for runs in sides for run in runs]
-        rows.append([task, agent, f"{steps:,}", *(cell(runs) if runs else "" for runs in sides)])
-    header = ["Task", "Agent", "Steps", "Stable-Baselines3's defaults", "Our defaults", "Our `general/` config"]
-    replace_table("from-sb3.md", "untuned", header, rows, machines_of(measured))
+    rows = []
+    measured = {}
+    for name, task in TASKS.items():
+        if not all(path_of(name, side).exists() for side in SIDES):
+            continue
+        theirs, ours = (json.loads(path_of(name, side).read_text()) for side in SIDES)
+        measured[name] = theirs + ours
+        seconds = median_of(ours, "seconds")
+        cost = f"{seconds:.0f} s, {seconds / median_of(theirs, 'seconds'):.2f}×"
+        held_out = "yes" if task.held_out else ""
+        rows.append([name, task.agent, f"{task.steps:,}", held_out, scores(theirs), scores(ours), cost])
+    header = [
+        "Task",
+        "Agent",
+        "Steps",
+        "Held out",
+        "Stable-Baselines3",
+        "lit_rl",
+        "Our processor time, and over theirs",
+    ]
+    if rows:
+        replace_table("from-sb3.md", "untuned", header, rows, machines_of(measured))
 
 
 def main():
     parser = make_parser(__doc__)
-    parser.add_argument("tasks", nargs="*", help=", ".join(TASKS))
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("tasks", nargs="*", help="; ".join(TASKS))
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--report", action="store_true", help="train nothing")
     options = parser.parse_args()
-    if unknown := set(options.tasks) - set(TASKS):
-        parser.error(f"there is no row for {', '.join(unknown)}")
-    for task in [] if options.report else options.tasks or TASKS:
-        for side in options.sides:
-            if side != "general" or general_config(TASKS[task][0]):
-                measure(task, side)
+    unknown = set(options.tasks) - set(TASKS)
+    if unknown:
+        parser.error(f"there is no row for {'; '.join(unknown)}")
+    if not options.report:
+        for name in options.tasks or TASKS:
+            for side in options.sides:
+                measure(name, side)
     report()
 
 

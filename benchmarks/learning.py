@@ -76,10 +76,10 @@ def random_play(run_dir, episodes):
 
 def make_datasets(configs):
     """Those that the configs name, unless they are there."""
-    from lit_rl.cli.configs import packaged
+    from lit_rl.cli.configs import packaged, whole_text
 
     for name in {
-        name for config in configs for name in re.findall(r"datasets/([\w-]+)\.npz", packaged()[config].read_text())
+        name for config in configs for name in re.findall(r"datasets/([\w-]+)\.npz", whole_text(packaged()[config]))
     }:
         script, task = "make_datasets.py", name.removeprefix("metaworld-")
         arguments = ["hopper"] * name.startswith("hopper")

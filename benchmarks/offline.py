@@ -25,7 +25,9 @@ PLAIN_CQL = [  # as d3rlpy's DiscreteCQL is
         "--model.head={class_path: MeanHead, init_args: {kappa: 1}}",
     ),
     *("--model.n_step=1", "--model.target_every_updates=100", "--model.target_tau=1", "--model.lr_scheduler=null"),
+    "--model.reward_scale=1",
 ]
+AS_D3RLPY = ["--model.layer_norm=false", "--model.reward_scale=0.1"]  # it takes one fixed factor
 CONTROL = [f"{task}-offline/{agent}" for task in ("pendulum", "hopper") for agent in ("bc", "iql", "td3bc")]
 
 
@@ -102,7 +104,8 @@ def measure_control(options):
         if config.endswith("/bc"):
             speeds, scores = ["", ""], [described([trained(*made(config, [], seed), 50) for seed in SEEDS]), ""]
         else:
-            speeds, scores = compared(options.d3rlpy_python, config, [], 50)
+            own = "--model.inverse_temperature=3" if config.endswith("/iql") else "--model.saturation_weight=0"
+            speeds, scores = compared(options.d3rlpy_python, config, [*AS_D3RLPY, own], 50)
         rows.append([f"`{config}`", *scores, *speeds])
         print(rows[-1], flush=True)
     return ["Config", "Return (seeds 0, 1, 2)", "d3rlpy's", "Updates a second", "d3rlpy's"], rows

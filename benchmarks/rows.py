@@ -82,6 +82,9 @@ TABLES = {
         "pendulum/sac": returns(10),
         "pendulum/td3": returns(10),
         "cartpole/sac": returns(10),
+        "half-cheetah/simba": returns(1),
+        "walker2d/simba": returns(1),
+        "hopper/simba": returns(1),
         "envpool-half-cheetah/sac": returns(5, beside_random=True),
     },
     "ppo": {

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 
-from workloads import RECURRENT, WARMUP_STEPS, WORKLOADS
+from workloads import RECURRENT, UNADAPTED, WARMUP_STEPS, WORKLOADS
 
 ENDLESS = 10**7
 PEERS = {"sb3": "stable_baselines3", "sb3-contrib": "sb3_contrib", "sbx": "sbx", "sbx-native": "sbx"}
@@ -98,7 +98,9 @@ def train_ours(work, after_update, *, fast, device="cpu", **options):
     from lit_rl.cli.configs import packaged
 
     overlay = yaml.safe_load(packaged()["fast"].read_text())
-    agent = getattr(lit_rl, work.agent)(**work.options, **(overlay["model"]["init_args"] if fast else {}))
+    agent = getattr(lit_rl, work.agent)(
+        **{**UNADAPTED, **work.options}, **(overlay["model"]["init_args"] if fast else {})
+    )
     usual = {"warmup_steps": WARMUP_STEPS} if agent.usual_data == "ReplayDataModule" else {}
     given = {"total_steps": ENDLESS, "steps_per_epoch": ENDLESS, **usual, **work.data}
     data = getattr(lit_rl, agent.usual_data)(**given, **(overlay["data"] if fast else {}))

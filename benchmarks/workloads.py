@@ -7,6 +7,8 @@ WARMUP_STEPS = 512
 EPSILON = 0.05
 ATARI = {"env": "ALE/Pong-v5", "env_kwargs": {"frameskip": 1}, "wrappers": ["AtariPreprocessing"], "frame_stack": 4}
 PONG_DATA = {**ATARI, "num_envs": 1, "batch_size": 32, "updates_per_step": 0.25}
+# The peers neither scale their inputs and rewards nor lower their learning rate.
+UNADAPTED = {"normalize_obs": False, "reward_scale": 1.0, "lr_scheduler": None}
 # Plain one-step Q-learning with hard target copies, as the peers have it.
 PLAIN = {
     "dueling": False,
@@ -71,7 +73,7 @@ def ppo(num_envs, length, batch, slice_steps, vectorization="sync", peers=("sb3"
     return Work(
         f"PPO 64×64, {num_envs:,} × {length} steps, batch {batch:,}, 4 passes",
         "PPO",
-        {"lr": 3e-4, "passes": 4},
+        {"lr": 3e-4, "passes": 4, "normalize_values": False},
         {
             "env": "CartPole-v1",
             "num_envs": num_envs,
@@ -99,7 +101,7 @@ def recurrent_ppo(task, sequence_length):
     return Work(
         f"{task}, LSTM of 64, 64 × 32 steps, batch 512, 4 passes",
         "PPO",
-        {"lr": 3e-3, "passes": 4, "hidden_sizes": [64], "recurrence": memory},
+        {"lr": 3e-3, "passes": 4, "normalize_values": False, "hidden_sizes": [64], "recurrence": memory},
         {"env": env_id, "num_envs": 64, "rollout_length": 32, "batch_size": 512},
         peer,
         2048,
@@ -144,7 +146,7 @@ WORKLOADS = {
     "sac": Work(
         "SAC 256×256, batch 256, Pendulum, an update a step",
         "SAC",
-        {"hidden_sizes": [256, 256], "lr": 1e-3, "target_tau": 0.005, "temperature": 1.0},
+        {"hidden_sizes": [256, 256], "lr": 1e-3, "target_tau": 0.005, "temperature": 1.0, "layer_norm": False},
         {"env": "Pendulum-v1", "num_envs": 1, "batch_size": 256, "updates_per_step": 1},
         lambda peer, copies: peer.SAC("MlpPolicy", copies("Pendulum-v1", 1), 1e-3, learning_starts=WARMUP_STEPS),
         30,

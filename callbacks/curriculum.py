@@ -10,24 +10,35 @@ from lit_rl.data.online import OnlineData
 from lit_rl.envs import TrafficJunction
 from lit_rl.envs.tasks.arrays import ArrayEnvs
 from lit_rl.errors import ConfigError, check_count, check_number
-from lit_rl.policies.exploration import linear
+from lit_rl.policies.exploration import linear, steps_of
 from lit_rl.types.protocols import as_agent
 
 
 class AddRateCurriculum(RunCallback):
     """Raises Traffic Junction's add rate, in hundredths, up to the task's own. Evaluation always uses that."""
 
-    def __init__(self, start: float, hold_steps: int, ramp_steps: int) -> None:
+    def __init__(
+        self,
+        start: float,
+        hold_steps: int | None = None,
+        ramp_steps: int | None = None,
+        hold_share: float = 0.0625,
+        ramp_share: float = 0.3125,
+    ) -> None:
         """The rate is logged as `train/add_rate`.
 
         Args:
             start: The chance of a new car at each entry in each step, at first.
-            hold_steps: Environment steps for which it stays so.
-            ramp_steps: Environment steps over which it then rises linearly.
+            hold_steps: In place of `hold_share`: so many environment steps.
+            ramp_steps: In place of `ramp_share`: so many environment steps.
+            hold_share: The share of the run for which it stays so.
+            ramp_share: The share of the run over which it then rises linearly.
         """
         self.start = check_number("start", start, "[0, 1]")
-        self.hold_steps = check_count("hold_steps", hold_steps, minimum=0)
-        self.ramp_steps = check_count("ramp_steps", ramp_steps)
+        self.hold_steps = None if hold_steps is None else check_count("hold_steps", hold_steps, minimum=0)
+        self.ramp_steps = None if ramp_steps is None else check_count("ramp_steps", ramp_steps)
+        self.hold_share = check_number("hold_share", hold_share, "[0, 1]")
+        self.ramp_share = check_number("ramp_share", ramp_share, "(0, 1]")
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         data = run_data(trainer)
@@ -37,6 +48,8 @@ class AddRateCurriculum(RunCallback):
         if not isinstance(task, TrafficJunction):
             raise ConfigError("AddRateCurriculum needs the environment lit_rl/TrafficJunction-v0.")
         self._clock = data.clock
+        self._hold = steps_of(self.hold_steps, self.hold_share, data.clock.total)
+        self._ramp = steps_of(self.ramp_steps, self.ramp_share, data.clock.total)
         self._task = task
         self._end = task.add_rate
         self._set_rate()
@@ -45,7 +58,7 @@ class AddRateCurriculum(RunCallback):
         as_agent(pl_module, self).after_each_update(self._set_rate, changes_agent=False)
 
     def _set_rate(self, *_: object) -> None:
-        progress = max(self._clock.env_steps - self.hold_steps, 0) / self.ramp_steps
+        progress = max(self._clock.env_steps - self._hold, 0) / self._ramp
         rate = linear(self.start, self._end, progress)
         if 0 < progress < 1:
             rate = math.floor(100 * rate + 1e-9) / 100

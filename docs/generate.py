@@ -17,7 +17,7 @@ METHODS = {  # the public ones; no other class has any that a user calls
     "Agent": (
         *("predict", "forward", "group", "init_from", "make_networks", "act", "advance", "initial_state", "loss"),
         *("phases", "lr_scales", "make_exploration", "features", "with_critic_obs", "width_for_critic", "fit_errors"),
-        "greedy_values",
+        *("greedy_values", "follow_progress", "reward_scale", "reward_unit"),
     ),
     "OffPolicyAgent": ("target_features",),
     "OnPolicyAgent": ("prepare_rollout", "make_policy"),

@@ -25,7 +25,7 @@ class FourierFeatures(nn.Module):
 
 if __name__ == "__main__":
     L.seed_everything(0)
-    agent = lit_rl.PPO(encoder=FourierFeatures, normalize_obs=True, reward_scale=0.1)
+    agent = lit_rl.PPO(encoder=FourierFeatures)
     trainer = L.Trainer(max_epochs=-1, logger=False, enable_checkpointing=False)
     trainer.fit(agent, lit_rl.RolloutDataModule("CartPole-v1", 15_000))
     print(f"Score: {trainer.callback_metrics['eval/return_mean']:.0f}")

@@ -19,7 +19,7 @@ class ExpectedSarsa(lit_rl.OffPolicyAgent):
         """Further options are those of `OffPolicyAgent`.
 
         Args:
-            temperature: Of the softmax over values.
+            temperature: Of the softmax over values, in reward units.
             width: Of the hidden layer.
         """
         super().__init__(**kwargs)
@@ -32,16 +32,17 @@ class ExpectedSarsa(lit_rl.OffPolicyAgent):
         self.critic = nn.Sequential(nn.Linear(features, self.width), nn.ReLU(), nn.Linear(self.width, actions))
 
     def loss(self, batch):
+        temperature = self.temperature * self.reward_unit
         with torch.no_grad():
             following = self.target_critic(self.target_features(batch.next_obs))
-            policy = masked_log_softmax(following / self.temperature, batch.next_mask).exp()
+            policy = masked_log_softmax(following / temperature, batch.next_mask).exp()
             target = bellman_target(batch.reward * self.reward_scale, batch.discount, (policy * following).sum(-1))
         values = pick(self.critic(self.features(batch.obs)), batch.action[:, 0])
         errors = values - target
         return lit_rl.Loss(weighted_mean(errors.square(), batch.weight), errors.abs(), {"q": values.detach()})
 
     def act(self, obs, mask, exploring):
-        scores = self.critic(self.features(obs)) / self.temperature
+        scores = self.critic(self.features(obs)) / (self.temperature * self.reward_unit)
         if exploring:  # with Gumbel noise, the best score is a sample of the softmax
             scores = scores - torch.empty_like(scores).exponential_().log()
         return masked_argmax(scores, mask).unsqueeze(1)

@@ -6,6 +6,7 @@ from . import functional as functional
 from . import networks as networks
 from .agents.actor_critic.iql import IQL as IQL
 from .agents.actor_critic.sac import SAC as SAC
+from .agents.actor_critic.simba import SimbaV2 as SimbaV2
 from .agents.actor_critic.td3 import TD3 as TD3
 from .agents.actor_critic.td3bc import TD3BC as TD3BC
 from .agents.imitation.bc import BC as BC
@@ -71,6 +72,7 @@ from .runs.options.recipes import to_part as to_part
 from .spaces.codecs import CoarseToFine as CoarseToFine
 from .spaces.codecs import GriddedBox as GriddedBox
 from .training.agent import Agent as Agent
+from .training.decay import LinearDecay as LinearDecay
 from .training.loading import load as load
 from .training.off_policy import OffPolicyAgent as OffPolicyAgent
 from .training.on_policy import OnPolicyAgent as OnPolicyAgent

@@ -23,6 +23,7 @@ from lit_rl.runs.metrics_rows import read_rows
 
 CHECKOUT = Path(__file__).parents[1]
 TIMINGS = ("wall_time", "steps_per_second", "updates_per_second")
+UNSCALED = {"reward_scale": 1, "normalize_obs": False}  # for twins that read a network's outputs as they are
 SMALL = {"hidden_sizes": [16]}
 TINY_RUN = [
     "--model.hidden_sizes=[16]",
@@ -31,6 +32,7 @@ TINY_RUN = [
     "--data.warmup_steps=40",
     "--data.num_envs=2",
     "--data.batch_size=16",
+    "--data.updates_per_step=0.25",
     "--evaluation.episodes=2",
     "--trainer.accelerator=cpu",
     "--trainer.log_every_n_steps=7",
@@ -54,6 +56,7 @@ AGENTS = {
     "CQN": ("Pendulum-v1", {"prioritized": True}),
     "SAC-discrete": ("Taxi-v4", {"prioritized": True}),
     "SAC-RLPD": ("Pendulum-v1", {"ensemble": {"members": 3, "subset": 2}, "actor_every_updates": 3, "residual": True}),
+    "SimbaV2": ("Pendulum-v1", {"recurrence": {"cell": "gru", "hidden_size": 8, "sequence_length": 3}}),
     "CQN-mixed": ("tasks:Gripper-v0", {}),
     "SAC-memory": ("Pendulum-v1", {"recurrence": {"hidden_size": 8, "sequence_length": 4, "burn_in": 2}}),
     "R2D2-attention": ("Taxi-v4", {"recurrence": {**ATTENTION, "layers": 2, "sequence_length": 4}}),
@@ -243,7 +246,7 @@ def make_trainer(*callbacks, **options):
 
 
 def make_data(env, steps=120, **options):
-    tiny = {"num_envs": 2, "warmup_steps": 40, "batch_size": 16, "capacity": 5000, "seed": 0}
+    tiny = {"num_envs": 2, "warmup_steps": 40, "batch_size": 16, "updates_per_step": 0.25, "capacity": 5000, "seed": 0}
     return lit_rl.ReplayDataModule(env, total_steps=steps, **{**tiny, **options})
 
 

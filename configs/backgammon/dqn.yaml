@@ -1,4 +1,5 @@
 # DQN on OpenSpiel's backgammon against random play. It needs the `games` extra.
+task: backgammon
 model:
   class_path: lit_rl.DQN
   init_args:
@@ -9,14 +10,10 @@ model:
     # Decay shrinks the advantages of moves that are rarely seen, which would win the maximum by chance.
     optimizer: {class_path: AdamW, init_args: {weight_decay: 0.3}}
     lr: 2e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 6170}
     exploration:
-      init_args: {end: 0.05, decay_steps: 50000}
+      init_args: {decay_share: 0.062}
     fast: true
 data:
-  env: openspiel/backgammon
   total_steps: 800000
   steps_per_epoch: 100000
   num_envs: 64
@@ -25,4 +22,3 @@ data:
   warmup_steps: 10000
   updates_per_step: 0.0078125
   updates_per_batch: 64
-evaluation: {episodes: 100, num_envs: 50}

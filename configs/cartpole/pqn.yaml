@@ -1,4 +1,5 @@
 # PQN on CartPole-v1, with Gymnasium's native vector environment.
+task: cartpole
 model:
   class_path: lit_rl.PQN
   init_args:
@@ -8,14 +9,8 @@ model:
     gamma: 0.995
     q_lambda: 0.95
     passes: 2
-    reward_scale: 0.1
-    normalize_obs: true
     lr: 2e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 800}
 data:
-  env: CartPole-v1
   vectorization: native
   total_steps: 409600
   steps_per_epoch: 40960

@@ -1,4 +1,5 @@
 # QRDQN on CartPole-v1.
+task: cartpole
 model:
   class_path: lit_rl.QRDQN
   init_args:
@@ -6,16 +7,7 @@ model:
     hidden_sizes: [64, 64]
     gamma: 0.995
     n_step: 10
-    normalize_obs: true
     lr: 3e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 6125}
-    reward_scale: 0.1
     target_tau: 0.05
-    exploration:
-      init_args: {end: 0.05, decay_steps: 5000}
 data:
-  env: CartPole-v1
   total_steps: 50000
-  updates_per_step: 0.125

@@ -1,17 +1,13 @@
 # PPO on OpenSpiel's Connect Four, against tree search with 20 simulations. It needs the `games` extra.
+task: connect-four
 model:
   class_path: lit_rl.PPO
   init_args:
-    hidden_sizes: [128]
     activation: relu
     gamma: 0.9
     gae_lambda: 0.8
     entropy_weight: 0.05
     passes: 2
-    lr: 2e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 2000}
 data:
   env: openspiel/connect_four
   env_kwargs: {egocentric_obs_tensor: true}

@@ -2,9 +2,7 @@
 model:
   class_path: lit_rl.CQN
   init_args:
-    head:
-      class_path: lit_rl.CategoricalHead
-      init_args: {atoms: 51, v_min: 0, v_max: 200}
+    head: CategoricalHead
     encoder: drq
     target_encoder: false
     augmentation: {pixels: 4}
@@ -12,7 +10,6 @@ model:
     exploration:
       init_args: {std: 0.1}
     lr: 1e-4
-    target_tau: 0.02
     fast: true
 data:
   env: dm_control/cartpole-swingup-v0

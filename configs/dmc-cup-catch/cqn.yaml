@@ -2,17 +2,12 @@
 model:
   class_path: lit_rl.CQN
   init_args:
-    normalize_obs: true
-    reward_scale: 0.1
     lr: 2e-3
     hidden_sizes: [64, 64]
     n_step: 5
     target_tau: 0.1
     exploration:
-      init_args: {std: 1.0, end_std: 0.2, decay_steps: 50000}
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 12250}
+      init_args: {std: 1.0, end_std: 0.2, decay_share: 0.5}
     fast: true
 data:
   env: dm_control/ball_in_cup-catch-v0
@@ -21,9 +16,7 @@ data:
       init_args: {repeat: 2}
   total_steps: 100000
   steps_per_epoch: 20000
-  num_envs: 8
   capacity: 105000
-  batch_size: 128
   warmup_steps: 2000
   updates_per_step: 0.125
   updates_per_batch: 64

@@ -3,13 +3,8 @@ model:
   class_path: lit_rl.SAC
   init_args:
     hidden_sizes: [128, 128]
-    layer_norm: true
-    normalize_obs: true
     gamma: 0.98
-    reward_scale: 0.1
-    temperature: 0.02
     target_tau: 0.05
-    lr: 1e-3
     fast: true
 data:
   env: envpool/HalfCheetah-v4

@@ -1,22 +1,7 @@
 # CQN with hindsight on FetchReach, which pays −1 until the goal is met. It needs the `robots` extra.
+task: fetch-reach
 model:
   class_path: lit_rl.CQN
   init_args:
     levels: 2
-    hidden_sizes: [64, 64]
-    gamma: 0.9
     n_step: 1
-    normalize_obs: true
-    target_tau: 0.05
-    lr: 3e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 2875}
-data:
-  env: FetchReach-v4
-  total_steps: 12000
-  steps_per_epoch: 2000
-  num_envs: 4
-  warmup_steps: 500
-  updates_per_step: 0.25
-  hindsight: {strategy: future}

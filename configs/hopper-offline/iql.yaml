@@ -1,20 +1,13 @@
 # IQL on mixed-quality Hopper data, which `python examples/make_datasets.py hopper` makes.
+task: hopper-offline
 model:
   class_path: lit_rl.IQL
   init_args:
     # With one-step returns it learns to lunge forward and fall.
     n_step: 20
-    reward_scale: 0.05
     target_tau: 0.05
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 9000}
     fast: true
 data:
-  dataset: datasets/hopper-mixed.npz
-  env: Hopper-v5
   total_updates: 9000
   updates_per_epoch: 3000
   updates_per_batch: 64
-evaluation:
-  episodes: 5

@@ -5,13 +5,9 @@ model:
     gamma: 0.995
     n_step: 10
     lr: 1.5e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 59875}
-    reward_scale: 0.1
     target_tau: 0.03
     exploration:
-      init_args: {end: 0.02, decay_steps: 30000}
+      init_args: {end: 0.02, decay_share: 0.062}
     fast: true
 data:
   env: LunarLander-v3
@@ -19,5 +15,4 @@ data:
   steps_per_epoch: 48000
   num_envs: 16
   capacity: 300000
-  updates_per_step: 0.125
   updates_per_batch: 64

@@ -3,13 +3,9 @@
 model:
   class_path: lit_rl.CQN
   init_args:
-    imitation: {relative_margin: 0.1}
+    imitation: {}
     exploration:
       init_args: {std: 0.02}
-    normalize_obs: true
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 5750}
     fast: true
 data:
   env: metaworld/door-open-v3

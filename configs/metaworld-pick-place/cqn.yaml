@@ -1,19 +1,14 @@
 # CQN on Meta-World's pick-place, paid only for success.
 # `python examples/make_robot_datasets.py` records its 20 demonstrations. It needs the `robots` extra.
+task: metaworld-pick-place
 model:
   class_path: lit_rl.CQN
   init_args:
-    imitation: {relative_margin: 0.1}
+    imitation: {}
     exploration:
       init_args: {std: 0.02}
-    normalize_obs: true
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 5750}
     fast: true
 data:
-  env: metaworld/pick-place-v3
-  env_kwargs: {sparse: true, max_episode_steps: 150}
   total_steps: 20000
   steps_per_epoch: 5000
   num_envs: 4

@@ -1,20 +1,14 @@
 # SAC on Pendulum-v1.
+task: pendulum
 model:
   class_path: lit_rl.SAC
   init_args:
     hidden_sizes: [64, 64]
-    layer_norm: true
     gamma: 0.98
     n_step: 3
-    reward_scale: 0.1
-    temperature: 0.05
     target_tau: 0.05
     lr: 3e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 3625}
 data:
-  env: Pendulum-v1
   total_steps: 15000
   steps_per_epoch: 1000
   num_envs: 4

@@ -1,29 +1,9 @@
 # Rainbow on Atari Pong. It needs the `atari` extra and 7.1 GB.
+task: pong
 model:
   class_path: lit_rl.Rainbow
-  init_args:
-    encoder: nature
-    hidden_sizes: [512]
-    layer_norm: false
-    lr: 6.25e-5
-    optimizer:
-      class_path: Adam
-      init_args: {eps: 1.5e-4}
-    max_grad_norm: 10
-    target_tau: 1
-    target_every_updates: 2000
-    fast: true
 data:
-  env: ALE/Pong-v5
+  updates_per_step: 0.25
   env_kwargs: {frameskip: 1}
   wrappers: [AtariPreprocessing]
   frame_stack: 4
-  total_steps: 10000000
-  steps_per_epoch: 250000
-  capacity: 1000000
-  batch_size: 32
-  warmup_steps: 20000
-  sampler:
-    class_path: lit_rl.PrioritizedSampler
-    init_args: {anneal_steps: 10000000}
-  updates_per_batch: 64

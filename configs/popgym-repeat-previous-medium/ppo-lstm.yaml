@@ -1,18 +1,6 @@
 # PPO with an LSTM on POPGym's RepeatPreviousMedium, for comparison with `ppo`. It needs the `popgym` extra.
+task: popgym-repeat-previous-medium
 model:
   class_path: lit_rl.PPO
   init_args:
     recurrence: {cell: lstm, hidden_size: 32, sequence_length: 64, last_action: false}
-    hidden_sizes: [32]
-    gamma: 0.5
-    reward_scale: 72
-    passes: 2
-    entropy_weight: 0.01
-    lr: 3e-3
-data:
-  env: popgym-RepeatPreviousMedium-v0
-  total_steps: 61440
-  steps_per_epoch: 6144
-  num_envs: 32
-  rollout_length: 64
-  batch_size: 256

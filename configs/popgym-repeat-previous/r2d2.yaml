@@ -1,19 +1,12 @@
 # R2D2 on POPGym's RepeatPreviousEasy. It needs the `popgym` extra.
+task: popgym-repeat-previous
 model:
   class_path: lit_rl.R2D2
   init_args:
     recurrence: {sequence_length: 16, burn_in: 4}
-    gamma: 0.5
     n_step: 1
-    reward_scale: 20
     target_tau: 0.1
     lr: 3e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 1500}
 data:
-  env: popgym-RepeatPreviousEasy-v0
   total_steps: 50000
   num_envs: 16
-  batch_size: 32
-  updates_per_step: 0.03125

@@ -1,22 +1,7 @@
 # IC, with the team's return and no communication, on easy Predator-Prey.
+task: predator-prey-easy
 model:
   class_path: lit_rl.IC3Net
   init_args:
     communication: none
     team_share: 1
-    gamma: 0.9
-    value_weight: 2
-    entropy_weight: 0.01
-    max_grad_norm: 1
-    lr: 4e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 2400}
-    fast: true
-data:
-  env: lit_rl/PredatorPrey-v0
-  env_kwargs: {difficulty: easy}
-  total_steps: 2500000
-  steps_per_epoch: 250000
-  num_envs: 64
-evaluation: {episodes: 100, num_envs: 100}

@@ -1,7 +1,8 @@
-# IC3Net on hard Predator-Prey, for half an hour. For a long run, raise total_steps and total_iters alike.
+# IC3Net on hard Predator-Prey, for half an hour.
 model:
   class_path: lit_rl.IC3Net
   init_args:
+    normalize_obs: false
     # With a second pass, news of the prey arrives in the step in which it is found.
     communication_passes: 2
     share_passes: true
@@ -12,9 +13,6 @@ model:
     entropy_weight: 0.03
     max_grad_norm: 1
     lr: 3e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 4200}
 data:
   env: lit_rl/PredatorPrey-v0
   env_kwargs: {difficulty: hard}

@@ -2,6 +2,7 @@
 model:
   class_path: lit_rl.IC3Net
   init_args:
+    normalize_obs: false
     # With a second pass, news of the prey arrives in the step in which it is found.
     communication_passes: 2
     share_passes: true
@@ -13,9 +14,6 @@ model:
     entropy_weight: 0.03
     max_grad_norm: 1
     lr: 4e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 3400}
     fast: true
 data:
   env: lit_rl/PredatorPrey-v0

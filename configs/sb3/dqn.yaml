@@ -2,6 +2,9 @@
 model:
   class_path: lit_rl.DQN
   init_args:
+    normalize_obs: false
+    reward_scale: 1
+    lr_scheduler: null
     hidden_sizes: [64, 64]
     layer_norm: false
     dueling: false
@@ -12,9 +15,6 @@ model:
     max_grad_norm: 10
     target_tau: 1
     target_every_updates: 2500
-    exploration:
-      # Stable-Baselines3 decays over a tenth of the run, so change decay_steps with total_steps.
-      init_args: {start: 1, end: 0.05, decay_steps: 10000}
 data:
   env: CartPole-v1
   total_steps: 100000

@@ -2,6 +2,10 @@
 model:
   class_path: lit_rl.PPO
   init_args:
+    normalize_obs: false
+    reward_scale: 1
+    normalize_values: false
+    lr_scheduler: null
     lr: 3e-4
     optimizer: {class_path: Adam, init_args: {eps: 1e-5}}
 data:

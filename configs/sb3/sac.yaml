@@ -2,6 +2,10 @@
 model:
   class_path: lit_rl.SAC
   init_args:
+    normalize_obs: false
+    reward_scale: 1
+    lr_scheduler: null
+    layer_norm: false
     hidden_sizes: [256, 256]
     lr: 3e-4
     temperature: 1

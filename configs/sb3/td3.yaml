@@ -2,6 +2,11 @@
 model:
   class_path: lit_rl.TD3
   init_args:
+    normalize_obs: false
+    reward_scale: 1
+    lr_scheduler: null
+    layer_norm: false
+    saturation_weight: 0
     hidden_sizes: [400, 300]
     lr: 1e-3
     target_tau: 0.005

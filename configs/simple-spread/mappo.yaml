@@ -1,4 +1,5 @@
 # MAPPO on MPE's simple_spread. It needs the `mpe` extra.
+task: simple-spread
 model:
   class_path: lit_rl.MAPPO
   init_args:
@@ -6,11 +7,7 @@ model:
     gae_lambda: 0.8
     passes: 5
     lr: 2e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 3760}
 data:
-  env: mpe/simple_spread-v4
   total_steps: 150400
   steps_per_epoch: 30400
   num_envs: 32

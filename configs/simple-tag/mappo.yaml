@@ -6,9 +6,6 @@ model:
     gae_lambda: 0.8
     passes: 5
     lr: 2e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 2500}
 data:
   env: mpe/simple_tag-v4
   total_steps: 100000

@@ -2,16 +2,13 @@
 model:
   class_path: lit_rl.DQN
   init_args:
-    gamma: 0.99
+    normalize_obs: false
     hidden_sizes: [128, 128]
     n_step: 1
     target_tau: 0.2
     lr: 3e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 9340}
     exploration:
-      init_args: {end: 0.3, decay_steps: 20000}
+      init_args: {end: 0.3, decay_share: 0.067}
     fast: true
 data:
   env: classic/tictactoe-v3

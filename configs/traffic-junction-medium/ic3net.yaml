@@ -2,18 +2,15 @@
 model:
   class_path: lit_rl.IC3Net
   init_args:
+    normalize_obs: false
     communication: always
     average_messages: false
     gamma: 0.8
-    reward_scale: 0.1
     # With less of either, cars stop braking before they have learned to listen.
     value_weight: 10
     entropy_weight: 0.1
     max_grad_norm: 1
     lr: 5e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 7813}
     fast: true
 data:
   env: lit_rl/TrafficJunction-v0
@@ -25,4 +22,4 @@ evaluation: {episodes: 100, num_envs: 100}
 trainer:
   callbacks:
     - class_path: lit_rl.callbacks.AddRateCurriculum
-      init_args: {start: 0.05, hold_steps: 625000, ramp_steps: 3125000}
+      init_args: {start: 0.05}

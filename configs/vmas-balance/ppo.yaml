@@ -5,13 +5,8 @@ model:
     hidden_sizes: [128, 128]
     gamma: 0.95
     gae_lambda: 0.9
-    reward_scale: 0.1
-    normalize_obs: true
     passes: 4
     lr: 2e-3
-    lr_scheduler:
-      class_path: LinearLR
-      init_args: {start_factor: 1, end_factor: 0.02, total_iters: 2400}
     fast: true
 data:
   env: vmas/balance

@@ -42,6 +42,12 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def largest_(tensor: Tensor) -> None:
+    """Replace each entry by the largest of all ranks. All ranks must call this."""
+    if world_size() > 1:
+        dist.all_reduce(tensor, dist.ReduceOp.MAX)
+
+
 def average_(tensors: list[Tensor]) -> None:
     """Replace tensors by their mean over ranks, with one message. All ranks must call this."""
     if world_size() == 1:

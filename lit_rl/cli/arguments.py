@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import lit_rl
 from lit_rl.cli.config_files import CONFIG_KEYS, SECTIONS, on_one_line, read_mapping, read_value, without_shorthands
-from lit_rl.cli.configs import find_config
+from lit_rl.cli.configs import find_config, with_task
 from lit_rl.cli.initial_config import config_in, keep_what_applies
 from lit_rl.cli.option_types import OptionTypes
 from lit_rl.cli.overrides import WHOLE_OPTION, Overrides
@@ -347,7 +347,7 @@ def _read_versioned(path: Path, request: FitRequest, section: str | None = None,
     needs_looking_over = (is_stored or of_run or present_trust() is False) and not is_trusted(written)
     if is_stored:
         check_format(written, str(path), "config")
-    written = migrated_config(written)
+    written = migrated_config(written if section else with_task(written, path))
     for key in (FORMAT_KEY, SIGNATURE, FROM_PYTHON, PYTHON_CALLBACKS):
         written.pop(key, None)
     config = without_shorthands({section: written or None} if section else written)

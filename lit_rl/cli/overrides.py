@@ -50,7 +50,7 @@ def _updated(option: str, latest: Any, suffix: str, value: Any) -> Any:
     for name in reversed(suffix.split(".")[1:]):
         value = {name: value}
     if option.endswith("env_kwargs"):
-        return _merged(latest, value)
+        return merged(latest, value)
     if not option.endswith("wrappers"):
         changes_arguments = isinstance(value, dict) and (suffix or "init_args" in value)
         return _with_arguments(latest, value, f"--{option} NAME") if changes_arguments else value
@@ -76,10 +76,11 @@ def _with_arguments(recipe: Any, changes: dict[str, Any], naming_flag: str) -> A
         recipe = {"class_path": recipe}
     if recipe.get("class_path") is None:
         raise ConfigError(f"There is no class to give {changes} to. Name one first, with {naming_flag}.")
-    return _merged(recipe, changes if "init_args" in changes else {"init_args": changes})
+    return merged(recipe, changes if "init_args" in changes else {"init_args": changes})
 
 
-def _merged(old: Any, new: Any) -> Any:
+def merged(old: Any, new: Any) -> Any:
+    """`new` on top of `old`, entry by entry wherever both are dictionaries."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
-    return {**old, **{key: _merged(old.get(key), value) for key, value in new.items()}}
+    return {**old, **{key: merged(old.get(key), value) for key, value in new.items()}}

@@ -15,10 +15,12 @@ import torch
 from lightning.pytorch.utilities import rank_zero_only
 
 from lit_rl.backend.devices import in_float32
-from lit_rl.backend.distributed import Stream, gather
+from lit_rl.backend.distributed import Stream, gather, largest_
 from lit_rl.backend.lightning_internals import callback_list, datamodule_of
 from lit_rl.backend.transfers import download, upload
 from lit_rl.data.datasets.loading import Dataset
+from lit_rl.data.replay.samplers import PrioritizedSampler, Sampler, UniformSampler
+from lit_rl.data.return_sizes import size_of_recorded
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
@@ -34,7 +36,8 @@ from lit_rl.errors import CheckpointError, ConfigError, check_count
 from lit_rl.evaluation.description import describe, differences
 from lit_rl.evaluation.task import unsaved_options
 from lit_rl.runs.generators import keeping_global_generators
-from lit_rl.runs.layout import DATA_KEY
+from lit_rl.runs.layout import DATA_KEY, FORMAT_VERSION
+from lit_rl.runs.options.earlier_defaults import with_defaults
 from lit_rl.runs.options.recipes import records_arguments
 from lit_rl.spaces import Spaces
 from lit_rl.types.batches import Batch, fields_of, from_fields
@@ -112,6 +115,8 @@ class RunData(L.LightningDataModule):
 
     spaces: Spaces
     arguments: dict[str, object]
+    given_arguments: dict[str, object]
+    defaults_format = FORMAT_VERSION  # a run from an earlier release keeps the defaults that it had
     vectorization = "sync"
     opponent: OpponentSource | None = None
     action_range: Sequence[float] | None = None
@@ -160,14 +165,14 @@ class RunData(L.LightningDataModule):
         """A checksum of the recorded episodes, wherever they were read from."""
         return None if self.recorded is None else f"{self.recorded.fingerprint:08x}"
 
-    def size_of_returns(self) -> float:
+    def typical_return(self) -> float:
         """The mean size of a recorded reward times the horizon, which is at most an episode. All ranks must call it."""
         assert self.recorded is not None
         storage = self.recorded.storage
         reward, back = download(tuple(storage.columns[name][: int(storage.written)] for name in ("reward", "back")))
         of_rank = np.abs(reward).sum(dtype=np.float64), np.count_nonzero(back), np.count_nonzero(back == 0)
         total, steps, episodes = np.sum(gather(of_rank), 0)
-        return float(total / max(steps * (1 - self._agent.data_needs().gamma), episodes)) or 1.0
+        return float(total / max(steps * (1 - self._agent.data_needs().gamma), episodes))
 
     def setup(self, stage: str) -> None:
         """Prepare for training, in `fit`. `validate` and `test` leave all as it is."""
@@ -178,6 +183,7 @@ class RunData(L.LightningDataModule):
             return
         self.close()
         self._run_enders = None
+        self._has_told_of_data = False
         self._agent = as_agent(self.trainer.lightning_module, self)
         self._rank = self.trainer.global_rank
         self._ranks = self.trainer.world_size
@@ -252,6 +258,7 @@ class RunData(L.LightningDataModule):
     def save_run(self) -> dict[str, Any]:
         """What a checkpoint holds of this run. A subclass adds to it."""
         common = {"spaces": self.spaces.to_plain(), "seed": self.seed, "clock": self.clock.state_dict()}
+        common["defaults_format"] = self.defaults_format
         return {DATA_KEY: {**self._plain_task, "data": self.data_fingerprint, **common}}
 
     def check_resume(self, checkpoint: Mapping[str, Any]) -> None:
@@ -313,6 +320,8 @@ class RunData(L.LightningDataModule):
 
     def _next_for_lightning(self) -> Batch | UpdateRun:
         self.clock.at_boundary = False
+        if not self._has_told_of_data:
+            self._tell_of_data()
         first = self.next_batch()
         if first is None:
             self.clock.end_epoch()
@@ -333,6 +342,18 @@ class RunData(L.LightningDataModule):
                 return
             yield self.transfer_batch_to_device(batch, self._device, 0)
 
+    def _tell_of_data(self) -> None:
+        """Before the first batch, when any saved weights are in place."""
+        self._has_told_of_data = True
+        if self.recorded is not None and self._agent.follows_returns:
+            self._tell_return_sizes(torch.from_numpy(size_of_recorded(self.recorded.storage, self._agent.gamma)))
+
+    def _tell_return_sizes(self, sizes: torch.Tensor) -> None:
+        """Have the agent's reward scale make room for the `sizes [2, P]` of all ranks, which must all call this."""
+        sizes = upload(sizes.float(), self._device) if sizes.is_cpu else sizes.float()
+        largest_(sizes)
+        self._agent.all_networks().follow_returns(sizes)
+
     def _needs_of_agent(self, *, on_policy: bool) -> Needs:
         """What the agent asks of its data, unless it is of the other kind."""
         needs = self._agent.data_needs()
@@ -343,6 +364,15 @@ class RunData(L.LightningDataModule):
             suited = "RolloutDataModule" if needs.on_policy else "ReplayDataModule"
             raise ConfigError(f"{name} cannot learn from {type(self).__name__}. Use {suited}.")
         return needs
+
+    def _sampler_for(self, given: Sampler | None, needs: Needs) -> Sampler:
+        """The DataModule's own sampler, or else what the agent asks for, fitted to the run's length."""
+        if given is None and not needs.prioritized:
+            return UniformSampler()
+        sampler = given or with_defaults(PrioritizedSampler(), self.defaults_format)
+        if isinstance(sampler, PrioritizedSampler) and sampler.anneal_steps is None:
+            return dataclasses.replace(sampler, anneal_steps=self.clock.total)
+        return sampler
 
     def _generator(self, stream: Stream) -> np.random.Generator:
         return np.random.default_rng([self.seed, stream, self._rank, self.clock.now])

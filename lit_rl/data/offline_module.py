@@ -12,8 +12,9 @@ from lit_rl.data.datasets.reading import ReadOptions
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.hindsight import GoalTask, Hindsight
 from lit_rl.data.replay.ram_check import home_for
-from lit_rl.data.replay.samplers import Sampler, sampler_for
+from lit_rl.data.replay.samplers import Sampler
 from lit_rl.data.replay.windows import make_windows
+from lit_rl.data.return_sizes import size_of_relabelled
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.errors import ConfigError, check_count
 from lit_rl.runs.files import from_storable, to_storable
@@ -136,7 +137,7 @@ class OfflineDataModule(RunData):
         self.storage = loaded.storage.moved_to(home)
         self.spaces = self.storage.spaces
         self._loaded = loaded._replace(storage=self.storage)
-        self._row_sampler = sampler_for(self.sampler, needs.prioritized).bind(self.storage)
+        self._row_sampler = self._sampler_for(self.sampler, needs).bind(self.storage)
         self._batches = Batches(self._row_sampler, make_windows(self.storage, needs, goal_task))
         self._rng = self._generator(Stream.SAMPLING)
 
@@ -148,7 +149,10 @@ class OfflineDataModule(RunData):
         if due <= 0:
             return None
         self.clock.updates += 1
-        return self._batches.draw(self._rng, self.batch_size, self.clock.updates, due)
+        batch = self._batches.draw(self._rng, self.batch_size, self.clock.updates, due)
+        if self.hindsight is not None and self._agent.follows_returns:
+            self._tell_return_sizes(size_of_relabelled(batch))
+        return batch
 
     def teardown(self, stage: str) -> None:
         self.close()

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.backend.arrays import arrays_for, moved
+from lit_rl.backend.arrays import Arrays, arrays_for, moved
 from lit_rl.backend.distributed import Stream, derive_seed, gather
 from lit_rl.data.base import EnvSource, OpponentOption, RunData
-from lit_rl.data.collection.collector import Collector
+from lit_rl.data.collection.collector import Collector, Recorder
+from lit_rl.data.return_sizes import ReturnSizes
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import NATIVE, EnvFactory
 from lit_rl.envs.gym.batching import HOSTS
@@ -271,6 +272,26 @@ class OnlineData(RunData):
                 f"{self.envs.name} runs on {theirs}, but this rank trains on {ours}. Pass a function that takes "
                 "`num_envs` and `device`, and make the simulator there."
             )
+
+    def _attach(self, recorder: Recorder, arrays: Arrays) -> None:
+        """Have the collector's steps recorded, and unless they are whole episodes, the size of their returns too."""
+        self.collector.attach(recorder, arrays)
+        needs = self._agent.data_needs()
+        self._told_sizes: np.ndarray | None = None
+        if self._agent.follows_returns and not (needs.on_policy and needs.whole_episodes):
+            self.collector.returns = ReturnSizes(self.collector.observed.rows, arrays, self._agent.gamma)
+
+    def _follow_returns(self) -> None:
+        """Bring the agent's reward scale up to date with the steps so far. All ranks must call this."""
+        returns = self.collector.returns
+        if returns is None:
+            return
+        sizes = returns.sizes()
+        if self._ranks == 1 and isinstance(sizes, np.ndarray):  # they seldom grow, and torch's calls cost more
+            if self._told_sizes is not None and sizes.tobytes() == self._told_sizes.tobytes():
+                return
+            self._told_sizes = sizes
+        self._tell_return_sizes(self.collector.arrays.to_tensor(sizes).view(2, self.num_envs, -1).amax(1))
 
     def _exploring(self, *, warming_up: bool = False) -> Exploring:
         return Exploring(self.collector.arrays.generator(self._exploration_rng), warming_up, self._ladder)

@@ -16,18 +16,24 @@ from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.hindsight import GoalTask, Hindsight
 from lit_rl.data.replay.ram_check import check_memory, home_for
-from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW, Sampler, sampler_for
+from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW, Sampler
 from lit_rl.data.replay.shards import Shard, saved_ids
 from lit_rl.data.replay.storage import Layout, Storage, bytes_of, row_bytes
 from lit_rl.data.replay.windows import make_windows
+from lit_rl.data.return_sizes import size_of_relabelled
 from lit_rl.errors import ConfigError, check_count, check_number
+from lit_rl.networks.inputs import is_image
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.runs.replay_files import ReplayFiles, ReplayFolder
 from lit_rl.types.batches import Batch
 from lit_rl.types.clock import Clock
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Update
+
+BATCH_SIZE = 128
+SMALL_BATCH_SIZE = 32
 
 
 @dataclasses.dataclass
@@ -85,9 +91,9 @@ class ReplayDataModule(OnlineData):
         total_steps: int = 100_000,
         *,
         capacity: int = 100_000,
-        batch_size: int = 128,
+        batch_size: int | None = None,
         warmup_steps: int = 1_000,
-        updates_per_step: float = 0.25,
+        updates_per_step: float | None = None,
         collect_steps: int = 1,
         n_step: int | None = None,
         sampler: Sampler | None = None,
@@ -106,9 +112,11 @@ class ReplayDataModule(OnlineData):
             capacity: Observations that the replay holds, over all ranks and players. Stacked frames count once.
                 A shorter run takes only the memory that it can fill.
             batch_size: Transitions or sequences for each update, on each rank. Of whole teams under VDN, under
-                QMIX and with groups.
+                QMIX and with groups. By default 128, or 32 of sequences or with images.
             warmup_steps: Environment steps with random actions before the first update.
-            updates_per_step: Updates for each environment step: 0.25 is one every four steps.
+            updates_per_step: Updates for each environment step: 0.25 is one every four steps. By default 1 for
+                SAC and TD3, 0.125 for Q agents, and 0.25 for coarse-to-fine ones and any others; a quarter of that
+                with a memory, or else half with images.
             collect_steps: Collect this many environment steps in a row, then make all the updates that are due.
             n_step: Environment steps in a return. By default the agent's.
             sampler: UniformSampler or PrioritizedSampler. By default what the agent asks for.
@@ -119,7 +127,10 @@ class ReplayDataModule(OnlineData):
         """
         super().__init__(env, total_steps, **kwargs)
         self.capacity = check_count("capacity", capacity)
-        self.batch_size = check_count("batch_size", batch_size)
+        self._given_batch_size = None if batch_size is None else check_count("batch_size", batch_size)
+        self._given_updates_per_step = updates_per_step
+        if updates_per_step is not None:
+            self._given_updates_per_step = check_number("updates_per_step", updates_per_step, "(0, inf)")
         self.n_step = None if n_step is None else check_count("n_step", n_step)
         self.save_replay = save_replay
         self.sampler = optional_part(sampler, Sampler, "sampler")
@@ -128,7 +139,7 @@ class ReplayDataModule(OnlineData):
         self.store: DemonstrationStore | None = None
         self.pace = Pace(
             warmup_steps=check_count("warmup_steps", warmup_steps, minimum=0),
-            updates_per_step=check_number("updates_per_step", updates_per_step, "(0, inf)"),
+            updates_per_step=self._given_updates_per_step or Needs.updates_per_step,
             collect_steps=check_count("collect_steps", collect_steps),
             pretrain_updates=int(self.demonstrations.pretrain_updates) if self.demonstrations else 0,
         )
@@ -152,9 +163,12 @@ class ReplayDataModule(OnlineData):
         needs = self._needs
         if self.spaces.critic is not None and (self.demonstrations is not None or self.hindsight is not None):
             raise ConfigError("demonstrations and hindsight know only what the policy sees, so drop critic_keys.")
-        self.pace = dataclasses.replace(self.pace)  # without the anchor of an earlier run
+        batch_size, updates_per_step = self._usual_sizes()
+        self.batch_size = self._given_batch_size or batch_size
+        # A new one, without the anchor of an earlier run.
+        self.pace = dataclasses.replace(self.pace, updates_per_step=self._given_updates_per_step or updates_per_step)
         self.store = None
-        self._sampler = sampler_for(self.sampler, needs.prioritized)
+        self._sampler = self._sampler_for(self.sampler, needs)
         self._folder = ReplayFolder()
         self._goal_task = None if self.hindsight is None else GoalTask(self.hindsight, self.envs, needs, self.spaces)
         self._arrays = self._choose_home()
@@ -167,7 +181,7 @@ class ReplayDataModule(OnlineData):
         elif needs.demonstrations:
             raise ConfigError("imitation needs demonstrations, as BC does. Set data.demonstrations, or train offline.")
         self._allocate()
-        self.collector.attach(self._recorder, self._arrays)
+        self._attach(self._recorder, self._arrays)
 
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:
         most_steps = self.clock.per_epoch + self.num_envs * self._ranks
@@ -188,6 +202,8 @@ class ReplayDataModule(OnlineData):
             if not self.pace.is_pretraining(clock):
                 replayed = self._batches.draw(rng, self.batch_size - self.store.rows, clock.env_steps)
             batch = self.store.mix(replayed, self._arrays.generator(rng))
+        if self.hindsight is not None and self._agent.follows_returns:
+            self._tell_return_sizes(size_of_relabelled(batch))
         clock.updates += 1
         return batch
 
@@ -222,6 +238,14 @@ class ReplayDataModule(OnlineData):
             self._load(files, shares_state=saved["shares_state"])
         self._resume_episodes(saved, with_recorder=files is not None)
 
+    def _usual_sizes(self) -> tuple[int, float]:
+        """The batch size and the updates for each step. A sequence holds many steps, and an image costs much."""
+        if self._needs.sequences:
+            return SMALL_BATCH_SIZE, self._needs.updates_per_step / 4
+        if any(map(is_image, self.spaces.observations.leaves.values())):
+            return SMALL_BATCH_SIZE, self._needs.updates_per_step / 2
+        return BATCH_SIZE, self._needs.updates_per_step
+
     def _collect(self) -> int:
         """Step until updates are due, and return how many are. 0 means that the epoch has ended first."""
         clock = self.clock
@@ -236,6 +260,7 @@ class ReplayDataModule(OnlineData):
             else:
                 self.collector.step(policy, exploring)
                 self._knows_extras = True
+            self._follow_returns()
             clock.env_steps += self.num_envs * self._ranks
             due = self.pace.updates_due(clock)
         self._recorder.flush()

@@ -17,11 +17,12 @@ from lit_rl.data.base import EnvSource, Loader, UpdateRun
 from lit_rl.data.collection.recorders import RolloutRecorder
 from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import MAX_GATHERED_BYTES
+from lit_rl.data.return_sizes import size_of_rollout
 from lit_rl.errors import ConfigError, EnvError, check_count
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 from lit_rl.runs.layout import DATA_KEY
 from lit_rl.types.batches import Batch, Fields, Rollout, fields_of, from_fields, map_fields, split_fields
-from lit_rl.types.protocols import Acts, Exploring, LearnsFromRollouts, Update
+from lit_rl.types.protocols import LAST_REWARD, Acts, Exploring, LearnsFromRollouts, Update
 
 DEFAULT_ROLLOUT_LENGTH = 128
 DEFAULT_BATCHES = 4  # of a pass
@@ -44,6 +45,7 @@ class RolloutDataModule(OnlineData):
         *,
         rollout_length: int | None = None,
         batch_size: int | None = None,
+        stagger: bool = True,
         **kwargs: Any,
     ) -> None:
         """An epoch, and the run, end with the first rollout that reaches their number of steps.
@@ -58,11 +60,14 @@ class RolloutDataModule(OnlineData):
             batch_size: Steps of single players for each update, on each rank; by default a quarter of a rollout.
                 For IC3Net it counts episodes, and is by default all of them. A recurrent agent rounds it down
                 to whole sequences.
+            stagger: Where episodes are longer than a rollout and equally long, cut one of each copy short, so that
+                a rollout shows all their stages. Those episodes are not scored.
             **kwargs: The options for environments that all online DataModules have.
         """
         super().__init__(env, total_steps, **kwargs)
         self.rollout_length = None if rollout_length is None else check_count("rollout_length", rollout_length)
         self.batch_size = None if batch_size is None else check_count("batch_size", batch_size)
+        self.stagger = stagger
 
     def prepare_run(self) -> None:
         self._needs = self._needs_of_agent(on_policy=True)
@@ -83,7 +88,9 @@ class RolloutDataModule(OnlineData):
         # Only the host can stop stepping once all episodes have ended.
         self._arrays = HOST if whole_episodes else arrays_for(self._device)
         self._recorder = RolloutRecorder(self.spaces, self._needs, self._arrays)
-        self.collector.attach(self._recorder, self._arrays)
+        self._attach(self._recorder, self._arrays)
+        if self.stagger and not whole_episodes:
+            self.collector.stagger_beyond(self._length)
 
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:
         most_rollouts = self.clock.per_epoch // (self.num_envs * self._ranks) + 2
@@ -97,6 +104,7 @@ class RolloutDataModule(OnlineData):
             self._prepared = {}
         if self.clock.now >= self.clock.epoch_end:
             return None
+        self.clock.rollout_start = self.clock.env_steps
         self._prepared = self._prepare(self._collect())
         self._wait_with(self._shuffled_batches())
         return self._draw()
@@ -161,6 +169,9 @@ class RolloutDataModule(OnlineData):
             for _ in range(self._length):
                 self.collector.step(policy, exploring)
                 self.clock.env_steps += self.num_envs * self._ranks
+                if LAST_REWARD in self._needs.stored_state:  # the policy reads it at the next step
+                    self._follow_returns()
+            self._follow_returns()
             fields = self._recorder.take()
         return upload(fields, self._device) if self._arrays is HOST else fields
 
@@ -172,7 +183,10 @@ class RolloutDataModule(OnlineData):
             raise EnvError(f"An episode of {self.envs.name} passed {DEFAULT_STEP_CAP:,} steps. Give it a time limit.")
         self.clock.env_steps += sum(steps_by_rank)
         self.collector.restart_all()
-        return self._recorder.take(active)
+        fields = self._recorder.take(active)
+        if self._agent.follows_returns:
+            self._tell_return_sizes(torch.from_numpy(size_of_rollout(fields, self._agent.gamma)))
+        return fields
 
     def _prepare(self, fields: Fields) -> Fields:
         rollout = from_fields(Rollout, fields, fields["reward"].shape)

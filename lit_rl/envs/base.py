@@ -109,6 +109,10 @@ class Envs:
         if wanted:
             raise ConfigError(f"bootstrap_success is for tasks with one player, and {self.name} is none.")
 
+    def time_limit(self) -> int | None:
+        """The most steps that an episode has, where the environment says."""
+        return None
+
     def state_dict(self) -> Any:
         """Where all copies are, or None if they cannot be put back there."""
         return None

@@ -5,7 +5,7 @@ from torch import Tensor
 from lit_rl.functional.choices import masked_log_softmax, pick
 
 
-def margin_loss(values: Tensor, actions: Tensor, margin: float, mask: Tensor | None = None) -> Tensor:
+def margin_loss(values: Tensor, actions: Tensor, margin: float | Tensor, mask: Tensor | None = None) -> Tensor:
     """The mean over legal `values [..., K]` of `max(0, margin + Q − Q[action])` (Seo et al., 2024)."""
     return _legal_mean((margin + values - pick(values, actions, keepdim=True)).relu(), mask)
 

@@ -48,13 +48,13 @@ def soft_mixture(
 
 
 def munchausen_bonus(
-    log_policy: Tensor, actions: Tensor, temperature: float, scale: float = 0.9, floor: float = -1.0
+    log_policy: Tensor, actions: Tensor, temperature: float | Tensor, scale: float = 0.9, floor: float | Tensor = -1.0
 ) -> Tensor:
     """The extra reward `scale · clip(temperature · log π(a), floor, 0)` (Vieillard et al., 2020).
 
     It is `[...]`, for `actions [...]` and `log_policy [..., K]`.
     """
-    return scale * (temperature * pick(log_policy, actions)).clamp(floor, 0.0)
+    return scale * (temperature * pick(log_policy, actions)).clamp(min=floor).clamp(max=0.0)
 
 
 def rescale(values: Tensor, epsilon: float = 1e-3) -> Tensor:

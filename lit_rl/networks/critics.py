@@ -7,10 +7,11 @@ from torch import Tensor, nn
 
 from lit_rl.backend.modules import Module
 from lit_rl.errors import ConfigError
-from lit_rl.networks.heads import ReturnHead, ValueScale
+from lit_rl.networks.heads import ReturnHead
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Outputs, Prediction
 from lit_rl.networks.team_input import CriticInput
+from lit_rl.networks.units import ValueScale
 from lit_rl.spaces.codecs import Codec, ZoomCodec
 
 Choose = Callable[[Prediction], Tensor]

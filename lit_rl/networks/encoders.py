@@ -106,9 +106,9 @@ def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs, *, normalize: bool
     return encoder, features.shape[1]
 
 
-def frozen_copy(module: nn.Module) -> nn.Module:
-    """A copy that no optimizer trains, in evaluation mode."""
-    return copy.deepcopy(module).requires_grad_(False).eval()
+def frozen_copy(module: nn.Module, shared: nn.Module) -> nn.Module:
+    """A copy that no optimizer trains, in evaluation mode. If the module holds `shared`, so does the copy."""
+    return copy.deepcopy(module, {id(shared): shared}).requires_grad_(False).eval()
 
 
 def _users_encoder(recipe: Any, spaces: Spaces) -> nn.Module:

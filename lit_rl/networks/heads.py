@@ -1,7 +1,7 @@
 """Return heads: how a critic represents returns, and its loss against a target made of weighted atoms."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,10 @@ from torch.nn import functional as F
 from lit_rl import functional as maths
 from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.networks.readouts import FixedReadout, ImplicitReadout, Outputs, Prediction, ProposedReadout
+from lit_rl.networks.units import SUPPORT, Amount, RewardScaler, ValueScale
 from lit_rl.runs.options.recipes import Part
+
+KAPPA = 1.0  # of quantile heads, in scaled rewards
 
 
 class Returns(NamedTuple):
@@ -33,21 +36,13 @@ class Returns(NamedTuple):
         return atoms, weights
 
 
-class ValueScale(NamedTuple):
-    """How a network's outputs relate to returns of scaled rewards."""
-
-    reward_scale: float
-    rescales: bool = False
-
-    def to_network(self, returns: Tensor) -> Tensor:
-        return maths.rescale(returns) if self.rescales else returns
-
-    def from_network(self, values: Tensor) -> Tensor:
-        return maths.unrescale(values) if self.rescales else values
-
-
 class ReturnHead(Part):
     """A representation of returns."""
+
+    degree: ClassVar[int]  # its loss grows with this power of the rewards' scale
+
+    def adapt(self, rewards: RewardScaler) -> None:
+        """Tell the agent's reward scale what it needs, before any network is made."""
 
     def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
         """Make a critic's last layer."""
@@ -57,8 +52,8 @@ class ReturnHead(Part):
         """The distribution that a prediction stands for, in the network's units."""
         return Returns(prediction.values)
 
-    def loss(self, prediction: Prediction, target: Returns) -> Tensor:
-        """The loss `[...]` of a picked prediction."""
+    def loss(self, prediction: Prediction, target: Returns, unit: Amount = 1.0) -> Tensor:
+        """The loss `[...]` of a picked prediction. `unit` is what 1 in its options comes to in the network's units."""
         raise NotImplementedError
 
     def error(self, prediction: Prediction, target: Returns, loss: Tensor) -> Tensor:
@@ -69,9 +64,9 @@ class ReturnHead(Part):
         """Further statistics to log."""
         return {}
 
-    def slope(self, error: float) -> float:
+    def slope(self, error: Tensor, unit: Amount) -> Tensor:
         """About how steeply the loss rises where the expected return is off by `error`, to weigh others against it."""
-        return 1.0
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -85,6 +80,7 @@ class MeanHead(ReturnHead):
     kappa: float | None = None
 
     pure = True
+    degree = 2
 
     def __post_init__(self) -> None:
         if self.kappa is not None:
@@ -93,17 +89,17 @@ class MeanHead(ReturnHead):
     def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
         return FixedReadout(outputs, None)
 
-    def loss(self, prediction: Prediction, target: Returns) -> Tensor:
+    def loss(self, prediction: Prediction, target: Returns, unit: Amount = 1.0) -> Tensor:
         predicted = prediction.values.squeeze(-1)
         wanted = target.mean()
         if wanted.shape != predicted.shape:
             wanted = wanted.expand_as(predicted)
         if self.kappa is None:
             return F.mse_loss(predicted, wanted, reduction="none")
-        return F.huber_loss(predicted, wanted, reduction="none", delta=self.kappa)
+        return F.huber_loss(predicted / unit, wanted / unit, reduction="none", delta=self.kappa) * unit**2
 
-    def slope(self, error: float) -> float:
-        return 2 * error if self.kappa is None else min(error, self.kappa)
+    def slope(self, error: Tensor, unit: Amount) -> Tensor:
+        return 2 * error if self.kappa is None else error.clamp(max=self.kappa * unit)
 
 
 @dataclass(frozen=True)
@@ -112,35 +108,50 @@ class CategoricalHead(ReturnHead):
 
     Args:
         atoms: Points in the support.
-        v_min: The lowest discounted return, in the environment's reward units.
+        v_min: The lowest discounted return, in the environment's reward units. By default the support follows the
+            reward scale, or if one end is given, the other mirrors it. An end of 0 leaves the other to the scale.
         v_max: The highest discounted return.
     """
 
     atoms: int = 51
-    v_min: float = -10.0
-    v_max: float = 10.0
+    v_min: float | None = None
+    v_max: float | None = None
 
     pure = True
+    degree = 0
 
     def __post_init__(self) -> None:
         check_count("atoms", self.atoms, minimum=2)
-        if check_number("v_min", self.v_min) >= check_number("v_max", self.v_max):
-            raise ConfigError(f"v_min must be below v_max; got {self.v_min} and {self.v_max}.")
+        check_number("v_min", self.v_min or 0)
+        check_number("v_max", self.v_max or 0)
+        low, high = self._ends(self._given_size() or 1.0)
+        if low >= high:
+            raise ConfigError(f"v_min must be below v_max; got {low:g} and {high:g}. Give both.")
+
+    def adapt(self, rewards: RewardScaler) -> None:
+        rewards.fill_support(self._given_size())
+
+    def support(self, reward_scale: Tensor) -> Tensor:
+        """The lowest and the highest atom, in scaled rewards."""
+        largest = self._given_size()
+        if largest is None:
+            return torch.tensor(self._ends(SUPPORT))
+        return torch.tensor(self._ends(largest)) * reward_scale.cpu()
 
     def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
-        low, high = scale.to_network(torch.tensor([self.v_min, self.v_max]) * scale.reward_scale).tolist()
+        low, high = scale.to_network(self.support(scale.rewards.factor)).tolist()
         return FixedReadout(outputs, torch.linspace(low, high, int(self.atoms)))
 
     def returns(self, prediction: Prediction) -> Returns:
         return Returns(_grid(prediction), prediction.values.softmax(-1))
 
-    def loss(self, prediction: Prediction, target: Returns) -> Tensor:
+    def loss(self, prediction: Prediction, target: Returns, unit: Amount = 1.0) -> Tensor:
         return maths.categorical_loss(prediction.values, maths.project(*target, _grid(prediction)))
 
     def error(self, prediction: Prediction, target: Returns, loss: Tensor) -> Tensor:
         return loss.abs()
 
-    def slope(self, error: float) -> float:
+    def slope(self, error: Tensor, unit: Amount) -> Tensor:
         return 1 / error  # a cross-entropy has no unit
 
     def stats(self, prediction: Prediction, target: Returns) -> dict[str, Tensor]:
@@ -150,6 +161,15 @@ class CategoricalHead(ReturnHead):
         outside = atoms != atoms.clamp(support[0] - slack, support[-1] + slack)
         return {"outside_support": (weights * outside).sum(-1), "target": target.mean()}
 
+    def _given_size(self) -> float | None:
+        return max(abs(self.v_min or 0), abs(self.v_max or 0)) or None
+
+    def _ends(self, size: float) -> tuple[float, float]:
+        """`v_min` and `v_max`, of which a missing one is `size` away from 0."""
+        low = -size if self.v_min is None else float(self.v_min)
+        high = size if self.v_max is None else float(self.v_max)
+        return low, high
+
 
 @dataclass(frozen=True)
 class QuantileHead(ReturnHead):
@@ -158,25 +178,32 @@ class QuantileHead(ReturnHead):
     Args:
         quantiles: How many.
         kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+            By default it follows the reward scale.
     """
 
     quantiles: int = 16
-    kappa: float = 1.0
+    kappa: float | None = None
 
     pure = True
+    degree = 1
 
     def __post_init__(self) -> None:
         check_count("quantiles", self.quantiles)
-        check_number("kappa", self.kappa, "[0, inf)")
+        check_number("kappa", self.kappa or 0, "[0, inf)")
 
     def readout(self, outputs: Outputs, scale: ValueScale) -> nn.Module:
         return FixedReadout(outputs, maths.quantile_fractions(int(self.quantiles)))
 
-    def loss(self, prediction: Prediction, target: Returns) -> Tensor:
-        return maths.quantile_loss(prediction.values, _grid(prediction), *target, kappa=self.kappa)
+    def loss(self, prediction: Prediction, target: Returns, unit: Amount = 1.0) -> Tensor:
+        fractions = _grid(prediction)
+        if self.kappa is None:
+            return maths.quantile_loss(prediction.values, fractions, *target, kappa=KAPPA)
+        atoms = target.atoms / unit
+        return unit * maths.quantile_loss(prediction.values / unit, fractions, atoms, target.weights, self.kappa)
 
-    def slope(self, error: float) -> float:
-        return self.quantiles / 2 * error / max(error, self.kappa)
+    def slope(self, error: Tensor, unit: Amount) -> Tensor:
+        kappa = KAPPA if self.kappa is None else self.kappa * unit
+        return self.quantiles / 2 * error / error.clamp(min=kappa)
 
 
 @dataclass(frozen=True)
@@ -186,6 +213,7 @@ class ImplicitQuantileHead(QuantileHead):
     Args:
         quantiles: Evenly spaced fractions used for acting.
         kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+            By default it follows the reward scale.
         samples: Random fractions for each row of a training batch.
     """
 
@@ -208,6 +236,7 @@ class LearnedFractionHead(QuantileHead):
     Args:
         quantiles: Fractions for each state.
         kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+            By default it follows the reward scale.
         fraction_lr_scale: The learning rate of the fractions, as a share of the agent's.
         fraction_entropy_weight: How strongly the fractions are drawn towards even spacing.
     """
@@ -230,10 +259,10 @@ class LearnedFractionHead(QuantileHead):
         assert prediction.edges is not None
         return Returns(prediction.values, prediction.edges.detach().diff())
 
-    def loss(self, prediction: Prediction, target: Returns) -> Tensor:
+    def loss(self, prediction: Prediction, target: Returns, unit: Amount = 1.0) -> Tensor:
         values, _, edges, edge_values = prediction
         assert edges is not None
-        loss = super().loss(prediction, target)
+        loss = super().loss(prediction, target, unit)
         if edge_values is None:
             return loss
         steering = maths.fraction_loss(edges[..., 1:-1], edge_values, values)

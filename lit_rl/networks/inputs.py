@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from lit_rl.backend.distributed import average_
 from lit_rl.backend.modules import Module
 from lit_rl.errors import ConfigError, check_count
+from lit_rl.networks.units import Amount
 from lit_rl.runs.options.recipes import Part
 from lit_rl.spaces import ObservationLayout
 from lit_rl.types.batches import Observation
@@ -139,7 +140,10 @@ class Normalized(RunningMoments):
 
 
 class ValueNorm(RunningMoments):
-    """Standardises returns."""
+    """Standardises returns of scaled rewards.
+
+    Its moments are divided by the scale's `unit`, so that they stay true when the scale moves.
+    """
 
     pure = True
     ignores_mode = True
@@ -147,14 +151,18 @@ class ValueNorm(RunningMoments):
     def __init__(self) -> None:
         super().__init__(())
 
-    def scaled(self, returns: Tensor) -> Tensor:
-        return (returns - self.mean) / self._deviation()
+    def observe_returns(self, returns: Tensor, counted: Tensor, unit: Amount) -> None:
+        self.observe(returns / unit, counted)
 
-    def unscaled(self, values: Tensor) -> Tensor:
-        return values * self._deviation() + self.mean
+    def scaled(self, returns: Tensor, unit: Amount) -> Tensor:
+        return (returns - self.mean * unit) / self._deviation(unit)
 
-    def _deviation(self) -> Tensor:
-        return self.variance.sqrt().clamp(min=MIN_RETURN_DEVIATION)
+    def unscaled(self, values: Tensor, unit: Amount) -> Tensor:
+        return values * self._deviation(unit) + self.mean * unit
+
+    def _deviation(self, unit: Amount) -> Tensor:
+        deviation = torch.where(self.batches > 0, self.variance.sqrt() * unit, 1.0)
+        return deviation.clamp(min=MIN_RETURN_DEVIATION)
 
 
 class Image(Module):
@@ -241,7 +249,7 @@ def _convert(leaf: nn.Module, x: Tensor, augmentation: RandomShift | None) -> Te
 def _input_for(space: Any, *, normalize: bool) -> nn.Module:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return OneHot(space)
-    if _is_image(space):
+    if is_image(space):
         return Image(space)
     if normalize and isinstance(space, spaces.Box):
         return Normalized(space)
@@ -256,7 +264,10 @@ def _channels_last(shape: tuple[int, ...]) -> bool:
     return shape[-3] >= shape[-1]
 
 
-def _is_image(space: Any) -> bool:
+def is_image(space: Any) -> bool:
+    """Whether a leaf of an observation is read as a picture."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return False
     shape = space.shape
     if len(shape) < 3:
         return len(shape) == 2 and space.dtype == np.uint8 and min(shape) >= 32

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from lit_rl.backend.modules import Module
 from lit_rl.errors import ConfigError, check_choice, check_count, check_sizes
+from lit_rl.networks.spherical import Block, Embedding, Output
 from lit_rl.networks.team_input import CriticInput, TeamInput
 
 
@@ -111,12 +112,16 @@ class Layers:
     members: int = 1
     noisy: bool = False
     residual: bool = False  # each hidden size is then a block
+    spherical: bool = False  # the same, with SimbaV2's layers
     switch: NoiseSwitch = field(default_factory=NoiseSwitch)
 
     def __post_init__(self) -> None:
-        if self.residual and len(set(self.hidden_sizes)) != 1:
+        if self.residual and self.spherical:
+            raise ConfigError("A network is either residual or spherical. Drop residual.")
+        if (self.residual or self.spherical) and len(set(self.hidden_sizes)) != 1:
+            kind = "residual" if self.residual else "spherical"
             raise ConfigError(
-                f"With residual, hidden_sizes has one entry for each block, and all are equal, as in [256, 256]; got "
+                f"With {kind}, hidden_sizes has one entry for each block, and all are equal, as in [256, 256]; got "
                 f"{list(self.hidden_sizes)}."
             )
 
@@ -131,6 +136,8 @@ class Layers:
         return StackedLinear(self.members, inputs, outputs)
 
     def linear(self, inputs: int, outputs: int) -> nn.Module:
+        if self.spherical:
+            return Output(self.members, inputs, outputs)
         layer = self.plain(inputs, outputs)
         if not self.noisy:
             return layer
@@ -140,6 +147,8 @@ class Layers:
         """The hidden layers, and the width of what they give."""
         if self.residual:
             return self._residual_trunk(inputs, self.hidden_sizes[0]), self.hidden_sizes[0]
+        if self.spherical:
+            return self._spherical_trunk(inputs, self.hidden_sizes[0]), self.hidden_sizes[0]
         trunk = nn.Sequential()
         for width in self.hidden_sizes:
             trunk.append(self.linear(inputs, width))
@@ -156,7 +165,7 @@ class Layers:
     def run(self, trunk: nn.Sequential, x: CriticInput) -> Tensor:
         """The output of a `trunk`, for every member."""
         if isinstance(x, TeamInput):
-            if len(trunk):
+            if len(trunk) and not self.spherical:
                 return x.through(trunk)
             x = x.whole()
         if self.members > 1:
@@ -175,6 +184,12 @@ class Layers:
             activation = ACTIVATIONS[self.activation]()
             trunk.append(Residual(self._norm(width), self.linear(width, inner), activation, self.linear(inner, width)))
         return trunk.append(self._norm(width))
+
+    def _spherical_trunk(self, inputs: int, width: int) -> nn.Sequential:
+        trunk = nn.Sequential(Embedding(self.members, inputs, width))
+        for _ in self.hidden_sizes:
+            trunk.append(Block(self.members, width, len(self.hidden_sizes), ACTIVATIONS[self.activation]()))
+        return trunk
 
 
 class MLP(Module):

@@ -83,8 +83,10 @@ class Actor:
         self.clock = clock
         self.started_trained = trained
         self._exploration = self._untrained_exploration
-        if trained and self._exploration is not None:
-            self._exploration = self._exploration.for_trained_policy()
+        if self._exploration is not None:
+            self._exploration = self._exploration.for_run(clock.total)
+            if trained:
+                self._exploration = self._exploration.for_trained_policy()
         self.evaluation_mode = EvaluationMode(self.policy.modules())
 
     def of_one_group(self) -> "Actor":

@@ -1,7 +1,7 @@
-"""How greedy actions are disturbed during training. Schedules count environment steps."""
+"""How greedy actions are disturbed during training. Schedules follow the run's length, unless they are given steps."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,10 @@ class Exploration(Part):
         """What takes its place in a run that starts from trained weights."""
         return self
 
+    def for_run(self, total_steps: int) -> "Exploration":
+        """What takes its place in a run of this length."""
+        return self
+
     def initial_state(self, batch_size: int, codec: Codec) -> PolicyState:
         """Its own entries of the policy's state, at the start of an episode."""
         return {}
@@ -52,18 +56,20 @@ class EpsilonGreedy(Exploration):
 
     Args:
         start: ε at the first step.
-        end: ε from `decay_steps` on.
-        decay_steps: Environment steps over which ε moves linearly.
+        end: ε after the decay.
+        decay_steps: In place of `decay_share`: so many environment steps.
+        decay_share: The share of the run over which ε moves linearly.
     """
 
     start: float = 1.0
     end: float = 0.05
-    decay_steps: int = 10_000
+    decay_steps: int | None = None
+    decay_share: float = field(default=0.1, kw_only=True)
 
     def __post_init__(self) -> None:
         check_number("exploration.start", self.start, "[0, 1]")
         check_number("exploration.end", self.end, "[0, 1]")
-        check_count("exploration.decay_steps", self.decay_steps)
+        _check_decay(self.decay_steps, self.decay_share)
 
     def perturb(
         self, greedy: np.ndarray, mask: np.ndarray | None, codec: Codec, now: Moment, state: PolicyState
@@ -74,11 +80,14 @@ class EpsilonGreedy(Exploration):
         """Skip a schedule that begins with random play, as that is there to fill a first replay."""
         return dataclasses.replace(self, start=self.end) if self.start == 1 else self
 
+    def for_run(self, total_steps: int) -> Exploration:
+        return dataclasses.replace(self, decay_steps=steps_of(self.decay_steps, self.decay_share, total_steps))
+
     def metrics(self, env_steps: int) -> dict[str, float]:
         return {"explore/epsilon": self._epsilon(env_steps)}
 
     def _epsilon(self, env_steps: int) -> float:
-        return linear(self.start, self.end, env_steps / self.decay_steps)
+        return linear(self.start, self.end, env_steps / (self.decay_steps or 1))
 
 
 @dataclass(frozen=True)
@@ -87,8 +96,9 @@ class EpsilonZGreedy(EpsilonGreedy):
 
     Args:
         start: ε at the first step.
-        end: ε from `decay_steps` on.
-        decay_steps: Environment steps over which ε moves linearly.
+        end: ε after the decay.
+        decay_steps: In place of `decay_share`: so many environment steps.
+        decay_share: The share of the run over which ε moves linearly.
         exponent: A hold of n steps has a chance proportional to n to the minus this.
         max_hold_steps: The longest hold. One also ends with its episode, or when its action turns illegal.
     """
@@ -153,18 +163,20 @@ class GaussianNoise(Exploration):
     Args:
         std: The standard deviation, as a share of half the range of a dimension. In a mixed space it is also the
             chance that a discrete dimension takes a random choice.
-        end_std: The value from `decay_steps` on. By default `std` stays as it is.
-        decay_steps: Environment steps over which it moves linearly.
+        end_std: The value after the decay. By default `std` stays as it is.
+        decay_steps: In place of `decay_share`: so many environment steps.
+        decay_share: The share of the run over which it moves linearly.
     """
 
     std: float = 0.2
     end_std: float | None = None
-    decay_steps: int = 100_000
+    decay_steps: int | None = None
+    decay_share: float = 1.0
 
     def __post_init__(self) -> None:
         check_number("exploration.std", self.std, "[0, inf)")
         check_number("exploration.end_std", self.end_std or 0, "[0, inf)")
-        check_count("exploration.decay_steps", self.decay_steps)
+        _check_decay(self.decay_steps, self.decay_share)
 
     def check(self, codec: Codec) -> None:
         if codec.layout.discrete:
@@ -184,13 +196,16 @@ class GaussianNoise(Exploration):
         choices = xp.where(is_random, codec.sample(now.rng, len(greedy), mask), greedy)
         return xp.where(xp.constant(codec.layout.is_choice), choices, noisy)
 
+    def for_run(self, total_steps: int) -> Exploration:
+        return dataclasses.replace(self, decay_steps=steps_of(self.decay_steps, self.decay_share, total_steps))
+
     def metrics(self, env_steps: int) -> dict[str, float]:
         return {"explore/std": self._std(env_steps)}
 
     def _std(self, env_steps: int) -> float:
         if self.end_std is None:
             return self.std
-        return linear(self.std, self.end_std, env_steps / self.decay_steps)
+        return linear(self.std, self.end_std, env_steps / (self.decay_steps or 1))
 
 
 def _sometimes_random(
@@ -210,6 +225,17 @@ def _sometimes_random(
     if not xp.may_have_any(random):
         return greedy
     return xp.where(random[:, None], codec.sample(now.rng, len(greedy), mask), greedy)
+
+
+def _check_decay(steps: int | None, share: float) -> None:
+    if steps is not None:
+        check_count("exploration.decay_steps", steps)
+    check_number("exploration.decay_share", share, "(0, 1]")
+
+
+def steps_of(given: int | None, share: float, total_steps: int) -> int:
+    """The length of a schedule: the `given` steps, or else its `share` of the run."""
+    return max(round(share * total_steps), 1) if given is None else given
 
 
 def linear(start: float, end: float, progress: float) -> float:

@@ -1,7 +1,9 @@
 # The classes and functions that format 1 could name, each with its defaults then. An option that came later has the
 # value that gives the behaviour of format 1.
 lit_rl.ActionSequence: {length: 4, temporal_ensemble: true, decay: 0.01}
-lit_rl.Agent: {}
+lit_rl.Agent: {gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto,
+  activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false,
+  frozen_groups: []}
 lit_rl.BC: {hidden_sizes: [128, 128], layer_norm: false, codec: null, augmentation: null, sampling_std: 0.1,
   normalize_obs: true, recurrence: null, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null,
   max_grad_norm: null, encoder: auto, activation: relu, reward_scale: 1.0, fast: false, threads: null,
@@ -62,9 +64,11 @@ lit_rl.Demonstrations: {share: 0.5, pretrain_updates: 0, relabel: false, success
   relabel_capacity: 100000, narrow_actions: false, dataset_keys: null, dataset_split: null, clip_actions: false,
   dataset_ends: guess}
 lit_rl.Ensemble: {members: 2, reduction: min, subset: null}
-lit_rl.EpsilonGreedy: {start: 1.0, end: 0.05, decay_steps: 10000}
+lit_rl.EpsilonGreedy: {start: 1.0, end: 0.05, decay_steps: 10000,
+  decay_share: 0.1}
 lit_rl.EpsilonLadder: {highest: 0.4, lowest: 0.01}
-lit_rl.EpsilonZGreedy: {start: 1.0, end: 0.05, decay_steps: 10000, exponent: 2.0, max_hold_steps: 100}
+lit_rl.EpsilonZGreedy: {start: 1.0, end: 0.05, decay_steps: 10000, exponent: 2.0, max_hold_steps: 100,
+  decay_share: 0.1}
 lit_rl.Exploration: {}
 lit_rl.FQF: {quantiles: 16, kappa: 1.0, fraction_lr_scale: 0.01, fraction_entropy_weight: 0.0, codec: null,
   exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.05, decay_steps: 10000}},
@@ -74,7 +78,8 @@ lit_rl.FQF: {quantiles: 16, kappa: 1.0, fraction_lr_scale: 0.01, fraction_entrop
   target_encoder: true, target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam,
   lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: []}
-lit_rl.GaussianNoise: {std: 0.2, end_std: null, decay_steps: 100000}
+lit_rl.GaussianNoise: {std: 0.2, end_std: null, decay_steps: 100000,
+  decay_share: 1.0}
 lit_rl.GriddedBox: {bins: 5}
 lit_rl.Hindsight: {strategy: future, share: 0.8, achieved_key: achieved_goal, desired_key: desired_goal,
   keep_reward_difference: false}
@@ -82,7 +87,8 @@ lit_rl.IC3Net: {hidden_size: 64, recurrent: true, communication: gated, communic
   average_messages: true, initial_gate_rate: 0.5, team_share: 0.0, backprop_steps: 10, gamma: 1.0, codec: null,
   action_scale: 1.0, initial_std: 1.0, value_weight: 0.5, entropy_weight: 0.0, normalize_advantages: true, lr: 0.001,
   optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false,
-  reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: []}
+  reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  end_entropy_weight: null}
 lit_rl.IQL: {expectile: 0.7, inverse_temperature: 3.0, max_weight: 100.0, hidden_sizes: [128, 128], layer_norm: false,
   ensemble: {class_path: lit_rl.Ensemble, init_args: {members: 2, reduction: min, subset: null}}, actor_lr_scale: 1.0,
   normalize_obs: true, n_step: 1, prioritized: false, augmentation: null, target_encoder: true, target_tau: null,
@@ -103,7 +109,8 @@ lit_rl.MAPPO: {normalize_values: true, normalize_obs: true, entropy_weight: 0.01
   layer_norm: false, passes: 10, clip_range: 0.2, gae_lambda: 0.95, max_kl: null, activation: tanh,
   max_grad_norm: 0.5, recurrence: null, codec: null, action_scale: 1.0, initial_std: 1.0, value_weight: 0.5,
   normalize_advantages: true, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, encoder: auto,
-  reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: []}
+  reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  end_entropy_weight: null}
 lit_rl.MeanHead: {kappa: null}
 lit_rl.Mixing: {width: 32, hyper_width: 64}
 lit_rl.Munchausen: {temperature: 0.03, scale: 0.9, floor: -1.0}
@@ -117,7 +124,8 @@ lit_rl.PPO: {hidden_sizes: [64, 64], layer_norm: false, passes: 10, clip_range: 
   activation: tanh, max_grad_norm: 0.5, recurrence: null, normalize_values: false, codec: null, action_scale: 1.0,
   initial_std: 1.0, value_weight: 0.5, entropy_weight: 0.0, normalize_advantages: true, gamma: 0.99, lr: 0.001,
   optimizer: Adam, lr_scheduler: null, encoder: auto, normalize_obs: false, reward_scale: 1.0, fast: false,
-  threads: null, residual: false, frozen_groups: []}
+  threads: null, residual: false, frozen_groups: [],
+  end_entropy_weight: null}
 lit_rl.PQN: {codec: null, exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.1,
   decay_steps: 20000}}, recurrence: null, hidden_sizes: [64, 64], layer_norm: true, dueling: true, q_lambda: 0.8,
   passes: 4, lr: 0.003, max_grad_norm: 10.0, gamma: 0.99, optimizer: Adam, lr_scheduler: null, encoder: auto,
@@ -181,7 +189,8 @@ lit_rl.RolloutDataModule: {total_steps: 100000, steps_per_epoch: 5000, num_envs:
   frame_stack: 1, opponent: null, cooperative: false, vectorization: sync, seed: null, action_range: null,
   updates_per_batch: 1, observation_keys: null, success_key: null, hardware: false, critic_keys: null,
   bootstrap_success: false,
-  critic_state: null, groups: null, info_keys: null, rollout_length: null, batch_size: null}
+  critic_state: null, groups: null, info_keys: null, rollout_length: null, batch_size: null,
+  stagger: false}
 lit_rl.SAC: {head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, ensemble: {class_path: lit_rl.Ensemble,
   init_args: {members: 2, reduction: min, subset: null}}, dropped_quantiles: null, hidden_sizes: [128, 128],
   layer_norm: false, temperature: 0.2, learn_temperature: true, target_entropy: null, actor_lr_scale: 1.0,
@@ -189,21 +198,24 @@ lit_rl.SAC: {head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, ense
   prioritized: false, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   recurrence: null, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto,
   activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false,
-  frozen_groups: []}
+  frozen_groups: [],
+  spherical: false}
 lit_rl.TD3: {hidden_sizes: [128, 128], layer_norm: false, exploration: {class_path: lit_rl.GaussianNoise,
   init_args: {std: 0.1, end_std: null, decay_steps: 100000}}, target_noise: 0.2, target_noise_clip: 0.5,
   actor_every_updates: 2, actor_lr_scale: 1.0, target_tau: 0.02, target_every_updates: null,
   ensemble: {class_path: lit_rl.Ensemble, init_args: {members: 2, reduction: min, subset: null}}, n_step: 1,
   prioritized: false, augmentation: null, target_encoder: true, recurrence: null, gamma: 0.99, lr: 0.001,
   optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false,
-  reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: []}
+  reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  saturation_weight: 0.0}
 lit_rl.TD3BC: {q_weight: 2.5, normalize_obs: true, hidden_sizes: [128, 128], layer_norm: false,
   exploration: {class_path: lit_rl.GaussianNoise, init_args: {std: 0.1, end_std: null, decay_steps: 100000}},
   target_noise: 0.2, target_noise_clip: 0.5, actor_every_updates: 2, actor_lr_scale: 1.0, target_tau: 0.02,
   target_every_updates: null, ensemble: {class_path: lit_rl.Ensemble, init_args: {members: 2, reduction: min,
   subset: null}}, n_step: 1, prioritized: false, augmentation: null, target_encoder: true, recurrence: null,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
-  reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: []}
+  reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  saturation_weight: 0.0}
 lit_rl.UniformSampler: {}
 lit_rl.envs.ActionRepeat: {}
 lit_rl.envs.AtariPreprocessing: {}

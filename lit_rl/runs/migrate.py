@@ -59,6 +59,7 @@ def migrated_config(config: Stored) -> Stored:
     if config.get(FORMAT_KEY) != 1:
         return config
     config = {**_with_old_recipes(_with_present_tags(config)), FORMAT_KEY: FORMAT_VERSION}
+    _migrate_model_options(config.get("model"))
     if not isinstance(config.get("data"), dict):
         return config
     sections = {
@@ -76,6 +77,12 @@ def migrated_config(config: Stored) -> Stored:
 def with_earlier_defaults(config: Stored) -> Stored:
     """A config in which each option that it lacks is what it would have been in format 1."""
     return migrated_config({**config, FORMAT_KEY: 1})
+
+
+def defaults_in_format(version: int) -> dict[str, Stored]:
+    """The defaults of each of our classes, by its path, in the release that wrote an earlier format."""
+    assert version == 1
+    return copy.deepcopy(_old_defaults())
 
 
 def migrated_checkpoint(checkpoint: Stored, read_config: Callable[[], Stored | None]) -> Stored:
@@ -115,6 +122,15 @@ def _old_origin(checkpoint: Stored) -> str:
     return hashlib.sha256(repr(run).encode()).hexdigest()[:32]
 
 
+def _migrate_model_options(model: object) -> None:
+    """A user's subclass of TD3 is known only by its options."""
+    options = model.get("init_args") if isinstance(model, dict) else None
+    if isinstance(options, dict) and {"target_noise_clip", "actor_every_updates", "ensemble", "residual"} <= set(
+        options
+    ):
+        options.setdefault("saturation_weight", 0.0)
+
+
 def _migrate_data_options(options: Stored) -> None:
     """Options that format 1 did not have get the values that stand for what it did."""
     for name, class_path in (("hindsight", "lit_rl.Hindsight"), ("demonstrations", "lit_rl.Demonstrations")):
@@ -151,6 +167,8 @@ def _migrate_agent(checkpoint: Stored) -> None:
     checkpoint["hyper_parameters"] = recipe["init_args"]
     agent["arguments"] = _with_old_recipes(agent.get("arguments", {}))
     agent.setdefault("started_trained", False)
+    agent["defaults_format"] = 1
+    agent["total_steps"] = agent["env_steps"]  # no schedule followed it
     agent["spaces"] = copy.deepcopy(_SPACES_DEFAULTS) | agent["spaces"]
     if "optimization" in agent:  # it holds a run, and not only weights
         agent.setdefault("logbook", [])
@@ -210,6 +228,8 @@ def _mark_valid_steps(fields: Stored) -> None:
 
 def _migrate_data(state: Stored) -> None:
     data = state[DATA_KEY]
+    data["defaults_format"] = 1
+    data["clock"]["rollout_start"] = None
     for rollout in data.get("rollouts", ()):
         _mark_valid_steps(rollout["prepared"])
     if data["env"] is not None:
@@ -222,6 +242,7 @@ def _migrate_data(state: Stored) -> None:
     if "episodes" in data:  # it steps environments
         data["episodes"] = _migrated_summaries(data["episodes"])
         for rank in data["ranks"]:
+            rank["collector"].update(returns=None, stagger=None)
             if "envs" in rank["collector"]:
                 rank["collector"].setdefault("seats", list(range(data["num_envs"])))
 

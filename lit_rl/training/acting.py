@@ -20,7 +20,7 @@ from lit_rl.policies.exploration import Exploration
 from lit_rl.policies.policy import ActionHead, Policy
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.spaces import Spaces
-from lit_rl.training.networks import Networks, behind
+from lit_rl.training.networks import REGISTERS, Networks, behind
 from lit_rl.types.batches import Observation
 from lit_rl.types.protocols import PolicyState
 
@@ -35,6 +35,7 @@ FOR_TRAINING = (
     "_encoder_source",
     "optimization",
     "arguments",
+    "given_arguments",
     "scored_on",
 )
 
@@ -119,7 +120,7 @@ def frozen_policy(source: nn.Module, policy: Policy, kept_hooks: Collection[int]
     sources = [source.agent, source] if isinstance(source, Networks) else [source]
     networks = Networks(type(sources[0]))
     memo = _starting_memo(source, kept_hooks) | {id(one): networks for one in sources}
-    for register in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
+    for register in REGISTERS:
         vars(networks)[register] = copy.deepcopy(vars(source)[register], memo)
     frozen = copy.deepcopy(policy, memo)
 

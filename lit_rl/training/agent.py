@@ -20,7 +20,7 @@ from lit_rl.callbacks.averaging import choose_weights, start_averages, store_ave
 from lit_rl.callbacks.defaults import put_in_order
 from lit_rl.callbacks.placement import find_last_checkpoint, join_run
 from lit_rl.callbacks.run_directory import run_directory
-from lit_rl.data.base import RunData, UpdateRun, run_data
+from lit_rl.data.base import RunData, UpdateRun, data_states, run_data
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
 from lit_rl.evaluation.task import Task, saved_task
@@ -32,6 +32,7 @@ from lit_rl.networks.layers import ACTIVATIONS
 from lit_rl.networks.memory.base import Memory, after_action
 from lit_rl.networks.memory.recurrence import Recurrence
 from lit_rl.networks.team_input import CriticInput
+from lit_rl.networks.units import Amount, RewardScale, RewardScaler
 from lit_rl.policies.actor import Actor, Advanced, TensorState
 from lit_rl.policies.chunks import ActionSequence
 from lit_rl.policies.exploration import Exploration
@@ -41,17 +42,19 @@ from lit_rl.policies.tensor_queries import Tensors, greedy_actions
 from lit_rl.runs.checkpoint_io import SafeCheckpointIO, check_callback_states
 from lit_rl.runs.checkpoints import RECIPES
 from lit_rl.runs.layout import AGENT_KEY, FORMAT_KEY, FORMAT_VERSION, TASK_KEY, check_format
+from lit_rl.runs.options.earlier_defaults import adopt_defaults
 from lit_rl.runs.options.recipes import Recipe, class_path, records_arguments, to_plain, typed_arguments
 from lit_rl.spaces import Spaces
 from lit_rl.training.acting import frozen_policy, hooks_of, live_policy
 from lit_rl.training.encoding import EncodedSteps, loss_of_sequences
-from lit_rl.training.groups import MODULE, Team, frozen_in, with_groups
+from lit_rl.training.groups import MODULE, Team, frozen_in
+from lit_rl.training.networks import REGISTERS
 from lit_rl.training.optimization import Optimization
 from lit_rl.training.phases import Phase
 from lit_rl.training.run import FitState
 from lit_rl.training.statistics import Statistics, check_finite
 from lit_rl.training.stock_parts import adapt_saved_callbacks, check_checkpoint_folders
-from lit_rl.training.trainer_checks import callbacks_for
+from lit_rl.training.trainer_checks import callbacks_for, is_from_command, resumed_checkpoint
 from lit_rl.training.weights.checked_files import checked_for_lightning
 from lit_rl.training.weights.fine_tuning import InitialWeights, kept_spaces
 from lit_rl.training.weights.resuming import check_weights_fit, trains_other_parameters
@@ -66,18 +69,22 @@ else:
     EncoderSource = Recipe
 
 ACTING_METHODS = ("act", "advance", "initial_state", "features")  # a policy must run a subclass's own of these
+# What Lightning and the user have attached to an agent, as opposed to what its constructor makes.
+OUTLASTS_CONSTRUCTOR = {*vars(L.LightningModule()), "scored_on", "_initial_weights"} - set(REGISTERS)
 
 
 class Agent(L.LightningModule):
     """A subclass makes its networks in `make_networks`, and defines `act` or `make_head`, and `loss` or `phases`."""
 
     arguments: dict[str, object]
+    given_arguments: dict[str, object]
     spaces: Spaces
     inputs: Inputs
     encoder: nn.Module
     memory: Memory
     critic_reader: CriticReader  # with a `spaces.critic`
 
+    defaults_format = FORMAT_VERSION  # an agent from an earlier release keeps the defaults that it had
     augmentation: RandomShift | None = None
     recurrence: Recurrence | None = None
     action_sequence: ActionSequence | None = None  # the policy's chunker, where its head gives plans
@@ -102,12 +109,12 @@ class Agent(L.LightningModule):
         gamma: float = 0.99,
         lr: float = 1e-3,
         optimizer: Recipe = "Adam",
-        lr_scheduler: Recipe | None = None,
+        lr_scheduler: Recipe | None = "LinearDecay",
         max_grad_norm: float | None = None,
         encoder: EncoderSource = "auto",
         activation: str = "relu",
-        normalize_obs: bool = False,
-        reward_scale: float = 1.0,
+        normalize_obs: bool = True,
+        reward_scale: RewardScale = "auto",
         fast: bool = False,
         threads: int | None = None,
         residual: bool = False,
@@ -117,16 +124,18 @@ class Agent(L.LightningModule):
 
         Args:
             gamma: The discount for one environment step.
-            lr: The learning rate.
+            lr: The learning rate at the start.
             optimizer: A name in `torch.optim`, or `class_path` with `init_args`. In Python also a class or a
                 function of the parameters.
-            lr_scheduler: The same for `torch.optim.lr_scheduler`. It is stepped once an update.
+            lr_scheduler: The same for `LinearDecay`, which follows the run's progress, or for
+                `torch.optim.lr_scheduler`, whose schedules are stepped once an update. None keeps `lr` as it is.
             max_grad_norm: Clip the gradient to this norm.
             encoder: What turns observations into features: `auto`, `flatten`, `nature`, `impala`, `grid`, `drq`,
                 or a module of your own.
             activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
             normalize_obs: Scale Box observations, except images, by running statistics that are saved.
-            reward_scale: Multiplies rewards for learning. Scores and Q-values stay in the environment's units.
+            reward_scale: Multiplies rewards for learning. `auto` follows the size of the returns. Scores and Q-values
+                stay in the environment's units.
             fast: Compile the whole update, and on CUDA replay it as a graph.
             threads: CPU threads for torch. By default one for small networks, unless OMP_NUM_THREADS is set.
             residual: SimBa's network: each of the equal `hidden_sizes` is a residual block, with its own LayerNorm.
@@ -137,7 +146,7 @@ class Agent(L.LightningModule):
         self.optimization = Optimization(check_number("lr", lr, "(0, inf)"), optimizer, lr_scheduler)
         self.max_grad_norm = None if max_grad_norm is None else check_number("max_grad_norm", max_grad_norm, "(0, inf)")
         self.activation = check_choice("activation", activation, ACTIVATIONS)
-        self.reward_scale = check_number("reward_scale", reward_scale, "(0, inf)")
+        self.reward_scaler = RewardScaler(reward_scale)
         self.fast = fast
         self.threads = None if threads is None else check_count("threads", threads)
         self.residual = residual
@@ -162,7 +171,7 @@ class Agent(L.LightningModule):
     def make_memory(self, features: int) -> Memory:
         """The memory that `recurrence` describes."""
         assert self.recurrence is not None
-        return self.recurrence.make(features, self.spaces.actions, self.activation, self.reward_scale)
+        return self.recurrence.make(features, self.spaces.actions, self.activation, self.reward_scaler)
 
     def make_head(self) -> ActionHead:
         """The last part of the policy, made of the agent's networks. An agent that defines `act` needs none."""
@@ -218,6 +227,9 @@ class Agent(L.LightningModule):
     def observe(self, batch: Batch) -> None:
         """Move the statistics of `normalize_obs` towards a batch."""
 
+    def follow_progress(self, progress: float) -> None:
+        """Called before an update once the run has moved on, from 0 to 1. It sets buffers that a loss reads."""
+
     def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
         """Each online network with the target network that follows it."""
         return []
@@ -237,6 +249,16 @@ class Agent(L.LightningModule):
         raise NotImplementedError
 
     # What a subclass calls.
+
+    @property
+    def reward_scale(self) -> Tensor:
+        """What a loss multiplies rewards by, as a tensor without axes."""
+        return self.reward_scaler.factor
+
+    @property
+    def reward_unit(self) -> Amount:
+        """What a loss multiplies an option by that is given in reward units, such as a temperature."""
+        return self.reward_scaler.unit
 
     def features(self, obs: Observation) -> Tensor:
         """The encoder's output `[B, F]` for raw observations as tensors. Within a loss, images are augmented.
@@ -330,7 +352,10 @@ class Agent(L.LightningModule):
             path: A checkpoint, or a run directory, which means its `last.ckpt`.
             partial: Where spaces or networks differ, load the layers that fit and list the others.
         """
-        self._initial_weights = InitialWeights(path, partial=partial)
+        weights = InitialWeights(path, partial=partial)
+        if not partial:
+            self._adopt_defaults(weights.defaults_format)
+        self._initial_weights = weights
         return self
 
     def snapshot(self) -> Policy:
@@ -412,6 +437,14 @@ class Agent(L.LightningModule):
         """What has the targets, and prepares the rollouts, of all groups: without groups, the agent itself."""
         return self._team or self
 
+    def follow_returns(self, sizes: Tensor) -> None:
+        """Have the reward scale make room for the `sizes [2, P]` of each player's rewards and returns."""
+        self.reward_scaler.follow(sizes.amax(1))
+
+    @property
+    def follows_returns(self) -> bool:
+        return self.reward_scaler.follows
+
     def expected_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None:
         """`[B]`, the discounted returns that its critic predicts from here on. None if it has no such critic."""
         if self.spaces.players or self.spaces.critic is not None:  # their values need more than a policy is shown
@@ -447,6 +480,7 @@ class Agent(L.LightningModule):
 
     def configure_callbacks(self) -> Sequence[L.Callback]:
         # The first hook to run: Lightning's own, less helpful checks come before `setup`.
+        self._adopt_defaults_of_resumed_run()
         return callbacks_for(self.trainer, self, self._end_run, has_targets=self.target_schedule() is not None)
 
     def setup(self, stage: str) -> None:
@@ -466,7 +500,7 @@ class Agent(L.LightningModule):
             return
 
         self.clock = data.clock
-        statistics = Statistics(self.clock, with_groups(self.return_stats, self.spaces), self.reward_scale)
+        statistics = Statistics(self.clock, self.return_stats, self._reward_scalers)
         self._run = FitState(self.trainer, self.clock, self.optimization, statistics)
         self._frozen_in_run = frozen_in(data.spaces, self._frozen_groups)
         self.acting.begin_run(self.clock, trained=self._has_learned or data.starts_trained)
@@ -531,6 +565,8 @@ class Agent(L.LightningModule):
             "arguments": typed_arguments(self.arguments, RECIPES),
             "spaces": self.spaces.to_plain(),
             "env_steps": self.env_steps,
+            "defaults_format": self.defaults_format,
+            "total_steps": self.clock.total,
             "started_trained": self.acting.started_trained,
         }
         # After a `test` on other data, the checkpoint would hold only half of the run.
@@ -548,6 +584,7 @@ class Agent(L.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint, "The file", "checkpoint")
         saved = checkpoint[AGENT_KEY]
+        self._adopt_defaults(saved["defaults_format"])
         # Only a checkpoint that is given to `fit` is resumed.
         resumes = self._run is not None and not (self._run.has_started or self._run.has_ended)
         if resumes:
@@ -564,7 +601,7 @@ class Agent(L.LightningModule):
         if resumes:
             self._resume(checkpoint)
         else:
-            self.clock = Clock(env_steps=saved["env_steps"])
+            self.clock = Clock(saved["total_steps"], env_steps=saved["env_steps"])
             self.scored_on = saved_task(checkpoint) or self.scored_on
             self._has_learned = True
             choose_weights(checkpoint, resumed_by=None)
@@ -594,6 +631,21 @@ class Agent(L.LightningModule):
         return {**super().__getstate__(), "_run": None, "scored_on": task}
 
     # Its own work.
+
+    def _adopt_defaults(self, version: int, *, within_parts: bool = True) -> None:
+        """Take the defaults of the release that saved weights come from, unless it has networks already."""
+        if self._actor is None:
+            adopt_defaults(self, version, OUTLASTS_CONSTRUCTOR, within_parts=within_parts)
+
+    def _adopt_defaults_of_resumed_run(self) -> None:
+        """The same for the agent and its DataModule, before either is set up for `fit`."""
+        checkpoint = resumed_checkpoint(self.trainer)
+        if checkpoint is None:
+            return
+        from_python = not is_from_command(self.trainer)  # a config states all that is within its parts
+        self._adopt_defaults(checkpoint[AGENT_KEY]["defaults_format"], within_parts=from_python)
+        for state in data_states(checkpoint).values():
+            adopt_defaults(run_data(self.trainer), state["defaults_format"], ["trainer"], within_parts=from_python)
 
     def _make_all_networks(self, spaces: Spaces) -> None:
         """Make one set of networks and its policy. In a team, this runs once for each group."""
@@ -627,6 +679,12 @@ class Agent(L.LightningModule):
         self._actor = live_policy(self, runs_methods=any(map(self._overrides, ACTING_METHODS))).acting
         if before is not None:
             self._actor.begin_run(before.clock, trained=before.started_trained)
+
+    def _reward_scalers(self) -> dict[str, RewardScaler]:
+        """That of each set of networks, by the prefix of its statistics."""
+        if self._team is None:
+            return {"": self.reward_scaler}
+        return {f"{group.layout.name}/": group.networks.reward_scaler for group in self._team.groups}
 
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(Agent, method)

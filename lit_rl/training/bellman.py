@@ -13,14 +13,12 @@ from lit_rl.networks.readouts import Prediction
 MAX_MASS_OUTSIDE_SUPPORT = 0.25
 
 
-def backed_up(future: Returns, reward: Tensor, discount: Tensor, reward_scale: float) -> Returns:
+def backed_up(future: Returns, reward: Tensor, discount: Tensor, reward_scale: Tensor) -> Returns:
     """The returns `reward [B] + discount [B] · future [B, ..., N]`: the atoms move, and the weights stay."""
     atoms, weights = future
     if weights is not None and atoms.ndim == 1:  # a support that all rows share
         atoms = atoms.view(*[1] * (weights.ndim - 1), -1)
-    if reward_scale != 1:
-        reward = reward * reward_scale
-    return Returns(bellman_target(reward, discount, atoms), weights)
+    return Returns(bellman_target(reward * reward_scale, discount, atoms), weights)
 
 
 def note_fit(
@@ -49,8 +47,8 @@ class SupportWatch:
             lowest = metrics[f"{prefix}target_min"]
             highest = metrics[f"{prefix}target_max"]
             warnings.warn(
-                f"{outside:.0%} of the targets' mass falls outside the support [{head.v_min:g}, {head.v_max:g}]. "
+                f"{outside:.0%} of the targets' mass falls outside the categorical head's support. "
                 f"Targets ranged from {lowest:.4g} to {highest:.4g} even so. "
-                "Widen v_min and v_max, or use a quantile head.",
+                "Set a wider v_min and v_max, or use a quantile head.",
                 stacklevel=1,
             )

@@ -123,6 +123,14 @@ class Team:
         for _, layout, networks in self._learners:
             networks.observe(self._part_of(batch, layout))
 
+    def follow_progress(self, progress: float) -> None:
+        for group in self._learners:
+            group.networks.follow_progress(progress)
+
+    def follow_returns(self, sizes: Tensor) -> None:
+        for _, layout, networks in self._learners:
+            networks.follow_returns(sizes[:, layout.players])
+
     def lr_scales(self) -> dict[str, float]:
         scales = {}
         for key, _, networks in self.groups:
@@ -205,11 +213,6 @@ class Team:
             del narrowed["extras"]
             narrowed.pop("emitted", None)
         return narrowed
-
-
-def with_groups(names: Collection[str], spaces: Spaces) -> list[str]:
-    """The names of some statistics, and of each group's share of them."""
-    return [*names, *(f"{group.name}/{name}" for group in spaces.groups for name in names)]
 
 
 def frozen_in(run: Spaces, asked: Collection[str]) -> list[str]:

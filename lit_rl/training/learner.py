@@ -1,5 +1,6 @@
 """One update: each phase that is due, then the schedule, the targets and the priorities."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Never, Protocol, cast
 
@@ -16,6 +17,7 @@ from lit_rl.backend.modules import may_have_modes
 from lit_rl.backend.torch_internals import multiply_each_
 from lit_rl.errors import ConfigError
 from lit_rl.networks.inputs import Inputs, RandomShift
+from lit_rl.networks.spherical import UnitLinear
 from lit_rl.training.diagnostics import Diagnostics, gradient_norm
 from lit_rl.training.optimization import Optimization
 from lit_rl.training.phases import Phase
@@ -41,6 +43,8 @@ class Trainable(Protocol):
     def max_grad_norm(self) -> float | None: ...
 
     def observe(self, batch: Batch, /) -> None: ...
+
+    def follow_progress(self, progress: float, /) -> None: ...
 
     def modules(self) -> Iterator[nn.Module]: ...
 
@@ -83,11 +87,16 @@ class Learner:
         self.work_changes_agent = False  # whether any of that work may set an attribute of the agent
         self.diagnostics = Diagnostics(networks.modules())
         self.update_hook = _first_update_hook(trainer)
+        self._progress: float | None = None  # of the run, at the last update
         self._trainer = trainer
         self._distributed = trainer.world_size > 1
         self._count_update = update_counter(trainer)
         self._diagnose_every = max(vars(trainer)["log_every_n_steps"], MIN_UPDATES_BETWEEN_DIAGNOSES)
         self._modules_with_modes = [part for part in networks.modules() if may_have_modes(part) and part.training]
+        trained = set(itertools.chain.from_iterable(self.trained_by.values()))
+        self._unit_layers = [
+            part for part in networks.modules() if isinstance(part, UnitLinear) and part.weight in trained
+        ]
         # Offering each hook to each callback takes a tenth of a small update, so it is done only if one would answer.
         self._calls_hooks = self.update_hook is not None or type(vars(trainer)["profiler"]) is not PassThroughProfiler
 
@@ -98,6 +107,7 @@ class Learner:
     def update(self, batch: Batch) -> Tensor:
         """Make one update, and return the sum of its phases' losses."""
         number = self.clock.updates
+        self._follow_progress()
         due = [phase for phase in self.trained_by if number % phase.every_updates == 0]
         stats: dict[str, Tensor] = {}
         diagnosis: dict[str, Tensor] | None = None
@@ -115,12 +125,21 @@ class Learner:
                 stats[f"{phase.name}_loss"] = total
             if errors is None and loss.errors is not None:
                 errors = loss.errors.detach()
+        for layer in self._unit_layers:
+            layer.renormalize()
         self.statistics.add(stats)
         self.optimization.step_schedule()
         update = Update(number, batch, errors, stats)
         for work in self.after_update:
             work(update)
         return stats["loss"]
+
+    def _follow_progress(self) -> None:
+        progress = self.clock.progress
+        if progress != self._progress:
+            self._progress = progress
+            self.optimization.follow_progress(progress)
+            self.networks.follow_progress(progress)
 
     def _run(
         self, phase: Phase[Batch], batch: Batch, diagnosis: dict[str, Tensor] | None, *, is_first: bool, is_last: bool

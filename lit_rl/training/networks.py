@@ -11,6 +11,8 @@ from typing import Any, cast
 import torch
 from torch import nn
 
+REGISTERS = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")  # where a module holds its parts
+
 
 class Networks(nn.Module):
     """Holds what `make_networks` makes. It reads any other attribute from its agent, and has that agent's methods.

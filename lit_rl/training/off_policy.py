@@ -24,6 +24,7 @@ class OffPolicyAgent(Agent):
     """
 
     followed: tuple[str, ...] = ("critic",)
+    usual_updates_per_step = 0.25  # of a replay that is not told how many to make
     target_actor: nn.Module
     target_critic: nn.Module
     target_memory: Memory
@@ -83,7 +84,12 @@ class OffPolicyAgent(Agent):
     def data_needs(self) -> Needs:
         needs = Needs() if self.recurrence is None else self.recurrence.needs()
         return dataclasses.replace(
-            needs, gamma=self.gamma, n_step=self.n_step, prioritized=self.prioritized, fixed_shapes=self.fast
+            needs,
+            gamma=self.gamma,
+            n_step=self.n_step,
+            prioritized=self.prioritized,
+            fixed_shapes=self.fast,
+            updates_per_step=self.usual_updates_per_step,
         )
 
     def observe(self, batch: Batch) -> None:
@@ -104,9 +110,9 @@ class OffPolicyAgent(Agent):
     def _add_targets(self) -> None:
         self.inputs.check_augmentation(self.augmentation)
         copied = self._copies_encoder and self.encoder.state_dict()
-        self.target_encoder = frozen_copy(self.encoder) if copied else None
+        self.target_encoder = frozen_copy(self.encoder, self.reward_scaler) if copied else None
         for name in self._followed():
             online = getattr(self, name, None)
             if not isinstance(online, nn.Module):
                 raise ConfigError(f"`followed` names {name}, but make_networks made no module self.{name}.")
-            setattr(self, f"target_{name}", frozen_copy(online))
+            setattr(self, f"target_{name}", frozen_copy(online, self.reward_scaler))

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from lit_rl.errors import check_number
 from lit_rl.networks.policies import PolicyHead, make_policy
+from lit_rl.networks.units import Amount
+from lit_rl.policies.exploration import linear
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.spaces.codecs import GriddedBox
 from lit_rl.training.agent import Agent
@@ -17,6 +20,7 @@ class OnPolicyAgent(Agent):
     """Learns from rollouts. A subclass also defines `prepare_rollout`, and its policy gives a `choice`."""
 
     usual_data = "RolloutDataModule"
+    entropy_weight: Amount
 
     def __init__(
         self,
@@ -26,6 +30,7 @@ class OnPolicyAgent(Agent):
         value_weight: float = 0.5,
         entropy_weight: float = 0.0,
         normalize_advantages: bool = True,
+        end_entropy_weight: float | None = None,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `Agent`.
@@ -37,14 +42,21 @@ class OnPolicyAgent(Agent):
             value_weight: The weight of the value's squared error in the loss.
             entropy_weight: The weight of the entropy bonus in the loss.
             normalize_advantages: Give the advantages of each batch a mean of 0 and a deviation of 1.
+            end_entropy_weight: The entropy's weight moves to this in a straight line over the run. By default it stays.
         """
         super().__init__(**kwargs)
         self._grid = optional_part(codec, GriddedBox, "codec")
         self._action_scale = check_number("action_scale", action_scale, "(0, inf)")
         self._initial_std = check_number("initial_std", initial_std, "(0, inf)")
         self.value_weight = check_number("value_weight", value_weight, "[0, inf)")
-        self.entropy_weight = check_number("entropy_weight", entropy_weight, "[0, inf)")
         self.normalize_advantages = normalize_advantages
+        entropy_weight = check_number("entropy_weight", entropy_weight, "[0, inf)")
+        self._entropy_ends: tuple[float, float] | None = None
+        if end_entropy_weight is None:
+            self.entropy_weight = entropy_weight
+        else:  # a tensor, so that a compiled graph follows it
+            self._entropy_ends = (entropy_weight, check_number("end_entropy_weight", end_entropy_weight, "[0, inf)"))
+            self.register_buffer("entropy_weight", torch.tensor(entropy_weight), persistent=False)
 
     def data_needs(self) -> Needs:
         return Needs(on_policy=True)
@@ -63,6 +75,22 @@ class OnPolicyAgent(Agent):
 
     def observe(self, batch: Batch) -> None:
         """Do nothing: statistics that moved before `finish_rollout` would change the policy that was sampled from."""
+
+    def follow_progress(self, progress: float) -> None:
+        if self._entropy_ends is not None and isinstance(self.entropy_weight, Tensor):
+            self.entropy_weight.fill_(linear(*self._entropy_ends, progress))
+
+    def take_metrics(self) -> dict[str, float]:
+        metrics = super().take_metrics()
+        if self._entropy_ends is not None:
+            metrics["train/entropy_weight"] = linear(*self._entropy_ends, self.clock.progress)
+        return metrics
+
+    def scaled_entropy_weight(self) -> Amount:
+        """`entropy_weight` in the units of `scaled_advantage`."""
+        if self.normalize_advantages:
+            return self.entropy_weight
+        return self.entropy_weight * self.reward_unit
 
     def scaled_advantage(self, advantage: Tensor, weight: Tensor) -> Tensor:
         """`advantage [B]`, standardised if `normalize_advantages`. `weight [B]` sums to 1."""

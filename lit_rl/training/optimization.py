@@ -18,6 +18,7 @@ from lit_rl.backend.torch_internals import nested_schedulers
 from lit_rl.errors import ConfigError, check_number, did_you_mean
 from lit_rl.runs.options.recipes import Recipe, to_factory, to_plain
 from lit_rl.training.adam import Adam, is_plain_adam
+from lit_rl.training.decay import LinearDecay
 
 _SCHEDULED = ("params", "lr", "initial_lr")
 
@@ -86,6 +87,10 @@ class Optimization:
         if self.scheduler is not None:
             self.scheduler.step()
             self._scale_rates()
+
+    def follow_progress(self, progress: float) -> None:
+        if isinstance(self.scheduler, LinearDecay):
+            self.scheduler.follow(progress)
 
     def current_lr(self) -> float:
         return float(self.optimizer.param_groups[0]["lr"])
@@ -156,7 +161,10 @@ class Optimization:
     def _make_scheduler(self) -> LRScheduler | None:
         if self._scheduler_recipe is None:
             return None
-        make = to_factory(self._scheduler_recipe, LRScheduler, "lr_scheduler", torch.optim.lr_scheduler.__name__)
+        plain = to_plain(self._scheduler_recipe)
+        if _class_name(plain) == LinearDecay.__name__ and "total_iters" in _arguments(plain):
+            raise ConfigError("lr_scheduler: LinearDecay follows the run's length, so drop total_iters.")
+        make = to_factory(self._scheduler_recipe, LRScheduler, "lr_scheduler", "lit_rl", "torch.optim.lr_scheduler")
         _check_numbers(make, "lr_scheduler")
         scheduler = make(self.optimizer)
         if isinstance(scheduler, ReduceLROnPlateau):
@@ -186,6 +194,10 @@ def _check_numbers(make: object, option: str) -> None:
         kind = str(getattr(parameters.get(name), "annotation", ""))
         if isinstance(value, str) and ("int" in kind or "float" in kind) and "str" not in kind:
             raise ConfigError(f"{option}: {name} must be a number, or a list such as [0.9, 0.99]; got {value!r}.")
+
+
+def _arguments(plain: object) -> Mapping[str, object]:
+    return (plain.get("init_args") if isinstance(plain, dict) else None) or {}
 
 
 def _class_name(plain: object) -> str:

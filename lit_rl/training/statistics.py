@@ -1,6 +1,6 @@
 """The numbers that updates report, kept as tensors until a row is logged."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from lit_rl.backend.distributed import gather
 from lit_rl.errors import DivergenceError
 from lit_rl.metrics.summaries import Pending, RunningSummaries
+from lit_rl.networks.units import RewardScaler
 from lit_rl.types.clock import Clock
 
 MAX_WAITING_UPDATES = 500
@@ -18,11 +19,16 @@ MAX_PACKED_NUMBERS = 2**26  # 256 MB of a device's memory
 class Statistics:
     """Gathers what updates report. It reads many at once, as reading makes the host wait for the device."""
 
-    def __init__(self, clock: Clock, return_names: Collection[str], reward_scale: float) -> None:
-        """The statistics `return_names` are returns of scaled rewards. They are logged unscaled, with their range."""
+    def __init__(
+        self, clock: Clock, return_names: Collection[str], scalers: Callable[[], Mapping[str, RewardScaler]]
+    ) -> None:
+        """The statistics `return_names` are returns of scaled rewards. They are logged unscaled, with their range.
+
+        `scalers` gives that of each set of networks, by the prefix of its statistics.
+        """
         self._clock = clock
         self._return_names = return_names
-        self._reward_scale = reward_scale
+        self._scalers = scalers
         self._waiting: list[dict[str, Tensor]] = []
         self._packed: list[dict[str, Tensor]] = []  # of several updates each
         self._diverged: list[int] = []  # updates with a loss that is not finite
@@ -40,11 +46,20 @@ class Statistics:
     def take(self) -> dict[str, float]:
         """Means, and some ranges, since the last call. All ranks must call this."""
         self._count()
+        summaries = self._summaries.take()
+        if not summaries:
+            return {}
         metrics = {}
-        for name, summary in self._summaries.take().items():
-            if name in self._return_names:
+        factors: dict[str, float] = {}
+        for prefix, scaler in self._scalers().items():
+            factor = float(scaler.factor)
+            factors.update({prefix + name: factor for name in self._return_names})
+            if scaler.follows:
+                metrics[f"train/{prefix}reward_scale"] = factor
+        for name, summary in summaries.items():
+            if name in factors:
                 for suffix, value in (("mean", summary.mean), ("min", summary.low), ("max", summary.high)):
-                    metrics[f"train/{name}_{suffix}"] = value / self._reward_scale
+                    metrics[f"train/{name}_{suffix}"] = value / factors[name]
             else:
                 metrics[f"train/{name}"] = summary.mean
         return metrics
@@ -68,7 +83,7 @@ class Statistics:
         if on_any_rank:
             raise DivergenceError(
                 f"The loss became NaN or infinite at update {min(on_any_rank)}. "
-                "The last checkpoint is from before that. Try a lower lr, max_grad_norm, or a smaller reward_scale."
+                "The last checkpoint is from before that. Try a lower lr, or max_grad_norm."
             )
 
     def _pack(self) -> None:

@@ -8,13 +8,14 @@ from typing import Protocol
 import lightning as L
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
-from lit_rl.backend.lightning_internals import callback_list, launches_by_script, requested_checkpoint
+from lit_rl.backend.lightning_internals import callback_list, callbacks_of, launches_by_script, requested_checkpoint
 from lit_rl.callbacks.defaults import add_saver, missing_callbacks, stock_checkpoint
 from lit_rl.callbacks.placement import place_run
 from lit_rl.callbacks.run_directory import RunDirectory
 from lit_rl.callbacks.signals import exiting_on_ctrl_c
 from lit_rl.callbacks.wandb import WandbTracking
-from lit_rl.errors import ConfigError
+from lit_rl.errors import ConfigError, LitRLError
+from lit_rl.runs.checkpoints import Checkpoint, read_weights
 from lit_rl.runs.locations import check_local
 from lit_rl.training.stock_parts import adapt_stock_parts, check_stock_parts
 
@@ -64,6 +65,21 @@ def callbacks_for(
         if_refused.pop_all()
     directory.undo.callback(at_end)
     return missing
+
+
+def resumed_checkpoint(trainer: L.Trainer) -> Checkpoint | None:
+    """The one that a `fit` has been given. If it cannot be read, loading it will say why."""
+    path = requested_checkpoint()
+    if trainer.state.fn != "fit" or path is None:
+        return None
+    try:
+        return read_weights(path)
+    except (LitRLError, OSError):
+        return None
+
+
+def is_from_command(trainer: L.Trainer) -> bool:
+    return any(directory.is_from_command for directory in callbacks_of(trainer, RunDirectory))
 
 
 def _check(trainer: L.Trainer) -> None:

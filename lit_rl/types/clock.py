@@ -1,7 +1,7 @@
 """A run's progress. The DataModule advances it, and everything else reads this one object."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass
@@ -19,10 +19,17 @@ class Clock:
     updates: int = 0  # including the one that is under way
     last_boundary: int = 0
     at_boundary: bool = False  # the epoch ran to its end, and was not cut short
+    rollout_start: int | None = None  # the steps before the rollout that is being learned from
 
     @property
     def now(self) -> int:
         return self.env_steps if self.unit == "env_steps" else self.updates
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1. A rollout counts once it has been learned from, so the first gets the full learning rate."""
+        done = self.now if self.rollout_start is None else self.rollout_start
+        return min(done / max(self.total, 1), 1.0)
 
     @property
     def noun(self) -> str:
@@ -43,10 +50,11 @@ class Clock:
         self.at_boundary = self.now > self.last_boundary
         self.last_boundary = self.now
 
-    def state_dict(self) -> dict[str, int]:
+    def state_dict(self) -> dict[str, Any]:
         """An online run's `updates` are left out, as a checkpoint has them as its `global_step`."""
-        return {"now": self.now, "last_boundary": self.last_boundary}
+        return {"now": self.now, "last_boundary": self.last_boundary, "rollout_start": self.rollout_start}
 
-    def load_state_dict(self, saved: dict[str, int]) -> None:
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
         setattr(self, self.unit, saved["now"])
         self.last_boundary = saved["last_boundary"]
+        self.rollout_start = saved["rollout_start"]

@@ -37,6 +37,7 @@ class Needs:
         learns_values: The loss reads rewards and terminations, so a data set must say how its episodes end.
         cached_state: Entries of the policy's state that follow from the `context` alone. The present weights make
             them anew before each rollout, so that the policy acts as it will be unrolled.
+        updates_per_step: A replay's updates for each environment step.
     """
 
     whole_episodes: bool = False
@@ -62,6 +63,7 @@ class Needs:
     clones_actions: bool = False
     learns_values: bool = True
     cached_state: tuple[str, ...] = ()
+    updates_per_step: float = 0.25
 
     def __post_init__(self) -> None:
         check_count("passes", self.passes)

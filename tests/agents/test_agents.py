@@ -114,7 +114,7 @@ def test_the_default_optimizer_steps_as_torchs_own(name):
         fit(agents[-1], tasks.Noise)
     ours, stock = (agent.trainer.optimizers[0] for agent in agents)
     assert type(stock) is getattr(torch.optim, name) is not type(ours)
-    assert [group["lr"] for group in ours.param_groups] == [1e-3, 1e-5]
+    assert [group["lr"] for group in ours.param_groups] == pytest.approx([2e-5, 2e-7])
     assert_same_weights(*agents)
 
 
@@ -169,7 +169,7 @@ def test_scaled_rates_survive_absolute_schedules_and_can_change_on_resume():
 def test_a_diverging_loss_stops_the_run_and_spares_the_last_checkpoint():
     env = functools.partial(tasks.Faulty, "huge", after=45)
     with pytest.raises(lit_rl.DivergenceError, match=r"at update \d+"):
-        saved(lit_rl.DQN(**SMALL, kappa=None), env, steps=400, steps_per_epoch=80)
+        saved(lit_rl.DQN(**SMALL, reward_scale=1), env, steps=400, steps_per_epoch=80)
     survivor = lit_rl.load("run")
     assert survivor.env_steps == 80 and np.isfinite(survivor.q_values([0], [1, 1])).all()
 

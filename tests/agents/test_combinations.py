@@ -151,6 +151,6 @@ def test_what_has_no_meaning_is_refused(make, message):
 @pytest.mark.parametrize("cls", [lit_rl.QAgent, lit_rl.SAC])
 def test_a_support_that_is_too_narrow_warns_once_with_the_range(cls):
     env = functools.partial(tasks.Bandit, spaces.Discrete(2), lambda action, _: 50 + action)
-    with pytest.warns(UserWarning, match=r"100% .* \[-10, 10\].* from 50 to 51") as caught:
-        fit(cls(**SMALL, head=lit_rl.CategoricalHead()), env, 160, steps_per_epoch=50)
+    with pytest.warns(UserWarning, match=r"100% .* from 50 to 51") as caught:
+        fit(cls(**SMALL, head=lit_rl.CategoricalHead(v_min=-10, v_max=10)), env, 160, steps_per_epoch=50)
     assert sum("support" in str(warning.message) for warning in caught) == 1

@@ -8,7 +8,7 @@ import pytest
 import tasks
 import torch
 import zoo
-from helpers import SMALL, all_transitions, fit, learn, refuse
+from helpers import SMALL, UNSCALED, all_transitions, fit, learn, refuse
 from rollouts import train
 
 import lit_rl
@@ -27,7 +27,9 @@ class Blind(gym.Wrapper):
 def test_ppo_s_critic_learns_the_hidden_number_and_its_policy_needs_none():
     agent = lit_rl.PPO([16], gamma=1, lr=1e-2, passes=4, normalize_values=True)
     train(agent, tasks.Secret, 3072, rollout_length=16, **HIDDEN)
-    assert agent._value(START, NUMBERS).tolist() == pytest.approx([-1, 3], abs=0.25)
+    assert (agent.greedy_values({"time": START}, None, NUMBERS) / agent.reward_scale).tolist() == pytest.approx(
+        [-1, 3], abs=0.25
+    )
     assert (agent.return_scaler.variance.sqrt().item(), agent.return_scaler.mean.item()) == pytest.approx(
         (2, 0.9), abs=0.2
     )
@@ -40,7 +42,9 @@ def test_ppo_s_critic_learns_the_hidden_number_and_its_policy_needs_none():
     "memory", [None, pytest.param({"hidden_size": 8, "sequence_length": 2}, marks=pytest.mark.exhaustive)]
 )
 def test_td3_s_critic_learns_it_a_step_ahead(memory):
-    agent = learn(lit_rl.TD3, tasks.Secret, 400, gamma=1, recurrence=memory, actor_lr_scale=0.2, data=HIDDEN)
+    agent = learn(
+        lit_rl.TD3, tasks.Secret, 400, gamma=1, recurrence=memory, actor_lr_scale=0.2, **UNSCALED, data=HIDDEN
+    )
     state = {name: torch.from_numpy(zeros) for name, zeros in agent.initial_state(2).items()}
     seen = agent.with_critic_obs(agent.memory.step(START, state)[0] if memory else START, NUMBERS)
     assert agent.score(agent.critic, seen, torch.zeros(2, 1))[0].tolist() == pytest.approx([-1, 3], abs=0.3)
@@ -49,7 +53,14 @@ def test_td3_s_critic_learns_it_a_step_ahead(memory):
 def test_sac_s_critic_learns_it_a_step_ahead():
     env = functools.partial(tasks.Secret, continuous=False)
     agent = learn(
-        lit_rl.SAC, env, gamma=1, entropy_in_target=False, temperature=0.02, learn_temperature=False, data=HIDDEN
+        lit_rl.SAC,
+        env,
+        gamma=1,
+        entropy_in_target=False,
+        temperature=0.02,
+        learn_temperature=False,
+        **UNSCALED,
+        data=HIDDEN,
     )
     seen = agent.with_critic_obs(START, NUMBERS)
     assert agent.critic(seen, None).values.mean((0, 2, 3, 4)).tolist() == pytest.approx([-1, 3], abs=0.2)
@@ -91,7 +102,9 @@ def test_mappo_s_value_knows_the_coin_that_only_another_player_sees():
     agent.make_policy = lambda width: lit_rl.networks.policies.binary_policy(width, 0.999).requires_grad_(False)
     train(agent, zoo.Signal, 1536, rollout_length=12)
     joined = torch.tensor([[[1.0, coin], [-1, 0]] for coin in (-1, 1)])
-    assert agent._value(agent.features(joined[:, 1]), {"0": joined}).tolist() == pytest.approx([0, 1], abs=0.1)
+    assert (agent.greedy_values(joined[:, 1], None, {"0": joined}) / agent.reward_scale).tolist() == pytest.approx(
+        [0, 1], abs=0.1
+    )
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ def test_discrete_sac_learns_the_soft_optimum_under_masks():
     actions, _ = agent.predict(np.ones(3000, int), deterministic=False, action_masks=np.tile([1, 0, 1], (3000, 1)))
     assert np.bincount(actions) / 3000 == pytest.approx([1 / (1 + np.e), 0, np.e / (1 + np.e)], abs=0.04)
     values = agent.critic(agent.features(torch.tensor([0])), None).values
-    np.testing.assert_allclose(values.detach(), 0.5 * np.log(np.e + np.e**2), atol=0.05)
+    np.testing.assert_allclose(values.detach() / agent.reward_scale, 0.5 * np.log(np.e + np.e**2), atol=0.05)
 
 
 @pytest.mark.exhaustive

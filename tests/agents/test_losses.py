@@ -8,7 +8,7 @@ import pytest
 import tasks
 import torch
 from gymnasium import spaces
-from helpers import SMALL, all_transitions, fit
+from helpers import SMALL, UNSCALED, all_transitions, fit
 from twins import quantile_twin
 
 import lit_rl
@@ -38,7 +38,7 @@ def outputs(agent, critic, obs, mask, learning=False):
 @pytest.mark.parametrize("double", [True, False])
 @pytest.mark.parametrize("name", ["DQN", "QRDQN", "C51", "IQN", "FQF"])
 def test_the_q_loss_matches_its_twin(name, double):
-    agent = getattr(lit_rl, name)(**SMALL, double=double, **({"kappa": 1.0} if name == "DQN" else {}))
+    agent = getattr(lit_rl, name)(**SMALL, **UNSCALED, double=double, **({"kappa": 1.0} if name == "DQN" else {}))
     batch = trained(agent)
     torch.manual_seed(1)
     loss = agent.loss(batch)
@@ -66,7 +66,7 @@ def test_the_q_loss_matches_its_twin(name, double):
 
 
 def test_the_munchausen_loss_matches_its_twin():
-    agent = lit_rl.DQN(**SMALL, kappa=None, munchausen=lit_rl.Munchausen(0.5, 0.9, -0.3))
+    agent = lit_rl.DQN(**SMALL, **UNSCALED, kappa=None, munchausen=lit_rl.Munchausen(0.5, 0.9, -0.3))
     batch = trained(agent)
     taken = range(12), batch.action[:, 0]
 
@@ -81,7 +81,7 @@ def test_the_munchausen_loss_matches_its_twin():
 
 
 def test_the_cqn_loss_matches_a_twin_that_zooms_level_by_level():
-    agent = lit_rl.CQN(hidden_sizes=[16, 16], bins=3)
+    agent = lit_rl.CQN(hidden_sizes=[16, 16], bins=3, **UNSCALED)
     batch = trained(agent, functools.partial(tasks.Noise, None, spaces.Box(0, 4, (2,))))
 
     def zoom(critic, obs, path=None):
@@ -104,7 +104,7 @@ def test_the_cqn_loss_matches_a_twin_that_zooms_level_by_level():
 
 
 def test_each_part_of_sac_gets_the_gradient_of_its_own_loss_alone():
-    agent = lit_rl.SAC(**SMALL)
+    agent = lit_rl.SAC(**SMALL, **UNSCALED)
     batch = trained(agent, functools.partial(tasks.Noise, None, spaces.Box(0, 4, (2,))))
     agent.zero_grad()
     torch.manual_seed(1)
@@ -174,7 +174,7 @@ def test_stacked_members_are_separate_networks():
 
 
 def test_an_option_that_is_changed_later_reaches_the_q_loss():
-    agent = lit_rl.CQL(**SMALL)
+    agent = lit_rl.CQL(**SMALL, **UNSCALED)
     batch = trained(agent)
     before = agent.loss(batch)
     agent.conservative = lit_rl.Conservative(3.0)

@@ -111,9 +111,11 @@ def test_iql_learns_the_expectile_and_carries_it_back_a_step():
         {"observations": [[-1.0], [1.0]], "actions": [0, last], "rewards": [0, last], "terminals": [0, 1]}
         for last in range(2)
     ]
-    agent = train(lit_rl.IQL, episodes, noise(spaces.Discrete(2)), expectile=0.8, gamma=0.5, target_tau=0.5)
+    agent = train(
+        lit_rl.IQL, episodes, noise(spaces.Discrete(2)), expectile=0.8, inverse_temperature=3, gamma=0.5, target_tau=0.5
+    )
     features = agent.features(torch.tensor([[-1.0], [1.0]]))
-    assert agent.value(features).flatten().tolist() == pytest.approx([0.4, 0.8], abs=0.03)
+    assert (agent.value(features) / agent.reward_scale).flatten().tolist() == pytest.approx([0.4, 0.8], abs=0.03)
     sampled = agent.predict(np.ones((4000, 1)), deterministic=False)[0]
     assert sampled.mean() == pytest.approx(1 / (1 + np.exp(-3)), abs=0.02)
 
@@ -130,8 +132,6 @@ def test_td3bc_moves_from_the_data_s_mean_by_what_its_weight_allows():
 def test_a_relative_margin_follows_the_rewards(scale):
     """Only action 1 is shown. Its value is the reward, and the others end at least a tenth of that below."""
     arrays = one_step(np.zeros((2, 1)), [1, 1], np.full(2, -scale))
-    agent = train(
-        lit_rl.DQN, arrays, noise(spaces.Discrete(3)), 400, lr=min(scale / 10, 1), imitation={"relative_margin": 0.1}
-    )
+    agent = train(lit_rl.DQN, arrays, noise(spaces.Discrete(3)), 400, imitation={"relative_margin": 0.1})
     others, shown = np.delete(values := agent.q_values(tasks.ZERO), 1), values[1]
     assert shown == pytest.approx(-scale, rel=0.02) and others.max() < shown - 0.099 * scale

@@ -11,7 +11,7 @@ import tasks
 import torch
 import zoo
 from gymnasium import spaces
-from helpers import SETUPS, make_data, make_trainer, metrics, refuse, succeed
+from helpers import SETUPS, UNSCALED, make_data, make_trainer, metrics, refuse, succeed
 from hypothesis import given
 from hypothesis import strategies as st
 from lit_rl.callbacks import Evaluation, RunCheckpoint
@@ -109,7 +109,7 @@ def test_ppo_bootstraps_through_a_time_limit_only(terminates, value):
     agent = lit_rl.PPO(hidden_sizes=[8], gamma=0.9, gae_lambda=1, lr=0.03, passes=2, max_grad_norm=None)
     env = functools.partial(tasks.Counter, 5, terminates, scale=0)
     train(agent, env, 1600, num_envs=2, rollout_length=10, batch_size=20)
-    assert agent.critic(torch.zeros(1)).item() == pytest.approx(value, abs=0.2)
+    assert (agent.critic(torch.zeros(1)) / agent.reward_scale).item() == pytest.approx(value, abs=0.2)
 
 
 @pytest.mark.parametrize("make", [functools.partial(lit_rl.PPO, hidden_sizes=[8], passes=1), lit_rl.IC3Net])
@@ -143,14 +143,14 @@ def test_masks_hold_while_learning(make):
     [(0, [2, 1], [30, 20, 10]), (1, [16, 15.5], [15.5, 10, 5]), (0.5, [9, 8.25], [22.75, 15, 7.5])],
 )
 def test_returns_of_players_who_join_and_leave(share, first, second):
-    (episode,) = train(lit_rl.IC3Net(team_share=share), zoo.Shifts, 4, num_envs=1)[0]
+    (episode,) = train(lit_rl.IC3Net(team_share=share, **UNSCALED), zoo.Shifts, 4, num_envs=1)[0]
     assert episode.weight.T.tolist() == [[1, 1, 0, 0], [0, 1, 1, 1]]
     assert episode.terminated.nonzero().tolist() == [[1, 0]] and episode.ended.nonzero().tolist() == [[1, 0], [3, 1]]
     assert (episode.returns[:2, 0].tolist(), episode.returns[1:, 1].tolist()) == (first, second)
 
 
 def test_ppo_ignores_empty_places_and_bootstraps_only_the_truncated_player():
-    agent = lit_rl.PPO(gamma=1, gae_lambda=1, passes=1, lr=1e-30)
+    agent = lit_rl.PPO(gamma=1, gae_lambda=1, passes=1, lr=1e-30, **UNSCALED)
     (batch,) = train(agent, zoo.Shifts, 4, num_envs=1, rollout_length=4, batch_size=8)
     real, last = batch[batch.weight > 0], agent.critic(torch.tensor([4.0, 1])).item()
     assert sorted(real.returns.tolist()) == pytest.approx([1, 2, 10 + last, 20 + last, 30 + last])
@@ -190,7 +190,7 @@ def test_a_closed_gate_or_an_absent_player_has_no_effect_on_the_others(recurrent
 )
 def test_learning_sees_the_hidden_states_that_acting_had(env, options):
     """So a place's memory and gate are cleared alike in both, when a new car takes it."""
-    agent, acted = lit_rl.IC3Net(8, lr=1e-30, **options), []
+    agent, acted = lit_rl.IC3Net(8, lr=1e-30, **UNSCALED, **options), []
 
     def choose(hidden, *rest, **options):
         acted.append(hidden.clone())

@@ -10,7 +10,7 @@ import tasks
 import torch
 import zoo
 from gymnasium import spaces
-from helpers import decay_over, keeping, make_trainer, metrics, refuse, succeed
+from helpers import UNSCALED, decay_over, keeping, make_trainer, metrics, refuse, succeed
 from hypothesis import given
 from hypothesis import strategies as st
 from lit_rl.callbacks import Evaluation
@@ -184,7 +184,9 @@ class Watched(lit_rl.PQN):
 def test_values_and_returns_with_memory_are_those_of_stepping_one_at_a_time(cell, length):
     """Through time limits, terminations, cuts between sequences, and padding."""
     memory = lit_rl.Recurrence(cell, 8, layers=2, last_reward=True, sequence_length=length)
-    agent = Watched(recurrence=memory, hidden_sizes=[8], gamma=0.5, q_lambda=0, lr=1e-30, exploration=RANDOM)
+    agent = Watched(
+        recurrence=memory, hidden_sizes=[8], gamma=0.5, q_lambda=0, lr=1e-30, exploration=RANDOM, **UNSCALED
+    )
     train(agent, functools.partial(tasks.Noise, masked=True), 60, num_envs=2, rollout_length=30)
     (rollout, prepared), values, returns = agent.seen, [], []
     assert (rollout.ended & ~rollout.terminated).any() and rollout.terminated.any()
@@ -239,7 +241,14 @@ def test_a_layer_norm_precedes_each_relu_of_a_built_in_encoder(encoder):
 
 
 def test_the_command_line_gives_it_rollouts_and_epsilon_follows_the_steps():
-    succeed("fit", "--model=PQN", "--data.env=CartPole-v1", "--data.total_steps=1024", "--run_dir=run")
+    succeed(
+        "fit",
+        "--model=PQN",
+        "--data.env=CartPole-v1",
+        "--data.total_steps=1024",
+        "--model.exploration.decay_steps=20000",
+        "--run_dir=run",
+    )
     assert (metrics("run")[-1]["updates"], metrics("run")[-1]["explore/epsilon"]) == (16, pytest.approx(0.95392))
 
 

@@ -6,12 +6,13 @@ import pkgutil
 import shutil
 from pathlib import Path
 
+import lightning as L
 import numpy as np
 import pytest
 import torch
 import yaml
 from fixtures.make_runs import RUNS, STUDY, SWEEP, fit_from_python, outcome
-from helpers import CHECKOUT, succeed
+from helpers import CHECKOUT, fit, succeed
 
 import lit_rl
 from lit_rl.runs.migrate import migrated_config
@@ -69,6 +70,38 @@ def test_a_run_from_python_ends_as_it_did():
     copy("python")
     fit_from_python(ckpt_path="python/checkpoints/last.ckpt")
     assert_ends_as_it_did("python")
+
+
+def test_a_run_from_python_keeps_its_defaults_through_a_second_resume():
+    copy("python")
+    stop = L.pytorch.callbacks.LambdaCallback(
+        on_train_batch_end=lambda trainer, *_: setattr(trainer, "should_stop", True)
+    )
+    fit_from_python(stop, ckpt_path="python/checkpoints/last.ckpt")
+    assert torch.load("python/checkpoints/last.ckpt")["lit_rl_format"] == 2 and lit_rl.load("python").env_steps < 96
+    fit_from_python(ckpt_path="python/checkpoints/last.ckpt")
+    assert_ends_as_it_did("python")
+
+
+class Narrow(lit_rl.QRDQN):
+    """It passes no options on, so a checkpoint of it lists none."""
+
+    def __init__(self):
+        super().__init__(hidden_sizes=[4], exploration=lit_rl.EpsilonGreedy(end=0.1))
+
+
+def test_a_subclass_and_a_new_run_from_old_weights_get_the_defaults_that_those_had():
+    path = STORED / "python/checkpoints/last.ckpt"
+    stored = torch.load(path)
+    stored["hyper_parameters"] = {}
+    stored["lit_rl_agent"].update(class_path="test_migration.Narrow", arguments={})
+    torch.save(stored, "narrow.ckpt")
+    started = lit_rl.QRDQN(hidden_sizes=[4], exploration=lit_rl.EpsilonGreedy(end=0.1)).init_from(path)
+    fit(started, "CartPole-v1", 2)
+    wanted = lit_rl.load(path).q_values(np.ones(4))
+    for agent in (lit_rl.load("narrow.ckpt", trusted=True), started):
+        assert np.array_equal(agent.q_values(np.ones(4)), wanted)
+    assert started.exploration.decay_steps == 10_000
 
 
 def test_opening_changes_no_file():

@@ -14,6 +14,7 @@ from lit_rl.networks.actors import ActionFeatures
 from lit_rl.networks.ensembles import Ensemble
 from lit_rl.networks.layers import MLP, Layers
 from lit_rl.networks.policies import make_policy
+from lit_rl.networks.units import Amount
 from lit_rl.policies.heads import StochasticHead
 from lit_rl.runs.options.recipes import to_part
 from lit_rl.training.off_policy import OffPolicyAgent
@@ -21,6 +22,7 @@ from lit_rl.types.batches import Observation, Transition
 from lit_rl.types.protocols import Loss
 
 INITIAL_STD = 0.5
+INVERSE_TEMPERATURE = 10.0  # for advantages in scaled rewards
 
 
 class IQL(OffPolicyAgent):
@@ -40,30 +42,30 @@ class IQL(OffPolicyAgent):
     def __init__(
         self,
         expectile: float = 0.7,
-        inverse_temperature: float = 3.0,
+        inverse_temperature: float | None = None,
         max_weight: float = 100.0,
         hidden_sizes: Sequence[int] = (128, 128),
-        layer_norm: bool = False,
+        layer_norm: bool = True,
         ensemble: Ensemble = Ensemble(),
         actor_lr_scale: float = 1.0,
-        normalize_obs: bool = True,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OffPolicyAgent`.
 
         Args:
             expectile: Which of the data's actions a state's value follows: 0.5 is their mean, and towards 1 the best.
-            inverse_temperature: An action is cloned with the weight exp(this × its advantage in scaled reward units).
+            inverse_temperature: An action is cloned with the weight exp(this × its advantage). By default it
+                follows the reward scale.
             max_weight: The limit of that weight.
             hidden_sizes: The widths of the hidden layers of the actor, the value and each critic.
             layer_norm: Normalise each hidden layer.
             ensemble: How many critics there are, and how their targets are combined.
             actor_lr_scale: The actor's learning rate, as a share of `lr`.
-            normalize_obs: Scale Box observations, except images, by running statistics that are saved.
         """
-        super().__init__(normalize_obs=normalize_obs, **kwargs)
+        super().__init__(**kwargs)
         self.expectile = check_number("expectile", expectile, "(0, 1)")
-        self.inverse_temperature = check_number("inverse_temperature", inverse_temperature, "[0, inf)")
+        check_number("inverse_temperature", inverse_temperature or 0, "[0, inf)")
+        self.inverse_temperature = inverse_temperature
         self.max_weight = check_number("max_weight", max_weight, "[1, inf)")
         self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
         self.ensemble = to_part(ensemble, Ensemble, "ensemble")
@@ -98,7 +100,7 @@ class IQL(OffPolicyAgent):
         errors = self.fit_errors(q, target, batch.weight)
         advantage = target_q - self.value(features).squeeze(-1)
         log_prob, _ = self.policy.assess(self.actor(features), batch.mask, self.policy.to_choice(batch.action))
-        cloning_weight = (self.inverse_temperature * advantage.detach()).clamp(max=math.log(self.max_weight)).exp()
+        cloning_weight = (self._beta() * advantage.detach()).clamp(max=math.log(self.max_weight)).exp()
 
         losses = {
             "critic_loss": weighted_mean(errors.square().sum(0), batch.weight),
@@ -108,6 +110,12 @@ class IQL(OffPolicyAgent):
         total = torch.stack(list(losses.values())).sum()
         stats = {name: loss.detach() for name, loss in losses.items()}
         return Loss(total, errors.detach().abs().mean(0), {**stats, "q": q.detach()})
+
+    def _beta(self) -> Amount:
+        """β, for advantages in scaled rewards."""
+        if self.inverse_temperature is None:
+            return INVERSE_TEMPERATURE
+        return self.inverse_temperature / self.reward_unit
 
     def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
         values: Tensor = self.value(self.features(obs))

@@ -17,10 +17,11 @@ from lit_rl.errors import ConfigError, check_count, check_number, check_sizes
 from lit_rl.networks.actors import ActionScale, CategoricalActor, SquashedGaussianActor, Temperature
 from lit_rl.networks.critics import FlatCritic
 from lit_rl.networks.ensembles import Ensemble
-from lit_rl.networks.heads import ImplicitQuantileHead, MeanHead, QuantileHead, ReturnHead, Returns, ValueScale
+from lit_rl.networks.heads import CategoricalHead, ImplicitQuantileHead, MeanHead, QuantileHead, ReturnHead, Returns
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.readouts import Prediction
 from lit_rl.networks.team_input import CriticInput, with_actions
+from lit_rl.networks.units import ValueScale
 from lit_rl.policies.actor import Sampled, TensorState
 from lit_rl.policies.policy import ActionHead
 from lit_rl.runs.options.recipes import to_part
@@ -33,6 +34,7 @@ from lit_rl.types.batches import Observation, Transition
 from lit_rl.types.protocols import Loss
 
 DISCRETE_ENTROPY_SHARE = 0.5  # of the uniform policy's entropy
+TEMPERATURE = 0.01  # at the start, in scaled rewards
 
 
 class SAC(OffPolicyAgent):
@@ -53,6 +55,7 @@ class SAC(OffPolicyAgent):
     pure = True
     actor: CategoricalActor | SquashedGaussianActor
     reads_critic_obs = True
+    usual_updates_per_step = 1.0
 
     def __init__(
         self,
@@ -60,8 +63,8 @@ class SAC(OffPolicyAgent):
         ensemble: Ensemble = Ensemble(),
         dropped_quantiles: int | None = None,
         hidden_sizes: Sequence[int] = (128, 128),
-        layer_norm: bool = False,
-        temperature: float = 0.2,
+        layer_norm: bool = True,
+        temperature: float | None = None,
         learn_temperature: bool = True,
         target_entropy: float | None = None,
         actor_lr_scale: float = 1.0,
@@ -69,6 +72,8 @@ class SAC(OffPolicyAgent):
         actor_every_updates: int = 1,
         actor_hidden_sizes: Sequence[int] | None = None,
         entropy_in_target: bool = True,
+        spherical: bool = False,
+        lr: float = 2e-3,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OffPolicyAgent`.
@@ -80,7 +85,7 @@ class SAC(OffPolicyAgent):
                 each critic from the top, in place of the ensemble's reduction. It needs a QuantileHead.
             hidden_sizes: The widths of the hidden layers of the actor and of each critic.
             layer_norm: Normalise each hidden layer.
-            temperature: The reward for one nat of entropy, at the start, in scaled reward units.
+            temperature: The reward for one nat of entropy, at the start. By default it follows the reward scale.
             learn_temperature: Steer the temperature so that the policy's entropy meets its target.
             target_entropy: In nats. By default −1 for each Box dimension, or half the entropy of a uniform
                 choice among the legal discrete actions.
@@ -90,13 +95,20 @@ class SAC(OffPolicyAgent):
             actor_hidden_sizes: In place of `hidden_sizes`, for the actor.
             entropy_in_target: The critics count future entropy as a reward. Turn it off for sparse rewards, which
                 the entropy would outweigh.
+            spherical: SimbaV2's network: each of the equal `hidden_sizes` is a block, and features and weights have
+                unit length. It needs no `layer_norm`.
+            lr: The learning rate at the start.
         """
-        super().__init__(**kwargs)
+        super().__init__(lr=lr, **kwargs)
         self.head = to_part(head, ReturnHead, "head")
         self.ensemble = to_part(ensemble, Ensemble, "ensemble")
         self.dropped_quantiles = _check_dropped_quantiles(dropped_quantiles, self.head, self.ensemble)
         members = int(self.ensemble.members)
-        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, members, residual=self.residual)
+        if spherical and not isinstance(self.head, MeanHead | CategoricalHead) and type(self.head) is not QuantileHead:
+            raise ConfigError("A spherical network takes a MeanHead, a CategoricalHead or a QuantileHead.")
+        self.layers = Layers(
+            check_sizes(hidden_sizes), layer_norm, self.activation, members, residual=self.residual, spherical=spherical
+        )
         actor_sizes = check_sizes(hidden_sizes if actor_hidden_sizes is None else actor_hidden_sizes)
         self.actor_layers = dataclasses.replace(self.layers, hidden_sizes=actor_sizes, members=1)
         self.actor_every_updates = check_count("actor_every_updates", actor_every_updates)
@@ -104,14 +116,17 @@ class SAC(OffPolicyAgent):
         self.target_entropy = None if target_entropy is None else check_number("target_entropy", target_entropy)
         self.actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
         self.temperature_lr_scale = check_number("temperature_lr_scale", temperature_lr_scale, "(0, inf)")
-        self.temperature = Temperature(check_number("temperature", temperature, "(0, inf)"), learned=learn_temperature)
+        self._temperature_is_given = temperature is not None
+        initial = TEMPERATURE if temperature is None else check_number("temperature", temperature, "(0, inf)")
+        self.temperature = Temperature(initial, learned=learn_temperature)
         self._fixed_log_temperature = None if learn_temperature else self.temperature.log.item()
         self._support_watch = SupportWatch()
+        self.head.adapt(self.reward_scaler)
 
     def make_networks(self, features: int) -> None:
         actions = self.spaces.actions
         critic_width = self.width_for_critic(features)
-        scale = ValueScale(self.reward_scale)
+        scale = ValueScale(self.reward_scaler)
         self.codec = identity_codec(actions)
         if not actions.discrete:  # a critic reads the action, and gives one value
             self.actor = SquashedGaussianActor(features, self.actor_layers, ActionScale(actions, "SAC"))
@@ -165,7 +180,7 @@ class SAC(OffPolicyAgent):
     def _critic_loss(self, predicted: Prediction, batch: Transition) -> Loss:
         with torch.no_grad():
             target = backed_up(self._next_soft_returns(batch), batch.reward, batch.discount, self.reward_scale)
-        losses = self.head.loss(predicted, target)  # [M, B, D]
+        losses = self.head.loss(predicted, target, self.reward_unit)  # [M, B, D]
         total = self.ensemble.batch_loss(losses, batch.weight)
 
         note_fit(self.head, self.ensemble, predicted, target, batch.weight)
@@ -179,7 +194,7 @@ class SAC(OffPolicyAgent):
 
     def _next_soft_returns(self, batch: Transition) -> Returns:
         """`min Q̄(s′, a′) − α · log π(a′|s′)`, as a distribution `[B, D, N]`."""
-        alpha = self.temperature.log.exp() if self.entropy_in_target else self.temperature.log.new_zeros(())
+        alpha = self._alpha() if self.entropy_in_target else self.temperature.log.new_zeros(())
         encoded = features_of(batch.next_obs, self._encoders(), learning=False)
         features = encoded.online()
         state = self._critic_input(encoded.target(), batch.next_critic_obs)
@@ -206,7 +221,7 @@ class SAC(OffPolicyAgent):
 
     def _actor_loss(self, features: Tensor, batch: Transition, all_actions: Prediction | None = None) -> Loss:
         """The actor's loss plus the temperature's. `all_actions` spares discrete critics a second pass."""
-        alpha = self.temperature.log.detach().exp()
+        alpha = self._alpha()
         state = self._critic_input(features, batch.critic_obs).detach()
         legal = self.codec.legal(batch.mask)
         if isinstance(self.actor, SquashedGaussianActor):
@@ -229,8 +244,14 @@ class SAC(OffPolicyAgent):
         actor_loss = -maths.weighted_mean(torch.addcmul(value, alpha, entropy), batch.weight)
         excess_entropy = maths.weighted_mean(entropy.detach() - self._target_entropy(legal), batch.weight)
         temperature_loss = self.temperature.log * excess_entropy
-        stats = {"actor_loss": actor_loss.detach(), "entropy": entropy.detach(), "temperature": alpha}
+        temperature = alpha / self.reward_unit
+        stats = {"actor_loss": actor_loss.detach(), "entropy": entropy.detach(), "temperature": temperature}
         return Loss(actor_loss + temperature_loss, stats=stats)
+
+    def _alpha(self) -> Tensor:
+        """The temperature α, in scaled rewards. One that was given stays in the units that it was given in."""
+        alpha = self.temperature.log.detach().exp()
+        return alpha * self.reward_unit if self._temperature_is_given else alpha
 
     def _value_for_actor(self, prediction: Prediction) -> Tensor:
         """The expected return that the actor raises: the critics' minimum, or under TQC or a subset their mean."""

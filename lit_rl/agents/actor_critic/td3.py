@@ -20,13 +20,15 @@ from lit_rl.training.phases import Phase
 from lit_rl.types.batches import Observation, Transition
 from lit_rl.types.protocols import Loss
 
+SATURATION = 2.0  # from this input on, tanh is over 0.96
+
 
 class TD3(OffPolicyAgent):
     """A deterministic policy μ for Box actions, judged by twin critics Q (Fujimoto et al., 2018).
 
         target    y = r + γ · min Q̄(s′, μ̄(s′) + clipped noise)
         critics   (Q(s, a) − y)²
-        actor     −Q₁(s, μ(s))
+        actor     −Q₁(s, μ(s)) + saturation_weight · max(0, |u| − 2)²    with μ = tanh u
 
     A bar marks a target network. The networks work in unit actions, which lie in [−1, 1].
     """
@@ -34,11 +36,12 @@ class TD3(OffPolicyAgent):
     pure = True
     followed = ("actor", "critic")
     reads_critic_obs = True
+    usual_updates_per_step = 1.0
 
     def __init__(
         self,
         hidden_sizes: Sequence[int] = (128, 128),
-        layer_norm: bool = False,
+        layer_norm: bool = True,
         exploration: Exploration = GaussianNoise(0.1),
         target_noise: float = 0.2,
         target_noise_clip: float = 0.5,
@@ -47,6 +50,7 @@ class TD3(OffPolicyAgent):
         target_tau: float = 0.02,
         target_every_updates: int | None = None,
         ensemble: Ensemble = Ensemble(),
+        saturation_weight: float = 0.01,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OffPolicyAgent`.
@@ -62,6 +66,7 @@ class TD3(OffPolicyAgent):
             target_tau: The share of the online weights in a target update.
             target_every_updates: Updates between target updates. By default they come with the actor's.
             ensemble: How many critics there are, and how their targets are combined.
+            saturation_weight: Of a penalty that keeps the actor's tanh from saturating, where it would stop learning.
         """
         actor_every_updates = check_count("actor_every_updates", actor_every_updates)
         if target_every_updates is None:
@@ -75,6 +80,7 @@ class TD3(OffPolicyAgent):
         self.target_noise = check_number("target_noise", target_noise, "[0, inf)")
         self.target_noise_clip = check_number("target_noise_clip", target_noise_clip, "[0, inf)")
         self.actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
+        self.saturation_weight = check_number("saturation_weight", saturation_weight, "[0, inf)")
 
     def make_networks(self, features: int) -> None:
         self.scale = ActionScale(self.spaces.actions, type(self).__name__)
@@ -114,16 +120,19 @@ class TD3(OffPolicyAgent):
         return Loss(total, errors.abs().mean(0), {"q": values})
 
     def actor_loss(self, batch: Transition) -> Loss:
-        _, values = self.judge_actor(batch)
-        return Loss(-weighted_mean(values, batch.weight))
+        _, values, penalty = self.judge_actor(batch)
+        return Loss(penalty - weighted_mean(values, batch.weight))
 
-    def judge_actor(self, batch: Transition) -> tuple[Tensor, Tensor]:
-        """The actor's unit actions μ(s), `[B, D]`, and their values Q₁(s, μ(s)), `[B]`."""
+    def judge_actor(self, batch: Transition) -> tuple[Tensor, Tensor, Tensor]:
+        """The actor's unit actions μ(s), `[B, D]`, their values Q₁(s, μ(s)), `[B]`, and the saturation's penalty."""
         with torch.no_grad():
             features = self.features(batch.obs)
             state = self.with_critic_obs(features, batch.critic_obs)
-        actions = self.actor(features)
-        return actions, self.ensemble.for_actor(self.score(self.critic, state, actions))
+        unsquashed = self.actor[0](features)
+        actions = unsquashed.tanh()
+        values = self.ensemble.for_actor(self.score(self.critic, state, actions))
+        saturation = (unsquashed.abs() - SATURATION).relu().square().sum(-1)
+        return actions, values, self.saturation_weight * weighted_mean(saturation, batch.weight)
 
     def score(self, critic: nn.Module, state: Tensor, unit_actions: Tensor) -> Tensor:
         """Q(s, a) of each of the M critics, `[M, B]`."""

@@ -22,23 +22,22 @@ class TD3BC(TD3):
     pure = True
     usual_data = "OfflineDataModule"
 
-    def __init__(self, q_weight: float = 2.5, normalize_obs: bool = True, **kwargs: Any) -> None:
+    def __init__(self, q_weight: float = 2.5, **kwargs: Any) -> None:
         """Further options are those of `TD3`.
 
         Args:
             q_weight: The paper's α, the weight of the normalised value in the actor's loss. Cloning has weight 1.
-            normalize_obs: Scale Box observations, except images, by running statistics that are saved.
         """
-        super().__init__(normalize_obs=normalize_obs, **kwargs)
+        super().__init__(**kwargs)
         self.q_weight = check_number("q_weight", q_weight, "[0, inf)")
 
     def data_needs(self) -> Needs:
         return dataclasses.replace(super().data_needs(), clones_actions=True)
 
     def actor_loss(self, batch: Transition) -> Loss:
-        actions, values = self.judge_actor(batch)
+        actions, values, penalty = self.judge_actor(batch)
         value_size = weighted_mean(values.detach().abs(), batch.weight).clamp(min=1e-8)
         errors = (actions - self.scale.to_unit(batch.action)).square().mean(-1)  # [B]
         cloning_loss = weighted_mean(errors, demonstration_weights(batch.weight, batch.demonstrated))
-        total = cloning_loss - self.q_weight * weighted_mean(values, batch.weight) / value_size
+        total = cloning_loss + penalty - self.q_weight * weighted_mean(values, batch.weight) / value_size
         return Loss(total, stats={"cloning_loss": cloning_loss.detach()})

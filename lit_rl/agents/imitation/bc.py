@@ -35,7 +35,7 @@ class BC(Agent):
     def __init__(
         self,
         hidden_sizes: Sequence[int] = (128, 128),
-        layer_norm: bool = False,
+        layer_norm: bool = True,
         codec: GriddedBox | None = None,
         augmentation: RandomShift | None = None,
         sampling_std: float = 0.1,

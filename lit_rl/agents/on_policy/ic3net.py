@@ -162,7 +162,7 @@ class IC3Net(OnPolicyAgent):
         advantage = -self.fit_errors(values, steps["returns"], weight)
         policy_loss = weight.dot(-self.scaled_advantage(advantage.detach(), weight) * log_prob)
         value_loss = weight.dot(advantage.square())
-        total = policy_loss + self.value_weight * value_loss - self.entropy_weight * weight.dot(entropy)
+        total = policy_loss + self.value_weight * value_loss - self.scaled_entropy_weight() * weight.dot(entropy)
         return Loss(total, stats={**stats, "policy_loss": policy_loss.detach(), "value_loss": value_loss.detach()})
 
     def unroll(self, batch: Rollout) -> tuple[Fields, Tensor]:

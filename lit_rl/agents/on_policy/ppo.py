@@ -43,7 +43,7 @@ class PPO(OnPolicyAgent):
         activation: str = "tanh",
         max_grad_norm: float | None = 0.5,
         recurrence: Recurrence | None = None,
-        normalize_values: bool = False,
+        normalize_values: bool = True,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OnPolicyAgent`.
@@ -113,7 +113,7 @@ class PPO(OnPolicyAgent):
         )
         computed = {"advantage": advantage, "returns": advantage + values, "log_prob": log_prob}
         if self.return_scaler is not None:
-            self.return_scaler.observe(computed["returns"], steps["weight"])
+            self.return_scaler.observe_returns(computed["returns"], steps["weight"], self.reward_unit)
 
         fields = {name: field for name, field in fields_of(rollout).items() if not name.startswith("next_")}
         if self.recurrence is None:
@@ -134,13 +134,15 @@ class PPO(OnPolicyAgent):
         advantage = self.scaled_advantage(steps["advantage"], weight)
         policy_loss = maths.clipped_policy_loss(log_ratio, advantage, self.clip_range)
 
-        returns = steps["returns"] if self.return_scaler is None else self.return_scaler.scaled(steps["returns"])
+        returns = steps["returns"]
+        if self.return_scaler is not None:
+            returns = self.return_scaler.scaled(returns, self.reward_unit)
         values = self._critic_output(features, steps.get("critic_obs"))
         value_loss = self.fit_errors(values, returns, weight).square()
 
         losses = policy_loss.add(value_loss, alpha=self.value_weight)
-        if self.entropy_weight:
-            losses = losses.sub(entropy, alpha=self.entropy_weight)
+        if isinstance(self.entropy_weight, Tensor) or self.entropy_weight:
+            losses = losses - self.scaled_entropy_weight() * entropy
         total = weight.dot(losses)
         with torch.no_grad():
             change = log_ratio.expm1()
@@ -164,7 +166,7 @@ class PPO(OnPolicyAgent):
     def _value(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
         """`[N]`, in the units of the scaled rewards."""
         values = self._critic_output(features, critic_obs)
-        return values if self.return_scaler is None else self.return_scaler.unscaled(values)
+        return values if self.return_scaler is None else self.return_scaler.unscaled(values, self.reward_unit)
 
     def _lambdas(self, steps: Fields) -> float | Tensor:
         """GAE's λ. No value is learned where an action was replaced, so the step before takes the later rewards."""
@@ -207,19 +209,13 @@ class MAPPO(PPO):
 
     pure = True
 
-    def __init__(
-        self, normalize_values: bool = True, normalize_obs: bool = True, entropy_weight: float = 0.01, **kwargs: Any
-    ) -> None:
+    def __init__(self, entropy_weight: float = 0.01, **kwargs: Any) -> None:
         """Further options are those of `PPO`.
 
         Args:
-            normalize_values: The critic learns returns that are scaled by their running mean and deviation.
-            normalize_obs: Scale Box observations and the state, except images, by running statistics that are saved.
             entropy_weight: The weight of the entropy bonus in the loss.
         """
-        super().__init__(
-            normalize_values=normalize_values, normalize_obs=normalize_obs, entropy_weight=entropy_weight, **kwargs
-        )
+        super().__init__(entropy_weight=entropy_weight, **kwargs)
 
     def data_needs(self) -> Needs:
         return dataclasses.replace(super().data_needs(), team_state=True)

@@ -22,11 +22,12 @@ from lit_rl.errors import ConfigError, check_number, check_sizes
 from lit_rl.networks.actors import CategoricalActor
 from lit_rl.networks.critics import Critic, make_critic
 from lit_rl.networks.ensembles import SINGLE, Ensemble
-from lit_rl.networks.heads import CategoricalHead, MeanHead, QuantileHead, ReturnHead, Returns, ValueScale
+from lit_rl.networks.heads import CategoricalHead, MeanHead, QuantileHead, ReturnHead, Returns
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.memory.recurrence import Recurrence
 from lit_rl.networks.mixing import Mixing, MixingNetwork
 from lit_rl.networks.readouts import Prediction
+from lit_rl.networks.units import ValueScale
 from lit_rl.policies.chunks import ActionSequence
 from lit_rl.policies.exploration import EpsilonGreedy, Exploration
 from lit_rl.runs.options.recipes import optional_part, to_part
@@ -50,6 +51,7 @@ class QAgent(OffPolicyAgent):
     """
 
     pure = True
+    usual_updates_per_step = 0.125
     critic: Critic
     target_critic: Critic
     target_mixer: MixingNetwork
@@ -119,18 +121,20 @@ class QAgent(OffPolicyAgent):
         self.dueling = dueling
         self.double_q = double
         self.vdn = vdn
-        self.scale = ValueScale(self.reward_scale, value_rescaling)
+        self.value_rescaling = value_rescaling
+        self.head.adapt(self.reward_scaler)
         self.cvar = None if cvar is None else check_number("cvar", cvar, "(0, 1]")
         if self.mixing is not None:
             self.reads_critic_obs = True
             self.followed = (*self.followed, "mixer")
-        self._return_size: float | None = None  # of the demonstrations, in the network's units
+        self._return_size = 0.0  # of the demonstrations, in the environment's units
         self._support_watch = SupportWatch()
         self._check_combination()
 
     def make_networks(self, features: int) -> None:
         self.codec = make_codec(self.codec_options, self.spaces.actions, type(self).__name__)
         self._check_team()
+        self.scale = ValueScale(self.reward_scaler, self.value_rescaling)
         self.critic = make_critic(
             features,
             self.layers,
@@ -201,7 +205,7 @@ class QAgent(OffPolicyAgent):
         if mixer is not None:  # rows are teams from here on
             predicted = predicted._replace(values=mixer.values(predicted.values, batch))
             weight = mixer.weights(weight)
-        losses = head.loss(predicted, target)  # [B, D]
+        losses = head.loss(predicted, target, self.reward_unit)  # [B, D]
         terms = self._further_terms(batch, online_features, all_bins, taken, legal)
         total = sum(terms.values(), self.ensemble.batch_loss(losses, weight))
 
@@ -253,7 +257,7 @@ class QAgent(OffPolicyAgent):
         self, batch: Transition, features: Tensor, next_features: Tensor, options: Munchausen
     ) -> Returns:
         """`r + α · τ log π(a|s) + γ · E_π[Q̄(s′) − τ log π(s′)]`, where π is the softmax of Q̄ / τ."""
-        tau = options.temperature
+        tau = options.scaled_temperature(self.reward_scaler)
         legal = self.codec.legal(batch.mask)
         next_legal = self.codec.legal(batch.next_mask)
         prediction = self.target_critic(features, legal)
@@ -264,7 +268,7 @@ class QAgent(OffPolicyAgent):
         atoms, weights = self.ensemble.reduce(self.q_function.returns(next_prediction))
         future = Returns(*maths.soft_mixture(atoms, weights, next_log_policy, tau))
         target = backed_up(future, batch.reward, batch.discount, self.reward_scale)
-        bonus = maths.munchausen_bonus(log_policy, self.codec.encode(batch.action), tau, options.scale, options.floor)
+        bonus = options.bonus(log_policy, self.codec.encode(batch.action), self.reward_scaler)
         return Returns(target.atoms + bonus.unsqueeze(-1), target.weights)
 
     def _further_terms(
@@ -272,19 +276,28 @@ class QAgent(OffPolicyAgent):
     ) -> dict[str, Tensor]:
         """The scalars that BCQ, CQL and imitation add to the loss, under the names by which they are logged."""
         ensemble = self.ensemble
+        unit = self.reward_unit
         terms = {}
         if self.constraint is not None:
             losses = self.constraint.loss(self.behaviour(features, legal), taken, legal)
             terms["behaviour_loss"] = SINGLE.batch_loss(losses, batch.weight)
         if self.conservative is not None:
-            losses = self.conservative.loss(self.head.returns(all_bins), ensemble.spread(taken), legal)
+            losses = self.conservative.loss(self.head.returns(all_bins), ensemble.spread(taken), legal, self.head, unit)
             terms["conservative_loss"] = ensemble.batch_loss(losses, batch.weight)
         if self.imitation is not None:
             returns = self.head.returns(all_bins)
-            losses = self.imitation.loss(returns, ensemble.spread(taken), legal, self.head, self._return_size)
+            losses = self.imitation.loss(
+                returns, ensemble.spread(taken), legal, self.head, self._scaled_return_size(), unit
+            )
             weight = demonstration_weights(batch.weight, batch.demonstrated)
             terms["imitation_loss"] = ensemble.batch_loss(losses, weight)
         return terms
+
+    def _scaled_return_size(self) -> Tensor:
+        """The size of the demonstrations' returns in the network's units, or 1 if they earn nothing."""
+        if not self._return_size:
+            return torch.ones_like(self.reward_scale)
+        return self.scale.to_network(self._return_size * self.reward_scale)
 
     def _team_mixer(self) -> TeamMixer | None:
         """What joins a team's values, or None where each player learns from its own reward."""
@@ -322,9 +335,8 @@ class QAgent(OffPolicyAgent):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        if stage == "fit" and self.imitation is not None and self.imitation.relative_margin is not None:
-            size = torch.tensor(run_data(self.trainer).size_of_returns() * self.reward_scale)
-            self._return_size = float(self.scale.to_network(size))
+        if stage == "fit" and self.imitation is not None:
+            self._return_size = run_data(self.trainer).typical_return()
 
     def take_metrics(self) -> dict[str, float]:
         metrics = super().take_metrics()

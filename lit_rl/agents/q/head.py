@@ -12,8 +12,9 @@ from lit_rl.agents.q.terms import BatchConstraint
 from lit_rl.networks.actors import CategoricalActor
 from lit_rl.networks.critics import Choose, Critic
 from lit_rl.networks.ensembles import SINGLE, Ensemble
-from lit_rl.networks.heads import ReturnHead, Returns, ValueScale
+from lit_rl.networks.heads import ReturnHead, Returns
 from lit_rl.networks.readouts import Prediction
+from lit_rl.networks.units import ValueScale
 from lit_rl.policies.actor import Actor, Sampled, TensorState
 from lit_rl.policies.policy import ActionHead
 from lit_rl.policies.queries import read_query
@@ -123,7 +124,7 @@ class QFunction(ActionHead):
             features, _ = actor.policy.features(tensors, memory)
             _, prediction = self.search(features, mask)
             atoms, weights = self.ensemble.reduce(self.returns(prediction), "mean").in_full()
-            atoms = atoms / self.scale.reward_scale
+            atoms = atoms / self.scale.rewards.factor
             values = maths.mask_values((atoms * weights).sum(-1), self.codec.legal(mask))
         arrays = [tensor.cpu().numpy().copy() for tensor in (values, atoms, weights)]
         if actor.spaces.action_space.shape == () and self.codec.levels is None:

@@ -13,10 +13,11 @@ from lit_rl import functional as maths
 from lit_rl.agents.q.head import QFunction
 from lit_rl.errors import check_count, check_number, check_sizes
 from lit_rl.networks.critics import make_critic
-from lit_rl.networks.heads import MeanHead, ValueScale
+from lit_rl.networks.heads import MeanHead
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.memory.base import Memory, by_player
 from lit_rl.networks.memory.recurrence import Recurrence
+from lit_rl.networks.units import ValueScale
 from lit_rl.policies.exploration import EpsilonGreedy, Exploration
 from lit_rl.runs.options.recipes import optional_part, to_part
 from lit_rl.spaces.codecs import ActionCodec, make_codec
@@ -39,7 +40,7 @@ class PQN(Agent):
     def __init__(
         self,
         codec: ActionCodec | None = None,
-        exploration: Exploration = EpsilonGreedy(end=0.1, decay_steps=20_000),
+        exploration: Exploration = EpsilonGreedy(end=0.1, decay_share=0.2),
         recurrence: Recurrence | None = None,
         hidden_sizes: Sequence[int] = (64, 64),
         layer_norm: bool = True,
@@ -80,16 +81,16 @@ class PQN(Agent):
     def make_memory(self, features: int) -> Memory:
         assert self.recurrence is not None
         return self.recurrence.make(
-            features, self.spaces.actions, self.activation, self.reward_scale, normalize=self.layers.layer_norm
+            features, self.spaces.actions, self.activation, self.reward_scaler, normalize=self.layers.layer_norm
         )
 
     def make_networks(self, features: int) -> None:
         self.codec = make_codec(self._codec_options, self.spaces.actions, type(self).__name__)
-        scale = ValueScale(self.reward_scale)
+        scale = ValueScale(self.reward_scaler)
         self.critic = make_critic(features, self.layers, self.codec, MeanHead(), scale, dueling=self.dueling)
 
     def make_head(self) -> QFunction:
-        return QFunction(self.critic, self.codec, MeanHead(), ValueScale(self.reward_scale))
+        return QFunction(self.critic, self.codec, MeanHead(), ValueScale(self.reward_scaler))
 
     @property
     def q_function(self) -> QFunction:

@@ -35,12 +35,13 @@ class DQN(QAgent):
 class QRDQN(QAgent):
     """Q-learning by quantile regression (Dabney et al., 2018)."""
 
-    def __init__(self, quantiles: int = 16, kappa: float = 1.0, **kwargs: Any) -> None:
+    def __init__(self, quantiles: int = 16, kappa: float | None = None, **kwargs: Any) -> None:
         """Further options are those of `QAgent`.
 
         Args:
             quantiles: Quantiles for each action.
             kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+                By default it follows the reward scale.
         """
         super().__init__(head=QuantileHead(quantiles, kappa), **kwargs)
 
@@ -48,12 +49,13 @@ class QRDQN(QAgent):
 class C51(QAgent):
     """Categorical Q-learning (Bellemare et al., 2017)."""
 
-    def __init__(self, atoms: int = 51, v_min: float = -10.0, v_max: float = 10.0, **kwargs: Any) -> None:
+    def __init__(self, atoms: int = 51, v_min: float | None = None, v_max: float | None = None, **kwargs: Any) -> None:
         """Further options are those of `QAgent`.
 
         Args:
             atoms: Points in the support.
-            v_min: The lowest discounted return, in the environment's reward units.
+            v_min: The lowest discounted return, in the environment's reward units. By default the support follows
+                the reward scale.
             v_max: The highest discounted return.
         """
         super().__init__(head=CategoricalHead(atoms, v_min, v_max), **kwargs)
@@ -62,12 +64,13 @@ class C51(QAgent):
 class IQN(QAgent):
     """Implicit quantile networks (Dabney et al., 2018)."""
 
-    def __init__(self, quantiles: int = 16, kappa: float = 1.0, samples: int = 8, **kwargs: Any) -> None:
+    def __init__(self, quantiles: int = 16, kappa: float | None = None, samples: int = 8, **kwargs: Any) -> None:
         """Further options are those of `QAgent`.
 
         Args:
             quantiles: Evenly spaced fractions used for acting.
             kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+                By default it follows the reward scale.
             samples: Random fractions for each row of a training batch.
         """
         super().__init__(head=ImplicitQuantileHead(quantiles, kappa, samples), **kwargs)
@@ -79,7 +82,7 @@ class FQF(QAgent):
     def __init__(
         self,
         quantiles: int = 16,
-        kappa: float = 1.0,
+        kappa: float | None = None,
         fraction_lr_scale: float = 0.01,
         fraction_entropy_weight: float = 0.0,
         **kwargs: Any,
@@ -89,6 +92,7 @@ class FQF(QAgent):
         Args:
             quantiles: Fractions for each state.
             kappa: The error at which the loss turns from quadratic to linear. Only 0 gives unbiased quantiles.
+                By default it follows the reward scale.
             fraction_lr_scale: The learning rate of the fractions, as a share of `lr`.
             fraction_entropy_weight: How strongly the fractions are drawn towards even spacing.
         """
@@ -111,7 +115,7 @@ class Rainbow(QAgent):
         """Further options are those of `QAgent`.
 
         Args:
-            head: How returns are represented. Set a categorical head's v_min and v_max for your task.
+            head: How returns are represented.
             exploration: On top of the noisy layers; none by default.
             noisy: Explore with learned noise in the layers after the encoder.
             prioritized: Ask the DataModule for prioritized replay.
@@ -121,6 +125,8 @@ class Rainbow(QAgent):
 
 class CQN(QAgent):
     """Coarse-to-fine Q-networks, for continuous actions (Seo et al., 2024)."""
+
+    usual_updates_per_step = 0.25
 
     def __init__(
         self,
@@ -153,6 +159,8 @@ class CQN(QAgent):
 
 class CQNAS(QAgent):
     """Coarse-to-fine Q-networks over action sequences (Seo and Abbeel, 2024)."""
+
+    usual_updates_per_step = 0.25
 
     def __init__(
         self,

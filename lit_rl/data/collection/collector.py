@@ -9,6 +9,8 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lit_rl.backend.arrays import HOST, Array, Arrays, moved
 from lit_rl.backend.transfers import download
+from lit_rl.data.collection.stagger import Stagger
+from lit_rl.data.return_sizes import ReturnSizes
 from lit_rl.envs.base import Envs, Episode, Step, forgetting, quantities, state_rows
 from lit_rl.errors import EnvError
 from lit_rl.metrics.summaries import RunningSummaries
@@ -48,6 +50,8 @@ class Collector:
         self.envs = envs
         self.seeds = seeds
         self.arrays: Arrays = HOST  # where the policy and the recorder get theirs
+        self.returns: ReturnSizes | None = None  # is told of each step, if it is set
+        self._stagger: Stagger | None = None
         self._autoresets = envs.autoresets and not whole_episodes
         self._whole_teams = whole_teams
         self._all = list(range(envs.count))
@@ -66,6 +70,11 @@ class Collector:
         self.recorder = recorder
         recorder.begin(self.observed)
 
+    def stagger_beyond(self, steps: int) -> None:
+        """Keep the copies out of step where their episodes are longer than this, if they can be reset one by one."""
+        if self.envs.count > 1 and not self.envs.autoresets:
+            self._stagger = Stagger(self.envs.count, steps, self.envs.time_limit())
+
     def step(self, policy: Acts, exploring: Exploring) -> None:
         """Take one step in every copy."""
         observed = self.observed
@@ -81,6 +90,8 @@ class Collector:
                 check_actions(actions)
             step = moved(self._step_and_restart(actions), self.arrays)
         self.recorder.record(observed, state, decision, step)
+        if self.returns is not None:
+            self.returns.add(step)
         if step.begins is not None:
             self.recorder.begin(step.following, step.begins)
         self.observed = step.following
@@ -122,6 +133,8 @@ class Collector:
         self.observed = moved(self._reset(self._all), self.arrays)
         self._state = None
         self.recorder.begin(self.observed)
+        if self._stagger is not None:
+            self._stagger.restart()
 
     def just_ended(self) -> dict[int, Episode]:
         """The episodes that the last `step` ended, by copy. This waits for a device."""
@@ -156,6 +169,8 @@ class Collector:
             "mask": mask,
             "policy": state,
             "recorder": self.recorder.state_dict(),
+            "returns": None if self.returns is None else self.returns.state_dict(),
+            "stagger": None if self._stagger is None else self._stagger.state_dict(),
         }
 
     def load_state_dict(self, saved: dict[str, Any], *, with_recorder: bool) -> None:
@@ -164,6 +179,10 @@ class Collector:
         if mask is None and self.observed.mask is not None:  # the run has learned without masks so far
             mask = np.ones((Observed(saved["obs"]).rows, self.observed.mask.shape[1]), bool)
         self.seeds.bit_generator.state = saved["seeds"]
+        if self.returns is not None and saved["returns"] is not None:
+            self.returns.load_state_dict(saved["returns"])
+        if self._stagger is not None and saved["stagger"] is not None:
+            self._stagger.load_state_dict(saved["stagger"])
         if self.envs.seats > 1:
             self._seats = saved["seats"]
         restored = self._restore(saved["envs"], Observed(saved["obs"], mask, alive))
@@ -184,11 +203,14 @@ class Collector:
                 "learners without groups. Use that, or an agent that learns from rollouts."
             )
         self._just_ended = step.episodes
-        if not any(step.episodes):
+        cut = [] if self._stagger is None else self._stagger.due_after(step.episodes)
+        if not cut and not any(step.episodes):
             return step
         ended = self.just_ended()
         self._finished += ended.values()
-        following, begins = self._restart(step.reached, list(ended))
+        following, begins = self._restart(step.reached, sorted([*ended, *cut]))
+        if cut:  # as at a time limit
+            step = step._replace(ended=begins if step.ended is None else step.ended | begins)
         return step._replace(following=following, begins=begins)
 
     def _reset(self, copies: list[int]) -> Observed:

@@ -221,14 +221,14 @@ class PrioritizedSampler(Sampler):
         alpha: 0 is uniform.
         beta_start: The exponent of the importance weights at first. They are divided by the largest in the batch.
         beta_end: The exponent from `anneal_steps` on. 1 corrects the bias in full.
-        anneal_steps: Environment steps over which it moves linearly.
+        anneal_steps: Environment steps over which it moves linearly. By default the whole run.
         epsilon: Keeps every transition in play.
     """
 
     alpha: float = 0.5
     beta_start: float = 0.4
     beta_end: float = 1.0
-    anneal_steps: int = 100_000
+    anneal_steps: int | None = None
     epsilon: float = 1e-6
 
     bytes_per_row = TREE_BYTES_PER_ROW
@@ -236,18 +236,12 @@ class PrioritizedSampler(Sampler):
     def __post_init__(self) -> None:
         for name in ("alpha", "beta_start", "beta_end"):
             check_number(f"sampler.{name}", getattr(self, name), "[0, 1]")
-        check_count("sampler.anneal_steps", self.anneal_steps)
+        if self.anneal_steps is not None:
+            check_count("sampler.anneal_steps", self.anneal_steps)
         check_number("sampler.epsilon", self.epsilon, "[1e-30, inf)")
 
     def beta_at(self, env_steps: int) -> float:
-        return self.beta_start + (self.beta_end - self.beta_start) * min(env_steps / self.anneal_steps, 1)
+        return self.beta_start + (self.beta_end - self.beta_start) * min(env_steps / (self.anneal_steps or 1), 1)
 
     def bind(self, storage: Storage) -> RowSampler:
         return PrioritizedRowSampler(storage, self)
-
-
-def sampler_for(given: Sampler | None, prioritized: bool) -> Sampler:
-    """A DataModule's own sampler, or else what the agent asks for."""
-    if given is not None:
-        return given
-    return PrioritizedSampler() if prioritized else UniformSampler()

@@ -95,6 +95,11 @@ class EnvAdapter:
         """Whether the task is known to have rewards that a termination at its success would forfeit."""
         return False
 
+    def time_limit(self) -> int | None:
+        """That of Gymnasium's `TimeLimit`, in an environment that was made from an id."""
+        specs = [layer.spec for layer in self._layers if isinstance(layer, gym.wrappers.TimeLimit)]
+        return next((spec.max_episode_steps for spec in specs if spec is not None), None)
+
     def describe(self) -> tuple[Spaces, dict[str, Any], int, int, str]:
         """The spaces, the metadata on rendering, the frame stack, the seats and the title, as `Envs` has them."""
         metadata = getattr(self.env, "metadata", {})

@@ -63,6 +63,9 @@ class PythonEnvs(Envs):
         else:
             self._bootstraps_success = wanted
 
+    def time_limit(self) -> int | None:
+        return self._call("time_limit")
+
     def state_dict(self) -> list[dict[str, Any]]:
         return self._without_hardware_actions(self.call_all("state_dict"))
 

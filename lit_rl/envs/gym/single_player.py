@@ -29,7 +29,7 @@ def refuse_unsaved_statistics(layers: list[object]) -> None:
 def unsaved_statistics(wrapper: str) -> ConfigError:
     return ConfigError(
         f"The statistics of {wrapper} would not reach evaluation or checkpoints, so scores would be wrong. "
-        f"Use the agent's {UNSAVED_STATISTICS[wrapper]}."
+        f"Drop it: the agent's {UNSAVED_STATISTICS[wrapper]} does its work by default."
     )
 
 

@@ -11,6 +11,7 @@ from lit_rl.errors import ConfigError, check_choice, check_count, check_number
 from lit_rl.functional import rescale
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.memory.base import Memory, TensorState
+from lit_rl.networks.units import RewardScaler
 from lit_rl.runs.options.recipes import Part
 from lit_rl.spaces import ActionLayout
 from lit_rl.types.needs import Needs
@@ -87,10 +88,10 @@ class Recurrence(Part):
         self.layout()  # the cell checks its own options
 
     def make(
-        self, features: int, actions: ActionLayout, activation: str, reward_scale: float, *, normalize: bool = False
+        self, features: int, actions: ActionLayout, activation: str, rewards: RewardScaler, *, normalize: bool = False
     ) -> "Cell":
         """The memory for an encoder that gives `features` numbers a row. `normalize` adds a LayerNorm to its input."""
-        return Cell.by_name[self.cell](self, features, actions, activation, reward_scale, normalize=normalize)
+        return Cell.by_name[self.cell](self, features, actions, activation, rewards, normalize=normalize)
 
     def layout(self) -> StateLayout:
         return Cell.by_name[self.cell].layout(self)
@@ -165,14 +166,13 @@ class Cell(Memory):
         features: int,
         actions: ActionLayout,
         activation: str,
-        reward_scale: float,
+        rewards: RewardScaler,
         *,
         normalize: bool = False,
     ) -> None:
         super().__init__(int(options.hidden_size))
         self.options = options
         self.actions = actions
-        self.reward_scale = reward_scale
         self.stored = tuple(options.layout().stored)
         self.context = options.layout().context
         self.burn_in = options.needs().context
@@ -189,6 +189,7 @@ class Cell(Memory):
             features += actions.mask_size if actions.discrete else actions.dims
         if options.last_reward:
             features += 1
+            self.reward_scaler = rewards
         self.embed, _ = Layers((self.size,), normalize, activation).trunk(features)
         self.make_layers()
 
@@ -221,7 +222,7 @@ class Cell(Memory):
         if self.options.last_action:
             past.append(self._encoded(state[LAST_ACTION]) * state[STARTED])
         if self.options.last_reward:
-            past.append(rescale(state[LAST_REWARD] * self.reward_scale))
+            past.append(rescale(state[LAST_REWARD] * self.reward_scaler.factor))
         if time_first:
             past = [part.transpose(0, 1) for part in past]
         if past:

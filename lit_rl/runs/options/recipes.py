@@ -10,6 +10,7 @@ import importlib
 import inspect
 from collections import UserDict
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -35,6 +36,12 @@ else:
 
 PUBLIC_HOMES = ("lit_rl", "lit_rl.envs", "lit_rl.callbacks", "lit_rl.networks")
 MAX_PLAIN_ARRAY = 1000  # anything larger is data, not an option
+
+
+OTHER_DEFAULTS: ContextVar[Mapping[Callable[..., None], Mapping[str, Any]] | None] = ContextVar(
+    "defaults", default=None
+)
+"""While it is set: for some constructors, the values to use in place of their defaults."""
 
 
 class Part:
@@ -191,12 +198,15 @@ def records_arguments(init: Callable[..., None]) -> Callable[..., None]:
             given.update(given.pop(rest, {}))
         state = vars(self)
         if "arguments" not in state:
-            state.update(arguments=given, _reaches_parent=True)
+            state.update(arguments=dict(given), given_arguments=given, _reaches_parent=True)
+        others = (OTHER_DEFAULTS.get() or {}).get(recording_init, {})
+        others = {name: value for name, value in others.items() if name not in given}
         if state["_reaches_parent"]:
-            for parameter in signature.parameters.values():
-                if parameter.name not in given and parameter.default is not parameter.empty:
-                    state["arguments"].setdefault(parameter.name, parameter.default)
+            defaults = {p.name: p.default for p in signature.parameters.values() if p.default is not p.empty}
+            for name, default in (defaults | others).items():
+                if name not in given:
+                    state["arguments"].setdefault(name, default)
             state["_reaches_parent"] = rest is not None
-        init(self, *args, **kwargs)
+        init(self, *args, **kwargs, **others)
 
     return recording_init

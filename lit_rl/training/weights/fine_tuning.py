@@ -48,6 +48,7 @@ class InitialWeights:
         self._partial = partial
         self._weights: Weights = checkpoint["state_dict"]
         self._options = checkpoint["hyper_parameters"]
+        self.defaults_format: int = checkpoint[AGENT_KEY]["defaults_format"]
         self._spaces = Spaces.from_plain(checkpoint[AGENT_KEY]["spaces"])
 
     def spaces_for(self, run: Spaces) -> Spaces:

@@ -1,0 +1,3 @@
+# What the configs of cartpole share.
+data:
+  env: CartPole-v1

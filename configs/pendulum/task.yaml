@@ -1,0 +1,3 @@
+# What the configs of pendulum share.
+data:
+  env: Pendulum-v1

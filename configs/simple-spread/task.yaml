@@ -1,0 +1,3 @@
+# What the configs of simple-spread share.
+data:
+  env: mpe/simple_spread-v4
