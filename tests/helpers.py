@@ -39,6 +39,9 @@ TINY_RUN = [
     "--trainer.enable_progress_bar=false",
 ]
 CARTPOLE = ["--model=QRDQN", "--data.env=CartPole-v1", *TINY_RUN]
+# Without schedules that follow its length, a run that is extended equals a longer one.
+STEADY = "--model.lr_scheduler=null"
+STEADY_PRIORITIES = lit_rl.PrioritizedSampler(anneal_steps=1000)
 
 # Each agent with the parts that make its state hardest to keep. The first of each family is in `make test`.
 ATTENTION = {"cell": "attention", "hidden_size": 8, "heads": 2, "window": 4, "last_reward": True}

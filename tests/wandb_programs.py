@@ -55,7 +55,9 @@ def train():
         wandb_run.FINISH_SECONDS = 0.5
     L.seed_everything(0, verbose=False)
     agent = lit_rl.DQN(hidden_sizes=[16], gamma=0.9)
-    data = lit_rl.ReplayDataModule("CartPole-v1", 240, steps_per_epoch=80, warmup_steps=40, num_envs=2, batch_size=16)
+    data = lit_rl.ReplayDataModule(
+        "CartPole-v1", 240, steps_per_epoch=80, warmup_steps=40, num_envs=2, batch_size=16, updates_per_step=0.25
+    )
     callbacks = [Evaluation(episodes=2, video_every_epochs=0)]
     if "pauses" in options:
         callbacks.append(Pause([12, 27, 40]))

@@ -6,6 +6,7 @@ model:
     # With the usual 2.5, some seeds leave the data and fall.
     q_weight: 1
     n_step: 20
+    lr: 1e-3
     target_tau: 0.05
     fast: true
 data:

@@ -5,6 +5,7 @@ model:
   init_args:
     # Most of the data's actions are random, so the value counts ten times as much as usual.
     q_weight: 25
+    lr: 1e-3
     target_tau: 0.05
     fast: true
 data:

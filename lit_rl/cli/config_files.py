@@ -40,6 +40,9 @@ class _Loader(yaml.SafeLoader):
             return MaybeThousands(node.value)
         return self.construct_yaml_float(node)
 
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        return str(node.value)
+
     def construct_exponent(self, node: yaml.ScalarNode) -> int | float:
         """`1e6` is an int, which options of either numeric type accept."""
         value = self.construct_yaml_float(node)
@@ -51,7 +54,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N
 _Loader.add_constructor("!exponent", _Loader.construct_exponent)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_decimal)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_text)
 ConfigDumper.add_representer(MaybeThousands, lambda dumper, value: dumper.represent_float(float(value)))
 
 

@@ -13,6 +13,7 @@ from lit_rl.functional import masked_log_softmax
 from lit_rl.metrics import probe
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.policies import draw_categorical
+from lit_rl.networks.units import Amount
 from lit_rl.spaces import ActionLayout
 from lit_rl.spaces.codecs import check_bounded_box
 
@@ -147,8 +148,28 @@ class CategoricalActor(Module):
 
 
 class Temperature(Module):
-    """The reward for one nat of entropy."""
+    """The reward for one nat of entropy.
 
-    def __init__(self, value: float, *, learned: bool) -> None:
+    One that the user gave stays in the units that it was given in. A default is in scaled rewards.
+    """
+
+    is_given: Tensor
+
+    def __init__(self, value: float, *, learned: bool, is_given: bool, units_differ: bool) -> None:
+        """Where those two `units_differ`, which one it has is saved with it."""
         super().__init__()
+        self._initial = (math.log(value), is_given)
+        self._is_learned = learned
         self.log = nn.Parameter(torch.tensor(math.log(value)), requires_grad=learned)
+        self.register_buffer("is_given", torch.tensor(is_given), persistent=units_differ)
+
+    def scaled(self, unit: Amount) -> Tensor:
+        """Its value in scaled rewards, without a gradient. `unit` is what 1 in a user's option comes to there."""
+        return self.log.detach().exp() * torch.where(self.is_given, unit, 1.0)
+
+    def keep_if_fixed(self) -> None:
+        """Undo what loaded weights have done to a temperature that is not learned, as that is an option."""
+        if not self._is_learned:
+            log, is_given = self._initial
+            nn.init.constant_(self.log, log)
+            self.is_given.fill_(is_given)

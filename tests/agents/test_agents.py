@@ -23,7 +23,7 @@ def saved(agent, env, **options):
 
 
 def test_a_stock_trainer_learns_as_it_is():
-    agent = lit_rl.QRDQN(**SMALL, gamma=0.5, lr=1e-2, target_tau=0.5)
+    agent = lit_rl.QRDQN(**SMALL, gamma=0.5, lr=2e-2, target_tau=0.5, exploration=lit_rl.EpsilonGreedy(1, 1))
     trainer = L.Trainer(max_epochs=-1, accelerator="cpu")
     trainer.fit(agent, make_data(functools.partial(tasks.Counter, scale=0), 600))
     assert agent.q_values(tasks.ZERO) == pytest.approx([2, 2], abs=0.1)

@@ -45,7 +45,7 @@ def check_learns(agent, env, **data):
     task.step(agent.predict(obs, action_masks=info.get("action_mask"))[0])
 
 
-@pytest.mark.filterwarnings("ignore:.*outside the support")
+@pytest.mark.filterwarnings("ignore:.*outside the categorical")
 @pytest.mark.parametrize("learner", LEARNERS)
 @pytest.mark.parametrize("head", HEADS)
 def test_head_by_action_space_by_sampler_by_mask(head, learner):
@@ -57,7 +57,7 @@ def test_head_by_action_space_by_sampler_by_mask(head, learner):
         )
 
 
-@pytest.mark.filterwarnings("ignore:.*outside the support")
+@pytest.mark.filterwarnings("ignore:.*outside the categorical")
 @pytest.mark.parametrize("head", HEADS)
 def test_head_by_ensemble_noise_risk_and_munchausen(head):
     options = {

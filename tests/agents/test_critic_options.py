@@ -51,7 +51,8 @@ def test_without_entropy_in_the_target_sac_learns_the_plain_return():
     torch.manual_seed(0)
     options = {"gamma": 0.5, "temperature": 1.0, "learn_temperature": False, "entropy_in_target": False}
     agent = learn(lit_rl.SAC, functools.partial(tasks.Counter, 2, True, False), 200, **options)
-    assert agent.critic(torch.zeros(1, 1), None).values.flatten().tolist() == pytest.approx([1.5] * 4, abs=0.05)
+    values = agent.critic(agent.features(torch.zeros(1, 1)), None).values / agent.reward_scale
+    assert values.flatten().tolist() == pytest.approx([1.5] * 4, abs=0.05)
 
 
 @pytest.mark.parametrize("cls", [lit_rl.SAC, lit_rl.TD3])

@@ -63,7 +63,7 @@ def test_the_losses_on_hand_worked_values():
 
 
 @pytest.mark.parametrize("make", [lit_rl.Rainbow, lit_rl.SAC, lit_rl.R2D2])
-@pytest.mark.filterwarnings("ignore:.*outside the support")
+@pytest.mark.filterwarnings("ignore:.*outside the categorical")
 def test_demonstrations_fill_their_share_after_pretraining_and_are_never_evicted(make):
     shown = {"observations": np.full((3, 1), 77), "actions": [0, 1], "rewards": [0, 0], "terminals": [0, 1]}
     mixed = lit_rl.Demonstrations(shown, share=0.25, pretrain_updates=3)

@@ -18,11 +18,18 @@ from lit_rl.networks.mixing import MixingNetwork
 AT_RANDOM = {"exploration": lit_rl.EpsilonGreedy(1, 1), "n_step": 1}
 
 
+def mixture(agent, values, states):
+    """The mixer's output for the players' values, all in the environment's units."""
+    (normalizer,) = agent.critic_reader.inputs.leaves
+    seen = normalizer(states.view(-1, *normalizer.shape)).flatten(1)
+    return agent.mixer(values * agent.reward_scale, seen) / agent.reward_scale
+
+
 def team_values(agent, stage):
     """`[a's action, b's action]`."""
     own = agent.q_values(np.array([[stage, 0], [stage, 1]]))
     pairs = torch.tensor(list(itertools.product(*own)))
-    mixed = pairs.sum(1) if agent.vdn else agent.mixer(pairs, torch.eye(3)[[stage] * 4])
+    mixed = pairs.sum(1) if agent.vdn else mixture(agent, pairs, torch.eye(3)[[stage] * 4])
     return mixed.detach().view(2, 2).numpy()
 
 
@@ -92,7 +99,7 @@ def test_a_team_s_value_goes_on_without_the_player_who_left(options):
     for time in range(4):
         obs = np.float32([[time, 0], [time, 1]]) * np.float32([[time <= 2], [1]])
         own = torch.tensor(agent.q_values(obs, state=state).mean(1) * [time < 2, 1]).float()
-        found.append((own.sum() if agent.vdn else agent.mixer(own[None], torch.tensor(obs).view(1, 4))).item())
+        found.append((own.sum() if agent.vdn else mixture(agent, own[None], torch.tensor(obs).view(1, 4))).item())
         state = agent.predict(obs, state)[1]
     assert found == pytest.approx([10.125, 9.25, 7.5, 5], abs=0.25)
 

@@ -109,7 +109,9 @@ def test_ppo_bootstraps_through_a_time_limit_only(terminates, value):
     agent = lit_rl.PPO(hidden_sizes=[8], gamma=0.9, gae_lambda=1, lr=0.03, passes=2, max_grad_norm=None)
     env = functools.partial(tasks.Counter, 5, terminates, scale=0)
     train(agent, env, 1600, num_envs=2, rollout_length=10, batch_size=20)
-    assert (agent.critic(torch.zeros(1)) / agent.reward_scale).item() == pytest.approx(value, abs=0.2)
+    assert (agent.greedy_values(torch.zeros(1, 1), None, None) / agent.reward_scale).item() == pytest.approx(
+        value, abs=0.2
+    )
 
 
 @pytest.mark.parametrize("make", [functools.partial(lit_rl.PPO, hidden_sizes=[8], passes=1), lit_rl.IC3Net])

@@ -124,7 +124,7 @@ def test_lambda_returns_match_a_naive_twin(steps, lam):
 
 @pytest.mark.parametrize(("terminates", "values"), [(False, [2, 2, 2]), (True, [1.75, 1.5, 1])])
 def test_it_bootstraps_through_a_time_limit_only(terminates, values):
-    agent = learn(functools.partial(tasks.Counter, 3, terminates, not terminates), gamma=0.5, reward_scale=0.5)
+    agent = learn(functools.partial(tasks.Counter, 3, terminates, not terminates), gamma=0.5, **UNSCALED)
     assert agent.q_values(np.float32([[0], [1], [2]])).mean(1) == pytest.approx(values, abs=0.1)
 
 

@@ -28,12 +28,13 @@ from torch import nn
 import lit_rl
 from lit_rl.backend.devices import generator_state, seeded_generators
 from lit_rl.errors import DivergenceError
+from lit_rl.networks.units import RewardScaler
 from lit_rl.training import statistics
 from lit_rl.training.compile import tracing as compilation
 from lit_rl.types.batches import fields_of, from_fields, map_fields
 from lit_rl.types.clock import Clock
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(cap of|outside the categorical)")
 
 
 class Board(nn.Linear):
@@ -177,7 +178,7 @@ def test_ic3net_has_the_cpus_loss_and_gradients_on_episodes_of_uneven_length(com
 def test_statistics_stay_on_the_device_until_a_row_while_they_fit(room, monkeypatch):
     monkeypatch.setattr(statistics, "MAX_LOOSE_UPDATES", 3)
     monkeypatch.setattr(statistics, "MAX_PACKED_NUMBERS", room)
-    kept = statistics.Statistics(clock := Clock(), ["q"], 1.0)
+    kept = statistics.Statistics(clock := Clock(), ["q"], lambda: {"": RewardScaler(1.0)})
 
     def add(losses):
         for loss in losses:

@@ -17,7 +17,7 @@ from lit_rl.cli.parser import FitCLI
 from lit_rl.policies.export import greedy_policy
 
 pytestmark = pytest.mark.filterwarnings(
-    "error:.*(The fast path|Compiling failed|resum)", "ignore:.*(cap of|outside the support|deterministic)"
+    "error:.*(The fast path|Compiling failed|resum)", "ignore:.*(cap of|outside the categorical|deterministic)"
 )
 
 RUNS = {**{name: agent_flags(name) for name in AGENTS}, **SETUPS}

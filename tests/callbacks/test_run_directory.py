@@ -58,7 +58,7 @@ def train(*callbacks, steps=100, source=None, env="CartPole-v1", **options):
         callbacks = (*callbacks, Evaluation(1))
     stock = {"logger": True, "enable_checkpointing": True, "log_every_n_steps": 4}
     trainer = make_trainer(*callbacks, **(stock | options))
-    trainer.fit(lit_rl.DQN(**SMALL), make_data(env, steps, steps_per_epoch=50), ckpt_path=source)
+    trainer.fit(lit_rl.DQN(**SMALL, lr_scheduler=None), make_data(env, steps, steps_per_epoch=50), ckpt_path=source)
     return trainer
 
 

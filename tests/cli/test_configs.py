@@ -12,10 +12,13 @@ from helpers import CARTPOLE, CHECKOUT, TINY_RUN, agent_names, assert_same_weigh
 import lit_rl
 from lit_rl.cli.arguments import read_request
 from lit_rl.cli.config_files import read_config
-from lit_rl.cli.configs import packaged
+from lit_rl.cli.configs import packaged, whole_text
+from lit_rl.cli.fit import config_of
 from lit_rl.cli.parser import FitCLI
+from lit_rl.runs.options.recipes import defaults_of, to_plain
 from lit_rl.training.compile.fast_path import FastPath
 
+TEXTS = {name: whole_text(path) for name, path in packaged().items()}
 SHIPPED = packaged()["cartpole/qrdqn"].read_text()
 SHORT = ["--data.total_steps=8", "--evaluation.episodes=0", "--trainer.enable_progress_bar=false"]
 VARIATIONS = {
@@ -54,9 +57,33 @@ def test_every_packaged_config_reads_the_same_under_them(name):
         assert as_read(Path("varied.yaml")) == as_read(packaged()[name]), variation
 
 
+@pytest.mark.parametrize("name", packaged())
+def test_a_printed_config_stands_alone_and_reads_as_the_packaged_one(name):
+    Path("copy.yaml").write_text(text := succeed("configs", name))
+    assert "task:" not in text and as_read(Path("copy.yaml")) == as_read(packaged()[name])
+
+
+@pytest.mark.parametrize("name", [name for name in packaged() if "/" in name and not name.startswith("sb3/")])
+def test_a_packaged_config_repeats_no_default_and_counts_no_schedule_by_hand(name):
+    config = yaml.safe_load(TEXTS[name])
+    agent = getattr(lit_rl, config["model"]["class_path"].removeprefix("lit_rl."))
+    defaults = to_plain(defaults_of(agent))
+    assert [key for key, value in config["model"].get("init_args", {}).items() if value == defaults[key]] == []
+    assert not re.search("total_iters|decay_steps|anneal_steps|ramp_steps", TEXTS[name])
+
+
+def test_a_config_builds_on_a_packaged_task_and_names_one_that_does_not_exist():
+    Path("mine.yaml").write_text("task: hanabi-small\nmodel: DQN\ndata: {env_kwargs: {colors: 1}}")
+    data = config_of(["--config=mine.yaml"])["data"]
+    assert (data["env"], data["env_kwargs"]["colors"], data["env_kwargs"]["ranks"]) == ("openspiel/hanabi", 1, 5)
+    Path("mine.yaml").write_text("task: CartPole-v1\nmodel: DQN")
+    assert "no packaged task CartPole-v1" in refuse("fit", "--config=mine.yaml")
+
+
 def test_one_argument_of_a_schedule_an_optimizer_or_a_wrapper_can_be_changed():
     Path("overlay.yaml").write_text("model: {init_args: {lr_scheduler: {init_args: {end_factor: 0.25}}}}")
     flags = [
+        "--model.lr_scheduler={class_path: LinearLR, init_args: {start_factor: 1}}",
         *("--model.lr_scheduler.total_iters=3e0", "--config=overlay.yaml", "--model.lr=0.1"),
         *("--model.optimizer.class_path=SGD", "--model.optimizer.momentum=0.9", "--model.optimizer.class_path=AdamW"),
         "--model.init_args.optimizer.init_args.weight_decay=1e-2",
@@ -76,7 +103,7 @@ def test_one_argument_of_a_schedule_an_optimizer_or_a_wrapper_can_be_changed():
     ("flag", "message"),
     [
         ("--model.lr_scheduler.total_itres=5", "total_itres"),
-        ("--model.lr_scheduler.total_iters=many", "lr_scheduler: total_iters must be a number"),
+        ("--model.lr_scheduler.end_share=some", "lr_scheduler: end_share must be a number"),
         ("--model.optimizer.betas=(0.9,0.99)", "optimizer: betas must be a number, or a list"),
         ("--model.optimizer={class_path: [", "not valid YAML"),
         ("--model.encoder.features=8", "encoder=auto takes no arguments"),
@@ -218,7 +245,7 @@ def shortened(config):
 
 
 def prepared(name):
-    if "`robots` extra" in (text := packaged()[name].read_text()):
+    if "`robots` extra" in (text := TEXTS[name]):
         pytest.importorskip("metaworld")  # its pin on MuJoCo keeps it out of the test-all extra
     if dataset := re.search(r"`python (examples/\w+\.py)(.*?)`", text):
         subprocess.run([sys.executable, CHECKOUT / dataset[1], *dataset[2].split()], check=True)
@@ -242,17 +269,17 @@ def test_every_packaged_config_makes_its_agent_and_its_data(name):
 @pytest.mark.parametrize("name", agent_names(["pendulum/cqn", "taxi/ppo", "tictactoe/dqn"], TASK_CONFIGS))
 def test_every_packaged_config_trains_and_resumes(name):
     short, length = prepared(name)
-    succeed("fit", "--config", name, *short, "--run_dir=parts", f"{length}=80")
-    succeed("fit", "--resume=parts", f"{length}=200")
+    succeed("fit", "--config", name, *short, "--run_dir=parts", f"{length}=200", "--trainer.max_epochs=1")
+    succeed("fit", "--resume=parts", "--trainer.max_epochs=-1")
     assert metrics("parts")[-1]["updates"] > metrics("parts")[0]["updates"]
-    if not re.search("native|envpool|vmas", packaged()[name].read_text()):  # their episodes cannot be restored
+    if not re.search("native|envpool|vmas", TEXTS[name]):  # their episodes cannot be restored
         succeed("fit", "--config", name, *short, "--run_dir=whole", f"{length}=200")
         assert_same_weights("whole", "parts")
 
 
 @pytest.mark.filterwarnings("error:(The fast path|Each batch holds)")
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", [name for name in TASK_CONFIGS if "fast: true" in packaged()[name].read_text()])
+@pytest.mark.parametrize("name", [name for name in TASK_CONFIGS if "fast: true" in TEXTS[name]])
 def test_a_config_that_asks_for_the_fast_path_gets_it(name, uncompiled, monkeypatch):
     traced = []
     monkeypatch.setattr(FastPath, "stop", lambda self: traced.append(self.compilations))

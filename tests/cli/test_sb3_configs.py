@@ -16,6 +16,8 @@ def test_each_has_the_peer_s_values(name):
     widths = [layer.out_features for layer in getattr(peer.policy, network).modules() if isinstance(layer, nn.Linear)]
     pairs = [(model["lr"], peer.learning_rate), (model["gamma"], peer.gamma), (data["batch_size"], peer.batch_size)]
     pairs += [(model["hidden_sizes"], widths[:2]), (data["num_envs"], peer.n_envs)]
+    pairs += [(model["normalize_obs"], False), (model["reward_scale"], 1), (model["lr_scheduler"], None)]
+    pairs += [(model["layer_norm"], False)]
     if name == "PPO":
         pairs += [(data["rollout_length"], peer.n_steps), (model["passes"], peer.n_epochs)]
         pairs += [(model["clip_range"], peer.clip_range(1)), (model["gae_lambda"], peer.gae_lambda)]
@@ -28,7 +30,7 @@ def test_each_has_the_peer_s_values(name):
     if name == "DQN":
         exploration = model["exploration"]["init_args"]
         pairs += [(model["target_every_updates"] / data["updates_per_step"], peer.target_update_interval)]
-        pairs += [(exploration["decay_steps"] / data["total_steps"], peer.exploration_fraction)]
+        pairs += [(exploration["decay_share"], peer.exploration_fraction)]
         pairs += [(exploration["end"], peer.exploration_final_eps), (model["max_grad_norm"], peer.max_grad_norm)]
     if name == "TD3":
         pairs += [(model["actor_every_updates"], peer.policy_delay), (model["target_noise"], peer.target_policy_noise)]

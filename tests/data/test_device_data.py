@@ -13,7 +13,7 @@ from vector_tasks import TensorTallies, TensorTarget
 import lit_rl
 from lit_rl.backend.transfers import download, upload
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(outside the support|new episodes|left out of the loss)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(outside the categorical|new episodes|left out of the loss)")
 
 COPIES = (*simulated.WAITS, "h2d-async")
 MEMORY = {"cell": "gru", "hidden_size": 8, "sequence_length": 3, "last_reward": True}
@@ -75,7 +75,7 @@ def test_a_replay_that_does_not_fit_stays_on_the_host_and_a_batch_crosses_in_one
     simulated.set_free_memory(1000)
     data = make_data("Taxi-v4", warmup_steps=12, updates_per_step=1, batch_size=4)
     with pytest.warns(UserWarning, match="stays on the host"):
-        events = counted(make_agent("DQN", exploration=lit_rl.EpsilonGreedy(0, 0)), data, 2, 8)
+        events = counted(make_agent("DQN", exploration=lit_rl.EpsilonGreedy(0, 0), reward_scale=1), data, 2, 8)
     assert crossings(events) == [3 + 6, 3, 0] and data.storage.arrays.device is None
 
 

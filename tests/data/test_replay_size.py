@@ -13,6 +13,7 @@ import torch
 from helpers import (
     CARTPOLE,
     SMALL,
+    STEADY_PRIORITIES,
     all_transitions,
     assert_same_weights,
     collect,
@@ -70,10 +71,12 @@ def test_no_row_is_overwritten_even_if_each_step_ends_an_episode(env, options):
 @pytest.mark.parametrize("name", ["Rainbow", pytest.param("R2D2", marks=pytest.mark.exhaustive)])
 def test_a_run_that_is_extended_beyond_its_first_ring_equals_a_longer_one(name):
     data = functools.partial(make_data, "CartPole-v1", steps_per_epoch=60, updates_per_step=0.05, frame_stack=2)
-    make_trainer().fit(whole := make_agent(name), data(360))
-    make_trainer().fit(first := make_agent(name), short := data(60))
+    data = functools.partial(data, sampler=STEADY_PRIORITIES)
+    agent = functools.partial(make_agent, name, lr_scheduler=None)
+    make_trainer().fit(whole := agent(), data(360))
+    make_trainer().fit(first := agent(), short := data(60))
     first.trainer.save_checkpoint("first.ckpt")
-    make_trainer().fit(second := make_agent(name), long := data(360), ckpt_path="first.ckpt")
+    make_trainer().fit(second := agent(), long := data(360), ckpt_path="first.ckpt")
     assert short.storage.capacity < long.storage.written
     assert_same_weights(whole, second)
 

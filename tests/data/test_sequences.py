@@ -8,7 +8,7 @@ import pytest
 import tasks
 import torch
 from gymnasium import spaces
-from helpers import all_transitions, fit, learn
+from helpers import UNSCALED, all_transitions, fit, learn
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -114,7 +114,9 @@ def test_value_rescaling():
 
 def frozen(env, **memory):
     """An untrained agent after warm-up, and every sequence that it stored."""
-    agent = lit_rl.R2D2(lit_rl.Recurrence(**{"hidden_size": 8, "last_reward": True, **memory}), hidden_sizes=[8])
+    agent = lit_rl.R2D2(
+        lit_rl.Recurrence(**{"hidden_size": 8, "last_reward": True, **memory}), hidden_sizes=[8], **UNSCALED
+    )
     data = fit(agent, env, 120, warmup_steps=200)
     return agent, all_transitions(data)
 

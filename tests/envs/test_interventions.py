@@ -16,6 +16,7 @@ from gymnasium.wrappers import ClipAction, RescaleAction, TransformAction
 from helpers import (
     SMALL,
     TINY_RUN,
+    UNSCALED,
     all_transitions,
     assert_close_weights,
     assert_same_weights,
@@ -331,15 +332,15 @@ RETURNS = [1 + 2 / 2 + 3 / 4 + 4 / 8, 2 + 3 / 2 + 4 / 4, 3 + 4 / 2, 4]
 @pytest.mark.parametrize("name", ["PPO", "IC3Net"])
 def test_on_policy_the_step_weighs_nothing_and_its_reward_counts(name, env):
     if name == "PPO":
-        rollout = rollout_of(lit_rl.PPO(**SMALL, gamma=0.5, gae_lambda=1, passes=1), env, rollout_length=4)
+        rollout = rollout_of(lit_rl.PPO(**SMALL, gamma=0.5, gae_lambda=1, passes=1, **UNSCALED), env, rollout_length=4)
     else:
-        rollout = rollout_of(lit_rl.IC3Net(8, gamma=0.5), env)
+        rollout = rollout_of(lit_rl.IC3Net(8, gamma=0.5, **UNSCALED), env)
     assert rollout.weight.flatten()[:4].tolist() == [1, 0, 1, 0]
     assert rollout.returns.flatten()[:4].tolist() == pytest.approx(RETURNS)
 
 
 def test_no_return_rests_on_the_value_of_a_step_that_was_taken_over():
-    agent = lit_rl.PPO(**SMALL, gamma=0.5, gae_lambda=0, passes=1)
+    agent = lit_rl.PPO(**SMALL, gamma=0.5, gae_lambda=0, passes=1, **UNSCALED)
     rollout = rollout_of(agent, functools.partial(guided, at=(2, 3, 4)), rollout_length=4)
     assert rollout.returns[0].item() == pytest.approx(RETURNS[0])
 
@@ -351,7 +352,7 @@ def test_pqn_learns_the_value_of_the_executed_action():
 
 
 def test_ppo_s_memory_goes_on_through_the_step_with_the_executed_action():
-    agent = lit_rl.PPO(**SMALL, recurrence=MEMORY, passes=1, lr=1e-30)
+    agent = lit_rl.PPO(**SMALL, recurrence=MEMORY, passes=1, lr=1e-30, **UNSCALED)
     batches = []
     make_trainer(keeping(batches)).fit(agent, lit_rl.RolloutDataModule(guided, 1, num_envs=1, rollout_length=4))
     assert batches[0].state["last_action"][0, 2].item() == 0.25
@@ -452,7 +453,7 @@ def test_a_group_s_player_has_the_executed_action_in_its_own_dimensions():
     states, _ = states_in_evaluation(agent, OverruledGroups)
     assert states[0]["last_action"][1].tolist() == [2.5, 2.5]
     assert stored(OverruledGroups)[0].action[1].tolist() == [0, 2.5, 2.5]
-    agent = lit_rl.PPO(**SMALL, recurrence=MEMORY, passes=1, lr=1e-30)
+    agent = lit_rl.PPO(**SMALL, recurrence=MEMORY, passes=1, lr=1e-30, **UNSCALED)
     make_trainer().fit(agent, lit_rl.RolloutDataModule(OverruledGroups, 1, num_envs=1, rollout_length=4))
     assert agent.trainer.callback_metrics["train/kl"] < 1e-10
 

@@ -17,6 +17,7 @@ from helpers import (
     CHECKOUT,
     OFFLINE,
     SMALL,
+    STEADY,
     assert_same_weights,
     make_data,
     make_trainer,
@@ -227,7 +228,7 @@ OPPONENT_PLACES = {
 @pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(("env", "flags"), OPPONENT_PLACES.values(), ids=OPPONENT_PLACES)
 def test_an_opponent_stays_as_it_was_when_its_run_trains_on_moves_or_goes(env, flags, monkeypatch):
-    fit = ["fit", *SHORT, f"--data.env={env}", *(flag for flag in flags if "rival" not in flag)]
+    fit = ["fit", *SHORT, STEADY, f"--data.env={env}", *(flag for flag in flags if "rival" not in flag)]
     succeed(*fit, "--run_dir=rival", "--seed_everything=1")
     succeed(*fit, *flags, "--run_dir=whole", "--data.total_steps=96")
     succeed(*fit, *flags, "--run_dir=parts")

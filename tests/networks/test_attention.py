@@ -8,7 +8,7 @@ import pytest
 import tasks
 import torch
 from gymnasium import spaces
-from helpers import SMALL, all_transitions, fit, make_trainer
+from helpers import SMALL, UNSCALED, all_transitions, fit, make_trainer
 from rollouts import train
 
 import lit_rl
@@ -70,7 +70,7 @@ def test_a_step_reads_its_window_and_nothing_before_its_episode_or_after_itself(
 @pytest.mark.parametrize("env", ["Taxi-v4", JUNCTION, slow("CartPole-v1")], ids=["masks", "a changing team", "ends"])
 def test_ppo_s_ratio_is_1_before_any_update_also_where_episodes_began_in_an_earlier_rollout(env):
     """Its weights change a lot between rollouts, which are shorter than the context."""
-    agent = lit_rl.PPO([8], recurrence={**ATTENTION, "sequence_length": 2}, passes=1, lr=0.05)
+    agent = lit_rl.PPO([8], recurrence={**ATTENTION, "sequence_length": 2}, passes=1, lr=0.05, **UNSCALED)
     acted = []
     checked = []
 
@@ -100,7 +100,9 @@ def test_ppo_s_ratio_is_1_before_any_update_also_where_episodes_began_in_an_earl
 
 def test_ppo_bootstraps_a_time_limit_with_the_steps_before_the_reset():
     memory = {**ATTENTION, "last_action": False, "last_reward": False, "sequence_length": None}
-    agent = lit_rl.PPO(recurrence=memory, gamma=0.5, gae_lambda=1, passes=1, lr=1e-30)
+    agent = lit_rl.PPO(
+        recurrence=memory, gamma=0.5, gae_lambda=1, passes=1, lr=1e-30, normalize_values=False, **UNSCALED
+    )
     env = functools.partial(tasks.Counter, 2, terminates=False, truncates=True)
     (batch,) = train(agent, env, 4, num_envs=1, rollout_length=4, batch_size=4)
     features, _ = stepped(agent.memory, torch.tensor([[[0.0], [1.0], [2.0]]]))
@@ -111,7 +113,7 @@ def test_ppo_bootstraps_a_time_limit_with_the_steps_before_the_reset():
 @pytest.mark.parametrize("cls", [lit_rl.DQN, slow(lit_rl.SAC)])
 def test_replayed_sequences_equal_stepping_through_their_episode_and_rows_store_no_cache(cls):
     options = {**ATTENTION, "last_action": False, "last_reward": False, "sequence_length": 2, "stride": 2}
-    agent = cls(**SMALL, recurrence=options)
+    agent = cls(**SMALL, **UNSCALED, recurrence=options)
     data = fit(agent, functools.partial(tasks.Counter, 12), 36, num_envs=1)
     assert not [name for name in data.storage.columns if name.endswith(("keys", "values", "age"))]
     batch = all_transitions(data)

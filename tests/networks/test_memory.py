@@ -8,7 +8,7 @@ import tasks
 import torch
 import zoo
 from gymnasium import spaces
-from helpers import SMALL, all_transitions, fit, learn, make_trainer
+from helpers import SMALL, UNSCALED, all_transitions, fit, learn, make_trainer
 from rollouts import train
 
 import lit_rl
@@ -29,7 +29,7 @@ STEERING = functools.partial(tasks.Cue, 3, continuous=True)
     ids=["masks", "short episodes", "a changing team"],
 )
 def test_ppo_s_unroll_equals_stepping_one_at_a_time(env, cell):
-    agent = lit_rl.PPO(recurrence={**MEMORY, "cell": cell, "sequence_length": 6}, passes=1, lr=1e-30)
+    agent = lit_rl.PPO(recurrence={**MEMORY, "cell": cell, "sequence_length": 6}, passes=1, lr=1e-30, **UNSCALED)
     train(agent, env, 1, num_envs=2, rollout_length=16)
     torch.nn.init.normal_(agent.policy.last.weight)  # so that the memory matters
     for batch in train(agent, env, 64, num_envs=2, rollout_length=16):
@@ -50,7 +50,10 @@ def test_ppo_s_padding_gets_no_gradient():
 
 
 def test_ppo_bootstraps_a_time_limit_with_the_memory_before_the_reset():
-    agent = lit_rl.PPO(recurrence={**MEMORY, "sequence_length": None}, gamma=0.5, gae_lambda=1, passes=1, lr=1e-30)
+    memory = {**MEMORY, "sequence_length": None}
+    agent = lit_rl.PPO(
+        recurrence=memory, gamma=0.5, gae_lambda=1, passes=1, lr=1e-30, normalize_values=False, **UNSCALED
+    )
     env = functools.partial(tasks.Counter, 2, terminates=False, truncates=True)
     (batch,) = train(agent, env, 4, num_envs=1, rollout_length=4, batch_size=4)
     state = {name: torch.from_numpy(zeros) for name, zeros in agent.initial_state(1).items()}

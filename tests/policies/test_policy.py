@@ -77,7 +77,7 @@ def test_a_snapshot_runs_a_user_s_act_and_leaves_what_only_training_has():
         "Pendulum-v1",
         44,
     )
-    agent.shift, agent.lock, agent.last = 0.25, threading.Lock(), agent.actor(torch.tensor(OBS))
+    agent.shift, agent.lock, agent.last = 0.25, threading.Lock(), agent.actor(agent.features(torch.tensor(OBS)))
     agent.actor.register_forward_hook(lambda *_: None)
     wanted = agent.last.detach().numpy() + 0.25
     policy = check_snapshot(agent, OBS)

@@ -40,7 +40,7 @@ def test_the_new_agent_is_short_learns_its_value_and_resumes_exactly():
 
     assert len((EXAMPLES / "new_agent.py").read_text().splitlines()) < 60
     fit(agent := ExpectedSarsa(temperature=1, gamma=0.5, lr=0.01, target_tau=0.5), tasks.Corridor, 1500)
-    values = agent.critic(agent.features(torch.tensor([0])))
+    values = agent.critic(agent.features(torch.tensor([0]))) / agent.reward_scale
     assert values[0].tolist() == pytest.approx([0.5 * (1 + 0.731)] * 3, abs=0.03)  # softmax(1, 2) takes 2 at 73.1%
     flags = [*NEW_AGENT, "--evaluation.max_episode_steps=5"]
     succeed("fit", *flags, "--run_dir=whole")

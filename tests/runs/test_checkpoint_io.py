@@ -12,7 +12,7 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
-from helpers import CARTPOLE, SMALL, assert_same_weights, make_data, make_trainer, refuse, succeed
+from helpers import CARTPOLE, SMALL, STEADY_PRIORITIES, assert_same_weights, make_data, make_trainer, refuse, succeed
 from hypothesis import given
 from hypothesis import strategies as st
 from lightning.pytorch.plugins import AsyncCheckpointIO, CheckpointIO, TorchCheckpointIO
@@ -54,8 +54,8 @@ PLUGINS = {
 
 def train(folder, steps, *callbacks, source=None, **options):
     torch.manual_seed(0)
-    agent = lit_rl.DQN(**SMALL, prioritized=True)
-    data = make_data("CartPole-v1", steps, steps_per_epoch=20, capacity=40)
+    agent = lit_rl.DQN(**SMALL, lr_scheduler=None, exploration=lit_rl.EpsilonGreedy(decay_steps=100))
+    data = make_data("CartPole-v1", steps, steps_per_epoch=20, capacity=40, sampler=STEADY_PRIORITIES)
     make_trainer(RunCheckpoint(f"{folder}/checkpoints"), *callbacks, **options).fit(agent, data, ckpt_path=source)
     return agent
 

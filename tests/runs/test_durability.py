@@ -10,12 +10,18 @@ import numpy as np
 import pytest
 import torch
 from forking import forked
-from helpers import CARTPOLE, assert_same_weights, cli, metrics, refuse, succeed, wait_for
+from helpers import CARTPOLE, STEADY, assert_same_weights, cli, metrics, refuse, succeed, wait_for
 
 import lit_rl
 
 LAST = Path("run/checkpoints/last.ckpt")
-BUSY = [*CARTPOLE, "--model.prioritized=true", "--data.capacity=100"]
+BUSY = [
+    *CARTPOLE,
+    STEADY,
+    "--data.sampler=PrioritizedSampler",
+    "--data.sampler.anneal_steps=1000",
+    "--data.capacity=100",
+]
 
 
 class Killed(BaseException):

@@ -41,15 +41,15 @@ SCHEDULE = '--model.lr_scheduler={"class_path": "CosineAnnealingLR", "init_args"
 def test_a_run_resumes_exactly_from_mid_epoch_and_from_a_boundary(name):
     flags = [*agent_flags(name), SCHEDULE, "--data.capacity=100", "--evaluation.max_episode_steps=5"]
     succeed("fit", *flags, "--run_dir=whole")
-    assert cli("fit", *flags, "--run_dir=parts", "--data.total_steps=160", stop_at(17))[0] == 143
+    assert cli("fit", *flags, "--run_dir=parts", "--trainer.max_epochs=2", stop_at(17))[0] == 143
     assert lit_rl.load("parts").env_steps == 108
     succeed("fit", "--resume", "parts")
     shutil.move("parts", "moved")
-    succeed("fit", "--resume", "moved", "--data.total_steps=240")
+    succeed("fit", "--resume", "moved", "--trainer.max_epochs=-1")
     assert_same_run("whole", "moved")
 
 
-@pytest.mark.filterwarnings("error:.*(resum|replay)", "ignore:.*outside the support")
+@pytest.mark.filterwarnings("error:.*(resum|replay)", "ignore:.*outside the categorical")
 @pytest.mark.parametrize("name", agent_names(("PPO", "CQL", "demonstrations", "hindsight"), SETUPS))
 def test_games_rollouts_and_data_sets_resume_exactly(name):
     write_cartpole_data()
@@ -142,7 +142,7 @@ def test_an_episode_that_cannot_be_replayed_ends_as_truncated():
 def test_a_run_saved_after_fit_resumes_with_the_stock_trainer():
     make_trainer().fit(whole := make_agent("DQN"), make_data("Taxi-v4", 200, steps_per_epoch=100))
     first, second = make_agent("DQN"), make_agent("DQN")
-    make_trainer().fit(first, make_data("Taxi-v4", 100))
+    make_trainer(max_epochs=1).fit(first, make_data("Taxi-v4", 200, steps_per_epoch=100))
     first.trainer.save_checkpoint("elsewhere/agent.pt")
     make_trainer().fit(second, make_data("Taxi-v4", 200, steps_per_epoch=100), ckpt_path="elsewhere/agent.pt")
     assert_same_weights(whole, second)
@@ -186,7 +186,7 @@ def test_explicit_flags_win_and_the_old_config_is_kept():
         "--data.sampler=PrioritizedSampler",
     ]
     succeed("fit", "--resume=run", "--data.total_steps=240", *changes)
-    assert (metrics("run")[-1]["train/lr"], metrics("run")[-1]["updates"]) == (0.5, 30 + 40)
+    assert (metrics("run")[-1]["train/lr"], metrics("run")[-1]["updates"]) == pytest.approx((0.5 * 0.02, 30 + 40))
     rates = [
         yaml.safe_load(Path("run", name).read_text())["model"]["init_args"]["lr"]
         for name in ("config.1.yaml", "config.yaml")
@@ -202,7 +202,7 @@ def test_a_new_seed_wins_and_a_new_meaning_for_the_weights_is_refused():
     with pytest.warns(UserWarning, match="seed 5"):
         succeed("fit", "--resume=run", "--run_dir=other", "--data.total_steps=160", "--seed_everything=5")
     assert metrics("same") != metrics("other")
-    assert "trained with reward_scale=1" in refuse("fit", "--resume=run", "--model.reward_scale=0.1")
+    assert "trained with reward_scale=auto" in refuse("fit", "--resume=run", "--model.reward_scale=0.1")
 
 
 def test_a_run_without_a_checkpoint_starts_over_and_keeps_its_metrics():

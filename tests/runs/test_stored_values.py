@@ -22,6 +22,7 @@ from helpers import (
     CARTPOLE,
     CHECKOUT,
     SMALL,
+    STEADY,
     TINY_RUN,
     assert_same_weights,
     cli,
@@ -288,8 +289,8 @@ def test_separators_of_thousands_are_never_misread(setting, message):
 
 
 def test_metrics_that_a_spreadsheet_saved_again_are_unharmed_or_refused():
-    succeed("fit", *CARTPOLE, "--run_dir=whole")
-    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=160")
+    succeed("fit", *CARTPOLE, STEADY, "--run_dir=whole")
+    succeed("fit", *CARTPOLE, STEADY, "--run_dir=run", "--data.total_steps=160")
     text = (path := Path("run/metrics.csv")).read_text()
     path.write_text(text.replace(",", ";"))
     assert "with commas" in refuse("fit", "--resume=run", "--data.total_steps=240")
@@ -313,8 +314,8 @@ def test_logged_text_is_no_formula():
 
 
 def test_a_linked_folder_of_checkpoints_resumes_and_a_damaged_index_is_named():
-    succeed("fit", *CARTPOLE, "--run_dir=whole")
-    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=80")
+    succeed("fit", *CARTPOLE, STEADY, "--run_dir=whole")
+    succeed("fit", *CARTPOLE, STEADY, "--run_dir=run", "--data.total_steps=80")
     Path("scratch").mkdir()
     Path("run/checkpoints").rename("scratch/saved")
     Path("run/checkpoints").symlink_to("../scratch/saved")
@@ -328,13 +329,13 @@ def test_a_linked_folder_of_checkpoints_resumes_and_a_damaged_index_is_named():
 
 
 def test_paths_that_were_stored_on_windows_resume():
-    succeed("fit", *CARTPOLE, "--run_dir=run", "--data.total_steps=80")
+    succeed("fit", *CARTPOLE, STEADY, "--run_dir=run", "--data.total_steps=80")
     checkpoint = torch.load(last := "run/checkpoints/last.ckpt")
     files = checkpoint["ReplayDataModule"]["replay_files"]
     files["folder"] = files["folder"].replace("/", "\\")
     torch.save(checkpoint, last)
     status, _, err = cli("fit", "--resume=run", "--data.total_steps=240")
-    succeed("fit", *CARTPOLE, "--run_dir=whole")
+    succeed("fit", *CARTPOLE, STEADY, "--run_dir=whole")
     assert status == 0, err
     assert_same_weights("run", "whole")
 

@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -17,6 +18,7 @@ from helpers import (
     CARTPOLE,
     OFFLINE,
     SMALL,
+    STEADY,
     TINY_RUN,
     all_transitions,
     assert_same_weights,
@@ -81,7 +83,8 @@ def test_init_from_takes_weights_normalisers_targets_and_options_and_leaves_the_
     assert_same_weights("run", "same")
     succeed("fit", "--init_from=run/checkpoints/best.ckpt", "--model.lr=1e-4", "--data.total_steps=80", "--run_dir=new")
     last = metrics("new")[-1]
-    assert (last["env_steps"], last["updates"], last["train/lr"], last["explore/epsilon"]) == (80, 10, 1e-4, 0.05)
+    assert (last["env_steps"], last["updates"], last["explore/epsilon"]) == (80, 10, 0.05)
+    assert last["train/lr"] == pytest.approx(1e-4 * 0.02)
     assert contents("run") == before and "already holds a run" in refuse("fit", "--init_from=run", "--run_dir=run")
     assert "takes neither" in refuse("fit", "--init_from=run", "--resume=new")
     assert "no run or checkpoint" in refuse("fit", "--init_from=nowhere")
@@ -103,11 +106,11 @@ def test_an_offline_run_without_an_environment_goes_on_online():
     succeed("fit", "--model=CQL", *OFFLINE, "--run_dir=offline")
     online = ["--init_from=offline", "--data.env=CartPole-v1", *TINY_RUN[1:]]
     succeed("fit", *online, NO_UPDATE, "--run_dir=online")
-    assert_same_weights("offline", "online")
+    assert_same_weights(lit_rl.load("offline").critic, lit_rl.load("online").critic)
     succeed("fit", "--resume=online", "--data.total_steps=80")
     assert (metrics("online")[-1]["env_steps"], metrics("online")[-1]["updates"]) == (80, 10)
     succeed("fit", *online, "--model=DQN", NO_UPDATE, "--run_dir=plain")
-    assert_same_weights("offline", "plain")
+    assert_same_weights("online", "plain")
     assert "Trained for 50 updates" in succeed(
         "fit", "--init_from=offline", "--data.dataset=data.npz", "--run_dir=more"
     )
@@ -135,15 +138,15 @@ def test_where_spaces_differ_the_layers_that_fit_are_loaded_and_the_others_liste
     other = ["fit", "--init_from=run", "--data.env=Acrobot-v1", NO_UPDATE, "--evaluation.episodes=0", "--run_dir=new"]
     assert "--init_partial true" in refuse(*other) and not Path("new").exists()
     assert "first at critic.trunk.3" in refuse("fit", "--init_from=run", "--model.hidden_sizes=[16, 8]")
-    listed = "critic.trunk.0, critic.readout.values.linear"
-    with pytest.warns(UserWarning, match=rf"Loaded 6 of 10 layers .* start anew: {listed}, target_"):
+    listed = "inputs.leaves.0, critic.trunk.0, critic.readout.values.linear"
+    with pytest.warns(UserWarning, match=rf"Loaded 7 of 12 layers .* start anew: {listed}, target_"):
         succeed(*other, "--init_partial=true")
     old, new = lit_rl.load("run"), lit_rl.load("new")
     assert_same_weights(old.critic.trunk[1:], new.critic.trunk[1:])
     assert not torch.equal(old.critic.trunk[0].bias, new.critic.trunk[0].bias)
     with pytest.raises(lit_rl.CheckpointError, match="partial=True"):
         fit(old, "Acrobot-v1")
-    with pytest.warns(UserWarning, match="Loaded 6 of 10"):
+    with pytest.warns(UserWarning, match="Loaded 7 of 12"):
         fit(old.init_from("run", partial=True), "Acrobot-v1", 2)
     assert old.predict(np.zeros(6))[0] in range(3)
 
@@ -210,6 +213,20 @@ def test_a_target_network_that_was_not_saved_starts_as_its_online_network():
     assert_same_weights(source.target_critic, agent.target_critic)
 
 
+def test_layers_that_start_anew_get_the_new_task_s_reward_scale():
+    fit(
+        lit_rl.DQN(**SMALL),
+        functools.partial(tasks.Bandit, spaces.Discrete(2), lambda *_: 1000),
+        44,
+        [RunCheckpoint("run")],
+    )
+    for actions, scale in ((2, 4 / 1000), (3, 4)):
+        agent = lit_rl.DQN(**SMALL).init_from("run/last.ckpt", partial=True)
+        with warnings.catch_warnings(action="ignore"):
+            fit(agent, functools.partial(tasks.Bandit, spaces.Discrete(actions), lambda *_: 1), 44)
+        assert agent.reward_scale.item() == pytest.approx(scale)
+
+
 def test_a_fixed_temperature_is_the_given_one_and_a_learned_one_goes_on():
     fit(source := lit_rl.SAC(**SMALL, lr=0.1), "Pendulum-v1", 60, [RunCheckpoint("run")])
     fixed = {"temperature": 0.01, "learn_temperature": False}
@@ -217,7 +234,12 @@ def test_a_fixed_temperature_is_the_given_one_and_a_learned_one_goes_on():
         logged = fit(agent, "Pendulum-v1", 44).trainer.callback_metrics
         assert logged["train/temperature"] == pytest.approx(0.01)
     logged = fit(lit_rl.load("run/last.ckpt"), "Pendulum-v1", 44).trainer.callback_metrics
-    assert logged["train/temperature"] == source.temperature.log.exp().item() != pytest.approx(0.2)
+    learned = (source.temperature.log.exp() / source.reward_scale).item()
+    assert logged["train/temperature"] == pytest.approx(learned, rel=0.2) and source.temperature.log != np.log(0.01)
+    logged = fit(
+        lit_rl.SAC(**SMALL, temperature=9).init_from("run/last.ckpt"), "Pendulum-v1", 44
+    ).trainer.callback_metrics
+    assert logged["train/temperature"] == pytest.approx(learned, rel=0.2)
 
 
 def test_a_resumed_run_takes_a_new_fixed_temperature_and_keeps_its_schedule():
@@ -234,6 +256,7 @@ def test_a_relative_margin_outlasts_the_resume_of_a_fine_tuned_run():
     np.savez("data.npz", **one_step(np.zeros((4, 3)), [[-1.5], [1.5], [0], [1]], np.full(4, -50)))
     succeed("fit", "--model=CQN", "--model.imitation={relative_margin: 0.1}", *OFFLINE, "--run_dir=offline")
     online = ["--init_from=offline", "--data.env=Pendulum-v1", "--data.demonstrations.dataset=data.npz", *TINY_RUN[1:]]
+    online.append(STEADY)
     succeed("fit", *online, "--data.total_steps=160", "--run_dir=whole")
     succeed("fit", *online, "--data.total_steps=80", "--run_dir=parts")
     succeed("fit", "--resume=parts", "--data.total_steps=160")

@@ -164,7 +164,7 @@ def test_each_group_s_agent_is_prepared_and_watched_as_a_lone_one_is():
     data.trainer.save_checkpoint("warm.ckpt")
     fit(cold := lit_rl.SAC(**SMALL, temperature=0.01, learn_temperature=False).init_from("warm.ckpt"), zoo.Unlike, 44)
     assert cold.group("guard").temperature.log.exp().item() == pytest.approx(0.01)
-    with pytest.warns(UserWarning, match="outside the support"):
+    with pytest.warns(UserWarning, match="outside the categorical head's support"):
         fit(lit_rl.C51(**SMALL, v_min=0, v_max=1), CHOOSING, 44)
     with pytest.raises(lit_rl.ConfigError, match="never been trained"):
         fit(lit_rl.DQN(**SMALL, frozen_groups=["guard"]), CHOOSING, 44)
@@ -189,7 +189,7 @@ class Noting(lit_rl.DQN):
 
 
 def test_groups_are_one_agent_whose_hooks_and_options_reach_them_all():
-    agent, notes, batches = Noting(**SMALL), [], []
+    agent, notes, batches = Noting(**SMALL, normalize_obs=False), [], []
 
     def note_and_change(trainer, *_):
         notes.append([trainer.callback_metrics[f"note_{player}"].item() for player in ("guard_0", "runner_0")])

@@ -12,7 +12,16 @@ import probes
 import pytest
 import tasks
 import torch
-from helpers import SMALL, all_transitions, assert_same_weights, fit, make_data, make_trainer, metrics
+from helpers import (
+    SMALL,
+    STEADY_PRIORITIES,
+    all_transitions,
+    assert_same_weights,
+    fit,
+    make_data,
+    make_trainer,
+    metrics,
+)
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.tuner import Tuner
@@ -78,7 +87,8 @@ def test_validation_repeats_the_seeds_of_fit_and_testing_takes_those_of_evaluate
 def test_scoring_before_and_after_a_fit_leaves_the_run_as_it_would_be():
     def run(steps, scores, source=None):
         torch.manual_seed(0)
-        agent, data = lit_rl.Rainbow(**SMALL, normalize_obs=True), make_data("CartPole-v1", steps, steps_per_epoch=60)
+        agent = lit_rl.Rainbow(**SMALL, lr_scheduler=None)
+        data = make_data("CartPole-v1", steps, steps_per_epoch=60, sampler=STEADY_PRIORITIES)
         trainer = make_trainer(Evaluation(2, sampled=True), RunCheckpoint(f"run-{steps}-{scores}"))
         if scores:
             trainer.validate(agent, data, verbose=False)

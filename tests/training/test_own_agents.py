@@ -48,7 +48,7 @@ class Scalars(lit_rl.OffPolicyAgent):
 
 @pytest.mark.parametrize("hooked", [False, True])
 def test_each_phase_trains_its_own_modules_at_its_own_pace_and_rate(hooked):
-    agent, seen, steps = Scalars(lr=1, optimizer="SGD"), [], []
+    agent, seen, steps = Scalars(lr=1, optimizer="SGD", lr_scheduler=None), [], []
     note = LambdaCallback(
         on_train_batch_end=lambda *_: seen.append(
             (agent.global_step, agent.critic.weight.item(), agent.actor.weight.item())
@@ -95,7 +95,7 @@ class Modal(lit_rl.OffPolicyAgent):
 
 @pytest.mark.filterwarnings("error:.*eval mode")
 def test_acting_and_targets_are_in_evaluation_mode_and_a_statistic_may_come_and_go():
-    agent, obs = Modal(), np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
+    agent, obs = Modal(normalize_obs=False), np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
     callbacks = [lit_rl.callbacks.Evaluation(1), LambdaCallback(on_train_epoch_start=lambda *_: agent.train())]
     logged = fit(agent, tasks.Noise, 56, callbacks, steps_per_epoch=40, num_envs=1).trainer.callback_metrics
     assert agent.critic[1].num_batches_tracked == 4 and logged["train/odd"] == (1 + 3 * 3) / 4
@@ -159,14 +159,14 @@ def test_td3_is_short_and_uses_only_what_is_exported():
     source = inspect.getsource(inspect.getmodule(lit_rl.TD3))
     tree, public = ast.parse(source), {*lit_rl.__all__, *lit_rl.functional.__all__, *lit_rl.networks.__all__}
     ours = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module.startswith("lit_rl")]
-    assert {alias.name for node in ours for alias in node.names} <= public and len(source.splitlines()) <= 160
+    assert {alias.name for node in ours for alias in node.names} <= public and len(source.splitlines()) <= 170
     assert not [
         node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1]
     ]
 
 
 def test_td3s_losses_match_a_twin():
-    agent = lit_rl.TD3(**SMALL, target_noise=1, target_noise_clip=0.3, reward_scale=2)
+    agent = lit_rl.TD3(**SMALL, target_noise=1, target_noise_clip=0.3, reward_scale=2, normalize_obs=False)
     batch = all_transitions(fit(agent, functools.partial(tasks.Noise, None, BOX), 80), n_step=2)[:12]
     batch.weight = torch.rand(12)
     torch.manual_seed(1)
@@ -204,12 +204,22 @@ def test_td3_delays_its_actor_and_targets_and_keeps_the_actors_gradient_from_the
     assert moved == [["critic"], list(names)] * 2 and stepped == [{"critic"}, {"critic"}, {"actor"}] * 2
 
 
+@pytest.mark.parametrize(("weight", "escapes"), [(0.01, True), (0, False)])
+def test_td3_leaves_a_saturated_tanh(weight, escapes):
+    env = functools.partial(tasks.Bandit, spaces.Box(-1, 1, (1,)), lambda action, _: -abs(action[0]))
+    saturate = LambdaCallback(on_fit_start=lambda _, agent: agent.actor[0].last.bias.data.fill_(20))
+    agent = learn(lit_rl.TD3, env, saturation_weight=weight, lr=3e-2, data={"callbacks": [saturate]})
+    assert (abs(agent.predict(tasks.ZERO)[0].item()) < 0.2) == escapes
+
+
 def test_td3_finds_the_best_action_and_its_value():
     env = functools.partial(tasks.Bandit, spaces.Box(-1, 9, (1,)), lambda action, _: 3 - (action[0] - 7.1) ** 2 / 8)
     agent = learn(lit_rl.TD3, env, 400, hidden_sizes=[32, 32], layer_norm=True, actor_lr_scale=0.2)
     origin = torch.zeros(1, 1)
     assert agent(origin).item() == pytest.approx(7.1, abs=0.3)
-    assert agent.score(agent.critic, origin, agent.actor(origin)).flatten().tolist() == pytest.approx([3, 3], abs=0.1)
+    assert (
+        agent.score(agent.critic, origin, agent.actor(origin)) / agent.reward_scale
+    ).flatten().tolist() == pytest.approx([3, 3], abs=0.1)
     assert np.std(agent.predict(np.zeros((2000, 1)), deterministic=False)[0]) == pytest.approx(0.5, rel=0.1)
 
 
@@ -256,7 +266,7 @@ def from_the_manual(name):
 def test_the_manual_s_offline_agent_finds_the_data_s_value_and_its_tilted_policy():
     actions = np.arange(200) % 4 // 3  # a quarter of them earn 1
     np.savez("d.npz", observations=np.zeros((200, 1)), actions=actions, rewards=actions, terminals=np.ones(200, bool))
-    agent = from_the_manual("AWR")(lr=1e-2, lr_scheduler=decay_over(150))
+    agent = from_the_manual("AWR")(lr=1e-2, lr_scheduler=decay_over(150), reward_scale=1)
     make_trainer().fit(agent, lit_rl.OfflineDataModule("d.npz", 150, seed=0))
     assert agent.critic(torch.zeros(1, 1)).item() == pytest.approx(0.25, abs=0.03)
     assert agent.actor(torch.zeros(1, 1)).softmax(1)[0, 1].item() == pytest.approx(math.e / (3 + math.e), abs=0.03)
@@ -264,7 +274,11 @@ def test_the_manual_s_offline_agent_finds_the_data_s_value_and_its_tilted_policy
 
 def test_the_manual_s_emitting_agent_reads_back_how_likely_each_action_was():
     env = functools.partial(tasks.Bandit, spaces.Discrete(2), lambda action, _: action)
-    agent, batches, chances = from_the_manual("CorrectedActorCritic")(lr=1e-30), [], torch.tensor([0.2, 0.8])
+    agent, batches, chances = (
+        from_the_manual("CorrectedActorCritic")(lr=1e-30, reward_scale=1),
+        [],
+        torch.tensor([0.2, 0.8]),
+    )
 
     def set_outputs(logits):
         for network, outputs in ((agent.actor, logits), (agent.critic, torch.zeros(1))):

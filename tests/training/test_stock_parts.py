@@ -101,7 +101,7 @@ def test_a_precision_that_cannot_work_is_refused_by_name(name):
 def short_run(*callbacks, steps=120, source=None, **options):
     torch.manual_seed(0)
     trainer = make_trainer(*callbacks, Evaluation(1), log_every_n_steps=2, **options)
-    agent = lit_rl.DQN(**SMALL)
+    agent = lit_rl.DQN(**SMALL, lr_scheduler=None)
     trainer.fit(agent, make_data(tasks.Counter, steps, steps_per_epoch=60), ckpt_path=source)
     return agent
 

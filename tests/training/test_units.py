@@ -199,7 +199,9 @@ def test_a_rare_reward_gets_its_value():
     env = functools.partial(tasks.Bandit, spaces.Discrete(2), lambda action, rng: 1e-4 * action * (rng.random() < 0.1))
     agent = learn(lit_rl.DQN, env, exploration=UNIFORM)
     batch = all_transitions(agent.trainer.datamodule)
-    assert agent.q_values(tasks.ZERO) == pytest.approx([0, batch.reward[batch.action[:, 0] == 1].mean()], abs=3e-6)
+    assert agent.q_values(tasks.ZERO) == pytest.approx(
+        [0, batch.reward[batch.action[:, 0] == 1].mean().item()], abs=3e-6
+    )
 
 
 @pytest.mark.parametrize("name", ["DQN", "C51", "SAC", "PPO"])

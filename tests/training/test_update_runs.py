@@ -38,7 +38,7 @@ from lit_rl.data.replay.windows import make_windows
 from lit_rl.types.batches import split_fields
 from lit_rl.types.needs import Needs
 
-pytestmark = pytest.mark.filterwarnings("error:Each batch holds", "ignore:.*(cap of|outside the support)")
+pytestmark = pytest.mark.filterwarnings("error:Each batch holds", "ignore:.*(cap of|outside the categorical)")
 
 RUNS = {**{name: [*agent_flags(name), "--evaluation.max_episode_steps=3"] for name in AGENTS}, **SETUPS}
 SCHEDULE = "--model.lr_scheduler={class_path: ExponentialLR, init_args: {gamma: 0.99}}"

@@ -116,10 +116,13 @@ class SAC(OffPolicyAgent):
         self.target_entropy = None if target_entropy is None else check_number("target_entropy", target_entropy)
         self.actor_lr_scale = check_number("actor_lr_scale", actor_lr_scale, "(0, inf)")
         self.temperature_lr_scale = check_number("temperature_lr_scale", temperature_lr_scale, "(0, inf)")
-        self._temperature_is_given = temperature is not None
         initial = TEMPERATURE if temperature is None else check_number("temperature", temperature, "(0, inf)")
-        self.temperature = Temperature(initial, learned=learn_temperature)
-        self._fixed_log_temperature = None if learn_temperature else self.temperature.log.item()
+        self.temperature = Temperature(
+            initial,
+            learned=learn_temperature,
+            is_given=temperature is not None,
+            units_differ=self.reward_scaler.is_automatic,
+        )
         self._support_watch = SupportWatch()
         self.head.adapt(self.reward_scaler)
 
@@ -194,7 +197,7 @@ class SAC(OffPolicyAgent):
 
     def _next_soft_returns(self, batch: Transition) -> Returns:
         """`min Q̄(s′, a′) − α · log π(a′|s′)`, as a distribution `[B, D, N]`."""
-        alpha = self._alpha() if self.entropy_in_target else self.temperature.log.new_zeros(())
+        alpha = self.temperature.scaled(self.reward_unit) * self.entropy_in_target
         encoded = features_of(batch.next_obs, self._encoders(), learning=False)
         features = encoded.online()
         state = self._critic_input(encoded.target(), batch.next_critic_obs)
@@ -221,7 +224,7 @@ class SAC(OffPolicyAgent):
 
     def _actor_loss(self, features: Tensor, batch: Transition, all_actions: Prediction | None = None) -> Loss:
         """The actor's loss plus the temperature's. `all_actions` spares discrete critics a second pass."""
-        alpha = self._alpha()
+        alpha = self.temperature.scaled(self.reward_unit)
         state = self._critic_input(features, batch.critic_obs).detach()
         legal = self.codec.legal(batch.mask)
         if isinstance(self.actor, SquashedGaussianActor):
@@ -247,11 +250,6 @@ class SAC(OffPolicyAgent):
         temperature = alpha / self.reward_unit
         stats = {"actor_loss": actor_loss.detach(), "entropy": entropy.detach(), "temperature": temperature}
         return Loss(actor_loss + temperature_loss, stats=stats)
-
-    def _alpha(self) -> Tensor:
-        """The temperature α, in scaled rewards. One that was given stays in the units that it was given in."""
-        alpha = self.temperature.log.detach().exp()
-        return alpha * self.reward_unit if self._temperature_is_given else alpha
 
     def _value_for_actor(self, prediction: Prediction) -> Tensor:
         """The expected return that the actor raises: the critics' minimum, or under TQC or a subset their mean."""
@@ -286,8 +284,7 @@ class SAC(OffPolicyAgent):
         return metrics
 
     def _prepare_fit(self) -> None:
-        if self._fixed_log_temperature is not None:  # an option, which loaded weights do not change
-            nn.init.constant_(self.temperature.log, self._fixed_log_temperature)
+        self.temperature.keep_if_fixed()
 
 
 class SoftActorHead(ActionHead):

@@ -51,6 +51,7 @@ class TD3(OffPolicyAgent):
         target_every_updates: int | None = None,
         ensemble: Ensemble = Ensemble(),
         saturation_weight: float = 0.01,
+        lr: float = 2e-3,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OffPolicyAgent`.
@@ -67,11 +68,12 @@ class TD3(OffPolicyAgent):
             target_every_updates: Updates between target updates. By default they come with the actor's.
             ensemble: How many critics there are, and how their targets are combined.
             saturation_weight: Of a penalty that keeps the actor's tanh from saturating, where it would stop learning.
+            lr: The learning rate at the start.
         """
         actor_every_updates = check_count("actor_every_updates", actor_every_updates)
         if target_every_updates is None:
             target_every_updates = actor_every_updates
-        super().__init__(target_tau=target_tau, target_every_updates=target_every_updates, **kwargs)
+        super().__init__(lr=lr, target_tau=target_tau, target_every_updates=target_every_updates, **kwargs)
         self.actor_every_updates = actor_every_updates
         self.hidden_sizes = hidden_sizes
         self.layer_norm = layer_norm

@@ -35,7 +35,7 @@ def declared_types(function: Callable[..., object]) -> dict[str, object]:
 def classes_in(annotation: object) -> set[type]:
     """The innermost classes of an annotation, such as `int` and `NoneType` of `list[int] | None`."""
     if typing.get_origin(annotation) is typing.Literal:
-        return {type(choice) for choice in typing.get_args(annotation)}
+        return {type(choice) for choice in typing.get_args(annotation)} - {str}  # a few words are no free text
     if typing.get_args(annotation):
         return {cls for argument in typing.get_args(annotation) for cls in classes_in(argument)}
     return {annotation} if isinstance(annotation, type) else set()

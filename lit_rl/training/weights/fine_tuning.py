@@ -76,15 +76,17 @@ class InitialWeights:
         change = change_of_meaning(self._options, options, only_policy=changes_kind and not _has_critic(saved))
         if changes_kind and not agent.spaces.actions.discrete and _clips(self._options) != _clips(options):
             change = "PPO clips Box actions where other agents apply tanh, so the weights give other actions here."
+        if change is not None and not self._partial:
+            raise CheckpointError(f"{change} {HOW_TO_LOAD_SOME}")
         if misfits and not self._partial:
             raise CheckpointError(
                 f"The networks in {self._path} differ from this agent's, first at {misfits[0]}."
                 f"{self._other_options(options)} {HOW_TO_LOAD_SOME}"
             )
-        if change is not None and not self._partial:
-            raise CheckpointError(f"{change} {HOW_TO_LOAD_SOME}")
 
         fitting = {name: value for name, value in weights.items() if _layer_of(name) not in new + unused}
+        if new or change is not None:
+            fitting = _without_reward_scales(fitting)
         agent.load_state_dict(fitting, strict=False)
         if announce and change is not None:
             warnings.warn(change, stacklevel=1)
@@ -199,6 +201,13 @@ def _feature_statistics(agent: Receiver, encoder: LeafEncoder, saved: Weights) -
         shifts.append(saved.get(f"inputs.leaves.{position}.mean", zeros).flatten())
         scales.append(saved.get(f"inputs.leaves.{position}.scale", zeros + 1).flatten())
     return torch.cat(shifts), torch.cat(scales)
+
+
+def _without_reward_scales(weights: Weights) -> Weights:
+    """Values that have to be learned anew get the new task's scale, unless a memory reads rewards by the old one."""
+    if any(re.search(r"(^|\.)memory\.reward_scaler\.", name) for name in weights):
+        return weights
+    return {name: value for name, value in weights.items() if not _layer_of(name).endswith("reward_scaler")}
 
 
 def _with_missing_targets(saved: Weights, own: Weights) -> Weights:

@@ -15,6 +15,11 @@ MEANING_WITHIN_PARTS = ("v_min", "v_max", "bins", "levels")  # a part's other op
 
 def check_weights_fit(checkpoint: dict[str, Any], networks: nn.Module, options: Mapping[str, object]) -> None:
     """Refuse weights that have other shapes than these networks', or that mean something else with these options."""
+    change = change_of_meaning(checkpoint["hyper_parameters"], options)
+    if change is not None:
+        raise CheckpointError(
+            f"{change} Keep the option, or start a new run from them with --init_from and --init_partial true."
+        )
     theirs = {name: value.shape for name, value in checkpoint["state_dict"].items()}
     ours = {name: value.shape for name, value in networks.state_dict().items()}
     different = sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name))
@@ -22,11 +27,6 @@ def check_weights_fit(checkpoint: dict[str, Any], networks: nn.Module, options: 
         raise CheckpointError(
             f"The checkpoint's networks differ from this agent's, first at {different[0]}. "
             "Options that shape the networks cannot change once a run has begun."
-        )
-    change = change_of_meaning(checkpoint["hyper_parameters"], options)
-    if change is not None:
-        raise CheckpointError(
-            f"{change} Keep the option, or start a new run from them with --init_from and --init_partial true."
         )
 
 

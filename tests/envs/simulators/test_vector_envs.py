@@ -10,6 +10,7 @@ import tasks
 import torch
 from helpers import (
     SMALL,
+    UNSCALED,
     agent_names,
     all_transitions,
     assert_same_weights,
@@ -79,7 +80,7 @@ class Watched(lit_rl.PQN):
 
 
 def returns_by_observation(env, length=9):
-    agent = Watched(**SMALL, gamma=0.5, q_lambda=0.7, lr=1e-30)
+    agent = Watched(**SMALL, gamma=0.5, q_lambda=0.7, lr=1e-30, **UNSCALED)
     start = LambdaCallback(on_train_start=lambda *_: [p.data.fill_(0.01) for p in agent.parameters()])
     make_trainer(start).fit(agent, lit_rl.RolloutDataModule(env, 1, num_envs=COPIES, rollout_length=length))
     rows, found = agent.seen[agent.seen.weight > 0], {}
@@ -247,7 +248,7 @@ def test_evaluate_takes_an_instance():
     assert not env.is_closed
 
 
-@pytest.mark.filterwarnings("ignore:.*outside the support")
+@pytest.mark.filterwarnings("ignore:.*outside the categorical")
 def test_a_resume_keeps_all_learning_state_and_begins_new_episodes():
     def train(steps, **options):
         data = make_data(gymnasium_tallies, steps, num_envs=COPIES, warmup_steps=8)
@@ -277,7 +278,7 @@ FAMILIES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*(new episodes|outside the support)")
+@pytest.mark.filterwarnings("ignore:.*(new episodes|outside the categorical)")
 @pytest.mark.parametrize("name", agent_names(["SAC", "PQN", "IC3Net"], FAMILIES))
 def test_every_family_trains_resumes_and_is_scored_from_the_command_line(name):
     env = ["--data.env=CartPole-v1", "--data.vectorization=native", "--data.num_envs=4", "--evaluation.episodes=2"]

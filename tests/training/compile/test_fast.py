@@ -58,9 +58,14 @@ def train(name, fast, folder, steps=120, source=None, device="cpu"):
         on_train_batch_end=lambda *_: graphs.append(fast and agent.run_state.fast_path.compilations)
     )
     trainer = make_trainer(
-        count, RunCheckpoint(folder), Evaluation(3, max_episode_steps=3), accelerator=device, devices=1
+        count,
+        RunCheckpoint(folder),
+        Evaluation(3, max_episode_steps=3),
+        accelerator=device,
+        devices=1,
+        max_epochs=steps // 40,
     )
-    trainer.fit(agent, make_data(AGENTS[name][0], steps, steps_per_epoch=40), ckpt_path=source)
+    trainer.fit(agent, make_data(AGENTS[name][0], max(steps, 120), steps_per_epoch=40), ckpt_path=source)
     return agent, graphs
 
 
@@ -76,7 +81,7 @@ def compiled_or_traced(names, compiled=(), traced=()):
     return [pytest.param(name, True, marks=marks[name]) for name in names] + [(name, False) for name in traced]
 
 
-@pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
+@pytest.mark.filterwarnings("ignore:.*(cap of|outside the categorical)")
 @pytest.mark.parametrize(
     ("name", "compiles"),
     compiled_or_traced(AGENTS, compiled=["DQN"], traced=["Rainbow", "SAC", "SAC-RLPD", "CQN-mixed"]),
@@ -112,7 +117,7 @@ def test_random_draws_keep_their_order_when_the_first_is_used_last(lifted, monke
 
 
 @pytest.mark.exhaustive
-@pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
+@pytest.mark.filterwarnings("ignore:.*(cap of|outside the categorical)")
 def test_it_resumes_exactly():
     whole, _ = train("Rainbow", True, "whole")
     train("Rainbow", True, "parts", 80)
@@ -137,7 +142,7 @@ def test_it_learns_cartpole():
     assert json.loads(succeed("evaluate", "run", "--json"))["return_mean"] >= 475
 
 
-@pytest.mark.filterwarnings("ignore:.*outside the support")
+@pytest.mark.filterwarnings("ignore:.*outside the categorical")
 @pytest.mark.parametrize(
     ("name", "compiles"),
     compiled_or_traced(SETUPS, traced=["PPO", "IC3Net-uneven", "demonstrations", "IQL", "BC"]),
@@ -305,7 +310,7 @@ def test_without_a_compiler_it_says_so_and_runs_the_default_path(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.filterwarnings("ignore:.*(cap of|outside the support)")
+@pytest.mark.filterwarnings("ignore:.*(cap of|outside the categorical)")
 @pytest.mark.parametrize("name", ["DQN", "QRDQN", "C51"])
 def test_cuda_graphs_match_the_default_path(name):
     (default, _), (fast, graphs) = (train(name, fast, str(fast), device="cuda") for fast in (False, True))
