@@ -3,6 +3,7 @@ model:
   init_args:
     normalize_obs: false
     gamma: 0.9
+    reward_scale: 1  # the value's weight is tuned to it
     value_weight: 2
     entropy_weight: 0.01
     max_grad_norm: 1

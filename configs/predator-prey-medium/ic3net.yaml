@@ -10,6 +10,7 @@ model:
     average_messages: false
     initial_gate_rate: 0.97
     gamma: 0.85
+    reward_scale: 1  # the value's weight is tuned to it
     value_weight: 10
     entropy_weight: 0.03
     max_grad_norm: 1

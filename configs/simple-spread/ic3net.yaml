@@ -5,6 +5,7 @@ model:
   init_args:
     initial_gate_rate: 0.97
     gamma: 0.8
+    reward_scale: 0.1  # the value's weight is tuned to it
     value_weight: 2
     entropy_weight: 0.01
     max_grad_norm: 1

@@ -3,6 +3,7 @@ model:
   init_args:
     normalize_obs: false
     gamma: 0.7
+    reward_scale: 0.1  # the value's weight is tuned to it
     # With less of either, cars stop braking before they have learned to listen.
     value_weight: 10
     entropy_weight: 0.1

@@ -7,6 +7,7 @@ model:
     communication: always
     average_messages: false
     gamma: 0.8
+    reward_scale: 0.1  # the value's weight is tuned to it
     value_weight: 10
     entropy_weight: 0.02
     max_grad_norm: 1

@@ -110,7 +110,7 @@ def test_an_offline_run_without_an_environment_goes_on_online():
     succeed("fit", "--resume=online", "--data.total_steps=80")
     assert (metrics("online")[-1]["env_steps"], metrics("online")[-1]["updates"]) == (80, 10)
     succeed("fit", *online, "--model=DQN", NO_UPDATE, "--run_dir=plain")
-    assert_same_weights("online", "plain")
+    assert_same_weights(lit_rl.load("offline").critic, lit_rl.load("plain").critic)
     assert "Trained for 50 updates" in succeed(
         "fit", "--init_from=offline", "--data.dataset=data.npz", "--run_dir=more"
     )
