@@ -43,6 +43,7 @@ nav:
   - Tutorials:
       - tutorials/first-agent.md
       - tutorials/own-environment.md
+      - tutorials/own-game.md
       - tutorials/robot.md
   - Agents:
       - agents.md
@@ -52,6 +53,7 @@ nav:
       - agents/ppo.md
       - agents/pqn.md
       - agents/offline.md
+      - agents/search.md
       - agents/teams.md
       - agents/ic3net.md
       - defaults.md
@@ -59,6 +61,7 @@ nav:
       - networks.md
   - Tasks and data:
       - environments.md
+      - games.md
       - multi-agent.md
       - datasets.md
       - robots.md

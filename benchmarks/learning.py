@@ -47,15 +47,18 @@ def score(config, run_dir):
     from lit_rl.runs.metrics_rows import read_rows
 
     row, scores, scored = ROWS[config], {}, {}
+    logged = read_rows(run_dir / "metrics.csv")
     for label, metric, flags in row.measures:
         if flags not in scored:
             scored[flags] = json.loads(
                 command("evaluate", str(run_dir), f"--episodes={row.episodes}", "--json", *flags)
             )
-        scores[label] = round(scored[flags][metric], 3)
+        scores[label] = round(
+            scored[flags][metric] if metric in scored[flags] else float(logged[-1][f"eval/{metric}"]), 3
+        )
     if row.beside_random:
         scores[RANDOM] = round(random_play(str(run_dir), row.episodes)[row.measures[0].metric], 3)
-    logged, column = read_rows(run_dir / "metrics.csv"), f"eval/{row.measures[0].metric}"
+    column = f"eval/{row.measures[0].metric}"
     unit, seconds = "env_steps" if int(logged[-1]["env_steps"]) else "updates", round(float(logged[-1]["wall_time"]))
     curve = {line[unit]: round(float(line[column]), 2) for line in logged if line[column]}
     print(f"{config}, {run_dir.name}: {scores} in {seconds} s", flush=True)

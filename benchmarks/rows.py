@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 class Measure(NamedTuple):
     label: str
-    metric: str  # a key of `lit-rl evaluate --json`
+    metric: str  # a key of `lit-rl evaluate --json`, or else what training logged last under `eval/`
     flags: tuple[str, ...] = ()
 
 
@@ -53,6 +53,15 @@ AGAINST_SEARCH = (
     Measure("wins against MCTS at 100 simulations", "win_rate", ("--opponent=mcts-100",)),
     Measure("losses to it", "loss_rate", ("--opponent=mcts-100",)),
 )
+WITH_SEARCH = tuple(
+    Measure(f"wins against `{opponent}`, {label}", "win_rate", (f"--opponent={opponent}", f"--simulations={count}"))
+    for opponent, count, label in (
+        ("mcts-100", 32, "32 simulations"),
+        ("mcts-100", 0, "no search"),
+        ("mcts-1000", 32, "32 simulations"),
+    )
+)
+POKER = (Measure("exploitability", "exploitability"), Measure("chips against random play", "return_mean"))
 
 TABLES = {
     "q-learning": {
@@ -124,6 +133,17 @@ TABLES = {
         "hanabi-small/r2d2-vdn": returns(5, 1000),
         "hanabi-small/mappo": returns(2, 1000),
     },
+    "search": {
+        "connect-four/alphazero": Row(3, 200, WITH_SEARCH),
+        "breakthrough/alphazero": Row(3, 100, WITH_SEARCH[:2]),
+        "backgammon/afterstate-td": wins(3),
+    },
+    "live": {
+        "kuhn-poker/ppo": Row(3, 1000, POKER),
+        "leduc-poker/ppo": Row(3, 1000, POKER),
+        "tiny-bridge/ppo": Row(3, 1000, (Measure("points against a random side", "return_mean"),)),
+        "hanabi-small/ppo": returns(3, 1000),
+    },
     "teams": {
         "speaker-listener/mappo": returns(5, 300, beside_random=True),
         "speaker-listener/ppo": returns(5, 300),
@@ -166,5 +186,10 @@ TABLES = {
         "fetch-reach/cqn": successes(10),
     },
 }
-PAGES = {"memory": "memory.md", "games": "multi-agent.md", "robots": "robots.md"}  # any other has its own in agents/
+PAGES = {
+    "memory": "memory.md",
+    "games": "games.md",
+    "live": "games.md",
+    "robots": "robots.md",
+}  # any other has its own in agents/
 ROWS = {config: row for table in TABLES.values() for config, row in table.items()}

@@ -1,4 +1,4 @@
-"""Traffic that thickens as training goes on."""
+"""Tasks that get harder as training goes on."""
 
 import math
 
@@ -66,3 +66,34 @@ class AddRateCurriculum(RunCallback):
 
     def take_metrics(self) -> dict[str, float]:
         return {"train/add_rate": self._task.add_rate}
+
+
+class PenaltyCurriculum(RunCallback):
+    """Phases negative rewards in, where a fear of them stops an agent from trying. Scores are always the true ones.
+
+    The agent learns from max(r, 0) + w · min(r, 0). A replay keeps each reward with the w that it had.
+    """
+
+    def __init__(self, hold_share: float = 0.5, ramp_share: float = 0.33) -> None:
+        """w is logged as `train/penalty_weight`.
+
+        Args:
+            hold_share: The share of the run for which w is 0.
+            ramp_share: The share of the run over which it then rises to 1.
+        """
+        self.hold_share = check_number("hold_share", hold_share, "[0, 1]")
+        self.ramp_share = check_number("ramp_share", ramp_share, "(0, 1]")
+
+    def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        data = run_data(trainer)
+        if not isinstance(data, OnlineData):
+            raise ConfigError("PenaltyCurriculum needs a ReplayDataModule or a RolloutDataModule.")
+        self._clock = data.clock
+        data.collector.penalty_weight = self._weight
+
+    def take_metrics(self) -> dict[str, float]:
+        return {"train/penalty_weight": self._weight()}
+
+    def _weight(self) -> float:
+        past_hold = max(self._clock.env_steps / self._clock.total - self.hold_share, 0)
+        return min(past_hold / self.ramp_share, 1.0)

@@ -21,7 +21,7 @@ from lit_rl.data.online import OnlineData
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory, varied
 from lit_rl.envs.games.opponents import OpponentSource, opponent_names
-from lit_rl.envs.games.saved_opponents import SELF_PLAY, as_before, changed_runs, check_readable, copied
+from lit_rl.envs.games.saved_opponents import LIVE, SELF_PLAY, as_before, changed_runs, check_readable, copied
 from lit_rl.errors import CheckpointError, ConfigError, LitRLError, check_count, check_number
 from lit_rl.evaluation.description import differences
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, Played, SeededEpisodes, drawing_from
@@ -32,6 +32,7 @@ from lit_rl.evaluation.video import check_can_film, film_episode
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.runs.layout import SCORE
 from lit_rl.runs.options.recipes import Keywords, Recipe
+from lit_rl.spaces import Spaces
 from lit_rl.types.protocols import Learns, as_agent
 
 DEFAULT_EPISODES = 10
@@ -48,7 +49,7 @@ class Evaluation(RunCallback):
         max_episode_steps: int = DEFAULT_STEP_CAP,
         stop_at_return: float | None = None,
         video_every_epochs: int | None = None,
-        sampled: bool = False,
+        sampled: bool | None = None,
         opponents: list[OpponentOption] | None = None,
         env: EnvSource | None = None,
         env_kwargs: Keywords | None = None,
@@ -64,7 +65,8 @@ class Evaluation(RunCallback):
             stop_at_return: End the run once the mean return reaches this.
             video_every_epochs: Film one episode this often, and at the end, into `videos/`. 0 is never.
                 By default 10 if W&B is on and the environment can be filmed.
-            sampled: Draw actions as in training. By default they are greedy.
+            sampled: Draw actions as in training. By default they are greedy, unless the agent learns against itself
+                in a game that hides information.
             opponents: Whom to play, in the form of `data.opponent`, each for `episodes` games. The first gives the
                 score. By default the training opponent, or `random` under self-play.
             env: An environment in place of the DataModule's.
@@ -130,7 +132,7 @@ class Evaluation(RunCallback):
         self._settle_task(trainer)
         if not self._episodes_to_play or self._make_env is None:
             return
-        if self._shares_envs and isinstance(self._data, OnlineData) and self._data.envs.seats > 1:
+        if self._shares_envs and isinstance(self._data, OnlineData) and self._plays_opponents(self._data):
             raise ConfigError("share_env does not apply to a game against opponents.")
         with keeping_global_generators(pl_module.device):
             if not self._shares_envs:  # so that what cannot work is refused before training
@@ -215,9 +217,14 @@ class Evaluation(RunCallback):
         """Whom it plays. None is the default opponent, or nobody outside a game."""
         if self.opponents:
             return list(self._copied_opponents or self.opponents)
-        if self._data.opponent == SELF_PLAY:
-            return [None]
-        return [self._data.opponent]
+        return [self._data.usual_opponent()]
+
+    def _samples(self, spaces: Spaces) -> bool:
+        return spaces.samples if self.sampled is None else self.sampled
+
+    @staticmethod
+    def _plays_opponents(data: OnlineData) -> bool:
+        return data.envs.seats > 1 or (data.opponent == LIVE and data.usual_opponent() != LIVE)
 
     def _episodes_in_stage(self, trainer: L.Trainer) -> int:
         """`episodes`, of which 0 turns it off only during `fit`."""
@@ -257,7 +264,7 @@ class Evaluation(RunCallback):
             return
         scripted = {} if self._data.make_env is None else self._data.make_env.scripted
         self._make_env = self._make_env.with_scripted(scripted)
-        self._task = Task(self._make_env, self._opponents, self.sampled, self.max_episode_steps)
+        self._task = Task(self._make_env, self._opponents, self._samples(self._data.spaces), self.max_episode_steps)
 
     def _settle_task(self, trainer: L.Trainer) -> None:
         """Tell the agent what it is scored on. A run that has a score keeps its task."""
@@ -291,7 +298,8 @@ class Evaluation(RunCallback):
 
     def _seeded_episodes(self, trainer: L.Trainer) -> SeededEpisodes:
         policy = as_agent(trainer.lightning_module, self).acting
-        return SeededEpisodes(policy, self._data.seed, _stream(trainer), self.max_episode_steps, self.sampled)
+        sampled = self._samples(self._data.spaces if trainer.state.fn == "fit" else policy.spaces)
+        return SeededEpisodes(policy, self._data.seed, _stream(trainer), self.max_episode_steps, sampled)
 
     def _after_evaluation(
         self, trainer: L.Trainer, scores: dict[str, float], make_env: EnvFactory, seeded: SeededEpisodes

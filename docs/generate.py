@@ -15,7 +15,18 @@ DOCS = Path(__file__).parent
 DEFAULTS = re.compile(r"(<!-- defaults: ([\w ]+?)(?: beside ([\w ]+))? -->\n).*?(<!-- /defaults -->)", re.DOTALL)
 METHODS = {  # the public ones; no other class has any that a user calls
     "Agent": (
-        *("predict", "forward", "group", "init_from", "make_networks", "act", "advance", "initial_state", "loss"),
+        *(
+            "predict",
+            "forward",
+            "action_probabilities",
+            "group",
+            "init_from",
+            "make_networks",
+            "act",
+            "advance",
+            "initial_state",
+            "loss",
+        ),
         *("phases", "lr_scales", "make_exploration", "features", "with_critic_obs", "width_for_critic", "fit_errors"),
         *("greedy_values", "follow_progress", "reward_scale", "reward_unit"),
     ),
@@ -23,6 +34,10 @@ METHODS = {  # the public ones; no other class has any that a user calls
     "OnPolicyAgent": ("prepare_rollout", "make_policy"),
     "QAgent": ("q_values", "return_distribution"),
     "PQN": ("q_values",),
+    "Game": (
+        *("new_state", "movers", "legal_moves", "chances", "children", "observations", "returns"),
+        *("afterstates", "move_name", "render"),
+    ),
     "ActionScale": ("to_unit", "from_unit", "clip_unit"),
 }
 

@@ -9,6 +9,8 @@ from .agents.actor_critic.sac import SAC as SAC
 from .agents.actor_critic.simba import SimbaV2 as SimbaV2
 from .agents.actor_critic.td3 import TD3 as TD3
 from .agents.actor_critic.td3bc import TD3BC as TD3BC
+from .agents.games.afterstate_td import AfterstateTD as AfterstateTD
+from .agents.games.alphazero import AlphaZero as AlphaZero
 from .agents.imitation.bc import BC as BC
 from .agents.on_policy.ic3net import IC3Net as IC3Net
 from .agents.on_policy.ppo import MAPPO as MAPPO
@@ -38,6 +40,7 @@ from .data.replay.samplers import PrioritizedSampler as PrioritizedSampler
 from .data.replay.samplers import UniformSampler as UniformSampler
 from .data.replay_module import ReplayDataModule as ReplayDataModule
 from .data.rollout_module import RolloutDataModule as RolloutDataModule
+from .data.self_play_module import SelfPlayDataModule as SelfPlayDataModule
 from .errors import CheckpointError as CheckpointError
 from .errors import ConfigError as ConfigError
 from .errors import DatasetError as DatasetError
@@ -81,6 +84,8 @@ from .types.batches import Observation as Observation
 from .types.batches import Rollout as Rollout
 from .types.batches import Trajectory as Trajectory
 from .types.batches import Transition as Transition
+from .types.games import Game as Game
+from .types.games import Symmetry as Symmetry
 from .types.needs import Needs as Needs
 from .types.needs import RolloutNeeds as RolloutNeeds
 from .types.protocols import Loss as Loss

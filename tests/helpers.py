@@ -70,6 +70,14 @@ AGENTS = {
 
 QUIET = [*TINY_RUN[-4:], "--evaluation.max_episode_steps=12"]
 ROLLOUTS = ["--data.total_steps=400", "--data.steps_per_epoch=150", "--data.num_envs=2", *QUIET]
+BY_RULES = [
+    "--model.hidden_sizes=[8]",
+    "--data.rollout_length=6",
+    "--data.capacity=50",
+    "--data.batch_size=8",
+    "--data.updates_per_step=0.25",
+    *ROLLOUTS,
+]
 OFFLINE = ["--data.dataset=data.npz", "--data.total_updates=50", "--data.updates_per_epoch=20", *QUIET]
 MEMORY = "--model.recurrence={hidden_size: 8, sequence_length: 3, burn_in: 1, last_reward: true}"
 SELF_PLAY = "--trainer.callbacks+={class_path: lit_rl.callbacks.SelfPlay, init_args: {every_steps: 20, pool_size: 2}}"
@@ -78,6 +86,26 @@ CURRICULUM = "{class_path: lit_rl.callbacks.AddRateCurriculum, init_args: {start
 # Runs whose data has state of its own. Those with a data set need `write_cartpole_data` first.
 SETUPS = {
     "self-play": ["--model=R2D2", MEMORY, "--data.env=classic/tictactoe-v3", *TINY_RUN, SELF_PLAY],
+    "live": ["--model=Rainbow", "--data.env=trees:Dice", "--data.opponent=live", *TINY_RUN],
+    "live-by-seat": [
+        "--model=DQN",
+        "--data.env=openspiel/leduc_poker",
+        "--data.opponent=live",
+        *TINY_RUN,
+        "--data.capacity=100",
+        "--trainer.callbacks+=lit_rl.callbacks.PenaltyCurriculum",
+    ],
+    "live-secrets": [
+        "--model=PPO",
+        "--model.passes=2",
+        "--data.env=openspiel/kuhn_poker",
+        "--data.opponent=live",
+        "--data.rollout_length=12",
+        *ROLLOUTS,
+        "--trainer.callbacks+=lit_rl.callbacks.Exploitability",
+    ],
+    "AlphaZero": ["--model=AlphaZero", "--model.simulations=4", "--data.env=openspiel/tic_tac_toe", *BY_RULES],
+    "AfterstateTD": ["--model=AfterstateTD", "--data.env=trees:Dice", *BY_RULES],
     "VDN": [
         "--model=R2D2",
         MEMORY,

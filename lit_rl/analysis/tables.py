@@ -8,7 +8,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tabulate import tabulate
 
@@ -29,26 +29,34 @@ def as_json(comparison: Comparison) -> str:
 
 def as_csv(comparison: Comparison) -> str:
     """One row for each setting, with the chance that it beats the best other one."""
-    rows = [_csv_row(summary) for summary in comparison.summaries]
+    return csv_of([_csv_row(summary) for summary in comparison.summaries])
+
+
+def as_document(comparison: Comparison, kind: str) -> str:
+    """The table of scores, that of the verdicts, and the notes."""
+    tables = [_score_rows(comparison.summaries), _duel_rows(comparison.summaries)]
+    return document_of(tables, ["Brackets hold 95% intervals over seeds.", *comparison.notes], kind)
+
+
+def csv_of(rows: Sequence[Mapping[str, object]]) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, rows[0], lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
     writer.writerows({name: as_text(cell) for name, cell in row.items()} for row in rows)
     return text.getvalue().rstrip("\n")
 
 
-def as_document(comparison: Comparison, table_format: str, escape: Callable[[str], str]) -> str:
-    """The table of scores, that of the verdicts, and the notes, in one of tabulate's formats."""
+def document_of(tables: Sequence[Sequence[Row]], notes: Sequence[str], kind: str) -> str:
+    """The tables that have rows, and then the notes, as a plain `table`, as `markdown` or as `latex`."""
+    table_format, escape = _DOCUMENTS[kind]
 
     def safe(text: str) -> str:
         return escape("".join(sign if sign.isprintable() else " " for sign in text))
 
     parts = []
-    for rows in (_score_rows(comparison.summaries), _duel_rows(comparison.summaries)):
-        if rows:
-            escaped = [{column: safe(cell) for column, cell in row.items()} for row in rows]
-            parts.append(tabulate(escaped, headers="keys", tablefmt=table_format, disable_numparse=True))
-    notes = ["Brackets hold 95% intervals over seeds.", *comparison.notes]
+    for rows in filter(None, tables):
+        cells = [[safe(cell) for cell in row.values()] for row in rows]
+        parts.append(tabulate(cells, list(map(safe, rows[0])), tablefmt=table_format, disable_numparse=True))
     parts.append("\n".join(map(safe, notes)))
     return "\n\n".join(parts)
 
@@ -170,12 +178,15 @@ _LATEX_ESCAPES = str.maketrans(
     }
 )
 
+# For each kind: tabulate's format, and what keeps text from being read as markup.
+_DOCUMENTS: dict[str, tuple[str, Callable[[str], str]]] = {
+    "table": ("plain", str),
+    "markdown": ("github", _escape_markdown),
+    "latex": ("latex_raw", lambda text: text.translate(_LATEX_ESCAPES)),
+}
+
 FORMATS: dict[str, Callable[[Comparison], str]] = {
-    "table": functools.partial(as_document, table_format="plain", escape=str),
-    "markdown": functools.partial(as_document, table_format="github", escape=_escape_markdown),
-    "latex": functools.partial(
-        as_document, table_format="latex_raw", escape=lambda text: text.translate(_LATEX_ESCAPES)
-    ),
+    **{kind: functools.partial(as_document, kind=kind) for kind in _DOCUMENTS},
     "csv": as_csv,
     "json": as_json,
 }

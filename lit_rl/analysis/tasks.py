@@ -101,7 +101,7 @@ def _described(data: Mapping[str, object], evaluation: Mapping[str, object]) -> 
     opponents = evaluation.get("opponents")
     if isinstance(opponents, list) and opponents:
         played["opponent"] = opponents[0]
-    if played["opponent"] in ("random", "self"):
+    if played["opponent"] in ("random", "self", "live"):
         played["opponent"] = None
     options = {key: value for key, value in flatten(played, "data.").items() if value not in _USUAL}
     arguments = {name: value for name, value in arguments.items() if name not in HARMLESS_KWARGS}

@@ -21,9 +21,7 @@ def run(argv: list[str]) -> None:
     add_metric(parser)
     add_reference(parser)
     parser.add_argument("--minimize", action="store_true", help="lower scores are better")
-    output = parser.add_mutually_exclusive_group()
-    output.add_argument("--format", choices=("table", "markdown", "csv", "latex", "json"), default="table")
-    output.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
+    add_format(parser)
     options = parser.parse_args(argv)
 
     from lit_rl.analysis.comparison import compare
@@ -36,6 +34,12 @@ def run(argv: list[str]) -> None:
     print(FORMATS[options.format](comparison))
     if options.format in ("csv", "json") and comparison.notes:
         print(*comparison.notes, sep="\n", file=sys.stderr)
+
+
+def add_format(parser: argparse.ArgumentParser) -> None:
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--format", choices=("table", "markdown", "csv", "latex", "json"), default="table")
+    output.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
 
 
 def add_metric(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,9 @@
 """`lit-rl play`."""
 
+import argparse
 import functools
 import os
+import secrets
 import sys
 import time
 from pathlib import Path
@@ -16,13 +18,19 @@ if TYPE_CHECKING:
     from lit_rl.evaluation.standalone import Evaluator
     from lit_rl.types.protocols import PolicyState
 
+HUMAN = "human"
 RESULTS = {None: "", 1: ", a win", 0: ", a draw", -1: ", a loss"}
 
 
 def run(argv: list[str]) -> None:
     parser = make_parser("play", "Play one episode in a window, as text, or into a video.")
     parser.add_argument("--video", type=Path, help="write this new .gif or .mp4 file, and show nothing")
+    parser.set_defaults(seed=None)
     options = parser.parse_args(argv)
+    if options.opponent == HUMAN:
+        _play_with_human(options)
+        return
+    options.seed = options.seed or 0
     if options.video is not None:
         check_new(options.video)
     evaluator = open_run(options.runs[0], options)
@@ -38,6 +46,17 @@ def run(argv: list[str]) -> None:
     video = f" Video: {options.video}" if options.video else ""
     score = f"Score {episode.score:.2f}{groups} in {episode.length} steps{RESULTS[episode.result]}"
     print(f"{score}. {played_sentence(task, cut)}{video}")
+
+
+def _play_with_human(options: argparse.Namespace) -> None:
+    from lit_rl.cli.human import play_with_human
+
+    if options.video is not None:
+        raise ConfigError("A game with a person is played as text. Drop --video.")
+    if options.seed is None:  # or every game would have the same dice
+        options.seed = secrets.randbelow(10**6)
+    options.opponent = "random"  # the run's own may need code that is not there
+    play_with_human(open_run(options.runs[0], options))
 
 
 def _show(evaluator: "Evaluator", render_modes: list[str], video: Path | None) -> "Played":

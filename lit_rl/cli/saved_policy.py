@@ -29,7 +29,7 @@ def make_parser(command: str, description: str, *, several: bool = False) -> arg
     task.add_argument("--wrappers", help="in place of the run's, such as '[ClipAction]' or '[]'")
     task.add_argument(
         "--opponent",
-        help="in a game: random, self, mcts-100, a run or checkpoint, or module:function; "
+        help="in a game: random, self, mcts-100, a run or checkpoint, or module:function, and in `play` human; "
         "in a team: who moves a group, as in '{prey: random}'",
     )
     actions = task.add_mutually_exclusive_group()
@@ -37,8 +37,15 @@ def make_parser(command: str, description: str, *, several: bool = False) -> arg
     actions.add_argument("--greedy", dest="sampled", action="store_const", const=False, help="take the best actions")
     task.add_argument("--max_episode_steps", type=count, help="cut an episode after this many steps")
     parser.add_argument("--seat", type=count, help="in a game: the agent's seat, from 0 (default: each in turn)")
+    add_simulations(parser)
     add_trust_flags(parser)
     return parser
+
+
+def add_simulations(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--simulations", type=count, help="of an agent that looks ahead, with 0 for no search (default: as in training)"
+    )
 
 
 def count(text: str) -> int:
@@ -64,14 +71,15 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
     given = vars(options)
     changes = Changes(
         env=given.get("env"),
-        env_kwargs=_read_flag(given.get("env_kwargs"), "--env_kwargs", dict, "a mapping, such as '{g: 3.0}'"),
-        wrappers=_read_flag(given.get("wrappers"), "--wrappers", list, "a list, such as '[ClipAction]'"),
+        env_kwargs=read_flag(given.get("env_kwargs"), "--env_kwargs", dict, "a mapping, such as '{g: 3.0}'"),
+        wrappers=read_flag(given.get("wrappers"), "--wrappers", list, "a list, such as '[ClipAction]'"),
         opponent=given.get("opponent"),
         sampled=given.get("sampled"),
         max_episode_steps=given.get("max_episode_steps"),
+        simulations=given.get("simulations"),
     )
     if str(changes.opponent).startswith("{"):
-        by_group = _read_flag(given["opponent"], "--opponent", dict, "a mapping, such as '{prey: random}'")
+        by_group = read_flag(given["opponent"], "--opponent", dict, "a mapping, such as '{prey: random}'")
         changes = changes._replace(opponent=by_group)
     with opening_runs(trusted=options.trusted):
         with seeded_generators(0, torch.device("cpu")):  # an agent may draw what its checkpoint does not hold
@@ -87,7 +95,7 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
     return evaluator
 
 
-def _read_flag(text: str | None, flag: str, kind: type[T], wanted: str) -> T | None:
+def read_flag(text: str | None, flag: str, kind: type[T], wanted: str) -> T | None:
     from lit_rl.cli.config_files import read_value
 
     if text is None:

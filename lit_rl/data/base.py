@@ -25,6 +25,8 @@ from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
 from lit_rl.envs.games.saved_opponents import (
+    LIVE,
+    SELF_PLAY,
     as_before,
     changed_runs,
     check_readable,
@@ -42,11 +44,12 @@ from lit_rl.runs.options.recipes import records_arguments
 from lit_rl.spaces import Spaces
 from lit_rl.types.batches import Batch, fields_of, from_fields
 from lit_rl.types.clock import Clock
+from lit_rl.types.games import Game
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import LearnsFromRollouts, Update, as_agent
 
 if TYPE_CHECKING:
-    EnvSource = str | Callable[..., Any]
+    EnvSource = str | Callable[..., Any] | Game[Any]
     OpponentOption = OpponentSource
     DatasetSource = str | os.PathLike[str] | Mapping[str, object] | Sequence[Mapping[str, object]]
 else:
@@ -300,6 +303,12 @@ class RunData(L.LightningDataModule):
         if self._given_seed is None:
             self.seed = saved["seed"]
 
+    def usual_opponent(self) -> OpponentSource | None:
+        """Whom an evaluation plays by default: the training opponent, unless that is the agent itself."""
+        if self.opponent == LIVE and self.make_env is not None and self.make_env.is_team_game:
+            return LIVE
+        return None if self.opponent in (SELF_PLAY, LIVE) else self.opponent
+
     def check_opponents(self) -> None:
         """Raise what kept an opponent's run from being read, once no checkpoint is left to bring its copy."""
         check_readable(self._opponents)
@@ -358,6 +367,8 @@ class RunData(L.LightningDataModule):
         """What the agent asks of its data, unless it is of the other kind."""
         needs = self._agent.data_needs()
         name = type(self._agent).__name__
+        if needs.rules:
+            raise ConfigError(f"{name} cannot learn from {type(self).__name__}. Use SelfPlayDataModule.")
         if isinstance(self._agent, LearnsFromRollouts) and on_policy and not needs.on_policy:
             raise ConfigError(f"{name} learns from rollouts, so its data_needs must return Needs(on_policy=True).")
         if needs.on_policy != on_policy:

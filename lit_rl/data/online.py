@@ -8,11 +8,15 @@ import numpy as np
 
 from lit_rl.backend.arrays import Arrays, arrays_for, moved
 from lit_rl.backend.distributed import Stream, derive_seed, gather
+from lit_rl.backend.promises import promises
 from lit_rl.data.base import EnvSource, OpponentOption, RunData
 from lit_rl.data.collection.collector import Collector, Recorder
 from lit_rl.data.return_sizes import ReturnSizes
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import NATIVE, EnvFactory
+from lit_rl.envs.games.live import LiveEnvs
+from lit_rl.envs.games.openspiel import partnerships_of
+from lit_rl.envs.games.saved_opponents import LIVE
 from lit_rl.envs.gym.batching import HOSTS
 from lit_rl.envs.keys import logged_names
 from lit_rl.errors import ConfigError, check_choice, check_count
@@ -55,6 +59,7 @@ class OnlineData(RunData):
         groups: dict[str, list[str]] | str | None = None,
         info_keys: list[str] | None = None,
         bootstrap_success: bool | None = None,
+        sides: list[list[int]] | None = None,
     ) -> None:
         """Steps are environment steps, summed over all environments and ranks.
 
@@ -68,9 +73,10 @@ class OnlineData(RunData):
             env_kwargs: Keyword arguments for the environment.
             wrappers: Wrapper classes, innermost first: names, or `class_path` with `init_args`.
             frame_stack: Observations in a stack.
-            opponent: Who takes the other seats of a turn-based game: `random` (the default), `self`, `mcts-100`, a
-                run or checkpoint, or a function `module:name` of the observation, the mask and a NumPy generator. In
-                a team: who moves some groups in place of the agent, as in `{prey: random}`.
+            opponent: Who takes the other seats of a turn-based game: `random` (the default), `live` for the learning
+                policy, `self` for its snapshots, `mcts-100`, a run or checkpoint, or a function `module:name` of the
+                observation, the mask and a NumPy generator. In a team: who moves some groups in place of the agent, as
+                in `{prey: random}`.
             cooperative: The agent moves all players of a turn-based game, as a team. OpenSpiel's and PettingZoo's
                 own cooperative games need no flag.
             vectorization: `sync` steps environments in this process, `async` each in its own, and `native` uses
@@ -86,19 +92,23 @@ class OnlineData(RunData):
             hardware: `env` is a real machine. There is one instance, whatever `num_envs` says, and evaluation shares
                 it. A resume plays no old actions again, and a pre-trained policy never warms up at random.
             critic_keys: Entries of a Dict observation that the critic reads in training, and the policy never does.
-            critic_state: In a team, the critic also reads the environment's `state()`, or without one the observations
-                of all players. By default only those of MAPPO and QMIX do.
+            critic_state: In a team or a live game, the critic also reads the environment's `state()`, or without one
+                the observations of all players. By default only those of MAPPO and QMIX do.
             groups: In a team, who shares a network: a list of players for each group's name, or `each` for a network
                 each. By default those with equal spaces.
             info_keys: Numeric entries of `info` to log, each as its mean over an episode and as its last value.
             bootstrap_success: Learn from an episode that terminates in success as from one that met a time limit, for
                 tasks whose rewards would go on. By default only with ManiSkill's dense rewards.
+            sides: The seats of each partnership in a turn-based game, such as `[[0, 2], [1, 3]]`. Partners share their
+                rewards, and the agent moves them all. In a live game of bridge they are set by themselves.
         """
         clock = Clock(check_count("total_steps", total_steps), check_count("steps_per_epoch", steps_per_epoch))
         scripted = {}
         if isinstance(opponent, Mapping):
             scripted = dict(opponent)
             opponent = None
+        if sides is None and opponent == LIVE:
+            sides = partnerships_of(env)
         if critic_keys and critic_state:
             raise ConfigError("A critic reads either critic_keys or critic_state. Drop one.")
         self.vectorization = check_choice("vectorization", vectorization, [*HOSTS, NATIVE])
@@ -116,6 +126,7 @@ class OnlineData(RunData):
             critic_keys=critic_keys,
             info_keys=info_keys,
             groups=groups,
+            sides=sides,
             scripted=scripted,
         )
         super().__init__(clock, make_env, seed, updates_per_batch)
@@ -160,6 +171,7 @@ class OnlineData(RunData):
                 to_storable(self.envs.state_dict())  # so that what cannot be saved is refused now
             self.spaces = self._spaces_of(self.envs.spaces, with_state=with_state)
             self._check_critic(with_state=with_state)
+            self._check_seats()
             self.prepare_recording()
             places = self._rank * self.num_envs + np.arange(self.num_envs)  # among the copies of all ranks
             ladder = places / max(self._ranks * self.num_envs - 1, 1)
@@ -259,10 +271,31 @@ class OnlineData(RunData):
         missing = [key for key in keys if key not in found]
         if missing:
             raise ConfigError(f"critic_keys: there is no {missing[0]}. The policy sees {spaces.observation_space}.")
-        if self.critic_state and not spaces.players:
+        if self.critic_state and not spaces.players and self.opponent != LIVE:
             raise ConfigError(f"critic_state needs a team, but {self.envs.name} has one player. Use critic_keys.")
         if with_state and spaces.players and self.envs.frame_stack > 1:
             raise ConfigError("A team's state cannot be stacked. Drop frame_stack, and give the agent a recurrence.")
+
+    def _check_seats(self) -> None:
+        """Refuse an agent that would carry what one seat has seen or planned over to another."""
+        needs = self._agent.data_needs()
+        if self.envs.moves_several_seats and (needs.has_memory or needs.whole_episodes):
+            raise ConfigError(
+                "With opponent: live or with sides, one policy moves several seats, so it can have no memory. Drop the "
+                "recurrence, and in OpenSpiel's card games set env_kwargs: {information_state: true}. Or use "
+                "opponent: self."
+            )
+
+    def _seats_with_own_values(self) -> int:
+        """In a live game whose moves are linked to the same seat's next turn: the number of seats. Otherwise 0.
+
+        The other way links a move to the next one, with a sign. It needs an agent that knows of signs.
+        """
+        if not isinstance(self.envs, LiveEnvs):
+            return 0
+        if self.envs.has_one_value and promises(type(self._agent), "takes_signs"):
+            return 0
+        return int(self.envs.table_size)
 
     def _check_simulators_device(self) -> None:
         theirs = self.envs.arrays.device

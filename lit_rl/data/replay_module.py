@@ -11,6 +11,7 @@ from lit_rl.backend.arrays import HOST, Array, Arrays, arrays_for, moved
 from lit_rl.data.base import EnvSource, Loader, UpdateRun
 from lit_rl.data.collection.demonstrations import Demonstrations, DemonstrationStore
 from lit_rl.data.collection.recorders import ReplayRecorder
+from lit_rl.data.collection.seats import SeatReplayRecorder
 from lit_rl.data.datasets.loading import Dataset
 from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import Batches
@@ -21,6 +22,7 @@ from lit_rl.data.replay.shards import Shard, saved_ids
 from lit_rl.data.replay.storage import Layout, Storage, bytes_of, row_bytes
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.data.return_sizes import size_of_relabelled
+from lit_rl.envs.games.saved_opponents import LIVE
 from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.networks.inputs import is_image
 from lit_rl.runs.generators import keeping_global_generators
@@ -163,10 +165,17 @@ class ReplayDataModule(OnlineData):
         needs = self._needs
         if self.spaces.critic is not None and (self.demonstrations is not None or self.hindsight is not None):
             raise ConfigError("demonstrations and hindsight know only what the policy sees, so drop critic_keys.")
+        if self.opponent == LIVE and (self.demonstrations is not None or self.hindsight is not None):
+            raise ConfigError("demonstrations and hindsight are for one player, so they do not go with opponent: live.")
+        self._seats = self._seats_with_own_values()
         batch_size, updates_per_step = self._usual_sizes()
         self.batch_size = self._given_batch_size or batch_size
         # A new one, without the anchor of an earlier run.
         self.pace = dataclasses.replace(self.pace, updates_per_step=self._given_updates_per_step or updates_per_step)
+        if self._seats:  # no move is stored before its seat's next turn
+            self.pace = dataclasses.replace(
+                self.pace, warmup_steps=max(self.pace.warmup_steps, 2 * self._seats * self.num_envs * self._ranks)
+            )
         self.store = None
         self._sampler = self._sampler_for(self.sampler, needs)
         self._folder = ReplayFolder()
@@ -345,14 +354,21 @@ class ReplayDataModule(OnlineData):
             self.store.allocate(self._arrays, self._goal_task, most_rows)
         spaces = dataclasses.replace(self.spaces, shares_state=False) if repeats_state else self.spaces
         self.storage = Storage(spaces, capacity, self.envs.frame_stack, self.num_envs, self._needs, self._arrays)
+        if self.opponent == LIVE and not self._seats:
+            self.storage.add_sides()
         self.shard = Shard(self.storage, self._sampler.bind(self.storage))
         self._batches = Batches(self.shard.row_sampler, make_windows(self.storage, self._needs, self._goal_task))
-        self._recorder = ReplayRecorder(self.storage, self.num_envs * spaces.team_size, shown=self.spaces)
+        self._recorder = self._make_recorder()
         self._recorder.add_extras = self._add_extras
         if self._relabels:
             self._recorder.after_step = self._relabel
         self.collector.recorder = self._recorder
         self._knows_extras = False
+
+    def _make_recorder(self) -> ReplayRecorder:
+        if self._seats:
+            return SeatReplayRecorder(self.storage, self.num_envs, self._seats, self.capacity // self._ranks)
+        return ReplayRecorder(self.storage, self.num_envs * self.spaces.team_size, shown=self.spaces)
 
     @property
     def _relabels(self) -> bool:
@@ -360,7 +376,8 @@ class ReplayDataModule(OnlineData):
 
     def _least_capacity(self) -> int:
         """The smallest ring on one rank that holds a stack of frames and a step of every player."""
-        return 2 * self.num_envs * self.spaces.team_size * (self.envs.frame_stack + 2)
+        rows = self.num_envs * (2 * self._seats or self.spaces.team_size)
+        return 2 * rows * (self.envs.frame_stack + 2)
 
     def _row_bytes(self) -> int:
         return row_bytes(self.spaces, self.envs.frame_stack, self._needs)
@@ -377,14 +394,14 @@ class ReplayDataModule(OnlineData):
         )
 
     def _choose_home(self, other_bytes: int = 0) -> Arrays:
-        """Where the replay is to be. Relabelling episodes or goals is work for the host.
+        """Where the replay is to be. Relabelling episodes or goals, and following seats, is work for the host.
 
         The whole of `capacity` decides, so that a run stays where it is when it is extended.
         """
         least = self._least_capacity() * self._ranks
         if self.capacity < least:
             raise ConfigError(f"capacity={self.capacity} is too small for num_envs={self.num_envs}; use {least}+.")
-        if self._relabels or self.hindsight is not None:
+        if self._relabels or self.hindsight is not None or self.opponent == LIVE:
             return HOST
         size = self.capacity // self._ranks * (self._row_bytes() + TREE_BYTES_PER_ROW) + other_bytes
         arrays = home_for(size, self._device)

@@ -41,6 +41,8 @@ class ReturnSizes:
     def add(self, step: Step) -> None:
         xp = self._arrays
         reward = step.reward if step.void is None else step.reward * ~step.void
+        if step.turns is not None:  # any seat may be paid for a move
+            reward = abs(step.turns.rewards).max(1)
         stops = step.terminated
         if self._stops_at_time_limits and step.ended is not None:
             stops = stops | step.ended

@@ -15,9 +15,11 @@ from lit_rl.backend.transfers import upload
 from lit_rl.backend.trees import map_tree, tree_leaves
 from lit_rl.data.base import EnvSource, Loader, UpdateRun
 from lit_rl.data.collection.recorders import RolloutRecorder
+from lit_rl.data.collection.seats import SeatRolloutRecorder
 from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import MAX_GATHERED_BYTES
 from lit_rl.data.return_sizes import size_of_rollout
+from lit_rl.envs.games.saved_opponents import LIVE
 from lit_rl.errors import ConfigError, EnvError, check_count
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 from lit_rl.runs.layout import DATA_KEY
@@ -86,10 +88,12 @@ class RolloutDataModule(OnlineData):
         self._prepared = {}
         self._wait_with(torch.empty((0, self._size), dtype=torch.int64))
         # Only the host can stop stepping once all episodes have ended.
-        self._arrays = HOST if whole_episodes else arrays_for(self._device)
-        self._recorder = RolloutRecorder(self.spaces, self._needs, self._arrays)
+        is_live = self.opponent == LIVE
+        self._arrays = HOST if whole_episodes or is_live else arrays_for(self._device)
+        kind = SeatRolloutRecorder if self._seats_with_own_values() else RolloutRecorder
+        self._recorder = kind(self.spaces, self._needs, self._arrays)
         self._attach(self._recorder, self._arrays)
-        if self.stagger and not whole_episodes:
+        if self.stagger and not (whole_episodes or is_live):
             self.collector.stagger_beyond(self._length)
 
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:

@@ -1,5 +1,6 @@
 """Wrappers, built-in tasks and opponents, and the machinery that steps many environments."""
 
+from lit_rl.envs.games.game_env import GameEnv
 from lit_rl.envs.games.openspiel import OpenSpielGame
 from lit_rl.envs.games.opponents import perfect_tictactoe
 from lit_rl.envs.tasks import PredatorPrey, TrafficJunction
@@ -8,6 +9,7 @@ from lit_rl.envs.wrappers import ActionRepeat, AtariPreprocessing, KeepEntries, 
 __all__ = [
     "ActionRepeat",
     "AtariPreprocessing",
+    "GameEnv",
     "KeepEntries",
     "OpenSpielGame",
     "PixelObservation",

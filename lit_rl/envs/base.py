@@ -12,6 +12,7 @@ from lit_rl.envs.interventions import Intervention
 from lit_rl.errors import ConfigError
 from lit_rl.metrics.summaries import RunningSummaries
 from lit_rl.spaces import Spaces
+from lit_rl.types.games import Position
 from lit_rl.types.protocols import LAST_REWARD, Observed, PolicyState
 
 RESULTS = {"win": 1, "draw": 0, "loss": -1}
@@ -26,6 +27,16 @@ class Episode(NamedTuple):
     result: int | None = None  # against opponents: 1 for a win, 0 for a draw, −1 for a loss
     extras: Mapping[str, float] = {}  # by names with a slash, such as `prey/return`
     interventions: int = 0  # steps in which an action of the agent's was replaced
+
+
+class Turns(NamedTuple):
+    """Who moved in a step of E games in which the agent has all S seats."""
+
+    movers: np.ndarray  # [E]
+    next_movers: np.ndarray  # [E], whose view the step has reached
+    sign: np.ndarray  # [E]: 1 if both are on one side, and else −1
+    rewards: np.ndarray  # [E, S]
+    last_views: Mapping[int, Observed]  # for each game that was cut at a time limit: the S rows of all its seats
 
 
 class Step(NamedTuple):
@@ -44,6 +55,7 @@ class Step(NamedTuple):
     replaced: Array | None = None  # [R], in a team: the row holds another player now, or none
     intervention: Intervention | None = None
     episodes: Sequence[Episode | None] = ()  # [E], those that ended, so that their copies wait for a reset
+    turns: Turns | None = None  # in a live game
 
     def executed(self, chosen: Array) -> Array:
         """The flat actions `[R, D]` that led to this step, given those that the policy chose."""
@@ -74,6 +86,7 @@ class Envs:
     arrays: Arrays = HOST
     frame_stack = 1  # how many frames of an observation are a stack that storage can rebuild
     seats = 1  # against opponents: an episode's seed modulo this is the agent's seat
+    moves_several_seats = False  # in turn, in one row
     is_hardware = False  # so no stored action may be played again
     title: str | None = None  # its id or its class, where it was made by a function
 
@@ -124,6 +137,10 @@ class Envs:
     def goal_judge(self, goal_space: gym.Space) -> Judge:
         """The environment's own rules for goals of this space. Any fault in them is raised now."""
         raise NotImplementedError
+
+    def positions(self, copies: Sequence[int]) -> list[Position[Any] | None]:
+        """Where these games stand, for an agent that looks ahead. None where the environment has no rules to give."""
+        return [None] * len(copies)
 
     def render(self, talking: np.ndarray | None = None) -> Any:
         """The first copy as a picture or as text. A built-in task marks the players who are `talking [P]`."""

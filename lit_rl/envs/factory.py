@@ -1,5 +1,7 @@
 """The one description of how to make an environment, which DataModules, evaluation and checkpoints hold."""
 
+import contextlib
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -11,10 +13,13 @@ import pettingzoo
 import torch
 
 from lit_rl.envs.base import Envs
+from lit_rl.envs.games.game_checks import check_game
+from lit_rl.envs.games.game_env import GameEnv
+from lit_rl.envs.games.live import LiveAdapter, LiveEnvs
 from lit_rl.envs.games.match import MatchAdapter
 from lit_rl.envs.games.opponents import GroupOpponents, OneOpponent, Opponent, OpponentSource, make_opponent
 from lit_rl.envs.games.players import without_checkers
-from lit_rl.envs.games.saved_opponents import opponent_from_plain, opponent_to_plain
+from lit_rl.envs.games.saved_opponents import LIVE, opponent_from_plain, opponent_to_plain
 from lit_rl.envs.games.sides import plays_as_team
 from lit_rl.envs.games.teams import ParallelAdapter, TurnsAdapter
 from lit_rl.envs.gym.adapter import EnvAdapter, layers_of
@@ -36,6 +41,7 @@ from lit_rl.runs.options.fingerprints import Unsaved
 from lit_rl.runs.options.recipes import Recipe, is_complete, to_factory, to_plain, typed_recipe
 from lit_rl.runs.options.typed_values import from_typed, to_typed
 from lit_rl.spaces.groups import Grouping
+from lit_rl.types.games import Game, Partnerships, side_of_each_seat
 
 NATIVE = "native"
 SingleEnv: TypeAlias = gym.Env | pettingzoo.AECEnv | pettingzoo.ParallelEnv
@@ -45,7 +51,7 @@ SingleEnv: TypeAlias = gym.Env | pettingzoo.AECEnv | pettingzoo.ParallelEnv
 class EnvFactory:
     """Makes any number of equal environments: `env(**kwargs)`, each wrapper in turn, then frame stacking."""
 
-    env: str | Callable[..., Any]
+    env: str | Callable[..., Any] | Game[Any]
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     _: KW_ONLY
     wrappers: Sequence[Any] = ()
@@ -59,11 +65,12 @@ class EnvFactory:
     critic_keys: Sequence[str] | None = None
     info_keys: Sequence[str] | None = None
     groups: Grouping | None = None
+    sides: Partnerships | None = None  # the agent moves all seats of one, or in a live game of each
     scripted: Mapping[str, OneOpponent] = field(default_factory=dict)  # who moves each of these groups
     borrowed: bool = False  # `env` returns the caller's own single instance, which is never closed or stored
 
     def __post_init__(self) -> None:
-        is_maker = isinstance(self.env, str | Unsaved) or callable(self.env)
+        is_maker = isinstance(self.env, str | Unsaved | Game) or callable(self.env)
         if not (is_maker or self.is_instance or self._is_callers_machine):
             raise ConfigError(
                 f"env must be an id or a function that returns a new environment; got {self.env!r}. "
@@ -97,6 +104,12 @@ class EnvFactory:
     def _is_callers_machine(self) -> bool:
         return self.hardware and isinstance(self.env, gym.Env)
 
+    @functools.cached_property
+    def is_team_game(self) -> bool:
+        """Whether it is a turn-based game whose seats all play together. This makes a copy to ask."""
+        with constructing(self.name), contextlib.closing(self()) as env:
+            return plays_as_team(env, self.name, cooperative=self.cooperative, has_opponent=False)
+
     def check_ranks(self, ranks: int) -> None:
         """Refuse to open a real machine on several ranks."""
         if self.hardware and ranks > 1:
@@ -104,7 +117,7 @@ class EnvFactory:
 
     @property
     def name(self) -> str:
-        if self.is_instance or self._is_callers_machine:
+        if self.is_instance or self._is_callers_machine or isinstance(self.env, Game):
             return type(getattr(self.env, "unwrapped", self.env)).__name__
         return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", "environment")
 
@@ -131,6 +144,7 @@ class EnvFactory:
         if self.env in (*TASKS, *TASKS.values()) and not needs_adapters:
             return ArrayEnvs(self(render_mode), count, self.name)
 
+        is_live = opponent == LIVE
         rival = None if opponent is None else make_opponent(opponent)
         make_vector = vector_maker(
             self.env, self._keywords(), count=count, native=self.native, render_mode=render_mode, device=device
@@ -148,14 +162,24 @@ class EnvFactory:
         if make_vector is not None:
             self._single(made.pop()).close()
 
-        make_adapter = functools.partial(self._adapter, rival, self.keys._replace(state=with_state), render_mode, made)
-        envs = PythonEnvs(make_adapter, count, self.name, vectorization)
+        keys = self.keys._replace(state=with_state)
+        adapt = functools.partial(self._adapter_for, opponent=rival, keys=keys)
+        if is_live:
+            adapt = functools.partial(self._live_adapter_for, keys=keys)
+        make_adapter = functools.partial(self._adapter, adapt, render_mode, made)
+        envs = (LiveEnvs if is_live else PythonEnvs)(make_adapter, count, self.name, vectorization)
         envs.is_hardware = self.hardware
         return envs
 
     def __call__(self, render_mode: str | None = None) -> Any:
         """Make one Gymnasium or PettingZoo environment, in its wrappers."""
         return self._wrapped(self._make_unwrapped(render_mode))
+
+    def sides_in(self, env: pettingzoo.AECEnv) -> Partnerships | None:
+        """The partnerships that were given, or else those of a `Game`."""
+        if self.sides is None and isinstance(env.unwrapped, GameEnv):
+            return env.unwrapped.game.sides
+        return self.sides
 
     def _wrapped(self, unwrapped: object) -> Any:
         env: Any = self._single(unwrapped)
@@ -214,7 +238,16 @@ class EnvFactory:
         """The same with the keys, groups and opponents of another."""
         if other is None:
             return self
-        kept = ("observation_keys", "success_key", "hardware", "critic_keys", "info_keys", "groups", "scripted")
+        kept = (
+            "observation_keys",
+            "success_key",
+            "hardware",
+            "critic_keys",
+            "info_keys",
+            "groups",
+            "sides",
+            "scripted",
+        )
         return dataclasses.replace(self, **{name: getattr(other, name) for name in kept})
 
     def gymnasium_spec(self) -> Any:
@@ -258,15 +291,27 @@ class EnvFactory:
         return self._with_wrappers(env, gym.vector.VectorWrapper, "gymnasium.wrappers.vector")
 
     def _adapter(
-        self, opponent: Opponent | None, keys: Keys, render_mode: str | None, made: list[object]
+        self, adapt: Callable[[SingleEnv], EnvAdapter], render_mode: str | None, made: list[object]
     ) -> EnvAdapter:
         """One more copy in its adapter. `made` holds an environment that is there already, if one is."""
         env = self._wrapped(made.pop()) if made else self(render_mode)
-        adapter = self._adapter_for(env, opponent, keys)
+        adapter = adapt(env)
         adapter.is_borrowed = self.borrowed or self._is_callers_machine
         return adapter
 
+    def _live_adapter_for(self, env: SingleEnv, keys: Keys) -> EnvAdapter:
+        if not isinstance(env, pettingzoo.AECEnv) or self.groups is not None:
+            raise ConfigError(f"opponent: live needs a turn-based game, and {self.name} is none. Drop the opponent.")
+        sides = self.sides_in(env)
+        if plays_as_team(env, self.name, cooperative=self.cooperative, has_opponent=False):
+            if self.sides is not None and len(self.sides) > 1:
+                raise ConfigError(f"{self.name} is played as one team, so it has no sides. Drop them.")
+            sides = [list(range(len(env.possible_agents)))]
+        return LiveAdapter(without_checkers(env), keys, sides)
+
     def _adapter_for(self, env: SingleEnv, opponent: Opponent | None, keys: Keys) -> EnvAdapter:
+        if self.sides is not None and (self.cooperative or not isinstance(env, pettingzoo.AECEnv)):
+            raise ConfigError(f"sides needs a turn-based game that is not cooperative; {self.name} is none.")
         if isinstance(env, pettingzoo.ParallelEnv) and (opponent is None or isinstance(opponent, GroupOpponents)):
             return ParallelAdapter(env, keys, self.groups, opponent.by_group if opponent else {})
         if self.groups is not None or isinstance(opponent, GroupOpponents):
@@ -275,7 +320,7 @@ class EnvFactory:
             )
         if isinstance(env, pettingzoo.AECEnv):
             if not plays_as_team(env, self.name, cooperative=self.cooperative, has_opponent=opponent is not None):
-                return MatchAdapter(without_checkers(env), opponent or Opponent(), keys)
+                return MatchAdapter(without_checkers(env), opponent or Opponent(), keys, self.sides_in(env))
             if opponent is None:
                 return TurnsAdapter(without_checkers(env), keys)
         if opponent is not None:
@@ -288,7 +333,19 @@ class EnvFactory:
         return GymAdapter(env, keys)
 
     def _make_unwrapped(self, render_mode: str | None) -> Any:
-        if self._is_callers_machine:
+        made = self._make(render_mode)
+        if isinstance(made, Game):
+            check_game(made)
+            made = GameEnv(copy.copy(made), render_mode)
+        if isinstance(made, GameEnv) and self.sides is not None:  # a search reads them from the rules
+            side_of_each_seat(self.sides, made.game.seats)
+            made.game.sides = self.sides
+        return made
+
+    def _make(self, render_mode: str | None) -> Any:
+        if self._is_callers_machine or isinstance(self.env, Game):
+            if isinstance(self.env, Game) and self.kwargs:
+                raise ConfigError(f"env_kwargs do not apply to a game that has been made. Pass its class, {self.name}.")
             return self.env
         kwargs = self._keywords()
         if render_mode and (isinstance(self.env, str) or takes(self.env, "render_mode")):
@@ -302,7 +359,8 @@ class EnvFactory:
         if is_vector_env(env):
             raise ConfigError(f"{self.name} is a vector environment, so vectorization: async does not apply.")
         if not isinstance(env, SingleEnv):
-            message = f"{self.name} returned a {type(env).__name__}, not a Gymnasium, PettingZoo or vector environment."
+            message = f"{self.name} returned a {type(env).__name__}, not a Gymnasium, PettingZoo or vector environment"
+            message += ", nor a lit_rl.Game."
             if hasattr(env, "step"):
                 message += " For the old Gym API, wrap it in shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0."
             raise ConfigError(message)
@@ -316,7 +374,7 @@ def _whole_or_unsaved(plain: object, value: object) -> object:
 
 def varied(
     base: EnvFactory | None,
-    env: str | Callable[..., SingleEnv] | None,
+    env: str | Callable[..., SingleEnv] | Game[Any] | None,
     kwargs: Mapping[str, Any] | None,
     wrappers: Sequence[Recipe] | None,
 ) -> EnvFactory | None:
@@ -332,7 +390,7 @@ def varied(
     is_passed_again = env is base.env or isinstance(base.env, Unsaved)
     if callable(env) and is_passed_again:
         kept = {name: value for name, value in base.kwargs.items() if accepts(env, name)}
-    elif callable(env) or (env is not None and kwargs is not None):
+    elif callable(env) or isinstance(env, Game) or (env is not None and kwargs is not None):
         kept = {}
     return dataclasses.replace(
         base,

@@ -11,12 +11,14 @@ import gymnasium as gym
 import pettingzoo
 
 from lit_rl.envs.games import foraging
-from lit_rl.envs.games.openspiel import OpenSpielGame
+from lit_rl.envs.games.openspiel import PREFIX, OpenSpielGame
 from lit_rl.envs.suites import extra_for, register_suite, with_lasting_state
 from lit_rl.envs.tasks import TASKS
 from lit_rl.errors import ConfigError, LitRLError, did_you_mean, missing_extra
 
 Maker = Callable[..., Any]
+
+OPEN_CLASSICS = ("classic/chess", "classic/connect_four", "classic/go", "classic/tictactoe")  # they hide nothing
 
 
 def takes(maker: Maker, name: str) -> bool:
@@ -71,8 +73,8 @@ def single_maker(env_id: str, *, turn_based: bool) -> Maker:
         return functools.partial(_make_gymnasium, env_id)
     if env_id in TASKS:
         return TASKS[env_id]
-    if env_id.startswith("openspiel/"):
-        return functools.partial(OpenSpielGame, env_id.removeprefix("openspiel/"))
+    if env_id.startswith(PREFIX):
+        return functools.partial(OpenSpielGame, env_id.removeprefix(PREFIX))
     is_parallel = env_id in pettingzoo.parallel_registry
     if env_id in pettingzoo.aec_registry and (turn_based or not is_parallel):
         return functools.partial(_make_pettingzoo, "aec", env_id)
@@ -96,7 +98,7 @@ def single_maker(env_id: str, *, turn_based: bool) -> Maker:
 
 def _is_id(env_id: str) -> bool:
     registries = (gym.registry, TASKS, pettingzoo.aec_registry, pettingzoo.parallel_registry)
-    return env_id.startswith("openspiel/") or any(env_id in registry for registry in registries)
+    return env_id.startswith(PREFIX) or any(env_id in registry for registry in registries)
 
 
 def _named(full_id: str) -> Maker | None:
@@ -117,6 +119,8 @@ def _make_pettingzoo(api: str, env_id: str, /, ignore_type: bool = False, **kwar
     env = pettingzoo.make(api, env_id, **kwargs)
     if env_id.startswith("classic/") and not ignore_type:
         env.unwrapped.is_cooperative = env_id.startswith("classic/hanabi")
+    if env_id.rpartition("-")[0] in OPEN_CLASSICS:
+        env.unwrapped.perfect_information = True
     return env
 
 

@@ -1,6 +1,7 @@
 """Whole episodes, for evaluation, watching and recording."""
 
 import contextlib
+import functools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -102,7 +103,8 @@ def play_episodes(
     watch(None, step, state)
     while playing:
         copies = [number % envs.count for number in playing]
-        decision = policy.decide(observed, state, exploring)
+        shown = observed._replace(positions=functools.partial(envs.positions, copies))
+        decision = policy.decide(shown, state, exploring)
         step = envs.step(decision.actions, copies)
         observed = step.reached
         state = step.carry(decision.state)

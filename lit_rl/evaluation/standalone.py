@@ -5,7 +5,7 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from lit_rl.backend.distributed import Stream, derive_seed
 from lit_rl.envs.base import Envs
@@ -19,23 +19,28 @@ from lit_rl.evaluation.episodes import SeededEpisodes, drawing_from
 from lit_rl.evaluation.scores import Scores, prefixed
 from lit_rl.evaluation.task import Task, Trained, unsaved_options
 from lit_rl.policies.policy import Policy
+from lit_rl.policies.search.players import NO_SEARCH, GameActor
 from lit_rl.runs.checkpoints import read_checkpoint
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.runs.options.recipes import Recipe
 from lit_rl.runs.trust import opening_runs
+from lit_rl.types.games import Game
 
 MAX_ENVS = 20
+
+EnvChoice: TypeAlias = str | Callable[..., SingleEnv] | SingleEnv | Game[Any]
 
 
 class Changes(NamedTuple):
     """What is to differ from a run's own evaluation. None leaves an option as the run had it."""
 
-    env: str | Callable[..., SingleEnv] | SingleEnv | None = None
+    env: EnvChoice | None = None
     env_kwargs: Mapping[str, object] | None = None
     wrappers: Sequence[Recipe] | None = None
     opponent: OpponentSource | None = None
     sampled: bool | None = None
     max_episode_steps: int | None = None
+    simulations: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +55,12 @@ class Evaluator:
         cls, agent: Trained, changes: Changes, seed: int, seat: int | None, *, as_flags: bool = False
     ) -> "Evaluator":
         """The evaluator for an agent's own task, with some changes. With `as_flags`, errors name options as flags."""
+        if changes.simulations is not None:
+            if not isinstance(agent.acting, GameActor):
+                raise ConfigError(NO_SEARCH)
+            scored_on = agent.scored_on
+            agent = agent.acting.with_simulations(changes.simulations).policy
+            agent.scored_on = scored_on
         task = _changed_task(agent, changes, flag_prefix="--" if as_flags else "")
         seed = check_count("seed", seed, minimum=0)
         if seat is not None:
@@ -89,6 +100,8 @@ class Evaluator:
         for key, opponent in self.task.first_opponents().items():
             if isinstance(opponent, SavedAgent):
                 description[key] = f"{opponent.name} ({description[key]})"
+        if isinstance(self.episodes.policy, GameActor):
+            description["simulations"] = self.episodes.policy.policy.search.simulations
         if self.episodes.seat is not None:
             description["seat"] = self.episodes.seat
         return {**description, "sampled": self.task.sampled, "max_episode_steps": self.task.max_episode_steps}
@@ -119,7 +132,7 @@ class Evaluator:
 
 def evaluate(
     agent_or_path: Trained | Policy | str | os.PathLike[str],
-    env: str | Callable[..., SingleEnv] | SingleEnv | None = None,
+    env: EnvChoice | None = None,
     episodes: int = 100,
     seed: int = 0,
     *,
@@ -130,6 +143,7 @@ def evaluate(
     opponent: OpponentSource | None = None,
     seat: int | None = None,
     trusted: bool | None = None,
+    simulations: int | None = None,
 ) -> Scores:
     """Score a policy on episodes that neither training nor its evaluations saw. No random generator is moved.
 
@@ -147,6 +161,7 @@ def evaluate(
         opponent: In a game: `random`, `self`, `mcts-100`, an agent or snapshot, a run or checkpoint, or a function.
         seat: In a game: the agent's seat, from 0. By default each in turn.
         trusted: As in `lit_rl.load`, for the run and for an opponent's.
+        simulations: For an agent that looks ahead: the size of its search, with 0 for none. By default as in training.
     """
     count = check_count("episodes", episodes)
     changes = Changes(
@@ -156,6 +171,7 @@ def evaluate(
         opponent=opponent,
         sampled=sampled,
         max_episode_steps=max_episode_steps,
+        simulations=simulations,
     )
     with keeping_global_generators(), opening_runs(trusted=trusted):
         if isinstance(agent_or_path, str | os.PathLike):

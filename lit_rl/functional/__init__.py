@@ -25,6 +25,7 @@ from lit_rl.functional.imitation import conservative_loss, dominance_loss, margi
 from lit_rl.functional.policy_gradients import (
     clipped_policy_loss,
     discounted_returns,
+    game_returns,
     generalized_advantages,
     hearing_weights,
     lambda_returns,
@@ -52,6 +53,7 @@ __all__ = [
     "encode_bins",
     "expectile_loss",
     "fraction_loss",
+    "game_returns",
     "generalized_advantages",
     "hearing_weights",
     "lambda_returns",

@@ -20,13 +20,13 @@ def generalized_advantages(
     next_values: Tensor,
     terminated: Tensor,
     ended: Tensor,
-    gamma: float,
+    gamma: float | Tensor,
     gae_lambda: float | Tensor,
 ) -> Tensor:
     """The advantages `A[t] = δ[t] + γλ · A[t + 1]`, where `δ = r + γ · V(s′) − V(s)` (Schulman et al., 2016).
 
-    All tensors are `[B, T, ...]`, and `gae_lambda` may also be one number. The sum stops at a step that `ended` its
-    episode. That step still bootstraps from `next_values`, unless it `terminated`.
+    All tensors are `[B, T, ...]`, and `gamma` and `gae_lambda` may also be numbers. The sum stops at a step that
+    `ended` its episode. That step still bootstraps from `next_values`, unless it `terminated`.
     """
     errors = rewards + gamma * next_values * ~terminated - values
     return discounted_returns(errors, gamma * gae_lambda * ~(ended | terminated))
@@ -37,7 +37,7 @@ def lambda_returns(
     next_values: Tensor,
     terminated: Tensor,
     ended: Tensor,
-    gamma: float,
+    gamma: float | Tensor,
     q_lambda: float,
     real: Tensor | None = None,
 ) -> Tensor:
@@ -52,10 +52,23 @@ def lambda_returns(
     next_is_real = torch.cat([real[:, 1:], torch.zeros_like(real[:, :1])], 1)
     continues = ~(ended | terminated) & real & next_is_real
     shape = (*rewards.shape, *[1] * (next_values.ndim - rewards.ndim))
+    if isinstance(gamma, Tensor):
+        gamma = gamma.view(shape)
     trace = q_lambda * continues.view(shape)
     next_values = next_values.masked_fill(terminated.view(shape), 0)
     one_step = rewards.view(shape) + gamma * (1 - trace) * next_values
     return discounted_returns(torch.where(real.view(shape), one_step, 0), gamma * trace)
+
+
+def game_returns(values: Tensor, results: Tensor, terminated: Tensor, sign: Tensor, trace: float | Tensor) -> Tensor:
+    """The returns `G[t] = (1 − λ) · values[t] + λ · sign[t] · G[t + 1]` of a game's positions, each for its mover.
+
+    All tensors are `[B, T]`, and `trace`, which is λ, may be one number. Where a move `terminated` the game, its entry
+    of `results` takes the place of `sign · G[t + 1]`. Otherwise the last position has its own value alone.
+    """
+    traces = trace * torch.ones_like(values)
+    traces[:, -1] *= terminated[:, -1]
+    return discounted_returns(values.lerp(results * terminated, traces), traces * sign * ~terminated)
 
 
 def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:

@@ -42,7 +42,7 @@ class CategoricalPolicy(Module):
 
     def choose(self, hidden: Tensor, mask: Tensor | None, *, exploring: bool) -> Tensor:
         """The raw choice `[B, D]`."""
-        return draw_categorical(self._log_policy(hidden, mask), exploring=exploring)
+        return draw_categorical(self.log_policy(hidden, mask), exploring=exploring)
 
     def to_action(self, choice: Tensor) -> Tensor:
         return self.codec.decode(choice)
@@ -56,12 +56,13 @@ class CategoricalPolicy(Module):
 
     def assess(self, hidden: Tensor, mask: Tensor | None, choice: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability `[B]` of a raw choice, and the policy's entropy `[B]`."""
-        log_policy = self._log_policy(hidden, mask)
+        log_policy = self.log_policy(hidden, mask)
         log_prob = pick(log_policy, choice.contiguous()).sum(-1)
         entropy = -(log_policy.exp() * log_policy).sum((-2, -1))
         return log_prob, entropy
 
-    def _log_policy(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
+    def log_policy(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
+        """`[B, D, K]`."""
         logits = self.last(hidden).float().view(-1, self.codec.dims, self.codec.bins)
         return masked_log_softmax(logits, self.codec.legal(mask))
 

@@ -141,7 +141,7 @@ class Actor:
 
     def tensors(self, observed: Observed, state: PolicyState) -> tuple[Observation, Tensor | None, TensorState]:
         """The observations, mask and state as `step` takes them, on the policy's device."""
-        leaves, mask, alive = observed
+        leaves, mask, alive, _ = observed
         if ABSENT in state:
             xp = arrays_of(state[ABSENT])
             absent = xp.zeros(observed.rows, bool) if alive is None else ~alive

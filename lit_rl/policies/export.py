@@ -16,8 +16,10 @@ from torch import Tensor
 
 from lit_rl.backend.modules import Module
 from lit_rl.errors import ConfigError, check_new, first_line, import_extra
+from lit_rl.networks.boards import value_of
 from lit_rl.policies.groups import TeamPolicy
 from lit_rl.policies.policy import Policy
+from lit_rl.policies.search.players import GamePolicy, SearchPolicy
 from lit_rl.policies.tensor_queries import action_leaves
 from lit_rl.runs.files import replacing
 from lit_rl.spaces.description import leaf_name, walk
@@ -100,9 +102,42 @@ class TeamProgram(Module):
         return tuple(outputs)
 
 
-def greedy_policy(agent: HasSnapshot | Policy) -> GreedyProgram | TeamProgram:
+class GameProgram(Module):
+    """The network of an agent that looks ahead, without its search.
+
+    It takes a seat's observation and the number of its side. One with a prior also takes the mask, and gives the
+    likeliest move, the value and the probabilities. One for afterstates also takes `is_to_move`, and gives the value.
+    """
+
+    def __init__(self, policy: GamePolicy) -> None:
+        super().__init__()
+        self.policy = policy
+        (board,) = policy.spaces.observations.leaves.values()
+        self.examples = {
+            "obs.observation": torch.zeros(EXAMPLE_TEAMS, *board.shape),
+            "side": torch.zeros(EXAMPLE_TEAMS, dtype=torch.int64),
+        }
+        if isinstance(policy, SearchPolicy):
+            self.examples["action_mask"] = torch.ones(EXAMPLE_TEAMS, policy.spaces.actions.mask_size, dtype=torch.bool)
+            self.outputs = ["action", "value", "probabilities"]
+        else:
+            self.examples["is_to_move"] = torch.zeros(EXAMPLE_TEAMS, dtype=torch.bool)
+            self.outputs = ["value"]
+        self.batch_axes = ["batch"] * len(self.examples)
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        if not isinstance(self.policy, SearchPolicy):
+            win_logit, _ = self.policy.logits(*inputs)
+            return (value_of(win_logit),)
+        win_logit, log_policy = self.policy.log_policy(*inputs)
+        return log_policy.argmax(1), value_of(win_logit), log_policy.exp()
+
+
+def greedy_policy(agent: HasSnapshot | Policy) -> GreedyProgram | TeamProgram | GameProgram:
     """The module that `export` traces, for a copy of the policy on the CPU."""
     policy = copy.deepcopy(agent).cpu() if isinstance(agent, Policy) else agent.snapshot()
+    if isinstance(policy, GamePolicy):
+        return GameProgram(policy).eval()
     program = TeamProgram(policy) if isinstance(policy, TeamPolicy) else GreedyProgram(policy)
     return program.eval()
 

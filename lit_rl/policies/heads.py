@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from lit_rl.networks.policies import PolicyHead
+from lit_rl.networks.policies import CategoricalPolicy, PolicyHead
 from lit_rl.policies.actor import Sampled, TensorState
 from lit_rl.policies.policy import ActionHead
 
@@ -28,3 +28,7 @@ class StochasticHead(ActionHead):
         if exploring and self.emits_choice:
             return Sampled(actions, state, choice)
         return Sampled(actions, state)
+
+    def probabilities(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        assert isinstance(self.distribution, CategoricalPolicy)
+        return self.distribution.log_policy(self.trunk(features), mask).exp()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +13,7 @@ from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.memory.base import Memory, after_action, unroll
 from lit_rl.policies.actor import Actor, Sampled, TensorState
 from lit_rl.policies.chunks import ActionSequence
-from lit_rl.policies.queries import Request
+from lit_rl.policies.queries import Request, read_query
 from lit_rl.policies.tensor_queries import Tensors, greedy_actions
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.codecs import Codec, identity_codec
@@ -44,6 +45,10 @@ class ActionHead(Module):
     def forward(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
         """Flat actions `[B, D]` for `features [B, F]`, with the next state and any extras."""
         raise ConfigError("An agent must define `act` or `advance`, or `make_head`.")
+
+    def probabilities(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        """The policy's distribution `[B, D, K]` over discrete actions."""
+        raise ConfigError("This agent's action head does not define `probabilities`.")
 
 
 class Policy(Module):
@@ -140,6 +145,21 @@ class Policy(Module):
     ) -> tuple[Any, PolicyState | None]:
         """Actions for `env.step` and the next state, as from the agent's `predict`."""
         return self.acting.predict(Request(obs, episode_start, deterministic, action_masks, reward, infos), state)
+
+    def action_probabilities(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
+        """The probabilities of discrete actions, as from the agent's method of this name."""
+        if not self.spaces.actions.discrete:
+            raise ConfigError(f"action_probabilities needs discrete actions, not {self.spaces.action_space}.")
+        query = read_query(self.spaces, obs, action_masks, needs_masks=True)
+        if state is not None:
+            state = query.resume(state, episode_start=None, reward=None)
+        tensors, mask, memory = self.acting.tensors(query.observed, state or self.initial_arrays(query.observed.rows))
+        with torch.inference_mode(), self.acting.evaluation_mode:
+            features, _ = self.features(tensors, memory)
+            probabilities = self.head.probabilities(features, mask).numpy(force=True)
+        if self.spaces.action_space.shape == ():
+            probabilities = probabilities[:, 0]
+        return probabilities if query.batched else probabilities[0]
 
     def forward(self, obs: Tensors, action_masks: Tensor | None = None, state: TensorState | None = None) -> Tensors:
         """Greedy actions for `env.step` as tensors, as from calling the agent."""

@@ -110,7 +110,7 @@ lit_rl.MAPPO: {normalize_values: true, normalize_obs: true, entropy_weight: 0.01
   max_grad_norm: 0.5, recurrence: null, codec: null, action_scale: 1.0, initial_std: 1.0, value_weight: 0.5,
   normalize_advantages: true, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, encoder: auto,
   reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
-  end_entropy_weight: null}
+  end_entropy_weight: null, magnet_weight: 0.0, magnet_tau: 0.001}
 lit_rl.MeanHead: {kappa: null}
 lit_rl.Mixing: {width: 32, hyper_width: 64}
 lit_rl.Munchausen: {temperature: 0.03, scale: 0.9, floor: -1.0}
@@ -125,7 +125,7 @@ lit_rl.PPO: {hidden_sizes: [64, 64], layer_norm: false, passes: 10, clip_range: 
   initial_std: 1.0, value_weight: 0.5, entropy_weight: 0.0, normalize_advantages: true, gamma: 0.99, lr: 0.001,
   optimizer: Adam, lr_scheduler: null, encoder: auto, normalize_obs: false, reward_scale: 1.0, fast: false,
   threads: null, residual: false, frozen_groups: [],
-  end_entropy_weight: null}
+  end_entropy_weight: null, magnet_weight: 0.0, magnet_tau: 0.001}
 lit_rl.PQN: {codec: null, exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.1,
   decay_steps: 20000}}, recurrence: null, hidden_sizes: [64, 64], layer_norm: true, dueling: true, q_lambda: 0.8,
   passes: 4, lr: 0.003, max_grad_norm: 10.0, gamma: 0.99, optimizer: Adam, lr_scheduler: null, encoder: auto,
@@ -181,14 +181,14 @@ lit_rl.Recurrence: {window: 64, heads: 4,
 lit_rl.ReplayDataModule: {total_steps: 100000, steps_per_epoch: 5000, num_envs: 8, env_kwargs: null, wrappers: null,
   frame_stack: 1, opponent: null, cooperative: false, vectorization: sync, seed: null, action_range: null,
   updates_per_batch: 1, observation_keys: null, success_key: null, hardware: false, critic_keys: null,
-  bootstrap_success: false,
+  bootstrap_success: false, sides: null,
   critic_state: null, groups: null, info_keys: null, capacity: 100000, batch_size: 128, warmup_steps: 1000,
   updates_per_step: 0.25, collect_steps: 1, n_step: null, sampler: null, demonstrations: null, save_replay: true,
   hindsight: null}
 lit_rl.RolloutDataModule: {total_steps: 100000, steps_per_epoch: 5000, num_envs: 8, env_kwargs: null, wrappers: null,
   frame_stack: 1, opponent: null, cooperative: false, vectorization: sync, seed: null, action_range: null,
   updates_per_batch: 1, observation_keys: null, success_key: null, hardware: false, critic_keys: null,
-  bootstrap_success: false,
+  bootstrap_success: false, sides: null,
   critic_state: null, groups: null, info_keys: null, rollout_length: null, batch_size: null,
   stagger: false}
 lit_rl.SAC: {head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, ensemble: {class_path: lit_rl.Ensemble,

@@ -27,6 +27,7 @@ _ENV_DEFAULTS: Stored = {
     "critic_keys": None,
     "info_keys": None,
     "groups": None,
+    "sides": None,
     "scripted": {},
 }
 _UNSAVED = "unsaved_object"
@@ -41,7 +42,7 @@ _GENERAL_SUM_GAMES = (
     *("bargaining", "battleship", "colored_trails", "crazy_eights", "first_sealed_auction", "hearts"),
     *("negotiation", "oh_hell", "sheriff", "spades"),
 )
-_SPACES_DEFAULTS: Stored = {"critic": None, "groups": []}
+_SPACES_DEFAULTS: Stored = {"critic": None, "groups": [], "samples": False}
 _MERGED_TYPES: dict[str, Stored] = {
     "numpy_scalar": {"as_type": "array", "shape": [], "form": "scalar"},
     "tensor": {"as_type": "array", "form": "tensor"},

@@ -81,6 +81,9 @@ class ActionLayout:
         """Booleans `[*leading, mask_size]` from a flat mask, or one nested like the space."""
         if not self.discrete:
             raise ConfigError(f"Action masks need a discrete action space, not {self.space}.")
+        is_usual = type(mask) is np.ndarray and mask.dtype == np.int8 and mask.shape == (*leading, self.mask_size)
+        if is_usual and not mask.tobytes().strip(b"\0\1"):  # PettingZoo's form, for which the checks below are slow
+            return mask.astype(bool)
         return _flatten_mask(mask, self.space, self.mask_size, leading)
 
     def has_legal_action(self, mask: np.ndarray) -> Any:

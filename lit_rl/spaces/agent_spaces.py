@@ -48,6 +48,7 @@ class Spaces:
     groups: tuple[Group, ...] = ()  # in the order of `players`
     # The critic reads the team's state, of which each player's row holds only one share. It is not stored.
     shares_state: bool = False
+    samples: bool = False  # it is learned against itself in a game with secrets, where greedy play can be exploited
 
     @cached_property
     def observations(self) -> ObservationLayout:
@@ -166,6 +167,7 @@ class Spaces:
             "action_bounds": self.action_bounds and list(self.action_bounds),
             "critic": None if self.critic_space is None else describe(self.critic_space),
             "groups": groups,
+            "samples": self.samples,
         }
 
     @classmethod
@@ -183,6 +185,7 @@ class Spaces:
             action_bounds=plain["action_bounds"] and tuple(plain["action_bounds"]),
             critic_space=None if plain["critic"] is None else rebuild(plain["critic"]),
             groups=groups,
+            samples=plain["samples"],
         )
 
     def matches(self, other: "Spaces") -> bool:

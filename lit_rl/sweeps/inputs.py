@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_rl.analysis.settings import options_in
-from lit_rl.envs.games.saved_opponents import SELF_PLAY
+from lit_rl.envs.games.saved_opponents import LIVE, SELF_PLAY
 from lit_rl.errors import CheckpointError, ConfigError
 from lit_rl.runs.files import replacing
 from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, LAST_CHECKPOINT, check_format
@@ -59,7 +59,7 @@ class InputFinder:
         options = options_in(config)
         datasets = [options[key] for key in DATASET_KEYS if key in options]
         runs = [config.get("init_from"), config["data"].get("opponent"), config["evaluation"]["opponents"]]
-        names = [*datasets, *(name for name in _texts_in(runs) if name not in ("random", SELF_PLAY))]
+        names = [*datasets, *(name for name in _texts_in(runs) if name not in ("random", SELF_PLAY, LIVE))]
         for name in names:
             if name not in self._read:
                 self._read[name] = Input.read(name, is_dataset=name in datasets)

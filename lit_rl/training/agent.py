@@ -93,6 +93,7 @@ class Agent(L.LightningModule):
     return_stats = ("q", "target")  # these of a loss's statistics are logged in reward units, with their range
     normalizes_convolutions = False  # whether a built-in encoder has a LayerNorm before each ReLU
     usual_data = "ReplayDataModule"  # the DataModule that `lit-rl fit` trains it with
+    takes_signs = False  # in a live game, its targets heed a negative `discount` or a rollout's `next_sign`
     takes_update_runs = True  # `training_step` makes several updates in one call
 
     if TYPE_CHECKING:
@@ -344,6 +345,14 @@ class Agent(L.LightningModule):
             infos: What came with `obs`, for its `action_mask`; by player also for `alive` and `new_agent`.
         """
         return self.acting.predict(Request(obs, episode_start, deterministic, action_masks, reward, infos), state)
+
+    def action_probabilities(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
+        """The policy's probabilities for discrete actions: `[K]`, or `[D, K]` with several dimensions.
+
+        A batch of observations adds a leading axis. A Q agent gives its greedy action all. The arguments are those of
+        `predict`.
+        """
+        return self._live_policy().action_probabilities(obs, action_masks, state)
 
     def init_from(self, path: str | os.PathLike[str], partial: bool = False) -> Self:
         """Start the next `fit` from the weights, normalisers and targets of a checkpoint or a run.

@@ -88,9 +88,11 @@ class OnPolicyAgent(Agent):
 
     def scaled_entropy_weight(self) -> Amount:
         """`entropy_weight` in the units of `scaled_advantage`."""
-        if self.normalize_advantages:
-            return self.entropy_weight
-        return self.entropy_weight * self.reward_unit
+        return self.in_advantage_units(self.entropy_weight)
+
+    def in_advantage_units(self, weight: Amount) -> Amount:
+        """The weight of a term that stands beside the policy's loss."""
+        return weight if self.normalize_advantages else weight * self.reward_unit
 
     def scaled_advantage(self, advantage: Tensor, weight: Tensor) -> Tensor:
         """`advantage [B]`, standardised if `normalize_advantages`. `weight [B]` sums to 1."""

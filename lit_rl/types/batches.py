@@ -98,7 +98,8 @@ class Transition(Batch):
         obs: `[B, ...]` in the space's own dtype.
         action: `[B, D]`: zero-based indices, or Box actions. `[B, S, D]` for action sequences.
         reward: `[B]`, the discounted sum over the window.
-        discount: `[B]`, the weight of the value of `next_obs`: γ to the window's length, 0 if it terminated.
+        discount: `[B]`, the weight of the value of `next_obs`: γ to the window's length, 0 if it terminated. In a
+            live game it is negative where `next_obs` is the other side's.
         next_obs: What followed the window. At the end of an episode, its true last observation.
         terminated: `[B]`. False at a time limit.
         weight: `[B]`, each row's share in the loss: an importance weight, or 0 for padding. None means 1.
@@ -222,6 +223,8 @@ class Rollout(Trajectory):
         next_critic_obs: What a critic reads beside `next_obs`.
         intervened: Whether the environment executed another action than `choice` gave. Such a step is `valid`, with a
             `weight` of 0. None if there was none, and for an agent that learns action values.
+        next_sign: Where the agent moves both sides of a game: −1 if `next_obs` is the other side's, and else 1. That
+            side's value counts with this sign. None elsewhere.
         returns: Filled in by the agent, like the next two.
         advantage: How much better than expected the step went.
         log_prob: Of `choice`, before any update.
@@ -235,6 +238,7 @@ class Rollout(Trajectory):
     next_mask: Tensor | None = None
     next_critic_obs: Tensor | Nested | None = None
     intervened: Tensor | None = None
+    next_sign: Tensor | None = None
     returns: Tensor | None = None
     advantage: Tensor | None = None
     log_prob: Tensor | None = None

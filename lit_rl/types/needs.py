@@ -38,6 +38,7 @@ class Needs:
         cached_state: Entries of the policy's state that follow from the `context` alone. The present weights make
             them anew before each rollout, so that the policy acts as it will be unrolled.
         updates_per_step: A replay's updates for each environment step.
+        rules: Learn from self-play by a game's rules, and not from an environment.
     """
 
     whole_episodes: bool = False
@@ -64,6 +65,7 @@ class Needs:
     learns_values: bool = True
     cached_state: tuple[str, ...] = ()
     updates_per_step: float = 0.25
+    rules: bool = False
 
     def __post_init__(self) -> None:
         check_count("passes", self.passes)
@@ -78,6 +80,11 @@ class Needs:
         if self.on_policy:
             return self.whole_episodes
         return self.sequences and self.sequence_length is None
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether the policy carries anything from one step to the next."""
+        return bool(self.sequences or self.stored_state or self.memory_shapes or self.action_sequence)
 
     def steps_per_row(self, rollout_length: int) -> int:
         """The steps in a row of a prepared rollout. Each player's last row may be padded."""

@@ -1,7 +1,7 @@
 """All that DataModules, callbacks and environments know about an agent."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import lightning as L
 import numpy as np
@@ -13,6 +13,7 @@ from lit_rl.errors import ConfigError, DivergenceError
 from lit_rl.metrics.logbook import Logbook
 from lit_rl.types.batches import Batch, Rollout
 from lit_rl.types.clock import Clock
+from lit_rl.types.games import Game, Position, State, Symmetry
 from lit_rl.types.needs import Needs
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class Observed(NamedTuple):
     obs: Leaves
     mask: np.ndarray | None = None  # [B, mask_size], the legal actions
     alive: np.ndarray | None = None  # [B], in a team: which rows hold a player
+    positions: Callable[[], Sequence[Position[Any] | None]] | None = None  # gives them to a policy that looks ahead
 
     @property
     def rows(self) -> int:
@@ -98,6 +100,19 @@ class Decision(NamedTuple):
     state: PolicyState
     choice: np.ndarray | None = None  # [B, ...], an on-policy agent's raw sample
     extras: Mapping[str, Array] = {}  # [B, ...] each, whatever else the policy emits
+
+
+class Planned(NamedTuple):
+    """The moves that a policy has found in G games by their rules, and what it is to learn from them."""
+
+    moves: np.ndarray  # [G]
+    obs: np.ndarray  # [G, ...], the position that its network is trained on: before the move, or after it
+    mask: np.ndarray | None  # [G, moves]
+    extras: Mapping[str, np.ndarray]  # [G, ...] each; `policy` has an entry for each move, and follows symmetries
+
+
+class Plans(Protocol):
+    def plan(self, game: Game[State], states: Sequence[State], rng: np.random.Generator) -> Planned: ...
 
 
 class Acts(Protocol):
@@ -168,6 +183,8 @@ class Learns(ReportsMetrics, Protocol):
 
     def expected_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None: ...
 
+    def action_probabilities(self, obs: Leaves, /) -> np.ndarray: ...
+
     def target_schedule(self) -> tuple[float, int] | None: ...
 
     def after_each_update(self, work: Callable[[Update], None], *, changes_agent: bool = True) -> None: ...
@@ -200,6 +217,20 @@ class PreparesRollouts(AllNetworks, Protocol):
 @runtime_checkable
 class LearnsFromRollouts(Learns, PreparesRollouts, Protocol):
     def all_networks(self) -> PreparesRollouts: ...
+
+
+@runtime_checkable
+class LearnsFromRules(Learns, Protocol):
+    """An agent that looks ahead, as `SelfPlayDataModule` sees one."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def game_policy(self) -> Plans: ...
+
+    def adopt_mirror(self, mirror: Symmetry) -> None: ...
+
+    def prepare_rollout(self, rollout: Rollout) -> Rollout: ...
 
 
 def as_agent(module: L.LightningModule, user: object) -> Learns:

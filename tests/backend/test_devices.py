@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 RUNS = {**{name: agent_flags(name) for name in AGENTS}, **SETUPS}
-FAMILIES = ["Rainbow", "CQN", "R2D2", "SAC", "TD3", "PPO", "IC3Net-uneven", "CQL", "PQN"]
+FAMILIES = ["Rainbow", "CQN", "R2D2", "SAC", "TD3", "PPO", "IC3Net-uneven", "CQL", "PQN", "AlphaZero", "AfterstateTD"]
 LEARNING = (
     "agents/",
     "training/",
@@ -37,6 +37,7 @@ LEARNING = (
 LENGTHS = {
     "ReplayDataModule": ["--data.total_steps=72", "--data.steps_per_epoch=64"],
     "RolloutDataModule": ["--data.total_steps=60", "--data.steps_per_epoch=48"],
+    "SelfPlayDataModule": ["--data.total_steps=36", "--data.steps_per_epoch=24"],
     "OfflineDataModule": ["--data.total_updates=8", "--data.updates_per_epoch=6"],
 }
 CHANGES = {

@@ -1,5 +1,6 @@
 """The manual's code runs as it is written, and what it takes from the code is current."""
 
+import io
 import re
 import runpy
 import shlex
@@ -61,6 +62,21 @@ class TestTutorials:
         assert not whole or (
             names["orders"][0] >= 4 and not names["orders"][4:].any() and names["scores"].return_mean > 115
         )
+
+    def test_your_own_game(self, whole, capsys, monkeypatch):
+        page = TUTORIALS / "own-game.md"
+        names = run_python(page, [] if whole else [("100_000", "2_000"), ("=1000", "=4")])
+        assert outline(blocks(page, "text")[0]) in outline(capsys.readouterr().out)
+        assert not whole or names["scores"].win_rate > 0.75
+
+        Path("race.py").write_text(blocks(page, "python")[0], encoding="utf-8")
+        monkeypatch.syspath_prepend(Path.cwd())
+        monkeypatch.setattr("sys.stdin", io.StringIO("from 0\nquit\n"))
+        printed = ""
+        for _, *arguments in map(shlex.split, blocks(page, "bash")[0].splitlines()):
+            shorter = {"fit": ["--data.total_steps=1100"], "arena": ["--deals=3"]}
+            printed += succeed(*arguments, *([] if whole else shorter.get(arguments[0], [])))
+        assert "Elo" in printed and "Seat 1 plays from 0." in printed
 
     def test_a_robot(self, whole, capsys):
         short = [("1_000", "5"), ("20_000", "240"), ("updates=500", "updates=5"), ("episodes=200", "episodes=2")]

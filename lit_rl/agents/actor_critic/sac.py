@@ -304,6 +304,10 @@ class SoftActorHead(ActionHead):
             return Sampled(self.actor.act(features, exploring=exploring), state)
         return Sampled(self.actor.act(features, self.codec.legal(mask), exploring=exploring), state)
 
+    def probabilities(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        log_policy: Tensor = self.actor(features, self.codec.legal(mask))
+        return log_policy.exp()
+
 
 def _q(critic: nn.Module, state: CriticInput, unit_actions: Tensor, *, learning: bool = False) -> Prediction:
     """Q(s, a) for Box actions in [−1, 1], `[M, B, 1, N]`. Such a critic has one dimension with one bin."""

@@ -89,7 +89,7 @@ class IC3Net(OnPolicyAgent):
             team_share: How much of a player's return is the team's mean: 0 in IC3Net and IRIC, 1 in CommNet and IC.
             backprop_steps: Cut the gradient through time after each this many environment steps. None is never.
             gamma: The discount for one environment step.
-            value_weight: The weight of the value's squared error, which shares every layer but the last with the policy.
+            value_weight: The weight of the value's squared error, which trains the policy's layers too.
         """
         super().__init__(gamma=gamma, value_weight=value_weight, **kwargs)
         self.hidden_size = check_count("hidden_size", hidden_size)

@@ -1,5 +1,6 @@
 """Proximal policy optimisation."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from lit_rl.networks.inputs import ValueNorm
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.memory.base import by_player
 from lit_rl.networks.memory.recurrence import Recurrence
+from lit_rl.networks.policies import CategoricalPolicy
 from lit_rl.policies.heads import StochasticHead
 from lit_rl.policies.policy import ActionHead
 from lit_rl.runs.options.recipes import optional_part
@@ -29,6 +31,7 @@ class PPO(OnPolicyAgent):
     """Proximal policy optimisation (Schulman et al., 2017). Policy and value share the encoder and any memory."""
 
     pure = True
+    takes_signs = True
     reads_critic_obs = True
     loss_takes_sequences = True
 
@@ -44,6 +47,8 @@ class PPO(OnPolicyAgent):
         max_grad_norm: float | None = 0.5,
         recurrence: Recurrence | None = None,
         normalize_values: bool = True,
+        magnet_weight: float = 0.0,
+        magnet_tau: float = 1e-3,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OnPolicyAgent`.
@@ -60,6 +65,9 @@ class PPO(OnPolicyAgent):
             max_grad_norm: Clip the gradient to this norm.
             recurrence: A memory, learned from sequences that are cut from each rollout.
             normalize_values: The critic learns returns that are scaled by their running mean and deviation.
+            magnet_weight: The weight of the policy's KL divergence from a slowly following copy, in the entropy's
+                units. In self-play with hidden information it keeps the policy from circling round an equilibrium.
+            magnet_tau: How far that copy moves towards the policy in each update.
         """
         super().__init__(activation=activation, max_grad_norm=max_grad_norm, **kwargs)
         self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
@@ -69,6 +77,8 @@ class PPO(OnPolicyAgent):
         self.max_kl = None if max_kl is None else check_number("max_kl", max_kl, "(0, inf)")
         self.recurrence = optional_part(recurrence, Recurrence, "recurrence")
         self.return_scaler = ValueNorm() if normalize_values else None
+        self.magnet_weight = check_number("magnet_weight", magnet_weight, "[0, inf)")
+        self.magnet_tau = check_number("magnet_tau", magnet_tau, "(0, 1]")
         if self.recurrence is not None:
             self.recurrence.check_for_rollouts()
             if not self.recurrence.stored_state:
@@ -85,6 +95,23 @@ class PPO(OnPolicyAgent):
                 nn.init.orthogonal_(layer.weight, 1 if layer is self.critic[-1] else nn.init.calculate_gain("relu"))
                 nn.init.zeros_(layer.bias)
         self.policy = self.make_policy(actor_width)
+
+    def _add_targets(self) -> None:
+        """The magnet of Sokota et al. (2023). It reads the present encoder's features."""
+        if not self.magnet_weight:
+            return
+        if not isinstance(self.policy, CategoricalPolicy):
+            raise ConfigError("magnet_weight needs discrete actions, or a codec that puts a Box on a grid.")
+        self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
+        self.target_policy = copy.deepcopy(self.policy).requires_grad_(False)
+
+    def target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        if not self.magnet_weight:
+            return []
+        return [(self.actor, self.target_actor), (self.policy, self.target_policy)]
+
+    def target_schedule(self) -> tuple[float, int] | None:
+        return (self.magnet_tau, 1) if self.magnet_weight else None
 
     def make_head(self) -> ActionHead:
         return StochasticHead(self.actor, self.policy, emits_choice=True)
@@ -108,7 +135,7 @@ class PPO(OnPolicyAgent):
             next_values,
             steps["terminated"],
             steps["ended"],
-            self.gamma,
+            self.gamma * steps.get("next_sign", 1),
             self._lambdas(steps),
         )
         computed = {"advantage": advantage, "returns": advantage + values, "log_prob": log_prob}
@@ -127,7 +154,8 @@ class PPO(OnPolicyAgent):
         steps, features = unrolled(batch, self.memory, self.features)
         weight = steps["weight"] / steps["weight"].sum().clamp(min=1)
 
-        log_prob, entropy = self.policy.assess(self.actor(features), steps.get("mask"), steps["choice"])
+        hidden = self.actor(features)
+        log_prob, entropy = self.policy.assess(hidden, steps.get("mask"), steps["choice"])
         log_ratio = log_prob - steps["log_prob"]
         if self.recurrence is not None:  # padding is met with another memory, and its ratio could overflow
             log_ratio = torch.where(weight > 0, log_ratio, 0.0)
@@ -143,6 +171,10 @@ class PPO(OnPolicyAgent):
         losses = policy_loss.add(value_loss, alpha=self.value_weight)
         if isinstance(self.entropy_weight, Tensor) or self.entropy_weight:
             losses = losses - self.scaled_entropy_weight() * entropy
+        if self.magnet_weight:
+            losses = losses + self.in_advantage_units(self.magnet_weight) * self._kl_from_magnet(
+                features, hidden, steps
+            )
         total = weight.dot(losses)
         with torch.no_grad():
             change = log_ratio.expm1()
@@ -158,6 +190,14 @@ class PPO(OnPolicyAgent):
 
     def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
         return self._value(self.features(obs), critic_obs)
+
+    def _kl_from_magnet(self, features: Tensor, hidden: Tensor, steps: Fields) -> Tensor:
+        """KL(π ‖ magnet), `[N]`."""
+        assert isinstance(self.policy, CategoricalPolicy)
+        log_policy = self.policy.log_policy(hidden, steps.get("mask"))
+        with torch.no_grad():
+            log_magnet = self.target_policy.log_policy(self.target_actor(features), steps.get("mask"))
+        return (log_policy.exp() * (log_policy - log_magnet)).sum((-2, -1))
 
     def _critic_output(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
         values = self.layers.run(self.critic, self._critic_input(features, critic_obs))
@@ -208,6 +248,7 @@ class MAPPO(PPO):
     """PPO for a team, with a critic that also reads the team's state (Yu et al., 2022)."""
 
     pure = True
+    takes_signs = True
 
     def __init__(self, entropy_weight: float = 0.01, **kwargs: Any) -> None:
         """Further options are those of `PPO`.

@@ -51,6 +51,7 @@ class QAgent(OffPolicyAgent):
     """
 
     pure = True
+    takes_signs = True
     usual_updates_per_step = 0.125
     critic: Critic
     target_critic: Critic

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn import functional as F
 
 from lit_rl import functional as maths
 from lit_rl.agents.q.terms import BatchConstraint
@@ -79,6 +80,10 @@ class QFunction(ActionHead):
             choose = self.chooser(features, legal, codec.tie_tolerance if exploring else 0.0)
             bins, _ = critic.search(features, legal, choose)
         return Sampled(codec.decode(bins), state)
+
+    def probabilities(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        bins, _ = self.search(features, mask)
+        return F.one_hot(bins, self.codec.bins).float()
 
     def search(self, features: Tensor, mask: Tensor | None) -> tuple[Tensor, Prediction]:
         """The greedy bins `[B, ..., D]`, and the prediction for all bins along their path."""

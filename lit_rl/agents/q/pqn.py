@@ -34,6 +34,7 @@ class PQN(Agent):
     """Parallelised Q-network (Gallici et al., 2025). The players of a team share it, and each learns on its own."""
 
     pure = True
+    takes_signs = True
     usual_data = "RolloutDataModule"
     loss_takes_sequences = True
 
@@ -119,7 +120,7 @@ class PQN(Agent):
             torch.cat(best_next).unflatten(0, players["reward"].shape),
             players["terminated"],
             players["ended"],
-            self.gamma,
+            self.gamma * players.get("next_sign", 1),
             self.q_lambda,
             players["weight"] > 0,
         )

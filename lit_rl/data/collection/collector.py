@@ -1,7 +1,7 @@
 """Steps environments with a policy, and tells a recorder what happened."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -51,6 +51,7 @@ class Collector:
         self.seeds = seeds
         self.arrays: Arrays = HOST  # where the policy and the recorder get theirs
         self.returns: ReturnSizes | None = None  # is told of each step, if it is set
+        self.penalty_weight: Callable[[], float] | None = None  # gives the factor for negative rewards, if it is set
         self._stagger: Stagger | None = None
         self._autoresets = envs.autoresets and not whole_episodes
         self._whole_teams = whole_teams
@@ -89,6 +90,7 @@ class Collector:
             if self.envs.arrays is HOST:
                 check_actions(actions)
             step = moved(self._step_and_restart(actions), self.arrays)
+        step = self._with_weighted_penalties(step)
         self.recorder.record(observed, state, decision, step)
         if self.returns is not None:
             self.returns.add(step)
@@ -114,7 +116,7 @@ class Collector:
         active = [copies]
         while copies and len(active) <= max_steps:
             decision = policy.decide(observed, state, exploring)
-            step = self.envs.step(decision.actions, copies)
+            step = self._with_weighted_penalties(self.envs.step(decision.actions, copies))
             self.recorder.record(observed, state, decision, step)
             observed = step.reached
             state = step.carry(decision.state)
@@ -160,7 +162,7 @@ class Collector:
         self._closed_state = self.envs.state_dict()
 
     def state_dict(self) -> dict[str, Any]:
-        (obs, mask, alive), state = download((self.observed, self._state))
+        (obs, mask, alive, _), state = download((self.observed, self._state))
         return {
             "envs": self._closed_state or self.envs.state_dict(),
             "seeds": self.seeds.bit_generator.state,
@@ -194,6 +196,18 @@ class Collector:
         self.recorder.load_state_dict(saved["recorder"])
         if begins is not None:
             self.recorder.begin(self.observed, begins)
+
+    def _with_weighted_penalties(self, step: Step) -> Step:
+        if self.penalty_weight is None:
+            return step
+        relief = 1 - self.penalty_weight()
+
+        def weighted(rewards: Array) -> Array:
+            penalties: Array = rewards * (rewards < 0)
+            return rewards - relief * penalties
+
+        turns = step.turns and step.turns._replace(rewards=weighted(step.turns.rewards))
+        return step._replace(reward=weighted(step.reward), turns=turns)
 
     def _step_and_restart(self, actions: Array) -> Step:
         step = self.envs.step(actions)

@@ -7,7 +7,7 @@ import numpy as np
 
 from lit_rl.backend.arrays import HOST, Array, Arrays, moved
 from lit_rl.backend.transfers import download
-from lit_rl.data.replay.storage import EXTRAS, OBS, STATE, Layout, Storage, layout_of
+from lit_rl.data.replay.storage import CHANGES_SIDE, EXTRAS, OBS, STATE, Layout, Storage, layout_of
 from lit_rl.envs.base import Step, forgetting
 from lit_rl.errors import ConfigError
 from lit_rl.spaces import CRITIC, Spaces
@@ -66,6 +66,8 @@ class ReplayRecorder:
         columns["action"] = step.executed(decision.actions)
         columns["reward"] = step.reward
         columns["terminated"] = step.terminated
+        if step.turns is not None:
+            columns[CHANGES_SIDE] = step.turns.sign < 0
         # A row without a predecessor begins an episode: that of a player who joins, or an empty one.
         acted = None if step.replaced is None else observed.alive
         columns["linked"] = self._everybody if acted is None else acted
@@ -154,7 +156,7 @@ class ReplayRecorder:
         self._newest = ids if keep is None else self.storage.arrays.where(keep, ids, self._newest)
 
 
-class _Recorded(NamedTuple):
+class Recorded(NamedTuple):
     """One step of a rollout, in all the environments that took it."""
 
     observed: Observed
@@ -173,7 +175,7 @@ class RolloutRecorder:
         self._needs = needs
         self._arrays = arrays
         self._makes_tables = spaces.shares_state and needs.state_tables
-        self._steps: list[_Recorded] = []
+        self._steps: list[Recorded] = []
         self._context: Fields = {}  # the last steps of the rollouts so far, if the agent asks for them
 
     def begin(self, observed: Observed, rows: Array | None = None) -> None:
@@ -187,7 +189,7 @@ class RolloutRecorder:
         if choice is None:
             raise ConfigError("While it explores, an on-policy agent's `advance` must return lit_rl.Sampled.")
         stored = {name: state[name] for name in self._needs.stored_state}
-        self._steps.append(_Recorded(observed, stored, choice, action, decision.extras, step))
+        self._steps.append(Recorded(observed, stored, choice, action, decision.extras, step))
 
     def take(self, active: Sequence[list[int]] | None = None) -> Fields:
         """The steps since the last call, as arrays `[B, T, P, ...]`.
@@ -260,6 +262,8 @@ class RolloutRecorder:
             "running": [everybody[: len(choice)] for choice in choices],
         }
         rows["valid"] = rows["running"] if observed[0].alive is None else [shown.alive for shown in observed]
+        if steps[0].turns is not None:
+            rows["next_sign"] = [step.turns.sign for step in steps]
         if not needs.whole_episodes:
             rows.update(self._observations("next_", [step.reached.obs for step in steps]))
         # Action values can be learned for any action, but a policy's gradient only from its own samples.

@@ -20,6 +20,7 @@ Layout = dict[str, tuple[tuple[int, ...], np.dtype]]
 OBS = "obs/"
 STATE = "state/"
 EXTRAS = "extras/"
+CHANGES_SIDE = "changes_side"  # in a live game: whether the row is the view of the last mover's opponent
 MAX_NARROW_BACK = 2**16 - 1
 SUCCESSOR_BYTES = 4
 CHUNK_BYTES = 32 * 2**20  # of rows, in one file or in one copy to a device
@@ -101,6 +102,10 @@ class Storage:
         self._allocate("emitted", (), np.dtype(bool))
         for name, (shape, dtype) in extras.items():
             self._allocate(EXTRAS + name, shape, dtype)
+
+    def add_sides(self) -> None:
+        """Add the column that a game needs in which both sides' moves are one chain of rows."""
+        self._allocate(CHANGES_SIDE, (), np.dtype(bool))
 
     def start_at(self, first: int) -> None:
         """Give an empty storage's first row this id."""

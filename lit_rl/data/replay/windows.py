@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lit_rl.backend.arrays import HOST, Array
 from lit_rl.data.replay.hindsight import GoalTask, Relabelled, Relabeller
-from lit_rl.data.replay.storage import EXTRAS, STATE, Storage
+from lit_rl.data.replay.storage import CHANGES_SIDE, EXTRAS, STATE, Storage
 from lit_rl.errors import ConfigError
 from lit_rl.spaces import CRITIC
 from lit_rl.types.batches import STATE_ROWS, Fields, Trajectory, Transition, from_fields
@@ -124,11 +124,23 @@ class Windows:
     def _sum_rewards(self, chain: Array, goals: Relabelled | None) -> tuple[Array, Array, Any, Array]:
         """Each window's last slot, its discounted reward, γ to its length, and whether it terminated."""
         rewards, terminated = self._outcomes(chain[1:], goals)
+        if CHANGES_SIDE in self.storage.columns:
+            return self._sum_over_sides(chain, rewards, terminated)
         if self.needs.n_step == 1:
             return chain[1], rewards[0], self._discounts[1], terminated[0]
         length, reward = self._count_and_sum(chain, rewards, terminated)
         windows = self._arrays.arange(len(length))
         return chain[length, windows], reward, self._discounts.take(length), terminated[length - 1, windows]
+
+    def _sum_over_sides(self, chain: Array, rewards: Array, terminated: Array) -> tuple[Array, Array, Any, Array]:
+        """The same in a live game, where all that the other side gets counts against the window's first mover."""
+        changes = self.storage.columns[CHANGES_SIDE].take(chain[1:])
+        signs = np.where(changes, np.float32(-1), np.float32(1)).cumprod(0)  # [n, R], of the view after each step
+        rewards[1:] *= signs[:-1]
+        length, reward = self._count_and_sum(chain, rewards, terminated)
+        windows = np.arange(len(length))
+        discount = self._discounts.take(length) * signs[length - 1, windows]
+        return chain[length, windows], reward, discount, terminated[length - 1, windows]
 
     def _count_and_sum(self, chain: Array, rewards: Array, terminated: Array) -> tuple[Array, Array]:
         """Each window's steps and discounted reward, from `chain [n + 1, R]` and the outcomes `[n, R]` of its steps."""

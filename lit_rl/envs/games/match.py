@@ -1,4 +1,4 @@
-"""A turn-based game in an adapter: the agent takes one seat, and opponents move within its steps."""
+"""A turn-based game in an adapter: the agent takes one seat or one side, and opponents move within its steps."""
 
 import collections
 from typing import Any
@@ -12,6 +12,7 @@ from lit_rl.envs.gym.adapter import EnvAdapter, PlayerStep, raw_mask
 from lit_rl.envs.keys import Keys
 from lit_rl.errors import EnvError
 from lit_rl.spaces.values import to_flag, to_reward
+from lit_rl.types.games import Partnerships, side_of_each_seat
 from lit_rl.types.protocols import PolicyState
 
 MAX_DEALS = 1000
@@ -23,10 +24,14 @@ class MatchAdapter(EnvAdapter):
     The opponents' moves are logged, so a saved game comes back without them.
     """
 
-    def __init__(self, env: Any, opponent: Opponent, keys: Keys) -> None:
+    def __init__(self, env: Any, opponent: Opponent, keys: Keys, sides: Partnerships | None = None) -> None:
+        """With `sides`, the agent moves all seats of one of them, and earns their mean."""
         super().__init__(env, shared_spaces(env, keys), zoo_layers(env), keys)
         self._names = list(env.possible_agents)
         self.seats = len(self._names)
+        self._side_of = dict(zip(self._names, side_of_each_seat(sides, self.seats), strict=True))
+        self.moves_several_seats = len(set(self._side_of.values())) < self.seats
+        self._has_given_sides = sides is not None
         self._opponent = opponent
         self._pool = Pool()
         self._saved_replies: collections.deque[list[Any]] = collections.deque()  # while a saved game is played again
@@ -37,6 +42,7 @@ class MatchAdapter(EnvAdapter):
 
     def begin(self, seed: int) -> list[PlayerStep]:
         self._me = self._names[seed % self.seats]
+        self._my_side = [name for name in self._names if self._side_of[name] == self._side_of[self._me]]
         self._rng = np.random.default_rng([seed, 1])
         self._pool_place = self._pool.draw(self._rng)
         self._replies: list[list[Any]] = []
@@ -46,10 +52,10 @@ class MatchAdapter(EnvAdapter):
             self._paid = dict.fromkeys(self._names, 0.0)
             self._memories: dict[str, PolicyState] = {str(name): {} for name in self._names}
             if len(self._names) > 2:
-                self._sides = Sides(self._names, self._me)
+                self._sides = Sides(self._names, self._me, self._side_of if self._has_given_sides else None)
                 self._sides.note({}, self.env.infos)
             self._let_others_move()
-            if not is_done(self.env, self._me):
+            if not self._is_over():
                 obs, mask = self._look(self._me)
                 return [PlayerStep(self.spaces.split(obs), mask)]
         raise EnvError(f"{self._me} had no turn in {MAX_DEALS} games.")
@@ -59,13 +65,14 @@ class MatchAdapter(EnvAdapter):
         self.read_intervention(self.env.infos.get(self._me, {}), self._actions)
         self._let_others_move()
         me = self._me
-        self._score = self._totals[me]
+        self._score = sum(self._totals[name] for name in self._my_side) / len(self._my_side)
         infos = [self.env.infos.get(me, {})]
         self._info.add(infos)
-        episode = self.ended_episode(infos, self._result()) if is_done(self.env, me) else None
+        episode = self.ended_episode(infos, self._result()) if self._is_over() else None
         obs, mask = self._look(me)
         terminated = to_flag(self.env.terminations.get(me, True), "terminations")
-        return [PlayerStep(self.spaces.split(obs), mask, self._pay(me), terminated, episode)]
+        reward = sum(map(self._pay, self._my_side)) / len(self._my_side)
+        return [PlayerStep(self.spaces.split(obs), mask, reward, terminated, episode)]
 
     def state_dict(self) -> dict[str, Any]:
         opponents = {"place": self._pool_place, "rng": self._rng.bit_generator.state, "memories": self._memories}
@@ -81,13 +88,20 @@ class MatchAdapter(EnvAdapter):
         self._rng.bit_generator.state = opponents["rng"]
         return rows
 
+    def _is_over(self) -> bool:
+        return all(is_done(self.env, name) for name in self._my_side)
+
     def _let_others_move(self) -> None:
+        """Go on until it is the turn of one of the agent's seats, which then is `_me`."""
         env = self.env
-        while env.agent_selection != self._me and not is_done(env, self._me):
+        while not self._is_over():
             name = env.agent_selection
             if is_done(env, name):
                 retire(env, name)
                 continue
+            if name in self._my_side:
+                self._me = name
+                return
             reward = self._pay(name)
             self._replies.append(self._saved_replies.popleft() if self._saved_replies else self._reply(name, reward))
             self._play(self._replies[-1])

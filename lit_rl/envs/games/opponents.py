@@ -1,5 +1,6 @@
 """Who moves in the other seats of a turn-based game."""
 
+import dataclasses
 import functools
 import importlib
 import os
@@ -7,9 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
-from lit_rl.envs.games.openspiel import OpenSpielGame
+from lit_rl.backend.trees import map_tree
+from lit_rl.envs.base import state_rows
+from lit_rl.envs.games.openspiel import OpenSpielRules
 from lit_rl.envs.games.saved_opponents import (
+    LIVE,
     RANDOM,
     TREE_SEARCH,
     KnownCode,
@@ -19,9 +24,10 @@ from lit_rl.envs.games.saved_opponents import (
     names_a_run,
 )
 from lit_rl.envs.games.saved_opponents import SELF_PLAY as SELF_PLAY
+from lit_rl.envs.gym.adapter import position_in
 from lit_rl.errors import ConfigError, EnvError, check_count
 from lit_rl.spaces import Spaces
-from lit_rl.types.protocols import LAST_REWARD, Acts, Observed, PolicyState, having_taken
+from lit_rl.types.protocols import LAST_REWARD, Acts, Exploring, Observed, PolicyState, having_taken
 
 
 @runtime_checkable
@@ -57,6 +63,7 @@ class Opponent:
     """Moves for a player that does not learn. This base class moves uniformly at random."""
 
     name = "random"
+    sees_every_move = False  # so it is to `wait` when another seat moves
 
     def move(self, turn: Turn) -> list[Any]:
         """Choose a flat action."""
@@ -66,9 +73,18 @@ class Opponent:
             return [int(legal[int(turn.rng.random() * len(legal))])]
         return layout.sample(turn.rng, 1, turn.batched_mask)[0].tolist()
 
+    def moves(self, turns: Sequence[Turn]) -> list[list[Any]]:
+        """`move` in several games at once."""
+        return [self.move(turn) for turn in turns]
+
+    def wait(self, turns: Sequence[Turn]) -> None:
+        """Watch another seat's turn in some games."""
+
     def legal_move(self, turn: Turn) -> list[Any]:
-        """`move`, checked against the turn's mask."""
-        action = self.move(turn)
+        return self.checked(self.move(turn), turn)
+
+    def checked(self, action: list[Any], turn: Turn) -> list[Any]:
+        """The action, if the turn's mask allows it."""
         layout = turn.spaces.actions
         if turn.mask is not None and not turn.mask[layout.offsets + action].all():
             raise EnvError(f"The opponent {self.name} chose the illegal move {layout.one_to_env(action)}.")
@@ -83,10 +99,10 @@ class TreeSearch(Opponent):
         self.name = f"mcts-{simulations}"
 
     def move(self, turn: Turn) -> list[Any]:
-        game = getattr(turn.env, "unwrapped", None)
-        if not isinstance(game, OpenSpielGame):
+        position = position_in(turn.env)
+        if position is None or not isinstance(position.game, OpenSpielRules):
             raise ConfigError("The opponent mcts needs one of OpenSpiel's games, such as openspiel/connect_four.")
-        return [game.searched_move(self.simulations, int(turn.rng.integers(2**31)))]
+        return [position.game.searched_move(position.state, self.simulations, int(turn.rng.integers(2**31)))]
 
 
 class GroupOpponents(Opponent):
@@ -94,7 +110,7 @@ class GroupOpponents(Opponent):
 
     def __init__(self, sources: Mapping[str, OneOpponent | None]) -> None:
         for group, source in sources.items():
-            if source is None or source == SELF_PLAY or isinstance(source, Mapping):
+            if source is None or source in (SELF_PLAY, LIVE) or isinstance(source, Mapping):
                 raise ConfigError(f"opponent: {group} needs `random`, a function, a run or a checkpoint; got {source}.")
         self.by_group = {str(group): make_opponent(source) for group, source in sources.items()}
         self.name = "+".join(f"{opponent.name}-{group}" for group, opponent in self.by_group.items())
@@ -116,7 +132,7 @@ class FunctionOpponent(Opponent):
 
 
 class AgentOpponent(Opponent):
-    """Moves by a policy: greedily, except for a share `epsilon` of random moves."""
+    """Moves by a policy: greedily, except for a share `epsilon` of random moves. One that is to sample does so."""
 
     def __init__(self, policy: Acts, name: str, epsilon: float = 0.0) -> None:
         self.policy = policy
@@ -125,21 +141,67 @@ class AgentOpponent(Opponent):
         self._checked = False
 
     def move(self, turn: Turn) -> list[Any]:
+        return self.moves([turn])[0]
+
+    def moves(self, turns: Sequence[Turn]) -> list[list[Any]]:
+        first = turns[0]
         if not self._checked:
-            game = Spaces(turn.spaces.observation_space, turn.spaces.action_space, turn.mask is not None)
+            game = self._as_it_was_trained(first)
             if not self.policy.spaces.suits(game):
                 raise ConfigError(f"The opponent {self.name} is for {self.policy.spaces}, but the game has {game}.")
             self._checked = True
+        shown = [
+            (turn.spaces.observations.to_batch(turn.obs)[0], turn.batched_mask, self._state(turn)) for turn in turns
+        ]
+        obs, mask, state = map_tree(lambda *rows: np.concatenate(rows), *shown)
+        observed = Observed(obs, mask, positions=lambda: [position_in(turn.env) for turn in turns])
+        decision = self.policy.decide(observed, state, Exploring(first.rng) if self.policy.spaces.samples else None)
+
+        actions = decision.actions.tolist()
+        for row, turn in enumerate(turns):
+            if self.epsilon and turn.rng.random() < self.epsilon:
+                actions[row] = super().move(turn)
+            taken = np.array([actions[row]], decision.actions.dtype)
+            turn.memory.update(having_taken(taken, state_rows(decision.state, np.array([row]))))
+        return actions
+
+    def _as_it_was_trained(self, turn: Turn) -> Spaces:
+        """The game's spaces, in the form that the policy's have."""
+        return Spaces(turn.spaces.observation_space, turn.spaces.action_space, turn.mask is not None)
+
+    def _state(self, turn: Turn) -> PolicyState:
         state = dict(turn.memory) or self.policy.initial_state(1)
         if turn.memory and LAST_REWARD in state:
             state[LAST_REWARD] = np.full((1, 1), turn.reward, np.float32)
-        obs, _ = turn.spaces.observations.to_batch(turn.obs)
-        decision = self.policy.decide(Observed(obs, turn.batched_mask), state)
-        actions = decision.actions
-        if self.epsilon and turn.rng.random() < self.epsilon:
-            actions = np.array([super().move(turn)], actions.dtype)
-        turn.memory.update(having_taken(actions, decision.state))
-        return actions[0].tolist()
+        return state
+
+
+class Teammate(AgentOpponent):
+    """One seat of a policy that was trained as a team: it sees every move, and passes when it is not its turn."""
+
+    sees_every_move = True
+
+    def moves(self, turns: Sequence[Turn]) -> list[list[Any]]:
+        return super().moves([self._with_pass(turn, waits=False) for turn in turns])
+
+    def wait(self, turns: Sequence[Turn]) -> None:
+        super().moves([self._with_pass(turn, waits=True) for turn in turns])
+
+    def _as_it_was_trained(self, turn: Turn) -> Spaces:
+        with_pass = Discrete(turn.spaces.actions.mask_size + 1, start=getattr(turn.spaces.action_space, "start", 0))
+        return dataclasses.replace(
+            self.policy.spaces, observation_space=turn.spaces.observation_space, action_space=with_pass
+        )
+
+    @staticmethod
+    def _with_pass(turn: Turn, *, waits: bool) -> Turn:
+        legal = np.ones(turn.spaces.actions.mask_size, bool) if turn.mask is None else turn.mask
+        return turn._replace(mask=np.append(legal & (not waits), waits))
+
+
+def player_of(policy: Acts, name: str) -> Opponent:
+    """A policy as the player of one seat."""
+    return Teammate(policy, name) if policy.spaces.can_pass else AgentOpponent(policy, name)
 
 
 class Pool(NamedTuple):
@@ -165,7 +227,7 @@ def make_opponent(source: OpponentSource | None) -> Opponent:
     """The opponent for `random`, `self`, `mcts-N`, a function or its `module:name`, an agent, a policy or a path."""
     if isinstance(source, Mapping):
         return GroupOpponents(source)
-    if source is None or source in (RANDOM, SELF_PLAY) or isinstance(source, Unreadable):
+    if source is None or source in (RANDOM, SELF_PLAY, LIVE) or isinstance(source, Unreadable):
         return Opponent()
     if isinstance(source, KnownCode):
         return make_opponent(source.function)
@@ -186,7 +248,7 @@ def opponent_names(sources: Sequence[OpponentSource | None]) -> list[str]:
     """A distinct name for each, as in the names of metrics."""
     names: list[str] = []
     for source in sources:
-        name = make_opponent(source).name
+        name = LIVE if source == LIVE else make_opponent(source).name
         names.append(f"{name}-{len(names)}" if name in names else name)
     return names
 

@@ -25,6 +25,7 @@ from lit_rl.types.protocols import Learns
 
 RANDOM = "random"
 SELF_PLAY = "self"
+LIVE = "live"
 TREE_SEARCH = re.compile(r"mcts-(\d+)")
 FUNCTION = re.compile(r"[\w.]+:\w+")
 AGENT = "agent"  # what descriptions call any opponent that has weights
@@ -47,8 +48,8 @@ class SavedAgent:
         path = os.fspath(source)
         if not is_url(path) and not os.path.exists(os.path.expanduser(path)):
             raise ConfigError(
-                "An opponent is `random`, `self`, `mcts-100`, a function as module:name, or a run or checkpoint "
-                f"that exists; got {path}."
+                "An opponent is `random`, `self`, `live`, `mcts-100`, a function as module:name, or a run or "
+                f"checkpoint that exists; got {path}."
             )
         checkpoint = {
             key: entry
@@ -85,7 +86,7 @@ def names_a_run(source: object) -> bool:
     """Whether it is the path of a run or checkpoint, which need not exist."""
     if not isinstance(source, str):
         return isinstance(source, os.PathLike)
-    if source in (RANDOM, SELF_PLAY):
+    if source in (RANDOM, SELF_PLAY, LIVE):
         return False
     if TREE_SEARCH.fullmatch(source) or FUNCTION.fullmatch(source):
         return os.path.exists(source)

@@ -20,7 +20,7 @@ def plays_as_team(env: Any, name: str, *, cooperative: bool, has_opponent: bool)
     if cooperative and not declared:
         raise ConfigError(
             f"In {name} one player's gain is another's loss, so a team of all has nothing to learn. Drop "
-            "data.cooperative. To train in every seat, set data.opponent: self."
+            "data.cooperative. To train in every seat, set data.opponent: live."
         )
     return declared
 
@@ -28,12 +28,14 @@ def plays_as_team(env: Any, name: str, *, cooperative: bool, has_opponent: bool)
 class Sides:
     """Finds the sides in one game of more than two seats, and so its result.
 
-    Partners are those whose infos name the same side, or else who were paid alike at every move.
+    Partners are those who are `given` the same side, or whose infos name the same one, or else who were paid alike at
+    every move.
     """
 
-    def __init__(self, names: Sequence[Hashable], player: Hashable) -> None:
+    def __init__(self, names: Sequence[Hashable], player: Hashable, given: Mapping[Hashable, object] | None) -> None:
         self._names = names
         self._player = player
+        self._given = given
         self._paid_alike = set(names)
         self._declared: dict[Hashable, object] = {}
 
@@ -56,6 +58,8 @@ class Sides:
         return (ours > best_other) - (ours < best_other)
 
     def _sides(self) -> Mapping[Hashable, object]:
+        if self._given is not None:
+            return self._given
         if not self._declared:
             return {name: self._player if name in self._paid_alike else name for name in self._names}
         missing = [name for name in self._names if name not in self._declared]

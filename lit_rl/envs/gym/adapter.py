@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 import torch
+from pettingzoo import AECEnv
 
 from lit_rl.envs.action_wrappers import translate_interventions
 from lit_rl.envs.base import Episode
@@ -18,6 +19,7 @@ from lit_rl.envs.locks import EnvLock
 from lit_rl.spaces import ActionLayout, Spaces
 from lit_rl.spaces.observations import MASK_KEY, ObservationLayout
 from lit_rl.spaces.values import SPACE_FIX, MisfitError, mask_in, missing_success, success_in
+from lit_rl.types.games import POSITION_KEY, Position
 
 # Longer episodes are not replayed on resume, so that an endless one does not grow without bound.
 MAX_REPLAYED_STEPS = 200_000
@@ -28,6 +30,16 @@ class Executed(NamedTuple):
 
     action: np.ndarray  # flat, of the player's own space
     dims: slice  # where it belongs in the player's row
+
+
+class Handover(NamedTuple):
+    """One game's part of `Turns`."""
+
+    mover: int
+    next_mover: int
+    sign: float
+    rewards: list[float]
+    last_views: "list[PlayerStep] | None"
 
 
 class PlayerStep(NamedTuple):
@@ -42,6 +54,7 @@ class PlayerStep(NamedTuple):
     alive: bool = True  # in a team: the player acts next
     left: bool = False  # in a team: its own episode ended with this step
     stayed: bool = True  # in a team: it acted, and acts again
+    handover: Handover | None = None  # in a live game
 
 
 class EnvAdapter:
@@ -52,6 +65,7 @@ class EnvAdapter:
 
     frame_stack = 1
     seats = 1
+    moves_several_seats = False
     owns_process = False  # so it may seed the global generators
     is_borrowed = False  # the caller's own instance is never closed
 
@@ -100,11 +114,18 @@ class EnvAdapter:
         specs = [layer.spec for layer in self._layers if isinstance(layer, gym.wrappers.TimeLimit)]
         return next((spec.max_episode_steps for spec in specs if spec is not None), None)
 
-    def describe(self) -> tuple[Spaces, dict[str, Any], int, int, str]:
-        """The spaces, the metadata on rendering, the frame stack, the seats and the title, as `Envs` has them."""
+    def describe(self) -> tuple[Spaces, dict[str, Any], int, int, bool, str]:
+        """The spaces, the metadata on rendering, and further attributes that `Envs` has."""
         metadata = getattr(self.env, "metadata", {})
         rendering = {"render_modes": list(metadata.get("render_modes", ())), "render_fps": metadata.get("render_fps")}
-        return self.spaces, rendering, self.frame_stack, self.seats, title_of(self._layers[-1])
+        return (
+            self.spaces,
+            rendering,
+            self.frame_stack,
+            self.seats,
+            self.moves_several_seats,
+            title_of(self._layers[-1]),
+        )
 
     def reset(self, seed: int) -> list[PlayerStep]:
         self._clear_episode(seed)
@@ -156,6 +177,9 @@ class EnvAdapter:
 
     def judge_goals(self, question: tuple[np.ndarray, np.ndarray, bool]) -> Verdict:
         return self._goal_rules.judge(*question)
+
+    def position(self) -> Position[Any] | None:
+        return position_in(self.env)
 
     def unfinished_episode(self) -> Episode:
         return Episode(self._score, self._length, extras=self.extras(), interventions=self._interventions)
@@ -262,6 +286,14 @@ def raw_mask(layout: ObservationLayout, obs: Any, info: Mapping[str, Any]) -> An
     if layout.holds_mask and not (isinstance(obs, Mapping) and MASK_KEY in obs):
         raise MisfitError(f"an observation without its {MASK_KEY}", SPACE_FIX)
     return obs[MASK_KEY] if layout.holds_mask else mask_in(info)
+
+
+def position_in(env: Any) -> Position[Any] | None:
+    """Where a turn-based game stands, if its mover's info says."""
+    if not isinstance(env, AECEnv):
+        return None
+    position: Position[Any] | None = env.infos.get(env.agent_selection, {}).get(POSITION_KEY)
+    return position
 
 
 def title_of(env: Any) -> str:

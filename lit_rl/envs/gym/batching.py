@@ -15,6 +15,7 @@ from lit_rl.envs.gym.hosts import LocalHost, WorkerHost
 from lit_rl.envs.interventions import FORBIDDEN, Intervention, is_legal
 from lit_rl.errors import EnvError
 from lit_rl.spaces.values import FLOAT32_MAX, SPACE_FIX, MisfitError, is_usable, to_dtype, to_leaf
+from lit_rl.types.games import Position
 from lit_rl.types.protocols import Observed
 
 HOSTS: dict[str, type[LocalHost | WorkerHost]] = {"sync": LocalHost, "async": WorkerHost}
@@ -26,7 +27,7 @@ class PythonEnvs(Envs):
 
     def __init__(self, make: Callable[[], EnvAdapter], count: int, name: str, vectorization: str = "sync") -> None:
         self._host = HOSTS[vectorization](make, count, name)
-        spaces, metadata, self.frame_stack, self.seats, self.title = self._call("describe")
+        spaces, metadata, self.frame_stack, self.seats, self.moves_several_seats, self.title = self._call("describe")
         super().__init__(count, name, spaces, metadata)
         self._masks_known = False
         self._bootstraps_success = False
@@ -77,6 +78,9 @@ class PythonEnvs(Envs):
         self._call("find_goal_rules", goal_space)
         return lambda *question: self._call("judge_goals", question)
 
+    def positions(self, copies: Sequence[int]) -> list[Position[Any] | None]:
+        return self._host.call("position", ((copy, None) for copy in copies))
+
     def render(self, talking: np.ndarray | None = None) -> Any:
         return self._call("render")
 
@@ -96,7 +100,7 @@ class PythonEnvs(Envs):
         """Put the players' rows together. `chosen [R, D]` are the actions that were sent, if this is no reset."""
         spaces = self.spaces
         rows = list(itertools.chain.from_iterable(by_copy))
-        leaves, masks, rewards, terminated, episodes, executed, alive, left, stayed = zip(*rows, strict=True)
+        leaves, masks, rewards, terminated, episodes, executed, alive, left, stayed, _ = zip(*rows, strict=True)
         row_copies = np.repeat(copies, spaces.team_size).tolist() if spaces.players else copies
 
         intervention = None

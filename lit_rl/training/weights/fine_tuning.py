@@ -129,7 +129,7 @@ def kept_spaces(own: Spaces, run: Spaces, owner: str) -> Spaces:
         raise CheckpointError(f"{owner} is for {own}, but this run has {run}. {HOW_TO_LOAD_SOME}")
     if _has_other_bounds(own.actions, run.actions):
         _warn_of_kept_bounds(own.actions, run.actions, owner)
-    return dataclasses.replace(own, masked=run.masked)
+    return dataclasses.replace(own, masked=run.masked, samples=run.samples)
 
 
 def _with_trained_bounds(own: Spaces, run: Spaces, owner: str) -> Spaces:

@@ -1,0 +1,1 @@
+"""Agents that learn a game from its rules."""

@@ -1,0 +1,1 @@
+"""Looking ahead by the rules of a game."""
