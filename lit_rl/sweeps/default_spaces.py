@@ -20,6 +20,7 @@ _REPLAY = {
     "data.batch_size": [64, 128, 256],
 }
 _ROLLOUTS = {**_VALUES, "model.passes": [2, 4, 10], "data.rollout_length": [16, 32, 64, 128]}
+_SELF_PLAY = {**_COMMON, "model.trace_lambda": [0.3, 0.6, 0.9], "data.updates_per_step": [0.01, 0.02, 0.04]}
 _ENTROPY = {"model.entropy_weight": [0.0, 0.001, 0.01, 0.05]}
 _EPSILON = {"model.exploration.end": [0.01, 0.05, 0.1]}
 
@@ -36,6 +37,8 @@ DEFAULT_SPACES: dict[str, dict[str, object]] = {
     "PPO": {**_ROLLOUTS, **_ENTROPY, "model.gae_lambda": [0.8, 0.9, 0.95], "model.clip_range": [0.1, 0.2, 0.3]},
     "PQN": {**_ROLLOUTS, **_EPSILON, "model.q_lambda": [0.5, 0.65, 0.8, 0.95]},
     "IC3Net": {**_VALUES, **_ENTROPY, "model.value_weight": [0.5, 2.0, 10.0], "model.initial_gate_rate": [0.5, 0.97]},
+    "AlphaZero": {**_SELF_PLAY, "model.value_scale": [0.05, 0.15, 0.5]},
+    "AfterstateTD": {**_SELF_PLAY, "model.epsilon": [0.0, 0.05, 0.2]},
     "Agent": _VALUES,
 }
 

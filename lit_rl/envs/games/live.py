@@ -33,7 +33,8 @@ class LiveAdapter(EnvAdapter):
             for side in self._sides
         ]
         is_open = getattr(env.unwrapped, "perfect_information", False) is True
-        is_duel = max(self._sides) == 1 and is_open and getattr(env.unwrapped, "zero_sum", True)
+        has_two_equal_sides = max(self._sides) == 1 and 2 * sum(self._sides) == len(self._sides)
+        is_duel = has_two_equal_sides and is_open and getattr(env.unwrapped, "zero_sum", True)
         self._has_one_value = is_duel or not any(self._sides)
 
         self._player_spaces = shared_spaces(env, keys)
