@@ -1,5 +1,6 @@
 """A person at the terminal as one player of a turn-based game."""
 
+import collections
 import dataclasses
 import sys
 from typing import Any
@@ -33,6 +34,11 @@ class Human(Opponent):
         legal = range(turn.spaces.actions.mask_size) if turn.mask is None else turn.mask.nonzero()[0].tolist()
         names = {move: move_name(self._table, move) for move in legal}
         answers = {_plain(name): move for move, name in reversed(names.items())}
+        lower_case = collections.Counter(answer.casefold() for answer in answers)
+        # In chess, Bxc3 is another move than bxc3.
+        in_any_case = {
+            answer.casefold(): move for answer, move in answers.items() if lower_case[answer.casefold()] == 1
+        }
         listed = list(names.values())
         if not any(name.isdigit() for name in listed):  # or a number could mean two moves
             answers |= {str(move): move for move in names}
@@ -46,7 +52,9 @@ class Human(Opponent):
                 raise _LeftError from error
             if answer in answers:
                 return [answers[answer]]
-            if answer == QUIT:
+            if answer.casefold() in in_any_case:
+                return [in_any_case[answer.casefold()]]
+            if answer.casefold() == QUIT:
                 raise _LeftError
             print(f"{answer!r} is not a legal move.")
 
@@ -77,7 +85,7 @@ def play_with_human(evaluator: Evaluator) -> None:
             raise ConfigError(f"seat must be below {seats} in {make_env.name}.")
         seat = 0 if evaluator.episodes.seat is None else (evaluator.episodes.seat + 1) % seats
         human = Human(table, seat)
-        players = [player_of(evaluator.episodes.policy, "agent")] * seats
+        players = [player_of(evaluator.episodes.policy, "agent", samples=evaluator.task.sampled)] * seats
         players[seat] = human
         print(f"You have seat {seat} of {make_env.name}, with --seed {evaluator.episodes.seed}.")
         try:
@@ -121,4 +129,4 @@ def _result(returns: list[float], seat: int, *, is_cooperative: bool) -> str:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(text.split())

@@ -51,8 +51,10 @@ def run(argv: list[str]) -> None:
 def _play_with_human(options: argparse.Namespace) -> None:
     from lit_rl.cli.human import play_with_human
 
-    if options.video is not None:
-        raise ConfigError("A game with a person is played as text. Drop --video.")
+    if options.video is not None or options.max_episode_steps is not None:
+        raise ConfigError(
+            "A game with a person is played as text, and to its end. Drop --video and --max_episode_steps."
+        )
     if options.seed is None:  # or every game would have the same dice
         options.seed = secrets.randbelow(10**6)
     options.opponent = "random"  # the run's own may need code that is not there

@@ -15,8 +15,8 @@ from lit_rl.data.collection.games import RunningGames
 from lit_rl.data.replay.positions import PositionRing
 from lit_rl.envs.base import quantities
 from lit_rl.envs.factory import EnvFactory
-from lit_rl.envs.games.game_checks import check_symmetries
 from lit_rl.envs.games.game_env import GameEnv
+from lit_rl.envs.games.search_checks import check_for_search
 from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.evaluation.scores import describe_episodes, prefixed
 from lit_rl.metrics.summaries import RunningSummaries
@@ -106,7 +106,7 @@ class SelfPlayDataModule(RunData):
         self._updates_due = 0
         self._summaries = RunningSummaries()
         self._ring = PositionRing(
-            self.capacity // self._ranks, self.game.symmetries, self._ranks // self.trainer.num_nodes
+            self.capacity // self._ranks, self.game.symmetries or (), self._ranks // self.trainer.num_nodes
         )
         self._begin_games()
 
@@ -180,7 +180,7 @@ class SelfPlayDataModule(RunData):
                     "an OpenSpiel game such as openspiel/connect_four, or a lit_rl.Game."
                 )
         check_searchable(env.game)
-        check_symmetries(env.game)
+        check_for_search(env.game, afterstates=self._agent.data_needs().afterstates)
         return env.game
 
     def _begin_games(self) -> None:

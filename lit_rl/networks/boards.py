@@ -28,8 +28,9 @@ class Mirror(Module):
         self.register_buffer("moves", torch.arange(moves))
 
     def adopt(self, mirror: Symmetry) -> None:
-        self.observation.copy_(torch.tensor(np.asarray(mirror.observation)))
-        self.moves.copy_(torch.tensor(np.argsort(mirror.moves)))
+        observation, moves = mirror
+        self.observation.copy_(torch.from_numpy(np.array(observation)))
+        self.moves.copy_(torch.from_numpy(np.argsort(moves)))
 
     def forward(self, obs: Tensor, side: Tensor) -> Tensor:
         """`obs [B, ...]`, mirrored in the rows whose `side [B]` is 1."""
@@ -49,9 +50,13 @@ class BoardNetwork(Module):
         self.value = nn.Linear(width, 1)
         self.policy = None if moves is None else nearly_zero_linear(width, moves)
 
-    def forward(self, features: Tensor, side: Tensor, is_to_move: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The logits `[B]` and `[B, moves]`. Many boards do not show the `side [B]`, or if it `is_to_move [B]`."""
-        flags = torch.stack([side.to(features.dtype), is_to_move.to(features.dtype)], 1)
+    def forward(self, features: Tensor, side: Tensor, next_sign: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The logits `[B]` and `[B, moves]`.
+
+        Many boards show neither whose view they are, nor who is to move. So it is told the `side [B]`, and by
+        `next_sign [B]` whether that side moves next (1), the other (−1), or chance (0).
+        """
+        flags = torch.stack([side.to(features.dtype), next_sign.to(features.dtype)], 1)
         hidden = self.trunk(torch.cat([features, flags], 1))
         win_logit = self.value(hidden).float().squeeze(1)
         if self.policy is None:

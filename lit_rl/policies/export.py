@@ -106,7 +106,7 @@ class GameProgram(Module):
     """The network of an agent that looks ahead, without its search.
 
     It takes a seat's observation and the number of its side. One with a prior also takes the mask, and gives the
-    likeliest move, the value and the probabilities. One for afterstates also takes `is_to_move`, and gives the value.
+    likeliest move, the value and the probabilities. One for afterstates also takes `next_sign`, and gives the value.
     """
 
     def __init__(self, policy: GamePolicy) -> None:
@@ -121,7 +121,7 @@ class GameProgram(Module):
             self.examples["action_mask"] = torch.ones(EXAMPLE_TEAMS, policy.spaces.actions.mask_size, dtype=torch.bool)
             self.outputs = ["action", "value", "probabilities"]
         else:
-            self.examples["is_to_move"] = torch.zeros(EXAMPLE_TEAMS, dtype=torch.bool)
+            self.examples["next_sign"] = torch.zeros(EXAMPLE_TEAMS)
             self.outputs = ["value"]
         self.batch_axes = ["batch"] * len(self.examples)
 

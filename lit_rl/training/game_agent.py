@@ -60,8 +60,8 @@ class GameAgent(Agent):
         self.network = BoardNetwork(features, self.layers, moves if self.has_move_logits else None)
 
     def adopt_mirror(self, mirror: Symmetry) -> None:
-        """Take a game's mirror, unless the weights have been trained with another view."""
-        if not self._has_learned and not self.clock.updates:
+        """Take a game's mirror, if the run has only just begun."""
+        if not self.clock.updates:
             self.mirror.adopt(mirror)
 
     def data_needs(self) -> Needs:

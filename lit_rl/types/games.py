@@ -135,6 +135,13 @@ def seat_signs(game: Game[State]) -> np.ndarray:
     return 1 - 2 * np.array(side_of_each_seat(game.sides, game.seats), np.float32)
 
 
+def next_signs(game: Game[State], seats: np.ndarray, movers: np.ndarray) -> np.ndarray:
+    """`[N]`: 1 where the mover is on the seat's side, −1 where it is on the other, and 0 for chance and the end."""
+    signs = seat_signs(game)
+    products: np.ndarray = (movers >= 0) * signs[np.maximum(movers, 0)] * signs[seats]
+    return products
+
+
 def first_sides_results(game: Game[State], states: Sequence[State]) -> np.ndarray:
     """`[N]`, from −1 to 1: the mean return of the first side's seats, as a share of `max_return`."""
     returns = np.asarray(game.returns(states), np.float32)

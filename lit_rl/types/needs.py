@@ -39,6 +39,7 @@ class Needs:
             them anew before each rollout, so that the policy acts as it will be unrolled.
         updates_per_step: A replay's updates for each environment step.
         rules: Learn from self-play by a game's rules, and not from an environment.
+        afterstates: With `rules`, the game is also observed right after each move, before chance.
     """
 
     whole_episodes: bool = False
@@ -66,6 +67,7 @@ class Needs:
     cached_state: tuple[str, ...] = ()
     updates_per_step: float = 0.25
     rules: bool = False
+    afterstates: bool = False
 
     def __post_init__(self) -> None:
         check_count("passes", self.passes)

@@ -18,6 +18,7 @@ from lit_rl.envs import GameEnv, OpenSpielGame
 from lit_rl.envs.games.openspiel import OpenSpielRules
 from lit_rl.policies.search.tree import padded
 from lit_rl.types.batches import from_fields
+from lit_rl.types.games import next_signs
 
 BOTH = [lit_rl.AlphaZero, lit_rl.AfterstateTD]
 TINY = {"num_envs": 4, "rollout_length": 4, "batch_size": 8, "updates_per_step": 0.25, "seed": 0}
@@ -122,6 +123,87 @@ def test_saved_positions_come_back_also_into_a_ring_of_another_size(capacity, ke
     assert np.unique(twin.draw(np.random.default_rng(0), 100)["reward"]).tolist() == kept
 
 
+def test_the_positions_of_two_ranks_go_into_one_ring():
+    joined = PositionRing(8, [], 1)
+    for rank in range(2):
+        ring = PositionRing(4, [], 1)
+        ring.append({"reward": np.arange(4.0) + 4 * rank})
+        joined.load_state_dict(ring.state_dict())
+    assert np.unique(joined.draw(np.random.default_rng(0), 200)["reward"]).tolist() == list(range(8))
+
+
+class Pig(lit_rl.Game):
+    """Hold (0) or throw again (1), in a race to 6. A state is both scores, the turn's total, the seat, and a flag."""
+
+    moves = 2
+    observation_shape = (3,)
+    symmetries = None
+    begins_with_throw = False
+
+    def new_state(self):
+        return (0, 0), 0, 0, False
+
+    def movers(self, states):
+        return [
+            self.OVER if max(scores) >= 6 else self.CHANCE if throws else seat for scores, _, seat, throws in states
+        ]
+
+    def legal_moves(self, states):
+        return [[0, 1]] * len(states)
+
+    def chances(self, states):
+        return [{0: 0.25, 2: 0.75}] * len(states)
+
+    def children(self, states, moves):
+        return list(map(self.child, states, moves))
+
+    def child(self, state, move):
+        scores, total, seat, throws = state
+        if move:
+            return scores, total + move * throws, seat, not throws
+        kept = 0 if throws else total
+        return (scores[0] + kept * (1 - seat), scores[1] + kept * seat), 0, 1 - seat, self.begins_with_throw
+
+    def observations(self, states, seats):
+        return [
+            (scores[seat], scores[1 - seat], total) for (scores, total, *_), seat in zip(states, seats, strict=True)
+        ]
+
+    def returns(self, states):
+        return [np.sign(np.subtract(scores, scores[::-1])) * (max(scores) >= 6) for scores, *_ in states]
+
+
+def test_afterstates_tell_throwing_again_from_holding():
+    agent = lit_rl.AfterstateTD()
+    train(agent, Pig, 8000, num_envs=100, batch_size=64, updates_per_step=0.05)
+    assert agent.game_policy.best_moves(Pig(), [((0, 0), 0, 0, False), ((0, 0), 6, 1, False)]).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ({"begins_with_throw": True}, "whose throw"),
+        ({"observations": lambda _, states, seats: [[None if state[3] else 1] * 3 for state in states]}, "NaN"),
+        ({"afterstates": lambda _, states, moves, seats: (np.ones((2, 3)), [0, 0])}, "afterstates gave"),
+        ({"max_return": 0.5}, "max_return is 0.5"),
+        ({"symmetries": [([2, 1, 0], [0, 1])]}, r"symmetries\[0\]"),
+    ],
+)
+def test_rules_that_afterstates_cannot_use_are_refused_before_the_first_move(members, cause):
+    agent = lit_rl.AfterstateTD(**SMALL)
+    with pytest.raises(lit_rl.LitRLError, match=cause):
+        train(agent, type("Changed", (Pig,), members))
+    assert agent.env_steps == 0
+
+
+def test_weights_from_a_smaller_board_get_the_new_board_s_mirror():
+    succeed("fit", *SETUPS["AlphaZero"], "--run_dir=run")
+    agent = lit_rl.AlphaZero(hidden_sizes=[8]).init_from("run", partial=True)
+    with pytest.warns(UserWarning, match="start anew"):
+        game = train(agent, "openspiel/connect_four").game
+    assert agent.mirror.observation.tolist() == game.mirror.observation.tolist()
+
+
 def test_the_mirror_gives_both_sides_one_view_and_maps_the_moves_back():
     agent = lit_rl.AlphaZero(**SMALL, normalize_obs=False)
     game = train(agent, "openspiel/breakthrough", env_kwargs={"rows": 6, "columns": 5}).game
@@ -150,7 +232,7 @@ def test_a_stored_run_predicts_plays_as_an_opponent_and_is_exported(name):
     game, state = info["position"]
     action, _ = agent.predict(obs, infos=info)
     assert action == pickle.loads(pickle.dumps(agent.snapshot())).predict(obs, infos=info)[0]
-    assert obs["action_mask"][action]
+    assert obs["action_mask"][action] and agent.predict(None, infos=[info, info])[0].tolist() == [action] * 2
     with pytest.raises(lit_rl.ConfigError, match="infos=info"):
         agent.predict(obs)
     assert lit_rl.evaluate(agent, opponent="run", episodes=2).episodes == 2
@@ -171,7 +253,11 @@ def test_a_stored_run_predicts_plays_as_an_opponent_and_is_exported(name):
         assert (best[0], value[0]) == (moves[0, logits.argmax()], pytest.approx(values[0], abs=1e-5))
     else:
         after, movers = game.afterstates([state], moves.tolist(), side.tolist())
-        inputs = {"obs.observation": after, "side": side.repeat(len(after)), "is_to_move": np.equal(movers, side)}
+        inputs = {
+            "obs.observation": after,
+            "side": side.repeat(len(after)),
+            "next_sign": next_signs(game, side.repeat(len(after)), np.array(movers)),
+        }
         (value,) = session.run(None, inputs)
         assert (value.max(), moves[0, value.argmax()]) == (pytest.approx(values[0], abs=1e-5), action)
 

@@ -237,6 +237,8 @@ def shortened(config):
     sizes = ["--data.num_envs=2", "--data.steps_per_epoch=80"]
     if config["model"]["class_path"] == "lit_rl.IC3Net":
         return [*quiet, *sizes, "--data.batch_size=1"], "--data.total_steps"
+    if config["model"]["class_path"] in ("lit_rl.AlphaZero", "lit_rl.AfterstateTD"):
+        return [*quiet, *sizes, "--data.batch_size=4", "--data.rollout_length=20"], "--data.total_steps"
     if config["model"]["class_path"] in ("lit_rl.PPO", "lit_rl.MAPPO", "lit_rl.PQN"):
         return [*quiet, *sizes, "--data.batch_size=40", "--data.rollout_length=20"], "--data.total_steps"
     replay = ["--data.warmup_steps=64", "--data.capacity=1000", "--data.batch_size=4", "--data.updates_per_step=0.0625"]

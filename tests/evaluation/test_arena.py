@@ -14,9 +14,11 @@ from helpers import SETUPS, refuse, succeed
 from trees import Dice, RandomTree
 
 from lit_rl.analysis.ratings import Match, elo_ratings, mean_over_deals
+from lit_rl.cli.human import Human
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import make_opponent
 from lit_rl.evaluation.arena import play_tournament
+from lit_rl.evaluation.tables import Seating, open_tables
 
 PERFECT = "lit_rl.envs:perfect_tictactoe"
 
@@ -168,6 +170,17 @@ def test_a_person_moves_by_name_or_number_and_is_asked_again_after_a_mistake(mon
         shown = succeed("play", "run", "--opponent=human", "--seat=0")
         assert shown.index("Seat 0 plays x") < shown.index("Legal moves") and shown.endswith("You left the game.\n")
     assert "Drop --video" in refuse("play", "run", "--opponent=human", "--video=game.gif")
+
+
+def test_names_that_differ_only_in_case_are_different_moves(monkeypatch):
+    game = type("Named", (RandomTree,), {"move_name": lambda _, state, move: ["bxc3", "Bxc3", "Qd1"][move]})(
+        is_full=True
+    )
+    typing(monkeypatch, "Bxc3", "bxc3", "BXC3", "qd1")
+    with open_tables(EnvFactory(game), 1) as (table,):
+        table.begin(Seating([], 0))
+        human = Human(table, table.mover)
+        assert [human.move(table.turn_of(table.mover)) for _ in range(3)] == [[1], [0], [2]]
 
 
 def test_a_person_is_not_shown_the_other_s_card(monkeypatch):

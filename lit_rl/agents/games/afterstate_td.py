@@ -12,6 +12,7 @@ from lit_rl.policies.search.players import AfterstatePolicy
 from lit_rl.training.game_agent import GameAgent, board_and_extras
 from lit_rl.training.rollout_steps import flat
 from lit_rl.types.batches import Rollout, fields_of, from_fields, map_fields
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Loss
 
 
@@ -35,6 +36,9 @@ class AfterstateTD(GameAgent):
         super().__init__(lr=lr, **kwargs)
         self.epsilon = check_number("epsilon", epsilon, "[0, 1]")
 
+    def data_needs(self) -> Needs:
+        return Needs(rules=True, afterstates=True)
+
     def make_policy(self) -> AfterstatePolicy:
         no_search = GumbelSearch(simulations=0)
         policy = AfterstatePolicy(self.spaces, self.inputs, self.encoder, self.mirror, self.network, no_search)
@@ -54,7 +58,7 @@ class AfterstateTD(GameAgent):
     def loss(self, batch: Rollout) -> Loss:
         assert batch.returns is not None
         obs, extras = board_and_extras(batch)
-        win_logit, _ = self.game_policy.logits(obs, extras["side"], extras["is_to_move"])
+        win_logit, _ = self.game_policy.logits(obs, extras["side"], extras["next_sign"])
         errors = self.fit_errors(value_of(win_logit.detach()), batch.returns, batch.weight)
         total = maths.weighted_mean(result_loss(win_logit, batch.returns), batch.weight)
         return Loss(total, stats={"value_error": errors.abs() * batch.weight})

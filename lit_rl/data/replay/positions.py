@@ -57,13 +57,14 @@ class PositionRing:
         return {"columns": columns, "written": self.written, "capacity": self.capacity}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        """With another capacity, the newest rows are kept."""
+        """Add saved rows. Into an empty ring of their own size, they return to their slots."""
         held = min(saved["written"], saved["capacity"])
         if not held:
             return
         oldest_first = np.arange(saved["written"] - held, saved["written"]) % saved["capacity"]
         rows = map_tree(lambda packed: _unpacked(packed)[oldest_first], saved["columns"])
-        self.written = saved["written"] - held if saved["capacity"] == self.capacity else 0
+        if not self.written and saved["capacity"] == self.capacity:
+            self.written = saved["written"] - held
         self.append(rows)
 
 

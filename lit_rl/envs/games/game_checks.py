@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from lit_rl.errors import EnvError, LitRLError, check_count, check_number
-from lit_rl.types.games import Game, State, Symmetry, drawn_outcome, side_of_each_seat
+from lit_rl.types.games import Game, State, drawn_outcome, side_of_each_seat
 
 GAMES = 4
 MOST_MOVES = 200  # of each, with those of chance
@@ -19,7 +19,7 @@ T = TypeVar("T")
 def check_game(game: Game[State]) -> None:
     """Raise an `EnvError` that names the first fault found."""
     _check_attributes(game)
-    checker = _Checker(game)
+    checker = Checker(game)
     rng = np.random.default_rng(0)
     states = [checker.call(game.new_state) for _ in range(GAMES)]
     if not checker.look_alike(states[:1] * GAMES, states):
@@ -30,28 +30,7 @@ def check_game(game: Game[State]) -> None:
             return
 
 
-def check_symmetries(game: Game[State]) -> None:
-    """Each symmetry must turn a random game into another legal one, as far as no chance is in it."""
-    name = type(game).__name__
-    views = [*game.symmetries] if game.mirror is None else [*game.symmetries, game.mirror]
-    for view in views:
-        sizes = (math.prod(game.observation_shape), game.moves)
-        is_pair = isinstance(view, tuple) and len(view) == 2
-        if not is_pair or not all(map(_is_permutation, view, sizes)):
-            raise EnvError(
-                f"A symmetry or the mirror of {name} is no lit_rl.Symmetry of two permutations, of {sizes[0]} entries "
-                f"and of {sizes[1]} moves."
-            )
-    rng = np.random.default_rng(0)
-    for number, symmetry in enumerate(game.symmetries):
-        if not all(_holds_in_one_game(game, Symmetry(*symmetry), rng) for _ in range(GAMES)):
-            raise EnvError(
-                f"symmetries[{number}] of {name} is none: a game whose moves are mapped by it has other observations, "
-                "legal moves or returns than it predicts."
-            )
-
-
-class _Checker(Generic[State]):
+class Checker(Generic[State]):
     """Calls a game's methods, and checks what they give."""
 
     def __init__(self, game: Game[State]) -> None:
@@ -65,7 +44,7 @@ class _Checker(Generic[State]):
         for seat in range(game.seats):
             shown = [state for state, mover in zip(states, movers, strict=True) if mover != Game.CHANCE]
             if shown:
-                self._observations(shown, seat)
+                self.observations(shown, seat)
         running = [(state, mover) for state, mover in zip(states, movers, strict=True) if mover != Game.OVER]
         if not running:
             return []
@@ -116,7 +95,7 @@ class _Checker(Generic[State]):
             signature.append([mover, returns.tolist(), options])
         shown = [place for place, mover in enumerate(self._movers(states)) if mover != Game.CHANCE]
         for seat in range(self.game.seats if shown else 0):
-            for place, obs in zip(shown, self._observations([states[place] for place in shown], seat), strict=True):
+            for place, obs in zip(shown, self.observations([states[place] for place in shown], seat), strict=True):
                 signature[place] = [signature[place], obs.tobytes()]
         return signature
 
@@ -150,7 +129,7 @@ class _Checker(Generic[State]):
             raise self.fault("legal_moves", f"{moves!r:.80}", fix)
         return int(moves[rng.integers(len(moves))])
 
-    def _observations(self, states: Sequence[State], seat: int) -> np.ndarray:
+    def observations(self, states: Sequence[State], seat: int) -> np.ndarray:
         obs = self.call(self.game.observations, states, [seat] * len(states))
         return self._numbers("observations", obs, (len(states), *self.game.observation_shape))
 
@@ -197,32 +176,5 @@ def _check_attributes(game: Game[State]) -> None:
     side_of_each_seat(game.sides, game.seats)
 
 
-def _holds_in_one_game(game: Game[State], symmetry: Symmetry, rng: np.random.Generator) -> bool:
-    number_in_view = np.argsort(symmetry.moves)
-    pair: Sequence[State] = [game.new_state(), game.new_state()]
-    for _ in range(MOST_MOVES):
-        mover, twins_mover = game.movers(pair)
-        if mover != twins_mover:
-            return False
-        if mover == Game.CHANCE:  # nothing says how its outcomes map
-            return True
-        if mover == Game.OVER:
-            return bool(np.array_equal(*np.asarray(game.returns(pair))))
-        obs, twins_obs = np.asarray(game.observations(pair, [mover, mover])).reshape(2, -1)
-        moves, twins_moves = game.legal_moves(pair)
-        if not np.array_equal(obs[np.asarray(symmetry.observation)], twins_obs):
-            return False
-        if {int(number_in_view[move]) for move in moves} != set(twins_moves):
-            return False
-        move = int(moves[int(rng.integers(len(moves)))])
-        pair = game.children(pair, [move, int(number_in_view[move])])
-    return True
-
-
 def _is_whole(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
-def _is_permutation(indices: Sequence[int] | np.ndarray, size: int) -> bool:
-    array = np.asarray(indices)
-    return array.dtype.kind in "iu" and array.shape == (size,) and np.array_equal(np.sort(array), np.arange(size))

@@ -134,10 +134,11 @@ class FunctionOpponent(Opponent):
 class AgentOpponent(Opponent):
     """Moves by a policy: greedily, except for a share `epsilon` of random moves. One that is to sample does so."""
 
-    def __init__(self, policy: Acts, name: str, epsilon: float = 0.0) -> None:
+    def __init__(self, policy: Acts, name: str, epsilon: float = 0.0, *, samples: bool | None = None) -> None:
         self.policy = policy
         self.name = name
         self.epsilon = epsilon
+        self.samples = policy.spaces.samples if samples is None else samples
         self._checked = False
 
     def move(self, turn: Turn) -> list[Any]:
@@ -155,7 +156,7 @@ class AgentOpponent(Opponent):
         ]
         obs, mask, state = map_tree(lambda *rows: np.concatenate(rows), *shown)
         observed = Observed(obs, mask, positions=lambda: [position_in(turn.env) for turn in turns])
-        decision = self.policy.decide(observed, state, Exploring(first.rng) if self.policy.spaces.samples else None)
+        decision = self.policy.decide(observed, state, Exploring(first.rng) if self.samples else None)
 
         actions = decision.actions.tolist()
         for row, turn in enumerate(turns):
@@ -199,9 +200,10 @@ class Teammate(AgentOpponent):
         return turn._replace(mask=np.append(legal & (not waits), waits))
 
 
-def player_of(policy: Acts, name: str) -> Opponent:
-    """A policy as the player of one seat."""
-    return Teammate(policy, name) if policy.spaces.can_pass else AgentOpponent(policy, name)
+def player_of(policy: Acts, name: str, *, samples: bool | None = None) -> Opponent:
+    """A policy as the player of one seat. By default it `samples` if its spaces say so."""
+    kind = Teammate if policy.spaces.can_pass else AgentOpponent
+    return kind(policy, name, samples=samples)
 
 
 class Pool(NamedTuple):

@@ -25,7 +25,7 @@ from lit_rl.policies.search.gumbel import GumbelSearch
 from lit_rl.policies.search.tree import NO_MOVE, Estimates, padded
 from lit_rl.spaces import Spaces
 from lit_rl.types.batches import Observation
-from lit_rl.types.games import POSITION_KEY, Game, Position, State, first_sides_results, seat_signs
+from lit_rl.types.games import POSITION_KEY, Game, Position, State, first_sides_results, next_signs, seat_signs
 from lit_rl.types.protocols import Decision, Exploring, Observed, Planned, PolicyState
 
 AFTERSTATE_TEMPERATURE = 0.1  # turns the values of afterstates into a prior for the search
@@ -71,10 +71,10 @@ class GamePolicy(Policy):
         """`[N]`, with no exploration."""
         return self.search.run(game, states, self.estimate, None).chosen
 
-    def logits(self, obs: Tensor, side: Tensor, is_to_move: Tensor) -> tuple[Tensor, Tensor | None]:
+    def logits(self, obs: Tensor, side: Tensor, next_sign: Tensor) -> tuple[Tensor, Tensor | None]:
         """The logit of the chance that `side [B]` wins, and any logits `[B, A]` of its moves, from raw observations."""
         features = self.encoder(self.inputs(self.packed(self.mirror(obs, side))))
-        win_logit, move_logits = self.network(features, side, is_to_move)
+        win_logit, move_logits = self.network(features, side, next_sign)
         if move_logits is None:
             return win_logit, None
         return win_logit, self.mirror.back(move_logits, side)
@@ -91,9 +91,9 @@ class GamePolicy(Policy):
     def action_probabilities(self, obs: Any, action_masks: Any = None, state: PolicyState | None = None) -> np.ndarray:
         raise ConfigError("An agent that looks ahead chooses by the position, so it has no action_probabilities.")
 
-    def _run(self, obs: np.ndarray, signs: np.ndarray, is_to_move: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def _run(self, obs: np.ndarray, signs: np.ndarray, next_sign: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The values `[N]`, and any logits `[N, A]`, on the host."""
-        given: Any = (obs, (signs < 0).astype(np.int64), is_to_move)
+        given: Any = (obs, (signs < 0).astype(np.int64), next_sign)
         with torch.inference_mode(), self.acting.evaluation_mode:
             win_logit, move_logits = self.logits(*upload(given, self.acting.device))
             outputs: Any = download((value_of(win_logit), move_logits))
@@ -110,7 +110,9 @@ class SearchPolicy(GamePolicy):
     ignores_mode = True
 
     def estimate(self, game: Game[State], states: Sequence[State], seats: np.ndarray, moves: np.ndarray) -> Estimates:
-        values, logits = self._run(_observe(game, states, seats), seat_signs(game)[seats], np.ones(len(states), bool))
+        values, logits = self._run(
+            _observe(game, states, seats), seat_signs(game)[seats], np.ones(len(states), np.float32)
+        )
         assert logits is not None
         return Estimates(np.take_along_axis(logits, moves, 1), values)
 
@@ -157,7 +159,7 @@ class AfterstatePolicy(GamePolicy):
         extras = {
             "value": best_values,
             "is_greedy": values[rows, slots] == best_values,
-            "is_to_move": _is_to_move(game, seats, np.asarray(game.movers(afterstates))),
+            "next_sign": next_signs(game, seats, np.asarray(game.movers(afterstates))),
         }
         return Planned(chosen, _observe(game, afterstates, seats), None, extras)
 
@@ -169,7 +171,7 @@ class AfterstatePolicy(GamePolicy):
         legal = [row[:count] for row, count in zip(moves.tolist(), np.bincount(rows).tolist(), strict=True)]
         obs, next_movers = map(np.asarray, game.afterstates(states, legal, seats.tolist()))
         signs = seat_signs(game)[seats[rows]]
-        values, _ = self._run(np.asarray(obs, np.float32), signs, _is_to_move(game, seats[rows], next_movers))
+        values, _ = self._run(np.asarray(obs, np.float32), signs, next_signs(game, seats[rows], next_movers))
         over = np.flatnonzero(next_movers == Game.OVER)
         table = np.full(moves.shape, -np.inf, np.float32)
         table[rows, slots] = values
@@ -199,12 +201,15 @@ class GameActor(Actor):
         return Decision(self._moves(positions, None if exploring is None else exploring.rng)[:, None], state)
 
     def predict(self, request: Request, state: PolicyState | None) -> tuple[Any, PolicyState | None]:
-        position = (request.infos or {}).get(POSITION_KEY)
-        return self._moves([position], None if request.deterministic else self.rng)[0], None
+        """A batch of observations comes with a list of infos."""
+        rng = None if request.deterministic else self.rng
+        if isinstance(request.infos, Sequence):
+            return self._moves([info.get(POSITION_KEY) for info in request.infos], rng), None
+        return self._moves([(request.infos or {}).get(POSITION_KEY)], rng)[0], None
 
     def _moves(self, positions: Sequence[Position[State] | None], rng: np.random.Generator | None) -> np.ndarray:
         known = [position for position in positions if position is not None]
-        if len(known) < len(positions):
+        if not known or len(known) < len(positions):
             raise ConfigError(NEEDS_POSITION)
         game = known[0].game
         states = [position.state for position in known]
@@ -234,10 +239,3 @@ def check_searchable(game: Game[State], spaces: Spaces | None = None) -> None:
 
 def _observe(game: Game[State], states: Sequence[State], seats: np.ndarray) -> np.ndarray:
     return np.asarray(game.observations(states, seats.tolist()), np.float32)
-
-
-def _is_to_move(game: Game[State], seats: np.ndarray, movers: np.ndarray) -> np.ndarray:
-    """`[N]`: whether each mover is on the side of its seat. Chance is on none."""
-    signs = seat_signs(game)
-    is_same_side: np.ndarray = (movers >= 0) & (signs[np.maximum(movers, 0)] == signs[seats])
-    return is_same_side

@@ -13,8 +13,9 @@ from trees import Dice, RandomTree
 
 import lit_rl
 from lit_rl.envs import GameEnv
-from lit_rl.envs.games.game_checks import check_game, check_symmetries
+from lit_rl.envs.games.game_checks import check_game
 from lit_rl.envs.games.openspiel import OpenSpielRules
+from lit_rl.envs.games.search_checks import check_for_search, check_symmetries
 
 
 def changed(**members):
@@ -121,7 +122,7 @@ def test_a_false_symmetry_is_refused():
 def test_openspiel_s_games_keep_the_protocol_and_their_symmetries_hold(name, parameters, symmetries):
     game = pickle.loads(pickle.dumps(OpenSpielRules(name, **parameters)))
     check_game(game)
-    check_symmetries(game)
+    check_for_search(game, afterstates=True)
     assert len({symmetry.observation.tobytes() for symmetry in game.symmetries}) == symmetries
 
 
