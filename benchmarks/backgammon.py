@@ -35,6 +35,7 @@ with os.fdopen({questions}) as questions, os.fdopen({answers}, "w") as answers:
         chances = [gnubg.evaluate(board, cube, context)[0] for board in json.loads(line)]
         print(json.dumps(chances), file=answers, flush=True)
 """
+WON = "won"
 BAR = 192  # in a seat's observation; the opponent's is three further on
 
 
@@ -45,18 +46,23 @@ class GnuBackgammon(Opponent):
         self.questions = questions
         self.answers = answers
 
-    def move(self, turn):
-        _, state = position_in(turn.env)
-        seat = state.current_player()
-        first_moves = {}
-        for move in state.legal_actions():
-            for after in ends_of_turn(state.child(move), seat):
-                if after.is_terminal():
-                    return [move]
-                first_moves.setdefault(board_of(after, seat), move)
-        print(json.dumps(list(first_moves)), file=self.questions, flush=True)
-        rivals_chances = json.loads(self.answers.readline())
-        return [list(first_moves.values())[rivals_chances.index(min(rivals_chances))]]
+    def moves(self, turns):
+        choices = [first_moves_by_board(position_in(turn.env).state) for turn in turns]
+        boards = [board for by_board in choices for board in by_board if board != WON]
+        print(json.dumps(boards), file=self.questions, flush=True)
+        rivals_chances = dict(zip(boards, json.loads(self.answers.readline()), strict=True))
+        rivals_chances[WON] = -1
+        return [[by_board[min(by_board, key=rivals_chances.get)]] for by_board in choices]
+
+
+def first_moves_by_board(state):
+    """For each board that the turn can end with, a move that leads towards it."""
+    seat = state.current_player()
+    by_board = {}
+    for move in state.legal_actions():
+        for after in ends_of_turn(state.child(move), seat):
+            by_board.setdefault(WON if after.is_terminal() else board_of(after, seat), move)
+    return by_board
 
 
 def ends_of_turn(state, seat):
