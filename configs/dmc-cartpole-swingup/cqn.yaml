@@ -2,4 +2,3 @@
 task: dmc-cartpole-swingup
 model:
   class_path: lit_rl.CQN
-  init_args:

@@ -2,7 +2,6 @@
 model:
   class_path: lit_rl.SAC
   init_args:
-    hidden_sizes: [128, 128]
     gamma: 0.98
     target_tau: 0.05
     fast: true

@@ -2,3 +2,5 @@
 task: foraging
 model:
   class_path: lit_rl.QMIX
+  init_args:
+    n_step: 3

@@ -2,7 +2,6 @@
 model:
   init_args:
     gamma: 0.95
-    n_step: 3
     prioritized: true
     exploration:
       init_args: {decay_share: 0.21}

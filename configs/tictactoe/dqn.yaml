@@ -3,7 +3,6 @@ model:
   class_path: lit_rl.DQN
   init_args:
     normalize_obs: false
-    hidden_sizes: [128, 128]
     n_step: 1
     target_tau: 0.2
     lr: 3e-3

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -109,11 +110,17 @@ class Game(abc.ABC, Generic[State]):
         return str(np.asarray(self.observations([state], [seat]))[0])
 
 
-class Position(NamedTuple, Generic[State]):
-    """Where one game stands."""
+@dataclass(eq=False)
+class Position(Generic[State]):
+    """Where one game stands. Two are equal if they read the same, as a state need not be comparable."""
 
     game: Game[State]
     state: State
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Position):
+            return NotImplemented
+        return self.game.render(self.state, None) == other.game.render(other.state, None)
 
 
 def side_of_each_seat(sides: Partnerships | None, seats: int) -> list[int]:

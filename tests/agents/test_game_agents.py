@@ -123,6 +123,21 @@ def test_saved_positions_come_back_also_into_a_ring_of_another_size(capacity, ke
     assert np.unique(twin.draw(np.random.default_rng(0), 100)["reward"]).tolist() == kept
 
 
+def test_in_play_estimates_are_symmetric_and_sure_of_a_win_in_one_move():
+    agent = lit_rl.AlphaZero(**SMALL, lr=0.1)
+    game = train(agent, "openspiel/tic_tac_toe").game
+    states = [game.new_state().child(1), game.new_state().child(3), game.new_state()]
+    for move in (0, 3, 1, 4):
+        states[2] = states[2].child(move)
+    moves, plain = estimates(agent, game, states)
+    logits, values = agent.game_policy.careful_estimate(game, states, np.array(game.movers(states)), moves)
+    assert values[0] == pytest.approx(values[1], abs=1e-5) and plain.values[0] != pytest.approx(
+        plain.values[1], abs=1e-5
+    )
+    assert logits[0, moves[0] == 2] == pytest.approx(logits[1, moves[1] == 6], abs=1e-5)
+    assert values[2] == 1 and moves[2, logits[2] > -10].tolist() == [2]
+
+
 def test_the_positions_of_two_ranks_go_into_one_ring():
     joined = PositionRing(8, [], 1)
     for rank in range(2):
@@ -229,7 +244,8 @@ def test_a_stored_run_predicts_plays_as_an_opponent_and_is_exported(name):
     if name == "AlphaZero":  # the second side's view is mirrored
         env.step(0)
     obs, *_, info = env.last()
-    game, state = info["position"]
+    game = info["position"].game
+    state = info["position"].state
     action, _ = agent.predict(obs, infos=info)
     assert action == pickle.loads(pickle.dumps(agent.snapshot())).predict(obs, infos=info)[0]
     assert obs["action_mask"][action] and agent.predict(None, infos=[info, info])[0].tolist() == [action] * 2

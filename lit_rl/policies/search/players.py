@@ -28,6 +28,8 @@ from lit_rl.types.batches import Observation
 from lit_rl.types.games import POSITION_KEY, Game, Position, State, first_sides_results, next_signs, seat_signs
 from lit_rl.types.protocols import Decision, Exploring, Observed, Planned, PolicyState
 
+PLAY_TEMPERATURE = 2.0  # self-play makes the prior too sure of itself for the positions that a stranger brings
+CERTAIN = 30.0  # a gap between two logits
 AFTERSTATE_TEMPERATURE = 0.1  # turns the values of afterstates into a prior for the search
 
 NO_SEARCH = "simulations is for agents that look ahead: AlphaZero and AfterstateTD. Drop it."
@@ -69,7 +71,14 @@ class GamePolicy(Policy):
 
     def best_moves(self, game: Game[State], states: Sequence[State]) -> np.ndarray:
         """`[N]`, with no exploration."""
-        return self.search.run(game, states, self.estimate, None).chosen
+        estimate = self.careful_estimate if self.search.simulations else self.estimate
+        return self.search.run(game, states, estimate, None).chosen
+
+    def careful_estimate(
+        self, game: Game[State], states: Sequence[State], seats: np.ndarray, moves: np.ndarray
+    ) -> Estimates:
+        """`estimate` for play, which may cost more than training can afford."""
+        return self.estimate(game, states, seats, moves)
 
     def logits(self, obs: Tensor, side: Tensor, next_sign: Tensor) -> tuple[Tensor, Tensor | None]:
         """The logit of the chance that `side [B]` wins, and any logits `[B, A]` of its moves, from raw observations."""
@@ -115,6 +124,30 @@ class SearchPolicy(GamePolicy):
         )
         assert logits is not None
         return Estimates(np.take_along_axis(logits, moves, 1), values)
+
+    def careful_estimate(
+        self, game: Game[State], states: Sequence[State], seats: np.ndarray, moves: np.ndarray
+    ) -> Estimates:
+        """The mean over the game's symmetries, with a flatter prior, and with no doubt where a move wins at once."""
+        obs = _observe(game, states, seats)
+        signs = seat_signs(game)[seats]
+        to_move = np.ones(len(states), np.float32)
+        views = [(np.arange(obs[0].size), np.arange(game.moves)), *(game.symmetries or ())]
+        logits = np.zeros(moves.shape, np.float32)
+        values = np.zeros(len(states), np.float32)
+        for entries, moves_in_view in views:
+            view = obs.reshape(len(obs), -1).take(entries, 1).reshape(obs.shape)
+            view_values, view_logits = self._run(view, signs, to_move)
+            assert view_logits is not None
+            logits += np.take_along_axis(view_logits, np.argsort(moves_in_view)[moves], 1)
+            values += view_values / len(views)
+        logits /= len(views) * PLAY_TEMPERATURE
+
+        wins = _wins_at_once(game, states, signs, moves)
+        can_win = wins.any(1)
+        logits[can_win] = np.where(wins[can_win], 0, -CERTAIN)
+        values[can_win] = 1
+        return Estimates(logits, values)
 
     def plan(self, game: Game[State], states: Sequence[State], rng: np.random.Generator) -> Planned:
         searched = self.search.run(game, states, self.estimate, rng)
@@ -235,6 +268,18 @@ def check_searchable(game: Game[State], spaces: Spaces | None = None) -> None:
         shapes = [leaf.shape for leaf in spaces.observations.leaves.values()]
         if shapes != [tuple(game.observation_shape)] or spaces.actions.mask_size != game.moves:
             raise ConfigError(f"The agent is for {spaces}, but the game has other observations or moves.")
+
+
+def _wins_at_once(game: Game[State], states: Sequence[State], signs: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """`[N, K]`: whether a move ends the game with the best result for its side, whose `signs [N]` are given."""
+    rows, slots = np.nonzero(moves != NO_MOVE)
+    children = game.children([states[row] for row in rows.tolist()], moves[rows, slots].tolist())
+    over = np.flatnonzero(np.asarray(game.movers(children)) == Game.OVER)
+    wins = np.zeros(moves.shape, bool)
+    if len(over):
+        results = first_sides_results(game, [children[index] for index in over.tolist()])
+        wins[rows[over], slots[over]] = signs[rows[over]] * results >= 1
+    return wins
 
 
 def _observe(game: Game[State], states: Sequence[State], seats: np.ndarray) -> np.ndarray:

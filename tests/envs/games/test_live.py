@@ -13,6 +13,7 @@ from helpers import (
     all_transitions,
     collect,
     fit,
+    keeping,
     make_trainer,
     metrics,
     refuse,
@@ -20,6 +21,7 @@ from helpers import (
 )
 from lit_rl.callbacks import Evaluation, Exploitability, PenaltyCurriculum
 from pettingzoo.utils import BaseWrapper
+from scipy.special import rel_entr
 from trees import RandomTree, SecretTree
 
 import lit_rl
@@ -281,6 +283,33 @@ def test_kuhn_s_equilibrium_is_not_exploitable():
 
     states = InformationStates(OpenSpielRules("kuhn_poker", information_state=True))
     assert states.exploitability(equilibrium) == pytest.approx(0, abs=1e-6)
+
+
+def test_the_magnet_adds_the_divergence_from_a_copy_that_follows_slowly():
+    batches = []
+    agent = lit_rl.PPO(**SMALL, lr=0.03, magnet_weight=2, magnet_tau=0.01, passes=2)
+    make_trainer(keeping(batches)).fit(
+        agent, lit_rl.RolloutDataModule(SecretTree, 64, opponent="live", rollout_length=8)
+    )
+    batch = batches[-1]
+    obs = {"observation": batch.obs["observation"].numpy(), "action_mask": batch.mask.numpy()}
+    pulled = agent.loss(batch).total.item()
+    policy = agent.action_probabilities(obs)
+    agent.magnet_weight = 0
+    free = agent.loss(batch).total.item()
+    agent.actor.load_state_dict(agent.target_actor.state_dict())
+    agent.policy.load_state_dict(agent.target_policy.state_dict())
+    divergence = rel_entr(policy, agent.action_probabilities(obs)).sum(1)
+    assert (
+        pulled - free == pytest.approx(2 * np.average(divergence, weights=batch.weight), abs=1e-5)
+        and pulled > free + 0.01
+    )
+
+
+@pytest.mark.exhaustive
+def test_ppo_nears_the_equilibrium_of_kuhn_poker():
+    succeed("fit", "--config=kuhn-poker/ppo", "--run_dir=run")
+    assert metrics("run")[-1]["eval/exploitability"] < 0.05
 
 
 def test_exploitability_is_logged_after_each_epoch():
