@@ -4,6 +4,8 @@ model:
   class_path: lit_rl.AfterstateTD
   init_args:
     epsilon: 0
+    layer_norm: false
+    trace_lambda: 0.7
     lr: 1e-3
 data:
   total_steps: 1500000

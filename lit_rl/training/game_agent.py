@@ -28,8 +28,8 @@ class GameAgent(Agent):
     def __init__(
         self,
         hidden_sizes: Sequence[int] = (128, 64),
-        layer_norm: bool = False,
-        trace_lambda: float = 0.7,
+        layer_norm: bool = True,
+        trace_lambda: float = 0.5,
         encoder: EncoderSource = "flatten",
         **kwargs: Any,
     ) -> None:

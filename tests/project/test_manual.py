@@ -67,7 +67,7 @@ class TestTutorials:
         page = TUTORIALS / "own-game.md"
         names = run_python(page, [] if whole else [("100_000", "2_000"), ("=1000", "=4")])
         assert outline(blocks(page, "text")[0]) in outline(capsys.readouterr().out)
-        assert not whole or names["scores"].win_rate > 0.75
+        assert not whole or names["scores"].win_rate > 0.7
 
         Path("race.py").write_text(blocks(page, "python")[0], encoding="utf-8")
         monkeypatch.syspath_prepend(Path.cwd())

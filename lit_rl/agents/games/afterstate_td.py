@@ -26,7 +26,7 @@ class AfterstateTD(GameAgent):
 
     pure = True
 
-    def __init__(self, epsilon: float = 0.1, lr: float = 2e-3, **kwargs: Any) -> None:
+    def __init__(self, epsilon: float = 0.2, lr: float = 6e-3, **kwargs: Any) -> None:
         """Further options are those of `GameAgent`.
 
         Args:
