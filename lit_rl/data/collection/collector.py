@@ -203,8 +203,9 @@ class Collector:
         relief = 1 - self.penalty_weight()
 
         def weighted(rewards: Array) -> Array:
-            penalties: Array = rewards * (rewards < 0)
-            return rewards - relief * penalties
+            penalties = rewards * (rewards < 0)
+            relieved: Array = rewards - relief * penalties
+            return relieved
 
         turns = step.turns and step.turns._replace(rewards=weighted(step.turns.rewards))
         return step._replace(reward=weighted(step.reward), turns=turns)
