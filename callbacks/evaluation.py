@@ -1,6 +1,5 @@
 """Episodes that only measure the agent: at the end of each epoch, and for `trainer.validate` and `trainer.test`."""
 
-import functools
 import math
 import sys
 import warnings
@@ -315,8 +314,7 @@ class Evaluation(RunCallback):
         clock = self._data.clock
         if self._evaluations % self._video_period == 0 or clock.finished or is_good_enough:
             self.latest_video = Path(self.run_dir or trainer.default_root_dir) / "videos" / f"step-{clock.now}.gif"
-            play = functools.partial(seeded.play, [0])
-            film_episode(play, make_env, self.latest_video, self._opponents[0], trainer.strategy.root_device)
+            film_episode(seeded, make_env, self.latest_video, self._opponents[0], trainer.strategy.root_device)
 
     def _open_beside_training(self, trainer: L.Trainer, make_env: EnvFactory) -> None:
         try:

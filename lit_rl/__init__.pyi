@@ -51,6 +51,7 @@ from .errors import check_count as check_count
 from .errors import check_number as check_number
 from .evaluation.scores import Scores as Scores
 from .evaluation.standalone import evaluate as evaluate
+from .networks.communication import Communication as Communication
 from .networks.ensembles import Ensemble as Ensemble
 from .networks.heads import CategoricalHead as CategoricalHead
 from .networks.heads import ImplicitQuantileHead as ImplicitQuantileHead

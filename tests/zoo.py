@@ -270,3 +270,84 @@ def name_the_die(obs, mask, rng):
 
 
 pettingzoo.register("parallel", "Unlike-v0", Unlike)
+
+
+class Radio(ParallelEnv):
+    """Players come and go at random, and each hears a random few. Episodes end at a time limit.
+
+    `walker_*` take Box actions if they `steer`, and so form a group of their own.
+    """
+
+    possible_agents = ("scout_0", "walker_0", "scout_1", "walker_1", "scout_2")
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(self, ranged=True, steer=False, turnover=0.3, render_mode=None):
+        self.ranged, self.steer, self.turnover = ranged, steer, turnover
+
+    def observation_space(self, agent):
+        seen = {"place": spaces.Discrete(100), "sensors": spaces.Box(-9, 9, (2,))}
+        return spaces.Dict(seen | ({"message_mask": spaces.MultiBinary(5)} if self.ranged else {}))
+
+    def action_space(self, agent):
+        return spaces.Box(-1, 1, (2,)) if self.steer and "walker" in agent else spaces.Discrete(3)
+
+    def look(self, new):
+        obs, infos = {}, {}
+        for at, name in enumerate(self.possible_agents):
+            obs[name] = {"place": self.rng.integers(100), "sensors": np.float32(self.rng.uniform(-1, 1, 2))}
+            if self.ranged:
+                obs[name]["message_mask"] = np.int8(self.rng.random(5) < 0.7)
+            infos[name] = {"alive": bool(self.alive[at]), "new_agent": bool(new[at])}
+            if not self.steer:
+                infos[name]["action_mask"] = np.int8([1, 1, self.rng.integers(2)])
+        return obs, infos
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.rng, self.time = list(self.possible_agents), np.random.default_rng(seed), 0
+        self.alive = self.rng.random(5) >= self.turnover
+        return self.look(new=np.zeros(5, bool))
+
+    def step(self, actions):
+        self.time += 1
+        over = self.time == 7
+        changes = (self.rng.random(5) < self.turnover) & (not over)
+        self.alive = np.where(changes, self.rng.random(5) < 0.5, self.alive)
+        obs, infos = self.look(new=changes & self.alive)
+        self.agents = [] if over else self.agents
+        rewards = {name: float(np.sum(action)) for name, action in actions.items()}
+        return obs, rewards, dict.fromkeys(obs, False), dict.fromkeys(obs, over), infos
+
+    def render(self):
+        return np.zeros((20, 30, 3), np.uint8)
+
+
+class Relay(ParallelEnv):
+    """Two steps. `a` sees a coin, `b` hears only `a`, and `c` hears only `b`. `b` and `c` earn 1 for naming it."""
+
+    possible_agents = ("a", "b", "c")
+    metadata = {}  # noqa: RUF012
+
+    def observation_space(self, agent):
+        return spaces.Dict(coin=spaces.Box(-1, 1, (1,)), message_mask=spaces.MultiBinary(3))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def look(self):
+        self.coin = self.rng.integers(2)
+        coins = np.float32([[2 * self.coin - 1], [0], [0]])
+        hears = np.eye(3, k=-1, dtype=np.int8)
+        return {name: {"coin": coins[at], "message_mask": hears[at]} for at, name in enumerate("abc")}
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.rng, self.time = list("abc"), np.random.default_rng(seed), 0
+        return self.look(), {name: {} for name in "abc"}
+
+    def step(self, actions):
+        self.time += 1
+        rewards = {name: float(name != "a" and action == self.coin) for name, action in actions.items()}
+        self.agents = [] if self.time == 2 else self.agents
+        return self.look(), rewards, dict.fromkeys("abc", self.time == 2), dict.fromkeys("abc", False), {}
+
+
+pettingzoo.register("parallel", "Radio-v0", Radio)

@@ -13,10 +13,9 @@ from lit_rl.cli.saved_policy import make_parser, open_run, played_sentence
 from lit_rl.errors import ConfigError, check_new
 
 if TYPE_CHECKING:
-    from lit_rl.envs.base import Envs
+    from lit_rl.envs.base import Envs, Talk
     from lit_rl.evaluation.episodes import Played
     from lit_rl.evaluation.standalone import Evaluator
-    from lit_rl.types.protocols import PolicyState
 
 HUMAN = "human"
 RESULTS = {None: "", 1: ", a win", 0: ", a draw", -1: ", a loss"}
@@ -62,29 +61,31 @@ def _play_with_human(options: argparse.Namespace) -> None:
 
 
 def _show(evaluator: "Evaluator", render_modes: list[str], video: Path | None) -> "Played":
-    from lit_rl.evaluation.video import film_episode, rendering
+    from lit_rl.evaluation.video import film_episode, rendering, watch_episode
 
     make_env = evaluator.task.make_env
     opponent = evaluator.task.opponents[0]
-    play = functools.partial(evaluator.episodes.play, [0])
     has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & set(os.environ)
     if video is not None:
         try:
-            return film_episode(play, make_env, video, opponent)
+            return film_episode(evaluator.episodes, make_env, video, opponent)
         except OSError as error:
             raise ConfigError(f"Cannot write {video}: {error}") from error
     if "ansi" in render_modes and not (has_screen and "human" in render_modes):
         with rendering(make_env, "ansi", opponent) as envs:
-            return play(envs, functools.partial(_print_frame, envs))
+            return watch_episode(evaluator.episodes, envs, functools.partial(_print_frame, envs))
     if not has_screen:
         raise ConfigError("There is no display for a window. Use --video out.gif.")
     with rendering(make_env, "human", opponent) as envs:
-        return play(envs)
+        return evaluator.episodes.play([0], envs)
 
 
-def _print_frame(envs: "Envs", actions: object, steps: object, state: "PolicyState") -> None:
-    from lit_rl.types.protocols import TALKING
+def _print_frame(envs: "Envs", talk: "Talk") -> None:
+    from lit_rl.evaluation.talk import listening_as_text
 
-    print(envs.render(state.get(TALKING)), end="\n\n", flush=True)
+    print(envs.render(talk))
+    if talk.listening is not None:
+        print(listening_as_text(talk.listening, envs.spaces.players))
+    print(flush=True)
     if sys.stdout.isatty():
         time.sleep(1 / envs.frame_rate)

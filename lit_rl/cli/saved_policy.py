@@ -38,6 +38,7 @@ def make_parser(command: str, description: str, *, several: bool = False) -> arg
     task.add_argument("--max_episode_steps", type=count, help="cut an episode after this many steps")
     parser.add_argument("--seat", type=count, help="in a game: the agent's seat, from 0 (default: each in turn)")
     add_simulations(parser)
+    parser.add_argument("--muted", action="store_true", help="in a team that talks: no player hears another")
     add_trust_flags(parser)
     return parser
 
@@ -77,6 +78,7 @@ def open_run(path: str | Path, options: argparse.Namespace, without_env: str = "
         sampled=given.get("sampled"),
         max_episode_steps=given.get("max_episode_steps"),
         simulations=given.get("simulations"),
+        muted=given.get("muted", False),
     )
     if str(changes.opponent).startswith("{"):
         by_group = read_flag(given["opponent"], "--opponent", dict, "a mapping, such as '{prey: random}'")

@@ -61,7 +61,7 @@ class RolloutDataModule(OnlineData):
                 from each instead.
             batch_size: Steps of single players for each update, on each rank; by default a quarter of a rollout.
                 For IC3Net it counts episodes, and is by default all of them. A recurrent agent rounds it down
-                to whole sequences.
+                to whole sequences, and one with `communication` to whole teams.
             stagger: Where episodes are longer than a rollout and equally long, cut one of each copy short, so that
                 a rollout shows all their stages. Those episodes are not scored.
             **kwargs: The options for environments that all online DataModules have.
@@ -83,6 +83,8 @@ class RolloutDataModule(OnlineData):
         if whole_episodes and self.rollout_length is not None:
             raise ConfigError(f"{type(self._agent).__name__} learns from whole episodes, so drop rollout_length.")
         self._length = self.rollout_length or DEFAULT_ROLLOUT_LENGTH
+        # So many neighbouring rows stay together. With groups, each row holds a whole team already.
+        self._together = self.spaces.team_size if self._needs.whole_teams and not self.spaces.groups else 1
         self._rows, self._size = self._rows_and_batch_size()
         self._batches = self._rows // self._size
         self._prepared = {}
@@ -159,7 +161,7 @@ class RolloutDataModule(OnlineData):
         if self.spaces.groups and not self._needs.whole_episodes:  # a row then holds one of each player's
             rows //= players
             size = max(size // players, 1)
-        return rows, size
+        return rows, max(size // self._together, 1) * self._together
 
     def _collect(self) -> Fields:
         """The fields of a new rollout, as tensors on the agent's device."""
@@ -207,11 +209,15 @@ class RolloutDataModule(OnlineData):
     def _shuffled_batches(self) -> Tensor:
         """The rows `[batches, size]` of all passes. Rows that do not fill a batch sit out that pass."""
         passes = self._needs.passes
+        count = self._rows // self._together
         if self._arrays is HOST:
-            drawn: Any = np.array([self._sampling_rng.permutation(self._rows) for _ in range(passes)])
+            drawn: Any = np.array([self._sampling_rng.permutation(count) for _ in range(passes)])
             orders: Tensor = upload(drawn, self._device)
         else:
-            orders = torch.rand((passes, self._rows), device=self._device).argsort(1)
+            orders = torch.rand((passes, count), device=self._device).argsort(1)
+        if self._together > 1:
+            neighbours = torch.arange(self._together, device=self._device)
+            orders = (orders.unsqueeze(-1) * self._together + neighbours).flatten(1)
         return orders[:, : self._batches * self._size].reshape(-1, self._size)
 
     def _wait_with(self, batches: Tensor) -> None:

@@ -39,6 +39,13 @@ class Turns(NamedTuple):
     last_views: Mapping[int, Observed]  # for each game that was cut at a time limit: the S rows of all its seats
 
 
+class Talk(NamedTuple):
+    """What is shown of the messages in a team of P players."""
+
+    talking: np.ndarray | None = None  # [P], whose gate is open
+    listening: np.ndarray | None = None  # [P, P], the second player's share in what the first has just heard
+
+
 class Step(NamedTuple):
     """What a reset or a step of E copies led to, in R = E × players rows.
 
@@ -88,6 +95,7 @@ class Envs:
     seats = 1  # against opponents: an episode's seed modulo this is the agent's seat
     moves_several_seats = False  # in turn, in one row
     is_hardware = False  # so no stored action may be played again
+    draws_talk = False  # its pictures show who listens to whom
     title: str | None = None  # its id or its class, where it was made by a function
 
     def __init__(self, count: int, name: str, spaces: Spaces, metadata: Mapping[str, Any]) -> None:
@@ -142,8 +150,8 @@ class Envs:
         """Where these games stand, for an agent that looks ahead. None where the environment has no rules to give."""
         return [None] * len(copies)
 
-    def render(self, talking: np.ndarray | None = None) -> Any:
-        """The first copy as a picture or as text. A built-in task marks the players who are `talking [P]`."""
+    def render(self, talk: Talk | None = None) -> Any:
+        """The first copy as a picture or as text. One that `draws_talk` shows that too."""
         raise NotImplementedError
 
     def report(self, summaries: RunningSummaries, *, keep: bool = False) -> int:

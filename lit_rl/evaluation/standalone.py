@@ -14,10 +14,12 @@ from lit_rl.envs.games.opponents import OpponentSource, opponent_names
 from lit_rl.envs.games.saved_opponents import RANDOM, SELF_PLAY, SavedAgent, agent_in, map_opponents, names_a_run
 from lit_rl.envs.simulators.simulator import is_vector_env
 from lit_rl.errors import ConfigError, LitRLError, check_count
+from lit_rl.evaluation import talk
 from lit_rl.evaluation.description import Description
 from lit_rl.evaluation.episodes import SeededEpisodes, drawing_from
 from lit_rl.evaluation.scores import Scores, prefixed
 from lit_rl.evaluation.task import Task, Trained, unsaved_options
+from lit_rl.policies.export import HasSnapshot
 from lit_rl.policies.policy import Policy
 from lit_rl.policies.search.players import NO_SEARCH, GameActor
 from lit_rl.runs.checkpoints import read_checkpoint
@@ -41,6 +43,7 @@ class Changes(NamedTuple):
     sampled: bool | None = None
     max_episode_steps: int | None = None
     simulations: int | None = None
+    muted: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Evaluator:
 
     episodes: SeededEpisodes
     task: Task
+    muted: bool = False
 
     @classmethod
     def of(
@@ -62,13 +66,15 @@ class Evaluator:
             agent = agent.acting.with_simulations(changes.simulations).policy
             agent.scored_on = scored_on
         task = _changed_task(agent, changes, flag_prefix="--" if as_flags else "")
+        if changes.muted:
+            agent = talk.muted(agent if isinstance(agent, Policy) else cast(HasSnapshot, agent).snapshot())
         seed = check_count("seed", seed, minimum=0)
         if seat is not None:
             seat = check_count("seat", seat, minimum=0)
         episodes = SeededEpisodes(
             agent.acting, seed, Stream.TEST, max_steps=task.max_episode_steps, sampled=task.sampled, seat=seat
         )
-        return cls(episodes, task)
+        return cls(episodes, task, changes.muted)
 
     @contextlib.contextmanager
     def open(self, episodes: int = 1) -> Iterator[Envs]:
@@ -102,6 +108,8 @@ class Evaluator:
                 description[key] = f"{opponent.name} ({description[key]})"
         if isinstance(self.episodes.policy, GameActor):
             description["simulations"] = self.episodes.policy.policy.search.simulations
+        if self.muted:
+            description["messages"] = "muted"
         if self.episodes.seat is not None:
             description["seat"] = self.episodes.seat
         return {**description, "sampled": self.task.sampled, "max_episode_steps": self.task.max_episode_steps}
@@ -144,6 +152,7 @@ def evaluate(
     seat: int | None = None,
     trusted: bool | None = None,
     simulations: int | None = None,
+    muted: bool = False,
 ) -> Scores:
     """Score a policy on episodes that neither training nor its evaluations saw. No random generator is moved.
 
@@ -162,6 +171,7 @@ def evaluate(
         seat: In a game: the agent's seat, from 0. By default each in turn.
         trusted: As in `lit_rl.load`, for the run and for an opponent's.
         simulations: For an agent that looks ahead: the size of its search, with 0 for none. By default as in training.
+        muted: In a team that talks: no player hears another, which shows what the messages are worth.
     """
     count = check_count("episodes", episodes)
     changes = Changes(
@@ -172,6 +182,7 @@ def evaluate(
         sampled=sampled,
         max_episode_steps=max_episode_steps,
         simulations=simulations,
+        muted=muted,
     )
     with keeping_global_generators(), opening_runs(trusted=trusted):
         if isinstance(agent_or_path, str | os.PathLike):

@@ -8,18 +8,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lit_rl.envs.base import Envs, Step
+from lit_rl.envs.base import Envs, Step, Talk
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
 from lit_rl.errors import ConfigError, import_extra
-from lit_rl.evaluation.episodes import Played, Watcher
+from lit_rl.evaluation.episodes import Played, SeededEpisodes
+from lit_rl.evaluation.talk import Listening, beside_listening
 from lit_rl.types.protocols import TALKING, PolicyState
 
 MAX_GIF_FRAMES = 250  # a GIF is built in memory, so long episodes are thinned out
 TEXT_FRAME_PIXELS = (480, 480)
-
-Play = Callable[[Envs, Watcher], Played]
-"""Plays one episode in front of a watcher."""
 
 
 def check_can_film(
@@ -29,17 +27,17 @@ def check_can_film(
     import_extra("imageio", "Video", "video")
     with rendering(make_env, "rgb_array", opponent, device) as envs:
         envs.reset([0], [0])
-        _frame(envs, {})
+        _frame(envs, Talk())
 
 
 def film_episode(
-    play: Play,
+    episodes: SeededEpisodes,
     make_env: EnvFactory,
     path: Path,
     opponent: OpponentSource | None = None,
     device: torch.device | None = None,
 ) -> Played:
-    """Write one episode into a `.gif` or `.mp4` file."""
+    """Write the first of some episodes into a `.gif` or `.mp4` file."""
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise ConfigError(f"A video must end in .gif or .mp4; got {path}.")
     imageio = import_extra("imageio.v2", "Video", "video")
@@ -48,11 +46,22 @@ def film_episode(
         if path.suffix.lower() == ".mp4":
             import_extra("imageio_ffmpeg", "MP4 video", "video")
             with imageio.get_writer(path, fps=envs.frame_rate, macro_block_size=2, ffmpeg_log_level="error") as writer:
-                return play(envs, lambda _, __, state: writer.append_data(_frame(envs, state)))
+                return watch_episode(episodes, envs, lambda talk: writer.append_data(_frame(envs, talk)))
         reel = _ThinnedReel(envs)
-        played = play(envs, reel.watch)
+        played = watch_episode(episodes, envs, reel.watch)
     imageio.mimsave(path, reel.frames, duration=max(1000 * reel.stride / envs.frame_rate, 20), loop=0)
     return played
+
+
+def watch_episode(episodes: SeededEpisodes, envs: Envs, show: Callable[[Talk], None]) -> Played:
+    """Play the first of some episodes, and call `show` after its reset and after each step."""
+    listening = Listening(episodes.policy)
+
+    def watch(actions: np.ndarray | None, step: Step, state: PolicyState) -> None:
+        show(Talk(state.get(TALKING), listening.take()))
+
+    with listening.turned_on():
+        return episodes.play([0], envs, watch)
 
 
 def rendering(
@@ -73,17 +82,24 @@ class _ThinnedReel:
         self._envs = envs
         self._steps = 0
 
-    def watch(self, actions: np.ndarray | None, step: Step, state: PolicyState) -> None:
+    def watch(self, talk: Talk) -> None:
         if self._steps % self.stride == 0:
-            self.frames.append(_frame(self._envs, state))
+            self.frames.append(_frame(self._envs, talk))
         if len(self.frames) > MAX_GIF_FRAMES:
             self.frames = self.frames[::2]
             self.stride *= 2
         self._steps += 1
 
 
-def _frame(envs: Envs, state: PolicyState) -> np.ndarray:
-    frame = envs.render(state.get(TALKING))
+def _frame(envs: Envs, talk: Talk) -> np.ndarray:
+    picture = _picture(envs, talk)
+    if talk.listening is None or envs.draws_talk:
+        return picture
+    return beside_listening(picture, talk.listening)
+
+
+def _picture(envs: Envs, talk: Talk) -> np.ndarray:
+    frame = envs.render(talk)
     if isinstance(frame, str):
         return _typeset(frame)
     if not isinstance(frame, np.ndarray):

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from lit_rl.backend.modules import EvaluationMode, Module
 from lit_rl.errors import ConfigError, did_you_mean
 from lit_rl.networks.convolutions import CONVOLUTIONS, normalize_before_relus
-from lit_rl.networks.inputs import Image, Inputs
+from lit_rl.networks.inputs import Image, Indices, Inputs
 from lit_rl.networks.team_input import CriticInput, TeamInput
 from lit_rl.runs.options.recipes import to_factory
 from lit_rl.runs.options.typed_values import UNSAVED
@@ -20,20 +21,45 @@ from lit_rl.types.batches import STATE_ROWS, is_table, states_in
 
 BUILT_IN = ("auto", "flatten", *CONVOLUTIONS)
 DRQ_FEATURES = 64
+GAIN_SPREAD = 0.3  # at first: entries that share an embedding are mostly alike, and can be told apart
+
+
+class Lookup(Module):
+    """The sum `[B, size]` of an embedding's rows for the indices `[B, entries]`.
+
+    Entries may share rows, so that what is learned of a value serves it in every place. A learned gain for each entry
+    tells the places apart.
+    """
+
+    def __init__(self, rows: int, entries: int, size: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(rows, size) / math.sqrt(entries))
+        self.gains = nn.Parameter(1 + GAIN_SPREAD * torch.randn(entries, size)) if entries > 1 else None
+
+    def forward(self, indices: Tensor) -> Tensor:
+        vectors = self.table.index_select(0, indices.flatten())  # on the CPU, twice as fast to learn as `nn.Embedding`
+        if self.gains is None:
+            return vectors
+        return (vectors.unflatten(0, (-1, len(self.gains))) * self.gains).sum(1)
 
 
 class LeafEncoder(Module):
-    """Gives each image its own convolutions, and joins their features with all other leaves."""
+    """Gives each image its own convolutions, looks indices up, and joins these features with all other leaves."""
 
     def __init__(self, inputs: Inputs, kind: str, *, normalize: bool = False) -> None:
         super().__init__()
         self.nested = inputs.nested
         self.by_name: dict[str, nn.Module | None] = dict.fromkeys(inputs.by_name)
         self.images = nn.ModuleList()
+        self.lookups = nn.ModuleList()
         for name, leaf in inputs.by_name.items():
             if isinstance(leaf, Image) and kind != "flatten":
                 self.images.append(_convolutions(kind, leaf.shape, normalize=normalize))
                 self.by_name[name] = self.images[-1]
+            elif isinstance(leaf, Indices):
+                assert inputs.embedding_size is not None
+                self.lookups.append(Lookup(leaf.rows, leaf.shape[0], inputs.embedding_size))
+                self.by_name[name] = self.lookups[-1]
 
     def forward(self, obs: Any) -> Tensor:
         if not self.nested:
@@ -48,10 +74,10 @@ class LeafEncoder(Module):
 class CriticReader(Module):
     """From what only a critic reads to `size` features a row."""
 
-    def __init__(self, layout: ObservationLayout, *, normalize: bool) -> None:
+    def __init__(self, layout: ObservationLayout, *, normalize: bool, embedding_size: int | None) -> None:
         super().__init__()
         self._pack = layout.pack
-        self.inputs = Inputs(layout, normalize=normalize)
+        self.inputs = Inputs(layout, normalize=normalize, embedding_size=embedding_size)
         self.encoder = LeafEncoder(self.inputs, "auto")
         with torch.no_grad():
             self.size: int = self.encoder(self.inputs.example()).shape[1]
@@ -82,9 +108,14 @@ class CriticReader(Module):
         self.inputs.observe(self._pack(states), counts)
 
 
+def is_built_in(recipe: object) -> bool:
+    """Whether an `encoder` is a plain name, and so no module of the user's."""
+    return isinstance(recipe, str) and "." not in recipe
+
+
 def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs, *, normalize: bool = False) -> tuple[nn.Module, int]:
     """The encoder, and the number of features that it gives. `normalize` applies to built-in convolutions."""
-    if isinstance(recipe, str) and "." not in recipe:
+    if is_built_in(recipe):
         if recipe not in BUILT_IN:
             hint = did_you_mean(recipe, BUILT_IN)
             raise ConfigError(f"encoder must be one of {', '.join(BUILT_IN)}, or a class path.{hint}")
@@ -147,7 +178,7 @@ def _convolutions(kind: str, shape: tuple[int, int, int], *, normalize: bool) ->
     return layers
 
 
-def _encode(convolutions: nn.Module | None, x: Tensor) -> Tensor:
-    if convolutions is not None:
-        return convolutions(x)
+def _encode(layers: nn.Module | None, x: Tensor) -> Tensor:
+    if layers is not None:
+        return layers(x)
     return x if x.ndim == 2 else x.reshape(x.shape[0], -1)

@@ -1,7 +1,7 @@
-"""Raw observations as the floats that an encoder takes."""
+"""Raw observations as the tensors that an encoder takes."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,16 +55,39 @@ class OneHot(Module):
 
     offsets: Tensor
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
         super().__init__()
-        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+        starts, counts = _ranges(space)
         self.shape = (int(counts.sum()),)
-        offsets = np.cumsum(counts) - counts - np.ravel(space.start).astype(np.int64)
+        offsets = np.cumsum(counts) - counts - starts
         self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         index = x.reshape(x.shape[0], -1).long() + self.offsets
         return torch.zeros(x.shape[0], *self.shape, device=x.device).scatter_(1, index, 1.0)
+
+
+class Indices(Module):
+    """Discrete or MultiDiscrete values as rows `[B, entries]` of a table. Entries with equal ranges share their rows.
+
+    Attributes:
+        rows: How many the table needs.
+    """
+
+    offsets: Tensor
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+        super().__init__()
+        starts, counts = _ranges(space)
+        ranges, range_of_entry = np.unique(np.stack([starts, counts], 1), axis=0, return_inverse=True)
+        sizes = ranges[:, 1]
+        first_rows = np.cumsum(sizes) - sizes
+        self.shape = (len(counts),)
+        self.rows = int(sizes.sum())
+        self.register_buffer("offsets", torch.tensor(first_rows[range_of_entry.ravel()] - starts), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.reshape(x.shape[0], -1).long() + self.offsets
 
 
 class Floats(Module):
@@ -189,13 +212,24 @@ class Image(Module):
 class Inputs(Module):
     """Converts each leaf of an observation. Online and target networks share it."""
 
-    def __init__(self, layout: ObservationLayout, *, normalize: bool) -> None:
+    def __init__(
+        self,
+        layout: ObservationLayout,
+        *,
+        normalize: bool,
+        embedding_size: int | None = None,
+        left_out: Collection[str] = (),
+    ) -> None:
+        """A discrete leaf with more values than `embedding_size` becomes indices, and any other one-hot."""
         super().__init__()
         self.nested = layout.nested
+        self.embedding_size = embedding_size
         self._space = layout.space
         self.augmentation: RandomShift | None = None  # set while a loss is computed
         self.by_name: dict[str, Any] = {
-            name: _input_for(leaf, normalize=normalize) for name, leaf in layout.leaves.items()
+            name: _input_for(leaf, embedding_size, normalize=normalize)
+            for name, leaf in layout.leaves.items()
+            if name not in left_out
         }
         self.leaves = nn.ModuleList(self.by_name.values())
         self.normalizes = any(isinstance(leaf, Normalized) for leaf in self.leaves)  # so `observe` is needed
@@ -228,7 +262,10 @@ class Inputs(Module):
 
     def example(self, device: torch.device | None = None) -> Observation:
         """A converted batch of two rows."""
-        zeros = {name: torch.zeros(2, *leaf.shape, device=device) for name, leaf in self.by_name.items()}
+        zeros = {}
+        for name, leaf in self.by_name.items():
+            dtype = torch.int64 if isinstance(leaf, Indices) else torch.float32
+            zeros[name] = torch.zeros(2, *leaf.shape, dtype=dtype, device=device)
         return zeros if self.nested else zeros[""]
 
 
@@ -246,8 +283,17 @@ def _convert(leaf: nn.Module, x: Tensor, augmentation: RandomShift | None) -> Te
     return leaf(x, augmentation) if type(leaf) is Image else leaf(x)
 
 
-def _input_for(space: Any, *, normalize: bool) -> nn.Module:
+def _ranges(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[np.ndarray, np.ndarray]:
+    """The first value of each entry, and the number of its values."""
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.ravel(space.start).astype(np.int64), np.ravel(counts).astype(np.int64)
+
+
+def _input_for(space: Any, embedding_size: int | None, *, normalize: bool) -> nn.Module:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        _, counts = _ranges(space)
+        if embedding_size is not None and counts.max() > embedding_size:  # a lookup would only widen any other
+            return Indices(space)
         return OneHot(space)
     if is_image(space):
         return Image(space)

@@ -14,6 +14,7 @@ from lit_rl.spaces import ActionLayout
 from lit_rl.spaces.codecs import Codec, GriddedBox, identity_codec
 
 MIN_LOG_STD = -4.0  # in cloning: a dimension that never varies would otherwise drown the others' gradients
+LOGIT_GAP = 4.0  # an action that far below the best is taken once for every 55 times that the best is
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
@@ -60,6 +61,15 @@ class CategoricalPolicy(Module):
         log_prob = pick(log_policy, choice.contiguous()).sum(-1)
         entropy = -(log_policy.exp() * log_policy).sum((-2, -1))
         return log_prob, entropy
+
+    def saturation(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
+        """`[B]`, the squares of how much further than `LOGIT_GAP` the legal actions' logits lie below the best."""
+        log_policy = self.log_policy(hidden, mask)
+        excess = (log_policy.amax(-1, keepdim=True) - log_policy - LOGIT_GAP).relu()
+        legal = self.codec.legal(mask)
+        if legal is not None:
+            excess = excess * legal
+        return excess.square().sum((-2, -1))
 
     def log_policy(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
         """`[B, D, K]`."""

@@ -1,10 +1,15 @@
-"""An action head that several agents share."""
+"""The action heads that several agents share."""
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
+from lit_rl.errors import ConfigError
+from lit_rl.networks.communication import Channel
 from lit_rl.networks.policies import CategoricalPolicy, PolicyHead
 from lit_rl.policies.actor import Sampled, TensorState
 from lit_rl.policies.policy import ActionHead
+from lit_rl.types.protocols import ABSENT, TALKING, PolicyState
 
 
 class StochasticHead(ActionHead):
@@ -29,6 +34,64 @@ class StochasticHead(ActionHead):
             return Sampled(actions, state, choice)
         return Sampled(actions, state)
 
-    def probabilities(self, features: Tensor, mask: Tensor | None) -> Tensor:
+    def probabilities(self, features: Tensor, mask: Tensor | None, state: TensorState) -> Tensor:
         assert isinstance(self.distribution, CategoricalPolicy)
         return self.distribution.log_policy(self.trunk(features), mask).exp()
+
+
+class TalkingHead(ActionHead):
+    """The head of players who pass messages: in its `channel`, or without one in their memory.
+
+    A `gate` chooses whether a player talks in the next step. That choice follows the action's in the raw sample.
+    """
+
+    pure = True
+    ignores_mode = True
+    rows_interact = True
+
+    def __init__(
+        self,
+        team_size: int,
+        channel: Channel | None,
+        trunk: nn.Module,
+        distribution: PolicyHead,
+        gate: CategoricalPolicy | None,
+    ) -> None:
+        super().__init__()
+        self.team_size = team_size
+        self.channel = channel
+        self.trunk = trunk
+        self.distribution = distribution
+        self.gate = gate
+
+    def initial_state(self, batch_size: int) -> PolicyState:
+        if batch_size % self.team_size:
+            raise ConfigError(
+                f"Players talk, so the agent needs the observations of all {self.team_size} together: as a "
+                f"dictionary by name, or as that many rows for each environment. It got {batch_size}."
+            )
+        names = [ABSENT] if self.gate is None else [TALKING, ABSENT]
+        return {name: np.zeros((batch_size, 1), np.float32) for name in names}
+
+    def forward(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
+        hidden = self._hidden(features, state)
+        choice = self.distribution.choose(hidden, mask, exploring=exploring)
+        actions = self.distribution.to_action(choice)
+        if self.gate is not None:
+            opens = self.gate.choose(hidden, None, exploring=exploring)
+            choice = torch.cat([choice, opens], -1)
+            state = {**state, TALKING: opens.float()}
+        elif TALKING in state:
+            state = {**state, TALKING: torch.ones_like(state[TALKING])}
+        return Sampled(actions, state, choice if exploring else None)
+
+    def probabilities(self, features: Tensor, mask: Tensor | None, state: TensorState) -> Tensor:
+        assert isinstance(self.distribution, CategoricalPolicy)
+        return self.distribution.log_policy(self._hidden(features, state), mask).exp()
+
+    def _hidden(self, features: Tensor, state: TensorState) -> Tensor:
+        if self.channel is None:
+            return self.trunk(features)
+        teams = self.channel.messages.teams(state).packed()
+        heard = self.channel(teams.kept(features), teams)
+        return teams.restored(self.trunk(heard), features.shape[0])

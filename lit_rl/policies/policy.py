@@ -18,7 +18,7 @@ from lit_rl.policies.tensor_queries import Tensors, greedy_actions
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.codecs import Codec, identity_codec
 from lit_rl.types.batches import Observation, Trajectory
-from lit_rl.types.protocols import PolicyState
+from lit_rl.types.protocols import MESSAGE_MASK, PolicyState
 
 
 class ActionHead(Module):
@@ -46,7 +46,7 @@ class ActionHead(Module):
         """Flat actions `[B, D]` for `features [B, F]`, with the next state and any extras."""
         raise ConfigError("An agent must define `act` or `advance`, or `make_head`.")
 
-    def probabilities(self, features: Tensor, mask: Tensor | None) -> Tensor:
+    def probabilities(self, features: Tensor, mask: Tensor | None, state: TensorState) -> Tensor:
         """The policy's distribution `[B, D, K]` over discrete actions."""
         raise ConfigError("This agent's action head does not define `probabilities`.")
 
@@ -94,6 +94,7 @@ class Policy(Module):
         self.codec = identity_codec(spaces.actions) if head.codec is None else head.codec
         self.snaps = head.snaps
         self.has_memory = bool(memory.initial_state(spaces.team_size))
+        self.reads_message_mask = head.rows_interact and MESSAGE_MASK in spaces.observations.leaves
 
     def initial_state(self, batch_size: int) -> TensorState:
         """The state `[B, ...]` with which `step` begins an episode."""
@@ -109,21 +110,25 @@ class Policy(Module):
 
     def step(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool = False) -> Sampled:
         """Flat actions `[B, D]`, the next state and any extras, for one step of raw observations as tensors."""
-        return self.step_from(self.encoder(self.inputs(obs)), mask, state, exploring)
+        return self.step_from(self.encoder(self.inputs(obs)), obs, mask, state, exploring)
 
     def features(self, obs: Observation, state: TensorState) -> tuple[Tensor, TensorState]:
         """What the head takes, `[B, F]`, and the state with the memory after this step."""
-        return self.memory.step(self.encoder(self.inputs(obs)), state)
+        return self.memory.step(self.encoder(self.inputs(obs)), self._with_message_mask(obs, state))
 
-    def step_from(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
+    def step_from(
+        self, features: Tensor, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool
+    ) -> Sampled:
         """The rest of a `step`, from the encoder's `features [B, F]` on."""
+        if self.reads_message_mask:
+            state = self._with_message_mask(obs, state)
         if self.has_memory:
             features, state = self.memory.step(features, state)
         sampled: Sampled = self.head(features, mask, state, exploring)
         if not state:
             return sampled
         actions = sampled.actions
-        state = sampled.state
+        state = {name: entry for name, entry in sampled.state.items() if name != MESSAGE_MASK}
         if self.chunker is not None:
             actions, plans = self.chunker.follow(actions, state, self.codec.is_choice)
             state = {**state, **plans}
@@ -155,8 +160,8 @@ class Policy(Module):
             state = query.resume(state, episode_start=None, reward=None)
         tensors, mask, memory = self.acting.tensors(query.observed, state or self.initial_arrays(query.observed.rows))
         with torch.inference_mode(), self.acting.evaluation_mode:
-            features, _ = self.features(tensors, memory)
-            probabilities = self.head.probabilities(features, mask).numpy(force=True)
+            features, memory = self.features(tensors, memory)
+            probabilities = self.head.probabilities(features, mask, memory).numpy(force=True)
         if self.spaces.action_space.shape == ():
             probabilities = probabilities[:, 0]
         return probabilities if query.batched else probabilities[0]
@@ -178,3 +183,9 @@ class Policy(Module):
         """Put a snapshot's part of an agent's `state_dict` in place of its weights."""
         renamed = {name: weights[agent_name] for agent_name, name in self.weight_names.items()}
         self.load_state_dict(renamed, strict=False)  # a module that it holds twice needs only one of its names
+
+    def _with_message_mask(self, obs: Observation, state: TensorState) -> TensorState:
+        if not self.reads_message_mask:
+            return state
+        assert not isinstance(obs, Tensor)
+        return {**state, MESSAGE_MASK: obs[MESSAGE_MASK]}

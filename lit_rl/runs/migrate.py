@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import yaml
 
 from lit_rl.runs.layout import AGENT_KEY, DATA_KEY, FORMAT_KEY, FORMAT_VERSION, FROM_PYTHON, RUN_KEY, TASK_KEY
@@ -42,7 +43,7 @@ _GENERAL_SUM_GAMES = (
     *("bargaining", "battleship", "colored_trails", "crazy_eights", "first_sealed_auction", "hearts"),
     *("negotiation", "oh_hell", "sheriff", "spades"),
 )
-_SPACES_DEFAULTS: Stored = {"critic": None, "groups": [], "samples": False}
+_SPACES_DEFAULTS: Stored = {"critic": None, "groups": [], "listed_players": [], "samples": False}
 _MERGED_TYPES: dict[str, Stored] = {
     "numpy_scalar": {"as_type": "array", "shape": [], "form": "scalar"},
     "tensor": {"as_type": "array", "form": "tensor"},
@@ -124,11 +125,13 @@ def _old_origin(checkpoint: Stored) -> str:
 
 
 def _migrate_model_options(model: object) -> None:
-    """A user's subclass of TD3 is known only by its options."""
+    """Which of our classes a user's agent hands its options on to is known only by those options."""
     options = model.get("init_args") if isinstance(model, dict) else None
-    if isinstance(options, dict) and {"target_noise_clip", "actor_every_updates", "ensemble", "residual"} <= set(
-        options
-    ):
+    if not isinstance(options, dict):
+        return
+    if {"residual", "frozen_groups"} <= set(options):
+        options.setdefault("embedding_size", None)
+    if {"target_noise_clip", "actor_every_updates", "ensemble", "residual"} <= set(options):
         options.setdefault("saturation_weight", 0.0)
 
 
@@ -246,6 +249,13 @@ def _migrate_data(state: Stored) -> None:
             rank["collector"].update(returns=None, stagger=None)
             if "envs" in rank["collector"]:
                 rank["collector"].setdefault("seats", list(range(data["num_envs"])))
+                _count_cars_from_here(rank["collector"]["envs"])
+
+
+def _count_cars_from_here(envs: object) -> None:
+    """Traffic Junction's world did not count the cars that got through."""
+    if isinstance(envs, dict) and {"dice", "crashed", "time"} <= set(envs):
+        envs["cars_through"] = np.zeros_like(envs["time"])
 
 
 def _migrate_task_of_training(data: Stored, config: Stored | None) -> None:

@@ -49,6 +49,7 @@ class Spaces:
     # The critic reads the team's state, of which each player's row holds only one share. It is not stored.
     shares_state: bool = False
     samples: bool = False  # it is learned against itself in a game with secrets, where greedy play can be exploited
+    listed_players: tuple[str, ...] = ()  # with groups, and within one: all players, in the environment's own order
 
     @cached_property
     def observations(self) -> ObservationLayout:
@@ -167,6 +168,7 @@ class Spaces:
             "action_bounds": self.action_bounds and list(self.action_bounds),
             "critic": None if self.critic_space is None else describe(self.critic_space),
             "groups": groups,
+            "listed_players": list(self.listed_players),
             "samples": self.samples,
         }
 
@@ -186,10 +188,12 @@ class Spaces:
             critic_space=None if plain["critic"] is None else rebuild(plain["critic"]),
             groups=groups,
             samples=plain["samples"],
+            listed_players=tuple(plain["listed_players"]),
         )
 
     def matches(self, other: "Spaces") -> bool:
-        return self.to_plain() == other.to_plain()
+        """Whether both are equal, but for the order in which the environment lists the players of its groups."""
+        return self.to_plain() == dataclasses.replace(other, listed_players=self.listed_players).to_plain()
 
     def suits(self, env: "Spaces") -> bool:
         """Whether an agent with these spaces can act in an environment. Its Boxes may have other bounds."""

@@ -58,7 +58,9 @@ def group_layouts(team: Spaces) -> list[GroupLayout]:
         if team.action_bounds is not None and not actions.discrete:
             low, high = team.action_bounds
             bounds = (low[dims], high[dims])
-        spaces = dataclasses.replace(spaces, critic_space=team.critic_space, action_bounds=bounds)
+        spaces = dataclasses.replace(
+            spaces, critic_space=team.critic_space, action_bounds=bounds, listed_players=team.listed_players
+        )
         leaves = {name: f"{number}.{position}" for position, name in enumerate(spaces.observations.leaves)}
         layouts.append(GroupLayout(group, spaces, team.team_size, players, leaves, dims, choices))
     return layouts
@@ -86,6 +88,7 @@ def team_spaces(by_player: Mapping[str, Spaces], grouping: Grouping | None, scri
         gym.spaces.Tuple(group.action_space for group in groups),
         players=tuple(player for group in groups for player in group.players),
         groups=tuple(groups),
+        listed_players=tuple(by_player),
     )
 
 

@@ -26,7 +26,7 @@ from lit_rl.errors import CheckpointError, ConfigError, check_choice, check_coun
 from lit_rl.evaluation.task import Task, saved_task
 from lit_rl.metrics import probe
 from lit_rl.metrics.logbook import Logbook
-from lit_rl.networks.encoders import CriticReader, make_encoder
+from lit_rl.networks.encoders import CriticReader, is_built_in, make_encoder
 from lit_rl.networks.inputs import Inputs, RandomShift
 from lit_rl.networks.layers import ACTIVATIONS
 from lit_rl.networks.memory.base import Memory, after_action
@@ -61,7 +61,7 @@ from lit_rl.training.weights.resuming import check_weights_fit, trains_other_par
 from lit_rl.types.batches import Batch, Observation, Remembered, Rollout, Trajectory, Transition
 from lit_rl.types.clock import Clock
 from lit_rl.types.needs import Needs
-from lit_rl.types.protocols import Learns, Loss, Observed, PolicyState, Update
+from lit_rl.types.protocols import MESSAGE_MASK, Learns, Loss, Observed, PolicyState, Update
 
 if TYPE_CHECKING:
     EncoderSource = Recipe | nn.Module
@@ -95,6 +95,7 @@ class Agent(L.LightningModule):
     usual_data = "ReplayDataModule"  # the DataModule that `lit-rl fit` trains it with
     takes_signs = False  # in a live game, its targets heed a negative `discount` or a rollout's `next_sign`
     takes_update_runs = True  # `training_step` makes several updates in one call
+    _players_talk = False  # they pass messages to one another
 
     if TYPE_CHECKING:
         __getattr__: None  # type: ignore[assignment, misc]  # torch's would let any misspelled name pass
@@ -120,6 +121,7 @@ class Agent(L.LightningModule):
         threads: int | None = None,
         residual: bool = False,
         frozen_groups: Sequence[str] = (),
+        embedding_size: int | None = 64,
     ) -> None:
         """Options of every agent.
 
@@ -141,6 +143,8 @@ class Agent(L.LightningModule):
             threads: CPU threads for torch. By default one for small networks, unless OMP_NUM_THREADS is set.
             residual: SimBa's network: each of the equal `hidden_sizes` is a residual block, with its own LayerNorm.
             frozen_groups: In a team, these groups keep their weights, as from `init_from`, and act greedily.
+            embedding_size: A discrete observation with more values than this is looked up in a learned embedding of
+                this width. Any other is one-hot, as all are with None.
         """
         super().__init__()
         self.gamma = check_number("gamma", gamma, "[0, 1]")
@@ -156,6 +160,7 @@ class Agent(L.LightningModule):
         self.scored_on: Task | None = None  # what its run was evaluated on, which `Evaluation` tells it
         self._encoder_source = encoder
         self._normalizes = normalize_obs
+        self._lookup_size = None if embedding_size is None else check_count("embedding_size", embedding_size)
         self._frozen_groups = [frozen_groups] if isinstance(frozen_groups, str) else list(frozen_groups)
         self._actor: Actor | None = None
         self._run: FitState | None = None
@@ -201,7 +206,7 @@ class Agent(L.LightningModule):
     def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool) -> Advanced:
         """Actions and the next state. For a memory of your own, define this and `initial_state` in place of `act`."""
         if not self._overrides("act"):
-            sampled = self._live_policy().step_from(self.features(obs), mask, state, exploring)
+            sampled = self._live_policy().step_from(self.features(obs), obs, mask, state, exploring)
             return sampled if sampled.choice is not None or sampled.extras else (sampled.actions, sampled.state)
         if self.recurrence is None:
             return self.act(obs, mask, exploring), state
@@ -408,7 +413,7 @@ class Agent(L.LightningModule):
         self._actor = None
         if spaces.groups:
             self.spaces = spaces
-            self.inputs = Inputs(spaces.observations, normalize=self._normalizes)
+            self.inputs = self._make_inputs(spaces)
             team = Team(self, spaces)
             self.add_module(MODULE, team.by_key)
             self.inputs.normalizes = any(group.networks.inputs.normalizes for group in team.groups)
@@ -656,10 +661,19 @@ class Agent(L.LightningModule):
         for state in data_states(checkpoint).values():
             adopt_defaults(run_data(self.trainer), state["defaults_format"], ["trainer"], within_parts=from_python)
 
+    def _make_inputs(self, spaces: Spaces) -> Inputs:
+        """A user's encoder gets all discrete values one-hot. Who hears whom is no feature of players who talk."""
+        return Inputs(
+            spaces.observations,
+            normalize=self._normalizes,
+            embedding_size=self._lookup_size if is_built_in(self._encoder_source) else None,
+            left_out=[MESSAGE_MASK] if self._players_talk else [],
+        )
+
     def _make_all_networks(self, spaces: Spaces) -> None:
         """Make one set of networks and its policy. In a team, this runs once for each group."""
         self.spaces = spaces
-        self.inputs = Inputs(spaces.observations, normalize=self._normalizes)
+        self.inputs = self._make_inputs(spaces)
         # An orthogonal start would depend on the number of threads.
         with one_thread(), explaining_allocations(" for the networks", "hidden_sizes or the encoder"):
             self.encoder, features = make_encoder(
@@ -671,7 +685,9 @@ class Agent(L.LightningModule):
                         f"{type(self).__name__} has no critic that could read more than its policy. Drop "
                         "data.critic_keys and data.critic_state, or use PPO, MAPPO, SAC, TD3 or QMIX."
                     )
-                self.critic_reader = CriticReader(spaces.critic, normalize=self._normalizes)
+                self.critic_reader = CriticReader(
+                    spaces.critic, normalize=self._normalizes, embedding_size=self._lookup_size
+                )
                 self.inputs.normalizes |= self.critic_reader.inputs.normalizes
             if self.recurrence is not None:
                 self.memory = self.make_memory(features)

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from lit_rl.errors import check_number
-from lit_rl.networks.policies import PolicyHead, make_policy
+from lit_rl.networks.policies import CategoricalPolicy, PolicyHead, make_policy
 from lit_rl.networks.units import Amount
 from lit_rl.policies.exploration import linear
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.spaces.codecs import GriddedBox
 from lit_rl.training.agent import Agent
-from lit_rl.types.batches import Batch, Rollout
+from lit_rl.types.batches import Batch, Fields, Rollout
 from lit_rl.types.needs import Needs
 
 
@@ -72,6 +72,20 @@ class OnPolicyAgent(Agent):
     def make_policy(self, width: int) -> PolicyHead:
         """The last layer for `width` hidden features, with `choose`, `to_action` and `assess`."""
         return make_policy(width, self.spaces.actions, self._grid, self._action_scale, self._initial_std)
+
+    def assess_choice(
+        self, hidden: Tensor, steps: Fields, policy: PolicyHead, gate: CategoricalPolicy | None
+    ) -> tuple[Tensor, Tensor]:
+        """The log-probability `[N]` of the steps' raw choice, with that of any gate, and the action's entropy `[N]`.
+
+        A gate's entropy earns nothing: that would close the gates of players to whom talking makes no difference.
+        """
+        choice = steps["choice"]
+        if gate is None:
+            return policy.assess(hidden, steps.get("mask"), choice)
+        log_prob, entropy = policy.assess(hidden, steps.get("mask"), choice[:, :-1])
+        gate_log_prob, _ = gate.assess(hidden, None, choice[:, -1:].long())
+        return log_prob + gate_log_prob, entropy
 
     def observe(self, batch: Batch) -> None:
         """Do nothing: statistics that moved before `finish_rollout` would change the policy that was sampled from."""

@@ -1,4 +1,4 @@
-"""Layouts of a rollout's fields, for agents that may learn from it with a memory."""
+"""Layouts of a rollout's fields, for agents that may learn from it with a memory and with messages."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from lit_rl.networks.communication import Channel
 from lit_rl.networks.memory.base import History, Memory, TensorState, after_action, by_player
+from lit_rl.networks.teams import Teams
 from lit_rl.types.batches import STATE_ROWS, Fields, Observation, Rollout, fields_of, is_table, map_fields, states_in
-from lit_rl.types.protocols import LAST_REWARD
+from lit_rl.types.protocols import ABSENT, LAST_REWARD, MESSAGE_MASK, TALKING
 
 Encode = Callable[[Observation], Tensor]
 
@@ -25,9 +27,13 @@ def single_steps(tensor: Tensor) -> Tensor:
     return tensor.flatten(0, 2)
 
 
-def in_parts(steps: Fields, rows: int = ROWS_AT_A_TIME) -> Iterator[Fields]:
-    """Split single steps, in which a team's players lie side by side, so that images need not all be floats at once."""
+def in_parts(steps: Fields, together: int = 1) -> Iterator[Fields]:
+    """Split single steps, in which a team's players lie side by side, so that images need not all be floats at once.
+
+    A part has a multiple of `together` rows.
+    """
     count = len(steps["reward"])
+    rows = max(ROWS_AT_A_TIME // together, 1) * together
     for start in range(0, count, rows):
         part: Fields = map_fields(operator.itemgetter(slice(start, start + rows)), steps)
         for name, field in part.items():
@@ -46,14 +52,15 @@ def _used_states(table: dict[str, Tensor], part: range, count: int) -> dict[str,
 
 
 class RememberedRollout:
-    """A rollout as the policy met it: the memory's features for any of its steps, and for what followed them.
+    """A rollout as the policy met it: the features for any of its steps, and for what followed them.
 
     Attributes:
-        steps: The fields `[B, T, P, ...]` without the context. Its methods take any rows `[N, ...]` of these.
+        steps: The fields `[B, T, P, ...]` without the context. `apply` takes any rows `[N, ...]` of these.
     """
 
-    def __init__(self, rollout: Rollout, memory: Memory, encode: Encode) -> None:
+    def __init__(self, rollout: Rollout, memory: Memory, encode: Encode, channel: Channel | None = None) -> None:
         self._memory = memory
+        self._channel = channel
         self._encode = encode
         self.steps = fields_of(rollout)
         if not memory.context:
@@ -69,16 +76,37 @@ class RememberedRollout:
         time = torch.arange(length, device=features.device).view(1, length, 1)
         self.steps[POSITION] = torch.stack(torch.broadcast_tensors(player, time), -1)
 
-    def features(self, steps: Fields) -> Tensor:
-        """`[N, size]` for `obs`."""
+    def apply(self, function: Callable[[Fields, Tensor], Tensor], steps: Fields, *, to_next: bool = False) -> Tensor:
+        """What a function of some steps and their features gives, `[N, ...]`. With a channel it is 0 for the absent.
+
+        Args:
+            function: It is called for a part of the steps at a time.
+            steps: Single steps. With a channel, those of whole teams.
+            to_next: Use the features of `next_obs`.
+        """
+        remembered = self._next_features if to_next else self._features
+        channel = self._channel
+        if channel is None:
+            return torch.cat([function(part, remembered(part)) for part in in_parts(steps)])
+        results = []
+        for part in in_parts(steps, together=channel.messages.team_size):
+            teams = _next_teams(channel, part) if to_next else _teams(channel, part, part.get("state", {}))
+            present = map_fields(teams.kept, part)
+            result = function(present, channel(remembered(present), teams))
+            results.append(teams.restored(result, len(part["valid"])))
+        return torch.cat(results)
+
+    def _features(self, steps: Fields) -> Tensor:
         return self._step(steps)[0]
 
-    def next_features(self, steps: Fields) -> Tensor:
-        """`[N, size]` for `next_obs` as if no episode had ended, which is what a time limit's value needs."""
+    def _next_features(self, steps: Fields) -> Tensor:
+        """As if no episode had ended, which is what a time limit's value needs."""
         state: TensorState = {}
         if "state" in steps:
             state = after_action(self._step(steps)[1], steps["action"])
             state[LAST_REWARD] = steps["reward"].unsqueeze(-1)
+        if self._channel is not None:  # the others hear a newcomer, who knows nothing of who had its place
+            state = {name: _zeroed(entry, ~_stays(steps)) for name, entry in state.items()}
         return self._memory.step(self._encode(steps["next_obs"]), state)[0]
 
     def _step(self, steps: Fields) -> tuple[Tensor, TensorState]:
@@ -112,12 +140,67 @@ def cut_into_sequences(players: Fields, computed: Fields, memory: Memory, size: 
     return rows
 
 
-def unrolled(batch: Rollout, memory: Memory, encode: Encode) -> tuple[Fields, Tensor]:
-    """A prepared batch as single steps `[N, ...]`, and the memory's features `[N, size]` for them."""
+def teams_together(sequences: Fields, copies: int, players: int) -> Fields:
+    """The rows of `cut_into_sequences`, in an order that has a team's players side by side."""
+    rows: Fields = map_fields(lambda tensor: _swapped(tensor.unflatten(0, (copies, players, -1))), sequences)
+    return rows
+
+
+def unrolled(batch: Rollout, memory: Memory, encode: Encode, channel: Channel | None = None) -> tuple[Fields, Tensor]:
+    """A prepared batch as single steps `[N, ...]`, and their features `[N, size]` after the memory and any messages.
+
+    With a `channel`, the steps of absent players may be left out.
+    """
     steps = fields_of(batch)
-    if "state" not in steps:  # without a memory, its rows are single steps already
-        return steps, encode(steps["obs"])
-    history = History(steps.pop("state"), memory.context, ended=batch.ended | ~batch.valid)
-    features = encode(map_fields(flat, steps["obs"])).unflatten(0, batch.weight.shape)
-    steps = map_fields(lambda tensor: flat(tensor[:, memory.context :]), steps)
-    return steps, flat(memory.unroll(features, history))
+    state = steps.pop("state", {})
+    if batch.weight.ndim == 1:  # without a memory, its rows are single steps already
+        if channel is None:
+            return steps, encode(steps["obs"])
+        teams = _teams(channel, steps, state)
+        steps = map_fields(teams.kept, steps)
+        return steps, channel(encode(steps["obs"]), teams)
+
+    history = History(state, memory.context, ended=batch.ended | ~batch.valid)
+    encoded = encode(map_fields(flat, steps["obs"])).unflatten(0, batch.weight.shape)
+    features = memory.unroll(encoded, history)
+    if channel is None:
+        return map_fields(lambda tensor: flat(tensor[:, memory.context :]), steps), flat(features)
+
+    def by_step(tensor: Tensor) -> Tensor:
+        """`[R × S, ...]` from the last S steps of `[R, C + S, ...]`, with a team's players side by side at each."""
+        return _swapped(tensor[:, -features.shape[1] :].unflatten(0, (-1, channel.messages.team_size)))
+
+    steps = map_fields(by_step, steps)
+    gates = {TALKING: by_step(state[TALKING])} if TALKING in state else {}
+    teams = _teams(channel, steps, gates)
+    return map_fields(teams.kept, steps), channel(teams.kept(by_step(features)), teams)
+
+
+def _teams(channel: Channel, steps: Fields, state: TensorState) -> Teams:
+    """The packed teams of single steps, whose `state` has any gates."""
+    obs = steps["obs"]
+    state = {**state, ABSENT: ~steps["valid"]}
+    if not isinstance(obs, Tensor) and MESSAGE_MASK in obs:
+        state[MESSAGE_MASK] = obs[MESSAGE_MASK]
+    return channel.messages.teams(state).packed()
+
+
+def _next_teams(channel: Channel, steps: Fields) -> Teams:
+    """The same for what followed those steps."""
+    gates = {TALKING: steps["choice"][:, -1] * _stays(steps)} if channel.messages.gated else {}
+    return _teams(channel, {"obs": steps["next_obs"], "valid": steps["next_valid"]}, gates)
+
+
+def _stays(steps: Fields) -> Tensor:
+    """Whether `next_obs` is that of the player who took the step."""
+    stays: Tensor = steps["valid"] & ~steps["terminated"]
+    return stays
+
+
+def _swapped(tensor: Tensor) -> Tensor:
+    """`[A × C × B, ...]` from `[A, B, C, ...]`."""
+    return tensor.transpose(1, 2).flatten(0, 2)
+
+
+def _zeroed(tensor: Tensor, rows: Tensor) -> Tensor:
+    return tensor.masked_fill(rows.view(-1, *[1] * (tensor.ndim - 1)), 0)

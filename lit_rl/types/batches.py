@@ -221,6 +221,7 @@ class Rollout(Trajectory):
         next_obs: What followed: at an end, the true last observation. None for whole episodes.
         next_mask: The legal actions at `next_obs`, for an agent that learns action values.
         next_critic_obs: What a critic reads beside `next_obs`.
+        next_valid: Whether `next_obs` is a player's, be it a newcomer's. Only if the agent asks for whole teams.
         intervened: Whether the environment executed another action than `choice` gave. Such a step is `valid`, with a
             `weight` of 0. None if there was none, and for an agent that learns action values.
         next_sign: Where the agent moves both sides of a game: −1 if `next_obs` is the other side's, and else 1. That
@@ -237,6 +238,7 @@ class Rollout(Trajectory):
     next_obs: Tensor | Nested | None = None
     next_mask: Tensor | None = None
     next_critic_obs: Tensor | Nested | None = None
+    next_valid: Tensor | None = None
     intervened: Tensor | None = None
     next_sign: Tensor | None = None
     returns: Tensor | None = None

@@ -31,7 +31,8 @@ class Needs:
         prioritized: Replay by the errors that the agent reports.
         action_sequence: Replay this many actions in a row, not one.
         fixed_shapes: Give all replayed batches one shape, as a compiled graph needs.
-        whole_teams: Replay the rows of all players together.
+        whole_teams: A batch has the rows of all players of a team, side by side. So must a prepared rollout, and the
+            recorded one also has `next_valid`.
         demonstrations: The loss has no meaning without demonstrations.
         clones_actions: The loss copies a batch's actions, whether there are demonstrations or not.
         learns_values: The loss reads rewards and terminations, so a data set must say how its episodes end.

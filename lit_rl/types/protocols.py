@@ -30,7 +30,10 @@ LAST_REWARD = "last_reward"
 LAST_ACTION = "last_action"
 STARTED = "started"  # 0 until there has been a last action
 ABSENT = "absent"  # 1 in the rows of a team that hold no player
-TALKING = "talking"  # shown in videos
+TALKING = "talking"  # 1 where a player's gate is open
+
+MESSAGE_MASK = "message_mask"
+"""The entry of a player's observation that says whom it can hear. Within a step it is in the policy's state too."""
 
 
 class Loss(NamedTuple):

@@ -105,7 +105,7 @@ def assert_alike(agent, twin):
     ],
 )
 def test_a_shared_state_gives_the_weights_of_a_repeated_one(name, options, env, grouped, monkeypatch):
-    monkeypatch.setattr("lit_rl.agents.on_policy.ppo.ROWS_AT_A_TIME", 25)
+    monkeypatch.setattr("lit_rl.training.rollout_steps.ROWS_AT_A_TIME", 25)
     agent, data = trained(name, options, env, grouped=grouped)
     never_sharing(monkeypatch)
     twin, repeating = trained(name, options, env, grouped=grouped)

@@ -23,6 +23,8 @@ MEMORY = {"hidden_size": 8, "last_reward": True}
 
 # The agent, its options, and the spaces of observations and actions.
 ATTENTION = {**MEMORY, "cell": "attention", "window": 3, "layers": 2}
+TALK = {"hidden_size": 8, "message_size": 8}
+RADIO = spaces.Dict(cells=spaces.MultiDiscrete([70, 70]), message_mask=spaces.MultiBinary(2))
 CASES = {
     "Rainbow": ("Rainbow", {"exploration": lit_rl.EpsilonZGreedy()}, NESTED, CHOICE),
     "CQNAS": ("CQNAS", {"plan_length": 2, "levels": 2}, VECTOR, BOX),
@@ -52,6 +54,8 @@ CASES = {
     "recurrent BC": ("BC", {"recurrence": MEMORY}, NESTED, GRIPPER),
     "attention PPO": ("PPO", {"recurrence": ATTENTION}, VECTOR, CHOICES),
     "attention R2D2": ("R2D2", {"recurrence": ATTENTION}, VECTOR, CHOICES),
+    "talking PPO": ("PPO", {"communication": {**TALK, "rounds": 2, "gated": True}}, RADIO, CHOICE),
+    "recurrent talking PPO": ("PPO", {"communication": {**TALK, "join": "max"}, "recurrence": MEMORY}, VECTOR, BOX),
     "IRIC": ("IC3Net", {"communication": "none"}, VECTOR, BOX),
     "CommNet": ("IC3Net", {"communication": "always", "recurrent": False}, VECTOR, CHOICE),
 }
@@ -60,7 +64,7 @@ CASES = {
 def make(name):
     preset, options, observations, actions = CASES[name]
     agent = getattr(lit_rl, preset)(**({} if preset == "IC3Net" else SMALL), normalize_obs=True, **options)
-    players = ("a", "b") if preset == "IC3Net" else ()
+    players = ("a", "b") if preset == "IC3Net" or "communication" in options else ()
     agent.build(Spaces(observations, actions, actions in (CHOICE, CHOICES), players))
     for parameter in agent.parameters():
         torch.nn.init.normal_(parameter, std=0.4)
@@ -86,7 +90,7 @@ def named(kind, space, value):
     return {".".join([kind, *path]): follow(value, path) for path, _ in walk(space)}
 
 
-@pytest.mark.parametrize("name", agent_names(["R2D2", "SAC", "recurrent PPO"], CASES))
+@pytest.mark.parametrize("name", agent_names(["R2D2", "SAC", "recurrent PPO", "talking PPO"], CASES))
 def test_onnxruntime_and_torch_export_give_the_actions_of_predict(name):
     agent = make(name)
     inputs, outputs = lit_rl.export(agent, "policy.onnx")

@@ -304,7 +304,7 @@ class SoftActorHead(ActionHead):
             return Sampled(self.actor.act(features, exploring=exploring), state)
         return Sampled(self.actor.act(features, self.codec.legal(mask), exploring=exploring), state)
 
-    def probabilities(self, features: Tensor, mask: Tensor | None) -> Tensor:
+    def probabilities(self, features: Tensor, mask: Tensor | None, state: TensorState) -> Tensor:
         log_policy: Tensor = self.actor(features, self.codec.legal(mask))
         return log_policy.exp()
 

@@ -7,51 +7,17 @@ from torch import Tensor, nn
 
 from lit_rl import functional as maths
 from lit_rl.backend.torch_internals import is_being_traced
-from lit_rl.errors import ConfigError, check_choice, check_count, check_number
-from lit_rl.networks.communication import Messages
+from lit_rl.errors import check_choice, check_count, check_number
+from lit_rl.networks.communication import Communication
 from lit_rl.networks.layers import Layers
-from lit_rl.networks.memory.base import TensorState
 from lit_rl.networks.memory.team import Packing, TeamMemory
-from lit_rl.networks.policies import CategoricalPolicy, PolicyHead, binary_policy
-from lit_rl.policies.actor import Sampled
+from lit_rl.networks.policies import binary_policy
+from lit_rl.policies.heads import StochasticHead, TalkingHead
 from lit_rl.policies.policy import ActionHead
 from lit_rl.training.on_policy import OnPolicyAgent
 from lit_rl.types.batches import Fields, Rollout, fields_of, from_fields, map_fields
 from lit_rl.types.needs import Needs
-from lit_rl.types.protocols import TALKING, Loss, PolicyState
-
-
-class GatedHead(ActionHead):
-    """Chooses a player's action, and whether the others hear it in the next step. The gate's choice comes last."""
-
-    pure = True
-    ignores_mode = True
-
-    def __init__(self, policy: PolicyHead, gate: CategoricalPolicy | None, team_size: int, *, talks: bool) -> None:
-        super().__init__()
-        self.policy = policy
-        self.gate = gate
-        self.team_size = team_size
-        self.rows_interact = talks
-
-    def initial_state(self, batch_size: int) -> PolicyState:
-        if self.rows_interact and batch_size % self.team_size:
-            raise ConfigError(
-                f"Players talk, so IC3Net needs the observations of all {self.team_size} together: as a "
-                f"dictionary by name, or as that many rows for each environment. It got {batch_size}."
-            )
-        return {}
-
-    def forward(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
-        choice = self.policy.choose(features, mask, exploring=exploring)
-        actions = self.policy.to_action(choice)
-        if self.gate is not None:
-            opens = self.gate.choose(features, None, exploring=exploring)
-            choice = torch.cat([choice, opens], -1)
-            state = {**state, TALKING: opens.float()}
-        elif self.rows_interact:
-            state = {**state, TALKING: torch.ones_like(state[TALKING])}
-        return Sampled(actions, state, choice if exploring else None)
+from lit_rl.types.protocols import Loss
 
 
 class IC3Net(OnPolicyAgent):
@@ -94,6 +60,7 @@ class IC3Net(OnPolicyAgent):
         super().__init__(gamma=gamma, value_weight=value_weight, **kwargs)
         self.hidden_size = check_count("hidden_size", hidden_size)
         self.communication = check_choice("communication", communication, ("gated", "always", "none"))
+        self._players_talk = communication != "none"
         self.recurrent = recurrent
         self.communication_passes = check_count("communication_passes", communication_passes)
         self.share_passes = share_passes
@@ -120,8 +87,10 @@ class IC3Net(OnPolicyAgent):
             layers=layers,
             backprop_steps=self.backprop_steps,
         )
-        if self.communication != "none":
-            self.memory.messages = Messages(size, layers, gated=gated, average=self.average_messages)
+        if self._players_talk:
+            join = "mean" if self.average_messages else "sum"
+            part = Communication(join, hidden_size=size, message_size=size, gated=gated)
+            self.memory.messages = part.messages(self.spaces, layers=layers)
         self.policy = self.make_policy(size)
         self.gate = binary_policy(size, self.initial_gate_rate) if gated else None
 
@@ -129,7 +98,9 @@ class IC3Net(OnPolicyAgent):
         return nn.Sequential(self.encoder, self.embed)
 
     def make_head(self) -> ActionHead:
-        return GatedHead(self.policy, self.gate, self.spaces.team_size, talks=self.communication != "none")
+        if not self._players_talk:
+            return StochasticHead(nn.Identity(), self.policy, emits_choice=True)
+        return TalkingHead(self.spaces.team_size, None, nn.Identity(), self.policy, self.gate)
 
     def data_needs(self) -> Needs:
         return Needs(on_policy=True, whole_episodes=True)
@@ -150,15 +121,11 @@ class IC3Net(OnPolicyAgent):
     def loss(self, batch: Rollout) -> Loss:
         """REINFORCE for actions and gates, with the critic's value as the baseline."""
         steps, hidden = self.unroll(batch)
-        choice = steps["choice"]
         weight = steps["weight"] / steps["weight"].sum().clamp(min=1)
-        log_prob, entropy = self.policy.assess(hidden, steps.get("mask"), choice[:, : self.spaces.actions.dims])
+        log_prob, entropy = self.assess_choice(hidden, steps, self.policy, self.gate)
         stats = {"entropy": weight.dot(entropy.detach())}
         if self.gate is not None:
-            # Its entropy earns nothing: that would close the gates of players to whom talking makes no difference.
-            gate_log_prob, _ = self.gate.assess(hidden, None, choice[:, -1:].long())
-            log_prob = log_prob + gate_log_prob
-            stats["gate_open_rate"] = weight.dot(choice[:, -1].float())
+            stats["gate_open_rate"] = weight.dot(steps["choice"][:, -1].float())
 
         values = self.critic(hidden).float().squeeze(-1)
         advantage = -self.fit_errors(values, steps["returns"], weight)

@@ -10,30 +10,38 @@ from torch import Tensor, nn
 
 from lit_rl import functional as maths
 from lit_rl.errors import ConfigError, check_count, check_number, check_sizes
+from lit_rl.networks.communication import Channel, Communication
 from lit_rl.networks.inputs import ValueNorm
 from lit_rl.networks.layers import Layers
 from lit_rl.networks.memory.base import by_player
 from lit_rl.networks.memory.recurrence import Recurrence
-from lit_rl.networks.policies import CategoricalPolicy
-from lit_rl.policies.heads import StochasticHead
+from lit_rl.networks.policies import CategoricalPolicy, binary_policy
+from lit_rl.policies.heads import StochasticHead, TalkingHead
 from lit_rl.policies.policy import ActionHead
 from lit_rl.runs.options.recipes import optional_part
+from lit_rl.spaces import Spaces
 from lit_rl.training.on_policy import OnPolicyAgent
-from lit_rl.training.rollout_steps import RememberedRollout, cut_into_sequences, in_parts, single_steps, unrolled
+from lit_rl.training.rollout_steps import (
+    RememberedRollout,
+    cut_into_sequences,
+    single_steps,
+    teams_together,
+    unrolled,
+)
 from lit_rl.types.batches import Fields, Observation, Rollout, fields_of, from_fields, is_table, map_fields
 from lit_rl.types.needs import Needs
-from lit_rl.types.protocols import Loss
-
-ROWS_AT_A_TIME = 2048
+from lit_rl.types.protocols import TALKING, Loss
 
 
 class PPO(OnPolicyAgent):
-    """Proximal policy optimisation (Schulman et al., 2017). Policy and value share the encoder and any memory."""
+    """Proximal policy optimisation (Schulman et al., 2017). Policy and value share all up to their hidden layers."""
 
     pure = True
     takes_signs = True
     reads_critic_obs = True
     loss_takes_sequences = True
+    channel: Channel | None
+    gate: CategoricalPolicy | None
 
     def __init__(
         self,
@@ -49,6 +57,8 @@ class PPO(OnPolicyAgent):
         normalize_values: bool = True,
         magnet_weight: float = 0.0,
         magnet_tau: float = 1e-3,
+        communication: Communication | None = None,
+        saturation_weight: float = 0.0,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OnPolicyAgent`.
@@ -68,6 +78,9 @@ class PPO(OnPolicyAgent):
             magnet_weight: The weight of the policy's KL divergence from a slowly following copy, in the entropy's
                 units. In self-play with hidden information it keeps the policy from circling round an equilibrium.
             magnet_tau: How far that copy moves towards the policy in each update.
+            communication: In a team: learned messages between the players, which follow any memory.
+            saturation_weight: Of a penalty on logits that lie over 4 below the best, in the entropy's units. It keeps
+                an action in play that is nearly always wrong, where the entropy's gradient has vanished.
         """
         super().__init__(activation=activation, max_grad_norm=max_grad_norm, **kwargs)
         self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
@@ -79,6 +92,9 @@ class PPO(OnPolicyAgent):
         self.return_scaler = ValueNorm() if normalize_values else None
         self.magnet_weight = check_number("magnet_weight", magnet_weight, "[0, inf)")
         self.magnet_tau = check_number("magnet_tau", magnet_tau, "(0, 1]")
+        self.communication = optional_part(communication, Communication, "communication")
+        self.saturation_weight = check_number("saturation_weight", saturation_weight, "[0, inf)")
+        self._players_talk = communication is not None
         if self.recurrence is not None:
             self.recurrence.check_for_rollouts()
             if not self.recurrence.stored_state:
@@ -86,7 +102,17 @@ class PPO(OnPolicyAgent):
                     "PPO compares its policy with the one that acted, so it needs recurrence.stored_state."
                 )
 
+    def build(self, spaces: Spaces) -> None:
+        if self.communication is not None:
+            self.communication.check_team(spaces)
+        super().build(spaces)
+
     def make_networks(self, features: int) -> None:
+        self.channel = None
+        self.gate = None
+        if self.communication is not None:
+            self.channel = Channel(self.communication, self.spaces, features, self.activation)
+            features = self.channel.size
         self.actor, actor_width = self.layers.trunk(features)
         self.critic, critic_width = self.layers.trunk(self.width_for_critic(features))
         self.critic.append(nn.Linear(critic_width, 1))
@@ -95,13 +121,16 @@ class PPO(OnPolicyAgent):
                 nn.init.orthogonal_(layer.weight, 1 if layer is self.critic[-1] else nn.init.calculate_gain("relu"))
                 nn.init.zeros_(layer.bias)
         self.policy = self.make_policy(actor_width)
+        for option in ("magnet_weight", "saturation_weight"):
+            if getattr(self, option) and not isinstance(self.policy, CategoricalPolicy):
+                raise ConfigError(f"{option} needs discrete actions, or a codec that puts a Box on a grid.")
+        if self.communication is not None and self.communication.gated:
+            self.gate = binary_policy(actor_width, self.communication.initial_gate_rate)
 
     def _add_targets(self) -> None:
         """The magnet of Sokota et al. (2023). It reads the present encoder's features."""
         if not self.magnet_weight:
             return
-        if not isinstance(self.policy, CategoricalPolicy):
-            raise ConfigError("magnet_weight needs discrete actions, or a codec that puts a Box on a grid.")
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.target_policy = copy.deepcopy(self.policy).requires_grad_(False)
 
@@ -114,18 +143,27 @@ class PPO(OnPolicyAgent):
         return (self.magnet_tau, 1) if self.magnet_weight else None
 
     def make_head(self) -> ActionHead:
-        return StochasticHead(self.actor, self.policy, emits_choice=True)
+        if self.channel is None:
+            return StochasticHead(self.actor, self.policy, emits_choice=True)
+        return TalkingHead(self.spaces.team_size, self.channel, self.actor, self.policy, self.gate)
 
     def data_needs(self) -> Needs:
         needs = Needs(on_policy=True) if self.recurrence is None else self.recurrence.rollout_needs()
-        # A table of states cannot be cut off from its context.
-        return dataclasses.replace(needs, passes=self.passes, max_kl=self.max_kl, state_tables=not needs.context)
+        if self.communication is not None and self.communication.gated:
+            needs = dataclasses.replace(needs, stored_state=(*needs.stored_state, TALKING))
+        return dataclasses.replace(
+            needs,
+            passes=self.passes,
+            max_kl=self.max_kl,
+            state_tables=not needs.context,  # a table of states cannot be cut off from its context
+            whole_teams=self.communication is not None,
+        )
 
     @torch.no_grad()
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
         """Add advantages, returns and log-probabilities. Rows are single steps, or with a memory sequences."""
         with self.acting.evaluation_mode:
-            remembered = RememberedRollout(rollout, self.memory, self.features)
+            remembered = RememberedRollout(rollout, self.memory, self.features, self.channel)
             log_prob, values = self._log_probs_and_values(remembered)
             next_values = self._next_values(remembered, values)
         steps = remembered.steps
@@ -147,15 +185,17 @@ class PPO(OnPolicyAgent):
             return from_fields(Rollout, map_fields(single_steps, fields | computed))
         size = self.data_needs().steps_per_row(advantage.shape[1])
         rows = cut_into_sequences(map_fields(by_player, fields), map_fields(by_player, computed), self.memory, size)
+        if self.channel is not None:
+            rows = teams_together(rows, len(advantage), self.spaces.team_size)
         return from_fields(Rollout, rows)
 
     def loss(self, batch: Rollout) -> Loss:
         """The clipped policy loss, plus the value's squared error, minus the entropy bonus."""
-        steps, features = unrolled(batch, self.memory, self.features)
+        steps, features = unrolled(batch, self.memory, self.features, self.channel)
         weight = steps["weight"] / steps["weight"].sum().clamp(min=1)
 
         hidden = self.actor(features)
-        log_prob, entropy = self.policy.assess(hidden, steps.get("mask"), steps["choice"])
+        log_prob, entropy = self.assess_choice(hidden, steps, self.policy, self.gate)
         log_ratio = log_prob - steps["log_prob"]
         if self.recurrence is not None:  # padding is met with another memory, and its ratio could overflow
             log_ratio = torch.where(weight > 0, log_ratio, 0.0)
@@ -175,6 +215,10 @@ class PPO(OnPolicyAgent):
             losses = losses + self.in_advantage_units(self.magnet_weight) * self._kl_from_magnet(
                 features, hidden, steps
             )
+        if self.saturation_weight:
+            assert isinstance(self.policy, CategoricalPolicy)
+            saturation = self.policy.saturation(hidden, steps.get("mask"))
+            losses = losses + self.in_advantage_units(self.saturation_weight) * saturation
         total = weight.dot(losses)
         with torch.no_grad():
             change = log_ratio.expm1()
@@ -185,6 +229,8 @@ class PPO(OnPolicyAgent):
                 "kl": change - log_ratio,
                 "clipped_share": change.abs() > self.clip_range,
             }
+            if self.gate is not None:
+                stats["gate_open_rate"] = steps["choice"][:, -1]
             means = (torch.stack(list(stats.values())) * weight).sum(1)
         return Loss(total, stats=dict(zip(stats, means, strict=True)))
 
@@ -216,31 +262,34 @@ class PPO(OnPolicyAgent):
 
     def _log_probs_and_values(self, rollout: RememberedRollout) -> tuple[Tensor, Tensor]:
         """Both `[B, T, P]`, before any update."""
-        log_probs = []
-        values = []
-        for part in in_parts(map_fields(single_steps, rollout.steps), ROWS_AT_A_TIME):
-            features = rollout.features(part)
-            log_prob, _ = self.policy.assess(self.actor(features), part.get("mask"), part["choice"])
-            log_probs.append(log_prob)
-            values.append(self._value(features, part.get("critic_obs")))
-        shape = rollout.steps["reward"].shape
-        return torch.cat(log_probs).view(shape), torch.cat(values).view(shape)
+
+        def both(steps: Fields, features: Tensor) -> Tensor:
+            log_prob, _ = self.assess_choice(self.actor(features), steps, self.policy, self.gate)
+            return torch.stack([log_prob, self._value(features, steps.get("critic_obs"))], -1)
+
+        found = rollout.apply(both, map_fields(single_steps, rollout.steps))
+        log_probs, values = found.T.contiguous().unflatten(1, rollout.steps["reward"].shape)
+        return log_probs, values
 
     def _next_values(self, rollout: RememberedRollout, values: Tensor) -> Tensor:
         """The values `[B, T, P]` of `next_obs`. Within an episode they are the `values` of the next step."""
 
-        def values_after(steps: Fields) -> Tensor:
-            parts = in_parts(steps, ROWS_AT_A_TIME)
-            return torch.cat([self._value(rollout.next_features(part), part.get("next_critic_obs")) for part in parts])
+        def next_value(steps: Fields, features: Tensor) -> Tensor:
+            return self._value(features, steps.get("next_critic_obs"))
 
         steps = map_fields(single_steps, rollout.steps)
         # Only the CPU can pick rows out for free, and rows of a large team would each need its whole state.
         if not values.is_cpu or is_table(steps.get("critic_obs")):
-            return values_after(steps).view_as(values)
+            return rollout.apply(next_value, steps, to_next=True).view_as(values)
         is_last = rollout.steps["ended"] | (rollout.steps["weight"].roll(-1, 1) == 0)
+        if self.channel is not None:  # a player's value takes the whole team to work out
+            is_last &= rollout.steps["valid"] & ~rollout.steps["terminated"]
+            is_last = is_last.any(-1, keepdim=True).expand_as(is_last).clone()
         is_last[:, -1] = True
         last = is_last.flatten().nonzero().squeeze(1)
-        after_last = values_after(map_fields(lambda tensor: tensor.index_select(0, last), steps))
+        after_last = rollout.apply(
+            next_value, map_fields(lambda tensor: tensor.index_select(0, last), steps), to_next=True
+        )
         return values.roll(-1, 1).flatten().index_copy_(0, last, after_last).view_as(values)
 
 

@@ -81,7 +81,7 @@ class QFunction(ActionHead):
             bins, _ = critic.search(features, legal, choose)
         return Sampled(codec.decode(bins), state)
 
-    def probabilities(self, features: Tensor, mask: Tensor | None) -> Tensor:
+    def probabilities(self, features: Tensor, mask: Tensor | None, state: TensorState) -> Tensor:
         bins, _ = self.search(features, mask)
         return F.one_hot(bins, self.codec.bins).float()
 

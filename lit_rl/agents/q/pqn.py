@@ -22,12 +22,10 @@ from lit_rl.policies.exploration import EpsilonGreedy, Exploration
 from lit_rl.runs.options.recipes import optional_part, to_part
 from lit_rl.spaces.codecs import ActionCodec, make_codec
 from lit_rl.training.agent import Agent
-from lit_rl.training.rollout_steps import RememberedRollout, cut_into_sequences, flat, in_parts, unrolled
-from lit_rl.types.batches import Observation, Rollout, fields_of, from_fields, map_fields
+from lit_rl.training.rollout_steps import RememberedRollout, cut_into_sequences, flat, unrolled
+from lit_rl.types.batches import Fields, Observation, Rollout, fields_of, from_fields, map_fields
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Loss, PolicyState
-
-ROWS_AT_A_TIME = 1024
 
 
 class PQN(Agent):
@@ -111,13 +109,10 @@ class PQN(Agent):
         with self.acting.evaluation_mode:
             remembered = RememberedRollout(rollout, self.memory, self.features)
             players = map_fields(by_player, remembered.steps)
-            best_next = []
-            for part in in_parts(map_fields(flat, players), ROWS_AT_A_TIME):
-                bins, prediction = self.q_function.search(remembered.next_features(part), part.get("next_mask"))
-                best_next.append(prediction.pick(bins).values.squeeze(-1))
+            best_next = remembered.apply(self._best_values, map_fields(flat, players), to_next=True)
         returns = maths.lambda_returns(
             players["reward"] * self.reward_scale,
-            torch.cat(best_next).unflatten(0, players["reward"].shape),
+            best_next.unflatten(0, players["reward"].shape),
             players["terminated"],
             players["ended"],
             self.gamma * players.get("next_sign", 1),
@@ -146,6 +141,10 @@ class PQN(Agent):
         weight = steps["weight"] / steps["weight"].sum().clamp(min=1e-8)
         total = (self.fit_errors(q.T, returns.T, weight).T.square().mean(1) * weight).sum()
         return Loss(total, stats={"q": _of_real_steps(q.detach(), weight), "target": _of_real_steps(returns, weight)})
+
+    def _best_values(self, steps: Fields, next_features: Tensor) -> Tensor:
+        bins, prediction = self.q_function.search(next_features, steps.get("next_mask"))
+        return prediction.pick(bins).values.squeeze(-1)
 
     def finish_rollout(self, prepared: Rollout) -> None:
         """`normalize_obs` moves only now, so that a rollout's returns and its updates see the same inputs."""

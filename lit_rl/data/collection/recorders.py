@@ -266,6 +266,9 @@ class RolloutRecorder:
             rows["next_sign"] = [step.turns.sign for step in steps]
         if not needs.whole_episodes:
             rows.update(self._observations("next_", [step.reached.obs for step in steps]))
+        if needs.whole_teams:  # a player who was cut short is no longer alive, but has a last observation
+            ends = zip(steps, rows["ended"], strict=True)
+            rows["next_valid"] = [step.reached.alive | (ended & ~step.terminated) for step, ended in ends]
         # Action values can be learned for any action, but a policy's gradient only from its own samples.
         if not needs.action_values and any(step.intervention is not None for step in steps):
             rows["intervened"] = or_false([step.intervention and step.intervention.rows for step in steps])

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.envs.base import Envs, Episode, Step
+from lit_rl.envs.base import Envs, Episode, Step, Talk
 from lit_rl.envs.goals import Judge
 from lit_rl.envs.gym.adapter import EnvAdapter, PlayerStep
 from lit_rl.envs.gym.hosts import LocalHost, WorkerHost
@@ -81,7 +81,7 @@ class PythonEnvs(Envs):
     def positions(self, copies: Sequence[int]) -> list[Position[Any] | None]:
         return self._host.call("position", ((copy, None) for copy in copies))
 
-    def render(self, talking: np.ndarray | None = None) -> Any:
+    def render(self, talk: Talk | None = None) -> Any:
         return self._call("render")
 
     def call_all(self, method: str, argument: Any = None) -> list[Any]:

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from lit_rl.backend.arrays import HOST, Array, moved
-from lit_rl.envs.base import Envs, Episode, Step, first_step
+from lit_rl.envs.base import Envs, Episode, Step, Talk, first_step
 from lit_rl.envs.goals import GoalRules, Judge
 from lit_rl.envs.gym.adapter import layers_of, title_of
 from lit_rl.envs.interventions import Intervention
@@ -99,7 +99,7 @@ class VectorEnvs(Envs):
         layers = [*self.simulator.layers, *(layer for env in copies for layer in layers_of(env, gym.Wrapper))]
         return GoalRules(layers, goal_space, self.simulator.arrays.device).judge
 
-    def render(self, talking: np.ndarray | None = None) -> Any:
+    def render(self, talk: Talk | None = None) -> Any:
         return self.simulator.render()
 
     def report(self, summaries: RunningSummaries, *, keep: bool = False) -> int:

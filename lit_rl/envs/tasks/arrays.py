@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.envs.base import Envs, Episode, Step, first_step
+from lit_rl.envs.base import Envs, Episode, Step, Talk, first_step
 from lit_rl.envs.tasks.base import ArrayTask, World
 from lit_rl.spaces import Spaces
 from lit_rl.types.protocols import Observed
@@ -13,6 +13,8 @@ from lit_rl.types.protocols import Observed
 
 class ArrayEnvs(Envs):
     """The copies of a built-in task, in one world of arrays. It gives what as many `ParallelAdapter`s would."""
+
+    draws_talk = True
 
     def __init__(self, task: ArrayTask, count: int, name: str) -> None:
         players = tuple(task.possible_agents)
@@ -27,18 +29,17 @@ class ArrayEnvs(Envs):
         return first_step(self._observe(world, world["alive"]), len(copies))
 
     def step(self, actions: np.ndarray, copies: Sequence[int] | None = None) -> Step:
-        if copies is None:
-            copies = range(self.count)
-        world = self._take(copies)
+        world = self._world if copies is None else self._take(copies)
         acted = world["alive"].copy()
         events, terminated, truncated = self.task.step_world(world, actions.reshape(acted.shape))
         world["score"] += events.reward.mean(1)
-        self._put(copies, world)
+        if copies is not None:
+            self._put(copies, world)
         over = terminated | truncated
         episodes: list[Episode | None] = [None] * len(over)
         for copy in over.nonzero()[0].tolist():
             success = None if events.success is None else bool(events.success[copy])
-            episodes[copy] = Episode(float(world["score"][copy]), int(world["time"][copy]), success)
+            episodes[copy] = self._episode(world, copy)._replace(success=success)
         newcomers = events.left & world["alive"] & ~terminated[:, None]
         observed = self._observe(world, world["alive"] & ~over[:, None])
         left = (events.left | (acted & over[:, None])).ravel()
@@ -54,10 +55,10 @@ class ArrayEnvs(Envs):
         )
 
     def unfinished_episode(self, copy: int) -> Episode:
-        return Episode(float(self._world["score"][copy]), int(self._world["time"][copy]))
+        return self._episode(self._world, copy)
 
-    def render(self, talking: np.ndarray | None = None) -> Any:
-        return self.task.draw(self._world, talking)
+    def render(self, talk: Talk | None = None) -> Any:
+        return self.task.draw(self._world, talk)
 
     def state_dict(self) -> World:
         return self._take(range(self.count))
@@ -69,12 +70,18 @@ class ArrayEnvs(Envs):
         worlds = (self._take([copy]) for copy in range(self.count))
         return [self._observe(world, world["alive"]) for world in worlds]
 
+    def _episode(self, world: World, copy: int) -> Episode:
+        extras = {f"info/final_{name}": float(world[name][copy]) for name in self.task.counts}
+        return Episode(float(world["score"][copy]), int(world["time"][copy]), extras=extras)
+
     def _new(self, seeds: Sequence[int]) -> World:
         return {**self.task.new_world([np.random.default_rng(seed) for seed in seeds]), "score": np.zeros(len(seeds))}
 
     def _observe(self, world: World, alive: np.ndarray) -> Observed:
-        obs = self.task.observe(world)
-        return Observed({"": obs.reshape(-1, obs.shape[-1])}, alive=alive.flatten())
+        seen = self.task.observe(world)
+        leaves = seen if isinstance(seen, dict) else {"": seen}
+        rows = {name: leaves[name].reshape(-1, *leaf.shape) for name, leaf in self.spaces.observations.leaves.items()}
+        return Observed(rows, alive=alive.flatten())
 
     def _take(self, copies: Sequence[int]) -> World:
         rows = np.array(copies)

@@ -6,12 +6,18 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from lit_rl.envs.base import Talk
 from lit_rl.envs.tasks.drawing import Scene, as_picture, as_text
+from lit_rl.spaces.description import AnySpace
 
 T = TypeVar("T")
 
 World = dict[str, np.ndarray]
 """The whole state of E copies, each array `[E, ...]`. `time` counts steps, and `alive` is `[E, P]`."""
+
+
+Seen = np.ndarray | dict[str, np.ndarray]
+"""What P players see in E copies: `[E, P, ...]`, or that for each entry of a Dict space."""
 
 
 class Events(NamedTuple):
@@ -27,9 +33,10 @@ class ArrayTask(ParallelEnv):
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array", "ansi"], "render_fps": 3}
     ends_early = False  # when all its players have left
+    counts: tuple[str, ...] = ()  # entries `[E]` of the world that the last info gives, and that every run logs
 
     def __init__(
-        self, names: list[str], obs_space: spaces.Box, actions: int, max_episode_steps: int, render_mode: str | None
+        self, names: list[str], obs_space: AnySpace, actions: int, max_episode_steps: int, render_mode: str | None
     ) -> None:
         self.possible_agents = names
         self.max_episode_steps = max_episode_steps
@@ -47,8 +54,8 @@ class ArrayTask(ParallelEnv):
         """Change `world` by `actions [E, P]`. Its `time` is moved on afterwards."""
         raise NotImplementedError
 
-    def observe(self, world: World) -> np.ndarray:
-        """What each player sees, `[E, P, features]`."""
+    def observe(self, world: World) -> Seen:
+        """What each player sees."""
         raise NotImplementedError
 
     def scene(self, world: World) -> Scene:
@@ -67,10 +74,11 @@ class ArrayTask(ParallelEnv):
         terminated = np.logical_and(events.left.all(1), self.ends_early)
         return events, terminated, world["time"] >= self.max_episode_steps
 
-    def draw(self, world: World, talking: np.ndarray | None = None) -> Any:
+    def draw(self, world: World, talk: Talk | None = None) -> Any:
+        talk = talk or Talk()
         if self.render_mode == "ansi":
-            return as_text(self.scene(world), talking)
-        return as_picture(self.scene(world), talking)
+            return as_text(self.scene(world), talk.talking)
+        return as_picture(self.scene(world), talk)
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self.observation_spaces[agent]
@@ -84,7 +92,7 @@ class ArrayTask(ParallelEnv):
         self.world = self.new_world([self._rng])
         self.agents = list(self.possible_agents)
         infos = [{"alive": alive} for alive in self.world["alive"][0].tolist()]
-        return self._by_name(self.observe(self.world)[0]), self._by_name(infos)
+        return self._observations(), self._by_name(infos)
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         was_alive = self.world["alive"][0].copy()
@@ -95,10 +103,11 @@ class ArrayTask(ParallelEnv):
         infos = [{"alive": bool(here), "new_agent": bool(new)} for here, new in zip(alive, arrived, strict=True)]
         if terminated or truncated:
             self.agents = []
+            infos = [info | {name: int(self.world[name][0]) for name in self.counts} for info in infos]
             if events.success is not None:
                 infos = [{**info, "is_success": bool(events.success[0])} for info in infos]
         return (
-            self._by_name(self.observe(self.world)[0]),
+            self._observations(),
             self._by_name(events.reward[0].tolist()),
             dict.fromkeys(self.possible_agents, bool(terminated)),
             dict.fromkeys(self.possible_agents, bool(truncated)),
@@ -107,6 +116,13 @@ class ArrayTask(ParallelEnv):
 
     def render(self) -> Any:
         return self.draw(self.world) if self.render_mode else None
+
+    def _observations(self) -> dict[str, Any]:
+        seen = self.observe(self.world)
+        if not isinstance(seen, dict):
+            return self._by_name(seen[0])
+        players = range(len(self.possible_agents))
+        return self._by_name([{key: entry[0, player] for key, entry in seen.items()} for player in players])
 
     def _by_name(self, values: Any) -> dict[str, Any]:
         return dict(zip(self.possible_agents, values, strict=True))

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_rl.networks.communication import Messages
 from lit_rl.networks.memory.base import History, Memory, TensorState, by_player
+from lit_rl.networks.messages import Messages
+from lit_rl.networks.teams import Teams
 from lit_rl.types.batches import Rollout, Trajectory
-from lit_rl.types.protocols import ABSENT, TALKING, PolicyState
+from lit_rl.types.protocols import ABSENT, MESSAGE_MASK, TALKING, PolicyState
 
 
 class Packing(NamedTuple):
@@ -70,15 +71,12 @@ class TeamMemory(Memory):
         return {name: np.zeros((batch_size, width), np.float32) for name, width in widths.items()}
 
     def step(self, features: Tensor, state: TensorState) -> tuple[Tensor, TensorState]:
-        weights = None
-        if self.messages is not None:
-            talking = state[TALKING].view(-1, self.team_size)
-            weights = self.messages.weights(talking, 1 - state[ABSENT].view(-1, self.team_size))
-        hidden, carried = self(features, weights, [state[name] for name in self._carried])
+        teams = None if self.messages is None else self.messages.teams(state)
+        hidden, carried = self(features, teams, [state[name] for name in self._carried])
         return hidden, {**state, **dict(zip(self._carried, carried, strict=True))}
 
     def history(self, trajectory: Trajectory) -> History:
-        """Who is absent and who talks at each step. A player's gate is the last entry of its choice before."""
+        """Who is absent, talks and is in range at each step. A gate is the last entry of the player's choice before."""
         assert isinstance(trajectory, Rollout)
         present = trajectory.valid & trajectory.running
         ended = trajectory.ended | ~present
@@ -86,6 +84,8 @@ class TeamMemory(Memory):
         talking[:, 0] = 0
         state = {TALKING: talking, ABSENT: (~present).float()}
         state = {name: by_player(flags).unsqueeze(-1) for name, flags in state.items()}
+        if not isinstance(trajectory.obs, Tensor) and MESSAGE_MASK in trajectory.obs:
+            state[MESSAGE_MASK] = by_player(trajectory.obs[MESSAGE_MASK])
         return History(state, ended=by_player(ended))
 
     def unroll(self, features: Tensor, history: History, *, time_first: bool = False) -> Tensor:
@@ -100,13 +100,14 @@ class TeamMemory(Memory):
         """`unroll` for the `features [N × P, size]` of some steps, so that no work goes into padding."""
         episodes, times, counts, is_padded = packing
 
-        def of_teams(flags: Tensor, times: Tensor) -> Tensor:
-            return flags.reshape(-1, self.team_size, flags.shape[1])[episodes, :, times]
+        def of_teams(entry: Tensor, times: Tensor) -> Tensor:
+            """`[N, P, ...]` from `[E × P, T, ...]`."""
+            return entry.unflatten(0, (-1, self.team_size))[episodes, :, times]
 
-        weights: Sequence[Tensor | None] = [None] * len(counts)
+        teams: Sequence[Teams | None] = [None] * len(counts)
         if self.messages is not None:
-            present = 1 - of_teams(history.state[ABSENT], times)
-            weights = self.messages.weights(of_teams(history.state[TALKING], times), present).split(counts)
+            state = {name: of_teams(entry, times) for name, entry in history.state.items()}
+            teams = self.messages.teams(state).split(counts)
         assert history.ended is not None
         stays = (~of_teams(history.ended, times - 1) & (times > 0).unsqueeze(1)).float()
         has_turnover = is_padded or not stays[counts[0] :].all()
@@ -123,19 +124,19 @@ class TeamMemory(Memory):
                 carried = [part[: sizes[time]] for part in carried]
             if has_turnover:
                 carried = [part * kept for part in carried]
-            hidden, carried = self(inputs, weights[time], carried)
+            hidden, carried = self(inputs, teams[time], carried)
             outputs.append(hidden)
         return torch.cat(outputs)
 
-    def forward(self, features: Tensor, weights: Tensor | None, carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """The hidden features after all rounds of one step, and the LSTM's state. `weights` are those of `messages`."""
+    def forward(self, features: Tensor, teams: Teams | None, carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The hidden features after all rounds of one step, and the LSTM's state."""
         if self.cell is None:
             features = features.tanh()
         hidden = features if self.cell is None else carried[0]
         for number in range(self.rounds):
             inputs = features
             if self.messages is not None:
-                inputs = inputs + self.messages(hidden, weights, number)
+                inputs = inputs + self.messages(hidden, teams, number)
             if self.cell is None:
                 hidden = (inputs + self.dense[number % len(self.dense)](hidden)).tanh()
             else:

@@ -117,7 +117,7 @@ class InitialWeights:
 
     def _other_options(self, options: Mapping[str, object]) -> str:
         """A sentence, with a leading space, on the options that shape a policy and differ from the saved ones."""
-        names = ("hidden_sizes", "layer_norm", "residual", "normalize_obs")
+        names = ("hidden_sizes", "layer_norm", "residual", "normalize_obs", "embedding_size")
         shared = [name for name in names if name in self._options and name in options]
         differing = [f"{name}={self._options[name]}" for name in shared if self._options[name] != options[name]]
         return f" It was trained with {', '.join(differing)}." if differing else ""
@@ -182,7 +182,7 @@ def _networks(weights: Weights) -> set[str]:
 
 def _has_same_features(saved: Weights, own: Weights) -> bool:
     """Whether both policies read their encoder's features directly, and the encoders are alike."""
-    if any(name.startswith("memory.") for name in (*saved, *own)):
+    if any(name.startswith(("memory.", "channel.")) for name in (*saved, *own)):
         return False
     ours, theirs = (
         _layers({name: value for name, value in weights.items() if name.startswith("encoder.")})
@@ -195,9 +195,11 @@ def _feature_statistics(agent: Receiver, encoder: LeafEncoder, saved: Weights) -
     """The saved normalisers as a shift `[F]` and a scale `[F]` of the encoder's features."""
     shifts = []
     scales = []
-    for position, (name, leaf) in enumerate(agent.inputs.by_name.items()):
+    example = agent.inputs.example(agent.device)
+    leaves = {"": example} if isinstance(example, Tensor) else example
+    for position, (name, leaf) in enumerate(leaves.items()):
         with torch.no_grad():
-            zeros = encoder.encode_leaf(name, torch.zeros(1, *leaf.shape, device=agent.device))[0].zero_().cpu()
+            zeros = encoder.encode_leaf(name, leaf)[0].zero_().cpu()
         shifts.append(saved.get(f"inputs.leaves.{position}.mean", zeros).flatten())
         scales.append(saved.get(f"inputs.leaves.{position}.scale", zeros + 1).flatten())
     return torch.cat(shifts), torch.cat(scales)

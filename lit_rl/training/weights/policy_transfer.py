@@ -12,7 +12,7 @@ from lit_rl.networks.policies import MIN_LOG_STD
 Weights = dict[str, Tensor]
 
 CLONED_STD = 0.1  # of a policy that has learned none, in unit actions
-BEFORE_POLICY = ("inputs", "encoder", "memory")  # the modules that every kind of agent names alike
+BEFORE_POLICY = ("inputs", "encoder", "memory", "channel", "gate")  # the modules that every kind of agent names alike
 
 
 class PolicyLayout(NamedTuple):

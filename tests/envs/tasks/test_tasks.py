@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from lit_rl.envs import PredatorPrey, TrafficJunction
+from lit_rl.envs.base import Talk
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.tasks.drawing import RING
 
@@ -23,6 +24,8 @@ VARIANTS = [
     (PredatorPrey, {"size": 2, "predators": 2, "talking_prey": True}),
     (PredatorPrey, {"mode": "competitive", "size": 3}),
     (TrafficJunction, {"cars": 2, "add_rate": 0.9, "vision": 1}),
+    (PredatorPrey, {"size": 3, "vision": 1, "talking_prey": True, "indices": True}),
+    (TrafficJunction, {"add_rate": 0.9, "vision": 1, "indices": True}),
 ]
 
 
@@ -58,8 +61,46 @@ def test_arrays_give_what_single_environments_give(variant, seed):
         np.testing.assert_equal(*((tuple(s.reached), s.reward, s.terminated, s.ended, s.replaced) for s in shown))
         assert [*map(bool, shown[0].episodes)] == [*map(bool, shown[1].episodes)]
         for ours, theirs in zip(*(filter(None, steps.episodes) for steps in shown), strict=True):
-            assert ours.score == pytest.approx(theirs.score) and ours[1:] == theirs[1:]
+            assert ours.score == pytest.approx(theirs.score) and ours[1:3] == theirs[1:3]
         active = [index for index, episode in zip(active, shown[0].episodes, strict=True) if not episode]
+
+
+def hunt_as_one_hot(env, obs):
+    count = env.size**2
+    view = np.eye(count + 4)[np.where(obs["cells"] == count, count + 1, obs["cells"])]
+    view[:, -2:] = np.stack([obs["prey"], obs["predators"]], 1)
+    return view.ravel()
+
+
+def traffic_as_one_hot(env, obs):
+    view = np.c_[np.eye(env._codes)[obs["cells"]], obs["cars"]]
+    return np.r_[obs["last_action"], obs["route"] / (len(env.routes) - 1), view.ravel()]
+
+
+@pytest.mark.parametrize(("task", "options"), VARIANTS[:-2])
+def test_indices_tell_exactly_what_one_hot_vectors_tell(task, options):
+    """The vectors follow from the indices, and no two indices give one vector."""
+    plain, indexed = task(**options), task(**options, indices=True)
+    expand = hunt_as_one_hot if task is PredatorPrey else traffic_as_one_hot
+    rng, indices_of = np.random.default_rng(0), {}
+    plain.reset(seed=0)
+    indexed.reset(seed=0)
+    while plain.agents:
+        actions = {name: rng.integers(plain.action_space(name).n) for name in plain.agents}
+        (vectors, *_, infos), (indices, *_) = plain.step(actions), indexed.step(actions)
+        for name in (name for name, info in infos.items() if info["alive"]):
+            np.testing.assert_allclose(expand(indexed, indices[name]), vectors[name], rtol=1e-6)
+            assert indices_of.setdefault(vectors[name].tobytes(), str(indices[name])) == str(indices[name])
+    assert len(indices_of) > 1
+
+
+def test_the_cars_that_get_through_are_counted():
+    """One car at a time needs 7 steps, and the first comes after one."""
+    envs = EnvFactory(TrafficJunction, {"cars": 1, "add_rate": 1}).open(2)
+    envs.reset([0, 1], [0, 1])
+    for _ in range(20):
+        episodes = envs.step(np.array([[GAS], [BRAKE]])).episodes
+    assert [episode.extras for episode in episodes] == [{"info/final_cars_through": count} for count in (2, 0)]
 
 
 @pytest.mark.parametrize(
@@ -149,5 +190,5 @@ def test_pictures_and_text_show_who_is_talking():
         ("rgb_array", lambda image: (image == RING).all(-1).sum()),
     ):
         envs = EnvFactory("lit_rl/PredatorPrey-v0").open(1, render_mode=mode)
-        silent, one, two = (marks(envs.render(np.arange(3) < talkers)) for talkers in range(3))
+        silent, one, two = (marks(envs.render(Talk(np.arange(3) < talkers))) for talkers in range(3))
         assert silent == 0 < one and two == pytest.approx(2 * one, abs=0.1 * one)
