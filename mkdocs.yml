@@ -55,6 +55,7 @@ nav:
       - agents/offline.md
       - agents/search.md
       - agents/teams.md
+      - agents/communication.md
       - agents/ic3net.md
       - defaults.md
       - memory.md

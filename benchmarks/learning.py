@@ -53,9 +53,8 @@ def score(config, run_dir):
             scored[flags] = json.loads(
                 command("evaluate", str(run_dir), f"--episodes={row.episodes}", "--json", *flags)
             )
-        scores[label] = round(
-            scored[flags][metric] if metric in scored[flags] else float(logged[-1][f"eval/{metric}"]), 3
-        )
+        value = scored[flags][metric] if metric in scored[flags] else last_logged(logged, metric)
+        scores[label] = round(value, 3)
     if row.beside_random:
         scores[RANDOM] = round(random_play(str(run_dir), row.episodes)[row.measures[0].metric], 3)
     column = f"eval/{row.measures[0].metric}"
@@ -63,6 +62,11 @@ def score(config, run_dir):
     curve = {line[unit]: round(float(line[column]), 2) for line in logged if line[column]}
     print(f"{config}, {run_dir.name}: {scores} in {seconds} s", flush=True)
     return {"scores": scores, "seconds": seconds, "hardware": hardware(), "curve": curve}
+
+
+def last_logged(rows, metric):
+    column = metric if metric.startswith("train/") else f"eval/{metric}"
+    return [float(row[column]) for row in rows if row[column]][-1]
 
 
 def random_play(run_dir, episodes):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 class Measure(NamedTuple):
     label: str
-    metric: str  # a key of `lit-rl evaluate --json`, or else what training logged last under `eval/`
+    metric: str  # a key of `lit-rl evaluate --json`, or else what training logged last, as a rule under `eval/`
     flags: tuple[str, ...] = ()
 
 
@@ -32,6 +32,15 @@ def team(seeds, label, metric):
     both = (Measure(f"{label}, greedy", metric), Measure(f"{label}, sampled", metric, ("--sampled",)))
     return Row(seeds, 500, both, beside_random=True)
 
+
+def talking(first, *others):
+    muted = Measure(f"{first.label}, muted", first.metric, ("--muted",))
+    return Row(5, 500, (first, *others, muted))
+
+
+STEPS = Measure("steps", "length_mean")
+TRAFFIC = (Measure("success", "success_rate"), Measure("cars that get through", "info/final_cars_through_mean"))
+GATES = (Measure("return", "return_mean"), Measure("open gates at the end of training", "train/gate_open_rate"))
 
 TICTACTOE = tuple(
     Measure(f"losses to {name} play in seat {seat}", "loss_rate", (f"--opponent={opponent}", f"--seat={seat}"))
@@ -153,19 +162,29 @@ TABLES = {
         "foraging/qmix": returns(1, 500, beside_random=True),
         "foraging/vdn": returns(2, 500),
     },
+    "communication": {
+        "predator-prey-hard/ppo": talking(STEPS),
+        "predator-prey-hard/ppo-silent": Row(1, 500, (STEPS,)),
+        "traffic-junction-hard/ppo": talking(*TRAFFIC),
+        "traffic-junction-hard/ppo-silent": Row(1, 500, TRAFFIC),
+        "traffic-junction-medium/ppo": talking(*TRAFFIC),
+        "traffic-junction-medium/ppo-silent": Row(1, 500, TRAFFIC),
+        "predator-prey-modes/competitive": talking(*GATES),
+        "predator-prey-modes/competitive-silent": Row(1, 500, GATES[:1]),
+        "predator-prey-modes/cooperative": talking(*GATES),
+        "predator-prey-modes/cooperative-silent": Row(1, 500, GATES[:1]),
+    },
     "ic3net": {
         "predator-prey-easy/ic3net": team(5, "steps", "length_mean"),
         "predator-prey-easy/commnet": team(5, "steps", "length_mean"),
         "predator-prey-easy/ic": team(5, "steps", "length_mean"),
         "predator-prey-easy/iric": team(5, "steps", "length_mean"),
         "predator-prey-medium/ic3net": team(1, "steps", "length_mean"),
-        "predator-prey-hard/ic3net": team(1, "steps", "length_mean"),
         "traffic-junction-easy/ic3net": team(5, "success", "success_rate"),
         "traffic-junction-easy/commnet": team(5, "success", "success_rate"),
         "traffic-junction-easy/ic": team(5, "success", "success_rate"),
         "traffic-junction-easy/iric": team(5, "success", "success_rate"),
         "traffic-junction-medium/ic3net": team(1, "success", "success_rate"),
-        "traffic-junction-hard/ic3net": team(1, "success", "success_rate"),
         "simple-spread/ic3net": team(5, "return", "return_mean"),
     },
     "robots": {

@@ -1,4 +1,4 @@
-# AlphaZero on OpenSpiel's Connect Four, for about eight minutes. It needs the `games` extra.
+# AlphaZero on OpenSpiel's Connect Four, for about ten minutes. It needs the `games` extra.
 model:
   class_path: lit_rl.AlphaZero
   init_args:

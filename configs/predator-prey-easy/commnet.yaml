@@ -3,6 +3,6 @@ task: predator-prey-easy
 model:
   class_path: lit_rl.IC3Net
   init_args:
-    # One pass of messages. With two, as in ic3net.yaml, most seeds collapse to random play.
+    # For a second pass, leave share_passes off: with the team's return, shared ones make all players alike.
     communication: always
     team_share: 1

@@ -1,26 +1,7 @@
 # PPO with two rounds of attention on medium Traffic Junction.
+task: traffic-junction-medium
 model:
   class_path: lit_rl.PPO
   init_args:
-    # In the second round, a car learns that the one ahead of it will brake.
-    communication: {join: attention, rounds: 2}
+    communication: {join: attention, rounds: 2, heads: 4, message_size: 48}
     hidden_sizes: [32]
-    activation: relu
-    normalize_obs: false
-    gamma: 0.9  # with much less, cars park
-    gae_lambda: 0.5
-    passes: 1
-    value_weight: 2
-    entropy_weight: 0.02
-    saturation_weight: 0.01  # or cars stop braking before they have learned to listen
-    max_grad_norm: 1
-    lr: 4e-3
-data:
-  env: lit_rl/TrafficJunction-v0
-  env_kwargs: {difficulty: medium, indices: true}
-  total_steps: 1000000
-  steps_per_epoch: 100000
-  num_envs: 256
-  rollout_length: 16
-  batch_size: 5120
-evaluation: {episodes: 100, num_envs: 100}

@@ -91,7 +91,8 @@ class TalkingHead(ActionHead):
 
     def _hidden(self, features: Tensor, state: TensorState) -> Tensor:
         if self.channel is None:
-            return self.trunk(features)
+            hidden: Tensor = self.trunk(features)
+            return hidden
         teams = self.channel.messages.teams(state).packed()
         heard = self.channel(teams.kept(features), teams)
         return teams.restored(self.trunk(heard), features.shape[0])

@@ -80,7 +80,7 @@ class PPO(OnPolicyAgent):
             magnet_tau: How far that copy moves towards the policy in each update.
             communication: In a team: learned messages between the players, which follow any memory.
             saturation_weight: Of a penalty on logits that lie over 4 below the best, in the entropy's units. It keeps
-                an action in play that is nearly always wrong, where the entropy's gradient has vanished.
+                an action or a gate in play that is nearly always wrong, where the entropy's gradient has vanished.
         """
         super().__init__(activation=activation, max_grad_norm=max_grad_norm, **kwargs)
         self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
@@ -131,6 +131,7 @@ class PPO(OnPolicyAgent):
         """The magnet of Sokota et al. (2023). It reads the present encoder's features."""
         if not self.magnet_weight:
             return
+        assert isinstance(self.policy, CategoricalPolicy)
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.target_policy = copy.deepcopy(self.policy).requires_grad_(False)
 
@@ -216,9 +217,7 @@ class PPO(OnPolicyAgent):
                 features, hidden, steps
             )
         if self.saturation_weight:
-            assert isinstance(self.policy, CategoricalPolicy)
-            saturation = self.policy.saturation(hidden, steps.get("mask"))
-            losses = losses + self.in_advantage_units(self.saturation_weight) * saturation
+            losses = losses + self.in_advantage_units(self.saturation_weight) * self._saturation(hidden, steps)
         total = weight.dot(losses)
         with torch.no_grad():
             change = log_ratio.expm1()
@@ -244,6 +243,12 @@ class PPO(OnPolicyAgent):
         with torch.no_grad():
             log_magnet = self.target_policy.log_policy(self.target_actor(features), steps.get("mask"))
         return (log_policy.exp() * (log_policy - log_magnet)).sum((-2, -1))
+
+    def _saturation(self, hidden: Tensor, steps: Fields) -> Tensor:
+        """That of the policy's logits and of any gate's, `[N]`."""
+        assert isinstance(self.policy, CategoricalPolicy)
+        saturation = self.policy.saturation(hidden, steps.get("mask"))
+        return saturation if self.gate is None else saturation + self.gate.saturation(hidden, None)
 
     def _critic_output(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
         values = self.layers.run(self.critic, self._critic_input(features, critic_obs))

@@ -100,7 +100,9 @@ class ArrayTask(ParallelEnv):
         events, (terminated,), (truncated,) = self.step_world(self.world, moves)
         alive = self.world["alive"][0]
         arrived = alive & (~was_alive | events.left[0]) & ~terminated
-        infos = [{"alive": bool(here), "new_agent": bool(new)} for here, new in zip(alive, arrived, strict=True)]
+        infos: list[dict[str, int]] = [
+            {"alive": bool(here), "new_agent": bool(new)} for here, new in zip(alive, arrived, strict=True)
+        ]
         if terminated or truncated:
             self.agents = []
             infos = [info | {name: int(self.world[name][0]) for name in self.counts} for info in infos]

@@ -1,0 +1,6 @@
+# PPO without messages, for comparison with `cooperative`.
+task: predator-prey-modes
+model:
+  class_path: lit_rl.PPO
+data:
+  env_kwargs: {mode: cooperative}
