@@ -3,7 +3,7 @@ model:
   init_args:
     activation: relu
     normalize_obs: false
-    gamma: 0.9  # with much less, cars park
+    gamma: 0.95  # with less, cars may park
     gae_lambda: 0.5
     passes: 1
     value_weight: 2

@@ -140,7 +140,8 @@ class EnvFactory:
             count = 1
         if self.scripted and (opponent is None or isinstance(opponent, Mapping)):
             opponent = cast(OpponentSource, {**self.scripted, **(opponent or {})})
-        needs_adapters = opponent is not None or self.groups is not None or self.info_keys is not None
+        read_by_adapters = (opponent, self.groups, self.info_keys, self.observation_keys, self.critic_keys)
+        needs_adapters = any(option is not None for option in read_by_adapters)
         if self.env in (*TASKS, *TASKS.values()) and not needs_adapters:
             return ArrayEnvs(self(render_mode), count, self.name)
 

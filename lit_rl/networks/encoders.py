@@ -17,6 +17,7 @@ from lit_rl.networks.team_input import CriticInput, TeamInput
 from lit_rl.runs.options.recipes import to_factory
 from lit_rl.runs.options.typed_values import UNSAVED
 from lit_rl.spaces import ObservationLayout, Spaces
+from lit_rl.spaces.description import AnySpace
 from lit_rl.types.batches import STATE_ROWS, is_table, states_in
 
 BUILT_IN = ("auto", "flatten", *CONVOLUTIONS)
@@ -25,22 +26,28 @@ GAIN_SPREAD = 0.3  # at first: entries that share an embedding are mostly alike,
 
 
 class Lookup(Module):
-    """The sum `[B, size]` of an embedding's rows for the indices `[B, entries]`.
+    """Features for `Indices [B, entries]`: the sum of an embedding's rows, and beside it the small entries one-hot.
 
     Entries may share rows, so that what is learned of a value serves it in every place. A learned gain for each entry
     tells the places apart.
     """
 
-    def __init__(self, rows: int, entries: int, size: int) -> None:
+    def __init__(self, leaf: Indices, size: int) -> None:
         super().__init__()
-        self.table = nn.Parameter(torch.randn(rows, size) / math.sqrt(entries))
-        self.gains = nn.Parameter(1 + GAIN_SPREAD * torch.randn(entries, size)) if entries > 1 else None
+        self.looked_up = leaf.looked_up
+        self.one_hot_size = leaf.one_hot_size
+        self.table = nn.Parameter(torch.randn(leaf.rows, size) / math.sqrt(self.looked_up))
+        self.gains = nn.Parameter(1 + GAIN_SPREAD * torch.randn(self.looked_up, size)) if self.looked_up > 1 else None
 
     def forward(self, indices: Tensor) -> Tensor:
-        vectors = self.table.index_select(0, indices.flatten())  # on the CPU, twice as fast to learn as `nn.Embedding`
-        if self.gains is None:
+        rows = indices[:, : self.looked_up].flatten()
+        vectors = self.table.index_select(0, rows)  # on the CPU, twice as fast to learn as `nn.Embedding`
+        if self.gains is not None:
+            vectors = (vectors.unflatten(0, (-1, self.looked_up)) * self.gains).sum(1)
+        if not self.one_hot_size:
             return vectors
-        return (vectors.unflatten(0, (-1, len(self.gains))) * self.gains).sum(1)
+        one_hot = vectors.new_zeros(vectors.shape[0], self.one_hot_size).scatter_(1, indices[:, self.looked_up :], 1.0)
+        return torch.cat([vectors, one_hot], 1)
 
 
 class LeafEncoder(Module):
@@ -58,7 +65,7 @@ class LeafEncoder(Module):
                 self.by_name[name] = self.images[-1]
             elif isinstance(leaf, Indices):
                 assert inputs.embedding_size is not None
-                self.lookups.append(Lookup(leaf.rows, leaf.shape[0], inputs.embedding_size))
+                self.lookups.append(Lookup(leaf, inputs.embedding_size))
                 self.by_name[name] = self.lookups[-1]
 
     def forward(self, obs: Any) -> Tensor:
@@ -123,7 +130,7 @@ def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs, *, normalize: bool
             raise ConfigError(f"encoder={recipe} needs images, but observations are {spaces.observation_space}.")
         encoder: nn.Module = LeafEncoder(inputs, recipe, normalize=normalize)
     else:
-        encoder = _users_encoder(recipe, spaces)
+        encoder = _users_encoder(recipe, inputs.space)
     # One that was passed as an object may be on any device.
     device = next((tensor.device for tensor in (*encoder.parameters(), *encoder.buffers())), None)
     try:
@@ -142,7 +149,7 @@ def frozen_copy(module: nn.Module, shared: nn.Module) -> nn.Module:
     return copy.deepcopy(module, {id(shared): shared}).requires_grad_(False).eval()
 
 
-def _users_encoder(recipe: Any, spaces: Spaces) -> nn.Module:
+def _users_encoder(recipe: Any, space: AnySpace) -> nn.Module:
     if isinstance(recipe, nn.Module):
         return recipe
     if isinstance(recipe, dict) and UNSAVED in recipe:
@@ -157,7 +164,7 @@ def _users_encoder(recipe: Any, spaces: Spaces) -> nn.Module:
     make = to_factory(recipe, nn.Module, "encoder")
     wants_space = "observation_space" in inspect.signature(make).parameters
     try:
-        return make(observation_space=spaces.observation_space) if wants_space else make()
+        return make(observation_space=space) if wants_space else make()
     except TypeError as error:
         raise ConfigError(f"encoder: {error}") from error
 

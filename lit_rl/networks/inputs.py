@@ -68,26 +68,43 @@ class OneHot(Module):
 
 
 class Indices(Module):
-    """Discrete or MultiDiscrete values as rows `[B, entries]` of a table. Entries with equal ranges share their rows.
+    """Discrete or MultiDiscrete values as indices `[B, entries]`.
+
+    The entries with over `most_one_hot` values come first, as rows of a table that those with equal ranges share. The
+    others are places in a one-hot vector, as a lookup would only widen them.
 
     Attributes:
-        rows: How many the table needs.
+        looked_up: How many entries are rows.
+        rows: How many rows the table needs.
+        one_hot_size: The length of that vector.
     """
 
+    order: Tensor
     offsets: Tensor
 
-    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete, most_one_hot: int) -> None:
         super().__init__()
         starts, counts = _ranges(space)
-        ranges, range_of_entry = np.unique(np.stack([starts, counts], 1), axis=0, return_inverse=True)
+        large = np.flatnonzero(counts > most_one_hot)
+        small = np.flatnonzero(counts <= most_one_hot)
+        ranges, range_of_entry = np.unique(np.stack([starts, counts], 1)[large], axis=0, return_inverse=True)
         sizes = ranges[:, 1]
-        first_rows = np.cumsum(sizes) - sizes
+        first_rows = (np.cumsum(sizes) - sizes)[range_of_entry.ravel()]
+        first_places = np.cumsum(counts[small]) - counts[small]
+        order = np.concatenate([large, small])
+        offsets = np.concatenate([first_rows, first_places]) - starts[order]
         self.shape = (len(counts),)
+        self.looked_up = len(large)
         self.rows = int(sizes.sum())
-        self.register_buffer("offsets", torch.tensor(first_rows[range_of_entry.ravel()] - starts), persistent=False)
+        self.one_hot_size = int(counts[small].sum())
+        self.register_buffer("order", torch.tensor(order), persistent=False)
+        self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.reshape(x.shape[0], -1).long() + self.offsets
+        entries = x.reshape(x.shape[0], -1).long()
+        if self.one_hot_size:
+            entries = entries.index_select(1, self.order)
+        return entries + self.offsets
 
 
 class Floats(Module):
@@ -224,7 +241,9 @@ class Inputs(Module):
         super().__init__()
         self.nested = layout.nested
         self.embedding_size = embedding_size
-        self._space = layout.space
+        self.space = layout.space
+        if isinstance(self.space, spaces.Dict) and left_out:
+            self.space = spaces.Dict([(key, entry) for key, entry in self.space.items() if key not in left_out])
         self.augmentation: RandomShift | None = None  # set while a loss is computed
         self.by_name: dict[str, Any] = {
             name: _input_for(leaf, embedding_size, normalize=normalize)
@@ -244,7 +263,7 @@ class Inputs(Module):
 
     def check_augmentation(self, augmentation: RandomShift | None) -> None:
         if augmentation is not None and not self.has_images:
-            raise ConfigError(f"augmentation needs images, but observations are {self._space}.")
+            raise ConfigError(f"augmentation needs images, but observations are {self.space}.")
 
     @contextlib.contextmanager
     def augmenting(self, augmentation: RandomShift | None) -> Iterator[None]:
@@ -292,8 +311,8 @@ def _ranges(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[np.ndarray, 
 def _input_for(space: Any, embedding_size: int | None, *, normalize: bool) -> nn.Module:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         _, counts = _ranges(space)
-        if embedding_size is not None and counts.max() > embedding_size:  # a lookup would only widen any other
-            return Indices(space)
+        if embedding_size is not None and counts.max() > embedding_size:
+            return Indices(space, embedding_size)
         return OneHot(space)
     if is_image(space):
         return Image(space)

@@ -129,7 +129,7 @@ def _migrate_model_options(model: object) -> None:
     options = model.get("init_args") if isinstance(model, dict) else None
     if not isinstance(options, dict):
         return
-    if {"residual", "frozen_groups"} <= set(options):
+    if {"frozen_groups", "threads", "lr_scheduler"} & set(options):  # it may have fixed any of them itself
         options.setdefault("embedding_size", None)
     if {"target_noise_clip", "actor_every_updates", "ensemble", "residual"} <= set(options):
         options.setdefault("saturation_weight", 0.0)

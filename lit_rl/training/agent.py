@@ -201,6 +201,8 @@ class Agent(L.LightningModule):
 
     def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
         """Flat actions `[B, D]` from raw observations as tensors."""
+        if self._players_talk:
+            raise ConfigError("Players talk, and `act` has no state to say who does. Use `advance` or `predict`.")
         return self._live_policy().head.forward(self.features(obs), mask, {}, exploring).actions
 
     def advance(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool) -> Advanced:
@@ -342,7 +344,7 @@ class Agent(L.LightningModule):
 
         Args:
             obs: As the environment gives it; a batch has a leading axis on every leaf.
-            state: What the last call returned. It is None for agents without memory.
+            state: What the last call returned. It is None for agents without memory and messages.
             episode_start: True where `obs` begins an episode, which clears the state there.
             deterministic: False explores, as at the end of training.
             action_masks: The legal actions, unless they are part of `obs`.

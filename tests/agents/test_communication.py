@@ -11,15 +11,20 @@ import torch
 import zoo
 from gymnasium import spaces
 from helpers import SETUPS, UNSCALED, keeping, make_trainer, metrics, refuse, succeed
+from lit_rl.callbacks import RunCheckpoint
 
 import lit_rl
-from lit_rl.envs.base import Talk
+from lit_rl.backend.arrays import HOST
+from lit_rl.data.collection.recorders import RolloutRecorder
+from lit_rl.envs.base import Talk, first_step
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.evaluation.talk import Listening, beside_listening, listening_as_text
-from lit_rl.spaces import Spaces
+from lit_rl.networks.encoders import LeafEncoder
+from lit_rl.networks.inputs import Inputs
+from lit_rl.spaces import ObservationLayout, Spaces
 from lit_rl.training.rollout_steps import unrolled
 from lit_rl.types.batches import fields_of, from_fields, map_fields
-from lit_rl.types.protocols import Observed
+from lit_rl.types.protocols import Decision, Observed
 
 JOINS = ("attention", "max", "mean")
 NARROW = {"hidden_size": 8, "message_size": 8}
@@ -229,6 +234,56 @@ def test_the_saturation_of_logits_counts_legal_actions_alone():
     agent.policy.last.bias.data = torch.tensor([1.0, -2, -5, -9])
     masks = torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0], [0, 1, 1, 0]]).bool()
     assert agent.policy.saturation(torch.zeros(3, 1), masks).tolist() == pytest.approx([2**2 + 6**2, 2**2, 0], abs=1e-4)
+
+
+def test_a_vector_environments_team_in_which_all_are_always_present():
+    seen = Observed({"": np.zeros((2, 1), np.float32)})
+    needs = lit_rl.PPO(communication={}).data_needs()
+    recorder = RolloutRecorder(Spaces(spaces.Box(0, 1, (1,)), spaces.Discrete(2), players=("a", "b")), needs, HOST)
+    actions = np.zeros((2, 1), np.int64)
+    recorder.record(seen, {}, Decision(actions, {}, actions), first_step(seen, 1))
+    assert recorder.take()["next_valid"].tolist() == [[[True, True]]]
+
+
+def test_empty_places_stay_empty_where_an_episode_is_cut_short():
+    agent, rollouts = lit_rl.PPO([8], passes=1, communication=NARROW), []
+    prepare = agent.prepare_rollout
+    agent.prepare_rollout = lambda rollout: rollouts.append(rollout) or prepare(rollout)
+    options = {"env_kwargs": {"cars": 40, "max_episode_steps": 12}, "num_envs": 4, "rollout_length": 4}
+    train(agent, "lit_rl/TrafficJunction-v0", 96, **options)
+    assert any((rollout.ended & ~rollout.valid).any() for rollout in rollouts)
+    assert max(rollout.next_valid.sum(-1).max() for rollout in rollouts) <= 24
+
+
+class OwnNetworks(lit_rl.PPO):
+    def make_networks(self, features):
+        self.actor = self.gate = torch.nn.Linear(features, 4)
+        self.critic = torch.nn.Sequential(torch.nn.Linear(features, 1))
+        self.policy = self.make_policy(4)
+
+
+def test_a_subclass_with_its_own_networks_learns_without_messages_and_is_refused_with_them():
+    agent = train(OwnNetworks(lr=0.02), zoo.Shares, 640, num_envs=16, rollout_length=4)
+    assert lit_rl.evaluate(agent, episodes=1).return_mean == 3
+    with pytest.raises(lit_rl.ConfigError, match=r"must call super\(\)"):
+        train(OwnNetworks(communication={}), zoo.Shares, 8)
+
+
+def test_a_users_encoder_is_told_of_no_message_mask():
+    told = []
+
+    def encoder(observation_space):
+        told.extend(observation_space)
+        return LeafEncoder(Inputs(ObservationLayout(observation_space), normalize=False), "flatten")
+
+    lit_rl.PPO(communication={}, encoder=encoder).build(EnvFactory(zoo.Radio).open(1).spaces)
+    assert told == ["place", "sensors"]
+
+
+def test_trained_weights_keep_their_way_of_joining_messages():
+    train(lit_rl.PPO([8], communication=NARROW), zoo.Radio, 8, RunCheckpoint("run"), num_envs=1, rollout_length=8)
+    with pytest.raises(lit_rl.CheckpointError, match="trained with communication"):
+        train(lit_rl.PPO([8], communication={**NARROW, "heads": 4}).init_from("run/last.ckpt"), zoo.Radio, 8)
 
 
 def test_what_cannot_work_is_refused():

@@ -29,8 +29,9 @@ def test_entries_with_one_range_share_their_rows_and_are_told_apart():
     agent = built(WORDS, embedding_size=8)
     lookup = agent.encoder.lookups[0]
     features = agent.features(torch.tensor([[-5, 2, 44], [44, 2, -5]]))
-    assert lookup.table.shape == (53, 8) and not torch.allclose(*features)
-    torch.testing.assert_close(features[0], (lookup.table[[0, 52, 49]] * lookup.gains).sum(0))
+    assert lookup.table.shape == (50, 8) and not torch.allclose(*features)
+    torch.testing.assert_close(features[0, :8], (lookup.table[[0, 49]] * lookup.gains).sum(0))
+    assert features[0, 8:].tolist() == [0, 0, 1]  # the small entry
 
 
 @pytest.mark.parametrize("options", [{"embedding_size": 50}, {"embedding_size": None}, {"encoder": torch.nn.Flatten}])

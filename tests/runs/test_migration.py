@@ -155,6 +155,11 @@ def test_options_that_a_config_lacks_get_the_defaults_of_its_format():
     assert migrated_config({"model": model}) == {"model": model}
 
 
+def test_a_users_agent_keeps_its_one_hot_inputs():
+    model = {"class_path": "mine.Residual", "init_args": {"lr": 0.1, "frozen_groups": []}}
+    assert migrated_config({"lit_rl_format": 1, "model": model})["model"]["init_args"]["embedding_size"] is None
+
+
 def test_every_option_of_a_class_that_format_1_had_has_its_value_for_that_format():
     """Otherwise an old run would get today's default."""
     table = yaml.safe_load((Path(lit_rl.__file__).parent / "runs/format_1_defaults.yaml").read_text())

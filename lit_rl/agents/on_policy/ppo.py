@@ -40,8 +40,6 @@ class PPO(OnPolicyAgent):
     takes_signs = True
     reads_critic_obs = True
     loss_takes_sequences = True
-    channel: Channel | None
-    gate: CategoricalPolicy | None
 
     def __init__(
         self,
@@ -94,7 +92,10 @@ class PPO(OnPolicyAgent):
         self.magnet_tau = check_number("magnet_tau", magnet_tau, "(0, 1]")
         self.communication = optional_part(communication, Communication, "communication")
         self.saturation_weight = check_number("saturation_weight", saturation_weight, "[0, inf)")
-        self._players_talk = communication is not None
+        if communication is not None and self.arguments.get("communication") is communication:
+            self.arguments["communication"] = self.communication  # with its defaults, which say what its weights mean
+        self._players_talk = self.communication is not None
+        self._is_gated = self.communication is not None and self.communication.gated
         if self.recurrence is not None:
             self.recurrence.check_for_rollouts()
             if not self.recurrence.stored_state:
@@ -108,8 +109,6 @@ class PPO(OnPolicyAgent):
         super().build(spaces)
 
     def make_networks(self, features: int) -> None:
-        self.channel = None
-        self.gate = None
         if self.communication is not None:
             self.channel = Channel(self.communication, self.spaces, features, self.activation)
             features = self.channel.size
@@ -144,13 +143,17 @@ class PPO(OnPolicyAgent):
         return (self.magnet_tau, 1) if self.magnet_weight else None
 
     def make_head(self) -> ActionHead:
-        if self.channel is None:
+        if self.communication is None:
             return StochasticHead(self.actor, self.policy, emits_choice=True)
-        return TalkingHead(self.spaces.team_size, self.channel, self.actor, self.policy, self.gate)
+        if not isinstance(getattr(self, "channel", None), Channel):
+            raise ConfigError(
+                f"communication needs PPO's networks, so {type(self).__name__}.make_networks must call super()."
+            )
+        return TalkingHead(self.spaces.team_size, self.channel, self.actor, self.policy, self._gate())
 
     def data_needs(self) -> Needs:
         needs = Needs(on_policy=True) if self.recurrence is None else self.recurrence.rollout_needs()
-        if self.communication is not None and self.communication.gated:
+        if self._is_gated:
             needs = dataclasses.replace(needs, stored_state=(*needs.stored_state, TALKING))
         return dataclasses.replace(
             needs,
@@ -164,7 +167,7 @@ class PPO(OnPolicyAgent):
     def prepare_rollout(self, rollout: Rollout) -> Rollout:
         """Add advantages, returns and log-probabilities. Rows are single steps, or with a memory sequences."""
         with self.acting.evaluation_mode:
-            remembered = RememberedRollout(rollout, self.memory, self.features, self.channel)
+            remembered = RememberedRollout(rollout, self.memory, self.features, self._channel())
             log_prob, values = self._log_probs_and_values(remembered)
             next_values = self._next_values(remembered, values)
         steps = remembered.steps
@@ -186,17 +189,17 @@ class PPO(OnPolicyAgent):
             return from_fields(Rollout, map_fields(single_steps, fields | computed))
         size = self.data_needs().steps_per_row(advantage.shape[1])
         rows = cut_into_sequences(map_fields(by_player, fields), map_fields(by_player, computed), self.memory, size)
-        if self.channel is not None:
+        if self._players_talk:
             rows = teams_together(rows, len(advantage), self.spaces.team_size)
         return from_fields(Rollout, rows)
 
     def loss(self, batch: Rollout) -> Loss:
         """The clipped policy loss, plus the value's squared error, minus the entropy bonus."""
-        steps, features = unrolled(batch, self.memory, self.features, self.channel)
+        steps, features = unrolled(batch, self.memory, self.features, self._channel())
         weight = steps["weight"] / steps["weight"].sum().clamp(min=1)
 
         hidden = self.actor(features)
-        log_prob, entropy = self.assess_choice(hidden, steps, self.policy, self.gate)
+        log_prob, entropy = self.assess_choice(hidden, steps, self.policy, self._gate())
         log_ratio = log_prob - steps["log_prob"]
         if self.recurrence is not None:  # padding is met with another memory, and its ratio could overflow
             log_ratio = torch.where(weight > 0, log_ratio, 0.0)
@@ -228,13 +231,19 @@ class PPO(OnPolicyAgent):
                 "kl": change - log_ratio,
                 "clipped_share": change.abs() > self.clip_range,
             }
-            if self.gate is not None:
+            if self._is_gated:
                 stats["gate_open_rate"] = steps["choice"][:, -1]
             means = (torch.stack(list(stats.values())) * weight).sum(1)
         return Loss(total, stats=dict(zip(stats, means, strict=True)))
 
     def greedy_values(self, obs: Observation, mask: Tensor | None, critic_obs: Observation | None) -> Tensor:
         return self._value(self.features(obs), critic_obs)
+
+    def _channel(self) -> Channel | None:
+        return None if self.communication is None else self.channel
+
+    def _gate(self) -> CategoricalPolicy | None:
+        return self.gate if self._is_gated else None
 
     def _kl_from_magnet(self, features: Tensor, hidden: Tensor, steps: Fields) -> Tensor:
         """KL(π ‖ magnet), `[N]`."""
@@ -248,7 +257,7 @@ class PPO(OnPolicyAgent):
         """That of the policy's logits and of any gate's, `[N]`."""
         assert isinstance(self.policy, CategoricalPolicy)
         saturation = self.policy.saturation(hidden, steps.get("mask"))
-        return saturation if self.gate is None else saturation + self.gate.saturation(hidden, None)
+        return saturation + self.gate.saturation(hidden, None) if self._is_gated else saturation
 
     def _critic_output(self, features: Tensor, critic_obs: Observation | None) -> Tensor:
         values = self.layers.run(self.critic, self._critic_input(features, critic_obs))
@@ -269,7 +278,7 @@ class PPO(OnPolicyAgent):
         """Both `[B, T, P]`, before any update."""
 
         def both(steps: Fields, features: Tensor) -> Tensor:
-            log_prob, _ = self.assess_choice(self.actor(features), steps, self.policy, self.gate)
+            log_prob, _ = self.assess_choice(self.actor(features), steps, self.policy, self._gate())
             return torch.stack([log_prob, self._value(features, steps.get("critic_obs"))], -1)
 
         found = rollout.apply(both, map_fields(single_steps, rollout.steps))
@@ -287,7 +296,7 @@ class PPO(OnPolicyAgent):
         if not values.is_cpu or is_table(steps.get("critic_obs")):
             return rollout.apply(next_value, steps, to_next=True).view_as(values)
         is_last = rollout.steps["ended"] | (rollout.steps["weight"].roll(-1, 1) == 0)
-        if self.channel is not None:  # a player's value takes the whole team to work out
+        if self._players_talk:  # a player's value takes the whole team to work out
             is_last &= rollout.steps["valid"] & ~rollout.steps["terminated"]
             is_last = is_last.any(-1, keepdim=True).expand_as(is_last).clone()
         is_last[:, -1] = True

@@ -266,9 +266,8 @@ class RolloutRecorder:
             rows["next_sign"] = [step.turns.sign for step in steps]
         if not needs.whole_episodes:
             rows.update(self._observations("next_", [step.reached.obs for step in steps]))
-        if needs.whole_teams:  # a player who was cut short is no longer alive, but has a last observation
-            ends = zip(steps, rows["ended"], strict=True)
-            rows["next_valid"] = [step.reached.alive | (ended & ~step.terminated) for step, ended in ends]
+        if needs.whole_teams:
+            rows["next_valid"] = list(map(_next_valid, steps, rows["valid"], rows["ended"]))
         # Action values can be learned for any action, but a policy's gradient only from its own samples.
         if not needs.action_values and any(step.intervention is not None for step in steps):
             rows["intervened"] = or_false([step.intervention and step.intervention.rows for step in steps])
@@ -359,6 +358,14 @@ def check_extras(extras: Mapping[str, Array], layout: Layout, rows: int) -> None
             f"The policy emitted the extras {found}, but earlier in the run {expected}. Their names and shapes must "
             "stay the same."
         )
+
+
+def _next_valid(step: Step, valid: Array, ended: Array) -> Array:
+    """Whether a row reached a player's observation. One who was cut short is no longer alive, but has a last one."""
+    if step.reached.alive is None:
+        return valid
+    has_observation: Array = step.reached.alive | (valid & ended & ~step.terminated)
+    return has_observation
 
 
 def _scattering(active: Sequence[list[int]], players: int) -> Callable[[Sequence[np.ndarray]], np.ndarray]:

@@ -33,7 +33,7 @@ class ArrayTask(ParallelEnv):
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array", "ansi"], "render_fps": 3}
     ends_early = False  # when all its players have left
-    counts: tuple[str, ...] = ()  # entries `[E]` of the world that the last info gives, and that every run logs
+    counts: tuple[str, ...] = ()  # entries `[E]` of the world for the last info, which `ArrayEnvs` logs
 
     def __init__(
         self, names: list[str], obs_space: AnySpace, actions: int, max_episode_steps: int, render_mode: str | None

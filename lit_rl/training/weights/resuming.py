@@ -8,9 +8,10 @@ from torch import nn
 from lit_rl.errors import CheckpointError
 
 # These change what weights mean, and not their shapes.
-MEANING_OF_POLICY = ("activation", "codec", "action_scale", "average_messages")
+MEANING_OF_POLICY = ("activation", "codec", "action_scale", "average_messages", "communication")
 MEANING_OF_VALUES = ("reward_scale", "head", "v_min", "v_max", "value_rescaling", "vdn")
-MEANING_WITHIN_PARTS = ("v_min", "v_max", "bins", "levels")  # a part's other options only change how it learns
+# A part's other options only change how it learns, or its shapes.
+MEANING_WITHIN_PARTS = ("v_min", "v_max", "bins", "levels", "join", "heads")
 
 
 def check_weights_fit(checkpoint: dict[str, Any], networks: nn.Module, options: Mapping[str, object]) -> None:

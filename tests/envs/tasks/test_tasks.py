@@ -94,6 +94,11 @@ def test_indices_tell_exactly_what_one_hot_vectors_tell(task, options):
     assert len(indices_of) > 1
 
 
+def test_entries_of_the_indices_can_be_left_out_or_kept_for_the_critic():
+    found = EnvFactory(PredatorPrey, {"indices": True}, observation_keys=["cells"], critic_keys=["prey"]).open(1).spaces
+    assert (list(found.observations.leaves), list(found.critic.leaves)) == (["cells"], ["prey"])
+
+
 def test_the_cars_that_get_through_are_counted():
     """One car at a time needs 7 steps, and the first comes after one."""
     envs = EnvFactory(TrafficJunction, {"cars": 1, "add_rate": 1}).open(2)
