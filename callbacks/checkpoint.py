@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lit_rl.callbacks.run_directory import run_directory
 from lit_rl.callbacks.stopping import StopOnSignal
+from lit_rl.callbacks.validation import ACTION_ERROR, LOSS, plays_episodes
 
 from lit_rl.backend.distributed import gather
 from lit_rl.backend.lightning_internals import callbacks_of
@@ -18,6 +19,7 @@ from lit_rl.errors import ConfigError, check_choice, check_number, did_you_mean
 from lit_rl.runs.files import keep_copy, read_file
 from lit_rl.runs.layout import CHECKPOINTS, SCORE
 from lit_rl.runs.locations import check_local
+from lit_rl.types.protocols import as_agent
 
 
 class RunCheckpoint(StopOnSignal, Checkpoint):
@@ -35,7 +37,9 @@ class RunCheckpoint(StopOnSignal, Checkpoint):
         Args:
             dirpath: The folder for both files. By default `checkpoints` in the run's directory.
             every_minutes: Save at least this often, also within an epoch.
-            monitor: The metric that picks `best.ckpt`. Of equal scores the later wins.
+            monitor: The metric that picks `best.ckpt`. Of equal scores the later wins. A run that plays no
+                episodes but has a `validation_share` goes by the lowest `val/loss`, or if it learns values by the
+                lowest `val/action_error`.
             mode: Whether its `max` or its `min` is best.
         """
         super().__init__()
@@ -71,6 +75,11 @@ class RunCheckpoint(StopOnSignal, Checkpoint):
     def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
         if stage == "fit":
             self.dirpath = gather(self.dirpath or str(Path(trainer.default_root_dir) / CHECKPOINTS))[0]
+            if self.monitor == SCORE and run_data(trainer).has_held_out_data and not plays_episodes(trainer):
+                # A Bellman error says little of a policy, and is often lowest before any learning.
+                learns_values = as_agent(pl_module, self).data_needs().learns_values
+                self.monitor = ACTION_ERROR if learns_values else LOSS
+                self.mode = "min"
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         source = trainer.ckpt_path and Path(trainer.ckpt_path).expanduser().resolve()

@@ -11,6 +11,7 @@ from lit_rl.callbacks.run_directory import RunDirectory, run_directory
 from lit_rl.callbacks.self_play import SelfPlay
 from lit_rl.callbacks.stopping import StopOnSignal
 from lit_rl.callbacks.targets import DefaultTargetUpdate, TargetUpdate
+from lit_rl.callbacks.validation import Validation
 from lit_rl.callbacks.wandb import WandbTracking
 
 from lit_rl.backend.lightning_internals import callback_list, callbacks_of, set_callbacks
@@ -18,7 +19,7 @@ from lit_rl.data.base import run_data
 from lit_rl.envs.games.saved_opponents import SELF_PLAY
 
 # So that every other callback finds this epoch's score and row in `trainer.callback_metrics`.
-FIRST = (Evaluation, TrainingLoop, AveragingSupport)
+FIRST = (Evaluation, Validation, TrainingLoop, AveragingSupport)
 
 
 def missing_callbacks(trainer: L.Trainer, *, has_targets: bool) -> list[L.Callback]:
@@ -26,6 +27,8 @@ def missing_callbacks(trainer: L.Trainer, *, has_targets: bool) -> list[L.Callba
     needed: list[type[L.Callback]] = [Evaluation, TrainingLoop, RunDirectory]
     if any(isinstance(logger, WandbLogger) for logger in trainer.loggers):
         needed.append(WandbTracking)
+    if run_data(trainer).has_held_out_data:
+        needed.append(Validation)
     if run_data(trainer).opponent == SELF_PLAY:
         needed.append(SelfPlay)
     if callbacks_of(trainer, WeightAveraging):

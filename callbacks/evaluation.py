@@ -138,6 +138,11 @@ class Evaluation(RunCallback):
                 self._open_beside_training(trainer, self._make_env)
             self._settle_videos(trainer, self._make_env)
 
+    @property
+    def plays(self) -> bool:
+        """Whether it plays any episodes in the Trainer's present stage."""
+        return bool(self._episodes_to_play)
+
     def describe_task(self) -> dict[str, object] | None:
         """All that decides the score, as JSON data without defaults. It is there from `on_fit_start` on."""
         return None if self._task is None else self._task.describe()
@@ -246,7 +251,8 @@ class Evaluation(RunCallback):
         self._is_hardware = False
         has_one_instance = False
         if self._make_env is None:
-            if not is_fit or self.stop_at_return is not None or self.video_every_epochs or self._changes_env:
+            has_no_score = not is_fit and not self._data.has_held_out_data
+            if has_no_score or self.stop_at_return is not None or self.video_every_epochs or self._changes_env:
                 raise ConfigError("Scores and videos need an environment. Set data.env or evaluation.env.")
             self._episodes_to_play = 0
         elif self.env is None:

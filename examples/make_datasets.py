@@ -1,16 +1,17 @@
-"""Makes the data that the `-offline` and `mountaincar-sparse` configs learn from, with scripted controllers.
+"""Makes the data that the `-offline`, `mountaincar-sparse` and `slalom` configs learn from, with scripted controllers.
 
-python examples/make_datasets.py           # those for CartPole, MountainCar and Pendulum, in datasets/
+python examples/make_datasets.py           # those for CartPole, MountainCar, Pendulum and the slalom, in datasets/
 python examples/make_datasets.py hopper    # hopper-mixed.npz; needs the `mujoco` extra
 """
 
+import itertools
 import sys
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 
-from lit_rl.envs import SuccessReward
+from lit_rl.envs import Slalom, SlalomDemonstrator, SuccessReward
 
 
 def balance(obs, rng, episode):
@@ -51,18 +52,41 @@ def hop(obs, rng, episode):
     return (HOP_GAINS @ (obs - HOP_CENTRE) + lean + rng.normal(0, 0.1, 3)).clip(-1, 1).astype(np.float32)
 
 
-def record(env, policy, episodes, path):
+class Weave:
+    """Has a new scripted demonstrator steer through the slalom in each episode."""
+
+    episode = None
+
+    def __call__(self, obs, rng, episode):
+        if episode != self.episode:
+            self.episode = episode
+            self.demonstrator = SlalomDemonstrator(rng)
+        return self.demonstrator(obs)
+
+
+def play(env, policy, rng, episode):
+    """The steps of one episode."""
+    obs, _ = env.reset(seed=episode)
+    steps = []
+    while True:
+        action = policy(obs, rng, episode)
+        following, reward, terminated, truncated, _ = env.step(action)
+        steps.append((obs, action, reward, following, terminated, truncated))
+        if terminated or truncated:
+            return steps
+        obs = following
+
+
+def record(env, policy, episodes, path, only_successes=False):
+    """With `only_successes`, an episode that earns nothing is played again from another start."""
     if path.exists():
         print(f"{path} exists, and is left as it is.")
         return
-    rng, steps = np.random.default_rng(0), []
-    for episode in range(episodes):
-        (obs, _), done = env.reset(seed=episode), False
-        while not done:
-            action = policy(obs, rng, episode)
-            following, reward, terminated, truncated, _ = env.step(action)
-            steps.append((obs, action, reward, following, terminated, truncated))
-            obs, done = following, terminated or truncated
+    rng = np.random.default_rng(0)
+    played = (play(env, policy, rng, episode) for episode in itertools.count())
+    kept = (steps for steps in played if not only_successes or steps[-1][2] > 0)
+    steps = list(itertools.chain.from_iterable(itertools.islice(kept, episodes)))
+    obs = steps[0][0]
     names = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
     arrays = {name: np.array(column) for name, column in zip(names, zip(*steps, strict=True), strict=True)}
     for name in ("observations", "next_observations") if isinstance(obs, dict) else ():
@@ -79,6 +103,7 @@ def main(arguments):
     record(gym.make("CartPole-v1"), balance, 300, Path("datasets/cartpole-mixed.npz"))
     record(SuccessReward(gym.make("MountainCarContinuous-v0")), swing, 20, Path("datasets/mountaincar-demos.npz"))
     record(gym.make("Pendulum-v1"), swing_up, 200, Path("datasets/pendulum-mixed.npz"))
+    record(gym.wrappers.TimeLimit(Slalom(), 200), Weave(), 100, Path("datasets/slalom.npz"), only_successes=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from .agents.actor_critic.td3bc import TD3BC as TD3BC
 from .agents.games.afterstate_td import AfterstateTD as AfterstateTD
 from .agents.games.alphazero import AlphaZero as AlphaZero
 from .agents.imitation.bc import BC as BC
+from .agents.imitation.flow_bc import FlowBC as FlowBC
 from .agents.on_policy.ic3net import IC3Net as IC3Net
 from .agents.on_policy.ppo import MAPPO as MAPPO
 from .agents.on_policy.ppo import PPO as PPO
@@ -58,9 +59,10 @@ from .networks.heads import ImplicitQuantileHead as ImplicitQuantileHead
 from .networks.heads import LearnedFractionHead as LearnedFractionHead
 from .networks.heads import MeanHead as MeanHead
 from .networks.heads import QuantileHead as QuantileHead
-from .networks.inputs import RandomShift as RandomShift
+from .networks.images import RandomShift as RandomShift
 from .networks.memory.recurrence import Recurrence as Recurrence
 from .networks.mixing import Mixing as Mixing
+from .networks.pretrained import Pretrained as Pretrained
 from .policies.actor import Sampled as Sampled
 from .policies.chunks import ActionSequence as ActionSequence
 from .policies.exploration import EpsilonGreedy as EpsilonGreedy
@@ -77,6 +79,7 @@ from .spaces.codecs import CoarseToFine as CoarseToFine
 from .spaces.codecs import GriddedBox as GriddedBox
 from .training.agent import Agent as Agent
 from .training.decay import LinearDecay as LinearDecay
+from .training.fitted_q import estimate_return as estimate_return
 from .training.loading import load as load
 from .training.off_policy import OffPolicyAgent as OffPolicyAgent
 from .training.on_policy import OnPolicyAgent as OnPolicyAgent

@@ -53,6 +53,41 @@ def write_robomimic(path, episodes, next_obs=True):
     return path
 
 
+def write_aloha(folder, episodes, compress=False):
+    Path(folder).mkdir()
+    for number, episode in enumerate(episodes):
+        with h5py.File(f"{folder}/episode_{number}.hdf5", "w") as file:
+            file.attrs.update(sim=False, compress=compress)
+            file.update({"observations/qpos": episode["state"][:-1], "action": episode["actions"]})
+            frames = episode["frames"][:-1]
+            if compress:
+                frames = [jpeg_as_from_opencv(frame) for frame in frames]
+                file["compress_len"] = [list(map(len, frames))]
+                frames = [np.pad(frame, (0, max(map(len, frames)) - len(frame))) for frame in frames]
+            file["observations/images/top"] = frames
+    return folder
+
+
+def jpeg_as_from_opencv(frame):
+    Image.fromarray(frame[..., ::-1]).save(data := io.BytesIO(), "JPEG", quality=95)
+    return np.frombuffer(data.getvalue(), np.uint8)
+
+
+def write_zarr(path, episodes, zarr_format=2):
+    import zarr
+
+    root = zarr.open_group(path, mode="w", zarr_format=zarr_format)
+    arrays = {
+        "data/state": np.concatenate([episode["state"][:-1] for episode in episodes]),
+        "data/img": np.concatenate([episode["frames"][:-1] for episode in episodes]).astype(np.float32),
+        "data/action": np.concatenate([episode["actions"] for episode in episodes]),
+        "meta/episode_ends": np.cumsum([len(episode["actions"]) for episode in episodes]),
+    }
+    for name, values in arrays.items():
+        root.create_array(name, shape=values.shape, dtype=values.dtype, chunks=(4, *values.shape[1:]))[:] = values
+    return path
+
+
 def write_video(path, frames, codec="libx264"):
     os.environ.setdefault("SVT_LOG", "1")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,7 +105,7 @@ def png_of(frame):
     return {"bytes": data.getvalue(), "path": None}
 
 
-def write_lerobot(folder, episodes, version="v3.0", cameras="libx264", per_file=2, columns=None):
+def write_lerobot(folder, episodes, version="v3.0", cameras="libx264", per_file=2, columns=None, tasks=None):
     """`cameras` is a codec, `png` or None. `columns` has a value for each row of the set, or None to leave one out."""
     folder, (data_path, video_path) = Path(folder), TEMPLATES[version]
     lengths = [len(episode["actions"]) for episode in episodes]
@@ -113,6 +148,12 @@ def write_lerobot(folder, episodes, version="v3.0", cameras="libx264", per_file=
     else:
         (folder / "meta").mkdir()
         (folder / "meta/episodes.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in listed))
+    if tasks and version == "v3.0":
+        listed = {"task_index": range(len(tasks)), "__index_level_0__": tasks}
+        pq.write_table(pa.table(listed), folder / "meta/tasks.parquet")
+    elif tasks:
+        lines = [json.dumps({"task_index": number, "task": task}) for number, task in enumerate(tasks)]
+        (folder / "meta/tasks.jsonl").write_text("\n".join(lines))
     info = {"codebase_version": version, "fps": FPS, "chunks_size": 2, "total_episodes": len(episodes)}
     info.update(features=features, data_path=data_path, video_path=video_path)
     info.update(splits={"train": "0:1", "valid": f"1:{len(episodes)}"})

@@ -10,7 +10,7 @@ from lit_rl.backend.promises import promises
 # Those of torch's layers that our networks use. None behaves differently in evaluation mode.
 _WITHOUT_MODES = {
     *(nn.Module, nn.Sequential, nn.ModuleList, nn.ModuleDict),
-    *(nn.Flatten, nn.Linear, nn.Conv2d, nn.MaxPool2d, nn.LayerNorm, nn.GroupNorm),
+    *(nn.Flatten, nn.Unflatten, nn.Linear, nn.Conv2d, nn.MaxPool2d, nn.LayerNorm, nn.GroupNorm),
     *(nn.ReLU, nn.SiLU, nn.GELU, nn.ELU, nn.Tanh, nn.LSTMCell, nn.GRUCell, nn.Identity, nn.Embedding),
 }
 
@@ -24,6 +24,7 @@ class Module(nn.Module):
 
     pure: ClassVar[bool]  # what it computes depends on its tensors and its attributes alone, so it can be compiled
     ignores_mode: ClassVar[bool]  # it does the same in evaluation mode, leaving aside its parts
+    sealed: ClassVar[bool] = False  # its promises cover its parts too, which are another library's
 
     if TYPE_CHECKING:
         __getattr__: None  # type: ignore[assignment, misc]  # torch's would let any misspelled name pass
@@ -33,6 +34,14 @@ class Module(nn.Module):
         if Module in cls.__bases__:
             cls.pure = vars(cls).get("pure", True)
             cls.ignores_mode = vars(cls).get("ignores_mode", True)
+
+
+def outside_sealed(modules: Iterable[nn.Module]) -> list[nn.Module]:
+    """The modules without the parts of sealed ones."""
+    modules = list(modules)
+    sealed = [module for module in modules if isinstance(module, Module) and module.sealed]
+    within = {part for module in sealed for child in module.children() for part in child.modules()}
+    return [module for module in modules if module not in within]
 
 
 def may_have_modes(module: nn.Module) -> bool:
@@ -46,7 +55,7 @@ class EvaluationMode:
     """A context that can be entered for every step, as it touches only the modules that may have modes."""
 
     def __init__(self, modules: Iterable[nn.Module]) -> None:
-        self.modules = list(filter(may_have_modes, modules))
+        self.modules = list(filter(may_have_modes, outside_sealed(modules)))
         self._switched: list[list[nn.Module]] = []
 
     def __enter__(self) -> None:

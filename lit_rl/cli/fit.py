@@ -109,7 +109,7 @@ def _run(argv: list[str], watchers: Sequence[L.Callback]) -> L.Trainer:
     if cli.config.trainer.default_root_dir is not None:
         raise ConfigError("Use --run_dir in place of trainer.default_root_dir.")
     run_dir = request.run_dir or default_directory(
-        cli.config.data.env or Path(cli.config.data.dataset).stem,
+        cli.config.data.env or _name_of(cli.config.data.dataset),
         cli.config.model.class_path.rpartition(".")[2],
         request.arguments,
     )
@@ -243,3 +243,7 @@ def _quieten_lightning() -> None:
     warnings.filterwarnings("ignore", "The `srun` command is available")  # as it is on any login node
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+
+
+def _name_of(dataset: str | list[str]) -> str:
+    return Path(dataset if isinstance(dataset, str) else next(iter(dataset), "")).stem

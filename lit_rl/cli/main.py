@@ -19,6 +19,7 @@ COMMANDS = {
     "tune": ("lit_rl.sweeps.tune_command", "Search for good options, and write the best as a config."),
     "compare": ("lit_rl.cli.compare", "Tabulate settings over their seeds and tasks, with intervals."),
     "evaluate": ("lit_rl.cli.evaluate", "Score a run or a checkpoint on fresh episodes."),
+    "estimate": ("lit_rl.cli.estimate", "Estimate a policy's return from rewarded data, without an environment."),
     "play": ("lit_rl.cli.play", "Watch an episode, save it as a video, or play a game against the agent."),
     "arena": ("lit_rl.cli.arena", "Play runs and scripted players against one another, and rate them."),
     "record": ("lit_rl.cli.record", "Write a run's episodes as a Minari data set."),

@@ -19,6 +19,7 @@ from lit_rl.backend.distributed import Stream, gather, largest_
 from lit_rl.backend.lightning_internals import callback_list, datamodule_of
 from lit_rl.backend.transfers import download, upload
 from lit_rl.data.datasets.loading import Dataset
+from lit_rl.data.replay.features import FrameEncoders
 from lit_rl.data.replay.samplers import PrioritizedSampler, Sampler, UniformSampler
 from lit_rl.data.return_sizes import size_of_recorded
 from lit_rl.envs.base import Envs
@@ -42,6 +43,7 @@ from lit_rl.runs.layout import DATA_KEY, FORMAT_VERSION
 from lit_rl.runs.options.earlier_defaults import with_defaults
 from lit_rl.runs.options.recipes import records_arguments
 from lit_rl.spaces import Spaces
+from lit_rl.spaces.images import UNCHANGED
 from lit_rl.types.batches import Batch, fields_of, from_fields
 from lit_rl.types.clock import Clock
 from lit_rl.types.games import Game
@@ -51,11 +53,15 @@ from lit_rl.types.protocols import LearnsFromRollouts, Update, as_agent
 if TYPE_CHECKING:
     EnvSource = str | Callable[..., Any] | Game[Any]
     OpponentOption = OpponentSource
-    DatasetSource = str | os.PathLike[str] | Mapping[str, object] | Sequence[Mapping[str, object]]
+    OneDataset = str | os.PathLike[str] | Mapping[str, object] | Sequence[Mapping[str, object]]
+    DatasetSource = OneDataset | Sequence[OneDataset]
 else:
-    EnvSource = DatasetSource = str  # in a config these are always strings
+    EnvSource = str  # in a config these are always strings
+    DatasetSource = list[str] | str
     OpponentOption = dict[str, str] | str
 
+CropOption = list[int] | dict[str, list[int]]
+EpisodeNumbers = list[int] | list[list[int] | None]
 T = TypeVar("T")
 
 NEW_RUN_FIX = (
@@ -124,6 +130,7 @@ class RunData(L.LightningDataModule):
     opponent: OpponentSource | None = None
     action_range: Sequence[float] | None = None
     critic_state: bool | None = None
+    framing = UNCHANGED
     save_replay = True
     takes_update_runs = True
 
@@ -218,6 +225,18 @@ class RunData(L.LightningDataModule):
 
     def feed_back(self, update: Update) -> None:
         """Take what an update found out about its batch."""
+
+    def store_features(self, encoders: FrameEncoders) -> None:
+        """From now on, have batches hold a frozen encoder's features of stored frames."""
+
+    @property
+    def has_held_out_data(self) -> bool:
+        """Whether the Trainer's present stage has episodes to validate on."""
+        return False
+
+    def held_out_batches(self) -> Iterator[tuple[Batch, int | None]]:
+        """This rank's part of those, each batch with its task if the observation has one."""
+        return iter(())
 
     def close(self) -> None:
         """Close the environments."""
@@ -322,7 +341,7 @@ class RunData(L.LightningDataModule):
         with_state = self._wants_state()
         with keeping_global_generators(), contextlib.ExitStack() as opened:
             envs = self._envs_to_look_at(self.make_env, opened, with_state=with_state)
-            return self._spaces_of(envs.spaces, with_state=with_state)
+            return self._spaces_of(envs, with_state=with_state)
 
     def _loader(self, most_updates: int) -> Loader[Batch | UpdateRun]:
         return Loader(self._next_for_lightning, most_updates)
@@ -354,6 +373,9 @@ class RunData(L.LightningDataModule):
     def _tell_of_data(self) -> None:
         """Before the first batch, when any saved weights are in place."""
         self._has_told_of_data = True
+        encoders = self._agent.frame_encoders()
+        if encoders:
+            self.store_features(encoders)
         if self.recorded is not None and self._agent.follows_returns:
             self._tell_return_sizes(torch.from_numpy(size_of_recorded(self.recorded.storage, self._agent.gamma)))
 
@@ -422,8 +444,13 @@ class RunData(L.LightningDataModule):
             return bool(self.critic_state)
         return as_agent(self.trainer.lightning_module, self).data_needs().team_state
 
-    def _spaces_of(self, shown: Spaces, *, with_state: bool) -> Spaces:
-        """The agent's spaces, from those that the environment has `shown`."""
+    def _spaces_of(self, envs: Envs, *, with_state: bool = False) -> Spaces:
+        """The agent's spaces, from those that the environments have shown."""
+        shown = dataclasses.replace(envs.spaces, framing=self.framing, frame_stack=envs.frame_stack)
+        if shown.resizes and (shown.players or self.opponent == LIVE):
+            raise ConfigError(
+                "image_size and image_crop are for one player. Resize a team's frames in its environment."
+            )
         if with_state and shown.critic is None and shown.players:
             shown = shown.with_joined_observations()
         return shown.within(self.action_range)

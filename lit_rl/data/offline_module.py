@@ -2,14 +2,19 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lit_rl.backend.arrays import HOST
+import numpy as np
+
+from lit_rl.backend.arrays import HOST, moved
 from lit_rl.backend.distributed import Stream, gather
-from lit_rl.data.base import DatasetSource, EnvSource, Loader, RunData, UpdateRun
+from lit_rl.backend.transfers import download
+from lit_rl.data.base import CropOption, DatasetSource, EnvSource, EpisodeNumbers, Loader, RunData, UpdateRun
 from lit_rl.data.datasets.loading import Dataset, announce, load_dataset
 from lit_rl.data.datasets.reading import ReadOptions
 from lit_rl.data.replay.batches import Batches
+from lit_rl.data.replay.features import FrameEncoders, StoredFeatures
 from lit_rl.data.replay.hindsight import GoalTask, Hindsight
 from lit_rl.data.replay.ram_check import home_for
 from lit_rl.data.replay.samplers import Sampler
@@ -20,11 +25,14 @@ from lit_rl.errors import ConfigError, check_count
 from lit_rl.runs.files import from_storable, to_storable
 from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import Keywords, Recipe, optional_part
-from lit_rl.spaces import Spaces
+from lit_rl.spaces import TASK, Spaces
+from lit_rl.spaces.images import Framing
 from lit_rl.types.batches import Batch
 from lit_rl.types.clock import Clock
 from lit_rl.types.needs import Needs
-from lit_rl.types.protocols import Update
+from lit_rl.types.protocols import Update, as_agent
+
+MOST_HELD_OUT_WINDOWS = 20_000  # on a rank; of more, so many are taken at even distances
 
 
 class OfflineDataModule(RunData):
@@ -58,12 +66,21 @@ class OfflineDataModule(RunData):
         hindsight: Hindsight | None = None,
         hardware: bool = False,
         dataset_ends: str | None = None,
+        dataset_weights: list[float] | None = None,
+        dataset_episodes: EpisodeNumbers | None = None,
+        dataset_tasks: bool = True,
+        image_size: Sequence[int] | None = None,
+        image_crop: CropOption | None = None,
+        validation_share: float = 0.0,
+        pauses: str | None = None,
+        cache: bool | None = None,
+        cache_dir: str | None = None,
     ) -> None:
         """No step is taken for training.
 
         Args:
-            dataset: A Minari id, a Minari or LeRobot folder, or an `.npz` or HDF5 file. In Python also a dictionary
-                of arrays, or a list with one for each episode.
+            dataset: A Minari id, a Minari, LeRobot or ALOHA folder, a Zarr store, or an `.npz` or HDF5 file. Or a list
+                of those. In Python also a dictionary of arrays, or a list with one for each episode.
             total_updates: The length of the run, in updates.
             updates_per_epoch: Updates between evaluations and checkpoints.
             batch_size: Transitions or sequences for each update, on each rank.
@@ -86,6 +103,16 @@ class OfflineDataModule(RunData):
             hindsight: Relabel goals as batches are sampled. It needs `env`, for its `compute_reward`.
             hardware: `env` is a real machine, of which only one instance is ever open.
             dataset_ends: `terminated` or `cut`: how all episodes end, in data that only says where they do.
+            dataset_weights: For a list of data sets, each one's share of a batch. By default by their sizes.
+            dataset_episodes: Read only the episodes with these numbers. For several data sets, a list or None for each.
+            dataset_tasks: Where LeRobot data has several tasks, the observation gets a discrete entry `task`.
+            image_size: `[height, width]`, at which the agent sees every camera, and frames are stored.
+            image_crop: `[top, left, height, width]`, the part of the frames that it sees. Or one for each camera.
+            validation_share: Hold this share of the episodes out, and log the loss and the action error on them.
+            pauses: `drop` or `keep` the steps in which a demonstrator pauses. By default an agent that imitates, and
+                has no memory, drops them.
+            cache: Keep decoded frames in a file on disk. By default if they take over 1 GB, or half of the free memory.
+            cache_dir: The folder for such files. By default `lit_rl/frames` in the user's cache.
         """
         total_updates = check_count("total_updates", total_updates)
         updates_per_epoch = check_count("updates_per_epoch", updates_per_epoch)
@@ -112,7 +139,21 @@ class OfflineDataModule(RunData):
         self.observation_keys = observation_keys
         self.sampler = optional_part(sampler, Sampler, "sampler")
         self.hindsight = optional_part(hindsight, Hindsight, "hindsight")
-        self._reading = ReadOptions(dataset_keys, dataset_split, clip_actions, dataset_ends)
+        self.framing = Framing.checked(image_size, image_crop)
+        self._reading = ReadOptions(
+            keys=dataset_keys,
+            split=dataset_split,
+            clip_actions=clip_actions,
+            ends=dataset_ends,
+            episodes=dataset_episodes,
+            weights=dataset_weights,
+            tasks=dataset_tasks,
+            framing=self.framing,
+            validation_share=validation_share,
+            pauses=pauses,
+            cache=cache,
+            cache_dir=cache_dir,
+        )
         self._open_envs = contextlib.ExitStack()
 
     @property
@@ -153,6 +194,48 @@ class OfflineDataModule(RunData):
         if self.hindsight is not None and self._agent.follows_returns:
             self._tell_return_sizes(size_of_relabelled(batch))
         return batch
+
+    def store_features(self, encoders: FrameEncoders) -> None:
+        StoredFeatures(self.storage, encoders, self._device, grows=False).catch_up()
+
+    @property
+    def has_held_out_data(self) -> bool:
+        """Outside `fit`, a data set that has no `env` and has never been trained on is held out as a whole."""
+        if self._reading.validation_share:
+            return True
+        is_fit = self.trainer is None or self.trainer.state.fn == "fit"
+        return not (is_fit or self._has_run) and self.make_env is None
+
+    def held_out_batches(self) -> Iterator[tuple[Batch, int | None]]:
+        assert self.trainer is not None
+        agent = as_agent(self.trainer.lightning_module, self)
+        needs = agent.data_needs()
+        needs = dataclasses.replace(needs, n_step=self.n_step or needs.n_step)
+        if self.trainer.state.fn == "fit":
+            loaded = self._loaded
+        else:
+            loaded = self.read_for(agent.acting.spaces, needs, (self.trainer.global_rank, self.trainer.world_size))
+        storage = loaded.storage
+        slots = loaded.held_out
+        if slots is None:
+            slots = np.flatnonzero(storage.can_start(np.arange(storage.written)))
+        slots = slots[:: max(-(-len(slots) // MOST_HELD_OUT_WINDOWS), 1)]
+        by_task: dict[int | None, np.ndarray] = {None: slots}
+        if storage.spaces.has_tasks:
+            tasks = download(storage.leaves[TASK])[slots]
+            by_task = {int(task): slots[tasks == task] for task in np.unique(tasks)}
+        windows = make_windows(storage, needs)
+        for task, own in by_task.items():
+            for first in range(0, len(own), self.batch_size):
+                yield windows.batch(moved(own[first : first + self.batch_size], storage.arrays)), task
+
+    def read_for(self, spaces: Spaces, needs: Needs, share: tuple[int, int] = (0, 1)) -> Dataset:
+        """Its episodes as a trained agent sees them. Actions beyond that agent's bounds are clipped."""
+        reading = dataclasses.replace(self._reading.suited_to(needs), clip_actions=True)
+        stack = spaces.frame_stack if self.make_env is None else max(self.make_env.frame_stack, spaces.frame_stack)
+        loaded = load_dataset(self.dataset, spaces, stack, needs, share, reading=reading)
+        announce(loaded, "Data set")
+        return loaded
 
     def teardown(self, stage: str) -> None:
         self.close()
@@ -199,4 +282,4 @@ class OfflineDataModule(RunData):
             if self.hindsight is not None:
                 goal_task = GoalTask(self.hindsight, envs, needs)
                 self._open_envs = opened.pop_all()
-            return envs.spaces, envs.frame_stack, goal_task
+            return self._spaces_of(envs), envs.frame_stack, goal_task

@@ -169,7 +169,7 @@ class OnlineData(RunData):
             self._check_simulators_device()
             if self.trainer is not None and self.trainer.checkpoint_callbacks:
                 to_storable(self.envs.state_dict())  # so that what cannot be saved is refused now
-            self.spaces = self._spaces_of(self.envs.spaces, with_state=with_state)
+            self.spaces = self._spaces_of(self.envs, with_state=with_state)
             self._check_critic(with_state=with_state)
             self._check_seats()
             self.prepare_recording()

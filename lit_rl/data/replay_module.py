@@ -2,19 +2,21 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lit_rl.backend.arrays import HOST, Array, Arrays, arrays_for, moved
-from lit_rl.data.base import EnvSource, Loader, UpdateRun
+from lit_rl.data.base import CropOption, EnvSource, Loader, UpdateRun
 from lit_rl.data.collection.demonstrations import Demonstrations, DemonstrationStore
 from lit_rl.data.collection.recorders import ReplayRecorder
 from lit_rl.data.collection.seats import SeatReplayRecorder
 from lit_rl.data.datasets.loading import Dataset
 from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import Batches
+from lit_rl.data.replay.features import FrameEncoders, StoredFeatures
 from lit_rl.data.replay.hindsight import GoalTask, Hindsight
 from lit_rl.data.replay.ram_check import check_memory, home_for
 from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW, Sampler
@@ -22,13 +24,14 @@ from lit_rl.data.replay.shards import Shard, saved_ids
 from lit_rl.data.replay.storage import Layout, Storage, bytes_of, row_bytes
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.data.return_sizes import size_of_relabelled
+from lit_rl.envs.base import Step
 from lit_rl.envs.games.saved_opponents import LIVE
 from lit_rl.errors import ConfigError, check_count, check_number
-from lit_rl.networks.inputs import is_image
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.runs.replay_files import ReplayFiles, ReplayFolder
+from lit_rl.spaces.images import Framing, is_image
 from lit_rl.types.batches import Batch
 from lit_rl.types.clock import Clock
 from lit_rl.types.needs import Needs
@@ -102,6 +105,8 @@ class ReplayDataModule(OnlineData):
         demonstrations: Demonstrations | None = None,
         save_replay: bool = True,
         hindsight: Hindsight | None = None,
+        image_size: Sequence[int] | None = None,
+        image_crop: CropOption | None = None,
         **kwargs: Any,
     ) -> None:
         """Steps are environment steps, summed over all environments and ranks.
@@ -125,6 +130,8 @@ class ReplayDataModule(OnlineData):
             demonstrations: Recorded episodes to mix into each batch.
             save_replay: Save the replay with checkpoints. Without it a resumed run has to refill.
             hindsight: Relabel goals as batches are sampled, in demonstrations too.
+            image_size: `[height, width]`, at which the agent sees every camera, and frames are stored.
+            image_crop: `[top, left, height, width]`, the part of the frames that it sees. Or one for each camera.
             **kwargs: The options for environments that all online DataModules have.
         """
         super().__init__(env, total_steps, **kwargs)
@@ -138,7 +145,9 @@ class ReplayDataModule(OnlineData):
         self.sampler = optional_part(sampler, Sampler, "sampler")
         self.demonstrations = optional_part(demonstrations, Demonstrations, "demonstrations")
         self.hindsight = optional_part(hindsight, Hindsight, "hindsight")
+        self.framing = Framing.checked(image_size, image_crop)
         self.store: DemonstrationStore | None = None
+        self._features: StoredFeatures | None = None
         self.pace = Pace(
             warmup_steps=check_count("warmup_steps", warmup_steps, minimum=0),
             updates_per_step=self._given_updates_per_step or Needs.updates_per_step,
@@ -185,7 +194,7 @@ class ReplayDataModule(OnlineData):
             stack = self.envs.frame_stack
             self.store = DemonstrationStore(self.demonstrations, self.spaces, stack, needs, self.batch_size)
             self.spaces = self.store.spaces
-            if self._arrays is not HOST:
+            if self._arrays is not HOST and self.store.dataset is not None:
                 self._arrays = self._choose_home(self.store.dataset.size_bytes)
         elif needs.demonstrations:
             raise ConfigError("imitation needs demonstrations, as BC does. Set data.demonstrations, or train offline.")
@@ -203,14 +212,18 @@ class ReplayDataModule(OnlineData):
             return None
         if not self._knows_extras:
             self._ask_for_extras()
+        if self._features is not None:
+            self._features.catch_up()
         rng = self._sampling_rng
         if self.store is None:
             batch = self._batches.draw(rng, self.batch_size, clock.env_steps, due)
         else:
             replayed = None
+            rows = self.batch_size
             if not self.pace.is_pretraining(clock):
-                replayed = self._batches.draw(rng, self.batch_size - self.store.rows, clock.env_steps)
-            batch = self.store.mix(replayed, self._arrays.generator(rng))
+                rows = self.store.rows_in_batch(self.storage, rng)
+                replayed = self._batches.draw(rng, self.batch_size - rows, clock.env_steps)
+            batch = self.store.mix(replayed, rows, self._arrays.generator(rng))
         if self.hindsight is not None and self._agent.follows_returns:
             self._tell_return_sizes(size_of_relabelled(batch))
         clock.updates += 1
@@ -246,6 +259,11 @@ class ReplayDataModule(OnlineData):
         else:
             self._load(files, shares_state=saved["shares_state"])
         self._resume_episodes(saved, with_recorder=files is not None)
+
+    def store_features(self, encoders: FrameEncoders) -> None:
+        self._features = StoredFeatures(self.storage, encoders, self._device, grows=True)
+        if self.store is not None:
+            self.store.store_features(encoders, self._device, self._features)
 
     def _usual_sizes(self) -> tuple[int, float]:
         """The batch size and the updates for each step. A sequence holds many steps, and an image costs much."""
@@ -297,10 +315,13 @@ class ReplayDataModule(OnlineData):
         if self.store is not None:
             self.store.add_extras(extras)
 
-    def _relabel(self, newest: Array) -> None:
+    def _add_demonstrations(self, newest: Array, step: Step) -> None:
         assert self.store is not None
-        ended = self.collector.just_ended()
-        self.store.relabel(self.storage, [(int(newest[copy]), episode) for copy, episode in ended.items()])
+        if self._takes_interventions:
+            self.store.follow_takeovers(self.storage, newest, step)
+        if self._relabels:
+            ended = self.collector.just_ended()
+            self.store.relabel(self.storage, [(int(newest[copy]), episode) for copy, episode in ended.items()])
 
     def _save_rows(self, folder: Path) -> dict[str, Any]:
         manifest = self.shard.save(folder)
@@ -347,7 +368,7 @@ class ReplayDataModule(OnlineData):
         most_rows = max(next_id + self._most_rows_to_come(), 2 * self._least_capacity())
         capacity = min(self.capacity // self._ranks, most_rows)
         if self._arrays is HOST:
-            relabelled_rows = min(self.store.relabel_capacity, most_rows) if self.store else 0
+            relabelled_rows = min(self.store.relabel_capacity, most_rows) if self.store and self._adds_rows else 0
             self._check_memory(capacity + relabelled_rows, self._row_bytes() + self._sampler.bytes_per_row)
         check_number("capacity for each rank", capacity, f"[1, {2**31 - 1})")
         if self.store is not None:
@@ -360,8 +381,9 @@ class ReplayDataModule(OnlineData):
         self._batches = Batches(self.shard.row_sampler, make_windows(self.storage, self._needs, self._goal_task))
         self._recorder = self._make_recorder()
         self._recorder.add_extras = self._add_extras
-        if self._relabels:
-            self._recorder.after_step = self._relabel
+        if self._relabels or self._takes_interventions:
+            self._recorder.after_step = self._add_demonstrations
+        self._features = None
         self.collector.recorder = self._recorder
         self._knows_extras = False
 
@@ -374,6 +396,19 @@ class ReplayDataModule(OnlineData):
     def _relabels(self) -> bool:
         return self.demonstrations is not None and self.demonstrations.relabel
 
+    @property
+    def _takes_interventions(self) -> bool:
+        """No operator is expected in a simulator whose steps stay on a device, unless the options say so."""
+        if self.demonstrations is None or not self.demonstrations.takes_interventions:
+            return False
+        return self._arrays is HOST
+
+    @property
+    def _adds_rows(self) -> bool:
+        """Whether steps of the run are sure to join the demonstrations."""
+        options = self.demonstrations
+        return options is not None and bool(options.relabel or options.interventions or options.dataset is None)
+
     def _least_capacity(self) -> int:
         """The smallest ring on one rank that holds a stack of frames and a step of every player."""
         rows = self.num_envs * (2 * self._seats or self.spaces.team_size)
@@ -384,7 +419,7 @@ class ReplayDataModule(OnlineData):
 
     def _check_memory(self, rows: int, bytes_per_row: int) -> None:
         assert self.trainer is not None
-        options = "capacity plus relabel_capacity" if self._relabels else "capacity"
+        options = "capacity plus relabel_capacity" if self._adds_rows else "capacity"
         check_memory(
             bytes_per_row,
             reserved=rows,
@@ -394,14 +429,16 @@ class ReplayDataModule(OnlineData):
         )
 
     def _choose_home(self, other_bytes: int = 0) -> Arrays:
-        """Where the replay is to be. Relabelling episodes or goals, and following seats, is work for the host.
+        """Where the replay is to be. Copying steps, relabelling goals, and following seats, is work for the host.
 
         The whole of `capacity` decides, so that a run stays where it is when it is extended.
         """
         least = self._least_capacity() * self._ranks
         if self.capacity < least:
             raise ConfigError(f"capacity={self.capacity} is too small for num_envs={self.num_envs}; use {least}+.")
-        if self._relabels or self.hindsight is not None or self.opponent == LIVE:
+        if self._adds_rows or self.hindsight is not None or self.opponent == LIVE:
+            return HOST
+        if self.demonstrations is not None and self.demonstrations.takes_interventions and self.envs.arrays is HOST:
             return HOST
         size = self.capacity // self._ranks * (self._row_bytes() + TREE_BYTES_PER_ROW) + other_bytes
         arrays = home_for(size, self._device)

@@ -196,6 +196,7 @@ class RolloutDataModule(OnlineData):
 
     def _prepare(self, fields: Fields) -> Fields:
         rollout = from_fields(Rollout, fields, fields["reward"].shape)
+        rollout = self._agent.with_frozen_features(rollout)
         prepared = fields_of(self._on_policy.all_networks().prepare_rollout(rollout))
         rows = len(prepared["reward"])
         if rows != self._rows:

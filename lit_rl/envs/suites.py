@@ -7,6 +7,7 @@ import warnings
 
 import gymnasium as gym
 
+from lit_rl.envs import slalom
 from lit_rl.envs.games import foraging
 from lit_rl.envs.metaworld import register_metaworld
 from lit_rl.errors import import_extra
@@ -32,6 +33,8 @@ def register_suite(env_id: str, renders: bool) -> None:
         import_extra("mpe2", purpose, "mpe")
     elif env_id.startswith(foraging.PREFIX):
         import_extra("lbforaging", purpose, "foraging")
+    elif env_id == slalom.SLALOM_ID:
+        gym.register(env_id, f"{slalom.__name__}:Slalom", max_episode_steps=slalom.TIME_LIMIT)
     elif env_id.startswith("metaworld/"):
         register_metaworld(env_id)
     elif _ROBOTICS.match(env_id):

@@ -14,6 +14,7 @@ from lit_rl.backend.distributed import Stream, derive_seed
 from lit_rl.envs.base import Envs, Episode, Step, forgetting, state_rows
 from lit_rl.errors import ConfigError
 from lit_rl.runs.generators import keeping_global_generators
+from lit_rl.spaces import TASK
 from lit_rl.types.protocols import Acts, Exploring, PolicyState
 
 DEFAULT_STEP_CAP = 30_000  # Atari's standard limit is 27,000 agent steps
@@ -101,6 +102,7 @@ def play_episodes(
     observed = step.reached
     state = policy.initial_state(observed.rows)
     watch(None, step, state)
+    tasks = dict(zip(playing, _tasks_in(step, policy), strict=False))
     while playing:
         copies = [number % envs.count for number in playing]
         shown = observed._replace(positions=functools.partial(envs.positions, copies))
@@ -117,10 +119,11 @@ def play_episodes(
                 capped += 1
             if episode is None:
                 continue
-            episodes[number] = episode
+            episodes[number] = _by_task(episode, tasks[number]) if number in tasks else episode
             playing[position] += envs.count
             if playing[position] < len(seeds):
                 first = envs.reset([copies[position]], [seeds[playing[position]]])
+                tasks.update(zip([playing[position]], _tasks_in(first, policy), strict=False))
                 rows = envs.rows([position])
                 observed = observed.with_rows(rows, first.reached)
                 state = forgetting(state, np.array(rows))
@@ -132,3 +135,16 @@ def play_episodes(
             observed = observed.take(kept)
             state = state_rows(state, kept)
     return Played([episodes[number] for number in range(len(seeds))], capped)
+
+
+def _tasks_in(reset: Step, policy: Acts) -> list[int]:
+    """The task of each episode that has begun. There are none unless the observation tells them."""
+    return reset.reached.obs[TASK].tolist() if policy.spaces.has_tasks else []
+
+
+def _by_task(episode: Episode, task: int) -> Episode:
+    """The episode with its scores also under the name of its task."""
+    scores = {f"task_{task}/return": episode.score}
+    if episode.success is not None:
+        scores[f"task_{task}/success"] = float(episode.success)
+    return episode._replace(extras={**episode.extras, **scores})

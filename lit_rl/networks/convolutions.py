@@ -31,6 +31,15 @@ def drq(channels: int) -> nn.Sequential:
     return layers
 
 
+def cqnas(channels: int) -> nn.Sequential:
+    """CQN-AS's network, which halves the picture four times (Seo and Abbeel, 2024)."""
+    layers = nn.Sequential()
+    for width in (32, 64, 128, 256):
+        layers.extend([nn.Conv2d(channels, width, 4, 2, padding=1), ChannelNorm(width), nn.SiLU()])
+        channels = width
+    return layers
+
+
 def impala(channels: int) -> nn.Sequential:
     """IMPALA's residual network (Espeholt et al., 2018)."""
     layers = nn.Sequential()
@@ -72,4 +81,5 @@ CONVOLUTIONS: dict[str, Callable[[int], nn.Sequential]] = {
     "impala": impala,
     "grid": grid,
     "drq": drq,
+    "cqnas": cqnas,
 }

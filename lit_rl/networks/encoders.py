@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,16 +13,18 @@ from torch import Tensor, nn
 from lit_rl.backend.modules import EvaluationMode, Module
 from lit_rl.errors import ConfigError, did_you_mean
 from lit_rl.networks.convolutions import CONVOLUTIONS, normalize_before_relus
-from lit_rl.networks.inputs import Image, Indices, Inputs
+from lit_rl.networks.images import Image
+from lit_rl.networks.inputs import FrozenFeatures, Indices, Inputs
+from lit_rl.networks.pretrained import Backbone, Pretrained
 from lit_rl.networks.team_input import CriticInput, TeamInput
-from lit_rl.runs.options.recipes import to_factory
+from lit_rl.runs.options.recipes import to_factory, to_part
 from lit_rl.runs.options.typed_values import UNSAVED
 from lit_rl.spaces import ObservationLayout, Spaces
 from lit_rl.spaces.description import AnySpace
 from lit_rl.types.batches import STATE_ROWS, is_table, states_in
 
 BUILT_IN = ("auto", "flatten", *CONVOLUTIONS)
-DRQ_FEATURES = 64
+PROJECTED_FEATURES = 64
 GAIN_SPREAD = 0.3  # at first: entries that share an embedding are mostly alike, and can be told apart
 
 
@@ -50,18 +53,53 @@ class Lookup(Module):
         return torch.cat([vectors, one_hot], 1)
 
 
+class Views(Module):
+    """Gives each view in an array of pictures its own convolutions."""
+
+    def __init__(self, image: Image, kind: str, *, normalize: bool) -> None:
+        super().__init__()
+        channels, height, width = image.shape
+        shape = (channels // image.views, height, width)
+        self.views = nn.ModuleList(_convolutions(kind, shape, normalize=normalize) for _ in range(image.views))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        parts = pictures.chunk(len(self.views), 1)
+        return torch.cat([layers(part) for layers, part in zip(self.views, parts, strict=True)], 1)
+
+
+class FineTuned(Module):
+    """A backbone that learns."""
+
+    pure = False  # its library makes no such promise
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        features: Tensor = self.backbone(pictures)
+        return features
+
+
 class LeafEncoder(Module):
     """Gives each image its own convolutions, looks indices up, and joins these features with all other leaves."""
 
-    def __init__(self, inputs: Inputs, kind: str, *, normalize: bool = False) -> None:
+    def __init__(self, inputs: Inputs, kind: str, *, normalize: bool = False, learning: Backbone | None = None) -> None:
+        """A backbone that is `learning` reads all colour images, in place of convolutions."""
         super().__init__()
+        self.fine_tuned = None if learning is None else FineTuned(learning)
         self.nested = inputs.nested
         self.by_name: dict[str, nn.Module | None] = dict.fromkeys(inputs.by_name)
         self.images = nn.ModuleList()
         self.lookups = nn.ModuleList()
         for name, leaf in inputs.by_name.items():
-            if isinstance(leaf, Image) and kind != "flatten":
-                self.images.append(_convolutions(kind, leaf.shape, normalize=normalize))
+            if isinstance(leaf, Image) and leaf.is_colour and self.fine_tuned is not None:
+                self.by_name[name] = self.fine_tuned
+            elif isinstance(leaf, Image) and kind != "flatten":
+                if leaf.views > 1:
+                    self.images.append(Views(leaf, kind, normalize=normalize))
+                else:
+                    self.images.append(_convolutions(kind, leaf.shape, normalize=normalize))
                 self.by_name[name] = self.images[-1]
             elif isinstance(leaf, Indices):
                 assert inputs.embedding_size is not None
@@ -76,6 +114,36 @@ class LeafEncoder(Module):
     def encode_leaf(self, name: str, x: Tensor) -> Tensor:
         """The features `[B, F]` that one converted leaf contributes."""
         return _encode(self.by_name[name], x)
+
+
+class ProjectingEncoder(Module):
+    """Projects the many features of all images together, so that they do not drown the other leaves.
+
+    With `projects_others`, those are projected together to the same width.
+    """
+
+    def __init__(self, leaves: LeafEncoder, inputs: Inputs, *, projects_others: bool) -> None:
+        super().__init__()
+        self.leaves = leaves
+        self.image_names = [name for name, leaf in inputs.by_name.items() if isinstance(leaf, Image | FrozenFeatures)]
+        self.other_names = [name for name in inputs.by_name if name not in self.image_names]
+        example = inputs.example()
+        with torch.no_grad():
+            self.of_images = _projection(self._joined(example, self.image_names).shape[1])
+            self.of_others: nn.Module = nn.Identity()
+            if projects_others and self.other_names:
+                self.of_others = _projection(self._joined(example, self.other_names).shape[1])
+
+    def forward(self, obs: Any) -> Tensor:
+        features: Tensor = self.of_images(self._joined(obs, self.image_names))
+        if not self.other_names:
+            return features
+        return torch.cat([features, self.of_others(self._joined(obs, self.other_names))], 1)
+
+    def _joined(self, obs: Any, names: list[str]) -> Tensor:
+        if not self.leaves.nested:
+            return self.leaves.encode_leaf("", obs)
+        return torch.cat([self.leaves.encode_leaf(name, obs[name]) for name in names], 1)
 
 
 class CriticReader(Module):
@@ -117,18 +185,45 @@ class CriticReader(Module):
 
 def is_built_in(recipe: object) -> bool:
     """Whether an `encoder` is a plain name, and so no module of the user's."""
-    return isinstance(recipe, str) and "." not in recipe
+    return isinstance(recipe, str) and "." not in recipe and pretrained_in(recipe) is None
 
 
-def make_encoder(recipe: Any, spaces: Spaces, inputs: Inputs, *, normalize: bool = False) -> tuple[nn.Module, int]:
+def pretrained_in(recipe: object) -> Pretrained | None:
+    """The pretrained model that an `encoder` stands for, if it does. Only such a name or folder has a slash."""
+    if isinstance(recipe, Pretrained):
+        return recipe
+    if isinstance(recipe, os.PathLike) or (isinstance(recipe, str) and ("/" in recipe or os.sep in recipe)):
+        return Pretrained(os.fspath(recipe))
+    if isinstance(recipe, Mapping) and recipe.get("class_path") in ("Pretrained", "lit_rl.Pretrained"):
+        return to_part(recipe, Pretrained, "encoder")
+    return None
+
+
+def make_encoder(
+    recipe: Any, spaces: Spaces, inputs: Inputs, *, normalize: bool = False, backbone: Backbone | None = None
+) -> tuple[nn.Module, int]:
     """The encoder, and the number of features that it gives. `normalize` applies to built-in convolutions."""
-    if is_built_in(recipe):
+    encoder: nn.Module
+    if backbone is not None:
+        if not any(isinstance(part, Image) and part.is_colour for part in inputs.leaves.modules()):
+            raise ConfigError(
+                f"A pretrained encoder needs RGB images, but observations are {spaces.observation_space}."
+            )
+        learning = None if backbone.options.frozen else backbone
+        leaves = LeafEncoder(inputs, "auto", normalize=normalize, learning=learning)
+        encoder = ProjectingEncoder(leaves, inputs, projects_others=False)
+    elif is_built_in(recipe):
         if recipe not in BUILT_IN:
             hint = did_you_mean(recipe, BUILT_IN)
-            raise ConfigError(f"encoder must be one of {', '.join(BUILT_IN)}, or a class path.{hint}")
+            raise ConfigError(
+                f"encoder must be one of {', '.join(BUILT_IN)}, a class path, or a pretrained model such as "
+                f"facebook/dinov2-small.{hint}"
+            )
         if recipe in CONVOLUTIONS and not inputs.has_images:
             raise ConfigError(f"encoder={recipe} needs images, but observations are {spaces.observation_space}.")
-        encoder: nn.Module = LeafEncoder(inputs, recipe, normalize=normalize)
+        encoder = leaves = LeafEncoder(inputs, recipe, normalize=normalize)
+        if recipe == "cqnas":
+            encoder = ProjectingEncoder(leaves, inputs, projects_others=True)
     else:
         encoder = _users_encoder(recipe, inputs.space)
     # One that was passed as an object may be on any device.
@@ -181,8 +276,12 @@ def _convolutions(kind: str, shape: tuple[int, int, int], *, normalize: bool) ->
     except RuntimeError as error:
         raise ConfigError(f"Images of {shape[1]}×{shape[2]} are too small for encoder={kind}. Use grid.") from error
     if kind == "drq":
-        layers.extend([nn.Linear(width, DRQ_FEATURES), nn.LayerNorm(DRQ_FEATURES), nn.Tanh()])
+        layers.extend(_projection(width))
     return layers
+
+
+def _projection(width: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(width, PROJECTED_FEATURES), nn.LayerNorm(PROJECTED_FEATURES), nn.Tanh())
 
 
 def _encode(layers: nn.Module | None, x: Tensor) -> Tensor:

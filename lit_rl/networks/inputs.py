@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,42 +11,17 @@ from torch import Tensor, nn
 
 from lit_rl.backend.distributed import average_
 from lit_rl.backend.modules import Module
-from lit_rl.errors import ConfigError, check_count
+from lit_rl.errors import ConfigError
+from lit_rl.networks.images import Cameras, Image, RandomShift
+from lit_rl.networks.pretrained import Backbone
 from lit_rl.networks.units import Amount
-from lit_rl.runs.options.recipes import Part
 from lit_rl.spaces import ObservationLayout
-from lit_rl.types.batches import Observation
+from lit_rl.types.batches import B, Observation, fields_of, from_fields
 
 ROUNDING = 2e-6  # a smaller spread is what rounding leaves in float32
 LARGE_MEAN = 3  # above it that spread grows with the mean, and stays at a few of float32's steps
+PICTURES_AT_A_TIME = 64  # a whole rollout's activations in a backbone would fill the memory
 MIN_RETURN_DEVIATION = 0.01  # returns that are all alike would otherwise be blown up
-
-
-@dataclass(frozen=True)
-class RandomShift(Part):
-    """Moves each training image by a random number of pixels, repeating its border (Kostrikov et al., 2021).
-
-    Args:
-        pixels: The largest shift in each direction.
-    """
-
-    pixels: int = 4
-
-    pure = True
-
-    def __post_init__(self) -> None:
-        check_count("RandomShift: pixels", self.pixels)
-
-    def __call__(self, images: Tensor) -> Tensor:
-        """Shift `images [B, C, H, W]`, each by its own amount."""
-        if images.dtype in (torch.uint16, torch.uint32, torch.uint64):  # torch cannot gather these
-            images = images.float()
-        for axis, shape in ((2, (-1, 1, images.shape[2], 1)), (3, (-1, 1, 1, images.shape[3]))):
-            size = images.shape[axis]
-            shift = torch.randint(-self.pixels, self.pixels + 1, (len(images), 1), device=images.device)
-            index = (torch.arange(size, device=images.device) + shift).clamp(0, size - 1)
-            images = images.gather(axis, index.view(shape).expand_as(images))
-        return images
 
 
 class OneHot(Module):
@@ -205,29 +179,33 @@ class ValueNorm(RunningMoments):
         return deviation.clamp(min=MIN_RETURN_DEVIATION)
 
 
-class Image(Module):
-    """Images as `[B, C, H, W]`, with stacked frames among the channels. A real upper bound is scaled to 1."""
+class FrozenFeatures(Module):
+    """A camera as a frozen backbone's features `[B, F]`. It takes frames, or the features that were stored for them."""
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, image: Image, backbone: Backbone, *, normalize: bool) -> None:
         super().__init__()
-        self.channels_last = _channels_last(space.shape)
-        height, width = space.shape[-3:-1] if self.channels_last else space.shape[-2:]
-        self.shape = (int(np.prod(space.shape)) // (height * width), height, width)
-        high = float(np.max(getattr(space, "high", 1)))
-        self.scale = 1 / high if 1 < high < 2**16 else 1.0
+        self.image = image
+        self._of_pictures = backbone.forward  # the backbone belongs to `Inputs`, so that it is saved once
+        self.shape = (image.shape[0] // 3 * backbone.size,)
+        self.normalizer = Normalized(self) if normalize else None
 
     def forward(self, x: Tensor, augmentation: RandomShift | None = None) -> Tensor:
-        if self.channels_last:
-            x = x.movedim(-1, -3)
-        x = x.reshape(-1, *self.shape)
-        if augmentation is not None:
-            x = augmentation(x)
-        x = x.contiguous(memory_format=torch.channels_last).float()  # convolutions are faster this way
-        return x if self.scale == 1 else x * self.scale
+        features = self.features(x, 1, augmentation).flatten(1)
+        return features if self.normalizer is None else self.normalizer(features)
+
+    @torch.no_grad()
+    def features(self, x: Tensor, batch_axes: int, augmentation: RandomShift | None = None) -> Tensor:
+        """The backbone's features, before any normalisation, for frames that follow so many `batch_axes`."""
+        if x.ndim - batch_axes < 3:  # they are features already, perhaps of a stack
+            return x
+        pictures = self.image(x.flatten(0, batch_axes - 1), augmentation)
+        parts = [pictures] if torch.compiler.is_exporting() else pictures.split(PICTURES_AT_A_TIME)
+        features = torch.cat([self._of_pictures(part) for part in parts])
+        return features.unflatten(0, x.shape[:batch_axes])
 
 
 class Inputs(Module):
-    """Converts each leaf of an observation. Online and target networks share it."""
+    """Converts each leaf of an observation. Online and target networks share it, and with it any frozen `backbone`."""
 
     def __init__(
         self,
@@ -236,6 +214,8 @@ class Inputs(Module):
         normalize: bool,
         embedding_size: int | None = None,
         left_out: Collection[str] = (),
+        cameras: Cameras = Cameras(),
+        backbone: Backbone | None = None,
     ) -> None:
         """A discrete leaf with more values than `embedding_size` becomes indices, and any other one-hot."""
         super().__init__()
@@ -245,14 +225,22 @@ class Inputs(Module):
         if isinstance(self.space, spaces.Dict) and left_out:
             self.space = spaces.Dict([(key, entry) for key, entry in self.space.items() if key not in left_out])
         self.augmentation: RandomShift | None = None  # set while a loss is computed
-        self.by_name: dict[str, Any] = {
-            name: _input_for(leaf, embedding_size, normalize=normalize)
-            for name, leaf in layout.leaves.items()
-            if name not in left_out
-        }
+        self.backbone = backbone
+        self.by_name: dict[str, Any] = {}
+        for name, leaf in layout.leaves.items():
+            if name in left_out:
+                continue
+            image = cameras.image(name, leaf)
+            if image is None:
+                self.by_name[name] = _input_for(leaf, embedding_size, normalize=normalize)
+            elif backbone is not None and image.is_colour:
+                self.by_name[name] = FrozenFeatures(image, backbone, normalize=normalize)
+            else:
+                self.by_name[name] = image
         self.leaves = nn.ModuleList(self.by_name.values())
-        self.normalizes = any(isinstance(leaf, Normalized) for leaf in self.leaves)  # so `observe` is needed
-        self.has_images = any(isinstance(leaf, Image) for leaf in self.leaves)
+        self.frozen = {name: leaf for name, leaf in self.by_name.items() if isinstance(leaf, FrozenFeatures)}
+        self.normalizes = any(isinstance(part, Normalized) for part in self.leaves.modules())  # so `observe` is needed
+        self.has_images = any(isinstance(part, Image) for part in self.leaves.modules())
 
     def forward(self, obs: Any) -> Observation:
         if self.nested:
@@ -260,6 +248,25 @@ class Inputs(Module):
         if self.augmentation is None:
             return self.by_name[""](obs)
         return _convert(self.by_name[""], obs, self.augmentation)
+
+    def with_frozen_features(self, obs: Any, batch_axes: int = 1, augmentation: RandomShift | None = None) -> Any:
+        """Observations that give the same inputs, with the backbone's features in place of the frames that it reads."""
+        if not self.frozen:
+            return obs
+        if not self.nested:
+            return self.frozen[""].features(obs, batch_axes, augmentation)
+        features = {name: leaf.features(obs[name], batch_axes, augmentation) for name, leaf in self.frozen.items()}
+        return {**obs, **features}
+
+    def encoded(self, batch: B, augmentation: RandomShift | None = None) -> B:
+        """The same for a batch, so that the backbone runs once however many networks read it."""
+        if not self.frozen:
+            return batch
+        fields = fields_of(batch)
+        for name in ("obs", "next_obs"):
+            if name in fields:
+                fields[name] = self.with_frozen_features(fields[name], fields["reward"].ndim, augmentation)
+        return from_fields(type(batch), fields, batch.batch_size)
 
     def check_augmentation(self, augmentation: RandomShift | None) -> None:
         if augmentation is not None and not self.has_images:
@@ -274,10 +281,13 @@ class Inputs(Module):
             self.augmentation = None
 
     def observe(self, obs: Any, counted: Tensor | None = None) -> None:
-        """Move the normalisers towards a training batch, or its `counted` rows. All ranks must call this."""
+        """Move the normalisers towards an `encoded` training batch, or its `counted` rows. All ranks must call this."""
         for name, leaf in self.by_name.items():
             if isinstance(leaf, Normalized):
                 leaf.observe(obs[name] if self.nested else obs, counted)
+            elif isinstance(leaf, FrozenFeatures) and leaf.normalizer is not None:
+                features = obs[name] if self.nested else obs
+                leaf.normalizer.observe(features.reshape(-1, *leaf.shape), counted)
 
     def example(self, device: torch.device | None = None) -> Observation:
         """A converted batch of two rows."""
@@ -299,7 +309,7 @@ def _mean_over_ranks(rows: Tensor, weights: Tensor | None) -> Tensor:
 
 
 def _convert(leaf: nn.Module, x: Tensor, augmentation: RandomShift | None) -> Tensor:
-    return leaf(x, augmentation) if type(leaf) is Image else leaf(x)
+    return leaf(x, augmentation) if type(leaf) in (Image, FrozenFeatures) else leaf(x)
 
 
 def _ranges(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[np.ndarray, np.ndarray]:
@@ -314,26 +324,6 @@ def _input_for(space: Any, embedding_size: int | None, *, normalize: bool) -> nn
         if embedding_size is not None and counts.max() > embedding_size:
             return Indices(space, embedding_size)
         return OneHot(space)
-    if is_image(space):
-        return Image(space)
     if normalize and isinstance(space, spaces.Box):
         return Normalized(space)
     return Floats(space)
-
-
-def _channels_last(shape: tuple[int, ...]) -> bool:
-    if len(shape) < 3:
-        return False
-    if (shape[-3] == shape[-2]) != (shape[-2] == shape[-1]):
-        return shape[-3] == shape[-2]  # a square picture tells, however many channels it has
-    return shape[-3] >= shape[-1]
-
-
-def is_image(space: Any) -> bool:
-    """Whether a leaf of an observation is read as a picture."""
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return False
-    shape = space.shape
-    if len(shape) < 3:
-        return len(shape) == 2 and space.dtype == np.uint8 and min(shape) >= 32
-    return min(shape[-3:-1] if _channels_last(shape) else shape[-2:]) >= 5

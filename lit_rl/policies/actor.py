@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from lit_rl.backend.arrays import arrays_of
 from lit_rl.backend.modules import EvaluationMode
 from lit_rl.backend.transfers import download, upload
+from lit_rl.policies.chunks import PLAN_STATE, needs_plan, play_on
 from lit_rl.policies.exploration import Exploration, Moment
 from lit_rl.policies.queries import Request, apply_infos, read_query
 from lit_rl.spaces import Spaces
@@ -48,6 +49,9 @@ class Steps(Protocol):
     snaps: bool
     has_memory: bool
 
+    @property
+    def rests_within_plans(self) -> bool: ...
+
     def step(self, obs: Observation, mask: Tensor | None, state: TensorState, exploring: bool, /) -> Sampled: ...
 
     def features(self, obs: Observation, state: TensorState, /) -> tuple[Tensor, TensorState]: ...
@@ -69,6 +73,7 @@ class Actor:
         self._weight = weight
         self._codec = policy.codec
         self._gives_floats = not policy.spaces.actions.discrete
+        self._rests_within_plans = policy.rests_within_plans
         self._untrained_exploration = exploration
         if exploration is not None:
             exploration.check(policy.codec)
@@ -171,6 +176,31 @@ class Actor:
         return {**vars(self), "compiled": None}  # a graph belongs to one run
 
     def _run(self, observed: Observed, state: PolicyState, *, exploring: bool) -> Decision:
+        if self._rests_within_plans and _is_on_host(observed):
+            return self._run_where_due(observed, state, exploring=exploring)
+        return self._run_all(observed, state, exploring=exploring)
+
+    def _run_where_due(self, observed: Observed, state: PolicyState, *, exploring: bool) -> Decision:
+        """Run the policy for the rows that need a new plan. The others play theirs on."""
+        due = np.flatnonzero(needs_plan(state))
+        takes_all_rows = exploring and self.compiled is not None  # a graph has one batch size
+        if len(due) == observed.rows or (len(due) and takes_all_rows):
+            return self._run_all(observed, state, exploring=exploring)
+        actions, after = play_on(state)
+        actions = actions.astype(self.spaces.actions.dtype)
+        if not len(due):
+            return Decision(actions, after)
+        planned = self._run_all(
+            observed.take(due), {name: rows[due] for name, rows in state.items()}, exploring=exploring
+        )
+        if planned.extras:  # they are stored for all rows or for none
+            return self._run_all(observed, state, exploring=exploring)
+        actions[due] = planned.actions
+        for name in PLAN_STATE:
+            after[name][due] = planned.state[name]
+        return Decision(actions, after)
+
+    def _run_all(self, observed: Observed, state: PolicyState, *, exploring: bool) -> Decision:
         tensors = self.tensors(observed, state)
         on_cpu = self._weight.is_cpu
         on_host = on_cpu or _is_on_host(observed)

@@ -23,6 +23,7 @@ from lit_rl.policies.search.players import GamePolicy, SearchPolicy
 from lit_rl.policies.tensor_queries import action_leaves
 from lit_rl.runs.files import replacing
 from lit_rl.spaces.description import leaf_name, walk
+from lit_rl.types.protocols import NOISE
 
 EXAMPLE_TEAMS = 3  # the tracer would take a size of 0 or 1 as fixed
 
@@ -34,7 +35,7 @@ class HasSnapshot(Protocol):
 
 
 class GreedyProgram(Module):
-    """A policy's greedy step on flat tensors: observation leaves, mask and state in; action leaves and state out.
+    """A policy's greedy step on flat tensors: observations, mask, state and noise in; actions and state out.
 
     Where players talk, the batch axis is followed by one for the players.
 
@@ -59,6 +60,8 @@ class GreedyProgram(Module):
         if spaces.masked:
             examples["action_mask"] = np.ones((rows, spaces.actions.mask_size), bool)
         examples.update({f"state.{name}": zeros.copy() for name, zeros in state.items()})
+        if policy.head.noise_shape is not None:
+            examples[NOISE] = np.zeros((rows, *policy.head.noise_shape), np.float32)
         self.examples = {name: torch.from_numpy(array).unflatten(0, self._leading) for name, array in examples.items()}
         self.outputs = [_named("action", leaf_name(path)) for path, _ in walk(spaces.action_space)]
         self.outputs += [f"next_state.{name}" for name in state]
@@ -70,6 +73,8 @@ class GreedyProgram(Module):
         given = dict(zip(self.examples, rows, strict=True))
         obs = spaces.observations.pack({name: given[_named("obs", name)] for name in spaces.observations.leaves})
         state = {name: given[f"state.{name}"] for name in self._state_names}
+        if NOISE in given:
+            state[NOISE] = given[NOISE]
         sampled = self.policy.step(obs, given.get("action_mask"), state)
         outputs = action_leaves(sampled.actions, spaces.action_space)
         outputs += [sampled.state[name].clone() for name in self._state_names]

@@ -15,28 +15,35 @@ from lit_rl.types.protocols import ABSENT, TALKING, PolicyState
 class StochasticHead(ActionHead):
     """Hidden layers and a distribution over actions. It samples while exploring, and otherwise takes the mode.
 
-    With `emits_choice`, an exploring step also gives the raw sample, which a rollout records.
+    With `emits_choice`, an exploring step also gives the raw sample, which a rollout records. With a `plan_length`,
+    the trunk gives that many rows for each that it takes, and they become a plan.
     """
 
     pure = True
     ignores_mode = True
 
-    def __init__(self, trunk: nn.Module, distribution: PolicyHead, *, emits_choice: bool = False) -> None:
+    def __init__(
+        self, trunk: nn.Module, distribution: PolicyHead, *, emits_choice: bool = False, plan_length: int | None = None
+    ) -> None:
         super().__init__()
         self.trunk = trunk
         self.distribution = distribution
         self.emits_choice = emits_choice
+        self.plan_length = plan_length
 
     def forward(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
         choice = self.distribution.choose(self.trunk(features), mask, exploring=exploring)
         actions = self.distribution.to_action(choice)
+        if self.plan_length is not None:
+            actions = actions.unflatten(0, (-1, self.plan_length))
         if exploring and self.emits_choice:
             return Sampled(actions, state, choice)
         return Sampled(actions, state)
 
     def probabilities(self, features: Tensor, mask: Tensor | None, state: TensorState) -> Tensor:
         assert isinstance(self.distribution, CategoricalPolicy)
-        return self.distribution.log_policy(self.trunk(features), mask).exp()
+        first_of_each_plan = slice(None, None, self.plan_length)
+        return self.distribution.log_policy(self.trunk(features), mask)[first_of_each_plan].exp()
 
 
 class TalkingHead(ActionHead):

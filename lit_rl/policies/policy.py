@@ -18,7 +18,7 @@ from lit_rl.policies.tensor_queries import Tensors, greedy_actions
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.codecs import Codec, identity_codec
 from lit_rl.types.batches import Observation, Trajectory
-from lit_rl.types.protocols import MESSAGE_MASK, PolicyState
+from lit_rl.types.protocols import MESSAGE_MASK, NOISE, PolicyState
 
 
 class ActionHead(Module):
@@ -28,9 +28,12 @@ class ActionHead(Module):
         codec: The bins from which exploration draws random actions. None means those of the action space.
         snaps: Whether actions that exploration has disturbed move to the codec's nearest point.
         rows_interact: Whether an action depends on the other rows of its team.
+        noise_shape: Of the noise from which it makes a row's actions, if an export is to take that as an input. It
+            then finds it in `state["noise"]`.
     """
 
     codec: Codec | None
+    noise_shape: tuple[int, ...] | None = None
     snaps = False
     rows_interact = False
 
@@ -96,6 +99,13 @@ class Policy(Module):
         self.has_memory = bool(memory.initial_state(spaces.team_size))
         self.reads_message_mask = head.rows_interact and MESSAGE_MASK in spaces.observations.leaves
 
+    @property
+    def rests_within_plans(self) -> bool:
+        """Whether a step in the middle of a plan has nothing to compute."""
+        if self.chunker is None or self.chunker.temporal_ensemble or self.head.rows_interact:
+            return False
+        return not self.has_memory and not self.head.initial_state(self.spaces.team_size)
+
     def initial_state(self, batch_size: int) -> TensorState:
         """The state `[B, ...]` with which `step` begins an episode."""
         arrays = self.initial_arrays(batch_size)
@@ -127,8 +137,12 @@ class Policy(Module):
         sampled: Sampled = self.head(features, mask, state, exploring)
         if not state:
             return sampled
+        return self.finish_step(sampled)
+
+    def finish_step(self, sampled: Sampled) -> Sampled:
+        """From what the head has chosen to the actions for now, and the state that is carried on."""
         actions = sampled.actions
-        state = {name: entry for name, entry in sampled.state.items() if name != MESSAGE_MASK}
+        state = {name: entry for name, entry in sampled.state.items() if name not in (MESSAGE_MASK, NOISE)}
         if self.chunker is not None:
             actions, plans = self.chunker.follow(actions, state, self.codec.is_choice)
             state = {**state, **plans}

@@ -1,12 +1,13 @@
 """A caller's raw observations, masks and state as the batch that a policy takes."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lit_rl.errors import ConfigError
-from lit_rl.spaces import Spaces
+from lit_rl.spaces import ObservationLayout, Spaces
 from lit_rl.spaces.observations import MASK_KEY
 from lit_rl.spaces.values import MASK_FIX, MisfitError, mask_in, to_dtype
 from lit_rl.types.protocols import LAST_REWARD, Observed, PolicyState
@@ -102,7 +103,7 @@ def read_query(spaces: Spaces, obs: Any, action_masks: Any, *, needs_masks: bool
     """
     if is_by_player(spaces, obs):
         return _by_player(spaces, obs, action_masks or {}, needs_masks=needs_masks)
-    leaves, batched = spaces.observations.to_batch(obs)
+    leaves, batched = _layout_of(spaces, obs).to_batch(obs)
     actions = spaces.actions
     if action_masks is None and spaces.observations.holds_mask:
         action_masks = spaces.observations.current_mask(obs[MASK_KEY], actions.mask_size - spaces.can_pass)
@@ -125,6 +126,15 @@ def read_query(spaces: Spaces, obs: Any, action_masks: Any, *, needs_masks: bool
 def is_by_player(spaces: Spaces, obs: Any) -> bool:
     """Whether `obs` is a team's dictionary by player, and not one observation of a Dict space."""
     return bool(spaces.players) and isinstance(obs, Mapping) and set(map(str, obs)) <= set(spaces.players)
+
+
+def _layout_of(spaces: Spaces, obs: Any) -> ObservationLayout:
+    """That of the cameras' own frames, unless the caller has resized them already."""
+    if spaces.resizes:
+        with contextlib.suppress(ConfigError):
+            spaces.seen.to_batch(obs)
+            return spaces.seen
+    return spaces.observations
 
 
 def _by_player(spaces: Spaces, obs: Mapping[Any, Any], masks: Mapping[Any, Any], *, needs_masks: bool) -> Query:

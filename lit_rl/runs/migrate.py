@@ -43,7 +43,15 @@ _GENERAL_SUM_GAMES = (
     *("bargaining", "battleship", "colored_trails", "crazy_eights", "first_sealed_auction", "hearts"),
     *("negotiation", "oh_hell", "sheriff", "spades"),
 )
-_SPACES_DEFAULTS: Stored = {"critic": None, "groups": [], "listed_players": [], "samples": False}
+_SPACES_DEFAULTS: Stored = {
+    "critic": None,
+    "groups": [],
+    "listed_players": [],
+    "samples": False,
+    "framing": [None, None],
+    "frame_stack": 1,  # only views depend on it
+    "tasks": [],
+}
 _MERGED_TYPES: dict[str, Stored] = {
     "numpy_scalar": {"as_type": "array", "shape": [], "form": "scalar"},
     "tensor": {"as_type": "array", "form": "tensor"},
@@ -131,6 +139,7 @@ def _migrate_model_options(model: object) -> None:
         return
     if {"frozen_groups", "threads", "lr_scheduler"} & set(options):  # it may have fixed any of them itself
         options.setdefault("embedding_size", None)
+        options.setdefault("split_views", False)
     if {"target_noise_clip", "actor_every_updates", "ensemble", "residual"} <= set(options):
         options.setdefault("saturation_weight", 0.0)
 
@@ -172,6 +181,7 @@ def _migrate_agent(checkpoint: Stored) -> None:
     agent["arguments"] = _with_old_recipes(agent.get("arguments", {}))
     agent.setdefault("started_trained", False)
     agent["defaults_format"] = 1
+    agent["backbone"] = None
     agent["total_steps"] = agent["env_steps"]  # no schedule followed it
     agent["spaces"] = copy.deepcopy(_SPACES_DEFAULTS) | agent["spaces"]
     if "optimization" in agent:  # it holds a run, and not only weights

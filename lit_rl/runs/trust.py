@@ -40,11 +40,12 @@ PLAIN_WRAPPERS = (
     "TimeLimit",
 )
 CLASS_KEYS = ("class_path", "wrappers", "callbacks", "logger", "plugins", "model")
-WRITTEN_TO = ("dirpath", "directory", "run_dir", "default_root_dir")
+WRITTEN_TO = ("dirpath", "directory", "run_dir", "default_root_dir", "cache_dir")
 # These are only read: as names, as data sets, or as checkpoints, which are then looked over in their turn.
 KEY_NAMES = ("observation_keys", "success_key", "critic_keys", "info_keys")
 READ_ONLY = ("dataset", "init_from", "forked_from", "monitor", *KEY_NAMES, "target", "online")
 _WORD = re.compile(r"[\w,+-]*|[\d:.,e+-]+")  # the parser could take any other text for a class, a file or more YAML
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _REMOTE = re.compile(r"://|::")  # fsspec would import the library for such a path, and connect to it
 _TRUSTED: contextvars.ContextVar[bool | None] = contextvars.ContextVar("trusted", default=None)
 _NAMED: contextvars.ContextVar[frozenset[str]] = contextvars.ContextVar("named", default=frozenset())
@@ -172,6 +173,8 @@ def _is_harmless(text: str, keys: tuple[str, ...]) -> bool:
         return True
     if key == "env":  # Gymnasium's two ids for the old Gym import what their arguments name
         return bool(re.fullmatch(r"[\w./-]+", text)) and not text.startswith("GymV2")
+    if "encoder" in keys and key in ("encoder", "name") and _HUB_NAME.fullmatch(text):  # it brings weights, no code
+        return not os.path.exists(text)
     if key in READ_ONLY:
         return key in KEY_NAMES or not (text.lstrip().startswith(("{", "[")) or _REMOTE.search(text))
     if key in WRITTEN_TO:

@@ -14,9 +14,11 @@ from gymnasium.vector.utils import batch_space
 from lit_rl.backend.arrays import Array, arrays_of
 from lit_rl.errors import ConfigError
 from lit_rl.spaces.actions import ActionLayout
-from lit_rl.spaces.description import describe, rebuild, walk
+from lit_rl.spaces.description import describe, leaf_name, rebuild, walk, with_leaves
+from lit_rl.spaces.images import UNCHANGED, Framing, Resize
 from lit_rl.spaces.observations import ObservationLayout
 
+TASK = "task"  # the entry of an observation that says which of several tasks is to be done
 CRITIC = "/critic/"  # before the name of a leaf that only a critic reads
 MIN_SHARING_PLAYERS = 8  # a smaller team repeats its state for each player, which takes fewer operations on arrays
 
@@ -50,10 +52,29 @@ class Spaces:
     shares_state: bool = False
     samples: bool = False  # it is learned against itself in a game with secrets, where greedy play can be exploited
     listed_players: tuple[str, ...] = ()  # with groups, and within one: all players, in the environment's own order
+    framing: Framing = UNCHANGED  # `observation_space` has the cameras' own frames, and the agent sees them so
+    frame_stack: int = 1  # above 1, the first axis of every leaf is time
+    tasks: tuple[str, ...] = ()  # what each value of the observation's `task` stands for, if a data set has said
 
     @cached_property
     def observations(self) -> ObservationLayout:
         return ObservationLayout(self.observation_space)
+
+    @cached_property
+    def resizes(self) -> dict[str, Resize]:
+        """For each camera whose frames the agent sees at another size."""
+        return self.framing.resizes(self.observations.leaves)
+
+    @cached_property
+    def seen(self) -> ObservationLayout:
+        """The observations once their frames have been resized, which is how they are stored."""
+        if not self.resizes:
+            return self.observations
+        leaves = []
+        for path, leaf in walk(self.observation_space):
+            resize = self.resizes.get(leaf_name(path))
+            leaves.append(leaf if resize is None else resize.space_of(leaf))
+        return ObservationLayout(with_leaves(self.observation_space, iter(leaves)))
 
     @cached_property
     def actions(self) -> ActionLayout:
@@ -66,7 +87,7 @@ class Spaces:
     @cached_property
     def leaves(self) -> dict[str, Any]:
         """The spaces of all that is recorded of a row: the policy's leaves, then the critic's."""
-        leaves = dict(self.observations.leaves)
+        leaves = dict(self.seen.leaves)
         if self.critic is not None:
             leaves |= {CRITIC + name: leaf for name, leaf in self.critic.leaves.items()}
         return leaves
@@ -74,7 +95,7 @@ class Spaces:
     @cached_property
     def whole_leaves(self) -> dict[str, Any]:
         """The leaves of which a row holds all, and not a share."""
-        return self.observations.leaves if self.shares_state else self.leaves
+        return self.seen.leaves if self.shares_state else self.leaves
 
     @cached_property
     def shared_leaves(self) -> dict[str, Any]:
@@ -137,6 +158,11 @@ class Spaces:
         return {**shown, **states}
 
     @property
+    def has_tasks(self) -> bool:
+        """Whether one player's observation says which of several tasks it is to do."""
+        return isinstance(self.observations.leaves.get(TASK), gym.spaces.Discrete) and not self.players
+
+    @property
     def team_size(self) -> int:
         """Rows for each environment."""
         return len(self.players) or 1
@@ -170,6 +196,9 @@ class Spaces:
             "groups": groups,
             "listed_players": list(self.listed_players),
             "samples": self.samples,
+            "framing": [self.framing.size, self.framing.crop],
+            "frame_stack": self.frame_stack,
+            "tasks": list(self.tasks),
         }
 
     @classmethod
@@ -189,11 +218,15 @@ class Spaces:
             groups=groups,
             samples=plain["samples"],
             listed_players=tuple(plain["listed_players"]),
+            framing=Framing.checked(*plain["framing"]),
+            frame_stack=plain["frame_stack"],
+            tasks=tuple(plain["tasks"]),
         )
 
     def matches(self, other: "Spaces") -> bool:
-        """Whether both are equal, but for the order in which the environment lists the players of its groups."""
-        return self.to_plain() == dataclasses.replace(other, listed_players=self.listed_players).to_plain()
+        """Whether both are equal, but for the order of a team's players and for who has stacked the frames."""
+        alike = dataclasses.replace(other, listed_players=self.listed_players, frame_stack=self.frame_stack)
+        return self.to_plain() == alike.to_plain()
 
     def suits(self, env: "Spaces") -> bool:
         """Whether an agent with these spaces can act in an environment. Its Boxes may have other bounds."""
@@ -214,12 +247,14 @@ class Spaces:
 
     def trains_in(self, env: "Spaces") -> bool:
         """Whether an agent with these spaces can also learn there, where its critic must find what it reads."""
-        return self.suits(env) and _outline(self.leaves) == _outline(env.leaves)
+        return self.suits(env) and self.resizes == env.resizes and _outline(self.leaves) == _outline(env.leaves)
 
     def __str__(self) -> str:
         text = f"observations {self.observation_space} and actions {self.action_space}"
         if self.masked:
             text += " with masks"
+        if self.resizes:
+            text += f", with images {self.framing}"
         if self.action_bounds:
             text += f" within {self.action_bounds}"
         if self.players:

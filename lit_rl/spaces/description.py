@@ -43,6 +43,15 @@ def nested(space: Space, leaves: Iterator[Any]) -> Any:
     return next(leaves)
 
 
+def with_leaves(space: Space, leaves: Iterator[Space]) -> Space:
+    """A space of the same structure, with other leaves in the order of `walk`."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, with_leaves(child, leaves)) for key, child in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([with_leaves(child, leaves) for child in space.spaces])
+    return next(leaves)
+
+
 def leaf_name(path: Path) -> str:
     return ".".join(str(plain_key(key)) for key in path)
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lit_rl.analysis.settings import options_in
 from lit_rl.envs.games.saved_opponents import LIVE, SELF_PLAY
 from lit_rl.errors import CheckpointError, ConfigError
 from lit_rl.runs.files import replacing
@@ -18,7 +17,6 @@ from lit_rl.runs.layout import FORMAT_KEY, FORMAT_VERSION, LAST_CHECKPOINT, chec
 from lit_rl.runs.remote import is_url, local_checkpoint
 
 INPUTS = "inputs.json"
-DATASET_KEYS = ("data.dataset", "data.demonstrations.dataset")
 DATASET_PARTS = ("data", "meta", "videos", "images")  # the folders of a Minari or LeRobot data set
 
 
@@ -56,8 +54,9 @@ class InputFinder:
         self._read: dict[str, Input] = {}
 
     def named_by(self, config: Mapping[str, Any]) -> tuple[Input, ...]:
-        options = options_in(config)
-        datasets = [options[key] for key in DATASET_KEYS if key in options]
+        demonstrations = config["data"].get("demonstrations") or {}
+        demonstrations = demonstrations.get("init_args", demonstrations)
+        datasets = list(_texts_in([config["data"].get("dataset"), demonstrations.get("dataset")]))
         runs = [config.get("init_from"), config["data"].get("opponent"), config["evaluation"]["opponents"]]
         names = [*datasets, *(name for name in _texts_in(runs) if name not in ("random", SELF_PLAY, LIVE))]
         for name in names:

@@ -69,11 +69,17 @@ class MethodPolicy(Policy):
 
     Attributes:
         networks: What those methods run on: the agent, or in a group or a snapshot its `Networks`.
+        follows_chunker: Whether its plans are played by the chunker alone, and not by an `advance` of its own.
     """
 
     pure = True  # leaving aside the agent's class
     ignores_mode = True
     networks: Acting
+    follows_chunker: bool
+
+    @property
+    def rests_within_plans(self) -> bool:
+        return self.follows_chunker and super().rests_within_plans
 
     def initial_arrays(self, batch_size: int) -> PolicyState:
         return self.networks.initial_state(batch_size)
@@ -82,8 +88,8 @@ class MethodPolicy(Policy):
         return Sampled(*self.networks.advance(obs, mask, state, exploring))
 
 
-def live_policy(agent: Acting, *, runs_methods: bool) -> Policy:
-    """Join an agent's modules into its policy, and give that an actor."""
+def live_policy(agent: Acting, *, own_methods: Collection[str]) -> Policy:
+    """Join an agent's modules into its policy, and give that an actor. `own_methods` are those that it overrides."""
     head = agent.make_head()
     if not isinstance(head, ActionHead):
         raise ConfigError(f"make_head must return a lit_rl.ActionHead; got a {type(head).__name__}.")
@@ -92,11 +98,12 @@ def live_policy(agent: Acting, *, runs_methods: bool) -> Policy:
             "The head has weights that the agent lacks, so they would be neither trained nor saved. Make its layers "
             "in make_networks, and hand them to the head."
         )
-    kind = MethodPolicy if runs_methods else Policy
+    kind = MethodPolicy if own_methods else Policy
     memory = agent.memory if isinstance(agent.memory, Memory) else Memory(0)
     policy = kind(agent.spaces, agent.inputs, agent.policy_encoder(), memory, head, agent.action_sequence)
     if isinstance(policy, MethodPolicy):
         policy.networks = cast(Acting, behind(agent))
+        policy.follows_chunker = "advance" not in own_methods and "initial_state" not in own_methods
     # After loading, the agent's option is a recipe.
     exploration = optional_part(agent.make_exploration(), Exploration, "exploration")
     policy.acting = Actor(policy, exploration, weight=next(itertools.chain(policy.parameters(), agent.parameters())))

@@ -26,14 +26,16 @@ from lit_rl.errors import CheckpointError, ConfigError, check_choice, check_coun
 from lit_rl.evaluation.task import Task, saved_task
 from lit_rl.metrics import probe
 from lit_rl.metrics.logbook import Logbook
-from lit_rl.networks.encoders import CriticReader, is_built_in, make_encoder
-from lit_rl.networks.inputs import Inputs, RandomShift
+from lit_rl.networks.encoders import CriticReader, is_built_in, make_encoder, pretrained_in
+from lit_rl.networks.images import Cameras, RandomShift
+from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
-from lit_rl.networks.memory.base import Memory, after_action
+from lit_rl.networks.memory.base import Memory
 from lit_rl.networks.memory.recurrence import Recurrence
+from lit_rl.networks.pretrained import Backbone, Pretrained
 from lit_rl.networks.team_input import CriticInput
 from lit_rl.networks.units import Amount, RewardScale, RewardScaler
-from lit_rl.policies.actor import Actor, Advanced, TensorState
+from lit_rl.policies.actor import Actor, Advanced, Sampled, TensorState
 from lit_rl.policies.chunks import ActionSequence
 from lit_rl.policies.exploration import Exploration
 from lit_rl.policies.policy import ActionHead, Policy
@@ -41,6 +43,7 @@ from lit_rl.policies.queries import Request
 from lit_rl.policies.tensor_queries import Tensors, greedy_actions
 from lit_rl.runs.checkpoint_io import SafeCheckpointIO, check_callback_states
 from lit_rl.runs.checkpoints import RECIPES
+from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.runs.layout import AGENT_KEY, FORMAT_KEY, FORMAT_VERSION, TASK_KEY, check_format
 from lit_rl.runs.options.earlier_defaults import adopt_defaults
 from lit_rl.runs.options.recipes import Recipe, class_path, records_arguments, to_plain, typed_arguments
@@ -48,6 +51,7 @@ from lit_rl.spaces import Spaces
 from lit_rl.training.acting import frozen_policy, hooks_of, live_policy
 from lit_rl.training.encoding import EncodedSteps, loss_of_sequences
 from lit_rl.training.groups import MODULE, Team, frozen_in
+from lit_rl.training.held_out import held_out_errors
 from lit_rl.training.networks import REGISTERS
 from lit_rl.training.optimization import Optimization
 from lit_rl.training.phases import Phase
@@ -61,10 +65,10 @@ from lit_rl.training.weights.resuming import check_weights_fit, trains_other_par
 from lit_rl.types.batches import Batch, Observation, Remembered, Rollout, Trajectory, Transition
 from lit_rl.types.clock import Clock
 from lit_rl.types.needs import Needs
-from lit_rl.types.protocols import MESSAGE_MASK, Learns, Loss, Observed, PolicyState, Update
+from lit_rl.types.protocols import MESSAGE_MASK, HeldOutErrors, Learns, Loss, Observed, PolicyState, Update
 
 if TYPE_CHECKING:
-    EncoderSource = Recipe | nn.Module
+    EncoderSource = Recipe | nn.Module | Pretrained
 else:
     EncoderSource = Recipe
 
@@ -122,6 +126,7 @@ class Agent(L.LightningModule):
         residual: bool = False,
         frozen_groups: Sequence[str] = (),
         embedding_size: int | None = 64,
+        split_views: bool = True,
     ) -> None:
         """Options of every agent.
 
@@ -134,7 +139,7 @@ class Agent(L.LightningModule):
                 `torch.optim.lr_scheduler`, whose schedules are stepped once an update. None keeps `lr` as it is.
             max_grad_norm: Clip the gradient to this norm.
             encoder: What turns observations into features: `auto`, `flatten`, `nature`, `impala`, `grid`, `drq`,
-                or a module of your own.
+                `cqnas`, a pretrained model such as `facebook/dinov2-small`, or a module of your own.
             activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
             normalize_obs: Scale Box observations, except images, by running statistics that are saved.
             reward_scale: Multiplies rewards for learning. `auto` follows the size of the returns. Scores and Q-values
@@ -145,6 +150,8 @@ class Agent(L.LightningModule):
             frozen_groups: In a team, these groups keep their weights, as from `init_from`, and act greedily.
             embedding_size: A discrete observation with more values than this is looked up in a learned embedding of
                 this width. Any other is one-hot, as all are with None.
+            split_views: An array of several images, such as `[views, 3, height, width]`, gets convolutions for each.
+                Otherwise they are channels of one image, as the frames of a stack always are.
         """
         super().__init__()
         self.gamma = check_number("gamma", gamma, "[0, 1]")
@@ -161,6 +168,8 @@ class Agent(L.LightningModule):
         self._encoder_source = encoder
         self._normalizes = normalize_obs
         self._lookup_size = None if embedding_size is None else check_count("embedding_size", embedding_size)
+        self._splits_views = split_views
+        self._backbone_description: str | None = None  # of the pretrained encoder that it has, or is about to load
         self._frozen_groups = [frozen_groups] if isinstance(frozen_groups, str) else list(frozen_groups)
         self._actor: Actor | None = None
         self._run: FitState | None = None
@@ -200,7 +209,7 @@ class Agent(L.LightningModule):
         return [Phase(self.loss)]
 
     def act(self, obs: Observation, mask: Tensor | None, exploring: bool) -> Tensor:
-        """Flat actions `[B, D]` from raw observations as tensors."""
+        """Flat actions `[B, D]` from raw observations as tensors. With an `action_sequence`, plans `[B, S, D]`."""
         if self._players_talk:
             raise ConfigError("Players talk, and `act` has no state to say who does. Use `advance` or `predict`.")
         return self._live_policy().head.forward(self.features(obs), mask, {}, exploring).actions
@@ -210,11 +219,13 @@ class Agent(L.LightningModule):
         if not self._overrides("act"):
             sampled = self._live_policy().step_from(self.features(obs), obs, mask, state, exploring)
             return sampled if sampled.choice is not None or sampled.extras else (sampled.actions, sampled.state)
-        if self.recurrence is None:
+        if self.recurrence is None and self.action_sequence is None:
             return self.act(obs, mask, exploring), state
-        features, state = self.memory.step(self.features(obs), state)
-        actions = self.act(Remembered(online=features), mask, exploring)
-        return actions, after_action(state, actions)
+        if self.recurrence is not None:
+            features, state = self.memory.step(self.features(obs), state)
+            obs = Remembered(online=features)
+        sampled = self._live_policy().finish_step(Sampled(self.act(obs, mask, exploring), state))
+        return sampled.actions, sampled.state
 
     def initial_state(self, batch_size: int) -> PolicyState:
         """What `advance` is given at the start of an episode: arrays of zeros `[B, ...]`."""
@@ -414,6 +425,8 @@ class Agent(L.LightningModule):
         self._team = None
         self._actor = None
         if spaces.groups:
+            if pretrained_in(self._encoder_source) is not None:
+                raise ConfigError("A pretrained encoder needs players who are all alike, and this team has groups.")
             self.spaces = spaces
             self.inputs = self._make_inputs(spaces)
             team = Team(self, spaces)
@@ -452,6 +465,20 @@ class Agent(L.LightningModule):
     def all_networks(self) -> Self | Team:
         """What has the targets, and prepares the rollouts, of all groups: without groups, the agent itself."""
         return self._team or self
+
+    def frame_encoders(self) -> Mapping[str, Callable[[Tensor], Tensor]]:
+        """For each camera whose features can be stored: what gives those `[N, F]` of single frames `[N, ...]`."""
+        if self.augmentation is not None:
+            return {}
+        return {name: functools.partial(leaf.features, batch_axes=1) for name, leaf in self.inputs.frozen.items()}
+
+    def with_frozen_features(self, rollout: Rollout) -> Rollout:
+        """A rollout with a frozen encoder's features in place of the frames."""
+        return self.inputs.encoded(rollout)
+
+    def held_out_errors(self, batch: Batch) -> HeldOutErrors:
+        """The loss of a batch, and how far the greedy actions lie from its own. Nothing is learned."""
+        return held_out_errors(self, self._complete_phases(), self.inputs.encoded(batch))
 
     def follow_returns(self, sizes: Tensor) -> None:
         """Have the reward scale make room for the `sizes [2, P]` of each player's rewards and returns."""
@@ -504,6 +531,7 @@ class Agent(L.LightningModule):
         put_in_order(self.trainer)
         SafeCheckpointIO.install(self.trainer)
         if self._initial_weights is not None:
+            self._backbone_description = self._backbone_description or self._initial_weights.backbone
             self.build(self._initial_weights.spaces_for(data.find_spaces()))
             self._initial_weights.copy_into(self, self.hparams, announce=self.trainer.is_global_zero)
             self._initial_weights = None
@@ -584,6 +612,7 @@ class Agent(L.LightningModule):
             "defaults_format": self.defaults_format,
             "total_steps": self.clock.total,
             "started_trained": self.acting.started_trained,
+            "backbone": self._backbone_description,
         }
         # After a `test` on other data, the checkpoint would hold only half of the run.
         data = internals.datamodule_of(self.trainer)
@@ -611,6 +640,7 @@ class Agent(L.LightningModule):
             if not spaces.suits(self.spaces):
                 raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
             spaces = dataclasses.replace(spaces, masked=self.spaces.masked)  # it may go on with masks that it lacked
+        self._backbone_description = self._backbone_description or saved["backbone"]
         self.build(spaces)
         check_weights_fit(checkpoint, self, self.hparams)
 
@@ -660,26 +690,41 @@ class Agent(L.LightningModule):
             return
         from_python = not is_from_command(self.trainer)  # a config states all that is within its parts
         self._adopt_defaults(checkpoint[AGENT_KEY]["defaults_format"], within_parts=from_python)
+        self._backbone_description = self._backbone_description or checkpoint[AGENT_KEY]["backbone"]
         for state in data_states(checkpoint).values():
             adopt_defaults(run_data(self.trainer), state["defaults_format"], ["trainer"], within_parts=from_python)
 
-    def _make_inputs(self, spaces: Spaces) -> Inputs:
+    def _make_inputs(self, spaces: Spaces, backbone: Backbone | None = None) -> Inputs:
         """A user's encoder gets all discrete values one-hot. Who hears whom is no feature of players who talk."""
+        has_convolutions = is_built_in(self._encoder_source)
         return Inputs(
-            spaces.observations,
+            spaces.seen,
             normalize=self._normalizes,
-            embedding_size=self._lookup_size if is_built_in(self._encoder_source) else None,
+            embedding_size=self._lookup_size if has_convolutions or backbone is not None else None,
             left_out=[MESSAGE_MASK] if self._players_talk else [],
+            cameras=Cameras(spaces.resizes, spaces.frame_stack, split_views=self._splits_views and has_convolutions),
+            backbone=backbone if backbone is not None and backbone.options.frozen else None,
         )
+
+    def _make_backbone(self) -> Backbone | None:
+        options = pretrained_in(self._encoder_source)
+        if options is None:
+            return None
+        # Its random start is overwritten, and takes other draws when it comes from a checkpoint.
+        with keeping_global_generators():
+            backbone = Backbone(options, self._backbone_description)
+        self._backbone_description = backbone.description
+        return backbone
 
     def _make_all_networks(self, spaces: Spaces) -> None:
         """Make one set of networks and its policy. In a team, this runs once for each group."""
         self.spaces = spaces
-        self.inputs = self._make_inputs(spaces)
+        backbone = self._make_backbone()
+        self.inputs = self._make_inputs(spaces, backbone)
         # An orthogonal start would depend on the number of threads.
         with one_thread(), explaining_allocations(" for the networks", "hidden_sizes or the encoder"):
             self.encoder, features = make_encoder(
-                self._encoder_source, spaces, self.inputs, normalize=self.normalizes_convolutions
+                self._encoder_source, spaces, self.inputs, normalize=self.normalizes_convolutions, backbone=backbone
             )
             if spaces.critic is not None:
                 if not self.reads_critic_obs:
@@ -702,8 +747,10 @@ class Agent(L.LightningModule):
 
     def _join_policy(self) -> None:
         """Make the live policy of the present networks."""
+        if self.action_sequence is not None and self.data_needs().on_policy:
+            raise ConfigError("An action_sequence needs a replay or a data set. A rollout holds one choice a step.")
         before = self._actor
-        self._actor = live_policy(self, runs_methods=any(map(self._overrides, ACTING_METHODS))).acting
+        self._actor = live_policy(self, own_methods=list(filter(self._overrides, ACTING_METHODS))).acting
         if before is not None:
             self._actor.begin_run(before.clock, trained=before.started_trained)
 

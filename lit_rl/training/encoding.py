@@ -87,7 +87,7 @@ def encode_sequences(
         if name not in steps and f"next_{name}" in TRANSITION_FIELDS:  # the mask, and further sets of observations
             steps[name] = entries(name, now)
             steps[f"next_{name}"] = entries(name, ahead)
-    for name in ("extras", "emitted"):
+    for name in ("extras", "emitted", "action_valid"):
         if name in fields:
             steps[name] = map_fields(of_steps, fields[name])
     if batch.demonstrated is not None:

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from lit_rl.backend.distributed import average_
 from lit_rl.backend.lightning_internals import callback_list, update_counter
-from lit_rl.backend.modules import may_have_modes
+from lit_rl.backend.modules import may_have_modes, outside_sealed
 from lit_rl.backend.torch_internals import multiply_each_
 from lit_rl.errors import ConfigError
-from lit_rl.networks.inputs import Inputs, RandomShift
+from lit_rl.networks.images import RandomShift
+from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.spherical import UnitLinear
 from lit_rl.training.diagnostics import Diagnostics, gradient_norm
 from lit_rl.training.optimization import Optimization
@@ -85,14 +86,15 @@ class Learner:
         self.compiled: CompiledPhases | None = None
         self.after_update: list[Callable[[Update], None]] = []
         self.work_changes_agent = False  # whether any of that work may set an attribute of the agent
-        self.diagnostics = Diagnostics(networks.modules())
+        modules = outside_sealed(networks.modules())
+        self.diagnostics = Diagnostics(modules)
         self.update_hook = _first_update_hook(trainer)
         self._progress: float | None = None  # of the run, at the last update
         self._trainer = trainer
         self._distributed = trainer.world_size > 1
         self._count_update = update_counter(trainer)
         self._diagnose_every = max(vars(trainer)["log_every_n_steps"], MIN_UPDATES_BETWEEN_DIAGNOSES)
-        self._modules_with_modes = [part for part in networks.modules() if may_have_modes(part) and part.training]
+        self._modules_with_modes = [part for part in modules if may_have_modes(part) and part.training]
         trained = set(itertools.chain.from_iterable(self.trained_by.values()))
         self._unit_layers = [
             part for part in networks.modules() if isinstance(part, UnitLinear) and part.weight in trained
@@ -108,6 +110,8 @@ class Learner:
         """Make one update, and return the sum of its phases' losses."""
         number = self.clock.updates
         self._follow_progress()
+        if self.networks.inputs.backbone is not None:
+            batch = self.networks.inputs.encoded(batch, self.networks.augmentation)
         due = [phase for phase in self.trained_by if number % phase.every_updates == 0]
         stats: dict[str, Tensor] = {}
         diagnosis: dict[str, Tensor] | None = None

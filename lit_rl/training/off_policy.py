@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.networks.encoders import frozen_copy
-from lit_rl.networks.inputs import RandomShift
+from lit_rl.networks.images import RandomShift
 from lit_rl.networks.memory.base import Memory
 from lit_rl.networks.memory.recurrence import Recurrence
 from lit_rl.runs.options.recipes import optional_part
@@ -88,6 +88,7 @@ class OffPolicyAgent(Agent):
             gamma=self.gamma,
             n_step=self.n_step,
             prioritized=self.prioritized,
+            action_sequence=None if self.action_sequence is None else int(self.action_sequence.length),
             fixed_shapes=self.fast,
             updates_per_step=self.usual_updates_per_step,
         )

@@ -109,6 +109,7 @@ class Transition(Batch):
         row_ids: `[B]`, which row of the replay each window starts at; −1 for none. Only with priorities.
         critic_obs: What a critic reads beside `obs`, and the policy does not. None if there is nothing.
         next_critic_obs: The same for `next_obs`.
+        action_valid: `[B, S]`, for action sequences. False past the end of an episode, where the last action repeats.
         extras: `[B, ...]` by name, what the policy emitted at `obs`. None if it emits nothing, and in offline runs.
         emitted: `[B]`, with `extras`. False where those are zeros because no policy ran: in the random warm-up, in
             demonstrations, and in rows that were saved without extras.
@@ -127,6 +128,7 @@ class Transition(Batch):
     row_ids: Tensor | None = None
     critic_obs: Tensor | Nested | None = None
     next_critic_obs: Tensor | Nested | None = None
+    action_valid: Tensor | None = None
     extras: Nested | None = None
     emitted: Tensor | None = None
 
@@ -161,6 +163,7 @@ class Trajectory(Batch):
         ahead: The entry whose value that is, counted from the first after the context.
         demonstrated: `[B, 1, P]`, whether the row comes from a demonstration. None if none does.
         row_ids: `[B, 1, P]`, which row of the replay it starts at; −1 for none. Only with priorities.
+        action_valid: `[..., S]`, for action sequences. False past the end of an episode.
     """
 
     obs: Tensor | Nested
@@ -181,6 +184,7 @@ class Trajectory(Batch):
     ahead: Tensor = _FILLED_IN
     demonstrated: Tensor | None = None
     row_ids: Tensor | None = None
+    action_valid: Tensor | None = None
 
     @property
     def steps(self) -> int:

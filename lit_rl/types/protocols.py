@@ -31,6 +31,7 @@ LAST_ACTION = "last_action"
 STARTED = "started"  # 0 until there has been a last action
 ABSENT = "absent"  # 1 in the rows of a team that hold no player
 TALKING = "talking"  # 1 where a player's gate is open
+NOISE = "noise"  # only within a step of an export: what a generative policy makes its actions from
 
 MESSAGE_MASK = "message_mask"
 """The entry of a player's observation that says whom it can hear. Within a step it is in the policy's state too."""
@@ -103,6 +104,14 @@ class Decision(NamedTuple):
     state: PolicyState
     choice: np.ndarray | None = None  # [B, ...], an on-policy agent's raw sample
     extras: Mapping[str, Array] = {}  # [B, ...] each, whatever else the policy emits
+
+
+class HeldOutErrors(NamedTuple):
+    """How an agent does on a batch that it has not learned from."""
+
+    loss: Tensor
+    action_errors: Tensor  # [steps]: the mean distance in half ranges, where a choice counts 0 or 1
+    counted: Tensor  # [steps], False for padding
 
 
 class Planned(NamedTuple):
@@ -187,6 +196,12 @@ class Learns(ReportsMetrics, Protocol):
     def expected_returns(self, observed: Observed, state: PolicyState) -> np.ndarray | None: ...
 
     def action_probabilities(self, obs: Leaves, /) -> np.ndarray: ...
+
+    def frame_encoders(self) -> Mapping[str, Callable[[Tensor], Tensor]]: ...
+
+    def with_frozen_features(self, rollout: Rollout) -> Rollout: ...
+
+    def held_out_errors(self, batch: Batch) -> HeldOutErrors: ...
 
     def target_schedule(self) -> tuple[float, int] | None: ...
 

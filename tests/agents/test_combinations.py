@@ -13,7 +13,7 @@ from helpers import SMALL, fit
 from return_heads import HEADS
 
 import lit_rl
-from lit_rl.networks.inputs import Image
+from lit_rl.networks.images import Image
 
 BOX = spaces.Box(np.float32([-1, 2]), np.float32([0, 7]))
 LEARNERS = {

@@ -79,6 +79,8 @@ class QAgent(OffPolicyAgent):
         value_rescaling: bool = False,
         vdn: bool = False,
         mixing: Mixing | None = None,
+        bellman_weight: float = 1.0,
+        act_with_target: bool = False,
         **kwargs: Any,
     ) -> None:
         """Further options are those of `OffPolicyAgent`.
@@ -105,6 +107,8 @@ class QAgent(OffPolicyAgent):
             vdn: In a team, learn the sum of the players' values against their mean reward. Otherwise each player
                 learns from its own.
             mixing: In place of that sum, QMIX's learned mixture, which also reads the team's state.
+            bellman_weight: Of the Bellman loss, beside the losses of `imitation`, `conservative` and `constraint`.
+            act_with_target: Act by the target critic, which moves more smoothly. It then reads the online encoder.
         """
         super().__init__(n_step=n_step, recurrence=recurrence, **kwargs)
         self.head = to_part(head, ReturnHead, "head")
@@ -123,6 +127,10 @@ class QAgent(OffPolicyAgent):
         self.double_q = double
         self.vdn = vdn
         self.value_rescaling = value_rescaling
+        self.bellman_weight = check_number("bellman_weight", bellman_weight, "[0, inf)")
+        self.act_with_target = act_with_target
+        if act_with_target:
+            self._copies_encoder = False
         self.head.adapt(self.reward_scaler)
         self.cvar = None if cvar is None else check_number("cvar", cvar, "(0, 1]")
         if self.mixing is not None:
@@ -153,7 +161,7 @@ class QAgent(OffPolicyAgent):
 
     def make_head(self) -> QFunction:
         q_function = QFunction(
-            self.critic,
+            self.target_critic if self.act_with_target else self.critic,
             self.codec,
             self.head,
             self.scale,
@@ -177,7 +185,6 @@ class QAgent(OffPolicyAgent):
     def data_needs(self) -> Needs:
         return dataclasses.replace(
             super().data_needs(),
-            action_sequence=None if self.action_sequence is None else int(self.action_sequence.length),
             whole_teams=self.vdn or self.mixing is not None,
             team_state=self.mixing is not None,
             demonstrations=self.imitation is not None,
@@ -193,7 +200,8 @@ class QAgent(OffPolicyAgent):
         with torch.no_grad():
             next_features = features_of(batch.next_obs, encoders, learning=False)
         online_features = features.online()  # [B, F]
-        taken = codec.encode(batch.action)  # [B, D]
+        actions, counted = self._actions_of(batch)
+        taken = codec.encode(actions)  # [B, D]
         legal = codec.legal(batch.mask)  # [B, D, K]
         with self.layers.noise(on=True):
             all_bins = self.critic(online_features, legal, taken, learning=True)  # [B, D, K, N]
@@ -207,12 +215,17 @@ class QAgent(OffPolicyAgent):
             predicted = predicted._replace(values=mixer.values(predicted.values, batch))
             weight = mixer.weights(weight)
         losses = head.loss(predicted, target, self.reward_unit)  # [B, D]
-        terms = self._further_terms(batch, online_features, all_bins, taken, legal)
-        total = sum(terms.values(), self.ensemble.batch_loss(losses, weight))
+        bellman_loss = self.ensemble.batch_loss(_weighted(losses, counted), weight)
+        if self.bellman_weight != 1:
+            bellman_loss = self.bellman_weight * bellman_loss
+        terms = self._further_terms(batch, online_features, all_bins, taken, legal, counted)
+        total = sum(terms.values(), bellman_loss)
 
         note_fit(head, self.ensemble, predicted, target, weight)
         with torch.no_grad():
-            errors = None if weight is None else self.ensemble.per_row(head.error(predicted, target, losses))
+            errors = None
+            if weight is not None:
+                errors = self.ensemble.per_row(_weighted(head.error(predicted, target, losses), counted))
             stats = {"q": self.q_function.returns(predicted).mean().detach(), **head.stats(predicted, target)}
             if "target" in stats:
                 stats["target"] = self.scale.from_network(stats["target"])
@@ -272,8 +285,21 @@ class QAgent(OffPolicyAgent):
         bonus = options.bonus(log_policy, self.codec.encode(batch.action), self.reward_scaler)
         return Returns(target.atoms + bonus.unsqueeze(-1), target.weights)
 
+    def _actions_of(self, batch: Transition) -> tuple[Tensor, Tensor | None]:
+        """The actions to learn from, and for plans the weight `[B, 1, S, 1]` of each in a loss."""
+        if self.action_sequence is None:
+            return batch.action, None
+        plans, counted = self.action_sequence.targets(batch)
+        return plans, counted[:, None, :, None]
+
     def _further_terms(
-        self, batch: Transition, features: Tensor, all_bins: Prediction, taken: Tensor, legal: Tensor | None
+        self,
+        batch: Transition,
+        features: Tensor,
+        all_bins: Prediction,
+        taken: Tensor,
+        legal: Tensor | None,
+        counted: Tensor | None,
     ) -> dict[str, Tensor]:
         """The scalars that BCQ, CQL and imitation add to the loss, under the names by which they are logged."""
         ensemble = self.ensemble
@@ -284,14 +310,14 @@ class QAgent(OffPolicyAgent):
             terms["behaviour_loss"] = SINGLE.batch_loss(losses, batch.weight)
         if self.conservative is not None:
             losses = self.conservative.loss(self.head.returns(all_bins), ensemble.spread(taken), legal, self.head, unit)
-            terms["conservative_loss"] = ensemble.batch_loss(losses, batch.weight)
+            terms["conservative_loss"] = ensemble.batch_loss(_weighted(losses, counted), batch.weight)
         if self.imitation is not None:
             returns = self.head.returns(all_bins)
             losses = self.imitation.loss(
                 returns, ensemble.spread(taken), legal, self.head, self._scaled_return_size(), unit
             )
             weight = demonstration_weights(batch.weight, batch.demonstrated)
-            terms["imitation_loss"] = ensemble.batch_loss(losses, weight)
+            terms["imitation_loss"] = ensemble.batch_loss(_weighted(losses, counted), weight)
         return terms
 
     def _scaled_return_size(self) -> Tensor:
@@ -354,6 +380,8 @@ class QAgent(OffPolicyAgent):
             raise ConfigError("munchausen needs a softmax over whole actions, which coarse-to-fine never scores.")
         if self.action_sequence and not zooms:
             raise ConfigError("Action sequences need codec=CoarseToFine. Use CQNAS.")
+        if self.act_with_target and self.recurrence is not None:
+            raise ConfigError("act_with_target takes no recurrence, as the target critic reads another memory.")
         if self.vdn and type(self.head) not in (MeanHead, QuantileHead):
             raise ConfigError(
                 "vdn adds the players' values, which needs a MeanHead or a QuantileHead with its fixed fractions."
@@ -385,3 +413,7 @@ class QAgent(OffPolicyAgent):
             )
         if self.mixing and self.spaces.critic is None:
             raise ConfigError("QMIX mixes by the team's state, so data.critic_state cannot be false. Use vdn.")
+
+
+def _weighted(losses: Tensor, weights: Tensor | None) -> Tensor:
+    return losses if weights is None else losses * weights

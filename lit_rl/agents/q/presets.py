@@ -173,6 +173,7 @@ class CQNAS(QAgent):
         head: ReturnHead = MeanHead(),
         exploration: Exploration = GaussianNoise(),
         activation: str = "silu",
+        plan_padding: str = "masked",
         **kwargs: Any,
     ) -> None:
         """Further options are those of `QAgent`.
@@ -188,9 +189,11 @@ class CQNAS(QAgent):
             head: How returns are represented.
             exploration: GaussianNoise or EpsilonGreedy.
             activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
+            plan_padding: What is learned of a plan's actions past the end of an episode: nothing (`masked`), `zeros`,
+                or the last action again (`repeat`).
         """
         super().__init__(
-            action_sequence=ActionSequence(plan_length, temporal_ensemble, plan_decay),
+            action_sequence=ActionSequence(plan_length, temporal_ensemble, plan_decay, padding=plan_padding),
             codec=CoarseToFine(levels, bins, tie_tolerance),
             head=head,
             exploration=exploration,

@@ -24,7 +24,7 @@ class ReplayRecorder:
     The cost of an array call hardly depends on its size, so small steps wait for `flush` and are stored together.
 
     Attributes:
-        after_step: Is given the id of each player's new row, if it is set.
+        after_step: Is given the id of each player's new row, and the step, if it is set.
         add_extras: Makes room for what the policy emits, when it first does.
     """
 
@@ -32,7 +32,7 @@ class ReplayRecorder:
         """`shown` are the environment's spaces, where the storage repeats a state that those share."""
         xp = storage.arrays
         self.storage = storage
-        self.after_step: Callable[[Array], None] | None = None
+        self.after_step: Callable[[Array, Step], None] | None = None
         self.add_extras: Callable[[Layout], None] = storage.add_extras
         self._rows = rows
         self._shown = shown or storage.spaces
@@ -118,6 +118,8 @@ class ReplayRecorder:
         stacked = self.storage.frame_stack > 1
         leaves = self._shown.all_leaves(observed.obs, repeated=not self.storage.spaces.shares_state)
         columns = {OBS + name: leaf[:, -1] if stacked else leaf for name, leaf in leaves.items()}
+        for name, resize in self._shown.resizes.items():
+            columns[OBS + name] = resize(columns[OBS + name])
         if observed.mask is not None:
             columns["mask"] = observed.mask
         return columns
@@ -146,7 +148,7 @@ class ReplayRecorder:
         self.flush()
         self._append(columns, None if step.void is None else ~step.void)
         if self.after_step is not None:
-            self.after_step(self._newest)
+            self.after_step(self._newest, step)
 
     def _append(self, columns: dict[str, Any], keep: Array | None) -> None:
         ids = self.storage.written + (self._positions if keep is None else keep.cumsum(0) - 1)

@@ -10,6 +10,7 @@ import numpy as np
 from lit_rl.backend.trees import map_tree, tree_leaves
 from lit_rl.data.datasets.episode_ends import FLAGS, episode_lengths
 from lit_rl.data.datasets.lazy import end_to_end, part_of, pieces, row_size
+from lit_rl.data.datasets.reading import check_picked
 from lit_rl.data.datasets.tables import FAILURES, SUCCESSES, OpenDataset, Table, squeezed, steps_of
 from lit_rl.errors import DatasetError
 
@@ -76,8 +77,8 @@ def blocks_of(source: OpenDataset) -> Iterator[Block]:
 def marked_blocks(source: OpenDataset) -> Iterator[Block]:
     """The blocks with only the rewards and the ends that the data states. No camera is read for these."""
     if source.by_episode:
-        return _joined(source.tables)
-    return _cut(next(source.tables))
+        return _joined(source.tables, source.picked)
+    return _cut(next(source.tables), source.picked)
 
 
 def _is_camera(name: str, column: Any) -> bool:
@@ -88,7 +89,7 @@ def has_cameras(block: Block) -> bool:
     return any(_is_camera("observations", leaf) for leaf in tree_leaves(block.fields["observations"]))
 
 
-def _cut(table: Table) -> Iterator[Block]:
+def _cut(table: Table, picked: frozenset[int] | None) -> Iterator[Block]:
     """Cut one table of many episodes into blocks."""
     steps = steps_of(table)
     if not steps:
@@ -97,8 +98,14 @@ def _cut(table: Table) -> Iterator[Block]:
     extra_rows = {name: _extra_rows(name, value, lengths, 0) for name, value in table.items()}
     starts = np.append(0, lengths.cumsum())
     block_numbers = starts[:-1] // _block_steps(table)  # of each episode
-    cuts = (np.flatnonzero(np.diff(block_numbers)) + 1).tolist()
+    is_read = np.ones(len(lengths), bool)
+    if picked is not None:
+        check_picked(picked, range(len(lengths)))
+        is_read = np.isin(np.arange(len(lengths)), list(picked))
+    cuts = (np.flatnonzero(np.diff(block_numbers) | np.diff(is_read)) + 1).tolist()
     for first, end in itertools.pairwise([0, *cuts, len(lengths)]):
+        if not is_read[first]:
+            continue
         fields = {}
         for name, value in table.items():
             first_row = int(starts[first] + extra_rows[name] * first)
@@ -113,15 +120,17 @@ def _rows_of(name: str, first: int, end: int, column: Any) -> Any:
     return np.asarray(column[first:end])
 
 
-def _joined(episodes: Iterator[Table]) -> Iterator[Block]:
+def _joined(episodes: Iterator[Table], picked: frozenset[int] | None) -> Iterator[Block]:
     """Join neighbouring episodes that are laid out alike into blocks, as NumPy's cost is per call."""
     waiting: list[Table] = []
     waiting_steps = 0
     waiting_layout = None
     first = 0
+    number = -1
     for number, table in enumerate(episodes):
-        steps = steps_of(table)
-        layout = _layout(table, np.array([steps]), number)
+        is_read = picked is None or number in picked
+        steps = steps_of(table) if is_read else 0
+        layout = _layout(table, np.array([steps]), number) if is_read else None
         if waiting and (layout != waiting_layout or not steps or waiting_steps >= _block_steps(table)):
             yield _join(waiting, first)
             waiting = []
@@ -133,6 +142,8 @@ def _joined(episodes: Iterator[Table]) -> Iterator[Block]:
             waiting_layout = layout
         waiting.append(table)
         waiting_steps += steps
+    if picked is not None:
+        check_picked(picked, range(number + 1))
     if waiting:
         yield _join(waiting, first)
 

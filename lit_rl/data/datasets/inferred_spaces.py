@@ -1,5 +1,6 @@
 """The spaces of a data set that comes without an environment."""
 
+import dataclasses
 import itertools
 import warnings
 from collections.abc import Sequence
@@ -12,11 +13,11 @@ from lit_rl.data.datasets.blocks import Block, marked_blocks
 from lit_rl.data.datasets.lazy import row_size
 from lit_rl.data.datasets.tables import OpenDataset
 from lit_rl.errors import DatasetError
-from lit_rl.spaces import Spaces
+from lit_rl.spaces import TASK, Spaces
 from lit_rl.spaces.observations import MASK_KEY, picked
 
 
-def infer_spaces(source: OpenDataset, observation_keys: Sequence[str] | None) -> Spaces:
+def infer_spaces(source: OpenDataset, observation_keys: Sequence[str] | None, tasks: Sequence[str] = ()) -> Spaces:
     """The spaces that a data set states, or else those that its arrays suggest.
 
     Actions that are all whole numbers are discrete, and others lie in the Box that they span.
@@ -52,7 +53,41 @@ def infer_spaces(source: OpenDataset, observation_keys: Sequence[str] | None) ->
         observation_space = gym_spaces.Discrete(max(indices) - min(indices) + 1, start=min(indices))
     if observation_space is None:
         observation_space = _open_space(obs)
+        if tasks and isinstance(obs, dict) and _is_index(obs.get(TASK)):
+            observation_space[TASK] = gym_spaces.Discrete(len(tasks))
     return Spaces(picked(observation_space, observation_keys), action_space, masked=masks is not None)
+
+
+def joined_spaces(first: Spaces, other: Spaces) -> Spaces | None:
+    """Spaces that hold the steps of two data sets, or None if those differ in more than their ranges."""
+    observation_space = _spanning(first.observation_space, other.observation_space)
+    if observation_space is None and _are_alike_once_resized(first, other):
+        observation_space = first.observation_space
+    action_space = _spanning(first.action_space, other.action_space)
+    if observation_space is None or action_space is None or first.masked != other.masked:
+        return None
+    return dataclasses.replace(first, observation_space=observation_space, action_space=action_space)
+
+
+def _are_alike_once_resized(first: Spaces, other: Spaces) -> bool:
+    return bool(first.seen.space == other.seen.space and first.framing.crop is None)
+
+
+def _spanning(first: Any, other: Any) -> Any:
+    if first == other:
+        return first
+    if type(first) is not type(other) or first.shape != other.shape or first.dtype != other.dtype:
+        return None
+    if isinstance(first, gym_spaces.Box):
+        return gym_spaces.Box(np.minimum(first.low, other.low), np.maximum(first.high, other.high), dtype=first.dtype)
+    if isinstance(first, gym_spaces.Discrete):
+        start = min(first.start, other.start)
+        return gym_spaces.Discrete(max(first.start + first.n, other.start + other.n) - start, start=start)
+    if isinstance(first, gym_spaces.MultiDiscrete):
+        starts = np.minimum(first.start, other.start)
+        ends = np.maximum(first.start + first.nvec, other.start + other.nvec)
+        return gym_spaces.MultiDiscrete(ends - starts, start=starts)
+    return None
 
 
 def _action_range(block: Block, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, bool]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 PIECE_BYTES = 2**20
+LARGEST_PIECE_BYTES = 2**25
 MOST_PIECES = 64  # a compressed column is slow to read in many thin slices
 
 
@@ -35,7 +36,7 @@ def row_size(column: Any) -> int:
 def pieces(column: Any, rows: int) -> Iterator[slice]:
     """Slices that cover so many rows, each small beside the whole."""
     row_bytes = max(row_size(column) * column.dtype.itemsize, 1)
-    step = max(PIECE_BYTES // row_bytes, math.ceil(rows / MOST_PIECES), 1)
+    step = max(PIECE_BYTES // row_bytes, min(math.ceil(rows / MOST_PIECES), LARGEST_PIECE_BYTES // row_bytes), 1)
     return (slice(first, min(first + step, rows)) for first in range(0, rows, step))
 
 

@@ -4,17 +4,17 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from lit_rl.backend.lfs import refuse_lfs_pointer
 from lit_rl.data.datasets.lazy import LazyColumn, part_of, streamed
-from lit_rl.data.datasets.lerobot_meta import Clip, Feature, Meta, read_meta
+from lit_rl.data.datasets.lerobot_meta import Clip, Feature, Meta, read_meta, read_tasks
 from lit_rl.data.datasets.parquet import image_frames, read_numbers
 from lit_rl.data.datasets.reading import ReadRequest
-from lit_rl.data.datasets.robot_episodes import RobotEpisode, robot_source
+from lit_rl.data.datasets.robot_episodes import TASK_COLUMN, RobotEpisode, robot_source
 from lit_rl.data.datasets.tables import OpenDataset
 from lit_rl.data.datasets.videos import video_frames
 from lit_rl.errors import DatasetError
@@ -24,10 +24,29 @@ NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 def lerobot_source(folder: Path, request: ReadRequest) -> OpenDataset:
     meta = read_meta(folder.absolute(), request.options.split)
+    picked = set(request.options.picked([episode.number for episode in meta.episodes]))
+    meta = meta._replace(episodes=[episode for episode in meta.episodes if episode.number in picked])
     for episode in meta.episodes:
         _require(episode.data)
+    episodes = _episodes(meta)
+    if request.tasks and TASK_COLUMN not in meta.features:
+        episodes = _with_tasks(episodes, read_tasks(folder), request.tasks)
     notes = [f"{name} is depth in {feature.depth.unit}." for name, feature in meta.features.items() if feature.depth]
-    return robot_source(_episodes(meta), sum(episode.length + 1 for episode in meta.episodes), request, notes)
+    return robot_source(episodes, sum(episode.length + 1 for episode in meta.episodes), request, notes)
+
+
+def _with_tasks(episodes: Iterator[RobotEpisode], own: dict[int, str], tasks: Sequence[str]) -> Iterator[RobotEpisode]:
+    """Add a sensor with each step's place in `tasks`. The data set has its `own` numbers for them."""
+    places = {number: tasks.index(text) for number, text in own.items() if text in tasks}
+    for episode in episodes:
+        if "task_index" not in episode.columns:
+            raise DatasetError(f"{episode.name} has no task_index. Set dataset_tasks: false.")
+        numbers = np.ravel(episode.columns["task_index"][:]).tolist()
+        for number in set(numbers) - set(places):
+            task = repr(own[number]) if number in own else number
+            raise DatasetError(f"{episode.name} has the task {task}, which is none of {list(tasks)}.")
+        episode.columns[TASK_COLUMN] = np.array([places[number] for number in numbers])
+        yield episode
 
 
 def _episodes(meta: Meta) -> Iterator[RobotEpisode]:

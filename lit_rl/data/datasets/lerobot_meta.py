@@ -76,6 +76,26 @@ def read_meta(folder: Path, split: str | None) -> Meta:
         raise DatasetError(f"{folder / 'meta'} is damaged or incomplete: {cause}.") from error
 
 
+def read_tasks(folder: Path) -> dict[int, str]:
+    """The text of each `task_index`, in that order. It is empty for a folder without such a list."""
+    table = folder / "meta" / "tasks.parquet"
+    lines = folder / "meta" / "tasks.jsonl"
+    rows = []
+    try:
+        if table.is_file():
+            with open_parquet(table, ["task_index"]) as file:
+                rows = file.read(use_threads=False).to_pylist()
+        elif lines.is_file():
+            rows = [_parsed(line, "a line of tasks.jsonl") for line in lines.read_bytes().splitlines() if line.strip()]
+        # Version 3 has the text as the index of a pandas table, which may lack a name.
+        tasks = {int(row["task_index"]): str(row["task" if "task" in row else "__index_level_0__"]) for row in rows}
+    except DatasetError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise DatasetError(f"The list of tasks in {folder / 'meta'} is damaged: {error}.") from error
+    return dict(sorted(tasks.items()))
+
+
 def _parsed(text: bytes, where: str) -> Any:
     try:
         return json.loads(text)

@@ -62,13 +62,13 @@ def image_frames(
         cells = itertools.islice((cell for batch in batches for cell in batch[name]), first - starts[group], None)
         for row, cell in enumerate(cells, first):
             where = f"{name} in row {row} of {path}"
-            pixels = _decoded(pillow, cell.as_py(), where)
+            pixels = decoded_image(pillow, cell.as_py(), where)
             if pixels.shape != shape or (dtype is not None and pixels.dtype != dtype):
                 raise DatasetError(f"{where} is {pixels.dtype} of shape {pixels.shape}, not {dtype} of shape {shape}.")
             yield pixels
 
 
-def _decoded(pillow: Any, cell: object, where: str) -> np.ndarray:
+def decoded_image(pillow: Any, cell: object, where: str) -> np.ndarray:
     """The pixels `[height, width, channels]` of a cell that holds an image's bytes, alone or beside its path."""
     if isinstance(cell, dict):
         cell = cell.get("bytes")

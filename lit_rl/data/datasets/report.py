@@ -1,12 +1,17 @@
 """What was read from a data set and what was assumed, in words."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from lit_rl.data.datasets.blocks import Block
+from lit_rl.data.datasets.pauses import Idleness
 from lit_rl.data.datasets.rows import Rows
 from lit_rl.data.datasets.tables import OpenDataset
+from lit_rl.data.replay.storage import Storage
+
+MOST_TASKS_LISTED = 10
 
 
 @dataclass
@@ -26,10 +31,6 @@ class Tally:
     clipped: int = 0  # actions
     excess: float = 0.0  # the most that one of them lay outside its Box
 
-    @property
-    def mean_return(self) -> float:
-        return self.total_return / self.episodes
-
     def add(self, block: Block, rows: Rows) -> None:
         self.episodes += len(block.lengths)
         self.usable += len(rows.sizes)
@@ -48,7 +49,7 @@ class Tally:
     def report(self, source: OpenDataset, clip_actions: bool) -> str:
         said = [
             f"{self.episodes:,} episodes ({self.terminated:,} terminated), {self.steps:,} steps, "
-            f"mean return {self.mean_return:,.1f}."
+            f"mean return {self.total_return / self.episodes:,.1f}."
         ]
         if self.unmarked:
             said.append(
@@ -76,3 +77,28 @@ class Tally:
         if source.left_out:
             said.append(f"Left out: {', '.join(source.left_out)}.")
         return " ".join(said)
+
+
+def describe_tasks(tasks: Sequence[str]) -> list[str]:
+    if not tasks:
+        return []
+    listed = [f"{number} for {text!r}" for number, text in enumerate(tasks[:MOST_TASKS_LISTED])]
+    if len(tasks) > MOST_TASKS_LISTED:
+        listed.append("and so on, as in agent.spaces.tasks")
+    return [f"The observation's `task` is {', '.join(listed)}."]
+
+
+def describe_idleness(idleness: Idleness, storage: Storage, *, drops: bool) -> list[str]:
+    if not idleness.idle.any():
+        return []
+    steps = np.count_nonzero(storage.columns["back"][: storage.written])
+    idle = f"{idleness.idle.sum() / steps:.1%} of the steps are idle"
+    if not drops:
+        return [f"{idle}, and are kept; `pauses: drop` would leave out those that serve no purpose."]
+    waits = idleness.idle.sum() - idleness.pauses.sum()
+    if not waits:
+        return [f"{idle}, and are left out as pauses."]
+    return [
+        f"{idle}: {idleness.pauses.sum() / steps:.1%} are left out as pauses, and {waits / steps:.1%} are kept, as "
+        "they wait for something, are paid, creep on or end an episode."
+    ]

@@ -7,7 +7,7 @@ from typing import Any
 from lit_rl.data.datasets.keys import flattened
 from lit_rl.data.datasets.lazy import LazyColumn
 from lit_rl.data.datasets.outcomes import is_outcome
-from lit_rl.data.datasets.reading import ReadRequest
+from lit_rl.data.datasets.reading import ReadOptions, ReadRequest
 from lit_rl.data.datasets.robot_episodes import RobotEpisode, robot_source
 from lit_rl.data.datasets.tables import OpenDataset
 from lit_rl.errors import DatasetError
@@ -22,7 +22,7 @@ def is_robomimic(file: Mapping[str, Any]) -> bool:
 
 def robomimic_source(file: Any, request: ReadRequest) -> OpenDataset:
     masks = {name: _listed(file, name) for name in file.get("mask", ()) if is_outcome(name)}
-    episodes = [_episode(file, name, masks) for name in _names(file, request.options.split)]
+    episodes = [_episode(file, name, masks) for name in _names(file, request.options)]
     rows = 0
     for name, columns, _ in episodes:
         if "observations" not in request.options.named_fields and not any(key.startswith("obs/") for key in columns):
@@ -38,8 +38,9 @@ def robomimic_source(file: Any, request: ReadRequest) -> OpenDataset:
     return robot_source(episodes, rows, request)
 
 
-def _names(file: Any, split: str | None) -> list[str]:
-    """The demonstrations of a split, or all of them, in the order of their numbers."""
+def _names(file: Any, options: ReadOptions) -> list[str]:
+    """The demonstrations to read, in the order of their numbers."""
+    split = options.split
     numbers = {}
     for name in file["data"]:
         match = DEMO.fullmatch(name)
@@ -55,7 +56,8 @@ def _names(file: Any, split: str | None) -> list[str]:
         missing = names - set(numbers)
         if missing:
             raise DatasetError(f"mask/{split} of {file.filename} lists {min(missing)}, which the file does not have.")
-    return sorted(names, key=numbers.__getitem__)
+    picked = set(options.picked([numbers[name] for name in names]))
+    return sorted((name for name in names if numbers[name] in picked), key=numbers.__getitem__)
 
 
 def _listed(file: Any, mask: str) -> set[str]:

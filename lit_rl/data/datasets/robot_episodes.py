@@ -20,10 +20,12 @@ from lit_rl.data.datasets.tables import (
     to_table,
 )
 from lit_rl.errors import DatasetError
+from lit_rl.spaces import TASK
 from lit_rl.spaces.description import leaf_name
 from lit_rl.spaces.observations import MASK_KEY
 
 BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+TASK_COLUMN = f"observation.{TASK}"
 PLAIN_FIELDS = ("rewards", "terminals", "timeouts", "dones", "action_masks")
 
 
@@ -55,8 +57,8 @@ def robot_source(
             left_out.update(dict.fromkeys(key for key in unread if not _is_twin(key, unread)))
             if "task_index" in columns:
                 tasks.update(np.ravel(columns["task_index"][:]).tolist())
-            if len(tasks) > 1:
-                assumed["It mixes several tasks, and its task_index is read only if dataset_keys names it."] = None
+            if len(tasks) > 1 and (TASK_COLUMN not in columns or TASK_COLUMN in unread):
+                assumed["It mixes several tasks, but the observation has no entry `task` to tell them apart."] = None
             yield table
 
     return OpenDataset(
@@ -70,6 +72,8 @@ def _episode_table(
     """An episode's table, the names of the columns that are not in it, and what was assumed."""
     options = request.options
     keys = _usual_keys(columns, request) | options.named
+    if request.tasks and TASK_COLUMN in columns and "observations" not in keys:
+        keys.setdefault(f"observations/{TASK}", TASK_COLUMN)
     arrays, used = picked_columns(columns, keys, request)
     unread = [name for name in columns if name not in used and name not in BOOKKEEPING]
     if "rewards" not in arrays:

@@ -16,6 +16,7 @@ from lit_rl.errors import DatasetError
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.actions import UNBOUNDED
 from lit_rl.spaces.description import Path, walk
+from lit_rl.spaces.images import Resize
 from lit_rl.spaces.observations import MASK_KEY
 from lit_rl.spaces.values import choices_of
 
@@ -87,8 +88,9 @@ def rows_of(block: Block, storage: Storage, *, clip_actions: bool, keep_last_ste
     origins = row[keep] if has_last else step_after[keep]
     is_next = is_last[keep] if has_next else None
     observations = {}
-    for path, (name, leaf) in zip(spaces.observations.paths, spaces.observations.leaves.items(), strict=True):
-        observations[OBS + name] = _pieces(block, path, leaf, storage.frame_stack, origins, is_next)
+    for path, (name, leaf) in zip(spaces.seen.paths, spaces.seen.leaves.items(), strict=True):
+        resize = spaces.resizes.get(name)
+        observations[OBS + name] = _pieces(block, path, leaf, resize, storage.frame_stack, origins, is_next)
     return Rows(
         columns={name: column[keep] for name, column in columns.items()},
         observations=observations,
@@ -99,7 +101,13 @@ def rows_of(block: Block, storage: Storage, *, clip_actions: bool, keep_last_ste
 
 
 def _pieces(
-    block: Block, path: Path, leaf: Any, frame_stack: int, origins: np.ndarray, is_next: np.ndarray | None
+    block: Block,
+    path: Path,
+    leaf: Any,
+    resize: Resize | None,
+    frame_stack: int,
+    origins: np.ndarray,
+    is_next: np.ndarray | None,
 ) -> Iterator[np.ndarray]:
     """The rows of one leaf of the observations, checked, a piece at a time.
 
@@ -110,7 +118,10 @@ def _pieces(
         name, column = _entry(block, field, path)
         if not hasattr(column, "shape"):
             block.column(name, column, leaf.shape)  # refuses it
-        return _observations(block._replace(piece=(rows.start, len(column))), name, column[rows], leaf, frame_stack)
+        values = column[rows]
+        if resize is not None and resize.takes(values.shape[1:]):
+            values = resize(values)
+        return _observations(block._replace(piece=(rows.start, len(column))), name, values, leaf, frame_stack)
 
     seen = tree_leaves(_entry(block, "observations", path)[1])[0]
     for rows in pieces(seen, len(seen)):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lit_rl.backend.lfs import refuse_lfs_pointer
+from lit_rl.data.datasets.aloha import aloha_files, aloha_source
 from lit_rl.data.datasets.episode_ends import FLAGS, with_plain_ends
 from lit_rl.data.datasets.keys import renamed
 from lit_rl.data.datasets.lerobot import lerobot_source
@@ -20,23 +21,28 @@ from lit_rl.data.datasets.npz import open_npz
 from lit_rl.data.datasets.reading import ReadRequest
 from lit_rl.data.datasets.robomimic import is_robomimic, robomimic_source
 from lit_rl.data.datasets.tables import OpenDataset, Table, most_rows, to_table
+from lit_rl.data.datasets.zarr_stores import zarr_home, zarr_source
 from lit_rl.errors import DatasetError, import_extra
-
-ZARR_FILES = (".zgroup", ".zarray", "zarr.json")
 
 
 @contextlib.contextmanager
 def open_source(source: Any, request: ReadRequest) -> Iterator[OpenDataset]:
     """Open a data set that is given as a path, a Minari id, a `MinariDataset`, or arrays."""
-    if not isinstance(source, str | os.PathLike):
+    path = path_of(source)
+    if path is None:
         yield _without_splits(source, request)
         return
-    path = _folder_if_known(Path(source).expanduser())
+    if path.is_file():
+        refuse_lfs_pointer(path, DatasetError)
+    store = None if (path / INFO).is_file() else zarr_home(path)
+    if store is not None:
+        _refuse_split(request)
+        with zarr_source(store, request) as opened:
+            yield opened
+        return
     if not path.is_file():
         yield _folder_source(path, request)
         return
-    refuse_lfs_pointer(path, DatasetError)
-    _refuse_zarr(path, [path.name])
     try:
         with _open_arrays(path) as arrays:
             if is_robomimic(arrays):
@@ -47,8 +53,11 @@ def open_source(source: Any, request: ReadRequest) -> Iterator[OpenDataset]:
         raise DatasetError(f"{path} is damaged, or is no .npz or HDF5 file: {error}") from error
 
 
-def _folder_if_known(path: Path) -> Path:
-    """The folder of a LeRobot or Minari data set, if the path is that of its main file."""
+def path_of(source: object) -> Path | None:
+    """Where a data set is, unless it is in memory. The main file of a LeRobot or Minari one stands for its folder."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source).expanduser()
     if path.is_file() and path.parts[-2:] == INFO.parts:
         return path.parents[1]
     if path.is_file() and path.name in (METADATA, "main_data.hdf5"):
@@ -57,30 +66,31 @@ def _folder_if_known(path: Path) -> Path:
 
 
 def _folder_source(path: Path, request: ReadRequest) -> OpenDataset:
-    """LeRobot's or Minari's. A path that does not exist may be a Minari id."""
+    """LeRobot's, ALOHA's or Minari's. A path that does not exist may be a Minari id."""
     if (path / INFO).is_file():
         return lerobot_source(path, request)
     if any(path.glob("data/chunk-*")):
         raise DatasetError(f"The LeRobot data set lacks {path / INFO}. Copy or download all of it.")
-    if path.is_dir() and not any((folder / METADATA).is_file() for folder in (path / "data", path)):
-        _refuse_zarr(path, [path.name, *(child.name for child in path.iterdir())])
+    episodes = aloha_files(path)
+    if episodes:
+        _refuse_split(request)
+        return aloha_source(episodes, request)
     return _without_splits(open_minari(path), request)
 
 
-def _refuse_zarr(path: Path, names: list[str]) -> None:
-    """Explain what to do with a Zarr store, if one of `names`, its own or its entries', shows that it is one."""
-    if any(name in ZARR_FILES or name.endswith((".zarr", ".zarr.zip")) for name in names):
-        raise DatasetError(
-            f"{path} holds a Zarr store, which is not read. Open it with the zarr package, and save its arrays with "
-            "numpy.savez as observations, actions, rewards and terminals, with one row a step. Diffusion Policy's "
-            "meta/episode_ends becomes terminals that are 1 in the rows episode_ends - 1."
-        )
+def _refuse_split(request: ReadRequest) -> None:
+    if request.options.split is not None:
+        raise DatasetError("dataset_split needs a robomimic or LeRobot data set. This one has no splits: leave it out.")
 
 
 def _without_splits(source: Any, request: ReadRequest) -> OpenDataset:
-    """Open one of the formats that have no splits."""
-    if request.options.split is not None:
-        raise DatasetError("dataset_split needs a robomimic or LeRobot data set. This one has no splits: leave it out.")
+    """Open one of the formats that have no splits, and whose episodes are numbered by their order."""
+    _refuse_split(request)
+    picked = request.options.episodes
+    return _by_order(source, request)._replace(picked=None if picked is None else frozenset(picked))
+
+
+def _by_order(source: Any, request: ReadRequest) -> OpenDataset:
     if isinstance(source, Mapping) and "num_episodes" in source and "rewards_0" in source:
         return _d3rlpy_episodes(source, request)
     if isinstance(source, Mapping):

@@ -49,6 +49,7 @@ class OpenDataset(NamedTuple):
     left_out: Collection[str] = ()  # the columns that are not read; complete once the tables are
     notes: Collection[str] = ()  # what was assumed; complete once the tables are
     of_a_robot: bool = False  # the last step matters most, so it is kept even if its outcome is not known
+    picked: frozenset[int] | None = None  # the episodes to read, where its tables hold others too
 
 
 def is_nested(value: object) -> bool:

@@ -19,6 +19,10 @@ def home_for(size_bytes: int, device: torch.device) -> Arrays:
     return arrays_for(device) if size_bytes < DEVICE_MEMORY_SHARE * free_memory(device) else HOST
 
 
+def free_host_memory() -> float:
+    return min(psutil.virtual_memory().available, _container_limit())
+
+
 def check_memory(row_bytes: int, *, reserved: int, filled: int, advice: str, batch_size: int = 1) -> None:
     """Raise unless a storage fits on the host.
 
@@ -30,7 +34,7 @@ def check_memory(row_bytes: int, *, reserved: int, filled: int, advice: str, bat
         batch_size: The rows of a batch.
     """
     memory = psutil.virtual_memory()
-    free = min(memory.available, _container_limit())
+    free = free_host_memory()
     address_space = _address_space()
     for rows, room, kind in (
         (reserved, address_space, "of address space is left under this process's ulimit"),

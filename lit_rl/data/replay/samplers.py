@@ -106,6 +106,10 @@ class TreeRowSampler(RowSampler):
             self.check()
         return slots, weights
 
+    def _chances(self, slots: Array) -> Array | int:
+        """What the storage multiplies the weights of these slots by."""
+        return 1 if self.storage.chances is None else self.storage.chances.take(slots)
+
     def _catch_up(self) -> None:
         """Give weight to rows that gained a successor, and take it from those that can no longer be used."""
         storage = self.storage
@@ -127,7 +131,8 @@ class TreeRowSampler(RowSampler):
         starts = (previous < ids) & (previous >= usable)
         if storage.needs.sequences:
             starts &= storage.columns["opens"].take(previous % capacity)
-        self.tree.set(xp.where(starts, previous, newest) % capacity, self._highest * starts)
+        slots = xp.where(starts, previous, newest) % capacity
+        self.tree.set(slots, self._highest * starts * self._chances(slots))
         self._seen = storage.written
         self._offered = storage.offered
 
@@ -143,6 +148,7 @@ class PrioritizedRowSampler(TreeRowSampler):
     def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[Array, Array]:
         xp = self.storage.arrays
         slots, weights = self._find((xp.arange(count) + rng.random(count)) / count)
+        weights = weights / self._chances(slots)  # those are meant, and no bias to correct
         return slots, xp.cast((weights.min() / weights) ** self.options.beta_at(env_steps), np.float32)
 
     def feed_back(self, ids: Array, errors: Array) -> None:
@@ -158,7 +164,8 @@ class PrioritizedRowSampler(TreeRowSampler):
             if xp is HOST:
                 self.check()
         self._highest = xp.maximum(self._highest, weights.max())
-        self.tree.set(ids % storage.capacity, weights)
+        slots = ids % storage.capacity
+        self.tree.set(slots, xp.cast(weights * self._chances(slots), np.float32))
 
     def check(self) -> None:
         super().check()
@@ -210,7 +217,9 @@ class UniformSampler(Sampler):
     """Draws every stored transition with the same chance."""
 
     def bind(self, storage: Storage) -> RowSampler:
-        return RowSampler(storage) if storage.arrays is HOST else TreeRowSampler(storage)
+        if storage.arrays is HOST and storage.chances is None:
+            return RowSampler(storage)
+        return TreeRowSampler(storage)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from lit_rl.errors import CheckpointError
 from lit_rl.runs.files import read_file, write_file
 from lit_rl.runs.replay_files import ReplayFiles
 
+EMPTY: dict[str, Any] = {"chunks": [], "priorities": None}  # the manifest of a storage without rows
+
 
 class Shard:
     """A storage and its sampler. A save writes only the rows that no earlier chunk in that folder holds."""

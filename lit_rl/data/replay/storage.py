@@ -1,13 +1,14 @@
 """One preallocated ring of rows for all the environments of a rank, on the host or on a device."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, cast
 
 import numpy as np
 
 from lit_rl.backend.arrays import HOST, Array, Arrays, moved
 from lit_rl.backend.transfers import download
+from lit_rl.data.replay.disk_column import DiskColumn
 from lit_rl.errors import CheckpointError
 from lit_rl.spaces import Spaces
 from lit_rl.types.needs import Needs
@@ -44,6 +45,10 @@ class Storage:
 
     On a device, only the device knows how many episodes have begun. So `written`, and the ids that follow from it,
     are tensors there, and a row that is not to be kept is written to a spare slot past the end.
+
+    Attributes:
+        leaves: What batches take for each leaf of the observation: its column, or features that stand for that.
+        chances: In a data set, how likely each slot is to start a window, from 0 to 1. None means all alike.
     """
 
     def __init__(
@@ -54,7 +59,9 @@ class Storage:
         num_envs: int = 1,
         needs: Needs | None = None,
         arrays: Arrays = HOST,
+        elsewhere: Collection[str] = (),
     ) -> None:
+        """The columns that are `elsewhere` get no room, and are to be attached once all rows are there."""
         self.spaces = spaces
         self.frame_stack = frame_stack
         self.needs = needs or Needs()
@@ -65,10 +72,12 @@ class Storage:
         self._with_spare: dict[str, Array] = {}
         self._layout: Layout = {}
         for name, (shape, dtype) in column_layout(spaces, frame_stack, needs).items():
-            self._allocate(name, shape, dtype)
+            if name not in elsewhere:
+                self._allocate(name, shape, dtype)
         self._reach = 2 * num_envs * spaces.team_size  # the farthest that a row's predecessor can lie back
         self._make_room_for_reach()
-        self.leaves = {name: self.columns[OBS + name] for name in spaces.leaves}
+        self.leaves = {name: self.columns[OBS + name] for name in spaces.leaves if OBS + name in self.columns}
+        self.chances: Array | None = None
         self._successor_with_spare = arrays.zeros(self.capacity + 1, np.int32)
         self.successor = self._successor_with_spare[: self.capacity]  # a row without one points to itself
         self.offered = 0  # rows that `append` was given, which the host knows; at least as many as it kept
@@ -107,6 +116,33 @@ class Storage:
         """Add the column that a game needs in which both sides' moves are one chain of rows."""
         self._allocate(CHANGES_SIDE, (), np.dtype(bool))
 
+    def add_opens(self) -> None:
+        """Let windows start only at the rows that say `opens`, as sequences do."""
+        if "opens" not in self.columns:
+            self._allocate("opens", (), np.dtype(bool))
+
+    def attach(self, name: str, column: DiskColumn) -> None:
+        """Take a column of observations from a file. No row may be added after this."""
+        self._layout[name] = column.shape[1:], column.dtype
+        self.columns[name] = self.leaves[name.removeprefix(OBS)] = cast(Array, column)
+        self.row_bytes = bytes_of(self._layout) + SUCCESSOR_BYTES
+
+    def drop_rows(self, dropped: np.ndarray) -> None:
+        """Close up the rows of a data set on the host. Each that is `dropped` must lie within an episode."""
+        kept = np.flatnonzero(~dropped)
+        if len(kept) == len(dropped):
+            return
+        for column in self.columns.values():
+            if isinstance(column, DiskColumn):
+                column.rows = column.rows[kept]
+                continue
+            for start in range(0, len(kept), self.rows_per_chunk):
+                rows = kept[start : start + self.rows_per_chunk]
+                column[start : start + len(rows)] = column[rows]
+        goes_on = np.append(self.columns["back"][1 : len(kept)] > 0, False)
+        self.successor[: len(kept)] = np.arange(len(kept)) + goes_on
+        self.written = self.offered = len(kept)
+
     def start_at(self, first: int) -> None:
         """Give an empty storage's first row this id."""
         self.first = first
@@ -125,7 +161,7 @@ class Storage:
     def can_start(self, slots: Array) -> Array:
         """Whether a window may start at each of `slots`."""
         continues = self.successor.take(slots) != slots
-        return continues & self.columns["opens"].take(slots) if self.needs.sequences else continues
+        return continues & self.columns["opens"].take(slots) if "opens" in self.columns else continues
 
     def append(self, rows: Mapping[str, Any], keep: Array | None = None) -> None:
         """Add rows. Their predecessors must stay in the ring.
@@ -182,6 +218,8 @@ class Storage:
         twin = Storage(self.spaces, self.capacity, self.frame_stack, needs=self.needs, arrays=arrays)
         for _, _, slots in self.spans(0, self.rows_per_chunk):
             twin._append_from_host(self.saved_rows(slots))
+        twin.chances = None if self.chances is None else moved(self.chances, arrays)
+        twin.has_rewards = self.has_rewards
         return twin
 
     def saved_rows(self, slots: slice) -> Columns:

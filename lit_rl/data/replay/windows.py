@@ -73,6 +73,9 @@ class Windows:
             "next_obs": self._observations(last, goals),
             "terminated": tensor(terminated),
         }
+        if needs.action_sequence:
+            is_step = chain[1 : needs.action_sequence + 1] != chain[: needs.action_sequence]
+            fields["action_valid"] = tensor(self._arrays.contiguous(is_step.T))
         if self._makes_tables:
             steps_taken = ((chain == last).cumsum(0) == 0).sum(0)
             fields["critic_obs"] = self._table(chain[:1], steps_taken * 0)
@@ -313,11 +316,15 @@ class SequenceWindows(Windows):
     def _stored_fields(self, entries: Array, following: Array, goals: Relabelled | None) -> Fields:
         """The fields that are read from the slots `[B, T, P]` of the entries, and of the rows that these led to."""
         storage = self.storage
-        action_slots = following
+        fields = {"obs": self._observations(entries, goals)}
         if self.needs.action_sequence:
             chain = self._follow(following.ravel(), self.needs.action_sequence - 1)
-            action_slots = chain.T.reshape(*following.shape, -1)
-        fields = {"obs": self._observations(entries, goals), "action": self._actions(action_slots)}
+            is_step = chain != self._arrays.concatenate([entries.reshape(1, -1), chain[:-1]])
+            is_step = is_step & is_step[0]
+            fields["action"] = self._actions(chain.T.reshape(*following.shape, -1))
+            fields["action_valid"] = self._tensor(self._arrays.contiguous(is_step.T).reshape(*following.shape, -1))
+        else:
+            fields["action"] = self._actions(following)
         if "mask" in storage.columns:
             fields["mask"] = self._tensor(self._rows("mask", entries))
         if storage.spaces.critic is not None and not self._makes_tables:

@@ -120,7 +120,7 @@ class FastPath:
             self._acting_rows = leaf.shape[0]
         if leaf.shape[0] != self._acting_rows or self._trainer.state.stage is not RunningStage.TRAINING:
             return None
-        given: Tree = {"obs": obs}
+        given: Tree = {"obs": self._learner.networks.inputs.with_frozen_features(obs)}
         if mask is not None:
             given["mask"] = mask
         if state:

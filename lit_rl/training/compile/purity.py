@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lit_rl.backend.lightning_internals import HOOK_COUNT, HOOK_NAME, TRAINER
+from lit_rl.backend.modules import outside_sealed
 from lit_rl.backend.promises import answering_base, promises
 from lit_rl.backend.torch_internals import version_of
 
@@ -49,8 +50,10 @@ class Attributes:
         self._probes: list[tuple[str, Callable[[], object], object]] = []
         modules = [pair for label, root in roots.items() for pair in root.named_modules(prefix=label)]
         self._seen = {id(module) for _, module in modules}
+        watched = set(outside_sealed(module for _, module in modules))
         for label, module in modules:
-            self._add_object(label, module)
+            if module in watched:
+                self._add_object(label, module)
         self._views = [table.live.values() if isinstance(table.live, dict) else table.live for table in self._tables]
         self._values = list(itertools.chain.from_iterable(self._views))
         self._unread = [place for place, name in enumerate(self._tables[0].saved) if name in _SET_BY_EVERY_HOOK]

@@ -49,6 +49,7 @@ class InitialWeights:
         self._weights: Weights = checkpoint["state_dict"]
         self._options = checkpoint["hyper_parameters"]
         self.defaults_format: int = checkpoint[AGENT_KEY]["defaults_format"]
+        self.backbone: str | None = None if partial else checkpoint[AGENT_KEY]["backbone"]  # its weights will be loaded
         self._spaces = Spaces.from_plain(checkpoint[AGENT_KEY]["spaces"])
 
     def spaces_for(self, run: Spaces) -> Spaces:

@@ -1,0 +1,22 @@
+# RLPD (Ball et al., 2023) on Meta-World's push, from 20 scripted demonstrations that shake and pause.
+# `python examples/make_robot_datasets.py push --noisy` records them. It needs the `robots` extra.
+# It has the paper's ten critics, at half their width and batch size, and 4 updates a step where the paper has 20.
+task: metaworld-push-noisy
+model:
+  class_path: lit_rl.SAC
+  init_args:
+    ensemble: {members: 10, subset: 2}
+    hidden_sizes: [128, 128]
+    layer_norm: true
+    actor_every_updates: 4
+    entropy_in_target: false
+    target_entropy: -2
+    n_step: 3
+    fast: true
+data:
+  total_steps: 48000
+  steps_per_epoch: 8000
+  num_envs: 4
+  updates_per_step: 4
+  demonstrations: {dataset: datasets/metaworld-push-noisy.npz}
+  updates_per_batch: 64
