@@ -65,6 +65,8 @@ nav:
       - games.md
       - multi-agent.md
       - datasets.md
+      - cameras.md
+      - validation.md
       - robots.md
   - Running:
       - configuration.md

@@ -91,7 +91,7 @@ def make_datasets(configs):
         script, task = "make_datasets.py", name.removeprefix("metaworld-")
         arguments = ["hopper"] * name.startswith("hopper")
         if task != name:
-            script, arguments = "make_robot_datasets.py", task.replace("-camera", " --camera").split()
+            script, arguments = "make_robot_datasets.py", re.sub("-(noisy|camera)", r" --\1", task).split()
         if not Path(f"datasets/{name}.npz").exists():
             subprocess.run([sys.executable, EXAMPLES / script, *arguments], check=True)
 

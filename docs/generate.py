@@ -67,7 +67,7 @@ def reference_pages():
     def of_kind(*bases):
         return [name for name, value in exports.items() if inspect.isclass(value) and issubclass(value, bases)]
 
-    agents = [*of_kind(lit_rl.Agent), "load", "evaluate", "Scores", "export"]
+    agents = [*of_kind(lit_rl.Agent), "load", "evaluate", "Scores", "estimate_return", "export"]
     data = [name for name in exports if name.endswith("DataModule")] + ["Transition", "Trajectory", "Rollout"]
     data += ["Demonstrations", "Hindsight", "UniformSampler", "PrioritizedSampler", "MetricsFile"]
     parts = [name for name in of_kind(Part) if name not in data]

@@ -6,8 +6,6 @@ model:
   class_path: lit_rl.SAC
   init_args:
     ensemble: {members: 10, subset: 2}
-    hidden_sizes: [128, 128]
-    layer_norm: true
     actor_every_updates: 4
     entropy_in_target: false
     target_entropy: -2

@@ -5,7 +5,6 @@ task: metaworld-push-camera
 model:
   class_path: lit_rl.CQNAS
   init_args:
-    plan_length: 4
     plan_padding: zeros
     encoder: cqnas
     hidden_sizes: [512, 512]
@@ -15,9 +14,8 @@ model:
     reward_scale: 1
     n_step: 1
     bellman_weight: 0.1
-    imitation: {margin: 0.01, margin_weight: 1, dominance_weight: 1}
+    imitation: {margin: 0.01, dominance_weight: 1}
     act_with_target: true
-    target_tau: 0.02
     exploration:
       init_args: {std: 0.01}
     augmentation: {pixels: 4}

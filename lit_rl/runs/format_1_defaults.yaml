@@ -1,7 +1,7 @@
 # The classes and functions that format 1 could name, each with its defaults then. An option that came later has the
 # value that gives the behaviour of format 1.
 lit_rl.ActionSequence: {length: 4, temporal_ensemble: true, decay: 0.01,
-  padding: repeat}
+  played: null, padding: repeat}
 lit_rl.Agent: {gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto,
   activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false,
   frozen_groups: [],
@@ -10,7 +10,7 @@ lit_rl.BC: {hidden_sizes: [128, 128], layer_norm: false, codec: null, augmentati
   normalize_obs: true, recurrence: null, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null,
   max_grad_norm: null, encoder: auto, activation: relu, reward_scale: 1.0, fast: false, threads: null,
   residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, action_sequence: null}
 lit_rl.BCQ: {constraint: {class_path: lit_rl.BatchConstraint, init_args: {threshold: 0.3, penalty_weight: 0.01}},
   n_step: 1, head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, codec: null,
   exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.05, decay_steps: 10000}},
@@ -20,7 +20,7 @@ lit_rl.BCQ: {constraint: {class_path: lit_rl.BatchConstraint, init_args: {thresh
   target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null,
   max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false,
   threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.BatchConstraint: {threshold: 0.3, penalty_weight: 0.01}
 lit_rl.C51: {atoms: 51, v_min: -10.0, v_max: 10.0, codec: null, exploration: {class_path: lit_rl.EpsilonGreedy,
   init_args: {start: 1.0, end: 0.05, decay_steps: 10000}}, ensemble: null, munchausen: null, action_sequence: null,
@@ -29,7 +29,7 @@ lit_rl.C51: {atoms: 51, v_min: -10.0, v_max: 10.0, codec: null, exploration: {cl
   prioritized: false, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.CQL: {conservative: {class_path: lit_rl.Conservative, init_args: {weight: 1.0}}, n_step: 1,
   head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, codec: null,
   exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.05, decay_steps: 10000}},
@@ -39,7 +39,7 @@ lit_rl.CQL: {conservative: {class_path: lit_rl.Conservative, init_args: {weight:
   target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null,
   max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false,
   threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.CQN: {levels: 3, bins: 5, tie_tolerance: 0.0001, head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}},
   exploration: {class_path: lit_rl.GaussianNoise, init_args: {std: 0.2, end_std: null, decay_steps: 100000}},
   activation: silu, ensemble: null, munchausen: null, action_sequence: null, recurrence: null, imitation: null,
@@ -48,9 +48,8 @@ lit_rl.CQN: {levels: 3, bins: 5, tie_tolerance: 0.0001, head: {class_path: lit_r
   augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001,
   optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
-lit_rl.CQNAS: {plan_padding: repeat,
-  plan_length: 4, temporal_ensemble: true, plan_decay: 0.01, levels: 3, bins: 5, tie_tolerance: 0.0001,
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+lit_rl.CQNAS: {plan_length: 4, temporal_ensemble: true, plan_decay: 0.01, levels: 3, bins: 5, tie_tolerance: 0.0001,
   head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, exploration: {class_path: lit_rl.GaussianNoise,
   init_args: {std: 0.2, end_std: null, decay_steps: 100000}}, activation: silu, ensemble: null, munchausen: null,
   recurrence: null, imitation: null, conservative: null, constraint: null, hidden_sizes: [128, 128], layer_norm: true,
@@ -58,7 +57,7 @@ lit_rl.CQNAS: {plan_padding: repeat,
   prioritized: false, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false, plan_padding: repeat}
 lit_rl.CategoricalHead: {atoms: 51, v_min: -10.0, v_max: 10.0}
 lit_rl.CoarseToFine: {levels: 3, bins: 5, tie_tolerance: 0.0001}
 lit_rl.Conservative: {weight: 1.0}
@@ -69,10 +68,12 @@ lit_rl.DQN: {kappa: null, codec: null, exploration: {class_path: lit_rl.EpsilonG
   prioritized: false, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.Demonstrations: {share: 0.5, pretrain_updates: 0, relabel: false, success_return: null,
   relabel_capacity: 100000, narrow_actions: false, dataset_keys: null, dataset_split: null, clip_actions: false,
-  dataset_ends: guess, pauses: keep, interventions: false}
+  dataset_ends: guess,
+  dataset_weights: null, dataset_episodes: null, pauses: keep, interventions: false, in_replay: false, cache: null,
+  cache_dir: null}
 lit_rl.Ensemble: {members: 2, reduction: min, subset: null}
 lit_rl.EpsilonGreedy: {start: 1.0, end: 0.05, decay_steps: 10000,
   decay_share: 0.1}
@@ -88,7 +89,7 @@ lit_rl.FQF: {quantiles: 16, kappa: 1.0, fraction_lr_scale: 0.01, fraction_entrop
   target_encoder: true, target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam,
   lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.GaussianNoise: {std: 0.2, end_std: null, decay_steps: 100000,
   decay_share: 1.0}
 lit_rl.GriddedBox: {bins: 5}
@@ -114,7 +115,7 @@ lit_rl.IQN: {quantiles: 16, kappa: 1.0, samples: 8, codec: null, exploration: {c
   prioritized: false, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.Imitation: {margin: 0.01, margin_weight: 1.0, dominance_weight: 0.0, relative_margin: null}
 lit_rl.ImplicitQuantileHead: {quantiles: 16, kappa: 1.0, samples: 8}
 lit_rl.LearnedFractionHead: {quantiles: 16, kappa: 1.0, fraction_lr_scale: 0.01, fraction_entropy_weight: 0.0}
@@ -129,11 +130,12 @@ lit_rl.MeanHead: {kappa: null}
 lit_rl.Mixing: {width: 32, hyper_width: 64}
 lit_rl.Munchausen: {temperature: 0.03, scale: 0.9, floor: -1.0}
 lit_rl.OffPolicyAgent: {}
-lit_rl.OfflineDataModule: {pauses: keep, dataset_tasks: false,
-  total_updates: 20000, updates_per_epoch: 2000, batch_size: 128, n_step: null,
+lit_rl.OfflineDataModule: {total_updates: 20000, updates_per_epoch: 2000, batch_size: 128, n_step: null,
   sampler: null, env: null, env_kwargs: null, wrappers: null, frame_stack: 1, seed: null, updates_per_batch: 1,
   observation_keys: null, success_key: null, dataset_keys: null, dataset_split: null, clip_actions: false,
-  hindsight: null, hardware: false, dataset_ends: guess}
+  hindsight: null, hardware: false, dataset_ends: guess,
+  dataset_weights: null, dataset_episodes: null, dataset_tasks: false, image_size: null, image_crop: null,
+  validation_share: 0.0, pauses: keep, cache: null, cache_dir: null}
 lit_rl.OnPolicyAgent: {}
 lit_rl.PPO: {hidden_sizes: [64, 64], layer_norm: false, passes: 10, clip_range: 0.2, gae_lambda: 0.95, max_kl: null,
   activation: tanh, max_grad_norm: 0.5, recurrence: null, normalize_values: false, codec: null, action_scale: 1.0,
@@ -157,7 +159,7 @@ lit_rl.QAgent: {head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, c
   target_encoder: true, target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam,
   lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.QMIX: {mixing: {class_path: lit_rl.Mixing, init_args: {width: 32, hyper_width: 64}}, n_step: 1,
   head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, codec: null,
   exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.05, decay_steps: 10000}},
@@ -167,7 +169,7 @@ lit_rl.QMIX: {mixing: {class_path: lit_rl.Mixing, init_args: {width: 32, hyper_w
   target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null,
   encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null,
   residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.QRDQN: {quantiles: 16, kappa: 1.0, codec: null, exploration: {class_path: lit_rl.EpsilonGreedy,
   init_args: {start: 1.0, end: 0.05, decay_steps: 10000}}, ensemble: null, munchausen: null, action_sequence: null,
   recurrence: null, imitation: null, conservative: null, constraint: null, hidden_sizes: [128, 128], layer_norm: true,
@@ -175,7 +177,7 @@ lit_rl.QRDQN: {quantiles: 16, kappa: 1.0, codec: null, exploration: {class_path:
   prioritized: false, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.QuantileHead: {quantiles: 16, kappa: 1.0}
 lit_rl.R2D2: {recurrence: {class_path: lit_rl.Recurrence, init_args: {cell: lstm, hidden_size: 64, layers: 1,
   last_action: true, last_reward: false, sequence_length: 20, stride: null, burn_in: 5, stored_state: true,
@@ -186,7 +188,7 @@ lit_rl.R2D2: {recurrence: {class_path: lit_rl.Recurrence, init_args: {cell: lstm
   vdn: false, mixing: null, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.Rainbow: {head: {class_path: lit_rl.CategoricalHead, init_args: {atoms: 51, v_min: -10.0, v_max: 10.0}},
   exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 0.0, end: 0.0, decay_steps: 10000}}, noisy: true,
   prioritized: true, codec: null, ensemble: null, munchausen: null, action_sequence: null, recurrence: null,
@@ -195,7 +197,7 @@ lit_rl.Rainbow: {head: {class_path: lit_rl.CategoricalHead, init_args: {atoms: 5
   target_encoder: true, target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam,
   lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
-  embedding_size: null, split_views: false}
+  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.RandomShift: {pixels: 4}
 lit_rl.Recurrence: {window: 64, heads: 4,
   cell: lstm, hidden_size: 64, layers: 1, last_action: true, last_reward: false,
@@ -206,7 +208,7 @@ lit_rl.ReplayDataModule: {total_steps: 100000, steps_per_epoch: 5000, num_envs: 
   bootstrap_success: false, sides: null,
   critic_state: null, groups: null, info_keys: null, capacity: 100000, batch_size: 128, warmup_steps: 1000,
   updates_per_step: 0.25, collect_steps: 1, n_step: null, sampler: null, demonstrations: null, save_replay: true,
-  hindsight: null}
+  hindsight: null, image_size: null, image_crop: null}
 lit_rl.RolloutDataModule: {total_steps: 100000, steps_per_epoch: 5000, num_envs: 8, env_kwargs: null, wrappers: null,
   frame_stack: 1, opponent: null, cooperative: false, vectorization: sync, seed: null, action_range: null,
   updates_per_batch: 1, observation_keys: null, success_key: null, hardware: false, critic_keys: null,

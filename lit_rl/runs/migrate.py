@@ -140,6 +140,11 @@ def _migrate_model_options(model: object) -> None:
     if {"frozen_groups", "threads", "lr_scheduler"} & set(options):  # it may have fixed any of them itself
         options.setdefault("embedding_size", None)
         options.setdefault("split_views", False)
+    if {"double", "dueling", "munchausen"} <= set(options):
+        options.setdefault("bellman_weight", 1.0)
+        options.setdefault("act_with_target", False)
+    if {"plan_length", "plan_decay", "temporal_ensemble"} <= set(options):
+        options.setdefault("plan_padding", "repeat")
     if {"target_noise_clip", "actor_every_updates", "ensemble", "residual"} <= set(options):
         options.setdefault("saturation_weight", 0.0)
 

@@ -85,6 +85,11 @@ class Needs:
         return self.sequences and self.sequence_length is None
 
     @property
+    def imitates(self) -> bool:
+        """Whether the loss copies the data's actions whatever came of them."""
+        return self.demonstrations or (self.clones_actions and not self.learns_values)
+
+    @property
     def has_memory(self) -> bool:
         """Whether the policy carries anything from one step to the next."""
         return bool(self.sequences or self.stored_state or self.memory_shapes or self.action_sequence)

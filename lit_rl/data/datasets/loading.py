@@ -110,7 +110,7 @@ def load_dataset(
         reports.append(f"{one.member.name}: {report}" if one.member.name else report)
     said = ["\n".join(reports), *describe_tasks(spaces.tasks), *filler.notes]
 
-    idleness = find_idle_steps(storage)
+    idleness = find_idle_steps(storage, with_coasting=needs is not None and needs.imitates)
     said += describe_idleness(idleness, storage, drops=reading.pauses == "drop")
     if reading.pauses == "drop":
         storage.drop_rows(idleness.pauses)

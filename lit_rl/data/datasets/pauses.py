@@ -1,7 +1,9 @@
 """Finds the steps in which a demonstrator pauses.
 
 Where a person stops to think, staying is the commonest action, and a policy that takes the commonest never leaves.
-An idle step ends where it began, so the episode without it is still one that could have happened.
+An idle step ends where it began, so the episode without it is still one that could have happened. An arm
+also takes some steps to come to rest, which teach staying just as well. Leaving those out makes a small jump, so
+they count as idle only for an agent that imitates.
 
 A step is named by the row that it leads to.
 """
@@ -22,11 +24,14 @@ UNCHANGED = 0.01
 BRISK = 0.9
 STILL = 0.2
 MOVED = 0.5
+FARTHEST_COAST = 5
 # A share of the range of the rewards, and of a camera's values.
 BETTER_PAID = 0.1
 VISIBLE_CHANGE = 0.1
 
 NOISE_CORRELATION = -0.25  # between one change and the next: a sensor's jitter has −0.5, and a motion at least 0
+SWITCH_HELD_SHARE = 0.8  # a dimension that is unchanged in so many steps is a switch, such as a gripper
+SWITCH_STEPS = 5  # how long its effect may take to begin
 SAMPLED_STEPS = 20_000
 ROWS_AT_A_TIME = 2**14
 THUMBNAIL = (16, 16)
@@ -39,25 +44,38 @@ class Idleness(NamedTuple):
     pauses: np.ndarray  # of those, the ones that serve no purpose
 
 
-def find_idle_steps(storage: Storage) -> Idleness:
+def find_idle_steps(storage: Storage, *, with_coasting: bool) -> Idleness:
     """For a storage on the host whose episodes lie one after another."""
     count = storage.written
     idle = np.zeros(count, bool)
     if storage.spaces.actions.discrete:
         return Idleness(idle, idle)
     steps = _Steps(storage)
+    stops = np.zeros(count, bool)
     for first in range(0, count, ROWS_AT_A_TIME):
         rows = first + np.flatnonzero(steps.is_step[first : min(first + ROWS_AT_A_TIME, count)])
+        stops[rows] = steps.action_stops(rows)
         rows = rows[steps.action_rests(rows)]
         rows = rows[steps.distance(rows - 1, rows) <= STILL]
         idle[rows] = [not steps.looks_different(row - 1, row) for row in rows]
 
     pauses = np.zeros(count, bool)
-    edges = np.flatnonzero(np.diff(idle, prepend=False, append=False)).reshape(-1, 2)
-    for first, end in edges.tolist():
-        if not steps.serves_a_purpose(first, end):
+    waits = np.zeros(count, bool)
+    for first, end in _runs(idle):
+        if steps.serves_a_purpose(first, end):
+            waits[first:end] = True
+        else:
             pauses[steps.without_progress(first, end)] = True
+    for first, end in _runs(stops) if with_coasting else ():
+        if not waits[first:end].any() and steps.coasts(first, end) and not steps.serves_a_purpose(first, end):
+            idle[first:end] = True
+            pauses[first:end] = True
     return Idleness(idle, pauses)
+
+
+def _runs(flags: np.ndarray) -> list[list[int]]:
+    """The first row and the end of each stretch that is set."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
 class _Steps:
@@ -79,6 +97,27 @@ class _Steps:
         sample = sample[:: -(-len(sample) // SAMPLED_STEPS)]
         self._half_range = self._find_half_range(sample)
         self._scale = self._find_scale(sample)
+        self._is_switch = self._find_switches(sample)
+
+    def action_stops(self, rows: np.ndarray) -> np.ndarray:
+        """Whether all dimensions but the switches are about 0, as when the demonstrator lets go of a joystick."""
+        is_zero = abs(self._actions[rows]) <= NEAR_ZERO * self._half_range
+        stops: np.ndarray = (is_zero | self._is_switch).all(1) & ~self._is_switch.all()
+        return stops
+
+    def coasts(self, first: int, end: int) -> bool:
+        """Whether these steps only let an earlier motion die down, and do not wait for a switch to take effect."""
+        rows = np.arange(first, end)
+        speeds = self.distance(rows - 1, rows)
+        if len(rows) < 3 or not self._scale.any() or not np.isfinite(speeds).all():
+            return False
+        if speeds[-1] > max(speeds[0] / 2, STILL) or (np.diff(speeds) > STILL).any():
+            return False
+        if self.distance(rows[:1] - 1, rows[-1:])[0] > FARTHEST_COAST:
+            return False
+        recent = np.arange(max(first - SWITCH_STEPS, 1), end)
+        recent = recent[self.is_step[recent] & self.is_step[recent - 1]]
+        return not (self._action_change(recent, recent - 1)[:, self._is_switch] > 2 * NEAR_ZERO).any()
 
     def action_rests(self, rows: np.ndarray) -> np.ndarray:
         """Whether each dimension is about 0, or held as a gripper or a target position is."""
@@ -146,6 +185,14 @@ class _Steps:
         """Of the actions that were taken, as a Box may be far wider."""
         half_range = np.ptp(self._actions[sample], axis=0) / 2
         return np.where(half_range > 0, half_range, 1)
+
+    def _find_switches(self, sample: np.ndarray) -> np.ndarray:
+        """The dimensions that are mostly held while others move."""
+        rows = sample[self.is_step[sample - 1]]
+        is_held = self._action_change(rows, rows - 1) <= UNCHANGED
+        is_held = is_held[~is_held.all(1)]
+        is_switch: np.ndarray = is_held.sum(0) > SWITCH_HELD_SHARE * len(is_held)
+        return is_switch
 
     def _find_scale(self, sample: np.ndarray) -> np.ndarray:
         """A factor for each entry of the vectors, with which all count alike and a brisk step has the length 1."""

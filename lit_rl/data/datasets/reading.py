@@ -67,8 +67,9 @@ class ReadOptions:
             raise ConfigError(
                 "An agent with memory may have to count the steps of a pause, so it takes no pauses: drop."
             )
-        imitates = needs.demonstrations or (needs.clones_actions and not needs.learns_values)
-        return replace(self, ends=ends, pauses=self.pauses or ("drop" if imitates and not needs.sequences else "keep"))
+        return replace(
+            self, ends=ends, pauses=self.pauses or ("drop" if needs.imitates and not needs.sequences else "keep")
+        )
 
     def of_each(self, sets: int) -> list["ReadOptions"]:
         """The options for each of so many data sets."""

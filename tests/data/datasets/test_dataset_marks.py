@@ -223,8 +223,8 @@ def test_a_git_lfs_pointer_in_a_minari_folder_is_named():
     ("given", "file"),
     [("a.zarr", "a.zarr/data/0"), ("a", "a/.zgroup"), ("a", "a/b.zarr/zarr.json"), ("a.zarr.zip", "a.zarr.zip")],
 )
-def test_a_zarr_store_is_named(given, file):
+def test_a_zarr_store_without_episodes_is_refused(given, file):
     Path(file).parent.mkdir(parents=True, exist_ok=True)
     Path(file).write_text("{}")
-    with pytest.raises(lit_rl.DatasetError, match=r"Zarr store.*numpy\.savez"):
+    with pytest.raises(lit_rl.DatasetError, match=r"is damaged|a Zarr store of Diffusion Policy"):
         load_dataset(given)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import lit_rl
 from lit_rl.data.datasets.loading import load_dataset
 from lit_rl.data.datasets.reading import ReadOptions
+from lit_rl.types.needs import Needs
 
 DROP = ReadOptions(pauses="drop")
 
@@ -137,3 +138,19 @@ def test_only_agents_that_imitate_without_memory_drop_them(agent, steps):
     data = lit_rl.OfflineDataModule([still_in_the_middle()], 1)
     make_trainer().fit(agent(), data)
     assert data.storage.written == steps + 1
+
+
+def with_inertia(grips_before_the_stop):
+    """An arm follows its command with a lag. The demonstrator lets go for 8 steps, perhaps to let the gripper close."""
+    commands = np.float32([0.9, 0.7, 0.8, 0.6] * 4 + [0] * 8 + [0.9, 0.7, 0.8, 0.6] * 4)
+    grips = np.arange(40) >= (16 if grips_before_the_stop else 4)
+    velocities = [0.0]
+    for command in commands:
+        velocities.append(0.7 * velocities[-1] + 0.3 * command)
+    return {"obs": np.cumsum(velocities)[:, None], "actions": np.stack([commands, grips], 1)}
+
+
+@pytest.mark.parametrize(("imitates", "grips", "stops"), [(True, False, 0), (True, True, 4), (False, False, 4)])
+def test_an_imitator_also_loses_the_steps_in_which_the_arm_comes_to_rest(imitates, grips, stops):
+    loaded = load_dataset([with_inertia(grips)], needs=Needs(demonstrations=imitates), reading=DROP)
+    assert (all_transitions(loaded.storage).action[:, 0] == 0).sum() == stops
