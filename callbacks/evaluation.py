@@ -253,7 +253,10 @@ class Evaluation(RunCallback):
         if self._make_env is None:
             has_no_score = not is_fit and not self._data.has_held_out_data
             if has_no_score or self.stop_at_return is not None or self.video_every_epochs or self._changes_env:
-                raise ConfigError("Scores and videos need an environment. Set data.env or evaluation.env.")
+                raise ConfigError(
+                    "Scores and videos need an environment. Set data.env or evaluation.env. To validate on recorded "
+                    "episodes, set data.validation_share, or give a new OfflineDataModule."
+                )
             self._episodes_to_play = 0
         elif self.env is None:
             self._is_hardware = self._make_env.hardware

@@ -18,6 +18,7 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--dataset_keys", help="as for data.dataset_keys, such as '{rewards: score}'")
     parser.add_argument("--dataset_split", help="as for data.dataset_split")
     parser.add_argument("--dataset_ends", help="terminated or cut, for data that only says where episodes end")
+    parser.add_argument("--cache_dir", help="as for data.cache_dir")
     parser.add_argument("--gamma", type=float, help="the discount (default: the agent's)")
     parser.add_argument("--updates", type=count, default=10_000, help="of the new critic (default: 10000)")
     parser.add_argument("--sampled", action="store_true", help="let a stochastic policy draw its actions")
@@ -31,6 +32,7 @@ def run(argv: list[str]) -> None:
         dataset_keys=read_flag(options.dataset_keys, "--dataset_keys", dict, "a mapping, such as '{rewards: score}'"),
         dataset_split=options.dataset_split,
         dataset_ends=options.dataset_ends,
+        cache_dir=options.cache_dir,
     )
     estimate = lit_rl.estimate_return(
         lit_rl.load(options.run, trusted=options.trusted),

@@ -177,7 +177,8 @@ class RunData(L.LightningDataModule):
 
     def typical_return(self) -> float:
         """The mean size of a recorded reward times the horizon, which is at most an episode. All ranks must call it."""
-        assert self.recorded is not None
+        if self.recorded is None:
+            return 0.0
         storage = self.recorded.storage
         reward, back = download(tuple(storage.columns[name][: int(storage.written)] for name in ("reward", "back")))
         of_rank = np.abs(reward).sum(dtype=np.float64), np.count_nonzero(back), np.count_nonzero(back == 0)

@@ -171,7 +171,7 @@ class OfflineDataModule(RunData):
             needs,
             share=(self._rank, self._ranks),
             observation_keys=self.observation_keys,
-            reading=self._reading.suited_to(needs),
+            reading=dataclasses.replace(self._reading.suited_to(needs), known_tasks=self._agent.known_tasks),
         )
         announce(loaded, "Data set")
         home = HOST if goal_task else home_for(loaded.size_bytes, self._device)

@@ -192,6 +192,8 @@ class ReplayDataModule(OnlineData):
         self._arrays = self._choose_home()
         if self.demonstrations is not None:
             stack = self.envs.frame_stack
+            if self.spaces.has_tasks:
+                self.spaces = dataclasses.replace(self.spaces, tasks=self._agent.known_tasks)
             self.store = DemonstrationStore(self.demonstrations, self.spaces, stack, needs, self.batch_size)
             self.spaces = self.store.spaces
             if self._arrays is not HOST and self.store.dataset is not None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lit_rl.backend.modules import EvaluationMode, Module
-from lit_rl.errors import ConfigError, check_count, check_number, first_line, import_extra
+from lit_rl.errors import CheckpointError, ConfigError, check_count, check_number, first_line, import_extra
 from lit_rl.runs.options.recipes import Part
 from lit_rl.spaces.images import resized
 
@@ -69,16 +69,13 @@ class Backbone(Module):
     std: Tensor
 
     def __init__(self, options: Pretrained, description: str | None) -> None:
-        """With the `description` of the same model it gets random weights, which saved ones are to replace."""
+        """With a checkpoint's `description` it gets random weights, which the saved ones are to replace."""
         super().__init__()
         transformers = import_extra("transformers", f"The encoder {options.name}", "pretrained")
-        stated = json.loads(description) if description else {}
-        is_saved = stated.get("name") == options.name
         with _explaining(options.name, transformers):
-            if not is_saved:
-                stated = _describe(options.name, transformers)
-            self.model = _model(stated, transformers, with_weights=not is_saved)
-        self.description = json.dumps(stated)
+            stated = _describe(options.name, transformers) if description is None else json.loads(description)
+            self.model = _model(stated, transformers, with_weights=description is None)
+        self.description = json.dumps({**stated, "size": options.size})
         self.options = options
         self.lr_scale = 1.0 if options.frozen else options.lr_scale
         self.model.train().requires_grad_(not options.frozen)
@@ -109,6 +106,22 @@ class Backbone(Module):
         if wanted < longer:
             return resized(pictures, size)
         return F.interpolate(pictures, size, mode="bilinear")
+
+
+def name_in(description: str) -> str:
+    return str(json.loads(description)["name"])
+
+
+def check_same_backbone(description: str | None, wanted: Pretrained | None) -> None:
+    """Refuse saved weights that would fit another model's layers, and take its place unseen."""
+    if description is None or wanted is None:
+        return
+    saved = json.loads(description)
+    if (saved["name"], saved["size"]) != (wanted.name, wanted.size):
+        raise CheckpointError(
+            f"The checkpoint's encoder is {saved['name']} with size={saved['size']}, not {wanted.name} with "
+            f"size={wanted.size}. Set it as it was, or start a new run with --init_from and --init_partial true."
+        )
 
 
 def _describe(name: str, transformers: ModuleType) -> dict[str, Any]:

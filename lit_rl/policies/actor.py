@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from lit_rl.backend.arrays import arrays_of
 from lit_rl.backend.modules import EvaluationMode
 from lit_rl.backend.transfers import download, upload
-from lit_rl.policies.chunks import PLAN_STATE, needs_plan, play_on
+from lit_rl.errors import ConfigError
+from lit_rl.policies.chunks import PLAN_STATE, ActionSequence, needs_plan, play_on
 from lit_rl.policies.exploration import Exploration, Moment
 from lit_rl.policies.queries import Request, apply_infos, read_query
 from lit_rl.spaces import Spaces
@@ -48,6 +49,7 @@ class Steps(Protocol):
     codec: Codec
     snaps: bool
     has_memory: bool
+    chunker: ActionSequence | None
 
     @property
     def rests_within_plans(self) -> bool: ...
@@ -73,6 +75,7 @@ class Actor:
         self._weight = weight
         self._codec = policy.codec
         self._gives_floats = not policy.spaces.actions.discrete
+        self._plans = policy.chunker is not None
         self._rests_within_plans = policy.rests_within_plans
         self._untrained_exploration = exploration
         if exploration is not None:
@@ -176,6 +179,8 @@ class Actor:
         return {**vars(self), "compiled": None}  # a graph belongs to one run
 
     def _run(self, observed: Observed, state: PolicyState, *, exploring: bool) -> Decision:
+        if self._plans and observed.mask is not None:
+            raise ConfigError("A plan cannot heed the action masks of later steps, so this policy takes none.")
         if self._rests_within_plans and _is_on_host(observed):
             return self._run_where_due(observed, state, exploring=exploring)
         return self._run_all(observed, state, exploring=exploring)

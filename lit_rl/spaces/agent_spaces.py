@@ -63,7 +63,8 @@ class Spaces:
     @cached_property
     def resizes(self) -> dict[str, Resize]:
         """For each camera whose frames the agent sees at another size."""
-        return self.framing.resizes(self.observations.leaves)
+        resizes = self.framing.resizes(self.observations.leaves)
+        return {name: resize for name, resize in resizes.items() if resize.size != resize.camera}
 
     @cached_property
     def seen(self) -> ObservationLayout:

@@ -112,7 +112,7 @@ class Framing:
         return cls(size, None if crop is None else _crop(crop))
 
     def resizes(self, leaves: Mapping[str, Any]) -> dict[str, Resize]:
-        """What is done to each of an observation's leaves that changes."""
+        """What is done to each camera among an observation's leaves, even if that is nothing."""
         if self.size is None and self.crop is None:
             return {}
         cameras = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, spaces.Box) and is_image(leaf)}
@@ -121,8 +121,7 @@ class Framing:
         crops = self.crop if isinstance(self.crop, dict) else dict.fromkeys(cameras, self.crop)
         for name in crops.keys() - cameras.keys():
             raise ConfigError(f"image_crop: there is no camera {name}. The observation has {', '.join(cameras)}.")
-        found = {name: self._resize(name or "the image", leaf.shape, crops.get(name)) for name, leaf in cameras.items()}
-        return {name: resize for name, resize in found.items() if resize.size != resize.camera}
+        return {name: self._resize(name or "the image", leaf.shape, crops.get(name)) for name, leaf in cameras.items()}
 
     def _resize(self, name: str, shape: tuple[int, ...], crop: Crop | None) -> Resize:
         axis = height_axis(shape)

@@ -32,7 +32,7 @@ from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
 from lit_rl.networks.memory.base import Memory
 from lit_rl.networks.memory.recurrence import Recurrence
-from lit_rl.networks.pretrained import Backbone, Pretrained
+from lit_rl.networks.pretrained import Backbone, Pretrained, check_same_backbone
 from lit_rl.networks.team_input import CriticInput
 from lit_rl.networks.units import Amount, RewardScale, RewardScaler
 from lit_rl.policies.actor import Actor, Advanced, Sampled, TensorState
@@ -169,7 +169,8 @@ class Agent(L.LightningModule):
         self._normalizes = normalize_obs
         self._lookup_size = None if embedding_size is None else check_count("embedding_size", embedding_size)
         self._splits_views = split_views
-        self._backbone_description: str | None = None  # of the pretrained encoder that it has, or is about to load
+        self._saved_backbone: str | None = None  # describes the pretrained encoder whose weights are about to be loaded
+        self._saved_tasks: tuple[str, ...] = ()  # those of the run that it is about to resume
         self._frozen_groups = [frozen_groups] if isinstance(frozen_groups, str) else list(frozen_groups)
         self._actor: Actor | None = None
         self._run: FitState | None = None
@@ -462,6 +463,13 @@ class Agent(L.LightningModule):
     def has_images(self) -> bool:
         return self.inputs.has_images
 
+    @property
+    def known_tasks(self) -> tuple[str, ...]:
+        """What the numbers of an observation's `task` mean to the weights that it has, or is about to load."""
+        if self._initial_weights is not None:
+            return self._initial_weights.tasks
+        return self._saved_tasks if self._actor is None else self.spaces.tasks
+
     def all_networks(self) -> Self | Team:
         """What has the targets, and prepares the rollouts, of all groups: without groups, the agent itself."""
         return self._team or self
@@ -531,13 +539,14 @@ class Agent(L.LightningModule):
         put_in_order(self.trainer)
         SafeCheckpointIO.install(self.trainer)
         if self._initial_weights is not None:
-            self._backbone_description = self._backbone_description or self._initial_weights.backbone
-            self.build(self._initial_weights.spaces_for(data.find_spaces()))
+            saved_backbone = self._initial_weights.backbone_for(pretrained_in(self._encoder_source))
+            self._build_to_load(self._initial_weights.spaces_for(data.find_spaces()), saved_backbone)
             self._initial_weights.copy_into(self, self.hparams, announce=self.trainer.is_global_zero)
             self._initial_weights = None
             self._has_learned = True
         elif self._actor is None:
-            self.build(data.find_spaces())
+            if stage == "fit" or data.make_env is not None:  # held-out data alone is read for a checkpoint's spaces
+                self._build_to_load(data.find_spaces(), self._saved_backbone)
         elif stage == "fit":
             kept_spaces(self.spaces, data.spaces, "This agent")
         if stage != "fit":
@@ -612,7 +621,7 @@ class Agent(L.LightningModule):
             "defaults_format": self.defaults_format,
             "total_steps": self.clock.total,
             "started_trained": self.acting.started_trained,
-            "backbone": self._backbone_description,
+            "backbone": next((part.description for part in self.modules() if isinstance(part, Backbone)), None),
         }
         # After a `test` on other data, the checkpoint would hold only half of the run.
         data = internals.datamodule_of(self.trainer)
@@ -640,8 +649,8 @@ class Agent(L.LightningModule):
             if not spaces.suits(self.spaces):
                 raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
             spaces = dataclasses.replace(spaces, masked=self.spaces.masked)  # it may go on with masks that it lacked
-        self._backbone_description = self._backbone_description or saved["backbone"]
-        self.build(spaces)
+        check_same_backbone(saved["backbone"], pretrained_in(self._encoder_source))
+        self._build_to_load(spaces, saved["backbone"])
         check_weights_fit(checkpoint, self, self.hparams)
 
         if resumes:
@@ -690,7 +699,9 @@ class Agent(L.LightningModule):
             return
         from_python = not is_from_command(self.trainer)  # a config states all that is within its parts
         self._adopt_defaults(checkpoint[AGENT_KEY]["defaults_format"], within_parts=from_python)
-        self._backbone_description = self._backbone_description or checkpoint[AGENT_KEY]["backbone"]
+        check_same_backbone(checkpoint[AGENT_KEY]["backbone"], pretrained_in(self._encoder_source))
+        self._saved_tasks = tuple(checkpoint[AGENT_KEY]["spaces"]["tasks"])
+        self._saved_backbone = checkpoint[AGENT_KEY]["backbone"] if self._actor is None else None
         for state in data_states(checkpoint).values():
             adopt_defaults(run_data(self.trainer), state["defaults_format"], ["trainer"], within_parts=from_python)
 
@@ -712,9 +723,15 @@ class Agent(L.LightningModule):
             return None
         # Its random start is overwritten, and takes other draws when it comes from a checkpoint.
         with keeping_global_generators():
-            backbone = Backbone(options, self._backbone_description)
-        self._backbone_description = backbone.description
-        return backbone
+            return Backbone(options, self._saved_backbone)
+
+    def _build_to_load(self, spaces: Spaces, saved_backbone: str | None) -> None:
+        """`build`, where a pretrained encoder that is described is not fetched, as its weights are about to follow."""
+        self._saved_backbone = saved_backbone
+        try:
+            self.build(spaces)
+        finally:
+            self._saved_backbone = None
 
     def _make_all_networks(self, spaces: Spaces) -> None:
         """Make one set of networks and its policy. In a team, this runs once for each group."""

@@ -97,9 +97,10 @@ def estimate_return(
     if not isinstance(data, OfflineDataModule):
         data = OfflineDataModule(data)
     needs = Needs(gamma=gamma, n_step=plan_length, action_sequence=plan_length)
-    storage = data.read_for(policy.spaces, needs).storage
-    if not storage.has_rewards:
-        raise DatasetError("A return can only be estimated from rewards, and the data set has none.")
+    loaded = data.read_for(policy.spaces, needs)
+    if loaded.has_made_up_rewards:
+        raise DatasetError("A return can only be estimated from rewards, and some or all of these episodes have none.")
+    storage = loaded.storage
 
     slots = np.flatnonzero(storage.can_start(np.arange(storage.written)))
     is_first = torch.from_numpy(storage.columns["back"][slots] == 0)

@@ -168,6 +168,22 @@ def test_a_run_resumes_exactly_without_the_model_and_opens_as_a_strangers():
     assert lit_rl.load("whole", trusted=False).inputs.backbone.options.size == 32
 
 
+def test_another_models_saved_weights_never_take_its_place():
+    first = tiny()
+    shutil.move(first.name, "models/first")
+    trainer = make_trainer()
+    data = lit_rl.OfflineDataModule(demonstrations(10), 1)
+    trainer.fit(lit_rl.BC(**SMALL, encoder=lit_rl.Pretrained("models/first", size=32)), data)
+    trainer.save_checkpoint("agent.ckpt")
+    second = tiny()
+    with pytest.raises(lit_rl.CheckpointError, match="encoder is models/first with size=32, not models/dinov2"):
+        make_trainer().fit(lit_rl.BC(**SMALL, encoder=second).init_from("agent.ckpt"), data)
+    agent = lit_rl.BC(**SMALL, encoder=second).init_from("agent.ckpt", partial=True)
+    with pytest.warns(UserWarning, match="start anew"):
+        make_trainer().fit(agent, data)
+    torch.testing.assert_close(agent.inputs.backbone.state_dict(), Backbone(second, None).state_dict())
+
+
 def test_a_models_config_cannot_name_code():
     path = Path(tiny().name, "config.json")
     config = json.loads(path.read_text())

@@ -102,6 +102,8 @@ def test_discrete_actions_are_planned_too():
     make_trainer().fit(agent, lit_rl.OfflineDataModule([episode(0, [2, 0, 1])], 60))
     actions = play(agent, np.zeros(1), 4)
     assert actions.dtype.kind == "i" and actions.tolist() == [2, 0, 2, 0]
+    with pytest.raises(lit_rl.ConfigError, match="cannot heed the action masks"):
+        agent.predict(np.zeros(1), action_masks=[1, 0, 0])
 
 
 @pytest.mark.parametrize("make", [Planner, lambda: lit_rl.FlowBC(OPEN_LOOP, **SMALL)])

@@ -63,7 +63,7 @@ def test_the_command():
     found = json.loads(succeed("estimate", "agent.ckpt", "walks.npz", "--updates=400", "--gamma=0.5", "--json"))
     assert found["value"] == pytest.approx(10 / 8, abs=0.15)
     np.savez("unpaid.npz", **{name: column for name, column in random_walks().items() if name != "rewards"})
-    assert "the data set has none" in refuse("estimate", "agent.ckpt", "unpaid.npz")
+    assert "episodes have none" in refuse("estimate", "agent.ckpt", "unpaid.npz")
 
 
 def test_a_policy_with_memory_is_refused():

@@ -3,7 +3,8 @@
 Shapes: B rows, F features, S actions in a plan, D action dimensions.
 """
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ from lit_rl.runs.options.recipes import to_part
 from lit_rl.training.cloning import CloningAgent
 from lit_rl.types.batches import Transition, demonstration_weights
 from lit_rl.types.protocols import NOISE, Loss
+
+PLANS = ActionSequence(8, temporal_ensemble=False)  # an ensemble would average the ways again
 
 
 class FlowBC(CloningAgent):
@@ -36,7 +39,7 @@ class FlowBC(CloningAgent):
 
     def __init__(
         self,
-        action_sequence: ActionSequence = ActionSequence(8, temporal_ensemble=False),
+        action_sequence: ActionSequence = PLANS,
         flow_steps: int = 8,
         hidden_sizes: Sequence[int] = (128, 128, 128),
         layer_norm: bool = True,
@@ -54,6 +57,10 @@ class FlowBC(CloningAgent):
             activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
             lr: The learning rate at the start.
         """
+        if (
+            isinstance(action_sequence, Mapping) and "class_path" not in action_sequence
+        ):  # it changes only what it names
+            action_sequence = {**dataclasses.asdict(PLANS), **action_sequence}
         action_sequence = to_part(action_sequence, ActionSequence, "action_sequence")
         super().__init__(action_sequence=action_sequence, activation=activation, lr=lr, **kwargs)
         self.flow_steps = check_count("flow_steps", flow_steps)

@@ -56,6 +56,7 @@ class QAgent(OffPolicyAgent):
     critic: Critic
     target_critic: Critic
     target_mixer: MixingNetwork
+    return_size: Tensor  # of the demonstrations, in the environment's units
 
     def __init__(
         self,
@@ -136,7 +137,6 @@ class QAgent(OffPolicyAgent):
         if self.mixing is not None:
             self.reads_critic_obs = True
             self.followed = (*self.followed, "mixer")
-        self._return_size = 0.0  # of the demonstrations, in the environment's units
         self._support_watch = SupportWatch()
         self._check_combination()
 
@@ -156,6 +156,8 @@ class QAgent(OffPolicyAgent):
         if self.constraint is not None:
             plain_layers = dataclasses.replace(self.layers, members=1, noisy=False)
             self.behaviour = CategoricalActor(features, plain_layers, self.codec.dims, self.codec.bins)
+        if self.imitation is not None:  # a buffer, so that one compiled graph serves all data sets
+            self.register_buffer("return_size", torch.zeros(()), persistent=False)
         if self.mixing is not None:
             self.mixer = MixingNetwork(self.mixing, self.spaces.team_size, self.critic_reader.size)
 
@@ -322,9 +324,7 @@ class QAgent(OffPolicyAgent):
 
     def _scaled_return_size(self) -> Tensor:
         """The size of the demonstrations' returns in the network's units, or 1 if they earn nothing."""
-        if not self._return_size:
-            return torch.ones_like(self.reward_scale)
-        return self.scale.to_network(self._return_size * self.reward_scale)
+        return torch.where(self.return_size > 0, self.scale.to_network(self.return_size * self.reward_scale), 1.0)
 
     def _team_mixer(self) -> TeamMixer | None:
         """What joins a team's values, or None where each player learns from its own reward."""
@@ -360,10 +360,10 @@ class QAgent(OffPolicyAgent):
 
     # Hooks and checks.
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if stage == "fit" and self.imitation is not None:
-            self._return_size = run_data(self.trainer).typical_return()
+    def _prepare_fit(self) -> None:
+        super()._prepare_fit()
+        if self.imitation is not None:
+            self.return_size.fill_(run_data(self.trainer).typical_return())
 
     def take_metrics(self) -> dict[str, float]:
         metrics = super().take_metrics()

@@ -128,8 +128,9 @@ class DemonstrationStore:
         if options.dataset is not None:
             self.dataset = load_dataset(options.dataset, spaces, stack, needs, reading=options.reading(needs))
             announce(self.dataset, "Demonstrations")
+            self.spaces = self.dataset.storage.spaces  # with the names of any tasks
             if options.narrow_actions:
-                self.spaces = dataclasses.replace(spaces, action_bounds=_bounds(self.dataset.storage))
+                self.spaces = dataclasses.replace(self.spaces, action_bounds=_bounds(self.dataset.storage))
         elif spaces.players:
             raise ConfigError("Demonstrations hold one player's steps, so they cannot train a team.")
         self.relabel_capacity = max(int(options.relabel_capacity) // world_size(), 2)

@@ -62,7 +62,7 @@ def joined_spaces(first: Spaces, other: Spaces) -> Spaces | None:
     """Spaces that hold the steps of two data sets, or None if those differ in more than their ranges."""
     observation_space = _spanning(first.observation_space, other.observation_space)
     if observation_space is None and _are_alike_once_resized(first, other):
-        observation_space = first.observation_space
+        observation_space = max(first.observation_space, other.observation_space, key=gym_spaces.flatdim)
     action_space = _spanning(first.action_space, other.action_space)
     if observation_space is None or action_space is None or first.masked != other.masked:
         return None
@@ -76,6 +76,9 @@ def _are_alike_once_resized(first: Spaces, other: Spaces) -> bool:
 def _spanning(first: Any, other: Any) -> Any:
     if first == other:
         return first
+    if isinstance(first, gym_spaces.Dict) and isinstance(other, gym_spaces.Dict) and first.keys() == other.keys():
+        entries = [(key, _spanning(first[key], other[key])) for key in first]
+        return None if any(entry is None for _, entry in entries) else gym_spaces.Dict(entries)
     if type(first) is not type(other) or first.shape != other.shape or first.dtype != other.dtype:
         return None
     if isinstance(first, gym_spaces.Box):

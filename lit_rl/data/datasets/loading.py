@@ -15,7 +15,15 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from lit_rl.data.datasets.blocks import CAMERA_SIZE, Block, blocks_of, has_cameras
 from lit_rl.data.datasets.frame_cache import FrameCache
-from lit_rl.data.datasets.mixture import Member, common_spaces, held_out_episodes, members_of, row_chances, task_names
+from lit_rl.data.datasets.mixture import (
+    Member,
+    check_ranks_can_draw,
+    common_spaces,
+    held_out_episodes,
+    members_of,
+    row_chances,
+    task_names,
+)
 from lit_rl.data.datasets.pauses import find_idle_steps
 from lit_rl.data.datasets.reading import ReadOptions, ReadRequest
 from lit_rl.data.datasets.report import Tally, describe_idleness, describe_tasks
@@ -39,6 +47,7 @@ class Dataset(NamedTuple):
     checksums: dict[str, int]  # of each column of all episodes, whichever share is held
     episodes: int
     mean_return: float
+    has_made_up_rewards: bool  # in any episode
     report: str  # what was read, in words
     held_out: np.ndarray | None  # with a validation share: the slots here at which its windows start
     read_without_marks: Callable[[], "Dataset"]
@@ -131,6 +140,7 @@ def load_dataset(
         checksums=checksums,
         episodes=sum(counts),
         mean_return=sum(tally.total_return for tally in tallies) / sum(tally.episodes for tally in tallies),
+        has_made_up_rewards=any(tally.without_rewards for tally in tallies),
         report=" ".join(said),
         held_out=held_out if is_held_out.any() else None,
         read_without_marks=read_again,
@@ -173,10 +183,11 @@ def _divide(
     rank, ranks = share
     starts_episode = storage.columns["back"][: storage.written] == 0
     episodes = rank + ranks * (starts_episode.cumsum() - 1)  # of each row, among those of all ranks
-    sets = np.repeat(np.arange(len(counts)), counts)[episodes]
+    sets = np.repeat(np.arange(len(counts)), counts)
+    check_ranks_can_draw(sets, is_held_out, ranks, has_weights=weights is not None)
     held_out = np.flatnonzero(is_held_out[episodes])
     held_out = held_out[storage.can_start(held_out)]
-    storage.chances = row_chances(storage, ~is_held_out[episodes], sets, weights)
+    storage.chances = row_chances(storage, ~is_held_out[episodes], sets[episodes], weights)
     return held_out
 
 
@@ -286,7 +297,8 @@ def _cache_for(members: Sequence[Member], spaces: Spaces, cameras: Layout, rows:
         if options.cache:
             raise ConfigError("cache needs data sets that are given by their paths, as it must tell when they change.")
         return None
-    reading = [(own.keys, own.split, own.ends, own.episodes, own.follows_marks) for _, own, _ in members]
+    ends = None if options.ends == "guess" else options.ends  # where both can read a data set, they agree
+    reading = [(own.keys, own.split, ends, own.episodes, own.follows_marks) for _, own, _ in members]
     seen = (spaces.observations.paths, spaces.resizes, spaces.masked)
     cache = FrameCache(options.cache_dir, paths, (reading, seen), cameras, rows)
     try:

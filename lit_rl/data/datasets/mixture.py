@@ -52,13 +52,24 @@ def members_of(dataset: object, options: ReadOptions) -> list[Member]:
 
 def task_names(members: Sequence[Member], spaces: Spaces | None) -> tuple[str, ...]:
     """What each value of the observation's `task` stands for. It is empty if the observation is to have none."""
-    if not members[0].options.tasks or (spaces is not None and TASK not in spaces.observations.leaves):
+    options = members[0].options
+    if not options.tasks or f"observations/{TASK}" in options.named or not (spaces is None or spaces.has_tasks):
         return ()
     if spaces is not None and spaces.tasks:
         return spaces.tasks
+    if options.known_tasks:
+        return options.known_tasks
     folders = filter(None, (path_of(member.source) for member in members))
     tasks = tuple(dict.fromkeys(text for folder in folders for text in read_tasks(folder).values()))
-    return tasks if len(tasks) > 1 or spaces is not None else ()
+    if spaces is None:
+        return tasks if len(tasks) > 1 else ()
+    if tasks and len(tasks) != spaces.observations.leaves[TASK].n:
+        raise DatasetError(
+            f"The environment's `task` is {spaces.observations.leaves[TASK]}, but the data has the tasks "
+            f"{list(tasks)}, so their numbers are not known. Name all columns in dataset_keys, among them "
+            f"observations/{TASK}: task_index."
+        )
+    return tasks
 
 
 def common_spaces(members: Sequence[Member], observation_keys: Sequence[str] | None) -> Spaces:
@@ -78,20 +89,32 @@ def common_spaces(members: Sequence[Member], observation_keys: Sequence[str] | N
             )
         common = joined
     assert common is not None
-    return common
+    return dataclasses.replace(common, tasks=tasks if common.has_tasks else ())
 
 
 def held_out_episodes(counts: Sequence[int], share: float) -> np.ndarray:
     """A flag for each episode of data sets that have so many. Each gives its share, and keeps some to learn from."""
-    rng = np.random.default_rng(SPLIT_SEED)
     flags = []
     for count in counts:
         held_out = min(max(round(share * count), 1), count - 1) if share else 0
-        flags.append(rng.permutation(count) < held_out)
+        flags.append(np.random.default_rng(SPLIT_SEED).permutation(count) < held_out)
     is_held_out = np.concatenate(flags)
     if share and not is_held_out.any():
         raise DatasetError("validation_share holds whole episodes out, so it needs a data set with at least two.")
     return is_held_out
+
+
+def check_ranks_can_draw(sets: np.ndarray, is_held_out: np.ndarray, ranks: int, *, has_weights: bool) -> None:
+    """Each rank needs an episode to learn from, and under weights one of every set. `sets` has each episode's."""
+    owners = np.arange(len(sets)) % ranks
+    parts = [sets == number for number in np.unique(sets)] if has_weights else [np.ones(len(sets), bool)]
+    for number, is_part in enumerate(parts):
+        if len(np.unique(owners[is_part & ~is_held_out])) < ranks:
+            which = f"Data set {number} of the list" if has_weights else "The data set"
+            raise DatasetError(
+                f"{which} has too few episodes to learn from for each of {ranks} ranks to get one. Use fewer ranks, or "
+                "drop dataset_weights or validation_share."
+            )
 
 
 def row_chances(
@@ -100,8 +123,6 @@ def row_chances(
     """How likely each slot is to start a window, given for each row whether it is learned from and its data set."""
     chances = np.zeros(storage.capacity)
     chances[: len(sets)] = is_trained & storage.can_start(np.arange(len(sets)))
-    if not chances.any():
-        raise DatasetError("validation_share leaves a rank no episode to learn from. Lower it, or use fewer ranks.")
     if weights is not None:
         starts = np.bincount(sets, chances[: len(sets)], len(weights))
         chances[: len(sets)] *= (weights / np.maximum(starts, 1))[sets]

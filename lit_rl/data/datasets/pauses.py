@@ -32,8 +32,8 @@ VISIBLE_CHANGE = 0.1
 NOISE_CORRELATION = -0.25  # between one change and the next: a sensor's jitter has −0.5, and a motion at least 0
 SWITCH_HELD_SHARE = 0.8  # a dimension that is unchanged in so many steps is a switch, such as a gripper
 SWITCH_STEPS = 5  # how long its effect may take to begin
-SAMPLED_STEPS = 20_000
-ROWS_AT_A_TIME = 2**14
+NUMBERS_AT_A_TIME = 2**19  # of the observations, which also limits the sample that statistics are taken from
+FEWEST_ROWS = 200
 THUMBNAIL = (16, 16)
 
 
@@ -51,9 +51,11 @@ def find_idle_steps(storage: Storage, *, with_coasting: bool) -> Idleness:
     if storage.spaces.actions.discrete:
         return Idleness(idle, idle)
     steps = _Steps(storage)
+    if not steps.shows_motion:
+        return Idleness(idle, idle)
     stops = np.zeros(count, bool)
-    for first in range(0, count, ROWS_AT_A_TIME):
-        rows = first + np.flatnonzero(steps.is_step[first : min(first + ROWS_AT_A_TIME, count)])
+    for first in range(0, count, steps.rows_at_a_time):
+        rows = first + np.flatnonzero(steps.is_step[first : first + steps.rows_at_a_time])
         stops[rows] = steps.action_stops(rows)
         rows = rows[steps.action_rests(rows)]
         rows = rows[steps.distance(rows - 1, rows) <= STILL]
@@ -62,7 +64,9 @@ def find_idle_steps(storage: Storage, *, with_coasting: bool) -> Idleness:
     pauses = np.zeros(count, bool)
     waits = np.zeros(count, bool)
     for first, end in _runs(idle):
-        if steps.serves_a_purpose(first, end):
+        if steps.moves_slowly(first, end):
+            idle[first:end] = False
+        elif steps.serves_a_purpose(first, end):
             waits[first:end] = True
         else:
             pauses[steps.without_progress(first, end)] = True
@@ -93,11 +97,18 @@ class _Steps:
         self._vectors = [name for name in leaves if name not in self._cameras and _is_real(leaves[name])]
         self._labels = [name for name in leaves if name not in self._cameras and name not in self._vectors]
 
+        width = sum(int(np.prod(storage.leaves[name].shape[1:])) for name in self._vectors)
+        self.rows_at_a_time = max(NUMBERS_AT_A_TIME // (width + self._actions.shape[1]), FEWEST_ROWS)
         sample = np.flatnonzero(self.is_step)
-        sample = sample[:: -(-len(sample) // SAMPLED_STEPS)]
+        sample = sample[:: -(-len(sample) // self.rows_at_a_time)]
         self._half_range = self._find_half_range(sample)
         self._scale = self._find_scale(sample)
         self._is_switch = self._find_switches(sample)
+        self.shows_motion = bool(self._scale.any() or self._cameras or not self._vectors)
+
+    def moves_slowly(self, first: int, end: int) -> bool:
+        """Whether cameras, with no other sensor to go by, show a change over steps that each seem idle."""
+        return not self._scale.any() and self.looks_different(first - 1, end - 1)
 
     def action_stops(self, rows: np.ndarray) -> np.ndarray:
         """Whether all dimensions but the switches are about 0, as when the demonstrator lets go of a joystick."""
@@ -166,7 +177,7 @@ class _Steps:
         rows = []
         kept = first - 1
         for row in range(first, end):
-            if self.distance(np.array([kept]), np.array([row]))[0] > MOVED:
+            if self.distance(np.array([kept]), np.array([row]))[0] > MOVED or self.looks_different(kept, row):
                 kept = row
             else:
                 rows.append(row)

@@ -25,6 +25,7 @@ class ReadOptions:
     episodes: Sequence[Any] | None = None  # `dataset_episodes`: numbers, or for several sets a list of them for each
     weights: Sequence[float] | None = None  # `dataset_weights`
     tasks: bool = True  # `dataset_tasks`
+    known_tasks: tuple[str, ...] = ()  # those of the weights that a run starts from, whose numbers it must keep
     framing: Framing = UNCHANGED  # for spaces that are inferred
     validation_share: float = 0.0
     pauses: str | None = None
@@ -39,7 +40,7 @@ class ReadOptions:
         if self.pauses is not None:
             check_choice("pauses", self.pauses, ("drop", "keep"))
         check_number("validation_share", self.validation_share, "[0, 1)")
-        for weight in self.weights or ():
+        for weight in () if self.weights is None else self.weights:
             check_number("dataset_weights", weight, "(0, inf)")
         if not isinstance(self.split, str | None):
             raise ConfigError(f"dataset_split must be a name, such as train; got {self.split!r}.")

@@ -87,9 +87,10 @@ def rows_of(block: Block, storage: Storage, *, clip_actions: bool, keep_last_ste
     keep = (age < sizes[episode]) & (sizes[episode] > 1)
     origins = row[keep] if has_last else step_after[keep]
     is_next = is_last[keep] if has_next else None
+    resizes = spaces.framing.resizes(spaces.observations.leaves)  # the data's cameras may be larger than the spaces'
     observations = {}
     for path, (name, leaf) in zip(spaces.seen.paths, spaces.seen.leaves.items(), strict=True):
-        resize = spaces.resizes.get(name)
+        resize = resizes.get(name)
         observations[OBS + name] = _pieces(block, path, leaf, resize, storage.frame_stack, origins, is_next)
     return Rows(
         columns={name: column[keep] for name, column in columns.items()},

@@ -43,18 +43,19 @@ def zarr_source(path: Path, request: ReadRequest) -> Iterator[OpenDataset]:
             edges = [0, *_checked(root[ENDS], path)[:].tolist()]
             arrays = dict(sorted(root["data"].members(max_depth=None)))
             arrays = {name: _checked(array, path) for name, array in arrays.items() if isinstance(array, zarr.Array)}
-        for array in arrays.values():
-            _check_complete(array, path)
+        notes = [note for array in arrays.values() for note in _missing_chunks(array, path)]
         columns = {_column_name(name): _column(array, path) for name, array in arrays.items() if array.shape}
         for name, column in columns.items():
             if len(column) != edges[-1] or edges != sorted(edges):
                 raise DatasetError(f"{name} of {path} has {len(column):,} rows, which {ENDS} does not divide.")
         spans = dict(enumerate(itertools.pairwise(edges)))
+        picked = request.options.picked(spans)
         episodes = [
             RobotEpisode(f"Episode {number}", {name: part_of(one, *spans[number]) for name, one in columns.items()}, {})
-            for number in request.options.picked(spans)
+            for number in picked
         ]
-        yield robot_source(episodes, edges[-1] + len(episodes), request)
+        rows = sum(spans[number][1] - spans[number][0] + 1 for number in picked)
+        yield robot_source(episodes, rows, request, notes)
 
 
 def _checked(array: Any, path: Path) -> Any:
@@ -63,10 +64,14 @@ def _checked(array: Any, path: Path) -> Any:
     return array
 
 
-def _check_complete(array: Any, path: Path) -> None:
-    """Zarr reads a chunk that is missing as zeros, as writers may leave such chunks out. No camera shows only those."""
-    if array.ndim > 3 and array.nchunks_initialized < array.nchunks:
+def _missing_chunks(array: Any, path: Path) -> list[str]:
+    """A note on any. Writers may leave out a chunk that is all zeros, but no camera shows only those."""
+    missing = array.nchunks - array.nchunks_initialized
+    if missing and array.ndim > 3:
         raise DatasetError(f"{array.path} of {path} lacks some of its chunks. Copy or download all of it.")
+    if not missing:
+        return []
+    return [f"{array.path} lacks {missing} of its {array.nchunks} chunks, which are read as {array.fill_value or 0}."]
 
 
 def _column_name(name: str) -> str:

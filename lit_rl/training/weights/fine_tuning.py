@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from lit_rl.errors import CheckpointError
 from lit_rl.networks.encoders import LeafEncoder
 from lit_rl.networks.inputs import Inputs
+from lit_rl.networks.pretrained import Pretrained, check_same_backbone, name_in
 from lit_rl.runs.checkpoints import read_weights
 from lit_rl.runs.layout import AGENT_KEY
 from lit_rl.spaces import ActionLayout, Spaces
@@ -49,13 +50,28 @@ class InitialWeights:
         self._weights: Weights = checkpoint["state_dict"]
         self._options = checkpoint["hyper_parameters"]
         self.defaults_format: int = checkpoint[AGENT_KEY]["defaults_format"]
-        self.backbone: str | None = None if partial else checkpoint[AGENT_KEY]["backbone"]  # its weights will be loaded
+        self._backbone: str | None = checkpoint[AGENT_KEY]["backbone"]
         self._spaces = Spaces.from_plain(checkpoint[AGENT_KEY]["spaces"])
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """Those whose numbers the new data must keep. With `partial` it may have others."""
+        return () if self._partial else self._spaces.tasks
+
+    def backbone_for(self, wanted: Pretrained | None) -> str | None:
+        """The description of the saved pretrained encoder, if all its weights are sure to be loaded."""
+        if not self._partial:
+            check_same_backbone(self._backbone, wanted)
+            return self._backbone
+        if self._backbone is not None and wanted is not None and name_in(self._backbone) != wanted.name:
+            self._weights = {name: value for name, value in self._weights.items() if ".backbone." not in name}
+        return None
 
     def spaces_for(self, run: Spaces) -> Spaces:
         """Those to build the agent for."""
         owner = f"The agent in {self._path}"
-        if not self._partial or self._spaces.trains_in(run):
+        has_other_tasks = bool(run.tasks) and run.tasks != self._spaces.tasks
+        if not self._partial or (self._spaces.trains_in(run) and not has_other_tasks):
             return kept_spaces(self._spaces, run, owner)
         return _with_trained_bounds(self._spaces, run, owner)
 

@@ -16,6 +16,7 @@ import lit_rl
 from lit_rl.data.datasets.loading import load_dataset
 from lit_rl.data.datasets.reading import ReadOptions
 from lit_rl.runs.files import read_file
+from lit_rl.spaces.images import Framing
 
 
 def numbered(first, count, length=5, path=None):
@@ -62,6 +63,9 @@ def test_cameras_of_two_resolutions_share_one_image_size():
     make_trainer().fit(lit_rl.BC(**SMALL), data)
     first, second = all_transitions(data).obs["top"].float().chunk(2)
     assert (first - second).abs().max() < 4
+    smallest = load_dataset(sets, reading=ReadOptions(framing=Framing([32, 32]))).storage
+    assert smallest.leaves["top"].shape[1:] == (32, 32, 3)
+    assert smallest.spaces.observation_space["top"].shape == (64, 64, 3)
 
 
 @pytest.mark.parametrize("form", ["flat", "listed"])
@@ -161,3 +165,37 @@ def test_without_an_environment_the_lowest_loss_picks_the_best_checkpoint():
     best = read_file(Path("lightning_logs/version_0/checkpoints/best.ckpt"), "checkpoint")["global_step"]
     assert len(losses) == 10
     assert best == min(losses, key=losses.get) < 100
+
+
+def test_a_set_holds_the_same_episodes_out_beside_others():
+    def held_out(sets):
+        loaded = load_dataset(sets, reading=ReadOptions(validation_share=0.2))
+        return {int(number) for number in loaded.storage.leaves[""][loaded.held_out, 0] if number >= 10}
+
+    sets = [numbered(0, 10, path="a.npz"), numbered(10, 20, path="b.npz")]
+    assert held_out(sets) == held_out(sets[1:])
+
+
+def test_a_weight_that_some_rank_could_not_keep_is_refused():
+    sets = [numbered(0, 10, path="a.npz"), numbered(10, 1, path="b.npz")]
+    with pytest.raises(lit_rl.DatasetError, match="Data set 1 of the list has too few episodes"):
+        load_dataset(sets, share=(0, 2), reading=ReadOptions(weights=np.ones(2)))
+
+
+def test_saved_weights_keep_the_numbers_of_their_tasks_and_can_be_validated():
+    columns = {"task_index": np.array([0, 1]).repeat(4)}
+    for name, tasks in (("first", ["pick", "push"]), ("swapped", ["push", "pick"]), ("other", ["push", "wipe"])):
+        write_lerobot(name, episodes_of([4, 4]), cameras=None, columns=columns, tasks=tasks)
+    agent = lit_rl.BC(**SMALL)
+    trainer = make_trainer()
+    trainer.fit(agent, lit_rl.OfflineDataModule("first", 1))
+    trainer.save_checkpoint("agent.ckpt")
+    data = lit_rl.OfflineDataModule("swapped", 1)
+    make_trainer().fit(lit_rl.BC(**SMALL).init_from("agent.ckpt"), data)
+    assert all_transitions(data).obs["task"].tolist() == [1] * 4 + [0] * 4
+    with pytest.raises(lit_rl.DatasetError, match="has the task 'wipe'"):
+        make_trainer().fit(lit_rl.BC(**SMALL).init_from("agent.ckpt"), lit_rl.OfflineDataModule("other", 1))
+
+    wanted = make_trainer().validate(agent, lit_rl.OfflineDataModule("swapped"), verbose=False)
+    found = make_trainer().validate(lit_rl.BC(**SMALL), lit_rl.OfflineDataModule("swapped"), "agent.ckpt", False)
+    assert found == wanted

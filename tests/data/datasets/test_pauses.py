@@ -154,3 +154,17 @@ def with_inertia(grips_before_the_stop):
 def test_an_imitator_also_loses_the_steps_in_which_the_arm_comes_to_rest(imitates, grips, stops):
     loaded = load_dataset([with_inertia(grips)], needs=Needs(demonstrations=imitates), reading=DROP)
     assert (all_transitions(loaded.storage).action[:, 0] == 0).sum() == stops
+
+
+def test_a_slow_motion_that_only_a_camera_shows_is_no_pause():
+    frames = np.full((41, 240, 240, 1), 200, np.uint8)
+    for step, frame in enumerate(frames):
+        frame[100:120, step : step + 20] = 0
+    episode = {"obs": frames, "actions": np.float32([[0.8, 0]] * 20 + [[0.5, 0]] * 20)}
+    assert load_dataset([episode], reading=DROP).storage.written == 41
+
+
+def test_observations_that_show_no_motion_have_no_idle_steps():
+    obs = np.random.default_rng(0).normal(size=(20, 30, 1))
+    loaded = load_dataset([{"obs": seen, "actions": seen.clip(min=0)} for seen in obs], reading=DROP)
+    assert loaded.storage.written == 20 * 31

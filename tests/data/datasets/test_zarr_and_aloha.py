@@ -52,6 +52,8 @@ def test_a_damaged_zarr_store_is_refused():
     Path("buffer.zarr/data/state/1.0").write_bytes(b"half a download")
     with pytest.raises(lit_rl.DatasetError, match="is damaged"):
         load_dataset("buffer.zarr")
+    Path("buffer.zarr/data/state/1.0").unlink()
+    assert "data/state lacks 1 of its 9 chunks" in load_dataset("buffer.zarr").report
     Path("buffer.zarr/data/img/1.0.0.0").unlink()
     with pytest.raises(lit_rl.DatasetError, match="lacks"):
         load_dataset("buffer.zarr")
