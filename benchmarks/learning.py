@@ -1,6 +1,6 @@
 """Trains packaged configs over seeds, and rewrites the tables and the curves in the manual.
 
-python benchmarks/learning.py                  # every row but those of robots
+python benchmarks/learning.py                  # every row but those of Meta-World and Fetch
 python benchmarks/learning.py robots           # a table; this one needs the `robots` extra
 python benchmarks/learning.py cartpole/qrdqn   # some rows
 python benchmarks/learning.py --report         # only redraw, from benchmarks/results/
@@ -192,7 +192,7 @@ def main():
     if unknown := set(options.configs) - {*ROWS, *TABLES}:
         parser.error(f"there is no row for {', '.join(unknown)}")
     if not options.report:
-        names = options.configs or [name for name in TABLES if name != "robots"]
+        names = options.configs or [name for name in TABLES if name not in ("robots", "noisy")]
         configs = [config for name in names for config in TABLES.get(name, [name])]
         make_datasets(configs)
         with tempfile.TemporaryDirectory() as folder:

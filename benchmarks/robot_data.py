@@ -30,7 +30,7 @@ EPISODES = 50
 STEPS = 400
 TIMED_UPDATES = 300
 FEATURE_UPDATES = 1500
-SLOW_UPDATES = 20
+SLOW_UPDATES = 10
 SNAPSHOT_STEPS = (1000, 2000, 2500, 3000, 8000)
 HORIZON = 700  # the discount leaves a thousandth of what follows
 
@@ -112,7 +112,7 @@ class EncodingEachBatch(lit_rl.BC):
 
 def clone_from_camera(agent_class, updates):
     L.seed_everything(0)
-    agent = agent_class(encoder="facebook/dinov2-small", threads=1)
+    agent = agent_class(encoder=lit_rl.Pretrained("facebook/dinov2-small", size=70, grid=3), threads=1)
     data = lit_rl.OfflineDataModule(
         "datasets/metaworld-push-camera.npz",
         updates,

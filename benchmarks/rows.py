@@ -38,6 +38,7 @@ def talking(first, *others):
     return Row(5, 500, (first, *others, muted))
 
 
+SUCCESS = Measure("success", "success_rate")
 STEPS = Measure("steps", "length_mean")
 TRAFFIC = (Measure("success", "success_rate"), Measure("cars that get through", "info/final_cars_through_mean"))
 GATES = (Measure("return", "return_mean"), Measure("open gates at the end of training", "train/gate_open_rate"))
@@ -187,16 +188,33 @@ TABLES = {
         "traffic-junction-medium/ic3net": team(1, "success", "success_rate"),
         "simple-spread/ic3net": team(5, "return", "return_mean"),
     },
+    "slalom": {
+        "slalom/flow-bc": Row(5, 200, (SUCCESS, Measure("success, sampled", "success_rate", ("--sampled",)))),
+        "slalom/bc": Row(5, 200, (SUCCESS,)),
+        "slalom/cqnas": Row(5, 200, (SUCCESS,)),
+        "slalom/cqn": Row(5, 200, (SUCCESS,)),
+        "slalom/sac-takeover": Row(5, 200, (SUCCESS, Measure("share of steps taken over", "train/intervention_share"))),
+    },
+    "noisy": {
+        "metaworld-push-noisy/cqnas": successes(5),
+        "metaworld-push-noisy/bc": successes(5),
+        "metaworld-push-noisy/flow-bc": successes(5),
+        "metaworld-push-noisy/rlpd": successes(1),
+        "metaworld-sweep-noisy/cqnas": successes(5),
+        "metaworld-sweep-noisy/bc": successes(5),
+        "metaworld-sweep-noisy/flow-bc": successes(5),
+        "metaworld-sweep-noisy/rlpd": successes(1),
+        "metaworld-push-noisy-camera/cqnas": successes(1),
+        "metaworld-push-noisy-camera/cqnas-dinov2": successes(1),
+    },
     "robots": {
         "metaworld-push/cqn": successes(5),
         "metaworld-push/cqnas": successes(5),
         "metaworld-push/bc": successes(10),
-        "metaworld-push/rlpd": successes(5),
         "metaworld-push/cqn-no-demos": successes(10),
         "metaworld-pick-place/cqn": successes(5),
         "metaworld-pick-place/cqnas": successes(5),
         "metaworld-pick-place/bc": successes(10),
-        "metaworld-pick-place/rlpd": successes(5),
         "metaworld-pick-place/cqn-no-demos": successes(10),
         "metaworld-door-open/cqn": successes(10),
         "metaworld-push-camera/cqn": successes(1),
@@ -210,5 +228,7 @@ PAGES = {
     "games": "games.md",
     "live": "games.md",
     "robots": "robots.md",
+    "slalom": "robots.md",
+    "noisy": "robots.md",
 }  # any other has its own in agents/
 ROWS = {config: row for table in TABLES.values() for config, row in table.items()}

@@ -7,11 +7,13 @@ model:
     hidden_sizes: [64, 64]
     imitation: {}
     exploration:
-      init_args: {std: 0.02}
+      init_args: {std: 0.05}
+    gamma: 0.98
     fast: true
 data:
   total_steps: 40000
-  steps_per_epoch: 8000
+  steps_per_epoch: 10000
+  updates_per_step: 0.5
   num_envs: 4
   demonstrations:
     dataset: datasets/metaworld-push-noisy.npz

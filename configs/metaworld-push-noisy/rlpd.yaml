@@ -12,8 +12,8 @@ model:
     n_step: 3
     fast: true
 data:
-  total_steps: 48000
-  steps_per_epoch: 8000
+  total_steps: 40000
+  steps_per_epoch: 10000
   num_envs: 4
   updates_per_step: 4
   demonstrations: {dataset: datasets/metaworld-push-noisy.npz}
