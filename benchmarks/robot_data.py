@@ -148,7 +148,7 @@ def features():
             "Worked out for each batch",
             f"{slow_rate:,.2f}",
             f"{slow_start + FEATURE_UPDATES / slow_rate:,.0f}, from its first {SLOW_UPDATES}",
-            f"acts within {difference:.0e} of the other after those",
+            f"after those, its actions differ from the other's by {difference:.2g} at most",
         ],
     ]
     header = ["Features", "Updates a second", f"Seconds for {FEATURE_UPDATES:,} updates, with loading", "The policy"]

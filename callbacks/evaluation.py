@@ -10,9 +10,8 @@ import lightning as L
 import torch
 from lightning.pytorch.loggers import WandbLogger
 from lit_rl.callbacks.base import RunCallback
-from lit_rl.callbacks.loop import publish
+from lit_rl.callbacks.loop import log_result, publish
 
-from lit_rl.backend.devices import widest_float
 from lit_rl.backend.distributed import Stream, derive_seed, gather
 from lit_rl.backend.lightning_internals import callbacks_of, run_validation
 from lit_rl.data.base import NEW_RUN_FIX, EnvSource, OpponentOption, announce_copies, run_data
@@ -189,9 +188,8 @@ class Evaluation(RunCallback):
             if trainer.state.fn == "fit":
                 self._after_evaluation(trainer, scores, self._make_env, seeded)
         batch.update(scores)
-        if trainer.state.fn != "fit":  # what is logged is what `validate` and `test` return
-            values = torch.tensor(list(scores.values()), dtype=widest_float(pl_module.device), device=pl_module.device)
-            pl_module.log_dict(dict(zip(scores, values, strict=True)), reduce_fx="max", sync_dist=True)
+        if trainer.state.fn != "fit":
+            log_result(pl_module, scores)
 
     on_test_batch_start = on_validation_batch_start
 

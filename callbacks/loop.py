@@ -14,6 +14,7 @@ import torch
 from lit_rl.callbacks.base import RunCallback
 from lit_rl.callbacks.batching import allow_runs, skip_empty_hooks
 
+from lit_rl.backend.devices import widest_float
 from lit_rl.backend.lightning_internals import callback_list
 from lit_rl.data.base import run_data
 from lit_rl.errors import CheckpointError
@@ -177,6 +178,12 @@ def publish(trainer: L.Trainer, metrics: dict[str, float]) -> None:
     """Put metrics where callbacks that monitor one find it: in float64, as float32 would round step counts."""
     values = torch.tensor(list(metrics.values()), dtype=torch.float64).unbind()
     trainer.callback_metrics.update(zip(metrics, values, strict=True))
+
+
+def log_result(pl_module: L.LightningModule, scores: dict[str, float]) -> None:
+    """Have `validate` or `test` return scores that are the same on all ranks."""
+    values = torch.tensor(list(scores.values()), dtype=widest_float(pl_module.device), device=pl_module.device)
+    pl_module.log_dict(dict(zip(scores, values, strict=True)), reduce_fx="max", sync_dist=True)
 
 
 def _log_against_clock(

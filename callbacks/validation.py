@@ -4,12 +4,10 @@ import collections
 
 import lightning as L
 import numpy as np
-import torch
 from lit_rl.callbacks.base import RunCallback
 from lit_rl.callbacks.evaluation import Evaluation
-from lit_rl.callbacks.loop import publish
+from lit_rl.callbacks.loop import log_result, publish
 
-from lit_rl.backend.devices import widest_float
 from lit_rl.backend.distributed import gather
 from lit_rl.backend.lightning_internals import callbacks_of, run_validation
 from lit_rl.data.base import run_data
@@ -48,8 +46,7 @@ class Validation(RunCallback):
             self._metrics = scores
             publish(trainer, scores)
         else:
-            values = torch.tensor(list(scores.values()), dtype=widest_float(pl_module.device), device=pl_module.device)
-            pl_module.log_dict(dict(zip(scores, values, strict=True)), reduce_fx="max", sync_dist=True)
+            log_result(pl_module, scores)
 
     on_test_batch_start = on_validation_batch_start
 

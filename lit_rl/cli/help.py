@@ -19,7 +19,7 @@ FLAG_WIDTH = 37
 INTRODUCTION = """usage: lit-rl fit [--config NAME] [--model AGENT] [--data.env ID] [OPTION VALUE]...
 
 Train an agent. Configs and flags apply from left to right. Each option is shown with its default.
-These are the options of {agent}; name another agent to see its own. --help-all and --model.help {agent} say more."""
+These are the main options of {agent}; name another agent to see its own. --help-all and --model.help {agent} say more."""
 RUN_FLAGS = {
     "--config NAME": "A packaged config (`lit-rl configs` lists them) or a YAML file, which can be repeated.",
     "--model AGENT": "Such as DQN, SAC, PPO, CQN or BC, or the import path of your own.",
@@ -40,6 +40,7 @@ TRAINER_FLAGS = {
     "--trainer.log_every_n_steps 250": "Updates between logged rows.",
     "--trainer.callbacks+ CLASS": "Add a callback; `--config wandb` and `--config tensorboard` add loggers.",
 }
+SELDOM_NEEDED = ("dirpath", "image_crop", "split_views", "plan_padding", "bellman_weight", "act_with_target")
 _DESCRIBED = re.compile(r"^    (\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
 
 
@@ -68,7 +69,7 @@ def short_help(agent: type, data: type) -> str:
         f"Data ({data.__name__})": dict(_flags("data", data)),
         f"Agent ({agent.__name__})": dict(_flags("model", agent)),
         "Evaluation": dict(_flags("evaluation", Evaluation)),
-        "Checkpoints": {flag: text for flag, text in _flags("checkpoint", RunCheckpoint) if "dirpath" not in flag},
+        "Checkpoints": dict(_flags("checkpoint", RunCheckpoint)),
         "Lightning's Trainer, which has many more": TRAINER_FLAGS,
     }
     lines = [INTRODUCTION.format(agent=agent.__name__)]
@@ -84,7 +85,8 @@ def short_help(agent: type, data: type) -> str:
 
 def _flags(section: str, cls: type) -> Iterator[tuple[str, str]]:
     for name, default, meaning in options_of(cls):
-        yield f"--{section}.{name} {default.partition('(')[0] or 'VALUE'}", meaning
+        if name not in SELDOM_NEEDED:
+            yield f"--{section}.{name} {default.partition('(')[0] or 'VALUE'}", meaning
 
 
 def _as_text(value: object) -> str:

@@ -18,6 +18,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from lit_rl.cli.config_files import MaybeThousands, read_value
 from lit_rl.errors import COUNT_FIX, ConfigError
+from lit_rl.networks.pretrained import Pretrained, is_pretrained_recipe
 from lit_rl.runs.options.annotations import classes_in, declared_types
 from lit_rl.runs.options.recipes import ClassSpec, constructors
 
@@ -75,6 +76,8 @@ def _read(key: str, value: Any, classes: set[type]) -> Any:
 
 
 def _read_options(key: str, options: dict[Any, Any], classes: set[type]) -> dict[Any, Any]:
+    if is_pretrained_recipe(options):  # any other encoder's arguments are the user's own, and stay unread
+        classes = {Pretrained}
     if classes <= _WITHOUT_OPTIONS:
         return options
     if "class_path" in options:

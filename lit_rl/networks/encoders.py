@@ -15,7 +15,7 @@ from lit_rl.errors import ConfigError, did_you_mean
 from lit_rl.networks.convolutions import CONVOLUTIONS, normalize_before_relus
 from lit_rl.networks.images import Image
 from lit_rl.networks.inputs import FrozenFeatures, Indices, Inputs
-from lit_rl.networks.pretrained import Backbone, Pretrained
+from lit_rl.networks.pretrained import Backbone, Pretrained, is_pretrained_recipe
 from lit_rl.networks.team_input import CriticInput, TeamInput
 from lit_rl.runs.options.recipes import to_factory, to_part
 from lit_rl.runs.options.typed_values import UNSAVED
@@ -194,7 +194,7 @@ def pretrained_in(recipe: object) -> Pretrained | None:
         return recipe
     if isinstance(recipe, os.PathLike) or (isinstance(recipe, str) and ("/" in recipe or os.sep in recipe)):
         return Pretrained(os.fspath(recipe))
-    if isinstance(recipe, Mapping) and recipe.get("class_path") in ("Pretrained", "lit_rl.Pretrained"):
+    if is_pretrained_recipe(recipe):
         return to_part(recipe, Pretrained, "encoder")
     return None
 

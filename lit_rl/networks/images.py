@@ -50,7 +50,9 @@ class Image(Module):
         is_colour: Whether the channels are those of RGB pictures.
     """
 
-    def __init__(self, space: Any, resize: Resize | None, frame_stack: int, *, split_views: bool) -> None:
+    def __init__(
+        self, space: Any, resize: Resize | None = None, frame_stack: int = 1, *, split_views: bool = False
+    ) -> None:
         """`space` has the size that the agent sees."""
         super().__init__()
         axis = height_axis(space.shape) if resize is None else resize.axis

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -106,6 +106,10 @@ class Backbone(Module):
         if wanted < longer:
             return resized(pictures, size)
         return F.interpolate(pictures, size, mode="bilinear")
+
+
+def is_pretrained_recipe(recipe: object) -> bool:
+    return isinstance(recipe, Mapping) and recipe.get("class_path") in ("Pretrained", "lit_rl.Pretrained")
 
 
 def name_in(description: str) -> str:

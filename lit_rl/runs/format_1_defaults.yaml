@@ -69,7 +69,7 @@ lit_rl.DQN: {kappa: null, codec: null, exploration: {class_path: lit_rl.EpsilonG
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
-lit_rl.Demonstrations: {share: 0.5, pretrain_updates: 0, relabel: false, success_return: null,
+lit_rl.Demonstrations: {dataset: null, share: 0.5, pretrain_updates: 0, relabel: false, success_return: null,
   relabel_capacity: 100000, narrow_actions: false, dataset_keys: null, dataset_split: null, clip_actions: false,
   dataset_ends: guess,
   dataset_weights: null, dataset_episodes: null, pauses: keep, interventions: false, in_replay: false, cache: null,

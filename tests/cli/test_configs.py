@@ -242,7 +242,8 @@ def shortened(config):
     if config["model"]["class_path"] in ("lit_rl.PPO", "lit_rl.MAPPO", "lit_rl.PQN"):
         return [*quiet, *sizes, "--data.batch_size=40", "--data.rollout_length=20"], "--data.total_steps"
     replay = ["--data.warmup_steps=64", "--data.capacity=1000", "--data.batch_size=4", "--data.updates_per_step=0.0625"]
-    replay += ["--data.demonstrations.pretrain_updates=2"] * ("demonstrations" in config["data"])
+    if "dataset" in config["data"].get("demonstrations", ()):
+        replay.append("--data.demonstrations.pretrain_updates=2")
     return [*quiet, *sizes, *replay], "--data.total_steps"
 
 

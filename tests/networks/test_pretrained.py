@@ -127,6 +127,17 @@ def test_stored_features_train_as_frames_would(stack, monkeypatch):
     assert_close_weights(*agents, atol=1e-3)
 
 
+def test_the_fast_path_takes_its_features(uncompiled):
+    options = tiny()
+    agents = []
+    for fast in (False, True):
+        torch.manual_seed(0)
+        agents.append(lit_rl.TD3(**SMALL, encoder=options, optimizer="SGD", target_noise=0, fast=fast))
+        fit(agents[-1], TwoCameras, 60)
+    assert agents[1].run_state.fast_path.compilations == 3
+    assert_close_weights(*agents)
+
+
 def test_a_frozen_one_is_held_run_and_saved_once(monkeypatch):
     options = tiny("resnet")
     pretrained = Backbone(options, None).model.state_dict()

@@ -36,7 +36,7 @@ CASES = {
     "TD3BC": ("TD3BC", {"residual": True}, VECTOR, BOX),
     "IQL": ("IQL", {}, VECTOR, CHOICES),
     "BC": ("BC", {}, NESTED, GRIPPER),
-    "planning BC": ("BC", {"action_sequence": {"length": 3, "temporal_ensemble": False}}, VECTOR, CHOICE),
+    "planning BC": ("BC", {"action_sequence": {"length": 3, "temporal_ensemble": False}}, VECTOR, GRIPPER),
     "mixed CQNAS": ("CQNAS", {"plan_length": 2, "levels": 2}, VECTOR, GRIPPER),
     "BCQ": ("BCQ", {"constraint": {"threshold": 0.9}}, VECTOR, CHOICE),
     "CQL": ("CQL", {"ensemble": {"members": 2}}, VECTOR, CHOICE),

@@ -57,11 +57,10 @@ class FlowBC(CloningAgent):
             activation: `relu`, `silu`, `gelu`, `elu` or `tanh`.
             lr: The learning rate at the start.
         """
-        if (
-            isinstance(action_sequence, Mapping) and "class_path" not in action_sequence
-        ):  # it changes only what it names
-            action_sequence = {**dataclasses.asdict(PLANS), **action_sequence}
-        action_sequence = to_part(action_sequence, ActionSequence, "action_sequence")
+        given: object = action_sequence
+        if isinstance(given, Mapping) and "class_path" not in given:  # it changes only what it names
+            given = {**dataclasses.asdict(PLANS), **given}
+        action_sequence = to_part(given, ActionSequence, "action_sequence")
         super().__init__(action_sequence=action_sequence, activation=activation, lr=lr, **kwargs)
         self.flow_steps = check_count("flow_steps", flow_steps)
         self.hidden_sizes = check_sizes(hidden_sizes)

@@ -187,7 +187,7 @@ TWO_RANKS = {
     **{name: agent_flags(name) for name in ("Rainbow", "R2D2", "SAC")},
     # One batch's KL is within rounding of the setup's own limit, so the two paths could stop at different batches.
     "PPO": [*SETUPS["PPO"], "--model.max_kl=1.5e-4"],
-    **{name: SETUPS[name] for name in ("IC3Net-uneven", "CQL")},
+    **{name: SETUPS[name] for name in ("IC3Net-uneven", "CQL", "FlowBC", "takeovers")},
 }
 
 
