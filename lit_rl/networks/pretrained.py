@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -98,6 +98,11 @@ class Backbone(Module):
             features = features[:, -rows * columns :].transpose(1, 2).unflatten(2, (rows, columns))
         cells = resized(features.float(), [int(self.options.grid)] * 2)
         return cells.reshape(pictures.shape[0], -1)
+
+    def train(self, mode: bool = True) -> Self:
+        """The model is left alone, as `forward` sets its mode, and its own `train` may look for other kernels."""
+        self.training = mode
+        return self
 
     def _at_model_size(self, pictures: Tensor) -> Tensor:
         longer = max(pictures.shape[2:])

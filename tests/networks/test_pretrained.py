@@ -13,10 +13,11 @@ import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
+import simulated
 import torch
 import transformers
 from gymnasium import spaces
-from helpers import SMALL, TINY_RUN, assert_close_weights, cli, fit, free_port, make_trainer, refuse, succeed
+from helpers import SMALL, TINY_RUN, assert_close_weights, cli, fit, free_port, make_data, make_trainer, refuse, succeed
 from resuming import assert_same_run, stop_at
 
 import lit_rl
@@ -136,6 +137,26 @@ def test_the_fast_path_takes_its_features(uncompiled):
         fit(agents[-1], TwoCameras, 60)
     assert agents[1].run_state.fast_path.compilations == 3
     assert_close_weights(*agents)
+
+
+def on_the_device(folder):
+    shown = lit_rl.Demonstrations(demonstrations(20), interventions=False)
+    online = make_data(TwoCameras, 48, demonstrations=shown, image_size=(8, 8))
+    offline = lit_rl.OfflineDataModule(demonstrations(20), 2, image_size=(8, 8), validation_share=0.3)
+    for data in (online, offline):
+        agent = lit_rl.CQN(**SMALL, encoder=lit_rl.Pretrained(folder, size=32))
+        trainer = make_trainer()
+        trainer.fit(agent, data)
+        features = data.storage.leaves["left"][:3]
+        assert features.device == simulated.device()
+        frames = data.storage.columns["obs/left"][:3].cpu()
+        torch.testing.assert_close(features.cpu(), agent.cpu().frame_encoders()["left"](frames), atol=1e-4, rtol=0)
+    assert trainer.callback_metrics["val/action_error"] > 0
+
+
+@pytest.mark.exhaustive
+def test_on_a_device_its_features_are_stored_there():
+    simulated.run(on_the_device, tiny("resnet").name, kind="cuda")
 
 
 def test_a_frozen_one_is_held_run_and_saved_once(monkeypatch):

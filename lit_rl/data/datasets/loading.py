@@ -131,7 +131,7 @@ def load_dataset(
     if is_held_out.any() or reading.weights is not None:
         held_out = _divide(storage, counts, is_held_out, share, reading.weights)
     if is_held_out.any():
-        said.append(f"{is_held_out.sum():,} episodes are held out for validation.")
+        said.append(f"Validation holds out {is_held_out.sum():,} of the episodes.")
         checksums["held out"] = zlib.crc32(is_held_out.data)
 
     storage.has_rewards = any(tally.without_rewards < tally.episodes - tally.unmarked for tally in tallies)

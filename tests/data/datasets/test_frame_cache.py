@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import SMALL, assert_same_weights, cli, make_trainer, succeed
+from helpers import SMALL, assert_same_weights, cli, make_trainer, metrics, on_two_ranks, succeed
 from resuming import assert_same_run, stop_at
 from robot_files import episodes_of, write_aloha
 
@@ -115,3 +115,15 @@ def test_rows_that_were_read_do_not_stay_in_the_process():
         column.take(np.array([row]), 0)
     (mapping,) = [one for one in psutil.Process().memory_maps() if one.path.endswith("/rows")]
     assert mapping.rss < 2**28
+
+
+@pytest.mark.exhaustive
+def test_two_ranks_share_one_cache_and_validate_as_one_would():
+    write_aloha("more", episodes_of([4] * 8))
+    flags = ["--model=BC", "--data.dataset=more", "--data.total_updates=6", "--data.batch_size=4"]
+    flags += ["--data.validation_share=0.25", "--data.cache=true", "--data.cache_dir=cache"]
+    on_two_ranks("fit", *flags, "--config=ddp", "--trainer.devices=2", "--trainer.accelerator=cpu", "--run_dir=run")
+    assert cached_file().stat().st_size == 8 * 5 * 64 * 64 * 3
+    data = lit_rl.OfflineDataModule("more", validation_share=0.25)
+    (wanted,) = make_trainer().validate(lit_rl.load("run"), data, verbose=False)
+    assert {name: metrics("run")[-1][name] for name in wanted} == pytest.approx(wanted, rel=1e-4)
