@@ -203,7 +203,6 @@ TABLES = {
         "metaworld-sweep-noisy/cqnas": successes(5),
         "metaworld-sweep-noisy/bc": successes(3),
         "metaworld-sweep-noisy/flow-bc": successes(3),
-        "metaworld-sweep-noisy/rlpd": successes(1),
         "metaworld-push-noisy-camera/cqnas": successes(1),
         "metaworld-push-noisy-camera/cqnas-dinov2": successes(1),
     },
