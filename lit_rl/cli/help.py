@@ -19,7 +19,7 @@ FLAG_WIDTH = 37
 INTRODUCTION = """usage: lit-rl fit [--config NAME] [--model AGENT] [--data.env ID] [OPTION VALUE]...
 
 Train an agent. Configs and flags apply from left to right. Each option is shown with its default.
-These are the main options of {agent}; name another agent to see its own. --help-all and --model.help {agent} say more."""
+These are the main options of {agent}; name another to see its own. --help-all and --model.help {agent} say more."""
 RUN_FLAGS = {
     "--config NAME": "A packaged config (`lit-rl configs` lists them) or a YAML file, which can be repeated.",
     "--model AGENT": "Such as DQN, SAC, PPO, CQN or BC, or the import path of your own.",
