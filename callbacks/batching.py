@@ -1,6 +1,7 @@
 """What a batch costs in Lightning's hooks: whether it may hold a run of updates, and which hooks can be skipped."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 
 import lightning as L
@@ -8,7 +9,7 @@ from lightning.pytorch import callbacks as stock
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lit_rl.backend.lightning_internals import callback_list, callbacks_of, updates_between_saves
-from lit_rl.data.base import RunData
+from lit_rl.data.base import RunData, run_data
 from lit_rl.types.protocols import EndsRuns
 
 CALLBACK_HOOKS = ("on_train_batch_start", "on_train_batch_end")
@@ -35,11 +36,12 @@ def skip_empty_hooks(trainer: L.Trainer, undo: contextlib.ExitStack) -> None:
 
 def allow_runs(trainer: L.Trainer, data: RunData) -> None:
     """Let a batch hold several updates, unless a hook must see each, and tell the data where such a run must end."""
-    if data.updates_per_batch == 1:
+    if data.updates_per_batch == 1 or vars(trainer)["fast_dev_run"]:
         return
-    hook = _first_batch_hook(trainer, data)
+    hook = first_batch_hook(trainer)
     if hook is not None:
-        rank_zero_warn(f"Each batch holds one update, whatever updates_per_batch says, for {hook} to see.")
+        if data.updates_per_batch != "auto":
+            rank_zero_warn(f"Each batch holds one update, whatever updates_per_batch says, for {hook} to see.")
         return
     clock = data.clock
     conditions: list[Callable[[], bool]] = []
@@ -54,16 +56,23 @@ def allow_runs(trainer: L.Trainer, data: RunData) -> None:
         conditions.append(lambda: any(clock.updates % period == 0 for period in periods))
     if trainer.world_size == 1:
         conditions.append(lambda: trainer.should_stop or trainer.received_sigterm)
+        for timer in callbacks_of(trainer, stock.Timer):
+            conditions.append(functools.partial(_has_run_out, timer))
     data.allow_runs(conditions)
 
 
-def _first_batch_hook(trainer: L.Trainer, data: RunData) -> str | None:
+def first_batch_hook(trainer: L.Trainer) -> str | None:
     """The name of a method that Lightning calls for every batch, and that must see each update."""
-    for owner in (trainer.lightning_module, data, *callback_list(trainer)):
+    for owner in (trainer.lightning_module, run_data(trainer), *callback_list(trainer)):
         for name in BATCH_HOOKS:
             if getattr(owner, name, None) is not None and not _takes_runs(owner, name):
                 return f"{type(owner).__name__}.{name}"
     return None
+
+
+def _has_run_out(timer: stock.Timer) -> bool:
+    left = timer.time_remaining()
+    return left is not None and left <= 0
 
 
 def _takes_runs(owner: object, hook: str) -> bool:

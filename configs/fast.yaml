@@ -1,6 +1,4 @@
-# Overlay: compile each update, and make many in one of Lightning's batches. It needs a C++ compiler, or CUDA.
+# Overlay: compile, however short the run. That pays over several seeds, as graphs are kept. It needs a C++ compiler.
 model:
   init_args:
     fast: true
-data:
-  updates_per_batch: 64

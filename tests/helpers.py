@@ -370,7 +370,7 @@ def all_transitions(data, **needs):
     slots = (
         storage.oldest_usable + storage.arrays.arange(int(storage.written - storage.oldest_usable))
     ) % storage.capacity
-    plain = {"gamma": 0.5, "n_step": 1, "action_sequence": None, "whole_teams": False, "fixed_shapes": False}
+    plain = {"gamma": 0.5, "n_step": 1, "action_sequence": None, "whole_teams": False}
     windows = make_windows(storage, dataclasses.replace(storage.needs, **{**plain, **needs}))
     return windows.batch(slots[storage.can_start(slots)])
 

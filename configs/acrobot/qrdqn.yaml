@@ -8,10 +8,8 @@ model:
     target_tau: 0.1
     exploration:
       init_args: {end: 0.1, decay_share: 0.25}
-    fast: true
 data:
   env: Acrobot-v1
   total_steps: 400000
   steps_per_epoch: 40000
   num_envs: 32
-  updates_per_batch: 64

@@ -15,4 +15,3 @@ data:
   opening_moves: 0
   capacity: 32768
   updates_per_step: 0.015625
-  updates_per_batch: 32

@@ -12,7 +12,6 @@ model:
     lr: 2e-3
     exploration:
       init_args: {decay_share: 0.062}
-    fast: true
 data:
   total_steps: 800000
   steps_per_epoch: 100000
@@ -21,4 +20,3 @@ data:
   batch_size: 256
   warmup_steps: 10000
   updates_per_step: 0.0078125
-  updates_per_batch: 64

@@ -7,7 +7,6 @@ model:
     trace_lambda: 0.85
     value_weight: 2
     lr: 3e-3
-    fast: true
 data:
   env: openspiel/connect_four
   total_steps: 1700000
@@ -17,7 +16,6 @@ data:
   capacity: 262144
   batch_size: 512
   updates_per_step: 0.01
-  updates_per_batch: 128
 evaluation:
   episodes: 50
   num_envs: 50

@@ -10,7 +10,6 @@ model:
     exploration:
       init_args: {std: 0.1}
     lr: 1e-4
-    fast: true
 data:
   env: dm_control/cartpole-swingup-v0
   wrappers:
@@ -25,4 +24,3 @@ data:
   batch_size: 256
   warmup_steps: 2000
   updates_per_step: 0.5
-  updates_per_batch: 64

@@ -4,7 +4,6 @@ model:
     lr: 2e-3
     hidden_sizes: [64, 64]
     target_tau: 0.1
-    fast: true
 data:
   env: dm_control/cartpole-swingup-v0
   wrappers:
@@ -14,6 +13,5 @@ data:
   steps_per_epoch: 20000
   capacity: 105000
   warmup_steps: 2000
-  updates_per_batch: 64
 evaluation:
   episodes: 4

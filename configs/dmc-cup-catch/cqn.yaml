@@ -8,7 +8,6 @@ model:
     target_tau: 0.1
     exploration:
       init_args: {std: 1.0, end_std: 0.2, decay_share: 0.5}
-    fast: true
 data:
   env: dm_control/ball_in_cup-catch-v0
   wrappers:
@@ -19,6 +18,5 @@ data:
   capacity: 105000
   warmup_steps: 2000
   updates_per_step: 0.125
-  updates_per_batch: 64
 evaluation:
   episodes: 4

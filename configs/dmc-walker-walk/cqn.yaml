@@ -7,7 +7,6 @@ model:
     target_tau: 0.05
     exploration:
       init_args: {std: 0.5, end_std: 0.15, decay_share: 0.4}
-    fast: true
 data:
   env: dm_control/walker-walk-v0
   wrappers:
@@ -18,6 +17,5 @@ data:
   capacity: 255000
   warmup_steps: 2000
   updates_per_step: 0.125
-  updates_per_batch: 64
 evaluation:
   episodes: 4

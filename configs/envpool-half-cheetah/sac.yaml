@@ -4,7 +4,6 @@ model:
   init_args:
     gamma: 0.98
     target_tau: 0.05
-    fast: true
 data:
   env: envpool/HalfCheetah-v4
   total_steps: 320000
@@ -14,4 +13,3 @@ data:
   batch_size: 256
   warmup_steps: 6400
   updates_per_step: 0.0625
-  updates_per_batch: 64

@@ -14,5 +14,4 @@ data:
   capacity: 1000000
   warmup_steps: 40000
   updates_per_step: 0.03125
-  updates_per_batch: 64
 evaluation: {episodes: 40, num_envs: 40}

@@ -11,7 +11,6 @@ model:
       init_args: {highest: 0.3, lowest: 0.01}
     target_tau: 0.1
     lr: 3e-3
-    fast: true
 data:
   total_steps: 400000
   steps_per_epoch: 50000
@@ -19,4 +18,3 @@ data:
   capacity: 200000
   warmup_steps: 5000
   updates_per_step: 0.015625
-  updates_per_batch: 64

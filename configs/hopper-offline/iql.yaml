@@ -6,8 +6,6 @@ model:
     # With one-step returns it learns to lunge forward and fall.
     n_step: 20
     target_tau: 0.05
-    fast: true
 data:
   total_updates: 9000
   updates_per_epoch: 3000
-  updates_per_batch: 64

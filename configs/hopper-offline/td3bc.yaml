@@ -8,8 +8,6 @@ model:
     n_step: 20
     lr: 1e-3
     target_tau: 0.05
-    fast: true
 data:
   total_updates: 8000
   updates_per_epoch: 2000
-  updates_per_batch: 64

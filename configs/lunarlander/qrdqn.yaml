@@ -8,11 +8,9 @@ model:
     target_tau: 0.03
     exploration:
       init_args: {end: 0.02, decay_share: 0.062}
-    fast: true
 data:
   env: LunarLander-v3
   total_steps: 480000
   steps_per_epoch: 48000
   num_envs: 16
   capacity: 300000
-  updates_per_batch: 64

@@ -6,7 +6,6 @@ model:
     imitation: {}
     exploration:
       init_args: {std: 0.02}
-    fast: true
 data:
   env: metaworld/door-open-v3
   env_kwargs: {sparse: true, max_episode_steps: 150}
@@ -17,4 +16,3 @@ data:
     dataset: datasets/metaworld-door-open.npz
     pretrain_updates: 1000
     relabel: true
-  updates_per_batch: 64

@@ -8,7 +8,6 @@ model:
     imitation: {}
     exploration:
       init_args: {std: 0.02}
-    fast: true
 data:
   total_steps: 20000
   steps_per_epoch: 5000
@@ -17,4 +16,3 @@ data:
     dataset: datasets/metaworld-pick-place.npz
     pretrain_updates: 1000
     relabel: true
-  updates_per_batch: 64

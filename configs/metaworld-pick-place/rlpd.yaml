@@ -10,10 +10,8 @@ model:
     entropy_in_target: false
     target_entropy: -2
     n_step: 3
-    fast: true
 data:
   total_steps: 20000
   steps_per_epoch: 5000
   num_envs: 4
   demonstrations: {dataset: datasets/metaworld-pick-place.npz}
-  updates_per_batch: 64

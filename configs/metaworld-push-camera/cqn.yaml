@@ -8,7 +8,6 @@ model:
     exploration:
       init_args: {std: 0.02}
     target_encoder: false
-    fast: true
 data:
   updates_per_step: 0.25
   total_steps: 32000
@@ -20,4 +19,3 @@ data:
     pretrain_updates: 2000
     relabel: true
     relabel_capacity: 30000
-  updates_per_batch: 64

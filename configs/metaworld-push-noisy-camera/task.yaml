@@ -20,6 +20,5 @@ data:
     dataset: datasets/metaworld-push-noisy-camera.npz
     pretrain_updates: 2000
     relabel: true
-  updates_per_batch: 64
 evaluation:
   episodes: 5

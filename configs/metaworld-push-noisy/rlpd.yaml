@@ -10,11 +10,9 @@ model:
     entropy_in_target: false
     target_entropy: -2
     n_step: 3
-    fast: true
 data:
   total_steps: 40000
   steps_per_epoch: 10000
   num_envs: 4
   updates_per_step: 2
   demonstrations: {dataset: datasets/metaworld-push-noisy.npz}
-  updates_per_batch: 64

@@ -2,10 +2,7 @@
 task: metaworld-push
 model:
   class_path: lit_rl.CQN
-  init_args:
-    fast: true
 data:
   total_steps: 20000
   steps_per_epoch: 5000
   num_envs: 4
-  updates_per_batch: 64

@@ -9,7 +9,6 @@ model:
     exploration:
       init_args: {std: 0.05}
     gamma: 0.98
-    fast: true
 data:
   total_steps: 48000
   steps_per_epoch: 12000
@@ -19,4 +18,3 @@ data:
     dataset: datasets/metaworld-sweep-noisy.npz
     pretrain_updates: 1000
     relabel: true
-  updates_per_batch: 64

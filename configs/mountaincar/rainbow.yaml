@@ -9,11 +9,9 @@ model:
     n_step: 5
     target_tau: 0.05
     lr: 2e-3
-    fast: true
 data:
   env: MountainCar-v0
   total_steps: 80000
   steps_per_epoch: 10000
   capacity: 30000
   batch_size: 64
-  updates_per_batch: 64

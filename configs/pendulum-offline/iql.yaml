@@ -4,6 +4,3 @@ model:
   class_path: lit_rl.IQL
   init_args:
     target_tau: 0.05
-    fast: true
-data:
-  updates_per_batch: 64

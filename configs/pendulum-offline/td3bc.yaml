@@ -7,6 +7,3 @@ model:
     q_weight: 25
     lr: 1e-3
     target_tau: 0.05
-    fast: true
-data:
-  updates_per_batch: 64

@@ -11,7 +11,6 @@ model:
     max_grad_norm: 10
     target_tau: 1
     target_every_updates: 2000
-    fast: true
 data:
   env: ALE/Pong-v5
   total_steps: 10000000
@@ -19,4 +18,3 @@ data:
   capacity: 1000000
   batch_size: 32
   warmup_steps: 20000
-  updates_per_batch: 64

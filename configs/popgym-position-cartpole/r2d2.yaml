@@ -6,9 +6,7 @@ model:
     recurrence: {sequence_length: 20, burn_in: 5}
     n_step: 10
     target_tau: 0.1
-    fast: true
 data:
   total_steps: 100000
   steps_per_epoch: 10000
   num_envs: 16
-  updates_per_batch: 64

@@ -8,7 +8,6 @@ model:
     entropy_weight: 0.01
     max_grad_norm: 1
     lr: 4e-3
-    fast: true
 data:
   env: lit_rl/PredatorPrey-v0
   env_kwargs: {difficulty: easy}

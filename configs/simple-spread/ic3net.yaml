@@ -10,7 +10,6 @@ model:
     entropy_weight: 0.01
     max_grad_norm: 1
     lr: 5e-3
-    fast: true
 data:
   total_steps: 300000
   steps_per_epoch: 30000

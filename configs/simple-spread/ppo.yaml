@@ -8,11 +8,9 @@ model:
     entropy_weight: 0.01
     passes: 5
     lr: 2e-3
-    fast: true
 data:
   total_steps: 150000
   steps_per_epoch: 15000
   num_envs: 32
   rollout_length: 25
-  updates_per_batch: 64
 evaluation: {episodes: 40}

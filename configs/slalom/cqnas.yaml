@@ -16,4 +16,3 @@ data:
     dataset: datasets/slalom.npz
     pretrain_updates: 1000
     relabel: true
-  updates_per_batch: 64

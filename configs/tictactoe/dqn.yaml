@@ -8,7 +8,6 @@ model:
     lr: 3e-3
     exploration:
       init_args: {end: 0.3, decay_share: 0.067}
-    fast: true
 data:
   env: classic/tictactoe-v3
   total_steps: 300000
@@ -17,7 +16,6 @@ data:
   capacity: 200000
   batch_size: 256
   updates_per_step: 0.03125
-  updates_per_batch: 64
 evaluation:
   episodes: 100
   opponents: [random, "lit_rl.envs:perfect_tictactoe"]

@@ -12,7 +12,6 @@ model:
     entropy_weight: 0.1
     max_grad_norm: 1
     lr: 5e-3
-    fast: true
 data:
   env: lit_rl/TrafficJunction-v0
   env_kwargs: {difficulty: medium}

@@ -7,7 +7,6 @@ model:
     gae_lambda: 0.9
     passes: 4
     lr: 2e-3
-    fast: true
 data:
   env: vmas/balance
   total_steps: 640000
@@ -15,4 +14,3 @@ data:
   num_envs: 512
   rollout_length: 25
   batch_size: 3200
-  updates_per_batch: 64

@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, Self, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Self, TypeVar, runtime_checkable
 
 import lightning as L
 import numpy as np
@@ -45,7 +45,7 @@ from lit_rl.runs.options.recipes import records_arguments
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.images import UNCHANGED
 from lit_rl.types.batches import Batch, fields_of, from_fields
-from lit_rl.types.clock import Clock
+from lit_rl.types.clock import Clock, Workload
 from lit_rl.types.games import Game
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import LearnsFromRollouts, Update, as_agent
@@ -62,7 +62,10 @@ else:
 
 CropOption = list[int] | dict[str, list[int]]
 EpisodeNumbers = list[int] | list[list[int] | None]
+UpdatesPerBatch = int | Literal["auto"]
 T = TypeVar("T")
+
+USUAL_UPDATES_PER_BATCH = 64
 
 NEW_RUN_FIX = (
     "Resume with the options that it had, or start a new run from its weights with --init_from "
@@ -139,13 +142,18 @@ class RunData(L.LightningDataModule):
         if "__init__" in vars(cls):
             cls.__init__ = records_arguments(cls.__init__)  # type: ignore[method-assign]
 
-    def __init__(self, clock: Clock, make_env: EnvFactory | None, seed: int | None, updates_per_batch: int) -> None:
+    def __init__(
+        self, clock: Clock, make_env: EnvFactory | None, seed: int | None, updates_per_batch: UpdatesPerBatch
+    ) -> None:
         super().__init__()
         self.clock = clock
         self.make_env = make_env
         self.seed = 0
         self._given_seed = None if seed is None else check_count("seed", seed, minimum=0)
-        self.updates_per_batch = check_count("updates_per_batch", updates_per_batch)
+        self.updates_per_batch = updates_per_batch
+        self._run_length = USUAL_UPDATES_PER_BATCH
+        if updates_per_batch != "auto":
+            self._run_length = check_count("updates_per_batch", updates_per_batch)
         self._has_run = False
         self._on_cpu = True
         self._run_enders: Sequence[Callable[[], bool]] | None = None
@@ -214,6 +222,10 @@ class RunData(L.LightningDataModule):
 
     def prepare_run(self) -> None:
         """Settle `spaces`, and make all that batches come from."""
+        raise NotImplementedError
+
+    def workload(self) -> Workload:
+        """What the whole run asks of this rank. It is known once the run is prepared."""
         raise NotImplementedError
 
     def next_batch(self) -> Batch | None:
@@ -362,7 +374,7 @@ class RunData(L.LightningDataModule):
         yield self.transfer_batch_to_device(first, self._device, 0)
         # This runs within `training_step`, but acting is to be as it is between Lightning's batches.
         outside_step = in_float32(self._device)
-        for _ in range(self.updates_per_batch - 1):
+        for _ in range(self._run_length - 1):
             if any(map(operator.call, enders)):
                 return
             with outside_step:

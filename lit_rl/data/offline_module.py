@@ -10,7 +10,16 @@ import numpy as np
 from lit_rl.backend.arrays import HOST, moved
 from lit_rl.backend.distributed import Stream, gather
 from lit_rl.backend.transfers import download
-from lit_rl.data.base import CropOption, DatasetSource, EnvSource, EpisodeNumbers, Loader, RunData, UpdateRun
+from lit_rl.data.base import (
+    CropOption,
+    DatasetSource,
+    EnvSource,
+    EpisodeNumbers,
+    Loader,
+    RunData,
+    UpdateRun,
+    UpdatesPerBatch,
+)
 from lit_rl.data.datasets.loading import Dataset, announce, load_dataset
 from lit_rl.data.datasets.reading import ReadOptions
 from lit_rl.data.replay.batches import Batches
@@ -28,7 +37,7 @@ from lit_rl.runs.options.recipes import Keywords, Recipe, optional_part
 from lit_rl.spaces import TASK, Spaces
 from lit_rl.spaces.images import Framing
 from lit_rl.types.batches import Batch
-from lit_rl.types.clock import Clock
+from lit_rl.types.clock import Clock, Workload
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Update, as_agent
 
@@ -57,7 +66,7 @@ class OfflineDataModule(RunData):
         wrappers: list[Recipe] | None = None,
         frame_stack: int = 1,
         seed: int | None = None,
-        updates_per_batch: int = 1,
+        updates_per_batch: UpdatesPerBatch = "auto",
         observation_keys: list[str] | None = None,
         success_key: str | None = None,
         dataset_keys: dict[str, str | list[str]] | None = None,
@@ -93,7 +102,7 @@ class OfflineDataModule(RunData):
             frame_stack: Observations in a stack. The data may hold single ones.
             seed: Seeds sampling and evaluation. By default torch's seed.
             updates_per_batch: Make up to this many updates in one of Lightning's batches, which saves its overhead
-                and changes no result.
+                and changes no result. `auto` is 64, or 1 if a hook must see each batch.
             observation_keys: The entries of a Dict observation that the agent sees. By default all.
             success_key: The entry of `info` that tells success in evaluation. By default `is_success` or `success`.
             dataset_keys: Which of the file's columns fill which of ours, as in `{observations/arm: joints}`. A list of
@@ -184,6 +193,9 @@ class OfflineDataModule(RunData):
 
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:
         return self._loader(self.clock.per_epoch + 1)
+
+    def workload(self) -> Workload:
+        return Workload(self.clock.total)
 
     def next_batch(self) -> Batch | None:
         due = self.clock.epoch_end - self.clock.updates

@@ -9,7 +9,7 @@ import numpy as np
 from lit_rl.backend.arrays import Arrays, arrays_for, moved
 from lit_rl.backend.distributed import Stream, derive_seed, gather
 from lit_rl.backend.promises import promises
-from lit_rl.data.base import EnvSource, OpponentOption, RunData
+from lit_rl.data.base import EnvSource, OpponentOption, RunData, UpdatesPerBatch
 from lit_rl.data.collection.collector import Collector, Recorder
 from lit_rl.data.return_sizes import ReturnSizes
 from lit_rl.envs.base import Envs
@@ -50,7 +50,7 @@ class OnlineData(RunData):
         vectorization: str = "sync",
         seed: int | None = None,
         action_range: list[float] | None = None,
-        updates_per_batch: int = 1,
+        updates_per_batch: UpdatesPerBatch = "auto",
         observation_keys: list[str] | None = None,
         success_key: str | None = None,
         hardware: bool = False,
@@ -84,7 +84,7 @@ class OnlineData(RunData):
             seed: Seeds episodes, exploration and sampling. By default torch's seed.
             action_range: `[low, high]` for every dimension of Box actions, for a simulator that leaves them open.
             updates_per_batch: Make up to this many updates in one of Lightning's batches, which saves its overhead
-                and changes no result.
+                and changes no result. `auto` is 64, or 1 if a hook must see each batch.
             observation_keys: The entries of a Dict observation that the agent sees, with dots for nested ones. By
                 default all.
             success_key: The entry of `info` that tells success at an episode's end. By default `is_success`, or else

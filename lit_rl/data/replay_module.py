@@ -33,7 +33,7 @@ from lit_rl.runs.options.recipes import optional_part
 from lit_rl.runs.replay_files import ReplayFiles, ReplayFolder
 from lit_rl.spaces.images import Framing, is_image
 from lit_rl.types.batches import Batch
-from lit_rl.types.clock import Clock
+from lit_rl.types.clock import Clock, Workload
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Update
 
@@ -206,6 +206,10 @@ class ReplayDataModule(OnlineData):
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:
         most_steps = self.clock.per_epoch + self.num_envs * self._ranks
         return self._loader(self.pace.most_updates_in(most_steps) + 1)
+
+    def workload(self) -> Workload:
+        steps = max(self.clock.total - self.pace.warmup_steps, 0)
+        return Workload(self.pace.most_updates_in(steps), steps // (self.num_envs * self._ranks))
 
     def next_batch(self) -> Batch | None:
         clock = self.clock

@@ -24,6 +24,7 @@ from lit_rl.errors import ConfigError, EnvError, check_count
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 from lit_rl.runs.layout import DATA_KEY
 from lit_rl.types.batches import Batch, Fields, Rollout, fields_of, from_fields, map_fields, split_fields
+from lit_rl.types.clock import Workload
 from lit_rl.types.protocols import LAST_REWARD, Acts, Exploring, LearnsFromRollouts, Update
 
 DEFAULT_ROLLOUT_LENGTH = 128
@@ -101,6 +102,13 @@ class RolloutDataModule(OnlineData):
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:
         most_rollouts = self.clock.per_epoch // (self.num_envs * self._ranks) + 2
         return self._loader(most_rollouts * self._batches * self._needs.passes + len(self._waiting) + 1)
+
+    def workload(self) -> Workload:
+        policy_calls = self.clock.total // (self.num_envs * self._ranks)
+        length = self._length
+        if self._needs.whole_episodes:
+            length = self.envs.time_limit() or length
+        return Workload(policy_calls // length * self._batches * self._needs.passes, policy_calls)
 
     def next_batch(self) -> Rollout | None:
         if len(self._waiting):

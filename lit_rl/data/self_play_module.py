@@ -10,7 +10,7 @@ import torch
 from lit_rl.backend.distributed import Stream, gather
 from lit_rl.backend.transfers import download
 from lit_rl.backend.trees import map_tree
-from lit_rl.data.base import EnvSource, Loader, RunData, UpdateRun
+from lit_rl.data.base import EnvSource, Loader, RunData, UpdateRun, UpdatesPerBatch
 from lit_rl.data.collection.games import RunningGames
 from lit_rl.data.replay.positions import PositionRing
 from lit_rl.envs.base import quantities
@@ -25,7 +25,7 @@ from lit_rl.runs.files import from_storable, to_storable
 from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import Keywords
 from lit_rl.types.batches import Batch, Fields, Rollout, fields_of, from_fields
-from lit_rl.types.clock import Clock
+from lit_rl.types.clock import Clock, Workload
 from lit_rl.types.games import Game
 from lit_rl.types.protocols import LearnsFromRules
 
@@ -54,7 +54,7 @@ class SelfPlayDataModule(RunData):
         batch_size: int = 256,
         updates_per_step: float = 0.02,
         seed: int | None = None,
-        updates_per_batch: int = 1,
+        updates_per_batch: UpdatesPerBatch = "auto",
         save_replay: bool = True,
     ) -> None:
         """A step is one move, summed over all games and ranks. An epoch ends with the first round that completes it.
@@ -74,7 +74,7 @@ class SelfPlayDataModule(RunData):
             updates_per_step: Updates for each move.
             seed: Seeds chance, exploration and sampling. By default torch's seed.
             updates_per_batch: Make up to this many updates in one of Lightning's batches, which saves its overhead
-                and changes no result.
+                and changes no result. `auto` is 64, or 1 if a hook must see each batch.
             save_replay: Save the positions with checkpoints. Without them a resume is not exact.
         """
         clock = Clock(check_count("total_steps", total_steps), check_count("steps_per_epoch", steps_per_epoch))
@@ -113,6 +113,9 @@ class SelfPlayDataModule(RunData):
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:
         most_rounds = math.ceil(self.clock.per_epoch / (self.num_envs * self.rollout_length * self._ranks))
         return self._loader(most_rounds * self._updates_per_round + self._updates_due + 1)
+
+    def workload(self) -> Workload:
+        return Workload(round(self.clock.total * self.updates_per_step))
 
     def next_batch(self) -> Rollout | None:
         if not self._updates_due:

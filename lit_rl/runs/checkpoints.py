@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import yaml
 
@@ -41,10 +41,12 @@ Checkpoint = dict[str, Any]
 class SavedRun(TypedDict):
     """The entries under `AGENT_KEY` that only a resumed run needs."""
 
+    total_steps: NotRequired[int]  # the agent adds it
     optimization: dict[str, Any]
     statistics: Pending | None
     generators: list[dict[str, Any]]  # of each rank
     logbook: list[list[SavedEntries]]
+    compiles: bool  # whether the run is on the fast path
     stale: str | None  # why the run has left the fast path
 
 

@@ -192,6 +192,7 @@ def _migrate_agent(checkpoint: Stored) -> None:
     if "optimization" in agent:  # it holds a run, and not only weights
         agent.setdefault("logbook", [])
         agent.setdefault("stale", None)
+        agent["compiles"] = bool(checkpoint["hyper_parameters"].get("fast"))
         agent["statistics"] = _migrated_summaries(agent["statistics"])
 
 

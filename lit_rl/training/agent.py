@@ -49,6 +49,7 @@ from lit_rl.runs.options.earlier_defaults import adopt_defaults
 from lit_rl.runs.options.recipes import Recipe, class_path, records_arguments, to_plain, typed_arguments
 from lit_rl.spaces import Spaces
 from lit_rl.training.acting import frozen_policy, hooks_of, live_policy
+from lit_rl.training.compile.choice import Fast, check_fast
 from lit_rl.training.encoding import EncodedSteps, loss_of_sequences
 from lit_rl.training.groups import MODULE, Team, frozen_in
 from lit_rl.training.held_out import held_out_errors
@@ -121,7 +122,7 @@ class Agent(L.LightningModule):
         activation: str = "relu",
         normalize_obs: bool = True,
         reward_scale: RewardScale = "auto",
-        fast: bool = False,
+        fast: Fast = "auto",
         threads: int | None = None,
         residual: bool = False,
         frozen_groups: Sequence[str] = (),
@@ -144,7 +145,8 @@ class Agent(L.LightningModule):
             normalize_obs: Scale Box observations, except images, by running statistics that are saved.
             reward_scale: Multiplies rewards for learning. `auto` follows the size of the returns. Scores and Q-values
                 stay in the environment's units.
-            fast: Compile the whole update, and on CUDA replay it as a graph.
+            fast: Compile the whole update, and on CUDA replay it as a graph. `auto` does so where the run is long
+                enough to repay that.
             threads: CPU threads for torch. By default one for small networks, unless OMP_NUM_THREADS is set.
             residual: SimBa's network: each of the equal `hidden_sizes` is a residual block, with its own LayerNorm.
             frozen_groups: In a team, these groups keep their weights, as from `init_from`, and act greedily.
@@ -159,7 +161,7 @@ class Agent(L.LightningModule):
         self.max_grad_norm = None if max_grad_norm is None else check_number("max_grad_norm", max_grad_norm, "(0, inf)")
         self.activation = check_choice("activation", activation, ACTIVATIONS)
         self.reward_scaler = RewardScaler(reward_scale)
-        self.fast = fast
+        self.fast = check_fast(fast)
         self.threads = None if threads is None else check_count("threads", threads)
         self.residual = residual
         self.automatic_optimization = False
@@ -566,7 +568,7 @@ class Agent(L.LightningModule):
 
     def on_train_start(self) -> None:
         check_callback_states(self.trainer)
-        self.run_state.start(self.acting, fast=self.fast, whole_episodes=self.data_needs().yields_episodes)
+        self.run_state.start(self.acting, self.fast, self.data_needs())
         for _, target in self.all_networks().target_pairs():
             target.eval()
         if self._frozen_groups and not self._has_learned and self.trainer.ckpt_path is None:

@@ -44,7 +44,6 @@ class CloningAgent(Agent):
             needs,
             gamma=self.gamma,
             action_sequence=None if self.action_sequence is None else int(self.action_sequence.length),
-            fixed_shapes=self.fast,
             demonstrations=True,
             learns_values=False,
         )

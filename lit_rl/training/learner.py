@@ -56,7 +56,7 @@ class CompiledPhases(Protocol):
     takes_the_step: bool  # if not, it leaves the gradients in the parameters
 
     def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
-        """The loss and the backward pass. None leaves them to the default path."""
+        """The loss and the backward pass. None leaves them to the uncompiled path."""
 
     def diagnose(self, phases: Sequence[Phase[Batch]], batch: Batch) -> dict[str, Tensor]:
         """The diagnostics of an update that is about to be made, if it is time for them. Nothing is changed."""

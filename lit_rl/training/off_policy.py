@@ -89,7 +89,6 @@ class OffPolicyAgent(Agent):
             n_step=self.n_step,
             prioritized=self.prioritized,
             action_sequence=None if self.action_sequence is None else int(self.action_sequence.length),
-            fixed_shapes=self.fast,
             updates_per_step=self.usual_updates_per_step,
         )
 

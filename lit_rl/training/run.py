@@ -1,5 +1,6 @@
 """One `fit` of an agent: what exists only while it trains, and what a checkpoint needs to continue it."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Never
 
@@ -10,16 +11,22 @@ from torchmetrics import Metric
 
 from lit_rl.backend.distributed import Stream, derive_seed
 from lit_rl.backend.lightning_internals import HOOK_NAME, logging_levels
+from lit_rl.callbacks.batching import first_batch_hook
+from lit_rl.callbacks.loop import is_small
+from lit_rl.data.base import run_data
 from lit_rl.errors import ConfigError
 from lit_rl.metrics.logbook import Logbook
 from lit_rl.policies.actor import Actor
 from lit_rl.runs.checkpoints import SavedRun
 from lit_rl.runs.generators import global_generators, restore_global_generators, seed_global_generators
+from lit_rl.training.compile.choice import Fast, reason_not_to_compile
 from lit_rl.training.learner import Learner, Trainable
 from lit_rl.training.optimization import Optimization
 from lit_rl.training.phases import Phase
 from lit_rl.training.statistics import Statistics
 from lit_rl.types.clock import Clock
+from lit_rl.types.needs import Needs
+from lit_rl.types.protocols import as_agent
 
 if TYPE_CHECKING:
     from lit_rl.training.compile.fast_path import FastPath
@@ -52,18 +59,15 @@ class FitState:
         self.optimization.check_in_use(self.trainer)
         self.learner = Learner(networks, phases, self.optimization, self.statistics, self.clock, self.trainer)
 
-    def start(self, actor: Actor, *, fast: bool, whole_episodes: bool) -> None:
+    def start(self, actor: Actor, fast: Fast, needs: Needs) -> None:
         trainer = self.trainer
         resumed = self._resumed
-        stale_because = None
         if resumed is not None:
-            stale_because = resumed["stale"]
             self.optimization.apply_changes(resumed["optimization"])
-        if fast:
-            from lit_rl.training.compile.fast_path import FastPath  # importing the tracer takes a second
-
-            self.fast_path = FastPath(self.learner, actor, trainer, self.logbook)
-            self.fast_path.start(whole_episodes=whole_episodes, stale_because=stale_because)
+        if fast == "auto":
+            self._compile_if_it_pays(actor, needs)
+        elif fast:
+            self._compile(actor, needs)
         if resumed is not None and len(resumed["generators"]) == trainer.world_size:
             restore_global_generators(resumed["generators"][trainer.global_rank], actor.device)
         elif trainer.world_size > 1:
@@ -90,6 +94,7 @@ class FitState:
             "statistics": self.statistics.pending(),
             "generators": global_generators(self.trainer.strategy.root_device),
             "logbook": self.logbook.state_dict(),
+            "compiles": self.fast_path is not None and self.fast_path.is_on,
             "stale": self.fast_path.stale_because if self.fast_path else None,
         }
 
@@ -139,6 +144,34 @@ class FitState:
             trainer.progress_bar_metrics[name] = float(number)
         elif prog_bar:
             self._for_progress_bar[name] = number
+
+    def _compile_if_it_pays(self, actor: Actor, needs: Needs) -> None:
+        """Choose a path and say which. A resumed run keeps its own, unless it was uncompiled and has become longer."""
+        resumed = self._resumed
+        if resumed is not None and resumed["compiles"]:
+            reason = self._compile(actor, needs)
+        elif resumed is not None and self.clock.total <= resumed["total_steps"]:
+            reason = "the run was saved without it"
+        else:
+            workload = run_data(self.trainer).workload()
+            agent = as_agent(self.trainer.lightning_module, self)
+            reason = reason_not_to_compile(workload, actor.device, is_small=is_small(agent))
+            reason = reason or self._compile(actor, needs, warn=False)
+        if self.trainer.is_global_zero:
+            print("Fast path: on." if reason is None else f"Fast path: off, as {reason}.", file=sys.stderr)
+
+    def _compile(self, actor: Actor, needs: Needs, *, warn: bool = True) -> str | None:
+        """Start the fast path, or return what stands in its way."""
+        from lit_rl.training.compile.fast_path import FastPath  # importing the tracer takes a second
+
+        stale_because = None if self._resumed is None else self._resumed["stale"]
+        self.fast_path = FastPath(self.learner, actor, self.trainer, self.logbook, stale_because)
+        obstacle = self.fast_path.obstacle()
+        if obstacle is None:
+            self.fast_path.start(needs, leaves_gradients=first_batch_hook(self.trainer) is not None)
+        elif warn:
+            self.fast_path.fall_back(obstacle)
+        return obstacle
 
 
 def _as_scalar(name: str, value: Tensor | float) -> Tensor:

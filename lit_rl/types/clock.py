@@ -1,7 +1,14 @@
 """A run's progress. The DataModule advances it, and everything else reads this one object."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+
+class Workload(NamedTuple):
+    """About what a whole run asks of one rank, as far as its options tell."""
+
+    updates: int
+    policy_calls: int = 0
 
 
 @dataclass

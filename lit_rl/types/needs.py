@@ -30,7 +30,6 @@ class Needs:
         n_step: Steps in a replayed return.
         prioritized: Replay by the errors that the agent reports.
         action_sequence: Replay this many actions in a row, not one.
-        fixed_shapes: Give all replayed batches one shape, as a compiled graph needs.
         whole_teams: A batch has the rows of all players of a team, side by side. So must a prepared rollout, and the
             recorded one also has `next_valid`.
         demonstrations: The loss has no meaning without demonstrations.
@@ -60,7 +59,6 @@ class Needs:
     n_step: int = 1
     prioritized: bool = False
     action_sequence: int | None = None
-    fixed_shapes: bool = False
     whole_teams: bool = False
     demonstrations: bool = False
     clones_actions: bool = False
@@ -83,6 +81,13 @@ class Needs:
         if self.on_policy:
             return self.whole_episodes
         return self.sequences and self.sequence_length is None
+
+    @property
+    def most_replayed_steps(self) -> int | None:
+        """The `steps` of a replayed trajectory with a sequence of full length. None for any other batch."""
+        if self.on_policy or not self.sequences or self.sequence_length is None:
+            return None
+        return self.context + self.sequence_length
 
     @property
     def imitates(self) -> bool:

@@ -151,7 +151,7 @@ def test_after_a_failed_capture_the_default_path_runs_on_the_first_stream():
             torch.manual_seed(0)
             agents.append(lit_rl.DQN(**SMALL, encoder=Waits(), fast=fast))
             fit(agents[-1], "CartPole-v1", 48)
-    assert any("Running the default path" in str(warning.message) for warning in caught)
+    assert any("The run goes on uncompiled" in str(warning.message) for warning in caught)
     assert runtime.current_stream() == stream
     torch.testing.assert_close(agents[0].state_dict(), agents[1].state_dict())
 

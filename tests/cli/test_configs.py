@@ -282,9 +282,10 @@ def test_every_packaged_config_trains_and_resumes(name):
 
 @pytest.mark.filterwarnings("error:(The fast path|Each batch holds)")
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", [name for name in TASK_CONFIGS if "fast: true" in TEXTS[name]])
-def test_a_config_that_asks_for_the_fast_path_gets_it(name, uncompiled, monkeypatch):
+@pytest.mark.parametrize("name", TASK_CONFIGS)
+def test_every_packaged_config_can_take_the_fast_path(name, uncompiled, monkeypatch):
     traced = []
+    monkeypatch.setattr("lit_rl.training.compile.fast_path.MAX_OPERATIONS", 10**6)
     monkeypatch.setattr(FastPath, "stop", lambda self: traced.append(self.compilations))
     short, length = prepared(name)
     succeed("fit", "--config", name, *short, "--model.fast=true", "--run_dir=run", f"{length}=80")

@@ -50,7 +50,9 @@ def stored(episodes, needs, capacity=1000):
 )
 def test_sequences_match_a_naive_twin(episodes, length, burn_in, stride, n_step, capacity, fixed):
     storage = stored(episodes, sequences(length, burn_in, stride), capacity)
-    batch, expected, first = all_transitions(storage, n_step=n_step, fixed_shapes=fixed), [], 0
+    batch, expected, first = all_transitions(storage, n_step=n_step), [], 0
+    if fixed and length:
+        batch = batch.padded_to(storage.needs.most_replayed_steps)
     for steps, terminated in episodes:
         ages = range(0, steps, stride) if length else [0]
         expected += [(first + age, age, steps - age, terminated) for age in ages if first + age >= storage.oldest]

@@ -70,7 +70,7 @@ def test_ppo_bootstraps_a_time_limit_with_the_memory_before_the_reset():
 def test_a_replayed_unroll_equals_stepping_and_padding_gets_no_gradient(cls):
     agent = cls(**SMALL, recurrence={**MEMORY, "sequence_length": 5, "burn_in": 0, "stride": 5})
     data = fit(agent, STEERING, 44)
-    batch = all_transitions(data, fixed_shapes=True)[:4]
+    batch = all_transitions(data).padded_to(5)[:4]
     features = unroll(agent.memory, agent.features, batch)[:, :, 0]
     state = None
     for time in range(3):

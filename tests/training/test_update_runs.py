@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import lightning as L
 import numpy as np
 import pytest
 import tasks
@@ -17,6 +18,7 @@ from helpers import (
     agent_names,
     assert_same_weights,
     fit,
+    keeping,
     make_agent,
     make_data,
     make_trainer,
@@ -106,6 +108,9 @@ def test_mixed_precision_does_not_reach_the_acting_within_a_run():
     assert modes == [False] * 10
 
 
+LATE = {"time_elapsed": {"train": 4000}}
+
+
 class Looking(lit_rl.DQN):
     def training_step(self, batch, batch_idx):
         self.seen.append(batch)
@@ -143,8 +148,23 @@ def test_a_graph_does_not_outlast_an_option_that_a_callback_changes(hook, uncomp
     torch.testing.assert_close(*(agent.state_dict() for agent in agents))
 
 
-def test_the_fast_overlay_raises_it():
-    assert "updates_per_batch: 64" in succeed("fit", "--model=DQN", "--config=fast", "--print_config")
+def test_by_default_a_batch_holds_many_updates_unless_a_hook_sees_each(recwarn):
+    counts = []
+    for callbacks in ([], [keeping([])]):
+        data = fit(lit_rl.DQN(**SMALL), "CartPole-v1", 200, callbacks)
+        counts.append((data.trainer.global_step, data.trainer.fit_loop.total_batch_idx + 1))
+    assert counts[0][0] == counts[1][0] == 40
+    assert counts[0][1] <= 2 and counts[1][1] >= 40
+    assert not any("updates_per_batch" in str(warning.message) for warning in recwarn)
+
+
+def test_max_time_ends_a_run_of_updates():
+    def pass_time(trainer, agent):
+        agent.after_each_update(lambda update: update.number == 3 and timer.load_state_dict(LATE))
+
+    timer = L.pytorch.callbacks.Timer({"hours": 1})
+    data = fit(lit_rl.DQN(**SMALL), "CartPole-v1", 200, [timer, LambdaCallback(on_train_start=pass_time)])
+    assert data.trainer.global_step == 3
 
 
 @given(st.integers(0, 10_000), st.integers(1, 3), st.integers(1, 3), st.integers(1, 30), st.integers(1, 9))

@@ -216,8 +216,8 @@ class Windows:
 class SequenceWindows(Windows):
     """Makes a `Trajectory` of the sequences that start at some rows.
 
-    It is as long as its longest sequence, unless shapes must stay fixed or only a device knows that length. The work
-    is done time first, on `[T, R]` with one column for each player, and then laid out as `[B, T, P]`.
+    It is as long as its longest sequence, unless only a device knows that length. The work is done time first,
+    on `[T, R]` with one column for each player, and then laid out as `[B, T, P]`.
     """
 
     def __init__(self, storage: Storage, needs: Needs, goal_task: GoalTask | None = None) -> None:
@@ -271,7 +271,7 @@ class SequenceWindows(Windows):
         chain = self._follow(slots, length or FIRST_EPISODE_LENGTH)
         while length is None and (chain[-1] != chain[-2]).any():
             chain = self._arrays.concatenate([chain, self._follow(chain[-1], len(chain))[1:]])
-        if length and (self.needs.fixed_shapes or self._arrays is not HOST):
+        if length and self._arrays is not HOST:
             return chain
         longest = int((chain[1:] != chain[:-1]).any(1).sum())
         return chain[: longest + 1]

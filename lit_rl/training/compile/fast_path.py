@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import sys
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, cast
@@ -13,6 +14,7 @@ import torch
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.trainer.states import RunningStage
 from torch import Tensor, nn
+from tqdm.auto import tqdm
 
 from lit_rl.backend.devices import CudaGraph, Function, is_cuda, without_fused_cpu_kernels
 from lit_rl.backend.lightning_internals import HOOK_COUNT, pin_forward
@@ -22,12 +24,14 @@ from lit_rl.errors import first_line
 from lit_rl.metrics.logbook import Logbook
 from lit_rl.policies.actor import Actor, Sampled, TensorState
 from lit_rl.training.adam import TracedAdam, is_plain_adam
+from lit_rl.training.compile.graph_cache import count_operations
 from lit_rl.training.compile.purity import Attributes, Tripwires
 from lit_rl.training.compile.tracing import Savepoint, compile_trace, trace
 from lit_rl.training.diagnostics import gradient_norm
 from lit_rl.training.learner import Learner, clip_, phase_loss
 from lit_rl.training.phases import Phase
 from lit_rl.types.batches import Batch, Observation, Trajectory, fields_of, from_fields
+from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Loss
 
 Tree = dict[str, Any]  # of tensors
@@ -36,21 +40,27 @@ _Key = tuple[Hashable, ...]  # a job, and the names and layouts of its inputs
 
 EPISODE_LENGTHS = (10, 20, 40, 80)  # whole episodes are padded to these; longer ones would take too long to compile
 DIAGNOSE_EVERY = 1000  # updates; a graph shows nothing of its insides, so this takes an uncompiled pass
+MAX_OPERATIONS = 3000  # of one graph; more would take over two minutes to compile
 MAX_LAYOUTS = 8  # of batches, for each of which a phase gets a graph
+
+SKIPPED_HOOKS = "hooks on modules or on the optimizer would not be called"
 
 _layout = operator.attrgetter("shape", "dtype")
 
 
 class _Graph(NamedTuple):
-    call: Function
+    call: Function | None  # None for one that is too large to compile
     outputs: Tree  # as they were while it was traced, for their structure
 
 
 class FastPath:
-    """Compiles each graph at its first use. Where one would not do what the default path does, that takes over."""
+    """Compiles each graph at its first use. Where one would not do what the uncompiled path does, that takes over."""
 
-    def __init__(self, learner: Learner, actor: Actor, trainer: L.Trainer, logbook: Logbook) -> None:
-        self.stale_because: str | None = None  # why the graphs went stale, which a resumed run must know
+    def __init__(
+        self, learner: Learner, actor: Actor, trainer: L.Trainer, logbook: Logbook, stale_because: str | None
+    ) -> None:
+        self.stale_because = stale_because  # why the graphs went stale, which a resumed run must know
+        self.is_on = False  # it has started, and has not fallen back
         self.takes_the_step = False
         self._learner = learner
         self._actor = actor
@@ -64,31 +74,48 @@ class FastPath:
         self._checked_at: int | None = None  # the count of Lightning's hooks when these were last found unchanged
         self._acting_rows: int | None = None
         self._adam: TracedAdam | None = None
-        self._pads = False
+        self._lengths: Sequence[int] = ()  # trajectories are padded to the least of these that holds them
+        self._leaves_gradients = False
         self._can_compile = True
 
     @property
     def compilations(self) -> int:
-        return len(self._graphs)
+        return sum(graph.call is not None for graph in self._graphs.values())
 
-    def start(self, *, whole_episodes: bool, stale_because: str | None) -> None:
-        self.stale_because = stale_because
-        obstacle = stale_because or self._obstacle()
-        if obstacle is not None:
-            self._fall_back(obstacle)
-            return
+    def obstacle(self) -> str | None:
+        """What is known to stand in its way before anything is traced."""
+        device = self._actor.device
+        if self.stale_because is not None:
+            return self.stale_because
+        if device.type != "cpu" and not is_cuda(device):
+            return f"it runs on CPU and CUDA, not on {device.type}"
+        if any(map(has_gradient_hooks, self._agent.parameters())):
+            return "hooks on gradients would not be called"
+        if self._learner.update_hook is not None:
+            return f"{self._learner.update_hook} would not be called"
+        if any(self._hooks):
+            return SKIPPED_HOOKS
+        return self._present_attributes().impure()
+
+    def start(self, needs: Needs, *, leaves_gradients: bool) -> None:
+        """Take over. With `leaves_gradients`, each update's are in the parameters afterwards, for a hook to read."""
+        self.is_on = True
         if isinstance(self._trainer.strategy, DDPStrategy):
             pin_forward(self._agent)
-        self._pads = whole_episodes
-        # The step stays outside where an all-reduce comes before it, where some batches take the default path, and
+        if needs.yields_episodes:
+            self._lengths = EPISODE_LENGTHS
+        elif needs.most_replayed_steps is not None:
+            self._lengths = [needs.most_replayed_steps]
+        # The step stays outside where an all-reduce comes before it, where some batches take the uncompiled path, and
         # where phases share a parameter, whose steps could then be counted only from its gradients.
         trained = list(itertools.chain.from_iterable(self._learner.trained_by.values()))
         phases_share = len(set(trained)) < len(trained)
-        steps_outside = self._trainer.world_size > 1 or whole_episodes or phases_share
+        steps_outside = self._trainer.world_size > 1 or needs.yields_episodes or phases_share
         if is_plain_adam(self._optimizer) and not steps_outside:
             self.takes_the_step = True
             self._adam = TracedAdam(self._optimizer, self._learner.trained_by, self._actor.device)
             mark_as_stepped(self._optimizer)
+        self._leaves_gradients = leaves_gradients or not self.takes_the_step
         self._learner.compiled = self
         self._actor.compiled = self.act
 
@@ -96,25 +123,32 @@ class FastPath:
         self._learner.compiled = None
         self._actor.compiled = None
 
+    def fall_back(self, reason: str) -> None:
+        self.stop()
+        self.is_on = False
+        if self._trainer.is_global_zero:
+            warnings.warn(f"The fast path does not apply: {reason}. The run goes on uncompiled.", stacklevel=1)
+
     def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
-        if self._pads:
+        if self._lengths:
             assert isinstance(batch, Trajectory)
-            if batch.steps > EPISODE_LENGTHS[-1]:
+            if batch.steps > self._lengths[-1]:
                 return None
-            batch = batch.padded_to(min(length for length in EPISODE_LENGTHS if length >= batch.steps))
+            if batch.steps not in self._lengths:
+                batch = batch.padded_to(min(length for length in self._lengths if length > batch.steps))
         if self._adam is not None:
             self._adam.prepare_step(phase)
         update = functools.partial(self._update, phase, type(batch), is_first)
         outputs = self._call((phase, is_first), update, fields_of(batch))
         if outputs is None:
             return None
-        if not self.takes_the_step:
+        if self._leaves_gradients:
             for position, parameter in enumerate(self._learner.parameters):
                 parameter.grad = outputs["gradients"].get(position)
         return Loss(outputs["total"], outputs["errors"], outputs["stats"])
 
     def act(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Sampled | None:
-        """Exploring actions for the collector. Batches of any other size are left to the default path."""
+        """Exploring actions for the collector. Batches of any other size are left to the uncompiled path."""
         leaf = obs if isinstance(obs, Tensor) else next(iter(obs.values()))
         if self._acting_rows is None:
             self._acting_rows = leaf.shape[0]
@@ -155,7 +189,7 @@ class FastPath:
             if self._adam is not None:
                 clip_(list(gradients.values()), networks.max_grad_norm, traced=True)
                 self._adam.step(gradients)
-            else:  # fused optimizers want gradients that are laid out like their parameters
+            if self._leaves_gradients:  # fused optimizers want gradients that are laid out like their parameters
                 outputs["gradients"] = {
                     position: torch.empty_like(parameter).copy_(gradients[parameter])
                     for position, parameter in enumerate(self._learner.parameters)
@@ -177,9 +211,9 @@ class FastPath:
     # Making graphs, and keeping them true.
 
     def _call(self, job: Hashable, function: Traced, given: Tree) -> Tree | None:
-        """The function's outputs, from its graph. None leaves the work to the default path."""
+        """The function's outputs, from its graph. None leaves the work to the uncompiled path."""
         if any(self._hooks):
-            self._fall_back("hooks on modules or on the optimizer would not be called")
+            self.fall_back(SKIPPED_HOOKS)
             return None
         # Attributes are set by a user's code alone, which runs in Lightning's hooks or after an update.
         hook_count = vars(self._agent)[HOOK_COUNT]
@@ -198,6 +232,8 @@ class FastPath:
             if key not in self._graphs:
                 return traced_outputs
             graph = self._graphs[key]
+        if graph.call is None:
+            return None
         return _refilled(graph.outputs, graph.call(inputs))
 
     def _check_attributes(self) -> bool:
@@ -212,14 +248,16 @@ class FastPath:
             if self._attributes.added() is None:
                 return True
         self._graphs.clear()
-        roots = {"self": self._agent, "policy": cast(nn.Module, self._actor.policy)}
-        self._attributes = Attributes(roots, self._state())
+        self._attributes = self._present_attributes()
         if self._adam is not None:
             self._attributes.watch("the optimizer's state or an option of it", self._adam.fixed_options)
         impure = self._attributes.impure()
         if impure is not None:
-            self._fall_back(impure)
+            self.fall_back(impure)
         return impure is None
+
+    def _present_attributes(self) -> Attributes:
+        return Attributes({"self": self._agent, "policy": cast(nn.Module, self._actor.policy)}, self._state())
 
     def _make_graph(self, key: _Key, function: Traced, given: Tree, inputs: list[Tensor]) -> Tree | None:
         """Tracing runs the function. If the trace proves useless, that run counts, and its outputs are returned."""
@@ -239,18 +277,18 @@ class FastPath:
         try:
             graph = self._trace(on_tensors, inputs, state)
             if self._logbook.calls > logged_before:
-                self._fall_back("self.log would run only once; return those values in Loss.stats")
+                self.fall_back("self.log would run only once; return those values in Loss.stats")
                 return outputs
             impurity = tripwires.tripped or self._attributes.changed() or self._attributes.added()
             if impurity is not None:
                 self._go_stale(f"the agent uses {impurity}, which can change, and a graph would keep its first value")
                 return outputs
-            call = self._compiled(graph, inputs, state) or on_tensors
+            call = self._compiled(graph, inputs, state)
             if is_cuda(device):
-                call = CudaGraph(call, inputs)
+                call = CudaGraph(call or on_tensors, inputs)
             self._graphs[key] = _Graph(call, outputs)
         except Exception as error:  # a user's module or a missing compiler can fail in any way
-            self._fall_back(f"compiling failed ({first_line(error)})")
+            self.fall_back(f"compiling failed ({first_line(error)})")
         before.restore()
         return None
 
@@ -268,8 +306,13 @@ class FastPath:
     def _compiled(
         self, graph: torch.fx.GraphModule | None, inputs: list[Tensor], state: list[Tensor]
     ) -> Function | None:
-        """None on CUDA if compiling fails, since the kernels of the default path can be recorded all the same."""
+        """None if it is too large. Also on CUDA if compiling fails, as uncompiled kernels can be recorded too."""
         if graph is None or not self._can_compile:
+            return None
+        operations = count_operations(graph)
+        if operations > MAX_OPERATIONS:
+            if self._trainer.is_global_zero:
+                tqdm.write(f"A graph of {operations:,} operations is too large to compile in time.", sys.stderr)
             return None
         try:
             call = compile_trace(graph, inputs, state)
@@ -293,24 +336,9 @@ class FastPath:
             state += self._adam.state()
         return state
 
-    def _obstacle(self) -> str | None:
-        device = self._actor.device
-        if device.type != "cpu" and not is_cuda(device):
-            return f"it runs on CPU and CUDA, not on {device.type}"
-        if any(map(has_gradient_hooks, self._agent.parameters())):
-            return "hooks on gradients would not be called"
-        if self._learner.update_hook is not None:
-            return f"{self._learner.update_hook} would not be called"
-        return None
-
     def _go_stale(self, reason: str) -> None:
         self.stale_because = reason
-        self._fall_back(reason)
-
-    def _fall_back(self, reason: str) -> None:
-        self.stop()
-        if self._trainer.is_global_zero:
-            warnings.warn(f"The fast path does not apply: {reason}. Running the default path.", stacklevel=1)
+        self.fall_back(reason)
 
 
 def _refilled(tree: Tree, leaves: Sequence[Tensor]) -> Tree:

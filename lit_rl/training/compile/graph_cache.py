@@ -19,23 +19,29 @@ from torch import Tensor
 from lit_rl.backend import torch_internals as internals
 from lit_rl.backend.private_files import make_private_folder
 from lit_rl.training.compile import cpu_rewrites
+from lit_rl.training.compile.watchdog import watching_compiler
 
 
 def compile_graph(
     graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]
 ) -> Callable[[list[Tensor]], Sequence[Tensor]]:
     folder = cache_folder()
+    what = f"a graph of {count_operations(graph):,} operations"
     if not all(tensor.is_cpu for tensor in examples):
-        with internals.compiling_in(folder / "inductor"):
+        with watching_compiler(what), internals.compiling_in(folder / "inductor"):
             return internals.compile_in_process(graph, examples, options)
     library = folder / f"{_fingerprint(graph, examples, options)}.so"
     if not _is_whole(library):
         with FileLock(library.with_suffix(".lock")):  # so that of several ranks or runs only one compiles
             if not _is_whole(library):
-                with internals.compiling_in(folder / "inductor"):
+                with watching_compiler(what), internals.compiling_in(folder / "inductor"):
                     built = internals.build_library(cpu_rewrites.rewritten(graph, examples), examples, options)
                 _store(built, library)
     return internals.load_library(library)
+
+
+def count_operations(graph: torch.fx.GraphModule) -> int:
+    return sum(node.op == "call_function" for node in graph.graph.nodes)
 
 
 def cache_folder() -> Path:

@@ -15,7 +15,7 @@ from lit_rl.backend.torch_internals import without_fake_values
 from lit_rl.training.compile.graph_cache import compile_graph
 
 INDUCTOR_OPTIONS = {
-    "fallback_random": True,  # the same random numbers as the default path
+    "fallback_random": True,  # the same random numbers as the uncompiled path
     "pattern_matcher": False,  # it would undo the rewrites for the CPU
     "size_asserts": False,
     "alignment_asserts": False,
@@ -45,13 +45,14 @@ def trace(function: Function, inputs: Sequence[Tensor], state: Sequence[Tensor])
     """Run `function` once, and note its operations. `state` is every tensor that it uses beside its inputs."""
     # The tracer follows tensors by identity, so modules need not be called in a functional form.
     with without_fake_values() if inputs[0].is_cpu else contextlib.nullcontext():
-        return make_fx(lambda *tensors: list(function(tensors[: len(inputs)])))(*inputs, *state)
+        graph = make_fx(lambda *tensors: list(function(tensors[: len(inputs)])))(*inputs, *state)
+    graph.graph.eliminate_dead_code()
+    return graph
 
 
 def compile_trace(graph: torch.fx.GraphModule, inputs: Sequence[Tensor], state: Sequence[Tensor]) -> Function:
     """The traced function for inputs of these shapes. Compiling may draw random numbers."""
     graph.graph.set_codegen(torch.fx.CodeGen())  # plain positional arguments, of which some are dropped below
-    graph.graph.eliminate_dead_code()
     aliases = []
     placeholders = [node for node in graph.graph.nodes if node.op == "placeholder"]
     for node, tensor in zip(placeholders[len(inputs) :], state, strict=True):

@@ -1,4 +1,4 @@
-"""The fast path does what the default path does."""
+"""The fast path does what the uncompiled path does."""
 
 import copy
 import functools
@@ -304,7 +304,7 @@ def test_the_rewrites_for_the_cpu_change_values_and_gradients_only_within_roundi
 def test_without_a_compiler_it_says_so_and_runs_the_default_path(tmp_path):
     missing = {"CXX": str(tmp_path / "no-compiler"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
     _, err = finish("fit", *CARTPOLE, "--config=fast", "--run_dir=fast", **missing)
-    assert "C++ compiler" in err and "Running the default path" in err
+    assert "C++ compiler" in err and "The run goes on uncompiled" in err
     succeed("fit", *CARTPOLE, "--run_dir=default")
     assert metrics("fast") == metrics("default")
 

@@ -143,14 +143,14 @@ def test_a_python_value_that_changes_is_named_and_the_updates_are_those_of_the_d
     ],
 )
 def test_a_subclass_that_makes_no_promise_is_named_and_takes_the_default_path(options):
-    with pytest.warns(UserWarning, match="`pure = True` are compiled, and these do not: Undeclared. Running"):
+    with pytest.warns(UserWarning, match="`pure = True` are compiled, and these do not: Undeclared. The run"):
         fast = train(True, cls=Undeclared, **options)
     assert_same_weights(fast, train(False, cls=Undeclared, **options))
 
 
 def test_an_encoder_that_makes_no_promise_is_named():
     encoder = Fading(3, 3)
-    with pytest.warns(UserWarning, match="these do not: Fading. Running"):
+    with pytest.warns(UserWarning, match="these do not: Fading. The run"):
         fast = train(True, encoder=copy.deepcopy(encoder))
     assert_same_weights(fast, train(False, encoder=encoder))
 
@@ -169,7 +169,7 @@ def test_an_encoder_that_makes_no_promise_is_named():
 )
 def test_a_part_with_a_method_of_its_own_is_named(option, part):
     mine = type("Mine", (part,), {"method": lambda self: None})
-    with pytest.warns(UserWarning, match="these do not: Mine. Running"):
+    with pytest.warns(UserWarning, match="these do not: Mine. The run"):
         fit(lit_rl.QAgent(hidden_sizes=[4], fast=True, **{option: mine()}), tasks.Noise, 56)
 
 
