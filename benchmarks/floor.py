@@ -16,7 +16,8 @@ class _Recording(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.calls, self._arguments = [], {}
+        self.calls = []
+        self._arguments = {}
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         if func.overloadpacket.__name__ in PRODUCTS:
@@ -32,8 +33,9 @@ class _Recorded(Exception):
 
 
 def products_of(work):
-    """A function that makes those of one slice on the default path."""
-    recording, starts = _Recording(), []
+    """A function that makes those of one uncompiled slice."""
+    recording = _Recording()
+    starts = []
 
     def after_update(steps):
         if not starts and steps > WARMUP_STEPS:

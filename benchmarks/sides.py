@@ -1,6 +1,7 @@
 """One side of a comparison, as a process: `python sides.py ROW SIDE DEVICE PRECISION`.
 
 After each slice of its steps it prints the processor time that the slice took, and waits for a line.
+Some peers run it in environments of their own, so it imports lit_rl and torch only where it uses them.
 """
 
 import importlib
@@ -10,10 +11,23 @@ import sys
 import tempfile
 import time
 
-from workloads import RECURRENT, UNADAPTED, WARMUP_STEPS, WORKLOADS
+from workloads import ENDLESS, RECURRENT, UNADAPTED, WARMUP_STEPS, WORKLOADS
 
-ENDLESS = 10**7
-PEERS = {"sb3": "stable_baselines3", "sb3-contrib": "sb3_contrib", "sbx": "sbx", "sbx-native": "sbx"}
+# The modules of the peers that have Stable-Baselines3's interface.
+PEERS = {
+    "sb3": "stable_baselines3",
+    "sb3-native": "stable_baselines3",
+    "sb3-contrib": "sb3_contrib",
+    "sbx": "sbx",
+    "sbx-native": "sbx",
+}
+# Our modules for the peers that have an environment of their own.
+PEERS_APART = {"rltools": "rltools_peer", "rejax": "rejax_peer", "rejax-legacy": "rejax_peer"}
+# The value of `fast` for each of our sides.
+OURS = {"default": "auto", "uncompiled": False}
+# For each value of `fast`, the options of the agent and of the data.
+AGENT_OPTIONS = {"auto": {}, True: {"fast": True}, False: {"fast": False}}
+DATA_OPTIONS = {"auto": {}, True: {"updates_per_batch": 64}, False: {"updates_per_batch": 1}}
 
 
 def keep_to_one_core():
@@ -31,11 +45,14 @@ def processor_time():
 
 def mean_score(envs, act, by_success=False):
     """Over the first episode of each copy in a vector environment. Every side plays the same episodes."""
-    obs, totals, playing = envs.reset(seed=1_000_000)[0], 0.0, True
+    obs, _ = envs.reset(seed=1_000_000)
+    totals = 0.0
+    playing = True
     while playing is True or playing.any():
         obs, rewards, terminated, truncated, info = envs.step(act(obs))
         rewards = info["is_success"] * (terminated | truncated) if by_success else rewards
-        totals, playing = totals + rewards * playing, playing & ~(terminated | truncated)
+        totals = totals + rewards * playing
+        playing = playing & ~(terminated | truncated)
     return float(totals.mean())
 
 
@@ -43,7 +60,9 @@ class Turns:
     """The first two slices hold all compilation."""
 
     def __init__(self, slice_steps, clock=processor_time):
-        self._slice_steps, self._next, self._clock = slice_steps, None, clock
+        self._slice_steps = slice_steps
+        self._next = None
+        self._clock = clock
         self._since = 0.0 if clock is processor_time else clock()
 
     def reached(self, steps):
@@ -90,20 +109,18 @@ def watching(agent, look):
 
 
 def train_ours(work, after_update, *, fast, device="cpu", **options):
-    """`after_update` is given the environment steps so far. Nothing is evaluated."""
-    import yaml
+    """Train without evaluating. `after_update` is given the environment steps so far.
+
+    `fast` is True, False, or "auto", which leaves compiling and the updates of a batch to the library.
+    """
     from lit_rl.callbacks import Evaluation
 
     import lit_rl
-    from lit_rl.cli.configs import packaged
 
-    overlay = yaml.safe_load(packaged()["fast"].read_text())
-    agent = getattr(lit_rl, work.agent)(
-        **{**UNADAPTED, **work.options}, **(overlay["model"]["init_args"] if fast else {})
-    )
+    agent = getattr(lit_rl, work.agent)(**{**UNADAPTED, **work.options}, **AGENT_OPTIONS[fast])
     usual = {"warmup_steps": WARMUP_STEPS} if agent.usual_data == "ReplayDataModule" else {}
     given = {"total_steps": ENDLESS, "steps_per_epoch": ENDLESS, **usual, **work.data}
-    data = getattr(lit_rl, agent.usual_data)(**given, **(overlay["data"] if fast else {}))
+    data = getattr(lit_rl, agent.usual_data)(**given, **DATA_OPTIONS[fast])
     watch = watching(agent, lambda: after_update(data.clock.env_steps))
     with tempfile.TemporaryDirectory() as directory:
         make_trainer(directory, device, watch, Evaluation(episodes=0), **options).fit(agent, data)
@@ -118,7 +135,8 @@ def train_peer(work, side, after_step):
             after_step(self.num_timesteps)
             return True
 
-    peer = work.peer(importlib.import_module(PEERS[side]), native_copies if side == "sbx-native" else make_vec_env)
+    copies = native_copies if side.endswith("-native") else make_vec_env
+    peer = work.peer(importlib.import_module(PEERS[side]), copies)
     peer.learn(ENDLESS, Watch())
 
 
@@ -143,31 +161,44 @@ def native_copies(env_id, count):
 
         close = set_attr = env_method = env_is_wrapped = get_attr
 
-    envs, infos = gym.make_vec(env_id, count, "vector_entry_point"), [{}] * count
+    envs = gym.make_vec(env_id, count, "vector_entry_point")
+    infos = [{}] * count
     return Native(count, envs.single_observation_space, envs.single_action_space)
 
 
+def time_after_gpu():
+    """The time on the clock, once the GPU has finished its work."""
+    import torch
+
+    torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def repeat_products(work, turns):
+    from floor import products_of
+
+    replay = products_of(work)
+    while True:
+        replay()
+        turns.hand_over()
+
+
 def main(row, side, device="cpu", precision="32-true"):
-    work, clock = {**WORKLOADS, **RECURRENT}[row], processor_time
+    work = {**WORKLOADS, **RECURRENT}[row]
     if device == "cpu":
         keep_to_one_core()
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    else:
-        import torch
-
-        clock = lambda: torch.cuda.synchronize() or time.perf_counter()  # noqa: E731
+    if side == "rejax-legacy":
+        os.environ["XLA_FLAGS"] = f"--xla_cpu_use_thunk_runtime=false {os.environ['XLA_FLAGS']}"
+    turns = Turns(work.slice_steps, processor_time if device == "cpu" else time_after_gpu)
     if side == "floor":
-        from floor import products_of
-
-        replay, turns = products_of(work), Turns(work.slice_steps)
-        while True:
-            replay()
-            turns.hand_over()
-    turns = Turns(work.slice_steps, clock)
-    if side in PEERS:
+        repeat_products(work, turns)
+    elif side in PEERS:
         train_peer(work, side, turns.reached)
+    elif side in PEERS_APART:
+        importlib.import_module(PEERS_APART[side]).train(work, turns.reached)
     else:
-        train_ours(work, turns.reached, fast=side == "fast", device=device, precision=precision)
+        train_ours(work, turns.reached, fast=OURS[side], device=device, precision=precision)
 
 
 if __name__ == "__main__":

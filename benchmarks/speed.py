@@ -17,6 +17,7 @@ import costs
 import loading
 import many_runs
 import offline
+import own_python
 import side_by_side
 import time_to_score
 import torch
@@ -26,6 +27,7 @@ from workloads import WORKLOADS
 
 SECTIONS = {
     "throughput": side_by_side.measure,
+    "own-python": own_python.measure,
     **{f"{name}-race": functools.partial(time_to_score.measure, name) for name in time_to_score.RACES},
     "recurrent": side_by_side.measure_recurrent,
     "many-runs": many_runs.measure,
@@ -46,12 +48,14 @@ def main():
     parser.add_argument("--precision", default="32-true", help="lit_rl's, in the throughput section")
     parser.add_argument("--threads", type=int, default=1, help="for both sides")
     parser.add_argument("--d3rlpy-python", help="for the offline sections: a Python that has d3rlpy")
+    parser.add_argument("--rltools-python", help="for the throughput section: a Python that has RLtools and MKL")
+    parser.add_argument("--rejax-python", help="for the throughput section: a Python that has rejax")
+    parser.add_argument("--rejax-legacy-python", help="the same with JAX 0.6, which still has XLA's older CPU runtime")
     options = parser.parse_args()
     with_d3rlpy = {"offline", "offline-control"}
-    left_out = {
-        "fetch-reach-race",
-        *(() if options.d3rlpy_python else with_d3rlpy),
-    }  # that race needs the `robots` extra
+    left_out = {"fetch-reach-race"}  # it needs the `robots` extra
+    if not options.d3rlpy_python:
+        left_out |= with_d3rlpy
     sections = options.sections or [name for name in SECTIONS if name not in left_out]
     if set(sections) - set(SECTIONS) or (with_d3rlpy & set(sections) and not options.d3rlpy_python):
         parser.error(f"the sections are {', '.join(SECTIONS)}; the offline ones need --d3rlpy-python")

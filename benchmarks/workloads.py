@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+ENDLESS = 10**7
 WARMUP_STEPS = 512
+CAPACITY = 100_000
 EPSILON = 0.05
 ATARI = {"env": "ALE/Pong-v5", "env_kwargs": {"frameskip": 1}, "wrappers": ["AtariPreprocessing"], "frame_stack": 4}
 PONG_DATA = {**ATARI, "num_envs": 1, "batch_size": 32, "updates_per_step": 0.25}
@@ -22,11 +24,16 @@ PLAIN = {
 PEER = {
     "learning_rate": 1e-4,
     "learning_starts": WARMUP_STEPS,
-    "buffer_size": 100_000,
+    "buffer_size": CAPACITY,
     "target_update_interval": 1000,
     "exploration_initial_eps": EPSILON,
     "exploration_final_eps": EPSILON,
 }
+
+# Where we step a native vector environment, these peers are timed both on that and on their usual copies.
+BOTH_WAYS = ("sb3", "sb3-native", "sbx", "sbx-native")
+# XLA's older CPU runtime is faster on some rows, and slower on others.
+REJAX = ("rejax", "rejax-legacy")
 
 
 class Work(NamedTuple):
@@ -41,12 +48,18 @@ class Work(NamedTuple):
     peers: tuple[str, ...] = ("sb3", "sbx")
 
 
-def dqn(width, batch, period, slice_steps, num_envs=1, collect_steps=None):
-    collect_steps, network = collect_steps or period, {"net_arch": [width, width]}
-    theirs = {"train_freq": collect_steps // num_envs, "gradient_steps": collect_steps // period, **PEER}
-    pace = f"{collect_steps} steps and then {collect_steps // period} update" + "s" * (collect_steps > period)
+def counted(number, thing):
+    return f"{number} {thing}" if number == 1 else f"{number} {thing}s"
+
+
+def dqn(width, batch, period, slice_steps, num_envs=1, collect_steps=None, vectorization="sync", peers=("sb3", "sbx")):
+    collect_steps = collect_steps or period
+    updates = collect_steps // period
+    network = {"net_arch": [width, width]}
+    theirs = {"train_freq": collect_steps // num_envs, "gradient_steps": updates, **PEER}
+    envs = counted(num_envs, "native environment" if vectorization == "native" else "environment")
     return Work(
-        f"DQN {width}×{width}, batch {batch}, {num_envs} environment{'s' * (num_envs > 1)}, {pace}",
+        f"DQN {width}×{width}, batch {batch}, {envs}, {collect_steps} steps and then {counted(updates, 'update')}",
         "DQN",
         {
             "hidden_sizes": [width, width],
@@ -61,11 +74,29 @@ def dqn(width, batch, period, slice_steps, num_envs=1, collect_steps=None):
             "batch_size": batch,
             "updates_per_step": 1 / period,
             "collect_steps": collect_steps,
+            "vectorization": vectorization,
         },
         lambda peer, copies: peer.DQN(
             "MlpPolicy", copies("CartPole-v1", num_envs), batch_size=batch, policy_kwargs=network, **theirs
         ),
         slice_steps,
+        peers,
+    )
+
+
+def sac(width, batch, slice_steps, peers=("sb3", "sbx")):
+    sizes = [width, width]
+    theirs = {"learning_starts": WARMUP_STEPS, "batch_size": batch}
+    return Work(
+        f"SAC {width}×{width}, batch {batch}, Pendulum, an update a step",
+        "SAC",
+        {"hidden_sizes": sizes, "lr": 1e-3, "target_tau": 0.005, "temperature": 1.0, "layer_norm": False},
+        {"env": "Pendulum-v1", "num_envs": 1, "batch_size": batch, "updates_per_step": 1},
+        lambda peer, copies: peer.SAC(
+            "MlpPolicy", copies("Pendulum-v1", 1), 1e-3, policy_kwargs={"net_arch": sizes}, **theirs
+        ),
+        slice_steps,
+        peers,
     )
 
 
@@ -89,7 +120,8 @@ def ppo(num_envs, length, batch, slice_steps, vectorization="sync", peers=("sb3"
 
 def recurrent_ppo(task, sequence_length):
     """The sizes of the packaged config. The peer's policy and value also share one LSTM."""
-    env_id, network = f"popgym-{task}Easy-v0", {"net_arch": [64], "lstm_hidden_size": 64}
+    env_id = f"popgym-{task}Easy-v0"
+    network = {"net_arch": [64], "lstm_hidden_size": 64}
 
     def peer(module, copies):
         import popgym  # noqa: F401
@@ -109,7 +141,7 @@ def recurrent_ppo(task, sequence_length):
     )
 
 
-def pong_peer(peer, _=None, buffer_size=100_000):
+def pong_peer(peer, _=None, buffer_size=CAPACITY):
     import ale_py
     import gymnasium as gym
     from stable_baselines3.common.env_util import make_atari_env
@@ -125,7 +157,8 @@ def walker():
     import gymnasium as gym
 
     class Walker(gym.Env):
-        observation_space, action_space = gym.spaces.Box(-1, 1, (24,)), gym.spaces.Box(-1, 1, (6,))
+        observation_space = gym.spaces.Box(-1, 1, (24,))
+        action_space = gym.spaces.Box(-1, 1, (6,))
 
         def reset(self, **_):
             return self.observation_space.sample(), {}
@@ -143,16 +176,11 @@ RECURRENT = {
 WORKLOADS = {
     "dqn": dqn(64, 32, 4, 1000),
     "dqn-8": dqn(64, 32, 4, 2560, num_envs=8, collect_steps=256),
-    "sac": Work(
-        "SAC 256×256, batch 256, Pendulum, an update a step",
-        "SAC",
-        {"hidden_sizes": [256, 256], "lr": 1e-3, "target_tau": 0.005, "temperature": 1.0, "layer_norm": False},
-        {"env": "Pendulum-v1", "num_envs": 1, "batch_size": 256, "updates_per_step": 1},
-        lambda peer, copies: peer.SAC("MlpPolicy", copies("Pendulum-v1", 1), 1e-3, learning_starts=WARMUP_STEPS),
-        30,
-    ),
-    "ppo": ppo(8, 128, 256, 4096),
-    "ppo-1024": ppo(1024, 32, 4096, 32768, "native", ("sb3", "sbx", "sbx-native")),
+    "dqn-native": dqn(64, 32, 4, 2560, num_envs=8, vectorization="native", collect_steps=8, peers=(*BOTH_WAYS, *REJAX)),
+    "sac-small": sac(64, 100, 500, peers=("sb3", "sbx", "rltools", *REJAX)),
+    "sac": sac(256, 256, 30),
+    "ppo": ppo(8, 128, 256, 4096, peers=("sb3", "sbx", *REJAX)),
+    "ppo-1024": ppo(1024, 32, 4096, 32768, "native", BOTH_WAYS),
     "pong-dqn": Work(
         "DQN, Pong, Nature CNN, batch 32, 4 steps and then 1 update",
         "DQN",
