@@ -1,6 +1,7 @@
 """The checkpoints of a run."""
 
 import math
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from lit_rl.callbacks.validation import ACTION_ERROR, LOSS, plays_episodes
 from lit_rl.backend.distributed import gather
 from lit_rl.backend.lightning_internals import callbacks_of
 from lit_rl.data.base import run_data
-from lit_rl.errors import ConfigError, check_choice, check_number, did_you_mean
+from lit_rl.errors import ActorError, ConfigError, check_choice, check_number, did_you_mean
 from lit_rl.runs.files import keep_copy, read_file
 from lit_rl.runs.layout import CHECKPOINTS, SCORE
 from lit_rl.runs.locations import check_local
@@ -116,6 +117,13 @@ class RunCheckpoint(StopOnSignal, Checkpoint):
     def on_train_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         if not gather(self.last_path.exists())[0]:  # a fork of a finished run has had no epoch
             self._save_last(trainer)
+
+    def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, ActorError) and (exception.is_on_all_ranks or trainer.world_size == 1):
+            path = self._save_last(trainer) if run_directory(trainer).has_begun else None
+            if path is not None and trainer.is_global_zero:
+                print(f"\nAn actor has failed at step {self._clock.now:,}. Saved {path}", file=sys.stderr)
+        super().on_exception(trainer, pl_module, exception)
 
     def state_dict(self) -> dict[str, Any]:
         return {"monitor": self.monitor, "mode": self.mode, "best_score": self.best_score}

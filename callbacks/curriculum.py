@@ -1,5 +1,6 @@
 """Tasks that get harder as training goes on."""
 
+import functools
 import math
 
 import lightning as L
@@ -8,6 +9,7 @@ from lit_rl.callbacks.base import RunCallback
 from lit_rl.data.base import run_data
 from lit_rl.data.online import OnlineData
 from lit_rl.envs import TrafficJunction
+from lit_rl.envs.base import Envs
 from lit_rl.envs.tasks.arrays import ArrayEnvs
 from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.policies.exploration import linear, steps_of
@@ -42,16 +44,14 @@ class AddRateCurriculum(RunCallback):
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         data = run_data(trainer)
-        task = None
-        if isinstance(data, OnlineData) and isinstance(data.envs, ArrayEnvs):
-            task = data.envs.task
-        if not isinstance(task, TrafficJunction):
+        end = data.collector.ask_envs(_add_rate_of) if isinstance(data, OnlineData) else None
+        if not isinstance(data, OnlineData) or end is None:
             raise ConfigError("AddRateCurriculum needs the environment lit_rl/TrafficJunction-v0.")
         self._clock = data.clock
         self._hold = steps_of(self.hold_steps, self.hold_share, data.clock.total)
         self._ramp = steps_of(self.ramp_steps, self.ramp_share, data.clock.total)
-        self._task = task
-        self._end = task.add_rate
+        self._collector = data.collector
+        self._end = end
         self._set_rate()
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
@@ -62,10 +62,22 @@ class AddRateCurriculum(RunCallback):
         rate = linear(self.start, self._end, progress)
         if 0 < progress < 1:
             rate = math.floor(100 * rate + 1e-9) / 100
-        self._task.add_rate = rate
+        self._rate = rate
+        self._collector.change_envs("add_rate", functools.partial(_set_add_rate, rate))
 
     def take_metrics(self) -> dict[str, float]:
-        return {"train/add_rate": self._task.add_rate}
+        return {"train/add_rate": self._rate}
+
+
+def _add_rate_of(envs: Envs) -> float | None:
+    if isinstance(envs, ArrayEnvs) and isinstance(envs.task, TrafficJunction):
+        return envs.task.add_rate
+    return None
+
+
+def _set_add_rate(rate: float, envs: Envs) -> None:
+    assert isinstance(envs, ArrayEnvs) and isinstance(envs.task, TrafficJunction)
+    envs.task.add_rate = rate
 
 
 class PenaltyCurriculum(RunCallback):

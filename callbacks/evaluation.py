@@ -263,6 +263,8 @@ class Evaluation(RunCallback):
         can_share = isinstance(self._data, OnlineData) and not self._changes_env
         if self._shares_envs and self._episodes_to_play and not can_share:
             raise ConfigError("Only a training environment can be shared, and only as it is.")
+        if self._shares_envs and self._episodes_to_play and self._data.actors > 1:
+            raise ConfigError("share_env plays in the environments of one process. Drop it, or set data.actors: 1.")
 
     def _settle_opponents(self) -> None:
         """Make the task, with the opponents as they are now."""

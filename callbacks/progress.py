@@ -37,6 +37,7 @@ class ProgressBar(RunCallback, callbacks.ProgressBar):
         self._enabled = True
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self._is_alone = trainer.world_size == 1
         if self._enabled:
             clock = run_data(trainer).clock
             options: dict[str, Any] = {"unit_scale": True, "dynamic_ncols": True, "smoothing": 0.05}
@@ -44,6 +45,10 @@ class ProgressBar(RunCallback, callbacks.ProgressBar):
                 total=clock.total, initial=clock.now, unit=f" {clock.noun}", mininterval=0, miniters=0, **options
             )
             self._next_refresh = time.monotonic() + self.refresh_seconds
+
+    def needs_batch_end(self) -> bool:
+        """Under DDP the ranks would not agree."""
+        return self._is_alone and self._bar is not None and time.monotonic() >= self._next_refresh
 
     def on_train_batch_end(self, trainer: L.Trainer, *_: object) -> None:
         if self._bar is not None and time.monotonic() >= self._next_refresh:

@@ -1,5 +1,6 @@
 """Opponents made of the agent's own past."""
 
+import functools
 from typing import Any
 
 import lightning as L
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from lit_rl.data.base import run_data
 from lit_rl.data.online import OnlineData
+from lit_rl.envs.base import Envs
 from lit_rl.envs.games.opponents import AgentOpponent, Pool
 from lit_rl.envs.gym.batching import PythonEnvs
 from lit_rl.errors import ConfigError, check_count, check_number
@@ -39,11 +41,11 @@ class SelfPlay(RunCallback):
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         data = run_data(trainer)
-        if not (isinstance(data, OnlineData) and isinstance(data.envs, PythonEnvs) and data.envs.seats > 1):
+        if not (isinstance(data, OnlineData) and data.envs.seats > 1):
             raise ConfigError("SelfPlay needs a turn-based PettingZoo game that is not cooperative.")
         self._agent = as_agent(pl_module, self)
         self._clock = data.clock
-        self._envs = data.envs
+        self._collector = data.collector
         self.pool = []
         for weights in self._saved[: self.pool_size]:
             policy = self._agent.snapshot()
@@ -77,4 +79,9 @@ class SelfPlay(RunCallback):
 
     def _hand_out(self) -> None:
         members = [AgentOpponent(policy.acting, "snapshot", self.epsilon) for policy in self.pool]
-        self._envs.call_all("set_pool", Pool(members, self.share))
+        self._collector.change_envs("pool", functools.partial(_set_pool, Pool(members, self.share)))
+
+
+def _set_pool(pool: Pool, envs: Envs) -> None:
+    assert isinstance(envs, PythonEnvs)
+    envs.call_all("set_pool", pool)

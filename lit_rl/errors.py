@@ -26,6 +26,16 @@ class EnvError(LitRLError, RuntimeError):
     """An environment crashed or returned something unusable."""
 
 
+class ActorError(EnvError):
+    """An actor's process has raised or died in the midst of a run.
+
+    Attributes:
+        is_on_all_ranks: Whether every rank raises it at the same point, so that they can save together.
+    """
+
+    is_on_all_ranks = False
+
+
 class CheckpointError(LitRLError, RuntimeError):
     """A checkpoint or replay file cannot be written or read."""
 

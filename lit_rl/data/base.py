@@ -134,6 +134,7 @@ class RunData(L.LightningDataModule):
     action_range: Sequence[float] | None = None
     critic_state: bool | None = None
     framing = UNCHANGED
+    actors = 0
     save_replay = True
     takes_update_runs = True
 

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.backend.arrays import Arrays, arrays_for, moved
+from lit_rl.backend.arrays import Arrays, arrays_for
 from lit_rl.backend.distributed import Stream, derive_seed, gather
 from lit_rl.backend.promises import promises
+from lit_rl.data.actors.collector import ActorCollector
 from lit_rl.data.base import EnvSource, OpponentOption, RunData, UpdatesPerBatch
-from lit_rl.data.collection.collector import Collector, Recorder
+from lit_rl.data.collection.collector import Behaviour, Collector, Recorder
+from lit_rl.data.collection.local import TrainingEnvs
 from lit_rl.data.return_sizes import ReturnSizes
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import NATIVE, EnvFactory
-from lit_rl.envs.games.live import LiveEnvs
 from lit_rl.envs.games.openspiel import partnerships_of
 from lit_rl.envs.games.saved_opponents import LIVE
 from lit_rl.envs.gym.batching import HOSTS
@@ -27,7 +28,7 @@ from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import Keywords, Recipe
 from lit_rl.spaces.observations import present
 from lit_rl.types.clock import Clock
-from lit_rl.types.protocols import Exploring
+from lit_rl.types.games import Game
 
 
 class OnlineData(RunData):
@@ -60,6 +61,7 @@ class OnlineData(RunData):
         info_keys: list[str] | None = None,
         bootstrap_success: bool | None = None,
         sides: list[list[int]] | None = None,
+        actors: int = 0,
     ) -> None:
         """Steps are environment steps, summed over all environments and ranks.
 
@@ -101,6 +103,8 @@ class OnlineData(RunData):
                 tasks whose rewards would go on. By default only with ManiSkill's dense rewards.
             sides: The seats of each partnership in a turn-based game, such as `[[0, 2], [1, 3]]`. Partners share their
                 rewards, and the agent moves them all. In a live game of bridge they are set by themselves.
+            actors: Processes on each rank that share its `num_envs`, and step them while the agent learns. Their
+                weights lag a little. With `hardware`, the one actor never waits for an update.
         """
         clock = Clock(check_count("total_steps", total_steps), check_count("steps_per_epoch", steps_per_epoch))
         scripted = {}
@@ -131,6 +135,8 @@ class OnlineData(RunData):
         )
         super().__init__(clock, make_env, seed, updates_per_batch)
         self.num_envs = 1 if hardware else check_count("num_envs", num_envs)
+        self.actors = check_count("actors", actors, minimum=0)
+        self._check_actors()
         self.opponent = opponent
         if action_range is not None:
             is_pair = np.shape(action_range) == (2,)
@@ -150,22 +156,12 @@ class OnlineData(RunData):
         self._summaries = RunningSummaries()
         self._unseen_info = list(self.make_env.info_keys or ())
         self._ended_since_lending = 0
-        self._seed_generators()
-        seed = derive_seed(self.seed, Stream.EPISODES, self._rank)
         with_state = self._wants_state()
-        self.envs = self.make_env.open(
-            self.num_envs, self.vectorization, self.opponent, device=self._device, seed=seed, with_state=with_state
-        )
+        self.collector = self._open_collector(with_state=with_state)
+        self.envs = self.collector.envs
+        self._sampling_rng = self._generator(Stream.SAMPLING)
         self._running = True
         try:
-            if self.envs.count != self.num_envs:
-                raise ConfigError(
-                    f"{self.envs.name} has {self.envs.count:,} copies, but num_envs is {self.num_envs:,}. "
-                    f"Set num_envs={self.envs.count}, or pass a function that takes num_envs and uses it."
-                )
-            self.envs.bootstrap_success(self.bootstrap_success)
-            self.envs.use_for_training()
-            self.collector = self._make_collector()
             self._check_simulators_device()
             if self.trainer is not None and self.trainer.checkpoint_callbacks:
                 to_storable(self.envs.state_dict())  # so that what cannot be saved is refused now
@@ -173,9 +169,6 @@ class OnlineData(RunData):
             self._check_critic(with_state=with_state)
             self._check_seats()
             self.prepare_recording()
-            places = self._rank * self.num_envs + np.arange(self.num_envs)  # among the copies of all ranks
-            ladder = places / max(self._ranks * self.num_envs - 1, 1)
-            self._ladder = moved(ladder.repeat(self.spaces.team_size), self.collector.arrays)
         except BaseException:
             self.close()
             raise
@@ -190,6 +183,7 @@ class OnlineData(RunData):
                 "their end. Raise steps_per_epoch to several times num_envs × the length of an episode."
             )
         self._ended_since_lending = 0
+        self.collector.pause()
         yield self.envs
         if self.envs.autoresets:
             self.envs.report(RunningSummaries())  # it has added up the evaluation's episodes too
@@ -215,17 +209,18 @@ class OnlineData(RunData):
         if metrics and self._unseen_info:
             self._warn(f"info_keys: no episode of {self.envs.name} has given {', '.join(self._unseen_info)} so far.")
             self._unseen_info = []
-        return prefixed("train", metrics)
+        return prefixed("train", metrics) | self.collector.take_metrics()
 
     def save_run(self) -> dict[str, Any]:
         summaries = self._summaries.copy()
         self.collector.report(summaries, keep=True)  # a save must not regroup any sum
         of_rank = {
             "collector": self.collector.state_dict(),
-            "generators": [rng.bit_generator.state for rng in (self._exploration_rng, self._sampling_rng)],
+            "generators": [rng.bit_generator.state for rng in self._generators],
         }
         state = super().save_run()
-        state[DATA_KEY].update(episodes=summaries.pending(), num_envs=self.num_envs, ranks=to_storable(gather(of_rank)))
+        state[DATA_KEY].update(episodes=summaries.pending(), num_envs=self.num_envs, actors=self.actors)
+        state[DATA_KEY]["ranks"] = to_storable(gather(of_rank))
         return state
 
     def resume_run(self, state_dict: dict[str, Any]) -> None:
@@ -234,35 +229,55 @@ class OnlineData(RunData):
 
     def _resume_episodes(self, saved: dict[str, Any], *, with_recorder: bool) -> bool:
         """Bring the environments back, and say whether that could be exact."""
-        before = (len(saved["ranks"]), saved["num_envs"])
-        now = (self._ranks, self.num_envs)
+        before = (len(saved["ranks"]), saved["num_envs"], saved["actors"])
+        now = (self._ranks, self.num_envs, self.actors)
         if before == now and self.seed == saved["seed"]:
             of_rank = from_storable(saved["ranks"][self._rank])
-            for rng, state in zip((self._exploration_rng, self._sampling_rng), of_rank["generators"], strict=True):
+            for rng, state in zip(self._generators, of_rank["generators"], strict=True):
                 rng.bit_generator.state = state
             self.collector.load_state_dict(of_rank["collector"], with_recorder=with_recorder)
             return True
         self._warn(
-            f"The run had {before[0]} rank(s) of {before[1]} environment(s) and seed {saved['seed']}, and now has "
-            f"{now[0]} of {now[1]} and seed {self.seed}. It continues with new episodes, so the resume is not exact."
+            f"The run had {before[0]} rank(s) of {before[1]} environment(s), {before[2]} actor(s) and seed "
+            f"{saved['seed']}, and now has {now[0]} of {now[1]}, {now[2]} and seed {self.seed}. It continues with new "
+            "episodes, so the resume is not exact."
         )
-        self._seed_generators()
-        self.collector.seeds = self._generator(Stream.EPISODES)
-        self.collector.restart_all()
+        self._sampling_rng = self._generator(Stream.SAMPLING)
+        self.collector.behaviour.rng = self._generator(Stream.EXPLORATION)
+        self.collector.start_anew(self._generator(Stream.EPISODES))
         return False
 
-    def _seed_generators(self) -> None:
-        self._exploration_rng = self._generator(Stream.EXPLORATION)
-        self._sampling_rng = self._generator(Stream.SAMPLING)
+    @property
+    def _generators(self) -> tuple[np.random.Generator, np.random.Generator]:
+        return self.collector.behaviour.rng, self._sampling_rng
 
-    def _make_collector(self) -> Collector:
-        needs = self._agent.data_needs()
-        return Collector(
-            self.envs,
-            self._generator(Stream.EPISODES),
-            whole_episodes=needs.on_policy and needs.whole_episodes,
-            whole_teams=not needs.on_policy and (needs.whole_teams or bool(self.envs.spaces.groups)),
+    def _open_collector(self, *, with_state: bool) -> Collector:
+        envs = TrainingEnvs(
+            make_env=self.make_env,
+            count=self.num_envs,
+            vectorization=self.vectorization,
+            opponent=self.opponent,
+            device=self._device,
+            seed=derive_seed(self.seed, Stream.EPISODES, self._rank),
+            with_state=with_state,
+            bootstrap_success=self.bootstrap_success,
         )
+        places = self._rank * self.num_envs + np.arange(self.num_envs)  # among the copies of all ranks
+        ladder = places / max(self._ranks * self.num_envs - 1, 1)
+        behaviour = Behaviour(self._agent, self.clock, self._generator(Stream.EXPLORATION), ladder)
+        seeds = self._generator(Stream.EPISODES)
+        if not self.actors:
+            return envs.open_collector(self._agent.data_needs(), behaviour, seeds)
+        return ActorCollector(self.actors, envs, self._agent, behaviour, seeds, self._ranks)
+
+    def _check_actors(self) -> None:
+        if self.actors > self.num_envs:
+            raise ConfigError(f"Each actor needs an environment, but there are {self.num_envs}. Lower actors.")
+        if self.actors and not (isinstance(self.make_env.env, str | Game) or callable(self.make_env.env)):
+            raise ConfigError(
+                "An actor makes its environments in its own process, so it cannot use an instance. "
+                "Pass the class, or a function that makes one."
+            )
 
     def _check_critic(self, *, with_state: bool) -> None:
         spaces = self.spaces
@@ -291,11 +306,11 @@ class OnlineData(RunData):
 
         The other way links a move to the next one, with a sign. It needs an agent that knows of signs.
         """
-        if not isinstance(self.envs, LiveEnvs):
+        if not self.envs.table_size:
             return 0
         if self.envs.has_one_value and promises(type(self._agent), "takes_signs"):
             return 0
-        return int(self.envs.table_size)
+        return self.envs.table_size
 
     def _check_simulators_device(self) -> None:
         theirs = self.envs.arrays.device
@@ -306,8 +321,13 @@ class OnlineData(RunData):
                 "`num_envs` and `device`, and make the simulator there."
             )
 
-    def _attach(self, recorder: Recorder, arrays: Arrays) -> None:
-        """Have the collector's steps recorded, and unless they are whole episodes, the size of their returns too."""
+    def _attach(self, recorder: Recorder, arrays: Arrays, block_length: int) -> None:
+        """Have the collector's steps recorded, and unless they are whole episodes, the size of their returns too.
+
+        Actors play `block_length` steps of each copy with one set of weights.
+        """
+        if isinstance(self.collector, ActorCollector):
+            self.collector.block_length = block_length
         self.collector.attach(recorder, arrays)
         needs = self._agent.data_needs()
         self._told_sizes: np.ndarray | None = None
@@ -325,9 +345,6 @@ class OnlineData(RunData):
                 return
             self._told_sizes = sizes
         self._tell_return_sizes(self.collector.arrays.to_tensor(sizes).view(2, self.num_envs, -1).amax(1))
-
-    def _exploring(self, *, warming_up: bool = False) -> Exploring:
-        return Exploring(self.collector.arrays.generator(self._exploration_rng), warming_up, self._ladder)
 
     def _count_episodes(self) -> None:
         self._ended_since_lending += self.collector.report(self._summaries)

@@ -1,5 +1,6 @@
 """The replay buffer as a DataModule."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ from lit_rl.data.replay.shards import Shard, saved_ids
 from lit_rl.data.replay.storage import Layout, Storage, bytes_of, row_bytes
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.data.return_sizes import size_of_relabelled
-from lit_rl.envs.base import Step
+from lit_rl.envs.base import Envs, Step
 from lit_rl.envs.games.saved_opponents import LIVE
 from lit_rl.errors import ConfigError, check_count, check_number
 from lit_rl.runs.generators import keeping_global_generators
@@ -35,10 +36,12 @@ from lit_rl.spaces.images import Framing, is_image
 from lit_rl.types.batches import Batch
 from lit_rl.types.clock import Clock, Workload
 from lit_rl.types.needs import Needs
-from lit_rl.types.protocols import Update
+from lit_rl.types.protocols import Exploring, Update
 
 BATCH_SIZE = 128
 SMALL_BATCH_SIZE = 32
+UPDATES_PER_BLOCK = 32
+MAX_BLOCK_LENGTH = 128
 
 
 @dataclasses.dataclass
@@ -71,6 +74,11 @@ class Pace:
     def refill(self, clock: Clock) -> None:
         """Collect for as long as a warm-up before the next update, and make up for none of that time later."""
         self.anchor = (clock.env_steps + self.warmup_steps, max(clock.updates, self.pretrain_updates))
+
+    def drop_due(self, clock: Clock) -> None:
+        """Make up for none of the updates that are due now."""
+        if self.updates_due(clock):
+            self.anchor = (clock.env_steps, clock.updates)
 
     def state_dict(self, clock: Clock) -> dict[str, Any]:
         return {**vars(self), "updates": clock.updates}
@@ -147,6 +155,7 @@ class ReplayDataModule(OnlineData):
         self.hindsight = optional_part(hindsight, Hindsight, "hindsight")
         self.framing = Framing.checked(image_size, image_crop)
         self.store: DemonstrationStore | None = None
+        self._opened = contextlib.ExitStack()
         self._features: StoredFeatures | None = None
         self.pace = Pace(
             warmup_steps=check_count("warmup_steps", warmup_steps, minimum=0),
@@ -188,7 +197,9 @@ class ReplayDataModule(OnlineData):
         self.store = None
         self._sampler = self._sampler_for(self.sampler, needs)
         self._folder = ReplayFolder()
-        self._goal_task = None if self.hindsight is None else GoalTask(self.hindsight, self.envs, needs, self.spaces)
+        self._goal_task = None
+        if self.hindsight is not None:
+            self._goal_task = GoalTask(self.hindsight, self._envs_to_judge_goals(), needs, self.spaces)
         self._arrays = self._choose_home()
         if self.demonstrations is not None:
             stack = self.envs.frame_stack
@@ -201,7 +212,8 @@ class ReplayDataModule(OnlineData):
         elif needs.demonstrations:
             raise ConfigError("imitation needs demonstrations, as BC does. Set data.demonstrations, or train offline.")
         self._allocate()
-        self._attach(self._recorder, self._arrays)
+        self._attach(self._recorder, self._arrays, self._block_length())
+        self.collector.behaviour.warmup_steps = 0 if self.pace.pretrain_updates else self.pace.warmup_steps
 
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:
         most_steps = self.clock.per_epoch + self.num_envs * self._ranks
@@ -213,7 +225,7 @@ class ReplayDataModule(OnlineData):
 
     def next_batch(self) -> Batch | None:
         clock = self.clock
-        due = self.pace.updates_due(clock) or self._collect()
+        due = self._keep_up() if self.collector.runs_freely else self._collect()
         if not due:
             return None
         if not self._knows_extras:
@@ -271,6 +283,19 @@ class ReplayDataModule(OnlineData):
         if self.store is not None:
             self.store.store_features(encoders, self._device, self._features)
 
+    def close(self) -> None:
+        super().close()
+        self._opened.close()
+
+    def _envs_to_judge_goals(self) -> Envs:
+        """Those of actors are busy in other processes, so one more copy is opened here."""
+        if not self.actors:
+            return self.envs
+        if self.make_env.hardware:
+            raise ConfigError("With actors, hindsight needs an instance of its own, and hardware has only one.")
+        with keeping_global_generators():
+            return self._envs_to_look_at(self.make_env, self._opened, borrow=False)
+
     def _usual_sizes(self) -> tuple[int, float]:
         """The batch size and the updates for each step. A sequence holds many steps, and an image costs much."""
         if self._needs.sequences:
@@ -279,25 +304,44 @@ class ReplayDataModule(OnlineData):
             return SMALL_BATCH_SIZE, self._needs.updates_per_step / 2
         return BATCH_SIZE, self._needs.updates_per_step
 
-    def _collect(self) -> int:
-        """Step until updates are due, and return how many are. 0 means that the epoch has ended first."""
+    def _collect(self, at_least: int = 0) -> int:
+        """Step so many times, and on until updates are due. Returns how many are: 0 if the epoch has ended first."""
         clock = self.clock
-        policy = self._agent.acting
-        exploring = self._exploring()
+        collector = self.collector
+        steps_per_turn = self.num_envs * self._ranks
         epoch_end = clock.epoch_end
-        warmup_end = 0 if self.pace.pretrain_updates else self.pace.warmup_steps
-        due = 0
-        while not due and clock.env_steps < epoch_end:
-            if clock.env_steps < warmup_end:
-                self.collector.step(policy, self._exploring(warming_up=True))
-            else:
-                self.collector.step(policy, exploring)
+        until = clock.env_steps + at_least * steps_per_turn
+        due = self.pace.updates_due(clock)
+        if due and not at_least:
+            return due
+        while (not due or clock.env_steps < until) and clock.env_steps < epoch_end:
+            collector.step()
+            if clock.env_steps >= collector.behaviour.warmup_steps:
                 self._knows_extras = True
             self._follow_returns()
-            clock.env_steps += self.num_envs * self._ranks
+            clock.env_steps += steps_per_turn
             due = self.pace.updates_due(clock)
         self._recorder.flush()
         return due
+
+    def _keep_up(self) -> int:
+        """Take in what a real machine has done meanwhile. Returns 1 if an update is to follow, and 0 at an epoch's end.
+
+        The machine sets the pace, so the updates that a slow learner still owes at that end are dropped.
+        """
+        clock = self.clock
+        if self.pace.is_pretraining(clock):
+            return 1
+        self._collect(at_least=self.collector.count_ready())
+        if clock.env_steps < clock.epoch_end:
+            return 1
+        self.pace.drop_due(clock)
+        return 0
+
+    def _block_length(self) -> int:
+        """The steps of each copy between two sets of weights for the actors. Longer blocks even out their timing."""
+        steps = max(UPDATES_PER_BLOCK / self.pace.updates_per_step, self.pace.collect_steps)
+        return min(math.ceil(steps / (self.num_envs * self._ranks)), MAX_BLOCK_LENGTH)
 
     def _ask_for_extras(self) -> None:
         """Find out what a policy emits that has yet to act, so that even the first batch has those extras.
@@ -307,7 +351,7 @@ class ReplayDataModule(OnlineData):
         policy = self._agent.acting
         observed = self.collector.observed
         state = moved(policy.initial_state(observed.rows), self._arrays)
-        exploring = self._exploring()._replace(rng=self._arrays.generator(np.random.default_rng(0)))
+        exploring = Exploring(self._arrays.generator(np.random.default_rng(0)))
         with keeping_global_generators(self._device):
             extras = policy.decide(observed, state, exploring).extras
         if extras:

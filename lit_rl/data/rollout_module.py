@@ -11,9 +11,11 @@ from torch import Tensor
 
 from lit_rl.backend.arrays import HOST, arrays_for
 from lit_rl.backend.distributed import average_, gather
+from lit_rl.backend.promises import promises
 from lit_rl.backend.transfers import upload
 from lit_rl.backend.trees import map_tree, tree_leaves
 from lit_rl.data.base import EnvSource, Loader, UpdateRun
+from lit_rl.data.collection.local import LocalCollector
 from lit_rl.data.collection.recorders import RolloutRecorder
 from lit_rl.data.collection.seats import SeatRolloutRecorder
 from lit_rl.data.online import OnlineData
@@ -25,7 +27,7 @@ from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 from lit_rl.runs.layout import DATA_KEY
 from lit_rl.types.batches import Batch, Fields, Rollout, fields_of, from_fields, map_fields, split_fields
 from lit_rl.types.clock import Workload
-from lit_rl.types.protocols import LAST_REWARD, Acts, Exploring, LearnsFromRollouts, Update
+from lit_rl.types.protocols import LAST_REWARD, LearnsFromRollouts, Update
 
 DEFAULT_ROLLOUT_LENGTH = 128
 DEFAULT_BATCHES = 4  # of a pass
@@ -76,6 +78,11 @@ class RolloutDataModule(OnlineData):
         self._needs = self._needs_of_agent(on_policy=True)
         if not isinstance(self._agent, LearnsFromRollouts):
             raise ConfigError(f"To learn from rollouts, {type(self._agent).__name__} must be an OnPolicyAgent.")
+        if self.actors and (self._needs.whole_episodes or not promises(type(self._agent), "takes_lag")):
+            raise ConfigError(
+                f"Actors play with older weights, which {type(self._agent).__name__} does not allow for. Drop them, or "
+                "use PPO or PQN. A class of your own that does says `takes_lag = True`."
+            )
         self._on_policy = self._agent
         super().prepare_run()
 
@@ -95,7 +102,7 @@ class RolloutDataModule(OnlineData):
         self._arrays = HOST if whole_episodes or is_live else arrays_for(self._device)
         kind = SeatRolloutRecorder if self._seats_with_own_values() else RolloutRecorder
         self._recorder = kind(self.spaces, self._needs, self._arrays)
-        self._attach(self._recorder, self._arrays)
+        self._attach(self._recorder, self._arrays, self._length)
         if self.stagger and not (whole_episodes or is_live):
             self.collector.stagger_beyond(self._length)
 
@@ -173,15 +180,13 @@ class RolloutDataModule(OnlineData):
 
     def _collect(self) -> Fields:
         """The fields of a new rollout, as tensors on the agent's device."""
-        policy = self._agent.acting
-        exploring = self._exploring()
         if self._needs.whole_episodes:
-            fields = self._collect_episodes(policy, exploring)
+            fields = self._collect_episodes()
         else:
             if self._needs.cached_state:
-                self.collector.renew_cache(policy, self._needs.cached_state, self._recorder.context_steps())
+                self.collector.renew_cache(self._needs.cached_state, self._recorder.context_steps())
             for _ in range(self._length):
-                self.collector.step(policy, exploring)
+                self.collector.step()
                 self.clock.env_steps += self.num_envs * self._ranks
                 if LAST_REWARD in self._needs.stored_state:  # the policy reads it at the next step
                     self._follow_returns()
@@ -189,8 +194,9 @@ class RolloutDataModule(OnlineData):
             fields = self._recorder.take()
         return upload(fields, self._device) if self._arrays is HOST else fields
 
-    def _collect_episodes(self, policy: Acts, exploring: Exploring) -> Fields:
-        *active, unfinished = self.collector.play_whole_episodes(policy, exploring, DEFAULT_STEP_CAP)
+    def _collect_episodes(self) -> Fields:
+        assert isinstance(self.collector, LocalCollector)
+        *active, unfinished = self.collector.play_whole_episodes(DEFAULT_STEP_CAP)
         steps = sum(map(len, active))
         steps_by_rank, endless_by_rank = zip(*gather((steps, bool(unfinished))), strict=True)
         if any(endless_by_rank):

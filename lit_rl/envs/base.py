@@ -94,6 +94,8 @@ class Envs:
     frame_stack = 1  # how many frames of an observation are a stack that storage can rebuild
     seats = 1  # against opponents: an episode's seed modulo this is the agent's seat
     moves_several_seats = False  # in turn, in one row
+    table_size = 0  # in a live game: the number of seats
+    has_one_value = False  # there: all are on one side, or two sides see the same and one wins what the other loses
     is_hardware = False  # so no stored action may be played again
     draws_talk = False  # its pictures show who listens to whom
     title: str | None = None  # its id or its class, where it was made by a function

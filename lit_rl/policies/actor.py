@@ -97,6 +97,14 @@ class Actor:
                 self._exploration = self._exploration.for_trained_policy()
         self.evaluation_mode = EvaluationMode(self.policy.modules())
 
+    def weights(self) -> list[Tensor]:
+        """All the policy's parameters and buffers. A snapshot's come in the same order."""
+        tensors: list[Tensor] = []
+        for module in self.policy.modules():
+            tensors += module.parameters(recurse=False)
+            tensors += module.buffers(recurse=False)
+        return tensors
+
     def of_one_group(self) -> "Actor":
         """Itself, for a call that takes the observations of players who are all alike."""
         return self

@@ -9,7 +9,21 @@ from lit_rl.networks.communication import Channel
 from lit_rl.networks.policies import CategoricalPolicy, PolicyHead
 from lit_rl.policies.actor import Sampled, TensorState
 from lit_rl.policies.policy import ActionHead
-from lit_rl.types.protocols import ABSENT, TALKING, PolicyState
+from lit_rl.types.protocols import ABSENT, LOG_PROB, TALKING, PolicyState
+
+
+def assess_choice(
+    hidden: Tensor, mask: Tensor | None, choice: Tensor, policy: PolicyHead, gate: CategoricalPolicy | None
+) -> tuple[Tensor, Tensor]:
+    """The log-probability `[N]` of a raw choice, with that of any gate, and the action's entropy `[N]`.
+
+    A gate's entropy earns nothing: that would close the gates of players to whom talking makes no difference.
+    """
+    if gate is None:
+        return policy.assess(hidden, mask, choice)
+    log_prob, entropy = policy.assess(hidden, mask, choice[:, :-1])
+    gate_log_prob, _ = gate.assess(hidden, None, choice[:, -1:].long())
+    return log_prob + gate_log_prob, entropy
 
 
 class StochasticHead(ActionHead):
@@ -32,13 +46,17 @@ class StochasticHead(ActionHead):
         self.plan_length = plan_length
 
     def forward(self, features: Tensor, mask: Tensor | None, state: TensorState, exploring: bool) -> Sampled:
-        choice = self.distribution.choose(self.trunk(features), mask, exploring=exploring)
+        hidden = self.trunk(features)
+        choice = self.distribution.choose(hidden, mask, exploring=exploring)
         actions = self.distribution.to_action(choice)
         if self.plan_length is not None:
             actions = actions.unflatten(0, (-1, self.plan_length))
-        if exploring and self.emits_choice:
+        if not (exploring and self.emits_choice):
+            return Sampled(actions, state)
+        if not self.lags:
             return Sampled(actions, state, choice)
-        return Sampled(actions, state)
+        log_prob, _ = assess_choice(hidden, mask, choice, self.distribution, None)
+        return Sampled(actions, state, choice, {LOG_PROB: log_prob})
 
     def probabilities(self, features: Tensor, mask: Tensor | None, state: TensorState) -> Tensor:
         assert isinstance(self.distribution, CategoricalPolicy)
@@ -90,7 +108,12 @@ class TalkingHead(ActionHead):
             state = {**state, TALKING: opens.float()}
         elif TALKING in state:
             state = {**state, TALKING: torch.ones_like(state[TALKING])}
-        return Sampled(actions, state, choice if exploring else None)
+        if not exploring:
+            return Sampled(actions, state)
+        if not self.lags:
+            return Sampled(actions, state, choice)
+        log_prob, _ = assess_choice(hidden, mask, choice, self.distribution, self.gate)
+        return Sampled(actions, state, choice, {LOG_PROB: log_prob})
 
     def probabilities(self, features: Tensor, mask: Tensor | None, state: TensorState) -> Tensor:
         assert isinstance(self.distribution, CategoricalPolicy)

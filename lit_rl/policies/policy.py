@@ -28,6 +28,8 @@ class ActionHead(Module):
         codec: The bins from which exploration draws random actions. None means those of the action space.
         snaps: Whether actions that exploration has disturbed move to the codec's nearest point.
         rows_interact: Whether an action depends on the other rows of its team.
+        lags: Whether it plays in actors, with older weights. A head that gives a `choice` then adds that choice's
+            `log_prob` to its extras.
         noise_shape: Of the noise from which it makes a row's actions, if an export is to take that as an input. It
             then finds it in `state["noise"]`.
     """
@@ -36,6 +38,7 @@ class ActionHead(Module):
     noise_shape: tuple[int, ...] | None = None
     snaps = False
     rows_interact = False
+    lags = False
 
     def __init__(self) -> None:
         super().__init__()

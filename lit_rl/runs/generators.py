@@ -15,14 +15,18 @@ from lit_rl.runs.files import from_storable, to_storable
 
 def global_generators(device: torch.device) -> list[dict[str, Any]]:
     """The states on each rank, ready to be stored. All ranks must call this."""
+    return to_storable(gather(generator_states(device)))  # in this order, as ranks cannot send unsigned tensors
+
+
+def generator_states(device: torch.device) -> dict[str, Any]:
+    """The states in this process."""
     version, words, gauss = random.getstate()
-    states = {
+    return {
         "torch": torch.get_rng_state(),
         device.type: generator_state(device),
         "numpy": np.random.get_state(),
         "python": (version, torch.tensor(words), gauss),
     }
-    return to_storable(gather(states))  # in this order, as unsigned tensors cannot be sent between ranks
 
 
 def restore_global_generators(saved: dict[str, Any], device: torch.device) -> None:

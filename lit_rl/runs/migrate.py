@@ -261,6 +261,7 @@ def _migrate_data(state: Stored) -> None:
         data["shares_state"] = False
     if "episodes" in data:  # it steps environments
         data["episodes"] = _migrated_summaries(data["episodes"])
+        data["actors"] = 0
         for rank in data["ranks"]:
             rank["collector"].update(returns=None, stagger=None)
             if "envs" in rank["collector"]:

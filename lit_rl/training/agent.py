@@ -99,6 +99,7 @@ class Agent(L.LightningModule):
     normalizes_convolutions = False  # whether a built-in encoder has a LayerNorm before each ReLU
     usual_data = "ReplayDataModule"  # the DataModule that `lit-rl fit` trains it with
     takes_signs = False  # in a live game, its targets heed a negative `discount` or a rollout's `next_sign`
+    takes_lag = False  # it can learn from rollouts that actors have played with older weights
     takes_update_runs = True  # `training_step` makes several updates in one call
     _players_talk = False  # they pass messages to one another
 
@@ -512,6 +513,8 @@ class Agent(L.LightningModule):
 
     def prepare_learner(self) -> None:
         """Make the learner. This is no part of `setup`, after which a resume may make the networks anew."""
+        for networks in self.each_group():
+            networks._live_policy().head.lags = run_data(self.trainer).actors > 0
         if self._team is not None:
             self._team.begin_run(self._frozen_in_run)
         for networks in self.each_group():

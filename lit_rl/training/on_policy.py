@@ -9,6 +9,7 @@ from lit_rl.errors import check_number
 from lit_rl.networks.policies import CategoricalPolicy, PolicyHead, make_policy
 from lit_rl.networks.units import Amount
 from lit_rl.policies.exploration import linear
+from lit_rl.policies.heads import assess_choice
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.spaces.codecs import GriddedBox
 from lit_rl.training.agent import Agent
@@ -76,16 +77,8 @@ class OnPolicyAgent(Agent):
     def assess_choice(
         self, hidden: Tensor, steps: Fields, policy: PolicyHead, gate: CategoricalPolicy | None
     ) -> tuple[Tensor, Tensor]:
-        """The log-probability `[N]` of the steps' raw choice, with that of any gate, and the action's entropy `[N]`.
-
-        A gate's entropy earns nothing: that would close the gates of players to whom talking makes no difference.
-        """
-        choice = steps["choice"]
-        if gate is None:
-            return policy.assess(hidden, steps.get("mask"), choice)
-        log_prob, entropy = policy.assess(hidden, steps.get("mask"), choice[:, :-1])
-        gate_log_prob, _ = gate.assess(hidden, None, choice[:, -1:].long())
-        return log_prob + gate_log_prob, entropy
+        """The log-probability `[N]` of the steps' raw choice, with that of any gate, and the entropy `[N]`."""
+        return assess_choice(hidden, steps.get("mask"), steps["choice"], policy, gate)
 
     def observe(self, batch: Batch) -> None:
         """Do nothing: statistics that moved before `finish_rollout` would change the policy that was sampled from."""

@@ -33,6 +33,8 @@ ABSENT = "absent"  # 1 in the rows of a team that hold no player
 TALKING = "talking"  # 1 where a player's gate is open
 NOISE = "noise"  # only within a step of an export: what a generative policy makes its actions from
 
+LOG_PROB = "log_prob"  # among the extras of a policy in an actor: that of its choice
+
 MESSAGE_MASK = "message_mask"
 """The entry of a player's observation that says whom it can hear. Within a step it is in the policy's state too."""
 
@@ -142,11 +144,23 @@ class Acts(Protocol):
         """Choose actions, greedily unless `exploring` is given. They are where `observed` is: host or device."""
 
 
-class Snapshot(Protocol):
-    """A frozen `lit_rl.Policy`, as the layers below it see one."""
+class ActsInRun(Acts, Protocol):
+    """The same as a run sees it, which may hold a copy in another process."""
 
+    started_trained: bool
+
+    def begin_run(self, clock: Clock, *, trained: bool) -> None: ...
+
+    def weights(self) -> list[Tensor]: ...
+
+
+class HasPolicy(Protocol):
     @property
-    def acting(self) -> Acts: ...
+    def acting(self) -> ActsInRun: ...
+
+
+class Snapshot(HasPolicy, Protocol):
+    """A frozen `lit_rl.Policy`, as the layers below it see one."""
 
     def agent_weights(self) -> dict[str, Tensor]: ...
 
@@ -181,7 +195,7 @@ class Learns(ReportsMetrics, Protocol):
         def logbook(self) -> Logbook: ...
 
         @property
-        def acting(self) -> Acts: ...
+        def acting(self) -> ActsInRun: ...
 
         @property
         def has_images(self) -> bool: ...

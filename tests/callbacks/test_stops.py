@@ -79,8 +79,9 @@ def test_a_second_signal_ends_a_step_that_hangs(number, vectorization):
 
 
 @pytest.mark.parametrize("holds_gil", [False, *[True] * (sys.platform == "linux")])
-def test_workers_die_with_their_parent(holds_gil):
-    with forked(*HANGS, "--data.vectorization=async", f"--data.env_kwargs.holds_gil={holds_gil}") as process:
+@pytest.mark.parametrize("workers", ["--data.vectorization=async", "--data.actors=2"])
+def test_workers_die_with_their_parent(workers, holds_gil):
+    with forked(*HANGS, workers, f"--data.env_kwargs.holds_gil={holds_gil}") as process:
         family = hanging(process)
         process.send_signal(signal.SIGKILL)
         assert len(family) > 2

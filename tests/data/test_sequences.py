@@ -241,6 +241,6 @@ def test_nested_stacked_images_train():
 def test_the_ladder_gives_each_environment_its_own_epsilon():
     agent = lit_rl.DQN(exploration=lit_rl.EpsilonLadder(0.8, 0.05))
     data = fit(agent, tasks.Noise, 3, num_envs=3)
-    now = Moment(0, np.random.default_rng(0), data._exploring().ladder.repeat(4000))
+    now = Moment(0, np.random.default_rng(0), data.collector.behaviour.ladder.repeat(4000))
     taken = agent.exploration.perturb(np.full((12000, 1), -1), None, agent.codec, now, {})
     assert (taken >= 0).reshape(3, -1).mean(1) == pytest.approx([0.8, 0.2, 0.05], abs=0.02)

@@ -34,7 +34,7 @@ JOINTS = [
     ("callbacks/self_play.py", "policy.acting"),
     ("data/replay_module.py", "self._agent.acting"),
     ("data/rollout_module.py", "self._needs.passes"),
-    ("data/collection/collector.py", "policy.initial_state"),
+    ("data/collection/local.py", "policy.initial_state"),
     ("cli/saved_policy.py", "agent.has_images"),
 ]
 

@@ -30,7 +30,7 @@ from lit_rl.training.rollout_steps import (
 )
 from lit_rl.types.batches import Fields, Observation, Rollout, fields_of, from_fields, is_table, map_fields
 from lit_rl.types.needs import Needs
-from lit_rl.types.protocols import TALKING, Loss
+from lit_rl.types.protocols import LOG_PROB, TALKING, Loss
 
 
 class PPO(OnPolicyAgent):
@@ -38,6 +38,7 @@ class PPO(OnPolicyAgent):
 
     pure = True
     takes_signs = True
+    takes_lag = True
     reads_critic_obs = True
     loss_takes_sequences = True
 
@@ -171,6 +172,8 @@ class PPO(OnPolicyAgent):
             log_prob, values = self._log_probs_and_values(remembered)
             next_values = self._next_values(remembered, values)
         steps = remembered.steps
+        if self._live_policy().head.lags:  # the ratio is to the older policy that acted
+            log_prob = torch.where(steps["emitted"], steps["extras"][LOG_PROB], log_prob)
         advantage = maths.generalized_advantages(
             steps["reward"] * self.reward_scale,
             values,
@@ -312,6 +315,7 @@ class MAPPO(PPO):
 
     pure = True
     takes_signs = True
+    takes_lag = True
 
     def __init__(self, entropy_weight: float = 0.01, **kwargs: Any) -> None:
         """Further options are those of `PPO`.

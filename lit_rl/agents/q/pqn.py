@@ -33,6 +33,7 @@ class PQN(Agent):
 
     pure = True
     takes_signs = True
+    takes_lag = True
     usual_data = "RolloutDataModule"
     loss_takes_sequences = True
 

@@ -1,22 +1,19 @@
-"""Steps environments with a policy, and tells a recorder what happened."""
+"""What a DataModule collects with: something that keeps episodes going, and tells a recorder of each step."""
 
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from lightning.pytorch.utilities import rank_zero_warn
 
 from lit_rl.backend.arrays import HOST, Array, Arrays, moved
-from lit_rl.backend.transfers import download
-from lit_rl.data.collection.stagger import Stagger
 from lit_rl.data.return_sizes import ReturnSizes
-from lit_rl.envs.base import Envs, Episode, Step, forgetting, quantities, state_rows
-from lit_rl.errors import EnvError
+from lit_rl.envs.base import Envs, Episode, Step, quantities
 from lit_rl.metrics.summaries import RunningSummaries
-from lit_rl.types.protocols import Acts, Decision, Exploring, Observed, PolicyState, check_actions
+from lit_rl.types.clock import Clock
+from lit_rl.types.protocols import Decision, HasPolicy, Observed, PolicyState
 
-STORED_ALIVE = "/alive"  # checkpoints keep who is present among the leaves
+T = TypeVar("T")
 
 
 class Recorder(Protocol):
@@ -33,35 +30,39 @@ class Recorder(Protocol):
     def load_state_dict(self, saved: dict[str, Any]) -> None: ...
 
 
+@dataclasses.dataclass
+class Behaviour:
+    """How training episodes are played.
+
+    Attributes:
+        source: The agent, or a snapshot of it.
+        clock: What exploration follows.
+        rng: What it draws from.
+        ladder: `[E]`, from 0 to 1: each copy's place among those of all ranks.
+        warmup_steps: Until the clock shows so many, an agent that has learned nothing acts at random.
+    """
+
+    source: HasPolicy
+    clock: Clock
+    rng: np.random.Generator
+    ladder: np.ndarray
+    warmup_steps: int = 0
+
+
 class Collector:
-    """Keeps the training episodes going. Each gets a seed of its own, so that its actions can bring it back."""
+    """Steps environments in this process as a `LocalCollector`, or in others as an `ActorCollector`."""
 
     recorder: Recorder
+    observed: Observed  # what the next step starts from
+    runs_freely = False  # its environment does not wait to be stepped
 
-    def __init__(self, envs: Envs, seeds: np.random.Generator, *, whole_episodes: bool, whole_teams: bool) -> None:
-        """Start an episode in every copy.
-
-        Args:
-            envs: What to step.
-            seeds: Draws the seeds of episodes.
-            whole_episodes: It is to `play_whole_episodes`, and not to `step`.
-            whole_teams: No player may join within an episode.
-        """
+    def __init__(self, envs: Envs, behaviour: Behaviour) -> None:
         self.envs = envs
-        self.seeds = seeds
+        self.behaviour = behaviour
         self.arrays: Arrays = HOST  # where the policy and the recorder get theirs
         self.returns: ReturnSizes | None = None  # is told of each step, if it is set
         self.penalty_weight: Callable[[], float] | None = None  # gives the factor for negative rewards, if it is set
-        self._stagger: Stagger | None = None
-        self._autoresets = envs.autoresets and not whole_episodes
-        self._whole_teams = whole_teams
-        self._all = list(range(envs.count))
-        self._seats = list(self._all)  # the agent's, in each copy's next game
         self._finished: list[Episode] = []  # since the last report
-        self._just_ended: Sequence[Episode | None] = ()
-        self._closed_state: object = None
-        self._state: PolicyState | None = None
-        self.observed = self._reset(self._all)
 
     def attach(self, recorder: Recorder, arrays: Arrays) -> None:
         """Record from here on, starting with the present observations. The recorder's data is among `arrays`."""
@@ -69,220 +70,80 @@ class Collector:
             self.arrays = arrays
             self.observed = moved(self.observed, arrays)
         self.recorder = recorder
-        recorder.begin(self.observed)
 
     def stagger_beyond(self, steps: int) -> None:
         """Keep the copies out of step where their episodes are longer than this, if they can be reset one by one."""
-        if self.envs.count > 1 and not self.envs.autoresets:
-            self._stagger = Stagger(self.envs.count, steps, self.envs.time_limit())
+        raise NotImplementedError
 
-    def step(self, policy: Acts, exploring: Exploring) -> None:
-        """Take one step in every copy."""
-        observed = self.observed
-        state = self._state
-        if state is None:
-            state = moved(policy.initial_state(observed.rows), self.arrays)
-        decision = policy.decide(observed, state, exploring)
-        if self.arrays is self.envs.arrays:
-            step = self._step_and_restart(decision.actions)
-        else:  # one copy each way
-            actions = moved(decision.actions, self.envs.arrays)
-            if self.envs.arrays is HOST:
-                check_actions(actions)
-            step = moved(self._step_and_restart(actions), self.arrays)
-        step = self._with_weighted_penalties(step)
-        self.recorder.record(observed, state, decision, step)
-        if self.returns is not None:
-            self.returns.add(step)
-        if step.begins is not None:
-            self.recorder.begin(step.following, step.begins)
-        self.observed = step.following
-        self._state = step.carry(decision.state)
+    def step(self) -> None:
+        """Record one step of every copy."""
+        raise NotImplementedError
 
-    def renew_cache(self, policy: Acts, names: Iterable[str], steps: Iterable[tuple[Observed, PolicyState]]) -> None:
+    def count_ready(self) -> int:
+        """Where it `runs_freely`: how many steps can be recorded without waiting."""
+        return 0
+
+    def renew_cache(self, names: Iterable[str], steps: Iterable[tuple[Observed, PolicyState]]) -> None:
         """Make these entries of the state anew, by showing the policy the last `steps` with their stored state."""
-        if self._state is None:
-            return
-        state = self._state
-        for observed, stored in steps:
-            state = policy.decide(observed, {**state, **stored}).state
-        self._state = {**self._state, **{name: state[name] for name in names}}
 
-    def play_whole_episodes(self, policy: Acts, exploring: Exploring, max_steps: int) -> list[list[int]]:
-        """Step each copy until its episode ends. Returns the copies that took each step, then those that go on."""
-        observed = self.observed
-        state = policy.initial_state(observed.rows)
-        copies = self._all
-        active = [copies]
-        while copies and len(active) <= max_steps:
-            decision = policy.decide(observed, state, exploring)
-            step = self._with_weighted_penalties(self.envs.step(decision.actions, copies))
-            self.recorder.record(observed, state, decision, step)
-            observed = step.reached
-            state = step.carry(decision.state)
-            if any(step.episodes):
-                self._finished += filter(None, step.episodes)
-                running = [position for position, episode in enumerate(step.episodes) if episode is None]
-                rows = np.array(self.envs.rows(running), np.intp)
-                observed = observed.take(rows)
-                state = state_rows(state, rows)
-                copies = [copies[position] for position in running]
-            active.append(copies)
-        return active
+    def pause(self) -> None:
+        """Leave `envs` to the caller, until `restart_all`."""
 
     def restart_all(self) -> None:
         """Begin a new episode in every copy."""
-        self.observed = moved(self._reset(self._all), self.arrays)
-        self._state = None
-        self.recorder.begin(self.observed)
-        if self._stagger is not None:
-            self._stagger.restart()
+        raise NotImplementedError
+
+    def start_anew(self, seeds: np.random.Generator) -> None:
+        """The same with other seeds, where a resume cannot be exact."""
+        raise NotImplementedError
+
+    def ask_envs(self, question: Callable[[Envs], T]) -> T:
+        """What a function says of the environments, wherever they run. Call it before the first step."""
+        raise NotImplementedError
+
+    def change_envs(self, topic: str, change: Callable[[Envs], object]) -> None:
+        """Apply a function to the environments before they play on. It may replace an earlier one on that topic."""
+        raise NotImplementedError
 
     def just_ended(self) -> dict[int, Episode]:
         """The episodes that the last `step` ended, by copy. This waits for a device."""
-        if self._autoresets:
-            return self.envs.just_ended()
-        return {copy: episode for copy, episode in enumerate(self._just_ended) if episode}
+        raise NotImplementedError
 
     def report(self, summaries: RunningSummaries, *, keep: bool = False) -> int:
         """Add and count the episodes that have ended, and forget them unless told to `keep` them.
 
         It raises what a device has found wrong meanwhile.
         """
-        if self._autoresets:
-            return self.envs.report(summaries, keep=keep)
         finished = self._finished
         if not keep:
             self._finished = []
         summaries.update(quantities(finished))
         return len(finished)
 
+    def take_metrics(self) -> dict[str, float]:
+        """Those of its own work since the last call."""
+        return {}
+
     def finish(self) -> None:
         """Note where the copies are, so that the run can still be saved once they are closed."""
-        self._closed_state = self.envs.state_dict()
+        raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
-        (obs, mask, alive, _), state = download((self.observed, self._state))
         return {
-            "envs": self._closed_state or self.envs.state_dict(),
-            "seeds": self.seeds.bit_generator.state,
-            "seats": list(self._seats),
-            "obs": obs if alive is None else {**obs, STORED_ALIVE: alive},
-            "mask": mask,
-            "policy": state,
             "recorder": self.recorder.state_dict(),
             "returns": None if self.returns is None else self.returns.state_dict(),
-            "stagger": None if self._stagger is None else self._stagger.state_dict(),
         }
 
     def load_state_dict(self, saved: dict[str, Any], *, with_recorder: bool) -> None:
-        alive = saved["obs"].pop(STORED_ALIVE, None)
-        mask = saved["mask"]
-        if mask is None and self.observed.mask is not None:  # the run has learned without masks so far
-            mask = np.ones((Observed(saved["obs"]).rows, self.observed.mask.shape[1]), bool)
-        self.seeds.bit_generator.state = saved["seeds"]
         if self.returns is not None and saved["returns"] is not None:
             self.returns.load_state_dict(saved["returns"])
-        if self._stagger is not None and saved["stagger"] is not None:
-            self._stagger.load_state_dict(saved["stagger"])
-        if self.envs.seats > 1:
-            self._seats = saved["seats"]
-        restored = self._restore(saved["envs"], Observed(saved["obs"], mask, alive))
-        self.observed, begins = moved(restored, self.arrays)
-        self._state = None if saved["policy"] is None else forgetting(moved(saved["policy"], self.arrays), begins)
-        if not with_recorder:
-            self.recorder.begin(self.observed)
-            return
-        self.recorder.load_state_dict(saved["recorder"])
-        if begins is not None:
-            self.recorder.begin(self.observed, begins)
+        if with_recorder:
+            self.recorder.load_state_dict(saved["recorder"])
 
-    def _with_weighted_penalties(self, step: Step) -> Step:
-        if self.penalty_weight is None:
-            return step
-        relief = 1 - self.penalty_weight()
-
-        def weighted(rewards: Array) -> Array:
-            penalties = rewards * (rewards < 0)
-            relieved: Array = rewards - relief * penalties
-            return relieved
-
-        turns = step.turns and step.turns._replace(rewards=weighted(step.turns.rewards))
-        return step._replace(reward=weighted(step.reward), turns=turns)
-
-    def _step_and_restart(self, actions: Array) -> Step:
-        step = self.envs.step(actions)
-        if self._whole_teams and step.replaced is not None and (step.replaced & step.reached.alive).any():
-            raise EnvError(
-                f"Players of {self.envs.name} join within an episode. From a replay they can only learn as independent "
-                "learners without groups. Use that, or an agent that learns from rollouts."
-            )
-        self._just_ended = step.episodes
-        cut = [] if self._stagger is None else self._stagger.due_after(step.episodes)
-        if not cut and not any(step.episodes):
-            return step
-        ended = self.just_ended()
-        self._finished += ended.values()
-        following, begins = self._restart(step.reached, sorted([*ended, *cut]))
-        if cut:  # as at a time limit
-            step = step._replace(ended=begins if step.ended is None else step.ended | begins)
-        return step._replace(following=following, begins=begins)
-
-    def _reset(self, copies: list[int]) -> Observed:
-        if self._autoresets:
-            return self.envs.reset(copies, [int(self.seeds.integers(2**30))]).reached
-        seeds = self.seeds.integers(2**31, size=len(copies)).tolist()
-        if self.envs.seats > 1:
-            for position, copy in enumerate(copies):
-                seeds[position] = self.envs.seated(seeds[position], self._seats[copy])
-                self._seats[copy] += 1
-        return self.envs.reset(copies, seeds).reached
-
-    def _restart(self, observed: Observed, copies: list[int]) -> tuple[Observed, np.ndarray]:
-        """Begin new episodes in these copies. Returns what all copies show, and the rows `[R]` that began."""
-        first = self._reset(copies)
-        rows = self.envs.rows(copies)
-        begins = np.zeros(observed.rows, bool)
-        begins[rows] = True
-        if copies == self._all:
-            return first, begins
-        return observed.with_rows(rows, first), begins
-
-    def _restore(self, saved: object, observed: Observed) -> tuple[Observed, np.ndarray | None]:
-        """Put the copies back where they showed `observed`, and restart those that cannot get there.
-
-        Returns what they show now, and the rows that began a new episode, if any.
-        """
-        envs = self.envs
-        if saved is None or envs.autoresets:
-            rank_zero_warn(
-                f"The copies of the vector environment {envs.name} cannot be put back where they were. The run keeps "
-                "all that it has learned and stored, and goes on with new episodes, so the resume is not exact."
-            )
-            return self._restart(observed, self._all)
-        shown = envs.restore(saved)
-        if envs.is_hardware:
-            return self._restart(observed, self._all)
-
-        # A large team's state is taken from its environment, whatever the form in which it was saved.
-        for name, leaf in envs.spaces.shared_leaves.items():
-            blank = np.zeros((envs.spaces.team_size, *envs.spaces.shape_in_row(name)), leaf.dtype)
-            observed.obs[name] = np.concatenate([blank if one is None else one.obs[name] for one in shown])
-        lost = [copy for copy in self._all if not _is_same(observed.take(np.array(envs.rows([copy]))), shown[copy])]
-        if not lost:
-            return observed, None
-        warnings.warn(
-            f"{len(lost)} of {envs.count} copies of {envs.name} did not return to the saved "
-            "observation, so their episodes end as truncated and the resume is not exact. State that "
-            "outlives a reset needs `state_dict` and `load_state_dict` on the environment or wrapper.",
-            stacklevel=1,
-        )
-        return self._restart(observed, lost)
-
-
-def _is_same(saved: Observed, shown: Observed | None) -> bool:
-    if shown is None:
-        return False
-    if saved.mask is not None and shown.mask is not None and not np.array_equal(saved.mask, shown.mask):
-        return False
-    return all(np.array_equal(shown.obs[name], leaf) for name, leaf in saved.obs.items())
+    def _record(self, observed: Observed, state: PolicyState, decision: Decision, step: Step) -> None:
+        self.recorder.record(observed, state, decision, step)
+        if self.returns is not None:
+            self.returns.add(step)
+        if step.begins is not None:
+            self.recorder.begin(step.following, step.begins)
+        self.observed = step.following

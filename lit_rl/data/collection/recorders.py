@@ -181,9 +181,13 @@ class RolloutRecorder:
         self._context: Fields = {}  # the last steps of the rollouts so far, if the agent asks for them
 
     def begin(self, observed: Observed, rows: Array | None = None) -> None:
-        """Episodes that begin between two rollouts end those of the context. Any others follow a step that ended."""
+        """Episodes that begin between two rollouts end those of the context. Within one, a restart of all does too."""
         if self._context and not self._steps:
             self._context["ended"][:, -1] |= True if rows is None else rows.reshape(-1, self._spaces.team_size)
+        elif self._steps and rows is None and not self._needs.whole_episodes:
+            last = self._steps[-1]
+            everybody = ~self._arrays.zeros(len(last.action), bool)
+            self._steps[-1] = last._replace(step=last.step._replace(ended=everybody))
 
     def record(self, observed: Observed, state: PolicyState, decision: Decision, step: Step) -> None:
         action = step.executed(decision.actions)

@@ -176,7 +176,8 @@ class PrioritizedRowSampler(TreeRowSampler):
         self._catch_up()
         xp = self.storage.arrays
         spans = self.storage.spans(0, self.storage.capacity)
-        weights = xp.concatenate([xp.cast(self.tree.weights[slots], np.float32) for _, _, slots in spans])
+        held = [slots for _, _, slots in spans] or [slice(0)]  # in pre-training there may be no row yet
+        weights = xp.concatenate([xp.cast(self.tree.weights[slots], np.float32) for slots in held])
         return {"weights": download(weights), "highest": np.array(float(self._highest))}
 
     def restore(self, priorities: dict[str, np.ndarray]) -> None:

@@ -134,12 +134,7 @@ class LiveAdapter(EnvAdapter):
 
 
 class LiveEnvs(PythonEnvs):
-    """Games in a `LiveAdapter`. Each step also has its `turns`.
-
-    Attributes:
-        table_size: The number of seats.
-        has_one_value: Whether all seats are on one side, or two sides see the same and one wins what the other loses.
-    """
+    """Games in a `LiveAdapter`. Each step also has its `turns`."""
 
     def __init__(self, make: Callable[[], EnvAdapter], count: int, name: str, vectorization: str = "sync") -> None:
         super().__init__(make, count, name, vectorization)

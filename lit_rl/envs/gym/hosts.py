@@ -2,27 +2,22 @@
 
 import atexit
 import contextlib
-import multiprocessing
+import functools
 import re
-import signal
-import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import torch
-from gymnasium.vector.utils import CloudpickleWrapper
 
-from lit_rl.backend.processes import die_with_parent
+from lit_rl.backend.processes import SECONDS_TO_EXIT, Worker, WorkerDiedError
 from lit_rl.envs.gym.adapter import EnvAdapter
 from lit_rl.errors import EnvError, LitRLError, missing_extra
 from lit_rl.spaces.values import OLD_API_FIX, MisfitError
 
-SECONDS_TO_CLOSE = 2
 ONE_INSTANCE_FIX = (
     "If a process can hold only one, set data.vectorization: async. If there can be only one at all, set "
     "data.num_envs: 1 and evaluation.share_env: true."
@@ -84,17 +79,10 @@ class WorkerHost:
 
     def __init__(self, make: Callable[[], EnvAdapter], count: int, name: str) -> None:
         self._name = name
-        self._workers: list[tuple[multiprocessing.Process, Any]] = []
-        # At exit multiprocessing sends its daemons SIGTERM, which these ignore, and then waits for them.
-        atexit.register(self.close)
+        self._workers: list[Worker] = []
+        atexit.register(self.close)  # or multiprocessing would wait for them at exit
         for index in range(count):
-            ours, theirs = multiprocessing.Pipe()
-            from_main_thread = threading.current_thread() is threading.main_thread()
-            arguments = (CloudpickleWrapper(make), theirs, name, index, from_main_thread)  # type: ignore[type-var]
-            process = multiprocessing.Process(target=_serve, args=arguments, daemon=True)
-            process.start()
-            theirs.close()
-            self._workers.append((process, ours))
+            self._workers.append(Worker(functools.partial(_serve, make, name, index)))
         try:
             for index in range(count):
                 self._receive(index)
@@ -106,33 +94,23 @@ class WorkerHost:
         """Call a method of some adapters, all at once."""
         calls = list(calls)
         for index, argument in calls:
-            with contextlib.suppress(OSError):  # _receive reports the dead worker
-                self._workers[index][1].send((method, argument))
+            self._workers[index].send((method, argument))
         return [self._receive(index) for index, _ in calls]
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        for _, pipe in self._workers:
-            with contextlib.suppress(OSError):
-                pipe.send(("close", None))
-        deadline = time.monotonic() + SECONDS_TO_CLOSE
+        for worker in self._workers:
+            worker.send(("close", None))
+        deadline = time.monotonic() + SECONDS_TO_EXIT
         while self._workers:
-            process, pipe = self._workers.pop()
-            process.join(timeout=max(deadline - time.monotonic(), 0.1))
-            process.kill()
-            pipe.close()
+            self._workers.pop().end(deadline)
 
     def _receive(self, index: int) -> Any:
-        process, pipe = self._workers[index]
-        wait([pipe, process.sentinel])
         try:
-            if not pipe.poll():
-                raise EOFError
-            result = pipe.recv()
-        except (EOFError, OSError):
-            process.join(timeout=2)
+            result = self._workers[index].receive()
+        except WorkerDiedError as death:
             raise EnvError(
-                f"The worker of {self._name} (copy {index}) died with exit code {process.exitcode}. "
+                f"The worker of {self._name} (copy {index}) {death}. "
                 "It may have run out of memory; vectorization=sync runs it in the main process."
             ) from None
         if isinstance(result, LitRLError):
@@ -140,14 +118,8 @@ class WorkerHost:
         return result
 
 
-def _serve(make: Callable[[], EnvAdapter], pipe: Connection, name: str, index: int, from_main_thread: bool) -> None:
+def _serve(make: Callable[[], EnvAdapter], name: str, index: int, pipe: Connection) -> None:
     """A worker: make one adapter, and answer calls until `close` or an error."""
-    # Terminals and schedulers signal the whole process group, and the trainer needs its workers to save.
-    for signal_name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGHUP"):
-        if hasattr(signal, signal_name):
-            signal.signal(getattr(signal, signal_name), signal.SIG_IGN)
-    die_with_parent(from_main_thread=from_main_thread)
-    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and waiting for them would hang
     method = "construction"
     try:
         adapter = make()

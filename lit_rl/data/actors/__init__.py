@@ -1,0 +1,1 @@
+"""Collection in processes beside the learner."""
