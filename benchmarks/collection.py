@@ -2,13 +2,20 @@
 
 import functools
 import itertools
+import math
 
 import gymnasium as gym
 from costs import RNG, in_turns, while_training
 from workloads import ATARI
 
 import lit_rl
-from lit_rl.types.protocols import Exploring
+
+MODES = (math.inf, 0)  # steps of warm-up: random actions, and then the policy's
+
+
+def step(data, warmup_steps):
+    data.collector.behaviour.warmup_steps = warmup_steps
+    data.collector.step()
 
 
 def cartpoles(count, mode):
@@ -18,10 +25,8 @@ def cartpoles(count, mode):
 
     def compare(agent, data):
         cells = []
-        for exploring in (Exploring(RNG, warming_up=True), Exploring(RNG)):
-            _, seconds, share = in_turns(
-                lambda: bare.step(next(actions)), lambda how=exploring: data.collector.step(agent.acting, how), 100
-            )
+        for mode in MODES:
+            _, seconds, share = in_turns(lambda: bare.step(next(actions)), functools.partial(step, data, mode), 100)
             cells.append(f"{count / seconds:,.0f} ({share:.0%} of bare)")
         return cells
 
@@ -38,8 +43,7 @@ def pongs():
         return while_training(lambda agent, _: function(agent, data), lit_rl.DQN(hidden_sizes=[512]), data)
 
     def compare(*sides):
-        modes = (Exploring(RNG, warming_up=True), Exploring(RNG))
-        steps = ([functools.partial(data.collector.step, agent.acting, how) for agent, data in sides] for how in modes)
+        steps = ([functools.partial(step, data, mode) for _, data in sides] for mode in MODES)
         return zip(*(in_turns(*pair, calls=10)[:2] for pair in steps), strict=True)
 
     seconds = within("sync", lambda *first: within("native", lambda *second: compare(first, second)))

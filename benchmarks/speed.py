@@ -12,6 +12,7 @@ import os
 import tempfile
 import warnings
 
+import actors
 import collection
 import costs
 import loading
@@ -32,6 +33,9 @@ SECTIONS = {
     "recurrent": side_by_side.measure_recurrent,
     "many-runs": many_runs.measure,
     "two-ranks": two_ranks.measure,
+    "actors": actors.measure_gain,
+    "actors-memory": actors.measure_memory,
+    "robot": actors.measure_robot,
     "collection": collection.measure,
     "costs": costs.measure,
     "loading": loading.measure,
@@ -71,7 +75,7 @@ def main():
             header, rows = SECTIONS[name](options)
             print(markdown(header, rows), flush=True)
             if (options.device, options.precision) == ("cpu", "32-true") and not options.only:
-                page = "robots.md" if name == "fetch-reach-race" else "performance.md"
+                page = "robots.md" if name in ("fetch-reach-race", "robot") else "performance.md"
                 replace_table(page, name, header, rows, f"{hardware()}, {options.threads} thread(s)")
 
 

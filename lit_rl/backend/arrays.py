@@ -25,6 +25,8 @@ else:
 
 Shape = int | Sequence[int]
 
+SMALL_BYTES = 1024
+
 
 def _static(function: Callable[..., object]) -> Callable[..., Any]:
     """A library's function as a method, with no call in between."""
@@ -66,6 +68,8 @@ class Arrays:
         return array.astype(dtype, copy=False)
 
     def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        if axis == 1 and arrays[0].nbytes <= SMALL_BYTES:  # `np.stack` spends a microsecond on each array
+            return np.ascontiguousarray(np.array(arrays).swapaxes(0, 1))
         return np.ascontiguousarray(np.stack(arrays, axis))
 
     def repeat(self, array: Array, times: int) -> Array:

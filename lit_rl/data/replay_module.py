@@ -42,6 +42,7 @@ BATCH_SIZE = 128
 SMALL_BATCH_SIZE = 32
 UPDATES_PER_BLOCK = 32
 MAX_BLOCK_LENGTH = 128
+MAX_BLOCK_BYTES = 2**24  # of observations; a container's shared memory is often 64 MB
 
 
 @dataclasses.dataclass
@@ -341,7 +342,9 @@ class ReplayDataModule(OnlineData):
     def _block_length(self) -> int:
         """The steps of each copy between two sets of weights for the actors. Longer blocks even out their timing."""
         steps = max(UPDATES_PER_BLOCK / self.pace.updates_per_step, self.pace.collect_steps)
-        return min(math.ceil(steps / (self.num_envs * self._ranks)), MAX_BLOCK_LENGTH)
+        length = math.ceil(steps / (self.num_envs * self._ranks))
+        step_bytes = sum(leaf.nbytes for leaf in self.collector.observed.obs.values())
+        return min(length, MAX_BLOCK_LENGTH, max(MAX_BLOCK_BYTES // step_bytes, 1))
 
     def _ask_for_extras(self) -> None:
         """Find out what a policy emits that has yet to act, so that even the first batch has those extras.

@@ -40,6 +40,7 @@ class ActionLayout:
         self.dtype: np.dtype = np.dtype(np.int64 if self.discrete else np.float32)
         self._columns = _slices(sizes)  # of each leaf in a flat action
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
+        self._is_vector = isinstance(space, spaces.Box) and space.dtype.kind == "f" and len(space.shape) == 1
         if self.discrete:
             self.counts = _counts(space)
             self.mask_size = int(self.counts.sum())
@@ -62,6 +63,8 @@ class ActionLayout:
         """What `env.step` takes, from one flat action."""
         if self._start is not None:
             return action[0] + self._start
+        if self._is_vector:  # float32 rounding can step just outside float64 bounds
+            return np.minimum(np.maximum(np.array(action, self.space.dtype), self.space.low), self.space.high)
         return self.to_env(np.array(action, dtype=self.dtype))
 
     def to_env(self, actions: np.ndarray) -> Any:

@@ -284,5 +284,5 @@ def having_taken(actions: Array, state: PolicyState) -> PolicyState:
 
 def check_actions(actions: np.ndarray) -> None:
     """Stop a run whose policy gives NaN."""
-    if actions.dtype.kind == "f" and np.isnan(actions).any():
+    if actions.dtype.kind == "f" and np.count_nonzero(np.isnan(actions)):
         raise DivergenceError("The policy gave a NaN action: its weights have diverged. Try a lower lr.")

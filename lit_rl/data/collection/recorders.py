@@ -44,8 +44,11 @@ class ReplayRecorder:
         self._waiting: list[dict[str, Array]] = []
         self._most_waiting = min(MAX_WAITING_ROWS, storage.capacity // 4) // rows
         self._was_emitting = False
+        self._begun: Array | None = None  # rows whose episodes the last step has begun already
 
     def begin(self, observed: Observed, rows: Array | None = None) -> None:
+        if rows is not None and rows is self._begun:
+            return
         self.flush()
         storage = self.storage
         if storage.needs.sequences:
@@ -70,9 +73,14 @@ class ReplayRecorder:
             columns[CHANGES_SIDE] = step.turns.sign < 0
         # A row without a predecessor begins an episode: that of a player who joins, or an empty one.
         acted = None if step.replaced is None else observed.alive
-        columns["linked"] = self._everybody if acted is None else acted
+        linked = acted
+        self._begun = None
+        if step.void is not None and step.void is step.begins and acted is None and self.after_step is None:
+            self._begun = step.void
+            linked = self._make_first_rows(columns, step.void)
+        columns["linked"] = self._everybody if linked is None else linked
         if self.storage.needs.sequences:
-            self._add_sequence_columns(columns, decision.state, acted)
+            self._add_sequence_columns(columns, decision.state, linked)
         extras = decision.extras
         if extras or self._was_emitting:
             self._add_extras_columns(columns, extras)
@@ -124,6 +132,14 @@ class ReplayRecorder:
             columns["mask"] = observed.mask
         return columns
 
+    def _make_first_rows(self, columns: dict[str, Array], only_reset: Array) -> Array:
+        """Have the rows of a step that only reset their copies begin the new episodes. Returns the other rows."""
+        others = ~only_reset
+        columns["action"] = self.storage.arrays.zeroed(columns["action"], only_reset)
+        columns["reward"] = columns["reward"] * others
+        columns["terminated"] = columns["terminated"] & others
+        return others
+
     def _add_sequence_columns(self, columns: dict[str, Array], state: PolicyState, acted: Array | None) -> None:
         memory = {STATE + name: state[name] for name in self.storage.needs.memory_shapes}
         columns.update(forgetting(memory, None if acted is None else ~acted))
@@ -140,7 +156,7 @@ class ReplayRecorder:
             columns["emitted"] = columns["linked"]
 
     def _store(self, columns: dict[str, Array], step: Step) -> None:
-        if step.void is None and self.after_step is None:
+        if step.void is self._begun and self.after_step is None:
             self._waiting.append(columns)
             if len(self._waiting) >= self._most_waiting:
                 self.flush()
@@ -315,7 +331,8 @@ class RolloutRecorder:
     def _stacked(self, steps: Sequence[Array]) -> Array:
         """`[B, T, P, ...]` from the rows `[B × P, ...]` of each step."""
         players = self._spaces.team_size
-        return self._arrays.stack([rows.reshape(-1, players, *rows.shape[1:]) for rows in steps], 1)
+        by_row = self._arrays.stack(steps, 1)
+        return self._arrays.contiguous(by_row.reshape(-1, players, *by_row.shape[1:]).swapaxes(1, 2))
 
     def _with_context(self, fields: Fields) -> Fields:
         """Put the steps before a rollout in front of it, and keep its last ones for the next."""
