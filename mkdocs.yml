@@ -71,6 +71,7 @@ nav:
   - Running:
       - configuration.md
       - runs.md
+      - actors.md
       - tracking.md
       - diagnostics.md
       - experiments.md

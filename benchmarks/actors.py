@@ -103,13 +103,14 @@ def measure_gain(options):
 
 
 class Robot(gym.Env):
-    """Takes a command every tenth of a second, or at once if that is late. It notes when, in a file."""
+    """Takes a command every tenth of a second, or at once if that is late. It notes when, and saves that."""
 
     observation_space = gym.spaces.Box(-1, 1, (20,))
     action_space = gym.spaces.Box(-1, 1, (6,))
 
     def __init__(self, log):
-        self.log = Path(log).open("w", buffering=1)
+        self.log = log
+        self.times = []
         self.last = 0.0
 
     def reset(self, *, seed=None, options=None):
@@ -118,11 +119,11 @@ class Robot(gym.Env):
     def step(self, action):
         time.sleep(max(self.last + PERIOD - time.monotonic(), 0))
         self.last = time.monotonic()
-        print(self.last, file=self.log)
+        self.times.append(self.last)
         return self.observation_space.sample(), 0.0, False, False, {}
 
     def close(self):
-        self.log.close()
+        np.savetxt(self.log, self.times)
 
 
 def drive_robot(actors):

@@ -92,7 +92,7 @@ def main():
         [work.name, *(f"{rate(work, options.device, options.seconds, fast=fast):,.0f}" for fast in (False, True))]
         for work in ROWS
     ]
-    print("\n" + markdown(["Work", "Default, steps a second", "`--config fast`"], rows))
+    print("\n" + markdown(["Work", "Uncompiled, steps a second", "Fast path"], rows))
     print(f"\nMeasured on {torch.cuda.get_device_name() + ', ' if options.device == 'cuda' else ''}{hardware()}.")
 
 

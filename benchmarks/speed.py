@@ -1,4 +1,4 @@
-"""Measures lit_rl beside its peers, and rewrites the tables in docs/performance.md.
+"""Measures lit_rl beside its peers, and rewrites the manual's tables of speed.
 
 python benchmarks/speed.py                       # everything, on a quiet machine
 python benchmarks/speed.py throughput --only dqn --device cuda
@@ -42,6 +42,7 @@ SECTIONS = {
     "offline": offline.measure,
     "offline-control": offline.measure_control,
 }
+PAGES = {"fetch-reach-race": "robots.md", "actors": "actors.md", "actors-memory": "actors.md", "robot": "actors.md"}
 
 
 def main():
@@ -75,8 +76,9 @@ def main():
             header, rows = SECTIONS[name](options)
             print(markdown(header, rows), flush=True)
             if (options.device, options.precision) == ("cpu", "32-true") and not options.only:
-                page = "robots.md" if name in ("fetch-reach-race", "robot") else "performance.md"
-                replace_table(page, name, header, rows, f"{hardware()}, {options.threads} thread(s)")
+                replace_table(
+                    PAGES.get(name, "performance.md"), name, header, rows, f"{hardware()}, {options.threads} thread(s)"
+                )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from lit_rl.functional import bellman_target, masked_argmax, masked_log_softmax,
 class ExpectedSarsa(lit_rl.OffPolicyAgent):
     """Learns the values of a softmax policy, for a Discrete action space."""
 
-    pure = True  # its methods read only tensors and attributes, so `fast=True` may compile them
+    pure = True  # its methods read only tensors and attributes, so a long run may compile them
 
     def __init__(self, temperature: float = 0.1, width: int = 64, **kwargs):
         """Further options are those of `OffPolicyAgent`.
