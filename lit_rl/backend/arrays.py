@@ -56,6 +56,10 @@ class Arrays:
         """A count that may come to depend on data. On a device it is a tensor without axes."""
         return value
 
+    def updated(self, old: T, new: T) -> T:
+        """What to keep in place of `old`. A device overwrites that, as a recorded graph reads the same memory."""
+        return new
+
     def constant(self, values: Any) -> Array:
         """A small array from the host that never changes. A device keeps its copy."""
         return values  # type: ignore[no-any-return]
@@ -139,6 +143,9 @@ class DeviceArrays(Arrays):
 
         def count(self, value: int) -> Tensor:
             return torch.full((), value, dtype=torch.int64, device=self.device)
+
+        def updated(self, old: Tensor, new: Tensor) -> Tensor:
+            return old.copy_(new)
 
         def constant(self, values: np.ndarray) -> Tensor:
             values = np.asarray(values)

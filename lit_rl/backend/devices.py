@@ -9,8 +9,6 @@ import torch
 from lightning.pytorch.accelerators import MPSAccelerator
 from torch import Tensor
 
-from lit_rl.backend.torch_internals import copy_each_
-
 Function = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 CUDA = "cuda"  # tests put the name of a simulated device here
@@ -96,39 +94,6 @@ def seeded_generators(seed: int, device: torch.device) -> Iterator[None]:
         if device.type != "cpu":
             set_generator_state(torch.Generator(device).manual_seed(seed).get_state(), device)
         yield
-
-
-class CudaGraph:
-    """Records the kernels of `function` and replays them, which takes one launch. Recording runs it a few times."""
-
-    def __init__(self, function: Function, inputs: Sequence[Tensor]) -> None:
-        self._function = function  # the graph points into its kernels and constants
-        self._inputs = [tensor.clone() for tensor in inputs]
-        cuda = torch.get_device_module(CUDA)
-        self._graph = cuda.CUDAGraph()
-        main = cuda.current_stream()
-        side = cuda.Stream()
-        side.wait_stream(main)
-        try:
-            with cuda.stream(side):
-                for _ in range(3):  # libraries allocate and tune on their first calls
-                    function(self._inputs)
-        finally:
-            main.wait_stream(side)
-        try:
-            with cuda.graph(self._graph):
-                self._outputs = function(self._inputs)
-        except Exception:
-            # Torch stays on the stream of a capture that failed, and its generator then refuses to draw.
-            cuda.set_stream(main)
-            generator = cuda.default_generators[cuda.current_device()]
-            generator.graphsafe_set_state(generator.clone_state())
-            raise
-
-    def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        copy_each_(list(self._inputs), list(inputs))
-        self._graph.replay()
-        return [output.clone() for output in self._outputs]
 
 
 def visible_gpus() -> list[str]:

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities import rank_zero_only
 
+from lit_rl.backend.cuda_graphs import CudaGraphs
 from lit_rl.backend.devices import in_float32
 from lit_rl.backend.distributed import Stream, gather, largest_
 from lit_rl.backend.lightning_internals import callback_list, datamodule_of
@@ -155,6 +156,7 @@ class RunData(L.LightningDataModule):
         self._run_length = USUAL_UPDATES_PER_BATCH
         if updates_per_batch != "auto":
             self._run_length = check_count("updates_per_batch", updates_per_batch)
+        self.cuda_graphs = CudaGraphs()  # the fast path starts them, and adds its own
         self._has_run = False
         self._on_cpu = True
         self._run_enders: Sequence[Callable[[], bool]] | None = None

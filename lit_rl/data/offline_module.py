@@ -188,7 +188,7 @@ class OfflineDataModule(RunData):
         self.spaces = self.storage.spaces
         self._loaded = loaded._replace(storage=self.storage)
         self._row_sampler = self._sampler_for(self.sampler, needs).bind(self.storage)
-        self._batches = Batches(self._row_sampler, make_windows(self.storage, needs, goal_task))
+        self._batches = Batches(self._row_sampler, make_windows(self.storage, needs, goal_task), self.cuda_graphs)
         self._rng = self._generator(Stream.SAMPLING)
 
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -236,13 +237,12 @@ class ReplayDataModule(OnlineData):
         rng = self._sampling_rng
         if self.store is None:
             batch = self._batches.draw(rng, self.batch_size, clock.env_steps, due)
+        elif self.pace.is_pretraining(clock):
+            batch = self.store.mix(None, self.batch_size, self._arrays.generator(rng))
         else:
-            replayed = None
-            rows = self.batch_size
-            if not self.pace.is_pretraining(clock):
-                rows = self.store.rows_in_batch(self.storage, rng)
-                replayed = self._batches.draw(rng, self.batch_size - rows, clock.env_steps)
-            batch = self.store.mix(replayed, rows, self._arrays.generator(rng))
+            rows = self.store.rows_in_batch(self.storage, rng)
+            mix = functools.partial(self.store.mix, rows=rows, rng=self._arrays.generator(rng))
+            batch = self._batches.draw_and_mix(rng, self.batch_size - rows, clock.env_steps, mix)
         if self.hindsight is not None and self._agent.follows_returns:
             self._tell_return_sizes(size_of_relabelled(batch))
         clock.updates += 1
@@ -431,7 +431,8 @@ class ReplayDataModule(OnlineData):
         if self.opponent == LIVE and not self._seats:
             self.storage.add_sides()
         self.shard = Shard(self.storage, self._sampler.bind(self.storage))
-        self._batches = Batches(self.shard.row_sampler, make_windows(self.storage, self._needs, self._goal_task))
+        windows = make_windows(self.storage, self._needs, self._goal_task)
+        self._batches = Batches(self.shard.row_sampler, windows, self.cuda_graphs)
         self._recorder = self._make_recorder()
         self._recorder.add_extras = self._add_extras
         if self._relabels or self._takes_interventions:

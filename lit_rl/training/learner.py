@@ -15,6 +15,7 @@ from lit_rl.backend.distributed import average_
 from lit_rl.backend.lightning_internals import callback_list, update_counter
 from lit_rl.backend.modules import may_have_modes, outside_sealed
 from lit_rl.backend.torch_internals import multiply_each_
+from lit_rl.data.base import run_data
 from lit_rl.errors import ConfigError
 from lit_rl.networks.images import RandomShift
 from lit_rl.networks.inputs import Inputs
@@ -99,6 +100,7 @@ class Learner:
         self._unit_layers = [
             part for part in networks.modules() if isinstance(part, UnitLinear) and part.weight in trained
         ]
+        self._cuda_graphs = run_data(trainer).cuda_graphs
         # Offering each hook to each callback takes a tenth of a small update, so it is done only if one would answer.
         self._calls_hooks = self.update_hook is not None or type(vars(trainer)["profiler"]) is not PassThroughProfiler
 
@@ -129,14 +131,19 @@ class Learner:
                 stats[f"{phase.name}_loss"] = total
             if errors is None and loss.errors is not None:
                 errors = loss.errors.detach()
-        for layer in self._unit_layers:
-            layer.renormalize()
+        if self._unit_layers:
+            weights = [layer.weight for layer in self._unit_layers]
+            self._cuda_graphs.run("renormalize", self._renormalize, changes=weights)
         self.statistics.add(stats)
         self.optimization.step_schedule()
         update = Update(number, batch, errors, stats)
         for work in self.after_update:
             work(update)
         return stats["loss"]
+
+    def _renormalize(self) -> None:
+        for layer in self._unit_layers:
+            layer.renormalize()
 
     def _follow_progress(self) -> None:
         progress = self.clock.progress

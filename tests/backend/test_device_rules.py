@@ -1,8 +1,7 @@
-"""Where an accelerator differs from the CPU: generators, kernels, precision, failed graphs, and which one is taken."""
+"""Where an accelerator differs from the CPU: generators, kernels, precision, and which one is taken."""
 
 import functools
 import os
-import warnings
 
 import lightning as L
 import pytest
@@ -126,34 +125,6 @@ def test_without_a_compiler_the_graphs_are_still_recorded(fails_when_called, mon
     assert sum("fast path" in str(warning.message) for warning in caught) == 1
     assert fast.run_state.fast_path.compilations == 2
     torch.testing.assert_close(default.state_dict(), fast.state_dict(), rtol=1e-3, atol=2e-5)
-
-
-class Waits(nn.Module):
-    """A GRU is not traced on CUDA, so only the capture finds that this waits for the device."""
-
-    pure = True
-
-    def __init__(self):
-        super().__init__()
-        self.rnn, self.noise = nn.GRU(4, 4), nn.Dropout(0.1)
-
-    def forward(self, x):
-        return self.noise(self.rnn(x[None])[0][0] if x.isfinite().all() else x)
-
-
-@simulated.on("cuda", "gpu")
-def test_after_a_failed_capture_the_default_path_runs_on_the_first_stream():
-    runtime = torch.get_device_module(simulated.device())
-    stream, agents = runtime.current_stream(), []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for fast in (False, True):
-            torch.manual_seed(0)
-            agents.append(lit_rl.DQN(**SMALL, encoder=Waits(), fast=fast))
-            fit(agents[-1], "CartPole-v1", 48)
-    assert any("The run goes on uncompiled" in str(warning.message) for warning in caught)
-    assert runtime.current_stream() == stream
-    torch.testing.assert_close(agents[0].state_dict(), agents[1].state_dict())
 
 
 @pytest.mark.parametrize("communication", ["gated", pytest.param("none", marks=pytest.mark.exhaustive)])

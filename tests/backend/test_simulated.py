@@ -5,7 +5,9 @@ import pytest
 import simulated
 import torch
 
-from lit_rl.backend.devices import CudaGraph, free_memory, is_cuda, to_device, widest_float
+from lit_rl.backend.cuda_graphs import CudaGraph
+from lit_rl.backend.devices import free_memory, is_cuda, to_device, widest_float
+from lit_rl.backend.torch_internals import copy_each_
 
 
 def fail_on_the_device():
@@ -56,11 +58,30 @@ def test_it_poses_as_cuda():
     simulated.set_free_memory(123)
     assert is_cuda(device) and free_memory(device) == 123 and widest_float(device) == torch.float64
     factor = [2]
-    graph = CudaGraph(lambda inputs: [inputs[0] * factor[0]], [torch.zeros(2, device=device)])
+    graph = CudaGraph(lambda inputs: [inputs[0] * factor[0]], [torch.zeros(2, device=device)], device)
     factor[0] = 3
     with simulated.counting() as events:
         (doubled,) = graph([to_device(np.ones(2, np.float32), device)])
-    assert doubled.tolist() == [2, 2] and events == {("h2d-async", "elsewhere"): 1, ("replay", "elsewhere"): 1}
+    assert doubled.tolist() == [2, 2]
+    assert {kind: count for (kind, _), count in events.items()} == {"h2d-async": 1, "kernel": 2, "replay": 1}
+
+
+@simulated.on("cuda")
+def test_each_launch_is_counted():
+    floats = [torch.ones(4, device=simulated.device()) for _ in range(4)]
+    mixed = [floats[0], floats[1].long()]
+    launches = {
+        lambda: floats[0].view(2, 2).T.unsqueeze(0): 0,
+        lambda: floats[0].new_empty(3): 0,
+        lambda: floats[0].clone(): 1,
+        lambda: (floats[0] + 1).sum(): 2,
+        lambda: copy_each_(floats[:2], floats[2:]): 1,
+        lambda: copy_each_(mixed, mixed): 2,
+    }
+    for number, (action, expected) in enumerate(launches.items()):
+        with simulated.counting() as events:
+            action()
+        assert events.of(*simulated.LAUNCHES).total() == expected, number
 
 
 @simulated.on("mps")

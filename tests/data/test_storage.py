@@ -1,5 +1,7 @@
 """Storage, windows and samplers, against hand-worked values and a naive twin."""
 
+import types
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -130,3 +132,32 @@ def test_no_empty_slot_is_drawn_after_100_000_changes():
     for _ in range(1000):
         tree.set(used, 10 ** rng.uniform(-9, 9, 100))
         assert np.isin(tree.find(np.array([0, 1, *rng.random(8)])), used).all()
+
+
+@pytest.mark.parametrize("stack", [1, 3])
+def test_a_device_draws_each_start_equally_often_as_the_ring_turns(stack):
+    arrays = arrays_on(torch.device("cpu"))
+    writer = Writer(150, envs=3, stack=stack, arrays=arrays)
+    row_sampler = lit_rl.UniformSampler().bind(writer.storage)
+    rng = np.random.default_rng(0)
+    evenly = types.SimpleNamespace(random=lambda count: (torch.arange(count) + 0.5) / count)
+    for _ in range(150):
+        for env in range(3):
+            writer.step(0, env=env)
+        for env in np.flatnonzero(rng.random(3) < 0.4):
+            writer.reset(env)
+        if rng.random() < 0.3:
+            expected = [row[0][-1] for row in writer.expected(1, 1)]
+            slots, _ = row_sampler.sample(evenly, len(expected), 0)
+            assert writer.storage.leaves[""][slots].tolist() == expected
+    assert writer.storage.written > 3 * 150
+    assert not hasattr(row_sampler, "tree")
+
+
+def test_a_device_reports_later_that_no_window_can_start():
+    arrays = arrays_on(torch.device("cpu"))
+    row_sampler = lit_rl.UniformSampler().bind(Writer(20, arrays=arrays).storage)
+    row_sampler.check()
+    row_sampler.sample(arrays.generator(np.random.default_rng(0)), 4, 0)
+    with pytest.raises(lit_rl.ConfigError, match="holds no transition"):
+        row_sampler.check()

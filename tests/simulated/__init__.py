@@ -9,14 +9,27 @@
 
 Such a test runs in another process, where every Trainer goes to `simulated.device()` whatever it asks for. Its
 arguments must pickle, except `monkeypatch`. `run(function, *arguments)` does the same for any function at the top of a
-module, and returns its result. `on_two_ranks` does so in two processes that gloo joins.
+module, and returns its result. `run_alone` does so in a new process, and `on_two_ranks` in two that gloo joins.
 
 The device refuses tensors and generators of other devices, and a wait for the host within a recorded graph. It cannot
-show streams, races, missing kernels, cuDNN, Triton, NCCL, DDP's wrapper, memory use or speed.
+show races between streams, missing kernels, cuDNN, Triton, NCCL, memory use or speed.
 """
 
-from simulated.events import WAITS, CountUpdates, Events, counting
-from simulated.process import on, on_two_ranks, run
-from simulated.rules import device, set_free_memory
+from simulated.events import LAUNCHES, WAITS, CountUpdates, Events, counting
+from simulated.process import on, on_two_ranks, run, run_alone
+from simulated.rules import allow_races, device, set_free_memory
 
-__all__ = ["WAITS", "CountUpdates", "Events", "counting", "device", "on", "on_two_ranks", "run", "set_free_memory"]
+__all__ = [
+    "LAUNCHES",
+    "WAITS",
+    "CountUpdates",
+    "Events",
+    "allow_races",
+    "counting",
+    "device",
+    "on",
+    "on_two_ranks",
+    "run",
+    "run_alone",
+    "set_free_memory",
+]

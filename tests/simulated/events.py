@@ -1,4 +1,4 @@
-"""Counts of transfers and waits, by the line of lit_rl that caused them."""
+"""Counts of launches, transfers and waits, by the line of lit_rl that caused them."""
 
 import collections
 import contextlib
@@ -11,11 +11,13 @@ import torch
 from simulated.rules import RULES
 
 WAITS = ("sync", "d2h", "h2d-blocking")  # the host waits for the device in each
+LAUNCHES = ("kernel", "replay", "h2d-async", "h2d-blocking", "d2h")  # each is a call to the driver
+PLUMBING = ("backend.devices", "backend.cuda_graphs", "backend.packing")  # their events count for their callers
 _counters = []
 
 
 class Events(collections.Counter):
-    """Counts by `(kind, "file:line")`. The kinds are those of `WAITS`, `h2d-async`, and `replay` for a graph.
+    """Counts by `(kind, "file:line")`. The kinds are those of `WAITS` and `LAUNCHES`; `replay` is a graph's.
 
     A real GPU reports every wait as `sync`, and nothing else.
     """
@@ -28,6 +30,8 @@ class Events(collections.Counter):
 def note(kind):
     if RULES.recording is not None and kind in WAITS:
         raise RuntimeError(f"{kind} at {_source_line()} is not permitted while a graph is captured")
+    if RULES.sync_debug_mode == "error" and kind in WAITS:
+        raise RuntimeError("called a synchronizing CUDA operation")
     for events in _counters:
         events[kind, _source_line()] += 1
 
@@ -72,7 +76,7 @@ def _source_line():
     frame = sys._getframe(1)
     while frame is not None:
         package, _, module = frame.f_globals.get("__name__", "").partition(".")
-        if package == "lit_rl" and module != "backend.devices":
+        if package == "lit_rl" and module not in PLUMBING:
             return f"{module.replace('.', '/')}.py:{frame.f_lineno}"
         frame = frame.f_back
     return "elsewhere"

@@ -1,6 +1,7 @@
 """Each of torch's operations on the device: CUDA's checks, and then the CPU's kernel."""
 
 import functools
+import random
 
 import torch
 from torch import Tensor
@@ -16,10 +17,12 @@ SYNCS |= {"_unique", "unique_dim"}
 INDEXING = {"index", "_index_put_impl_"}
 METADATA = {"as_strided", "view", "_reshape_alias", "unfold", "set_", "view_as_real", "view_as_complex", "is_set_to"}
 WITHOUT_CPU_ENTRY = {"convolution", "convolution_backward"}
+FOR_EACH = {"_foreach_copy_", "_foreach_lerp_.Scalar", "_foreach_add_.Scalar", "_foreach_mul_.Tensor"}
 NOT_ON_MPS = {"_fused_adagrad_"}
 
 _SEQUENCES = (list, tuple)
 _last_filled = None
+_scheduler = random.Random(0)
 
 
 def install(library):
@@ -29,7 +32,7 @@ def install(library):
         name, _, overload = short_name.partition(".")
         if space != "aten" or name in ("resize_", "is_pinned") or has_kernel(full_name, "CompositeImplicitAutograd"):
             continue
-        if has_kernel(full_name, "CPU") or short_name in WITHOUT_CPU_ENTRY:
+        if has_kernel(full_name, "CPU") or short_name in WITHOUT_CPU_ENTRY | FOR_EACH:
             op = getattr(getattr(aten, name), overload or "default")
             run = functools.partial(op.redispatch, CPU_KEY) if name in METADATA else functools.partial(_run, op, name)
             library.impl(op, run, "PrivateUse1")
@@ -55,14 +58,41 @@ def map_tensors(function, value):
 def call_on_host(op, args, kwargs):
     if op._overloadname == "Tensor" and any(type(value) in (int, float, bool) for value in args[:2]):
         return op.overloadpacket(*args, **kwargs)  # a number that torch had wrapped reaches Python as a number
+    if RULES.races and not torch.are_deterministic_algorithms_enabled():
+        args = _in_any_order(op, args)
     if torch.Tag.nondeterministic_seeded in op.tags:
         return generators.draw(op, args, kwargs)
     return op(*args, **kwargs)
 
 
+def _in_any_order(op, args):
+    if op not in (aten.index_copy_.default, aten.scatter_add_.default):
+        return args
+    target, axis, index, source = args
+    count = source.shape[axis]
+    order = torch.tensor(_scheduler.sample(range(count), count))
+    index_axis = 0 if op is aten.index_copy_.default else axis
+    return target, axis, index.index_select(index_axis, order), source.index_select(axis, order)
+
+
+def _launches(name, args):
+    """CUDA takes a list of tensors in one launch only if all are dense, of one dtype, and laid out in pairs."""
+    if name.startswith("empty") or name == "_local_scalar_dense":
+        return 0
+    if not name.startswith("_foreach"):
+        return 1
+    lists = [value for value in args if isinstance(value, _SEQUENCES)]
+    dense = [torch.empty_like(tensor, device="meta") for tensor in lists[0]]
+    are_alike = all(len(set(map(_layout, own))) == 1 for own in zip(dense, *lists, strict=True))
+    return 1 if are_alike and len({tensor.dtype for tensor in dense}) == 1 else len(dense)
+
+
 def _run(op, name, /, *args, **kwargs):
     tensors = tensors_in((*args, *kwargs.values()))
     _check(op, name, args, kwargs, tensors)
+    if RULES.recording is None:
+        for _ in range(_launches(name, args)):
+            note("kernel")
     with torch._C._AutoDispatchBelowADInplaceOrView():
         hosts = {id(tensor): memory.on_host(tensor) for tensor in tensors}
         for out in kwargs.values():

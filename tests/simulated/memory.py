@@ -52,6 +52,8 @@ def copy_from(source, target, non_blocking=False):
         note("h2d-async" if non_blocking and is_pinned(source) else "h2d-blocking")
     elif target.is_cpu:
         note("d2h")
+    elif RULES.recording is None:
+        note("kernel")
     with torch._C._AutoDispatchBelowADInplaceOrView():
         pair = (on_host(target), on_host(source))
         aten.copy_.default(*pair)

@@ -53,12 +53,19 @@ def run(function, *args, kind="cuda", **kwargs):
     return server.answer()
 
 
+def run_alone(function, *args, kind="cuda", **kwargs):
+    """`run` in a new process, for a function that may leave the device unusable."""
+    with contextlib.closing(_Server(kind)) as server:
+        server.ask(function, args, kwargs, kind)
+        return server.answer()
+
+
 def on_two_ranks(function, *args, kind="cuda", **kwargs):
     """Both ranks' results. Every Trainer uses DDP."""
     if kind == "gpu" and torch.cuda.device_count() < 2:
         pytest.skip("needs two CUDA devices")
     cluster = {"MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", "NODE_RANK": "0"}
-    with contextlib.closing(_Server()) as first, contextlib.closing(_Server()) as second:
+    with contextlib.closing(_Server(kind)) as first, contextlib.closing(_Server(kind)) as second:
         for rank, server in enumerate((first, second)):
             server.ask(function, args, kwargs, kind, LOCAL_RANK=str(rank), **cluster)
         return [first.answer(), second.answer()]
@@ -70,8 +77,9 @@ def _shared_server():
 
 
 class _Server:
-    def __init__(self):
-        if lacking := backend.missing():
+    def __init__(self, kind="cuda"):
+        lacking = backend.missing()
+        if lacking and kind != "gpu":
             pytest.skip(f"torch {torch.__version__} lacks {lacking[0]}, which the simulated device needs")
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["preloaded"])  # the parent that `forking` uses too

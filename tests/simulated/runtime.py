@@ -51,16 +51,31 @@ def stream(new):
 
 
 @contextlib.contextmanager
-def graph(recorded):
+def graph(recorded, stream=None):
     """As in torch, a capture that fails leaves its own stream as the current one, and the generator unusable."""
-    before, _streams.current = _streams.current, Stream()
+    before, _streams.current = _streams.current, stream or Stream()
     recorded.kernels = RULES.recording = []
     DEFAULT.is_capturing = True
     try:
         yield
+    except Exception:
+        RULES.failed_captures += 1
+        raise
     finally:
         RULES.recording = None
     _streams.current, DEFAULT.is_capturing = before, False
+
+
+def is_current_stream_capturing():
+    return RULES.recording is not None
+
+
+def get_sync_debug_mode():
+    return RULES.sync_debug_mode
+
+
+def set_sync_debug_mode(mode):
+    RULES.sync_debug_mode = mode
 
 
 def device(index):
@@ -72,7 +87,7 @@ def synchronize(device=None):
 
 
 def mem_get_info(device=None):
-    return RULES.free_memory, RULES.free_memory
+    return RULES.free_memory, RULES.total_memory
 
 
 def get_device_name(device=None):

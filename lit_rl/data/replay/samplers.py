@@ -6,12 +6,15 @@ import numpy as np
 
 from lit_rl.backend.arrays import HOST, Array, moved
 from lit_rl.backend.transfers import download
+from lit_rl.data.replay.starts import Starts
 from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.sum_tree import SumTree
 from lit_rl.errors import ConfigError, DivergenceError, check_count, check_number
 from lit_rl.runs.options.recipes import Part
 
-TREE_BYTES_PER_ROW = 9
+TREE_BYTES_PER_ROW = 9  # a list of starts takes a little less
+MIN_NEW_ROWS = 64  # a device takes in so many as quickly as one
+BETA_DIGITS = 3  # on a device each change of the importance weights' exponent takes a launch
 
 
 class RowSampler:
@@ -73,11 +76,63 @@ class RowSampler:
         """Take what `priorities` gave, once the rows are back."""
 
 
-class TreeRowSampler(RowSampler):
-    """Draws by a weight for each row that can start a window. In this class all are equal.
+class IndexedRowSampler(RowSampler):
+    """Keeps track of the rows that can start a window.
 
-    It never looks at what it has drawn, so a device can use it without the host. The newest row cannot start a
-    window yet: a change that is not to be made sets that row's weight to 0 instead.
+    It never looks at what it has drawn, so a device can use it without the host. `prepare` is the host's part of
+    `sample`, and `draw` is the part that a graph can replay.
+    """
+
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage)
+        self._seen = storage.arrays.count(0)  # the storage's `written` and `offered` when it last caught up
+        self._offered = 0
+        self._starved = storage.arrays.zeros((), bool)
+
+    def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[Array, Array | None]:
+        return self.draw(rng, count, self.prepare(env_steps))
+
+    def prepare(self, env_steps: int) -> int:
+        """A bound on the rows that are new since the last call. It must be given to `draw`."""
+        return self._take_new_rows()
+
+    def draw(self, rng: np.random.Generator, count: int, new_rows: int) -> tuple[Array, Array | None]:
+        """Slots `[count]` at which windows may start, and their weights in the loss."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        if self._starved:
+            raise _nothing_to_sample()
+
+    def _take_new_rows(self) -> int:
+        storage = self.storage
+        count = storage.offered - self._offered
+        self._offered = storage.offered
+        if count and storage.arrays is not HOST:  # a power of two, as each bound needs a graph
+            count = max(2 ** (count - 1).bit_length(), MIN_NEW_ROWS)
+        return min(count, storage.capacity)
+
+
+class ListRowSampler(IndexedRowSampler):
+    """Draws uniformly on a device, where rejecting rows would make the host wait."""
+
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage)
+        self._starts = Starts(storage)
+
+    def draw(self, rng: np.random.Generator, count: int, new_rows: int) -> tuple[Array, None]:
+        if new_rows:
+            self._starts.add(self._seen, new_rows)
+            self._seen = self.storage.arrays.updated(self._seen, self.storage.written)
+        slots, available = self._starts.find(rng.random(count))
+        self._starved |= available == 0
+        return slots, None
+
+
+class TreeRowSampler(IndexedRowSampler):
+    """Draws by a weight for each row that can start a window. In this class those are the storage's `chances`.
+
+    The newest row cannot start a window yet: a change that is not to be made sets that row's weight to 0 instead.
     """
 
     def __init__(self, storage: Storage) -> None:
@@ -85,23 +140,16 @@ class TreeRowSampler(RowSampler):
         xp = storage.arrays
         self.tree = SumTree(storage.capacity, xp)
         self._highest = xp.zeros((), np.float64) + 1  # the weight of a new row
-        self._seen = xp.count(0)  # the storage's `written` and `offered` when the tree last caught up
-        self._offered = 0
-        self._starved = xp.zeros((), bool)
 
-    def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[Array, Array | None]:
-        return self._find(rng.random(count))[0], None
+    def draw(self, rng: np.random.Generator, count: int, new_rows: int) -> tuple[Array, Array | None]:
+        return self._find(rng.random(count), new_rows)[0], None
 
-    def check(self) -> None:
-        if self._starved:
-            raise _nothing_to_sample()
-
-    def _find(self, shares: Array) -> tuple[Array, Array]:
+    def _find(self, shares: Array, new_rows: int) -> tuple[Array, Array]:
         """Slots, and their weights in the tree."""
-        self._catch_up()
+        self._catch_up(new_rows)
         slots = self.tree.find(shares)
         weights = self.tree.weights.take(slots)
-        self._starved = self._starved | (weights[0] == 0)
+        self._starved |= weights[0] == 0
         if self.storage.arrays is HOST:
             self.check()
         return slots, weights
@@ -110,11 +158,10 @@ class TreeRowSampler(RowSampler):
         """What the storage multiplies the weights of these slots by."""
         return 1 if self.storage.chances is None else self.storage.chances.take(slots)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, count: int) -> None:
         """Give weight to rows that gained a successor, and take it from those that can no longer be used."""
         storage = self.storage
         capacity = storage.capacity
-        count = min(storage.offered - self._offered, capacity)
         if not count:
             return
         xp = storage.arrays
@@ -133,8 +180,7 @@ class TreeRowSampler(RowSampler):
             starts &= storage.columns["opens"].take(previous % capacity)
         slots = xp.where(starts, previous, newest) % capacity
         self.tree.set(slots, self._highest * starts * self._chances(slots))
-        self._seen = storage.written
-        self._offered = storage.offered
+        self._seen = xp.updated(self._seen, storage.written)
 
 
 class PrioritizedRowSampler(TreeRowSampler):
@@ -144,12 +190,24 @@ class PrioritizedRowSampler(TreeRowSampler):
         super().__init__(storage)
         self.options = options
         self._diverged = storage.arrays.zeros((), bool)
+        self._beta = 0.0
+        self._beta_on_device = storage.arrays.zeros(1, np.float64)
 
-    def sample(self, rng: np.random.Generator, count: int, env_steps: int) -> tuple[Array, Array]:
+    def prepare(self, env_steps: int) -> int:
+        beta = self.options.beta_at(env_steps)
+        if self.storage.arrays is not HOST:
+            beta = round(beta, BETA_DIGITS)
+            if beta != self._beta:
+                self._beta_on_device[:] = beta
+        self._beta = beta
+        return super().prepare(env_steps)
+
+    def draw(self, rng: np.random.Generator, count: int, new_rows: int) -> tuple[Array, Array]:
         xp = self.storage.arrays
-        slots, weights = self._find((xp.arange(count) + rng.random(count)) / count)
+        beta = self._beta if xp is HOST else self._beta_on_device
+        slots, weights = self._find((xp.arange(count) + rng.random(count)) / count, new_rows)
         weights = weights / self._chances(slots)  # those are meant, and no bias to correct
-        return slots, xp.cast((weights.min() / weights) ** self.options.beta_at(env_steps), np.float32)
+        return slots, xp.cast((weights.min() / weights) ** beta, np.float32)
 
     def feed_back(self, ids: Array, errors: Array) -> None:
         storage = self.storage
@@ -158,12 +216,12 @@ class PrioritizedRowSampler(TreeRowSampler):
         stale = ids < storage.oldest_usable  # overwritten since, or not from here
         unusable = stale | ~xp.isfinite(weights)
         if xp.may_have_any(unusable):
-            self._diverged = self._diverged | (unusable & ~stale).any()
+            self._diverged |= (unusable & ~stale).any()
             ids = xp.where(unusable, storage.written - 1, ids)
             weights = xp.zeroed(weights, unusable)
             if xp is HOST:
                 self.check()
-        self._highest = xp.maximum(self._highest, weights.max())
+        self._highest = xp.updated(self._highest, xp.maximum(self._highest, weights.max()))
         slots = ids % storage.capacity
         self.tree.set(slots, xp.cast(weights * self._chances(slots), np.float32))
 
@@ -173,7 +231,7 @@ class PrioritizedRowSampler(TreeRowSampler):
             raise DivergenceError("A priority is NaN or infinite: the loss has diverged. Try a lower lr.")
 
     def priorities(self) -> dict[str, np.ndarray]:
-        self._catch_up()
+        self._catch_up(self._take_new_rows())
         xp = self.storage.arrays
         spans = self.storage.spans(0, self.storage.capacity)
         held = [slots for _, _, slots in spans] or [slice(0)]  # in pre-training there may be no row yet
@@ -183,8 +241,8 @@ class PrioritizedRowSampler(TreeRowSampler):
     def restore(self, priorities: dict[str, np.ndarray]) -> None:
         storage = self.storage
         xp = storage.arrays
-        self._highest = xp.zeros((), np.float64) + float(priorities["highest"])
-        self._catch_up()
+        self._highest = xp.updated(self._highest, xp.zeros((), np.float64) + float(priorities["highest"]))
+        self._catch_up(self._take_new_rows())
         count = min(len(priorities["weights"]), int(storage.written - storage.oldest_usable))
         slots = (storage.written - count + xp.arange(count)) % storage.capacity
         saved = priorities["weights"][len(priorities["weights"]) - count :].astype(np.float64)
@@ -218,9 +276,9 @@ class UniformSampler(Sampler):
     """Draws every stored transition with the same chance."""
 
     def bind(self, storage: Storage) -> RowSampler:
-        if storage.arrays is HOST and storage.chances is None:
-            return RowSampler(storage)
-        return TreeRowSampler(storage)
+        if storage.chances is not None:
+            return TreeRowSampler(storage)
+        return RowSampler(storage) if storage.arrays is HOST else ListRowSampler(storage)
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ class Storage:
         for name, (shape, dtype) in column_layout(spaces, frame_stack, needs).items():
             if name not in elsewhere:
                 self._allocate(name, shape, dtype)
-        self._reach = 2 * num_envs * spaces.team_size  # the farthest that a row's predecessor can lie back
+        self.reach = 2 * num_envs * spaces.team_size  # the farthest that a row's predecessor can lie back
         self._make_room_for_reach()
         self.leaves = {name: self.columns[OBS + name] for name in spaces.leaves if OBS + name in self.columns}
         self.chances: Array | None = None
@@ -98,7 +98,7 @@ class Storage:
     @property
     def stack_reach(self) -> int:
         """The farthest that the oldest frame of a row's stack can lie back."""
-        return (self.frame_stack - 1) * self._reach
+        return (self.frame_stack - 1) * self.reach
 
     @property
     def rows_per_chunk(self) -> int:
@@ -196,15 +196,15 @@ class Storage:
             xp.put(self._successor_with_spare, slots, slots)
         predecessors = xp.where(back > 0, (slots - back) % capacity, capacity)
         xp.put(self._successor_with_spare, predecessors, slots)
-        self.written = self.written + (count if keep is None else keep.sum())
+        self.written = xp.updated(self.written, self.written + (count if keep is None else keep.sum()))
         self.offered += count
 
     def restore(self, rows: Columns, first_linked: int) -> None:
         """Add saved rows. A row whose predecessor would lie before the id `first_linked` starts an episode."""
-        self._reach = max(self._reach, int(rows["back"].max()))
+        self.reach = max(self.reach, int(rows["back"].max()))
         self._make_room_for_reach()
-        room = self.capacity - self._reach
-        if room <= self._reach * self.frame_stack:
+        room = self.capacity - self.reach
+        if room <= self.reach * self.frame_stack:
             raise CheckpointError(f"capacity={self.capacity} a rank is too small for the saved replay. Raise it.")
         for start in range(0, len(rows["back"]), room):
             part = {name: column[start : start + room] for name, column in rows.items()}
@@ -256,7 +256,7 @@ class Storage:
         self.row_bytes = bytes_of(self._layout) + SUCCESSOR_BYTES
 
     def _make_room_for_reach(self) -> None:
-        if self._reach > MAX_NARROW_BACK and self._layout["back"][1] == np.uint16:
+        if self.reach > MAX_NARROW_BACK and self._layout["back"][1] == np.uint16:
             narrow = self.columns["back"]
             self._allocate("back", (), np.dtype(np.int32))
             self.columns["back"][:] = narrow

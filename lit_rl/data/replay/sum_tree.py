@@ -31,6 +31,8 @@ class SumTree:
     def set(self, indices: Array, weights: Array | float) -> None:
         self._arrays.put(self.weights, indices, weights)
         self._changed.append(indices)
+        if self._arrays is not HOST:  # a recorded graph cannot take over work that the host has put off
+            self._propagate()
 
     def find(self, shares: Array) -> Array:
         """The indices at which the running sum passes `shares` of the total. None has a weight of 0, unless all do."""

@@ -16,10 +16,12 @@ from lightning.pytorch.trainer.states import RunningStage
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from lit_rl.backend.devices import CudaGraph, Function, is_cuda, without_fused_cpu_kernels
+from lit_rl.backend.devices import Function, is_cuda, without_fused_cpu_kernels
 from lit_rl.backend.lightning_internals import HOOK_COUNT, pin_forward
+from lit_rl.backend.packing import copied_together
 from lit_rl.backend.torch_internals import has_gradient_hooks, mark_as_stepped, module_hook_tables, step_hook_tables
 from lit_rl.backend.trees import map_tree, tree_leaves
+from lit_rl.data.base import run_data
 from lit_rl.errors import first_line
 from lit_rl.metrics.logbook import Logbook
 from lit_rl.policies.actor import Actor, Sampled, TensorState
@@ -70,6 +72,7 @@ class FastPath:
         self._optimizer = learner.optimization.optimizer
         self._hooks = module_hook_tables(self._agent) + step_hook_tables(self._optimizer)
         self._graphs: dict[_Key, _Graph] = {}
+        self._cuda_graphs = run_data(trainer).cuda_graphs
         self._attributes: Attributes | None = None  # as the graphs know them
         self._checked_at: int | None = None  # the count of Lightning's hooks when these were last found unchanged
         self._acting_rows: int | None = None
@@ -116,12 +119,15 @@ class FastPath:
             self._adam = TracedAdam(self._optimizer, self._learner.trained_by, self._actor.device)
             mark_as_stepped(self._optimizer)
         self._leaves_gradients = leaves_gradients or not self.takes_the_step
+        if is_cuda(self._actor.device):
+            self._cuda_graphs.start(self._actor.device, self.fall_back)
         self._learner.compiled = self
         self._actor.compiled = self.act
 
     def stop(self) -> None:
         self._learner.compiled = None
         self._actor.compiled = None
+        self._cuda_graphs.stop()
 
     def fall_back(self, reason: str) -> None:
         self.stop()
@@ -145,6 +151,9 @@ class FastPath:
         if self._leaves_gradients:
             for position, parameter in enumerate(self._learner.parameters):
                 parameter.grad = outputs["gradients"].get(position)
+            if self._cuda_graphs.are_in_use:  # the statistics are kept, and would keep the gradients' buffer
+                del outputs["gradients"]
+                outputs = _refilled(outputs, copied_together(tree_leaves(outputs)))
         return Loss(outputs["total"], outputs["errors"], outputs["stats"])
 
     def act(self, obs: Observation, mask: Tensor | None, state: TensorState) -> Sampled | None:
@@ -285,7 +294,7 @@ class FastPath:
                 return outputs
             call = self._compiled(graph, inputs, state)
             if is_cuda(device):
-                call = CudaGraph(call or on_tensors, inputs)
+                call = self._cuda_graphs.record(call or on_tensors, inputs)
             self._graphs[key] = _Graph(call, outputs)
         except Exception as error:  # a user's module or a missing compiler can fail in any way
             self.fall_back(f"compiling failed ({first_line(error)})")
