@@ -48,6 +48,16 @@ def largest_(tensor: Tensor) -> None:
         dist.all_reduce(tensor, dist.ReduceOp.MAX)
 
 
+def broadcast_(tensors: list[Tensor]) -> None:
+    """Give tensors the values that they have on the first rank. All ranks must call this."""
+    if world_size() == 1:
+        return
+    for tensor in tensors:
+        message = tensor.reshape(-1).clone()
+        dist.broadcast(message.view(torch.uint8), 0)  # not every backend takes every dtype
+        tensor.copy_(message.view(tensor.shape))
+
+
 def average_(tensors: list[Tensor]) -> None:
     """Replace tensors by their mean over ranks, with one message. All ranks must call this."""
     if world_size() == 1:

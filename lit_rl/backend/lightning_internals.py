@@ -12,6 +12,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.loggers.csv_logs import ExperimentWriter
 from lightning.pytorch.plugins import LayerSync
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.trainer.connectors.logger_connector.fx_validator import _FxValidator
 from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities import rank_zero_only
@@ -121,9 +122,8 @@ def with_cached_signature(function: F) -> F:
     return function
 
 
-def pin_forward(module: L.LightningModule) -> None:
-    """Under DDP the first step leaves `forward` among the module's own attributes, which would look like a change."""
-    vars(module).setdefault("forward", module.forward)
+def has_communication_hook(strategy: DDPStrategy) -> bool:
+    return strategy._ddp_comm_hook is not None
 
 
 def act_as_rank_zero() -> None:

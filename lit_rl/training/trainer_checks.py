@@ -17,6 +17,7 @@ from lit_rl.callbacks.wandb import WandbTracking
 from lit_rl.errors import ConfigError, LitRLError
 from lit_rl.runs.checkpoints import Checkpoint, read_weights
 from lit_rl.runs.locations import check_local
+from lit_rl.training.replicas import leave_unwrapped
 from lit_rl.training.stock_parts import adapt_stock_parts, check_stock_parts
 
 # Each with the value that means it is unset, and what to use in its place.
@@ -110,6 +111,8 @@ def _adapt(trainer: L.Trainer, agent: Clips, undo: contextlib.ExitStack) -> None
         changes += [(agent, "max_grad_norm", limit), (trainer, "gradient_clip_val", None)]
     if trainer.state.fn == "fit":  # `Evaluation` starts the validation loop itself
         changes.append((trainer, "limit_val_batches", 0))
+        if isinstance(trainer.strategy, DDPStrategy):
+            leave_unwrapped(trainer.strategy, undo)
     for owner, name, value in changes:
         undo.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)

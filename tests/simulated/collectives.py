@@ -1,7 +1,6 @@
 """Ranks on the device. Gloo carries their tensors, under NCCL's rule that none may be on the CPU."""
 
 import torch.distributed as dist
-from lightning.pytorch.strategies import DDPStrategy
 
 from simulated.events import note
 from simulated.memory import on_host
@@ -12,7 +11,6 @@ def install():
     dist.all_gather_object = _waiting(dist.all_gather_object)
     join = dist.init_process_group
     dist.init_process_group = lambda *args, device_id=None, **kwargs: join(*args, **kwargs)
-    DDPStrategy._setup_model = _with_the_first_ranks_weights
 
 
 def _through_host(collective):
@@ -32,10 +30,3 @@ def _waiting(collective):
         return collective(*args, **kwargs)
 
     return run
-
-
-def _with_the_first_ranks_weights(strategy, model):
-    """In place of DDP's wrapper, whose C++ does not know the device. Agents average their gradients themselves."""
-    for tensor in (*model.parameters(), *model.buffers()):
-        dist.broadcast(tensor.detach(), 0)
-    return model

@@ -1,6 +1,7 @@
 """Two real gloo processes on 127.0.0.1."""
 
 import json
+import os
 from pathlib import Path
 
 import lightning as L
@@ -21,7 +22,9 @@ from helpers import (
     succeed,
     write_cartpole_data,
 )
+from lightning.pytorch.strategies import DDPStrategy
 from resuming import assert_same_run
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from wandb_files import wandb_runs
 
 import lit_rl
@@ -59,6 +62,37 @@ def test_validate_test_and_log_cover_both_ranks():
     assert first == second and first[0]["eval/episodes"] == first[1]["test/episodes"] == 3
     assert first[0]["eval/return_mean"] == first[1]["test/return_mean"] == pytest.approx((3 + 50 + 3) / 3)
     assert metrics("run")[-1]["rank"] == 0.5
+
+
+def start_on_this_rank():
+    rank = int(os.environ["LOCAL_RANK"])
+
+    class Look(L.Callback):
+        def on_fit_start(self, trainer, agent):
+            assert trainer.model is agent
+            torch.save({"weights": agent.state_dict()}, f"rank{rank}.pt")
+
+    def fit_with(agent, *callbacks):
+        trainer = make_trainer(*callbacks, strategy="ddp", devices=2)
+        trainer.fit(agent, lit_rl.ReplayDataModule("CartPole-v1", 40, warmup_steps=32, batch_size=4))
+
+    torch.manual_seed(rank)
+    agent = lit_rl.DQN(hidden_sizes=[4])
+    agent.register_buffer("is_first", torch.tensor(rank == 0))
+    fit_with(agent, Look())
+    with pytest.raises(lit_rl.ConfigError, match="ranks 0 and 1 differ in"):
+        fit_with(lit_rl.DQN(hidden_sizes=[4 + rank]))
+
+
+def test_ranks_start_unwrapped_from_the_first_ones_weights_and_must_have_its_networks():
+    on_two_ranks("test_ddp:start_on_this_rank")
+    assert ranks()[1]["weights"]["is_first"]
+
+
+def test_a_hook_for_ddps_own_averaging_is_refused():
+    trainer = make_trainer(strategy=DDPStrategy(ddp_comm_hook=fp16_compress_hook))
+    with pytest.raises(lit_rl.ConfigError, match="ddp_comm_hook would not be called"):
+        trainer.fit(lit_rl.DQN(), lit_rl.ReplayDataModule("CartPole-v1", 40))
 
 
 @pytest.mark.parametrize("launcher", ["forked", pytest.param("Lightning", marks=pytest.mark.exhaustive)])

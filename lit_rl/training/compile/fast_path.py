@@ -11,13 +11,12 @@ from typing import Any, NamedTuple, cast
 
 import lightning as L
 import torch
-from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.trainer.states import RunningStage
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from lit_rl.backend.devices import Function, is_cuda, without_fused_cpu_kernels
-from lit_rl.backend.lightning_internals import HOOK_COUNT, pin_forward
+from lit_rl.backend.lightning_internals import HOOK_COUNT
 from lit_rl.backend.packing import copied_together
 from lit_rl.backend.torch_internals import has_gradient_hooks, mark_as_stepped, module_hook_tables, step_hook_tables
 from lit_rl.backend.trees import map_tree, tree_leaves
@@ -103,8 +102,6 @@ class FastPath:
     def start(self, needs: Needs, *, leaves_gradients: bool) -> None:
         """Take over. With `leaves_gradients`, each update's are in the parameters afterwards, for a hook to read."""
         self.is_on = True
-        if isinstance(self._trainer.strategy, DDPStrategy):
-            pin_forward(self._agent)
         if needs.yields_episodes:
             self._lengths = EPISODE_LENGTHS
         elif needs.most_replayed_steps is not None:
