@@ -39,7 +39,7 @@ def without_training(monkeypatch, outcome=lambda job, attempt: 0.0):
     attempts = collections.Counter()
 
     class Workers:
-        def __init__(self, count):
+        def __init__(self, count, settings):
             self.running = []
 
         @property

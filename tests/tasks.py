@@ -325,3 +325,4 @@ GRIPPER = spaces.Dict(arm=spaces.Box(-2, 2, (2,)), grip=spaces.Discrete(3, start
 gym.register("Line-v0", Line)
 gym.register("Gripper-v0", lambda: Noise(None, GRIPPER))
 gym.register("Pushes-v0", lambda: Noise(spaces.Box(-9, 9, (4,)), spaces.Box(-1, 1, (1,))))
+gym.register("Screen-v0", lambda: Noise(spaces.Box(0, 255, (3, 36, 36), np.uint8), spaces.Discrete(2)))

@@ -12,6 +12,9 @@ from torch import Tensor
 Function = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 CUDA = "cuda"  # tests put the name of a simulated device here
+MATMUL_PRECISIONS = ("highest", "high", "medium")
+
+_processes_on_gpu = 1
 
 
 def is_cuda(device: torch.device) -> bool:
@@ -49,13 +52,39 @@ def without_fused_cpu_kernels() -> Iterator[None]:
         torch.backends.mkldnn.enabled = before
 
 
+@contextlib.contextmanager
+def multiplying_with(precision: str) -> Iterator[None]:
+    """Within it, float32 matrices are multiplied with one of the `MATMUL_PRECISIONS`."""
+    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    before_each = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"  # torch will not tell its general setting while one of these goes against it
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision(precision)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+        for backend, setting in zip(backends, before_each, strict=True):
+            backend.fp32_precision = setting
+
+
 def widest_float(device: torch.device) -> torch.dtype:
     return torch.float64 if device.type == "cpu" or is_cuda(device) else torch.float32
 
 
+def share_gpu(processes: int) -> None:
+    """Say how many processes use this one's GPU, itself included."""
+    global _processes_on_gpu
+    _processes_on_gpu = processes
+
+
 def free_memory(device: torch.device) -> int:
-    """The device's free bytes; 0 where that cannot be told."""
-    return torch.get_device_module(device).mem_get_info(device)[0] if is_cuda(device) else 0
+    """The device's free bytes, up to this process's share of all; 0 where that cannot be told."""
+    if not is_cuda(device):
+        return 0
+    free, total = torch.get_device_module(device).mem_get_info(device)
+    return int(min(free, total // _processes_on_gpu))
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -98,9 +127,11 @@ def seeded_generators(seed: int, device: torch.device) -> Iterator[None]:
 
 def visible_gpus() -> list[str]:
     """The values of CUDA_VISIBLE_DEVICES that give a child process one GPU each. CUDA is not started by this."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
+    if listed and listed[0].startswith("MIG-"):  # torch can count these only by starting CUDA, which no fork survives
+        return listed
     count = torch.cuda.device_count()
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return listed.split(",")[:count] if listed else list(map(str, range(count)))
+    return listed[:count] or list(map(str, range(count)))
 
 
 @contextlib.contextmanager

@@ -40,7 +40,15 @@ TRAINER_FLAGS = {
     "--trainer.log_every_n_steps 250": "Updates between logged rows.",
     "--trainer.callbacks+ CLASS": "Add a callback; `--config wandb` and `--config tensorboard` add loggers.",
 }
-SELDOM_NEEDED = ("dirpath", "image_crop", "split_views", "plan_padding", "bellman_weight", "act_with_target")
+SELDOM_NEEDED = (
+    "dirpath",
+    "image_crop",
+    "split_views",
+    "plan_padding",
+    "bellman_weight",
+    "act_with_target",
+    "matmul_precision",
+)
 _DESCRIBED = re.compile(r"^    (\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
 
 

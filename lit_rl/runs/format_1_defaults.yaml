@@ -5,11 +5,13 @@ lit_rl.ActionSequence: {length: 4, temporal_ensemble: true, decay: 0.01,
 lit_rl.Agent: {gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto,
   activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false,
   frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false}
 lit_rl.BC: {hidden_sizes: [128, 128], layer_norm: false, codec: null, augmentation: null, sampling_std: 0.1,
   normalize_obs: true, recurrence: null, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null,
   max_grad_norm: null, encoder: auto, activation: relu, reward_scale: 1.0, fast: false, threads: null,
   residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, action_sequence: null}
 lit_rl.BCQ: {constraint: {class_path: lit_rl.BatchConstraint, init_args: {threshold: 0.3, penalty_weight: 0.01}},
   n_step: 1, head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, codec: null,
@@ -20,6 +22,7 @@ lit_rl.BCQ: {constraint: {class_path: lit_rl.BatchConstraint, init_args: {thresh
   target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null,
   max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false,
   threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.BatchConstraint: {threshold: 0.3, penalty_weight: 0.01}
 lit_rl.C51: {atoms: 51, v_min: -10.0, v_max: 10.0, codec: null, exploration: {class_path: lit_rl.EpsilonGreedy,
@@ -29,6 +32,7 @@ lit_rl.C51: {atoms: 51, v_min: -10.0, v_max: 10.0, codec: null, exploration: {cl
   prioritized: false, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.CQL: {conservative: {class_path: lit_rl.Conservative, init_args: {weight: 1.0}}, n_step: 1,
   head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, codec: null,
@@ -39,6 +43,7 @@ lit_rl.CQL: {conservative: {class_path: lit_rl.Conservative, init_args: {weight:
   target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null,
   max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false,
   threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.CQN: {levels: 3, bins: 5, tie_tolerance: 0.0001, head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}},
   exploration: {class_path: lit_rl.GaussianNoise, init_args: {std: 0.2, end_std: null, decay_steps: 100000}},
@@ -48,6 +53,7 @@ lit_rl.CQN: {levels: 3, bins: 5, tie_tolerance: 0.0001, head: {class_path: lit_r
   augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001,
   optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.CQNAS: {plan_length: 4, temporal_ensemble: true, plan_decay: 0.01, levels: 3, bins: 5, tie_tolerance: 0.0001,
   head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, exploration: {class_path: lit_rl.GaussianNoise,
@@ -57,6 +63,7 @@ lit_rl.CQNAS: {plan_length: 4, temporal_ensemble: true, plan_decay: 0.01, levels
   prioritized: false, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false, plan_padding: repeat}
 lit_rl.CategoricalHead: {atoms: 51, v_min: -10.0, v_max: 10.0}
 lit_rl.CoarseToFine: {levels: 3, bins: 5, tie_tolerance: 0.0001}
@@ -68,6 +75,7 @@ lit_rl.DQN: {kappa: null, codec: null, exploration: {class_path: lit_rl.EpsilonG
   prioritized: false, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.Demonstrations: {dataset: null, share: 0.5, pretrain_updates: 0, relabel: false, success_return: null,
   relabel_capacity: 100000, narrow_actions: false, dataset_keys: null, dataset_split: null, clip_actions: false,
@@ -89,6 +97,7 @@ lit_rl.FQF: {quantiles: 16, kappa: 1.0, fraction_lr_scale: 0.01, fraction_entrop
   target_encoder: true, target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam,
   lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.GaussianNoise: {std: 0.2, end_std: null, decay_steps: 100000,
   decay_share: 1.0}
@@ -100,6 +109,7 @@ lit_rl.IC3Net: {hidden_size: 64, recurrent: true, communication: gated, communic
   action_scale: 1.0, initial_std: 1.0, value_weight: 0.5, entropy_weight: 0.0, normalize_advantages: true, lr: 0.001,
   optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false,
   reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, end_entropy_weight: null}
 lit_rl.IQL: {expectile: 0.7, inverse_temperature: 3.0, max_weight: 100.0, hidden_sizes: [128, 128], layer_norm: false,
   ensemble: {class_path: lit_rl.Ensemble, init_args: {members: 2, reduction: min, subset: null}}, actor_lr_scale: 1.0,
@@ -107,6 +117,7 @@ lit_rl.IQL: {expectile: 0.7, inverse_temperature: 3.0, max_weight: 100.0, hidden
   target_every_updates: 1, recurrence: null, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null,
   max_grad_norm: null, encoder: auto, activation: relu, reward_scale: 1.0, fast: false, threads: null,
   residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false}
 lit_rl.IQN: {quantiles: 16, kappa: 1.0, samples: 8, codec: null, exploration: {class_path: lit_rl.EpsilonGreedy,
   init_args: {start: 1.0, end: 0.05, decay_steps: 10000}}, ensemble: null, munchausen: null, action_sequence: null,
@@ -115,6 +126,7 @@ lit_rl.IQN: {quantiles: 16, kappa: 1.0, samples: 8, codec: null, exploration: {c
   prioritized: false, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.Imitation: {margin: 0.01, margin_weight: 1.0, dominance_weight: 0.0, relative_margin: null}
 lit_rl.ImplicitQuantileHead: {quantiles: 16, kappa: 1.0, samples: 8}
@@ -124,6 +136,7 @@ lit_rl.MAPPO: {normalize_values: true, normalize_obs: true, entropy_weight: 0.01
   max_grad_norm: 0.5, recurrence: null, codec: null, action_scale: 1.0, initial_std: 1.0, value_weight: 0.5,
   normalize_advantages: true, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, encoder: auto,
   reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, end_entropy_weight: null, magnet_weight: 0.0, magnet_tau: 0.001, communication: null,
   saturation_weight: 0.0}
 lit_rl.MeanHead: {kappa: null}
@@ -142,6 +155,7 @@ lit_rl.PPO: {hidden_sizes: [64, 64], layer_norm: false, passes: 10, clip_range: 
   initial_std: 1.0, value_weight: 0.5, entropy_weight: 0.0, normalize_advantages: true, gamma: 0.99, lr: 0.001,
   optimizer: Adam, lr_scheduler: null, encoder: auto, normalize_obs: false, reward_scale: 1.0, fast: false,
   threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, end_entropy_weight: null, magnet_weight: 0.0, magnet_tau: 0.001, communication: null,
   saturation_weight: 0.0}
 lit_rl.PQN: {codec: null, exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.1,
@@ -149,6 +163,7 @@ lit_rl.PQN: {codec: null, exploration: {class_path: lit_rl.EpsilonGreedy, init_a
   passes: 4, lr: 0.003, max_grad_norm: 10.0, gamma: 0.99, optimizer: Adam, lr_scheduler: null, encoder: auto,
   activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false,
   frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false}
 lit_rl.PrioritizedSampler: {alpha: 0.5, beta_start: 0.4, beta_end: 1.0, anneal_steps: 100000, epsilon: 1.0e-06}
 lit_rl.QAgent: {head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, codec: null,
@@ -159,6 +174,7 @@ lit_rl.QAgent: {head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, c
   target_encoder: true, target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam,
   lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.QMIX: {mixing: {class_path: lit_rl.Mixing, init_args: {width: 32, hyper_width: 64}}, n_step: 1,
   head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, codec: null,
@@ -169,6 +185,7 @@ lit_rl.QMIX: {mixing: {class_path: lit_rl.Mixing, init_args: {width: 32, hyper_w
   target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null,
   encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null,
   residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.QRDQN: {quantiles: 16, kappa: 1.0, codec: null, exploration: {class_path: lit_rl.EpsilonGreedy,
   init_args: {start: 1.0, end: 0.05, decay_steps: 10000}}, ensemble: null, munchausen: null, action_sequence: null,
@@ -177,6 +194,7 @@ lit_rl.QRDQN: {quantiles: 16, kappa: 1.0, codec: null, exploration: {class_path:
   prioritized: false, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.QuantileHead: {quantiles: 16, kappa: 1.0}
 lit_rl.R2D2: {recurrence: {class_path: lit_rl.Recurrence, init_args: {cell: lstm, hidden_size: 64, layers: 1,
@@ -188,6 +206,7 @@ lit_rl.R2D2: {recurrence: {class_path: lit_rl.Recurrence, init_args: {cell: lstm
   vdn: false, mixing: null, augmentation: null, target_encoder: true, target_tau: null, target_every_updates: 1,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.Rainbow: {head: {class_path: lit_rl.CategoricalHead, init_args: {atoms: 51, v_min: -10.0, v_max: 10.0}},
   exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 0.0, end: 0.0, decay_steps: 10000}}, noisy: true,
@@ -197,6 +216,7 @@ lit_rl.Rainbow: {head: {class_path: lit_rl.CategoricalHead, init_args: {atoms: 5
   target_encoder: true, target_tau: null, target_every_updates: 1, gamma: 0.99, lr: 0.001, optimizer: Adam,
   lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.RandomShift: {pixels: 4}
 lit_rl.Recurrence: {window: 64, heads: 4,
@@ -223,6 +243,7 @@ lit_rl.SAC: {head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, ense
   recurrence: null, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto,
   activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false,
   frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, spherical: false}
 lit_rl.TD3: {hidden_sizes: [128, 128], layer_norm: false, exploration: {class_path: lit_rl.GaussianNoise,
   init_args: {std: 0.1, end_std: null, decay_steps: 100000}}, target_noise: 0.2, target_noise_clip: 0.5,
@@ -231,6 +252,7 @@ lit_rl.TD3: {hidden_sizes: [128, 128], layer_norm: false, exploration: {class_pa
   prioritized: false, augmentation: null, target_encoder: true, recurrence: null, gamma: 0.99, lr: 0.001,
   optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false,
   reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, saturation_weight: 0.0}
 lit_rl.TD3BC: {q_weight: 2.5, normalize_obs: true, hidden_sizes: [128, 128], layer_norm: false,
   exploration: {class_path: lit_rl.GaussianNoise, init_args: {std: 0.1, end_std: null, decay_steps: 100000}},
@@ -239,6 +261,7 @@ lit_rl.TD3BC: {q_weight: 2.5, normalize_obs: true, hidden_sizes: [128, 128], lay
   subset: null}}, n_step: 1, prioritized: false, augmentation: null, target_encoder: true, recurrence: null,
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
+  matmul_precision: highest,
   embedding_size: null, split_views: false, saturation_weight: 0.0}
 lit_rl.UniformSampler: {}
 lit_rl.envs.ActionRepeat: {}

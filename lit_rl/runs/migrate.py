@@ -140,6 +140,7 @@ def _migrate_model_options(model: object) -> None:
     if {"frozen_groups", "threads", "lr_scheduler"} & set(options):  # it may have fixed any of them itself
         options.setdefault("embedding_size", None)
         options.setdefault("split_views", False)
+        options.setdefault("matmul_precision", "highest")
     if {"double", "dueling", "munchausen"} <= set(options):
         options.setdefault("bellman_weight", 1.0)
         options.setdefault("act_with_target", False)

@@ -66,7 +66,7 @@ def run(argv: list[str]) -> None:
     jobs = [job for of_one_seed in zip(*settings, strict=True) for job in of_one_seed]
     workers: Workers
     if cluster is None:
-        workers = LocalWorkers(options.jobs)
+        workers = LocalWorkers(options.jobs, [job.options for job in firsts])
     else:
         workers = SlurmWorkers(options.jobs, cluster, options.out / "slurm")
     if not all(job.is_finished() for job in jobs):

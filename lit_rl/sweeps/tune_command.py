@@ -78,7 +78,7 @@ def _search(options: argparse.Namespace, flags: list[str], given: dict[str, Any]
         out=options.out,
         flags=flags,
         study=study,
-        workers=LocalWorkers(options.jobs),
+        workers=LocalWorkers(options.jobs, map(options_in, configs)),
         configs=cache,
         inputs=inputs,
         metric=options.metric,

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Iterable
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -15,7 +16,8 @@ from typing import Any, NamedTuple, Protocol
 import psutil
 import torch
 
-from lit_rl.backend.devices import visible_gpus
+from lit_rl.analysis.settings import Options
+from lit_rl.backend.devices import share_gpu, visible_gpus
 from lit_rl.backend.processes import die_with_parent
 from lit_rl.sweeps.failures import Failure, Fault
 from lit_rl.sweeps.jobs import Job
@@ -26,6 +28,11 @@ PRELOADED = ["lit_rl.sweeps.workers", "torch._dynamo"]  # optimizers import the 
 class Ended(NamedTuple):
     job: Job
     failure: Failure | None  # None if it is finished
+
+
+class _Gpu(NamedTuple):
+    name: str  # for CUDA_VISIBLE_DEVICES
+    jobs: int  # that may run on it at once
 
 
 class Workers(Protocol):
@@ -50,8 +57,10 @@ class Workers(Protocol):
 class LocalWorkers:
     """Runs each job in a new process, which is forked with its imports done where that is safe."""
 
-    def __init__(self, count: int | None) -> None:
-        self._gpus = visible_gpus()
+    def __init__(self, count: int | None, settings: Iterable[Options]) -> None:
+        """`settings` are the options of the jobs to come, which say whether GPUs will be used."""
+        on_cpu = all(options.get("trainer.accelerator") == "cpu" for options in settings)
+        self._gpus = [] if on_cpu else visible_gpus()
         self._cores = _usable_cores()
         self._slots: list[tuple[Job, BaseProcess] | None] = [None] * (count or len(self._gpus) or len(self._cores))
         method = _start_method()
@@ -73,9 +82,8 @@ class LocalWorkers:
             at = self._slots.index(None)
             count = len(self._slots)
             cores = self._cores[at::count] if count <= len(self._cores) else []
-            gpu = self._gpus[at % len(self._gpus)] if self._gpus else None
             in_main_thread = threading.current_thread() is threading.main_thread()
-            process = self._context.Process(target=_work, args=(job, cores, gpu, in_main_thread))
+            process = self._context.Process(target=_work, args=(job, cores, self._gpu_of(at), in_main_thread))
             process.start()
             self._slots[at] = job, process
 
@@ -94,6 +102,12 @@ class LocalWorkers:
     def stop(self) -> None:
         for _, process in filter(None, self._slots):
             process.terminate()
+
+    def _gpu_of(self, slot: int) -> _Gpu | None:
+        if not self._gpus:
+            return None
+        position = slot % len(self._gpus)
+        return _Gpu(self._gpus[position], jobs=len(self._slots[position :: len(self._gpus)]))
 
 
 def _failure(job: Job, status: int) -> Failure | None:
@@ -132,7 +146,7 @@ def _usable_cores() -> list[int]:
     return process.cpu_affinity() if hasattr(process, "cpu_affinity") else list(range(os.cpu_count() or 1))
 
 
-def _work(job: Job, cores: list[int], gpu: str | None, from_main_thread: bool) -> None:
+def _work(job: Job, cores: list[int], gpu: _Gpu | None, from_main_thread: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # the parent's handlers came along
         signal.signal(number, signal.SIG_DFL)
     die_with_parent(from_main_thread=from_main_thread)
@@ -143,6 +157,7 @@ def _work(job: Job, cores: list[int], gpu: str | None, from_main_thread: bool) -
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(min(len(cores), torch.get_num_threads()) or 1)
     if gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu.name
+        share_gpu(gpu.jobs)
     gc.freeze()  # collecting would copy every page that the imports filled
     sys.exit(job())

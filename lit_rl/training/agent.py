@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from lit_rl.backend import lightning_internals as internals
 from lit_rl.backend.allocation import explaining_allocations
-from lit_rl.backend.devices import one_thread
+from lit_rl.backend.devices import MATMUL_PRECISIONS, one_thread
 from lit_rl.callbacks.averaging import choose_weights, start_averages, store_average_alone
 from lit_rl.callbacks.defaults import put_in_order
 from lit_rl.callbacks.placement import find_last_checkpoint, join_run
@@ -129,6 +129,7 @@ class Agent(L.LightningModule):
         frozen_groups: Sequence[str] = (),
         embedding_size: int | None = 64,
         split_views: bool = True,
+        matmul_precision: str = "highest",
     ) -> None:
         """Options of every agent.
 
@@ -155,6 +156,8 @@ class Agent(L.LightningModule):
                 this width. Any other is one-hot, as all are with None.
             split_views: An array of several images, such as `[views, 3, height, width]`, gets convolutions for each.
                 Otherwise they are channels of one image, as the frames of a stack always are.
+            matmul_precision: Of float32 products while a Trainer runs it. `high` lets them use TF32 tensor cores, and
+                `medium` also bfloat16.
         """
         super().__init__()
         self.gamma = check_number("gamma", gamma, "[0, 1]")
@@ -164,6 +167,7 @@ class Agent(L.LightningModule):
         self.reward_scaler = RewardScaler(reward_scale)
         self.fast = check_fast(fast)
         self.threads = None if threads is None else check_count("threads", threads)
+        self.matmul_precision = check_choice("matmul_precision", matmul_precision, MATMUL_PRECISIONS)
         self.residual = residual
         self.automatic_optimization = False
         self.clock = Clock()
@@ -513,6 +517,8 @@ class Agent(L.LightningModule):
 
     def prepare_learner(self) -> None:
         """Make the learner. This is no part of `setup`, after which a resume may make the networks anew."""
+        if not self.training:  # a part that was put in evaluation mode alone is meant to stay there
+            self.train()
         for networks in self.each_group():
             networks._live_policy().head.lags = run_data(self.trainer).actors > 0
         if self._team is not None:

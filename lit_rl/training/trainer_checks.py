@@ -8,6 +8,7 @@ from typing import Protocol
 import lightning as L
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
+from lit_rl.backend.devices import multiplying_with
 from lit_rl.backend.lightning_internals import callback_list, callbacks_of, launches_by_script, requested_checkpoint
 from lit_rl.callbacks.defaults import add_saver, missing_callbacks, stock_checkpoint
 from lit_rl.callbacks.placement import place_run
@@ -39,12 +40,13 @@ QUIETED = (
 )
 
 
-class Clips(Protocol):
+class AgentOptions(Protocol):
     max_grad_norm: float | None
+    matmul_precision: str
 
 
 def callbacks_for(
-    trainer: L.Trainer, agent: Clips, at_end: Callable[[], None], *, has_targets: bool
+    trainer: L.Trainer, agent: AgentOptions, at_end: Callable[[], None], *, has_targets: bool
 ) -> list[L.Callback]:
     """Make a Trainer ready for an agent, and return the callbacks that it lacks. `at_end` runs however it ends."""
     adapt_stock_parts(trainer)
@@ -101,7 +103,7 @@ def _check(trainer: L.Trainer) -> None:
             raise ConfigError("This Trainer has already run. To go on, give a new one its last.ckpt as ckpt_path.")
 
 
-def _adapt(trainer: L.Trainer, agent: Clips, undo: contextlib.ExitStack) -> None:
+def _adapt(trainer: L.Trainer, agent: AgentOptions, undo: contextlib.ExitStack) -> None:
     """Change what stands in the way of a run, until `undo` is closed."""
     changes: list[tuple[object, str, object]] = []
     limit = trainer.gradient_clip_val
@@ -116,6 +118,7 @@ def _adapt(trainer: L.Trainer, agent: Clips, undo: contextlib.ExitStack) -> None
     for owner, name, value in changes:
         undo.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
+    undo.enter_context(multiplying_with(agent.matmul_precision))
     undo.enter_context(warnings.catch_warnings())
     for message in QUIETED:
         warnings.filterwarnings("ignore", message)

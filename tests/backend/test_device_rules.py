@@ -110,6 +110,77 @@ def test_sequences_are_normalised_in_float32_on_a_gpu():
     simulated.run(normalise_sequences_in_bf16, kind="gpu")
 
 
+@simulated.on("cuda", "gpu")
+def test_an_agent_in_evaluation_mode_trains_its_lstm_and_not_its_targets():
+    agent = make_agent("R2D2", recurrence={"cell": "lstm", "hidden_size": 8, "sequence_length": 3})
+    agent.build(make_data("CartPole-v1").find_spaces())
+    modes = []
+
+    def look(*_):
+        modes.append([{part.training for part in memory.modules()} for memory in (agent.memory, agent.target_memory)])
+
+    fit(agent.eval(), "CartPole-v1", 44, [L.pytorch.callbacks.LambdaCallback(on_train_batch_start=look)])
+    assert modes == [[{True}, {False}]]
+
+
+@pytest.fixture(params=["none", "tf32"])
+def outside(request):
+    """The precision of CUDA's products that a program has set for itself."""
+    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = request.param
+    yield request.param
+    torch.backends.cuda.matmul.fp32_precision = before
+
+
+def test_the_precision_of_products_holds_for_the_run_and_is_stored(outside):
+    seen = []
+
+    def look(*_):
+        seen.append((torch.get_float32_matmul_precision(), torch.backends.cuda.matmul.fp32_precision))
+
+    def fail(*_):
+        raise KeyError
+
+    looking = L.pytorch.callbacks.LambdaCallback(on_train_batch_start=look)
+    fit(make_agent("DQN", matmul_precision="high"), "CartPole-v1", 44, [looking, RunCheckpoint("run")])
+    assert torch.backends.cuda.matmul.fp32_precision == outside
+    assert lit_rl.load("run/last.ckpt").matmul_precision == "high"
+    with pytest.raises(KeyError):
+        fit(make_agent("DQN"), "CartPole-v1", 44, [looking, L.pytorch.callbacks.LambdaCallback(on_train_end=fail)])
+    assert torch.backends.cuda.matmul.fp32_precision == outside
+    assert seen == [("high", "tf32"), ("highest", "ieee")]
+    with pytest.raises(lit_rl.ConfigError, match="matmul_precision"):
+        lit_rl.DQN(matmul_precision="tf32")
+
+
+def train_twice(name, options, deterministic):
+    """Whether two runs end with the same weights."""
+    simulated.allow_races()
+    agents = []
+    for _ in range(2):
+        agents.append(make_agent(name, **options))
+        data = make_data("CartPole-v1", 56, batch_size=64)  # so some rows are drawn twice
+        make_trainer(deterministic=deterministic).fit(agents[-1], data)
+    return all(map(torch.equal, agents[0].parameters(), agents[1].parameters()))
+
+
+# C51 adds up its projection in any order. IQN gives a row that is drawn twice two errors, and either may be kept.
+RACING = pytest.mark.parametrize(("name", "options"), [("C51", {}), ("IQN", {"prioritized": True})])
+
+
+@RACING
+def test_racing_kernels_make_runs_differ_unless_the_trainer_is_deterministic(name, options):
+    assert not simulated.run(train_twice, name, options, deterministic=False)
+    assert simulated.run(train_twice, name, options, deterministic=True)
+
+
+@RACING
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.gpu
+def test_a_deterministic_trainer_repeats_a_run_on_a_gpu(name, options, fast):
+    assert simulated.run_alone(train_twice, name, {**options, "fast": fast}, deterministic=True, kind="gpu")
+
+
 def no_triton(*_):
     raise RuntimeError("Cannot find a working triton installation")
 

@@ -7,7 +7,7 @@ import lightning as L
 import pytest
 import simulated
 import torch
-from helpers import AGENTS, SETUPS, agent_flags, assert_same_weights, make_trainer, write_cartpole_data
+from helpers import AGENTS, SETUPS, TINY_RUN, agent_flags, assert_same_weights, make_trainer, write_cartpole_data
 from lit_rl.callbacks import RunCheckpoint
 from probes import SaveAt
 
@@ -20,8 +20,10 @@ pytestmark = pytest.mark.filterwarnings(
     "error:.*(The fast path|Compiling failed|resum)", "ignore:.*(cap of|outside the categorical|deterministic)"
 )
 
-RUNS = {**{name: agent_flags(name) for name in AGENTS}, **SETUPS}
+PIXELS = ["--model=DQN", "--model.encoder=nature", "--model.augmentation=RandomShift", "--data.env=tasks:Screen-v0"]
+RUNS = {**{name: agent_flags(name) for name in AGENTS}, **SETUPS, "pixels": [*PIXELS, *TINY_RUN]}
 FAMILIES = ["Rainbow", "CQN", "R2D2", "SAC", "TD3", "PPO", "IC3Net-uneven", "CQL", "PQN", "AlphaZero", "AfterstateTD"]
+FAMILIES += ["pixels"]
 LEARNING = (
     "agents/",
     "training/",
@@ -128,20 +130,39 @@ def replay_graphs(name):
     return counter.events.of("replay").total()
 
 
-@cases([("PPO", "cuda")], ("Rainbow", "R2D2", "SAC", "PPO"))
+@cases([("PPO", "cuda"), ("pixels", "cuda")], ("Rainbow", "R2D2", "SAC", "PPO", "pixels"))
 def test_the_fast_path_replays_graphs_that_match_the_default_path(name, kind):
     write_cartpole_data()
     replays = simulated.run(replay_graphs, name, kind=kind)
     assert replays >= 2 or kind == "gpu"  # which does not count them
 
 
-def train_on_this_rank(names):
+def replay_graphs_in_bf16(name):
+    command = parsed(name, "--model.optimizer=SGD", "--evaluation.episodes=0")
+    weights = []
+    for options in ({"max_steps": 1}, {"max_steps": 5}, {"max_steps": 5, "fast": True}):
+        agent = train(command, precision="bf16-mixed", **options)
+        weights.append(torch.cat([weight.detach().flatten() for weight in agent.parameters()]))
+    assert agent.run_state.fast_path.compilations >= len(agent.phases())
+    early, default, fast = weights
+    assert fast.dtype == torch.float32
+    assert (fast - default).norm() < 0.1 * (default - early).norm()
+
+
+@cases([("SAC", "cuda")], ("SAC", "R2D2", "pixels"), names=("SAC", "pixels"))
+def test_graphs_in_bf16_learn_what_the_default_path_learns(name, kind):
+    simulated.run(replay_graphs_in_bf16, name, kind=kind)
+
+
+def train_on_this_rank(names, fast):
     """Returns each agent's weights."""
     weights = {}
     for name in names:
         saving = (RunCheckpoint(os.path.abspath(name)), SaveAt(1, "early.ckpt"))
-        whole = train(parsed(name), *saving, deterministic="warn", max_steps=3)
-        resumed = train(parsed(name), source=f"{name}/early.ckpt", deterministic="warn", max_steps=3)
+        options = {"deterministic": "warn", "max_steps": 3, "fast": fast}
+        whole = train(parsed(name), *saving, **options)
+        resumed = train(parsed(name), source=f"{name}/early.ckpt", **options)
+        assert not fast or whole.run_state.fast_path.compilations >= len(whole.phases())
         assert_same_weights(whole, resumed)
         assert whole.trainer.world_size == 2 and whole.global_step > 1
         weights[name] = {key: tensor.cpu().numpy() for key, tensor in whole.state_dict().items()}
@@ -149,14 +170,16 @@ def train_on_this_rank(names):
 
 
 @pytest.mark.parametrize(
-    ("names", "kind"),
+    ("names", "fast", "kind"),
     [
-        pytest.param(["TD3", "PPO"], "cuda", id="quick"),
-        pytest.param(list(RUNS), "cuda", id="all", marks=pytest.mark.exhaustive),
-        pytest.param(FAMILIES, "gpu", id="gpu", marks=pytest.mark.gpu),
+        pytest.param(["TD3", "PPO"], False, "cuda", id="quick"),
+        pytest.param(["R2D2"], True, "cuda", id="graphs"),
+        pytest.param(list(RUNS), False, "cuda", id="all", marks=pytest.mark.exhaustive),
+        pytest.param(FAMILIES, False, "gpu", id="gpu", marks=pytest.mark.gpu),
+        pytest.param(["R2D2", "SAC", "PPO"], True, "gpu", id="gpu-graphs", marks=pytest.mark.gpu),
     ],
 )
-def test_two_ranks_keep_the_same_weights_and_resume_exactly(names, kind):
+def test_two_ranks_keep_the_same_weights_and_resume_exactly(names, fast, kind):
     write_cartpole_data()
-    first, second = simulated.on_two_ranks(train_on_this_rank, names, kind=kind)
+    first, second = simulated.on_two_ranks(train_on_this_rank, names, fast, kind=kind)
     torch.testing.assert_close(first, second, rtol=0, atol=0)

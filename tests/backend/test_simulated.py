@@ -84,6 +84,15 @@ def test_each_launch_is_counted():
         assert events.of(*simulated.LAUNCHES).total() == expected, number
 
 
+@simulated.on("cuda", "gpu")
+def test_mixed_precision_casts_products_down_and_normalisations_up():
+    values = torch.ones(2, 2, device=simulated.device())
+    with torch.autocast(simulated.device().type, torch.bfloat16):
+        product = values @ values
+        normalised = torch.layer_norm(product, [2])
+    assert (product.dtype, normalised.dtype) == (torch.bfloat16, torch.float32)
+
+
 @simulated.on("mps")
 def test_it_poses_as_mps():
     device = simulated.device()

@@ -11,7 +11,9 @@ from lit_rl.callbacks import Evaluation, RunCheckpoint
 from vector_tasks import TensorTallies, TensorTarget
 
 import lit_rl
+from lit_rl.backend import devices
 from lit_rl.backend.transfers import download, upload
+from lit_rl.data.replay.ram_check import home_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(outside the categorical|new episodes|left out of the loss)")
 
@@ -77,6 +79,19 @@ def test_a_replay_that_does_not_fit_stays_on_the_host_and_a_batch_crosses_in_one
     with pytest.warns(UserWarning, match="stays on the host"):
         events = counted(make_agent("DQN", exploration=lit_rl.EpsilonGreedy(0, 0), reward_scale=1), data, 2, 8)
     assert crossings(events) == [3 + 6, 3, 0] and data.storage.arrays.device is None
+
+
+@simulated.on("cuda")
+def test_jobs_that_share_a_device_each_plan_with_their_part_of_it(monkeypatch):
+    monkeypatch.setattr(devices, "_processes_on_gpu", 1)
+    device = simulated.device()
+    simulated.set_free_memory(1000)
+    assert home_for(600, device).device == device
+    devices.share_gpu(2)
+    for free in (1000, 650):  # whether or not the other job has its replay yet
+        simulated.set_free_memory(free, total=1000)
+        assert home_for(340, device).device == device
+        assert home_for(360, device).device is None
 
 
 def collect(env, options, source=None, folder="."):

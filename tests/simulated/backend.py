@@ -15,7 +15,7 @@ from torch.utils import backend_registration
 
 from lit_rl.backend import devices
 from lit_rl.training.compile import tracing as compilation
-from simulated import collectives, generators, kernels, memory, runtime
+from simulated import autocast, collectives, generators, kernels, memory, runtime
 from simulated.rules import NAME, RULES, Rules, device
 
 NEEDED = {
@@ -38,7 +38,7 @@ def install():
     memory.install()
     collectives.install()
     kernels.install(library := torch.library.Library("aten", "IMPL"))
-    return library
+    return library, autocast.install(library)
 
 
 @contextlib.contextmanager

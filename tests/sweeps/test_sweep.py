@@ -325,7 +325,7 @@ def test_a_process_that_has_rendered_with_mesa_is_not_forked():
 
 def report_placement():
     workers.visible_gpus = lambda: ["3", "5"]
-    return cli("sweep", *SHORT, "--data.env=tasks:Placed-v0", "--seeds=2")[0]
+    return cli("sweep", *SHORT, "--data.env=tasks:Placed-v0", "--trainer.accelerator=auto", "--seeds=2")[0]
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
@@ -335,6 +335,43 @@ def test_each_job_has_its_own_cores_and_gpu():
         json.loads(path.read_text()) for path in sorted(Path().glob("placed-*"))
     )
     assert {first_gpu, second_gpu} == {"3", "5"} and not set(first) & set(second)
+
+
+def test_mig_slices_and_sweeps_on_the_cpu_need_no_count_of_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: pytest.fail("this may start CUDA"))
+    monkeypatch.setattr(workers, "_usable_cores", lambda: list(range(5)))
+    on_cpu = {"trainer.accelerator": "cpu"}
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    assert workers.LocalWorkers(None, [on_cpu]).room == 5
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-a,MIG-b, MIG-c")
+    assert workers.LocalWorkers(None, [on_cpu, {}]).room == 3
+
+
+def report_shares():
+    workers.visible_gpus = lambda: ["3", "5"]
+    workers.share_gpu = lambda jobs: Path(f"share-{os.getpid()}").write_text(
+        f"{os.environ['CUDA_VISIBLE_DEVICES']}: {jobs}"
+    )
+    return cli("sweep", *SHORT, "--data.total_steps=8", "--trainer.accelerator=auto", "--seeds=3", "--jobs=3")[0]
+
+
+def test_each_job_is_told_how_many_share_its_gpu():
+    ended("test_sweep:report_shares")
+    assert sorted(path.read_text() for path in Path().glob("share-*")) == ["3: 2", "3: 2", "5: 1"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("listed", [False, True])
+def test_two_jobs_of_a_sweep_train_on_one_gpu(listed):
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    variables = {"CUDA_VISIBLE_DEVICES": first} if listed else {}
+    flags = ["--trainer.accelerator=cuda", "--model.fast=true", "--seeds=2", "--jobs=2"]
+    with forked("sweep", *SHORT, *flags, **variables) as process:
+        out, err = process.communicate()
+    assert process.returncode == 0, out + err
+    logs = [path.read_text() for path in Path("out").glob("*/*.log")]
+    assert len(logs) == 2
+    assert all("Device: cuda:0" in log and "default path" not in log for log in logs)
 
 
 @pytest.mark.exhaustive
