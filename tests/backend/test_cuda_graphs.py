@@ -8,6 +8,7 @@ import pytest
 import simulated
 import torch
 from helpers import SMALL, assert_close_weights, fit, make_agent, make_data, make_trainer
+from lightning.pytorch.callbacks import LambdaCallback
 from simulated.rules import RULES
 from torch import nn
 
@@ -15,6 +16,7 @@ import lit_rl
 from lit_rl.backend import cuda_graphs
 from lit_rl.backend.cuda_graphs import CudaGraph, CudaGraphs
 from lit_rl.backend.packing import copied_together
+from lit_rl.training.compile import fast_path
 
 ON_BOTH = pytest.mark.parametrize("kind", ["cuda", pytest.param("gpu", marks=pytest.mark.gpu)])
 
@@ -86,6 +88,21 @@ def test_a_run_frees_its_graphs_and_a_second_run_records_its_own(monkeypatch):
         assert made
         assert not any(graph() for graph in made)
     assert_close_weights(*agents)
+
+
+@simulated.on("cuda", "gpu")
+def test_statistics_do_not_keep_large_gradients_alive(monkeypatch):
+    monkeypatch.setattr(fast_path, "MAX_KEPT_BYTES", 0)
+    buffers = []
+
+    def look(trainer, agent, outputs, *_):
+        gradient = next(parameter.grad for parameter in agent.parameters() if parameter.requires_grad)
+        buffers.append({tensor.untyped_storage().data_ptr() for tensor in (gradient, outputs["loss"])})
+
+    agent = make_agent("DQN", fast=True, optimizer="SGD")
+    fit(agent, "CartPole-v1", 48, [LambdaCallback(on_train_batch_end=look)])
+    assert agent.run_state.fast_path.is_on
+    assert len(buffers[-1]) == 2
 
 
 @pytest.mark.gpu

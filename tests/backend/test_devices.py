@@ -150,7 +150,7 @@ def replay_graphs_in_bf16(name):
 
 
 @cases([("SAC", "cuda")], ("SAC", "R2D2", "pixels"), names=("SAC", "pixels"))
-def test_graphs_in_bf16_learn_what_the_default_path_learns(name, kind):
+def test_graphs_in_bf16_learn_what_the_uncompiled_path_learns(name, kind):
     simulated.run(replay_graphs_in_bf16, name, kind=kind)
 
 

@@ -1,10 +1,12 @@
-"""An update on the fast path takes few launches, sampling included, and draws what the default path draws."""
+"""An update on the fast path takes few launches, sampling included, and draws what the uncompiled path draws."""
+
+import functools
 
 import lightning as L
 import pytest
 import simulated
 import torch
-from helpers import SMALL, assert_same_weights, make_data, make_trainer, write_cartpole_data
+from helpers import SMALL, assert_same_weights, keeping, make_data, make_trainer, write_cartpole_data
 from lit_rl.callbacks import RunCheckpoint
 from probes import SaveAt
 from vector_tasks import TensorTallies, TensorTarget
@@ -40,6 +42,7 @@ CASES = {
     "Rainbow": ("Rainbow", {}, TensorTallies, {"num_envs": 4}),
     "CQN": ("CQN", {}, TensorTarget, TENSORS),
     "TD3": ("TD3", {}, TensorTarget, TENSORS),
+    "hooked": ("DQN", {"prioritized": True}, "CartPole-v1", EACH_STEP),
     "SimbaV2": ("SimbaV2", {}, "Pendulum-v1", EACH_STEP),
     "two phases": ("TD3", {"prioritized": True, "actor_every_updates": 1}, TensorTarget, TENSORS),
 }
@@ -55,13 +58,14 @@ def cases(quick, names=CASES):
 
 def train(case, updates, *callbacks, fast=True, source=None, steps=10**6, **trainer_options):
     name, options, env, data_options = CASES[case]
+    data_options = {"batch_size": 8, "updates_per_batch": 1, **data_options}
     write_cartpole_data()
     torch.manual_seed(0 if source is None else 1)
     agent = getattr(lit_rl, name)(**SMALL, **options, fast=fast)
     if env is None:
-        data = lit_rl.OfflineDataModule("data.npz", total_updates=steps, batch_size=8, seed=0, **data_options)
+        data = lit_rl.OfflineDataModule("data.npz", total_updates=steps, seed=0, **data_options)
     else:
-        data = make_data(env, steps, warmup_steps=16, batch_size=8, **data_options)
+        data = make_data(env, steps, warmup_steps=16, **data_options)
     trainer = make_trainer(*callbacks, max_steps=updates, log_every_n_steps=1000, **trainer_options)
     trainer.fit(agent, data, ckpt_path=source)
     return agent
@@ -85,7 +89,7 @@ class CountLearning(simulated.CountUpdates):
         data = trainer.datamodule
         if trainer.global_step == self._start and isinstance(data, lit_rl.ReplayDataModule):
             collect = data._collect
-            data._collect = lambda: self._apart(collect)
+            data._collect = functools.partial(self._apart, collect)
 
     def _apart(self, collect):
         with simulated.counting() as events:
@@ -96,7 +100,8 @@ class CountLearning(simulated.CountUpdates):
 
 def events_of_updates(case):
     counter = CountLearning(SETTLED, SETTLED + COUNTED)
-    train(case, SETTLED + COUNTED, counter)
+    hooks = [keeping([])] if case == "hooked" else []  # the graph then gives out its gradients too
+    train(case, SETTLED + COUNTED, counter, *hooks)
     return counter.events
 
 

@@ -371,7 +371,7 @@ def test_two_jobs_of_a_sweep_train_on_one_gpu(listed):
     assert process.returncode == 0, out + err
     logs = [path.read_text() for path in Path("out").glob("*/*.log")]
     assert len(logs) == 2
-    assert all("Device: cuda:0" in log and "default path" not in log for log in logs)
+    assert all("Device: cuda:0" in log and "goes on uncompiled" not in log for log in logs)
 
 
 @pytest.mark.exhaustive

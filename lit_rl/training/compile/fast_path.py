@@ -45,6 +45,7 @@ MAX_OPERATIONS = 3000  # of one graph; more would take over two minutes to compi
 MAX_LAYOUTS = 8  # of batches, for each of which a phase gets a graph
 
 SKIPPED_HOOKS = "hooks on modules or on the optimizer would not be called"
+MAX_KEPT_BYTES = 2**23  # of a CUDA graph's outputs, for each update whose statistics wait
 
 _layout = operator.attrgetter("shape", "dtype")
 
@@ -148,8 +149,8 @@ class FastPath:
         if self._leaves_gradients:
             for position, parameter in enumerate(self._learner.parameters):
                 parameter.grad = outputs["gradients"].get(position)
-            if self._cuda_graphs.are_in_use:  # the statistics are kept, and would keep the gradients' buffer
-                del outputs["gradients"]
+            if self._cuda_graphs.are_in_use and outputs["total"].untyped_storage().nbytes() > MAX_KEPT_BYTES:
+                del outputs["gradients"]  # the statistics are kept, and would keep the buffer that they share
                 outputs = _refilled(outputs, copied_together(tree_leaves(outputs)))
         return Loss(outputs["total"], outputs["errors"], outputs["stats"])
 
