@@ -18,6 +18,7 @@ from sides import make_trainer
 from workloads import PLAIN, PONG_DATA, pong_peer
 
 import lit_rl
+from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.shards import Shard
 from lit_rl.data.replay.storage import Storage, row_bytes
 from lit_rl.data.replay.windows import Windows
@@ -77,12 +78,12 @@ def filled(spaces, capacity, frame_stack=1):
 def scaling():
     def cycle(sampler, capacity):
         storage = filled(CARTPOLE, capacity)
-        row_sampler, windows = sampler.bind(storage), Windows(storage, Needs(n_step=3))
+        batches = Batches(sampler.bind(storage), Windows(storage, Needs(n_step=3)))
         rows, errors = {name: column[1:9].copy() for name, column in storage.columns.items()}, torch.rand(64)
 
         def step():
             storage.append(rows)
-            windows.feed_back(row_sampler, Update(0, windows.batch(*row_sampler.sample(RNG, 64, 0)), errors, {}))
+            batches.feed_back(Update(0, batches.draw(RNG, 64, 0), errors, {}))
 
         step()
         return step

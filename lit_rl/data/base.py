@@ -45,7 +45,7 @@ from lit_rl.runs.options.earlier_defaults import with_defaults
 from lit_rl.runs.options.recipes import records_arguments
 from lit_rl.spaces import Spaces
 from lit_rl.spaces.images import UNCHANGED
-from lit_rl.types.batches import Batch, fields_of, from_fields
+from lit_rl.types.batches import Batch, Drawn
 from lit_rl.types.clock import Clock, Workload
 from lit_rl.types.games import Game
 from lit_rl.types.needs import Needs
@@ -88,11 +88,11 @@ class OpensCopies(Protocol):
 class UpdateRun:
     """The batches of a run of updates, as one Lightning batch. Each is drawn once the update before it is done."""
 
-    def __init__(self, batches: Iterator[Batch]) -> None:
-        self._batches = batches
+    def __init__(self, drawn: Iterator[Drawn]) -> None:
+        self.drawn = drawn
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._batches
+        return (drawn.batch for drawn in self.drawn)
 
 
 class Loader(Generic[T]):
@@ -231,11 +231,11 @@ class RunData(L.LightningDataModule):
         """What the whole run asks of this rank. It is known once the run is prepared."""
         raise NotImplementedError
 
-    def next_batch(self) -> Batch | None:
+    def next_batch(self) -> Drawn | None:
         """Collect what is due, and give the batch of the next update. None if the epoch is over."""
         raise NotImplementedError
 
-    def further_batch(self) -> Batch | None:
+    def further_batch(self) -> Drawn | None:
         """The same within a run of updates, which None ends."""
         return self.next_batch()
 
@@ -263,9 +263,9 @@ class RunData(L.LightningDataModule):
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         """Move a batch that was gathered on the host, in one copy."""
-        if self._on_cpu or not isinstance(batch, Batch) or not batch.reward.is_cpu:  # type: ignore[attr-defined]
+        if self._on_cpu or not isinstance(batch, Batch):
             return batch
-        return from_fields(type(batch), upload(fields_of(batch), device))
+        return self._on_device(Drawn.of(batch)).batch
 
     def val_dataloader(self) -> Loader[dict[str, float]]:
         """One empty batch, for `Evaluation` to put its scores in."""
@@ -370,21 +370,28 @@ class RunData(L.LightningDataModule):
         if first is None:
             self.clock.end_epoch()
             raise StopIteration
-        return first if self._run_enders is None else UpdateRun(self._run_from(first, self._run_enders))
+        if self._run_enders is None:
+            return first.batch
+        return UpdateRun(self._run_from(first, self._run_enders))
 
-    def _run_from(self, first: Batch, enders: Sequence[Callable[[], bool]]) -> Iterator[Batch]:
+    def _run_from(self, first: Drawn, enders: Sequence[Callable[[], bool]]) -> Iterator[Drawn]:
         """The batches of one run of updates."""
-        yield self.transfer_batch_to_device(first, self._device, 0)
+        yield self._on_device(first)
         # This runs within `training_step`, but acting is to be as it is between Lightning's batches.
         outside_step = in_float32(self._device)
         for _ in range(self._run_length - 1):
             if any(map(operator.call, enders)):
                 return
             with outside_step:
-                batch = self.further_batch()
-            if batch is None:
+                drawn = self.further_batch()
+            if drawn is None:
                 return
-            yield self.transfer_batch_to_device(batch, self._device, 0)
+            yield self._on_device(drawn)
+
+    def _on_device(self, drawn: Drawn) -> Drawn:
+        if self._on_cpu or not drawn.fields["reward"].is_cpu:
+            return drawn
+        return Drawn(drawn.kind, upload(drawn.fields, self._device))
 
     def _tell_of_data(self) -> None:
         """Before the first batch, when any saved weights are in place."""

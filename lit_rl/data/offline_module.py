@@ -36,7 +36,7 @@ from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import Keywords, Recipe, optional_part
 from lit_rl.spaces import TASK, Spaces
 from lit_rl.spaces.images import Framing
-from lit_rl.types.batches import Batch
+from lit_rl.types.batches import Batch, Drawn
 from lit_rl.types.clock import Clock, Workload
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Update, as_agent
@@ -197,15 +197,15 @@ class OfflineDataModule(RunData):
     def workload(self) -> Workload:
         return Workload(self.clock.total)
 
-    def next_batch(self) -> Batch | None:
+    def next_batch(self) -> Drawn | None:
         due = self.clock.epoch_end - self.clock.updates
         if due <= 0:
             return None
         self.clock.updates += 1
-        batch = self._batches.draw(self._rng, self.batch_size, self.clock.updates, due)
+        drawn = self._batches.draw(self._rng, self.batch_size, self.clock.updates, due)
         if self.hindsight is not None and self._agent.follows_returns:
-            self._tell_return_sizes(size_of_relabelled(batch))
-        return batch
+            self._tell_return_sizes(size_of_relabelled(drawn.batch))
+        return drawn
 
     def store_features(self, encoders: FrameEncoders) -> None:
         StoredFeatures(self.storage, encoders, self._device, grows=False).catch_up()

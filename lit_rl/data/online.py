@@ -27,7 +27,7 @@ from lit_rl.runs.files import from_storable, to_storable
 from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import Keywords, Recipe
 from lit_rl.spaces.observations import present
-from lit_rl.types.clock import Clock
+from lit_rl.types.clock import Clock, Workload
 from lit_rl.types.games import Game
 
 
@@ -250,6 +250,11 @@ class OnlineData(RunData):
     @property
     def _generators(self) -> tuple[np.random.Generator, np.random.Generator]:
         return self.collector.behaviour.rng, self._sampling_rng
+
+    def _workload(self, updates: int, policy_calls: int) -> Workload:
+        if self.actors:
+            return Workload(updates)
+        return Workload(updates, policy_calls, holds_up_hardware=self.make_env.hardware)
 
     def _open_collector(self, *, with_state: bool) -> Collector:
         envs = TrainingEnvs(

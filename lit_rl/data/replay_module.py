@@ -34,7 +34,7 @@ from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import optional_part
 from lit_rl.runs.replay_files import ReplayFiles, ReplayFolder
 from lit_rl.spaces.images import Framing, is_image
-from lit_rl.types.batches import Batch
+from lit_rl.types.batches import Batch, Drawn
 from lit_rl.types.clock import Clock, Workload
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Exploring, Update
@@ -223,9 +223,9 @@ class ReplayDataModule(OnlineData):
 
     def workload(self) -> Workload:
         steps = max(self.clock.total - self.pace.warmup_steps, 0)
-        return Workload(self.pace.most_updates_in(steps), steps // (self.num_envs * self._ranks))
+        return self._workload(self.pace.most_updates_in(steps), steps // (self.num_envs * self._ranks))
 
-    def next_batch(self) -> Batch | None:
+    def next_batch(self) -> Drawn | None:
         clock = self.clock
         due = self._keep_up() if self.collector.runs_freely else self._collect()
         if not due:
@@ -236,17 +236,17 @@ class ReplayDataModule(OnlineData):
             self._features.catch_up()
         rng = self._sampling_rng
         if self.store is None:
-            batch = self._batches.draw(rng, self.batch_size, clock.env_steps, due)
+            drawn = self._batches.draw(rng, self.batch_size, clock.env_steps, due)
         elif self.pace.is_pretraining(clock):
-            batch = self.store.mix(None, self.batch_size, self._arrays.generator(rng))
+            drawn = Drawn.of(self.store.mix(None, self.batch_size, self._arrays.generator(rng)))
         else:
             rows = self.store.rows_in_batch(self.storage, rng)
             mix = functools.partial(self.store.mix, rows=rows, rng=self._arrays.generator(rng))
-            batch = self._batches.draw_and_mix(rng, self.batch_size - rows, clock.env_steps, mix)
+            drawn = self._batches.draw_and_mix(rng, self.batch_size - rows, clock.env_steps, mix)
         if self.hindsight is not None and self._agent.follows_returns:
-            self._tell_return_sizes(size_of_relabelled(batch))
+            self._tell_return_sizes(size_of_relabelled(drawn.batch))
         clock.updates += 1
-        return batch
+        return drawn
 
     def feed_back(self, update: Update) -> None:
         self._batches.feed_back(update)

@@ -25,7 +25,7 @@ from lit_rl.envs.games.saved_opponents import LIVE
 from lit_rl.errors import ConfigError, EnvError, check_count
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP
 from lit_rl.runs.layout import DATA_KEY
-from lit_rl.types.batches import Batch, Fields, Rollout, fields_of, from_fields, map_fields, split_fields
+from lit_rl.types.batches import Batch, Drawn, Fields, Rollout, fields_of, from_fields, map_fields, split_fields
 from lit_rl.types.clock import Workload
 from lit_rl.types.protocols import LAST_REWARD, LearnsFromRollouts, Update
 
@@ -40,7 +40,7 @@ class RolloutDataModule(OnlineData):
 
     _prepared: Fields  # the rollout that is being learned from, or nothing
     _waiting: Tensor  # [N, size], the rows of the batches that are yet to come from it
-    _gathered: Iterator[Rollout]  # the first few of those
+    _gathered: Iterator[Drawn]  # the first few of those
     _batches_at_a_time: int
 
     def __init__(
@@ -115,9 +115,9 @@ class RolloutDataModule(OnlineData):
         length = self._length
         if self._needs.whole_episodes:
             length = self.envs.time_limit() or length
-        return Workload(policy_calls // length * self._batches * self._needs.passes, policy_calls)
+        return self._workload(policy_calls // length * self._batches * self._needs.passes, policy_calls)
 
-    def next_batch(self) -> Rollout | None:
+    def next_batch(self) -> Drawn | None:
         if len(self._waiting):
             return self._draw()
         if self._prepared:
@@ -130,7 +130,7 @@ class RolloutDataModule(OnlineData):
         self._wait_with(self._shuffled_batches())
         return self._draw()
 
-    def further_batch(self) -> Rollout | None:
+    def further_batch(self) -> Drawn | None:
         """A run of updates ends with its rollout."""
         return self._draw() if len(self._waiting) else None
 
@@ -242,7 +242,7 @@ class RolloutDataModule(OnlineData):
         size_bytes = sum(tensor.nbytes for tensor in tree_leaves(self._prepared))
         self._batches_at_a_time = max(MAX_GATHERED_BYTES * self._batches // max(size_bytes, 1), 1)
 
-    def _draw(self) -> Rollout:
+    def _draw(self) -> Drawn:
         self.clock.updates += 1
         batch = next(self._gathered, None)
         if batch is None:

@@ -24,7 +24,7 @@ from lit_rl.policies.search.players import check_searchable
 from lit_rl.runs.files import from_storable, to_storable
 from lit_rl.runs.layout import DATA_KEY
 from lit_rl.runs.options.recipes import Keywords
-from lit_rl.types.batches import Batch, Fields, Rollout, fields_of, from_fields
+from lit_rl.types.batches import Batch, Drawn, Fields, Rollout, fields_of, from_fields
 from lit_rl.types.clock import Clock, Workload
 from lit_rl.types.games import Game
 from lit_rl.types.protocols import LearnsFromRules
@@ -117,21 +117,21 @@ class SelfPlayDataModule(RunData):
     def workload(self) -> Workload:
         return Workload(round(self.clock.total * self.updates_per_step))
 
-    def next_batch(self) -> Rollout | None:
+    def next_batch(self) -> Drawn | None:
         if not self._updates_due:
             if self.clock.now >= self.clock.epoch_end:
                 return None
             self._play_round()
         return self.further_batch()
 
-    def further_batch(self) -> Rollout | None:
+    def further_batch(self) -> Drawn | None:
         """A run of updates ends with its round."""
         if not self._updates_due:
             return None
         self._updates_due -= 1
         self.clock.updates += 1
         rows = self._ring.draw(self._sampling_rng, self.batch_size)
-        return from_fields(Rollout, map_tree(torch.from_numpy, rows))
+        return Drawn(Rollout, map_tree(torch.from_numpy, rows))
 
     def take_metrics(self) -> dict[str, float]:
         return prefixed("train", describe_episodes(self._summaries.take()))

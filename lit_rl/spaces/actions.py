@@ -40,7 +40,9 @@ class ActionLayout:
         self.dtype: np.dtype = np.dtype(np.int64 if self.discrete else np.float32)
         self._columns = _slices(sizes)  # of each leaf in a flat action
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
-        self._is_vector = isinstance(space, spaces.Box) and space.dtype.kind == "f" and len(space.shape) == 1
+        self._vector: spaces.Box | None = None  # the space, if it is the usual vector of floats
+        if isinstance(space, spaces.Box) and space.low.dtype.kind == "f" and space.low.ndim == 1:
+            self._vector = space
         if self.discrete:
             self.counts = _counts(space)
             self.mask_size = int(self.counts.sum())
@@ -63,8 +65,9 @@ class ActionLayout:
         """What `env.step` takes, from one flat action."""
         if self._start is not None:
             return action[0] + self._start
-        if self._is_vector:  # float32 rounding can step just outside float64 bounds
-            return np.minimum(np.maximum(np.array(action, self.space.dtype), self.space.low), self.space.high)
+        box = self._vector
+        if box is not None:  # float32 rounding can step just outside float64 bounds
+            return np.minimum(np.maximum(np.array(action, box.dtype), box.low), box.high)
         return self.to_env(np.array(action, dtype=self.dtype))
 
     def to_env(self, actions: np.ndarray) -> Any:

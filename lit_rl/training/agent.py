@@ -63,7 +63,7 @@ from lit_rl.training.trainer_checks import callbacks_for, is_from_command, resum
 from lit_rl.training.weights.checked_files import checked_for_lightning
 from lit_rl.training.weights.fine_tuning import InitialWeights, kept_spaces
 from lit_rl.training.weights.resuming import check_weights_fit, trains_other_parameters
-from lit_rl.types.batches import Batch, Observation, Remembered, Rollout, Trajectory, Transition
+from lit_rl.types.batches import Batch, Drawn, Observation, Remembered, Rollout, Trajectory, Transition
 from lit_rl.types.clock import Clock
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import MESSAGE_MASK, HeldOutErrors, Learns, Loss, Observed, PolicyState, Update
@@ -593,9 +593,9 @@ class Agent(L.LightningModule):
         if run is None or not run.has_started:
             raise ConfigError("The agent's run has not started. An override of `on_train_start` must call super().")
         if not isinstance(batch, UpdateRun):
-            return run.learner.update(batch)
-        for one_batch in batch:
-            loss = run.learner.update(one_batch)
+            return run.learner.update(Drawn.of(batch))
+        for drawn in batch.drawn:
+            loss = run.learner.update(drawn)
         return loss
 
     def validation_step(self, batch: dict[str, float], batch_idx: int) -> dict[str, float]:

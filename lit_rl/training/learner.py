@@ -24,7 +24,7 @@ from lit_rl.training.diagnostics import Diagnostics, gradient_norm
 from lit_rl.training.optimization import Optimization
 from lit_rl.training.phases import Phase
 from lit_rl.training.statistics import Statistics
-from lit_rl.types.batches import Batch
+from lit_rl.types.batches import Batch, Drawn
 from lit_rl.types.clock import Clock
 from lit_rl.types.protocols import Loss, Update
 
@@ -56,10 +56,10 @@ class CompiledPhases(Protocol):
 
     takes_the_step: bool  # if not, it leaves the gradients in the parameters
 
-    def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
+    def run(self, phase: Phase[Batch], drawn: Drawn, *, is_first: bool) -> Loss | None:
         """The loss and the backward pass. None leaves them to the uncompiled path."""
 
-    def diagnose(self, phases: Sequence[Phase[Batch]], batch: Batch) -> dict[str, Tensor]:
+    def diagnose(self, phases: Sequence[Phase[Batch]], drawn: Drawn) -> dict[str, Tensor]:
         """The diagnostics of an update that is about to be made, if it is time for them. Nothing is changed."""
 
 
@@ -91,6 +91,7 @@ class Learner:
         self.diagnostics = Diagnostics(modules)
         self.update_hook = _first_update_hook(trainer)
         self._progress: float | None = None  # of the run, at the last update
+        self._encodes_frames = networks.inputs.backbone is not None
         self._trainer = trainer
         self._distributed = trainer.world_size > 1
         self._count_update = update_counter(trainer)
@@ -108,35 +109,35 @@ class Learner:
         self.after_update.append(work)
         self.work_changes_agent |= changes_agent
 
-    def update(self, batch: Batch) -> Tensor:
+    def update(self, drawn: Drawn) -> Tensor:
         """Make one update, and return the sum of its phases' losses."""
         number = self.clock.updates
         self._follow_progress()
-        if self.networks.inputs.backbone is not None:
-            batch = self.networks.inputs.encoded(batch, self.networks.augmentation)
+        if self._encodes_frames:
+            drawn = Drawn.of(self.networks.inputs.encoded(drawn.batch, self.networks.augmentation))
         due = [phase for phase in self.trained_by if number % phase.every_updates == 0]
         stats: dict[str, Tensor] = {}
         diagnosis: dict[str, Tensor] | None = None
         if self.compiled is not None:
-            stats = self.compiled.diagnose(due, batch)
+            stats = self.compiled.diagnose(due, drawn)
         elif number == 1 or number % self._diagnose_every == 0:
             diagnosis = stats
         errors: Tensor | None = None
         for phase in due:
-            loss = self._run(phase, batch, diagnosis, is_first=phase is due[0], is_last=phase is due[-1])
-            total = loss.total.detach()
+            loss = self._run(phase, drawn, diagnosis, is_first=phase is due[0], is_last=phase is due[-1])
+            total = _detached(loss.total)
             summed = total if phase is due[0] else stats["loss"] + total
             stats.update(loss.stats, loss=summed)
             if phase.name is not None:
                 stats[f"{phase.name}_loss"] = total
             if errors is None and loss.errors is not None:
-                errors = loss.errors.detach()
+                errors = _detached(loss.errors)
         if self._unit_layers:
             weights = [layer.weight for layer in self._unit_layers]
             self._cuda_graphs.run("renormalize", self._renormalize, changes=weights)
         self.statistics.add(stats)
         self.optimization.step_schedule()
-        update = Update(number, batch, errors, stats)
+        update = Update(number, drawn, errors, stats)
         for work in self.after_update:
             work(update)
         return stats["loss"]
@@ -153,26 +154,26 @@ class Learner:
             self.networks.follow_progress(progress)
 
     def _run(
-        self, phase: Phase[Batch], batch: Batch, diagnosis: dict[str, Tensor] | None, *, is_first: bool, is_last: bool
+        self, phase: Phase[Batch], drawn: Drawn, diagnosis: dict[str, Tensor] | None, *, is_first: bool, is_last: bool
     ) -> Loss:
         """One phase: its loss, gradients and step. With a `diagnosis`, what they show is added to that."""
         if is_first and self._distributed and self.networks.inputs.normalizes:
-            self.networks.observe(batch)  # here, as no graph may hold a message between the ranks
+            self.networks.observe(drawn.batch)  # here, as no graph may hold a message between the ranks
             is_first = False
         compiled = self.compiled
         loss = None
         if compiled is not None:
-            loss = compiled.run(phase, batch, is_first=is_first)
+            loss = compiled.run(phase, drawn, is_first=is_first)
             if loss is not None and compiled.takes_the_step:
                 if is_last:
                     self._count_update()
                 return loss
         if loss is None:
             if diagnosis is None:
-                loss = phase_loss(self.networks, phase, batch, is_first=is_first)
+                loss = phase_loss(self.networks, phase, drawn.batch, is_first=is_first)
             else:
                 with self.diagnostics.watching(diagnosis):
-                    loss = phase_loss(self.networks, phase, batch, is_first=is_first)
+                    loss = phase_loss(self.networks, phase, drawn.batch, is_first=is_first)
             self._backward(phase, loss.total)
         if self._distributed or self.networks.max_grad_norm is not None or diagnosis is not None:
             self._average_and_clip(diagnosis)
@@ -217,6 +218,11 @@ class Learner:
             cast(LightningOptimizer, self._trainer.lightning_module.optimizers()).step()
         else:
             self._trainer.strategy.optimizer_step(self.optimization.optimizer, lambda: None)
+
+
+def _detached(tensor: Tensor) -> Tensor:
+    """What a graph gives is so already, and a call into torch costs more than the test."""
+    return tensor.detach() if tensor.requires_grad else tensor
 
 
 def _first_update_hook(trainer: L.Trainer) -> str | None:

@@ -308,21 +308,56 @@ def from_fields(cls: type[B], fields: Fields, size: Sequence[int] | None = None)
     return cls.from_tensordict(TensorDict(fields, size), tables)
 
 
-def split_fields(cls: type[B], fields: Fields, rows: int) -> Iterator[B]:
+class Drawn:
+    """A batch on its way to an update, as its fields or as the `Batch`. Each is made from the other when it is read.
+
+    Making a `Batch` costs half as much as a small compiled update, which takes only the fields.
+    """
+
+    __slots__ = ("_batch", "_fields", "kind")
+
+    def __init__(self, kind: type[Batch], fields: Fields | None, batch: Batch | None = None) -> None:
+        self.kind = kind
+        self._fields = fields
+        self._batch = batch
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Drawn":
+        return cls(type(batch), None, batch)
+
+    @property
+    def fields(self) -> Fields:
+        if self._fields is None:
+            self._fields = fields_of(self.batch)
+        return self._fields
+
+    @property
+    def batch(self) -> Batch:
+        if self._batch is None:
+            self._batch = from_fields(self.kind, self.fields)
+        return self._batch
+
+
+def split_fields(kind: type[Batch], fields: Fields, rows: int) -> Iterator[Drawn]:
     """Batches of `rows` rows each. They are views of the fields, where views start at a multiple of 16 bytes.
 
     On some processors a product's rounding depends on that, and a resumed run would split at other places.
     """
-    parts = map_fields(lambda tensor: list(tensor.split(rows)), fields)
-    if rows % 8:  # eight of the smallest floats fill 16 bytes
-        parts = map_fields(lambda views: [view.clone() for view in views], parts)
-    size = torch.Size([rows])
-    if any(isinstance(part, dict) for part in parts.values()):
-        for number in range(len(parts["reward"])):
-            yield from_fields(cls, map_fields(operator.itemgetter(number), parts), size)
+    count = len(fields["reward"]) // rows
+
+    def split(tensor: Tensor) -> list[Tensor]:
+        views = tensor.chunk(count)
+        if rows % 8:  # eight of the smallest floats fill 16 bytes
+            return [view.clone() for view in views]
+        return list(views)
+
+    if any(type(field) is dict for field in fields.values()):
+        parts = map_fields(split, fields)
+        for number in range(count):
+            yield Drawn(kind, map_fields(operator.itemgetter(number), parts))
     else:
-        for tensors in zip(*parts.values(), strict=True):
-            yield cls.from_tensordict(TensorDict(dict(zip(parts, tensors, strict=True)), size))
+        for tensors in zip(*map(split, fields.values()), strict=True):
+            yield Drawn(kind, dict(zip(fields, tensors, strict=True)))
 
 
 def map_fields(function: Callable[..., Any], first: Any, *others: Any) -> Any:

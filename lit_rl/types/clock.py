@@ -8,7 +8,8 @@ class Workload(NamedTuple):
     """About what a whole run asks of one rank, as far as its options tell."""
 
     updates: int
-    policy_calls: int = 0
+    policy_calls: int = 0  # in the learner's process
+    holds_up_hardware: bool = False  # a real machine waits for whatever that process does
 
 
 @dataclass

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lit_rl.backend.arrays import Array, arrays_of
 from lit_rl.errors import ConfigError, DivergenceError
 from lit_rl.metrics.logbook import Logbook
-from lit_rl.types.batches import Batch, Rollout
+from lit_rl.types.batches import Batch, Drawn, Rollout
 from lit_rl.types.clock import Clock
 from lit_rl.types.games import Game, Position, State, Symmetry
 from lit_rl.types.needs import Needs
@@ -51,9 +51,13 @@ class Update(NamedTuple):
     """An update that has just been made."""
 
     number: int  # counted from 1
-    batch: Batch
+    drawn: Drawn
     errors: Tensor | None  # of the first phase that gave any
     stats: Mapping[str, Tensor]
+
+    @property
+    def batch(self) -> Batch:
+        return self.drawn.batch
 
 
 class Observed(NamedTuple):

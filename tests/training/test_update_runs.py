@@ -174,7 +174,7 @@ def test_batches_that_are_gathered_ahead_equal_those_drawn_one_by_one(seed, envs
         rng, drawn = np.random.default_rng(seed), []
         batches = Batches(lit_rl.UniformSampler().bind(storage), make_windows(storage, Needs(gamma=0.5, n_step=2)))
         for left in [*range(due, 0, -1)] * 2:
-            batch = batches.draw(rng, rows, 0, left if looks_ahead else 1)
+            batch = batches.draw(rng, rows, 0, left if looks_ahead else 1).batch
             drawn.append(({name: value.tolist() for name, value in batch.flat_dict().items()}, rng.bit_generator.state))
         results.append(drawn)
     assert results[0] == results[1]
@@ -184,5 +184,5 @@ def test_batches_that_are_gathered_ahead_equal_those_drawn_one_by_one(seed, envs
 def test_batches_of_one_block_all_start_at_a_multiple_of_16_bytes(rows, dtype):
     """A product's rounding can depend on where its tensor starts."""
     rewards = torch.arange(3 * rows).to(dtype)
-    parts = [batch.reward for batch in split_fields(lit_rl.Rollout, {"reward": rewards}, rows)]
+    parts = [drawn.batch.reward for drawn in split_fields(lit_rl.Rollout, {"reward": rewards}, rows)]
     assert [part.data_ptr() % 16 for part in parts] == [0, 0, 0] and torch.equal(torch.cat(parts), rewards)

@@ -1,7 +1,7 @@
 """Batches from a storage, gathered several at a time where that changes none of them."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from lit_rl.backend.transfers import download
 from lit_rl.data.replay.samplers import IndexedRowSampler, RowSampler
 from lit_rl.data.replay.windows import Windows
 from lit_rl.errors import ConfigError
-from lit_rl.types.batches import Batch, Fields, Trajectory, Transition, fields_of, from_fields, split_fields
+from lit_rl.types.batches import Batch, Drawn, Fields, Transition, fields_of, split_fields
 from lit_rl.types.protocols import Update
 
 MAX_GATHERED_BYTES = 2**19  # beyond a processor's cache, gathering ahead gains nothing
@@ -33,10 +33,10 @@ class Batches:
         self._needs = windows.needs
         is_plain = not (self._needs.sequences or self._needs.whole_teams or windows.relabeller)
         self._gathers_ahead = is_plain and type(row_sampler) is RowSampler
-        self._gathered: Iterator[Batch] = iter(())
+        self._gathered: Iterator[Drawn] = iter(())
         self._batches_to_try = 2
 
-    def draw(self, rng: np.random.Generator, rows: int, now: int, due: int = 1) -> Batch:
+    def draw(self, rng: np.random.Generator, rows: int, now: int, due: int = 1) -> Drawn:
         """`due` batches, this one included, will be drawn before the storage changes or `rng` has another use."""
         if self._uses_graphs:
             return self._replay(rng, rows, now, None)
@@ -48,17 +48,17 @@ class Batches:
             self._row_sampler.skip(rng, rows)
             return batch
         slots, weight = self._row_sampler.sample(self._storage.arrays.generator(rng), rows, now)
-        return self._windows.batch(slots, weight, rng)
+        return Drawn(self._windows.kind, self._windows.fields(slots, weight, rng))
 
-    def draw_and_mix(self, rng: np.random.Generator, rows: int, now: int, mix: Callable[[Batch], Batch]) -> Batch:
+    def draw_and_mix(self, rng: np.random.Generator, rows: int, now: int, mix: Callable[[Batch], Batch]) -> Drawn:
         """What `mix` makes of a batch. It joins the graph, so it must do the same work for the same `rows`."""
         if self._uses_graphs:
             return self._replay(rng, rows, now, mix)
-        return mix(self.draw(rng, rows, now))
+        return Drawn.of(mix(self.draw(rng, rows, now).batch))
 
     def feed_back(self, update: Update) -> None:
         """Give an update's errors to the rows that its batch came from, if they were drawn by priority."""
-        ids = cast("Transition | Trajectory", update.batch).row_ids
+        ids = update.drawn.fields.get("row_ids")
         if update.errors is None or ids is None:
             return
         ids = ids.flatten()
@@ -81,17 +81,17 @@ class Batches:
         """Whole episodes cannot, as the host must know their length."""
         return self._graphs.are_in_use and self._storage.arrays is not HOST and not self._needs.yields_episodes
 
-    def _replay(self, rng: np.random.Generator, rows: int, now: int, mix: Callable[[Batch], Batch] | None) -> Batch:
+    def _replay(self, rng: np.random.Generator, rows: int, now: int, mix: Callable[[Batch], Batch] | None) -> Drawn:
         sampler = self._row_sampler
         assert isinstance(sampler, IndexedRowSampler)
         new_rows = sampler.prepare(now)
 
         def gather() -> Fields:
-            batch: Batch = self._windows.batch(*sampler.draw(self._storage.arrays.generator(rng), rows, new_rows))
+            batch = self._windows.batch(*sampler.draw(self._storage.arrays.generator(rng), rows, new_rows))
             return fields_of(batch if mix is None else mix(batch))
 
         job = (self, rows, new_rows, mix is None, self._storage.row_bytes)  # the last grows with a new column
-        return from_fields(Trajectory if self._needs.sequences else Transition, self._graphs.run(job, gather))
+        return Drawn(self._windows.kind, self._graphs.run(job, gather))
 
     def _gather_ahead(self, rng: np.random.Generator, rows: int, due: int) -> None:
         batch_bytes = rows * self._storage.frame_stack * self._storage.row_bytes

@@ -11,7 +11,7 @@ from lit_rl.data.replay.hindsight import GoalTask, Relabelled, Relabeller
 from lit_rl.data.replay.storage import CHANGES_SIDE, EXTRAS, STATE, Storage
 from lit_rl.errors import ConfigError
 from lit_rl.spaces import CRITIC
-from lit_rl.types.batches import STATE_ROWS, Fields, Trajectory, Transition, from_fields
+from lit_rl.types.batches import STATE_ROWS, Batch, Fields, Trajectory, Transition, from_fields
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import LAST_ACTION, LAST_REWARD, STARTED
 
@@ -25,6 +25,8 @@ class Windows:
     chain: the slots `[steps + 1, R]` along the storage's links, in which the last one repeats once the links end.
     """
 
+    kind: type[Batch] = Transition
+
     def __init__(self, storage: Storage, needs: Needs, goal_task: GoalTask | None = None) -> None:
         self.storage = storage
         self.needs = needs
@@ -36,9 +38,11 @@ class Windows:
         powers_of_gamma = needs.gamma ** np.arange(needs.n_step + 1)
         self._discounts = storage.arrays.constant(powers_of_gamma.astype(np.float32))
 
-    def batch(
-        self, slots: Array, weight: Array | None = None, rng: np.random.Generator | None = None
-    ) -> Transition | Trajectory:
+    def batch(self, slots: Array, weight: Array | None = None, rng: np.random.Generator | None = None) -> Batch:
+        """The batch of these `fields`."""
+        return from_fields(self.kind, self.fields(slots, weight, rng))
+
+    def fields(self, slots: Array, weight: Array | None = None, rng: np.random.Generator | None = None) -> Fields:
         """The windows that start at `slots [B]`. With whole teams, each is joined by those of its team.
 
         Args:
@@ -90,9 +94,7 @@ class Windows:
             fields.update(self._extras(chain[1], is_step=chain[1] != slots))
         return fields
 
-    def _assemble(
-        self, slots: Array, goals: Relabelled | None, priorities: dict[str, Array]
-    ) -> Transition | Trajectory:
+    def _assemble(self, slots: Array, goals: Relabelled | None, priorities: dict[str, Array]) -> Fields:
         fields = self.transition_fields(slots, goals)
         for name, array in priorities.items():
             fields[name] = self._tensor(array)
@@ -100,7 +102,7 @@ class Windows:
             present = self._tensor(self.storage.successor.take(slots) != slots).float()
             for name in ("weight", "reward", "discount"):
                 fields[name] = fields.get(name, 1) * present
-        return from_fields(Transition, fields)
+        return fields
 
     def _teams_of(self, slots: Array) -> Array:
         """The slots `[..., players]` of each row's whole team."""
@@ -220,6 +222,8 @@ class SequenceWindows(Windows):
     on `[T, R]` with one column for each player, and then laid out as `[B, T, P]`.
     """
 
+    kind = Trajectory
+
     def __init__(self, storage: Storage, needs: Needs, goal_task: GoalTask | None = None) -> None:
         unknown = set(needs.stored_state) - {LAST_ACTION, LAST_REWARD, STARTED}
         if unknown:
@@ -228,7 +232,7 @@ class SequenceWindows(Windows):
             )
         super().__init__(storage, needs, goal_task)
 
-    def _assemble(self, slots: Array, goals: Relabelled | None, priorities: dict[str, Array]) -> Trajectory:
+    def _assemble(self, slots: Array, goals: Relabelled | None, priorities: dict[str, Array]) -> Fields:
         xp = self._arrays
         context = self.needs.context
         chain = self._sequence(slots)
@@ -259,7 +263,7 @@ class SequenceWindows(Windows):
             times = xp.maximum(xp.arange(len(entries)) - context, 0)
             steps_taken = xp.minimum(times[:, None], valid[context:].sum(0))
             fields["critic_obs"] = self._table(chain, self._by_team(steps_taken))
-        return from_fields(Trajectory, fields)
+        return fields
 
     def _by_team(self, array: Array) -> Array:
         """`[B, T, P]` from `[T, R]`."""

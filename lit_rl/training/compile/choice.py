@@ -33,6 +33,8 @@ def reason_not_to_compile(workload: Workload, device: torch.device, *, is_small:
     needed = UPDATES_TO_REPAY if is_small and not is_cuda(device) else LARGE_UPDATES_TO_REPAY
     if workload.updates + workload.policy_calls // POLICY_CALLS_PER_UPDATE < needed:
         return "the run is too short to repay compiling"
+    if workload.holds_up_hardware:
+        return "the machine would stand still within an episode while it compiles, unless data.actors is 1"
     compiler = os.environ.get("CXX") or COMPILERS.get(sys.platform, "g++")
     if not is_cuda(device) and shutil.which(compiler) is None:  # CUDA graphs need none
         return f"there is no C++ compiler ({compiler})"

@@ -31,7 +31,7 @@ from lit_rl.training.compile.tracing import Savepoint, compile_trace, trace
 from lit_rl.training.diagnostics import gradient_norm
 from lit_rl.training.learner import Learner, clip_, phase_loss
 from lit_rl.training.phases import Phase
-from lit_rl.types.batches import Batch, Observation, Trajectory, fields_of, from_fields
+from lit_rl.types.batches import Batch, Drawn, Observation, Trajectory, from_fields
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Loss
 
@@ -65,6 +65,8 @@ class FastPath:
         self.is_on = False  # it has started, and has not fallen back
         self.takes_the_step = False
         self._learner = learner
+        self._inputs = learner.networks.inputs
+        self._encodes_frames = self._inputs.backbone is not None
         self._actor = actor
         self._trainer = trainer
         self._logbook = logbook
@@ -120,7 +122,8 @@ class FastPath:
         if is_cuda(self._actor.device):
             self._cuda_graphs.start(self._actor.device, self.fall_back)
         self._learner.compiled = self
-        self._actor.compiled = self.act
+        if not run_data(self._trainer).actors:  # those act in their own processes
+            self._actor.compiled = self.act
 
     def stop(self) -> None:
         self._learner.compiled = None
@@ -133,17 +136,18 @@ class FastPath:
         if self._trainer.is_global_zero:
             warnings.warn(f"The fast path does not apply: {reason}. The run goes on uncompiled.", stacklevel=1)
 
-    def run(self, phase: Phase[Batch], batch: Batch, *, is_first: bool) -> Loss | None:
+    def run(self, phase: Phase[Batch], drawn: Drawn, *, is_first: bool) -> Loss | None:
         if self._lengths:
+            batch = drawn.batch
             assert isinstance(batch, Trajectory)
             if batch.steps > self._lengths[-1]:
                 return None
             if batch.steps not in self._lengths:
-                batch = batch.padded_to(min(length for length in self._lengths if length > batch.steps))
+                drawn = Drawn.of(batch.padded_to(min(length for length in self._lengths if length > batch.steps)))
         if self._adam is not None:
             self._adam.prepare_step(phase)
-        update = functools.partial(self._update, phase, type(batch), is_first)
-        outputs = self._call((phase, is_first), update, fields_of(batch))
+        update = functools.partial(self._update, phase, drawn.kind, is_first)
+        outputs = self._call((phase, is_first), update, drawn.fields)
         if outputs is None:
             return None
         if self._leaves_gradients:
@@ -161,7 +165,7 @@ class FastPath:
             self._acting_rows = leaf.shape[0]
         if leaf.shape[0] != self._acting_rows or self._trainer.state.stage is not RunningStage.TRAINING:
             return None
-        given: Tree = {"obs": self._learner.networks.inputs.with_frozen_features(obs)}
+        given: Tree = {"obs": self._inputs.with_frozen_features(obs) if self._encodes_frames else obs}
         if mask is not None:
             given["mask"] = mask
         if state:
@@ -169,9 +173,9 @@ class FastPath:
         outputs = self._call("acting", self._act, given)
         if outputs is None:
             return None
-        return Sampled(**{"state": {}, **outputs})
+        return Sampled(outputs["actions"], outputs.get("state", {}), outputs.get("choice"), outputs.get("extras", {}))
 
-    def diagnose(self, phases: Sequence[Phase[Batch]], batch: Batch) -> dict[str, Tensor]:
+    def diagnose(self, phases: Sequence[Phase[Batch]], drawn: Drawn) -> dict[str, Tensor]:
         learner = self._learner
         found: dict[str, Tensor] = {}
         if learner.clock.updates % DIAGNOSE_EVERY or any(self._hooks):
@@ -179,7 +183,7 @@ class FastPath:
         before = Savepoint(list(self._agent.buffers()), self._actor.device)
         for phase in phases:
             with learner.diagnostics.watching(found):
-                loss = phase_loss(learner.networks, phase, batch, is_first=False)
+                loss = phase_loss(learner.networks, phase, drawn.batch, is_first=False)
             if "grad_norm" not in found:
                 found["grad_norm"] = gradient_norm(list(self._gradients(phase, loss.total).values()))
         before.restore()

@@ -83,6 +83,14 @@ def test_without_a_compiler_it_does_not_try(pays, monkeypatch, capsys):
     assert "off, as there is no C++ compiler (no-such-compiler)." in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("actors", "count"), [(0, 0), (1, 1)])
+def test_a_real_machine_never_waits_for_the_compiler(actors, count, pays, uncompiled):
+    agent = lit_rl.DQN(**SMALL)
+    data = make_data("CartPole-v1", 10**6, hardware=True, actors=actors)
+    make_trainer(max_steps=2).fit(agent, data)
+    assert graphs(agent) == count
+
+
 class Undeclared(lit_rl.DQN):
     def loss(self, batch):
         loss = super().loss(batch)
