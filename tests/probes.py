@@ -56,7 +56,7 @@ class DumpRank(L.Callback):
         seen = {
             "first": getattr(self, "first", None),
             "weights": agent.state_dict(),
-            "graphs": agent.fast and agent.run_state.fast_path.compilations,
+            "graphs": agent.run_state.fast_path and agent.run_state.fast_path.compilations,
         }
         if hasattr(data, "storage"):
             first_leaf = next(iter(data.storage.leaves.values()))
