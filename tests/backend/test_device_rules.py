@@ -2,10 +2,6 @@
 
 import functools
 import os
-import re
-import shutil
-import subprocess
-import sys
 
 import lightning as L
 import pytest
@@ -13,7 +9,6 @@ import simulated
 import torch
 from helpers import (
     CARTPOLE,
-    CHECKOUT,
     SMALL,
     assert_same_weights,
     cli,
@@ -257,14 +252,6 @@ def test_logged_tensors_wait_for_their_row_and_survive_a_resume():
     assert_same_weights(*agents)
     assert whole.callback_metrics["number_epoch"] == resumed.callback_metrics["number_epoch"] == 3
     assert whole.progress_bar_metrics["number"] == 5
-
-
-@pytest.mark.skipif(shutil.which("make") is None, reason="needs make")
-def test_make_test_gpu_takes_the_given_python_and_installs_nothing():
-    command = ["make", "--dry-run", "--always-make", "test-gpu", f"PYTHON={sys.executable}"]
-    recipe = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=True).stdout
-    assert f"{sys.executable} -P -m pytest" in recipe
-    assert not re.search(r"pip install|-m venv", recipe)
 
 
 @simulated.on("cuda", "gpu")

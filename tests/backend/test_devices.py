@@ -45,6 +45,7 @@ LENGTHS = {
 CHANGES = {
     "PPO": ["--model.max_kl=null", "--model.passes=1"],  # the host waits for max_kl
     "PPO-team": ["--model.passes=1"],
+    "MAPPO-attention": ["--model.passes=2"],  # or its first epoch ends among the counted updates
 }
 COUNTED = {"PPO": (2, 6), "PPO-team": (2, 6)}  # updates between which a rollout is prepared; by default 2 and 4
 
@@ -80,7 +81,7 @@ def train(command, *callbacks, source=None, fast=False, **options):
 def assert_no_waits(name, events):
     waits = events.of(*simulated.WAITS, within=LEARNING)
     if name == "self-play":  # a new opponent is copied to the CPU, where the games are played
-        waits -= waits.of(*simulated.WAITS, within="training/agent.py")
+        waits -= waits.of(*simulated.WAITS, within="training/acting.py")
     assert not waits
 
 

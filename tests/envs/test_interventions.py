@@ -4,7 +4,6 @@ import functools
 from typing import ClassVar
 
 import gymnasium as gym
-import minari
 import numpy as np
 import pytest
 import simulated
@@ -479,6 +478,8 @@ def test_a_recording_holds_the_executed_actions():
     succeed("fit", *flags)
     assert metrics("run")[-1]["eval/intervention_share"] == 0.5
     succeed("record", "run", "--episodes=1", "--out=recorded")
+    import minari  # `make test-gpu` loads this file without it
+
     episode = minari.MinariDataset("recorded/data")[0]
     assert episode.actions[:, 0].tolist() == episode.observations[1:, 1].tolist()
     assert episode.actions[1::2, 0].tolist() == [0.25, 0.25]
