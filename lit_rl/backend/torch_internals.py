@@ -124,6 +124,11 @@ def stored_by_rows(tensor: Tensor) -> Tensor:
     return tensor if copy is tensor else cast(Tensor, force_stride_order(copy, copy.stride()))
 
 
+def onednn_linear(inputs: Tensor, weight: Tensor) -> Tensor:
+    """`inputs @ weight.T` by oneDNN, on plain tensors and without gradients."""
+    return cast(Tensor, torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], ""))
+
+
 def build_library(graph: torch.fx.GraphModule, examples: list[Tensor], options: dict[str, bool]) -> Path:
     """A shared library for the CPU. Where it calls back into torch, a JSON file of the same stem lies beside it."""
     import torch._inductor

@@ -195,7 +195,7 @@ class OfflineDataModule(RunData):
         return self._loader(self.clock.per_epoch + 1)
 
     def workload(self) -> Workload:
-        return Workload(self.clock.total)
+        return Workload(self.clock.total, self.batch_size)
 
     def next_batch(self) -> Drawn | None:
         due = self.clock.epoch_end - self.clock.updates

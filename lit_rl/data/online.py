@@ -251,10 +251,10 @@ class OnlineData(RunData):
     def _generators(self) -> tuple[np.random.Generator, np.random.Generator]:
         return self.collector.behaviour.rng, self._sampling_rng
 
-    def _workload(self, updates: int, policy_calls: int) -> Workload:
+    def _workload(self, updates: int, batch_size: int, policy_calls: int) -> Workload:
         if self.actors:
-            return Workload(updates)
-        return Workload(updates, policy_calls, holds_up_hardware=self.make_env.hardware)
+            return Workload(updates, batch_size)
+        return Workload(updates, batch_size, policy_calls, holds_up_hardware=self.make_env.hardware)
 
     def _open_collector(self, *, with_state: bool) -> Collector:
         envs = TrainingEnvs(

@@ -223,7 +223,7 @@ class ReplayDataModule(OnlineData):
 
     def workload(self) -> Workload:
         steps = max(self.clock.total - self.pace.warmup_steps, 0)
-        return self._workload(self.pace.most_updates_in(steps), steps // (self.num_envs * self._ranks))
+        return self._workload(self.pace.most_updates_in(steps), self.batch_size, steps // (self.num_envs * self._ranks))
 
     def next_batch(self) -> Drawn | None:
         clock = self.clock

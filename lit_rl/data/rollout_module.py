@@ -115,7 +115,7 @@ class RolloutDataModule(OnlineData):
         length = self._length
         if self._needs.whole_episodes:
             length = self.envs.time_limit() or length
-        return self._workload(policy_calls // length * self._batches * self._needs.passes, policy_calls)
+        return self._workload(policy_calls // length * self._batches * self._needs.passes, self._size, policy_calls)
 
     def next_batch(self) -> Drawn | None:
         if len(self._waiting):

@@ -115,7 +115,7 @@ class SelfPlayDataModule(RunData):
         return self._loader(most_rounds * self._updates_per_round + self._updates_due + 1)
 
     def workload(self) -> Workload:
-        return Workload(round(self.clock.total * self.updates_per_step))
+        return Workload(round(self.clock.total * self.updates_per_step), self.batch_size)
 
     def next_batch(self) -> Drawn | None:
         if not self._updates_due:

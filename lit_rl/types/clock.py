@@ -8,6 +8,7 @@ class Workload(NamedTuple):
     """About what a whole run asks of one rank, as far as its options tell."""
 
     updates: int
+    batch_size: int
     policy_calls: int = 0  # in the learner's process
     holds_up_hardware: bool = False  # a real machine waits for whatever that process does
 

@@ -15,7 +15,8 @@ Fast = bool | Literal["auto"]
 
 # Compiling takes about as long as a graph saves in so many updates. Both grow with the graph.
 UPDATES_TO_REPAY = 15_000
-LARGE_UPDATES_TO_REPAY = 5_000  # with a large network, or on a GPU
+LARGE_UPDATES_TO_REPAY = 5_000  # with a large network or batch, or on a GPU
+LARGE_BATCH_SIZE = 2048
 POLICY_CALLS_PER_UPDATE = 10  # so many calls of a compiled policy save as much as one update
 COMPILERS = {"darwin": "clang++", "win32": "cl"}  # elsewhere torch takes g++
 
@@ -30,7 +31,8 @@ def check_fast(fast: object) -> Fast:
 
 def reason_not_to_compile(workload: Workload, device: torch.device, *, is_small: bool) -> str | None:
     """Why compiling would not pay for a run, in words. None if it would."""
-    needed = UPDATES_TO_REPAY if is_small and not is_cuda(device) else LARGE_UPDATES_TO_REPAY
+    is_large = not is_small or workload.batch_size >= LARGE_BATCH_SIZE or is_cuda(device)
+    needed = LARGE_UPDATES_TO_REPAY if is_large else UPDATES_TO_REPAY
     if workload.updates + workload.policy_calls // POLICY_CALLS_PER_UPDATE < needed:
         return "the run is too short to repay compiling"
     if workload.holds_up_hardware:

@@ -1,22 +1,31 @@
 """Forms of some operations that compile to faster code for the CPU, and give the same within rounding."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from lit_rl.backend.torch_internals import stored_by_rows
+from lit_rl.backend.torch_internals import onednn_linear, stored_by_rows
 
 aten = torch.ops.aten
 
 MAX_UNROLLED_TERMS = 12
 MIN_VECTOR_WIDTH = 16
+# A smaller product does not repay oneDNN's setting up.
+MIN_ONEDNN_SIDE = 64
+MIN_ONEDNN_PRODUCTS = 2**22
 # tanh(x) = x·P(x²) / Q(x²) up to |x| = 8, fitted for the least relative error, which is below float32's rounding.
 TANH_LIMIT = 8.0
 TANH_P = (1.5292391e-08, 2.1939079e-05, 0.0035743108, 0.13446793, 1.0)
 TANH_Q = (8.5476677e-07, 0.00034157143, 0.026174793, 0.4678012, 1.0)
+
+# As an operator of ours, since the compiler takes torch's own only for constant weights.
+torch.library.define("lit_rl::linear", "(Tensor inputs, Tensor weight) -> Tensor")
+torch.library.impl("lit_rl::linear", "CPU", onednn_linear)
+torch.library.register_fake("lit_rl::linear", lambda inputs, weight: inputs.new_empty(len(inputs), len(weight)))
 
 
 def rewritten(graph: torch.fx.GraphModule, examples: list[Tensor]) -> torch.fx.GraphModule:
@@ -43,6 +52,22 @@ def _product_with_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
     return _plain_product(left, right) + bias
 
 
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    """On AMD's processors MKL leaves AVX-512 unused, and oneDNN is twice as fast."""
+    capabilities = torch.cpu.get_capabilities()
+    if not (torch.backends.mkldnn.is_available() and capabilities.get("sse4a") and capabilities.get("avx512_f")):
+        return False
+    sides = (*left.shape[-2:], right.shape[-1])
+    return min(sides) >= MIN_ONEDNN_SIDE and math.prod(sides) >= MIN_ONEDNN_PRODUCTS
+
+
+def _onednn_product(left: Tensor, right: Tensor) -> Tensor:
+    if left.ndim == 3:
+        return torch.stack(list(map(_onednn_product, left.unbind(), right.unbind())))
+    product: Tensor = torch.ops.lit_rl.linear(stored_by_rows(left), stored_by_rows(right.T))
+    return product
+
+
 def _plain_product(left: Tensor, right: Tensor) -> Tensor:
     return torch.mm(left, right) if left.ndim == 2 else torch.bmm(left, right)
 
@@ -50,6 +75,8 @@ def _plain_product(left: Tensor, right: Tensor) -> Tensor:
 def _product(left: Tensor, right: Tensor) -> Tensor:
     rows, terms = left.shape[-2:]
     width = right.shape[-1]
+    if _suits_onednn(left, right):
+        return _onednn_product(left, right)
     if width >= MIN_VECTOR_WIDTH and 0 < terms <= MAX_UNROLLED_TERMS:  # as for a first layer, and a last one's gradient
         right = stored_by_rows(right)
         return functools.reduce(torch.add, (left[..., k, None] * right[..., k, None, :] for k in range(terms)))

@@ -43,11 +43,12 @@ def graphs(agent):
 @pytest.mark.parametrize(
     ("workload", "is_small", "compiles"),
     [
-        (Workload(14_999), True, False),
-        (Workload(15_000), True, True),
-        (Workload(10_000, policy_calls=50_000), True, True),
-        (Workload(4_999), False, False),
-        (Workload(5_000), False, True),
+        (Workload(14_999, 128), True, False),
+        (Workload(15_000, 128), True, True),
+        (Workload(10_000, 128, policy_calls=50_000), True, True),
+        (Workload(5_000, 2048), True, True),
+        (Workload(4_999, 128), False, False),
+        (Workload(5_000, 128), False, True),
     ],
 )
 def test_the_length_that_repays_compiling(workload, is_small, compiles, monkeypatch):

@@ -280,6 +280,29 @@ def test_compiling_adds_no_mixed_precision_and_copies_no_tensor_that_the_functio
         assert compiled(inputs)[0][0, 0].item() == pytest.approx(80.08)
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("compiles", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_large_products_go_to_onednn_on_amds_processors_alone(compiles, monkeypatch):
+    inputs = [torch.randn(shape, requires_grad=True) for shape in [(512, 96), (128, 96), (128,), (2, 128, 64)]]
+
+    def function(given):
+        x, weight, bias, members = given
+        output = torch.bmm(F.linear(x, weight, bias).expand(2, -1, -1), members)
+        return [output, *torch.autograd.grad(output.square().mean(), given)]
+
+    graph = trace(function, inputs, [])
+    expected = function(inputs)
+    inputs = [tensor.detach() for tensor in inputs]
+    capabilities = {**torch.cpu.get_capabilities(), "avx512_f": True, "sse4a": False}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    assert "lit_rl.linear" not in rewritten(graph, inputs).code
+    capabilities["sse4a"] = True
+    faster = rewritten(graph, inputs)
+    assert faster.code.count("lit_rl.linear") == 9 and "aten.mm" not in faster.code and "bmm" not in faster.code
+    found = compile_trace(graph, inputs, [])(inputs) if compiles else faster(*inputs)
+    torch.testing.assert_close(list(found), expected, rtol=1e-4, atol=1e-3)
+
+
 def test_the_rewrites_for_the_cpu_change_values_and_gradients_only_within_rounding():
     shapes = [(64, 3), (16, 3), (16, 16), (1, 16), (16,), (2, 3, 16)]
     inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
