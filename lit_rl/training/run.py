@@ -150,6 +150,8 @@ class FitState:
         resumed = self._resumed
         if resumed is not None and resumed["compiles"]:
             reason = self._compile(actor, needs)
+        elif vars(self.trainer)["fast_dev_run"]:
+            reason = "this is a fast_dev_run"
         elif resumed is not None and self.clock.total <= resumed["total_steps"]:
             reason = "the run was saved without it"
         else:

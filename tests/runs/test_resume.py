@@ -225,7 +225,7 @@ def test_an_old_score_is_not_taken_for_a_new_one():
 
 
 def test_a_time_limit_holds_for_each_part_of_a_run():
-    endless = ["--data.total_steps=1e9", '--trainer.max_time={"milliseconds": 300}']
+    endless = ["--data.total_steps=1e9", "--model.fast=false", '--trainer.max_time={"milliseconds": 300}']
     assert "of 1,000,000,000 steps" in succeed("fit", *CARTPOLE, "--run_dir=run", *endless)
     before = lit_rl.load("run").env_steps
     succeed("fit", "--resume=run")

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from lit_rl.backend.processes import SECONDS_TO_EXIT, Worker, WorkerDiedError
+from lit_rl.backend.workers import SECONDS_TO_EXIT, Worker, WorkerDiedError
 from lit_rl.data.actors.blocks import Played
 from lit_rl.data.actors.process import Assignment, Failure, serve
 from lit_rl.data.actors.shared import unpacked

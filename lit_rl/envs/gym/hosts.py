@@ -13,7 +13,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from lit_rl.backend.processes import SECONDS_TO_EXIT, Worker, WorkerDiedError
+from lit_rl.backend.workers import SECONDS_TO_EXIT, Worker, WorkerDiedError
 from lit_rl.envs.gym.adapter import EnvAdapter
 from lit_rl.errors import EnvError, LitRLError, missing_extra
 from lit_rl.spaces.values import OLD_API_FIX, MisfitError

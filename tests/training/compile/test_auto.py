@@ -78,6 +78,12 @@ def test_a_long_run_compiles_and_a_short_one_does_not(pays, uncompiled, capsys):
     assert_close_weights(compiled, train(200, fast=False))
 
 
+def test_a_fast_dev_run_does_not_compile(pays, uncompiled):
+    agent = lit_rl.DQN(**SMALL)
+    make_trainer(fast_dev_run=True).fit(agent, make_data("CartPole-v1", 200))
+    assert (graphs(agent), agent.global_step) == (0, 1)
+
+
 def test_without_a_compiler_it_does_not_try(pays, monkeypatch, capsys):
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert graphs(train(200)) == 0
