@@ -119,7 +119,7 @@ class RunCheckpoint(StopOnSignal, Checkpoint):
             self._save_last(trainer)
 
     def on_exception(self, trainer: L.Trainer, pl_module: L.LightningModule, exception: BaseException) -> None:
-        if isinstance(exception, ActorError) and (exception.is_on_all_ranks or trainer.world_size == 1):
+        if isinstance(exception, ActorError) and exception.allows_saving(trainer.world_size):
             path = self._save_last(trainer) if run_directory(trainer).has_begun else None
             if path is not None and trainer.is_global_zero:
                 print(f"\nAn actor has failed at step {self._clock.now:,}. Saved {path}", file=sys.stderr)

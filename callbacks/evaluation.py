@@ -20,7 +20,7 @@ from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory, varied
 from lit_rl.envs.games.opponents import OpponentSource, opponent_names
 from lit_rl.envs.games.saved_opponents import LIVE, SELF_PLAY, as_before, changed_runs, check_readable, copied
-from lit_rl.errors import CheckpointError, ConfigError, LitRLError, check_count, check_number
+from lit_rl.errors import ActorError, CheckpointError, ConfigError, LitRLError, check_count, check_number
 from lit_rl.evaluation.description import differences
 from lit_rl.evaluation.episodes import DEFAULT_STEP_CAP, Played, SeededEpisodes, drawing_from
 from lit_rl.evaluation.scores import Scores, prefixed
@@ -98,6 +98,7 @@ class Evaluation(RunCallback):
         self._envs: dict[str, Envs] = {}
         self._metrics: dict[str, float] = {}
         self._evaluations = 0
+        self._failure: ActorError | None = None
         self._has_warned_of_cap = False
         self._copied_opponents: list[OpponentSource] = []  # `opponents`, with a copy of each that is a run
         self._task: Task | None = None
@@ -166,6 +167,11 @@ class Evaluation(RunCallback):
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         if self._episodes_to_play and self._leads(trainer) and self._data.clock.at_boundary:
             run_validation(trainer)
+        failure = self._failure
+        if failure is not None:
+            self._failure = None
+            self._data.clock.reopen_epoch()
+            raise failure
 
     def on_validation_batch_start(
         self,
@@ -181,8 +187,14 @@ class Evaluation(RunCallback):
         with keeping_global_generators(pl_module.device), torch.inference_mode(False):
             seeded = self._seeded_episodes(trainer)
             if self._shares_envs and isinstance(self._data, OnlineData):
-                with self._data.lending_envs() as envs:
-                    scores = self._evaluate(trainer, {"": envs}, seeded)
+                try:
+                    with self._data.lending_envs() as envs:
+                        scores = self._evaluate(trainer, {"": envs}, seeded)
+                except ActorError as failure:
+                    if not failure.allows_saving(trainer.world_size):
+                        raise
+                    self._failure = failure  # for after the validation loop, within which averaged weights are in place
+                    return
             else:
                 scores = self._evaluate(trainer, self._open_checked(trainer, self._make_env, seeded), seeded)
             if trainer.state.fn == "fit":

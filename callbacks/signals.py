@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import warnings
+from collections.abc import Callable
 
 from lit_rl.backend.processes import handling
 
@@ -34,6 +35,7 @@ class StopSignals:
     """Notes the latest signal in `received`. Lightning's handlers act within an update, and can hang under DDP."""
 
     def __init__(self) -> None:
+        self.at_once: Callable[[], None] = _do_nothing  # is called as a signal comes
         self.received = 0
         self._received_at = 0.0
         self._earlier: dict[int, object] = {}
@@ -58,6 +60,11 @@ class StopSignals:
             raise Interrupted.by(number)
         self.received = number
         self._received_at = time.monotonic()
+        self.at_once()
+
+
+def _do_nothing() -> None:
+    pass
 
 
 def exiting_on_ctrl_c() -> contextlib.AbstractContextManager[None]:

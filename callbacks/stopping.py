@@ -10,6 +10,7 @@ import lightning as L
 from lit_rl.callbacks.base import RunCallback
 from lit_rl.callbacks.run_directory import run_directory
 from lit_rl.callbacks.signals import STOPS, Interrupted, StopSignals, requeue_slurm_job
+from lit_rl.callbacks.stop_rules import met_limit
 
 from lit_rl.backend.distributed import gather
 from lit_rl.backend.lightning_internals import leave_signals_alone
@@ -32,6 +33,7 @@ class StopOnSignal(RunCallback):
         self._cluster = getattr(trainer.strategy, "cluster_environment", None)
         self._distributed = trainer.world_size > 1
         self._clock = run_data(trainer).clock
+        self._signals.at_once = run_data(trainer).halt
         self._undo.callback(leave_signals_alone(trainer))
         self._undo.enter_context(self._signals.installed(getattr(self._cluster, "requeue_signal", None)))
 
@@ -45,6 +47,8 @@ class StopOnSignal(RunCallback):
             self._exit_if_asked(trainer, self._save_last(trainer))
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        if trainer.should_stop or met_limit(trainer) is not None:
+            run_data(trainer).halt()
         saved = self._save_last(trainer)
         if not self._clock.finished:
             self._exit_if_asked(trainer, saved)

@@ -35,6 +35,9 @@ class ActorError(EnvError):
 
     is_on_all_ranks = False
 
+    def allows_saving(self, ranks: int) -> bool:
+        return self.is_on_all_ranks or ranks == 1
+
 
 class CheckpointError(LitRLError, RuntimeError):
     """A checkpoint or replay file cannot be written or read."""

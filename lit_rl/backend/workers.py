@@ -44,7 +44,7 @@ class Worker:
     """
 
     def __init__(self, serve: Callable[..., None], *inherited: object) -> None:
-        """`serve` runs in the child, with its end of the pipe and the `inherited` locks. It may be any function."""
+        """`serve` runs in the child, with its end of the pipe and the `inherited` locks and flags."""
         self._pipe, theirs = torch.multiprocessing.Pipe()
         from_main_thread = threading.current_thread() is threading.main_thread()
         arguments = (_Portable(serve), theirs, from_main_thread, inherited)

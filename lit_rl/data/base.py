@@ -254,6 +254,9 @@ class RunData(L.LightningDataModule):
         """This rank's part of those, each batch with its task if the observation has one."""
         return iter(())
 
+    def halt(self) -> None:
+        """The run is about to end, so a real machine is to stop running ahead. A signal's handler may call this."""
+
     def close(self) -> None:
         """Close the environments."""
 

@@ -189,6 +189,10 @@ class OnlineData(RunData):
             self.envs.report(RunningSummaries())  # it has added up the evaluation's episodes too
         self.collector.restart_all()
 
+    def halt(self) -> None:
+        if self._running:
+            self.collector.halt()
+
     def teardown(self, stage: str) -> None:
         if self._running:
             self.collector.finish()
@@ -266,6 +270,7 @@ class OnlineData(RunData):
             seed=derive_seed(self.seed, Stream.EPISODES, self._rank),
             with_state=with_state,
             bootstrap_success=self.bootstrap_success,
+            is_in_actor=self.actors > 0,
         )
         places = self._rank * self.num_envs + np.arange(self.num_envs)  # among the copies of all ranks
         ladder = places / max(self._ranks * self.num_envs - 1, 1)

@@ -183,16 +183,22 @@ class RolloutDataModule(OnlineData):
         if self._needs.whole_episodes:
             fields = self._collect_episodes()
         else:
-            if self._needs.cached_state:
-                self.collector.renew_cache(self._needs.cached_state, self._recorder.context_steps())
-            for _ in range(self._length):
-                self.collector.step()
-                self.clock.env_steps += self.num_envs * self._ranks
-                if LAST_REWARD in self._needs.stored_state:  # the policy reads it at the next step
-                    self._follow_returns()
-            self._follow_returns()
-            fields = self._recorder.take()
+            fields = self._collect_steps()
+            while self.collector.count_ready() >= self._length:  # a real machine has a newer rollout already
+                self.clock.rollout_start = self.clock.env_steps
+                fields = self._collect_steps()
         return upload(fields, self._device) if self._arrays is HOST else fields
+
+    def _collect_steps(self) -> Fields:
+        if self._needs.cached_state:
+            self.collector.renew_cache(self._needs.cached_state, self._recorder.context_steps())
+        for _ in range(self._length):
+            self.collector.step()
+            self.clock.env_steps += self.num_envs * self._ranks
+            if LAST_REWARD in self._needs.stored_state:  # the policy reads it at the next step
+                self._follow_returns()
+        self._follow_returns()
+        return self._recorder.take()
 
     def _collect_episodes(self) -> Fields:
         assert isinstance(self.collector, LocalCollector)

@@ -577,9 +577,9 @@ class Agent(L.LightningModule):
 
     def on_train_start(self) -> None:
         check_callback_states(self.trainer)
-        self.run_state.start(self.acting, self.fast, self.data_needs())
         for _, target in self.all_networks().target_pairs():
             target.eval()
+        self.run_state.start(self.acting, self.fast, self.data_needs())
         if self._frozen_groups and not self._has_learned and self.trainer.ckpt_path is None:
             raise ConfigError(
                 "frozen_groups would keep weights that have never been trained. Give the run --init_from, or let an "

@@ -148,14 +148,14 @@ class FitState:
     def _compile_if_it_pays(self, actor: Actor, needs: Needs) -> None:
         """Choose a path and say which. A resumed run keeps its own, unless it was uncompiled and has become longer."""
         resumed = self._resumed
-        if resumed is not None and resumed["compiles"]:
+        workload = run_data(self.trainer).workload()
+        if resumed is not None and resumed["compiles"] and not workload.holds_up_hardware:
             reason = self._compile(actor, needs)
         elif vars(self.trainer)["fast_dev_run"]:
             reason = "this is a fast_dev_run"
         elif resumed is not None and self.clock.total <= resumed["total_steps"]:
             reason = "the run was saved without it"
         else:
-            workload = run_data(self.trainer).workload()
             agent = as_agent(self.trainer.lightning_module, self)
             reason = reason_not_to_compile(workload, actor.device, is_small=is_small(agent))
             reason = reason or self._compile(actor, needs, warn=False)
@@ -170,7 +170,8 @@ class FitState:
         self.fast_path = FastPath(self.learner, actor, self.trainer, self.logbook, stale_because)
         obstacle = self.fast_path.obstacle()
         if obstacle is None:
-            self.fast_path.start(needs, leaves_gradients=first_batch_hook(self.trainer) is not None)
+            is_watched = self.learner.work_changes_agent or first_batch_hook(self.trainer) is not None
+            self.fast_path.start(needs, leaves_gradients=is_watched)
         elif warn:
             self.fast_path.fall_back(obstacle)
         return obstacle

@@ -27,6 +27,7 @@ class Clock:
     env_steps: int = 0  # summed over all environments and ranks
     updates: int = 0  # including the one that is under way
     last_boundary: int = 0
+    boundary_before: int = 0
     at_boundary: bool = False  # the epoch ran to its end, and was not cut short
     rollout_start: int | None = None  # the steps before the rollout that is being learned from
 
@@ -57,7 +58,13 @@ class Clock:
 
     def end_epoch(self) -> None:
         self.at_boundary = self.now > self.last_boundary
+        self.boundary_before = self.last_boundary
         self.last_boundary = self.now
+
+    def reopen_epoch(self) -> None:
+        """Undo `end_epoch`, so that a resumed run comes to that end again."""
+        self.last_boundary = self.boundary_before
+        self.at_boundary = False
 
     def state_dict(self) -> dict[str, Any]:
         """An online run's `updates` are left out, as a checkpoint has them as its `global_step`."""

@@ -81,7 +81,7 @@ class ActorCollector(Collector):
         self._lag = LagMeter(behaviour.clock)
 
     def stagger_beyond(self, steps: int) -> None:
-        self.pool.call("call_collector", "stagger_beyond", steps)
+        self.pool.call("stagger_beyond", steps, self.envs.count)
 
     def step(self) -> None:
         while not self._current:
@@ -100,7 +100,9 @@ class ActorCollector(Collector):
         self._record(observed, state, decision, step)
 
     def count_ready(self) -> int:
-        if not self._current and (not self.pool.is_busy or self.pool.has_answered()):
+        if not self.runs_freely:
+            return 0
+        if not self.pool.is_busy or self.pool.has_answered():
             self._begin_next_block()
         return len(self._current)
 
@@ -110,14 +112,18 @@ class ActorCollector(Collector):
             self._add_to_arrived(self.pool.try_call("pause"))
         self._raise_any_failure()
 
+    def halt(self) -> None:
+        self.pool.is_halted.value = True
+
     def restart_all(self) -> None:
         self._fetch()
-        self.pool.call("call_collector", "restart_all")
+        self.pool.call("restart_all")
 
     def start_anew(self, seeds: np.random.Generator) -> None:
         self.pool.call_each("start_anew", self._seeds_of_actors(seeds, len(self._mailboxes)))
 
     def ask_envs(self, question: Callable[[Envs], T]) -> T:
+        self._fetch()
         answer: T = self.pool.call("ask_envs", cloudpickle.dumps(question))[0]
         return answer
 
@@ -131,7 +137,13 @@ class ActorCollector(Collector):
         return self._lag.take()
 
     def finish(self) -> None:
+        self.halt()
         self._closed_states = self._states_of_actors()
+        if self.pool.failure is not None:
+            warnings.warn(
+                f"The run had all its steps, but a longer one would not resume exactly. {self.pool.failure}",
+                stacklevel=1,
+            )
 
     def state_dict(self) -> dict[str, Any]:
         """The actors are saved as they are after the steps that wait, so no older weights are needed."""
@@ -233,6 +245,8 @@ class ActorCollector(Collector):
     def _states_of_actors(self) -> list[object] | None:
         """None after a failure."""
         self._fetch()
+        if self.runs_freely and self.pool.has_played:
+            self._add_to_arrived(self.pool.try_call("hand_over"))
         states = self.pool.try_call("state_dict")
         if self.pool.last_steps:
             self._add_to_arrived(None)
@@ -243,6 +257,7 @@ class ActorCollector(Collector):
         return np.random.default_rng([self._first_seed, self.behaviour.clock.env_steps])
 
     def _call_envs(self, method: str, *arguments: object) -> object:
+        self._fetch()
         return self.pool.call("call_envs", method, *arguments)[0]
 
     def _seeds_of_actors(self, seeds: np.random.Generator, actors: int) -> list[Seeds]:

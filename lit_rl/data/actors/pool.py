@@ -1,6 +1,7 @@
 """The processes of one rank's actors, and the calls that go to all of them."""
 
 import atexit
+import ctypes
 import functools
 import time
 import warnings
@@ -28,6 +29,7 @@ class ActorPool:
 
     def __init__(self, assignments: Sequence[Assignment]) -> None:
         self.lock = torch.multiprocessing.Lock()
+        self.is_halted = torch.multiprocessing.RawValue(ctypes.c_bool, False)
         self.failure: LitRLError | None = None
         self.last_steps: list[Played] = []
         self.has_played = False
@@ -36,7 +38,7 @@ class ActorPool:
         self._is_hardware = assignments[0].envs.make_env.hardware
         atexit.register(self.close)  # or multiprocessing would wait for them at exit
         for assignment in assignments:
-            self.workers.append(Worker(functools.partial(serve, assignment), self.lock))
+            self.workers.append(Worker(functools.partial(serve, assignment), self.lock, self.is_halted))
 
     def send(self, method: str, arguments: Iterable[tuple[object, ...]]) -> None:
         """Start a method of each actor, with its own arguments."""

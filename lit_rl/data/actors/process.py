@@ -1,6 +1,7 @@
 """What runs in an actor's process: a `LocalCollector` with a copy of the policy, which answers the learner's calls."""
 
 import contextlib
+import ctypes
 import gc
 import pickle
 import time
@@ -21,6 +22,7 @@ from lit_rl.data.actors.remote_envs import Description, describe
 from lit_rl.data.actors.shared import Letter, Mailbox, SharedWeights, packed
 from lit_rl.data.collection.collector import Behaviour
 from lit_rl.data.collection.local import TrainingEnvs
+from lit_rl.data.collection.stagger import Share
 from lit_rl.errors import ConfigError, LitRLError
 from lit_rl.metrics.summaries import RunningSummaries
 from lit_rl.runs.generators import generator_states, restore_global_generators, seed_global_generators
@@ -85,7 +87,9 @@ class _NoPolicyYet:
 class ActorProcess:
     """Plays blocks on order. With a real machine it goes on between orders, until it is paused."""
 
-    def __init__(self, assignment: Assignment, lock: Lock) -> None:
+    def __init__(self, assignment: Assignment, lock: Lock, is_halted: ctypes.c_bool) -> None:
+        """Once the shared `is_halted` is set, a real machine steps only when the learner needs it to."""
+        self._is_halted = is_halted
         self._assignment = assignment
         self._lock = lock
         self._seed_libraries(assignment.seeds)
@@ -104,11 +108,15 @@ class ActorProcess:
     def runs_on(self) -> bool:
         """Whether it is to step though nobody has asked."""
         has_room = len(self.backlog) < MAX_BACKLOG_STEPS and self._backlog_bytes < MAX_BACKLOG_BYTES
-        return self._is_running and has_room and self._behaviour.clock.env_steps < self._order.last_step
+        return self._is_running and has_room and self._has_steps_left and not self._is_halted.value
+
+    @property
+    def _has_steps_left(self) -> bool:
+        return self._behaviour.clock.env_steps < self._order.last_step
 
     def step_freely(self) -> None:
         """One step of a real machine, with the newest weights that are there."""
-        self._take_weights(may_skip=True)
+        self._note_weights(self._shared.try_read_into(self._weights))
         played = self._step(with_observed=False)
         now = time.perf_counter()
         if self._last_step_at is not None and played.restarted is None and not played.ended:
@@ -143,12 +151,12 @@ class ActorProcess:
             pickle.loads(change)(self.collector.envs)
         if not self._is_running:
             self._behaviour.clock.env_steps = order.env_steps
-            self._take_weights(may_skip=False)
+            self._note_weights(self._shared.read_into(self._weights))  # the learner awaits the answer
         if self.collector.envs.is_hardware:
             self._is_running = True
-            if not self.backlog and self.runs_on:
+            if not self.backlog and self._has_steps_left:
                 self.step_freely()
-            return self._hand_over()
+            return self.hand_over()
         block = [self._step(with_observed=number == 0) for number in range(order.length)]
         self.collector.report(RunningSummaries())  # a vector environment's checks, and the learner has the episodes
         return self._mailbox.post([packed(block)])
@@ -156,10 +164,20 @@ class ActorProcess:
     def pause(self) -> Letter:
         """Stop a real machine, and give the steps that it has made."""
         self._is_running = False
-        return self._hand_over()
+        return self.hand_over()
 
-    def call_collector(self, method: str, *arguments: object) -> object:
-        return getattr(self.collector, method)(*arguments)
+    def hand_over(self) -> Letter:
+        letter = self._mailbox.post(self.backlog)
+        self.backlog = []
+        self._backlog_bytes = 0
+        self.collector.report(RunningSummaries())
+        return letter
+
+    def stagger_beyond(self, steps: int, all_copies: int) -> None:
+        self.collector.stagger_beyond(steps, Share(self._assignment.first_copy, all_copies))
+
+    def restart_all(self) -> None:
+        self.collector.restart_all()
 
     def call_envs(self, method: str, *arguments: object) -> object:
         return getattr(self.collector.envs, method)(*arguments)
@@ -195,17 +213,9 @@ class ActorProcess:
         observed = played.observed if with_observed or played.restarted is not None else None
         return played._replace(observed=observed, ended=ended, weights_from=self._weights_from)
 
-    def _take_weights(self, *, may_skip: bool) -> None:
-        updates = self._shared.read_into(self._weights, may_skip=may_skip)
+    def _note_weights(self, updates: int | None) -> None:
         if updates is not None:
             self._weights_from = updates
-
-    def _hand_over(self) -> Letter:
-        letter = self._mailbox.post(self.backlog)
-        self.backlog = []
-        self._backlog_bytes = 0
-        self.collector.report(RunningSummaries())
-        return letter
 
     @staticmethod
     def _seed_libraries(seeds: Seeds) -> None:
@@ -213,7 +223,7 @@ class ActorProcess:
         seed_global_generators(int(seeds.exploration.integers(2**31)))
 
 
-def serve(assignment: Assignment, pipe: Connection, lock: Lock) -> None:
+def serve(assignment: Assignment, pipe: Connection, lock: Lock, is_halted: ctypes.c_bool) -> None:
     """Answer the learner's calls, until `close` or an error."""
     actor = None
     with warnings.catch_warnings(record=True) as caught:
@@ -223,15 +233,15 @@ def serve(assignment: Assignment, pipe: Connection, lock: Lock) -> None:
             caught.clear()
 
         try:
-            actor = ActorProcess(assignment, lock)
-            _answer_calls(actor, pipe, answer)
+            actor = ActorProcess(assignment, lock, is_halted)
+            with contextlib.closing(actor.collector.envs):
+                _answer_calls(actor, pipe, answer)
         except Exception as error:
             ours = error if isinstance(error, LitRLError) else None
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, EOFError):
                 pipe.send(Failure(ours, traceback.format_exc(), [] if actor is None else actor.backlog))
-        finally:
-            if actor is not None:
-                actor.collector.envs.close()
+                while pipe.recv()[0] != "close":  # an earlier answer's shared memory can be fetched only from here
+                    pass
 
 
 def _answer_calls(actor: ActorProcess, pipe: Connection, answer: Callable[[object], None]) -> None:

@@ -46,16 +46,22 @@ class SharedWeights:
         finally:
             self._lock.release()
 
-    def read_into(self, weights: list[Tensor], *, may_skip: bool) -> int | None:
+    def read_into(self, weights: list[Tensor]) -> int | None:
         """Copy them if they are new, and return the learner's updates when it wrote them. None if they are not."""
-        if self._header[0] == self._times_read or not self._lock.acquire(block=not may_skip):
+        if self._header[0] == self._times_read:
+            return None
+        copy_each_(weights, self._tensors)
+        self._times_read, updates = self._header.tolist()
+        return int(updates)
+
+    def try_read_into(self, weights: list[Tensor]) -> int | None:
+        """The same while the learner may be writing."""
+        if not self._lock.acquire(block=False):
             return None
         try:
-            copy_each_(weights, self._tensors)
-            self._times_read, updates = self._header.tolist()
+            return self.read_into(weights)
         finally:
             self._lock.release()
-        return int(updates)
 
 
 class Letter(NamedTuple):

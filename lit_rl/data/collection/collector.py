@@ -89,6 +89,9 @@ class Collector:
     def pause(self) -> None:
         """Leave `envs` to the caller, until `restart_all`."""
 
+    def halt(self) -> None:
+        """Where it `runs_freely`: make no more steps than are asked for. A signal's handler may call this."""
+
     def restart_all(self) -> None:
         """Begin a new episode in every copy."""
         raise NotImplementedError

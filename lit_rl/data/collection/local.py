@@ -12,7 +12,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from lit_rl.backend.arrays import HOST, Array, Arrays, moved
 from lit_rl.backend.transfers import download
 from lit_rl.data.collection.collector import Behaviour, Collector, Recorder
-from lit_rl.data.collection.stagger import Stagger
+from lit_rl.data.collection.stagger import Share, Stagger
 from lit_rl.envs.base import Envs, Episode, Step, forgetting, state_rows
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.envs.games.opponents import OpponentSource
@@ -28,7 +28,7 @@ STORED_ALIVE = "/alive"  # checkpoints keep who is present among the leaves
 
 @dataclasses.dataclass(frozen=True)
 class TrainingEnvs:
-    """How to open the training environments of one process. The fields are those of `EnvFactory.open`."""
+    """How to open the training environments of one process. Most fields are those of `EnvFactory.open`."""
 
     make_env: EnvFactory
     count: int
@@ -38,6 +38,7 @@ class TrainingEnvs:
     seed: int
     with_state: bool
     bootstrap_success: bool | None
+    is_in_actor: bool
 
     def open_collector(self, needs: Needs, behaviour: Behaviour, seeds: np.random.Generator) -> "LocalCollector":
         envs = self.make_env.open(
@@ -50,16 +51,20 @@ class TrainingEnvs:
         )
         try:
             if envs.count != self.count:
-                raise ConfigError(
-                    f"{envs.name} has {envs.count:,} copies, but num_envs is {self.count:,}. "
-                    f"Set num_envs={envs.count}, or pass a function that takes num_envs and uses it."
-                )
+                raise self._wrong_count(envs)
             envs.bootstrap_success(self.bootstrap_success)
             envs.use_for_training()
             return LocalCollector(envs, needs, behaviour, seeds)
         except BaseException:
             envs.close()
             raise
+
+    def _wrong_count(self, envs: Envs) -> ConfigError:
+        found = f"{envs.name} has {envs.count:,} copies"
+        fix = "a function that takes num_envs and uses it."
+        if self.is_in_actor:
+            return ConfigError(f"{found}, but an actor's share of num_envs is {self.count:,}. Pass {fix}")
+        return ConfigError(f"{found}, but num_envs is {self.count:,}. Set num_envs={envs.count}, or pass {fix}")
 
 
 class LocalCollector(Collector):
@@ -96,9 +101,10 @@ class LocalCollector(Collector):
         if not self._awaits_reset:
             recorder.begin(self.observed)
 
-    def stagger_beyond(self, steps: int) -> None:
-        if self.envs.count > 1 and not self.envs.autoresets:
-            self._stagger = Stagger(self.envs.count, steps, self.envs.time_limit())
+    def stagger_beyond(self, steps: int, share: Share | None = None) -> None:
+        share = share or Share(0, self.envs.count)
+        if share.all_copies > 1 and not self.envs.autoresets:
+            self._stagger = Stagger(self.envs.count, steps, self.envs.time_limit(), share)
 
     def step(self) -> None:
         if self._awaits_reset:

@@ -124,6 +124,7 @@ class FastPath:
         self._learner.compiled = self
         if not run_data(self._trainer).actors:  # those act in their own processes
             self._actor.compiled = self.act
+        self._check_attributes()  # now, so that a resumed run also sees what a hook sets before the first graph
 
     def stop(self) -> None:
         self._learner.compiled = None

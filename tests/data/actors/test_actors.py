@@ -1,5 +1,6 @@
 """Actors play simulators beside the learner, with a lag that no timing changes."""
 
+import copy
 import functools
 import multiprocessing
 import os
@@ -36,7 +37,7 @@ from helpers import (
     succeed,
     write_cartpole_data,
 )
-from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.callbacks import EMAWeightAveraging, LambdaCallback
 from lit_rl.callbacks import Evaluation, RunCheckpoint
 from resuming import assert_same_run, stop_at
 
@@ -46,7 +47,7 @@ from lit_rl.data.actors.shared import Mailbox, packed
 from lit_rl.envs.base import Episode, Step, Turns
 from lit_rl.envs.interventions import Intervention
 from lit_rl.errors import ActorError
-from lit_rl.runs.files import from_storable, to_storable
+from lit_rl.runs.files import from_storable, read_file, to_storable
 from lit_rl.types.protocols import Decision, Observed
 
 WITHOUT_ACTORS = ("AlphaZero", "AfterstateTD", "IC3Net", "IC3Net-uneven")
@@ -66,7 +67,7 @@ def short_blocks(monkeypatch):
     """Eight steps of each of two copies, at an update for every four steps."""
     monkeypatch.setattr("lit_rl.data.replay_module.UPDATES_PER_BLOCK", 4)
     yield
-    assert not multiprocessing.active_children()
+    assert not [child for child in multiprocessing.active_children() if type(child) is multiprocessing.Process]
 
 
 class Versioned(lit_rl.DQN):
@@ -187,6 +188,35 @@ def test_ppos_ratio_is_to_the_policy_that_acted():
         assert batch.log_prob.numpy() != pytest.approx(log_probs(policies[number], batch), abs=1e-2)
 
 
+@pytest.mark.parametrize("actors", [2, 4])
+def test_copies_are_staggered_across_actors(actors):
+    rollouts = []
+
+    class Noting(lit_rl.PPO):
+        takes_lag = True
+
+        def prepare_rollout(self, rollout):
+            rollouts.append(rollout.ended[..., 0])
+            return super().prepare_rollout(rollout)
+
+    options = {"env_kwargs": {"max_episode_steps": 8}, "num_envs": 4, "rollout_length": 4, "actors": actors}
+    make_trainer().fit(Noting([8], passes=1), lit_rl.RolloutDataModule("Pendulum-v1", 96, **options))
+    ends = [row.nonzero().flatten().tolist() for row in torch.cat(rollouts, 1)]
+    assert ends == [[7, 15, 23], [1, 9, 17], [3, 11, 19], [5, 13, 21]]
+
+
+def test_a_callback_may_ask_the_environments_while_a_block_is_played():
+    asks = LambdaCallback(on_train_batch_end=lambda trainer, *_: states.append(trainer.datamodule.envs.state_dict()))
+    states = []
+    agents = []
+    for callbacks in ([], [asks]):
+        torch.manual_seed(0)
+        agents.append(lit_rl.DQN(**SMALL))
+        fit(agents[-1], "CartPole-v1", 80, callbacks, actors=1)
+    assert_same_weights(*agents)
+    assert len(states) == 10 and all("seed" in copy for copy in states[0])
+
+
 class Breaks(tasks.Counter):
     def __init__(self, way, after):
         super().__init__(length=999)
@@ -217,6 +247,35 @@ def test_an_actor_that_fails_is_an_error_after_a_save(way, said):
     with pytest.warns(UserWarning, match="An actor had failed"):
         succeed("fit", "--resume=run")
     assert [row["updates"] for row in metrics("run")][-1] == 50
+
+
+def test_a_failure_beyond_the_last_step_is_told():
+    with pytest.warns(UserWarning, match="(?s)would not resume exactly.*the gripper is stuck"):
+        fit(lit_rl.DQN(**SMALL), functools.partial(Breaks, "raises", 34), 64, actors=1)
+
+
+@pytest.mark.filterwarnings("ignore:.*(Evaluation shares|An actor had failed)")
+def test_a_failure_within_an_evaluation_saves_the_trained_weights_and_the_resume_evaluates():
+    def train(source=None):
+        callbacks = (
+            RunCheckpoint("run"),
+            Evaluation(1, max_episode_steps=30, share_env=True),
+            EMAWeightAveraging(decay=0.9),
+        )
+        data = make_data("Breaks-v0", 64, env_kwargs={"way": "raises", "after": 50}, actors=1)
+        trainer = make_trainer(*callbacks, LambdaCallback(on_train_batch_end=note))
+        trainer.fit(lit_rl.DQN(**SMALL), data, ckpt_path=source)
+        return trainer
+
+    def note(trainer, agent, *_):
+        trained.update(copy.deepcopy(agent.state_dict()))
+
+    trained = {}
+    with pytest.raises(ActorError):
+        train()
+    torch.testing.assert_close(dict(read_file(Path("run/last.ckpt"), "checkpoint")["current_model_state"]), trained)
+    Path("mended").touch()
+    assert train("run/last.ckpt").callback_metrics["eval/return_mean"] == 30
 
 
 @pytest.mark.exhaustive

@@ -1,5 +1,7 @@
 """With hardware, the actor never waits for the learner. No test here depends on how long anything takes."""
 
+import os
+import signal
 import time
 from pathlib import Path
 
@@ -153,6 +155,52 @@ def test_a_failure_keeps_the_steps_before_it():
     assert all_transitions(data).obs[:, 0].tolist() == [*range(33), *range(7)]
 
 
+def test_a_failure_during_a_long_update_keeps_its_traceback_and_its_steps():
+    def sleep_through(count):
+        wait_for_steps(count)
+        time.sleep(0.2 * (count == 150))
+
+    # The second answer needs more shared memory, and lies unread when the machine fails.
+    slow = during_update(1, lambda: sleep_through(60)), during_update(2, lambda: sleep_through(150))
+    with pytest.raises(ActorError, match="the cable is out"):
+        train(400, RunCheckpoint("run"), *slow, env_kwargs={"breaks_after": 150})
+    data = train(150, RunCheckpoint("run"), source="run/last.ckpt", env_kwargs={"breaks_after": 150})
+    assert all_transitions(data).obs[:, 0].tolist() == list(range(150))
+
+
+def test_a_signal_halts_the_machine_at_once_and_all_its_steps_are_saved():
+    def stop():
+        wait_for_steps(40)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.2)
+        made.append(events().count("step"))
+        time.sleep(0.2)
+
+    made = []
+    with pytest.raises(SystemExit):
+        train(10_000, RunCheckpoint("run"), during_update(1, stop))
+    assert events().count("step") == made[0]
+    data = train(made[0], RunCheckpoint("run"), source="run/last.ckpt")
+    assert all_transitions(data).obs[:, 0].tolist() == list(range(made[0]))
+
+
+def test_a_slow_on_policy_learner_takes_the_newest_rollout():
+    firsts = []
+
+    class Slow(lit_rl.PPO):
+        takes_lag = True
+
+        def prepare_rollout(self, rollout):
+            firsts.append(int(rollout.obs.min()))
+            wait_for_steps(40)
+            return super().prepare_rollout(rollout)
+
+    make_trainer().fit(
+        Slow([8], passes=1), lit_rl.RolloutDataModule(Arm, 40, hardware=True, actors=1, rollout_length=8)
+    )
+    assert firsts[-1] == 32 and len(firsts) <= 3 and events().count("step") == 40
+
+
 def test_an_operators_steps_join_the_demonstrations():
     data = train(40, env_kwargs={"operator": True}, demonstrations={})
     assert (all_transitions(data).action == 0.25).sum() == 8
@@ -175,7 +223,7 @@ def test_rollouts_never_cross_an_evaluation():
     options = {"rollout_length": 8, "steps_per_epoch": 8, "env_kwargs": {"length": 50}}
     data = lit_rl.RolloutDataModule(Arm, 30, hardware=True, actors=1, **options)
     make_trainer(Evaluation(1, max_episode_steps=3)).fit(Noting([8], passes=1), data)
-    assert len(rollouts) == 4
+    assert 1 <= len(rollouts) <= 4
     for rollout in rollouts:
         goes_on = rollout.obs[0, 1:, 0, 0] == rollout.next_obs[0, :-1, 0, 0]
         assert goes_on.tolist() == (~rollout.ended[0, :-1, 0]).tolist()

@@ -136,6 +136,31 @@ def test_a_resumed_run_keeps_its_choice_when_the_rule_has_changed(first, later, 
     assert_same_weights(whole, resumed)
 
 
+def test_a_resume_is_exact_where_a_hook_sets_an_option_at_each_epochs_start(pays, uncompiled):
+    def run(folder, epochs, source=None):
+        torch.manual_seed(0)
+        agent = lit_rl.DQN(**SMALL, max_grad_norm=1.0)
+        hook = LambdaCallback(on_train_epoch_start=lambda t, a: setattr(a, "max_grad_norm", 0.5**t.current_epoch))
+        data = make_data("CartPole-v1", 200, steps_per_epoch=100)
+        make_trainer(hook, RunCheckpoint(folder), max_epochs=epochs).fit(agent, data, ckpt_path=source)
+        return agent
+
+    with pytest.warns(UserWarning, match="uses self.max_grad_norm"):
+        whole = run("whole", -1)
+    run("parts", 1)
+    with pytest.warns(UserWarning, match="uses self.max_grad_norm"):
+        assert_same_weights(whole, run("parts", -1, "parts/last.ckpt"))
+
+
+def test_work_after_each_update_finds_the_gradients(pays, uncompiled):
+    def watch(trainer, agent):
+        agent.after_each_update(lambda _: found.append(any(p.grad is not None for p in agent.parameters())))
+
+    found = []
+    assert graphs(train(200, LambdaCallback(on_train_start=watch))) == 2
+    assert found == [True] * 40
+
+
 def test_a_short_run_that_is_made_long_compiles(pays, uncompiled):
     train(100, RunCheckpoint("run"))
     assert graphs(train(200, RunCheckpoint("run"), source="run/last.ckpt")) == 2
