@@ -18,7 +18,7 @@ import psutil
 from sides import train_ours
 from workloads import PONG_DATA, WORKLOADS, Work
 
-SECONDS = 20
+SECONDS = 10
 ROUNDS = 3
 SETTLING_UPDATES = 100  # they hold all compilation
 ROWS = {
@@ -87,8 +87,9 @@ def measure_gain(options):
     rows = []
     for row in options.only or ROWS:
         ratio = ROWS[row].data["updates_per_step"]
-        _, share = in_process(time_steps, row, ratio, 0)
-        ratio *= share / (1 - share)
+        for _ in range(2):
+            _, share = in_process(time_steps, row, ratio, 0)
+            ratio *= share / (1 - share)
         alone = []
         beside = []
         for _ in range(ROUNDS):

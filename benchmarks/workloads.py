@@ -152,23 +152,6 @@ def pong_peer(peer, _=None, buffer_size=CAPACITY):
     return peer.DQN("CnnPolicy", env, batch_size=32, train_freq=4, **{**PEER, "buffer_size": buffer_size})
 
 
-def walker():
-    """The sizes of dm_control's walker, with no physics."""
-    import gymnasium as gym
-
-    class Walker(gym.Env):
-        observation_space = gym.spaces.Box(-1, 1, (24,))
-        action_space = gym.spaces.Box(-1, 1, (6,))
-
-        def reset(self, **_):
-            return self.observation_space.sample(), {}
-
-        def step(self, action):
-            return self.observation_space.sample(), 1.0, False, False, {}
-
-    return Walker()
-
-
 RECURRENT = {
     "repeat-previous": recurrent_ppo("RepeatPrevious", 16),
     "position-cartpole": recurrent_ppo("PositionOnlyCartPole", 8),
@@ -189,23 +172,5 @@ WORKLOADS = {
         pong_peer,
         40,
         ("sb3",),
-    ),
-    "pong-rainbow": Work(
-        "Rainbow beside the peer's DQN, Pong, as above",
-        "Rainbow",
-        {"hidden_sizes": [512], "lr": 1e-4, "target_tau": 1.0, "target_every_updates": 250},
-        PONG_DATA,
-        pong_peer,
-        40,
-        ("sb3",),
-    ),
-    "cqn": Work(
-        "CQN at the published size: 24 inputs, 6 dimensions, 512×512, batch 256, an update a step",
-        "CQN",
-        {"hidden_sizes": [512, 512], "dueling": False},
-        {"env": walker, "num_envs": 1, "batch_size": 256, "updates_per_step": 1},
-        None,
-        5,
-        (),
     ),
 }
