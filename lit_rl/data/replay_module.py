@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from lit_rl.data.online import OnlineData
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.features import FrameEncoders, StoredFeatures
 from lit_rl.data.replay.hindsight import GoalTask, Hindsight
+from lit_rl.data.replay.pace import Pace
 from lit_rl.data.replay.ram_check import check_memory, home_for
 from lit_rl.data.replay.samplers import TREE_BYTES_PER_ROW, Sampler
 from lit_rl.data.replay.shards import Shard, saved_ids
@@ -35,60 +35,12 @@ from lit_rl.runs.options.recipes import optional_part
 from lit_rl.runs.replay_files import ReplayFiles, ReplayFolder
 from lit_rl.spaces.images import Framing, is_image
 from lit_rl.types.batches import Batch, Drawn
-from lit_rl.types.clock import Clock, Workload
+from lit_rl.types.clock import Workload
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import Exploring, Update
 
 BATCH_SIZE = 128
 SMALL_BATCH_SIZE = 32
-UPDATES_PER_BLOCK = 32
-MAX_BLOCK_LENGTH = 128
-MAX_BLOCK_BYTES = 2**24  # of observations; a container's shared memory is often 64 MB
-
-
-@dataclasses.dataclass
-class Pace:
-    """How a replay's updates keep step with collection. It reads only the clock, so all ranks agree."""
-
-    warmup_steps: int
-    updates_per_step: float
-    collect_steps: int
-    pretrain_updates: int = 0
-
-    anchor: tuple[int, int] = dataclasses.field(init=False)  # the steps and updates from which on more fall due
-
-    def __post_init__(self) -> None:
-        self.anchor = (self.warmup_steps, self.pretrain_updates)
-
-    def is_pretraining(self, clock: Clock) -> bool:
-        return clock.updates < min(self.pretrain_updates, self.anchor[1])
-
-    def updates_due(self, clock: Clock) -> int:
-        first_step, first_update = self.anchor
-        steps = clock.env_steps - clock.env_steps % self.collect_steps - first_step
-        earned = first_update + math.floor(steps * self.updates_per_step + 1e-6)
-        pretraining = min(self.pretrain_updates, first_update)
-        return max(earned, pretraining, clock.updates) - clock.updates
-
-    def most_updates_in(self, steps: int) -> int:
-        return math.ceil((steps + self.collect_steps) * self.updates_per_step) + self.pretrain_updates + 1
-
-    def refill(self, clock: Clock) -> None:
-        """Collect for as long as a warm-up before the next update, and make up for none of that time later."""
-        self.anchor = (clock.env_steps + self.warmup_steps, max(clock.updates, self.pretrain_updates))
-
-    def drop_due(self, clock: Clock) -> None:
-        """Make up for none of the updates that are due now."""
-        if self.updates_due(clock):
-            self.anchor = (clock.env_steps, clock.updates)
-
-    def state_dict(self, clock: Clock) -> dict[str, Any]:
-        return {**vars(self), "updates": clock.updates}
-
-    def load_state_dict(self, saved: dict[str, Any], clock: Clock) -> None:
-        self.anchor = tuple(saved["anchor"])
-        if any(saved[name] != value for name, value in vars(self).items() if name != "anchor"):
-            self.anchor = (max(clock.env_steps, self.warmup_steps), max(clock.updates, self.pretrain_updates))
 
 
 class ReplayDataModule(OnlineData):
@@ -214,7 +166,8 @@ class ReplayDataModule(OnlineData):
         elif needs.demonstrations:
             raise ConfigError("imitation needs demonstrations, as BC does. Set data.demonstrations, or train offline.")
         self._allocate()
-        self._attach(self._recorder, self._arrays, self._block_length())
+        shown_bytes = sum(leaf.nbytes for leaf in self.collector.observed.obs.values())
+        self._attach(self._recorder, self._arrays, self.pace.block_length(self.num_envs * self._ranks, shown_bytes))
         self.collector.behaviour.warmup_steps = 0 if self.pace.pretrain_updates else self.pace.warmup_steps
 
     def train_dataloader(self) -> Loader[Batch | UpdateRun]:
@@ -338,13 +291,6 @@ class ReplayDataModule(OnlineData):
             return 1
         self.pace.drop_due(clock)
         return 0
-
-    def _block_length(self) -> int:
-        """The steps of each copy between two sets of weights for the actors. Longer blocks even out their timing."""
-        steps = max(UPDATES_PER_BLOCK / self.pace.updates_per_step, self.pace.collect_steps)
-        length = math.ceil(steps / (self.num_envs * self._ranks))
-        step_bytes = sum(leaf.nbytes for leaf in self.collector.observed.obs.values())
-        return min(length, MAX_BLOCK_LENGTH, max(MAX_BLOCK_BYTES // step_bytes, 1))
 
     def _ask_for_extras(self) -> None:
         """Find out what a policy emits that has yet to act, so that even the first batch has those extras.

@@ -65,7 +65,7 @@ ONLINE = {
 @pytest.fixture(autouse=True)
 def short_blocks(monkeypatch):
     """Eight steps of each of two copies, at an update for every four steps."""
-    monkeypatch.setattr("lit_rl.data.replay_module.UPDATES_PER_BLOCK", 4)
+    monkeypatch.setattr("lit_rl.data.replay.pace.UPDATES_PER_BLOCK", 4)
     yield
     assert not [child for child in multiprocessing.active_children() if type(child) is multiprocessing.Process]
 
