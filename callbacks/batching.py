@@ -57,7 +57,7 @@ def allow_runs(trainer: L.Trainer, data: RunData) -> None:
     if trainer.world_size == 1:
         conditions.append(lambda: trainer.should_stop or trainer.received_sigterm)
         for timer in callbacks_of(trainer, stock.Timer):
-            conditions.append(functools.partial(_has_run_out, timer))
+            conditions.append(functools.partial(has_run_out, timer))
     data.allow_runs(conditions)
 
 
@@ -70,7 +70,7 @@ def first_batch_hook(trainer: L.Trainer) -> str | None:
     return None
 
 
-def _has_run_out(timer: stock.Timer) -> bool:
+def has_run_out(timer: stock.Timer) -> bool:
     left = timer.time_remaining()
     return left is not None and left <= 0
 

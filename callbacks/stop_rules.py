@@ -5,6 +5,7 @@ from typing import NamedTuple
 import lightning as L
 from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, LambdaCallback, Timer
 from lightning.pytorch.callbacks.early_stopping import EarlyStoppingReason
+from lit_rl.callbacks.batching import has_run_out
 from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.callbacks.loop import SCORED_AT
 
@@ -50,10 +51,8 @@ def met_limit(trainer: L.Trainer) -> End | None:
         return End(Ending.FINISHED, f"it reached max_steps={trainer.max_steps}")
     if trainer.max_epochs is not None and 0 <= trainer.max_epochs <= trainer.current_epoch:
         return End(Ending.FINISHED, f"it reached max_epochs={trainer.max_epochs}")
-    for timer in callbacks_of(trainer, Timer):
-        left = timer.time_remaining()
-        if left is not None and left <= 0:
-            return End(Ending.STOPPED, "max_time has passed")
+    if any(map(has_run_out, callbacks_of(trainer, Timer))):
+        return End(Ending.STOPPED, "max_time has passed")
     return None
 
 

@@ -336,8 +336,7 @@ class OnlineData(RunData):
 
         Actors play `block_length` steps of each copy with one set of weights.
         """
-        if isinstance(self.collector, ActorCollector):
-            self.collector.block_length = block_length
+        self.collector.block_length = block_length
         self.collector.attach(recorder, arrays)
         needs = self._agent.data_needs()
         self._told_sizes: np.ndarray | None = None

@@ -35,11 +35,7 @@ T = TypeVar("T")
 
 
 class ActorCollector(Collector):
-    """Shares a rank's copies out among actors, and records their steps as if it had made them itself.
-
-    Attributes:
-        block_length: The steps of each copy that simulators play with one set of weights.
-    """
+    """Shares a rank's copies out among actors, and records their steps as if it had made them itself."""
 
     def __init__(
         self,
@@ -50,10 +46,9 @@ class ActorCollector(Collector):
         seeds: np.random.Generator,
         ranks: int,
     ) -> None:
-        self.behaviour = behaviour
         assignments = []
         shares = np.array_split(np.arange(envs.count), actors)
-        for copies, own_seeds in zip(shares, self._seeds_of_actors(seeds, actors), strict=True):
+        for copies, own_seeds in zip(shares, _seeds_of_actors(seeds, behaviour, actors), strict=True):
             first = int(copies[0])
             share = dataclasses.replace(envs, count=len(copies), device=CPU, seed=(envs.seed + first) % 2**31)
             assignments.append(Assignment(share, first, agent.data_needs(), behaviour.ladder[copies], own_seeds))
@@ -66,7 +61,6 @@ class ActorCollector(Collector):
         super().__init__(RemoteEnvs(envs.count, descriptions[0], self._call_envs, self.pool.close), behaviour)
         self.observed = concatenated(observed)
         self.runs_freely = self.envs.is_hardware
-        self.block_length = 1
         self._agent = agent
         self._is_on_policy = agent.data_needs().on_policy
         self._first_seed = envs.seed
@@ -91,7 +85,7 @@ class ActorCollector(Collector):
         self._just_ended = played.ended
         self._finished += played.ended.values()
         is_all_new = played.restarted is not None and played.restarted.all()
-        given = played[:5]
+        given = (played.observed, played.restarted, played.state, played.decision, played.step)
         observed, restarted, state, decision, step = given if self.arrays is HOST else moved(given, self.arrays)
         if observed is None:
             observed = self.observed
@@ -120,7 +114,7 @@ class ActorCollector(Collector):
         self.pool.call("restart_all")
 
     def start_anew(self, seeds: np.random.Generator) -> None:
-        self.pool.call_each("start_anew", self._seeds_of_actors(seeds, len(self._mailboxes)))
+        self.pool.call_each("start_anew", _seeds_of_actors(seeds, self.behaviour, len(self._mailboxes)))
 
     def ask_envs(self, question: Callable[[Envs], T]) -> T:
         self._fetch()
@@ -141,7 +135,7 @@ class ActorCollector(Collector):
         self._closed_states = self._states_of_actors()
         if self.pool.failure is not None:
             warnings.warn(
-                f"The run had all its steps, but a longer one would not resume exactly. {self.pool.failure}",
+                f"No step of the run was lost, but it would not resume exactly. {self.pool.failure}",
                 stacklevel=1,
             )
 
@@ -260,5 +254,6 @@ class ActorCollector(Collector):
         self._fetch()
         return self.pool.call("call_envs", method, *arguments)[0]
 
-    def _seeds_of_actors(self, seeds: np.random.Generator, actors: int) -> list[Seeds]:
-        return list(map(Seeds, seeds.spawn(actors), self.behaviour.rng.spawn(actors)))
+
+def _seeds_of_actors(seeds: np.random.Generator, behaviour: Behaviour, actors: int) -> list[Seeds]:
+    return list(map(Seeds, seeds.spawn(actors), behaviour.rng.spawn(actors)))

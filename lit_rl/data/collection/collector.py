@@ -54,6 +54,7 @@ class Collector:
 
     recorder: Recorder
     observed: Observed  # what the next step starts from
+    block_length = 1  # the steps of each copy that actors play with one set of weights
     runs_freely = False  # its environment does not wait to be stepped
 
     def __init__(self, envs: Envs, behaviour: Behaviour) -> None:
