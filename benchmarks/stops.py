@@ -32,12 +32,24 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 
 import helpers  # noqa: E402
 from forking import forked  # noqa: E402
+from robot_files import episodes_of, write_aloha  # noqa: E402
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
-ASYNC, RANKS = ["--data.vectorization=async"], ["--config=ddp", "--trainer.devices=2"]
+CAMERAS = ["--data.dataset=cameras", "--data.image_size=[32, 32]", "--data.batch_size=4"]
 SETUPS = {**{name: helpers.agent_flags(name) for name in helpers.AGENTS}, **helpers.SETUPS}
-SETUPS |= {f"{name}, async": SETUPS[name] + ASYNC for name in ("Rainbow", "SAC", "PPO", "self-play")}
-SETUPS |= {f"{name}, two ranks": SETUPS[name] + RANKS for name in ("Rainbow", "SAC", "PPO", "R2D2", "IC3Net", "CQL")}
+SETUPS["BC, cached"] = ["--model=BC", *helpers.OFFLINE, *CAMERAS, "--data.cache=true"]
+SETUPS["FlowBC, cached"] = ["--model=FlowBC", *SETUPS["BC, cached"][1:], "--data.validation_share=0.25"]
+# Each way to run, with its flags and the setups that also take it.
+WAYS = {
+    "async": (["--data.vectorization=async"], ["Rainbow", "SAC", "PPO", "self-play"]),
+    "actors": (["--data.actors=2"], ["Rainbow", "SAC", "PPO", "R2D2", "MAPPO-talk", "self-play", "live", "takeovers"]),
+    "two ranks": (
+        ["--config=ddp", "--trainer.devices=2"],
+        ["Rainbow", "SAC", "PPO", "R2D2", "IC3Net", "CQL", "AlphaZero", "SAC, actors", "BC, cached"],
+    ),
+}
+for way, (flags_of_way, setups) in WAYS.items():
+    SETUPS |= {f"{name}, {way}": SETUPS[name] + flags_of_way for name in setups}
 # So that saves also fall within epochs, and episodes with fractional returns end.
 EXTRA = ["--checkpoint.every_minutes=0.002"]
 SHORT_PENDULUM = ["--data.env_kwargs={max_episode_steps: 7}"]
@@ -107,25 +119,32 @@ def wait_as_a_launcher(processes):
     return codes
 
 
-def flags_of(name):
-    return ["fit", *SETUPS[name], *SHORT_PENDULUM * ("--data.env=Pendulum-v1" in SETUPS[name])], 1 + ("ranks" in name)
+def flags_of(name, run):
+    """The command that starts a run, and its number of ranks."""
+    flags = ["fit", *SETUPS[name], f"--run_dir={run}"]
+    if "--data.env=Pendulum-v1" in flags:
+        flags += SHORT_PENDULUM
+    if "--data.cache=true" in flags:  # each run fills its own, so that stops also fall into that
+        flags.append(f"--data.cache_dir=caches/{run}")
+    return flags, 2 if "two ranks" in name else 1
 
 
 def run_whole(name):
     """Returns the seconds that it took. It saves only at the ends of epochs."""
-    (flags, ranks), started = flags_of(name), time.monotonic()
-    attempt([*flags, f"--run_dir=whole/{name}"], ranks)
+    started = time.monotonic()
+    attempt(*flags_of(name, f"whole/{name}"))
     return time.monotonic() - started
 
 
 def run_stopped(number, seed, seconds):
     """Returns the stops that came before the run's end."""
     rng, name, run = random.Random(f"{seed} {number}"), list(SETUPS)[number % len(SETUPS)], Path(f"stopped/{number}")
-    (flags, ranks), stops = flags_of(name), []
+    flags, ranks = flags_of(name, run)
+    stops = []
 
     def command():
         is_there = (run / "config.yaml").exists()
-        return ["fit", f"--resume={run}"] if is_there else [*flags, *EXTRA, f"--run_dir={run}"]
+        return ["fit", f"--resume={run}"] if is_there else [*flags, *EXTRA]
 
     wanted, tries = rng.randint(2, 4), 0
     while len(stops) < wanted:
@@ -169,6 +188,7 @@ def main():
     (folder := Path(tempfile.mkdtemp(prefix="stops-"), "runs")).mkdir()
     os.chdir(folder)
     helpers.write_cartpole_data()
+    write_aloha("cameras", episodes_of([70, 50, 60, 40]))
 
     def checked(number):
         try:
