@@ -1,9 +1,7 @@
-"""Runs, sweeps and studies of format 1 go on as they would have."""
+"""What format 1 stored keeps its meaning in format 2."""
 
 import http
-import json
 import pkgutil
-import shutil
 from pathlib import Path
 
 import lightning as L
@@ -11,43 +9,17 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from fixtures.make_runs import RUNS, STUDY, SWEEP, fit_from_python, outcome
-from helpers import CHECKOUT, fit, succeed
+from fixtures.make_runs import fit_from_python
+from helpers import fit, succeed
+from released import assert_comes_to, contents, copy, outcomes, runs_of
 
 import lit_rl
 from lit_rl.runs.migrate import migrated_config
 from lit_rl.runs.options.recipes import defaults_of
 from lit_rl.runs.options.typed_values import from_typed, to_typed
 
-STORED = CHECKOUT / "tests/fixtures" / "runs-of-format-1"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
-QUICK = ("rainbow", "cqnas", "sac-memory", "ppo", "ic3net", "iql", "mappo-groups", "self-play")
+STORED = runs_of(1)
 pytestmark = pytest.mark.filterwarnings("error:.*(resum|replay)")
-
-
-def copy(*names):
-    for name in names:
-        shutil.copytree(STORED / name, name)
-    for name in ("data.npz", "box.npz", "space.yaml"):
-        shutil.copy(STORED / name, name)
-
-
-def contents(folder, pattern="*"):
-    return {path: path.read_bytes() for path in Path(folder).rglob(pattern) if path.is_file()}
-
-
-def assert_ends_as_it_did(name):
-    found = outcome(name)
-    for key, value in EXPECTED[name].items():
-        assert found[key] == pytest.approx(value, rel=1e-3, abs=1e-3), key
-
-
-@pytest.mark.parametrize("name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.exhaustive) for x in RUNS])
-def test_a_run_that_was_stopped_within_an_epoch_ends_as_it_did(name):
-    copy(name)
-    succeed("fit", f"--resume={name}", "--trainer.accelerator=cpu")
-    assert_ends_as_it_did(name)
-    assert yaml.safe_load(Path(name, "config.yaml").read_text())["lit_rl_format"] == 2
 
 
 @pytest.mark.parametrize(
@@ -66,21 +38,15 @@ def test_an_argument_comes_back_with_its_type(stored, value):
     assert typed == to_typed(value) and repr(from_typed(typed)) == repr(value)
 
 
-def test_a_run_from_python_ends_as_it_did():
-    copy("python")
-    fit_from_python(ckpt_path="python/checkpoints/last.ckpt")
-    assert_ends_as_it_did("python")
-
-
 def test_a_run_from_python_keeps_its_defaults_through_a_second_resume():
-    copy("python")
+    copy(1, "python")
     stop = L.pytorch.callbacks.LambdaCallback(
         on_train_batch_end=lambda trainer, *_: setattr(trainer, "should_stop", True)
     )
     fit_from_python(stop, ckpt_path="python/checkpoints/last.ckpt")
     assert torch.load("python/checkpoints/last.ckpt")["lit_rl_format"] == 2 and lit_rl.load("python").env_steps < 96
     fit_from_python(ckpt_path="python/checkpoints/last.ckpt")
-    assert_ends_as_it_did("python")
+    assert_comes_to("python", outcomes(1)["python"])
 
 
 class Narrow(lit_rl.QRDQN):
@@ -105,7 +71,7 @@ def test_a_subclass_and_a_new_run_from_old_weights_get_the_defaults_that_those_h
 
 
 def test_opening_changes_no_file():
-    copy("self-play")
+    copy(1, "self-play")
     before = contents("self-play")
     succeed("evaluate", "self-play", "--episodes=2")
     assert lit_rl.DQN.load_from_checkpoint("self-play/checkpoints/last.ckpt").env_steps == 52
@@ -121,25 +87,9 @@ def test_a_checkpoint_that_weight_averaging_left_empty_gives_the_weights_that_we
 
 
 def test_a_run_is_evaluated_as_its_config_says():
-    copy("schedule-and-wrappers")
+    copy(1, "schedule-and-wrappers")
     scores = [lit_rl.evaluate("schedule-and-wrappers", episodes=2, env_kwargs=g) for g in (None, {"g": 3}, {"g": 10})]
     assert scores[0].returns == scores[1].returns != scores[2].returns
-
-
-def test_a_sweep_keeps_its_runs_and_takes_more_seeds():
-    copy("sweep")
-    before = contents("sweep", "*.ckpt")
-    succeed(*SWEEP, "--seeds=3")
-    assert before.items() < contents("sweep", "*.ckpt").items()
-    assert [row["seeds"] for row in json.loads(succeed("compare", "sweep", "--json"))] == [3, 3]
-
-
-def test_a_study_keeps_its_trials_and_takes_more():
-    copy("study")
-    before = contents("study/trials", "last.ckpt")
-    succeed(*STUDY, "--trials=3", "--top=1", "--seeds=1")
-    after = contents("study/trials", "last.ckpt")
-    assert before.items() < after.items() and len(after) == 3
 
 
 def test_options_that_a_config_lacks_get_the_defaults_of_its_format():
