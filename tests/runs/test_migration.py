@@ -70,6 +70,15 @@ def test_a_subclass_and_a_new_run_from_old_weights_get_the_defaults_that_those_h
     assert started.exploration.decay_steps == 10_000
 
 
+def test_an_agent_that_takes_old_defaults_is_made_afresh_and_keeps_what_was_attached_to_it():
+    agent = lit_rl.QMIX(hidden_sizes=[4])
+    agent.note = "mine"
+    agent.init_from(STORED / "qmix")
+    assert agent.defaults_format == 1
+    assert agent.followed == ("critic", "mixer")
+    assert agent.note == "mine"
+
+
 def test_opening_changes_no_file():
     copy(1, "self-play")
     before = contents("self-play")

@@ -15,7 +15,7 @@ from lit_rl.runs.layout import FORMAT_VERSION
 
 VERSIONS = range(1, FORMAT_VERSION + 1)
 QUICK = {
-    1: ("rainbow", "cqnas", "sac-memory", "ppo", "ic3net", "iql", "mappo-groups", "self-play"),
+    1: ("rainbow", "cqnas", "sac-memory", "ppo", "ic3net", "iql", "qmix", "mappo-groups", "self-play"),
     2: ("simba", "messages", "alphazero", "live-secrets", "flow-bc", "replay-actors"),
 }
 STOPPED = [

@@ -39,8 +39,8 @@ def adopt_defaults(target: Recorded, version: int, kept: Collection[str], *, wit
     if within_parts:
         given = {name: with_defaults(value, version) for name, value in given.items()}
     attributes = vars(target)
-    before = {name: attributes[name] for name in kept if name in attributes}
-    del attributes["arguments"]
+    before = dict(attributes)
+    attributes.clear()  # or a constructor that extends an attribute of its class would extend it twice
 
     classes = {pkgutil.resolve_name(path): defaults for path, defaults in table.items() if defaults}
     token = OTHER_DEFAULTS.set({cls.__init__: defaults for cls, defaults in classes.items()})
@@ -48,7 +48,9 @@ def adopt_defaults(target: Recorded, version: int, kept: Collection[str], *, wit
         type(target).__init__(target, **given)
     finally:
         OTHER_DEFAULTS.reset(token)
-    attributes.update(before)
+    for name, value in before.items():
+        if name in kept or name not in attributes:
+            attributes[name] = value
     target.defaults_format = version
 
 
