@@ -9,7 +9,7 @@ from torch import Tensor
 from lit_rl import functional as maths
 from lit_rl.errors import check_number
 from lit_rl.networks.heads import CategoricalHead, ReturnHead, Returns
-from lit_rl.networks.units import Amount, RewardScaler
+from lit_rl.networks.units import SUPPORT, Amount, RewardScaler
 from lit_rl.runs.options.recipes import Part
 
 RELATIVE_MARGIN = 0.1
@@ -105,7 +105,7 @@ class Conservative(Part):
 
     Args:
         weight: Of this term, beside a Bellman loss of weight 1, with both in reward units. By default it is 1, with
-            both in scaled rewards.
+            both in scaled rewards, or 0.1 for a categorical head.
     """
 
     weight: float | None = None
@@ -118,7 +118,9 @@ class Conservative(Part):
     def loss(self, returns: Returns, taken: Tensor, legal: Tensor | None, head: ReturnHead, unit: Amount) -> Tensor:
         """`weight · (logsumexp Q − Q[taken])`, `[..., D]`, from the `returns [..., D, K, N]` of all bins."""
         if self.weight is None:
-            return CONSERVATIVE_WEIGHT * maths.conservative_loss(returns.mean(), taken, legal)
+            # A categorical head can lower a value at little cost, by moving some mass to the far end of its support.
+            weight = CONSERVATIVE_WEIGHT / SUPPORT if head.degree == 0 else CONSERVATIVE_WEIGHT
+            return weight * maths.conservative_loss(returns.mean(), taken, legal)
         return self.weight * unit**head.degree * maths.conservative_loss(returns.mean() / unit, taken, legal)
 
 
