@@ -110,10 +110,16 @@ class PixelObservation(gym.ObservationWrapper):
         size: Height and width in pixels.
         cameras: The ids of the cameras to render.
         keep: Entries of the original observation to keep beside the images, such as `velocity`.
+        shadows: Draw shadows. Without a GPU they take most of a small picture's time.
     """
 
     def __init__(
-        self, env: gym.Env, size: int = 84, cameras: tuple[int, ...] = (0,), keep: tuple[str, ...] = ()
+        self,
+        env: gym.Env,
+        size: int = 84,
+        cameras: tuple[int, ...] = (0,),
+        keep: tuple[str, ...] = (),
+        shadows: bool = True,
     ) -> None:
         super().__init__(env)
         if not hasattr(env.unwrapped, "physics"):
@@ -121,6 +127,7 @@ class PixelObservation(gym.ObservationWrapper):
         self.size = check_count("size", size)
         self.cameras = list(cameras)
         self.keep = list(keep)
+        self._flags = {} if shadows else {"shadow": False}
         original: Any = env.observation_space
         unknown = set(self.keep) - set(original.spaces)
         if unknown:
@@ -131,7 +138,10 @@ class PixelObservation(gym.ObservationWrapper):
 
     def observation(self, observation: Any) -> dict[str, Any]:
         task: Any = self.env.unwrapped
-        images = {f"camera{camera}": task.physics.render(self.size, self.size, camera) for camera in self.cameras}
+        images = {
+            f"camera{camera}": task.physics.render(self.size, self.size, camera, render_flag_overrides=self._flags)
+            for camera in self.cameras
+        }
         return {**images, **{key: observation[key] for key in self.keep}}
 
 

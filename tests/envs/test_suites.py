@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, TINY_RUN, all_transitions, assert_same_weights, fit, make_trainer, succeed
+from helpers import SMALL, STEADY, TINY_RUN, all_transitions, assert_same_weights, fit, make_trainer, succeed
 from lit_rl.callbacks import Evaluation
 
 import lit_rl
@@ -95,6 +95,7 @@ def test_atari_loads_its_rom_once_and_still_resumes_exactly(monkeypatch):
     monkeypatch.setattr(AtariEnv, "load_game", lambda self: loads.append(load(self)))
     kwargs = "--data.env_kwargs={obs_type: ram, max_episode_steps: 25, repeat_action_probability: 0.5}"
     flags = ["fit", "--model=DQN", "--data.env=ALE/SpaceInvaders-v5", kwargs, *TINY_RUN, "--evaluation.episodes=0"]
+    flags += [STEADY, "--model.exploration.decay_steps=100"]
     succeed(*flags, "--run_dir=whole")
     assert len(loads) == 4  # each of two copies when it is made, and at its first reset
     succeed(*flags, "--run_dir=run", "--data.total_steps=80")
@@ -114,3 +115,14 @@ def test_metaworld_s_goals_follow_the_seed_and_its_expert_earns_one_at_the_end()
         rewards.append(reward)
     assert terminated and info["success"] and rewards[-1] == sum(rewards) == 1
     assert np.linalg.norm(obs[4:7] - obs[-3:]) <= 0.05
+
+
+def test_pixels_without_shadows_have_a_brighter_floor_and_the_same_sky():
+    pictures = []
+    for shadows in (True, False):
+        wrapper = {"class_path": "PixelObservation", "init_args": {"size": 32, "shadows": shadows}}
+        with EnvFactory("dm_control/cartpole-swingup-v0", wrappers=[wrapper])() as env:
+            pictures.append(env.reset(seed=0)[0]["camera0"].astype(int))
+    brighter = (pictures[1] - pictures[0]).sum(-1)
+    assert brighter[24:].max() > 60
+    assert abs(brighter[:12]).max() == 0
