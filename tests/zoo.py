@@ -309,12 +309,13 @@ class Radio(ParallelEnv):
 
     def step(self, actions):
         self.time += 1
+        acted = dict(zip(self.possible_agents, self.alive, strict=True))
         over = self.time == 7
         changes = (self.rng.random(5) < self.turnover) & (not over)
         self.alive = np.where(changes, self.rng.random(5) < 0.5, self.alive)
         obs, infos = self.look(new=changes & self.alive)
         self.agents = [] if over else self.agents
-        rewards = {name: float(np.sum(action)) for name, action in actions.items()}
+        rewards = {name: float(np.sum(action) * acted[name]) for name, action in actions.items()}
         return obs, rewards, dict.fromkeys(obs, False), dict.fromkeys(obs, over), infos
 
     def render(self):

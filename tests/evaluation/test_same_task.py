@@ -260,6 +260,7 @@ def test_every_rank_resumes_against_the_copy():
     fit = [
         "fit",
         *SHORT,
+        STEADY,
         f"--data.env={GAME}",
         "--data.opponent=rival",
         "--trainer.devices=2",

@@ -26,7 +26,7 @@ JOINTS = [
     ("training/encoding.py", "batch.n_step_reward"),
     ("agents/q/agent.py", "batch.demonstrated"),
     ("agents/actor_critic/td3.py", "batch.discount"),
-    ("agents/on_policy/ppo.py", "rollout.next_features"),
+    ("agents/on_policy/ppo.py", "rollout.apply"),
     ("callbacks/loop.py", "self._agent.logbook"),
     ("callbacks/loop.py", "self._data.feed_back"),
     ("callbacks/evaluation.py", "trainer.testing"),

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+import submitit  # noqa: F401  # it closes logging's handlers, and within a test absl's would close pytest's capture
 from helpers import CARTPOLE, CHECKOUT, assert_same_weights, cli, metrics, on_two_ranks, refuse, succeed
 
 from lit_rl.sweeps import slurm as on_slurm

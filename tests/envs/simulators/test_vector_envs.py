@@ -270,7 +270,7 @@ def test_a_resume_keeps_all_learning_state_and_begins_new_episodes():
 
 FAMILIES = {
     **{
-        name: [f"--model={name}", "--data.warmup_steps=32", "--data.batch_size=4"]
+        name: [f"--model={name}", "--data.warmup_steps=32", "--data.batch_size=4", "--data.updates_per_step=0.25"]
         for name in ("Rainbow", "R2D2", "SAC")
     },
     **{name: [f"--model={name}", "--data.rollout_length=4"] for name in ("PPO", "PQN")},
