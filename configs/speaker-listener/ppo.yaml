@@ -2,5 +2,3 @@
 task: speaker-listener
 model:
   class_path: lit_rl.PPO
-  init_args:
-    entropy_weight: 0.01
