@@ -113,7 +113,8 @@ class Arrays:
         return ascending.searchsorted(limits, side="right")
 
     def weighted_sum(self, weights: Array, rows: Array) -> Array:
-        return weights @ rows  # type: ignore[no-any-return]
+        """`[R]` from `weights [N]` and `rows [N, R]`. A matrix product's rounding would depend on R."""
+        return functools.reduce(np.add, weights[:, None] * rows)
 
 
 class DeviceArrays(Arrays):

@@ -180,6 +180,16 @@ def test_batches_that_are_gathered_ahead_equal_those_drawn_one_by_one(seed, envs
     assert results[0] == results[1]
 
 
+@given(st.integers(0, 10_000), st.integers(2, 30), st.integers(1, 40))
+def test_a_return_has_the_same_bits_however_many_windows_are_gathered_with_it(seed, n_step, rows):
+    rewards = np.random.default_rng(seed).random((n_step, 3 * rows), np.float32)
+    discounts = np.float32(0.99 ** np.arange(n_step))
+    apart = [HOST.weighted_sum(discounts, part.copy()) for part in np.split(rewards, 3, axis=1)]
+    together = HOST.weighted_sum(discounts, rewards)
+    assert np.array_equal(np.concatenate(apart), together)
+    assert together == pytest.approx(np.float64(discounts) @ rewards, rel=1e-5)
+
+
 @given(st.integers(1, 40), st.sampled_from([torch.float32, torch.bfloat16]))
 def test_batches_of_one_block_all_start_at_a_multiple_of_16_bytes(rows, dtype):
     """A product's rounding can depend on where its tensor starts."""
