@@ -1,6 +1,6 @@
 # CQN-AS with its authors' recipe (Seo and Abbeel, 2024), on Meta-World's push from a camera. It is meant for a GPU.
-# `python examples/make_robot_datasets.py push --camera` records its 20 demonstrations. It needs OpenGL.
-# The manual's page on coarse-to-fine agents lists what still differs.
+# `python examples/make_robot_datasets.py push --camera` records its 20 demonstrations.
+# It needs the `robots` extra and OpenGL. The manual's page on coarse-to-fine agents lists what still differs.
 task: metaworld-push-camera
 model:
   class_path: lit_rl.CQNAS
