@@ -406,7 +406,8 @@ def _public_path(text: str) -> str:
 def _with_old_defaults(class_path: str, options: Mapping[str, object]) -> Stored:
     filled = dict(options)
     for name, default in _old_defaults().get(class_path, {}).items():
-        filled.setdefault(name, copy.deepcopy(default))
+        if name not in filled:
+            filled[name] = _with_old_recipes(copy.deepcopy(default))
     return filled
 
 

@@ -255,7 +255,7 @@ def test_a_sweep_keeps_the_defaults_that_it_began_with_unless_the_command_sets_o
 
 @pytest.mark.exhaustive
 def test_the_earlier_default_of_a_whole_part_is_kept_but_not_what_a_flag_had_set():
-    stored = fit.config_of([*CARTPOLE, "--model.gamma=0.5"])
+    stored = fit.config_of([*CARTPOLE, "--model.gamma=0.5", "--model.exploration.decay_steps=10000"])
     config = fit.config_of([*CARTPOLE, "--model.exploration=EpsilonZGreedy"])  # as if a release had changed it
     kept = left_to_default(earlier_defaults_in(stored, config), config, CARTPOLE)
     assert (
