@@ -289,5 +289,7 @@ def test_every_packaged_config_can_take_the_fast_path(name, uncompiled, monkeypa
     monkeypatch.setattr(FastPath, "stop", lambda self: traced.append(self.compilations))
     short, length = prepared(name)
     succeed("fit", "--config", name, *short, "--model.fast=true", "--run_dir=run", f"{length}=80")
-    acts = length == "--data.total_steps"  # an offline agent collects nothing, so only its loss is a graph
-    assert traced[0] >= 1 + acts
+    agent = lit_rl.load("run")
+    acts_uncompiled = agent.spaces.groups or isinstance(agent, lit_rl.AlphaZero | lit_rl.AfterstateTD)
+    is_offline = length == "--data.total_updates"
+    assert traced[0] >= (1 if acts_uncompiled or is_offline else 2)
