@@ -1,26 +1,23 @@
-# CQN from pixels at the published size. It needs the `dmc` extra, OpenGL and 11 GB.
+# CQN on dm_control cartpole-swingup from pixels, sized for a CPU. It needs the `dmc` extra and OpenGL.
 model:
   class_path: lit_rl.CQN
   init_args:
-    head: CategoricalHead
-    encoder: drq
     target_encoder: false
-    augmentation: {pixels: 4}
-    hidden_sizes: [512, 512]
-    exploration:
-      init_args: {std: 0.1}
-    lr: 1e-4
+    augmentation: {pixels: 2}
+    target_tau: 0.05
 data:
   env: dm_control/cartpole-swingup-v0
   wrappers:
     - class_path: ActionRepeat
-      init_args: {repeat: 2}
-    - PixelObservation
+      init_args: {repeat: 4}
+    - class_path: PixelObservation
+      init_args: {size: 64, shadows: false}
   frame_stack: 3
-  total_steps: 500000
-  steps_per_epoch: 10000
+  total_steps: 40000
+  steps_per_epoch: 5000
   num_envs: 4
-  capacity: 500000
-  batch_size: 256
-  warmup_steps: 2000
+  batch_size: 64
+  warmup_steps: 1000
   updates_per_step: 0.5
+evaluation:
+  episodes: 2
