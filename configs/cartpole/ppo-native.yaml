@@ -3,8 +3,9 @@ task: cartpole
 model:
   class_path: lit_rl.PPO
   init_args:
-    gamma: 0.98
-    gae_lambda: 0.8
+    gae_lambda: 0.9
+    # With standardised observations or a shorter horizon, some seeds let the cart drift off the track.
+    normalize_obs: false
     passes: 4
     lr: 3e-3
 data:
