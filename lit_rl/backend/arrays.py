@@ -114,7 +114,8 @@ class Arrays:
 
     def weighted_sum(self, weights: Array, rows: Array) -> Array:
         """`[R]` from `weights [N]` and `rows [N, R]`. A matrix product's rounding would depend on R."""
-        return functools.reduce(np.add, weights[:, None] * rows)
+        total: Array = functools.reduce(np.add, weights[:, None] * rows)
+        return total
 
 
 class DeviceArrays(Arrays):
