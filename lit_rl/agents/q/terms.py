@@ -9,7 +9,7 @@ from torch import Tensor
 from lit_rl import functional as maths
 from lit_rl.errors import check_number
 from lit_rl.networks.heads import CategoricalHead, ReturnHead, Returns
-from lit_rl.networks.units import SUPPORT, Amount, RewardScaler
+from lit_rl.networks.units import Amount, RewardScaler
 from lit_rl.runs.options.recipes import Part
 
 RELATIVE_MARGIN = 0.1
@@ -19,6 +19,8 @@ RELATIVE_WEIGHT = 10.0  # over the pull of a Bellman error of one margin
 SOFTMAX_TEMPERATURE = 0.03
 LOWEST_BONUS = -1.0
 CONSERVATIVE_WEIGHT = 1.0
+# A categorical head can lower a value at little cost, by moving some mass to the far end of its support.
+CATEGORICAL_CONSERVATIVE_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,7 @@ class Conservative(Part):
     def loss(self, returns: Returns, taken: Tensor, legal: Tensor | None, head: ReturnHead, unit: Amount) -> Tensor:
         """`weight · (logsumexp Q − Q[taken])`, `[..., D]`, from the `returns [..., D, K, N]` of all bins."""
         if self.weight is None:
-            # A categorical head can lower a value at little cost, by moving some mass to the far end of its support.
-            weight = CONSERVATIVE_WEIGHT / SUPPORT if head.degree == 0 else CONSERVATIVE_WEIGHT
+            weight = CATEGORICAL_CONSERVATIVE_WEIGHT if isinstance(head, CategoricalHead) else CONSERVATIVE_WEIGHT
             return weight * maths.conservative_loss(returns.mean(), taken, legal)
         return self.weight * unit**head.degree * maths.conservative_loss(returns.mean() / unit, taken, legal)
 
