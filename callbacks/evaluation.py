@@ -14,8 +14,10 @@ from lit_rl.callbacks.loop import log_result, publish
 
 from lit_rl.backend.distributed import Stream, derive_seed, gather
 from lit_rl.backend.lightning_internals import callbacks_of, run_validation
-from lit_rl.data.base import NEW_RUN_FIX, EnvSource, OpponentOption, announce_copies, run_data
+from lit_rl.data.base import run_data
 from lit_rl.data.online import OnlineData
+from lit_rl.data.option_types import EnvSource, OpponentOption
+from lit_rl.data.resuming import NEW_RUN_FIX, announce_copies
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory, varied
 from lit_rl.envs.games.opponents import OpponentSource, opponent_names

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import lit_rl
-from lit_rl.data.base import data_states
+from lit_rl.data.resuming import data_states
 from lit_rl.envs.games.saved_opponents import SavedAgent, map_opponents, opponent_from_plain
 from lit_rl.runs.checkpoints import RECIPES, read_checkpoint
 from lit_rl.runs.layout import AGENT_KEY

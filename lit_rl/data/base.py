@@ -3,16 +3,13 @@
 import contextlib
 import dataclasses
 import operator
-import os
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Self, TypeVar, runtime_checkable
+from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import lightning as L
 import numpy as np
 import torch
-from lightning.pytorch.utilities import rank_zero_only
 
 from lit_rl.backend.cuda_graphs import CudaGraphs
 from lit_rl.backend.devices import in_float32
@@ -20,8 +17,11 @@ from lit_rl.backend.distributed import Stream, gather, largest_
 from lit_rl.backend.lightning_internals import callback_list, datamodule_of
 from lit_rl.backend.transfers import download, upload
 from lit_rl.data.datasets.loading import Dataset
+from lit_rl.data.loader import Loader, UpdateRun
+from lit_rl.data.option_types import UpdatesPerBatch
 from lit_rl.data.replay.features import FrameEncoders
 from lit_rl.data.replay.samplers import PrioritizedSampler, Sampler, UniformSampler
+from lit_rl.data.resuming import NEW_RUN_FIX, announce_copies, data_states
 from lit_rl.data.return_sizes import size_of_recorded
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory
@@ -47,31 +47,10 @@ from lit_rl.spaces import Spaces
 from lit_rl.spaces.images import UNCHANGED
 from lit_rl.types.batches import Batch, Drawn
 from lit_rl.types.clock import Clock, Workload
-from lit_rl.types.games import Game
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import LearnsFromRollouts, Update, as_agent
 
-if TYPE_CHECKING:
-    EnvSource = str | Callable[..., Any] | Game[Any]
-    OpponentOption = OpponentSource
-    OneDataset = str | os.PathLike[str] | Mapping[str, object] | Sequence[Mapping[str, object]]
-    DatasetSource = OneDataset | Sequence[OneDataset]
-else:
-    EnvSource = str  # in a config these are always strings
-    DatasetSource = list[str] | str
-    OpponentOption = dict[str, str] | str
-
-CropOption = list[int] | dict[str, list[int]]
-EpisodeNumbers = list[int] | list[list[int] | None]
-UpdatesPerBatch = int | Literal["auto"]
-T = TypeVar("T")
-
 USUAL_UPDATES_PER_BATCH = 64
-
-NEW_RUN_FIX = (
-    "Resume with the options that it had, or start a new run from its weights with --init_from "
-    "(in Python, agent.init_from(path) in place of ckpt_path)."
-)
 
 
 @runtime_checkable
@@ -83,40 +62,6 @@ class OpensCopies(Protocol):
 
     def open_copies(self, trainer: L.Trainer) -> Envs | None:
         """Its environments, if they are made as the DataModule's are. They stay open."""
-
-
-class UpdateRun:
-    """The batches of a run of updates, as one Lightning batch. Each is drawn once the update before it is done."""
-
-    def __init__(self, drawn: Iterator[Drawn]) -> None:
-        self.drawn = drawn
-
-    def __iter__(self) -> Iterator[Batch]:
-        return (drawn.batch for drawn in self.drawn)
-
-
-class Loader(Generic[T]):
-    """What Lightning iterates. Its length only keeps Lightning from fetching ahead, and an epoch ends before it."""
-
-    def __init__(self, next_batch: Callable[[], T], length: int) -> None:
-        self._next_batch = next_batch
-        self._length = length
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> T:
-        return self._next_batch()
-
-    def state_dict(self) -> dict[str, object]:
-        """Nothing: the DataModule holds the state. Without this Lightning warns that resuming is unsafe."""
-        return {}
-
-    def load_state_dict(self, state_dict: dict[str, object]) -> None:
-        pass
 
 
 class RunData(L.LightningDataModule):
@@ -512,15 +457,3 @@ def run_data(trainer: L.Trainer) -> RunData:
     if not isinstance(data, RunData):
         raise ConfigError("An agent needs one of our DataModules, as in trainer.fit(agent, ReplayDataModule(...)).")
     return data
-
-
-def data_states(checkpoint: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """What `save_run` gave, by the name of the DataModule's class, under which Lightning files it."""
-    states = {name: state for name, state in checkpoint.items() if isinstance(state, dict)}
-    return {name: state[DATA_KEY] for name, state in states.items() if DATA_KEY in state}
-
-
-@rank_zero_only
-def announce_copies(paths: Sequence[str]) -> None:
-    for path in paths:
-        print(f"The opponent {path} has changed or gone, so the run plays its own copy, as before.", file=sys.stderr)

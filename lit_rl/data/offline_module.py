@@ -10,18 +10,11 @@ import numpy as np
 from lit_rl.backend.arrays import HOST, moved
 from lit_rl.backend.distributed import Stream, gather
 from lit_rl.backend.transfers import download
-from lit_rl.data.base import (
-    CropOption,
-    DatasetSource,
-    EnvSource,
-    EpisodeNumbers,
-    Loader,
-    RunData,
-    UpdateRun,
-    UpdatesPerBatch,
-)
+from lit_rl.data.base import RunData
 from lit_rl.data.datasets.loading import Dataset, announce, load_dataset
 from lit_rl.data.datasets.reading import ReadOptions
+from lit_rl.data.loader import Loader, UpdateRun
+from lit_rl.data.option_types import CropOption, DatasetSource, EnvSource, EpisodeNumbers, UpdatesPerBatch
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.features import FrameEncoders, StoredFeatures
 from lit_rl.data.replay.hindsight import GoalTask, Hindsight

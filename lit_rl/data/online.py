@@ -10,9 +10,10 @@ from lit_rl.backend.arrays import Arrays, arrays_for
 from lit_rl.backend.distributed import Stream, derive_seed, gather
 from lit_rl.backend.promises import promises
 from lit_rl.data.actors.collector import ActorCollector
-from lit_rl.data.base import EnvSource, OpponentOption, RunData, UpdatesPerBatch
+from lit_rl.data.base import RunData
 from lit_rl.data.collection.collector import Behaviour, Collector, Recorder
 from lit_rl.data.collection.local import TrainingEnvs
+from lit_rl.data.option_types import EnvSource, OpponentOption, UpdatesPerBatch
 from lit_rl.data.return_sizes import ReturnSizes
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import NATIVE, EnvFactory

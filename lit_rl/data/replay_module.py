@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from lit_rl.backend.arrays import HOST, Array, Arrays, arrays_for, moved
-from lit_rl.data.base import CropOption, EnvSource, Loader, UpdateRun
 from lit_rl.data.collection.demonstrations import Demonstrations, DemonstrationStore
 from lit_rl.data.collection.recorders import ReplayRecorder
 from lit_rl.data.collection.seats import SeatReplayRecorder
 from lit_rl.data.datasets.loading import Dataset
+from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.online import OnlineData
+from lit_rl.data.option_types import CropOption, EnvSource
 from lit_rl.data.replay.batches import Batches
 from lit_rl.data.replay.features import FrameEncoders, StoredFeatures
 from lit_rl.data.replay.hindsight import GoalTask, Hindsight

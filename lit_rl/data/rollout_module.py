@@ -14,11 +14,12 @@ from lit_rl.backend.distributed import average_, gather
 from lit_rl.backend.promises import promises
 from lit_rl.backend.transfers import upload
 from lit_rl.backend.trees import map_tree, tree_leaves
-from lit_rl.data.base import EnvSource, Loader, UpdateRun
 from lit_rl.data.collection.local import LocalCollector
 from lit_rl.data.collection.recorders import RolloutRecorder
 from lit_rl.data.collection.seats import SeatRolloutRecorder
+from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.online import OnlineData
+from lit_rl.data.option_types import EnvSource
 from lit_rl.data.replay.batches import MAX_GATHERED_BYTES
 from lit_rl.data.return_sizes import size_of_rollout
 from lit_rl.envs.games.saved_opponents import LIVE

@@ -10,8 +10,10 @@ import torch
 from lit_rl.backend.distributed import Stream, gather
 from lit_rl.backend.transfers import download
 from lit_rl.backend.trees import map_tree
-from lit_rl.data.base import EnvSource, Loader, RunData, UpdateRun, UpdatesPerBatch
+from lit_rl.data.base import RunData
 from lit_rl.data.collection.games import RunningGames
+from lit_rl.data.loader import Loader, UpdateRun
+from lit_rl.data.option_types import EnvSource, UpdatesPerBatch
 from lit_rl.data.replay.positions import PositionRing
 from lit_rl.envs.base import quantities
 from lit_rl.envs.factory import EnvFactory

@@ -20,7 +20,9 @@ from lit_rl.callbacks.averaging import choose_weights, start_averages, store_ave
 from lit_rl.callbacks.defaults import put_in_order
 from lit_rl.callbacks.placement import find_last_checkpoint, join_run
 from lit_rl.callbacks.run_directory import run_directory
-from lit_rl.data.base import RunData, UpdateRun, data_states, run_data
+from lit_rl.data.base import RunData, run_data
+from lit_rl.data.loader import UpdateRun
+from lit_rl.data.resuming import data_states
 from lit_rl.envs.factory import EnvFactory
 from lit_rl.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
 from lit_rl.evaluation.task import Task, saved_task

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.data.base import DatasetSource
 from lit_rl.data.offline_module import OfflineDataModule
+from lit_rl.data.option_types import DatasetSource
 from lit_rl.data.replay.storage import Storage
 from lit_rl.data.replay.windows import make_windows
 from lit_rl.data.return_sizes import size_of_recorded

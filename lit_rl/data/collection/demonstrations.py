@@ -11,9 +11,9 @@ import torch
 
 from lit_rl.backend.arrays import HOST, Arrays
 from lit_rl.backend.distributed import world_size
-from lit_rl.data.base import DatasetSource, EpisodeNumbers
 from lit_rl.data.datasets.loading import Dataset, announce, load_dataset
 from lit_rl.data.datasets.reading import ReadOptions
+from lit_rl.data.option_types import DatasetSource, EpisodeNumbers
 from lit_rl.data.replay.features import FrameEncoders, StoredFeatures
 from lit_rl.data.replay.hindsight import GoalTask
 from lit_rl.data.replay.samplers import UniformSampler
