@@ -5,6 +5,8 @@ model:
     gamma: 0.995
     n_step: 10
     lr: 1.5e-3
+    # Early crashes would set a tenth of this, at which it learns more slowly to land well.
+    reward_scale: 0.1
     target_tau: 0.03
     exploration:
       init_args: {end: 0.02, decay_share: 0.062}

@@ -3,6 +3,8 @@ task: taxi
 model:
   class_path: lit_rl.PPO
   init_args:
+    # With an embedding at this learning rate, some seeds never deliver from a few first states.
+    embedding_size: null
     gae_lambda: 0.8
     entropy_weight: 0.03
     passes: 4
