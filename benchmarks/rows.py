@@ -78,7 +78,7 @@ TABLES = {
         "cartpole/dqn": returns(10),
         "cartpole/dqn-quick": returns(10),
         "cartpole/qrdqn": returns(10),
-        "acrobot/qrdqn": returns(5),
+        "acrobot/qrdqn": returns(10),
         "lunarlander/qrdqn": returns(5),
         "taxi/dqn": returns(10),
         "cartpole/c51": returns(10),

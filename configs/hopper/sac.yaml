@@ -7,8 +7,8 @@ model:
     lr: 3e-4
     target_tau: 0.005
 data:
-  total_steps: 1000000
+  total_steps: 300000
   steps_per_epoch: 20000
-  capacity: 1000000
+  capacity: 300000
   batch_size: 256
   warmup_steps: 10000

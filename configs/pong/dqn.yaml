@@ -1,4 +1,4 @@
-# DQN on Atari Pong, sized for a CPU and not yet tuned. It needs the `atari` extra.
+# DQN on Atari Pong, sized for about an hour on one CPU core. It needs the `atari` extra.
 model:
   class_path: lit_rl.DQN
   init_args:
