@@ -177,13 +177,6 @@ def watch_memory():
     return found
 
 
-def measure_memory(options):
-    rows = []
-    for steps, (learner, actor) in zip(MEMORY_STEPS, in_process(watch_memory), strict=True):
-        rows.append([f"{steps:,}", f"{learner:.0f}", f"{actor:.0f}"])
-    return ["CartPole steps", "Learner (MB)", "Actor (MB)"], rows
-
-
 if __name__ == "__main__":
     functions = {function.__name__: function for function in (time_steps, drive_robot, watch_memory)}
     result = functions[sys.argv[1]](*map(json.loads, sys.argv[2:]))

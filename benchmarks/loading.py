@@ -19,8 +19,11 @@ from lit_rl.spaces import Spaces
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import robot_files
 
-STEPS, EPISODE_STEPS = 1_000_000, 200
-FRAMES, SIDE = 4000, 128
+STEPS = 1_000_000
+EPISODE_STEPS = 200
+FRAMES = 4000
+CAMERA_EPISODES = 40
+SIDE = 128
 SPACES = Spaces(gym.spaces.Box(-np.inf, np.inf, (4,)), gym.spaces.Discrete(2))
 
 
@@ -50,17 +53,11 @@ def write_all(folder, arrays):
 
 def write_cameras(folder):
     """Each set is written when it is asked for."""
-    for count in (40, 1):
-        episodes = robot_files.episodes_of([FRAMES // count] * count, SIDE)
-        shape = "1 episode" if count == 1 else f"{count} episodes"
-        yield f"robomimic with `next_obs`, {shape}", robot_files.write_robomimic(folder / f"{count}.hdf5", episodes)
-        for version, cameras, name in (
-            ("v2.1", "libx264", "H.264"),
-            ("v3.0", "libsvtav1", "AV1"),
-            ("v3.0", "png", "PNG"),
-        ):
-            path = robot_files.write_lerobot(folder / f"{name}-{count}", episodes, version, cameras, per_file=count)
-            yield f"LeRobot {version[1:]}, {name}, {shape}", path
+    episodes = robot_files.episodes_of([FRAMES // CAMERA_EPISODES] * CAMERA_EPISODES, SIDE)
+    yield "robomimic with `next_obs`", robot_files.write_robomimic(folder / "robomimic.hdf5", episodes)
+    for version, cameras, name in (("v2.1", "libx264", "H.264"), ("v3.0", "libsvtav1", "AV1"), ("v3.0", "png", "PNG")):
+        path = robot_files.write_lerobot(folder / name, episodes, version, cameras, per_file=CAMERA_EPISODES)
+        yield f"LeRobot {version[1:]}, {name}", path
 
 
 def load_in_this_process(path):

@@ -1,17 +1,12 @@
-"""What sweeps, comparisons and diagnostics cost. The times of commands are the clock's, so keep the machine quiet."""
+"""What sweeps and comparisons cost. The times of commands are the clock's, so keep the machine quiet."""
 
 import concurrent.futures
-import contextlib
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-
-import numpy as np
-from sides import train_ours
-from workloads import WORKLOADS
 
 RUNS, JOBS = 20, 2
 SHORT_RUN = ["--config=cartpole/dqn", "--data.total_steps=5000"]
@@ -41,27 +36,6 @@ def five_settings(sweep, folder):
             config.write_text(config.read_text().replace("lr: 0.003", f"lr: 0.00{number + 1}"))
 
 
-class Enough(Exception):
-    pass
-
-
-def share_of_diagnostics(*, fast):
-    """Of the smallest workload's time: how much longer the diagnosed updates take than the ones before them."""
-    from lit_rl.training.compile.fast_path import DIAGNOSE_EVERY
-
-    period, times = DIAGNOSE_EVERY if fast else 250, []
-
-    def look(_):
-        times.append(time.thread_time())
-        if len(times) > 21 * period:
-            raise Enough
-
-    with contextlib.suppress(Enough):
-        train_ours(WORKLOADS["dqn-8"], look, fast=fast)
-    taken = np.diff(times)[period - 1 :][: 20 * period].reshape(20, period)  # each row ends with a diagnosed update
-    return np.median(taken[:, -1] - np.median(taken, 1)) / np.median(taken.sum(1))
-
-
 def measure(_):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -73,6 +47,4 @@ def measure(_):
         [f"{RUNS} CartPole runs of 5,000 steps, {JOBS} at a time: a `lit-rl fit` each", f"{loop:.0f} s"],
         ["The same as one `lit-rl sweep`", f"{sweep:.0f} s (**{sweep / loop:.2f}×**)"],
         [f"`lit-rl compare` on {5 * RUNS} runs", f"{compare:.1f} s"],
-        ["Share of the diagnostics in a 64×64 DQN's time", f"{share_of_diagnostics(fast=False):.1%}"],
-        ["The same with `--config fast`", f"{share_of_diagnostics(fast=True):.1%}"],
     ]

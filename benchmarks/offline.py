@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import lightning as L
+import numpy as np
 from d3rlpy_peer import SLICES, score
 from learning import make_datasets
 from lit_rl.callbacks import Evaluation
@@ -18,25 +19,35 @@ from lit_rl.cli.parser import FitCLI
 from lit_rl.runs.options.recipes import to_plain
 
 SEEDS = range(3)
-PLAIN_CQL = [  # as d3rlpy's DiscreteCQL is
-    *(
+# d3rlpy's networks have no LayerNorm, and it takes one fixed factor for rewards.
+AS_D3RLPY = ["--model.layer_norm=false", "--model.reward_scale=0.1"]
+# Each config, and the flags that make it the same method as d3rlpy's.
+ROWS = {
+    "cartpole-offline/cql": [
         "--model.dueling=false",
         "--model.layer_norm=false",
         "--model.head={class_path: MeanHead, init_args: {kappa: 1}}",
-    ),
-    *("--model.n_step=1", "--model.target_every_updates=100", "--model.target_tau=1", "--model.lr_scheduler=null"),
-    "--model.reward_scale=1",
-]
-AS_D3RLPY = ["--model.layer_norm=false", "--model.reward_scale=0.1"]  # it takes one fixed factor
-CONTROL = [f"{task}-offline/{agent}" for task in ("pendulum", "hopper") for agent in ("bc", "iql", "td3bc")]
+        "--model.n_step=1",
+        "--model.target_every_updates=100",
+        "--model.target_tau=1",
+        "--model.lr_scheduler=null",
+        "--model.reward_scale=1",
+    ],
+    "hopper-offline/iql": [*AS_D3RLPY, "--model.inverse_temperature=3"],
+    "hopper-offline/td3bc": [*AS_D3RLPY, "--model.saturation_weight=0"],
+}
+EPISODES = 50
 
 
 class _TakeTurns(L.Callback):
     def __init__(self, peer):
-        self.peer, self.ours, self.peers = peer, [], []
+        self.peer = peer
+        self.ours = []
+        self.peers = []
 
     def on_train_epoch_start(self, trainer, agent):
-        self.since, self.updates = time.process_time(), trainer.global_step
+        self.since = time.process_time()
+        self.updates = trainer.global_step
 
     def on_train_epoch_end(self, trainer, agent):
         updates = trainer.global_step - self.updates
@@ -60,52 +71,34 @@ def made(config, flags, seed):
     return parts.model, parts.data
 
 
-def trained(agent, data, episodes, *callbacks):
-    """Its score."""
-    with tempfile.TemporaryDirectory() as directory:
-        make_trainer(directory, "cpu", *callbacks, Evaluation(episodes=0)).fit(agent, data)
-    return score(lambda obs: agent.predict(obs)[0], data.make_env.env, episodes)
-
-
-def race(python, agent, data, seed, episodes):
-    settings = json.dumps([type(agent).__name__, to_plain(agent.arguments), to_plain(data.arguments), seed, episodes])
+def race(python, config, seed):
+    """The rates of each slice and the score, ours and then the peer's."""
+    agent, data = made(config, ROWS[config], seed)
+    settings = json.dumps([type(agent).__name__, to_plain(agent.arguments), to_plain(data.arguments), seed, EPISODES])
     command = [python, Path(__file__).with_name("d3rlpy_peer.py"), settings]
     with subprocess.Popen(command, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as peer:
         answer(peer)  # it has loaded
-        ours = trained(agent, data, episodes, turns := _TakeTurns(peer))
-        return turns.ours, turns.peers, ours, answer(peer)
+        turns = _TakeTurns(peer)
+        with tempfile.TemporaryDirectory() as directory:
+            make_trainer(directory, "cpu", turns, Evaluation(episodes=0)).fit(agent, data)
+        ours = score(lambda obs: agent.predict(obs)[0], data.make_env.env, EPISODES)
+        return turns.ours, ours, turns.peers, answer(peer)
 
 
 def described(scores):
     return f"**{statistics.median(scores):.4g}** ({', '.join(f'{one:.4g}' for one in scores)})"
 
 
-def compared(python, config, flags, episodes):
-    """The cells for speed and for scores, each ours and then the peer's."""
-    ours, peers, *scores = zip(
-        *(race(python, *made(config, flags, seed), seed, episodes) for seed in SEEDS), strict=True
-    )
-    ours, peers = ([rate for run in side for rate in run] for side in (ours, peers))
-    ratio = statistics.median(one / other for one, other in zip(ours, peers, strict=True))
-    speeds = [f"{statistics.median(ours):,.0f} (**{ratio:.2f}×**)", f"{statistics.median(peers):,.0f}"]
-    return speeds, list(map(described, scores))
+def row_of(python, config):
+    races = [race(python, config, seed) for seed in SEEDS]
+    our_rates, our_scores, their_rates, their_scores = zip(*races, strict=True)
+    ratio = np.median(np.divide(our_rates, their_rates))
+    speeds = [f"{np.median(our_rates):,.0f} (**{ratio:.2f}×**)", f"{np.median(their_rates):,.0f}"]
+    return [f"`{config}`", *speeds, described(our_scores), described(their_scores)]
 
 
 def measure(options):
-    make_datasets(["cartpole-offline/cql"])
-    speeds, scores = compared(options.d3rlpy_python, "cartpole-offline/cql", PLAIN_CQL, 100)
-    return ["", "lit_rl", "d3rlpy"], [["Updates a second", *speeds], ["Median score (seeds 0, 1, 2)", *scores]]
-
-
-def measure_control(options):
-    make_datasets(configs := options.only or CONTROL)
-    rows = []
-    for config in configs:
-        if config.endswith("/bc"):
-            speeds, scores = ["", ""], [described([trained(*made(config, [], seed), 50) for seed in SEEDS]), ""]
-        else:
-            own = "--model.inverse_temperature=3" if config.endswith("/iql") else "--model.saturation_weight=0"
-            speeds, scores = compared(options.d3rlpy_python, config, [*AS_D3RLPY, own], 50)
-        rows.append([f"`{config}`", *scores, *speeds])
-        print(rows[-1], flush=True)
-    return ["Config", "Return (seeds 0, 1, 2)", "d3rlpy's", "Updates a second", "d3rlpy's"], rows
+    configs = options.only or ROWS
+    make_datasets(configs)
+    rows = [row_of(options.d3rlpy_python, config) for config in configs]
+    return ["Config", "Updates a second", "d3rlpy's", "Return (seeds 0, 1, 2)", "d3rlpy's"], rows

@@ -4,14 +4,14 @@ import importlib
 import math
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sides import PEERS, keep_to_one_core, make_trainer, mean_score, watching
+from sides import PEERS, keep_to_one_core, make_trainer, mean_score, processor_time, watching
 
 
 class Race(NamedTuple):
+    name: str
     config: str
     peer: Callable  # takes the peer's module and the seed
     env: str
@@ -19,8 +19,8 @@ class Race(NamedTuple):
     every_steps: int
     most_steps: int
     seeds: int
-    passes_in_a_row: int
-    sides: tuple[str, ...] = ("default", "fast", "sbx", "sb3")  # or the name of another of the task's configs
+    passes_in_a_row: int = 1
+    sides: tuple[str, ...] = ("ours", "sb3")
     episodes: int = 10
     by_success: bool = False  # the score is a success rate
 
@@ -71,10 +71,39 @@ def zoo_sac_with_her(peer, seed):
 
 FETCH_REACH = "gymnasium_robotics:FetchReach-v4"
 RACES = {
-    "cartpole": Race("cartpole/dqn-quick", quick_dqn, "CartPole-v1", 475, 1000, 50_000, 20, 3),
-    "pendulum": Race("pendulum/cqn", zoo_sac, "Pendulum-v1", -200, 500, 15_000, 3, 1, ("default", "sb3")),
+    "cartpole": Race(
+        name="CartPole",
+        config="cartpole/dqn-quick",
+        peer=quick_dqn,
+        env="CartPole-v1",
+        score=475,
+        every_steps=1000,
+        most_steps=50_000,
+        seeds=10,
+        passes_in_a_row=3,
+        sides=("ours", "sb3", "sbx"),
+    ),
+    "pendulum": Race(
+        name="Pendulum",
+        config="pendulum/cqn",
+        peer=zoo_sac,
+        env="Pendulum-v1",
+        score=-200,
+        every_steps=500,
+        most_steps=15_000,
+        seeds=3,
+    ),
     "fetch-reach": Race(
-        "fetch-reach/sac", zoo_sac_with_her, FETCH_REACH, 0.95, 500, 20_000, 3, 1, ("default", "cqn", "sb3"), 20, True
+        name="FetchReach",
+        config="fetch-reach/sac",
+        peer=zoo_sac_with_her,
+        env=FETCH_REACH,
+        score=0.95,
+        every_steps=500,
+        most_steps=20_000,
+        seeds=3,
+        episodes=20,
+        by_success=True,
     ),
 }
 
@@ -85,32 +114,37 @@ class Stopwatch:
     def __init__(self, race):
         import gymnasium as gym
 
-        self.race, self.seconds, self.next_look, self.passes = race, math.inf, race.every_steps, 0
+        self.race = race
+        self.seconds = math.inf
+        self.next_look = race.every_steps
+        self.passes = 0
         self.envs = gym.make_vec(race.env, race.episodes, vectorization_mode="sync")
-        self.started = time.process_time()
+        self.started = processor_time()
 
     def has_won(self, policy, steps, normalized=lambda obs: obs):
         if steps < self.next_look:
             return False
-        paused, self.next_look = time.process_time(), self.next_look + self.race.every_steps
+        paused = processor_time()
+        self.next_look += self.race.every_steps
         score = mean_score(
             self.envs, lambda obs: policy.predict(normalized(obs), deterministic=True)[0], self.race.by_success
         )
         self.passes = self.passes + 1 if score >= self.race.score else 0
         if self.passes == self.race.passes_in_a_row:
             self.seconds = paused - self.started
-        self.started += time.process_time() - paused
+        self.started += processor_time() - paused
         return self.seconds < math.inf
 
 
-def ours(race, seed, *, fast):
+def ours(race, seed):
     from lit_rl.callbacks import Evaluation
 
     from lit_rl.cli.arguments import read_request
     from lit_rl.cli.parser import FitCLI
 
-    cli = FitCLI(read_request([f"--config={race.config}", *["--config=fast"] * fast, f"--seed_everything={seed}"]))
-    made, watch = cli.parser.instantiate(cli.config), Stopwatch(race)
+    cli = FitCLI(read_request([f"--config={race.config}", f"--seed_everything={seed}"]))
+    made = cli.parser.instantiate(cli.config)
+    watch = Stopwatch(race)
 
     def look():
         trainer.should_stop = trainer.should_stop or watch.has_won(made.model, made.data.env_steps)
@@ -128,7 +162,8 @@ def theirs(race, seed, peer):
         def _on_step(self):
             return not watch.has_won(model, self.num_timesteps, getattr(model.env, "normalize_obs", lambda obs: obs))
 
-    model, watch = race.peer(peer, seed), Stopwatch(race)
+    model = race.peer(peer, seed)
+    watch = Stopwatch(race)
     model.learn(race.most_steps, Look())
     return watch.seconds
 
@@ -138,8 +173,7 @@ def main(name, side, seed):
     if side in PEERS:
         print(theirs(RACES[name], int(seed), importlib.import_module(PEERS[side])))
     else:
-        race = RACES[name] if side in ("default", "fast") else RACES[name]._replace(config=f"{name}/{side}")
-        print(ours(race, int(seed), fast=side == "fast"))
+        print(ours(RACES[name], int(seed)))
 
 
 if __name__ == "__main__":

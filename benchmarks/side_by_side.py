@@ -8,13 +8,13 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from workloads import RECURRENT, WORKLOADS
+from workloads import WORKLOADS
 
 SLICES = 10
 STARTING_SLICES = 2
 # Each peer's column, and the sides that can fill it. The fastest of them does.
 COLUMNS = {
-    "SB3": ("sb3", "sb3-native"),
+    "SB3": ("sb3", "sb3-native", "sb3-contrib"),
     "SBX": ("sbx", "sbx-native"),
     "RLtools": ("rltools",),
     "rejax": ("rejax", "rejax-legacy"),
@@ -103,7 +103,7 @@ def _sides(work, device, pythons):
     if device != "cpu":
         return [*(peer for peer in work.peers if peer in COLUMNS["SB3"]), *ours]
     missing = {side for side, python in pythons.items() if python is None}
-    return [*(peer for peer in work.peers if peer not in missing), *ours, "floor"]
+    return [*(peer for peer in work.peers if peer not in missing), *ours]
 
 
 def _cells(work, timed):
@@ -114,7 +114,6 @@ def _cells(work, timed):
         f"**{_rate(work, timed['default'])}**",
         _rate(work, timed["uncompiled"]),
         *(_beside_default(work, timed, side) for side in peers.values()),
-        _beside_default(work, timed, "floor"),
         ", ".join(f"{name} {timed[side].start:.0f}" for name, side in started.items() if side),
     ]
 
@@ -132,14 +131,4 @@ def measure(options):
         timed = take_turns(row, sides, options.device, options.precision, pythons=pythons)
         rows.append(_cells(work, timed))
         print(f"{row}:", ", ".join(f"{side} {_rate(work, timed[side])}" for side in sides), flush=True)
-    return ["Work", "lit_rl", "lit_rl uncompiled", *COLUMNS, "Products alone", "Starting (s)"], rows
-
-
-def measure_recurrent(options):
-    rows = []
-    for row, work in RECURRENT.items():
-        timed = take_turns(row, ["sb3-contrib", "default"], options.device)
-        theirs = timed["sb3-contrib"]
-        ours = timed["default"]
-        rows.append([work.name, _rate(work, theirs), _rate(work, ours), f"**{ratio(ours, theirs):.2f}×**"])
-    return ["Work", "RecurrentPPO", "lit_rl", "Ratio"], rows
+    return ["Work", "lit_rl", "lit_rl uncompiled", *COLUMNS, "Starting (s)"], rows

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 
-from workloads import ENDLESS, RECURRENT, UNADAPTED, WARMUP_STEPS, WORKLOADS
+from workloads import ENDLESS, UNADAPTED, WARMUP_STEPS, WORKLOADS
 
 # The modules of the peers that have Stable-Baselines3's interface.
 PEERS = {
@@ -174,26 +174,15 @@ def time_after_gpu():
     return time.perf_counter()
 
 
-def repeat_products(work, turns):
-    from floor import products_of
-
-    replay = products_of(work)
-    while True:
-        replay()
-        turns.hand_over()
-
-
 def main(row, side, device="cpu", precision="32-true"):
-    work = {**WORKLOADS, **RECURRENT}[row]
+    work = WORKLOADS[row]
     if device == "cpu":
         keep_to_one_core()
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if side == "rejax-legacy":
         os.environ["XLA_FLAGS"] = f"--xla_cpu_use_thunk_runtime=false {os.environ['XLA_FLAGS']}"
     turns = Turns(work.slice_steps, processor_time if device == "cpu" else time_after_gpu)
-    if side == "floor":
-        repeat_products(work, turns)
-    elif side in PEERS:
+    if side in PEERS:
         train_peer(work, side, turns.reached)
     elif side in PEERS_APART:
         importlib.import_module(PEERS_APART[side]).train(work, turns.reached)

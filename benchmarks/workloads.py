@@ -118,9 +118,9 @@ def ppo(num_envs, length, batch, slice_steps, vectorization="sync", peers=("sb3"
     )
 
 
-def recurrent_ppo(task, sequence_length):
-    """The sizes of the packaged config. The peer's policy and value also share one LSTM."""
-    env_id = f"popgym-{task}Easy-v0"
+def recurrent_ppo():
+    """The peer's policy and value also share one LSTM."""
+    env_id = "popgym-RepeatPreviousEasy-v0"
     network = {"net_arch": [64], "lstm_hidden_size": 64}
 
     def peer(module, copies):
@@ -129,9 +129,9 @@ def recurrent_ppo(task, sequence_length):
         options = {**network, "shared_lstm": True, "enable_critic_lstm": False}
         return module.RecurrentPPO("MlpLstmPolicy", copies(env_id, 64), 3e-3, 32, 512, 4, policy_kwargs=options)
 
-    memory = {"sequence_length": sequence_length}
+    memory = {"sequence_length": 16}
     return Work(
-        f"{task}, LSTM of 64, 64 × 32 steps, batch 512, 4 passes",
+        "PPO with an LSTM of 64, POPGym, 64 × 32 steps, batch 512, 4 passes",
         "PPO",
         {"lr": 3e-3, "passes": 4, "normalize_values": False, "hidden_sizes": [64], "recurrence": memory},
         {"env": env_id, "num_envs": 64, "rollout_length": 32, "batch_size": 512},
@@ -152,10 +152,6 @@ def pong_peer(peer, _=None, buffer_size=CAPACITY):
     return peer.DQN("CnnPolicy", env, batch_size=32, train_freq=4, **{**PEER, "buffer_size": buffer_size})
 
 
-RECURRENT = {
-    "repeat-previous": recurrent_ppo("RepeatPrevious", 16),
-    "position-cartpole": recurrent_ppo("PositionOnlyCartPole", 8),
-}
 WORKLOADS = {
     "dqn": dqn(64, 32, 4, 1000),
     "dqn-8": dqn(64, 32, 4, 2560, num_envs=8, collect_steps=256),
@@ -164,6 +160,7 @@ WORKLOADS = {
     "sac": sac(256, 256, 30),
     "ppo": ppo(8, 128, 256, 4096, peers=("sb3", "sbx", *REJAX)),
     "ppo-1024": ppo(1024, 32, 4096, 32768, "native", BOTH_WAYS),
+    "ppo-lstm": recurrent_ppo(),
     "pong-dqn": Work(
         "DQN, Pong, Nature CNN, batch 32, 4 steps and then 1 update",
         "DQN",
