@@ -9,6 +9,6 @@ model:
 data:
   total_steps: 300000
   steps_per_epoch: 20000
-  capacity: 300000
+  capacity: 1000000
   batch_size: 256
   warmup_steps: 10000
