@@ -15,9 +15,13 @@ def make_parser(description):
 
 
 def hardware():
+    """The processor with its vector instructions, as a virtual machine gives several generations one name."""
+    from torch.backends.cpu import get_cpu_capability
+
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = re.search(r"model name\s*: (.*)", info)
-    return f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores, torch {version('torch')}"
+    processor = name[1] if name else platform.processor()
+    return f"{processor} with {get_cpu_capability()}, {os.cpu_count()} cores, torch {version('torch')}"
 
 
 def markdown(header, rows):
