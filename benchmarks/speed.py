@@ -56,8 +56,10 @@ def main():
     sections = options.sections or [name for name in SECTIONS if name not in missing]
     if set(sections) - set(SECTIONS):
         parser.error(f"the sections are {', '.join(SECTIONS)}")
+    if options.only and "fetch-reach" not in options.only:
+        missing = [name for name in missing if name != "races"]
     if set(sections) & set(missing):
-        parser.error("races needs --robots-python, and offline needs --d3rlpy-python")
+        parser.error("the race on fetch-reach needs --robots-python, and offline needs --d3rlpy-python")
     if options.only and len(options.sections) != 1:
         parser.error("--only needs one section")
     os.environ.update(OMP_NUM_THREADS=str(options.threads), MASTER_ADDR="127.0.0.1")
