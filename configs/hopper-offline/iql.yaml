@@ -5,8 +5,6 @@ model:
   init_args:
     # With one-step returns it learns to lunge forward and fall.
     n_step: 20
-    # With LayerNorm, no seed learns to hop for a whole episode.
-    layer_norm: false
     target_tau: 0.05
 data:
   total_updates: 9000

@@ -390,8 +390,7 @@ class Agent(L.LightningModule):
             partial: Where spaces or networks differ, load the layers that fit and list the others.
         """
         weights = InitialWeights(path, partial=partial)
-        if not partial:
-            self._adopt_defaults(weights.defaults_format)
+        self._adopt_defaults(self.defaults_format if partial else weights.defaults_format, weights.options)
         self._initial_weights = weights
         return self
 
@@ -651,7 +650,7 @@ class Agent(L.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint, "The file", "checkpoint")
         saved = checkpoint[AGENT_KEY]
-        self._adopt_defaults(saved["defaults_format"])
+        self._adopt_defaults(saved["defaults_format"], checkpoint["hyper_parameters"])
         # Only a checkpoint that is given to `fit` is resumed.
         resumes = self._run is not None and not (self._run.has_started or self._run.has_ended)
         if resumes:
@@ -700,10 +699,10 @@ class Agent(L.LightningModule):
 
     # Its own work.
 
-    def _adopt_defaults(self, version: int, *, within_parts: bool = True) -> None:
-        """Take the defaults of the release that saved weights come from, unless it has networks already."""
+    def _adopt_defaults(self, version: int, saved: Mapping[str, object], *, within_parts: bool = True) -> None:
+        """Take the defaults that saved weights were trained with, unless it has networks already."""
         if self._actor is None:
-            adopt_defaults(self, version, OUTLASTS_CONSTRUCTOR, within_parts=within_parts)
+            adopt_defaults(self, version, OUTLASTS_CONSTRUCTOR, within_parts=within_parts, saved=saved)
 
     def _adopt_defaults_of_resumed_run(self) -> None:
         """The same for the agent and its DataModule, before either is set up for `fit`."""
@@ -711,7 +710,8 @@ class Agent(L.LightningModule):
         if checkpoint is None:
             return
         from_python = not is_from_command(self.trainer)  # a config states all that is within its parts
-        self._adopt_defaults(checkpoint[AGENT_KEY]["defaults_format"], within_parts=from_python)
+        version = checkpoint[AGENT_KEY]["defaults_format"]
+        self._adopt_defaults(version, checkpoint["hyper_parameters"], within_parts=from_python)
         check_same_backbone(checkpoint[AGENT_KEY]["backbone"], pretrained_in(self._encoder_source))
         self._saved_tasks = tuple(checkpoint[AGENT_KEY]["spaces"]["tasks"])
         self._saved_backbone = checkpoint[AGENT_KEY]["backbone"] if self._actor is None else None

@@ -61,6 +61,21 @@ def test_an_agent_without_a_normaliser_gets_the_cloned_policy_and_its_exploratio
         fit(lit_rl.SAC(hidden_sizes=[16, 16]).init_from("source"), "Pendulum-v1", 2)
 
 
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_layer_norm_follows_the_saved_weights_unless_it_is_given(layer_norm):
+    actions = train_offline("BC", f"--model.layer_norm={layer_norm}")
+    for cls in (lit_rl.SAC, lit_rl.IQL):
+        folder = cls.__name__
+        make_trainer(RunCheckpoint(folder)).fit(cls(**SMALL).init_from("source"), make_data("Pendulum-v1", 4))
+        resumed = cls(**SMALL)
+        make_trainer().fit(resumed, make_data("Pendulum-v1", 8), ckpt_path=f"{folder}/last.ckpt")
+        for agent in (resumed, lit_rl.load(f"{folder}/last.ckpt")):
+            assert agent.hparams["layer_norm"] is layer_norm
+            np.testing.assert_allclose(agent.predict(PROBES)[0], actions, atol=1e-4)
+    with pytest.raises(lit_rl.CheckpointError, match=f"layer_norm={layer_norm}"):
+        fit(lit_rl.SAC(**SMALL, layer_norm=not layer_norm).init_from("source"), "Pendulum-v1", 2)
+
+
 def test_the_critics_of_iql_carry_over_to_sac():
     train_offline("IQL")
     succeed("fit", "--init_from=source", "--model=SAC", "--data.total_steps=8", "--run_dir=sac")

@@ -45,7 +45,7 @@ class IQL(OffPolicyAgent):
         inverse_temperature: float | None = None,
         max_weight: float = 100.0,
         hidden_sizes: Sequence[int] = (128, 128),
-        layer_norm: bool = True,
+        layer_norm: bool = False,
         ensemble: Ensemble = Ensemble(),
         actor_lr_scale: float = 1.0,
         **kwargs: Any,

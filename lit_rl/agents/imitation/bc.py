@@ -34,7 +34,7 @@ class BC(CloningAgent):
     def __init__(
         self,
         hidden_sizes: Sequence[int] = (128, 128),
-        layer_norm: bool = True,
+        layer_norm: bool = False,
         codec: GriddedBox | None = None,
         augmentation: RandomShift | None = None,
         sampling_std: float = 0.1,
@@ -47,7 +47,7 @@ class BC(CloningAgent):
 
         Args:
             hidden_sizes: The widths of the hidden layers.
-            layer_norm: Normalise each hidden layer.
+            layer_norm: Normalise each hidden layer. From few demonstrations, the policy then generalises worse.
             codec: A GriddedBox, to choose Box actions from a grid. Where demonstrations disagree, it then takes the
                 commonest action and not their mean.
             augmentation: RandomShift, for the images of training batches.
