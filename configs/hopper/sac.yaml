@@ -7,7 +7,7 @@ model:
     lr: 3e-4
     target_tau: 0.005
 data:
-  total_steps: 300000
+  total_steps: 200000
   steps_per_epoch: 20000
   capacity: 1000000
   batch_size: 256
