@@ -58,7 +58,7 @@ class IQL(OffPolicyAgent):
                 follows the reward scale.
             max_weight: The limit of that weight.
             hidden_sizes: The widths of the hidden layers of the actor, the value and each critic.
-            layer_norm: Normalise each hidden layer.
+            layer_norm: Normalise each hidden layer. On Hopper it then learns much less.
             ensemble: How many critics there are, and how their targets are combined.
             actor_lr_scale: The actor's learning rate, as a share of `lr`.
         """
