@@ -1,4 +1,4 @@
-# SAC on Hopper-v5, with its authors' settings (Haarnoja et al., 2018). It needs the `mujoco` extra.
+# SAC on Hopper-v5, with the networks, rates and batch of Haarnoja et al. (2018). It needs the `mujoco` extra.
 task: hopper
 model:
   class_path: lit_rl.SAC

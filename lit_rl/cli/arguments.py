@@ -30,12 +30,11 @@ from lit_rl.runs.layout import (
     check_format,
 )
 from lit_rl.runs.migrate import migrated_config
-from lit_rl.runs.options.recipes import defaults_of, import_class, to_plain
+from lit_rl.runs.options.recipes import SHAPE_OF_POLICY, defaults_of, import_class, to_plain
 from lit_rl.runs.remote import is_url, local_checkpoint
 from lit_rl.runs.trust import is_trusted, present_trust, refuse_foreign, refuse_links
 
 PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir", "--init_from")
-SHAPE_OF_POLICY = ("hidden_sizes", "layer_norm", "activation", "normalize_obs")
 NOTHING = ("null", "None")
 
 

@@ -69,6 +69,7 @@ def opened(stored: Checkpoint, path: Path) -> tuple[Checkpoint, bool]:
     if AGENT_KEY not in stored:
         raise CheckpointError(f"{path} is not a lit_rl checkpoint: it holds no agent.")
     trusted = is_trusted(stored)
+    stored = {"hyper_parameters": {}, **stored}  # Lightning leaves them out for an agent that takes no arguments
     try:
         stored = migrated_checkpoint(stored, functools.partial(_config_beside, path))
         checkpoint = {name: entry if name == WEIGHTS else from_storable(entry) for name, entry in stored.items()}

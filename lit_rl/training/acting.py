@@ -36,6 +36,7 @@ FOR_TRAINING = (
     "optimization",
     "arguments",
     "given_arguments",
+    "left_at_default",
     "scored_on",
 )
 

@@ -64,6 +64,7 @@ from lit_rl.training.stock_parts import adapt_saved_callbacks, check_checkpoint_
 from lit_rl.training.trainer_checks import callbacks_for, is_from_command, resumed_checkpoint
 from lit_rl.training.weights.checked_files import checked_for_lightning
 from lit_rl.training.weights.fine_tuning import InitialWeights, kept_spaces
+from lit_rl.training.weights.layer_norm import follow_layer_norm, layer_norm_of, saved_layer_norm
 from lit_rl.training.weights.resuming import check_weights_fit, trains_other_parameters
 from lit_rl.types.batches import Batch, Drawn, Observation, Remembered, Rollout, Trajectory, Transition
 from lit_rl.types.clock import Clock
@@ -85,6 +86,7 @@ class Agent(L.LightningModule):
 
     arguments: dict[str, object]
     given_arguments: dict[str, object]
+    left_at_default: dict[str, bool]
     spaces: Spaces
     inputs: Inputs
     encoder: nn.Module
@@ -98,7 +100,6 @@ class Agent(L.LightningModule):
     reads_critic_obs = False  # whether its loss uses a batch's `critic_obs`
     loss_takes_sequences = False  # if not, a loss gets the steps of replayed sequences as transitions
     return_stats = ("q", "target")  # these of a loss's statistics are logged in reward units, with their range
-    normalizes_convolutions = False  # whether a built-in encoder has a LayerNorm before each ReLU
     usual_data = "ReplayDataModule"  # the DataModule that `lit-rl fit` trains it with
     takes_signs = False  # in a live game, its targets heed a negative `discount` or a rollout's `next_sign`
     takes_lag = False  # it can learn from rollouts that actors have played with older weights
@@ -267,6 +268,10 @@ class Agent(L.LightningModule):
         """The share of the online weights in a target update, and the updates between two."""
         return None
 
+    def _normalizes_convolutions(self) -> bool:
+        """Whether a built-in encoder has a LayerNorm before each ReLU."""
+        return False
+
     def _add_targets(self) -> None:
         """Make the target networks, after all others."""
 
@@ -390,7 +395,7 @@ class Agent(L.LightningModule):
             partial: Where spaces or networks differ, load the layers that fit and list the others.
         """
         weights = InitialWeights(path, partial=partial)
-        self._adopt_defaults(self.defaults_format if partial else weights.defaults_format, weights.options)
+        self._adopt_defaults(self.defaults_format if partial else weights.defaults_format, weights.layer_norm)
         self._initial_weights = weights
         return self
 
@@ -631,6 +636,7 @@ class Agent(L.LightningModule):
             "spaces": self.spaces.to_plain(),
             "env_steps": self.env_steps,
             "defaults_format": self.defaults_format,
+            "layer_norm": layer_norm_of(self),
             "total_steps": self.clock.total,
             "started_trained": self.acting.started_trained,
             "backbone": next((part.description for part in self.modules() if isinstance(part, Backbone)), None),
@@ -650,7 +656,7 @@ class Agent(L.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint, "The file", "checkpoint")
         saved = checkpoint[AGENT_KEY]
-        self._adopt_defaults(saved["defaults_format"], checkpoint["hyper_parameters"])
+        self._adopt_defaults(saved["defaults_format"], saved_layer_norm(checkpoint))
         # Only a checkpoint that is given to `fit` is resumed.
         resumes = self._run is not None and not (self._run.has_started or self._run.has_ended)
         if resumes:
@@ -699,10 +705,11 @@ class Agent(L.LightningModule):
 
     # Its own work.
 
-    def _adopt_defaults(self, version: int, saved: Mapping[str, object], *, within_parts: bool = True) -> None:
+    def _adopt_defaults(self, version: int, layer_norm: bool | None, *, within_parts: bool = True) -> None:
         """Take the defaults that saved weights were trained with, unless it has networks already."""
         if self._actor is None:
-            adopt_defaults(self, version, OUTLASTS_CONSTRUCTOR, within_parts=within_parts, saved=saved)
+            adopt_defaults(self, version, OUTLASTS_CONSTRUCTOR, within_parts=within_parts)
+            follow_layer_norm(self, layer_norm)
 
     def _adopt_defaults_of_resumed_run(self) -> None:
         """The same for the agent and its DataModule, before either is set up for `fit`."""
@@ -711,7 +718,7 @@ class Agent(L.LightningModule):
             return
         from_python = not is_from_command(self.trainer)  # a config states all that is within its parts
         version = checkpoint[AGENT_KEY]["defaults_format"]
-        self._adopt_defaults(version, checkpoint["hyper_parameters"], within_parts=from_python)
+        self._adopt_defaults(version, saved_layer_norm(checkpoint), within_parts=from_python)
         check_same_backbone(checkpoint[AGENT_KEY]["backbone"], pretrained_in(self._encoder_source))
         self._saved_tasks = tuple(checkpoint[AGENT_KEY]["spaces"]["tasks"])
         self._saved_backbone = checkpoint[AGENT_KEY]["backbone"] if self._actor is None else None
@@ -754,7 +761,7 @@ class Agent(L.LightningModule):
         # An orthogonal start would depend on the number of threads.
         with one_thread(), explaining_allocations(" for the networks", "hidden_sizes or the encoder"):
             self.encoder, features = make_encoder(
-                self._encoder_source, spaces, self.inputs, normalize=self.normalizes_convolutions, backbone=backbone
+                self._encoder_source, spaces, self.inputs, normalize=self._normalizes_convolutions(), backbone=backbone
             )
             if spaces.critic is not None:
                 if not self.reads_critic_obs:

@@ -76,6 +76,40 @@ def test_layer_norm_follows_the_saved_weights_unless_it_is_given(layer_norm):
         fit(lit_rl.SAC(**SMALL, layer_norm=not layer_norm).init_from("source"), "Pendulum-v1", 2)
 
 
+class OwnSAC(lit_rl.SAC):
+    def __init__(self):
+        super().__init__(**SMALL)
+
+
+class OwnTD3(lit_rl.TD3):
+    def __init__(self):
+        super().__init__(**SMALL)
+
+
+class NormalizedSAC(lit_rl.SAC):
+    def __init__(self):
+        super().__init__(**SMALL, layer_norm=True)
+
+
+def test_layer_norm_follows_saved_weights_between_subclasses_that_pass_no_options_on():
+    actions = train_offline("BC")
+    make_trainer(RunCheckpoint("sac")).fit(OwnSAC().init_from("source"), make_data("Pendulum-v1", 4))
+    make_trainer(RunCheckpoint("td3")).fit(OwnTD3().init_from("sac/last.ckpt"), make_data("Pendulum-v1", 4))
+    resumed = OwnTD3()
+    make_trainer().fit(resumed, make_data("Pendulum-v1", 8), ckpt_path="td3/last.ckpt")
+    for agent in (resumed, OwnSAC.load_from_checkpoint("sac/last.ckpt")):
+        np.testing.assert_allclose(agent.predict(PROBES)[0], actions, atol=1e-4)
+    with pytest.raises(lit_rl.CheckpointError, match="differ from this agent's"):
+        fit(NormalizedSAC().init_from("source"), "Pendulum-v1", 2)
+
+
+def test_following_layer_norm_keeps_what_was_set_after_the_constructor():
+    train_offline("BC")
+    agent = lit_rl.SAC(**SMALL)
+    agent.gamma = 0.5
+    assert agent.init_from("source").gamma == 0.5
+
+
 def test_the_critics_of_iql_carry_over_to_sac():
     train_offline("IQL")
     succeed("fit", "--init_from=source", "--model=SAC", "--data.total_steps=8", "--run_dir=sac")

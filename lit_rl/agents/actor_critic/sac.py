@@ -109,8 +109,7 @@ class SAC(OffPolicyAgent):
         self.layers = Layers(
             check_sizes(hidden_sizes), layer_norm, self.activation, members, residual=self.residual, spherical=spherical
         )
-        actor_sizes = check_sizes(hidden_sizes if actor_hidden_sizes is None else actor_hidden_sizes)
-        self.actor_layers = dataclasses.replace(self.layers, hidden_sizes=actor_sizes, members=1)
+        self.actor_hidden_sizes = check_sizes(hidden_sizes if actor_hidden_sizes is None else actor_hidden_sizes)
         self.actor_every_updates = check_count("actor_every_updates", actor_every_updates)
         self.entropy_in_target = entropy_in_target
         self.target_entropy = None if target_entropy is None else check_number("target_entropy", target_entropy)
@@ -127,15 +126,16 @@ class SAC(OffPolicyAgent):
         self.head.adapt(self.reward_scaler)
 
     def make_networks(self, features: int) -> None:
+        actor_layers = dataclasses.replace(self.layers, hidden_sizes=self.actor_hidden_sizes, members=1)
         actions = self.spaces.actions
         critic_width = self.width_for_critic(features)
         scale = ValueScale(self.reward_scaler)
         self.codec = identity_codec(actions)
         if not actions.discrete:  # a critic reads the action, and gives one value
-            self.actor = SquashedGaussianActor(features, self.actor_layers, ActionScale(actions, "SAC"))
+            self.actor = SquashedGaussianActor(features, actor_layers, ActionScale(actions, "SAC"))
             self.critic = FlatCritic(critic_width + actions.dims, self.layers, self.head, scale, dims=1, bins=1)
         else:  # it gives a value for each action
-            self.actor = CategoricalActor(features, self.actor_layers, self.codec.dims, self.codec.bins)
+            self.actor = CategoricalActor(features, actor_layers, self.codec.dims, self.codec.bins)
             self.critic = FlatCritic(critic_width, self.layers, self.head, scale, self.codec.dims, self.codec.bins)
         self._critic_parameters = list(self.critic.parameters())
 

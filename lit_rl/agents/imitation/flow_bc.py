@@ -13,6 +13,7 @@ from torch import Tensor
 from lit_rl.errors import check_count, check_sizes
 from lit_rl.functional import weighted_mean
 from lit_rl.networks import MLP, ActionScale
+from lit_rl.networks.layers import Layers
 from lit_rl.policies.actor import Sampled, TensorState
 from lit_rl.policies.chunks import ActionSequence
 from lit_rl.policies.policy import ActionHead
@@ -63,8 +64,7 @@ class FlowBC(CloningAgent):
         action_sequence = to_part(given, ActionSequence, "action_sequence")
         super().__init__(action_sequence=action_sequence, activation=activation, lr=lr, **kwargs)
         self.flow_steps = check_count("flow_steps", flow_steps)
-        self.hidden_sizes = check_sizes(hidden_sizes)
-        self.layer_norm = layer_norm
+        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
 
     def make_networks(self, features: int) -> None:
         scale = ActionScale(self.spaces.actions, "FlowBC")
@@ -72,10 +72,10 @@ class FlowBC(CloningAgent):
         plan_size = length * scale.dims
         network = MLP(
             features + plan_size + 1,
-            self.hidden_sizes,
+            self.layers.hidden_sizes,
             plan_size,
             self.activation,
-            self.layer_norm,
+            self.layers.layer_norm,
             residual=self.residual,
         )
         self.flow = Flow(network, scale, length, self.flow_steps)

@@ -6,7 +6,7 @@ on, so the same code would otherwise describe another run after a release has ch
 
 import dataclasses
 import pkgutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any, Protocol, TypeVar, cast
 
 from lit_rl.runs.layout import FORMAT_VERSION
@@ -15,20 +15,17 @@ from lit_rl.runs.options.recipes import OTHER_DEFAULTS, Part, class_path
 
 T = TypeVar("T")
 
-FOLLOW_WEIGHTS = ("layer_norm",)  # agents that pass a policy to one another differ in the defaults of these
-
 
 class Recorded(Protocol):
     """An object whose constructor `records_arguments`."""
 
     arguments: dict[str, Any]
     given_arguments: dict[str, Any]
+    left_at_default: dict[str, bool]  # by option: neither its user nor a subclass has given it
     defaults_format: int  # the format of the release whose defaults it has
 
 
-def adopt_defaults(
-    target: Recorded, version: int, kept: Collection[str], *, within_parts: bool, saved: Mapping[str, object] = {}
-) -> None:
+def adopt_defaults(target: Recorded, version: int, kept: Collection[str], *, within_parts: bool) -> None:
     """Run the constructor again, with the defaults of a format for all that it was not given.
 
     Args:
@@ -36,14 +33,11 @@ def adopt_defaults(
         version: The format.
         kept: The attributes that stay as they are, such as its Trainer.
         within_parts: Also fill in the options that are None within the parts that it was given.
-        saved: The options of the weights that it is about to get. Those in `FOLLOW_WEIGHTS` replace its defaults.
     """
-    followed = _options_to_follow(target, saved)
-    if version >= target.defaults_format and not followed:
+    if version >= target.defaults_format:
         return
-    version = min(version, target.defaults_format)
-    table = {} if version == FORMAT_VERSION else defaults_in_format(version)
-    given = target.given_arguments | followed
+    table = defaults_in_format(version)
+    given = target.given_arguments
     if within_parts:
         given = {name: with_defaults(value, version) for name, value in given.items()}
     attributes = vars(target)
@@ -69,10 +63,3 @@ def with_defaults(value: T, version: int) -> T:
     defaults = defaults_in_format(version).get(class_path(type(value)), {})
     missing = {name: default for name, default in defaults.items() if getattr(value, name) is None}
     return cast(T, dataclasses.replace(value, **missing))
-
-
-def _options_to_follow(target: Recorded, saved: Mapping[str, object]) -> dict[str, object]:
-    """The saved options that differ from defaults which the target was left with."""
-    left_out = target.arguments.keys() - target.given_arguments.keys()
-    names = [name for name in FOLLOW_WEIGHTS if name in left_out and name in saved]
-    return {name: saved[name] for name in names if saved[name] != target.arguments[name]}

@@ -36,6 +36,8 @@ else:
 
 PUBLIC_HOMES = ("lit_rl", "lit_rl.envs", "lit_rl.callbacks", "lit_rl.networks")
 MAX_PLAIN_ARRAY = 1000  # anything larger is data, not an option
+# A policy's weights carry over to another kind of agent only if these are the same.
+SHAPE_OF_POLICY = ("hidden_sizes", "layer_norm", "residual", "activation", "normalize_obs", "embedding_size")
 
 
 OTHER_DEFAULTS: ContextVar[Mapping[Callable[..., None], Mapping[str, Any]] | None] = ContextVar(
@@ -190,6 +192,7 @@ def records_arguments(init: Callable[..., None]) -> Callable[..., None]:
     """
     signature = inspect.signature(init)
     rest = next((p.name for p in signature.parameters.values() if p.kind is p.VAR_KEYWORD), None)
+    defaults = {p.name: p.default for p in signature.parameters.values() if p.default is not p.empty}
 
     @functools.wraps(init)
     def recording_init(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -198,11 +201,12 @@ def records_arguments(init: Callable[..., None]) -> Callable[..., None]:
             given.update(given.pop(rest, {}))
         state = vars(self)
         if "arguments" not in state:
-            state.update(arguments=dict(given), given_arguments=given, _reaches_parent=True)
+            state.update(arguments=dict(given), given_arguments=given, left_at_default={}, _reaches_parent=True)
         others = (OTHER_DEFAULTS.get() or {}).get(recording_init, {})
         others = {name: value for name, value in others.items() if name not in given}
+        for name in (*given, *defaults):  # the first constructor to know an option decides on it
+            state["left_at_default"].setdefault(name, name not in given)
         if state["_reaches_parent"]:
-            defaults = {p.name: p.default for p in signature.parameters.values() if p.default is not p.empty}
             for name, default in (defaults | others).items():
                 if name not in given:
                     state["arguments"].setdefault(name, default)

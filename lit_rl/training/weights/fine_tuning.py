@@ -17,8 +17,10 @@ from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.pretrained import Pretrained, check_same_backbone, name_in
 from lit_rl.runs.checkpoints import read_weights
 from lit_rl.runs.layout import AGENT_KEY
+from lit_rl.runs.options.recipes import SHAPE_OF_POLICY
 from lit_rl.spaces import ActionLayout, Spaces
 from lit_rl.training.groups import MODULE
+from lit_rl.training.weights.layer_norm import saved_layer_norm
 from lit_rl.training.weights.policy_transfer import Weights, fold_normalizer, is_of_policy, layout_of, transferred
 from lit_rl.training.weights.resuming import change_of_meaning
 
@@ -48,8 +50,9 @@ class InitialWeights:
         self._path = path
         self._partial = partial
         self._weights: Weights = checkpoint["state_dict"]
-        self.options = checkpoint["hyper_parameters"]
+        self._options = checkpoint["hyper_parameters"]
         self.defaults_format: int = checkpoint[AGENT_KEY]["defaults_format"]
+        self.layer_norm = saved_layer_norm(checkpoint)
         self._backbone: str | None = checkpoint[AGENT_KEY]["backbone"]
         self._spaces = Spaces.from_plain(checkpoint[AGENT_KEY]["spaces"])
 
@@ -90,8 +93,8 @@ class InitialWeights:
 
         # Another kind of agent has critics of its own, so only the policy has to carry over.
         misfits = [layer for layer in new + unused if not changes_kind or _shapes_policy(layer, ours, theirs)]
-        change = change_of_meaning(self.options, options, only_policy=changes_kind and not _has_critic(saved))
-        if changes_kind and not agent.spaces.actions.discrete and _clips(self.options) != _clips(options):
+        change = change_of_meaning(self._options, options, only_policy=changes_kind and not _has_critic(saved))
+        if changes_kind and not agent.spaces.actions.discrete and _clips(self._options) != _clips(options):
             change = "PPO clips Box actions where other agents apply tanh, so the weights give other actions here."
         if change is not None and not self._partial:
             raise CheckpointError(f"{change} {HOW_TO_LOAD_SOME}")
@@ -134,9 +137,8 @@ class InitialWeights:
 
     def _other_options(self, options: Mapping[str, object]) -> str:
         """A sentence, with a leading space, on the options that shape a policy and differ from the saved ones."""
-        names = ("hidden_sizes", "layer_norm", "residual", "normalize_obs", "embedding_size")
-        shared = [name for name in names if name in self.options and name in options]
-        differing = [f"{name}={self.options[name]}" for name in shared if self.options[name] != options[name]]
+        shared = [name for name in SHAPE_OF_POLICY if name in self._options and name in options]
+        differing = [f"{name}={self._options[name]}" for name in shared if self._options[name] != options[name]]
         return f" It was trained with {', '.join(differing)}." if differing else ""
 
 
