@@ -74,7 +74,6 @@ class RunData(L.LightningDataModule):
     spaces: Spaces
     arguments: dict[str, object]
     given_arguments: dict[str, object]
-    left_at_default: dict[str, bool]
     defaults_format = FORMAT_VERSION  # a run from an earlier release keeps the defaults that it had
     vectorization = "sync"
     opponent: OpponentSource | None = None

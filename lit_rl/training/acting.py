@@ -36,7 +36,7 @@ FOR_TRAINING = (
     "optimization",
     "arguments",
     "given_arguments",
-    "left_at_default",
+    "has_our_default",
     "scored_on",
 )
 

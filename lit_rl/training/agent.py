@@ -86,7 +86,7 @@ class Agent(L.LightningModule):
 
     arguments: dict[str, object]
     given_arguments: dict[str, object]
-    left_at_default: dict[str, bool]
+    has_our_default: dict[str, bool]
     spaces: Spaces
     inputs: Inputs
     encoder: nn.Module
@@ -100,9 +100,11 @@ class Agent(L.LightningModule):
     reads_critic_obs = False  # whether its loss uses a batch's `critic_obs`
     loss_takes_sequences = False  # if not, a loss gets the steps of replayed sequences as transitions
     return_stats = ("q", "target")  # these of a loss's statistics are logged in reward units, with their range
+    normalizes_convolutions = False  # whether a built-in encoder has a LayerNorm before each ReLU
     usual_data = "ReplayDataModule"  # the DataModule that `lit-rl fit` trains it with
     takes_signs = False  # in a live game, its targets heed a negative `discount` or a rollout's `next_sign`
     takes_lag = False  # it can learn from rollouts that actors have played with older weights
+    takes_policies = False  # it can start from another kind's policy, so its `layer_norm` follows saved weights
     takes_update_runs = True  # `training_step` makes several updates in one call
     _players_talk = False  # they pass messages to one another
 
@@ -267,10 +269,6 @@ class Agent(L.LightningModule):
     def target_schedule(self) -> tuple[float, int] | None:
         """The share of the online weights in a target update, and the updates between two."""
         return None
-
-    def _normalizes_convolutions(self) -> bool:
-        """Whether a built-in encoder has a LayerNorm before each ReLU."""
-        return False
 
     def _add_targets(self) -> None:
         """Make the target networks, after all others."""
@@ -761,7 +759,7 @@ class Agent(L.LightningModule):
         # An orthogonal start would depend on the number of threads.
         with one_thread(), explaining_allocations(" for the networks", "hidden_sizes or the encoder"):
             self.encoder, features = make_encoder(
-                self._encoder_source, spaces, self.inputs, normalize=self._normalizes_convolutions(), backbone=backbone
+                self._encoder_source, spaces, self.inputs, normalize=self.normalizes_convolutions, backbone=backbone
             )
             if spaces.critic is not None:
                 if not self.reads_critic_obs:

@@ -1,6 +1,7 @@
 """What was learned or frozen before a run still means the same within it."""
 
 import functools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,6 +87,11 @@ class OwnTD3(lit_rl.TD3):
         super().__init__(**SMALL)
 
 
+class DeclaringSAC(lit_rl.SAC):
+    def __init__(self, layer_norm=True):
+        super().__init__(**SMALL, layer_norm=layer_norm)
+
+
 class NormalizedSAC(lit_rl.SAC):
     def __init__(self):
         super().__init__(**SMALL, layer_norm=True)
@@ -99,8 +105,20 @@ def test_layer_norm_follows_saved_weights_between_subclasses_that_pass_no_option
     make_trainer().fit(resumed, make_data("Pendulum-v1", 8), ckpt_path="td3/last.ckpt")
     for agent in (resumed, OwnSAC.load_from_checkpoint("sac/last.ckpt")):
         np.testing.assert_allclose(agent.predict(PROBES)[0], actions, atol=1e-4)
-    with pytest.raises(lit_rl.CheckpointError, match="differ from this agent's"):
-        fit(NormalizedSAC().init_from("source"), "Pendulum-v1", 2)
+    for cls in (NormalizedSAC, DeclaringSAC):  # the second may have used the option elsewhere
+        with pytest.raises(lit_rl.CheckpointError, match="differ from this agent's"):
+            fit(cls().init_from("source"), "Pendulum-v1", 2)
+
+    Path("new.yaml").write_text("model: {class_path: lit_rl.SAC}\ninit_from: td3/last.ckpt")
+    flags = ["--config=new.yaml", "--data.env=Pendulum-v1", "--data.total_steps=8", TINY_RUN[0]]
+    succeed("fit", *flags, "--evaluation.episodes=0", "--run_dir=new")
+    np.testing.assert_allclose(lit_rl.load("new").predict(PROBES)[0], actions, atol=1e-4)
+    assert "trained with layer_norm=False" in refuse("fit", *flags, "--model.layer_norm=true")
+
+
+def test_an_agent_that_takes_no_policy_keeps_its_layer_norm():
+    train_offline("BC")
+    assert lit_rl.PQN().init_from("source", partial=True).arguments["layer_norm"]
 
 
 def test_following_layer_norm_keeps_what_was_set_after_the_constructor():

@@ -38,6 +38,7 @@ class IQL(OffPolicyAgent):
 
     pure = True
     usual_data = "OfflineDataModule"
+    takes_policies = True
 
     def __init__(
         self,

@@ -55,6 +55,7 @@ class SAC(OffPolicyAgent):
     pure = True
     actor: CategoricalActor | SquashedGaussianActor
     reads_critic_obs = True
+    takes_policies = True
     usual_updates_per_step = 1.0
 
     def __init__(

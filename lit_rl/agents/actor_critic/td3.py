@@ -11,7 +11,6 @@ from lit_rl.errors import check_count, check_number
 from lit_rl.functional import bellman_target, weighted_mean
 from lit_rl.networks import MLP, ActionScale
 from lit_rl.networks.ensembles import Ensemble
-from lit_rl.networks.layers import Layers
 from lit_rl.policies.actor import Sampled
 from lit_rl.policies.exploration import Exploration, GaussianNoise
 from lit_rl.policies.policy import ActionHead
@@ -37,6 +36,7 @@ class TD3(OffPolicyAgent):
     pure = True
     followed = ("actor", "critic")
     reads_critic_obs = True
+    takes_policies = True
     usual_updates_per_step = 1.0
 
     def __init__(
@@ -76,7 +76,8 @@ class TD3(OffPolicyAgent):
             target_every_updates = actor_every_updates
         super().__init__(lr=lr, target_tau=target_tau, target_every_updates=target_every_updates, **kwargs)
         self.actor_every_updates = actor_every_updates
-        self.layers = Layers(hidden_sizes, layer_norm, self.activation, residual=self.residual)
+        self.hidden_sizes = hidden_sizes
+        self.layer_norm = layer_norm
         self.exploration = exploration
         self.ensemble = to_part(ensemble, Ensemble, "ensemble")
         self.target_noise = check_number("target_noise", target_noise, "[0, inf)")
@@ -86,11 +87,10 @@ class TD3(OffPolicyAgent):
 
     def make_networks(self, features: int) -> None:
         self.scale = ActionScale(self.spaces.actions, type(self).__name__)
-        layers = self.layers
-        mlp = functools.partial(MLP, activation=self.activation, layer_norm=layers.layer_norm, residual=self.residual)
-        self.actor = nn.Sequential(mlp(features, layers.hidden_sizes, self.scale.dims), nn.Tanh())
+        mlp = functools.partial(MLP, activation=self.activation, layer_norm=self.layer_norm, residual=self.residual)
+        self.actor = nn.Sequential(mlp(features, self.hidden_sizes, self.scale.dims), nn.Tanh())
         critic_inputs = self.width_for_critic(features) + self.scale.dims
-        self.critic = mlp(critic_inputs, layers.hidden_sizes, 1, members=self.ensemble.members)
+        self.critic = mlp(critic_inputs, self.hidden_sizes, 1, members=self.ensemble.members)
 
     def make_head(self) -> ActionHead:
         return DeterministicHead(self.actor, self.scale)

@@ -30,6 +30,7 @@ class BC(CloningAgent):
     """
 
     pure = True
+    takes_policies = True
 
     def __init__(
         self,

@@ -13,7 +13,6 @@ from torch import Tensor
 from lit_rl.errors import check_count, check_sizes
 from lit_rl.functional import weighted_mean
 from lit_rl.networks import MLP, ActionScale
-from lit_rl.networks.layers import Layers
 from lit_rl.policies.actor import Sampled, TensorState
 from lit_rl.policies.chunks import ActionSequence
 from lit_rl.policies.policy import ActionHead
@@ -64,7 +63,8 @@ class FlowBC(CloningAgent):
         action_sequence = to_part(given, ActionSequence, "action_sequence")
         super().__init__(action_sequence=action_sequence, activation=activation, lr=lr, **kwargs)
         self.flow_steps = check_count("flow_steps", flow_steps)
-        self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
+        self.hidden_sizes = check_sizes(hidden_sizes)
+        self.layer_norm = layer_norm
 
     def make_networks(self, features: int) -> None:
         scale = ActionScale(self.spaces.actions, "FlowBC")
@@ -72,10 +72,10 @@ class FlowBC(CloningAgent):
         plan_size = length * scale.dims
         network = MLP(
             features + plan_size + 1,
-            self.layers.hidden_sizes,
+            self.hidden_sizes,
             plan_size,
             self.activation,
-            self.layers.layer_norm,
+            self.layer_norm,
             residual=self.residual,
         )
         self.flow = Flow(network, scale, length, self.flow_steps)

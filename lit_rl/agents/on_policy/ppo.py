@@ -40,6 +40,7 @@ class PPO(OnPolicyAgent):
     takes_signs = True
     takes_lag = True
     reads_critic_obs = True
+    takes_policies = True
     loss_takes_sequences = True
 
     def __init__(

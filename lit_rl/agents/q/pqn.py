@@ -71,14 +71,12 @@ class PQN(Agent):
         self.exploration = to_part(exploration, Exploration, "exploration")
         self.recurrence = optional_part(recurrence, Recurrence, "recurrence")
         self.layers = Layers(check_sizes(hidden_sizes), layer_norm, self.activation, residual=self.residual)
+        self.normalizes_convolutions = layer_norm
         self.dueling = dueling
         self.q_lambda = check_number("q_lambda", q_lambda, "[0, 1]")
         self.passes = check_count("passes", passes)
         if self.recurrence is not None:
             self.recurrence.check_for_rollouts()
-
-    def _normalizes_convolutions(self) -> bool:
-        return self.layers.layer_norm
 
     def make_memory(self, features: int) -> Memory:
         assert self.recurrence is not None

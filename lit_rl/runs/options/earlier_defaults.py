@@ -19,9 +19,7 @@ T = TypeVar("T")
 class Recorded(Protocol):
     """An object whose constructor `records_arguments`."""
 
-    arguments: dict[str, Any]
     given_arguments: dict[str, Any]
-    left_at_default: dict[str, bool]  # by option: neither its user nor a subclass has given it
     defaults_format: int  # the format of the release whose defaults it has
 
 

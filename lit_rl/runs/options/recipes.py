@@ -193,6 +193,7 @@ def records_arguments(init: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(init)
     rest = next((p.name for p in signature.parameters.values() if p.kind is p.VAR_KEYWORD), None)
     defaults = {p.name: p.default for p in signature.parameters.values() if p.default is not p.empty}
+    is_ours = init.__module__.startswith("lit_rl.")
 
     @functools.wraps(init)
     def recording_init(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -201,11 +202,11 @@ def records_arguments(init: Callable[..., None]) -> Callable[..., None]:
             given.update(given.pop(rest, {}))
         state = vars(self)
         if "arguments" not in state:
-            state.update(arguments=dict(given), given_arguments=given, left_at_default={}, _reaches_parent=True)
+            state.update(arguments=dict(given), given_arguments=given, has_our_default={}, _reaches_parent=True)
         others = (OTHER_DEFAULTS.get() or {}).get(recording_init, {})
         others = {name: value for name, value in others.items() if name not in given}
         for name in (*given, *defaults):  # the first constructor to know an option decides on it
-            state["left_at_default"].setdefault(name, name not in given)
+            state["has_our_default"].setdefault(name, is_ours and name not in given)
         if state["_reaches_parent"]:
             for name, default in (defaults | others).items():
                 if name not in given:

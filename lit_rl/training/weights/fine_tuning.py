@@ -137,8 +137,9 @@ class InitialWeights:
 
     def _other_options(self, options: Mapping[str, object]) -> str:
         """A sentence, with a leading space, on the options that shape a policy and differ from the saved ones."""
-        shared = [name for name in SHAPE_OF_POLICY if name in self._options and name in options]
-        differing = [f"{name}={self._options[name]}" for name in shared if self._options[name] != options[name]]
+        saved = self._options if self.layer_norm is None else {**self._options, "layer_norm": self.layer_norm}
+        shared = [name for name in SHAPE_OF_POLICY if name in saved and name in options]
+        differing = [f"{name}={saved[name]}" for name in shared if saved[name] != options[name]]
         return f" It was trained with {', '.join(differing)}." if differing else ""
 
 
