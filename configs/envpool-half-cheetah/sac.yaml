@@ -6,6 +6,8 @@ model:
     target_tau: 0.05
 data:
   env: envpool/HalfCheetah-v4
+  # A cheetah that lands on its back stays there, and with whole episodes that is soon most of the replay.
+  env_kwargs: {max_episode_steps: 250}
   total_steps: 320000
   steps_per_epoch: 32000
   num_envs: 64
@@ -13,3 +15,5 @@ data:
   batch_size: 256
   warmup_steps: 6400
   updates_per_step: 0.0625
+evaluation:
+  env_kwargs: {max_episode_steps: 1000}
