@@ -46,7 +46,8 @@ def test_ordinary_variations_give_the_same_run():
 def as_read(path):
     argument = read_request(["--model=DQN", f"--config={path}"]).arguments[-1]
     config = yaml.safe_load(argument.removeprefix("--config="))
-    config.get("data", {}).pop("env_kwargs", None)  # the environment's own, where quotes mean text
+    for section in ("data", "evaluation"):
+        config.get(section, {}).pop("env_kwargs", None)  # the environment's own, where quotes mean text
     return config
 
 
