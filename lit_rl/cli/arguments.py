@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import lit_rl
 from lit_rl.cli.config_files import CONFIG_KEYS, SECTIONS, on_one_line, read_mapping, read_value, without_shorthands
 from lit_rl.cli.configs import find_config, with_task
-from lit_rl.cli.initial_config import config_in, keep_what_applies
+from lit_rl.cli.initial_config import config_in, keep_what_applies, options_of_weights
 from lit_rl.cli.option_types import OptionTypes
 from lit_rl.cli.overrides import WHOLE_OPTION, Overrides
 from lit_rl.errors import ConfigError, did_you_mean
-from lit_rl.runs.checkpoints import read_checkpoint, read_weights
+from lit_rl.runs.checkpoints import read_checkpoint
 from lit_rl.runs.directory import is_complete_from_python, is_from_python, is_requeued_job
 from lit_rl.runs.layout import (
     CHECKPOINTS,
@@ -33,7 +33,6 @@ from lit_rl.runs.migrate import migrated_config
 from lit_rl.runs.options.recipes import SHAPE_OF_POLICY, defaults_of, import_class, to_plain
 from lit_rl.runs.remote import is_url, local_checkpoint
 from lit_rl.runs.trust import is_trusted, present_trust, refuse_foreign, refuse_links
-from lit_rl.training.weights.layer_norm import LAYER_NORM, saved_layer_norm
 
 PATH_FLAGS = ("--resume", "--ckpt_path", "--run_dir", "--init_from")
 NOTHING = ("null", "None")
@@ -90,11 +89,14 @@ def read_request(argv: list[str]) -> FitRequest:
         raise _no_agent(request.files)
     for config in request.stored_configs:
         _forget_defaults_of_other_agent(config.get("model"), request.agent, kept=SHAPE_OF_POLICY if inherited else ())
-    request.data_class = "OfflineDataModule" if is_offline else _usual_data(request.agent, settings)
+    weights = _initial_weights(settings)
+    request.data_class = "OfflineDataModule" if is_offline else _usual_data(request.agent, starts_trained=bool(weights))
     if inherited:
         keep_what_applies(inherited, request.data_class)
-    if request.checkpoint is None:
-        settings += _layer_norm_of_weights(request.agent, settings)
+    if isinstance(weights, str) and request.checkpoint is None:
+        options = options_of_weights(weights, request.agent)
+        if options:  # they replace what is inherited, and yield to all that the user gives
+            settings.insert(1 if inherited else 0, {"model": {"class_path": models[-1], "init_args": options}})
 
     # An agent's options are known only once it is named, and an overlay may come before that.
     request.arguments = [f"--model={model}" for model in models[:1]]
@@ -200,32 +202,14 @@ def _names_dataset(setting: Setting) -> bool:
     return setting.name == "--data.dataset"
 
 
-def _layer_norm_of_weights(agent: "type[lit_rl.Agent]", settings: list[Setting]) -> list[Setting]:
-    """The choice of the weights that a run starts from, if it has none. The parser gives an agent every option."""
+def _initial_weights(settings: list[Setting]) -> object:
+    """The run or checkpoint whose weights this run started from, if any."""
     sources = [setting["init_from"] for setting in settings if isinstance(setting, dict) and "init_from" in setting]
-    follows = agent.takes_policies and LAYER_NORM in defaults_of(agent)
-    if not follows or not sources or not isinstance(sources[-1], str) or any(map(_names_layer_norm, settings)):
-        return []
-    saved = saved_layer_norm(read_weights(sources[-1]))
-    return [] if saved is None else [Flag(f"--model.{LAYER_NORM}", on_one_line(saved))]
+    return sources[-1] if sources else None
 
 
-def _names_layer_norm(setting: Setting) -> bool:
-    if isinstance(setting, Flag):
-        return setting.name.endswith(f".{LAYER_NORM}")
-    return any(_holds_layer_norm(key, value) for key, value in setting.items() if str(key).startswith("model"))
-
-
-def _holds_layer_norm(key: object, value: object) -> bool:
-    """A config may nest the option or write it with dots."""
-    if isinstance(value, dict):
-        return any(_holds_layer_norm(*entry) for entry in value.items())
-    return str(key).rpartition(".")[2] == LAYER_NORM
-
-
-def _usual_data(agent: "type[lit_rl.Agent]", settings: list[Setting]) -> str:
+def _usual_data(agent: "type[lit_rl.Agent]", *, starts_trained: bool) -> str:
     """The DataModule of a run without a data set. From saved weights, even an offline agent goes on online."""
-    starts_trained = any(isinstance(setting, dict) and setting.get("init_from") for setting in settings)
     if starts_trained and agent.usual_data == "OfflineDataModule":
         return "ReplayDataModule"
     return agent.usual_data

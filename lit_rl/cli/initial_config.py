@@ -6,10 +6,11 @@ from typing import Any
 import lit_rl
 from lit_rl.data.resuming import data_states
 from lit_rl.envs.games.saved_opponents import SavedAgent, map_opponents, opponent_from_plain
-from lit_rl.runs.checkpoints import RECIPES, read_checkpoint
+from lit_rl.runs.checkpoints import RECIPES, read_checkpoint, read_weights
 from lit_rl.runs.layout import AGENT_KEY
 from lit_rl.runs.options.fingerprints import Unsaved
 from lit_rl.runs.options.recipes import defaults_of, is_complete
+from lit_rl.training.weights.layer_norm import LAYER_NORM, saved_layer_norm
 
 
 def config_in(checkpoint_path: Path) -> dict[str, Any]:
@@ -23,6 +24,14 @@ def config_in(checkpoint_path: Path) -> dict[str, Any]:
         if state["env"] is not None:
             config["data"] = _data_options(state["env"], state["opponent"])
     return config
+
+
+def options_of_weights(source: str, agent: "type[lit_rl.Agent]") -> dict[str, bool]:
+    """Those that an agent takes from saved weights by itself in Python. Here it cannot, as it is given every option."""
+    if not agent.takes_policies or LAYER_NORM not in defaults_of(agent):
+        return {}
+    saved = saved_layer_norm(read_weights(source))
+    return {} if saved is None else {LAYER_NORM: saved}
 
 
 def _data_options(env: dict[str, Any], opponent: object) -> dict[str, object]:

@@ -97,6 +97,11 @@ class NormalizedSAC(lit_rl.SAC):
         super().__init__(**SMALL, layer_norm=True)
 
 
+class ResidualSAC(lit_rl.SAC):
+    def __init__(self, residual: bool = True, **options):
+        super().__init__(residual=residual, **options)
+
+
 def test_layer_norm_follows_saved_weights_between_subclasses_that_pass_no_options_on():
     actions = train_offline("BC")
     make_trainer(RunCheckpoint("sac")).fit(OwnSAC().init_from("source"), make_data("Pendulum-v1", 4))
@@ -114,6 +119,14 @@ def test_layer_norm_follows_saved_weights_between_subclasses_that_pass_no_option
     succeed("fit", *flags, "--evaluation.episodes=0", "--run_dir=new")
     np.testing.assert_allclose(lit_rl.load("new").predict(PROBES)[0], actions, atol=1e-4)
     assert "trained with layer_norm=False" in refuse("fit", *flags, "--model.layer_norm=true")
+
+
+def test_another_kind_of_agent_keeps_the_shape_of_the_saved_policy_where_its_own_default_differs():
+    train_offline("BC")
+    Path("own.yaml").write_text(f"model: {{class_path: {__name__}.ResidualSAC}}")
+    succeed("fit", "--init_from=source", "--config=own.yaml", "--data.total_steps=8", "--run_dir=new")
+    assert lit_rl.load("new").residual is False
+    np.testing.assert_allclose(lit_rl.load("new").predict(PROBES)[0], lit_rl.load("source").predict(PROBES)[0], 1e-4)
 
 
 def test_an_agent_that_takes_no_policy_keeps_its_layer_norm():

@@ -20,7 +20,7 @@ from lit_rl.runs.layout import AGENT_KEY
 from lit_rl.runs.options.recipes import SHAPE_OF_POLICY
 from lit_rl.spaces import ActionLayout, Spaces
 from lit_rl.training.groups import MODULE
-from lit_rl.training.weights.layer_norm import saved_layer_norm
+from lit_rl.training.weights.layer_norm import LAYER_NORM, saved_layer_norm
 from lit_rl.training.weights.policy_transfer import Weights, fold_normalizer, is_of_policy, layout_of, transferred
 from lit_rl.training.weights.resuming import change_of_meaning
 
@@ -137,7 +137,7 @@ class InitialWeights:
 
     def _other_options(self, options: Mapping[str, object]) -> str:
         """A sentence, with a leading space, on the options that shape a policy and differ from the saved ones."""
-        saved = self._options if self.layer_norm is None else {**self._options, "layer_norm": self.layer_norm}
+        saved = self._options if self.layer_norm is None else {**self._options, LAYER_NORM: self.layer_norm}
         shared = [name for name in SHAPE_OF_POLICY if name in saved and name in options]
         differing = [f"{name}={saved[name]}" for name in shared if saved[name] != options[name]]
         return f" It was trained with {', '.join(differing)}." if differing else ""
