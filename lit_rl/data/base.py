@@ -21,7 +21,7 @@ from lit_rl.data.loader import Loader, UpdateRun
 from lit_rl.data.option_types import UpdatesPerBatch
 from lit_rl.data.replay.features import FrameEncoders
 from lit_rl.data.replay.samplers import PrioritizedSampler, Sampler, UniformSampler
-from lit_rl.data.resuming import NEW_RUN_FIX, announce_copies, data_states
+from lit_rl.data.resuming import announce_copies, check_same_spaces, check_same_task, state_to_resume
 from lit_rl.data.return_sizes import size_of_recorded
 from lit_rl.envs.base import Envs
 from lit_rl.envs.factory import EnvFactory
@@ -36,8 +36,7 @@ from lit_rl.envs.games.saved_opponents import (
     opponent_from_plain,
     opponent_to_plain,
 )
-from lit_rl.errors import CheckpointError, ConfigError, check_count
-from lit_rl.evaluation.description import describe, differences
+from lit_rl.errors import ConfigError, check_count
 from lit_rl.evaluation.task import unsaved_options
 from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.runs.layout import DATA_KEY, FORMAT_VERSION
@@ -249,23 +248,11 @@ class RunData(L.LightningDataModule):
 
     def check_resume(self, checkpoint: Mapping[str, Any]) -> None:
         """Refuse a checkpoint of another task. Opponents that are runs become the copies that it holds."""
-        name = type(self).__qualname__
-        states = data_states(checkpoint)
-        if not states:
+        saved = state_to_resume(checkpoint, type(self).__qualname__)
+        if saved is None:
             return
-        if name not in states:
-            raise CheckpointError(f"The run learned from a {next(iter(states))}, not a {name}. {NEW_RUN_FIX}")
-        saved = states[name]
-        changes: list[str] = []
         changed_opponents = self._take_back_opponents(saved)
-        if saved["env"] is not None and self.make_env is not None:
-            now = self._plain_task
-            changes = differences(describe(saved["env"], saved["opponent"]), describe(now["env"], now["opponent"]))
-        if not self._has_the_data_of(saved["data"]):
-            changes.append("the episodes of its data set or demonstrations differ")
-        changes = gather(changes)[0]  # the checkpoint has the first rank's options, and others may have their own
-        if changes:
-            raise CheckpointError(f"The run cannot go on with another task: {'; '.join(changes)}. {NEW_RUN_FIX}")
+        check_same_task(saved, self._plain_task, self.recorded)
         if changed_opponents:
             announce_copies(changed_opponents)
             self.close()
@@ -274,9 +261,7 @@ class RunData(L.LightningDataModule):
     def resume_run(self, state_dict: dict[str, Any]) -> None:
         """Take back what `save_run` gave."""
         saved = state_dict[DATA_KEY]
-        theirs = Spaces.from_plain(saved["spaces"])
-        if not self.spaces.matches(dataclasses.replace(theirs, masked=theirs.masked or self.spaces.masked)):
-            raise CheckpointError(f"The checkpoint is for {theirs}, but this run has {self.spaces}. {NEW_RUN_FIX}")
+        check_same_spaces(saved, self.spaces)
         if self.recorded is not None and not self.recorded.has_rows_of(int(saved["data"], 16)):
             self._warn(
                 "The run passed over the step counters or the marks of failure in its data. It goes on with the "
@@ -429,11 +414,6 @@ class RunData(L.LightningDataModule):
     @property
     def _opponents(self) -> list[object]:
         return [self.opponent, {} if self.make_env is None else self.make_env.scripted]
-
-    def _has_the_data_of(self, fingerprint: str | None) -> bool:
-        if fingerprint is None or self.recorded is None:
-            return fingerprint == self.data_fingerprint
-        return self.recorded.had_fingerprint(int(fingerprint, 16))
 
     def _task_to_plain(self) -> dict[str, Any]:
         env = None if self.make_env is None else self.make_env.plain
