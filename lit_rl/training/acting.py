@@ -32,7 +32,7 @@ FOR_TRAINING = (
     "_run",
     "_team",
     "_initial_weights",
-    "_encoder_source",
+    "_encoder_options",
     "optimization",
     "arguments",
     "given_arguments",

@@ -24,17 +24,17 @@ from lit_rl.data.base import RunData, run_data
 from lit_rl.data.loader import UpdateRun
 from lit_rl.data.resuming import data_states
 from lit_rl.envs.factory import EnvFactory
-from lit_rl.errors import CheckpointError, ConfigError, check_choice, check_count, check_number
+from lit_rl.errors import ConfigError, check_choice, check_count, check_number
 from lit_rl.evaluation.task import Task, saved_task
 from lit_rl.metrics import probe
 from lit_rl.metrics.logbook import Logbook
-from lit_rl.networks.encoders import CriticReader, is_built_in, make_encoder, pretrained_in
-from lit_rl.networks.images import Cameras, RandomShift
+from lit_rl.networks.encoders import CriticReader, make_encoder
+from lit_rl.networks.images import RandomShift
 from lit_rl.networks.inputs import Inputs
 from lit_rl.networks.layers import ACTIVATIONS
 from lit_rl.networks.memory.base import Memory
 from lit_rl.networks.memory.recurrence import Recurrence
-from lit_rl.networks.pretrained import Backbone, Pretrained, check_same_backbone
+from lit_rl.networks.pretrained import Backbone, check_same_backbone
 from lit_rl.networks.team_input import CriticInput
 from lit_rl.networks.units import Amount, RewardScale, RewardScaler
 from lit_rl.policies.actor import Actor, Advanced, Sampled, TensorState
@@ -45,13 +45,13 @@ from lit_rl.policies.queries import Request
 from lit_rl.policies.tensor_queries import Tensors, greedy_actions
 from lit_rl.runs.checkpoint_io import SafeCheckpointIO, check_callback_states
 from lit_rl.runs.checkpoints import RECIPES
-from lit_rl.runs.generators import keeping_global_generators
 from lit_rl.runs.layout import AGENT_KEY, FORMAT_KEY, FORMAT_VERSION, TASK_KEY, check_format
 from lit_rl.runs.options.earlier_defaults import adopt_defaults
 from lit_rl.runs.options.recipes import Recipe, class_path, records_arguments, to_plain, typed_arguments
 from lit_rl.spaces import Spaces
 from lit_rl.training.acting import frozen_policy, hooks_of, live_policy
 from lit_rl.training.compile.choice import Fast, check_fast
+from lit_rl.training.encoder_options import EncoderOptions, EncoderSource
 from lit_rl.training.encoding import EncodedSteps, loss_of_sequences
 from lit_rl.training.groups import MODULE, Team, frozen_in
 from lit_rl.training.held_out import held_out_errors
@@ -64,17 +64,18 @@ from lit_rl.training.stock_parts import adapt_saved_callbacks, check_checkpoint_
 from lit_rl.training.trainer_checks import callbacks_for, is_from_command, resumed_checkpoint
 from lit_rl.training.weights.checked_files import checked_for_lightning
 from lit_rl.training.weights.fine_tuning import InitialWeights, kept_spaces
-from lit_rl.training.weights.layer_norm import follow_layer_norm, layer_norm_of, saved_layer_norm
-from lit_rl.training.weights.resuming import check_weights_fit, trains_other_parameters
+from lit_rl.training.weights.layer_norm import LAYER_NORM, follow_layer_norm, layer_norm_of, saved_layer_norm
+from lit_rl.training.weights.resuming import (
+    check_holds_all_weights,
+    check_holds_run,
+    check_weights_fit,
+    spaces_to_load,
+    trains_other_parameters,
+)
 from lit_rl.types.batches import Batch, Drawn, Observation, Remembered, Rollout, Trajectory, Transition
 from lit_rl.types.clock import Clock
 from lit_rl.types.needs import Needs
 from lit_rl.types.protocols import MESSAGE_MASK, HeldOutErrors, Learns, Loss, Observed, PolicyState, Update
-
-if TYPE_CHECKING:
-    EncoderSource = Recipe | nn.Module | Pretrained
-else:
-    EncoderSource = Recipe
 
 ACTING_METHODS = ("act", "advance", "initial_state", "features")  # a policy must run a subclass's own of these
 # What Lightning and the user have attached to an agent, as opposed to what its constructor makes.
@@ -177,10 +178,8 @@ class Agent(L.LightningModule):
         self.automatic_optimization = False
         self.clock = Clock()
         self.scored_on: Task | None = None  # what its run was evaluated on, which `Evaluation` tells it
-        self._encoder_source = encoder
-        self._normalizes = normalize_obs
-        self._lookup_size = None if embedding_size is None else check_count("embedding_size", embedding_size)
-        self._splits_views = split_views
+        embedding_size = None if embedding_size is None else check_count("embedding_size", embedding_size)
+        self._encoder_options = EncoderOptions(encoder, normalize_obs, embedding_size, split_views)
         self._saved_backbone: str | None = None  # describes the pretrained encoder whose weights are about to be loaded
         self._saved_tasks: tuple[str, ...] = ()  # those of the run that it is about to resume
         self._frozen_groups = [frozen_groups] if isinstance(frozen_groups, str) else list(frozen_groups)
@@ -437,7 +436,7 @@ class Agent(L.LightningModule):
         self._team = None
         self._actor = None
         if spaces.groups:
-            if pretrained_in(self._encoder_source) is not None:
+            if self._encoder_options.pretrained is not None:
                 raise ConfigError("A pretrained encoder needs players who are all alike, and this team has groups.")
             self.spaces = spaces
             self.inputs = self._make_inputs(spaces)
@@ -554,7 +553,7 @@ class Agent(L.LightningModule):
         put_in_order(self.trainer)
         SafeCheckpointIO.install(self.trainer)
         if self._initial_weights is not None:
-            saved_backbone = self._initial_weights.backbone_for(pretrained_in(self._encoder_source))
+            saved_backbone = self._initial_weights.backbone_for(self._encoder_options.pretrained)
             self._build_to_load(self._initial_weights.spaces_for(data.find_spaces()), saved_backbone)
             self._initial_weights.copy_into(self, self.hparams, announce=self.trainer.is_global_zero)
             self._initial_weights = None
@@ -634,7 +633,7 @@ class Agent(L.LightningModule):
             "spaces": self.spaces.to_plain(),
             "env_steps": self.env_steps,
             "defaults_format": self.defaults_format,
-            "layer_norm": layer_norm_of(self),
+            LAYER_NORM: layer_norm_of(self),
             "total_steps": self.clock.total,
             "started_trained": self.acting.started_trained,
             "backbone": next((part.description for part in self.modules() if isinstance(part, Backbone)), None),
@@ -647,9 +646,7 @@ class Agent(L.LightningModule):
         check_finite(self.parameters(), self.global_step)
         if "callbacks" not in checkpoint and run is not None and not run.has_ended:
             store_average_alone(self.trainer, self, checkpoint)
-        missing = sorted(set(self.state_dict()) - set(checkpoint["state_dict"]))
-        if missing:
-            raise CheckpointError(f"A callback has taken {missing[0]} out of the checkpoint, so it is not written.")
+        check_holds_all_weights(checkpoint, self)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint, "The file", "checkpoint")
@@ -660,12 +657,8 @@ class Agent(L.LightningModule):
         if resumes:
             run_data(self.trainer).check_resume(checkpoint)
 
-        spaces = Spaces.from_plain(saved["spaces"])
-        if self._actor is not None:
-            if not spaces.suits(self.spaces):
-                raise CheckpointError(f"The checkpoint is for {spaces}, but this run has {self.spaces}.")
-            spaces = dataclasses.replace(spaces, masked=self.spaces.masked)  # it may go on with masks that it lacked
-        check_same_backbone(saved["backbone"], pretrained_in(self._encoder_source))
+        spaces = spaces_to_load(checkpoint, None if self._actor is None else self.spaces)
+        check_same_backbone(saved["backbone"], self._encoder_options.pretrained)
         self._build_to_load(spaces, saved["backbone"])
         check_weights_fit(checkpoint, self, self.hparams)
 
@@ -717,31 +710,15 @@ class Agent(L.LightningModule):
         from_python = not is_from_command(self.trainer)  # a config states all that is within its parts
         version = checkpoint[AGENT_KEY]["defaults_format"]
         self._adopt_defaults(version, saved_layer_norm(checkpoint), within_parts=from_python)
-        check_same_backbone(checkpoint[AGENT_KEY]["backbone"], pretrained_in(self._encoder_source))
+        check_same_backbone(checkpoint[AGENT_KEY]["backbone"], self._encoder_options.pretrained)
         self._saved_tasks = tuple(checkpoint[AGENT_KEY]["spaces"]["tasks"])
         self._saved_backbone = checkpoint[AGENT_KEY]["backbone"] if self._actor is None else None
         for state in data_states(checkpoint).values():
             adopt_defaults(run_data(self.trainer), state["defaults_format"], ["trainer"], within_parts=from_python)
 
     def _make_inputs(self, spaces: Spaces, backbone: Backbone | None = None) -> Inputs:
-        """A user's encoder gets all discrete values one-hot. Who hears whom is no feature of players who talk."""
-        has_convolutions = is_built_in(self._encoder_source)
-        return Inputs(
-            spaces.seen,
-            normalize=self._normalizes,
-            embedding_size=self._lookup_size if has_convolutions or backbone is not None else None,
-            left_out=[MESSAGE_MASK] if self._players_talk else [],
-            cameras=Cameras(spaces.resizes, spaces.frame_stack, split_views=self._splits_views and has_convolutions),
-            backbone=backbone if backbone is not None and backbone.options.frozen else None,
-        )
-
-    def _make_backbone(self) -> Backbone | None:
-        options = pretrained_in(self._encoder_source)
-        if options is None:
-            return None
-        # Its random start is overwritten, and takes other draws when it comes from a checkpoint.
-        with keeping_global_generators():
-            return Backbone(options, self._saved_backbone)
+        """Who hears whom is no feature of players who talk."""
+        return self._encoder_options.make_inputs(spaces, [MESSAGE_MASK] if self._players_talk else [], backbone)
 
     def _build_to_load(self, spaces: Spaces, saved_backbone: str | None) -> None:
         """`build`, where a pretrained encoder that is described is not fetched, as its weights are about to follow."""
@@ -754,12 +731,13 @@ class Agent(L.LightningModule):
     def _make_all_networks(self, spaces: Spaces) -> None:
         """Make one set of networks and its policy. In a team, this runs once for each group."""
         self.spaces = spaces
-        backbone = self._make_backbone()
+        options = self._encoder_options
+        backbone = options.make_backbone(self._saved_backbone)
         self.inputs = self._make_inputs(spaces, backbone)
         # An orthogonal start would depend on the number of threads.
         with one_thread(), explaining_allocations(" for the networks", "hidden_sizes or the encoder"):
             self.encoder, features = make_encoder(
-                self._encoder_source, spaces, self.inputs, normalize=self.normalizes_convolutions, backbone=backbone
+                options.source, spaces, self.inputs, normalize=self.normalizes_convolutions, backbone=backbone
             )
             if spaces.critic is not None:
                 if not self.reads_critic_obs:
@@ -767,9 +745,7 @@ class Agent(L.LightningModule):
                         f"{type(self).__name__} has no critic that could read more than its policy. Drop "
                         "data.critic_keys and data.critic_state, or use PPO, MAPPO, SAC, TD3 or QMIX."
                     )
-                self.critic_reader = CriticReader(
-                    spaces.critic, normalize=self._normalizes, embedding_size=self._lookup_size
-                )
+                self.critic_reader = options.make_critic_reader(spaces)
                 self.inputs.normalizes |= self.critic_reader.inputs.normalizes
             if self.recurrence is not None:
                 self.memory = self.make_memory(features)
@@ -825,9 +801,8 @@ class Agent(L.LightningModule):
         return loss_of_sequences(loss, self._encode_sequences(batch), self.recurrence.max_error_share)
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
+        check_holds_run(checkpoint)
         saved = checkpoint[AGENT_KEY]
-        if "optimization" not in saved or "optimizer_states" not in checkpoint:
-            raise CheckpointError("The checkpoint holds weights alone, and no run to resume. Use init_from.")
         choose_weights(checkpoint, resumed_by=self.trainer)
         other = trains_other_parameters(checkpoint, self.hparams)
         self.optimization.drop_replaced(checkpoint, saved["optimization"], other_parameters=other)

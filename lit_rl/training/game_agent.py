@@ -10,7 +10,8 @@ from lit_rl.functional import game_returns
 from lit_rl.networks.boards import BoardNetwork, Mirror
 from lit_rl.networks.layers import Layers
 from lit_rl.policies.search.players import GamePolicy
-from lit_rl.training.agent import Agent, EncoderSource
+from lit_rl.training.agent import Agent
+from lit_rl.training.encoder_options import EncoderSource
 from lit_rl.types.batches import Batch, Rollout
 from lit_rl.types.games import Symmetry
 from lit_rl.types.needs import Needs

@@ -1,17 +1,42 @@
 """Whether a checkpoint's weights suit the agent that is about to take them."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
 
 from lit_rl.errors import CheckpointError
+from lit_rl.runs.layout import AGENT_KEY
+from lit_rl.spaces import Spaces
 
 # These change what weights mean, and not their shapes.
 MEANING_OF_POLICY = ("activation", "codec", "action_scale", "average_messages", "communication")
 MEANING_OF_VALUES = ("reward_scale", "head", "v_min", "v_max", "value_rescaling", "vdn")
 # A part's other options only change how it learns, or its shapes.
 MEANING_WITHIN_PARTS = ("v_min", "v_max", "bins", "levels", "join", "heads")
+
+
+def check_holds_all_weights(checkpoint: dict[str, Any], networks: nn.Module) -> None:
+    """Refuse to write a checkpoint that these networks could not take back."""
+    missing = sorted(set(networks.state_dict()) - set(checkpoint["state_dict"]))
+    if missing:
+        raise CheckpointError(f"A callback has taken {missing[0]} out of the checkpoint, so it is not written.")
+
+
+def check_holds_run(checkpoint: dict[str, Any]) -> None:
+    if "optimization" not in checkpoint[AGENT_KEY] or "optimizer_states" not in checkpoint:
+        raise CheckpointError("The checkpoint holds weights alone, and no run to resume. Use init_from.")
+
+
+def spaces_to_load(checkpoint: dict[str, Any], own: Spaces | None) -> Spaces:
+    """The checkpoint's spaces, which must suit the agent's `own` if it has any."""
+    saved = Spaces.from_plain(checkpoint[AGENT_KEY]["spaces"])
+    if own is None:
+        return saved
+    if not saved.suits(own):
+        raise CheckpointError(f"The checkpoint is for {saved}, but this run has {own}.")
+    return dataclasses.replace(saved, masked=own.masked)  # it may go on with masks that it lacked
 
 
 def check_weights_fit(checkpoint: dict[str, Any], networks: nn.Module, options: Mapping[str, object]) -> None:
