@@ -28,6 +28,9 @@ if sys.platform == "linux":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     os.environ.setdefault("MUJOCO_GL", "osmesa")
 
+# A run in this process may set these. With a launcher's, a later command would wait for ranks that nobody starts.
+LEFT_BY_RUNS = ("PL_GLOBAL_SEED", "SLURM_NTASKS_PER_NODE", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "MASTER_PORT")
+
 _CASES_SEEN = collections.Counter()
 
 
@@ -38,7 +41,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "wandb-home"))
-    for name in ("PL_GLOBAL_SEED", "SLURM_NTASKS_PER_NODE"):  # a command in this process may have set them
+    for name in LEFT_BY_RUNS:
         monkeypatch.delenv(name, raising=False)
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     torch.manual_seed(0)

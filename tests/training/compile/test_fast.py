@@ -298,12 +298,13 @@ def test_large_products_go_to_onednn_on_amds_processors_alone(compiles, monkeypa
     expected = function(inputs)
     inputs = [tensor.detach() for tensor in inputs]
     capabilities = {**torch.cpu.get_capabilities(), "avx512_f": True, "sse4a": False}
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
-    assert "lit_rl.linear" not in rewritten(graph, inputs).code
-    capabilities["sse4a"] = True
-    faster = rewritten(graph, inputs)
+    with monkeypatch.context() as pretended:  # the compiler must know the real processor
+        pretended.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+        assert "lit_rl.linear" not in rewritten(graph, inputs).code
+        capabilities["sse4a"] = True
+        faster = rewritten(graph, inputs)
     assert faster.code.count("lit_rl.linear") == 9 and "aten.mm" not in faster.code and "bmm" not in faster.code
-    found = compile_trace(graph, inputs, [])(inputs) if compiles else faster(*inputs)
+    found = compile_trace(faster, inputs, [])(inputs) if compiles else faster(*inputs)
     torch.testing.assert_close(list(found), expected, rtol=1e-4, atol=1e-3)
 
 
