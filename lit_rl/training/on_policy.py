@@ -103,7 +103,9 @@ class OnPolicyAgent(Agent):
 
     def scaled_advantage(self, advantage: Tensor, weight: Tensor) -> Tensor:
         """`advantage [B]`, standardised if `normalize_advantages`. `weight [B]` sums to 1."""
-        if not self.normalize_advantages or len(advantage) == 1:
+        if not self.normalize_advantages:
             return advantage
         centred = advantage - weight.dot(advantage)
-        return centred * (weight.dot(centred.square()) + 1e-12).rsqrt()
+        standardised = centred * (weight.dot(centred.square()) + 1e-12).rsqrt()
+        # A lone step would come to 0. Padding is no company for it.
+        return torch.where(weight.count_nonzero() > 1, standardised, advantage)

@@ -52,6 +52,15 @@ def test_the_clipped_loss_stops_pushing_beyond_the_range():
     assert log_ratio.grad.tolist() == pytest.approx([0, 1.5, -0.5, 0, -2.2])
 
 
+@pytest.mark.parametrize("padding", [0, 3])
+@pytest.mark.parametrize(("advantage", "scaled"), [([-2.0], [-2.0]), ([1.0, 5.0], [-1.0, 1.0])])
+def test_rows_without_weight_leave_the_standardised_advantages_alone(advantage, scaled, padding):
+    steps = len(advantage)
+    weight = torch.tensor([1 / steps] * steps + [0.0] * padding)
+    found = lit_rl.PPO().scaled_advantage(torch.tensor(advantage + [7.0] * padding), weight)
+    assert found[:steps].tolist() == pytest.approx(scaled)
+
+
 def test_the_gaussian_head_executes_clipped_actions_and_learns_from_raw_ones():
     policy = make_policy(1, ActionLayout(spaces.Box(0, 10, (1,))), None, 1.0, 1.0)
     raw = torch.tensor([[-3.0], [0], [0.5]])
