@@ -93,7 +93,7 @@ def read_request(argv: list[str]) -> FitRequest:
     request.data_class = "OfflineDataModule" if is_offline else _usual_data(request.agent, starts_trained=bool(weights))
     if inherited:
         keep_what_applies(inherited, request.data_class)
-    if isinstance(weights, str) and request.checkpoint is None:
+    if models and isinstance(weights, str) and request.checkpoint is None:
         options = options_of_weights(weights, request.agent)
         if options:  # they replace what is inherited, and yield to all that the user gives
             settings.insert(1 if inherited else 0, {"model": {"class_path": models[-1], "init_args": options}})

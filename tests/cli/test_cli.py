@@ -43,6 +43,11 @@ def test_help_and_configs_load_no_heavy_library():
     assert "discount" in succeed("fit", "--model.help", "QRDQN")
 
 
+def test_the_help_needs_no_agent_for_a_config_that_names_initial_weights():
+    Path("later.yaml").write_text("init_from: runs/first")
+    assert "--data.env" in succeed("fit", "--config=later.yaml", "--help")
+
+
 @pytest.mark.parametrize("agent", [[], ["--model=CQNAS"], ["--config=simple-spread/mappo"], ["--model=CQL"]])
 def test_the_short_help_is_short_and_lists_only_flags_that_exist(agent):
     text, everything = succeed("fit", *agent, "--help"), succeed("fit", *agent, "--help-all")
