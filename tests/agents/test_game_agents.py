@@ -60,6 +60,7 @@ def test_an_afterstate_learns_what_follows_it_and_nothing_passes_back_through_a_
     assert prepared.weight.tolist() == [1, 1, 1, 0]
 
 
+@pytest.mark.quick_cases(0, 3)
 @pytest.mark.parametrize("sides", [{}, {"seats": 4, "sides": [[0, 2], [1, 3]]}], ids=["two seats", "partners"])
 @pytest.mark.parametrize("cls", BOTH)
 def test_it_learns_the_values_and_moves_of_expectimax(cls, sides):
@@ -235,6 +236,7 @@ def test_the_mirror_gives_both_sides_one_view_and_maps_the_moves_back():
     assert win_logit[0].item() == pytest.approx(win_logit[1].item(), abs=1e-6)
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("name", ["AlphaZero", "AfterstateTD"])
 def test_a_stored_run_predicts_plays_as_an_opponent_and_is_exported(name):
     succeed("fit", *SETUPS[name], "--run_dir=run")

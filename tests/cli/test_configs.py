@@ -51,7 +51,7 @@ def as_read(path):
     return config
 
 
-@pytest.mark.parametrize("name", packaged())
+@pytest.mark.parametrize("name", agent_names(list(packaged())[::10], packaged()))
 def test_every_packaged_config_reads_the_same_under_them(name):
     for variation in list(VARIATIONS)[:-2]:
         Path("varied.yaml").write_bytes(VARIATIONS[variation](packaged()[name].read_text()))

@@ -91,7 +91,7 @@ def named(kind, space, value):
     return {".".join([kind, *path]): follow(value, path) for path, _ in walk(space)}
 
 
-@pytest.mark.parametrize("name", agent_names(["R2D2", "SAC", "recurrent PPO", "talking PPO"], CASES))
+@pytest.mark.parametrize("name", agent_names(["R2D2", "SAC", "talking PPO"], CASES))
 def test_onnxruntime_and_torch_export_give_the_actions_of_predict(name):
     agent = make(name)
     inputs, outputs = lit_rl.export(agent, "policy.onnx")

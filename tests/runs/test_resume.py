@@ -52,9 +52,7 @@ def test_a_run_resumes_exactly_from_mid_epoch_and_from_a_boundary(name):
 @pytest.mark.filterwarnings("error:.*(resum|replay)", "ignore:.*outside the categorical")
 @pytest.mark.parametrize(
     "name",
-    agent_names(
-        ("PPO", "CQL", "demonstrations", "hindsight", "live-by-seat", "AlphaZero", "PPO-talk", "takeovers"), SETUPS
-    ),
+    agent_names(("PPO", "CQL", "demonstrations", "hindsight", "live-by-seat", "AlphaZero"), SETUPS),
 )
 def test_games_rollouts_and_data_sets_resume_exactly(name):
     write_cartpole_data()

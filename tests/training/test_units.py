@@ -186,6 +186,7 @@ def test_the_support_holds_a_value_that_neither_an_episode_nor_the_policy_that_p
     assert agent.q_values(tasks.ZERO) == pytest.approx([180, 200], rel=0.02)
 
 
+@pytest.mark.quick_cases(0, 3)
 @pytest.mark.parametrize("cls", [lit_rl.DQN, lit_rl.C51])
 @pytest.mark.parametrize("early", [0, 0.001])
 def test_a_reward_that_comes_late_or_dwarfs_all_before_it_gets_its_value(cls, early):

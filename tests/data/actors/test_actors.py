@@ -114,6 +114,7 @@ class Dawdles(gym.Wrapper):
         return super().step(action)
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("name", ["SAC", "PPO"])
 def test_random_delays_change_no_weight(name):
     def train(wrappers, pause):
@@ -132,7 +133,7 @@ def test_random_delays_change_no_weight(name):
 
 
 @pytest.mark.filterwarnings("error:.*(resum|replay)", "ignore:.*(outside the categorical|Evaluation shares)")
-@pytest.mark.parametrize("name", agent_names(("R2D2", "PPO-talk", "live-by-seat", "takeovers"), ONLINE))
+@pytest.mark.parametrize("name", agent_names(("PPO-talk", "takeovers"), ONLINE))
 def test_a_stopped_run_resumes_exactly(name):
     write_cartpole_data()
     flags = [ONLINE[name][0], "--data.actors=2", *ONLINE[name][1:], "--evaluation.max_episode_steps=5"]

@@ -140,6 +140,7 @@ def test_a_minari_set_may_have_text_that_is_not_used():
         load_dataset("set")
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_a_flipped_bit_in_an_npz_is_refused_or_changes_nothing(save):
     arrays, over, cut = flat()

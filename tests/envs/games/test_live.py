@@ -159,6 +159,7 @@ def test_q_agents_learn_minimax_from_random_play(name, options):
         assert agent.q_values(game.shown(state)) == pytest.approx(game.q_values(state, gamma=0.8), abs=0.08)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("kind", [RandomTree, SecretTree])
 def test_ppo_finds_the_line_of_perfect_play_and_its_value(kind):
     game = kind(3, pays_early=True)

@@ -146,9 +146,7 @@ def test_it_learns_cartpole():
 @pytest.mark.filterwarnings("ignore:.*outside the categorical")
 @pytest.mark.parametrize(
     ("name", "compiles"),
-    compiled_or_traced(
-        SETUPS, traced=["PPO", "PPO-talk", "MAPPO-talk", "IC3Net-uneven", "demonstrations", "IQL", "BC"]
-    ),
+    compiled_or_traced(SETUPS, traced=["PPO", "PPO-talk", "IC3Net-uneven", "demonstrations", "IQL", "BC"]),
     indirect=["compiles"],
 )
 def test_it_matches_the_default_path_on_rollouts_teams_and_data_sets(name, compiles):
