@@ -8,6 +8,7 @@ model:
     exploration:
       init_args: {end: 0.01, decay_share: 0.08}
     lr: 5.0e-4
+    max_convolution_lr: null  # Pong's convolutions bear that rate
     max_grad_norm: 10
     target_every_updates: 250
 data:

@@ -9,6 +9,7 @@ model:
     saturation_weight: 0
     hidden_sizes: [400, 300]
     lr: 1e-3
+    max_convolution_lr: null
     target_tau: 0.005
     exploration:
       # It has no action noise unless you give it some.

@@ -48,6 +48,7 @@ SELDOM_NEEDED = (
     "bellman_weight",
     "act_with_target",
     "matmul_precision",
+    "max_convolution_lr",
     "updates_per_batch",
 )
 _DESCRIBED = re.compile(r"^    (\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)

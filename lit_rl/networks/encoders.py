@@ -25,6 +25,7 @@ from lit_rl.types.batches import STATE_ROWS, is_table, states_in
 
 BUILT_IN = ("auto", "flatten", *CONVOLUTIONS)
 PROJECTED_FEATURES = 64
+PICTURE_SIDE = 36  # a smaller image is taken for a board or a grid
 GAIN_SPREAD = 0.3  # at first: entries that share an embedding are mostly alike, and can be told apart
 
 
@@ -92,6 +93,7 @@ class LeafEncoder(Module):
         self.by_name: dict[str, nn.Module | None] = dict.fromkeys(inputs.by_name)
         self.images = nn.ModuleList()
         self.lookups = nn.ModuleList()
+        self.of_pictures: list[nn.Module] = []  # those of `images` that read no board
         for name, leaf in inputs.by_name.items():
             if isinstance(leaf, Image) and leaf.is_colour and self.fine_tuned is not None:
                 self.by_name[name] = self.fine_tuned
@@ -101,6 +103,8 @@ class LeafEncoder(Module):
                 else:
                     self.images.append(_convolutions(kind, leaf.shape, normalize=normalize))
                 self.by_name[name] = self.images[-1]
+                if min(leaf.shape[1:]) >= PICTURE_SIDE:
+                    self.of_pictures.append(self.images[-1])
             elif isinstance(leaf, Indices):
                 assert inputs.embedding_size is not None
                 self.lookups.append(Lookup(leaf, inputs.embedding_size))
@@ -239,6 +243,12 @@ def make_encoder(
     return encoder, features.shape[1]
 
 
+def picture_convolutions(networks: nn.Module) -> list[nn.Module]:
+    """The built-in convolutions among these networks that read pictures, as opposed to boards."""
+    encoders = [module for module in networks.modules() if isinstance(module, LeafEncoder)]
+    return [layers for encoder in encoders for layers in encoder.of_pictures]
+
+
 def frozen_copy(module: nn.Module, shared: nn.Module) -> nn.Module:
     """A copy that no optimizer trains, in evaluation mode. If the module holds `shared`, so does the copy."""
     return copy.deepcopy(module, {id(shared): shared}).requires_grad_(False).eval()
@@ -266,7 +276,7 @@ def _users_encoder(recipe: Any, space: AnySpace) -> nn.Module:
 
 def _convolutions(kind: str, shape: tuple[int, int, int], *, normalize: bool) -> nn.Sequential:
     if kind == "auto":
-        kind = "nature" if min(shape[1:]) >= 36 else "grid"
+        kind = "nature" if min(shape[1:]) >= PICTURE_SIDE else "grid"
     layers = CONVOLUTIONS[kind](shape[0]).append(nn.Flatten())
     if normalize:
         normalize_before_relus(layers, shape[0])

@@ -6,13 +6,13 @@ lit_rl.Agent: {gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_
   activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false,
   frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false}
 lit_rl.BC: {hidden_sizes: [128, 128], layer_norm: false, codec: null, augmentation: null, sampling_std: 0.1,
   normalize_obs: true, recurrence: null, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null,
   max_grad_norm: null, encoder: auto, activation: relu, reward_scale: 1.0, fast: false, threads: null,
   residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, action_sequence: null}
+  max_convolution_lr: null, embedding_size: null, split_views: false, action_sequence: null}
 lit_rl.BCQ: {constraint: {class_path: lit_rl.BatchConstraint, init_args: {threshold: 0.3, penalty_weight: 0.01}},
   n_step: 1, head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, codec: null,
   exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.05, decay_steps: 10000}},
@@ -23,7 +23,7 @@ lit_rl.BCQ: {constraint: {class_path: lit_rl.BatchConstraint, init_args: {thresh
   max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false,
   threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.BatchConstraint: {threshold: 0.3, penalty_weight: 0.01}
 lit_rl.C51: {atoms: 51, v_min: -10.0, v_max: 10.0, codec: null, exploration: {class_path: lit_rl.EpsilonGreedy,
   init_args: {start: 1.0, end: 0.05, decay_steps: 10000}}, ensemble: null, munchausen: null, action_sequence: null,
@@ -33,7 +33,7 @@ lit_rl.C51: {atoms: 51, v_min: -10.0, v_max: 10.0, codec: null, exploration: {cl
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.CQL: {conservative: {class_path: lit_rl.Conservative, init_args: {weight: 1.0}}, n_step: 1,
   head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, codec: null,
   exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.05, decay_steps: 10000}},
@@ -44,7 +44,7 @@ lit_rl.CQL: {conservative: {class_path: lit_rl.Conservative, init_args: {weight:
   max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false,
   threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.CQN: {levels: 3, bins: 5, tie_tolerance: 0.0001, head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}},
   exploration: {class_path: lit_rl.GaussianNoise, init_args: {std: 0.2, end_std: null, decay_steps: 100000}},
   activation: silu, ensemble: null, munchausen: null, action_sequence: null, recurrence: null, imitation: null,
@@ -54,7 +54,7 @@ lit_rl.CQN: {levels: 3, bins: 5, tie_tolerance: 0.0001, head: {class_path: lit_r
   optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.CQNAS: {plan_length: 4, temporal_ensemble: true, plan_decay: 0.01, levels: 3, bins: 5, tie_tolerance: 0.0001,
   head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, exploration: {class_path: lit_rl.GaussianNoise,
   init_args: {std: 0.2, end_std: null, decay_steps: 100000}}, activation: silu, ensemble: null, munchausen: null,
@@ -64,7 +64,7 @@ lit_rl.CQNAS: {plan_length: 4, temporal_ensemble: true, plan_decay: 0.01, levels
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false, plan_padding: repeat}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false, plan_padding: repeat}
 lit_rl.CategoricalHead: {atoms: 51, v_min: -10.0, v_max: 10.0}
 lit_rl.CoarseToFine: {levels: 3, bins: 5, tie_tolerance: 0.0001}
 lit_rl.Conservative: {weight: 1.0}
@@ -76,7 +76,7 @@ lit_rl.DQN: {kappa: null, codec: null, exploration: {class_path: lit_rl.EpsilonG
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.Demonstrations: {dataset: null, share: 0.5, pretrain_updates: 0, relabel: false, success_return: null,
   relabel_capacity: 100000, narrow_actions: false, dataset_keys: null, dataset_split: null, clip_actions: false,
   dataset_ends: guess,
@@ -98,7 +98,7 @@ lit_rl.FQF: {quantiles: 16, kappa: 1.0, fraction_lr_scale: 0.01, fraction_entrop
   lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.GaussianNoise: {std: 0.2, end_std: null, decay_steps: 100000,
   decay_share: 1.0}
 lit_rl.GriddedBox: {bins: 5}
@@ -110,7 +110,7 @@ lit_rl.IC3Net: {hidden_size: 64, recurrent: true, communication: gated, communic
   optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false,
   reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, end_entropy_weight: null}
+  max_convolution_lr: null, embedding_size: null, split_views: false, end_entropy_weight: null}
 lit_rl.IQL: {expectile: 0.7, inverse_temperature: 3.0, max_weight: 100.0, hidden_sizes: [128, 128], layer_norm: false,
   ensemble: {class_path: lit_rl.Ensemble, init_args: {members: 2, reduction: min, subset: null}}, actor_lr_scale: 1.0,
   normalize_obs: true, n_step: 1, prioritized: false, augmentation: null, target_encoder: true, target_tau: null,
@@ -118,7 +118,7 @@ lit_rl.IQL: {expectile: 0.7, inverse_temperature: 3.0, max_weight: 100.0, hidden
   max_grad_norm: null, encoder: auto, activation: relu, reward_scale: 1.0, fast: false, threads: null,
   residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false}
 lit_rl.IQN: {quantiles: 16, kappa: 1.0, samples: 8, codec: null, exploration: {class_path: lit_rl.EpsilonGreedy,
   init_args: {start: 1.0, end: 0.05, decay_steps: 10000}}, ensemble: null, munchausen: null, action_sequence: null,
   recurrence: null, imitation: null, conservative: null, constraint: null, hidden_sizes: [128, 128], layer_norm: true,
@@ -127,7 +127,7 @@ lit_rl.IQN: {quantiles: 16, kappa: 1.0, samples: 8, codec: null, exploration: {c
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.Imitation: {margin: 0.01, margin_weight: 1.0, dominance_weight: 0.0, relative_margin: null}
 lit_rl.ImplicitQuantileHead: {quantiles: 16, kappa: 1.0, samples: 8}
 lit_rl.LearnedFractionHead: {quantiles: 16, kappa: 1.0, fraction_lr_scale: 0.01, fraction_entropy_weight: 0.0}
@@ -137,7 +137,7 @@ lit_rl.MAPPO: {normalize_values: true, normalize_obs: true, entropy_weight: 0.01
   normalize_advantages: true, gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, encoder: auto,
   reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, end_entropy_weight: null, magnet_weight: 0.0, magnet_tau: 0.001, communication: null,
+  max_convolution_lr: null, embedding_size: null, split_views: false, end_entropy_weight: null, magnet_weight: 0.0, magnet_tau: 0.001, communication: null,
   saturation_weight: 0.0}
 lit_rl.MeanHead: {kappa: null}
 lit_rl.Mixing: {width: 32, hyper_width: 64}
@@ -156,7 +156,7 @@ lit_rl.PPO: {hidden_sizes: [64, 64], layer_norm: false, passes: 10, clip_range: 
   optimizer: Adam, lr_scheduler: null, encoder: auto, normalize_obs: false, reward_scale: 1.0, fast: false,
   threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, end_entropy_weight: null, magnet_weight: 0.0, magnet_tau: 0.001, communication: null,
+  max_convolution_lr: null, embedding_size: null, split_views: false, end_entropy_weight: null, magnet_weight: 0.0, magnet_tau: 0.001, communication: null,
   saturation_weight: 0.0}
 lit_rl.PQN: {codec: null, exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.1,
   decay_steps: 20000}}, recurrence: null, hidden_sizes: [64, 64], layer_norm: true, dueling: true, q_lambda: 0.8,
@@ -164,7 +164,7 @@ lit_rl.PQN: {codec: null, exploration: {class_path: lit_rl.EpsilonGreedy, init_a
   activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false,
   frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false}
 lit_rl.PrioritizedSampler: {alpha: 0.5, beta_start: 0.4, beta_end: 1.0, anneal_steps: 100000, epsilon: 1.0e-06}
 lit_rl.QAgent: {head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, codec: null,
   exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.05, decay_steps: 10000}},
@@ -175,7 +175,7 @@ lit_rl.QAgent: {head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, c
   lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.QMIX: {mixing: {class_path: lit_rl.Mixing, init_args: {width: 32, hyper_width: 64}}, n_step: 1,
   head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, codec: null,
   exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 1.0, end: 0.05, decay_steps: 10000}},
@@ -186,7 +186,7 @@ lit_rl.QMIX: {mixing: {class_path: lit_rl.Mixing, init_args: {width: 32, hyper_w
   encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null,
   residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.QRDQN: {quantiles: 16, kappa: 1.0, codec: null, exploration: {class_path: lit_rl.EpsilonGreedy,
   init_args: {start: 1.0, end: 0.05, decay_steps: 10000}}, ensemble: null, munchausen: null, action_sequence: null,
   recurrence: null, imitation: null, conservative: null, constraint: null, hidden_sizes: [128, 128], layer_norm: true,
@@ -195,7 +195,7 @@ lit_rl.QRDQN: {quantiles: 16, kappa: 1.0, codec: null, exploration: {class_path:
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.QuantileHead: {quantiles: 16, kappa: 1.0}
 lit_rl.R2D2: {recurrence: {class_path: lit_rl.Recurrence, init_args: {cell: lstm, hidden_size: 64, layers: 1,
   last_action: true, last_reward: false, sequence_length: 20, stride: null, burn_in: 5, stored_state: true,
@@ -207,7 +207,7 @@ lit_rl.R2D2: {recurrence: {class_path: lit_rl.Recurrence, init_args: {cell: lstm
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.Rainbow: {head: {class_path: lit_rl.CategoricalHead, init_args: {atoms: 51, v_min: -10.0, v_max: 10.0}},
   exploration: {class_path: lit_rl.EpsilonGreedy, init_args: {start: 0.0, end: 0.0, decay_steps: 10000}}, noisy: true,
   prioritized: true, codec: null, ensemble: null, munchausen: null, action_sequence: null, recurrence: null,
@@ -217,7 +217,7 @@ lit_rl.Rainbow: {head: {class_path: lit_rl.CategoricalHead, init_args: {atoms: 5
   lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false, reward_scale: 1.0,
   fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, bellman_weight: 1.0, act_with_target: false}
 lit_rl.RandomShift: {pixels: 4}
 lit_rl.Recurrence: {window: 64, heads: 4,
   cell: lstm, hidden_size: 64, layers: 1, last_action: true, last_reward: false,
@@ -244,7 +244,7 @@ lit_rl.SAC: {head: {class_path: lit_rl.MeanHead, init_args: {kappa: null}}, ense
   activation: relu, normalize_obs: false, reward_scale: 1.0, fast: false, threads: null, residual: false,
   frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, spherical: false}
+  max_convolution_lr: null, embedding_size: null, split_views: false, spherical: false}
 lit_rl.TD3: {hidden_sizes: [128, 128], layer_norm: false, exploration: {class_path: lit_rl.GaussianNoise,
   init_args: {std: 0.1, end_std: null, decay_steps: 100000}}, target_noise: 0.2, target_noise_clip: 0.5,
   actor_every_updates: 2, actor_lr_scale: 1.0, target_tau: 0.02, target_every_updates: null,
@@ -253,7 +253,7 @@ lit_rl.TD3: {hidden_sizes: [128, 128], layer_norm: false, exploration: {class_pa
   optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu, normalize_obs: false,
   reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, saturation_weight: 0.0}
+  max_convolution_lr: null, embedding_size: null, split_views: false, saturation_weight: 0.0}
 lit_rl.TD3BC: {q_weight: 2.5, normalize_obs: true, hidden_sizes: [128, 128], layer_norm: false,
   exploration: {class_path: lit_rl.GaussianNoise, init_args: {std: 0.1, end_std: null, decay_steps: 100000}},
   target_noise: 0.2, target_noise_clip: 0.5, actor_every_updates: 2, actor_lr_scale: 1.0, target_tau: 0.02,
@@ -262,7 +262,7 @@ lit_rl.TD3BC: {q_weight: 2.5, normalize_obs: true, hidden_sizes: [128, 128], lay
   gamma: 0.99, lr: 0.001, optimizer: Adam, lr_scheduler: null, max_grad_norm: null, encoder: auto, activation: relu,
   reward_scale: 1.0, fast: false, threads: null, residual: false, frozen_groups: [],
   matmul_precision: highest,
-  embedding_size: null, split_views: false, saturation_weight: 0.0}
+  max_convolution_lr: null, embedding_size: null, split_views: false, saturation_weight: 0.0}
 lit_rl.UniformSampler: {}
 lit_rl.envs.ActionRepeat: {}
 lit_rl.envs.AtariPreprocessing: {}

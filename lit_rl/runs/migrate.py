@@ -141,6 +141,7 @@ def _migrate_model_options(model: object) -> None:
         options.setdefault("embedding_size", None)
         options.setdefault("split_views", False)
         options.setdefault("matmul_precision", "highest")
+        options.setdefault("max_convolution_lr", None)
     if {"double", "dueling", "munchausen"} <= set(options):
         options.setdefault("bellman_weight", 1.0)
         options.setdefault("act_with_target", False)

@@ -136,6 +136,7 @@ class Agent(L.LightningModule):
         embedding_size: int | None = 64,
         split_views: bool = True,
         matmul_precision: str = "highest",
+        max_convolution_lr: float | None = 3e-4,
     ) -> None:
         """Options of every agent.
 
@@ -164,10 +165,15 @@ class Agent(L.LightningModule):
                 Otherwise they are channels of one image, as the frames of a stack always are.
             matmul_precision: Of float32 products while a Trainer runs it. `high` lets them use TF32 tensor cores, and
                 `medium` also bfloat16.
+            max_convolution_lr: Built-in convolutions over pictures of 36 pixels or more start at no higher a rate,
+                since a high one can switch all their units off. None gives them `lr`.
         """
         super().__init__()
         self.gamma = check_number("gamma", gamma, "[0, 1]")
-        self.optimization = Optimization(check_number("lr", lr, "(0, inf)"), optimizer, lr_scheduler)
+        lr = check_number("lr", lr, "(0, inf)")
+        if max_convolution_lr is not None:
+            max_convolution_lr = check_number("max_convolution_lr", max_convolution_lr, "(0, inf)")
+        self.optimization = Optimization(lr, optimizer, lr_scheduler, max_convolution_lr)
         self.max_grad_norm = None if max_grad_norm is None else check_number("max_grad_norm", max_grad_norm, "(0, inf)")
         self.activation = check_choice("activation", activation, ACTIVATIONS)
         self.reward_scaler = RewardScaler(reward_scale)
@@ -804,7 +810,7 @@ class Agent(L.LightningModule):
         check_holds_run(checkpoint)
         saved = checkpoint[AGENT_KEY]
         choose_weights(checkpoint, resumed_by=self.trainer)
-        other = trains_other_parameters(checkpoint, self.hparams)
+        other = trains_other_parameters(checkpoint, self, self.hparams)
         self.optimization.drop_replaced(checkpoint, saved["optimization"], other_parameters=other)
         self.run_state.resume(saved, checkpoint["global_step"])
 

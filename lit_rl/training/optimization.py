@@ -3,7 +3,7 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import lightning as L
@@ -16,6 +16,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from lit_rl.backend.devices import can_fuse
 from lit_rl.backend.torch_internals import nested_schedulers
 from lit_rl.errors import ConfigError, check_number, did_you_mean
+from lit_rl.networks.encoders import picture_convolutions
 from lit_rl.runs.options.recipes import Recipe, to_factory, to_plain
 from lit_rl.training.adam import Adam, is_plain_adam
 from lit_rl.training.decay import LinearDecay
@@ -31,8 +32,11 @@ class Optimization:
     _updates_behind = 0  # of a schedule that a resume has made anew
     _has_other_parameters = False  # than the saved optimizer had
 
-    def __init__(self, lr: float, optimizer: Recipe, scheduler: Recipe | None) -> None:
+    def __init__(
+        self, lr: float, optimizer: Recipe, scheduler: Recipe | None, max_convolution_lr: float | None
+    ) -> None:
         self.lr = lr
+        self._max_convolution_lr = max_convolution_lr
         self._optimizer_recipe = optimizer
         self._scheduler_recipe = scheduler
         self._fresh_groups: list[dict[str, Any]] = []
@@ -40,6 +44,7 @@ class Optimization:
     def configure(self, networks: nn.Module, lr_scales: Mapping[str, float]) -> OptimizerLRScheduler:
         """The value for `configure_optimizers`. `lr_scales` adds to the `lr_scale` attributes of modules."""
         scaled = _scaled_modules(networks, lr_scales)
+        scaled |= self._slowed_convolutions(networks, scaled)
         owner = {parameter: module for module in scaled for parameter in module.parameters()}  # the innermost wins
         trainable = [parameter for parameter in networks.parameters() if parameter.requires_grad]
         self._scales = [1.0, *scaled.values()]
@@ -130,6 +135,14 @@ class Optimization:
                 if hasattr(scheduler, "base_lrs"):
                     scheduler.base_lrs = [lr * ratio for lr in scheduler.base_lrs]
 
+    def _slowed_convolutions(self, networks: nn.Module, scaled: Collection[nn.Module]) -> dict[nn.Module, float]:
+        """The scales that `max_convolution_lr` gives. Convolutions within a module that is `scaled` keep its rate."""
+        if self._max_convolution_lr is None:
+            return {}
+        scale = min(1.0, self._max_convolution_lr / self.lr)
+        covered = {inner for module in scaled for inner in module.modules()}
+        return {layers: scale for layers in picture_convolutions(networks) if _learns(layers) and layers not in covered}
+
     def _catch_up(self) -> None:
         """A schedule with new arguments goes on from where it would be if the run had always had them."""
         updates = self._updates_behind
@@ -181,8 +194,12 @@ def _scaled_modules(networks: nn.Module, lr_scales: Mapping[str, float]) -> dict
     return {
         named[name]: check_number(f"lr_scales: {name}", scale, "[0, inf)")
         for name, scale in scales.items()
-        if scale is not None and any(parameter.requires_grad for parameter in named[name].parameters())
+        if scale is not None and _learns(named[name])
     }
+
+
+def _learns(module: nn.Module) -> bool:
+    return any(parameter.requires_grad for parameter in module.parameters())
 
 
 def _check_numbers(make: object, option: str) -> None:
