@@ -26,12 +26,14 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def train(configs, out, jobs):
-    """One sweep for each number of seeds."""
+    """One sweep for each number of seeds and set of flags."""
     from lit_rl.sweeps.jobs import folder_name
 
-    for seeds in sorted({ROWS[config].seeds for config in configs}, reverse=True):
-        own = [config for config in configs if ROWS[config].seeds == seeds]
-        flags = [f"--vary=config={','.join(own)}", "--model.threads=1", f"--seeds={seeds}", f"--out={out}"]
+    sweeps = collections.defaultdict(list)
+    for config in configs:
+        sweeps[ROWS[config].seeds, ROWS[config].shortened].append(config)
+    for (seeds, shortened), own in sorted(sweeps.items(), reverse=True):
+        flags = [f"--vary=config={','.join(own)}", *shortened, "--model.threads=1", f"--seeds={seeds}", f"--out={out}"]
         flags += [f"--jobs={jobs}"] if jobs else []
         subprocess.run([sys.executable, "-m", "lit_rl", "sweep", *flags], check=True)
         for config in own:

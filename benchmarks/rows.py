@@ -14,6 +14,7 @@ class Row(NamedTuple):
     episodes: int
     measures: tuple[Measure, ...]  # the first is also drawn as a curve
     beside_random: bool = False
+    shortened: tuple[str, ...] = ()  # flags that fit a GPU's config to a CPU
 
 
 def returns(seeds, episodes=100, beside_random=False):
@@ -33,9 +34,9 @@ def team(seeds, label, metric):
     return Row(seeds, 500, both, beside_random=True)
 
 
-def talking(first, *others):
+def talking(seeds, first, *others):
     muted = Measure(f"{first.label}, muted", first.metric, ("--muted",))
-    return Row(5, 500, (first, *others, muted))
+    return Row(seeds, 500, (first, *others, muted))
 
 
 SUCCESS = Measure("success", "success_rate")
@@ -72,6 +73,7 @@ WITH_SEARCH = tuple(
     )
 )
 POKER = (Measure("exploitability", "exploitability"), Measure("chips against random play", "return_mean"))
+PAPER_ON_CPU = ("--data.batch_size=32", "--data.total_steps=7500")
 
 TABLES = {
     "q-learning": {
@@ -157,13 +159,13 @@ TABLES = {
     "search": {
         "connect-four/alphazero": Row(3, 200, WITH_SEARCH),
         "breakthrough/alphazero": Row(5, 100, WITH_SEARCH[:2]),
-        "backgammon/afterstate-td": wins(5),
+        "backgammon/afterstate-td": wins(3),
     },
     "live": {
         "kuhn-poker/ppo": Row(10, 1000, POKER),
-        "leduc-poker/ppo": Row(5, 1000, POKER),
+        "leduc-poker/ppo": Row(3, 1000, POKER),
         "tiny-bridge/ppo": Row(10, 1000, (Measure("points against a random side", "return_mean"),)),
-        "hanabi-small/ppo": returns(5, 1000),
+        "hanabi-small/ppo": returns(3, 1000),
     },
     "teams": {
         "speaker-listener/mappo": returns(5, 300, beside_random=True),
@@ -175,15 +177,15 @@ TABLES = {
         "foraging/vdn": returns(2, 500),
     },
     "communication": {
-        "predator-prey-hard/ppo": talking(STEPS),
+        "predator-prey-hard/ppo": talking(5, STEPS),
         "predator-prey-hard/ppo-silent": Row(5, 500, (STEPS,)),
-        "traffic-junction-hard/ppo": talking(*TRAFFIC),
-        "traffic-junction-hard/ppo-silent": Row(5, 500, TRAFFIC),
-        "traffic-junction-medium/ppo": talking(*TRAFFIC),
+        "traffic-junction-hard/ppo": talking(3, *TRAFFIC),
+        "traffic-junction-hard/ppo-silent": Row(1, 500, TRAFFIC),
+        "traffic-junction-medium/ppo": talking(5, *TRAFFIC),
         "traffic-junction-medium/ppo-silent": Row(10, 500, TRAFFIC),
-        "predator-prey-modes/competitive": talking(*GATES),
+        "predator-prey-modes/competitive": talking(5, *GATES),
         "predator-prey-modes/competitive-silent": Row(5, 500, GATES[:1]),
-        "predator-prey-modes/cooperative": talking(*GATES),
+        "predator-prey-modes/cooperative": talking(5, *GATES),
         "predator-prey-modes/cooperative-silent": Row(5, 500, GATES[:1]),
     },
     "ic3net": {
@@ -209,11 +211,11 @@ TABLES = {
         ),
     },
     "noisy": {
-        "metaworld-push-noisy/cqnas": successes(5),
+        "metaworld-push-noisy/cqnas": successes(3),
         "metaworld-push-noisy/bc": successes(10),
         "metaworld-push-noisy/flow-bc": successes(10),
         "metaworld-push-noisy/rlpd": successes(1),
-        "metaworld-sweep-noisy/cqnas": successes(5),
+        "metaworld-sweep-noisy/cqnas": successes(3),
         "metaworld-sweep-noisy/bc": successes(10),
         "metaworld-sweep-noisy/flow-bc": successes(10),
         "metaworld-push-noisy-camera/cqnas": successes(1),
@@ -232,6 +234,9 @@ TABLES = {
         "metaworld-pick-place/cqn-no-demos": successes(10),
         "metaworld-door-open/cqn": successes(10),
         "metaworld-push-camera/cqn": successes(1),
+        "metaworld-push-camera/cqnas-paper": Row(
+            1, 50, (Measure("success, shortened", "success_rate"),), shortened=PAPER_ON_CPU
+        ),
         "metaworld-push-camera/bc": successes(5),
         "fetch-reach/sac": successes(10),
         "fetch-reach/cqn": successes(10),
