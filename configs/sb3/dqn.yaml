@@ -12,6 +12,7 @@ model:
     n_step: 1
     kappa: 1
     lr: 1e-4
+    max_convolution_lr: null
     max_grad_norm: 10
     target_tau: 1
     target_every_updates: 2500

@@ -7,6 +7,7 @@ model:
     normalize_values: false
     lr_scheduler: null
     lr: 3e-4
+    max_convolution_lr: null
     optimizer: {class_path: Adam, init_args: {eps: 1e-5}}
 data:
   env: CartPole-v1

@@ -8,6 +8,7 @@ model:
     layer_norm: false
     hidden_sizes: [256, 256]
     lr: 3e-4
+    max_convolution_lr: null
     temperature: 1
     target_tau: 0.005
 data:

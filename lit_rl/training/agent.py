@@ -165,8 +165,8 @@ class Agent(L.LightningModule):
                 Otherwise they are channels of one image, as the frames of a stack always are.
             matmul_precision: Of float32 products while a Trainer runs it. `high` lets them use TF32 tensor cores, and
                 `medium` also bfloat16.
-            max_convolution_lr: Built-in convolutions over pictures of 36 pixels or more start at no higher a rate,
-                since a high one can switch all their units off. None gives them `lr`.
+            max_convolution_lr: With Adam and its like, built-in convolutions over pictures of 36 pixels or more take
+                this in place of a higher `lr`, which can switch all their units off. None gives them `lr`.
         """
         super().__init__()
         self.gamma = check_number("gamma", gamma, "[0, 1]")
@@ -810,7 +810,8 @@ class Agent(L.LightningModule):
         check_holds_run(checkpoint)
         saved = checkpoint[AGENT_KEY]
         choose_weights(checkpoint, resumed_by=self.trainer)
-        other = trains_other_parameters(checkpoint, self, self.hparams)
+        other = trains_other_parameters(checkpoint, self.hparams)
+        other |= self.optimization.regroups(self, saved["optimization"])
         self.optimization.drop_replaced(checkpoint, saved["optimization"], other_parameters=other)
         self.run_state.resume(saved, checkpoint["global_step"])
 

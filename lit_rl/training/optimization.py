@@ -22,6 +22,8 @@ from lit_rl.training.adam import Adam, is_plain_adam
 from lit_rl.training.decay import LinearDecay
 
 _SCHEDULED = ("params", "lr", "initial_lr")
+# These move each weight by about the rate. Other optimizers' rates have other units.
+_LIKE_ADAM = ("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "RMSprop")
 
 
 class Optimization:
@@ -44,7 +46,7 @@ class Optimization:
     def configure(self, networks: nn.Module, lr_scales: Mapping[str, float]) -> OptimizerLRScheduler:
         """The value for `configure_optimizers`. `lr_scales` adds to the `lr_scale` attributes of modules."""
         scaled = _scaled_modules(networks, lr_scales)
-        scaled |= self._slowed_convolutions(networks, scaled)
+        scaled = self._slowed_convolutions(networks, scaled) | scaled
         owner = {parameter: module for module in scaled for parameter in module.parameters()}  # the innermost wins
         trainable = [parameter for parameter in networks.parameters() if parameter.requires_grad]
         self._scales = [1.0, *scaled.values()]
@@ -102,7 +104,12 @@ class Optimization:
 
     def to_plain(self) -> dict[str, Any]:
         recipes = {"optimizer": self._optimizer_recipe, "scheduler": self._scheduler_recipe}
-        return {"lr": self.lr, **to_plain(recipes)}
+        return {"lr": self.lr, "slows_convolutions": self._convolution_scale() is not None, **to_plain(recipes)}
+
+    def regroups(self, networks: nn.Module, saved: dict[str, Any]) -> bool:
+        """Whether convolutions had a parameter group of their own and now have none, or the other way round."""
+        differs = saved.get("slows_convolutions", False) != self.to_plain()["slows_convolutions"]
+        return differs and bool(picture_convolutions(networks))
 
     def drop_replaced(self, checkpoint: dict[str, Any], saved: dict[str, Any], *, other_parameters: bool) -> None:
         """Keep Lightning from loading the state of an optimizer or schedule that has been replaced."""
@@ -135,11 +142,18 @@ class Optimization:
                 if hasattr(scheduler, "base_lrs"):
                     scheduler.base_lrs = [lr * ratio for lr in scheduler.base_lrs]
 
+    def _convolution_scale(self) -> float | None:
+        """The share of `lr` that convolutions over pictures get, unless they get all of it."""
+        limit = self._max_convolution_lr
+        if limit is None or self.lr <= limit or _class_name(to_plain(self._optimizer_recipe)) not in _LIKE_ADAM:
+            return None
+        return limit / self.lr
+
     def _slowed_convolutions(self, networks: nn.Module, scaled: Collection[nn.Module]) -> dict[nn.Module, float]:
         """The scales that `max_convolution_lr` gives. Convolutions within a module that is `scaled` keep its rate."""
-        if self._max_convolution_lr is None:
+        scale = self._convolution_scale()
+        if scale is None:
             return {}
-        scale = min(1.0, self._max_convolution_lr / self.lr)
         covered = {inner for module in scaled for inner in module.modules()}
         return {layers: scale for layers in picture_convolutions(networks) if _learns(layers) and layers not in covered}
 

@@ -28,6 +28,11 @@ def small(cls=lit_rl.DQN, **options):
     return cls(hidden_sizes=[8], lr_scheduler=None, **options)
 
 
+class FrozenFirstLayer(lit_rl.DQN):
+    def lr_scales(self):
+        return {"encoder.images.0.0": 0.0}
+
+
 class SlowEncoder(lit_rl.DQN):
     def lr_scales(self):
         return {"encoder": 0.5}
@@ -41,9 +46,12 @@ class SlowEncoder(lit_rl.DQN):
         ({}, (10, 10, 3), (1e-3, 1e-3)),
         ({"lr": 5e-5}, (SIDE, SIDE, 3), (5e-5, 5e-5)),
         ({"max_convolution_lr": None}, (SIDE, SIDE, 3), (1e-3, 1e-3)),
+        ({"optimizer": "SGD", "lr": 0.01}, (SIDE, SIDE, 3), (0.01, 0.01)),
+        ({"optimizer": torch.optim.AdamW}, (SIDE, SIDE, 3), (3e-4, 1e-3)),
+        ({"cls": FrozenFirstLayer}, (SIDE, SIDE, 3), (0, 1e-3)),
         ({"cls": SlowEncoder}, (SIDE, SIDE, 3), (5e-4, 1e-3)),
     ],
-    ids=["picture", "views", "board", "low rate", "no limit", "own scale"],
+    ids=["picture", "views", "board", "low rate", "no limit", "SGD", "a class", "own scale within", "own scale"],
 )
 def test_only_convolutions_over_pictures_are_slowed(options, shape, wanted):
     agent = small(**options)
@@ -55,6 +63,7 @@ def test_only_convolutions_over_pictures_are_slowed(options, shape, wanted):
     ("before", "after", "wanted"),
     [
         ({}, {"lr": 2e-3}, (3e-4, 2e-3)),
+        ({}, {"lr": 1e-4}, (1e-4, 1e-4)),
         ({}, {"max_convolution_lr": None}, (1e-3, 1e-3)),
         ({"max_convolution_lr": None}, {}, (3e-4, 1e-3)),
     ],
@@ -64,6 +73,13 @@ def test_a_resume_takes_other_rates(before, after, wanted):
     agent = small(**after)
     make_trainer().fit(agent, make_data(PICTURES, 52), ckpt_path="run/last.ckpt")
     assert rates(agent) == pytest.approx(wanted)
+
+
+def test_a_rate_within_the_limit_keeps_the_optimizer_whatever_the_limit():
+    fit(small(lr=1e-4), PICTURES, 44, [RunCheckpoint("run")])
+    agent = small(lr=1e-4, max_convolution_lr=None)
+    make_trainer().fit(agent, make_data(PICTURES, 52), ckpt_path="run/last.ckpt")
+    assert {int(state["step"]) for state in agent.optimization.optimizer.state.values()} == {agent.global_step}
 
 
 @pytest.mark.exhaustive

@@ -7,7 +7,6 @@ from typing import Any
 from torch import nn
 
 from lit_rl.errors import CheckpointError
-from lit_rl.networks.encoders import picture_convolutions
 from lit_rl.runs.layout import AGENT_KEY
 from lit_rl.spaces import Spaces
 
@@ -57,14 +56,9 @@ def check_weights_fit(checkpoint: dict[str, Any], networks: nn.Module, options: 
         )
 
 
-def trains_other_parameters(checkpoint: dict[str, Any], networks: nn.Module, options: Mapping[str, object]) -> bool:
-    """Whether they are others, or grouped otherwise. Then the saved optimizer does not fit, though the weights do."""
-    saved = checkpoint["hyper_parameters"]
-    if saved.get("learn_temperature") != options.get("learn_temperature"):
-        return True
-    was_limited = saved.get("max_convolution_lr") is not None
-    is_limited = options.get("max_convolution_lr") is not None
-    return was_limited != is_limited and bool(picture_convolutions(networks))
+def trains_other_parameters(checkpoint: dict[str, Any], options: Mapping[str, object]) -> bool:
+    """Then the saved optimizer's state does not fit, though the weights do."""
+    return bool(checkpoint["hyper_parameters"].get("learn_temperature") != options.get("learn_temperature"))
 
 
 def change_of_meaning(
