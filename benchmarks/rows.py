@@ -165,7 +165,7 @@ TABLES = {
         "kuhn-poker/ppo": Row(10, 1000, POKER),
         "leduc-poker/ppo": Row(3, 1000, POKER),
         "tiny-bridge/ppo": Row(10, 1000, (Measure("points against a random side", "return_mean"),)),
-        "hanabi-small/ppo": returns(3, 1000),
+        "hanabi-small/ppo": returns(5, 1000),
     },
     "teams": {
         "speaker-listener/mappo": returns(5, 300, beside_random=True),
@@ -180,7 +180,7 @@ TABLES = {
         "predator-prey-hard/ppo": talking(5, STEPS),
         "predator-prey-hard/ppo-silent": Row(5, 500, (STEPS,)),
         "traffic-junction-hard/ppo": talking(3, *TRAFFIC),
-        "traffic-junction-hard/ppo-silent": Row(1, 500, TRAFFIC),
+        "traffic-junction-hard/ppo-silent": Row(5, 500, TRAFFIC),
         "traffic-junction-medium/ppo": talking(5, *TRAFFIC),
         "traffic-junction-medium/ppo-silent": Row(10, 500, TRAFFIC),
         "predator-prey-modes/competitive": talking(5, *GATES),
