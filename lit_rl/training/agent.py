@@ -811,8 +811,7 @@ class Agent(L.LightningModule):
         saved = checkpoint[AGENT_KEY]
         choose_weights(checkpoint, resumed_by=self.trainer)
         other = trains_other_parameters(checkpoint, self.hparams)
-        other |= self.optimization.regroups(self, saved["optimization"])
-        self.optimization.drop_replaced(checkpoint, saved["optimization"], other_parameters=other)
+        self.optimization.drop_replaced(checkpoint, self, other_parameters=other)
         self.run_state.resume(saved, checkpoint["global_step"])
 
     def _end_run(self) -> None:

@@ -3,13 +3,13 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import lightning as L
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
@@ -17,6 +17,7 @@ from lit_rl.backend.devices import can_fuse
 from lit_rl.backend.torch_internals import nested_schedulers
 from lit_rl.errors import ConfigError, check_number, did_you_mean
 from lit_rl.networks.encoders import picture_convolutions
+from lit_rl.runs.layout import AGENT_KEY
 from lit_rl.runs.options.recipes import Recipe, to_factory, to_plain
 from lit_rl.training.adam import Adam, is_plain_adam
 from lit_rl.training.decay import LinearDecay
@@ -32,7 +33,8 @@ class Optimization:
     optimizer: Optimizer
     scheduler: LRScheduler | None = None
     _updates_behind = 0  # of a schedule that a resume has made anew
-    _has_other_parameters = False  # than the saved optimizer had
+    _has_other_groups = False  # of parameters, than the saved optimizer had
+    _regrouped_state: dict[int, dict[str, Tensor]] | None = None  # by the numbers that the saved groups gave
 
     def __init__(
         self, lr: float, optimizer: Recipe, scheduler: Recipe | None, max_convolution_lr: float | None
@@ -45,15 +47,9 @@ class Optimization:
 
     def configure(self, networks: nn.Module, lr_scales: Mapping[str, float]) -> OptimizerLRScheduler:
         """The value for `configure_optimizers`. `lr_scales` adds to the `lr_scale` attributes of modules."""
-        scaled = _scaled_modules(networks, lr_scales)
-        scaled = self._slowed_convolutions(networks, scaled) | scaled
-        owner = {parameter: module for module in scaled for parameter in module.parameters()}  # the innermost wins
-        trainable = [parameter for parameter in networks.parameters() if parameter.requires_grad]
-        self._scales = [1.0, *scaled.values()]
-        groups = []
-        for module, scale in zip([None, *scaled], self._scales, strict=True):
-            members = [parameter for parameter in trainable if owner.get(parameter) is module]
-            groups.append({"params": members, "lr": self.lr * scale})
+        scaled = _parameter_groups(networks, lr_scales, self._convolution_scale())
+        self._scales = [scale for _, scale in scaled]
+        groups = [{"params": members, "lr": self.lr * scale} for members, scale in scaled]
         make = to_factory(self._optimizer_recipe, Optimizer, "optimizer", "torch.optim")
         _check_numbers(make, "optimizer")
         given = getattr(make, "keywords", {})
@@ -72,6 +68,7 @@ class Optimization:
             raise ConfigError(f"optimizer or lr_scheduler: {error}") from error
         if isinstance(self.optimizer, torch.optim.LBFGS):
             raise ConfigError("LBFGS evaluates the loss several times a step. Use a first-order optimizer.")
+        self._load_regrouped_state(networks, lr_scales)
         self._scale_rates()
         self._fresh_groups = [dict(group) for group in self.optimizer.param_groups]
         if self.scheduler is None:
@@ -106,14 +103,13 @@ class Optimization:
         recipes = {"optimizer": self._optimizer_recipe, "scheduler": self._scheduler_recipe}
         return {"lr": self.lr, "slows_convolutions": self._convolution_scale() is not None, **to_plain(recipes)}
 
-    def regroups(self, networks: nn.Module, saved: dict[str, Any]) -> bool:
-        """Whether convolutions had a parameter group of their own and now have none, or the other way round."""
-        differs = saved.get("slows_convolutions", False) != self.to_plain()["slows_convolutions"]
-        return differs and bool(picture_convolutions(networks))
-
-    def drop_replaced(self, checkpoint: dict[str, Any], saved: dict[str, Any], *, other_parameters: bool) -> None:
+    def drop_replaced(self, checkpoint: dict[str, Any], networks: nn.Module, *, other_parameters: bool) -> None:
         """Keep Lightning from loading the state of an optimizer or schedule that has been replaced."""
-        self._has_other_parameters = other_parameters
+        saved = checkpoint[AGENT_KEY]["optimization"]
+        regroups = self._regroups(networks, saved)
+        self._has_other_groups = other_parameters or regroups
+        if regroups and not other_parameters and self._has_same_class(saved):
+            self._regrouped_state = checkpoint["optimizer_states"][0]["state"]
         replaced = self._replaced(saved)
         if "optimizer" in replaced:
             checkpoint["optimizer_states"] = []
@@ -149,13 +145,26 @@ class Optimization:
             return None
         return limit / self.lr
 
-    def _slowed_convolutions(self, networks: nn.Module, scaled: Collection[nn.Module]) -> dict[nn.Module, float]:
-        """The scales that `max_convolution_lr` gives. Convolutions within a module that is `scaled` keep its rate."""
-        scale = self._convolution_scale()
-        if scale is None:
-            return {}
-        covered = {inner for module in scaled for inner in module.modules()}
-        return {layers: scale for layers in picture_convolutions(networks) if _learns(layers) and layers not in covered}
+    def _regroups(self, networks: nn.Module, saved: dict[str, Any]) -> bool:
+        """Whether convolutions had a parameter group of their own and now have none, or the other way round."""
+        differs = saved.get("slows_convolutions", False) != self.to_plain()["slows_convolutions"]
+        return differs and bool(picture_convolutions(networks))
+
+    def _has_same_class(self, saved: dict[str, Any]) -> bool:
+        return _class_name(saved["optimizer"]) == _class_name(self.to_plain()["optimizer"])
+
+    def _load_regrouped_state(self, networks: nn.Module, lr_scales: Mapping[str, float]) -> None:
+        """Give each parameter its saved state, such as Adam's averages, though its number has changed."""
+        saved = self._regrouped_state
+        if saved is None:
+            return
+        self._regrouped_state = None
+        other_scale = 1.0 if self._convolution_scale() is None else None
+        saved_groups = _parameter_groups(networks, lr_scales, other_scale)
+        saved_order = [parameter for members, _ in saved_groups for parameter in members]
+        number_of = {parameter: number for number, parameter in enumerate(self.parameters())}
+        state = {number_of[saved_order[number]]: values for number, values in saved.items()}
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
 
     def _catch_up(self) -> None:
         """A schedule with new arguments goes on from where it would be if the run had always had them."""
@@ -177,11 +186,10 @@ class Optimization:
 
     def _replaced(self, saved: dict[str, Any]) -> set[str]:
         """Which of the optimizer and the schedule cannot go on from their saved state."""
-        now = self.to_plain()
         replaced = set()
-        if self._has_other_parameters or _class_name(saved["optimizer"]) != _class_name(now["optimizer"]):
+        if self._has_other_groups or not self._has_same_class(saved):
             replaced.add("optimizer")
-        if saved["scheduler"] != now["scheduler"]:
+        if saved["scheduler"] != self.to_plain()["scheduler"]:
             replaced.add("scheduler")
         return replaced
 
@@ -197,6 +205,24 @@ class Optimization:
         if isinstance(scheduler, ReduceLROnPlateau):
             raise ConfigError("ReduceLROnPlateau needs a metric, but schedules here are stepped once an update.")
         return scheduler
+
+
+def _parameter_groups(
+    networks: nn.Module, lr_scales: Mapping[str, float], convolution_scale: float | None
+) -> list[tuple[list[nn.Parameter], float]]:
+    """The parameters that learn, in groups, each with its multiple of the rate. The first has the rate itself."""
+    scaled = _scaled_modules(networks, lr_scales)
+    if convolution_scale is not None:
+        covered = {inner for module in scaled for inner in module.modules()}  # these keep the rate that they are given
+        slowed = [layers for layers in picture_convolutions(networks) if _learns(layers) and layers not in covered]
+        scaled = dict.fromkeys(slowed, convolution_scale) | scaled
+    owner = {parameter: module for module in scaled for parameter in module.parameters()}  # the innermost wins
+    trainable = [parameter for parameter in networks.parameters() if parameter.requires_grad]
+    groups = []
+    for module, scale in [(None, 1.0), *scaled.items()]:
+        members = [parameter for parameter in trainable if owner.get(parameter) is module]
+        groups.append((members, scale))
+    return groups
 
 
 def _scaled_modules(networks: nn.Module, lr_scales: Mapping[str, float]) -> dict[nn.Module, float]:

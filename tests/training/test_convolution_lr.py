@@ -1,7 +1,9 @@
 """Convolutions over pictures learn at a rate of their own."""
 
+import copy
 import functools
 
+import lightning as L
 import numpy as np
 import pytest
 import tasks
@@ -75,11 +77,35 @@ def test_a_resume_takes_other_rates(before, after, wanted):
     assert rates(agent) == pytest.approx(wanted)
 
 
-def test_a_rate_within_the_limit_keeps_the_optimizer_whatever_the_limit():
-    fit(small(lr=1e-4), PICTURES, 44, [RunCheckpoint("run")])
-    agent = small(lr=1e-4, max_convolution_lr=None)
-    make_trainer().fit(agent, make_data(PICTURES, 52), ckpt_path="run/last.ckpt")
-    assert {int(state["step"]) for state in agent.optimization.optimizer.state.values()} == {agent.global_step}
+class Averages(L.Callback):
+    """Notes Adam's state of each parameter, by name, at the start and the end of a run."""
+
+    def on_train_start(self, trainer, agent):
+        self.at_start = self.of(agent)
+
+    def on_train_end(self, trainer, agent):
+        self.at_end = self.of(agent)
+
+    def of(self, agent):
+        state = agent.optimization.optimizer.state
+        return {name: copy.deepcopy(state[weight]) for name, weight in agent.named_parameters() if weight in state}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"lr": 1e-4}),
+        ({"max_convolution_lr": None}, {}),
+        ({"lr": 1e-4}, {"lr": 1e-4, "max_convolution_lr": None}),
+    ],
+)
+def test_a_resume_keeps_the_optimizers_state_on_either_side_of_the_limit(before, after):
+    first = Averages()
+    fit(small(**before), PICTURES, 44, [RunCheckpoint("run"), first])
+    second = Averages()
+    make_trainer(second).fit(small(**after), make_data(PICTURES, 52), ckpt_path="run/last.ckpt")
+    assert len(first.at_end) > 6
+    torch.testing.assert_close(second.at_start, first.at_end, rtol=0, atol=0)
 
 
 @pytest.mark.exhaustive
