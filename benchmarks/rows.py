@@ -73,7 +73,7 @@ WITH_SEARCH = tuple(
     )
 )
 POKER = (Measure("exploitability", "exploitability"), Measure("chips against random play", "return_mean"))
-PAPER_ON_CPU = ("--data.batch_size=32", "--data.total_steps=7500")
+PAPER_ON_CPU = ("--data.batch_size=32", "--data.total_steps=5000")
 
 TABLES = {
     "q-learning": {
