@@ -98,25 +98,17 @@ def scores(runs):
 
 def report():
     rows = []
-    measured = {}
+    measured = {"lit_rl": [], "stable_baselines3": []}
     for name, task in TASKS.items():
         if not all(path_of(name, side).exists() for side in SIDES):
             continue
         theirs, ours = (json.loads(path_of(name, side).read_text()) for side in SIDES)
-        measured[name] = theirs + ours
-        seconds = median_of(ours, "seconds")
-        cost = f"{seconds:.0f} s, {seconds / median_of(theirs, 'seconds'):.2f}×"
+        measured["lit_rl"] += ours
+        measured["stable_baselines3"] += theirs
+        seconds = f"{median_of(ours, 'seconds'):.0f}"
         held_out = "yes" if task.held_out else ""
-        rows.append([name, task.agent, f"{task.steps:,}", held_out, scores(theirs), scores(ours), cost])
-    header = [
-        "Task",
-        "Agent",
-        "Steps",
-        "Held out",
-        "Stable-Baselines3",
-        "lit_rl",
-        "Our processor time, and over theirs",
-    ]
+        rows.append([name, task.agent, f"{task.steps:,}", held_out, scores(theirs), scores(ours), seconds])
+    header = ["Task", "Agent", "Steps", "Held out", "Stable-Baselines3", "lit_rl", "Our processor time (s)"]
     if rows:
         replace_table("from-sb3.md", "untuned", header, rows, machines_of(measured))
 
