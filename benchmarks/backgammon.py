@@ -28,6 +28,7 @@ from lit_rl.evaluation.arena import play_tournament
 # It runs in GNU Backgammon's own Python, and answers each line of boards with the chances of those who are to roll.
 SERVER = """
 import json, os, gnubg
+os.nice(10)
 cube = gnubg.cubeinfo(1, -1, 0, 0, (0, 0), 0, 0)
 context = gnubg.evalcontext(0, 0, 1, 0, 0.0)
 with os.fdopen({questions}) as questions, os.fdopen({answers}, "w") as answers:
@@ -93,6 +94,9 @@ def main():
     if program is None:
         sys.exit("This needs GNU Backgammon. On Debian: apt install gnubg")
     torch.set_num_threads(1)
+    # GNU Backgammon sleeps whenever its worker thread has not answered yet. On one core, and with the asking thread's
+    # priority lowered, the worker answers first, and a match is twenty times faster.
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
     their_questions, our_questions = os.pipe()
     our_answers, their_answers = os.pipe()
