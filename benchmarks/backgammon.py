@@ -28,7 +28,7 @@ from lit_rl.evaluation.arena import play_tournament
 # It runs in GNU Backgammon's own Python, and answers each line of boards with the chances of those who are to roll.
 SERVER = """
 import json, os, gnubg
-os.nice(10)
+os.nice(10)  # lets its worker thread answer first; see main
 cube = gnubg.cubeinfo(1, -1, 0, 0, (0, 0), 0, 0)
 context = gnubg.evalcontext(0, 0, 1, 0, 0.0)
 with os.fdopen({questions}) as questions, os.fdopen({answers}, "w") as answers:

@@ -147,8 +147,8 @@ class Optimization:
 
     def _regroups(self, networks: nn.Module, saved: dict[str, Any]) -> bool:
         """Whether convolutions had a parameter group of their own and now have none, or the other way round."""
-        differs = saved.get("slows_convolutions", False) != self.to_plain()["slows_convolutions"]
-        return differs and bool(picture_convolutions(networks))
+        slows = self._convolution_scale() is not None
+        return slows != saved.get("slows_convolutions", False) and bool(picture_convolutions(networks))
 
     def _has_same_class(self, saved: dict[str, Any]) -> bool:
         return _class_name(saved["optimizer"]) == _class_name(self.to_plain()["optimizer"])
@@ -159,6 +159,7 @@ class Optimization:
         if saved is None:
             return
         self._regrouped_state = None
+        # The saved run grouped the other way. Only the order of its parameters matters here, so any scale will do.
         other_scale = 1.0 if self._convolution_scale() is None else None
         saved_groups = _parameter_groups(networks, lr_scales, other_scale)
         saved_order = [parameter for members, _ in saved_groups for parameter in members]
