@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 from helpers import fit, make_data, make_trainer, succeed
 from lit_rl.callbacks import RunCheckpoint
+from released import copy as copy_released
 
 import lit_rl
 
@@ -75,6 +76,13 @@ def test_a_resume_takes_other_rates(before, after, wanted):
     agent = small(**after)
     make_trainer().fit(agent, make_data(PICTURES, 52), ckpt_path="run/last.ckpt")
     assert rates(agent) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(("version", "wanted"), [(1, None), (2, 3e-4)])
+def test_a_stored_run_goes_on_with_the_limit_of_its_format(version, wanted):
+    copy_released(version, "dqn")
+    succeed("fit", "--resume=dqn", "--trainer.accelerator=cpu")
+    assert lit_rl.load("dqn").hparams["max_convolution_lr"] == wanted
 
 
 class Averages(L.Callback):
