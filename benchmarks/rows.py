@@ -207,7 +207,7 @@ TABLES = {
         "slalom/cqnas": Row(5, 200, (SUCCESS,)),
         "slalom/cqn": Row(10, 200, (SUCCESS,)),
         "slalom/sac-takeover": Row(
-            10, 200, (SUCCESS, Measure("share of steps taken over", "train/intervention_share"))
+            10, 200, (SUCCESS, Measure("share of training steps taken over", "train/intervention_share"))
         ),
     },
     "noisy": {
