@@ -1,4 +1,4 @@
-# TD-Gammon's method on OpenSpiel's backgammon, for about five minutes. It needs the `games` extra.
+# TD-Gammon's method on OpenSpiel's backgammon, for about six minutes. It needs the `games` extra.
 task: backgammon
 model:
   class_path: lit_rl.AfterstateTD

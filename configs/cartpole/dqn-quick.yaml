@@ -1,4 +1,4 @@
-# DQN on CartPole-v1, tuned to reach 475 early. `cartpole/dqn` ends there more surely.
+# DQN on CartPole-v1, tuned to reach 475 early.
 task: cartpole
 model:
   class_path: lit_rl.DQN
