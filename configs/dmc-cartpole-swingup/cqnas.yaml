@@ -3,6 +3,7 @@ task: dmc-cartpole-swingup
 model:
   class_path: lit_rl.CQNAS
   init_args:
+    reward_scale: 0.1  # with `auto`, some seeds end near 700
     plan_length: 2
     levels: 2
     n_step: 5
