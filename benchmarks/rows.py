@@ -97,7 +97,7 @@ TABLES = {
         "dmc-cartpole-swingup/cqnas": returns(5),
         "dmc-cartpole-swingup-pixels/cqn": returns(1, 20),
         "dmc-cup-catch/cqn": returns(5),
-        "dmc-walker-walk/cqn": returns(1),
+        "dmc-walker-walk/cqn": returns(3),
         "mountaincar-sparse/cqn": Row(10, 100, (Measure("success", "success_rate"),)),
         "mountaincar-sparse/cqn-no-demos": Row(10, 100, (Measure("success", "success_rate"),)),
     },
