@@ -41,8 +41,6 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "wandb-home"))
-    for name in LEFT_BY_RUNS:
-        monkeypatch.delenv(name, raising=False)
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     torch.manual_seed(0)
 
@@ -50,6 +48,9 @@ def isolated(tmp_path, monkeypatch):
 def pytest_runtest_setup(item):
     import torch
 
+    # Not in `isolated`, since a module's fixtures come before it and may copy the environment.
+    for name in LEFT_BY_RUNS:
+        os.environ.pop(name, None)
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
 
