@@ -154,7 +154,7 @@ TABLES = {
         "backgammon/ppo": wins(1),
         "hanabi-small/r2d2": returns(5, 1000, beside_random=True),
         "hanabi-small/r2d2-vdn": returns(5, 1000),
-        "hanabi-small/mappo": returns(2, 1000),
+        "hanabi-small/mappo": returns(5, 1000),
     },
     "search": {
         "connect-four/alphazero": Row(3, 200, WITH_SEARCH),

@@ -15,3 +15,6 @@ data:
   steps_per_epoch: 163840
   num_envs: 128
   rollout_length: 16
+trainer:
+  # With one life, a wrong card takes all points back, and an agent that fears this stops after two or four safe cards.
+  callbacks: [lit_rl.callbacks.PenaltyCurriculum]
