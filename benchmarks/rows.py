@@ -214,7 +214,7 @@ TABLES = {
         "metaworld-push-noisy/cqnas": successes(3),
         "metaworld-push-noisy/bc": successes(10),
         "metaworld-push-noisy/flow-bc": successes(10),
-        "metaworld-push-noisy/rlpd": successes(1),
+        "metaworld-push-noisy/rlpd": successes(3),
         "metaworld-sweep-noisy/cqnas": successes(3),
         "metaworld-sweep-noisy/bc": successes(10),
         "metaworld-sweep-noisy/flow-bc": successes(10),
