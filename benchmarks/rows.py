@@ -108,7 +108,7 @@ TABLES = {
         "half-cheetah/sac-quick": returns(1),
         "hopper/sac-quick": returns(5),
         "hopper/sac": returns(1),
-        "half-cheetah/simba": returns(1),
+        "half-cheetah/simba": returns(3),
         "walker2d/simba": returns(3),
         "hopper/simba": returns(1),
         "envpool-half-cheetah/sac": returns(5, beside_random=True),
