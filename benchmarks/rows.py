@@ -105,7 +105,7 @@ TABLES = {
         "pendulum/sac": returns(10),
         "pendulum/td3": returns(10),
         "cartpole/sac": returns(10),
-        "half-cheetah/sac-quick": returns(1),
+        "half-cheetah/sac-quick": returns(3),
         "hopper/sac-quick": returns(5),
         "hopper/sac": returns(1),
         "half-cheetah/simba": returns(3),
